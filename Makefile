@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+STUBS ?= .
+
+.PHONY: run test test-slow lint proto bench
+
+run: .venv/installed
+	$(BIN)/dsbo run configs/paper-synthetic.yaml
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-slow: .venv/installed
+	$(BIN)/pytest -n 2 -m slow
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	fresh=$$(mktemp -d) && $(MAKE) -s proto STUBS=$$fresh && \
+	    diff -r -x __init__.py -x __pycache__ $$fresh/dsbo_node/net/gen dsbo_node/net/gen
+
+proto: .venv/installed
+	$(BIN)/python -m grpc_tools.protoc -Idsbo_node/net/gen=proto \
+	    --python_out=$(STUBS) --pyi_out=$(STUBS) proto/*.proto
+
+bench: .venv/installed
+	$(BIN)/pip install -q mpi4py
+	$(BIN)/python -m benchmarks $(ONLY)
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dsbo needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	touch $@

@@ -1,0 +1,22 @@
+"""Decentralized bilevel optimization. docs/reference.md lists the whole public surface."""
+
+from importlib.metadata import version as _version
+
+from dsbo_node.data.rows import Agent, Data
+from dsbo_node.errors import DsboError, InputError, RunError
+from dsbo_node.problems.problem import Problem, Variable
+from launcher.result import Result
+from launcher.running import run
+
+__version__ = _version("dsbo")
+__all__ = [
+    "Agent",
+    "Data",
+    "DsboError",
+    "InputError",
+    "Problem",
+    "Result",
+    "RunError",
+    "Variable",
+    "run",
+]

@@ -1,0 +1,1 @@
+"""All that one agent needs. Private: the public names are in `dsbo`."""

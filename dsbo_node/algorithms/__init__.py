@@ -1,0 +1,1 @@
+"""The methods: mathematics over tensors, an oracle and a mixer."""

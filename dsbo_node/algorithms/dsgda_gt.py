@@ -1,0 +1,79 @@
+"""DSGDA-GT: Algorithms 1 and 2 of Wang, Chen, Ma and Zhang."""
+
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.algorithm import Algorithm, State
+from dsbo_node.config.algorithms import DsgdaGtSettings
+
+
+class DsgdaGt(Algorithm):
+    """Gradient descent ascent with gradient tracking on f(x, y) + α (g(x, y) − g(x, z)).
+
+    δ⁺ = ∇x f(x, y) + α (∇x g(x, y) − ∇x g(x, z))
+    T times, for θ = (y, z):
+        h⁺ = (∇y f(x, y) + α ∇y g(x, y), ∇y g(x, z))
+        u ← mix(u) + h⁺ − h;   θ ← mix(θ) − (η_y, η_z) u
+    v ← mix(v) + δ⁺ − δ;   x ← mix(x) − η_x v
+    """
+
+    settings: DsgdaGtSettings
+
+    def start(self, x: Tensor, y: Tensor) -> State:
+        theta, zeros = torch.stack([y, y], dim=1), torch.zeros_like
+        s = State(x=x, v=zeros(x), delta=zeros(x), theta=theta, u=zeros(theta), h=zeros(theta))
+        vars(s).update(self._given_steps())
+        return s
+
+    def step(self, s: State, done: int) -> None:
+        eta = s.theta.new_tensor([[s.eta_y], [s.eta_z]])
+        for inner in range(self.settings.inner_steps):
+            first = inner == 0
+            mixing = self.mixer.send(
+                "first" if first else "inner", x=[s.x, s.v] if first else [], y=[s.theta, s.u]
+            )
+            in_x, h = self.oracle.penalty_gradients(s.x, s.theta, s.alpha, self.oracle.draw())
+            h[:, 0] *= s.alpha
+            *upper, theta, u = mixing.wait()
+            if first:
+                delta, (x, v) = in_x, upper
+            s.u = u.add_(h).sub_(s.h)
+            s.theta = theta.addcmul_(eta, s.u, value=-1)
+            s.h = h
+        s.v = v.add_(delta).sub_(s.delta)
+        s.delta = delta
+        if done >= self.settings.warm_start:
+            s.x = x.sub_(s.v, alpha=s.eta_x)
+
+    def _given_steps(self) -> dict[str, float]:
+        given = self.settings.model_dump(include={"alpha", "eta_x", "eta_y", "eta_z"})
+        if self.settings.schedule == "constant":
+            return given
+        n, rounds = self.context.agents, self.context.horizon
+        slow = n ** (2 / 7) * rounds ** (-5 / 7)
+        theorem = {
+            "alpha": (n * rounds) ** (1 / 7),
+            "eta_x": slow,
+            "eta_y": slow,
+            "eta_z": n ** (3 / 7) * rounds ** (-4 / 7),
+        }
+        return {name: constant * theorem[name] for name, constant in given.items()}
+
+    def model(self, s: State) -> Tensor:
+        z: Tensor = s.theta[:, 1]
+        return z
+
+    def hypergradient(self, s: State) -> Tensor:
+        v: Tensor = s.v
+        return v
+
+    def steps(self, s: State) -> dict[str, float]:
+        return {name: getattr(s, name) for name in ("alpha", "eta_x", "eta_y", "eta_z")}
+
+    def suspects(self, s: State) -> list[tuple[str, Tensor, str]]:
+        return [
+            ("z", s.theta[:, 1], "algorithm.eta_z"),
+            ("y", s.theta[:, 0], "algorithm.eta_y"),
+            ("x", s.x, "algorithm.eta_x"),
+            ("v", s.v, "algorithm.eta_x"),
+        ]

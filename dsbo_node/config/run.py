@@ -1,0 +1,142 @@
+"""The run file as a whole."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
+
+from dsbo_node.config.algorithms import AnyAlgorithm
+from dsbo_node.config.data import AnyData
+from dsbo_node.config.document import Document
+from dsbo_node.config.section import (
+    FORMAT,
+    BadKey,
+    Count,
+    FilePath,
+    Format,
+    Seconds,
+    Section,
+    TypedInShell,
+    Whole,
+    resolve_class,
+)
+from dsbo_node.config.topology import NodeName, Topology
+from dsbo_node.errors import SettingError, suggest
+
+BUILT_IN_PROBLEMS = ("l2-tuning",)
+
+
+def _problem_name(name: Any, info: ValidationInfo) -> str:
+    if name in BUILT_IN_PROBLEMS:
+        return str(name)
+    if not isinstance(name, str) or ".py" not in name:
+        fix = suggest(str(name), [*BUILT_IN_PROBLEMS, "file.py:Class"])
+        raise ValueError(f"unknown problem '{name}'; {fix}")
+    return resolve_class(name, info)
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise ValueError(f"expected cpu, cuda or cuda:N, got '{name}'")
+    return name
+
+
+class ProblemSettings(Section):
+    name: Annotated[str, PlainValidator(_problem_name)]
+    params: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+Deadline = Annotated[Seconds, Field(ge=0.1)]
+
+
+class Timeouts(Section):
+    start: Deadline = 600.0
+    reconnect: Deadline = 300.0
+    silence: Deadline = 30.0
+    step: Deadline = 3600.0
+
+
+class Tls(Section):
+    path: FilePath
+    operator: NodeName = "operator"
+
+
+class Run(Section):
+    format: Format = FORMAT
+    topology: Topology
+    problem: ProblemSettings
+    data: AnyData = None
+    algorithm: AnyAlgorithm
+    seed: Whole = 0
+    dtype: Literal["float32", "float64"] = "float32"
+    device: Annotated[str, AfterValidator(_device)] = "cpu"
+    threads: Annotated[Count, Field(le=1024)] = 1
+    eval_every: Count = 50
+    checkpoint_every: Count = 100
+    max_lead: Count | None = None
+    max_restarts: Whole = 10
+    timeouts: Timeouts = Field(default_factory=Timeouts)
+    tls: Tls | None = None
+    insecure: bool = False
+
+    @model_validator(mode="after")
+    def _is_guarded(self) -> Self:
+        if self.tls and self.insecure:
+            raise BadKey("insecure", "contradicts tls; remove one")
+        if self.tls and self.tls.operator.lower() in map(str.lower, self.topology.nodes):
+            raise BadKey(
+                ("tls", "operator"), f"'{self.tls.operator}' is a node; choose another name"
+            )
+        exposed = [name for name, node in self.topology.nodes.items() if node.exposed]
+        if exposed and not self.tls and not self.insecure:
+            raise BadKey(
+                "tls",
+                f"missing, but other machines can reach {exposed[0]}; run `dsbo certs` and add "
+                "tls: {path: certs}, or say insecure: true",
+            )
+        return self
+
+    @property
+    def lead(self) -> int:
+        return self.max_lead or self.eval_every
+
+
+RunSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def read_run(source: RunSource, overrides: Mapping[str, Any]) -> tuple[Run, Document, Document]:
+    """The run, the document that holds it and the one that holds its topology."""
+    if isinstance(source, Mapping):
+        document = Document(dict(source), "the run settings", Path.cwd())
+    else:
+        document = Document.read(Path(source))
+    for key, value in overrides.items():
+        document.set(key, value)
+    named = document.content.get("topology")
+    if not isinstance(named, str | Path):
+        return document.validate(Run), document, document
+    folder = Path.cwd() if isinstance(named, TypedInShell) else document.folder
+    path = folder / Path(named).expanduser()
+    if not path.is_file():
+        raise document.error(["topology"], f"no file {path}; give a topology file or {{kind: ...}}")
+    topology = Document.read(path)
+    document.content["topology"] = topology.validate(Topology)
+    return document.validate(Run), document, topology
+
+
+def split_class(reference: str, key: str) -> tuple[Path, str]:
+    """The file and class of a resolved `file.py:Class`."""
+    file, _, name = reference.rpartition(":")
+    if not Path(file).is_file():
+        raise SettingError(key, f"no file {file}; paths start at the run file's folder")
+    return Path(file), name

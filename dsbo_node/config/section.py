@@ -1,0 +1,132 @@
+"""The base of every mapping in a run file, and the value types that they share."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+from dsbo_node.errors import suggest
+
+FORMAT = 1
+
+
+class BadKey(ValueError):
+    """Lets a validator of a whole mapping point at one key inside it."""
+
+    def __init__(self, key: str | tuple[str | int, ...], message: str) -> None:
+        super().__init__(message)
+        self.key = (key,) if isinstance(key, str) else key
+
+
+class TypedInShell(str):
+    """Text from `--set`: as a path it starts at the working directory, as in any shell."""
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            for key in value:
+                if key not in cls.model_fields:
+                    raise BadKey(str(key), f"unknown key; {suggest(str(key), cls.model_fields)}")
+        return value
+
+
+S = TypeVar("S", bound=Section)
+
+
+def choose(key: str, kinds: Mapping[str, type[S]], value: Any, info: ValidationInfo) -> S:
+    """Validate `value` as the kind of section that its `key` names."""
+    if not isinstance(value, Mapping):
+        raise ValueError(f"expected a mapping such as {{{key}: {next(iter(kinds))}}}")
+    if key not in value:
+        raise BadKey(key, f"missing; choose from {', '.join(kinds)}")
+    kind = str(value[key])
+    if kind not in kinds:
+        raise BadKey(key, f"unknown {key} '{kind}'; {suggest(kind, kinds)}")
+    return kinds[kind].model_validate(value, context=info.context)
+
+
+def resolve(value: Any, info: ValidationInfo) -> Any:
+    """Make a path absolute, starting at the file that names it."""
+    if not isinstance(value, str | Path):
+        raise ValueError(f"expected a path, got {value!r}")
+    in_file = info.context and not isinstance(value, TypedInShell)
+    base = info.context["folder"] if info.context and in_file else Path.cwd()
+    return base / Path(value).expanduser()
+
+
+def resolve_class(value: str, info: ValidationInfo) -> str:
+    """Make the file of a `file.py:Class` reference absolute."""
+    file, _, name = value.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise ValueError(f"'{value}' is not of the form file.py:Class")
+    return f"{resolve(type(value)(file), info)}:{name}"
+
+
+def _refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, got {str(value).lower()}")
+    return value
+
+
+def _known_format(value: int) -> int:
+    if value != FORMAT:
+        raise ValueError(f"this dsbo reads format {FORMAT}, not {value}; upgrade dsbo")
+    return value
+
+
+def _batch_size(value: Any) -> Any:
+    if value != "full" and not (type(value) is int and 1 <= value <= 2**24):
+        raise ValueError(f"expected 'full' or a number of rows from 1 to 2^24, got {value!r}")
+    return value
+
+
+def with_units(units: Mapping[str, float], example: str) -> BeforeValidator:
+    """A quantity such as `40ms`. A bare number is refused, since its unit would be a guess."""
+
+    def parse(value: Any, info: ValidationInfo) -> Any:
+        if info.mode == "json" or not info.context:  # already in base units
+            return value
+        found = re.fullmatch(r"([\d.]+(?:[eE][-+]?\d+)?)\s*(\D+)", str(value).strip())
+        if found and found[2] in units:
+            return float(found[1]) * units[found[2]]
+        if value == 0:
+            return 0.0
+        raise ValueError(
+            f"expected a number and one of the units {', '.join(units)}, "
+            f"such as {example}; got {value!r}"
+        )
+
+    return BeforeValidator(parse)
+
+
+_NUMBER = BeforeValidator(_refuse_bool)
+Count = Annotated[int, Field(ge=1, le=2**53), _NUMBER]
+Whole = Annotated[int, Field(ge=0, le=2**53), _NUMBER]
+Number = Annotated[float, _NUMBER]
+Positive = Annotated[float, Field(gt=0), _NUMBER]
+NonNegative = Annotated[float, Field(ge=0), _NUMBER]
+Format = Annotated[int, AfterValidator(_known_format)]
+FilePath = Annotated[Path, BeforeValidator(resolve)]
+BatchSize = Annotated[int | Literal["full"], BeforeValidator(_batch_size)]
+Seconds = Annotated[
+    float,
+    Field(ge=0, le=1e8),
+    with_units({"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}, "30s"),
+]

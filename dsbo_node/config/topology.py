@@ -1,0 +1,157 @@
+"""The `topology` section and topology files."""
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    model_validator,
+)
+
+from dsbo_node.config.section import FORMAT, BadKey, Count, Format, Number, Section, Whole
+from dsbo_node.errors import suggest
+
+MAX_NODES = 100_000
+MAX_EDGES = 2_000_000
+
+Kind = Literal[
+    "ring", "path", "star", "complete", "torus", "exponential", "random-regular", "erdos-renyi"
+]
+_KIND_OF_KEY = {"degree": "random-regular", "p": "erdos-renyi", "rows": "torus"}
+
+
+def _node_name(name: str) -> str:
+    # A name is also a folder and a certificate's identity.
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name):
+        raise ValueError(
+            f"{name!r} cannot name a node; use up to 63 letters, digits, '-', '_' and '.'"
+        )
+    return name
+
+
+def split_address(address: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})", address, re.ASCII)
+    if not found or not 0 < int(found[2]) < 2**16:
+        raise ValueError(f"{address!r} is not host:port; write site.example:7400 or '[::1]:7400'")
+    return found[1], int(found[2])
+
+
+def is_loopback(address: str) -> bool:
+    host = split_address(address)[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _address(address: str) -> str:
+    split_address(address)
+    return address
+
+
+def _weights(value: Any) -> Any:
+    rules = ("metropolis", "lazy")
+    if isinstance(value, str) and value not in rules:
+        raise ValueError(f"unknown rule '{value}'; {suggest(value, rules)}, or give a matrix")
+    return str(value) if value in rules else TypeAdapter(list[list[Number]]).validate_python(value)
+
+
+def _edge(value: Any) -> Any:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError(f"expected two node names such as [a, b], got {value!r}")
+    return value
+
+
+NodeName = Annotated[str, AfterValidator(_node_name)]
+Address = Annotated[str, AfterValidator(_address)]
+Weights = Annotated[Any, PlainValidator(_weights)]
+
+
+class NodeSettings(Section):
+    address: Address | None = None
+    listen: Address | None = None
+    inbound: bool = True
+
+    @property
+    def exposed(self) -> bool:
+        """Whether other machines can reach it."""
+        return not all(is_loopback(where) for where in (self.address, self.listen) if where)
+
+    @property
+    def bind(self) -> str:
+        if self.listen or not self.address or not self.inbound:
+            return self.listen or "127.0.0.1:0"
+        # A public name often belongs to a router in front of the machine.
+        return f"[::]:{split_address(self.address)[1]}" if self.exposed else self.address
+
+
+def _named_nodes(value: Any) -> Any:
+    """Nodes with nothing to say may be a list of names, or have an empty value."""
+    if isinstance(value, list):
+        names = [str(name) for name in value]
+        if len(set(names)) < len(names):
+            raise ValueError("a name appears twice; keep one")
+        return {name: {} for name in names}
+    if isinstance(value, Mapping):
+        return {name: {} if node is None else node for name, node in value.items()}
+    return value
+
+
+def _nodes(value: Any) -> Any:
+    if isinstance(value, list | Mapping):
+        return _named_nodes(value)
+    if type(value) is not int or not 1 <= value <= MAX_NODES:
+        raise ValueError(f"expected a count from 1 to {MAX_NODES:,} or named nodes, got {value!r}")
+    return {f"node-{index}": {} for index in range(value)}
+
+
+class Topology(Section):
+    """Who the nodes are, and either a `kind` of graph over them or their `edges`."""
+
+    format: Format = FORMAT
+    nodes: Annotated[
+        dict[NodeName, NodeSettings],
+        Field(min_length=1, max_length=MAX_NODES),
+        BeforeValidator(_nodes),
+    ]
+    kind: Kind | None = None
+    edges: list[Annotated[tuple[str, str], BeforeValidator(_edge)]] | None = None
+    weights: Weights = "metropolis"
+    degree: Count | None = None
+    p: Annotated[Number, Field(gt=0, le=1)] | None = None
+    rows: Count | None = None
+    seed: Whole = 0
+
+    @model_validator(mode="after")
+    def _one_graph(self) -> Self:
+        if self.kind and self.edges is not None:
+            raise BadKey("edges", "give either kind or edges, not both")
+        if not self.kind and self.edges is None and len(self.nodes) > 1:
+            raise BadKey("edges", "missing; list the edges, or give a kind such as ring")
+        for key, kind in _KIND_OF_KEY.items():
+            if getattr(self, key) is not None and self.kind != kind:
+                raise BadKey(key, f"applies only to kind {kind}; remove it")
+        for index, edge in enumerate(self.edges or []):
+            for name in edge:
+                if name not in self.nodes:
+                    fix = suggest(name, self.nodes)
+                    raise BadKey(("edges", index), f"'{name}' is not among the nodes; {fix}")
+            if edge[0] == edge[1]:
+                raise BadKey(("edges", index), f"joins '{edge[0]}' to itself; remove it")
+        return self
+
+    @model_validator(mode="after")
+    def _distinct_nodes(self) -> Self:
+        owners: dict[str, str] = {}
+        for name, node in self.nodes.items():
+            # Folders on macOS and names in certificates ignore letter case.
+            for claim in filter(None, [name.lower(), node.address]):
+                if (owner := owners.setdefault(claim, name)) != name:
+                    raise BadKey(("nodes", name), f"'{owner}' already uses {claim}; change one")
+        return self

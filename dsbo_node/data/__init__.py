@@ -1,0 +1,1 @@
+"""Readers, partitions and sampling."""

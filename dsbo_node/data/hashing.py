@@ -1,0 +1,41 @@
+"""Random numbers as a function of counters, so that no generator has state to save or share."""
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+Hashes = NDArray[np.uint64]
+
+
+class Stream(IntEnum):
+    """Keeps the uses of one seed apart. Changing a number changes every run's result."""
+
+    TRAIN = 1
+    VAL = 2
+    MASK = 3
+    PARTITION = 4
+    SYNTHETIC = 5
+    LOAD = 6
+
+
+def absorb(state: Hashes, counter: int | NDArray[np.integer]) -> Hashes:
+    """Mix a counter into a hash, with the finaliser of SplitMix64. Arrays broadcast."""
+    bits = (state + np.asarray(counter).astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def hashed(seed: int, stream: Stream, *counters: int | NDArray[np.integer]) -> Hashes:
+    state = np.ones(1, dtype=np.uint64)
+    for counter in (seed, stream, *counters):
+        state = absorb(state, counter)
+    return state
+
+
+def uniform(hashes: Hashes) -> NDArray[np.float64]:
+    """In [0, 1)."""
+    return (hashes >> np.uint64(32)) * 2.0**-32

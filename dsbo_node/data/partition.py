@@ -1,0 +1,57 @@
+"""Divides one set of rows among agents. Every node computes the same division by itself."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsbo_node.config.data import DataSettings
+from dsbo_node.data.hashing import Stream, hashed
+from dsbo_node.errors import SettingError
+
+Indices = NDArray[np.int64]
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+
+def partition(
+    labels: NDArray[np.generic], split: Split, settings: DataSettings, agents: int, seed: int
+) -> list[Indices]:
+    """The rows of each agent.
+
+    Test rows are always dealt evenly, so that each agent's own model is judged on all classes.
+    """
+    if len(labels) < agents and split != "test":
+        raise SettingError(
+            "data", f"{len(labels)} {split} rows cannot give {agents} agents one each; use fewer"
+        )
+    order = shuffled(len(labels), seed, SPLITS.index(split))
+    if settings.partition == "iid" or split == "test":
+        return np.array_split(order, agents)
+    order = order[np.argsort(labels[order], kind="stable")]
+    if settings.partition == "by-label":
+        return np.array_split(order, agents)
+    return _dirichlet(order, labels[order], settings.concentration, agents, seed)
+
+
+def shuffled(count: int, seed: int, salt: int) -> Indices:
+    return np.argsort(hashed(seed, Stream.PARTITION, salt, np.arange(count)))
+
+
+def _dirichlet(
+    order: Indices, labels: NDArray[np.generic], concentration: float, agents: int, seed: int
+) -> list[Indices]:
+    """Each class goes to the agents in shares drawn once, for training and validation alike."""
+    random = np.random.default_rng([seed, Stream.PARTITION])
+    owners = np.empty(len(order), dtype=np.int64)
+    _, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
+    for start, size in zip(starts, sizes, strict=True):
+        bounds = np.cumsum(random.dirichlet(np.full(agents, concentration)))[:-1]
+        owners[start : start + size] = np.searchsorted(bounds, (np.arange(size) + 0.5) / size)
+    counts = np.bincount(owners, minlength=agents)
+    shards = np.split(order[np.argsort(owners, kind="stable")], np.cumsum(counts)[:-1])
+    for empty in np.flatnonzero(counts == 0):  # no agent may be left without rows
+        richest = counts.argmax()
+        shards[empty], shards[richest] = shards[richest][-1:], shards[richest][:-1]
+        counts[richest] -= 1
+    return shards

@@ -1,0 +1,1 @@
+"""Set-up, the round loop, evaluation and checkpoints. No sockets."""

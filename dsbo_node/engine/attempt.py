@@ -1,0 +1,147 @@
+"""The run's moving parts between one start or recovery and the next."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.algorithm import Context, State
+from dsbo_node.algorithms.catalog import build_algorithm
+from dsbo_node.engine.checkpoints import Snapshot
+from dsbo_node.engine.evaluation import Evaluator, Point
+from dsbo_node.engine.mixer import FusedMixer, NotFinite, is_finite
+from dsbo_node.engine.transport import Transport
+from dsbo_node.engine.workspace import Workspace
+from dsbo_node.errors import RunError
+from dsbo_node.folders import Metrics
+from dsbo_node.graph.graph import Graph
+
+_LEADING = ("train_loss", "val_loss", "test_accuracy", "local_test_accuracy")
+
+
+class Attempt:
+    def __init__(
+        self, work: Workspace, graph: Graph, transport: Transport, saved: Snapshot | None
+    ) -> None:
+        self._work, self._transport, self._agents = work, transport, len(graph)
+        self._oracle, self._mixer = work.oracle(), FusedMixer(transport, work.x, work.y)
+        self._horizon: int = saved["horizon"] if saved else work.run.algorithm.rounds
+        context = Context(
+            self._oracle, self._mixer, work.x, work.y, len(graph), graph.spectrum, self._horizon
+        )
+        self.algorithm = build_algorithm(work.run.algorithm, context)
+        self.evaluator = Evaluator(work, graph, transport)
+        self.done, self.state = 0, State()
+        self._origin = time.perf_counter()
+        if saved:
+            self._restore(saved)
+        else:
+            transport.meter.waited[:] = 0
+            with self._explaining_divergence():
+                self.state = self.algorithm.start(*(value.clone() for value in work.start))
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._origin
+
+    @property
+    def point(self) -> Point:
+        return Point(self.state.x, self.algorithm.model(self.state))
+
+    def step(self) -> None:
+        with self._explaining_divergence():
+            self.algorithm.step(self.state, self.done)
+        self.done += 1
+
+    def check_finite(self) -> None:
+        with self._explaining_divergence():
+            if not all(is_finite(v) for v in vars(self.state).values() if isinstance(v, Tensor)):
+                raise NotFinite
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        waited, began = self._transport.meter.waited.copy(), time.perf_counter()
+        yield
+        self._transport.meter.waited[:] = waited
+        self._origin += time.perf_counter() - began
+
+    def evaluate(self, seconds: float) -> Metrics:
+        """`seconds` is the slowest agent's."""
+        meter, held = self._transport.meter, len(self._work.agents)
+        waited = float(meter.waited.sum())
+        counters = {
+            "bytes_sent": [int(meter.sent.sum()) / self._agents, held / self._agents],
+            "compute_seconds": [max(self.seconds - waited, 0.0), held],
+            "wait_seconds": [waited, held],
+        }
+        with self.off_the_clock():
+            hypergradient = self.algorithm.hypergradient(self.state)
+            found = self.evaluator.evaluate(self.point, hypergradient, counters)
+        for name, value in found.items():
+            if not math.isfinite(value):
+                raise RunError(f"{name} is not finite after round {self.done}; {self._advice()}")
+        return {
+            "round": self.done,
+            "seconds": seconds,
+            "bytes_sent": round(found.pop("bytes_sent") * self._agents),
+            "exchanges": self._mixer.exchanges,
+            "oracle_calls": self._oracle.calls,
+            **{name: found.pop(name) for name in _LEADING if name in found},
+            **dict(sorted(found.items())),
+            **self.algorithm.steps(self.state),
+        }
+
+    def snapshot(self) -> Snapshot:
+        meter = self._transport.meter
+        return {f"state.{name}": value for name, value in vars(self.state).items()} | {
+            "round": self.done,
+            "horizon": self._horizon,
+            "seconds": self.seconds,
+            "draws": self._oracle.draws,
+            "oracle_calls": self._oracle.calls,
+            "exchanges": self._mixer.exchanges,
+            "sent": torch.from_numpy(meter.sent),
+            "waited": torch.from_numpy(meter.waited),
+        }
+
+    def _restore(self, saved: Snapshot) -> None:
+        for key, value in saved.items():
+            if key.startswith("state."):
+                placed = value.to(self._work.run.device) if isinstance(value, Tensor) else value
+                setattr(self.state, key.removeprefix("state."), placed)
+        self.done = saved["round"]
+        self._origin -= saved["seconds"]
+        self._oracle.draws, self._oracle.calls = saved["draws"], saved["oracle_calls"]
+        self._mixer.exchanges = saved["exchanges"]
+        self._transport.meter.sent[:] = saved["sent"].numpy()
+        self._transport.meter.waited[:] = saved["waited"].numpy()
+
+    @contextmanager
+    def _explaining_divergence(self) -> Iterator[None]:
+        try:
+            yield
+        except NotFinite:
+            for name, value, step in self._suspects():
+                for held in (~value.flatten(1).isfinite().all(1)).nonzero()[:1].flatten().tolist():
+                    raise RunError(
+                        f"{name} at {self._work.agents[held].name} is not finite after round "
+                        f"{self.done}; {self._advice(step)}"
+                    ) from None
+            raise RunError(
+                f"a gradient is not finite after round {self.done}; {self._advice()}"
+            ) from None
+
+    def _suspects(self) -> list[tuple[str, Tensor, str]]:
+        return self.algorithm.suspects(self.state) if vars(self.state) else []
+
+    def _advice(self, step: str | None = None) -> str:
+        if self.done <= 1:
+            return "so early, the cause is usually a NaN in the data or in the problem's losses"
+        if step is None:  # all is still finite, so blame the largest
+            *_, step = max(self._suspects(), key=lambda suspect: float(suspect[1].abs().sum()))
+        reach = float(self.state.x.nan_to_num().abs().max())
+        also = f", and algorithm.eta_x, since |x| has reached {reach:.3g}" if reach > 10 else ""
+        return f"lower {step}{'' if step.endswith('eta_x') else also}"

@@ -1,0 +1,132 @@
+"""The order of a run: set up, restore or start, go round, and write the outputs."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dsbo_node.data.rows import Agent, Data
+from dsbo_node.engine.attempt import Attempt
+from dsbo_node.engine.checkpoints import Checkpoints, Snapshot
+from dsbo_node.engine.loading import load
+from dsbo_node.engine.results import write_results
+from dsbo_node.engine.transport import Observer, Transport
+from dsbo_node.engine.workspace import Workspace
+from dsbo_node.errors import InputError, SettingError
+from dsbo_node.folders import RunFolder, Status
+from dsbo_node.plan import Plan, difference
+from dsbo_node.problems.catalog import build_problem
+
+
+class Engine:
+    """Runs the agents in `held`: one in a node, all in the simulator. Use it in `torch_settings`."""
+
+    def __init__(
+        self, plan: Plan, held: range, folder: RunFolder, private: Path, observer: Observer
+    ) -> None:
+        self._plan, self._run, self._folder, self._observer = plan, plan.run, folder, observer
+        self._agents = [Agent(index, len(plan.graph), plan.graph.names[index]) for index in held]
+        self._is_root = 0 in held
+        self._checkpoints = Checkpoints(private)
+        torch.default_generator.manual_seed(plan.run.seed)
+        self._problem = build_problem(plan.run.problem)
+        self._data: list[Data] = load(plan.run, self._problem, self._agents)
+        self._work: Workspace | None = None
+
+    def run(self, transport: Transport) -> Status:
+        """Go on from the newest checkpoint that every agent holds. Safe to abandon at any point."""
+        work = self.set_up(transport)
+        saved = self._restore(work, transport)
+        with torch.no_grad():
+            attempt = Attempt(work, self._plan.graph, transport, saved)
+            steps = attempt.algorithm.steps(attempt.state)
+            self._observer.started(attempt.done, {"steps": steps})
+            status = self._go_round(work, attempt, transport, fresh=saved is None)
+            write_results(work, attempt.evaluator.mean(attempt.point), self._folder)
+        if self._is_root:
+            self._folder.write_summary(status, steps=attempt.algorithm.steps(attempt.state))
+        return status
+
+    def set_up(self, transport: Transport) -> Workspace:
+        if self._work is None:
+            warn = self._observer.warn
+            self._work = Workspace(self._run, self._problem, self._agents, self._data, warn)
+            self._data = []
+        claim = [self._agents[0].name, self._plan.schedule() | self._work.shapes()]
+        transport.merge(claim, _require_same)
+        return self._work
+
+    def _restore(self, work: Workspace, transport: Transport) -> Snapshot | None:
+        held = self._checkpoints.intact(self._observer.warn)
+        if held and self._checkpoints.load(held[-1])["data"] != work.data_digest:
+            raise InputError(
+                f"cannot resume: the data of {self._agents[0].name} has changed since the "
+                "checkpoint; put it back, or start a new run with init_from"
+            )
+        common, anywhere = transport.merge(
+            [held, held], lambda a, b: [sorted({*a[0]} & {*b[0]}), sorted({*a[1], *b[1]})]
+        )
+        done = max(common, default=-1)
+        if done > self._run.algorithm.rounds:
+            raise SettingError(
+                "algorithm.rounds", f"the run is at round {done}; give at least that"
+            )
+        if len(anywhere) > 1 and not common and self._is_root:
+            self._observer.warn("no checkpoint is intact at every node; starting from round 0")
+        self._checkpoints.prune(done)
+        if self._is_root:
+            self._folder.rewind(done)
+            if done < self._run.algorithm.rounds:
+                self._folder.summary.unlink(missing_ok=True)
+        return self._checkpoints.load(done) if common else None
+
+    def _go_round(
+        self, work: Workspace, attempt: Attempt, transport: Transport, fresh: bool
+    ) -> Status:
+        run = self._run
+        if fresh:
+            self._evaluate(attempt, attempt.seconds)
+        while attempt.done < run.algorithm.rounds:
+            self._observer.reached(attempt.done)
+            attempt.step()
+            last = attempt.done == run.algorithm.rounds
+            evaluate = last or attempt.done % run.eval_every == 0
+            save = last or attempt.done % run.checkpoint_every == 0
+            if not (evaluate or save):
+                continue
+            attempt.check_finite()
+            news = torch.tensor(
+                [[attempt.seconds, self._observer.stop_requested]], dtype=torch.float64
+            )
+            with attempt.off_the_clock():
+                seconds, stopping = transport.agree(news, "max").tolist()
+            if evaluate or stopping:
+                self._evaluate(attempt, seconds)
+            if save or stopping:
+                self._commit(work, attempt, transport)
+            if stopping and not last:
+                return "stopped"
+        return "finished"
+
+    def _evaluate(self, attempt: Attempt, seconds: float) -> None:
+        metrics = attempt.evaluate(seconds)
+        if self._is_root:
+            self._folder.append_metrics(metrics)
+        self._observer.evaluated(metrics)
+
+    def _commit(self, work: Workspace, attempt: Attempt, transport: Transport) -> None:
+        if self._is_root:
+            self._folder.sync_metrics()  # a checkpoint must not outlive the lines before it
+        self._checkpoints.save(attempt.done, attempt.snapshot() | {"data": work.data_digest})
+        barrier(transport)
+        self._checkpoints.prune(attempt.done)
+
+
+def barrier(transport: Transport) -> None:
+    transport.merge(None, lambda a, b: None)
+
+
+def _require_same(a: list[Any], b: list[Any]) -> list[Any]:
+    if change := difference(a[1], f"at {a[0]}", b[1], f"at {b[0]}"):
+        raise InputError(f"{change}; they must be the same at every node")
+    return a

@@ -1,0 +1,62 @@
+"""Fuses an algorithm's tensors into one message, and keeps local variables out of it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.algorithm import Reduction
+from dsbo_node.engine.transport import Transport
+from dsbo_node.problems.space import Space
+
+
+class NotFinite(Exception):
+    """A value about to be sent is infinite or NaN. The engine finds out which."""
+
+
+def is_finite(values: Tensor) -> bool:
+    # A sum is the cheapest test, and errs only where finite values overflow it.
+    return math.isfinite(values.sum()) or bool(values.isfinite().all())
+
+
+@dataclass
+class _Mixing:
+    receive: Callable[[], Tensor]
+    sent: list[tuple[Tensor, Tensor]]  # each tensor, and its shared part
+
+    def wait(self) -> list[Tensor]:
+        pieces = self.receive().split([shared[0].numel() for _, shared in self.sent], dim=1)
+        mixed = []
+        for piece, (whole, shared) in zip(pieces, self.sent, strict=True):
+            value = piece.view(shared.shape)
+            if shared is not whole:
+                value = torch.cat([value, whole[..., shared.shape[-1] :]], dim=-1)
+            mixed.append(value)
+        return mixed
+
+
+class FusedMixer:
+    def __init__(self, transport: Transport, x: Space, y: Space) -> None:
+        self._transport, self._x, self._y = transport, x, y
+        self.exchanges = 0
+
+    def send(
+        self, channel: str, x: Sequence[Tensor] = (), y: Sequence[Tensor] = (), gain: float = 1.0
+    ) -> _Mixing:
+        sent = [
+            (value, value if space.shared == space.size else value[..., : space.shared])
+            for values, space in ((x, self._x), (y, self._y))
+            for value in values
+        ]
+        message = torch.cat([shared.flatten(1) for _, shared in sent], dim=1)
+        if not is_finite(message):
+            raise NotFinite
+        self.exchanges += 1
+        return _Mixing(self._transport.mix(channel, message, gain), sent)
+
+    def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
+        if not is_finite(values):
+            raise NotFinite
+        return self._transport.agree(values, reduction)

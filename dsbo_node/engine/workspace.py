@@ -1,0 +1,89 @@
+"""The problem, its rows and its starting point, set up for the agents that this process holds."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from dsbo_node.config.run import Run
+from dsbo_node.data.hashing import Stream
+from dsbo_node.data.rows import Agent, Data
+from dsbo_node.data.shards import Shards
+from dsbo_node.engine.checkpoints import crc32
+from dsbo_node.errors import SettingError
+from dsbo_node.problems.calls import Caller
+from dsbo_node.problems.oracle import Oracle
+from dsbo_node.problems.problem import Problem, Variables
+from dsbo_node.problems.space import Space
+from dsbo_node.problems.user_code import user_code
+
+
+@contextmanager
+def torch_settings(run: Run) -> Iterator[None]:
+    """What makes a run repeatable. It is undone afterwards, for runs inside a user's process."""
+    dtype, threads = torch.get_default_dtype(), torch.get_num_threads()
+    if run.device != "cpu":
+        if (torch.device(run.device).index or 0) >= torch.cuda.device_count():
+            raise SettingError("device", f"torch sees no {run.device}; use cpu, or a CUDA build")
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.set_default_dtype(getattr(torch, run.dtype))
+    torch.set_num_threads(run.threads)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+        torch.set_num_threads(threads)
+
+
+class Workspace:
+    def __init__(
+        self,
+        run: Run,
+        problem: Problem,
+        agents: Sequence[Agent],
+        data: Sequence[Data],
+        warn: Callable[[str], None],
+    ) -> None:
+        self.run, self.problem, self.agents = run, problem, agents
+        self.classes = data[0].classes
+        numbers = [agent.index for agent in agents]
+        xs, ys = [], []
+        for rows in data:
+            x, y = self._init(rows)
+            if rows is data[0]:
+                most_rows = max(len(each.train[0]) for each in data)
+                self.x, self.y = Space("x", x, most_rows, run.device), Space("y", y, 0, run.device)
+            xs.append(self.x.start(x))
+            ys.append(self.y.start(y))
+        self.start = torch.stack(xs), torch.stack(ys)
+        self.train = Shards([each.train for each in data], numbers, run.seed, Stream.TRAIN)
+        self.val = Shards([each.val for each in data], numbers, run.seed, Stream.VAL)
+        self.test = Shards([each.test or () for each in data], numbers, run.seed, Stream.VAL)
+        self.caller = Caller(self.x, self.y, numbers, run.seed, warn)
+        self.data_digest = [crc32(rows, 0) for rows in (*self.train.tensors, *self.val.tensors)]
+
+    def _init(self, data: Data) -> tuple[Variables, Variables]:
+        torch.default_generator.manual_seed(self.run.seed)
+        with user_code():
+            variables = self.problem.init(data)
+        if not isinstance(variables, tuple | list) or len(variables) != 2:
+            raise SettingError("problem", "`init` must return two things, x and y")
+        return variables
+
+    def oracle(self) -> Oracle:
+        size = self.run.algorithm.batch_size
+        return Oracle(
+            self.problem, self.caller, self.val, self.train, None if size == "full" else size
+        )
+
+    def shapes(self) -> dict[str, Any]:
+        """What all agents must have in common before they can mix."""
+        return {
+            f"the shape of {level}.{entry.name}": list(entry.shape[entry.variable.per_row :])
+            for level, space in (("x", self.x), ("y", self.y))
+            for entry in space.entries
+        } | {"the order of the variables": [e.name for e in self.x.entries + self.y.entries]}

@@ -1,0 +1,1 @@
+"""Topologies, mixing weights and their spectrum."""

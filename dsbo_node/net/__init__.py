@@ -1,0 +1,1 @@
+"""The Mixing service: links, frames and epochs."""

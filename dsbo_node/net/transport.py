@@ -1,0 +1,158 @@
+"""Mixing and agreement over a node's links, for one epoch. Runs in the engine's thread."""
+
+import json
+import queue
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.algorithm import Reduction
+from dsbo_node.engine.mixer import is_finite
+from dsbo_node.engine.transport import Document, Meter, reduce_agents
+from dsbo_node.errors import RunError
+from dsbo_node.graph.graph import Graph
+from dsbo_node.net.epoch import Abandoned, Epoch
+from dsbo_node.net.frames import GRPC_PREFIX_BYTES, BadFrame, assemble, encode
+from dsbo_node.net.mesh import Mesh
+
+MAX_DOCUMENT_BYTES = 32 * 2**20
+_COMBINE: dict[Reduction, Callable[[Tensor, Tensor], Tensor]] = {
+    "sum": torch.add,
+    "max": torch.maximum,
+    "min": torch.minimum,
+}
+
+
+def refusal(peer: str, error: BadFrame) -> RunError:
+    return RunError(f"{peer} sent {error}; check that it runs the same dsbo, run file and code")
+
+
+class LinkTransport:
+    def __init__(self, mesh: Mesh, epoch: Epoch, graph: Graph, agent: int) -> None:
+        self._mesh, self._epoch = mesh, epoch
+        self.patience = 0.0  # seconds to wait for a chunk
+        arcs = graph.arcs(range(agent, agent + 1))
+        self.meter = Meter(arcs)
+        self._arc: dict[int, int] = {peer: arc for arc, peer in enumerate(arcs.target.tolist())}
+        self._weights: list[float] = graph.weights[arcs.edge].tolist()
+        self._parent = graph.parents[agent]
+        self._children = [peer for peer in self._arc if graph.parents[peer] == agent]
+        self._step = 0
+        self._unfinished: deque[Callable[[], Any]] = deque()
+
+    def mix(self, channel: str, values: Tensor, gain: float) -> Callable[[], Tensor]:
+        step = self._next_step()
+        self._send(self._arc, step, channel, _to_bytes(values))
+
+        def finish() -> Tensor:
+            # Not Σ w a_j: that form lets rounding move the agents' mean.
+            mixed = values
+            for peer, arc in self._arc.items():
+                gap = self._receive_like(values, peer, step, channel).sub_(values)
+                mixed = torch.add(mixed, gap, alpha=gain * self._weights[arc], out=gap)
+            return mixed
+
+        return self._in_turn(finish)
+
+    def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
+        own = reduce_agents(values, reduction)
+        agreed: Tensor = self._through_tree(
+            own,
+            _COMBINE[reduction],
+            _to_bytes,
+            lambda peer, step: self._receive_like(own, peer, step, "agree"),
+        )
+        return agreed
+
+    def merge(
+        self, document: Document, combine: Callable[[Document, Document], Document]
+    ) -> Document:
+        def receive(peer: int, step: int) -> Any:
+            try:
+                return json.loads(self._receive(peer, step, "agree", range(MAX_DOCUMENT_BYTES)))
+            except (ValueError, RecursionError):
+                raise refusal(self._mesh.peers[peer], BadFrame("text that is not JSON")) from None
+
+        def to_bytes(value: Any) -> memoryview:
+            return memoryview(json.dumps(value, separators=(",", ":")).encode())
+
+        merged: Document = self._through_tree(document, combine, to_bytes, receive)
+        return merged
+
+    def _through_tree(
+        self,
+        value: Any,
+        combine: Callable[[Any, Any], Any],
+        to_bytes: Callable[[Any], memoryview],
+        receive: Callable[[int, int], Any],
+    ) -> Any:
+        step = self._next_step()
+        while self._unfinished:
+            self._unfinished.popleft()()
+        for child in self._children:
+            value = combine(value, receive(child, step))
+        if self._parent >= 0:
+            self._send([self._parent], step, "agree", to_bytes(value))
+            value = receive(self._parent, step)
+        if self._children:
+            self._send(self._children, step, "agree", to_bytes(value))
+        return value
+
+    def _in_turn(self, finish: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        """Messages arrive in the order sent, so waiting for one first finishes those before it."""
+        result: list[Tensor] = []
+        self._unfinished.append(lambda: result.append(finish()))
+
+        def wait() -> Tensor:
+            while not result:
+                self._unfinished.popleft()()
+            return result[0]
+
+        return wait
+
+    def _next_step(self) -> int:
+        if self._epoch.abandoned:
+            raise Abandoned
+        self._step += 1
+        return self._step
+
+    def _send(self, peers: Iterable[int], step: int, channel: str, payload: memoryview) -> None:
+        frames = encode(self._epoch.number, step, channel, payload)
+        size = sum(len(frame) + GRPC_PREFIX_BYTES for frame in frames)
+        self._epoch.expect(size)
+        self._mesh.send(self._epoch, [(peer, frames) for peer in peers])
+        for peer in peers:
+            self.meter.sent[self._arc[peer]] += size
+
+    def _receive_like(self, like: Tensor, peer: int, step: int, channel: str) -> Tensor:
+        payload = self._receive(peer, step, channel, range(like.nbytes, like.nbytes + 1))
+        if not payload:
+            return torch.empty_like(like)
+        values = torch.frombuffer(payload, dtype=like.dtype).view(like.shape)
+        if not is_finite(values):
+            raise refusal(self._mesh.peers[peer], BadFrame("values that are not finite"))
+        return values.to(like.device)
+
+    def _receive(self, peer: int, step: int, channel: str, sizes: range) -> bytearray:
+        inbox, name = self._epoch.inboxes[peer], self._mesh.peers[peer]
+        self._epoch.waiting_for, began = peer, time.perf_counter()
+        try:
+            return assemble(lambda: inbox.get(self.patience), step, channel, sizes)
+        except BadFrame as error:
+            raise refusal(name, error) from None
+        except queue.Empty:
+            raise RunError(
+                f"{name} is linked but has sent nothing for {self.patience:g} s; "
+                "see its log, or raise timeouts.step"
+            ) from None
+        finally:
+            self._epoch.waiting_for, self._epoch.busy_since = None, time.perf_counter()
+            self.meter.waited[self._arc[peer]] += self._epoch.busy_since - began
+
+
+def _to_bytes(values: Tensor) -> memoryview:
+    return values.cpu().reshape(-1).view(torch.uint8).numpy().data

@@ -1,0 +1,1 @@
+"""The node process: joins the engine to the network."""

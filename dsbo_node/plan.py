@@ -1,0 +1,98 @@
+"""A validated run with its graph, and what identifies it across nodes and restarts."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dsbo_node.config.run import Run, RunSource, read_run, split_class
+from dsbo_node.config.section import BadKey
+from dsbo_node.errors import InputError, SettingError, explained, suggest
+from dsbo_node.folders import read_json, write_json
+from dsbo_node.graph.graph import Graph, build_graph
+
+# Where things are and how long a run goes on do not change its mathematics.
+_MATHEMATICS = {"problem", "data", "algorithm", "seed", "dtype"}
+_NOT_MATHEMATICS = {"algorithm": {"rounds"}, "data": {"path"}}
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: Run
+    graph: Graph
+    source: str  # the run file's name, for messages
+
+    @classmethod
+    def read(cls, source: RunSource, overrides: Mapping[str, Any] | None = None) -> "Plan":
+        run, document, topology = read_run(source, overrides or {})
+        try:
+            plan = cls(run, build_graph(run.topology), document.name)
+            plan.identity()  # reads the user's source files, so a missing one is reported now
+        except BadKey as error:
+            inline = ("topology",) if topology is document else ()
+            raise topology.error(inline + error.key, str(error)) from None
+        except SettingError as error:
+            raise explained(error, document.name) from None
+        return plan
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "Plan":
+        run = Run.model_validate(content["run"])
+        return cls(run, build_graph(run.topology), content["source"])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"source": self.source, "run": self.run.model_dump(mode="json", exclude_none=True)}
+
+    def index(self, name: str) -> int:
+        if name not in self.graph.names:
+            fix = suggest(name, self.graph.names)
+            raise InputError(f"--name: {self.source} has no node '{name}'; {fix}")
+        return self.graph.names.index(name)
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide the result, by dotted key."""
+        settings = self.run.model_dump(mode="json", include=_MATHEMATICS, exclude=_NOT_MATHEMATICS)
+        identity = dict(_flatten(settings)) | {"topology": self.graph.digest()}
+        for section in ("problem", "algorithm"):
+            if ":" in (reference := settings[section]["name"]):
+                file, identity[f"{section}.name"] = split_class(reference, f"{section}.name")
+                # A checkout on another system may have changed the line ends.
+                source = b"\n".join(file.read_bytes().splitlines())
+                identity[f"{section} source"] = hashlib.sha256(source).hexdigest()[:16]
+        return identity
+
+    def record(self, path: Path) -> None:
+        """Write the settings to `path`, unless it holds those of a run that this cannot continue."""
+        identity = self.identity()
+        if earlier := read_json(path):
+            change = difference(earlier["identity"], "in the earlier run", identity, "now")
+            if change:
+                raise InputError(
+                    f"cannot resume {path.parent}: {change}; undo that, or choose another --out"
+                )
+        write_json(path, self.to_json() | {"identity": identity})
+
+    def schedule(self) -> dict[str, Any]:
+        """Settings that may change on resuming, but that all nodes must share."""
+        shared = self.run.model_dump(mode="json", include={"eval_every", "checkpoint_every"})
+        return dict(_flatten(shared)) | {"algorithm.rounds": self.run.algorithm.rounds}
+
+
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif len(text := json.dumps(value)) > 200:  # it must fit a handshake and a message
+            yield prefix + key, f"a long value ({hashlib.sha256(text.encode()).hexdigest()[:16]})"
+        elif value is not None:
+            yield prefix + key, value
+
+
+def difference(a: Mapping[str, Any], at_a: str, b: Mapping[str, Any], at_b: str) -> str | None:
+    """The first setting on which two identities differ, in words."""
+    for key in {**a, **b}:
+        if a.get(key) != b.get(key):
+            return f"{key} is {a.get(key, 'unset')} {at_a} but {b.get(key, 'unset')} {at_b}"
+    return None

@@ -1,0 +1,1 @@
+"""The problem interface, the gradient oracle and the built-in problems."""

@@ -1,0 +1,52 @@
+"""Builds the problem that a run file names."""
+
+import inspect
+from collections.abc import Callable
+
+from pydantic import ValidationError, validate_call
+
+from dsbo_node.config.document import describe
+from dsbo_node.config.run import ProblemSettings
+from dsbo_node.errors import SettingError, suggest
+from dsbo_node.problems.l2_tuning import L2Tuning
+from dsbo_node.problems.problem import Problem, defines
+from dsbo_node.problems.user_code import import_class, user_code
+
+BUILT_IN: dict[str, type[Problem]] = {"l2-tuning": L2Tuning}
+
+
+def build_problem(settings: ProblemSettings) -> Problem:
+    kind = BUILT_IN.get(settings.name) or import_class(settings.name, Problem, "problem.name")
+    _check_names(kind, settings)
+    if settings.name in BUILT_IN:
+        return _with_checked_types(kind, settings)
+    with user_code():
+        problem = kind(**settings.params)
+    for method in ("init", "upper", "lower"):
+        if not defines(problem, method):
+            raise SettingError("problem.name", f"{kind.__name__} lacks `{method}`; define it")
+    return problem
+
+
+def _check_names(kind: Callable[..., Problem], settings: ProblemSettings) -> None:
+    signature = inspect.signature(kind)
+    try:
+        signature.bind_partial(**settings.params)
+    except TypeError:
+        unknown = next(name for name in settings.params if name not in signature.parameters)
+        fix = suggest(unknown, signature.parameters) if signature.parameters else "remove it"
+        raise SettingError(f"problem.params.{unknown}", f"unknown key; {fix}") from None
+    try:
+        signature.bind(**settings.params)
+    except TypeError as error:
+        raise SettingError("problem.params", f"{error}; add it") from None
+
+
+def _with_checked_types(kind: type[Problem], settings: ProblemSettings) -> Problem:
+    problem = kind.__new__(kind)
+    try:
+        validate_call(kind.__init__)(problem, **settings.params)
+    except ValidationError as error:
+        key, message = describe(error.errors()[0])
+        raise SettingError(f"problem.params.{key[0]}", message) from None
+    return problem

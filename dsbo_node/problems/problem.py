@@ -1,0 +1,80 @@
+"""The interface between dsbo and a bilevel problem."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+from dsbo_node.data.rows import Agent, Data, Rows
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A tensor or module from `Problem.init`, with more said about it.
+
+    local:    it belongs to one agent, and is never mixed or sent.
+    per_row:  local, with one copy of `value` for each training row. `lower` gets the copies of
+              its batch's rows, and `upper` gets none. Only in x.
+    bounds:   (low, high) for the entries of a variable in x, kept under automatic steps.
+    scale:    how large a change in x matters; automatic steps are proportional to it.
+              The default is the spread of the starting values, or 1 if they are all equal.
+    """
+
+    value: Tensor | nn.Module
+    local: bool = False
+    per_row: bool = False
+    bounds: tuple[float, float] | None = None
+    scale: float | None = None
+
+
+Variables = Mapping[str, Tensor | nn.Module | Variable] | nn.Module | Variable
+Named = dict[str, Tensor]
+
+
+class Problem:
+    """Minimise the agents' mean of `upper` over x, where y minimises their mean of `lower`.
+
+    Subclasses are built with the run file's `problem.params`. They define `init`, `upper` and
+    `lower`; the rest is optional. x and y arrive in the form that `init` gave them.
+    """
+
+    def load(self, agent: Agent) -> Data:
+        """This agent's rows, if the run file has no `data` section."""
+        raise NotImplementedError
+
+    def init(self, data: Data) -> tuple[Variables, Variables]:
+        """The starting x and y. Every agent calls this with the same random seed."""
+        raise NotImplementedError
+
+    def upper(self, x: Any, y: Any, batch: Rows) -> Tensor:
+        """f: the mean loss of a batch of validation rows."""
+        raise NotImplementedError
+
+    def lower(self, x: Any, y: Any, batch: Rows) -> Tensor:
+        """g: the mean loss of a batch of training rows."""
+        raise NotImplementedError
+
+    def predict(self, x: Any, y: Any, features: Tensor) -> Tensor:
+        """A score for each row and class; one column is a binary logit or a regression's value."""
+        raise NotImplementedError
+
+    def metrics(self, x: Any, y: Any, batch: Rows) -> Mapping[str, Tensor]:
+        """Means over the batch, reported as `val_NAME`, `test_NAME` and `local_test_NAME`."""
+        return {}
+
+    def upper_gradients(self, x: Named, y: Named, batch: Rows) -> tuple[Named, Named]:
+        """(∇x f, ∇y f) in closed form. With `lower_gradients` it replaces autograd.
+
+        Variables have two leading axes, (agents, points), where x has one point that serves
+        all of y's. The batch has a leading axis of agents. Gradients that are zero may be left out.
+        """
+        raise NotImplementedError
+
+    def lower_gradients(self, x: Named, y: Named, batch: Rows) -> tuple[Named, Named]:
+        """(∇x g, ∇y g) in closed form, with the axes of `upper_gradients`."""
+        raise NotImplementedError
+
+
+def defines(problem: Problem, method: str) -> bool:
+    return getattr(type(problem), method) is not getattr(Problem, method)

@@ -1,0 +1,54 @@
+"""Loads the user's classes, and reports their exceptions without dsbo's own frames."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from dsbo_node.config.run import split_class
+from dsbo_node.errors import DsboError, SettingError, UserCodeError, suggest
+
+T = TypeVar("T")
+_OURS = (str(Path(__file__).parents[1]), "<frozen ")
+
+
+@contextmanager
+def user_code() -> Iterator[None]:
+    try:
+        yield
+    except DsboError:
+        raise
+    except (Exception, SystemExit) as error:
+        report = traceback.TracebackException.from_exception(error)
+        theirs = [
+            frame
+            for frame in report.stack
+            if not frame.filename.startswith(_OURS) and Path(frame.filename).name != "contextlib.py"
+        ]
+        report.stack = traceback.StackSummary.from_list(theirs or report.stack)
+        text = "".join(report.format()).rstrip()
+        raise UserCodeError(f"the problem's code raised an exception\n{text}") from None
+
+
+def import_class(reference: str, base: type[T], key: str) -> type[T]:
+    path, name = split_class(reference, key)
+    spec = importlib.util.spec_from_file_location(f"dsbo_user_{path.stem}", path)
+    assert spec and spec.loader  # the suffix is .py
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # the file may import its neighbours
+    with user_code():
+        # Not the loader: its bytecode cache can miss an edit made within the same second.
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    classes = {
+        found: value
+        for found, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, base) and value is not base
+    }
+    if name not in classes:
+        fix = suggest(name, classes) if classes else "define one"
+        raise SettingError(key, f"{path} has no subclass of dsbo.{base.__name__} '{name}'; {fix}")
+    return classes[name]

@@ -1,0 +1,1 @@
+"""The `dsbo` command. Private: the public names are in `dsbo`."""

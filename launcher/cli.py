@@ -1,0 +1,111 @@
+"""The `dsbo` command. Each subcommand imports its own work, so that none waits for torch in vain."""
+
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from dsbo_node.config.document import parse_assignment
+from dsbo_node.environment import node_environment
+from dsbo_node.errors import DsboError
+from dsbo_node.folders import RunFolder
+from dsbo_node.plan import Plan
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RunFile = Annotated[Path, Argument(metavar="RUN.yaml", help="The run file.")]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Replace a setting, such as algorithm.rounds=100."),
+]
+
+
+def _overrides(assignments: list[str] | None) -> dict[str, Any]:
+    return dict(map(parse_assignment, assignments or []))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"dsbo {version('dsbo')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Decentralized bilevel optimization. Start with `dsbo init`."""
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(help="Where to write it.")] = Path()) -> None:
+    """Write a run file to start from."""
+    from launcher.commands.init import write_starter
+
+    write_starter(folder)
+
+
+@app.command()
+def check(file: RunFile, assignments: Assignments = None) -> None:
+    """Validate a run, try one round, and describe its graph and traffic."""
+    from launcher.commands.check import check_run
+
+    check_run(Plan.read(file, _overrides(assignments)))
+
+
+@app.command()
+def run(
+    file: RunFile,
+    backend: Annotated[str, Option(help="local or sim.")] = "local",
+    assignments: Assignments = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run directory. Default: a new one in runs/.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+) -> None:
+    """Start every agent and see the run through."""
+    from launcher import running
+
+    overrides = _overrides(assignments)
+    result = running.run(file, backend=backend, overrides=overrides, out=out, resume=resume)
+    if result.summary["status"] == "stopped":
+        raise typer.Exit(INTERRUPTED)
+
+
+@app.command()
+def node(
+    file: RunFile,
+    name: Annotated[str, Option(help="The node's name in the topology.")],
+    assignments: Assignments = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run directory. Default: runs/RUN.")
+    ] = None,
+) -> None:
+    """Run one agent. It waits for its neighbours, and resumes by itself."""
+    plan = Plan.read(file, _overrides(assignments))
+    plan.index(name)
+    os.environ.update(node_environment(plan.run.threads))
+    from dsbo_node.node.main import run_node
+
+    run_node(plan, name, RunFolder(out or Path("runs", file.stem)))
+
+
+def main() -> None:
+    try:
+        app(prog_name="dsbo")
+    except DsboError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,73 @@
+"""What a run shows while it goes: a bar on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from contextlib import suppress
+from typing import Any, Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.text import Text
+
+from dsbo_node.folders import Metrics
+from launcher import words
+
+SECONDS_BETWEEN_LINES = 1.0
+
+
+class Display:
+    def __init__(self, rounds: int, quiet: bool) -> None:
+        self._rounds, self._quiet = rounds, quiet
+        self._bar = Progress("round", MofNCompleteColumn(), BarColumn(), TimeRemainingColumn())
+        self._task = self._bar.add_task("", total=rounds)
+        self._latest = Text("starting", style="dim")
+        self._live: Live | None = None
+        self._printed_at = -SECONDS_BETWEEN_LINES
+        self._warnings: set[str] = set()
+        self._has_started = False
+
+    def __enter__(self) -> Self:
+        console = Console()
+        if not self._quiet and sys.stdout.isatty() and not console.is_dumb_terminal:
+            self._live = Live(
+                console=console,
+                get_renderable=lambda: Group(self._bar, self._latest),
+                transient=True,
+            )
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def note(self, text: str) -> None:
+        if not self._quiet:
+            with suppress(BrokenPipeError):  # `| head` must not end the run
+                print(text, flush=True)
+
+    def warn(self, message: str) -> None:
+        if message not in self._warnings:  # every node may say the same
+            self._warnings.add(message)
+            print(f"warning: {message}", file=sys.stderr, flush=True)
+
+    def started(self, done: int, facts: dict[str, Any]) -> None:
+        if done or self._has_started:
+            self.note(f"Going on from round {done:,}")
+        if facts["steps"] and not self._has_started:
+            self.note(f"Steps: {words.steps(facts['steps'])}")
+        self._has_started = True
+        self._bar.reset(self._task, completed=done)
+
+    def reached(self, done: int) -> None:
+        if self._live:
+            self._bar.update(self._task, completed=done)
+
+    def evaluated(self, metrics: Metrics) -> None:
+        done = metrics["round"]
+        if self._live:
+            self._latest = Text(words.headline(metrics))
+        elif time.monotonic() - self._printed_at >= SECONDS_BETWEEN_LINES or done == self._rounds:
+            self._printed_at = time.monotonic()
+            self.note(f"round {done}/{self._rounds}  {words.headline(metrics)}")

@@ -1,0 +1,68 @@
+"""What `dsbo.run` returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dsbo_node.folders import RESULT, RunFolder, read_json
+from launcher import words
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Result:
+    """The run directory at `path`."""
+
+    path: Path
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The content of summary.json."""
+        return read_json(RunFolder(self.path).summary) or {}
+
+    @cached_property
+    def metrics(self) -> list[dict[str, Any]]:
+        """One dict for each evaluation, oldest first."""
+        return RunFolder(self.path).read_metrics()
+
+    @cached_property
+    def x(self) -> "dict[str, Tensor]":
+        """The agents' mean of the shared upper variables."""
+        return self._tensors("x.")
+
+    @cached_property
+    def model(self) -> "dict[str, Tensor]":
+        """The agents' mean of the shared lower variables; for a module, its `state_dict`."""
+        return self._tensors("model.")
+
+    def _tensors(self, prefix: str) -> "dict[str, Tensor]":
+        from dsbo_node.engine.tensor_files import read_tensors  # the launcher needs no torch
+
+        tensors = read_tensors(self.path / RESULT)[0]
+        return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+
+def describe(result: Result) -> str:
+    summary, history = result.summary, result.metrics
+    opening = (
+        f"{summary['status'].capitalize()} after {words.counted(summary['rounds'], 'round')} "
+        f"in {words.duration(summary['seconds'])}; {words.size(summary['bytes_sent'])} sent."
+    )
+    rows = []
+    if history:
+        first, last = history[0], history[-1]
+        for name in last:
+            if name.endswith("_loss") or name.startswith(("test_", "local_test_")):
+                start = f"(from {words.metric(name, first[name])})" if name in first else ""
+                rows.append(
+                    (name.replace("_", " "), f"{words.metric(name, last[name]):<9} {start}")
+                )
+        rows.append(("disagreement", f"{last['disagreement']:.3g}"))
+        compute, wait = (words.duration(last[f"{part}_seconds"]) for part in ("compute", "wait"))
+        rows.append(("per agent", f"{compute} computing, {wait} waiting"))
+    rows.append(("results in", str(result.path)))
+    width = max(len(label) for label, _ in rows)
+    return "\n".join([opening, *(f"  {label:<{width}}  {text}" for label, text in rows)])

@@ -1,0 +1,127 @@
+"""One run from its file to its result, on any backend."""
+
+import glob
+import os
+import queue
+import shutil
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from dsbo_node.config.run import RunSource
+from dsbo_node.ending import Ending
+from dsbo_node.errors import DsboError, InputError, suggest
+from dsbo_node.folders import RunFolder, lock
+from dsbo_node.lines import Message
+from dsbo_node.plan import Plan
+from launcher import words
+from launcher.backends.hosts import start_local
+from launcher.coordinator import Coordinator
+from launcher.display import Display
+from launcher.interrupts import Interrupts
+from launcher.result import Result, describe
+
+BACKENDS = ("local", "sim")
+MOST_LOCAL_NODES = 256
+
+
+def run(
+    source: RunSource,
+    *,
+    backend: str = "local",
+    overrides: Mapping[str, Any] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Run a run file, or the same settings as a dict.
+
+    `overrides` maps dotted keys to values, like `--set`. Raises InputError for bad input and
+    RunError for a failed run. Ctrl-C stops at a checkpoint, then raises KeyboardInterrupt.
+    """
+    if backend not in BACKENDS:
+        raise InputError(f"unknown backend '{backend}'; {suggest(backend, BACKENDS)}")
+    plan = Plan.read(source, overrides)
+    if backend == "local" and len(plan.graph) > MOST_LOCAL_NODES:
+        raise InputError(
+            f"{plan.source}: topology.nodes: one machine runs at most {MOST_LOCAL_NODES} node "
+            "processes; use --backend sim"
+        )
+    stem = "run" if isinstance(source, Mapping) else Path(source).stem
+    folder = RunFolder(_choose_folder(stem, out, resume))
+    with lock(folder.path, patience=0), Interrupts() as interrupts:
+        plan.record(folder.settings)
+        with Display(plan.run.algorithm.rounds, quiet) as display:
+            display.note(words.title(plan))
+            ending = _execute(backend, plan, folder, display, interrupts)
+        _close_books(folder, ending, resume)
+    if ending.status == "failed":
+        raise ending.error()
+    result = Result(folder.path)
+    display.note(describe(result))
+    if ending.status == "stopped":
+        display.note(f"To go on, repeat the command with: --resume --out {folder.path}")
+        if interrupts.count:
+            raise KeyboardInterrupt
+    return result
+
+
+def _execute(
+    backend: str, plan: Plan, folder: RunFolder, display: Display, interrupts: Interrupts
+) -> Ending:
+    if backend == "sim":
+        from launcher.sim.simulator import simulate  # imports torch
+
+        return simulate(plan, folder, display, interrupts)
+    events: queue.SimpleQueue[Message] = queue.SimpleQueue()
+    hosts = start_local(plan, folder, events)
+    try:
+        return Coordinator(plan, folder, hosts, events, display).run(interrupts)
+    finally:
+        for host in hosts:
+            host.close()
+
+
+def _close_books(folder: RunFolder, ending: Ending, resumed: bool) -> None:
+    if ending.exit_code == InputError.exit_code and not resumed and not folder.read_metrics():
+        # Nothing ran, so the corrected command may use the same folder.
+        for path in folder.path.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        with suppress(OSError):
+            folder.path.rmdir()
+    elif ending.status != "finished":
+        with suppress(DsboError):  # the disk may be what failed
+            folder.record_ending(ending.status, ending.message)
+
+
+def _choose_folder(stem: str, out: str | os.PathLike[str] | None, resume: bool) -> Path:
+    if resume:
+        earlier = Path("runs").glob(f"{glob.escape(stem)}-{'[0-9]' * 8}-*")
+        path = Path(out) if out else max(earlier, default=Path("runs", stem))
+        if not RunFolder(path).settings.is_file():
+            raise InputError(f"--resume: {path} holds no run; name the earlier one with --out")
+        return path
+    try:
+        if not out:
+            return _new_folder(f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}")
+        Path(out).mkdir(parents=True, exist_ok=True)
+        if any(Path(out).iterdir()):
+            raise InputError(f"--out: {out} is not empty; choose a new folder, or add --resume")
+    except OSError as error:
+        raise InputError(
+            f"--out: cannot use {error.filename}: {error.strerror}; choose another folder"
+        ) from None
+    return Path(out)
+
+
+def _new_folder(name: str) -> Path:
+    Path("runs").mkdir(exist_ok=True)
+    for attempt in count(1):
+        path = Path("runs", name if attempt == 1 else f"{name}-{attempt}")
+        with suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path

@@ -1,0 +1,1 @@
+"""All agents in one process, on a leading agent axis."""
