@@ -33,7 +33,7 @@ class DsgdaGt(Algorithm):
                 "first" if first else "inner", x=[s.x, s.v] if first else [], y=[s.theta, s.u]
             )
             in_x, h = self.oracle.penalty_gradients(s.x, s.theta, s.alpha, self.oracle.draw())
-            h[:, 0] *= s.alpha
+            h.select(1, 0).mul_(s.alpha)
             *upper, theta, u = mixing.wait()
             if first:
                 delta, (x, v) = in_x, upper

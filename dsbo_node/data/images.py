@@ -50,7 +50,7 @@ Bytes = NDArray[np.uint8]
 
 
 def load_images(settings: ImageData, agents: Sequence[Agent], seed: int) -> list[Data]:
-    folder = _folder(settings)
+    folder = image_folder(settings)
     images, labels = _read_pair(folder, *FILES[:2])
     if settings.train_rows + settings.val_rows > len(labels):
         raise SettingError(
@@ -73,7 +73,7 @@ def load_images(settings: ImageData, agents: Sequence[Agent], seed: int) -> list
     return [Data(*splits, classes=CLASSES) for splits in zip(train, val, test, strict=True)]
 
 
-def _folder(settings: ImageData) -> Path:
+def image_folder(settings: ImageData) -> Path:
     if settings.path:
         return settings.path
     root = os.environ.get("DSBO_DATA_DIR")

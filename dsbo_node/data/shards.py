@@ -12,6 +12,8 @@ from torch import Tensor
 from dsbo_node.data.hashing import Stream, absorb, hashed, uniform
 from dsbo_node.data.rows import Rows
 
+ROWS_AHEAD = 4096  # row numbers hashed at once
+
 
 @dataclass(frozen=True)
 class Block:
@@ -31,22 +33,30 @@ class Shards:
         self._starts = np.cumsum(self.counts) - self.counts
         self._keys = hashed(seed, stream, np.array(agents))[:, None]
         self._device = self.tensors[0].device
+        self._drawn: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     def sample(self, draw: int, size: int) -> Block:
         """One row from each of `size` equal slices of every agent's rows.
 
         That is unbiased like drawing with replacement, and never noisier.
         """
-        slices = np.arange(size)
-        within = uniform(absorb(self._keys, (draw << 24) + slices))
-        position = (slices + within) * (self.counts[:, None] / size)
-        rows = np.minimum(position.astype(np.int64), self.counts[:, None] - 1)
-        picked = self._tensor((rows + self._starts[:, None]).ravel())
+        if (draw, size) not in self._drawn:
+            self._draw_ahead(draw, size)
+        rows, picked = self._drawn[draw, size]
+        # `embedding` gathers and shapes in one call, which matters for small batches.
         tensors = tuple(
-            tensor.index_select(0, picked).view(-1, size, *tensor.shape[1:])
+            torch.embedding(tensor, picked) if tensor.dim() == 2 else tensor[picked]
             for tensor in self.tensors
         )
-        return Block(slice(0, len(rows)), self._tensor(rows), tensors)
+        return Block(slice(0, len(self.counts)), rows, tensors)
+
+    def _draw_ahead(self, first: int, size: int) -> None:
+        draws = range(first, first + max(1, ROWS_AHEAD // (size * len(self.counts))))
+        slices, counts = np.arange(size), self.counts[:, None]
+        within = uniform(absorb(self._keys, (np.array(draws)[:, None, None] << 24) + slices))
+        rows = np.minimum(((slices + within) * (counts / size)).astype(np.int64), counts - 1)
+        pairs = zip(self._tensor(rows), self._tensor(rows + self._starts[:, None]), strict=True)
+        self._drawn = {(draw, size): pair for draw, pair in zip(draws, pairs, strict=True)}
 
     def blocks(self, most_rows: int | None = None) -> Iterator[Block]:
         """Every row once, without copies."""

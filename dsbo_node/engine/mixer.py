@@ -18,7 +18,7 @@ class NotFinite(Exception):
 
 def is_finite(values: Tensor) -> bool:
     # A sum is the cheapest test, and errs only where finite values overflow it.
-    return math.isfinite(values.sum()) or bool(values.isfinite().all())
+    return math.isfinite(values.sum().item()) or bool(values.isfinite().all())
 
 
 @dataclass
@@ -27,12 +27,16 @@ class _Mixing:
     sent: list[tuple[Tensor, Tensor]]  # each tensor, and its shared part
 
     def wait(self) -> list[Tensor]:
-        pieces = self.receive().split([shared[0].numel() for _, shared in self.sent], dim=1)
-        mixed = []
-        for piece, (whole, shared) in zip(pieces, self.sent, strict=True):
-            value = piece.view(shared.shape)
+        message, offset, mixed = self.receive(), 0, []
+        agents, width = message.shape
+        for whole, shared in self.sent:
+            shape = shared.shape
+            # One call where slicing and reshaping take two, on the hottest path that there is.
+            strides = [width, *(math.prod(shape[axis:]) for axis in range(2, len(shape) + 1))]
+            value = message.as_strided(shape, strides, offset)
+            offset += math.prod(shape) // agents
             if shared is not whole:
-                value = torch.cat([value, whole[..., shared.shape[-1] :]], dim=-1)
+                value = torch.cat([value, whole[..., shape[-1] :]], dim=-1)
             mixed.append(value)
         return mixed
 

@@ -144,6 +144,6 @@ class Edges:
 
 async def _read_hello(stream: Stream) -> Frame:
     raw = await stream.read()
-    if not isinstance(raw, bytes) or not (frame := parse(raw)).HasField("hello"):
+    if not isinstance(raw, bytes) or not (frame := parse(raw)[0]).HasField("hello"):
         raise BadFrame("it sent no hello")
     return frame

@@ -3,7 +3,7 @@
 import queue
 import time
 
-from dsbo_node.net.gen.mixing_pb2 import Chunk
+from dsbo_node.net.frames import Piece
 
 BASE_BUDGET_BYTES = 8 * 2**20
 FRAME_OVERHEAD_BYTES = 1024  # so that a flood of tiny frames is bounded too
@@ -15,7 +15,7 @@ class Abandoned(Exception):
 
 class Inbox:
     def __init__(self) -> None:
-        self._queue: queue.SimpleQueue[tuple[Chunk, int] | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[Piece, int] | None] = queue.SimpleQueue()
         # Each counter has one writing thread, so they need no lock.
         self._added = self._taken = 0
 
@@ -23,11 +23,11 @@ class Inbox:
     def held_bytes(self) -> int:
         return self._added - self._taken
 
-    def put(self, chunk: Chunk, size: int) -> None:
+    def put(self, piece: Piece, size: int) -> None:
         self._added += size + FRAME_OVERHEAD_BYTES
-        self._queue.put((chunk, size + FRAME_OVERHEAD_BYTES))
+        self._queue.put((piece, size + FRAME_OVERHEAD_BYTES))
 
-    def get(self, timeout: float) -> Chunk:
+    def get(self, timeout: float) -> Piece:
         """Raises queue.Empty at the deadline."""
         item = self._queue.get(timeout=timeout)
         if item is None:

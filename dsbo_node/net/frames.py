@@ -11,48 +11,65 @@ CHUNK_BYTES = 2**20
 MAX_FRAME_BYTES = CHUNK_BYTES + 4096
 MAX_EPOCH = 2**62
 GRPC_PREFIX_BYTES = 5
+_DATA_TAG = 0x0A  # field 1, with a length
 
 
 class BadFrame(Exception):
     """The other end broke the protocol. The message completes "NAME sent ..."."""
 
 
+Piece = tuple[Chunk, memoryview]
+
+
 def encode(epoch: int, step: int, channel: str, payload: memoryview) -> list[bytes]:
-    """Serialised once, however many neighbours get them."""
+    """Serialised once, however many neighbours get them.
+
+    The data field is written and read here: protobuf would copy it three more times each way.
+    """
     frames = []
     for offset in range(0, max(len(payload), 1), CHUNK_BYTES):
-        frame = Frame(epoch=epoch)
-        chunk = frame.chunk  # filled in place: passing a Chunk to Frame() would copy its data
-        chunk.step, chunk.channel, chunk.total, chunk.offset = step, channel, len(payload), offset
-        chunk.data = payload[offset : offset + CHUNK_BYTES].tobytes()
-        frames.append(frame.SerializeToString())
+        data = payload[offset : offset + CHUNK_BYTES]
+        chunk = Chunk(step=step, channel=channel, total=len(payload), offset=offset)
+        size = len(data)
+        prefix = bytes([_DATA_TAG, size & 127 | 128, size >> 7 & 127 | 128, size >> 14])
+        frames.append(b"".join([prefix, data, Frame(epoch=epoch, chunk=chunk).SerializeToString()]))
     return frames
 
 
-def parse(raw: bytes) -> Frame:
+def parse(raw: bytes) -> tuple[Frame, memoryview]:
+    """The frame and its data."""
+    view, end = memoryview(raw), 0
+    # Our own prefix: the tag and a length in three bytes. Any other form takes protobuf's path.
+    if len(raw) > 4 and raw[0] == _DATA_TAG and raw[1] & raw[2] & 128 and raw[3] < 128:
+        end = 4 + (raw[1] & 127 | (raw[2] & 127) << 7 | raw[3] << 14)
     try:
-        frame = Frame.FromString(raw)
+        if end > len(raw):
+            raise DecodeError
+        frame = Frame.FromString(raw[end:])
     except DecodeError:
         raise BadFrame("bytes that are not a frame") from None
     if frame.epoch > MAX_EPOCH:
         raise BadFrame(f"the impossible epoch {frame.epoch}")
-    return frame
+    return frame, view[4:end] if end else memoryview(frame.data)
 
 
-def assemble(next_chunk: Callable[[], Chunk], step: int, channel: str, sizes: range) -> bytearray:
+def assemble(next_piece: Callable[[], Piece], step: int, channel: str, sizes: range) -> memoryview:
     """The one message that the receiver expects next, whose size must be in `sizes`."""
     payload, total = bytearray(), None
     while total is None or len(payload) < total:
-        chunk = next_chunk()
+        chunk, data = next_piece()
         if (chunk.step, chunk.channel) != (step, channel):
             raise BadFrame(
-                f"step {chunk.step} of {chunk.channel[:40]!r} when step {step} of {channel!r} was due"
+                f"step {chunk.step} of {chunk.channel[:40]!r} "
+                f"when step {step} of {channel!r} was due"
             )
         if chunk.total not in sizes or total not in (None, chunk.total):
             due = sizes[0] if len(sizes) == 1 else f"at most {sizes[-1]}"
             raise BadFrame(f"a message of {chunk.total} bytes when {due} were due")
-        total, data = chunk.total, chunk.data
+        total = chunk.total
         if chunk.offset != len(payload) or len(data) != min(CHUNK_BYTES, total - len(payload)):
             raise BadFrame(f"{len(data)} bytes at offset {chunk.offset}, which do not fit")
+        if len(data) == total:
+            return data
         payload += data
-    return payload
+    return memoryview(payload)

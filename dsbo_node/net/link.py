@@ -7,9 +7,6 @@ from typing import Any, Protocol
 
 import grpc
 
-from dsbo_node.net.frames import parse
-from dsbo_node.net.gen.mixing_pb2 import Frame
-
 
 class Stream(Protocol):
     """A client's call or a server's context."""
@@ -26,12 +23,12 @@ BROKEN = (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
 class Link:
     """gRPC allows one writer for a stream, and cancelling a read kills it: hence a task each."""
 
-    def __init__(self, stream: Stream, deliver: Callable[[Frame, int], Awaitable[None]]) -> None:
+    def __init__(self, stream: Stream, deliver: Callable[[bytes], Awaitable[None]]) -> None:
         self._stream, self._deliver = stream, deliver
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
         self._writer = asyncio.create_task(self._write())
         self._reader = asyncio.create_task(self._read())
-        self._heard_goodbye = asyncio.Event()
+        self.heard_goodbye = asyncio.Event()
 
     def post(self, frames: Iterable[bytes]) -> None:
         for frame in frames:
@@ -60,7 +57,7 @@ class Link:
 
         async def both_ways() -> None:
             await self._outbox.join()
-            await self._heard_goodbye.wait()
+            await self.heard_goodbye.wait()
 
         parting = asyncio.create_task(both_ways())
         await asyncio.wait([parting, self._reader], return_when=asyncio.FIRST_COMPLETED)
@@ -74,7 +71,4 @@ class Link:
     async def _read(self) -> None:
         with suppress(*BROKEN):
             while isinstance(raw := await self._stream.read(), bytes):
-                frame = parse(raw)
-                if frame.HasField("goodbye"):
-                    self._heard_goodbye.set()
-                await self._deliver(frame, len(raw))
+                await self._deliver(raw)

@@ -10,7 +10,7 @@ from typing import Protocol
 import structlog
 
 from dsbo_node.net.epoch import Epoch
-from dsbo_node.net.frames import BadFrame
+from dsbo_node.net.frames import BadFrame, parse
 from dsbo_node.net.gen.mixing_pb2 import Frame, Goodbye, Stop
 from dsbo_node.net.link import Link, Stream
 
@@ -121,18 +121,20 @@ class Mesh:
                 self._usable = self.epoch
                 self._changed.notify()
 
-    async def _deliver(self, peer: int, frame: Frame, size: int) -> None:
+    async def _deliver(self, peer: int, raw: bytes) -> None:
+        frame, data = parse(raw)
         if frame.epoch > self.epoch.number:
             self._advance(frame.epoch)
         epoch = self.epoch
         match frame.WhichOneof("body"):
             case "chunk" if frame.epoch == epoch.number and not epoch.abandoned:
-                epoch.inboxes[peer].put(frame.chunk, size)
+                epoch.inboxes[peer].put((frame.chunk, data), len(raw))
                 while epoch.is_full(peer):  # not reading makes gRPC hold the sender back
                     await asyncio.sleep(0.005)
             case "stop":
                 self._listener.heard_stop()
             case "goodbye":
+                self._links[peer].heard_goodbye.set()
                 self._listener.heard_goodbye(frame.goodbye)
             case "hello":
                 raise BadFrame("a second hello")

@@ -14,6 +14,7 @@ def _common(silence: float) -> Options:
         ("grpc.keepalive_timeout_ms", answer),
         ("grpc.http2.ping_timeout_ms", answer),  # the one that decides; its default is 60 s
         ("grpc.http2.max_pings_without_data", 0),  # a long step sends no data
+        ("grpc.http2.max_frame_size", MAX_FRAME_BYTES),  # the default splits at 16 KiB
         ("grpc.enable_channelz", 0),  # book-keeping that nothing reads
     ]
 

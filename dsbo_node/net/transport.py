@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,13 +19,10 @@ from dsbo_node.graph.graph import Graph
 from dsbo_node.net.epoch import Abandoned, Epoch
 from dsbo_node.net.frames import GRPC_PREFIX_BYTES, BadFrame, assemble, encode
 from dsbo_node.net.mesh import Mesh
+from dsbo_node.problems.problem import Array
 
 MAX_DOCUMENT_BYTES = 32 * 2**20
-_COMBINE: dict[Reduction, Callable[[Tensor, Tensor], Tensor]] = {
-    "sum": torch.add,
-    "max": torch.maximum,
-    "min": torch.minimum,
-}
+_COMBINE = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def refusal(peer: str, error: BadFrame) -> RunError:
@@ -45,35 +43,41 @@ class LinkTransport:
         self._unfinished: deque[Callable[[], Any]] = deque()
 
     def mix(self, channel: str, values: Tensor, gain: float) -> Callable[[], Tensor]:
-        step = self._next_step()
-        self._send(self._arc, step, channel, _to_bytes(values))
+        step, ours = self._next_step(), values.cpu()
+        array = ours.numpy()
+        self._send(self._arc, step, channel, _to_bytes(array))
 
         def finish() -> Tensor:
             # Not Σ w a_j: that form lets rounding move the agents' mean.
-            mixed = values
+            mixed, received = ours, {}
             for peer, arc in self._arc.items():
-                gap = self._receive_like(values, peer, step, channel).sub_(values)
+                received[peer] = self._receive_like(array, peer, step, channel)
+                gap = torch.from_numpy(received[peer] - array)
                 mixed = torch.add(mixed, gap, alpha=gain * self._weights[arc], out=gap)
-            return mixed
+            if not is_finite(mixed):
+                for peer, theirs in received.items():
+                    self._require_finite(theirs, peer)
+            return mixed.to(values.device)
 
         return self._in_turn(finish)
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
-        own = reduce_agents(values, reduction)
-        agreed: Tensor = self._through_tree(
-            own,
-            _COMBINE[reduction],
-            _to_bytes,
-            lambda peer, step: self._receive_like(own, peer, step, "agree"),
-        )
-        return agreed
+        ours = reduce_agents(values, reduction).cpu().numpy()
+
+        def receive(peer: int, step: int) -> Array:
+            return self._require_finite(self._receive_like(ours, peer, step, "agree"), peer)
+
+        agreed = self._through_tree(ours, _COMBINE[reduction], _to_bytes, receive)
+        return torch.tensor(agreed, device=values.device)
 
     def merge(
         self, document: Document, combine: Callable[[Document, Document], Document]
     ) -> Document:
         def receive(peer: int, step: int) -> Any:
             try:
-                return json.loads(self._receive(peer, step, "agree", range(MAX_DOCUMENT_BYTES)))
+                return json.loads(
+                    bytes(self._receive(peer, step, "agree", range(MAX_DOCUMENT_BYTES)))
+                )
             except (ValueError, RecursionError):
                 raise refusal(self._mesh.peers[peer], BadFrame("text that is not JSON")) from None
 
@@ -128,16 +132,16 @@ class LinkTransport:
         for peer in peers:
             self.meter.sent[self._arc[peer]] += size
 
-    def _receive_like(self, like: Tensor, peer: int, step: int, channel: str) -> Tensor:
+    def _receive_like(self, like: Array, peer: int, step: int, channel: str) -> Array:
         payload = self._receive(peer, step, channel, range(like.nbytes, like.nbytes + 1))
-        if not payload:
-            return torch.empty_like(like)
-        values = torch.frombuffer(payload, dtype=like.dtype).view(like.shape)
-        if not is_finite(values):
-            raise refusal(self._mesh.peers[peer], BadFrame("values that are not finite"))
-        return values.to(like.device)
+        return np.frombuffer(payload, like.dtype).reshape(like.shape)
 
-    def _receive(self, peer: int, step: int, channel: str, sizes: range) -> bytearray:
+    def _require_finite(self, values: Array, peer: int) -> Array:
+        if not np.isfinite(values).all():
+            raise refusal(self._mesh.peers[peer], BadFrame("values that are not finite"))
+        return values
+
+    def _receive(self, peer: int, step: int, channel: str, sizes: range) -> memoryview:
         inbox, name = self._epoch.inboxes[peer], self._mesh.peers[peer]
         self._epoch.waiting_for, began = peer, time.perf_counter()
         try:
@@ -154,5 +158,5 @@ class LinkTransport:
             self.meter.waited[self._arc[peer]] += self._epoch.busy_since - began
 
 
-def _to_bytes(values: Tensor) -> memoryview:
-    return values.cpu().reshape(-1).view(torch.uint8).numpy().data
+def _to_bytes(values: Array) -> memoryview:
+    return values.ravel().view(np.uint8).data

@@ -5,7 +5,7 @@ from torch import Tensor, full
 from dsbo_node.config.section import Number
 from dsbo_node.data.rows import Data, Rows
 from dsbo_node.problems import linear
-from dsbo_node.problems.problem import Named, Problem, Variable, Variables
+from dsbo_node.problems.problem import ArrayRows, Arrays, Named, Problem, Variable, Variables
 
 
 class L2Tuning(Problem):
@@ -35,11 +35,9 @@ class L2Tuning(Problem):
     def _loss(self, y: Named, batch: Rows) -> Tensor:
         return self._task.losses(linear.scores(y, batch[0]), batch[1]).mean()
 
-    def upper_gradients(self, x: Named, y: Named, batch: Rows) -> tuple[Named, Named]:
+    def upper_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         return {}, linear.loss_gradient(self._task, y, batch)
 
-    def lower_gradients(self, x: Named, y: Named, batch: Rows) -> tuple[Named, Named]:
+    def lower_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         in_y = linear.loss_gradient(self._task, y, batch)
-        decay = (self._k * x["log_l2"].exp()).unsqueeze(2) * y["weight"]
-        in_y["weight"].add_(decay)
-        return {"log_l2": decay.mul_(y["weight"]).sum(2).div_(2)}, in_y
+        return {"log_l2": linear.add_penalty(in_y, y, x["log_l2"], self._k)}, in_y

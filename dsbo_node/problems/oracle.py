@@ -11,7 +11,8 @@ from dsbo_node.data.rows import Rows
 from dsbo_node.data.shards import Block, Shards
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.calls import Caller
-from dsbo_node.problems.problem import Problem, defines
+from dsbo_node.problems.closed_form import ClosedForm, has_closed_form
+from dsbo_node.problems.problem import Problem
 from dsbo_node.problems.user_code import user_code
 
 
@@ -46,8 +47,10 @@ class Oracle:
     ) -> None:
         self._problem, self._caller = problem, caller
         self._val, self._train, self._batch_size = val, train, batch_size
-        self._closed_form = defines(problem, "upper_gradients") and defines(
-            problem, "lower_gradients"
+        self._closed_form = (
+            ClosedForm(problem, caller.x, caller.y)
+            if train.tensors[0].is_cpu and has_closed_form(problem)
+            else None
         )
         self.draws = 0
         self.calls = 0
@@ -72,10 +75,7 @@ class Oracle:
         self.calls += 3
         with user_code():
             if self._closed_form:
-                f_x, f_y = self._closed("upper", x, theta[:, :1], batch.val)
-                g_x, g_theta = self._closed("lower", x, theta, batch.train)
-                g_theta[:, :1].add_(f_y, alpha=1 / alpha)
-                return torch.add(f_x[:, 0], g_x[:, 0] - g_x[:, 1], alpha=alpha), g_theta
+                return self._closed_form.penalty_gradients(x, theta, alpha, batch.val, batch.train)
             with torch.enable_grad():
                 x, y, z = (value.detach().requires_grad_() for value in (x, *theta.unbind(1)))
                 gap = self._loss("lower", x, y, batch) - self._loss("lower", x, z, batch)
@@ -99,32 +99,9 @@ class Oracle:
         ]
         return sums[0] if len(sums) == 1 else torch.stack(sums).sum()
 
-    def _closed(
-        self, level: str, x: Tensor, points: Tensor, blocks: list[Block]
-    ) -> tuple[Tensor, Tensor]:
-        """Both gradients at each of several points y, which lie on axis 1."""
-        gradients, caller = getattr(self._problem, f"{level}_gradients"), self._caller
-        in_x, in_y = [], []
-        for block, xs, ys in _by_block(blocks, x, points):
-            views = caller.x_views(xs, block.rows if level == "lower" else None)
-            at_x = {name: view.unsqueeze(1) for name, view in views.items()}
-            dx, dy = gradients(at_x, caller.y.views(ys), block.tensors)
-            for name in dx.keys() & caller.x.per_row:
-                dx[name] = _scatter(dx[name], block.rows, caller.x.views(xs)[name].shape[1])
-            in_x.append(caller.x.flatten(dx, like=ys))
-            in_y.append(caller.y.flatten(dy, like=ys))
-        return (in_x[0], in_y[0]) if len(blocks) == 1 else (torch.cat(in_x), torch.cat(in_y))
-
 
 def _by_block(blocks: list[Block], x: Tensor, y: Tensor) -> Iterator[tuple[Block, Tensor, Tensor]]:
     if len(blocks) == 1:
         return iter([(blocks[0], x, y)])
     sizes = [len(block.rows) for block in blocks]
     return zip(blocks, x.split(sizes), y.split(sizes), strict=True)
-
-
-def _scatter(values: Tensor, rows: Tensor, count: int) -> Tensor:
-    """From (agents, points, batch, ...) to (agents, points, count, ...), adding repeated rows."""
-    index = rows.view(len(rows), 1, -1, *[1] * (values.dim() - 3)).expand_as(values)
-    spread = values.new_zeros(*values.shape[:2], count, *values.shape[3:])
-    return spread.scatter_add_(2, index, values)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dsbo_node.data.rows import Agent, Data, Rows
@@ -30,6 +31,9 @@ class Variable:
 
 Variables = Mapping[str, Tensor | nn.Module | Variable] | nn.Module | Variable
 Named = dict[str, Tensor]
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+ArrayRows = tuple[Array, ...]
 
 
 class Problem:
@@ -63,15 +67,16 @@ class Problem:
         """Means over the batch, reported as `val_NAME`, `test_NAME` and `local_test_NAME`."""
         return {}
 
-    def upper_gradients(self, x: Named, y: Named, batch: Rows) -> tuple[Named, Named]:
-        """(∇x f, ∇y f) in closed form. With `lower_gradients` it replaces autograd.
+    def upper_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
+        """(∇x f, ∇y f) in closed form. With `lower_gradients` it replaces autograd on the CPU.
 
-        Variables have two leading axes, (agents, points), where x has one point that serves
-        all of y's. The batch has a leading axis of agents. Gradients that are zero may be left out.
+        All are NumPy arrays. Variables have two leading axes, (agents, points), where x has one
+        point that serves all of y's; both gradients have y's points. The batch has a leading
+        axis of agents. Gradients that are zero may be left out.
         """
         raise NotImplementedError
 
-    def lower_gradients(self, x: Named, y: Named, batch: Rows) -> tuple[Named, Named]:
+    def lower_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         """(∇x g, ∇y g) in closed form, with the axes of `upper_gradients`."""
         raise NotImplementedError
 

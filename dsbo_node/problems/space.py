@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import torch
@@ -54,6 +55,11 @@ class Space:
         self.entries = sorted(entries, key=lambda entry: entry.local)
         self._sizes = [math.prod(entry.shape) for entry in self.entries]
         self.size = sum(self._sizes)
+        ends = accumulate(self._sizes)
+        self.spans = [
+            (entry.name, slice(end - size, end), entry.shape)
+            for entry, size, end in zip(self.entries, self._sizes, ends, strict=True)
+        ]
         self.shared = sum(math.prod(entry.shape) for entry in entries if not entry.local)
         self.per_row = [entry.name for entry in entries if entry.variable.per_row]
         self._modes = {module: module.training for module in self._holder.modules()}
@@ -114,17 +120,6 @@ class Space:
             entry.name: piece.view((*leading, *entry.shape))
             for entry, piece in zip(self.entries, pieces, strict=True)
         }
-
-    def flatten(self, named: Mapping[str, Tensor], like: Tensor) -> Tensor:
-        """The inverse of `views`, with the leading axes of `like`. Missing names are zero."""
-        leading = like.shape[:-1]
-        pieces = [
-            named[entry.name].reshape(*leading, size)
-            if entry.name in named
-            else like.new_zeros(*leading, size)
-            for entry, size in zip(self.entries, self._sizes, strict=True)
-        ]
-        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=-1)
 
     def each_entry(self, value: Callable[[Entry], float]) -> Tensor:
         """A flat vector that repeats one number throughout each variable."""

@@ -108,6 +108,10 @@ class Host:
             log = os.open(own.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
             os.dup2(log, 1)
             os.dup2(log, 2)
+        if sys.platform == "linux":
+            # A waking thread no longer preempts a computing one: fewer switches, warmer caches.
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         if FRESH_INTERPRETERS:
             os.set_inheritable(tether, True)
             node = [name, str(self._folder.path), str(tether)]

@@ -1,0 +1,72 @@
+"""Runs dsbo and the MPI baseline as users would, and reads what they report."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dsbo_node.config.data import ImageData
+from dsbo_node.data.images import image_folder
+from dsbo_node.folders import RunFolder
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+SEEDS = (0, 1, 2)
+
+
+@contextmanager
+def started(
+    config: str | Path, settings: dict, *flags: str
+) -> Iterator[tuple[subprocess.Popen, RunFolder]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "run")
+        command = [sys.executable, "-m", "launcher", "run", CONFIGS / config, "--out", out, *flags]
+        for key, value in settings.items():
+            command += ["--set", f"{key}={json.dumps(value)}"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            try:
+                yield process, RunFolder(out)
+            finally:
+                process.terminate()
+
+
+def run(config: str | Path, settings: dict, *flags: str) -> list[dict]:
+    with started(config, settings, *flags) as (process, folder):
+        if process.wait():
+            sys.exit(f"dsbo run {config} failed with {settings}")
+        return folder.read_metrics()
+
+
+def wait_for_round(process: subprocess.Popen, folder: RunFolder, done: int, pause: float) -> None:
+    while not any(line["round"] >= done for line in folder.read_metrics()):
+        if process.poll() is not None:
+            sys.exit("the run ended early")
+        time.sleep(pause)
+
+
+def mpi(*arguments: object) -> list[dict]:
+    if not shutil.which("mpirun"):
+        sys.exit("the baseline needs Open MPI: apt install openmpi-bin, or brew install open-mpi")
+    command = ["mpirun", "--oversubscribe", "-n", "8", "--mca", "pml", "ob1"]
+    command += ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "127.0.0.0/8"]
+    command += ["--allow-run-as-root"] if os.geteuid() == 0 else []
+    script, data = Path(__file__).with_name("mpi_mnist.py"), image_folder(ImageData(name="mnist"))
+    output = subprocess.check_output(
+        [*command, sys.executable, script, data, *map(str, arguments)],
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+    )
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def first_at(lines: list[dict], accuracy: float, key: str = "test_accuracy") -> dict:
+    never = {"round": float("inf"), "seconds": float("inf")}
+    return next((line for line in lines if line[key] >= accuracy), never)
+
+
+def show(label: str, figure: str, goal: str = "") -> None:
+    print(f"{label:<58} {figure}{f'   (goal: {goal})' if goal else ''}", flush=True)
