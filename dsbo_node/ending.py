@@ -21,7 +21,8 @@ class Ending:
 
     @property
     def message(self) -> str:
-        return f"{self.origin}: {self.cause}" if self.origin else self.cause
+        unnamed = self.origin and f" at {self.origin} " not in self.cause
+        return f"{self.origin}: {self.cause}" if unnamed else self.cause
 
     def error(self) -> DsboError:
         return (InputError if self.exit_code == InputError.exit_code else RunError)(self.message)

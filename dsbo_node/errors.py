@@ -67,9 +67,11 @@ def explained(error: BaseException, run_file: str) -> DsboError:
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The fix for a misspelt `word`."""
-    known = list(choices)
+    known = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"did you mean '{close[0]}'?" if close else f"choose from {some(known, 20)}"
+    return (
+        f"did you mean '{known[close[0]]}'?" if close else f"choose from {some(known.values(), 20)}"
+    )
 
 
 def some(names: Iterable[object], limit: int = 6) -> str:

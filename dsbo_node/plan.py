@@ -64,7 +64,7 @@ class Plan:
         return identity
 
     def record(self, path: Path) -> None:
-        """Write the settings to `path`, unless it holds those of a run that this cannot continue."""
+        """Write the settings to `path`, unless it holds a run that this one cannot continue."""
         identity = self.identity()
         if earlier := read_json(path):
             change = difference(earlier["identity"], "in the earlier run", identity, "now")

@@ -1,4 +1,4 @@
-"""The `dsbo` command. Each subcommand imports its own work, so that none waits for torch in vain."""
+"""The `dsbo` command. Subcommands import their own work, so that none waits for torch in vain."""
 
 import os
 import sys
@@ -103,7 +103,30 @@ def node(
     run_node(plan, name, RunFolder(out or Path("runs", file.stem)))
 
 
+Running = Annotated[
+    Path,
+    Argument(metavar="RUN", help="The run directory, or the run file of nodes with addresses."),
+]
+
+
+@app.command()
+def status(path: Running, assignments: Assignments = None) -> None:
+    """Show each node's round, and whom it waits for."""
+    from launcher.commands.control import Target, show_status
+
+    show_status(Target.find(path, _overrides(assignments)))
+
+
+@app.command()
+def stop(path: Running, assignments: Assignments = None) -> None:
+    """Stop a run at a checkpoint."""
+    from launcher.commands import control
+
+    control.stop(control.Target.find(path, _overrides(assignments)))
+
+
 def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         app(prog_name="dsbo")
     except DsboError as error:

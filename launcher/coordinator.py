@@ -1,4 +1,4 @@
-"""Sees a run through on its hosts: spawns nodes, issues gates, restarts the dead, finds the cause."""
+"""Sees a run through on its hosts: spawns nodes, issues gates and restarts the dead."""
 
 import math
 import queue

@@ -30,7 +30,11 @@ def metric(name: str, value: float) -> str:
 def headline(metrics: Metrics) -> str:
     score = [n for n in ("test_accuracy", "test_r2", "val_accuracy", "val_r2") if n in metrics]
     names = ["train_loss", "val_loss", *score[:1], "disagreement"]
-    return "  ".join(f"{name.replace('_', ' ')} {metric(name, metrics[name])}" for name in names)
+    return "  ".join(
+        f"{name.replace('_', ' ')} {metric(name, metrics[name])}"
+        for name in names
+        if name in metrics
+    )
 
 
 def steps(values: dict[str, float]) -> str:

@@ -17,7 +17,7 @@ Reduction = Literal["sum", "max", "min"]
 class State(SimpleNamespace):
     """All that a method carries from round to round: tensors and plain numbers, by name.
 
-    It holds at least `x`. Checkpoints save it whole.
+    It holds at least `x`, and each tensor has the agent axis. Checkpoints save it whole.
     """
 
 
@@ -79,7 +79,10 @@ class Algorithm:
         """The step sizes in force, to be printed and saved."""
         return {}
 
-    def suspects(self, s: State) -> list[tuple[str, Tensor, str]]:
-        """(name, value, the step that drives it) for explaining a divergence, likeliest first."""
-        tensors = ((name, value) for name, value in vars(s).items() if isinstance(value, Tensor))
-        return [(name, value, "the step sizes") for name, value in tensors if value.dim() > 1]
+    def variables(self, s: State) -> dict[str, Tensor]:
+        """The state under the names that a message about divergence should use."""
+        return {name: value for name, value in vars(s).items() if isinstance(value, Tensor)}
+
+    def culprit(self, s: State) -> str:
+        """The setting to lower after a divergence."""
+        return "the step sizes"

@@ -1,5 +1,7 @@
 """DSGDA-GT: Algorithms 1 and 2 of Wang, Chen, Ma and Zhang."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -70,10 +72,15 @@ class DsgdaGt(Algorithm):
     def steps(self, s: State) -> dict[str, float]:
         return {name: getattr(s, name) for name in ("alpha", "eta_x", "eta_y", "eta_z")}
 
-    def suspects(self, s: State) -> list[tuple[str, Tensor, str]]:
-        return [
-            ("z", s.theta[:, 1], "algorithm.eta_z"),
-            ("y", s.theta[:, 0], "algorithm.eta_y"),
-            ("x", s.x, "algorithm.eta_x"),
-            ("v", s.v, "algorithm.eta_x"),
-        ]
+    def variables(self, s: State) -> dict[str, Tensor]:
+        return {"z": s.theta[:, 1], "y": s.theta[:, 0], "x": s.x, "v": s.v, "u": s.u}
+
+    def culprit(self, s: State) -> str:
+        # A runaway y or z overflows δ, and so x, first. A runaway x takes both y and z with it.
+        y, z = s.theta.nan_to_num(math.inf).abs().amax(dim=(0, 2)).double().tolist()
+        if max(y, z) < 1e4 and s.eta_x:
+            return "algorithm.eta_x"
+        if max(y, z) > 100 * min(y, z):
+            return "algorithm.eta_y" if y > z else "algorithm.eta_z"
+        both = "algorithm.eta_y and algorithm.eta_z"
+        return f"{both}, or else algorithm.eta_x" if s.eta_x else both

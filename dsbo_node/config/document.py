@@ -29,7 +29,7 @@ class _Loader(yaml.SafeLoader):
         self._values = 0
         self._sizes: dict[int, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         if self._depth == MAX_DEPTH:
             raise _error(f"nested more than {MAX_DEPTH} levels deep", self.get_mark())
         alias, before = self.check_event(yaml.AliasEvent), self._values

@@ -82,7 +82,7 @@ class Run(Section):
     device: Annotated[str, AfterValidator(_device)] = "cpu"
     threads: Annotated[Count, Field(le=1024)] = 1
     eval_every: Count = 50
-    checkpoint_every: Count = 100
+    checkpoint_every: Count | None = None
     max_lead: Count | None = None
     max_restarts: Whole = 10
     timeouts: Timeouts = Field(default_factory=Timeouts)

@@ -21,7 +21,7 @@ class Stream(IntEnum):
 
 def absorb(state: Hashes, counter: int | NDArray[np.integer]) -> Hashes:
     """Mix a counter into a hash, with the finaliser of SplitMix64. Arrays broadcast."""
-    bits = (state + np.asarray(counter).astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+    bits: Hashes = (state + np.asarray(counter).astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
     bits ^= bits >> np.uint64(30)
     bits *= np.uint64(0xBF58476D1CE4E5B9)
     bits ^= bits >> np.uint64(27)

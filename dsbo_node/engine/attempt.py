@@ -56,10 +56,15 @@ class Attempt:
             self.algorithm.step(self.state, self.done)
         self.done += 1
 
-    def check_finite(self) -> None:
+    def meet(self, wants_to_stop: bool) -> tuple[float, bool]:
+        """Wait for all agents; the slowest one's seconds, and whether any wants to stop."""
         with self._explaining_divergence():
             if not all(is_finite(v) for v in vars(self.state).values() if isinstance(v, Tensor)):
                 raise NotFinite
+        news = torch.tensor([[self.seconds, wants_to_stop]], dtype=torch.float64)
+        with self.off_the_clock():
+            seconds, stopping = self._transport.agree(news, "max").tolist()
+        return seconds, bool(stopping)
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
@@ -77,9 +82,8 @@ class Attempt:
             "compute_seconds": [max(self.seconds - waited, 0.0), held],
             "wait_seconds": [waited, held],
         }
-        with self.off_the_clock():
-            hypergradient = self.algorithm.hypergradient(self.state)
-            found = self.evaluator.evaluate(self.point, hypergradient, counters)
+        hypergradient = self.algorithm.hypergradient(self.state)
+        found = self.evaluator.evaluate(self.point, hypergradient, counters)
         for name, value in found.items():
             if not math.isfinite(value):
                 raise RunError(f"{name} is not finite after round {self.done}; {self._advice()}")
@@ -124,24 +128,19 @@ class Attempt:
         try:
             yield
         except NotFinite:
-            for name, value, step in self._suspects():
-                for held in (~value.flatten(1).isfinite().all(1)).nonzero()[:1].flatten().tolist():
-                    raise RunError(
-                        f"{name} at {self._work.agents[held].name} is not finite after round "
-                        f"{self.done}; {self._advice(step)}"
-                    ) from None
+            variables = self.algorithm.variables(self.state) if vars(self.state) else {}
+            broken = (
+                f"{name} at {agent.name}"
+                for name, value in variables.items()
+                for agent, own in zip(self._work.agents, value, strict=True)
+                if not is_finite(own)
+            )
+            what = next(broken, "a gradient")
             raise RunError(
-                f"a gradient is not finite after round {self.done}; {self._advice()}"
+                f"{what} is not finite after round {self.done}; {self._advice()}"
             ) from None
 
-    def _suspects(self) -> list[tuple[str, Tensor, str]]:
-        return self.algorithm.suspects(self.state) if vars(self.state) else []
-
-    def _advice(self, step: str | None = None) -> str:
+    def _advice(self) -> str:
         if self.done <= 1:
             return "so early, the cause is usually a NaN in the data or in the problem's losses"
-        if step is None:  # all is still finite, so blame the largest
-            *_, step = max(self._suspects(), key=lambda suspect: float(suspect[1].abs().sum()))
-        reach = float(self.state.x.nan_to_num().abs().max())
-        also = f", and algorithm.eta_x, since |x| has reached {reach:.3g}" if reach > 10 else ""
-        return f"lower {step}{'' if step.endswith('eta_x') else also}"
+        return f"lower {self.algorithm.culprit(self.state)}"

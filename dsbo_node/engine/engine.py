@@ -1,5 +1,6 @@
 """The order of a run: set up, restore or start, go round, and write the outputs."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,11 @@ from dsbo_node.folders import RunFolder, Status
 from dsbo_node.plan import Plan, difference
 from dsbo_node.problems.catalog import build_problem
 
+SECONDS_BETWEEN_CHECKPOINTS = 5.0  # unless checkpoint_every is given
+
 
 class Engine:
-    """Runs the agents in `held`: one in a node, all in the simulator. Use it in `torch_settings`."""
+    """Runs the `held` agents: one in a node, all in the simulator. Use it in `torch_settings`."""
 
     def __init__(
         self, plan: Plan, held: range, folder: RunFolder, private: Path, observer: Observer
@@ -86,33 +89,32 @@ class Engine:
         run = self._run
         if fresh:
             self._evaluate(attempt, attempt.seconds)
+        saved_at = 0.0 if fresh else -math.inf
         while attempt.done < run.algorithm.rounds:
             self._observer.reached(attempt.done)
             attempt.step()
             last = attempt.done == run.algorithm.rounds
             evaluate = last or attempt.done % run.eval_every == 0
-            save = last or attempt.done % run.checkpoint_every == 0
+            save = last or bool(run.checkpoint_every and attempt.done % run.checkpoint_every == 0)
             if not (evaluate or save):
                 continue
-            attempt.check_finite()
-            news = torch.tensor(
-                [[attempt.seconds, self._observer.stop_requested]], dtype=torch.float64
-            )
-            with attempt.off_the_clock():
-                seconds, stopping = transport.agree(news, "max").tolist()
+            seconds, stopping = attempt.meet(self._observer.stop_requested)
             if evaluate or stopping:
                 self._evaluate(attempt, seconds)
-            if save or stopping:
+            overdue = not run.checkpoint_every and seconds - saved_at >= SECONDS_BETWEEN_CHECKPOINTS
+            if save or stopping or overdue:
                 self._commit(work, attempt, transport)
+                saved_at = seconds
             if stopping and not last:
                 return "stopped"
         return "finished"
 
     def _evaluate(self, attempt: Attempt, seconds: float) -> None:
-        metrics = attempt.evaluate(seconds)
-        if self._is_root:
-            self._folder.append_metrics(metrics)
-        self._observer.evaluated(metrics)
+        with attempt.off_the_clock():
+            metrics = attempt.evaluate(seconds)
+            if self._is_root:
+                self._folder.append_metrics(metrics)
+            self._observer.evaluated(metrics)
 
     def _commit(self, work: Workspace, attempt: Attempt, transport: Transport) -> None:
         if self._is_root:

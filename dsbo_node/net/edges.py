@@ -60,7 +60,7 @@ class Edges:
 
     def handler(self) -> grpc.GenericRpcHandler:
         # No serialisers: frames travel as the bytes that `frames.encode` made.
-        link = grpc.stream_stream_rpc_method_handler(self._admit)
+        link: Any = grpc.stream_stream_rpc_method_handler(self._admit)
         return grpc.method_handlers_generic_handler(SERVICE, {"Link": link})
 
     async def dial(self, peer: int) -> None:

@@ -50,7 +50,8 @@ def parse(raw: bytes) -> tuple[Frame, memoryview]:
         raise BadFrame("bytes that are not a frame") from None
     if frame.epoch > MAX_EPOCH:
         raise BadFrame(f"the impossible epoch {frame.epoch}")
-    return frame, view[4:end] if end else memoryview(frame.data)
+    late = frame.data
+    return frame, memoryview(late) if late else view[4:end]
 
 
 def assemble(next_piece: Callable[[], Piece], step: int, channel: str, sizes: range) -> memoryview:

@@ -1,4 +1,4 @@
-"""Who is at the other end: by certificate under TLS, else by a token that only our user can read."""
+"""Who is at the other end: by certificate, else by a token that only our user can read."""
 
 import hmac
 from dataclasses import dataclass
@@ -9,7 +9,11 @@ import grpc
 
 from dsbo_node.config.run import Tls
 from dsbo_node.errors import SettingError
+from dsbo_node.net.gen import control_pb2
 from dsbo_node.net.options import channel_options
+
+CONTROL_SERVICE = control_pb2.DESCRIPTOR.services_by_name["Control"].full_name
+TOKEN_KEY = "dsbo-token"
 
 
 @dataclass(frozen=True)
@@ -50,10 +54,9 @@ class Credentials:
         ]
         if name.lower() not in names:
             raise ValueError(f"its subject alternative names lack DNS:{name}")
-        if not own.not_valid_before_utc <= datetime.now(UTC) <= own.not_valid_after_utc:
-            raise ValueError(
-                f"it is valid only from {own.not_valid_before_utc:%F} to {own.not_valid_after_utc:%F}"
-            )
+        first, last = own.not_valid_before_utc, own.not_valid_after_utc
+        if not first <= datetime.now(UTC) <= last:
+            raise ValueError(f"it is valid only from {first:%F} to {last:%F}")
         if load_pem_private_key(self.key, None).public_key() != own.public_key():
             raise ValueError(f"it does not belong to {name}.key")
         for authority in x509.load_pem_x509_certificates(self.authority):

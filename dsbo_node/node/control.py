@@ -7,12 +7,8 @@ import grpc
 import structlog
 from grpc_health.v1 import health, health_pb2_grpc
 
-from dsbo_node.net.gen import control_pb2
 from dsbo_node.net.gen.control_pb2 import StatusReply
-from dsbo_node.net.security import Guard
-
-SERVICE = control_pb2.DESCRIPTOR.services_by_name["Control"].full_name
-TOKEN_KEY = "dsbo-token"
+from dsbo_node.net.security import CONTROL_SERVICE, TOKEN_KEY, Guard
 
 log = structlog.get_logger()
 
@@ -36,5 +32,7 @@ def add_control(
         return grpc.unary_unary_rpc_method_handler(handle)
 
     methods = {"Status": method(lambda: None), "Stop": method(stop)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, methods)])
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler(CONTROL_SERVICE, methods)]
+    )
     health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)

@@ -1,4 +1,4 @@
-"""The socket between a node and the launcher that spawned it. Its closing says the launcher died."""
+"""The socket between a node and its launcher. When it closes, the launcher has died."""
 
 import asyncio
 import json

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dsbo_node.data.rows import Data, Rows
+from dsbo_node.data.rows import Data
 from dsbo_node.problems.problem import Array, ArrayRows, Arrays, Named
 
 
@@ -42,7 +42,8 @@ class Task:
             fitted -= targets == np.arange(self.classes)[:, None]
             return fitted
         fitted = (1 + np.tanh(scores / 2)) / 2 if self.classes else scores
-        return fitted - targets.astype(scores.dtype)
+        fitted = fitted - targets.astype(scores.dtype)
+        return fitted
 
 
 def start(task: Task, features: int, intercept: bool) -> Named:

@@ -97,7 +97,7 @@ class Space:
 
     def start(self, variables: Variables) -> Tensor:
         """One agent's result of `init`, flattened."""
-        values = {}
+        values: Named = {}
         for key, variable in _normalise(variables, self._level).items():
             if isinstance(variable.value, nn.Module):
                 values |= {_join(key, name): p for name, p in variable.value.named_parameters()}

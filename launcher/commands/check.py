@@ -54,16 +54,12 @@ def _try_one_round(plan: Plan, display: Display) -> list[tuple[str, str]]:
         attempt.step()
     sent = transport.meter.sent
     busiest = np.bincount(transport.meter.arcs.source, sent, 1).max()
-    total = words.size(sent.sum() * plan.run.algorithm.rounds)
-    return [
-        *_problem_rows(work),
-        ("steps", words.steps(steps)),
-        (
-            "traffic",
-            f"{words.size(sent.sum())} per round ({sent.sum():,} bytes), {words.size(busiest)} of "
-            f"it from the busiest node; {total} in {words.counted(plan.run.algorithm.rounds, 'round')}",
-        ),
-    ]
+    traffic = (
+        f"{words.size(sent.sum())} per round ({sent.sum():,} bytes), "
+        f"{words.size(busiest)} from the busiest node, "
+        f"{words.size(sent.sum() * plan.run.algorithm.rounds)} in all"
+    )
+    return [*_problem_rows(work), ("steps", words.steps(steps)), ("traffic", traffic)]
 
 
 def _graph_rows(graph: Graph) -> list[tuple[str, str]]:

@@ -1,0 +1,112 @@
+"""`dsbo status` and `dsbo stop`: calls to each node's Control service."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from dsbo_node.errors import InputError, RunError, SettingError, explained
+from dsbo_node.folders import RunFolder, read_json
+from dsbo_node.net.gen.control_pb2 import StatusReply
+from dsbo_node.net.security import CONTROL_SERVICE, TOKEN_KEY, Credentials, open_channel
+from dsbo_node.plan import Plan
+from launcher import words
+
+TIMEOUT = 3.0
+STOP_PATIENCE = 15.0
+
+
+@dataclass(frozen=True)
+class Target:
+    """A run, named by its directory or, for nodes on other machines, by its run file."""
+
+    plan: Plan
+    folder: RunFolder
+
+    @classmethod
+    def find(cls, path: Path, overrides: Mapping[str, Any]) -> "Target":
+        if not path.is_dir():
+            return cls(Plan.read(path, overrides), RunFolder(Path("runs", path.stem)))
+        for file in (path / "run.json", *path.glob("nodes/*/run.json")):
+            if stored := read_json(file):
+                return cls(Plan.from_json(stored), RunFolder(path))
+        raise InputError(f"{path} holds no run; name a run directory or a run file")
+
+    async def ask(self, method: str) -> dict[str, StatusReply | str]:
+        """Each node's reply, or why there is none."""
+        tls, names = self.plan.run.tls, self.plan.graph.names
+        try:
+            credentials = Credentials.read(tls, tls.operator) if tls else None
+        except SettingError as error:
+            raise explained(error, self.plan.source) from None
+        replies = await asyncio.gather(*(self._ask(name, method, credentials) for name in names))
+        return dict(zip(names, replies, strict=True))
+
+    async def _ask(
+        self, name: str, method: str, credentials: Credentials | None
+    ) -> StatusReply | str:
+        own, settings = self.folder.node(name), self.plan.run.topology.nodes[name]
+        address = (read_json(own.card) or {}).get("address") or settings.address
+        if not address:
+            return "no known address" if settings.inbound else "it only dials out"
+        async with open_channel(
+            address, name, credentials, self.plan.run.timeouts.silence
+        ) as channel:
+            call: Any = channel.unary_unary(f"/{CONTROL_SERVICE}/{method}")
+            try:
+                reply = await call(b"", timeout=TIMEOUT, metadata=[(TOKEN_KEY, own.read_token())])
+            except grpc.aio.AioRpcError as error:
+                denied = error.code() == grpc.StatusCode.PERMISSION_DENIED
+                return f"refused us: {error.details()}" if denied else f"no answer at {address}"
+        return StatusReply.FromString(reply)
+
+
+def show_status(target: Target) -> None:
+    if summary := read_json(target.folder.summary):
+        print(f"The run has {summary['status']} after {words.counted(summary['rounds'], 'round')}.")
+        print(summary.get("error") or words.headline(summary["metrics"]))
+        return
+    replies = asyncio.run(target.ask("Status"))
+    width = max(map(len, replies))
+    for name, reply in replies.items():
+        print(f"{name:<{width}}  {reply if isinstance(reply, str) else _describe(reply)}")
+    metrics = [json.loads(reply.metrics) for reply in _answers(replies)]
+    if newest := max(metrics, key=lambda line: line.get("round", -1)):
+        print(f"At round {newest['round']:,}: {words.headline(newest)}")
+
+
+def _describe(reply: StatusReply) -> str:
+    waiting = f"  waiting for {', '.join(reply.waiting_for)}" if reply.waiting_for else ""
+    return f"round {reply.round}/{reply.rounds}  {reply.phase}{waiting}"
+
+
+def _answers(replies: Mapping[str, StatusReply | str]) -> list[StatusReply]:
+    answers = [reply for reply in replies.values() if isinstance(reply, StatusReply)]
+    if not answers:
+        name, why = next(iter(replies.items()))
+        raise RunError(f"no node answers ({name}: {why}); if the run was killed, resume it")
+    return answers
+
+
+def stop(target: Target) -> None:
+    async def stop_and_wait() -> None:
+        _answers(await target.ask("Stop"))
+        while any(
+            isinstance(reply, StatusReply) for reply in (await target.ask("Status")).values()
+        ):
+            await asyncio.sleep(0.2)
+
+    if summary := read_json(target.folder.summary):
+        print(f"The run has already {summary['status']}.")
+        return
+    try:
+        asyncio.run(asyncio.wait_for(stop_and_wait(), STOP_PATIENCE))
+    except TimeoutError:
+        raise RunError(
+            "the nodes were asked to stop, but some still run; see `dsbo status`"
+        ) from None
+    print("Stopped at a checkpoint. Resume with `dsbo run --resume`, or start the nodes again.")

@@ -1,0 +1,56 @@
+import os
+import subprocess
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tests share the cores
+if "DSBO_DATA_DIR" in os.environ:  # each test has its own working directory
+    os.environ["DSBO_DATA_DIR"] = str(Path(os.environ["DSBO_DATA_DIR"]).absolute())
+
+import psutil
+import pytest
+from hypothesis import settings
+
+import dsbo
+from tests.helpers import DSBO
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """`dsbo.run`, quietly, in the simulator unless told otherwise."""
+    numbers = count()
+
+    def run(source, backend="sim", **options):
+        options.setdefault("out", tmp_path / f"out-{next(numbers)}")
+        return dsbo.run(source, backend=backend, quiet=True, **options)
+
+    return run
+
+
+@pytest.fixture
+def spawn():
+    """Starts `dsbo ...` in the background, and ends whatever is left of it afterwards."""
+    started = []
+
+    def spawn(*arguments, **options):
+        pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen([*DSBO, *map(str, arguments)], **pipes | options))
+        return started[-1]
+
+    yield spawn
+    for process in started:
+        if process.poll() is None:
+            for member in psutil.Process(process.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+            process.kill()
+        process.wait()

@@ -1,0 +1,57 @@
+import pytest
+import torch
+from torch.nn.functional import cross_entropy, softplus
+
+from dsbo import Agent, Data, Problem
+from dsbo_node.engine.workspace import Workspace, torch_settings
+from dsbo_node.plan import Plan
+from dsbo_node.problems.l2_tuning import L2Tuning
+from tests.helpers import small
+
+
+def rows(count, classes):
+    targets = torch.randint(classes, (count,)) if classes else torch.randn(count)
+    return torch.randn(count, 5), targets
+
+
+def by_autograd(kind):
+    return type("Plain", (kind,), {"upper_gradients": Problem.upper_gradients})
+
+
+@pytest.mark.parametrize("batch_size", [4, "full"])
+@pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.parametrize(("kind", "params"), [(L2Tuning, {}), (L2Tuning, {"intercept": True})])
+def test_closed_forms_equal_autograd(kind, params, classes, batch_size):
+    run = Plan.read(small(dtype="float64"), {"algorithm.batch_size": batch_size}).run
+    with torch_settings(run):
+        torch.manual_seed(0)
+        names = tuple("abc"[:classes]) or None
+        data = [
+            Data(rows(n, classes), rows(6, classes), rows(1, classes), names) for n in (7, 7, 9)
+        ]
+        agents, found = [Agent(index, 3, "") for index in range(3)], []
+        for problem in (kind(**params), by_autograd(kind)(**params)):
+            work = Workspace(run, problem, agents, data, warn=pytest.fail)
+            oracle = work.oracle()
+            assert (oracle._closed_form is None) == bool(found)
+            x, theta = torch.randn(3, work.x.size), torch.randn(3, 2, work.y.size)
+            found.append(oracle.penalty_gradients(x, theta, 7.0, oracle.draw()))
+        torch.testing.assert_close(*found, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_l2_tuning_is_the_papers_loss(classes):
+    problem, (features, labels) = L2Tuning(), rows(9, classes)
+    _, y = problem.init(
+        Data((features, labels), (features, labels), classes=tuple("abc"[:classes]))
+    )
+    log_l2, w = torch.randn(5), torch.randn_like(y["weight"])
+    if classes == 2:
+        loss, factor = softplus(-(2 * labels - 1) * (features @ w[0])).mean(), 1 / 2
+    else:
+        loss, factor = cross_entropy(features @ w.T, labels), 1 / (3 * 5)
+    arguments = {"log_l2": log_l2}, {"weight": w}, (features, labels)
+    torch.testing.assert_close(problem.upper(*arguments), loss)
+    torch.testing.assert_close(
+        problem.lower(*arguments), loss + factor * (log_l2.exp() * w * w).sum()
+    )
