@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= .
 
-.PHONY: run test test-slow lint proto bench
+.PHONY: run test test-slow lint proto bench grid
 
 run: .venv/installed
 	$(BIN)/dsbo run configs/paper-synthetic.yaml
@@ -28,6 +28,9 @@ proto: .venv/installed
 bench: .venv/installed
 	$(BIN)/pip install -q mpi4py
 	$(BIN)/python -m benchmarks $(ONLY)
+
+grid: .venv/installed
+	$(BIN)/python -m tests.grid
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dsbo needs Python 3.11 or newer: make PYTHON=python3.11")'

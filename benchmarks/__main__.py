@@ -1,8 +1,10 @@
 import sys
 
-from benchmarks import runtime
+from benchmarks import convergence, runtime
 
 ALL = {
+    "target": convergence.time_to_target,
+    "upper": convergence.upper_level,
     "round": runtime.round_time,
     "launch": runtime.launch,
     "memory": runtime.memory,

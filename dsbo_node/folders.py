@@ -174,9 +174,10 @@ class RunFolder:
             "seconds": final.get("seconds", 0.0),
             "bytes_sent": final.get("bytes_sent", 0),
         }
-        write_json(self.summary, {"status": status, **totals, "metrics": final, **details})
+        given = {key: value for key, value in details.items() if value}
+        write_json(self.summary, {"status": status, **totals, "metrics": final, **given})
 
     def record_ending(self, status: Status, cause: str) -> None:
         """Summarise a run that ended early, unless its own summary or an earlier run's stands."""
         if not self.summary.exists() or (read_json(self.summary) or {})["status"] == "failed":
-            self.write_summary(status, **({"error": cause} if cause else {}))
+            self.write_summary(status, error=cause)

@@ -76,7 +76,9 @@ class Plan:
 
     def schedule(self) -> dict[str, Any]:
         """Settings that may change on resuming, but that all nodes must share."""
-        shared = self.run.model_dump(mode="json", include={"eval_every", "checkpoint_every"})
+        shared = self.run.model_dump(
+            mode="json", include={"eval_every", "checkpoint_every", "stop"}
+        )
         return dict(_flatten(shared)) | {"algorithm.rounds": self.run.algorithm.rounds}
 
 

@@ -51,7 +51,7 @@ def describe(result: Result) -> str:
         f"{summary['status'].capitalize()} after {words.counted(summary['rounds'], 'round')} "
         f"in {words.duration(summary['seconds'])}; {words.size(summary['bytes_sent'])} sent."
     )
-    rows = []
+    rows = [("because", summary["reason"])] if "reason" in summary else []
     if history:
         first, last = history[0], history[-1]
         for name in last:

@@ -1,11 +1,13 @@
 """DSGDA-GT: Algorithms 1 and 2 of Wang, Chen, Ma and Zhang."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.algorithm import Algorithm, State
+from dsbo_node.algorithms.algorithm import Algorithm, Context, State
+from dsbo_node.algorithms.gt_steps import GtSteps
 from dsbo_node.config.algorithms import DsgdaGtSettings
 
 
@@ -21,45 +23,36 @@ class DsgdaGt(Algorithm):
 
     settings: DsgdaGtSettings
 
+    def __init__(self, context: Context, settings: Any) -> None:
+        super().__init__(context, settings)
+        self._steps = GtSteps(context, settings)
+
     def start(self, x: Tensor, y: Tensor) -> State:
         theta, zeros = torch.stack([y, y], dim=1), torch.zeros_like
         s = State(x=x, v=zeros(x), delta=zeros(x), theta=theta, u=zeros(theta), h=zeros(theta))
-        vars(s).update(self._given_steps())
+        self._steps.start(s)
         return s
 
     def step(self, s: State, done: int) -> None:
-        eta = s.theta.new_tensor([[s.eta_y], [s.eta_z]])
         for inner in range(self.settings.inner_steps):
             first = inner == 0
             mixing = self.mixer.send(
                 "first" if first else "inner", x=[s.x, s.v] if first else [], y=[s.theta, s.u]
             )
-            in_x, h = self.oracle.penalty_gradients(s.x, s.theta, s.alpha, self.oracle.draw())
-            h.select(1, 0).mul_(s.alpha)
+            batch = self.oracle.draw()
+            in_x, h = self.oracle.penalty_gradients(s.x, s.theta, s.alpha, batch)
             *upper, theta, u = mixing.wait()
             if first:
                 delta, (x, v) = in_x, upper
+                self._steps.watch(s, done, batch, h)
+            h.select(1, 0).mul_(s.alpha)
             s.u = u.add_(h).sub_(s.h)
-            s.theta = theta.addcmul_(eta, s.u, value=-1)
+            s.theta = theta.addcmul_(h.new_tensor([[s.eta_y], [s.eta_z]]), s.u, value=-1)
             s.h = h
         s.v = v.add_(delta).sub_(s.delta)
         s.delta = delta
         if done >= self.settings.warm_start:
-            s.x = x.sub_(s.v, alpha=s.eta_x)
-
-    def _given_steps(self) -> dict[str, float]:
-        given = self.settings.model_dump(include={"alpha", "eta_x", "eta_y", "eta_z"})
-        if self.settings.schedule == "constant":
-            return given
-        n, rounds = self.context.agents, self.context.horizon
-        slow = n ** (2 / 7) * rounds ** (-5 / 7)
-        theorem = {
-            "alpha": (n * rounds) ** (1 / 7),
-            "eta_x": slow,
-            "eta_y": slow,
-            "eta_z": n ** (3 / 7) * rounds ** (-4 / 7),
-        }
-        return {name: constant * theorem[name] for name, constant in given.items()}
+            s.x = self._steps.move_x(s, x, done)
 
     def model(self, s: State) -> Tensor:
         z: Tensor = s.theta[:, 1]
@@ -70,7 +63,8 @@ class DsgdaGt(Algorithm):
         return v
 
     def steps(self, s: State) -> dict[str, float]:
-        return {name: getattr(s, name) for name in ("alpha", "eta_x", "eta_y", "eta_z")}
+        names = ("alpha", "eta_x", "eta_y", "eta_z", "curvature")
+        return {name: value for name in names if (value := vars(s).get(name)) is not None}
 
     def variables(self, s: State) -> dict[str, Tensor]:
         return {"z": s.theta[:, 1], "y": s.theta[:, 0], "x": s.x, "v": s.v, "u": s.u}
@@ -78,9 +72,9 @@ class DsgdaGt(Algorithm):
     def culprit(self, s: State) -> str:
         # A runaway y or z overflows δ, and so x, first. A runaway x takes both y and z with it.
         y, z = s.theta.nan_to_num(math.inf).abs().amax(dim=(0, 2)).double().tolist()
-        if max(y, z) < 1e4 and s.eta_x:
+        if max(y, z) < 1e4 and self.settings.eta_x != 0:
             return "algorithm.eta_x"
         if max(y, z) > 100 * min(y, z):
             return "algorithm.eta_y" if y > z else "algorithm.eta_z"
         both = "algorithm.eta_y and algorithm.eta_z"
-        return f"{both}, or else algorithm.eta_x" if s.eta_x else both
+        return f"{both}, or else algorithm.eta_x" if self.settings.eta_x != 0 else both

@@ -1,10 +1,19 @@
 """The `algorithm` section: one model for each method."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import PlainValidator, SerializeAsAny, ValidationInfo
+from pydantic import PlainValidator, SerializeAsAny, ValidationInfo, model_validator
 
-from dsbo_node.config.section import BatchSize, Count, NonNegative, Positive, Section, Whole, choose
+from dsbo_node.config.section import (
+    BadKey,
+    BatchSize,
+    Count,
+    NonNegative,
+    Positive,
+    Section,
+    Whole,
+    choose,
+)
 
 
 class AlgorithmSettings(Section):
@@ -15,15 +24,31 @@ class AlgorithmSettings(Section):
 
 class DsgdaGtSettings(AlgorithmSettings):
     inner_steps: Count = 1
-    alpha: Positive
-    eta_x: NonNegative
-    eta_y: Positive
-    eta_z: Positive
+    alpha: Positive | None = None
+    eta_x: NonNegative | None = None
+    eta_y: Positive | None = None
+    eta_z: Positive | None = None
     warm_start: Whole = 0
     schedule: Literal["constant", "theorem"] = "constant"
 
+    @model_validator(mode="after")
+    def _theorem_has_its_constants(self) -> Self:
+        for key in ("alpha", "eta_x", "eta_y", "eta_z"):
+            if self.schedule == "theorem" and getattr(self, key) is None:
+                raise BadKey(key, "missing; schedule: theorem multiplies the four constants given")
+        return self
 
-_KINDS: dict[str, type[AlgorithmSettings]] = {"dsgda-gt": DsgdaGtSettings}
+
+class DsgdaFastSettings(AlgorithmSettings):
+    alpha: Positive | None = None
+    eta_x: NonNegative | None = None
+    eta_z: Positive | None = None
+
+
+_KINDS: dict[str, type[AlgorithmSettings]] = {
+    "dsgda-fast": DsgdaFastSettings,
+    "dsgda-gt": DsgdaGtSettings,
+}
 
 
 def _algorithm(value: Any, info: ValidationInfo) -> AlgorithmSettings:

@@ -30,6 +30,7 @@ from dsbo_node.config.section import (
     Whole,
     resolve_class,
 )
+from dsbo_node.config.stop import StopSettings
 from dsbo_node.config.topology import NodeName, Topology
 from dsbo_node.errors import SettingError, suggest
 
@@ -82,6 +83,7 @@ class Run(Section):
     device: Annotated[str, AfterValidator(_device)] = "cpu"
     threads: Annotated[Count, Field(le=1024)] = 1
     eval_every: Count = 50
+    stop: StopSettings | None = None
     checkpoint_every: Count | None = None
     max_lead: Count | None = None
     max_restarts: Whole = 10

@@ -54,7 +54,7 @@ def choose(key: str, kinds: Mapping[str, type[S]], value: Any, info: ValidationI
     """Validate `value` as the kind of section that its `key` names."""
     if not isinstance(value, Mapping):
         raise ValueError(f"expected a mapping such as {{{key}: {next(iter(kinds))}}}")
-    if key not in value:
+    if value.get(key) is None:
         raise BadKey(key, f"missing; choose from {', '.join(kinds)}")
     kind = str(value[key])
     if kind not in kinds:
@@ -92,6 +92,8 @@ def _known_format(value: int) -> int:
 
 
 def _batch_size(value: Any) -> Any:
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
     if value != "full" and not (type(value) is int and 1 <= value <= 2**24):
         raise ValueError(f"expected 'full' or a number of rows from 1 to 2^24, got {value!r}")
     return value

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from dsbo_node.algorithms.catalog import build_algorithm
 from dsbo_node.engine.checkpoints import Snapshot
 from dsbo_node.engine.evaluation import Evaluator, Point
 from dsbo_node.engine.mixer import FusedMixer, NotFinite, is_finite
+from dsbo_node.engine.stopping import Record
 from dsbo_node.engine.transport import Transport
 from dsbo_node.engine.workspace import Workspace
 from dsbo_node.errors import RunError
@@ -34,7 +36,7 @@ class Attempt:
         )
         self.algorithm = build_algorithm(work.run.algorithm, context)
         self.evaluator = Evaluator(work, graph, transport)
-        self.done, self.state = 0, State()
+        self.done, self.state, self.record = 0, State(), Record()
         self._origin = time.perf_counter()
         if saved:
             self._restore(saved)
@@ -50,6 +52,14 @@ class Attempt:
     @property
     def point(self) -> Point:
         return Point(self.state.x, self.algorithm.model(self.state))
+
+    @property
+    def reason_to_stop(self) -> str | None:
+        return self.record.reason_to_stop(self._work.run.stop, self.done)
+
+    @property
+    def complete(self) -> bool:
+        return self.done == self._work.run.algorithm.rounds or bool(self.reason_to_stop)
 
     def step(self) -> None:
         with self._explaining_divergence():
@@ -104,6 +114,7 @@ class Attempt:
             "round": self.done,
             "horizon": self._horizon,
             "seconds": self.seconds,
+            "record": asdict(self.record),
             "draws": self._oracle.draws,
             "oracle_calls": self._oracle.calls,
             "exchanges": self._mixer.exchanges,
@@ -116,7 +127,7 @@ class Attempt:
             if key.startswith("state."):
                 placed = value.to(self._work.run.device) if isinstance(value, Tensor) else value
                 setattr(self.state, key.removeprefix("state."), placed)
-        self.done = saved["round"]
+        self.done, self.record = saved["round"], Record(**saved["record"])
         self._origin -= saved["seconds"]
         self._oracle.draws, self._oracle.calls = saved["draws"], saved["oracle_calls"]
         self._mixer.exchanges = saved["exchanges"]

@@ -47,7 +47,8 @@ class Engine:
             status = self._go_round(work, attempt, transport, fresh=saved is None)
             write_results(work, attempt.evaluator.mean(attempt.point), self._folder)
         if self._is_root:
-            self._folder.write_summary(status, steps=attempt.algorithm.steps(attempt.state))
+            steps = attempt.algorithm.steps(attempt.state)
+            self._folder.write_summary(status, reason=attempt.reason_to_stop, steps=steps)
         return status
 
     def set_up(self, transport: Transport) -> Workspace:
@@ -79,39 +80,42 @@ class Engine:
         self._checkpoints.prune(done)
         if self._is_root:
             self._folder.rewind(done)
-            if done < self._run.algorithm.rounds:
-                self._folder.summary.unlink(missing_ok=True)
         return self._checkpoints.load(done) if common else None
 
     def _go_round(
         self, work: Workspace, attempt: Attempt, transport: Transport, fresh: bool
     ) -> Status:
         run = self._run
+        if self._is_root and not attempt.complete:
+            self._folder.summary.unlink(missing_ok=True)
         if fresh:
             self._evaluate(attempt, attempt.seconds)
         saved_at = 0.0 if fresh else -math.inf
-        while attempt.done < run.algorithm.rounds:
+        while not attempt.complete:
             self._observer.reached(attempt.done)
             attempt.step()
             last = attempt.done == run.algorithm.rounds
             evaluate = last or attempt.done % run.eval_every == 0
-            save = last or bool(run.checkpoint_every and attempt.done % run.checkpoint_every == 0)
+            save = bool(run.checkpoint_every and attempt.done % run.checkpoint_every == 0)
             if not (evaluate or save):
                 continue
             seconds, stopping = attempt.meet(self._observer.stop_requested)
             if evaluate or stopping:
                 self._evaluate(attempt, seconds)
             overdue = not run.checkpoint_every and seconds - saved_at >= SECONDS_BETWEEN_CHECKPOINTS
-            if save or stopping or overdue:
+            if save or overdue or stopping or attempt.complete:
                 self._commit(work, attempt, transport)
                 saved_at = seconds
-            if stopping and not last:
+            if stopping and not attempt.complete:
                 return "stopped"
         return "finished"
 
     def _evaluate(self, attempt: Attempt, seconds: float) -> None:
         with attempt.off_the_clock():
             metrics = attempt.evaluate(seconds)
+            # Only regular evaluations count, so that an interruption cannot change the outcome.
+            if self._run.stop and attempt.done % self._run.eval_every == 0:
+                attempt.record.note(self._run.stop, metrics)
             if self._is_root:
                 self._folder.append_metrics(metrics)
             self._observer.evaluated(metrics)

@@ -1,5 +1,7 @@
 """One L2 penalty for each feature of a linear model: the paper's sections 5.1 and 5.2."""
 
+import math
+
 from torch import Tensor, full
 
 from dsbo_node.config.section import Number
@@ -20,7 +22,8 @@ class L2Tuning(Problem):
     def init(self, data: Data) -> tuple[Variables, Variables]:
         self._task, features = linear.Task.of(data), data.train[0].shape[1]
         self._k = 2 / (self._task.outputs * features) if self._task.outputs > 1 else 1.0
-        x = {"log_l2": Variable(full((features,), self._start))}
+        bounds = min(self._start, -30.0), max(self._start, math.log(100 / self._k))
+        x = {"log_l2": Variable(full((features,), self._start), bounds=bounds)}
         return x, linear.start(self._task, features, self._intercept)
 
     def predict(self, x: Named, y: Named, features: Tensor) -> Tensor:
@@ -34,6 +37,9 @@ class L2Tuning(Problem):
 
     def _loss(self, y: Named, batch: Rows) -> Tensor:
         return self._task.losses(linear.scores(y, batch[0]), batch[1]).mean()
+
+    def stiffness(self, x: Named) -> Named:
+        return {"weight": (self._k * x["log_l2"].exp()).unsqueeze(1)}
 
     def upper_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         return {}, linear.loss_gradient(self._task, y, batch)

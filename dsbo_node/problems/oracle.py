@@ -12,7 +12,7 @@ from dsbo_node.data.shards import Block, Shards
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.calls import Caller
 from dsbo_node.problems.closed_form import ClosedForm, has_closed_form
-from dsbo_node.problems.problem import Problem
+from dsbo_node.problems.problem import Named, Problem
 from dsbo_node.problems.user_code import user_code
 
 
@@ -82,6 +82,11 @@ class Oracle:
                 total = self._loss("upper", x, y, batch) + alpha * gap
                 delta, h_y, h_z = torch.autograd.grad(total, (x, y, z), materialize_grads=True)
             return delta, torch.stack([h_y.div_(alpha), h_z.div_(-alpha)], dim=1)
+
+    def stiffness(self, x: Tensor) -> Named:
+        """See `Problem.stiffness`."""
+        with user_code():
+            return self._problem.stiffness(self._caller.x_views(x, None))
 
     def _loss(self, level: str, x: Tensor, y: Tensor, batch: Batch) -> Tensor:
         """Summed over agents, so that one backward pass gives each its own gradient."""

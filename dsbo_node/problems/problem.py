@@ -67,6 +67,14 @@ class Problem:
         """Means over the batch, reported as `val_NAME`, `test_NAME` and `local_test_NAME`."""
         return {}
 
+    def stiffness(self, x: Named) -> Named:
+        """The curvature that x adds to single entries of y, such as a penalty's exp(x).
+
+        With it, dsgda-fast need not shorten every step for the sake of a few stiff entries.
+        Tensors have a leading agent axis, and results broadcast to the variable they name.
+        """
+        return {}
+
     def upper_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         """(∇x f, ∇y f) in closed form. With `lower_gradients` it replaces autograd on the CPU.
 

@@ -1,15 +1,11 @@
-# Section 5.1 of the paper: one penalty for each feature of a logistic model.
-# The paper gives no graph, dimension, batch size or steps, so these are our own.
-topology: {kind: ring, nodes: 8}
-problem: {name: l2-tuning}
-data: {name: synthetic, features: 100, rows: 1000}
+# Try it with `dsbo run run.yaml`, and check your edits with `dsbo check run.yaml`.
+
+topology: {kind: ring, nodes: 4}   # or star, torus, ..., or the path of a topology file
+problem: {name: l2-tuning}         # or your own: {name: problem.py:MyProblem}
+data: {name: synthetic}            # or {name: mnist, partition: by-label}
 algorithm:
-  name: dsgda-gt
-  rounds: 1500
-  inner_steps: 1
-  batch_size: 64
-  alpha: 10
-  eta_x: 3
-  eta_y: 0.001
-  eta_z: 0.01
+  name: dsgda-fast                 # chooses its own step sizes
+  rounds: 500
 seed: 0
+
+# stop: {metric: val_loss, patience: 200}

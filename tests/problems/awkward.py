@@ -56,3 +56,13 @@ class FirstOrderOnly(Mean):
     def lower(self, x, y, batch):
         fit = _Square.apply(y["w"] - batch[0].mean())
         return (fit + x["log_l2"].exp() * y["w"].square()).mean()
+
+
+class Stiffening(Mean):
+    """Validation wants y at zero, so x climbs, and says nothing of what that does to curvature."""
+
+    def init(self, data):
+        return {"log_l2": torch.zeros(1)}, {"w": torch.full((3,), 2.0)}
+
+    def upper(self, x, y, batch):
+        return y["w"].square().mean()

@@ -1,0 +1,34 @@
+"""The `stop` section."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from dsbo_node.config.section import BadKey, Count, NonNegative, Number, Section
+
+_HIGHER = ("accuracy", "auc", "r2")
+_LOWER = ("loss", "norm", "disagreement")
+
+
+class StopSettings(Section):
+    metric: str = "val_loss"
+    target: Number | None = None
+    patience: Count | None = None
+    tolerance: NonNegative = 0.001
+    better: Literal["lower", "higher"] | None = None
+
+    @model_validator(mode="after")
+    def _is_a_condition(self) -> Self:
+        if self.target is None and self.patience is None:
+            raise BadKey("target", "missing; give a target, a patience in rounds, or both")
+        if not self.better and not self.metric.endswith(_HIGHER + _LOWER):
+            raise BadKey("better", f"missing; say whether lower or higher {self.metric} is better")
+        if self.metric.endswith(("accuracy", "auc")) and (self.target or 0) > 1:
+            raise BadKey("target", f"{self.metric} is a fraction; write 0.9 for 90%")
+        return self
+
+    @property
+    def sign(self) -> int:
+        """Times the metric, higher is better."""
+        higher = self.better == "higher" if self.better else self.metric.endswith(_HIGHER)
+        return 1 if higher else -1

@@ -1,0 +1,112 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from dsbo import InputError
+from tests import grid
+from tests.helpers import ROOT, needs_mnist, result_bytes, ridge, small, true_hypergradient
+from tests.problems.ridge import FIXTURE
+
+BOTH = ["dsgda-fast", "dsgda-gt"]
+
+
+def automatic(name, rounds=60, **settings):
+    return small(algorithm={"name": name, "rounds": rounds, "batch_size": 16}, **settings)
+
+
+@pytest.mark.parametrize("case", random.Random(0).sample(grid.CASES, 12), ids=str)
+def test_a_slice_of_the_grid(case):
+    figures = grid.measure(case, seed=0)
+    assert grid.holds(*figures), figures
+
+
+@pytest.mark.parametrize("name", BOTH)
+def test_the_true_hypergradient_nearly_vanishes_on_the_fixture(run, name):
+    start = true_hypergradient(np.zeros(4))
+    np.testing.assert_allclose(start, FIXTURE["hypergradient_at_zero"], atol=1e-12)
+    x = run(ridge(name=name, rounds=400)).x["log_l2"].numpy()
+    assert np.linalg.norm(true_hypergradient(x)) < 0.02 * np.linalg.norm(start)
+
+
+def test_curvature_is_the_largest_eigenvalue_at_any_agent(run):
+    def gram(rows):
+        features = np.array(rows[0])
+        return features.T @ features / len(features)
+
+    hessians = [gram(a["train"]) + np.eye(4) + gram(a["val"]) / 10 for a in FIXTURE["agents"]]
+    found = run(ridge(rounds=1)).metrics[0]["curvature"]
+    assert found == pytest.approx(np.linalg.eigvalsh(hessians).max(), rel=0.03)
+
+
+@pytest.mark.parametrize("name", BOTH)
+def test_a_penalty_that_x_drives_up_unannounced_does_not_diverge(run, name):
+    problem = {"name": f"{ROOT}/tests/problems/awkward.py:Stiffening"}
+    metrics = run(automatic(name, 400, problem=problem, data=None)).metrics
+    assert metrics[-1]["curvature"] > 10 * metrics[0]["curvature"]
+    assert max(line["val_loss"] for line in metrics[1:]) < metrics[0]["val_loss"]
+
+
+def test_tuning_halves_the_synthetic_validation_loss(run):
+    config, data = ROOT / "configs" / "mnist-fast.yaml", {"data": {"name": "synthetic"}}
+    tuned, frozen = (run(config, overrides=data | o) for o in ({}, {"algorithm.eta_x": 0}))
+    assert not frozen.x["log_l2"].any()
+    assert tuned.metrics[-1]["val_loss"] < frozen.metrics[-1]["val_loss"] / 2
+    assert tuned.summary["steps"].keys() == {"alpha", "eta_x", "eta_z", "curvature"}
+
+
+@pytest.mark.parametrize("name", BOTH)
+def test_nodes_choose_the_same_steps_as_the_simulator(run, name):
+    real, simulated = (run(automatic(name, 25, dtype="float64"), b) for b in ("local", "sim"))
+    assert real.summary["steps"] == pytest.approx(simulated.summary["steps"], rel=1e-9)
+    torch.testing.assert_close(
+        (real.x, real.model), (simulated.x, simulated.model), rtol=0, atol=1e-10
+    )
+
+
+def test_one_given_step_implies_the_other(run):
+    steps = run(automatic("dsgda-gt"), overrides={"algorithm.eta_z": 0.02}).summary["steps"]
+    assert (steps["eta_y"], steps["eta_z"]) == (0.002, 0.02)
+
+
+@needs_mnist
+@pytest.mark.parametrize(("partition", "rounds"), [("iid", 120), ("by-label", 180)])
+def test_mnist_is_quick(run, partition, rounds):
+    stop = {"metric": "test_accuracy", "target": 0.915}
+    overrides = {"data.partition": partition, "stop": stop, "eval_every": 20}
+    assert (
+        run(ROOT / "configs" / "mnist-fast.yaml", overrides=overrides).summary["rounds"] <= rounds
+    )
+
+
+def test_a_target_stops_all_nodes_at_the_first_evaluation_that_meets_it(run):
+    result = run(automatic("dsgda-fast", 1000, stop={"target": 0.3}, eval_every=5), "local")
+    *before, last = (line["val_loss"] for line in result.metrics)
+    assert last <= 0.3 < min(before)
+    assert (result.summary["status"], result.summary["reason"]) == (
+        "finished",
+        "val_loss reached 0.3",
+    )
+    assert len({result_bytes(folder) for folder in (result.path / "nodes").iterdir()}) == 1
+
+
+def test_a_plateau_stops_the_run_and_resuming_respects_it(run):
+    settings = automatic("dsgda-fast", 5000, stop={"patience": 60, "tolerance": 0.05})
+    result = run(settings)
+    best = result.metrics[-4]
+    assert result.summary["reason"].endswith(f"since round {best['round']}")
+    assert min(line["val_loss"] for line in result.metrics[-3:]) >= 0.95 * best["val_loss"]
+    assert run(settings, out=result.path, resume=True).summary["rounds"] == best["round"] + 60
+
+
+@pytest.mark.parametrize(
+    ("stop", "message"),
+    [
+        ({"metric": "tset_accuracy", "target": 1}, "'test_accuracy'"),
+        ({"metric": "test_accuracy", "target": 91}, "0.9 for 90%"),
+    ],
+)
+def test_a_stop_that_could_never_come_is_refused(run, stop, message):
+    with pytest.raises(InputError, match=message):
+        run(small(stop=stop))
