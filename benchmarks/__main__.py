@@ -1,10 +1,14 @@
 import sys
 
-from benchmarks import convergence, runtime
+from benchmarks import applications, convergence, runtime
 
 ALL = {
     "target": convergence.time_to_target,
     "upper": convergence.upper_level,
+    "cleaning": applications.cleaning,
+    "tables": applications.tables,
+    "representation": applications.representation,
+    "rows": applications.rows,
     "round": runtime.round_time,
     "launch": runtime.launch,
     "memory": runtime.memory,

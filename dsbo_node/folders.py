@@ -14,6 +14,8 @@ from dsbo_node.errors import InputError, RunError
 
 FORMAT = 1
 RESULT = "result.safetensors"
+LOCAL = "local.safetensors"
+PROBLEM_COPY = "problem-source.py"
 
 Status = Literal["finished", "stopped", "failed"]
 Metrics = dict[str, Any]

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dsbo_node.config.data import Files
 from dsbo_node.config.run import Run, RunSource, read_run, split_class
 from dsbo_node.config.section import BadKey
 from dsbo_node.errors import InputError, SettingError, explained, suggest
-from dsbo_node.folders import read_json, write_json
+from dsbo_node.folders import PROBLEM_COPY, read_json, write_atomically, write_json
 from dsbo_node.graph.graph import Graph, build_graph
 
 # Where things are and how long a run goes on do not change its mathematics.
-_MATHEMATICS = {"problem", "data", "algorithm", "seed", "dtype"}
-_NOT_MATHEMATICS = {"algorithm": {"rounds"}, "data": {"path"}}
+_MATHEMATICS = {"problem", "data", "algorithm", "weighting", "seed", "dtype"}
+_NOT_MATHEMATICS = {"algorithm": {"rounds"}, "data": {"path", *Files.model_fields}}
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,9 @@ class Plan:
                 raise InputError(
                     f"cannot resume {path.parent}: {change}; undo that, or choose another --out"
                 )
+        if ":" in self.run.problem.name:  # so that the folder can predict after a move
+            source, _ = split_class(self.run.problem.name, "problem.name")
+            write_atomically(path.with_name(PROBLEM_COPY), source.read_bytes())
         write_json(path, self.to_json() | {"identity": identity})
 
     def schedule(self) -> dict[str, Any]:

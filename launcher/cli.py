@@ -103,6 +103,25 @@ def node(
     run_node(plan, name, RunFolder(out or Path("runs", file.stem)))
 
 
+@app.command()
+def predict(
+    folder: Annotated[Path, Argument(metavar="RUN_DIR", help="A run's or a node's directory.")],
+    file: Annotated[Path, Argument(help="A table with the columns that the run learnt from.")],
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Where to write the CSV. Default: standard output."),
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="How FILE was saved, such as 'delimiter=;'."),
+    ] = None,
+) -> None:
+    """Apply a run's model to new rows."""
+    from launcher.commands.predict import write_predictions
+
+    write_predictions(folder, file, out, _overrides(assignments))
+
+
 Running = Annotated[
     Path,
     Argument(metavar="RUN", help="The run directory, or the run file of nodes with addresses."),

@@ -55,7 +55,9 @@ def describe(result: Result) -> str:
     if history:
         first, last = history[0], history[-1]
         for name in last:
-            if name.endswith("_loss") or name.startswith(("test_", "local_test_")):
+            if name.endswith("_loss") or name.startswith(
+                ("val_", "test_", "local_test_", "suspect_")
+            ):
                 start = f"(from {words.metric(name, first[name])})" if name in first else ""
                 rows.append(
                     (name.replace("_", " "), f"{words.metric(name, last[name]):<9} {start}")

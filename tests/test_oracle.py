@@ -5,6 +5,7 @@ from torch.nn.functional import cross_entropy, softplus
 from dsbo import Agent, Data, Problem
 from dsbo_node.engine.workspace import Workspace, torch_settings
 from dsbo_node.plan import Plan
+from dsbo_node.problems.data_cleaning import DataCleaning
 from dsbo_node.problems.l2_tuning import L2Tuning
 from tests.helpers import small
 
@@ -20,7 +21,15 @@ def by_autograd(kind):
 
 @pytest.mark.parametrize("batch_size", [4, "full"])
 @pytest.mark.parametrize("classes", [0, 2, 3])
-@pytest.mark.parametrize(("kind", "params"), [(L2Tuning, {}), (L2Tuning, {"intercept": True})])
+@pytest.mark.parametrize(
+    ("kind", "params"),
+    [
+        (L2Tuning, {}),
+        (L2Tuning, {"intercept": True, "pooling": 0.3}),
+        (DataCleaning, {}),
+        (DataCleaning, {"tune_l2": True, "intercept": True}),
+    ],
+)
 def test_closed_forms_equal_autograd(kind, params, classes, batch_size):
     run = Plan.read(small(dtype="float64"), {"algorithm.batch_size": batch_size}).run
     with torch_settings(run):

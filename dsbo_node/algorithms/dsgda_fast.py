@@ -7,8 +7,8 @@ from torch import Tensor
 
 from dsbo_node.algorithms.algorithm import Algorithm, Context, State
 from dsbo_node.algorithms.curvature import Curvature
-from dsbo_node.algorithms.preconditioner import Preconditioner
 from dsbo_node.algorithms.pace import ALPHA, X_STEP, Pace, connectivity
+from dsbo_node.algorithms.preconditioner import Preconditioner
 from dsbo_node.config.algorithms import DsgdaFastSettings
 
 BETA = 0.9

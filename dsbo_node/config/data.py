@@ -1,18 +1,42 @@
-"""The `data` section."""
+"""The `data` section, and a node's own files."""
 
-from typing import Annotated, Any, Literal
+import codecs
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, SerializeAsAny, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SerializeAsAny,
+    ValidationInfo,
+    model_validator,
+)
 
-from dsbo_node.config.section import Count, FilePath, NonNegative, Positive, Section, choose
-
-Partition = Literal["iid", "by-label", "dirichlet"]
+from dsbo_node.config.section import (
+    BadKey,
+    Count,
+    FilePath,
+    NonNegative,
+    Positive,
+    Section,
+    Whole,
+    choose,
+)
 
 
 class DataSettings(Section):
     name: str
-    partition: Partition = "iid"
+    partition: Literal["iid", "by-label", "dirichlet", "by-column"] = "iid"
     concentration: Positive = 0.5
+    label_noise: Annotated[NonNegative, Field(le=1)] = 0.0
+
+    @model_validator(mode="after")
+    def _has_columns(self) -> Self:
+        if self.partition == "by-column" and not getattr(self, "site", None):
+            raise BadKey("partition", "by-column needs a table, and `site` to name its column")
+        return self
 
 
 class SyntheticData(DataSettings):
@@ -21,6 +45,12 @@ class SyntheticData(DataSettings):
     noise: NonNegative = 0.1
     scale: Positive = 1.0
 
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.features * self.rows > 10**8:
+            raise BadKey("rows", "rows × features may be at most 100 million; lower one")
+        return self
+
 
 class ImageData(DataSettings):
     path: FilePath | None = None
@@ -28,10 +58,83 @@ class ImageData(DataSettings):
     val_rows: Count = 10_000
 
 
+def _delimiter(value: str) -> str:
+    value = "\t" if value in ("tab", "\\t") else value
+    if len(value.encode()) != 1 or value in '"\r\n':
+        raise ValueError("expected one character, such as ';', or tab")
+    return value
+
+
+def _encoding(value: str) -> str:
+    try:
+        "".encode(value)
+    except LookupError:
+        raise ValueError(f"unknown encoding '{value}'; try utf-8, utf-16 or cp1252") from None
+    return codecs.lookup(value).name
+
+
+class Dialect(Section):
+    """How a text table was saved. Nothing is guessed."""
+
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    skip_rows: Annotated[Whole, Field(le=10_000)] | None = None
+
+    def over(self, defaults: "Dialect") -> "Dialect":
+        keys = set(Dialect.model_fields)
+        given = [part.model_dump(include=keys, exclude_none=True) for part in (defaults, self)]
+        return Dialect(**given[0] | given[1])
+
+
+class Files(Dialect):
+    train: FilePath | None = None
+    val: FilePath | None = None
+    test: FilePath | None = None
+
+
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_one_or_more)]
+Fraction = Annotated[NonNegative, Field(lt=1)]
+
+
+class TableData(DataSettings, Files):
+    target: str = "y"
+    task: Literal["classification", "regression"] = "classification"
+    id: str | None = None
+    site: str | None = None
+    trusted: str | None = None
+    ignore: Names = Field(default_factory=list)
+    categorical: Names = Field(default_factory=list)
+    levels: dict[str, list[Annotated[str, BeforeValidator(_as_text)]]] = Field(default_factory=dict)
+    max_levels: Count = 50
+    standardize: bool = True
+    val_fraction: Annotated[Fraction, Field(gt=0)] = 0.2
+    test_fraction: Fraction = 0.0
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.val_fraction + self.test_fraction >= 1:
+            raise BadKey("test_fraction", "with val_fraction it leaves no training rows; lower one")
+        if self.task == "regression" and (self.partition == "dirichlet" or self.label_noise):
+            raise BadKey("task", "dirichlet and label_noise need classes; remove them")
+        if self.site and self.train and self.partition != "by-column":
+            raise BadKey("site", "add partition: by-column, or list the column under ignore")
+        return self
+
+
 _KINDS: dict[str, type[DataSettings]] = {
     "synthetic": SyntheticData,
     "mnist": ImageData,
     "fashion-mnist": ImageData,
+    "table": TableData,
 }
 
 
@@ -39,4 +142,9 @@ def _data(value: Any, info: ValidationInfo) -> DataSettings | None:
     return None if value is None else choose("name", _KINDS, value, info)
 
 
+def _files(value: Any) -> Any:
+    return value if isinstance(value, Mapping) else {"train": value}
+
+
 AnyData = Annotated[DataSettings | None, PlainValidator(_data), SerializeAsAny()]
+NodeFiles = Annotated[Files, BeforeValidator(_files)]

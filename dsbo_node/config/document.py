@@ -100,6 +100,8 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise InputError(f"--set {text}: expected KEY=VALUE, such as algorithm.rounds=100")
+    if len(value) == 1 and not value.isalnum():  # a lone comma or bar is no YAML
+        return key.strip(), value
     return key.strip(), _parse(value, f"--set {key}")[0]
 
 

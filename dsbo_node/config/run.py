@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from dsbo_node.config.algorithms import AnyAlgorithm
-from dsbo_node.config.data import AnyData
+from dsbo_node.config.data import AnyData, TableData
 from dsbo_node.config.document import Document
 from dsbo_node.config.section import (
     FORMAT,
@@ -34,7 +34,7 @@ from dsbo_node.config.stop import StopSettings
 from dsbo_node.config.topology import NodeName, Topology
 from dsbo_node.errors import SettingError, suggest
 
-BUILT_IN_PROBLEMS = ("l2-tuning",)
+BUILT_IN_PROBLEMS = ("l2-tuning", "data-cleaning", "hyper-representation")
 
 
 def _problem_name(name: Any, info: ValidationInfo) -> str:
@@ -78,6 +78,7 @@ class Run(Section):
     problem: ProblemSettings
     data: AnyData = None
     algorithm: AnyAlgorithm
+    weighting: Literal["equal", "rows"] | None = None
     seed: Whole = 0
     dtype: Literal["float32", "float64"] = "float32"
     device: Annotated[str, AfterValidator(_device)] = "cpu"
@@ -107,6 +108,28 @@ class Run(Section):
                 "tls: {path: certs}, or say insecure: true",
             )
         return self
+
+    @model_validator(mode="after")
+    def _has_its_files(self) -> Self:
+        own_files = isinstance(self.data, TableData) and not self.data.train
+        for name, node in self.topology.nodes.items():
+            if own_files and not (node.data and node.data.train):
+                fix = (
+                    "give every node `data: FILE` in the topology, or give one data.train to divide"
+                )
+                raise BadKey("data", f"node {name} has no training file; {fix}")
+            if node.data and not own_files:
+                fix = "use {name: table} without `train`, or remove the node's files"
+                raise BadKey("data", f"node {name} names its own files; {fix}")
+        if isinstance(self.data, TableData) and own_files:
+            for key in ("val", "test", "partition"):
+                if getattr(self.data, key) not in (None, "iid"):
+                    raise BadKey(("data", key), "applies to one file that is divided; remove it")
+        return self
+
+    @property
+    def weighs_by_rows(self) -> bool:
+        return self.weighting == "rows" if self.weighting else isinstance(self.data, TableData)
 
     @property
     def lead(self) -> int:

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from dsbo_node.config.data import NodeFiles
 from dsbo_node.config.section import FORMAT, BadKey, Count, Format, Number, Section, Whole
 from dsbo_node.errors import suggest
 
@@ -77,6 +78,7 @@ class NodeSettings(Section):
     address: Address | None = None
     listen: Address | None = None
     inbound: bool = True
+    data: NodeFiles | None = None
 
     @property
     def exposed(self) -> bool:

@@ -17,6 +17,7 @@ class Stream(IntEnum):
     PARTITION = 4
     SYNTHETIC = 5
     LOAD = 6
+    LABEL_NOISE = 7
 
 
 def absorb(state: Hashes, counter: int | NDArray[np.integer]) -> Hashes:

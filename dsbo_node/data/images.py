@@ -14,11 +14,12 @@ import torch
 from numpy.typing import NDArray
 
 from dsbo_node.config.data import ImageData
-from dsbo_node.data.partition import Split, partition
-from dsbo_node.data.rows import Agent, Data, Rows
+from dsbo_node.data.partition import Indices, Split, partition
+from dsbo_node.data.rows import Agent, Data, Origin, Rows, SourcedData
 from dsbo_node.errors import DataError, SettingError
 
 MAX_BYTES = 2**31
+WHITE = 255
 CLASSES = tuple(str(label) for label in range(10))
 FILES = (
     "train-images-idx3-ubyte",
@@ -57,20 +58,26 @@ def load_images(settings: ImageData, agents: Sequence[Agent], seed: int) -> list
             "data.train_rows", f"with val_rows, at most the {len(labels):,} rows in {folder}"
         )
 
-    def shards(split: Split, images: Bytes, labels: Bytes) -> list[Rows]:
-        rows = partition(labels, split, settings, agents[0].count, seed)
+    def shards(split: Split, images: Bytes, labels: Bytes) -> list[tuple[Indices, Rows]]:
+        shares = partition(labels, split, settings, agents[0].count, seed)
         return [
-            (
-                torch.from_numpy(images[rows[agent.index]]).to(torch.get_default_dtype()).div_(255),
-                torch.from_numpy(labels[rows[agent.index]]).long(),
-            )
-            for agent in agents
+            (rows, (_pixels(images[rows]), torch.from_numpy(labels[rows]).long()))
+            for rows in (shares[agent.index] for agent in agents)
         ]
 
-    train = shards("train", images[: settings.train_rows], labels[: settings.train_rows])
-    val = shards("val", images[-settings.val_rows :], labels[-settings.val_rows :])
-    test = shards("test", *_read_pair(folder, *FILES[2:]))
-    return [Data(*splits, classes=CLASSES) for splits in zip(train, val, test, strict=True)]
+    splits = (
+        shards("train", images[: settings.train_rows], labels[: settings.train_rows]),
+        shards("val", images[-settings.val_rows :], labels[-settings.val_rows :]),
+        shards("test", *_read_pair(folder, *FILES[2:])),
+    )
+    return [
+        SourcedData(train, val, test, CLASSES, origin=Origin(rows + 1, divisor=WHITE))
+        for (rows, train), (_, val), (_, test) in zip(*splits, strict=True)
+    ]
+
+
+def _pixels(images: Bytes) -> torch.Tensor:
+    return torch.from_numpy(images).to(torch.get_default_dtype()).div_(WHITE)
 
 
 def image_folder(settings: ImageData) -> Path:

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from dsbo_node.data.rows import Agent, Data
+from dsbo_node.data.rows import Agent
 from dsbo_node.engine.attempt import Attempt
 from dsbo_node.engine.checkpoints import Checkpoints, Snapshot
-from dsbo_node.engine.loading import load
+from dsbo_node.engine.loading import Loader
 from dsbo_node.engine.results import write_results
 from dsbo_node.engine.transport import Observer, Transport
 from dsbo_node.engine.workspace import Workspace
@@ -33,7 +33,7 @@ class Engine:
         self._checkpoints = Checkpoints(private)
         torch.default_generator.manual_seed(plan.run.seed)
         self._problem = build_problem(plan.run.problem)
-        self._data: list[Data] = load(plan.run, self._problem, self._agents)
+        self._loader = Loader(plan.run, self._problem, self._agents)
         self._work: Workspace | None = None
 
     def run(self, transport: Transport) -> Status:
@@ -45,17 +45,18 @@ class Engine:
             steps = attempt.algorithm.steps(attempt.state)
             self._observer.started(attempt.done, {"steps": steps})
             status = self._go_round(work, attempt, transport, fresh=saved is None)
-            write_results(work, attempt.evaluator.mean(attempt.point), self._folder)
+            write_results(work, attempt.evaluator, attempt.point, self._folder)
         if self._is_root:
             steps = attempt.algorithm.steps(attempt.state)
             self._folder.write_summary(status, reason=attempt.reason_to_stop, steps=steps)
         return status
 
     def set_up(self, transport: Transport) -> Workspace:
+        self._loader.agree(transport.merge)
         if self._work is None:
-            warn = self._observer.warn
-            self._work = Workspace(self._run, self._problem, self._agents, self._data, warn)
-            self._data = []
+            data, warn = self._loader.take(), self._observer.warn
+            self._work = Workspace(self._run, self._problem, self._agents, data, warn)
+        self._work.agree_on_rows(transport.merge)
         claim = [self._agents[0].name, self._plan.schedule() | self._work.shapes()]
         transport.merge(claim, _require_same)
         return self._work

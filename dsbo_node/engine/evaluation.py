@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -10,18 +12,20 @@ from torch import Tensor
 
 from dsbo_node.data.partition import Split
 from dsbo_node.data.rows import Rows
-from dsbo_node.engine import scores
+from dsbo_node.data.shards import Block
+from dsbo_node.engine import batch_norm, scores
 from dsbo_node.engine.scores import Sums
 from dsbo_node.engine.transport import Transport
 from dsbo_node.engine.workspace import Workspace
 from dsbo_node.graph.graph import Graph
+from dsbo_node.problems.calls import Function
 from dsbo_node.problems.oracle import scalar
 from dsbo_node.problems.problem import Named, defines
 from dsbo_node.problems.user_code import user_code
 
 ROWS_AT_ONCE = 4096
 SKETCH_SIZE = 512
-_SCORES = "(scores)"  # no metric is named so
+_SCORES, _SUSPICION = "(scores)", "(suspicion)"  # no metric is named so
 
 
 @dataclass(frozen=True)
@@ -41,21 +45,38 @@ class Evaluator:
         sizes = [self._work.x.shared, self._work.y.shared]
         shared = torch.cat([own.x[:, : sizes[0]], own.y[:, : sizes[1]]], dim=1)
         x, y = self._transport.agree(shared / len(self._graph), "sum").split(sizes)
-        return Point(_with_local(x, own.x), _with_local(y, own.y))
+        work, mean = self._work, Point(_with_local(x, own.x), _with_local(y, own.y))
+        if work.batch_norms.layers:
+            rows = work.train.sample(0, batch_norm.ROWS)
+            with work.x.evaluating(), work.y.evaluating():
+                work.batch_norms.measure(
+                    work.problem, work.caller, mean.x, mean.y, rows, self._transport
+                )
+        return mean
+
+    def apply(
+        self, function: Function, point: Point, split: Split
+    ) -> Iterator[tuple[Block, Named]]:
+        """A problem's function on every row of a split, some at a time, in eval mode."""
+        work = self._work
+        for block in getattr(work, split).blocks(max(64, ROWS_AT_ONCE // len(work.agents))):
+            x = work.caller.x_views(point.x[block.agents], block.rows if split == "train" else None)
+            with work.x.evaluating(), work.y.evaluating(), user_code():
+                results = work.caller(function, x, work.y.views(point.y[block.agents]), block, 0)
+            yield block, results
 
     def evaluate(
         self, own: Point, hypergradient: Tensor | None, counters: Sums
     ) -> dict[str, float]:
         """All metrics. `counters` are (sum, divisor) pairs that ride along."""
         mean, sums = self.mean(own), counters
-        with self._work.x.evaluating(), self._work.y.evaluating(), user_code():
-            for part in (
-                *self._sums(mean, "train", "train"),
-                *self._sums(mean, "val", "val"),
-                *self._sums(mean, "test", "test"),
-                *self._sums(own, "test", "local_test"),
-            ):
-                sums = scores.add(sums, part)
+        for part in chain(
+            self._sums(mean, "train", "train"),
+            self._sums(mean, "val", "val"),
+            self._sums(mean, "test", "test"),
+            self._sums(own, "test", "local_test"),
+        ):
+            sums = scores.add(sums, part)
         squares = self._disagreement(own, mean) | self._hypergradient(hypergradient)
         totals = self._transport.merge(sums | squares, scores.add)
         metrics = {name: scores.finish(name, total) for name, total in totals.items()}
@@ -67,29 +88,38 @@ class Evaluator:
 
     def _sums(self, point: Point, split: Split, prefix: str) -> Iterator[Sums]:
         work = self._work
-        shards = getattr(work, split)
-        for block in shards.blocks(max(64, ROWS_AT_ONCE // len(work.agents))):
-            x = work.caller.x_views(point.x[block.agents], block.rows if split == "train" else None)
-            y = work.y.views(point.y[block.agents])
-            means = work.caller(lambda x, y, rows: self._measure(split, x, y, rows), x, y, block, 0)
+        for block, means in self.apply(partial(self._measure, split), point, split):
             rows, sums = block.rows.shape[1], {}
             if _SCORES in means:
                 outputs, targets = means.pop(_SCORES).flatten(0, 1), block.tensors[-1].flatten(0, 1)
-                sums = scores.tally(outputs, targets, with_auc=prefix == "test")
-            if "loss" in means:  # agents count as in the objective, whatever their rows
-                share = rows / shards.counts[block.agents.start]
+                with_auc = prefix == "test" or (prefix == "val" and not work.has_test_rows)
+                sums = scores.tally(outputs, targets, with_auc)
+            if _SUSPICION in means:
+                yield {"suspect_auc": self._find_wrong_labels(block, means.pop(_SUSPICION))}
+            if "loss" in means:  # agents count as in the objective
+                shares = (
+                    work.weights[block.agents] * rows / getattr(work, split).counts[block.agents]
+                )
                 sums["loss"] = [
-                    float(means.pop("loss").double().sum()) * share,
-                    share * len(block.rows),
+                    float(means.pop("loss").cpu().numpy() @ shares),
+                    float(shares.sum()),
                 ]
             for name, values in means.items():
                 sums[name] = [float(values.double().sum()) * rows, rows * len(block.rows)]
             yield {f"{prefix}_{name}": total for name, total in sums.items()}
 
+    def _find_wrong_labels(self, block: Block, suspicion: Tensor) -> list[float]:
+        known = [origin.true_labels for origin in self._work.origins[block.agents]]
+        truth = torch.stack([labels[block.rows[0].cpu()] for labels in known if labels is not None])
+        return scores.histograms(suspicion.flatten(), (truth != block.tensors[-1].cpu()).flatten())
+
     def _measure(self, split: Split, x: Any, y: Any, rows: Rows) -> Named:
         problem = self._work.problem
         if split == "train":
-            return {"loss": scalar(problem.lower(x, y, rows), "lower")}
+            found = {"loss": scalar(problem.lower(x, y, rows), "lower")}
+            if defines(problem, "suspicion") and self._work.origins[0].true_labels is not None:
+                found[_SUSPICION] = problem.suspicion(x, y, rows)
+            return found
         means = {
             name: scalar(torch.as_tensor(value), "metrics")
             for name, value in problem.metrics(x, y, rows).items()

@@ -3,30 +3,69 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dsbo_node.config.data import ImageData, SyntheticData
+from dsbo_node.config.data import ImageData, SyntheticData, TableData
 from dsbo_node.config.run import Run
-from dsbo_node.data.hashing import Stream, hashed
+from dsbo_node.data.hashing import Stream, hashed, uniform
 from dsbo_node.data.images import load_images
 from dsbo_node.data.partition import SPLITS
-from dsbo_node.data.rows import Agent, Data, Rows
+from dsbo_node.data.rows import Agent, Data, Merge, Rows, SourcedData, origin_of
 from dsbo_node.data.synthetic import load_synthetic
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.problem import Problem, defines
 from dsbo_node.problems.user_code import user_code
 
 
-def load(run: Run, problem: Problem, agents: Sequence[Agent]) -> list[Data]:
-    match run.data:
-        case SyntheticData():
-            loaded = load_synthetic(run.data, agents, run.seed)
-        case ImageData():
-            loaded = load_images(run.data, agents, run.seed)
-        case _:
-            loaded = [_ask(problem, agent, run.seed) for agent in agents]
-    return [_placed(data, run.device) for data in loaded]
+class Loader:
+    """Reads files once. What needs the other sites waits for `agree`."""
+
+    def __init__(self, run: Run, problem: Problem, agents: Sequence[Agent]) -> None:
+        self._run, self._agents = run, agents
+        self._loaded: list[Data] = []
+        self._tables = None
+        match run.data:
+            case TableData():
+                from dsbo_node.data.tables.source import TableSource  # imports Arrow
+
+                self._tables = TableSource(run.data, run.topology, agents, run.seed)
+            case SyntheticData():
+                self._loaded = load_synthetic(run.data, agents, run.seed)
+            case ImageData():
+                self._loaded = load_images(run.data, agents, run.seed)
+            case _:
+                self._loaded = [_ask(problem, agent, run.seed) for agent in agents]
+
+    def agree(self, merge: Merge) -> None:
+        """After every recovery too, since a restarted site needs the others' part."""
+        if self._tables:
+            self._agreed = self._tables.agree(merge)
+
+    def take(self) -> list[Data]:
+        """Once: the rows are handed over, not kept."""
+        loaded = self._tables.encode(*self._agreed) if self._tables else self._loaded
+        self._loaded = []
+        return [
+            _placed(_with_label_noise(data, agent, self._run), self._run.device)
+            for agent, data in zip(self._agents, loaded, strict=True)
+        ]
+
+
+def _with_label_noise(data: Data, agent: Agent, run: Run) -> Data:
+    """Redraws a share of the training labels from all classes, so some land where they were."""
+    if not (run.data and run.data.label_noise and data.classes):
+        return data
+    features, labels = data.train
+    chance, draw = (
+        uniform(hashed(run.seed, Stream.LABEL_NOISE, use, agent.index, np.arange(len(labels))))
+        for use in range(2)
+    )
+    redrawn = torch.from_numpy(draw * len(data.classes)).long()
+    noisy = torch.where(torch.from_numpy(chance < run.data.label_noise), redrawn, labels)
+    origin = replace(origin_of(data), true_labels=labels, trusted=True)
+    return SourcedData((features, noisy), data.val, data.test, data.classes, data.features, origin)
 
 
 def _ask(problem: Problem, agent: Agent, seed: int) -> Data:

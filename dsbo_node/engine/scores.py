@@ -16,25 +16,31 @@ def add(a: Sums, b: Sums) -> Sums:
     return a | b | both
 
 
+def guesses(scores: Tensor) -> Tensor:
+    """`scores` is (rows, outputs)."""
+    return (scores[:, 0] > 0).long() if scores.shape[1] == 1 else scores.argmax(1)
+
+
 def tally(scores: Tensor, targets: Tensor, with_auc: bool) -> Sums:
-    """`scores` is (rows, outputs). Whole-number targets are classes."""
-    rows, first = len(targets), scores[:, 0].double()
+    """Whole-number targets are classes."""
+    rows = len(targets)
     if targets.is_floating_point():
         values = targets.double().reshape(rows, -1)
-        errors = (scores - values).square().sum()
-        return {
-            "r2": [float(errors), float(values.sum()), float(values.square().sum()), values.numel()]
-        }
-    binary = scores.shape[1] == 1
-    guesses = (first > 0).long() if binary else scores.argmax(1)
-    sums: Sums = {"accuracy": [int((guesses == targets.reshape(rows)).sum()), rows]}
+        sums = ((scores - values).square(), values, values.square(), torch.ones_like(values))
+        return {"r2": [float(each.sum()) for each in sums]}
+    targets = targets.reshape(rows)
+    found: Sums = {"accuracy": [int((guesses(scores) == targets).sum()), rows]}
     if with_auc and scores.shape[1] <= 2:
-        margins = first if binary else scores[:, 1] - first
-        # Bins are narrow near zero and widen outward, to suit weak and confident models alike.
-        position = ((margins.nan_to_num() * 1000).asinh() / 24 + 0.5) * AUC_BINS
-        bins = position.clamp(0, AUC_BINS - 1).long() + AUC_BINS * (targets.reshape(rows) > 0)
-        sums["auc"] = torch.bincount(bins.cpu(), minlength=2 * AUC_BINS).tolist()
-    return sums
+        margins = scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0]
+        found["auc"] = histograms(margins, targets > 0)
+    return found
+
+
+def histograms(margins: Tensor, positive: Tensor) -> list[float]:
+    """For an AUC. Bins widen away from zero, to suit weak and confident models alike."""
+    position = ((margins.double().nan_to_num() * 1000).asinh() / 24 + 0.5) * AUC_BINS
+    bins = position.clamp(0, AUC_BINS - 1).long().cpu() + AUC_BINS * positive.cpu()
+    return torch.bincount(bins, minlength=2 * AUC_BINS).tolist()
 
 
 def finish(name: str, sums: list[float]) -> float | None:

@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from dsbo_node.config.run import Run
 from dsbo_node.data.hashing import Stream
-from dsbo_node.data.rows import Agent, Data
+from dsbo_node.data.rows import Agent, Data, Merge, origin_of
 from dsbo_node.data.shards import Shards
+from dsbo_node.engine.batch_norm import BatchNorms
 from dsbo_node.engine.checkpoints import crc32
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.calls import Caller
 from dsbo_node.problems.oracle import Oracle
-from dsbo_node.problems.problem import Problem, Variables
+from dsbo_node.problems.problem import Problem, Variables, defines
 from dsbo_node.problems.space import Space
 from dsbo_node.problems.user_code import user_code
 
@@ -49,7 +51,13 @@ class Workspace:
         warn: Callable[[str], None],
     ) -> None:
         self.run, self.problem, self.agents = run, problem, agents
-        self.classes = data[0].classes
+        self.origins = [origin_of(each) for each in data]
+        self.description = _describe(data[0])
+        if defines(problem, "suspicion") and not all(origin.trusted for origin in self.origins):
+            warn(
+                "no trusted rows are given, so validation uses labels that may be wrong too; "
+                "give each site a `val` file, or name a column as data.trusted"
+            )
         numbers = [agent.index for agent in agents]
         xs, ys = [], []
         for rows in data:
@@ -63,6 +71,8 @@ class Workspace:
         self.train = Shards([each.train for each in data], numbers, run.seed, Stream.TRAIN)
         self.val = Shards([each.val for each in data], numbers, run.seed, Stream.VAL)
         self.test = Shards([each.test or () for each in data], numbers, run.seed, Stream.VAL)
+        self.batch_norms = BatchNorms(self.x, self.y)
+        self.weights, self._heaviest = np.ones(len(agents)), 1.0
         self.caller = Caller(self.x, self.y, numbers, run.seed, warn)
         self.data_digest = [crc32(rows, 0) for rows in (*self.train.tensors, *self.val.tensors)]
 
@@ -74,11 +84,23 @@ class Workspace:
             raise SettingError("problem", "`init` must return two things, x and y")
         return variables
 
+    def agree_on_rows(self, merge: Merge) -> None:
+        counts = self.train.counts
+        own = [int(counts.sum()), int(counts.max()), bool(self.test.counts.any())]
+        total, most, self.has_test_rows = merge(
+            own, lambda a, b: [a[0] + b[0], max(a[1], b[1]), a[2] or b[2]]
+        )
+        if self.run.weighs_by_rows:
+            share = self.agents[0].count / total
+            self.weights, self._heaviest = counts * share, most * share
+
     def oracle(self) -> Oracle:
         size = self.run.algorithm.batch_size
-        return Oracle(
-            self.problem, self.caller, self.val, self.train, None if size == "full" else size
-        )
+        rows = None if size == "full" else size
+        oracle = Oracle(self.problem, self.caller, self.val, self.train, rows)
+        if self.run.weighs_by_rows:
+            oracle.weigh(self.start[0].new_tensor(self.weights), self._heaviest)
+        return oracle
 
     def shapes(self) -> dict[str, Any]:
         """What all agents must have in common before they can mix."""
@@ -87,3 +109,15 @@ class Workspace:
             for level, space in (("x", self.x), ("y", self.y))
             for entry in space.entries
         } | {"the order of the variables": [e.name for e in self.x.entries + self.y.entries]}
+
+
+def _describe(data: Data) -> dict[str, Any]:
+    """What a result must record for its model to be used. It is the same at every agent."""
+    origin = origin_of(data)
+    return {
+        "classes": data.classes,
+        "features": data.features,
+        "tensors": [[str(t.dtype).removeprefix("torch."), *t.shape[1:]] for t in data.train],
+        "divisor": origin.divisor,
+        "schema": origin.schema,
+    }

@@ -8,11 +8,17 @@ from pydantic import ValidationError, validate_call
 from dsbo_node.config.document import describe
 from dsbo_node.config.run import ProblemSettings
 from dsbo_node.errors import SettingError, suggest
+from dsbo_node.problems.data_cleaning import DataCleaning
+from dsbo_node.problems.hyper_representation import HyperRepresentation
 from dsbo_node.problems.l2_tuning import L2Tuning
 from dsbo_node.problems.problem import Problem, defines
 from dsbo_node.problems.user_code import import_class, user_code
 
-BUILT_IN: dict[str, type[Problem]] = {"l2-tuning": L2Tuning}
+BUILT_IN: dict[str, type[Problem]] = {
+    "l2-tuning": L2Tuning,
+    "data-cleaning": DataCleaning,
+    "hyper-representation": HyperRepresentation,
+}
 
 
 def build_problem(settings: ProblemSettings) -> Problem:

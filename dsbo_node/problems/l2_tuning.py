@@ -4,46 +4,55 @@ import math
 
 from torch import Tensor, full
 
-from dsbo_node.config.section import Number
-from dsbo_node.data.rows import Data, Rows
+from dsbo_node.config.section import NonNegative, Number
+from dsbo_node.data.rows import Data, Rows, origin_of
 from dsbo_node.problems import linear
-from dsbo_node.problems.problem import ArrayRows, Arrays, Named, Problem, Variable, Variables
+from dsbo_node.problems.problem import ArrayRows, Arrays, Named, Variable, Variables
 
 
-class L2Tuning(Problem):
+class L2Tuning(linear.LinearProblem):
     """f is the validation loss, and g the training loss plus ½ k Σ exp(x_j) w_cj².
 
-    As in the paper, k is 1 for one output and 2 / (classes × features) for softmax.
+    As in the paper, k is 1 for one output and 2 / (classes × features) for softmax. So many
+    penalties overfit a small validation set, so for tables f also has ½ pooling ‖x − mean x‖²,
+    with pooling = 1 / validation rows.
     """
 
-    def __init__(self, log_l2: Number = 0.0, intercept: bool = False) -> None:
-        self._start, self._intercept = log_l2, intercept
+    def __init__(
+        self,
+        log_l2: Number = 0.0,
+        intercept: bool | None = None,
+        pooling: NonNegative | None = None,
+    ) -> None:
+        super().__init__(intercept)
+        self._log_l2, self._given_pooling = log_l2, pooling
 
     def init(self, data: Data) -> tuple[Variables, Variables]:
-        self._task, features = linear.Task.of(data), data.train[0].shape[1]
-        self._k = 2 / (self._task.outputs * features) if self._task.outputs > 1 else 1.0
-        bounds = min(self._start, -30.0), max(self._start, math.log(100 / self._k))
-        x = {"log_l2": Variable(full((features,), self._start), bounds=bounds)}
-        return x, linear.start(self._task, features, self._intercept)
-
-    def predict(self, x: Named, y: Named, features: Tensor) -> Tensor:
-        return linear.scores(y, features)
+        y, origin = self.start(data), origin_of(data)
+        outputs, features = y["weight"].shape
+        self._k = 2 / (outputs * features) if outputs > 1 else 1.0
+        usual = 1 / origin.all_val_rows if origin.schema else 0.0
+        self._pooling = usual if self._given_pooling is None else self._given_pooling
+        bounds = min(self._log_l2, -30.0), max(self._log_l2, math.log(100 / self._k))
+        return {"log_l2": Variable(full((features,), self._log_l2), bounds=bounds)}, y
 
     def upper(self, x: Named, y: Named, batch: Rows) -> Tensor:
-        return self._loss(y, batch)
+        spread = (x["log_l2"] - x["log_l2"].mean()).square().sum()
+        return super().upper(x, y, batch) + self._pooling / 2 * spread
 
     def lower(self, x: Named, y: Named, batch: Rows) -> Tensor:
-        return self._loss(y, batch) + self._k / 2 * (x["log_l2"].exp() * y["weight"].square()).sum()
-
-    def _loss(self, y: Named, batch: Rows) -> Tensor:
-        return self._task.losses(linear.scores(y, batch[0]), batch[1]).mean()
+        penalty = (x["log_l2"].exp() * y["weight"].square()).sum()
+        return self.losses(y, batch).mean() + self._k / 2 * penalty
 
     def stiffness(self, x: Named) -> Named:
         return {"weight": (self._k * x["log_l2"].exp()).unsqueeze(1)}
 
     def upper_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
-        return {}, linear.loss_gradient(self._task, y, batch)
+        in_x, in_y = super().upper_gradients(x, y, batch)
+        if self._pooling:
+            in_x = {"log_l2": self._pooling * (x["log_l2"] - x["log_l2"].mean(2, keepdims=True))}
+        return in_x, in_y
 
     def lower_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
-        in_y = linear.loss_gradient(self._task, y, batch)
+        in_y = linear.loss_gradient(self.task, y, batch)
         return {"log_l2": linear.add_penalty(in_y, y, x["log_l2"], self._k)}, in_y

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dsbo_node.data.rows import Data
-from dsbo_node.problems.problem import Array, ArrayRows, Arrays, Named
+from dsbo_node.data.rows import Data, Rows, origin_of
+from dsbo_node.problems.problem import Array, ArrayRows, Arrays, Named, Problem
 
 
 @dataclass(frozen=True)
@@ -37,22 +37,56 @@ class Task:
         """The losses' derivatives in `scores`, which is (agents, points, outputs, rows)."""
         targets = targets[:, None, None]
         if self.classes > 2:
-            fitted: Array = np.exp(scores - scores.max(2, keepdims=True))
-            fitted /= fitted.sum(2, keepdims=True)
-            fitted -= targets == np.arange(self.classes)[:, None]
-            return fitted
-        fitted = (1 + np.tanh(scores / 2)) / 2 if self.classes else scores
-        fitted = fitted - targets.astype(scores.dtype)
-        return fitted
+            slopes: Array = np.exp(scores - scores.max(2, keepdims=True))
+            slopes /= slopes.sum(2, keepdims=True)
+            slopes -= targets == np.arange(self.classes)[:, None]
+        else:
+            slopes = (sigmoid(scores) if self.classes else scores) - targets.astype(scores.dtype)
+        return slopes
+
+    def batched_losses(self, scores: Array, targets: Array) -> Array:
+        """(agents, points, rows), from `scores` as for `slopes`."""
+        targets = targets[:, None]
+        if self.classes > 2:
+            shifted = scores - scores.max(2, keepdims=True)
+            hit = np.take_along_axis(shifted, targets[:, None], 2)[:, :, 0]
+            losses: Array = np.log(np.exp(shifted).sum(2)) - hit
+        elif self.classes:
+            losses = np.logaddexp(0, np.where(targets, -scores[:, :, 0], scores[:, :, 0]))
+        else:
+            losses = (scores[:, :, 0] - targets) ** 2 / 2
+        return losses
 
 
-def start(task: Task, features: int, intercept: bool) -> Named:
-    bias = {"bias": torch.zeros(task.outputs)} if intercept else {}
-    return {"weight": torch.zeros(task.outputs, features), **bias}
+class LinearProblem(Problem):
+    """y is a linear model, and f its validation loss. By default only tables get a bias."""
+
+    def __init__(self, intercept: bool | None) -> None:
+        self._intercept = intercept
+
+    def start(self, data: Data) -> Named:
+        self.task = Task.of(data)
+        y = {"weight": torch.zeros(self.task.outputs, data.train[0].shape[1])}
+        if origin_of(data).schema if self._intercept is None else self._intercept:
+            y["bias"] = torch.zeros(self.task.outputs)
+        return y
+
+    def predict(self, x: Named, y: Named, features: Tensor) -> Tensor:
+        return functional.linear(features, y["weight"], y.get("bias"))
+
+    def losses(self, y: Named, batch: Rows) -> Tensor:
+        return self.task.losses(self.predict({}, y, batch[0]), batch[1])
+
+    def upper(self, x: Named, y: Named, batch: Rows) -> Tensor:
+        return self.losses(y, batch).mean()
+
+    def upper_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
+        return {}, loss_gradient(self.task, y, batch)
 
 
-def scores(y: Named, features: Tensor) -> Tensor:
-    return functional.linear(features, y["weight"], y.get("bias"))
+def sigmoid(values: Array) -> Array:
+    bent: Array = (1 + np.tanh(values / 2)) / 2  # which cannot overflow
+    return bent
 
 
 def batched_scores(y: Arrays, features: Array) -> Array:

@@ -13,6 +13,7 @@ from dsbo_node.errors import SettingError
 from dsbo_node.problems.calls import Caller
 from dsbo_node.problems.closed_form import ClosedForm, has_closed_form
 from dsbo_node.problems.problem import Named, Problem
+from dsbo_node.problems.space import Space
 from dsbo_node.problems.user_code import user_code
 
 
@@ -52,8 +53,17 @@ class Oracle:
             if train.tensors[0].is_cpu and has_closed_form(problem)
             else None
         )
+        self._weights: tuple[Tensor, float] | None = None
         self.draws = 0
         self.calls = 0
+
+    def everything(self) -> Batch:
+        """All rows, without using up a draw."""
+        return Batch(list(self._val.blocks()), list(self._train.blocks()), 0)
+
+    def weigh(self, weights: Tensor, heaviest: float) -> None:
+        """Multiply each agent's f and g by its weight. `heaviest` is the largest at any agent."""
+        self._weights = weights, heaviest
 
     def draw(self) -> Batch:
         """The next batch."""
@@ -75,34 +85,52 @@ class Oracle:
         self.calls += 3
         with user_code():
             if self._closed_form:
-                return self._closed_form.penalty_gradients(x, theta, alpha, batch.val, batch.train)
-            with torch.enable_grad():
-                x, y, z = (value.detach().requires_grad_() for value in (x, *theta.unbind(1)))
-                gap = self._loss("lower", x, y, batch) - self._loss("lower", x, z, batch)
-                total = self._loss("upper", x, y, batch) + alpha * gap
-                delta, h_y, h_z = torch.autograd.grad(total, (x, y, z), materialize_grads=True)
-            return delta, torch.stack([h_y.div_(alpha), h_z.div_(-alpha)], dim=1)
+                delta, g = self._closed_form.penalty_gradients(
+                    x, theta, alpha, batch.val, batch.train
+                )
+            else:
+                delta, g = self._in_one_pass(x, theta, alpha, batch)
+        return self._weighed(delta, self._caller.x), self._weighed(g, self._caller.y)
 
     def stiffness(self, x: Tensor) -> Named:
-        """See `Problem.stiffness`."""
+        """See `Problem.stiffness`; here as it would be at the heaviest agent."""
         with user_code():
-            return self._problem.stiffness(self._caller.x_views(x, None))
+            found = self._problem.stiffness(self._caller.x_views(x, None))
+        return {name: v * self._weights[1] for name, v in found.items()} if self._weights else found
 
-    def _loss(self, level: str, x: Tensor, y: Tensor, batch: Batch) -> Tensor:
-        """Summed over agents, so that one backward pass gives each its own gradient."""
+    @torch.enable_grad()
+    def _in_one_pass(
+        self, x: Tensor, theta: Tensor, alpha: float, batch: Batch
+    ) -> tuple[Tensor, Tensor]:
+        x, y, z = (value.detach().requires_grad_() for value in (x, *theta.unbind(1)))
+        gap = self.losses("lower", x, y, batch) - self.losses("lower", x, z, batch)
+        total = (self.losses("upper", x, y, batch) + alpha * gap).sum()
+        delta, h_y, h_z = torch.autograd.grad(total, (x, y, z), materialize_grads=True)
+        return delta, torch.stack([h_y / alpha, h_z / -alpha], dim=1)
+
+    def _weighed(self, gradients: Tensor, space: Space) -> Tensor:
+        """Local variables follow their own agent's gradient, however little the agent counts."""
+        if not self._weights:
+            return gradients
+        weighed = gradients.clone()
+        weighed[..., : space.shared].mul_(self._weights[0].view(-1, *[1] * (gradients.dim() - 1)))
+        return weighed
+
+    def losses(self, level: str, x: Tensor, y: Tensor, batch: Batch) -> Tensor:
+        """Each agent's "upper" or "lower" loss, unweighted and differentiable."""
         loss: Callable[[Any, Any, Rows], Tensor] = getattr(self._problem, level)
         lower = level == "lower"
-        sums = [
+        parts = [
             self._caller(
                 lambda x, y, rows: {level: scalar(loss(x, y, rows), level)},
                 self._caller.x_views(xs, block.rows if lower else None),
                 self._caller.y.views(ys),
                 block,
                 2 * batch.draw + lower,
-            )[level].sum()
+            )[level]
             for block, xs, ys in _by_block(batch.train if lower else batch.val, x, y)
         ]
-        return sums[0] if len(sums) == 1 else torch.stack(sums).sum()
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def _by_block(blocks: list[Block], x: Tensor, y: Tensor) -> Iterator[tuple[Block, Tensor, Tensor]]:

@@ -67,6 +67,10 @@ class Problem:
         """Means over the batch, reported as `val_NAME`, `test_NAME` and `local_test_NAME`."""
         return {}
 
+    def suspicion(self, x: Any, y: Any, batch: Rows) -> Tensor:
+        """A score for each training row. Each site gets its rows ranked by it, in suspects.csv."""
+        raise NotImplementedError
+
     def stiffness(self, x: Named) -> Named:
         """The curvature that x adds to single entries of y, such as a penalty's exp(x).
 

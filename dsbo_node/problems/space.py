@@ -85,15 +85,11 @@ class Space:
             for name, value in trainable.items()
         ]
 
-    @property
-    def modules(self) -> dict[str, nn.Module]:
-        """Every module and submodule, under the name that prefixes its parameters."""
-        return {
-            _join(key, name): module
-            for key, variable in self.variables.items()
-            if isinstance(variable.value, nn.Module)
-            for name, module in variable.value.named_modules()
-        }
+    def modules(self) -> Iterator[tuple[nn.Module, Variable]]:
+        """Every module and submodule, with the variable that it belongs to."""
+        for variable in self.variables.values():
+            if isinstance(variable.value, nn.Module):
+                yield from ((module, variable) for module in variable.value.modules())
 
     def start(self, variables: Variables) -> Tensor:
         """One agent's result of `init`, flattened."""
@@ -149,6 +145,23 @@ class Space:
         finally:
             for module, training in self._modes.items():
                 module.training = training
+
+    def load(self, flat: Tensor, named: Mapping[str, Tensor]) -> list[str]:
+        """Copy what `export` gave into one agent's `flat`. Returns the variables still lacking."""
+        lacking = []
+        for name, view in self.views(flat).items():
+            if name in named and named[name].shape == view.shape:
+                view.copy_(named[name])
+            else:
+                lacking.append(name)
+        for key, variable in self.variables.items():
+            if isinstance(variable.value, nn.Module):
+                for name, value in variable.value.state_dict().items():
+                    if (
+                        found := named.get(_join(key, name))
+                    ) is not None and found.shape == value.shape:
+                        value.copy_(found)
+        return lacking
 
     def export(self, flat: Tensor, local: bool) -> Named:
         """One agent's shared or local variables; of a module, all that `state_dict` has."""

@@ -1,11 +1,13 @@
 """`dsbo check`."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from dsbo_node.algorithms.pace import ALPHA
 from dsbo_node.engine.attempt import Attempt
 from dsbo_node.engine.engine import Engine
 from dsbo_node.engine.workspace import Workspace, torch_settings
@@ -16,18 +18,25 @@ from dsbo_node.plan import Plan
 from launcher import words
 from launcher.display import Display
 from launcher.interrupts import Interrupts
+from launcher.sim.pooled import CannotSolve, Pooled, is_small
 from launcher.sim.simulator import SimObserver
 from launcher.sim.transport import SimTransport
 
 LISTED_NODES = 16
 BARELY_MIXES = 0.99
+ROUGH_ESTIMATE = 0.25
 
 
 def check_run(plan: Plan) -> None:
     display = Display(rounds=1, quiet=False)
     try:
         with torch_settings(plan.run):
-            trial = _try_one_round(plan, display)
+            work, transport = _set_up(plan, display)
+            trial = _try_one_round(plan, work, transport)
+        if is_small(work):
+            trial.append(("gradient", _check_hypergradient(plan, display)))
+        else:
+            trial.append(("gradient", "not checked; for that, try fewer rows or a smaller model"))
     except SettingError as error:
         raise explained(error, plan.source) from None
     print(f"{plan.source} is valid: {words.title(plan)}")
@@ -40,12 +49,39 @@ def check_run(plan: Plan) -> None:
         )
 
 
-def _try_one_round(plan: Plan, display: Display) -> list[tuple[str, str]]:
-    """On all agents, in this process, writing nothing."""
+def _set_up(plan: Plan, display: Display) -> tuple[Workspace, SimTransport]:
+    """All agents, in this process, writing nothing."""
     observer, nowhere = SimObserver(display, Interrupts()), Path()
     engine = Engine(plan, range(len(plan.graph)), RunFolder(nowhere), nowhere, observer)
     transport = SimTransport(plan.graph, plan.run.device)
-    work = engine.set_up(transport)
+    return engine.set_up(transport), transport
+
+
+def _check_hypergradient(plan: Plan, display: Display) -> str:
+    """At the starting x, in float64, on all rows, with both inner problems solved exactly."""
+    alpha = getattr(plan.run.algorithm, "alpha", None) or ALPHA
+    exact = replace(plan, run=plan.run.model_copy(update={"dtype": "float64"}))
+    with torch_settings(exact.run):
+        work = _set_up(exact, display)[0]
+        try:
+            pooled, (x, y) = Pooled(work), work.start
+            truth, estimate = pooled.hypergradient(x, y), pooled.penalty_estimate(x, y, alpha)
+        except CannotSolve as error:
+            return f"not checked: {error}"
+    if truth.norm() < 1e-12:
+        return (
+            f"the hypergradient is zero at the start; its estimate has norm {estimate.norm():.2g}"
+        )
+    error_share = float((estimate - truth).norm() / truth.norm())
+    if error_share > ROUGH_ESTIMATE:
+        display.warn(
+            f"the hypergradient estimate is {error_share:.0%} off; raise algorithm.alpha, "
+            "and if that does not help, check any closed-form gradients"
+        )
+    return f"the estimate at α = {alpha:g} is within {error_share:.2%} of implicit differentiation"
+
+
+def _try_one_round(plan: Plan, work: Workspace, transport: SimTransport) -> list[tuple[str, str]]:
     with torch.no_grad():
         attempt = Attempt(work, plan.graph, transport, None)
         attempt.evaluate(0.0)
@@ -82,6 +118,10 @@ def _problem_rows(work: Workspace) -> list[tuple[str, str]]:
             ", ".join(f"{_span(s.counts)} {name}" for name, s in splits.items()) + " per agent",
         )
     ]
+    if classes := work.description["classes"]:
+        rows.append(("classes", some(classes, 12)))
+    if features := work.description["features"]:
+        rows.append(("features", some(features, 12)))
     for level, space in (("x", work.x), ("y", work.y)):
         names = some(
             f"{entry.name} {list(entry.shape)}{' (local)' if entry.local else ''}"

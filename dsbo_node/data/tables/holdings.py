@@ -1,0 +1,137 @@
+"""Which rows of which files each agent holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dsbo_node.config.data import Files, TableData
+from dsbo_node.config.topology import Topology
+from dsbo_node.data.partition import SPLITS, Indices, Split, partition, shuffled
+from dsbo_node.data.rows import Agent
+from dsbo_node.data.tables.cells import Categories, key, ordered
+from dsbo_node.data.tables.sheet import Sheet, SheetReader
+from dsbo_node.errors import DataError, some
+
+
+@dataclass(frozen=True)
+class Part:
+    sheet: Sheet
+    rows: Indices
+
+
+@dataclass(frozen=True)
+class Holding:
+    agent: Agent
+    parts: dict[Split, Part]
+    trusted: bool  # whether the user chose the validation rows
+
+
+def read_holdings(
+    settings: TableData, topology: Topology, agents: Sequence[Agent], seed: int
+) -> list[Holding]:
+    if settings.train:
+        return _divide(_read(settings, settings), settings, list(topology.nodes), agents, seed)
+    holdings = []
+    for agent in agents:
+        files = topology.nodes[agent.name].data
+        assert files  # the run file's model checks it
+        parts = _read(files, settings)
+        holdings.append(
+            Holding(agent, _complete(parts, settings, seed, agent.name), _chosen(parts))
+        )
+    return holdings
+
+
+def _read(files: Files, settings: TableData) -> dict[Split, Part]:
+    parts = {}
+    for split in SPLITS:
+        if path := getattr(files, split):
+            sheet = SheetReader(path, files.over(settings), settings).for_training(split == "train")
+            parts[split] = Part(sheet, np.arange(len(sheet.numbers)))
+    return parts
+
+
+def _chosen(parts: dict[Split, Part]) -> bool:
+    return "val" in parts or parts["train"].sheet.trusted is not None
+
+
+def _complete(
+    parts: dict[Split, Part], settings: TableData, seed: int, owner: str
+) -> dict[Split, Part]:
+    """Take the splits that no file gives out of the training rows."""
+    sheet, rows = parts["train"].sheet, parts["train"].rows
+    taken: dict[Split, Indices] = {}
+    if "val" not in parts and sheet.trusted is not None:
+        taken["val"], rows = rows[sheet.trusted[rows]], rows[~sheet.trusted[rows]]
+    rows, total = rows[shuffled(len(rows), seed, len(SPLITS))], len(rows)
+    if "test" not in parts:
+        taken["test"], rows = np.split(rows, [round(settings.test_fraction * total)])
+    if "val" not in parts and "val" not in taken:
+        taken["val"], rows = np.split(rows, [max(1, round(settings.val_fraction * total))])
+    taken["train"] = rows
+    whole = parts | {split: Part(sheet, np.sort(rows)) for split, rows in taken.items()}
+    for split, name in zip(SPLITS, ("training", "validation"), strict=False):
+        if not len(whole[split].rows):
+            fix = (
+                "add rows" if sheet.trusted is None else "mark some of its rows as trusted, not all"
+            )
+            raise DataError(f"{sheet.path} leaves {owner} no {name} rows; {fix}")
+    return whole
+
+
+def _divide(
+    parts: dict[Split, Part],
+    settings: TableData,
+    names: list[str],
+    agents: Sequence[Agent],
+    seed: int,
+) -> list[Holding]:
+    """One set of files among all agents, for an experiment."""
+    trusted = _chosen(parts)
+    by_column = settings.partition == "by-column"
+    if not by_column:
+        parts = _complete(parts, settings, seed, "the agents")
+    shares = {
+        split: _by_site(part, names, settings)
+        if by_column
+        else [
+            part.rows[rows] for rows in partition(_labels(part), split, settings, len(names), seed)
+        ]
+        for split, part in parts.items()
+    }
+    holdings = []
+    for agent in agents:
+        own = {split: Part(parts[split].sheet, rows[agent.index]) for split, rows in shares.items()}
+        holdings.append(Holding(agent, _complete(own, settings, seed, agent.name), trusted))
+    return holdings
+
+
+def _labels(part: Part) -> np.ndarray:
+    target = part.sheet.target
+    assert target is not None
+    if not isinstance(target, Categories):
+        return target[part.rows]
+    rank = {level.casefold(): number for number, level in enumerate(ordered(target.levels))}
+    return np.array([rank[level.casefold()] for level in target.levels])[target.codes[part.rows]]
+
+
+def _by_site(part: Part, names: list[str], settings: TableData) -> list[Indices]:
+    """Values that are nodes' names go to those nodes; others go to the nodes in sorted order."""
+    sheet, sites = part.sheet, part.sheet.sites
+    if sites is None:
+        raise DataError(f"{sheet.path} has no column '{settings.site}', which data.site needs")
+    if (sites.codes < 0).any():
+        row = sheet.numbers[sites.codes.argmin()]
+        raise DataError(f"{sheet.path}, row {row}, column '{settings.site}': name a site")
+    found = ordered([sites.levels[code] for code in np.unique(sites.codes)])
+    named = {key(site) for site in found} <= set(map(key, names))
+    if not named and len(found) != len(names):
+        raise DataError(
+            f"{sheet.path}: column '{settings.site}' has {len(found)} sites ({some(found)}) but "
+            f"the topology has {len(names)} nodes; make them equal"
+        )
+    node = {key(site): number for number, site in enumerate(names if named else found)}
+    owners = np.array([node.get(key(level), -1) for level in sites.levels])[sites.codes]
+    counts = np.bincount(owners, minlength=len(names))
+    return np.split(np.argsort(owners, kind="stable"), np.cumsum(counts)[:-1])

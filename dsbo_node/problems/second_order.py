@@ -1,0 +1,37 @@
+"""Differentiating a gradient, where torch can."""
+
+import torch
+from torch import Tensor
+
+# The nodes that torch leaves in a graph where a derivative is missing.
+_DEAD_ENDS = ("torch::autograd::Error", "torch::autograd::NotImplemented")
+
+
+class NoSecondDerivative(Exception):
+    def __init__(self) -> None:
+        super().__init__("torch has no second derivative for `lower`")
+
+
+def require_differentiable(gradient: Tensor) -> None:
+    """`autograd.grad` may skip a dead end in silence, and so return a wrong product."""
+    seen, ahead = set(), [gradient.grad_fn]
+    while ahead:
+        if (node := ahead.pop()) is not None and node not in seen:
+            if node.name() in _DEAD_ENDS:
+                raise NoSecondDerivative
+            seen.add(node)
+            ahead += [following for following, _ in node.next_functions]
+    if not seen:
+        raise NoSecondDerivative
+
+
+def products(gradient: Tensor, inputs: tuple[Tensor, ...], along: Tensor) -> tuple[Tensor, ...]:
+    """The derivatives of ⟨gradient, along⟩. The graph is kept for more."""
+    try:
+        return torch.autograd.grad(
+            gradient, inputs, along, retain_graph=True, materialize_grads=True
+        )
+    except RuntimeError as error:
+        if "not implemented" in str(error):
+            raise NoSecondDerivative from None
+        raise

@@ -1,0 +1,177 @@
+"""`dsbo predict`."""
+
+import math
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.config.document import Document
+from dsbo_node.config.run import Run
+from dsbo_node.data.rows import Origin, SourcedData
+from dsbo_node.data.tables.cells import Categories, key
+from dsbo_node.data.tables.schema import Schema
+from dsbo_node.data.tables.sheet import Field, Sheet, SheetReader
+from dsbo_node.engine.evaluation import ROWS_AT_ONCE
+from dsbo_node.engine.scores import guesses
+from dsbo_node.engine.tensor_files import read_tensors
+from dsbo_node.engine.workspace import torch_settings
+from dsbo_node.errors import InputError, SettingError, explained
+from dsbo_node.folders import LOCAL, PROBLEM_COPY, RESULT, NodeFolder, read_json, write_atomically
+from dsbo_node.problems.catalog import build_problem
+from dsbo_node.problems.problem import defines
+from dsbo_node.problems.space import Space
+from dsbo_node.problems.user_code import user_code
+from dsbo_node.spreadsheet import to_csv
+
+_LABEL_COLUMNS = ("y", "label", "target")
+
+
+def write_predictions(
+    folder: Path, file: Path, out: Path | None, options: Mapping[str, Any]
+) -> None:
+    stored = read_json(folder / "run.json")
+    if not stored or not (folder / RESULT).is_file():
+        raise InputError(f"{folder} holds no result; name a finished run's or node's directory")
+    if out and out.exists():
+        raise InputError(f"--out: {out} exists; choose a new file")
+    run = Run.model_validate(stored["run"] | {"device": "cpu"})
+    given = {name.removeprefix("data."): value for name, value in options.items()}
+    dialect = Document(given, "--set", Path.cwd()).validate(Dialect)
+    tensors, description = read_tensors(folder / RESULT)
+    if (local := NodeFolder(folder).private / LOCAL).exists():
+        tensors |= read_tensors(local)[0]
+    with torch_settings(run), torch.no_grad():
+        sheet, features = _read(file, dialect.over(_usual_dialect(run, folder)), run, description)
+        try:
+            scores = _score(run, folder, tensors, description, features)
+        except SettingError as error:
+            raise explained(error, stored["source"]) from None
+    columns = (
+        {"row": sheet.numbers.tolist()} if sheet.ids is None else {"id": sheet.ids.to_pylist()}
+    )
+    columns |= _readable(scores, description)
+    text = to_csv(list(columns), zip(*columns.values(), strict=True))
+    if out:
+        write_atomically(out, text.encode("utf-8-sig"))
+    else:
+        sys.stdout.write(text.replace("\r\n", "\n"))
+
+
+def _usual_dialect(run: Run, folder: Path) -> Dialect:
+    """As the site's own files were saved, or else the run's."""
+    shared = run.data if isinstance(run.data, TableData) else Dialect()
+    node = run.topology.nodes.get((read_json(NodeFolder(folder).card) or {}).get("name", ""))
+    return node.data.over(shared) if node and node.data else shared
+
+
+def _read(
+    file: Path, dialect: Dialect, run: Run, description: dict[str, Any]
+) -> tuple[Sheet, Tensor]:
+    settings = run.data if isinstance(run.data, TableData) else TableData(name="table")
+    reader, (dtype, *shape) = SheetReader(file, dialect, settings), description["tensors"][0]
+    if description["schema"]:
+        schema = Schema.from_json(description["schema"])
+    else:  # the run had no headers, so columns go by position
+        names = [name for name in reader.columns if name not in _LABEL_COLUMNS]
+        if len(names) != math.prod(shape):
+            raise InputError(
+                f"{file} has {len(names)} features, but the model takes {math.prod(shape)}"
+            )
+        schema = Schema(
+            [Field(name, scale=description["divisor"], fill=math.nan) for name in names], Field("y")
+        )
+    sheet = reader.for_predicting(schema.fields)
+    rows = np.arange(len(sheet.numbers))
+    for field in schema.fields:
+        if isinstance(column := sheet.features.get(key(field.name)), Categories):
+            unknown = (field.encode(column, rows) < 0) & (column.codes >= 0)
+            if unknown.any():
+                print(
+                    f"warning: {file}, row {sheet.numbers[unknown.argmax()]}, column "
+                    f"'{field.name}': a value that training never saw, taken as empty "
+                    f"({unknown.sum():,} in all)",
+                    file=sys.stderr,
+                )
+    features = schema.features(sheet, rows)
+    for row in features.isnan().any(1).nonzero()[:1].flatten().tolist():
+        raise InputError(f"{file}, row {sheet.numbers[row]}: a cell is empty; fill it in")
+    return sheet, features.view(-1, *shape).to(getattr(torch, dtype))
+
+
+def _score(
+    run: Run,
+    folder: Path,
+    tensors: dict[str, Tensor],
+    description: dict[str, Any],
+    features: Tensor,
+) -> Tensor:
+    problem = build_problem(run.problem.model_copy(update={"name": _problem_name(run, folder)}))
+    if not defines(problem, "predict"):
+        raise SettingError(
+            "problem.name", "the problem has no `predict` method; add one and run again"
+        )
+    blank = tuple(
+        torch.zeros(2, *shape, dtype=getattr(torch, dtype))
+        for dtype, *shape in description["tensors"]
+    )
+    classes, names = (tuple(description[part] or ()) or None for part in ("classes", "features"))
+    origin = Origin(np.arange(2), schema=description["schema"], all_val_rows=2)
+    with user_code():
+        variables = problem.init(SourcedData(blank, blank, blank, classes, names, origin))
+    spaces, views = [], []
+    for level, prefix, given in zip("xy", ("x.", "model."), variables, strict=True):
+        space = Space(level, given, 0, "cpu")
+        flat = space.start(given)
+        own = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+        for name in set(space.load(flat, own)) - set(space.per_row):
+            raise InputError(
+                f"{folder} lacks {prefix}{name}; for a local model, name a node's directory"
+            )
+        spaces.append(space)
+        views.append(
+            {name: view for name, view in space.views(flat).items() if name not in space.per_row}
+        )
+
+    def predict(x: Any, y: Any) -> Tensor:
+        batches = features.split(ROWS_AT_ONCE)
+        return torch.cat([problem.predict(x, y, rows).reshape(len(rows), -1) for rows in batches])
+
+    with spaces[0].evaluating(), spaces[1].evaluating(), user_code():
+        return spaces[0].present(
+            views[0], lambda x: spaces[1].present(views[1], lambda y: predict(x, y))
+        )
+
+
+def _problem_name(run: Run, folder: Path) -> str:
+    """The original file, beside what it may import, while it is unchanged; else the run's copy."""
+    file, colon, name = run.problem.name.rpartition(":")
+    copy = folder / PROBLEM_COPY
+    if (
+        not colon
+        or not copy.is_file()
+        or (Path(file).is_file() and Path(file).read_bytes() == copy.read_bytes())
+    ):
+        return run.problem.name
+    return f"{copy.absolute()}:{name}"
+
+
+def _readable(scores: Tensor, description: dict[str, Any]) -> dict[str, list[Any]]:
+    if description["tensors"][-1][0].startswith("float"):
+        target = (description["schema"] or {}).get("target", {"scale": 1, "shift": 0})
+        values = (scores.double() * target["scale"] + target["shift"]).T.tolist()
+        names = (
+            ["prediction"] if len(values) == 1 else [f"prediction_{i}" for i in range(len(values))]
+        )
+        return dict(zip(names, values, strict=True))
+    logits = scores if scores.shape[1] > 1 else torch.cat([torch.zeros_like(scores), scores], 1)
+    classes = description["classes"] or range(logits.shape[1])
+    chances = dict(
+        zip((f"p_{name}" for name in classes), logits.softmax(1).T.tolist(), strict=True)
+    )
+    return {"prediction": [classes[guess] for guess in guesses(scores).tolist()], **chances}

@@ -1,0 +1,47 @@
+"""A network with every awkward kind of parameter and layer."""
+
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from dsbo import Problem
+
+
+class Net(nn.Module):
+    def __init__(self, dropout=0.0):
+        super().__init__()
+        self.norm, self.drop = nn.BatchNorm1d(8), nn.Dropout(dropout)
+        self.frozen, self.unused = nn.Linear(8, 8).requires_grad_(False), nn.Linear(2, 2)
+        self.first, self.second, self.head = nn.Linear(8, 8), nn.Linear(8, 8), nn.Linear(8, 2)
+        self.second.weight = self.first.weight
+
+    def forward(self, features):
+        hidden = self.first(self.frozen(self.norm(features))).tanh()
+        return self.head(self.drop(self.second(hidden)))
+
+
+class Decayed(Problem):
+    def __init__(self, dropout=0.0):
+        self.dropout = dropout
+
+    def init(self, data):
+        return {"log_decay": torch.full((), -5.0)}, Net(self.dropout)
+
+    def predict(self, x, y, features):
+        return y(features)
+
+    def upper(self, x, y, batch):
+        return cross_entropy(y(batch[0]), batch[1])
+
+    def lower(self, x, y, batch):
+        return self.upper(x, y, batch) + x["log_decay"].exp() * y.head.weight.square().sum()
+
+
+class NoUpper(Decayed):
+    """With f constant, y and z stay equal exactly if they see the same noise."""
+
+    def upper(self, x, y, batch):
+        return 0 * x["log_decay"]
+
+    def lower(self, x, y, batch):
+        return cross_entropy(y(batch[0]), batch[1])
