@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= .
 
-.PHONY: run test test-slow lint proto bench grid
+.PHONY: run test test-slow lint proto bench grid faults
 
 run: .venv/installed
 	$(BIN)/dsbo run configs/paper-synthetic.yaml
@@ -31,6 +31,9 @@ bench: .venv/installed
 
 grid: .venv/installed
 	$(BIN)/python -m tests.grid
+
+faults: .venv/installed
+	$(BIN)/python -m tests.faults
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dsbo needs Python 3.11 or newer: make PYTHON=python3.11")'

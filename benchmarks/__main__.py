@@ -1,6 +1,6 @@
 import sys
 
-from benchmarks import applications, convergence, runtime
+from benchmarks import applications, convergence, resilience, runtime
 
 ALL = {
     "target": convergence.time_to_target,
@@ -10,6 +10,8 @@ ALL = {
     "representation": applications.representation,
     "rows": applications.rows,
     "round": runtime.round_time,
+    "recovery": resilience.recovery,
+    "overheads": resilience.overheads,
     "launch": runtime.launch,
     "memory": runtime.memory,
     "large": runtime.large_model,

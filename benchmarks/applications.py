@@ -89,8 +89,8 @@ def tables() -> None:
 
 
 _MEASURE = """
-import resource, sys, time, dsbo, dsbo_node.data.tables.source, launcher.sim.simulator
-def peak(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+import re, sys, time, dsbo, dsbo_node.data.tables.source, launcher.sim.simulator
+def peak(): return int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
 before, began = peak(), time.perf_counter()
 last = dsbo.run(sys.argv[1], backend="sim", out=sys.argv[2], quiet=True).metrics[-1]
 print(time.perf_counter() - began - last["seconds"], peak() - before, last["seconds"])

@@ -1,14 +1,14 @@
 """Variables that must be set before torch and gRPC are imported."""
 
-import os
+from dsbo_node.config.run import Run
 
 
-def node_environment(threads: int) -> dict[str, str]:
+def node_environment(run: Run) -> dict[str, str]:
     return {
         # Each process would take all cores, and the count of threads changes a sum's bits.
-        "OMP_NUM_THREADS": str(threads),
-        "MKL_NUM_THREADS": str(threads),
+        "OMP_NUM_THREADS": str(run.threads),
+        "MKL_NUM_THREADS": str(run.threads),
         "OPENBLAS_NUM_THREADS": "1",
-        "GRPC_VERBOSITY": os.environ.get("GRPC_VERBOSITY", "NONE"),
+        "GRPC_VERBOSITY": "INFO" if run.tls else "NONE",  # see `log_tls_refusals`
         "GRPC_ENABLE_FORK_SUPPORT": "0",  # nodes are forked before gRPC starts
     }

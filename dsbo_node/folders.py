@@ -147,6 +147,11 @@ class RunFolder:
     def metrics(self) -> Path:
         return self.path / "metrics.jsonl"
 
+    @property
+    def simulator(self) -> Path:
+        """Where the simulator keeps its checkpoints."""
+        return self.path / "private"
+
     def node(self, name: str) -> NodeFolder:
         return NodeFolder(self.path / "nodes" / name)
 

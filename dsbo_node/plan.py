@@ -56,6 +56,8 @@ class Plan:
         """The settings that decide the result, by dotted key."""
         settings = self.run.model_dump(mode="json", include=_MATHEMATICS, exclude=_NOT_MATHEMATICS)
         identity = dict(_flatten(settings)) | {"topology": self.graph.digest()}
+        if self.run.init_from:
+            identity["init_from"] = "given"
         for section in ("problem", "algorithm"):
             if ":" in (reference := settings[section]["name"]):
                 file, identity[f"{section}.name"] = split_class(reference, f"{section}.name")
@@ -71,7 +73,8 @@ class Plan:
             change = difference(earlier["identity"], "in the earlier run", identity, "now")
             if change:
                 raise InputError(
-                    f"cannot resume {path.parent}: {change}; undo that, or choose another --out"
+                    f"cannot resume {path.parent}: {change}; "
+                    "undo that, or start a new run (with init_from, from this one's variables)"
                 )
         if ":" in self.run.problem.name:  # so that the folder can predict after a move
             source, _ = split_class(self.run.problem.name, "problem.name")

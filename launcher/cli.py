@@ -1,5 +1,6 @@
 """The `dsbo` command. Subcommands import their own work, so that none waits for torch in vain."""
 
+import io
 import os
 import sys
 from importlib.metadata import version
@@ -11,7 +12,7 @@ from typer import Argument, Option
 
 from dsbo_node.config.document import parse_assignment
 from dsbo_node.environment import node_environment
-from dsbo_node.errors import DsboError
+from dsbo_node.errors import DsboError, InputError
 from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan
 
@@ -97,7 +98,7 @@ def node(
     """Run one agent. It waits for its neighbours, and resumes by itself."""
     plan = Plan.read(file, _overrides(assignments))
     plan.index(name)
-    os.environ.update(node_environment(plan.run.threads))
+    os.environ.update(node_environment(plan.run))
     from dsbo_node.node.main import run_node
 
     run_node(plan, name, RunFolder(out or Path("runs", file.stem)))
@@ -144,7 +145,32 @@ def stop(path: Running, assignments: Assignments = None) -> None:
     control.stop(control.Target.find(path, _overrides(assignments)))
 
 
+@app.command()
+def certs(
+    file: Annotated[Path | None, Argument(help="A run file or a topology file.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: tls.path, or certs.")] = None,
+    request: Annotated[
+        str | None, Option(metavar="NAME", help="At a site: make its key and a signing request.")
+    ] = None,
+    sign: Annotated[
+        list[Path] | None, Option(metavar="FILE.csr", help="Sign a site's request.")
+    ] = None,
+    days: Annotated[int, Option(min=1, max=3650, help="How long certificates last.")] = 365,
+) -> None:
+    """Issue certificates for mutual TLS."""
+    from launcher.commands import certs
+
+    if request and not sign:
+        certs.request(request, out)
+    elif file and not request:
+        certs.issue(file, out, sign or [], days)
+    else:
+        raise InputError("give a run or topology file, or else --request NAME")
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack ρ
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         app(prog_name="dsbo")

@@ -39,10 +39,9 @@ class Result:
         return self._tensors("model.")
 
     def _tensors(self, prefix: str) -> "dict[str, Tensor]":
-        from dsbo_node.engine.tensor_files import read_tensors  # the launcher needs no torch
+        from dsbo_node.engine.tensor_files import read_tensors, under  # imports torch
 
-        tensors = read_tensors(self.path / RESULT)[0]
-        return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+        return under(prefix, read_tensors(self.path / RESULT)[0])
 
 
 def describe(result: Result) -> str:

@@ -53,6 +53,7 @@ def run(
     stem = "run" if isinstance(source, Mapping) else Path(source).stem
     folder = RunFolder(_choose_folder(stem, out, resume))
     with lock(folder.path, patience=0), Interrupts() as interrupts:
+        _require_same_backend(folder, backend)
         plan.record(folder.settings)
         with Display(plan.run.algorithm.rounds, quiet) as display:
             display.note(words.title(plan))
@@ -67,6 +68,15 @@ def run(
         if interrupts.count:
             raise KeyboardInterrupt
     return result
+
+
+def _require_same_backend(folder: RunFolder, backend: str) -> None:
+    """The simulator's checkpoints hold all agents, and a node's only one."""
+    if folder.settings.exists() and folder.simulator.is_dir() != (backend == "sim"):
+        maker = "the simulator; add --backend sim" if backend != "sim" else "real nodes"
+        raise InputError(f"cannot resume {folder.path}: it was made by {maker}, or use init_from")
+    if backend == "sim":
+        folder.simulator.mkdir(exist_ok=True)
 
 
 def _execute(

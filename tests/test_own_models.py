@@ -145,7 +145,10 @@ def test_the_checks_implicit_hypergradient_is_the_fixtures():
     ("settings", "said"),
     [
         (ridge(**STEPS), "of implicit differentiation"),
-        (small(problem={"name": "data-cleaning"}), "of implicit differentiation"),
+        (
+            small(problem={"name": "data-cleaning"}, algorithm=FAST | {"alpha": 1000}),
+            "of implicit differentiation",
+        ),
         (ridge(**STEPS | {"alpha": 0.2}), "raise algorithm.alpha"),
         (awkward(kind="FirstOrderOnly"), "not checked: torch has no second derivative"),
     ],
@@ -154,7 +157,7 @@ def test_check_judges_the_estimate(capsys, settings, said):
     check.check_run(Plan.read(settings))
     printed = capsys.readouterr()
     assert said in printed.out + printed.err
-    assert bool(printed.err) == said.startswith("raise")
+    assert ("off;" in printed.err) == said.startswith("raise")
 
 
 def test_the_sites_example():

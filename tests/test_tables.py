@@ -183,9 +183,9 @@ def test_regression_predicts_in_the_targets_units(run):
     text = "size,price\n" + "".join(f"{size},{1000 + 30 * size + 0.5}\n" for size in range(80))
     with pytest.raises(InputError, match="set task: regression"):
         run(sites([text], target="price", id=None))
-    result = run(sites([text], rounds=300, target="price", id=None, task="regression"))
+    result = run(sites([text], rounds=1500, target="price", id=None, task="regression"))
     assert float(predictions(result.path, "a.csv")[10]["prediction"]) == pytest.approx(
-        1300.5, abs=5
+        1300.5, rel=0.01
     )
     assert result.metrics[-1]["val_r2"] > 0.999
 

@@ -79,6 +79,7 @@ class Run(Section):
     data: AnyData = None
     algorithm: AnyAlgorithm
     weighting: Literal["equal", "rows"] | None = None
+    init_from: FilePath | None = None
     seed: Whole = 0
     dtype: Literal["float32", "float64"] = "float32"
     device: Annotated[str, AfterValidator(_device)] = "cpu"
@@ -100,6 +101,8 @@ class Run(Section):
             raise BadKey(
                 ("tls", "operator"), f"'{self.tls.operator}' is a node; choose another name"
             )
+        if self.tls and "ca" in map(str.lower, [*self.topology.nodes, self.tls.operator]):
+            raise BadKey("tls", "the name 'ca' is the authority's; rename that node")
         exposed = [name for name, node in self.topology.nodes.items() if node.exposed]
         if exposed and not self.tls and not self.insecure:
             raise BadKey(

@@ -27,7 +27,7 @@ Kind = Literal[
 _KIND_OF_KEY = {"degree": "random-regular", "p": "erdos-renyi", "rows": "torus"}
 
 
-def _node_name(name: str) -> str:
+def node_name(name: str) -> str:
     # A name is also a folder and a certificate's identity.
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name):
         raise ValueError(
@@ -69,7 +69,7 @@ def _edge(value: Any) -> Any:
     return value
 
 
-NodeName = Annotated[str, AfterValidator(_node_name)]
+NodeName = Annotated[str, AfterValidator(node_name)]
 Address = Annotated[str, AfterValidator(_address)]
 Weights = Annotated[Any, PlainValidator(_weights)]
 

@@ -15,6 +15,7 @@ from dsbo_node.engine.checkpoints import Snapshot
 from dsbo_node.engine.evaluation import Evaluator, Point
 from dsbo_node.engine.mixer import FusedMixer, NotFinite, is_finite
 from dsbo_node.engine.stopping import Record
+from dsbo_node.engine.tensor_files import under
 from dsbo_node.engine.transport import Transport
 from dsbo_node.engine.workspace import Workspace
 from dsbo_node.errors import RunError
@@ -26,11 +27,13 @@ _LEADING = ("train_loss", "val_loss", "test_accuracy", "local_test_accuracy")
 
 class Attempt:
     def __init__(
-        self, work: Workspace, graph: Graph, transport: Transport, saved: Snapshot | None
+        self, work: Workspace, graph: Graph, transport: Transport, start: Snapshot | Point
     ) -> None:
         self._work, self._transport, self._agents = work, transport, len(graph)
         self._oracle, self._mixer = work.oracle(), FusedMixer(transport, work.x, work.y)
-        self._horizon: int = saved["horizon"] if saved else work.run.algorithm.rounds
+        self._horizon: int = (
+            work.run.algorithm.rounds if isinstance(start, Point) else start["horizon"]
+        )
         context = Context(
             self._oracle, self._mixer, work.x, work.y, len(graph), graph.spectrum, self._horizon
         )
@@ -38,12 +41,12 @@ class Attempt:
         self.evaluator = Evaluator(work, graph, transport)
         self.done, self.state, self.record = 0, State(), Record()
         self._origin = time.perf_counter()
-        if saved:
-            self._restore(saved)
-        else:
+        if isinstance(start, Point):
             transport.meter.waited[:] = 0
             with self._explaining_divergence():
-                self.state = self.algorithm.start(*(value.clone() for value in work.start))
+                self.state = self.algorithm.start(start.x.clone(), start.y.clone())
+        else:
+            self._restore(start)
 
     @property
     def seconds(self) -> float:
@@ -123,10 +126,9 @@ class Attempt:
         }
 
     def _restore(self, saved: Snapshot) -> None:
-        for key, value in saved.items():
-            if key.startswith("state."):
-                placed = value.to(self._work.run.device) if isinstance(value, Tensor) else value
-                setattr(self.state, key.removeprefix("state."), placed)
+        for name, value in under("state.", saved).items():
+            placed = value.to(self._work.run.device) if isinstance(value, Tensor) else value
+            setattr(self.state, name, placed)
         self.done, self.record = saved["round"], Record(**saved["record"])
         self._origin -= saved["seconds"]
         self._oracle.draws, self._oracle.calls = saved["draws"], saved["oracle_calls"]

@@ -9,6 +9,8 @@ import torch
 from dsbo_node.data.rows import Agent
 from dsbo_node.engine.attempt import Attempt
 from dsbo_node.engine.checkpoints import Checkpoints, Snapshot
+from dsbo_node.engine.evaluation import Point
+from dsbo_node.engine.inheritance import Inheritance, bequest
 from dsbo_node.engine.loading import Loader
 from dsbo_node.engine.results import write_results
 from dsbo_node.engine.transport import Observer, Transport
@@ -34,6 +36,9 @@ class Engine:
         torch.default_generator.manual_seed(plan.run.seed)
         self._problem = build_problem(plan.run.problem)
         self._loader = Loader(plan.run, self._problem, self._agents)
+        self._inheritance = (
+            Inheritance(earlier, self._agents) if (earlier := plan.run.init_from) else None
+        )
         self._work: Workspace | None = None
 
     def run(self, transport: Transport) -> Status:
@@ -41,18 +46,21 @@ class Engine:
         work = self.set_up(transport)
         saved = self._restore(work, transport)
         with torch.no_grad():
-            attempt = Attempt(work, self._plan.graph, transport, saved)
+            attempt = Attempt(
+                work, self._plan.graph, transport, saved or self._start(work, transport)
+            )
             steps = attempt.algorithm.steps(attempt.state)
             self._observer.started(attempt.done, {"steps": steps})
             status = self._go_round(work, attempt, transport, fresh=saved is None)
-            write_results(work, attempt.evaluator, attempt.point, self._folder)
+            write_results(work, attempt, self._folder)
         if self._is_root:
             steps = attempt.algorithm.steps(attempt.state)
             self._folder.write_summary(status, reason=attempt.reason_to_stop, steps=steps)
         return status
 
     def set_up(self, transport: Transport) -> Workspace:
-        self._loader.agree(transport.merge)
+        earlier = self._inheritance.description(transport) if self._inheritance else {}
+        self._loader.agree(transport.merge, earlier.get("schema"))
         if self._work is None:
             data, warn = self._loader.take(), self._observer.warn
             self._work = Workspace(self._run, self._problem, self._agents, data, warn)
@@ -60,6 +68,10 @@ class Engine:
         claim = [self._agents[0].name, self._plan.schedule() | self._work.shapes()]
         transport.merge(claim, _require_same)
         return self._work
+
+    def _start(self, work: Workspace, transport: Transport) -> Point:
+        inheritance = self._inheritance
+        return Point(*(inheritance.starting_point(work, transport) if inheritance else work.start))
 
     def _restore(self, work: Workspace, transport: Transport) -> Snapshot | None:
         held = self._checkpoints.intact(self._observer.warn)
@@ -124,7 +136,10 @@ class Engine:
     def _commit(self, work: Workspace, attempt: Attempt, transport: Transport) -> None:
         if self._is_root:
             self._folder.sync_metrics()  # a checkpoint must not outlive the lines before it
-        self._checkpoints.save(attempt.done, attempt.snapshot() | {"data": work.data_digest})
+        self._checkpoints.save(
+            attempt.done,
+            attempt.snapshot() | bequest(work, attempt.point) | {"data": work.data_digest},
+        )
         barrier(transport)
         self._checkpoints.prune(attempt.done)
 

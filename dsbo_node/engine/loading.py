@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,10 +39,10 @@ class Loader:
             case _:
                 self._loaded = [_ask(problem, agent, run.seed) for agent in agents]
 
-    def agree(self, merge: Merge) -> None:
+    def agree(self, merge: Merge, inherited_schema: dict[str, Any] | None) -> None:
         """After every recovery too, since a restarted site needs the others' part."""
         if self._tables:
-            self._agreed = self._tables.agree(merge)
+            self._agreed = self._tables.agree(merge, inherited_schema)
 
     def take(self) -> list[Data]:
         """Once: the rows are handed over, not kept."""

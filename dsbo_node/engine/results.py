@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.data.rows import Rows
+from dsbo_node.engine.attempt import Attempt
 from dsbo_node.engine.evaluation import Evaluator, Point
 from dsbo_node.engine.scores import guesses
 from dsbo_node.engine.tensor_files import write_tensors
@@ -15,13 +16,14 @@ from dsbo_node.problems.problem import Named, defines
 from dsbo_node.spreadsheet import to_csv
 
 
-def write_results(work: Workspace, evaluator: Evaluator, own: Point, folder: RunFolder) -> None:
-    mean = evaluator.mean(own)
+def write_results(work: Workspace, attempt: Attempt, folder: RunFolder) -> None:
+    evaluator, header = attempt.evaluator, work.description | {"round": attempt.done}
+    mean = evaluator.mean(attempt.point)
     shared, first = _export(work, mean, 0, local=False), work.agents[0]
     if first.index == 0:
-        write_tensors(folder.path / RESULT, shared, work.description)
+        write_tensors(folder.path / RESULT, shared, header)
     if len(work.agents) == 1:
-        write_tensors(folder.node(first.name).path / RESULT, shared, work.description)
+        write_tensors(folder.node(first.name).path / RESULT, shared, header)
     for held, agent in enumerate(work.agents):
         if work.x.shared < work.x.size or work.y.shared < work.y.size:
             write_tensors(

@@ -40,3 +40,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     check_format(path, header)
     del header["format"]
     return tensors, header
+
+
+def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries whose names start with `prefix`, without it."""
+    return {name.removeprefix(prefix): v for name, v in named.items() if name.startswith(prefix)}

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import grpc
-import structlog
 
 from dsbo_node.errors import DsboError, InputError
 from dsbo_node.folders import RunFolder, read_json
@@ -15,13 +14,12 @@ from dsbo_node.net.gen import mixing_pb2
 from dsbo_node.net.gen.mixing_pb2 import Frame, Hello
 from dsbo_node.net.link import BROKEN, Stream
 from dsbo_node.net.mesh import Mesh
+from dsbo_node.net.refusals import log_refusal
 from dsbo_node.net.security import Guard, open_channel
 from dsbo_node.plan import Plan, difference
 
 SERVICE = mixing_pb2.DESCRIPTOR.services_by_name["Mixing"].full_name
 FIRST_PAUSE, LONGEST_PAUSE = 0.02, 1.0
-
-log = structlog.get_logger()
 
 
 class Refused(Exception):
@@ -111,7 +109,7 @@ class Edges:
             self._require_same_run(self._admitted[sender], frame.hello)
         except (*BROKEN, Refused, BadFrame, TimeoutError) as error:
             cause = str(error) or "it sent no hello"
-            log.warning("turned away", client=context.peer(), cause=cause)
+            log_refusal(context.peer(), cause)
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, cause)
         await self._mesh.hold(self._admitted[sender], context, frame.epoch)
 

@@ -4,13 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import grpc
-import structlog
 from grpc_health.v1 import health, health_pb2_grpc
 
 from dsbo_node.net.gen.control_pb2 import StatusReply
+from dsbo_node.net.refusals import log_refusal
 from dsbo_node.net.security import CONTROL_SERVICE, TOKEN_KEY, Guard
-
-log = structlog.get_logger()
 
 
 def add_control(
@@ -24,7 +22,7 @@ def add_control(
         async def handle(_request: bytes, context: Any) -> bytes:
             token = dict(context.invocation_metadata()).get(TOKEN_KEY, "")
             if doubt := guard.doubt(context, operator, token):
-                log.warning("turned away", client=context.peer(), cause=doubt)
+                log_refusal(context.peer(), doubt)
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, doubt)
             action()
             return status().SerializeToString()

@@ -14,6 +14,7 @@ import uvloop
 from dsbo_node.ending import Ending
 from dsbo_node.errors import DsboError, explained
 from dsbo_node.folders import RunFolder, lock
+from dsbo_node.net.refusals import log_tls_refusals
 from dsbo_node.node.logs import configure_logs
 from dsbo_node.node.node import Node
 from dsbo_node.node.tether import Tether
@@ -46,6 +47,8 @@ async def _live(plan: Plan, name: str, folder: RunFolder, tether: Tether | None)
             plan.record(folder.settings)
         own.private.mkdir(mode=0o700, exist_ok=True)
         configure_logs(own.log, to_terminal=not tether)
+        if plan.run.tls:
+            log_tls_refusals()
         node, interrupted = Node(plan, name, folder, tether), asyncio.Event()
 
         def interrupt() -> None:

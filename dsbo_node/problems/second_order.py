@@ -12,8 +12,11 @@ class NoSecondDerivative(Exception):
         super().__init__("torch has no second derivative for `lower`")
 
 
-def require_differentiable(gradient: Tensor) -> None:
+def require_twice_differentiable(loss: Tensor, y: Tensor) -> None:
     """`autograd.grad` may skip a dead end in silence, and so return a wrong product."""
+    # `once_differentiable` marks its dead end only if what flows back into it has a gradient.
+    seed = torch.ones_like(loss, requires_grad=True)
+    (gradient,) = torch.autograd.grad(loss, y, seed, create_graph=True)
     seen, ahead = set(), [gradient.grad_fn]
     while ahead:
         if (node := ahead.pop()) is not None and node not in seen:

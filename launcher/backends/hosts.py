@@ -69,6 +69,6 @@ def start_local(
     plan: Plan, folder: RunFolder, events: "queue.SimpleQueue[Message]"
 ) -> list[HostProcess]:
     command = [sys.executable, *HOST_ARGUMENTS]
-    host = HostProcess(command, plan.graph.names, events, node_environment(plan.run.threads))
+    host = HostProcess(command, plan.graph.names, events, node_environment(plan.run))
     host.tell({"plan": plan.to_json(), "out": str(folder.path.absolute())})
     return [host]

@@ -10,11 +10,13 @@ import torch
 from dsbo_node.algorithms.pace import ALPHA
 from dsbo_node.engine.attempt import Attempt
 from dsbo_node.engine.engine import Engine
+from dsbo_node.engine.evaluation import Point
 from dsbo_node.engine.workspace import Workspace, torch_settings
 from dsbo_node.errors import SettingError, explained, some
 from dsbo_node.folders import RunFolder
 from dsbo_node.graph.graph import Graph
 from dsbo_node.plan import Plan
+from dsbo_node.problems.second_order import NoSecondDerivative
 from launcher import words
 from launcher.display import Display
 from launcher.interrupts import Interrupts
@@ -66,7 +68,7 @@ def _check_hypergradient(plan: Plan, display: Display) -> str:
         try:
             pooled, (x, y) = Pooled(work), work.start
             truth, estimate = pooled.hypergradient(x, y), pooled.penalty_estimate(x, y, alpha)
-        except CannotSolve as error:
+        except (CannotSolve, NoSecondDerivative) as error:
             return f"not checked: {error}"
     if truth.norm() < 1e-12:
         return (
@@ -83,7 +85,7 @@ def _check_hypergradient(plan: Plan, display: Display) -> str:
 
 def _try_one_round(plan: Plan, work: Workspace, transport: SimTransport) -> list[tuple[str, str]]:
     with torch.no_grad():
-        attempt = Attempt(work, plan.graph, transport, None)
+        attempt = Attempt(work, plan.graph, transport, Point(*work.start))
         attempt.evaluate(0.0)
         steps = attempt.algorithm.steps(attempt.state)
         transport.meter.sent[:] = 0

@@ -19,7 +19,7 @@ from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sheet import Field, Sheet, SheetReader
 from dsbo_node.engine.evaluation import ROWS_AT_ONCE
 from dsbo_node.engine.scores import guesses
-from dsbo_node.engine.tensor_files import read_tensors
+from dsbo_node.engine.tensor_files import read_tensors, under
 from dsbo_node.engine.workspace import torch_settings
 from dsbo_node.errors import InputError, SettingError, explained
 from dsbo_node.folders import LOCAL, PROBLEM_COPY, RESULT, NodeFolder, read_json, write_atomically
@@ -128,8 +128,7 @@ def _score(
     for level, prefix, given in zip("xy", ("x.", "model."), variables, strict=True):
         space = Space(level, given, 0, "cpu")
         flat = space.start(given)
-        own = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-        for name in set(space.load(flat, own)) - set(space.per_row):
+        for name in set(space.load(flat, under(prefix, tensors))) - set(space.per_row):
             raise InputError(
                 f"{folder} lacks {prefix}{name}; for a local model, name a node's directory"
             )

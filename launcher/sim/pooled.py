@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.engine.workspace import Workspace
-from dsbo_node.problems.second_order import NoSecondDerivative, products, require_differentiable
+from dsbo_node.problems.second_order import products, require_twice_differentiable
 from dsbo_node.problems.space import Space
 from dsbo_node.problems.user_code import user_code
 
@@ -37,6 +37,7 @@ class Pooled:
     def hypergradient(self, x: Tensor, y: Tensor) -> Tensor:
         """∇x f − ∇²xy g (∇²yy g)⁻¹ ∇y f at y*(x), which is sought from y."""
         x, y = _pool(x, self._work.x), _pool(y, self._work.y)
+        require_twice_differentiable(self._loss("lower", x, y.requires_grad_()), y)
         y = self._minimise(lambda y: self._loss("lower", x, y), y).requires_grad_()
         x.requires_grad_()
         f_x, f_y = torch.autograd.grad(self._loss("upper", x, y), (x, y), materialize_grads=True)
@@ -89,19 +90,15 @@ class Pooled:
     def _solve(self, gradient: Tensor, y: Tensor, right: Tensor, tolerance: float) -> Tensor:
         """Conjugate gradients for H⁻¹ right, where H is the derivative of `gradient`."""
         solution, residual, direction = torch.zeros_like(right), right, right
-        try:
-            require_differentiable(gradient)
-            for _ in range(CG_STEPS):
-                if (size := residual @ residual) <= tolerance**2 * (right @ right):
-                    break
-                (bent,) = products(gradient, (y,), direction)
-                if not direction @ bent > 0:
-                    raise CannotSolve("the lower problem is not strongly convex in y")
-                length = size / (direction @ bent)
-                solution, residual = solution + length * direction, residual - length * bent
-                direction = residual + (residual @ residual) / size * direction
-        except NoSecondDerivative as error:
-            raise CannotSolve(str(error)) from None
+        for _ in range(CG_STEPS):
+            if (size := residual @ residual) <= tolerance**2 * (right @ right):
+                break
+            (bent,) = products(gradient, (y,), direction)
+            if not direction @ bent > 0:
+                raise CannotSolve("the lower problem is not strongly convex in y")
+            length = size / (direction @ bent)
+            solution, residual = solution + length * direction, residual - length * bent
+            direction = residual + (residual @ residual) / size * direction
         return solution
 
 

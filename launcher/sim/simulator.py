@@ -40,7 +40,7 @@ def simulate(plan: Plan, folder: RunFolder, display: Display, interrupts: Interr
     observer, agents = SimObserver(display, interrupts), range(len(plan.graph))
     try:
         with torch_settings(plan.run):
-            engine = Engine(plan, agents, folder, folder.path / "private", observer)
+            engine = Engine(plan, agents, folder, folder.simulator, observer)
             return Ending(engine.run(SimTransport(plan.graph, plan.run.device)))
     except KeyboardInterrupt:
         return Ending("stopped")

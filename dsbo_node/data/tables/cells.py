@@ -26,7 +26,7 @@ def key(name: str) -> str:
 
 def spelling(level: str) -> str:
     """A category as it is shown: 1, 1.0 and +1 are one category."""
-    level = " ".join(unicodedata.normalize("NFC", level).split())
+    level = " ".join(unicodedata.normalize("NFKC", level).split())
     whole = re.fullmatch(r"\+?(-?)0*(\d+)(?:[.,]0{1,2})?", level, re.ASCII)
     return whole[1] + whole[2] if whole else level
 
@@ -94,7 +94,8 @@ class Cells:
                 other = "," if decimal == "." else "."
                 raise self.error(
                     wrong,
-                    f"is not a number; fix the cell, set decimal: '{other}' if that is meant, "
+                    f"is not a number; fix the cell (no thousands separators), set decimal: "
+                    f"'{other}' if that is its decimal mark, "
                     f"or {other_fix}",
                 )
             array = compute.if_else(valid, compute.replace_substring(array, ",", "."), None)

@@ -1,0 +1,193 @@
+"""Strangers and faulty neighbours, played against our own nodes on loopback."""
+
+import json
+import queue
+import shutil
+import subprocess
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from dsbo import InputError
+from dsbo_node.net import frames
+from dsbo_node.net.gen.mixing_pb2 import Frame, Hello
+from dsbo_node.plan import Plan
+from launcher.certificates import Authority
+from launcher.commands import certs
+from tests.helpers import card, cli, result_bytes, small, wait_for_round, wait_until, write
+from tests.test_recovery import addressed
+
+LINK, STOP = "/dsbo.v1.Mixing/Link", "/dsbo.v1.Control/Stop"
+DIRECT = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+
+
+def hello(file, sender, recipient, **changes):
+    identity = json.dumps(Plan.read(file).identity() | changes)
+    return Frame(
+        hello=Hello(version=1, sender=sender, recipient=recipient, identity=identity)
+    ).SerializeToString()
+
+
+def refusal(call):
+    with pytest.raises(grpc.RpcError) as caught:
+        list(call())
+    return caught.value.code()
+
+
+def test_only_neighbours_mix_and_only_the_operator_controls(run, spawn, tmp_path):
+    file = write(tmp_path, small(rounds=100, topology=addressed("abc"), tls={"path": "certs"}))
+    assert cli("certs", file).returncode == 0
+    Authority(Path("foreign")).issue("a", days=1)
+    shutil.copytree("certs", "expired", ignore=shutil.ignore_patterns("a.*"))
+    Authority(Path("expired")).issue("a", days=-1)
+    nodes = [spawn("node", file, "--name", name, "--out", "out") for name in "bc"]
+    log = Path("out/nodes/b/node.log")
+    wait_until(lambda: log.exists() and "linked" in log.read_text())
+
+    def channel(identity=None, to="b"):
+        pair = (
+            [Path(f"{identity}.{part}").read_bytes() for part in ("key", "pem")] if identity else []
+        )
+        credentials = grpc.ssl_channel_credentials(Path("certs/ca.pem").read_bytes(), *pair)
+        options = [*DIRECT, ("grpc.ssl_target_name_override", to)]
+        return grpc.secure_channel(card("out", to)["address"], credentials, options)
+
+    def mix(identity, sender="a", to="b"):
+        with channel(identity, to) as opened:
+            return refusal(
+                lambda: opened.stream_stream(LINK)(iter([hello(file, sender, to)]), timeout=10)
+            )
+
+    for identity, cause in [
+        (None, "PEER_DID_NOT_RETURN"),
+        ("foreign/a", "signature"),
+        ("expired/a", "expired"),
+    ]:
+        assert mix(identity) == grpc.StatusCode.UNAVAILABLE
+        wait_until(lambda cause=cause: cause in log.read_text(), seconds=10)
+    denied = grpc.StatusCode.PERMISSION_DENIED
+    assert mix("certs/c") == mix("certs/operator") == mix("certs/a", to="c") == denied
+    assert "its certificate names ['c'], not 'a'" in log.read_text()
+    with channel("certs/a") as opened:
+        assert refusal(lambda: opened.unary_unary(STOP)(b"", timeout=10)) == denied
+        health = health_pb2_grpc.HealthStub(opened).Check(
+            health_pb2.HealthCheckRequest(), timeout=10
+        )
+        assert health.status == health.SERVING
+    assert "waiting for a" in cli("status", file).stdout
+    nodes.append(spawn("node", file, "--name", "a", "--out", "out"))
+    assert [(node.wait(), node.stderr.read()) for node in nodes] == [(0, "")] * 3
+    assert result_bytes("out") == result_bytes(run(file, "local", overrides={"tls": None}).path)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_sites_keep_their_keys_under_our_authority_or_their_own(run, tmp_path):
+    file = write(tmp_path, small(topology=addressed("ab"), tls={"path": "certs"}))
+    for name in "ab":
+        certs.request(name, Path("certs"))
+    certs.issue(file, Path("office"), [Path("certs/a.csr"), Path("certs/b.csr")], days=1)
+    assert not list(Path("office").glob("[ab].key"))
+    assert Path("certs/a.key").stat().st_mode & 0o077 == 0
+    subprocess.run(["openssl", "verify", "-CAfile", "office/ca.pem", "office/a.pem"], check=True)
+    own = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=org -keyout org.key -out certs/ca.pem"
+    )
+    subprocess.run(own.split(), check=True)
+    shutil.copy("office/a.pem", "certs")
+    shutil.copy("office/b.pem", "certs")
+    with pytest.raises(InputError, match=r"pem: it was not signed by ca.pem"):
+        run(file, "local")
+    for name in "ab":
+        sign = f"openssl x509 -req -in certs/{name}.csr -out certs/{name}.pem "
+        sign += "-CA certs/ca.pem -CAkey org.key -copy_extensions copy"
+        subprocess.run(sign.split(), check=True)
+    assert run(file, "local").summary["status"] == "finished"
+
+
+def test_an_address_beyond_loopback_needs_tls_or_consent():
+    settings = small(topology={"kind": "path", "nodes": {"a": {"address": "a.example:1"}, "b": {}}})
+    with pytest.raises(InputError, match="tls: missing, but other machines can reach a"):
+        Plan.read(settings)
+    assert Plan.read(settings | {"insecure": True}).run.insecure
+
+
+def test_without_the_token_nobody_joins_or_stops_a_local_run(spawn, tmp_path):
+    file = write(tmp_path, small(rounds=10**6))
+    launcher = spawn("run", file, "--out", "out")
+    wait_for_round("out", 20)
+    assert Path("out/nodes/node-1/private").stat().st_mode & 0o077 == 0
+    with grpc.insecure_channel(card("out", "node-1")["address"], DIRECT) as opened:
+        join = refusal(lambda: opened.stream_stream(LINK)(iter([hello(file, "node-0", "node-1")])))
+        assert (
+            join
+            == refusal(lambda: opened.unary_unary(STOP)(b""))
+            == grpc.StatusCode.PERMISSION_DENIED
+        )
+    assert launcher.poll() is None
+    assert "link lost" not in Path("out/nodes/node-1/node.log").read_text()
+
+
+class Impostor:
+    """Plays node a to a real node b, and echoes what b sends until `spoil` changes it."""
+
+    def __init__(self, spawn, folder):
+        self.file = write(folder, small(topology=addressed("ab")))
+        self.node = spawn("node", self.file, "--name", "b", "--out", "out")
+        wait_until(Path("out/nodes/b/node.json").exists)
+        self.channel = grpc.insecure_channel(card("out", "b")["address"], DIRECT)
+
+    def echo(self, spoil):
+        outbox = queue.SimpleQueue()
+        outbox.put(hello(self.file, "a", "b"))
+        for raw in self.channel.stream_stream(LINK)(iter(outbox.get, None)):
+            frame = Frame.FromString(raw)
+            if frame.HasField("goodbye"):
+                outbox.put(None)
+                return frame.goodbye.cause
+            if frame.HasField("chunk"):
+                if frame.chunk.channel == "first":
+                    spoil(frame)
+                outbox.put(frame.SerializeToString())
+        return None
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda frame: setattr(frame.chunk, "step", 10**9), "a sent step 1000000000"),
+        (lambda frame: setattr(frame.chunk, "total", 2**60), f"a sent a message of {2**60} bytes"),
+        (
+            lambda frame: setattr(frame, "data", np.full(48, np.nan, "f4").tobytes()),
+            "a sent values that are not finite",
+        ),
+    ],
+    ids=["step", "size", "nan"],
+)
+def test_a_neighbours_bad_frame_is_refused_with_its_name(spawn, tmp_path, spoil, cause):
+    impostor = Impostor(spawn, tmp_path)
+    assert cause in impostor.echo(spoil)
+    assert impostor.node.wait() == 1
+
+
+def test_a_flood_from_a_neighbour_is_held_back_not_stored(spawn, tmp_path):
+    file = write(tmp_path, small(topology=addressed("abc")))  # b waits for c, so it reads nothing
+    node = spawn("node", file, "--name", "b", "--out", "out")
+    wait_until(Path("out/nodes/b/node.json").exists)
+    (chunk,), taken = frames.encode(5, 1, "first", memoryview(bytes(frames.CHUNK_BYTES))), []
+
+    def flood():
+        yield hello(file, "a", "b")
+        for number in range(400):
+            taken.append(number)
+            yield chunk
+
+    with grpc.insecure_channel(card("out", "b")["address"], DIRECT) as opened:
+        assert (
+            refusal(lambda: opened.stream_stream(LINK)(flood(), timeout=4))
+            == grpc.StatusCode.DEADLINE_EXCEEDED
+        )
+    assert 8 <= len(taken) < 150
+    assert node.poll() is None
