@@ -1,6 +1,6 @@
 import sys
 
-from benchmarks import applications, convergence, resilience, runtime
+from benchmarks import applications, convergence, fleets, resilience, runtime
 
 ALL = {
     "target": convergence.time_to_target,
@@ -12,6 +12,10 @@ ALL = {
     "round": runtime.round_time,
     "recovery": resilience.recovery,
     "overheads": resilience.overheads,
+    "scale": fleets.scale,
+    "prediction": fleets.prediction,
+    "compression": fleets.compression,
+    "crowd": fleets.crowd,
     "launch": runtime.launch,
     "memory": runtime.memory,
     "large": runtime.large_model,

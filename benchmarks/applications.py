@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dsbo
-from benchmarks.harness import SEEDS, run, show
+from benchmarks.harness import SEEDS, SIM, run, show
 
 SITE_SHARES = np.cumsum([0.55, 0.25, 0.14])
 
@@ -22,9 +22,7 @@ SITE_SHARES = np.cumsum([0.55, 0.25, 0.14])
 def cleaning() -> None:
     for noise, goal in ((0.5, "90%, 0.94"), (0.8, "89%")):
         lasts = [
-            run(
-                "mnist-cleaning.yaml", {"seed": seed, "data.label_noise": noise}, "--backend", "sim"
-            )[-1]
+            run("mnist-cleaning.yaml", {"seed": seed, "data.label_noise": noise}, *SIM)[-1]
             for seed in SEEDS
         ]
         accuracy, auc = (

@@ -2,10 +2,9 @@
 
 from statistics import median
 
-from benchmarks.harness import SEEDS, first_at, mpi, run, show
+from benchmarks.harness import SEEDS, SIM, first_at, mpi, run, show
 
 TARGET = 0.915
-SIM = ("--backend", "sim")
 
 
 def time_to_target() -> None:

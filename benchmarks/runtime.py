@@ -56,7 +56,7 @@ def memory() -> None:
 def large_model() -> None:
     settings = {
         "topology.nodes": 3,
-        "problem": {"name": f"{Path(__file__).with_name('wide.py')}:Wide"},
+        "problem": {"name": f"{Path(__file__).with_name('problems.py')}:Wide"},
         "data": None,
         "algorithm.rounds": 5,
     }

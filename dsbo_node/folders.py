@@ -148,6 +148,14 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def devices(self) -> Path:
+        return self.path / "devices.csv"
+
+    @property
+    def links(self) -> Path:
+        return self.path / "links.csv"
+
+    @property
     def simulator(self) -> Path:
         """Where the simulator keeps its checkpoints."""
         return self.path / "private"
@@ -180,6 +188,7 @@ class RunFolder:
             "rounds": final.get("round", 0),
             "seconds": final.get("seconds", 0.0),
             "bytes_sent": final.get("bytes_sent", 0),
+            **{key: final[key] for key in final.keys() & {"simulated_seconds"}},
         }
         given = {key: value for key, value in details.items() if value}
         write_json(self.summary, {"status": status, **totals, "metrics": final, **given})

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.config.data import Files
-from dsbo_node.config.run import Run, RunSource, read_run, split_class
-from dsbo_node.config.section import BadKey
+from dsbo_node.config.run import Run, RunSource, split_class
 from dsbo_node.errors import InputError, SettingError, explained, suggest
 from dsbo_node.folders import PROBLEM_COPY, read_json, write_atomically, write_json
 from dsbo_node.graph.graph import Graph, build_graph
+from dsbo_node.graph.reading import read_run
 
 # Where things are and how long a run goes on do not change its mathematics.
-_MATHEMATICS = {"problem", "data", "algorithm", "weighting", "seed", "dtype"}
+_MATHEMATICS = {"problem", "data", "algorithm", "weighting", "compression", "seed", "dtype"}
 _NOT_MATHEMATICS = {"algorithm": {"rounds"}, "data": {"path", *Files.model_fields}}
 
 
@@ -27,15 +27,11 @@ class Plan:
 
     @classmethod
     def read(cls, source: RunSource, overrides: Mapping[str, Any] | None = None) -> "Plan":
-        run, document, topology = read_run(source, overrides or {})
+        plan = cls(*read_run(source, overrides or {}))
         try:
-            plan = cls(run, build_graph(run.topology), document.name)
             plan.identity()  # reads the user's source files, so a missing one is reported now
-        except BadKey as error:
-            inline = ("topology",) if topology is document else ()
-            raise topology.error(inline + error.key, str(error)) from None
         except SettingError as error:
-            raise explained(error, document.name) from None
+            raise explained(error, plan.source) from None
         return plan
 
     @classmethod

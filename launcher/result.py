@@ -44,7 +44,7 @@ class Result:
         return under(prefix, read_tensors(self.path / RESULT)[0])
 
 
-def describe(result: Result) -> str:
+def describe(result: Result, agents: int) -> str:
     summary, history = result.summary, result.metrics
     opening = (
         f"{summary['status'].capitalize()} after {words.counted(summary['rounds'], 'round')} "
@@ -62,8 +62,21 @@ def describe(result: Result) -> str:
                     (name.replace("_", " "), f"{words.metric(name, last[name]):<9} {start}")
                 )
         rows.append(("disagreement", f"{last['disagreement']:.3g}"))
-        compute, wait = (words.duration(last[f"{part}_seconds"]) for part in ("compute", "wait"))
-        rows.append(("per agent", f"{compute} computing, {wait} waiting"))
+        if last["compute_seconds"] or last["wait_seconds"]:
+            compute, wait = (
+                words.duration(last[f"{part}_seconds"]) for part in ("compute", "wait")
+            )
+            sent = words.size(last["bytes_sent"] / agents)
+            rows.append(("per agent", f"{compute} computing, {wait} waiting, {sent} sent"))
+    if summary.get("simulated_seconds"):
+        rows.append(("simulated time", words.duration(summary["simulated_seconds"])))
+    if link := summary.get("slowest_link"):
+        took = f"{words.duration(link['seconds'])} a message, mostly {link['limit']}"
+        rows.append(("slowest link", f"{link['from']} to {link['to']}: {took}"))
+    if (device := summary.get("slowest_device")) and device["seconds"]:
+        rows.append(
+            ("slowest device", f"{device['node']}: {words.duration(device['seconds'])} a step")
+        )
     rows.append(("results in", str(result.path)))
     width = max(len(label) for label, _ in rows)
     return "\n".join([opening, *(f"  {label:<{width}}  {text}" for label, text in rows)])

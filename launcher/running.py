@@ -62,7 +62,7 @@ def run(
     if ending.status == "failed":
         raise ending.error()
     result = Result(folder.path)
-    display.note(describe(result))
+    display.note(describe(result, len(plan.graph)))
     if ending.status == "stopped":
         display.note(f"To go on, repeat the command with: --resume --out {folder.path}")
         if interrupts.count:

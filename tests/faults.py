@@ -23,7 +23,12 @@ SILENCE = 1.5
 VARIANTS = [
     {"algorithm": {"name": "dsgda-fast"}},
     {"algorithm": {"name": "dsgda-gt", "inner_steps": 2}},
-    {"algorithm": {"name": "dsgda-fast"}, "problem": {"name": "data-cleaning"}},
+    {
+        "algorithm": {"name": "dsgda-fast"},
+        "problem": {"name": "data-cleaning"},
+        "compression": "4-bit",
+    },
+    {"algorithm": {"name": "dsgda-gt"}, "compression": "8-bit", "links": {"loss": 0.2}},
 ]
 
 
@@ -34,6 +39,7 @@ class Trial:
         self.out, self.proxies, self.random = folder / "out", proxies, random.Random(seed)
         nodes = {name: proxy.node for name, proxy in zip(NAMES, proxies, strict=True)}
         settings = small(topology={"kind": "ring", "nodes": nodes}, seed=seed) | variant
+        settings["topology"]["links"] = settings.pop("links", None)
         settings["algorithm"] = settings["algorithm"] | {"rounds": ROUNDS, "batch_size": 8}
         settings |= {
             "checkpoint_every": 15,

@@ -49,8 +49,8 @@ def test_partitions_differ_in_skew_but_test_rows_never_skew():
 def test_sampling_is_unbiased_and_the_same_alone_or_among_others():
     splits = [(torch.arange(count),) for count in (3, 50)]
     both, alone = Shards(splits, [0, 1], 0, Stream.TRAIN), Shards(splits[1:], [1], 0, Stream.TRAIN)
-    drawn = torch.stack([both.sample(draw, 8).tensors[0] for draw in range(2000)])
-    assert torch.equal(drawn[1234, 1], alone.sample(1234, 8).tensors[0][0])
+    drawn = torch.stack([both.sample(draw, 8)[0].tensors[0] for draw in range(2000)])
+    assert torch.equal(drawn[1234, 1], alone.sample(1234, 8)[0].tensors[0][0])
     for agent, count in enumerate((3, 50)):
         shares = drawn[:, agent].flatten().bincount() / 16_000
         torch.testing.assert_close(shares, torch.full((count,), 1 / count), rtol=0.2, atol=0)

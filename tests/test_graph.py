@@ -17,6 +17,7 @@ KINDS = [
     "exponential",
     "random-regular",
     "erdos-renyi",
+    "geometric",
 ]
 
 

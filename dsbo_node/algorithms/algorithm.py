@@ -49,6 +49,7 @@ class Context:
     agents: int
     spectrum: Spectrum
     horizon: int  # the rounds planned at the first start; schedules keep it when a run is extended
+    compressed: bool
 
 
 class Algorithm:

@@ -37,6 +37,7 @@ class DsgdaFast(Algorithm):
         self._curvature = Curvature(context, self._preconditioner.apply)
         # Exact diffusion needs W's eigenvalues clear of −1/3, so make them all non-negative.
         self._gain = min(1.0, 1 / (1 - context.spectrum.smallest))
+        self._gain *= 0.75 if context.compressed else 1  # leaves room for rounding's noise
         self._connectivity = connectivity(self._gain * (1 - context.spectrum.second))
 
     def start(self, x: Tensor, y: Tensor) -> State:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +122,7 @@ class Document:
     folder: Path
     root: yaml.Node | None = None
     overridden: list[str] = field(default_factory=list)
+    prefix: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, path: Path) -> "Document":
@@ -144,6 +145,10 @@ class Document:
             del section[last]
         self.overridden.append(key)
 
+    def inside(self, key: str) -> "Document":
+        """The mapping at `key`, whose errors keep their place."""
+        return replace(self, content=dict(self.content[key]), prefix=(key,))
+
     def validate(self, model: type[S]) -> S:
         try:
             return model.model_validate(self.content, context={"folder": self.folder})
@@ -152,6 +157,7 @@ class Document:
             raise self.error(key, message) from None
 
     def error(self, key: Sequence[str | int], message: str) -> InputError:
+        key = (*self.prefix, *key)
         dotted = ".".join(map(str, key))
         return InputError(": ".join(filter(None, [self._place(key, dotted), dotted, message])))
 

@@ -17,7 +17,6 @@ from pydantic import (
 
 from dsbo_node.config.algorithms import AnyAlgorithm
 from dsbo_node.config.data import AnyData, TableData
-from dsbo_node.config.document import Document
 from dsbo_node.config.section import (
     FORMAT,
     BadKey,
@@ -26,7 +25,6 @@ from dsbo_node.config.section import (
     Format,
     Seconds,
     Section,
-    TypedInShell,
     Whole,
     resolve_class,
 )
@@ -79,6 +77,7 @@ class Run(Section):
     data: AnyData = None
     algorithm: AnyAlgorithm
     weighting: Literal["equal", "rows"] | None = None
+    compression: Literal["none", "8-bit", "4-bit"] = "none"
     init_from: FilePath | None = None
     seed: Whole = 0
     dtype: Literal["float32", "float64"] = "float32"
@@ -140,26 +139,6 @@ class Run(Section):
 
 
 RunSource = str | os.PathLike[str] | Mapping[str, Any]
-
-
-def read_run(source: RunSource, overrides: Mapping[str, Any]) -> tuple[Run, Document, Document]:
-    """The run, the document that holds it and the one that holds its topology."""
-    if isinstance(source, Mapping):
-        document = Document(dict(source), "the run settings", Path.cwd())
-    else:
-        document = Document.read(Path(source))
-    for key, value in overrides.items():
-        document.set(key, value)
-    named = document.content.get("topology")
-    if not isinstance(named, str | Path):
-        return document.validate(Run), document, document
-    folder = Path.cwd() if isinstance(named, TypedInShell) else document.folder
-    path = folder / Path(named).expanduser()
-    if not path.is_file():
-        raise document.error(["topology"], f"no file {path}; give a topology file or {{kind: ...}}")
-    topology = Document.read(path)
-    document.content["topology"] = topology.validate(Topology)
-    return document.validate(Run), document, topology
 
 
 def split_class(reference: str, key: str) -> tuple[Path, str]:

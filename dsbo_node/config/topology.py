@@ -15,16 +15,30 @@ from pydantic import (
 )
 
 from dsbo_node.config.data import NodeFiles
-from dsbo_node.config.section import FORMAT, BadKey, Count, Format, Number, Section, Whole
+from dsbo_node.config.fleet import Devices, Links, OneDevice, OneLink
+from dsbo_node.config.section import FORMAT, BadKey, Count, Format, Number, Positive, Section, Whole
 from dsbo_node.errors import suggest
 
 MAX_NODES = 100_000
 MAX_EDGES = 2_000_000
 
 Kind = Literal[
-    "ring", "path", "star", "complete", "torus", "exponential", "random-regular", "erdos-renyi"
+    "ring",
+    "path",
+    "star",
+    "complete",
+    "torus",
+    "exponential",
+    "random-regular",
+    "erdos-renyi",
+    "geometric",
 ]
-_KIND_OF_KEY = {"degree": "random-regular", "p": "erdos-renyi", "rows": "torus"}
+_KIND_OF_KEY = {
+    "degree": "random-regular",
+    "p": "erdos-renyi",
+    "rows": "torus",
+    "radius": "geometric",
+}
 
 
 def node_name(name: str) -> str:
@@ -64,9 +78,9 @@ def _weights(value: Any) -> Any:
 
 
 def _edge(value: Any) -> Any:
-    if not isinstance(value, list | tuple) or len(value) != 2:
-        raise ValueError(f"expected two node names such as [a, b], got {value!r}")
-    return value
+    if not isinstance(value, list | tuple) or len(value) not in (2, 3):
+        raise ValueError(f"expected [a, b], or with its link [a, b, wan]; got {value!r}")
+    return (*value, None)[:3]
 
 
 NodeName = Annotated[str, AfterValidator(node_name)]
@@ -79,6 +93,7 @@ class NodeSettings(Section):
     listen: Address | None = None
     inbound: bool = True
     data: NodeFiles | None = None
+    device: OneDevice | None = None
 
     @property
     def exposed(self) -> bool:
@@ -123,12 +138,15 @@ class Topology(Section):
         BeforeValidator(_nodes),
     ]
     kind: Kind | None = None
-    edges: list[Annotated[tuple[str, str], BeforeValidator(_edge)]] | None = None
+    edges: list[Annotated[tuple[str, str, OneLink | None], BeforeValidator(_edge)]] | None = None
     weights: Weights = "metropolis"
     degree: Count | None = None
     p: Annotated[Number, Field(gt=0, le=1)] | None = None
     rows: Count | None = None
+    radius: Positive | None = None
     seed: Whole = 0
+    devices: Devices | None = None
+    links: Links | None = None
 
     @model_validator(mode="after")
     def _one_graph(self) -> Self:
@@ -140,7 +158,7 @@ class Topology(Section):
             if getattr(self, key) is not None and self.kind != kind:
                 raise BadKey(key, f"applies only to kind {kind}; remove it")
         for index, edge in enumerate(self.edges or []):
-            for name in edge:
+            for name in edge[:2]:
                 if name not in self.nodes:
                     fix = suggest(name, self.nodes)
                     raise BadKey(("edges", index), f"'{name}' is not among the nodes; {fix}")

@@ -18,6 +18,9 @@ class Stream(IntEnum):
     SYNTHETIC = 5
     LOAD = 6
     LABEL_NOISE = 7
+    LOSS = 8
+    OFFLINE = 9
+    JITTER = 10
 
 
 def absorb(state: Hashes, counter: int | NDArray[np.integer]) -> Hashes:

@@ -1,7 +1,9 @@
 """One split of several agents on a leading agent axis, and the batches drawn from it."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -12,6 +14,7 @@ from torch import Tensor
 from dsbo_node.data.hashing import Stream, absorb, hashed, uniform
 from dsbo_node.data.rows import Rows
 
+VALUES_AT_ONCE = 2**20
 ROWS_AHEAD = 4096  # row numbers hashed at once
 
 
@@ -21,7 +24,11 @@ class Block:
 
     agents: slice
     rows: Tensor  # each row's number within its agent's split
-    tensors: Rows
+    gather: Callable[[], Rows]
+
+    @property
+    def tensors(self) -> Rows:
+        return self.gather()
 
 
 class Shards:
@@ -32,23 +39,32 @@ class Shards:
         self.tensors = tuple(_join(column) for column in zip(*splits, strict=True))
         self._starts = np.cumsum(self.counts) - self.counts
         self._keys = hashed(seed, stream, np.array(agents))[:, None]
+        self._row_size = sum(math.prod(tensor.shape[1:]) for tensor in self.tensors) or 1
         self._device = self.tensors[0].device
         self._drawn: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
-    def sample(self, draw: int, size: int) -> Block:
+    def sample(self, draw: int, size: int, most_agents: int | None = None) -> list[Block]:
         """One row from each of `size` equal slices of every agent's rows.
 
-        That is unbiased like drawing with replacement, and never noisier.
+        That is unbiased like drawing with replacement, and never noisier. A large fleet comes in
+        several blocks, each gathered when it is used, so that its rows stay in the cache.
         """
         if (draw, size) not in self._drawn:
             self._draw_ahead(draw, size)
         rows, picked = self._drawn[draw, size]
+        count = len(self.counts)
+        step = most_agents or max(1, VALUES_AT_ONCE // (size * self._row_size))
+        if step >= count:
+            tensors = self._gather(picked)
+            return [Block(slice(0, count), rows, lambda: tensors)]
+        spans = (slice(first, min(first + step, count)) for first in range(0, count, step))
+        return [Block(span, rows[span], partial(self._gather, picked[span])) for span in spans]
+
+    def _gather(self, picked: Tensor) -> Rows:
         # `embedding` gathers and shapes in one call, which matters for small batches.
-        tensors = tuple(
-            torch.embedding(tensor, picked) if tensor.dim() == 2 else tensor[picked]
-            for tensor in self.tensors
+        return tuple(
+            torch.embedding(t, picked) if t.dim() == 2 else t[picked] for t in self.tensors
         )
-        return Block(slice(0, len(self.counts)), rows, tensors)
 
     def _draw_ahead(self, first: int, size: int) -> None:
         draws = range(first, first + max(1, ROWS_AHEAD // (size * len(self.counts))))
@@ -71,7 +87,7 @@ class Shards:
             step = most_rows or max(count, 1)
             for row in range(0, count, step):
                 rows, *tensors = (tensor[:, row : row + step] for tensor in (numbers, *whole))
-                yield Block(slice(first, first + agents), rows, tuple(tensors))
+                yield Block(slice(first, first + agents), rows, partial(tuple, tensors))
             first += agents
 
     def _tensor(self, numbers: NDArray[np.int64]) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from dsbo_node.algorithms.algorithm import Context, State
 from dsbo_node.algorithms.catalog import build_algorithm
 from dsbo_node.engine.checkpoints import Snapshot
+from dsbo_node.engine.compression import Compressor
 from dsbo_node.engine.evaluation import Evaluator, Point
 from dsbo_node.engine.mixer import FusedMixer, NotFinite, is_finite
 from dsbo_node.engine.stopping import Record
@@ -30,12 +31,23 @@ class Attempt:
         self, work: Workspace, graph: Graph, transport: Transport, start: Snapshot | Point
     ) -> None:
         self._work, self._transport, self._agents = work, transport, len(graph)
-        self._oracle, self._mixer = work.oracle(), FusedMixer(transport, work.x, work.y)
+        bits = {"8-bit": 8, "4-bit": 4}.get(work.run.compression)
+        compressor = Compressor(transport, graph, work.agents[0].index, bits) if bits else None
+        self._copies = compressor.copies if compressor else {}
+        self._oracle, self._mixer = work.oracle(), FusedMixer(transport, work.x, work.y, compressor)
+        self._oracle.on_work = transport.compute
         self._horizon: int = (
             work.run.algorithm.rounds if isinstance(start, Point) else start["horizon"]
         )
         context = Context(
-            self._oracle, self._mixer, work.x, work.y, len(graph), graph.spectrum, self._horizon
+            self._oracle,
+            self._mixer,
+            work.x,
+            work.y,
+            len(graph),
+            graph.spectrum,
+            self._horizon,
+            bool(bits),
         )
         self.algorithm = build_algorithm(work.run.algorithm, context)
         self.evaluator = Evaluator(work, graph, transport)
@@ -64,7 +76,13 @@ class Attempt:
     def complete(self) -> bool:
         return self.done == self._work.run.algorithm.rounds or bool(self.reason_to_stop)
 
+    @property
+    def message_bytes(self) -> int:
+        """The mean size of an exchange's message on the busiest arc."""
+        return int(self._transport.meter.sent.max(initial=0)) // max(self._mixer.exchanges, 1)
+
     def step(self) -> None:
+        self._mixer.done = self.done
         with self._explaining_divergence():
             self.algorithm.step(self.state, self.done)
         self.done += 1
@@ -81,18 +99,21 @@ class Attempt:
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
-        waited, began = self._transport.meter.waited.copy(), time.perf_counter()
+        meter = self._transport.meter
+        waited, began, meter.paused = meter.waited.copy(), time.perf_counter(), True
         yield
-        self._transport.meter.waited[:] = waited
+        meter.waited[:], meter.paused = waited, False
         self._origin += time.perf_counter() - began
 
     def evaluate(self, seconds: float) -> Metrics:
         """`seconds` is the slowest agent's."""
         meter, held = self._transport.meter, len(self._work.agents)
         waited = float(meter.waited.sum())
+        spent = float(meter.clock.sum()) if len(meter.clock) else self.seconds
+        simulated = {"simulated_seconds": float(meter.clock.max())} if len(meter.clock) else {}
         counters = {
             "bytes_sent": [int(meter.sent.sum()) / self._agents, held / self._agents],
-            "compute_seconds": [max(self.seconds - waited, 0.0), held],
+            "compute_seconds": [max(spent - waited, 0.0), held],
             "wait_seconds": [waited, held],
         }
         hypergradient = self.algorithm.hypergradient(self.state)
@@ -103,6 +124,7 @@ class Attempt:
         return {
             "round": self.done,
             "seconds": seconds,
+            **simulated,
             "bytes_sent": round(found.pop("bytes_sent") * self._agents),
             "exchanges": self._mixer.exchanges,
             "oracle_calls": self._oracle.calls,
@@ -123,6 +145,8 @@ class Attempt:
             "exchanges": self._mixer.exchanges,
             "sent": torch.from_numpy(meter.sent),
             "waited": torch.from_numpy(meter.waited),
+            "clock": torch.from_numpy(meter.clock),
+            **{f"copies.{channel}": copies for channel, copies in self._copies.items()},
         }
 
     def _restore(self, saved: Snapshot) -> None:
@@ -133,8 +157,10 @@ class Attempt:
         self._origin -= saved["seconds"]
         self._oracle.draws, self._oracle.calls = saved["draws"], saved["oracle_calls"]
         self._mixer.exchanges = saved["exchanges"]
-        self._transport.meter.sent[:] = saved["sent"].numpy()
-        self._transport.meter.waited[:] = saved["waited"].numpy()
+        for name in ("sent", "waited", "clock"):
+            getattr(self._transport.meter, name)[:] = saved[name].numpy()
+        for channel, copies in under("copies.", saved).items():
+            self._copies[channel] = copies.to(self._work.run.device)
 
     @contextmanager
     def _explaining_divergence(self) -> Iterator[None]:

@@ -44,16 +44,15 @@ class BatchNorms:
         caller: Caller,
         x: torch.Tensor,
         y: torch.Tensor,
-        rows: Block,
+        blocks: list[Block],
         transport: Transport,
     ) -> None:
-        """Call it with the modules in eval mode. `rows` has ROWS of each agent."""
+        """Call it with the modules in eval mode. There is a block of ROWS for each agent."""
         moments = []
         for layer in self.layers:
             layer.training = layer.track_running_stats = True
-        for held in range(len(x)):
-            one = slice(held, held + 1)
-            block = Block(one, rows.rows[one], tuple(tensor[one] for tensor in rows.tensors))
+        for block in blocks:
+            one = block.agents
             views = caller.x_views(x[one], block.rows), caller.y.views(y[one])
             with user_code():
                 caller(lambda x, y, batch: {"g": problem.lower(x, y, batch)}, *views, block, 0)

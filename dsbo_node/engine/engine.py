@@ -13,6 +13,7 @@ from dsbo_node.engine.evaluation import Point
 from dsbo_node.engine.inheritance import Inheritance, bequest
 from dsbo_node.engine.loading import Loader
 from dsbo_node.engine.results import write_results
+from dsbo_node.engine.traffic import bottlenecks, gather_traffic, write_traffic
 from dsbo_node.engine.transport import Observer, Transport
 from dsbo_node.engine.workspace import Workspace
 from dsbo_node.errors import InputError, SettingError
@@ -52,10 +53,17 @@ class Engine:
             steps = attempt.algorithm.steps(attempt.state)
             self._observer.started(attempt.done, {"steps": steps})
             status = self._go_round(work, attempt, transport, fresh=saved is None)
+        with torch.no_grad(), attempt.off_the_clock():
             write_results(work, attempt, self._folder)
+            traffic = gather_traffic(transport)
         if self._is_root:
-            steps = attempt.algorithm.steps(attempt.state)
-            self._folder.write_summary(status, reason=attempt.reason_to_stop, steps=steps)
+            write_traffic(self._plan.graph, traffic, self._folder)
+            self._folder.write_summary(
+                status,
+                reason=attempt.reason_to_stop,
+                steps=attempt.algorithm.steps(attempt.state),
+                **bottlenecks(self._plan.graph, transport.conditions, attempt.message_bytes),
+            )
         return status
 
     def set_up(self, transport: Transport) -> Workspace:

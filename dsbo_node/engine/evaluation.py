@@ -47,7 +47,7 @@ class Evaluator:
         x, y = self._transport.agree(shared / len(self._graph), "sum").split(sizes)
         work, mean = self._work, Point(_with_local(x, own.x), _with_local(y, own.y))
         if work.batch_norms.layers:
-            rows = work.train.sample(0, batch_norm.ROWS)
+            rows = work.train.sample(0, batch_norm.ROWS, most_agents=1)
             with work.x.evaluating(), work.y.evaluating():
                 work.batch_norms.measure(
                     work.problem, work.caller, mean.x, mean.y, rows, self._transport
@@ -137,7 +137,9 @@ class Evaluator:
         x, y = self._work.x.shared, self._work.y.shared
         parts = [_sketch(own.y[:, :y] - mean.y[:, :y]), _sketch(own.x[:, :x] - mean.x[:, :x])]
         sketches = torch.cat(parts, dim=1).nan_to_num()
-        products = sketches.double() * (sketches - self._transport.mix("sketch", sketches, 1.0)())
+        products = sketches.double() * (
+            sketches - self._transport.mix("sketch", sketches, 1.0, None)()
+        )
         weight = self._graph.weights[self._transport.meter.arcs.edge].sum() / 2
         in_y, in_x = products.split([part.shape[1] for part in parts], dim=1)
         return {

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.algorithm import Reduction
+from dsbo_node.engine.compression import Compressor
 from dsbo_node.engine.transport import Transport
 from dsbo_node.problems.space import Space
 
@@ -42,9 +43,12 @@ class _Mixing:
 
 
 class FusedMixer:
-    def __init__(self, transport: Transport, x: Space, y: Space) -> None:
-        self._transport, self._x, self._y = transport, x, y
+    def __init__(
+        self, transport: Transport, x: Space, y: Space, compressor: Compressor | None
+    ) -> None:
+        self._transport, self._x, self._y, self._compressor = transport, x, y, compressor
         self.exchanges = 0
+        self.done = 0  # rounds, which decide who is offline
 
     def send(
         self, channel: str, x: Sequence[Tensor] = (), y: Sequence[Tensor] = (), gain: float = 1.0
@@ -58,7 +62,13 @@ class FusedMixer:
         if not is_finite(message):
             raise NotFinite
         self.exchanges += 1
-        return _Mixing(self._transport.mix(channel, message, gain), sent)
+        up = self._transport.conditions.edges_up(self.done, self.exchanges)
+        if not self._compressor:
+            return _Mixing(self._transport.mix(channel, message, gain, up), sent)
+        widths = tuple(
+            part.shape[-1] for _, part in sent for _ in range(math.prod(part.shape[1:-1]))
+        )
+        return _Mixing(self._compressor.mix(channel, message, widths, gain, up), sent)
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         if not is_finite(values):

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from dsbo_node.algorithms.algorithm import Reduction
+from dsbo_node.engine.conditions import Conditions, Mask
 from dsbo_node.folders import Metrics
 from dsbo_node.graph.graph import Arcs
 
@@ -20,6 +21,14 @@ class Meter:
         self.arcs = arcs
         self.sent = np.zeros(len(arcs), dtype=np.int64)
         self.waited = np.zeros(len(arcs))
+        self.clock = np.zeros(0)  # each agent's virtual time, in the simulator
+        self.paused = False  # evaluation takes no time, real or virtual
+        self._messages = 0
+
+    def next_message(self) -> int:
+        """Numbers the timed messages, so that nodes and the simulator draw the same jitter."""
+        self._messages += not self.paused
+        return self._messages
 
 
 def reduce_agents(values: Tensor, reduction: Reduction) -> Tensor:
@@ -32,9 +41,21 @@ class Transport(Protocol):
     """Every agent must make the same calls in the same order."""
 
     meter: Meter
+    conditions: Conditions
 
-    def mix(self, channel: str, values: Tensor, gain: float) -> Callable[[], Tensor]:
-        """Send `values`, of shape (agents, size). The result waits for a + gain Σ w (a_j − a)."""
+    def mix(
+        self, channel: str, values: Tensor, gain: float, up: Mask | None
+    ) -> Callable[[], Tensor]:
+        """Send `values`, of shape (agents, size), on the edges that are `up` (None: on all).
+
+        The result waits for a + gain Σ w (a_j − a).
+        """
+
+    def swap(self, channel: str, payloads: Tensor, up: Mask | None) -> Callable[[], Tensor]:
+        """Send a row of bytes on each of our arcs that is up. The result waits for theirs."""
+
+    def compute(self, steps: float) -> None:
+        """The agents have just done this many gradient steps' worth of work."""
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         """Reduce axis 0 over all agents."""

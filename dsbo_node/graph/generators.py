@@ -1,8 +1,11 @@
 """The edges of each kind of graph, as pairs of node numbers."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import combinations
+from itertools import combinations, product
+
+import numpy as np
 
 from dsbo_node.config.section import BadKey
 from dsbo_node.config.topology import MAX_EDGES, Topology
@@ -17,7 +20,7 @@ def candidates(topology: Topology) -> Iterator[Pairs]:
     match topology.kind:
         case None:
             number = {name: index for index, name in enumerate(topology.nodes)}
-            yield [(number[a], number[b]) for a, b in topology.edges or []]
+            yield [(number[a], number[b]) for a, b, _ in topology.edges or []]
         case "ring":
             yield _circulant(count, [1])
         case "exponential":
@@ -55,6 +58,8 @@ def _torus(count: int, rows: int | None) -> Pairs:
 
 
 def _random(topology: Topology, count: int, seed: int) -> Pairs:
+    if topology.kind == "geometric":
+        return _geometric(count, topology.radius or math.sqrt(math.log(count + 1) / count), seed)
     import networkx  # slow to import, and most runs never need it
 
     if topology.kind == "erdos-renyi":
@@ -69,3 +74,19 @@ def _random(topology: Topology, count: int, seed: int) -> Pairs:
         sparse = networkx.random_regular_graph(count - 1 - degree, count, seed)
         return list(networkx.complement(sparse).edges)
     return list(networkx.random_regular_graph(degree, count, seed).edges)
+
+
+def _geometric(count: int, radius: float, seed: int) -> Pairs:
+    """Points in the unit square, joined within `radius`. Only adjacent cells are compared."""
+    _refuse_too_many(min(1, math.pi * radius**2) * count * (count - 1) / 2)
+    points = np.random.default_rng(seed).random((count, 2)).tolist()
+    cells: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for node, point in enumerate(points):
+        column, row = (int(coordinate / radius) for coordinate in point)
+        for cell in product(range(column - 1, column + 2), range(row - 1, row + 2)):
+            yield from (
+                (other, node)
+                for other in cells.get(cell, ())
+                if math.dist(points[other], point) <= radius
+            )
+        cells[column, row].append(node)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dsbo_node.config.section import BadKey
 from dsbo_node.config.topology import Topology
 from dsbo_node.errors import some
+from dsbo_node.graph.fleet import Fleet
 from dsbo_node.graph.generators import Pairs, candidates
 from dsbo_node.graph.spectrum import Spectrum, spectrum
 from dsbo_node.graph.weights import edge_weights
@@ -33,6 +34,8 @@ class Graph:
     edges: NDArray[np.int64]  # (edges, 2), sorted, the lower node first
     weights: NDArray[np.float64]  # w_ij of each edge; w_ii is what remains of 1
     parents: tuple[int, ...]  # a breadth-first spanning tree; the root, node 0, has -1
+    tree_order: tuple[int, ...]  # every parent before its children
+    fleet: Fleet
 
     def __len__(self) -> int:
         return len(self.names)
@@ -53,7 +56,9 @@ class Graph:
 
     def digest(self) -> str:
         content = " ".join(self.names).encode() + self.edges.astype("<i8").tobytes()
-        return hashlib.sha256(content + self.weights.astype("<f8").tobytes()).hexdigest()[:16]
+        return hashlib.sha256(
+            content + self.weights.astype("<f8").tobytes() + self.fleet.losses()
+        ).hexdigest()[:16]
 
 
 def build_graph(topology: Topology) -> Graph:
@@ -71,7 +76,8 @@ def build_graph(topology: Topology) -> Graph:
         raise BadKey(key, f"the graph is disconnected: {names[0]} cannot reach {cut_off}; {fix}")
     _refuse_undiallable(topology, names, edges)
     weights = edge_weights(topology.weights, names, edges)
-    graph = Graph(names, edges, weights, tuple(parents[node] for node in range(len(names))))
+    tree = tuple(parents[node] for node in range(len(names)))
+    graph = Graph(names, edges, weights, tree, tuple(parents), Fleet(topology, edges))
     if isinstance(topology.weights, list) and graph.spectrum.rho > 1 - 1e-9:
         raise BadKey(
             "weights",

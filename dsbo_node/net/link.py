@@ -1,6 +1,7 @@
 """One live stream to a neighbour."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any, Protocol
@@ -25,14 +26,14 @@ class Link:
 
     def __init__(self, stream: Stream, deliver: Callable[[bytes], Awaitable[None]]) -> None:
         self._stream, self._deliver = stream, deliver
-        self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
+        self._outbox: asyncio.Queue[tuple[bytes, float]] = asyncio.Queue()
         self._writer = asyncio.create_task(self._write())
         self._reader = asyncio.create_task(self._read())
         self.heard_goodbye = asyncio.Event()
 
-    def post(self, frames: Iterable[bytes]) -> None:
+    def post(self, frames: Iterable[bytes], due: float = 0.0) -> None:
         for frame in frames:
-            self._outbox.put_nowait(frame)
+            self._outbox.put_nowait((frame, due))
 
     def discard_unsent(self) -> None:
         while not self._outbox.empty():
@@ -65,7 +66,10 @@ class Link:
     async def _write(self) -> None:
         with suppress(*BROKEN):  # the reader may still have a goodbye to find
             while True:
-                await self._stream.write(await self._outbox.get())
+                frame, due = await self._outbox.get()
+                if due:
+                    await asyncio.sleep(due - time.monotonic())
+                await self._stream.write(frame)
                 self._outbox.task_done()
 
     async def _read(self) -> None:

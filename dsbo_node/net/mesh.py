@@ -50,8 +50,8 @@ class Mesh:
                 self._changed.wait()
             return self._usable
 
-    def send(self, epoch: Epoch, messages: list[tuple[int, list[bytes]]]) -> None:
-        """For the engine's thread: frames for each of some peers."""
+    def send(self, epoch: Epoch, messages: list[tuple[int, list[bytes], float]]) -> None:
+        """For the engine's thread: peer, frames, and the time before which to hold them."""
         self._loop.call_soon_threadsafe(self._post, epoch, messages)
 
     async def hold(self, peer: int, stream: Stream, their_epoch: int) -> None:
@@ -97,10 +97,10 @@ class Mesh:
         for link in self._links.values():
             link.post(self._standing[-1:])
 
-    def _post(self, epoch: Epoch, messages: list[tuple[int, list[bytes]]]) -> None:
+    def _post(self, epoch: Epoch, messages: list[tuple[int, list[bytes], float]]) -> None:
         if not epoch.abandoned:
-            for peer, frames in messages:
-                self._links[peer].post(frames)
+            for peer, frames, due in messages:
+                self._links[peer].post(frames, due)
 
     def _retire(self, links: Iterable[Link]) -> None:
         with self._changed:

@@ -4,7 +4,7 @@ import json
 import queue
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,15 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.algorithm import Reduction
+from dsbo_node.engine.conditions import Conditions, Mask
 from dsbo_node.engine.mixer import is_finite
 from dsbo_node.engine.transport import Document, Meter, reduce_agents
 from dsbo_node.errors import RunError
-from dsbo_node.graph.graph import Graph
 from dsbo_node.net.epoch import Abandoned, Epoch
 from dsbo_node.net.frames import GRPC_PREFIX_BYTES, BadFrame, assemble, encode
 from dsbo_node.net.mesh import Mesh
+from dsbo_node.net.shaper import Shaper
+from dsbo_node.plan import Plan
 from dsbo_node.problems.problem import Array
 
 MAX_DOCUMENT_BYTES = 32 * 2**20
@@ -30,36 +32,62 @@ def refusal(peer: str, error: BadFrame) -> RunError:
 
 
 class LinkTransport:
-    def __init__(self, mesh: Mesh, epoch: Epoch, graph: Graph, agent: int) -> None:
-        self._mesh, self._epoch = mesh, epoch
+    def __init__(self, mesh: Mesh, epoch: Epoch, plan: Plan, agent: int) -> None:
+        self._mesh, self._epoch, graph = mesh, epoch, plan.graph
         self.patience = 0.0  # seconds to wait for a chunk
         arcs = graph.arcs(range(agent, agent + 1))
-        self.meter = Meter(arcs)
+        self.meter, self.conditions = Meter(arcs), Conditions(graph, plan.run.seed)
+        self._shaper = Shaper(graph, self.conditions, agent, self.meter)
         self._arc: dict[int, int] = {peer: arc for arc, peer in enumerate(arcs.target.tolist())}
         self._weights: list[float] = graph.weights[arcs.edge].tolist()
         self._parent = graph.parents[agent]
         self._children = [peer for peer in self._arc if graph.parents[peer] == agent]
-        self._step = 0
+        self._step = self._message = 0
         self._unfinished: deque[Callable[[], Any]] = deque()
 
-    def mix(self, channel: str, values: Tensor, gain: float) -> Callable[[], Tensor]:
-        step, ours = self._next_step(), values.cpu()
+    def mix(
+        self, channel: str, values: Tensor, gain: float, up: Mask | None
+    ) -> Callable[[], Tensor]:
+        step, ours, peers = self._next_step(), values.cpu(), self._peers(up)
         array = ours.numpy()
-        self._send(self._arc, step, channel, _to_bytes(array))
+        self._send(
+            dict.fromkeys(peers, self._frames(step, channel, _to_bytes(array))),
+            self.conditions.arcs_up(up),
+        )
 
         def finish() -> Tensor:
             # Not Σ w a_j: that form lets rounding move the agents' mean.
             mixed, received = ours, {}
-            for peer, arc in self._arc.items():
+            for peer in peers:
                 received[peer] = self._receive_like(array, peer, step, channel)
                 gap = torch.from_numpy(received[peer] - array)
-                mixed = torch.add(mixed, gap, alpha=gain * self._weights[arc], out=gap)
+                mixed = torch.add(mixed, gap, alpha=gain * self._weights[self._arc[peer]], out=gap)
             if not is_finite(mixed):
                 for peer, theirs in received.items():
                     self._require_finite(theirs, peer)
             return mixed.to(values.device)
 
         return self._in_turn(finish)
+
+    def swap(self, channel: str, payloads: Tensor, up: Mask | None) -> Callable[[], Tensor]:
+        step, ours, peers = self._next_step(), payloads.cpu().numpy(), self._peers(up)
+        frames = (self._frames(step, channel, _to_bytes(row)) for row in ours)
+        self._send(dict(zip(peers, frames, strict=True)), self.conditions.arcs_up(up))
+
+        def finish() -> Tensor:
+            theirs = np.empty_like(ours)
+            for row, peer in zip(theirs, peers, strict=True):
+                row[:] = self._receive_like(row, peer, step, channel)
+            return torch.from_numpy(theirs).to(payloads.device)
+
+        return self._in_turn(finish)
+
+    def compute(self, steps: float) -> None:
+        self._shaper.compute(steps, busy_for=time.perf_counter() - self._epoch.busy_since)
+
+    def _peers(self, up: Mask | None) -> list[int]:
+        arcs = self.meter.arcs
+        return list(self._arc) if up is None else arcs.target[up[arcs.edge]].tolist()
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         ours = reduce_agents(values, reduction).cpu().numpy()
@@ -100,10 +128,13 @@ class LinkTransport:
         for child in self._children:
             value = combine(value, receive(child, step))
         if self._parent >= 0:
-            self._send([self._parent], step, "agree", to_bytes(value))
+            self._send(
+                {self._parent: self._frames(step, "agree", to_bytes(value))}, self.conditions.upward
+            )
             value = receive(self._parent, step)
         if self._children:
-            self._send(self._children, step, "agree", to_bytes(value))
+            frames = self._frames(step, "agree", to_bytes(value))
+            self._send(dict.fromkeys(self._children, frames), self.conditions.downward)
         return value
 
     def _in_turn(self, finish: Callable[[], Tensor]) -> Callable[[], Tensor]:
@@ -122,14 +153,21 @@ class LinkTransport:
         if self._epoch.abandoned:
             raise Abandoned
         self._step += 1
+        self._message = self.meter.next_message()
         return self._step
 
-    def _send(self, peers: Iterable[int], step: int, channel: str, payload: memoryview) -> None:
-        frames = encode(self._epoch.number, step, channel, payload)
-        size = sum(len(frame) + GRPC_PREFIX_BYTES for frame in frames)
+    def _frames(self, step: int, channel: str, payload: memoryview) -> list[bytes]:
+        return encode(self._epoch.number, step, channel, payload)
+
+    def _send(self, messages: dict[int, list[bytes]], used: Mask) -> None:
+        """Messages of one size. `used` says which arcs of the whole graph carry one now."""
+        size = sum(len(frame) + GRPC_PREFIX_BYTES for frame in next(iter(messages.values()), []))
         self._epoch.expect(size)
-        self._mesh.send(self._epoch, [(peer, frames) for peer in peers])
-        for peer in peers:
+        due = self._shaper.due(size, used, self._message)
+        self._mesh.send(
+            self._epoch, [(peer, frames, due[self._arc[peer]]) for peer, frames in messages.items()]
+        )
+        for peer in messages:
             self.meter.sent[self._arc[peer]] += size
 
     def _receive_like(self, like: Array, peer: int, step: int, channel: str) -> Array:

@@ -55,7 +55,7 @@ class Worker:
 
     def _attempt(self, engine: Engine) -> Status:
         plan, timeouts = self._plan, self._plan.run.timeouts
-        transport = LinkTransport(self._mesh, self._progress.epoch, plan.graph, self._agent)
+        transport = LinkTransport(self._mesh, self._progress.epoch, plan, self._agent)
         # A far node may be hours late. Its own neighbours watch that deadline and name it.
         transport.patience = max(timeouts.start, timeouts.reconnect) + patience(plan)
         barrier(transport)

@@ -56,6 +56,7 @@ class Oracle:
         self._weights: tuple[Tensor, float] | None = None
         self.draws = 0
         self.calls = 0
+        self.on_work: Callable[[float], None] = lambda steps: None
 
     def everything(self) -> Batch:
         """All rows, without using up a draw."""
@@ -70,7 +71,7 @@ class Oracle:
         self.draws += 1
         size = self._batch_size
         val, train = (
-            [split.sample(self.draws, size)] if size else list(split.blocks())
+            split.sample(self.draws, size) if size else list(split.blocks())
             for split in (self._val, self._train)
         )
         return Batch(val, train, self.draws)
@@ -82,7 +83,6 @@ class Oracle:
 
         Returns δ, the gradient in x, and G = (∇y g(y) + ∇y f(y) / α, ∇y g(z)), shaped like θ.
         """
-        self.calls += 3
         with user_code():
             if self._closed_form:
                 delta, g = self._closed_form.penalty_gradients(
@@ -90,6 +90,7 @@ class Oracle:
                 )
             else:
                 delta, g = self._in_one_pass(x, theta, alpha, batch)
+        self._count(3)
         return self._weighed(delta, self._caller.x), self._weighed(g, self._caller.y)
 
     def stiffness(self, x: Tensor) -> Named:
@@ -107,6 +108,11 @@ class Oracle:
         total = (self.losses("upper", x, y, batch) + alpha * gap).sum()
         delta, h_y, h_z = torch.autograd.grad(total, (x, y, z), materialize_grads=True)
         return delta, torch.stack([h_y / alpha, h_z / -alpha], dim=1)
+
+    def _count(self, calls: int) -> None:
+        """A device's step time is that of the three gradients of a first-order step."""
+        self.calls += calls
+        self.on_work(calls / 3)
 
     def _weighed(self, gradients: Tensor, space: Space) -> Tensor:
         """Local variables follow their own agent's gradient, however little the agent counts."""

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from dsbo_node.config.document import Document
-from dsbo_node.config.run import Tls, read_run
-from dsbo_node.config.topology import Topology, node_name
+from dsbo_node.config.run import Tls
+from dsbo_node.config.topology import node_name
 from dsbo_node.errors import InputError, some, suggest
+from dsbo_node.graph.reading import read_run, read_topology
 from launcher.certificates import Authority, read_request, write_request
 
 
@@ -44,6 +45,6 @@ def _identities(file: Path) -> tuple[list[str], Tls]:
     """`file` is a run file, which need not mention TLS yet, or a topology file."""
     document, usual = Document.read(file), Tls(path=file.parent / "certs")
     if "topology" not in document.content:
-        return list(document.validate(Topology).nodes), usual
+        return list(read_topology(document)[0].nodes), usual
     run = read_run(file, {} if document.content.get("tls") else {"insecure": True})[0]
     return list(run.topology.nodes), run.tls or usual

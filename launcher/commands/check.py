@@ -55,7 +55,7 @@ def _set_up(plan: Plan, display: Display) -> tuple[Workspace, SimTransport]:
     """All agents, in this process, writing nothing."""
     observer, nowhere = SimObserver(display, Interrupts()), Path()
     engine = Engine(plan, range(len(plan.graph)), RunFolder(nowhere), nowhere, observer)
-    transport = SimTransport(plan.graph, plan.run.device)
+    transport = SimTransport(plan)
     return engine.set_up(transport), transport
 
 

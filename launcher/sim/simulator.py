@@ -41,7 +41,7 @@ def simulate(plan: Plan, folder: RunFolder, display: Display, interrupts: Interr
     try:
         with torch_settings(plan.run):
             engine = Engine(plan, agents, folder, folder.simulator, observer)
-            return Ending(engine.run(SimTransport(plan.graph, plan.run.device)))
+            return Ending(engine.run(SimTransport(plan)))
     except KeyboardInterrupt:
         return Ending("stopped")
     except DsboError as error:

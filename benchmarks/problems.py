@@ -1,8 +1,9 @@
-"""A problem that is all size."""
+"""Problems that exist to be measured."""
 
 import torch
 
 from dsbo import Data, Problem
+from dsbo_node.problems.l2_tuning import L2Tuning
 
 
 class Wide(Problem):
@@ -18,3 +19,13 @@ class Wide(Problem):
 
     def lower(self, x, y, batch):
         return self.upper(x, y, batch) + x["log_l2"].exp()[0] * y["w"].square().mean()
+
+
+class ByAutograd(L2Tuning):
+    upper_gradients = Problem.upper_gradients
+
+
+class Looped(ByAutograd):
+    def upper(self, x, y, batch):
+        batch[1][0].item()  # vmap refuses this, so the simulator loops over the agents
+        return super().upper(x, y, batch)
