@@ -2,16 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= .
 
-.PHONY: run test test-slow lint proto bench grid faults
+.PHONY: run test test-slow rigs lint proto bench grid faults
 
 run: .venv/installed
 	$(BIN)/dsbo run configs/paper-synthetic.yaml
 
 test: .venv/installed
-	$(BIN)/pytest -n 2 -m "not slow"
+	$(BIN)/pytest -n 2 -m "not slow and not rig"
 
 test-slow: .venv/installed
 	$(BIN)/pytest -n 2 -m slow
+
+rigs: .venv/installed
+	tests/rigs/run
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any, Literal
 
 from dsbo_node.errors import InputError, RunError
@@ -16,6 +16,9 @@ FORMAT = 1
 RESULT = "result.safetensors"
 LOCAL = "local.safetensors"
 PROBLEM_COPY = "problem-source.py"
+
+_AT_NODES = ("node.json", "node.log", "run.json", RESULT, PROBLEM_COPY)
+_AT_TOP = ("summary.json", "metrics.jsonl", "devices.csv", "links.csv", *_AT_NODES[2:])
 
 Status = Literal["finished", "stopped", "failed"]
 Metrics = dict[str, Any]
@@ -79,6 +82,21 @@ def check_format(path: Path, content: Any) -> None:
             f"{path} has format {found}, and this dsbo reads {FORMAT}; "
             "upgrade dsbo, or check that dsbo wrote the file"
         )
+
+
+def is_public(path: PurePosixPath) -> bool:
+    """Whether this file of a run directory may leave its machine."""
+    match path.parts:
+        case ("nodes", node, name):
+            return node != ".." and name in _AT_NODES
+        case (name,):
+            return name in _AT_TOP
+    return False
+
+
+def require_unused(out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"--out: {out} is not empty; choose a new folder")
 
 
 def lock(folder: Path, patience: float) -> IO[bytes]:
@@ -162,6 +180,19 @@ class RunFolder:
 
     def node(self, name: str) -> NodeFolder:
         return NodeFolder(self.path / "nodes" / name)
+
+    def public_files(self) -> list[str]:
+        found = (
+            PurePosixPath(path.relative_to(self.path))
+            for part in ("*", "nodes/*/*")
+            for path in self.path.glob(part)
+        )
+        return [str(path) for path in found if is_public(path)]
+
+    def store_public(self, name: str, content: bytes) -> None:
+        """Whatever another machine calls a file, only the known ones are written."""
+        if is_public(PurePosixPath(name)) and not (name == "run.json" and self.settings.exists()):
+            write_atomically(self.path / name, content)
 
     def read_metrics(self) -> list[Metrics]:
         if not self.metrics.exists():

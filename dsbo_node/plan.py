@@ -27,6 +27,8 @@ class Plan:
 
     @classmethod
     def read(cls, source: RunSource, overrides: Mapping[str, Any] | None = None) -> "Plan":
+        if not isinstance(source, Mapping) and Path(source).name == "run.json" and not overrides:
+            return cls._recorded(Path(source))
         plan = cls(*read_run(source, overrides or {}))
         try:
             plan.identity()  # reads the user's source files, so a missing one is reported now
@@ -35,12 +37,31 @@ class Plan:
         return plan
 
     @classmethod
+    def _recorded(cls, path: Path) -> "Plan":
+        """As a run directory or a deployment holds it."""
+        try:
+            return cls.from_json(read_json(path) or {})
+        except (KeyError, ValueError):
+            raise InputError(
+                f"{path} is not the run.json of a run or deployment; give a run file"
+            ) from None
+
+    @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Plan":
         run = Run.model_validate(content["run"])
         return cls(run, build_graph(run.topology), content["source"])
 
     def to_json(self) -> dict[str, Any]:
         return {"source": self.source, "run": self.run.model_dump(mode="json", exclude_none=True)}
+
+    def require_guarded(self) -> None:
+        """For nodes that start as they are. Backends and deployments bring their own TLS."""
+        exposed = [name for name, node in self.run.topology.nodes.items() if node.exposed]
+        if exposed and not self.run.tls and not self.run.insecure:
+            raise InputError(
+                f"{self.source}: tls: missing, but other machines can reach {exposed[0]}; "
+                "run `dsbo certs` and add tls: {path: certs}, or say insecure: true"
+            )
 
     def index(self, name: str) -> int:
         if name not in self.graph.names:

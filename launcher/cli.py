@@ -5,7 +5,7 @@ import os
 import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -60,17 +60,30 @@ def init(folder: Annotated[Path, Argument(help="Where to write it.")] = Path()) 
 
 
 @app.command()
-def check(file: RunFile, assignments: Assignments = None) -> None:
+def check(
+    file: RunFile,
+    assignments: Assignments = None,
+    name: Annotated[
+        str | None, Option(help="Test only this site: its data, certificate and edges.")
+    ] = None,
+) -> None:
     """Validate a run, try one round, and describe its graph and traffic."""
-    from launcher.commands.check import check_run
+    plan = Plan.read(file, _overrides(assignments))
+    plan.require_guarded()
+    if name:
+        from launcher.commands.check_site import check_site
 
-    check_run(Plan.read(file, _overrides(assignments)))
+        check_site(plan, name)
+    else:
+        from launcher.commands.check import check_run
+
+        check_run(plan)
 
 
 @app.command()
 def run(
     file: RunFile,
-    backend: Annotated[str, Option(help="local or sim.")] = "local",
+    backend: Annotated[str, Option(help="local, sim, ssh or slurm.")] = "local",
     assignments: Assignments = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run directory. Default: a new one in runs/.")
@@ -98,6 +111,7 @@ def node(
     """Run one agent. It waits for its neighbours, and resumes by itself."""
     plan = Plan.read(file, _overrides(assignments))
     plan.index(name)
+    plan.require_guarded()
     os.environ.update(node_environment(plan.run))
     from dsbo_node.node.main import run_node
 
@@ -130,11 +144,15 @@ Running = Annotated[
 
 
 @app.command()
-def status(path: Running, assignments: Assignments = None) -> None:
+def status(
+    path: Running,
+    assignments: Assignments = None,
+    follow: Annotated[bool, Option("--follow", help="Repeat until the run ends.")] = False,
+) -> None:
     """Show each node's round, and whom it waits for."""
     from launcher.commands.control import Target, show_status
 
-    show_status(Target.find(path, _overrides(assignments)))
+    show_status(Target.find(path, _overrides(assignments)), follow)
 
 
 @app.command()
@@ -166,6 +184,34 @@ def certs(
         certs.issue(file, out, sign or [], days)
     else:
         raise InputError("give a run or topology file, or else --request NAME")
+
+
+@app.command()
+def deploy(
+    engine: Annotated[Literal["compose", "kubernetes"], Argument(help="What to write files for.")],
+    file: RunFile,
+    assignments: Assignments = None,
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the files.")] = Path(
+        "deploy"
+    ),
+    image: Annotated[str, Option(help="An image built from dsbo's Dockerfile.")] = "dsbo",
+) -> None:
+    """Write a Compose project or Kubernetes manifests."""
+    from launcher.deploy import compose, kubernetes
+
+    write = compose.write_compose if engine == "compose" else kubernetes.write_kubernetes
+    write(Plan.read(file, _overrides(assignments)), image, out)
+
+
+@app.command()
+def gather(
+    sources: Annotated[list[str], Argument(help="Folders, HOST:FOLDER, or Kubernetes manifests.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The new run directory.")],
+) -> None:
+    """Collect the output of nodes that others started. Nothing private is copied."""
+    from launcher.commands import gather
+
+    gather.gather(sources, out)
 
 
 def main() -> None:

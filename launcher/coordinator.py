@@ -4,34 +4,24 @@ import math
 import queue
 import signal
 import time
-from collections.abc import Sequence
 from dataclasses import asdict
 
 from dsbo_node.ending import Ending
 from dsbo_node.errors import RunError
-from dsbo_node.folders import RunFolder
 from dsbo_node.lines import Message
-from dsbo_node.plan import Plan
-from launcher.backends.hosts import HostProcess
+from launcher.backends.hosts import Backend
 from launcher.display import Display
-from launcher.interrupts import Interrupts
 
 STOP_DEADLINE = 8.0  # seconds; nodes give up on an orderly stop after 5
 END_DEADLINE = 3.0
+HEARTBEAT = 1.0  # tells hosts that the launcher lives
 
 
 class Coordinator:
-    def __init__(
-        self,
-        plan: Plan,
-        folder: RunFolder,
-        hosts: Sequence[HostProcess],
-        events: "queue.SimpleQueue[Message]",
-        display: Display,
-    ) -> None:
-        self._run, self._folder, self._hosts = plan.run, folder, hosts
-        self._events, self._display, self._root = events, display, plan.graph.names[0]
-        self._host_of = {name: host for host in hosts for name in host.nodes}
+    def __init__(self, backend: Backend, display: Display) -> None:
+        plan, self._backend, self._display = backend.plan, backend, display
+        self._run, self._folder, self._root = plan.run, backend.folder, plan.graph.names[0]
+        self._host_of = {name: host for host in backend.hosts for name in host.nodes}
         self._rounds = dict.fromkeys(plan.graph.names, 0)
         self._gate = 0
         self._running: set[str] = set()
@@ -40,17 +30,22 @@ class Coordinator:
         self._stopping = False
         self._deadline = math.inf
 
-    def run(self, interrupts: Interrupts) -> Ending:
+    def run(self) -> Ending:
+        interrupts, beat = self._backend.interrupts, time.monotonic()
         for name in self._host_of:
             self._spawn(name)
         while self._running and time.monotonic() < self._deadline and interrupts.count < 2:
-            if interrupts.count and not self._stopping:
-                self._stop()
+            if time.monotonic() > beat + HEARTBEAT:
+                beat = time.monotonic()
+                self._tell_all({})
             try:
-                event = self._events.get(timeout=0.1)
+                event = self._backend.events.get(timeout=0.1)
             except queue.Empty:
-                continue
-            getattr(self, f"_on_{event['event'].replace('-', '_')}")(event["node"], event)
+                event = None
+            if interrupts.count:
+                self._stop()
+            if event and (handle := getattr(self, f"_on_{event['event'].replace('-', '_')}", None)):
+                handle(event["node"], event)
         return self._outcome()
 
     def _outcome(self) -> Ending:
@@ -64,10 +59,12 @@ class Coordinator:
         self._host_of[name].tell({"spawn": name})
 
     def _tell_all(self, command: Message) -> None:
-        for host in self._hosts:
+        for host in self._backend.hosts:
             host.tell(command)
 
     def _stop(self) -> None:
+        if self._stopping:
+            return
         self._stopping = True
         self._display.note("Stopping at a checkpoint. Press Ctrl-C again to stop at once.")
         self._tell_all({"stop": True})
@@ -79,6 +76,9 @@ class Coordinator:
     def _on_started(self, name: str, event: Message) -> None:
         if name == self._root:
             self._display.started(event["round"], event)
+            if not self._backend.shares_folder:
+                self._folder.rewind(event["round"] or -1)
+                self._folder.summary.unlink(missing_ok=True)
         self._gate = -1  # after a recovery the same gate may have to be sent again
         self._on_progress(name, event)
 
@@ -92,6 +92,11 @@ class Coordinator:
 
     def _on_metrics(self, name: str, event: Message) -> None:
         self._display.evaluated(event["metrics"])
+        if not self._backend.shares_folder:
+            self._folder.append_metrics(event["metrics"])
+
+    def _on_interrupted(self, name: str, event: Message) -> None:
+        self._stop()
 
     def _on_warning(self, name: str, event: Message) -> None:
         self._display.warn(event["message"])
@@ -130,8 +135,9 @@ class Coordinator:
             self._record(name, Ending.of(RunError(cause)))
 
     def _on_host_lost(self, name: str, event: Message) -> None:
-        lost = self._running & set(self._host_of[name].nodes)
+        host = self._host_of[name]
+        lost = self._running & set(host.nodes)
         self._running -= lost
-        if lost and not self._endings:
-            cause = f"the process that hosts {name} has ended; use --resume"
+        if lost and not self._endings and not self._stopping:
+            cause = f"lost the nodes on {host.label} ({host.last_words()}); use --resume"
             self._record(name, Ending.of(RunError(cause)))

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import queue
 import shutil
 import time
 from collections.abc import Mapping
@@ -15,16 +14,15 @@ from dsbo_node.config.run import RunSource
 from dsbo_node.ending import Ending
 from dsbo_node.errors import DsboError, InputError, suggest
 from dsbo_node.folders import RunFolder, lock
-from dsbo_node.lines import Message
 from dsbo_node.plan import Plan
 from launcher import words
-from launcher.backends.hosts import start_local
+from launcher.backends.hosts import Backend
 from launcher.coordinator import Coordinator
 from launcher.display import Display
 from launcher.interrupts import Interrupts
 from launcher.result import Result, describe
 
-BACKENDS = ("local", "sim")
+BACKENDS = ("local", "sim", "ssh", "slurm")
 MOST_LOCAL_NODES = 256
 
 
@@ -86,13 +84,24 @@ def _execute(
         from launcher.sim.simulator import simulate  # imports torch
 
         return simulate(plan, folder, display, interrupts)
-    events: queue.SimpleQueue[Message] = queue.SimpleQueue()
-    hosts = start_local(plan, folder, events)
     try:
-        return Coordinator(plan, folder, hosts, events, display).run(interrupts)
-    finally:
-        for host in hosts:
-            host.close()
+        with _backend(backend)(plan, folder, interrupts) as hosts:
+            hosts.start()
+            ending = Coordinator(hosts, display).run()
+            hosts.collect()
+            return ending
+    except KeyboardInterrupt:  # before any node started
+        return Ending("stopped")
+    except DsboError as error:
+        return Ending.of(error)
+
+
+def _backend(name: str) -> type[Backend]:
+    if name == "local":
+        return Backend
+    from launcher.backends import slurm, ssh  # they import cryptography
+
+    return ssh.SshBackend if name == "ssh" else slurm.SlurmBackend
 
 
 def _close_books(folder: RunFolder, ending: Ending, resumed: bool) -> None:

@@ -109,9 +109,14 @@ def test_sites_keep_their_keys_under_our_authority_or_their_own(run, tmp_path):
 
 def test_an_address_beyond_loopback_needs_tls_or_consent():
     settings = small(topology={"kind": "path", "nodes": {"a": {"address": "a.example:1"}, "b": {}}})
-    with pytest.raises(InputError, match="tls: missing, but other machines can reach a"):
-        Plan.read(settings)
-    assert Plan.read(settings | {"insecure": True}).run.insecure
+    file = write(Path(), settings)
+    for command in (["run"], ["check"], ["node", "--name", "b"]):
+        done = cli(command[0], file, *command[1:])
+        assert (done.returncode, "tls: missing, but other machines can reach a" in done.stderr) == (
+            2,
+            True,
+        )
+    Plan.read(settings | {"insecure": True}).require_guarded()
 
 
 def test_without_the_token_nobody_joins_or_stops_a_local_run(spawn, tmp_path):

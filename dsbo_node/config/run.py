@@ -28,6 +28,7 @@ from dsbo_node.config.section import (
     Whole,
     resolve_class,
 )
+from dsbo_node.config.ssh import SshSettings
 from dsbo_node.config.stop import StopSettings
 from dsbo_node.config.topology import NodeName, Topology
 from dsbo_node.errors import SettingError, suggest
@@ -91,9 +92,10 @@ class Run(Section):
     timeouts: Timeouts = Field(default_factory=Timeouts)
     tls: Tls | None = None
     insecure: bool = False
+    ssh: SshSettings = Field(default_factory=SshSettings)
 
     @model_validator(mode="after")
-    def _is_guarded(self) -> Self:
+    def _has_one_guard(self) -> Self:
         if self.tls and self.insecure:
             raise BadKey("insecure", "contradicts tls; remove one")
         if self.tls and self.tls.operator.lower() in map(str.lower, self.topology.nodes):
@@ -102,13 +104,6 @@ class Run(Section):
             )
         if self.tls and "ca" in map(str.lower, [*self.topology.nodes, self.tls.operator]):
             raise BadKey("tls", "the name 'ca' is the authority's; rename that node")
-        exposed = [name for name, node in self.topology.nodes.items() if node.exposed]
-        if exposed and not self.tls and not self.insecure:
-            raise BadKey(
-                "tls",
-                f"missing, but other machines can reach {exposed[0]}; run `dsbo certs` and add "
-                "tls: {path: certs}, or say insecure: true",
-            )
         return self
 
     @model_validator(mode="after")

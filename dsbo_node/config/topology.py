@@ -21,6 +21,7 @@ from dsbo_node.errors import suggest
 
 MAX_NODES = 100_000
 MAX_EDGES = 2_000_000
+HOST = r"([\w.-]+@)?[\w:][\w.:-]*"  # as ssh takes it; never an option
 
 Kind = Literal[
     "ring",
@@ -70,6 +71,12 @@ def _address(address: str) -> str:
     return address
 
 
+def _host(host: str) -> str:
+    if not re.fullmatch(HOST, host, re.ASCII) or host.startswith("-"):
+        raise ValueError(f"{host!r} is no host; write a name, an IP address or user@name")
+    return host
+
+
 def _weights(value: Any) -> Any:
     rules = ("metropolis", "lazy")
     if isinstance(value, str) and value not in rules:
@@ -92,6 +99,7 @@ class NodeSettings(Section):
     address: Address | None = None
     listen: Address | None = None
     inbound: bool = True
+    host: Annotated[str, AfterValidator(_host)] | None = None
     data: NodeFiles | None = None
     device: OneDevice | None = None
 

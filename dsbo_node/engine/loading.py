@@ -44,6 +44,15 @@ class Loader:
         if self._tables:
             self._agreed = self._tables.agree(merge, inherited_schema)
 
+    def describe_alone(self) -> str:
+        """What was read, without the other sites."""
+        counts = (
+            self._tables.counts()
+            if self._tables
+            else [(len(d.train[0]), len(d.val[0])) for d in self._loaded]
+        )
+        return "; ".join(f"{train:,} training and {val:,} validation rows" for train, val in counts)
+
     def take(self) -> list[Data]:
         """Once: the rows are handed over, not kept."""
         loaded = self._tables.encode(*self._agreed) if self._tables else self._loaded

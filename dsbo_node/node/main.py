@@ -56,6 +56,8 @@ async def _live(plan: Plan, name: str, folder: RunFolder, tether: Tether | None)
             node.stop()
 
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupt)
+        # Slurm's warning of the time limit.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, node.stop)
         ending = await node.run()
         log.info(ending.status, **({"cause": ending.message} if ending.cause else {}))
         if is_root and ending.status != "finished":

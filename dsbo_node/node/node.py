@@ -7,6 +7,7 @@ import secrets
 import threading
 import time
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -130,6 +131,8 @@ class Node:
         while True:
             await asyncio.sleep(0.25)
             self._check_links()
+            with suppress(OSError):
+                os.utime(self._own.card)  # see dsbo_node.health
             self._check_engine()
 
     def _check_links(self) -> None:

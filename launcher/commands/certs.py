@@ -46,5 +46,5 @@ def _identities(file: Path) -> tuple[list[str], Tls]:
     document, usual = Document.read(file), Tls(path=file.parent / "certs")
     if "topology" not in document.content:
         return list(read_topology(document)[0].nodes), usual
-    run = read_run(file, {} if document.content.get("tls") else {"insecure": True})[0]
+    run = read_run(file, {})[0]
     return list(run.topology.nodes), run.tls or usual

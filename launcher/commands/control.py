@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from dsbo_node.plan import Plan
 from launcher import words
 
 TIMEOUT = 3.0
+FOLLOW_PAUSE = 2.0
 STOP_PATIENCE = 15.0
 
 
@@ -50,7 +52,7 @@ class Target:
         self, name: str, method: str, credentials: Credentials | None
     ) -> StatusReply | str:
         own, settings = self.folder.node(name), self.plan.run.topology.nodes[name]
-        address = (read_json(own.card) or {}).get("address") or settings.address
+        address = settings.address or (read_json(own.card) or {}).get("address")
         if not address:
             return "no known address" if settings.inbound else "it only dials out"
         async with open_channel(
@@ -65,11 +67,24 @@ class Target:
         return StatusReply.FromString(reply)
 
 
-def show_status(target: Target) -> None:
+def show_status(target: Target, follow: bool) -> None:
+    running = _show_once(target)
+    while follow and running:
+        time.sleep(FOLLOW_PAUSE)
+        print(flush=True)
+        try:
+            running = _show_once(target)
+        except RunError:
+            print("No node answers any more.")
+            return
+
+
+def _show_once(target: Target) -> bool:
+    """Whether the run goes on."""
     if summary := read_json(target.folder.summary):
         print(f"The run has {summary['status']} after {words.counted(summary['rounds'], 'round')}.")
         print(summary.get("error") or words.headline(summary["metrics"]))
-        return
+        return False
     replies = asyncio.run(target.ask("Status"))
     width = max(map(len, replies))
     for name, reply in replies.items():
@@ -77,6 +92,7 @@ def show_status(target: Target) -> None:
     metrics = [json.loads(reply.metrics) for reply in _answers(replies)]
     if newest := max(metrics, key=lambda line: line.get("round", -1)):
         print(f"At round {newest['round']:,}: {words.headline(newest)}")
+    return True
 
 
 def _describe(reply: StatusReply) -> str:

@@ -21,6 +21,11 @@ class TableSource:
         self._settings = settings
         self._holdings = read_holdings(settings, topology, agents, seed)
 
+    def counts(self) -> list[tuple[int, int]]:
+        return [
+            (len(each.parts["train"].rows), len(each.parts["val"].rows)) for each in self._holdings
+        ]
+
     def agree(self, merge: Merge, inherited: dict[str, Any] | None) -> tuple[Schema, int]:
         """The schema, and how many validation rows all sites have."""
         schema = agree_on_schema(self._holdings, self._settings, merge)

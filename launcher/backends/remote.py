@@ -1,0 +1,100 @@
+"""What SSH and Slurm share: check every host, give out addresses, and set up TLS."""
+
+import queue
+import shutil
+import time
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from dsbo_node.errors import InputError, some
+from dsbo_node.lines import Message
+from dsbo_node.plan import Plan
+from launcher.backends.hosts import Backend, HostProcess
+from launcher.placement import data_paths, ensure_tls, join_address
+
+ANSWER_DEADLINE = 180.0  # seconds; a cold import of torch over NFS is slow
+
+
+class RemoteBackend(Backend):
+    program: str
+    closing_patience = 5.0
+
+    def place(self) -> dict[str, list[str]]:
+        """The nodes of each host."""
+        raise NotImplementedError
+
+    def command(self, host: str, nodes: Sequence[str]) -> list[str]:
+        """Runs a host process there."""
+        raise NotImplementedError
+
+    def network_name(self, host: str) -> str:
+        return host
+
+    def briefing(self, host: HostProcess) -> Message:
+        """Tells a host the plan, and where to work."""
+        return {"plan": self.plan.to_json(), "out": str(self.folder.path.absolute())}
+
+    def start(self) -> None:
+        if not shutil.which(self.program):
+            raise InputError(f"this backend needs `{self.program}`, which is not on the PATH")
+        run = self.plan.run
+        # TLS first, because the hosts' environment depends on it.
+        tls = ensure_tls(self.plan, self.folder.path / "certs")
+        self.plan = Plan(run.model_copy(update={"tls": tls}), self.plan.graph, self.plan.source)
+        for label, nodes in self.place().items():
+            host = self._open(label, self.command(label, nodes), nodes)
+            host.tell({"probe": data_paths(self.plan, nodes), "ports": len(nodes)})
+        answers = self._hear_from_all()
+        settings = self.plan.to_json()
+        for host in self.hosts:
+            for name, port in zip(host.nodes, answers[host.nodes[0]]["ports"], strict=True):
+                node = settings["run"]["topology"]["nodes"][name]
+                if node["inbound"] and "address" not in node:
+                    node["address"] = join_address(self.network_name(host.label), port)
+        self.plan = Plan.from_json(settings)
+        self.plan.record(self.folder.settings)  # so that `dsbo status` finds the nodes
+        for host in self.hosts:
+            host.tell(self.briefing(host))
+
+    def _hear_from_all(self) -> dict[str, Message]:
+        waiting = {host.nodes[0]: host for host in self.hosts}
+        answers, faults, deadline = {}, {}, time.monotonic() + ANSWER_DEADLINE
+        while waiting and (left := deadline - time.monotonic()) > 0 and not self.interrupts.count:
+            try:
+                event = self.events.get(timeout=min(left, 0.1))
+            except queue.Empty:
+                continue
+            if host := waiting.get(event["node"]):
+                if fault := _fault(host, event):
+                    faults[host.label] = fault
+                if fault or event["event"] == "probed":
+                    answers[event["node"]] = event
+                    del waiting[event["node"]]
+        if self.interrupts.count:
+            raise KeyboardInterrupt
+        faults |= {host.label: "it does not answer" for host in waiting.values()}
+        if faults:
+            lines = (
+                f"\n  {host.label}: {faults[host.label]}"
+                for host in self.hosts
+                if host.label in faults
+            )
+            raise InputError(f"nothing was started, because of these hosts:{''.join(lines)}")
+        return answers
+
+
+def _fault(host: HostProcess, event: Message) -> str | None:
+    if event["event"] == "host-lost":
+        said = host.last_words()
+        missing = any(
+            sign in said
+            for sign in ("No module named", "No such file", "not found", "Unknown option")
+        )
+        return f"{said}; install dsbo there, or name its Python as ssh.python" if missing else said
+    if event["event"] == "hello" and event["version"] != version("dsbo"):
+        return (
+            f"it has dsbo {event['version']} and this machine {version('dsbo')}; install the same"
+        )
+    if event.get("missing"):
+        return f"no file {some(event['missing'])}; data is never copied, so put it there"
+    return None

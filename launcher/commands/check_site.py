@@ -1,0 +1,89 @@
+"""`dsbo check --name`: one site's own data, certificate and edges."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from functools import partial
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from dsbo_node.config.topology import split_address
+from dsbo_node.data.rows import Agent
+from dsbo_node.engine.loading import Loader
+from dsbo_node.engine.workspace import torch_settings
+from dsbo_node.errors import DsboError, InputError, RunError, explained, some
+from dsbo_node.net.edges import dials
+from dsbo_node.net.security import Credentials, open_channel
+from dsbo_node.plan import Plan
+from dsbo_node.problems.catalog import build_problem
+
+TIMEOUT = 5.0
+
+
+def check_site(plan: Plan, name: str) -> None:
+    agent, tls, failed = plan.index(name), plan.run.tls, dict[str, int]()
+    credentials = None
+
+    def report(what: str, check: Callable[[], str]) -> None:
+        try:
+            print(f"ok       {what}: {check()}")
+        except DsboError as error:
+            failed[what] = error.exit_code
+            print(f"BLOCKED  {what}: {explained(error, plan.source)}")
+
+    def certificate() -> str:
+        nonlocal credentials
+        credentials = Credentials.read(tls, name) if tls else None
+        return f"valid for {name}" if tls else "not needed"
+
+    report("data", lambda: _data(plan, agent))
+    report("certificate", certificate)
+    for peer in plan.graph.arcs(range(agent, agent + 1)).target.tolist():
+        report(f"edge to {plan.graph.names[peer]}", partial(_edge, plan, agent, peer, credentials))
+    if failed:
+        kind = InputError if InputError.exit_code in failed.values() else RunError
+        raise kind(f"{name} is not ready: {some(failed)}")
+
+
+def _data(plan: Plan, agent: int) -> str:
+    own = Agent(agent, len(plan.graph), plan.graph.names[agent])
+    with torch_settings(plan.run):
+        loader = Loader(plan.run, build_problem(plan.run.problem), [own])
+        return loader.describe_alone()
+
+
+def _edge(plan: Plan, agent: int, peer: int, credentials: Credentials | None) -> str:
+    name = plan.graph.names[peer]
+    address = plan.run.topology.nodes[name].address
+    if not dials(plan, agent, peer):
+        return f"not tested here, because {name} dials; run this check there while this node runs"
+    if not address:
+        return "it has no address, and is found through the run directory"
+    host, port = split_address(address)
+    try:
+        socket.create_connection((host.strip("[]"), port), TIMEOUT).close()
+    except socket.gaierror:
+        raise RunError(f"the name {host} does not resolve; fix the address or DNS") from None
+    except ConnectionRefusedError:
+        raise RunError(f"{address} refuses; start {name}, or check its port") from None
+    except OSError as error:
+        raise RunError(
+            f"{address}: {error.strerror or 'no answer'}; open TCP {port} on the way"
+        ) from None
+    if plan.run.tls and not credentials:
+        return f"{address} is reachable; TLS was not tried"
+    asyncio.run(_ask_health(address, name, credentials))
+    return f"{address} answers"
+
+
+async def _ask_health(address: str, name: str, credentials: Credentials | None) -> None:
+    async with open_channel(address, name, credentials, 3 * TIMEOUT) as channel:
+        try:
+            await health_pb2_grpc.HealthStub(channel).Check(
+                health_pb2.HealthCheckRequest(), timeout=TIMEOUT
+            )
+        except grpc.aio.AioRpcError as error:
+            raise RunError(
+                f"{address} is there, but is not {name} under our authority ({error.details()})"
+            ) from None

@@ -1,0 +1,1 @@
+"""Files for the engines that place and restart nodes."""

@@ -1,0 +1,68 @@
+"""How a node looks from inside its container, under any engine."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from dsbo_node.config.data import ImageData
+from dsbo_node.config.run import Tls
+from dsbo_node.errors import InputError
+from dsbo_node.folders import FORMAT
+from dsbo_node.plan import Plan
+from launcher.placement import data_slots, move_code
+
+PORT = 7400
+USER = 10001
+CONFIG, CERTS, DATA, OUT = "/config", "/certs", "/data", "/out"
+HEALTH = ["python3", "-m", "dsbo_node.health", OUT]
+
+
+def label(name: str, room: int = 63) -> str:
+    """A DNS label. Names that need changing get a suffix, so that they stay distinct."""
+    plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+    if plain == name and name[:1].isalpha() and len(name) <= room:
+        return name
+    return f"n-{plain[: room - 9].strip('-')}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def node_arguments(name: str) -> list[str]:
+    return ["node", f"{CONFIG}/run.json", "--name", name, "--out", OUT]
+
+
+@dataclass(frozen=True)
+class Contents:
+    config: dict[str, bytes]  # the files in CONFIG, the same for all nodes
+    data: dict[str, dict[str, str]]  # for each node: the place in the container, and the source
+
+
+def contents(plan: Plan, tls: Tls | None, places: Mapping[str, Mapping[str, str]]) -> Contents:
+    """`places` gives each node its `address` and `listen`."""
+    stored = plan.to_json()
+    settings, sources = stored["run"], dict[str, str]()
+    if plan.run.init_from:
+        raise InputError(
+            f"{plan.source}: init_from does not reach containers; use `dsbo run` or `dsbo node`"
+        )
+    root = os.environ.get("DSBO_DATA_DIR")
+    if isinstance(images := plan.run.data, ImageData) and root and Path(root, images.name).is_dir():
+        settings["data"].setdefault("path", str(Path(root, images.name).absolute()))
+    data: dict[str, dict[str, str]] = {name: {} for name in plan.graph.names}
+    for name in plan.graph.names:
+        for section, key in data_slots(settings, name):
+            if section[key] not in sources:
+                owner = "" if section is settings["data"] else f"{name}-"
+                inside = f"{DATA}/{owner}{key}{Path(section[key]).suffix if key != 'path' else ''}"
+                sources[inside], section[key] = section[key], inside
+            data[name][section[key]] = sources[section[key]]
+        settings["topology"]["nodes"][name] |= places[name]
+    if tls:
+        settings["tls"] = {"path": CERTS, "operator": tls.operator}
+    settings.pop("ssh")
+    files = move_code(plan, settings, lambda name: f"{CONFIG}/{name}")
+    return Contents(
+        files | {"run.json": json.dumps({"format": FORMAT, **stored}, indent=1).encode()}, data
+    )

@@ -1,0 +1,151 @@
+"""`dsbo deploy kubernetes`: a Job for each node, so that each has only its own key and volumes."""
+
+import base64
+import shlex
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+
+from dsbo_node.folders import require_unused, write_atomically
+from dsbo_node.plan import Plan
+from launcher.deploy import container
+from launcher.deploy.container import PORT, label
+from launcher.placement import ensure_tls, keys_of
+
+Manifest = dict[str, Any]
+
+
+def write_kubernetes(plan: Plan, image: str, out: Path) -> None:
+    require_unused(out)
+    run = label(f"dsbo-{Path(plan.source).stem}", room=24)
+    jobs = {name: f"{run}-{label(name, room=28)}" for name in plan.graph.names}
+    tls = ensure_tls(plan, out / "certs")
+    places = {
+        name: {"address": f"{job}.{run}:{PORT}", "listen": f"[::]:{PORT}"}
+        for name, job in jobs.items()
+    }
+    contents = container.contents(plan, tls, places)
+
+    def manifest(kind: str, name: str, version: str = "v1", **body: Any) -> Manifest:
+        return {
+            "apiVersion": version,
+            "kind": kind,
+            "metadata": {"name": name, "labels": {"dsbo/run": run}},
+            **body,
+        }
+
+    # Nodes must find each other before they are ready.
+    service = {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": True,
+        "selector": {"dsbo/run": run},
+        "ports": [{"port": PORT}],
+    }
+    texts = {name: content.decode() for name, content in contents.config.items()}
+    manifests = [manifest("Service", run, spec=service), manifest("ConfigMap", run, data=texts)]
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    for name, job in jobs.items():
+        volumes: dict[str, Manifest] = {
+            container.CONFIG: {"configMap": {"name": run}},
+            container.OUT: {"persistentVolumeClaim": {"claimName": job}},
+            "/tmp": {"emptyDir": {}},
+        }
+        manifests.append(manifest("PersistentVolumeClaim", job, spec=claim))
+        if tls:
+            keys = {
+                file: base64.b64encode(raw).decode() for file, raw in keys_of(tls, [name]).items()
+            }
+            manifests.append(manifest("Secret", job, data=keys))
+            volumes[container.CERTS] = {"secret": {"secretName": job, "defaultMode": 0o440}}
+        if files := contents.data[name]:
+            volumes[container.DATA] = {
+                "persistentVolumeClaim": {"claimName": f"{job}-data", "readOnly": True}
+            }
+            wanted = ", ".join(
+                f"{source} as {PurePosixPath(place).name}" for place, source in files.items()
+            )
+            print(f"Make the volume claim {job}-data, holding {wanted}")
+        pod = _pod(plan, name, image, volumes) | {"hostname": job, "subdomain": run}
+        manifests.append(manifest("Job", job, "batch/v1", spec=_job(plan, run, pod)))
+    file = out / "kubernetes.yaml"
+    write_atomically(file, yaml.safe_dump_all(manifests, sort_keys=False).encode(), mode=0o600)
+    print(f"Start:   kubectl apply -f {shlex.quote(str(file))}")
+    print(f"Watch:   kubectl logs -f job/{next(iter(jobs.values()))}")
+    print(f"Results: dsbo gather {shlex.quote(str(file))} --out DIR")
+
+
+def _job(plan: Plan, run: str, pod: Manifest) -> Manifest:
+    rules = [
+        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+        {
+            "action": "FailJob",
+            "onExitCodes": {"operator": "In", "values": [2]},
+        },  # bad input stays bad
+    ]
+    return {
+        "backoffLimit": plan.run.max_restarts,
+        "podFailurePolicy": {"rules": rules},
+        "template": {"metadata": {"labels": {"dsbo/run": run}}, "spec": pod},
+    }
+
+
+def _pod(plan: Plan, name: str, image: str, volumes: Mapping[str, Manifest]) -> Manifest:
+    probe = {"exec": {"command": container.HEALTH}, "periodSeconds": 15, "timeoutSeconds": 10}
+    gpu = {"limits": {"nvidia.com/gpu": 1}} if plan.run.device != "cpu" else {}
+    host = plan.run.topology.nodes[name].host
+    return {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        **({"nodeSelector": {"kubernetes.io/hostname": host}} if host else {}),
+        "securityContext": {
+            "runAsNonRoot": True,
+            **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), container.USER),
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [
+            {
+                "name": "node",
+                "image": image,
+                "imagePullPolicy": "IfNotPresent",
+                "args": container.node_arguments(name),
+                "resources": {"requests": {"cpu": str(plan.run.threads), "memory": "512Mi"}, **gpu},
+                "startupProbe": probe | {"failureThreshold": 20},
+                "livenessProbe": probe | {"failureThreshold": 4},
+                "securityContext": {
+                    "allowPrivilegeEscalation": False,
+                    "capabilities": {"drop": ["ALL"]},
+                },
+                "volumeMounts": [{"name": path[1:], "mountPath": path} for path in volumes],
+            }
+        ],
+        "volumes": [{"name": path[1:], **source} for path, source in volumes.items()],
+    }
+
+
+def reader_pods(manifests: list[Manifest]) -> list[Manifest]:
+    """For each Job, an idle pod with only its output volume."""
+    pods = []
+    for job in (manifest for manifest in manifests if manifest["kind"] == "Job"):
+        spec = job["spec"]["template"]["spec"]
+        (node,) = spec["containers"]
+        reader = {
+            key: node[key] for key in ("name", "image", "imagePullPolicy", "securityContext")
+        } | {
+            "command": ["sleep", "600"],
+            "volumeMounts": [{"name": "out", "mountPath": container.OUT, "readOnly": True}],
+        }
+        own = {key: spec[key] for key in ("restartPolicy", "securityContext")} | {
+            "containers": [reader],
+            "volumes": [volume for volume in spec["volumes"] if volume["name"] == "out"],
+        }
+        pods.append(
+            {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "metadata": {"name": f"{job['metadata']['name']}-read"},
+                "spec": own,
+            }
+        )
+    return pods

@@ -1,0 +1,75 @@
+"""What changes in a run's settings when its nodes move to other machines."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dsbo_node.config.document import read_limited
+from dsbo_node.config.run import Tls, split_class
+from dsbo_node.config.topology import NodeSettings, is_loopback, split_address
+from dsbo_node.plan import Plan
+from launcher.certificates import Authority
+
+Settings = dict[str, Any]  # a run as JSON
+MAX_CODE_BYTES = 2**20
+_FILE_KEYS = ("train", "val", "test", "path")
+
+
+def host_of(node: NodeSettings) -> str | None:
+    if node.host or not node.address or is_loopback(node.address):
+        return node.host
+    return split_address(node.address)[0].strip("[]")
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def spread(names: Sequence[str], slots: Mapping[str, int]) -> dict[str, list[str]]:
+    """Consecutive nodes, which are often neighbours, share a host in proportion to its slots."""
+    places = [host for host, count in slots.items() for _ in range(count)]
+    hosts: dict[str, list[str]] = {}
+    for index, name in enumerate(names):
+        hosts.setdefault(places[index * len(places) // len(names)], []).append(name)
+    return hosts
+
+
+def data_slots(settings: Settings, name: str) -> Iterator[tuple[Settings, str]]:
+    """Each (section, key) that names a file which this node reads."""
+    for section in (settings.get("data"), settings["topology"]["nodes"][name].get("data")):
+        yield from ((section, key) for key in _FILE_KEYS if section and key in section)
+
+
+def data_paths(plan: Plan, names: Sequence[str]) -> list[str]:
+    settings = plan.to_json()["run"]
+    return sorted({section[key] for name in names for section, key in data_slots(settings, name)})
+
+
+def move_code(plan: Plan, settings: Settings, place: Callable[[str], str]) -> dict[str, bytes]:
+    """Point `settings` at `place(file name)` for the user's code, and return that code by name."""
+    files = {path.name: path for path in plan.run.ssh.ship}
+    for section in ("problem", "algorithm"):
+        if ":" in settings[section]["name"]:
+            path, kind = split_class(settings[section]["name"], f"{section}.name")
+            files[path.name], settings[section]["name"] = path, f"{place(path.name)}:{kind}"
+    return {name: read_limited(path, MAX_CODE_BYTES) for name, path in files.items()}
+
+
+def ensure_tls(plan: Plan, folder: Path) -> Tls | None:
+    """The run's own certificates, or else ones made in `folder`."""
+    if plan.run.tls or plan.run.insecure:
+        return plan.run.tls
+    operator = "operator"
+    while operator in map(str.lower, plan.graph.names):
+        operator += "-1"
+    authority = Authority(folder)
+    for name in (*plan.graph.names, operator):
+        if not (folder / f"{name}.pem").exists():
+            authority.issue(name, days=365)
+    return Tls(path=folder, operator=operator)
+
+
+def keys_of(tls: Tls, names: Sequence[str]) -> dict[str, bytes]:
+    """Those that are here. A site that made its own key keeps it."""
+    files = ["ca.pem", *(f"{name}.{part}" for name in names for part in ("pem", "key"))]
+    return {file: (tls.path / file).read_bytes() for file in files if (tls.path / file).is_file()}
