@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= .
 
-.PHONY: run test test-slow rigs lint proto bench grid faults
+.PHONY: run test test-slow rigs lint proto bench grid faults reproduce
 
 run: .venv/installed
 	$(BIN)/dsbo run configs/paper-synthetic.yaml
@@ -34,6 +34,9 @@ bench: .venv/installed
 
 grid: .venv/installed
 	$(BIN)/python -m tests.grid
+
+reproduce: .venv/installed
+	$(BIN)/python -m benchmarks.reproduce
 
 faults: .venv/installed
 	$(BIN)/python -m tests.faults

@@ -4,6 +4,7 @@ from benchmarks import applications, convergence, fleets, resilience, runtime
 
 ALL = {
     "target": convergence.time_to_target,
+    "soba": convergence.soba,
     "upper": convergence.upper_level,
     "cleaning": applications.cleaning,
     "tables": applications.tables,

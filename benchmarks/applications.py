@@ -54,6 +54,7 @@ def _as_sites(folder: Path, train: np.ndarray, test: np.ndarray, task: str) -> d
         "data": {"name": "table", "task": task},
         "algorithm": {"name": "dsgda-fast"},
         "eval_every": 1000,
+        "report": False,
     }
 
 

@@ -49,3 +49,25 @@ def upper_level() -> None:
     tuned, still = (_final("mnist-fast.yaml", "val_loss", synthetic | s) for s in ({}, frozen))
     figure = f"{tuned:.3f}, {still:.3f}: {tuned / still:.2f}"
     show("Synthetic validation loss: tuned, frozen", figure, "under 0.5")
+
+
+def soba() -> None:
+    """The baselines must be no weaker here than in a script of their own."""
+    algorithm = {"name": "d-soba", "rounds": 600, "batch_size": 64, "eta_x": 10, "eta_y": 1}
+    settings = {
+        "algorithm": algorithm,
+        "eval_every": 10,
+        "stop": {"metric": "test_accuracy", "target": TARGET},
+    }
+    ours = median(
+        first_at(run("paper-mnist.yaml", settings | {"seed": s}, *SIM), TARGET)["round"]
+        for s in SEEDS
+    )
+    theirs = first_at(
+        mpi("--method", "d-soba", "--eta", 1, "--rounds", 600, "--every", 10), TARGET
+    )["round"]
+    show(
+        "d-soba's rounds to 91.5%: dsbo, MPI script",
+        f"{ours}, {theirs}: {ours / theirs:.2f}",
+        "at most 1.3",
+    )

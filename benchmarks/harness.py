@@ -27,7 +27,7 @@ def started(
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "run")
         command = [sys.executable, "-m", "launcher", "run", CONFIGS / config, "--out", out, *flags]
-        for key, value in settings.items():
+        for key, value in ({"report": False} | settings).items():
             command += ["--set", f"{key}={json.dumps(value)}"]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             try:

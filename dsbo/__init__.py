@@ -2,6 +2,7 @@
 
 from importlib.metadata import version as _version
 
+from dsbo_node.algorithms.algorithm import Algorithm, State
 from dsbo_node.data.rows import Agent, Data
 from dsbo_node.errors import DsboError, InputError, RunError
 from dsbo_node.problems.problem import Problem, Variable
@@ -11,12 +12,14 @@ from launcher.running import run
 __version__ = _version("dsbo")
 __all__ = [
     "Agent",
+    "Algorithm",
     "Data",
     "DsboError",
     "InputError",
     "Problem",
     "Result",
     "RunError",
+    "State",
     "Variable",
     "run",
 ]

@@ -47,7 +47,7 @@ class UserCodeError(RunError):
 
     @property
     def for_neighbours(self) -> str:
-        return "the problem's code raised an exception; its own log has the traceback"
+        return f"{str(self).splitlines()[0]}; its own log has the traceback"
 
 
 class _Fault(RunError):

@@ -9,6 +9,7 @@ from typing import Any
 
 from dsbo_node.config.data import Files
 from dsbo_node.config.run import Run, RunSource, split_class
+from dsbo_node.config.section import IN_PROCESS
 from dsbo_node.errors import InputError, SettingError, explained, suggest
 from dsbo_node.folders import PROBLEM_COPY, read_json, write_atomically, write_json
 from dsbo_node.graph.graph import Graph, build_graph
@@ -26,10 +27,12 @@ class Plan:
     source: str  # the run file's name, for messages
 
     @classmethod
-    def read(cls, source: RunSource, overrides: Mapping[str, Any] | None = None) -> "Plan":
+    def read(
+        cls, source: RunSource, overrides: Mapping[str, Any] | None = None, base: Path | None = None
+    ) -> "Plan":
         if not isinstance(source, Mapping) and Path(source).name == "run.json" and not overrides:
             return cls._recorded(Path(source))
-        plan = cls(*read_run(source, overrides or {}))
+        plan = cls(*read_run(source, overrides or {}, base))
         try:
             plan.identity()  # reads the user's source files, so a missing one is reported now
         except SettingError as error:
@@ -53,6 +56,18 @@ class Plan:
 
     def to_json(self) -> dict[str, Any]:
         return {"source": self.source, "run": self.run.model_dump(mode="json", exclude_none=True)}
+
+    def require_distributable(self) -> None:
+        """Refuses what only the simulator can do."""
+        if self.run.true_hypergradient:
+            raise InputError(
+                f"{self.source}: true_hypergradient needs all rows in one place; use --backend sim"
+            )
+        for name in (self.run.problem.name, self.run.algorithm.name):
+            if name.startswith(IN_PROCESS):
+                raise InputError(
+                    f"nodes cannot import {name}; use backend='sim', or put it in a file"
+                )
 
     def require_guarded(self) -> None:
         """For nodes that start as they are. Backends and deployments bring their own TLS."""

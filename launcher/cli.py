@@ -111,6 +111,7 @@ def node(
     """Run one agent. It waits for its neighbours, and resumes by itself."""
     plan = Plan.read(file, _overrides(assignments))
     plan.index(name)
+    plan.require_distributable()
     plan.require_guarded()
     os.environ.update(node_environment(plan.run))
     from dsbo_node.node.main import run_node
@@ -212,6 +213,32 @@ def gather(
     from launcher.commands import gather
 
     gather.gather(sources, out)
+
+
+@app.command()
+def compare(
+    file: Annotated[
+        Path, Argument(metavar="COMPARE.yaml", help="The methods, scenarios and seeds.")
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Default: runs/COMPARE. Finished trials are kept.")
+    ] = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Run only the I-th of N shares.")
+    ] = None,
+) -> None:
+    """Tune several methods on equal budgets, and compare them."""
+    from launcher.compare import command
+
+    command.compare(file, out or Path("runs", file.stem), shard)
+
+
+@app.command()
+def report(folder: Annotated[Path, Argument(metavar="DIR", help="A run or a comparison.")]) -> None:
+    """Write report.html, and each figure as PNG and PDF."""
+    from launcher.report.command import write_report
+
+    print(f"Wrote {write_report(folder)}")
 
 
 def main() -> None:

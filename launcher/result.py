@@ -44,12 +44,16 @@ class Result:
         return under(prefix, read_tensors(self.path / RESULT)[0])
 
 
-def describe(result: Result, agents: int) -> str:
-    summary, history = result.summary, result.metrics
-    opening = (
+def opening(result: Result) -> str:
+    summary = result.summary
+    return (
         f"{summary['status'].capitalize()} after {words.counted(summary['rounds'], 'round')} "
         f"in {words.duration(summary['seconds'])}; {words.size(summary['bytes_sent'])} sent."
     )
+
+
+def facts(result: Result, agents: int) -> list[tuple[str, str]]:
+    summary, history = result.summary, result.metrics
     rows = [("because", summary["reason"])] if "reason" in summary else []
     if history:
         first, last = history[0], history[-1]
@@ -77,6 +81,10 @@ def describe(result: Result, agents: int) -> str:
         rows.append(
             ("slowest device", f"{device['node']}: {words.duration(device['seconds'])} a step")
         )
-    rows.append(("results in", str(result.path)))
+    return rows
+
+
+def describe(result: Result, agents: int) -> str:
+    rows = [*facts(result, agents), ("results in", str(result.path))]
     width = max(len(label) for label, _ in rows)
-    return "\n".join([opening, *(f"  {label:<{width}}  {text}" for label, text in rows)])
+    return "\n".join([opening(result), *(f"  {label:<{width}}  {text}" for label, text in rows)])

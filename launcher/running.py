@@ -43,13 +43,23 @@ def run(
     if backend not in BACKENDS:
         raise InputError(f"unknown backend '{backend}'; {suggest(backend, BACKENDS)}")
     plan = Plan.read(source, overrides)
+    _require_runnable(plan, backend)
+    stem = "run" if isinstance(source, Mapping) else Path(source).stem
+    return run_plan(plan, backend, RunFolder(_choose_folder(stem, out, resume)), resume, quiet)
+
+
+def _require_runnable(plan: Plan, backend: str) -> None:
+    if backend == "sim":
+        return
     if backend == "local" and len(plan.graph) > MOST_LOCAL_NODES:
         raise InputError(
             f"{plan.source}: topology.nodes: one machine runs at most {MOST_LOCAL_NODES} node "
             "processes; use --backend sim"
         )
-    stem = "run" if isinstance(source, Mapping) else Path(source).stem
-    folder = RunFolder(_choose_folder(stem, out, resume))
+    plan.require_distributable()
+
+
+def run_plan(plan: Plan, backend: str, folder: RunFolder, resume: bool, quiet: bool) -> Result:
     with lock(folder.path, patience=0), Interrupts() as interrupts:
         _require_same_backend(folder, backend)
         plan.record(folder.settings)
@@ -61,6 +71,10 @@ def run(
         raise ending.error()
     result = Result(folder.path)
     display.note(describe(result, len(plan.graph)))
+    if ending.status == "finished" and plan.run.report:
+        from launcher.report.command import write_report  # imports matplotlib
+
+        display.note(f"Report: {write_report(folder.path)}")
     if ending.status == "stopped":
         display.note(f"To go on, repeat the command with: --resume --out {folder.path}")
         if interrupts.count:

@@ -31,6 +31,7 @@ def run(tmp_path):
 
     def run(source, backend="sim", **options):
         options.setdefault("out", tmp_path / f"out-{next(numbers)}")
+        options["overrides"] = {"report": False} | options.get("overrides", {})
         return dsbo.run(source, backend=backend, quiet=True, **options)
 
     return run

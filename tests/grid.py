@@ -29,6 +29,7 @@ def measure(case, seed):
         "data": {"name": "synthetic", "features": 30, "rows": 300},
         "algorithm": {"name": algorithm, "rounds": 600},
         "seed": seed,
+        "report": False,
     }
     overrides = {"data.scale": scale, "data.partition": partition}
     with tempfile.TemporaryDirectory() as out:

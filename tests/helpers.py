@@ -47,6 +47,7 @@ def small(nodes=3, rounds=60, **settings):
         "data": {"name": "synthetic", "features": 8, "rows": 50},
         "algorithm": {"name": "dsgda-gt", "rounds": rounds, "batch_size": 8, **STEPS},
         "eval_every": 20,
+        "report": False,
         **settings,
     }
 

@@ -63,6 +63,7 @@ def test_init_check_and_run_as_a_newcomer_would(tmp_path):
     )
     assert min(last[name] for name in ("hypergradient_norm", "compute_seconds", "wait_seconds")) > 0
     assert card(out, "node-3").keys() >= {"pid", "address"}
+    assert (out / "report.html").exists()
     again = cli("run", "run.yaml", "--out", out)
     assert (again.returncode, metrics_of(out)[-1]) == (2, last)
 

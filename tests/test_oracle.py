@@ -43,8 +43,11 @@ def test_closed_forms_equal_autograd(kind, params, classes, batch_size):
             work = Workspace(run, problem, agents, data, warn=pytest.fail)
             oracle = work.oracle()
             assert (oracle._closed_form is None) == bool(found)
+            torch.manual_seed(1)
             x, theta = torch.randn(3, work.x.size), torch.randn(3, 2, work.y.size)
-            found.append(oracle.penalty_gradients(x, theta, 7.0, oracle.draw()))
+            batch = oracle.draw()
+            terms = oracle.implicit_terms(x, theta[:, 0], theta[:, 1], batch)
+            found.append((*oracle.penalty_gradients(x, theta, 7.0, batch), *terms))
         torch.testing.assert_close(*found, rtol=0, atol=1e-12)
 
 

@@ -1,9 +1,9 @@
 """The interface that every method is written against."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 from torch import Tensor
 
@@ -53,7 +53,13 @@ class Context:
 
 
 class Algorithm:
-    """A decentralized bilevel method. Every tensor has a leading agent axis."""
+    """A decentralized bilevel method. Every tensor has a leading agent axis.
+
+    A user's subclass lists its settings in `defaults`. The run file's `algorithm.params` replace
+    them, and they become the attributes of `self.settings`.
+    """
+
+    defaults: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(self, context: Context, settings: Any) -> None:
         self.context, self.oracle, self.mixer = context, context.oracle, context.mixer
@@ -86,4 +92,4 @@ class Algorithm:
 
     def culprit(self, s: State) -> str:
         """The setting to lower after a divergence."""
-        return "the step sizes"
+        return "the algorithm's step sizes"

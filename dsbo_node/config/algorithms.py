@@ -1,8 +1,16 @@
 """The `algorithm` section: one model for each method."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import PlainValidator, SerializeAsAny, ValidationInfo, model_validator
+from pydantic import (
+    Field,
+    JsonValue,
+    PlainValidator,
+    SerializeAsAny,
+    ValidationInfo,
+    model_validator,
+)
 
 from dsbo_node.config.section import (
     BadKey,
@@ -13,6 +21,8 @@ from dsbo_node.config.section import (
     Section,
     Whole,
     choose,
+    names_a_class,
+    resolve_class,
 )
 
 
@@ -45,13 +55,53 @@ class DsgdaFastSettings(AlgorithmSettings):
     eta_z: Positive | None = None
 
 
+class SecondOrderSettings(AlgorithmSettings):
+    eta_x: NonNegative
+    eta_y: Positive
+
+
+Weight = Annotated[Positive, Field(le=1)]
+
+
+class DSobaSettings(SecondOrderSettings):
+    eta_z: Positive | None = None
+    theta: Weight = 0.2
+
+
+class DoubleLoopSettings(SecondOrderSettings):
+    eta_z: Positive | None = None
+    inner_steps: Count = 2
+    linear_steps: Count = 2
+
+
+class MaDsboSettings(DoubleLoopSettings):
+    theta: Weight | None = None
+
+
+class GbdsboSettings(SecondOrderSettings):
+    curvature: Positive
+    terms: Count = 10
+    theta: Weight | None = None
+
+
+class OwnAlgorithmSettings(AlgorithmSettings):
+    name: Annotated[str, PlainValidator(resolve_class)]
+    params: dict[str, JsonValue] = Field(default_factory=dict)
+
+
 _KINDS: dict[str, type[AlgorithmSettings]] = {
     "dsgda-fast": DsgdaFastSettings,
     "dsgda-gt": DsgdaGtSettings,
+    "d-soba": DSobaSettings,
+    "ma-dsbo": MaDsboSettings,
+    "dsbo-jhip": DoubleLoopSettings,
+    "gbdsbo": GbdsboSettings,
 }
 
 
 def _algorithm(value: Any, info: ValidationInfo) -> AlgorithmSettings:
+    if isinstance(value, Mapping) and names_a_class(value.get("name")):
+        return OwnAlgorithmSettings.model_validate(value, context=info.context)
     return choose("name", _KINDS, value, info)
 
 

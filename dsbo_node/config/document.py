@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from dsbo_node.config.section import BadKey, S, TypedInShell
+from dsbo_node.config.section import Anchored, BadKey, S
 from dsbo_node.errors import InputError
 
 MAX_BYTES = 4 * 2**20
@@ -105,12 +105,12 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     return key.strip(), _parse(value, f"--set {key}")[0]
 
 
-def _from_shell(value: Any) -> Any:
+def _anchored(value: Any, folder: Path) -> Any:
     if isinstance(value, Mapping):
-        return {key: _from_shell(item) for key, item in value.items()}
+        return {key: _anchored(item, folder) for key, item in value.items()}
     if isinstance(value, list):
-        return [_from_shell(item) for item in value]
-    return TypedInShell(value) if isinstance(value, str | Path) else value
+        return [_anchored(item, folder) for item in value]
+    return Anchored.at(value, folder) if isinstance(value, str | Path) else value
 
 
 @dataclass
@@ -131,7 +131,7 @@ class Document:
             raise InputError(f"{path}: expected lines of 'key: value'; `dsbo init` writes a sample")
         return cls(content, str(path), path.absolute().parent, root)
 
-    def set(self, key: str, value: Any) -> None:
+    def set(self, key: str, value: Any, folder: Path) -> None:
         """Replace the value at a dotted key. `None` removes it, which restores the default."""
         *parents, last = key.split(".")
         section = self.content = dict(self.content)
@@ -140,7 +140,7 @@ class Document:
             if not isinstance(inner, Mapping):
                 raise InputError(f"--set {key}: '{part}' holds no keys; set it as a whole")
             section[part] = section = dict(inner)
-        section[last] = _from_shell(value)
+        section[last] = _anchored(value, folder)
         if value is None:
             del section[last]
         self.overridden.append(key)

@@ -26,6 +26,7 @@ from dsbo_node.config.section import (
     Seconds,
     Section,
     Whole,
+    names_a_class,
     resolve_class,
 )
 from dsbo_node.config.ssh import SshSettings
@@ -39,7 +40,7 @@ BUILT_IN_PROBLEMS = ("l2-tuning", "data-cleaning", "hyper-representation")
 def _problem_name(name: Any, info: ValidationInfo) -> str:
     if name in BUILT_IN_PROBLEMS:
         return str(name)
-    if not isinstance(name, str) or ".py" not in name:
+    if not names_a_class(name):
         fix = suggest(str(name), [*BUILT_IN_PROBLEMS, "file.py:Class"])
         raise ValueError(f"unknown problem '{name}'; {fix}")
     return resolve_class(name, info)
@@ -87,6 +88,8 @@ class Run(Section):
     eval_every: Count = 50
     stop: StopSettings | None = None
     checkpoint_every: Count | None = None
+    true_hypergradient: bool = False
+    report: bool = True
     max_lead: Count | None = None
     max_restarts: Whole = 10
     timeouts: Timeouts = Field(default_factory=Timeouts)

@@ -18,6 +18,8 @@ from pydantic import (
 from dsbo_node.errors import suggest
 
 FORMAT = 1
+IN_PROCESS = "class "  # starts the name of a class from a notebook, which has no file
+CLASSES_IN_PROCESS: dict[str, type] = {}
 
 
 class BadKey(ValueError):
@@ -28,8 +30,16 @@ class BadKey(ValueError):
         self.key = (key,) if isinstance(key, str) else key
 
 
-class TypedInShell(str):
-    """Text from `--set`: as a path it starts at the working directory, as in any shell."""
+class Anchored(str):
+    """Text that replaces a run file's: as a path it starts at `folder`, not at the run file."""
+
+    folder: Path
+
+    @classmethod
+    def at(cls, text: str | Path, folder: Path) -> "Anchored":
+        anchored = cls(text)
+        anchored.folder = folder
+        return anchored
 
 
 class Section(BaseModel):
@@ -66,17 +76,29 @@ def resolve(value: Any, info: ValidationInfo) -> Any:
     """Make a path absolute, starting at the file that names it."""
     if not isinstance(value, str | Path):
         raise ValueError(f"expected a path, got {value!r}")
-    in_file = info.context and not isinstance(value, TypedInShell)
-    base = info.context["folder"] if info.context and in_file else Path.cwd()
+    usual = info.context["folder"] if info.context else Path.cwd()
+    base = value.folder if isinstance(value, Anchored) else usual
     return base / Path(value).expanduser()
 
 
-def resolve_class(value: str, info: ValidationInfo) -> str:
-    """Make the file of a `file.py:Class` reference absolute."""
+def names_a_class(value: Any) -> bool:
+    return isinstance(value, type) or (
+        isinstance(value, str) and (".py" in value or value.startswith(IN_PROCESS))
+    )
+
+
+def resolve_class(value: str | type, info: ValidationInfo) -> str:
+    """Make the file of a `file.py:Class` reference absolute, or remember a class given as such."""
+    if isinstance(value, type):
+        CLASSES_IN_PROCESS[IN_PROCESS + value.__name__] = value
+        return IN_PROCESS + value.__name__
+    if value.startswith(IN_PROCESS):
+        return value
     file, _, name = value.rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
         raise ValueError(f"'{value}' is not of the form file.py:Class")
-    return f"{resolve(type(value)(file), info)}:{name}"
+    place = Anchored.at(file, value.folder) if isinstance(value, Anchored) else file
+    return f"{resolve(place, info)}:{name}"
 
 
 def _refuse_bool(value: Any) -> Any:

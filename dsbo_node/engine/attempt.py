@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.algorithm import Context, State
-from dsbo_node.algorithms.catalog import build_algorithm
 from dsbo_node.engine.checkpoints import Snapshot
 from dsbo_node.engine.compression import Compressor
 from dsbo_node.engine.evaluation import Evaluator, Point
@@ -22,6 +21,7 @@ from dsbo_node.engine.workspace import Workspace
 from dsbo_node.errors import RunError
 from dsbo_node.folders import Metrics
 from dsbo_node.graph.graph import Graph
+from dsbo_node.problems.user_code import user_code
 
 _LEADING = ("train_loss", "val_loss", "test_accuracy", "local_test_accuracy")
 
@@ -49,7 +49,9 @@ class Attempt:
             self._horizon,
             bool(bits),
         )
-        self.algorithm = build_algorithm(work.run.algorithm, context)
+        kind, settings = work.method
+        with user_code("algorithm"):
+            self.algorithm = kind(context, settings)
         self.evaluator = Evaluator(work, graph, transport)
         self.done, self.state, self.record = 0, State(), Record()
         self._origin = time.perf_counter()
@@ -165,7 +167,8 @@ class Attempt:
     @contextmanager
     def _explaining_divergence(self) -> Iterator[None]:
         try:
-            yield
+            with user_code("algorithm"):
+                yield
         except NotFinite:
             variables = self.algorithm.variables(self.state) if vars(self.state) else {}
             broken = (

@@ -110,7 +110,7 @@ class Engine:
         if self._is_root and not attempt.complete:
             self._folder.summary.unlink(missing_ok=True)
         if fresh:
-            self._evaluate(attempt, attempt.seconds)
+            self._evaluate(work, attempt, attempt.seconds)
         saved_at = 0.0 if fresh else -math.inf
         while not attempt.complete:
             self._observer.reached(attempt.done)
@@ -122,7 +122,7 @@ class Engine:
                 continue
             seconds, stopping = attempt.meet(self._observer.stop_requested)
             if evaluate or stopping:
-                self._evaluate(attempt, seconds)
+                self._evaluate(work, attempt, seconds)
             overdue = not run.checkpoint_every and seconds - saved_at >= SECONDS_BETWEEN_CHECKPOINTS
             if save or overdue or stopping or attempt.complete:
                 self._commit(work, attempt, transport)
@@ -131,9 +131,10 @@ class Engine:
                 return "stopped"
         return "finished"
 
-    def _evaluate(self, attempt: Attempt, seconds: float) -> None:
+    def _evaluate(self, work: Workspace, attempt: Attempt, seconds: float) -> None:
         with attempt.off_the_clock():
             metrics = attempt.evaluate(seconds)
+            metrics |= self._observer.measure(work, attempt.point.x, attempt.point.y)
             # Only regular evaluations count, so that an interruption cannot change the outcome.
             if self._run.stop and attempt.done % self._run.eval_every == 0:
                 attempt.record.note(self._run.stop, metrics)

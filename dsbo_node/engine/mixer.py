@@ -13,7 +13,7 @@ from dsbo_node.engine.transport import Transport
 from dsbo_node.problems.space import Space
 
 
-class NotFinite(Exception):
+class NotFinite(BaseException):
     """A value about to be sent is infinite or NaN. The engine finds out which."""
 
 

@@ -78,6 +78,9 @@ class Observer(Protocol):
     def reached(self, done: int) -> None:
         """Called before every round; it may block."""
 
+    def measure(self, work: Any, x: Tensor, y: Tensor) -> Metrics:
+        """More metrics, from the agents' own x and model."""
+
     def evaluated(self, metrics: Metrics) -> None: ...
 
     def warn(self, message: str) -> None: ...

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dsbo_node.algorithms.catalog import find_algorithm
 from dsbo_node.config.run import Run
 from dsbo_node.data.hashing import Stream
 from dsbo_node.data.rows import Agent, Data, Merge, origin_of
@@ -51,6 +52,7 @@ class Workspace:
         warn: Callable[[str], None],
     ) -> None:
         self.run, self.problem, self.agents = run, problem, agents
+        self.method = find_algorithm(run.algorithm)
         self.origins = [origin_of(each) for each in data]
         self.description = _describe(data[0])
         if defines(problem, "suspicion") and not all(origin.trusted for origin in self.origins):

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from dsbo_node.config.document import Document
 from dsbo_node.config.run import Run, RunSource
-from dsbo_node.config.section import BadKey, FilePath, Section, TypedInShell
+from dsbo_node.config.section import Anchored, BadKey, FilePath, Section
 from dsbo_node.config.topology import Topology
 from dsbo_node.errors import suggest
 from dsbo_node.graph.files import read_graph_file
@@ -22,17 +22,19 @@ class _GraphFile(Section):
     )
 
 
-def read_run(source: RunSource, overrides: Mapping[str, Any]) -> tuple[Run, Graph, str]:
-    """The run, its graph, and the run file's name for messages."""
+def read_run(
+    source: RunSource, overrides: Mapping[str, Any], base: Path | None = None
+) -> tuple[Run, Graph, str]:
+    """The run, its graph, and the run file's name for messages. Overrides start at `base`."""
     if isinstance(source, Mapping):
         document = Document(dict(source), "the run settings", Path.cwd())
     else:
         document = Document.read(Path(source))
     for key, value in overrides.items():
-        document.set(key, value)
+        document.set(key, value, base or Path.cwd())
     given = document.content.get("topology")
     if isinstance(given, str | Path):
-        folder = Path.cwd() if isinstance(given, TypedInShell) else document.folder
+        folder = given.folder if isinstance(given, Anchored) else document.folder
         if not (path := folder / Path(given).expanduser()).is_file():
             raise document.error(
                 ["topology"], f"no file {path}; give a topology file or {{kind: ...}}"

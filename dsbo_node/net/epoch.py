@@ -9,8 +9,11 @@ BASE_BUDGET_BYTES = 8 * 2**20
 FRAME_OVERHEAD_BYTES = 1024  # so that a flood of tiny frames is bounded too
 
 
-class Abandoned(Exception):
-    """A link changed, so the round is lost and all nodes return to a checkpoint."""
+class Abandoned(BaseException):
+    """A link changed, so the round is lost and all nodes return to a checkpoint.
+
+    Not an Exception, so that it passes through a user's algorithm untouched.
+    """
 
 
 class Inbox:

@@ -68,6 +68,9 @@ class Progress:
         finally:
             self.at_gate, self.moved_at = False, time.perf_counter()
 
+    def measure(self, work: object, x: object, y: object) -> Metrics:
+        return {}
+
     def evaluated(self, metrics: Metrics) -> None:
         self.metrics, self.done = metrics, metrics["round"]
         shown = ("val_loss", "test_accuracy", "disagreement")

@@ -25,6 +25,7 @@ def has_closed_form(problem: Problem) -> bool:
 class ClosedForm:
     def __init__(self, problem: Problem, x: Space, y: Space) -> None:
         self._problem, self._x, self._y = problem, x, y
+        self.has_products = defines(problem, "lower_products") and not x.per_row
 
     @np.errstate(all="ignore")  # the engine explains values that are not finite
     def penalty_gradients(
@@ -39,6 +40,29 @@ class ClosedForm:
         g_theta[:, :1] += f_y / alpha
         delta = f_x[:, 0] + alpha * (g_x[:, 0] - g_x[:, 1])
         return torch.from_numpy(delta), torch.from_numpy(g_theta)
+
+    @np.errstate(all="ignore")
+    def gradients(
+        self, level: str, x: Tensor, y: Tensor, blocks: list[Block]
+    ) -> tuple[Tensor, Tensor]:
+        gradients = getattr(self._problem, f"{level}_gradients")
+        in_x, in_y = self._gradients(
+            gradients, x.numpy(), y.numpy()[:, None], blocks, level == "lower"
+        )
+        return torch.tensor(in_x[:, 0]), torch.tensor(in_y[:, 0])
+
+    @np.errstate(all="ignore")
+    def products(
+        self, x: Tensor, y: Tensor, z: Tensor, blocks: list[Block]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """∇y g, J z and H z."""
+        points = np.stack([y.numpy(), z.numpy()], axis=1)
+        in_x, in_y = self._gradients(self._problem.lower_products, x.numpy(), points, blocks, True)
+        return (
+            torch.from_numpy(in_y[:, 0]),
+            torch.from_numpy(in_x[:, 1]),
+            torch.from_numpy(in_y[:, 1]),
+        )
 
     def _gradients(
         self, gradients: Gradients, x: Array, points: Array, blocks: list[Block], lower: bool

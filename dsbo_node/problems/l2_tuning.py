@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from torch import Tensor, full
 
 from dsbo_node.config.section import NonNegative, Number
@@ -56,3 +57,13 @@ class L2Tuning(linear.LinearProblem):
     def lower_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         in_y = linear.loss_gradient(self.task, y, batch)
         return {"log_l2": linear.add_penalty(in_y, y, x["log_l2"], self._k)}, in_y
+
+    def lower_products(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
+        features, targets = batch
+        slopes = self.task.slopes_and_bends(linear.batched_scores(y, features), targets)
+        in_y, weight = linear.pull_back(y, slopes, features), y["weight"]
+        decay = (self._k * np.exp(x["log_l2"]))[:, :, None] * weight  # linear, so right for both
+        in_y["weight"] += decay
+        in_x = np.einsum("apcf,acf->apf", decay, weight[:, 0])
+        in_x[:, 0] /= 2
+        return {"log_l2": in_x}, in_y

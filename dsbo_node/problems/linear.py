@@ -44,6 +44,17 @@ class Task:
             slopes = (sigmoid(scores) if self.classes else scores) - targets.astype(scores.dtype)
         return slopes
 
+    def slopes_and_bends(self, scores: Array, targets: Array) -> Array:
+        """The slopes at the first point's scores, and their derivative along the second's."""
+        slopes, along = self.slopes(scores[:, :1], targets), scores[:, 1:]
+        if self.classes > 2:
+            fitted = slopes + (targets[:, None, None] == np.arange(self.classes)[:, None])
+            along = fitted * (along - (fitted * along).sum(2, keepdims=True))
+        elif self.classes:
+            fitted = sigmoid(scores[:, :1])
+            along = fitted * (1 - fitted) * along
+        return np.concatenate([slopes, along], axis=1)
+
     def batched_losses(self, scores: Array, targets: Array) -> Array:
         """(agents, points, rows), from `scores` as for `slopes`."""
         targets = targets[:, None]

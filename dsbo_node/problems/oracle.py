@@ -13,6 +13,7 @@ from dsbo_node.errors import SettingError
 from dsbo_node.problems.calls import Caller
 from dsbo_node.problems.closed_form import ClosedForm, has_closed_form
 from dsbo_node.problems.problem import Named, Problem
+from dsbo_node.problems.second_order import products, require_twice_differentiable
 from dsbo_node.problems.space import Space
 from dsbo_node.problems.user_code import user_code
 
@@ -54,6 +55,7 @@ class Oracle:
             else None
         )
         self._weights: tuple[Tensor, float] | None = None
+        self._twice_differentiable = False
         self.draws = 0
         self.calls = 0
         self.on_work: Callable[[float], None] = lambda steps: None
@@ -92,6 +94,69 @@ class Oracle:
                 delta, g = self._in_one_pass(x, theta, alpha, batch)
         self._count(3)
         return self._weighed(delta, self._caller.x), self._weighed(g, self._caller.y)
+
+    def lower_gradient(self, x: Tensor, y: Tensor, batch: Batch) -> Tensor:
+        """∇y g."""
+        return self._gradients("lower", x, y, batch)[1]
+
+    def upper_gradients(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """∇x f and ∇y f."""
+        return self._gradients("upper", x, y, batch)
+
+    def implicit_terms(
+        self, x: Tensor, y: Tensor, z: Tensor, batch: Batch
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """∇y g, H z − ∇y f and ∇x f − J z, for H = ∇²yy g and J = ∇²xy g. No matrix is formed."""
+        f_x, f_y = self.upper_gradients(x, y, batch)
+        with user_code():
+            if self._closed_form and self._closed_form.has_products:
+                g_y, j_z, h_z = self._closed_form.products(x, y, z, batch.train)
+            else:
+                inputs, g_y = self._differentiable_gradient(x, y, batch)
+                j_z, h_z = products(g_y, inputs, z)
+        self._count(2)
+        xs, ys = self._caller.x, self._caller.y
+        return (
+            self._weighed(g_y.detach(), ys),
+            self._weighed(h_z, ys) - f_y,
+            f_x - self._weighed(j_z, xs),
+        )
+
+    def lower_matrices(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """∇y g, H of shape (agents, q, q) and J of shape (agents, p, q), at q products' cost."""
+        with user_code():
+            inputs, g_y = self._differentiable_gradient(x, y, batch)
+            units = torch.eye(y.shape[1], device=y.device)
+            cross, hessian = zip(
+                *(products(g_y, inputs, unit.expand_as(y)) for unit in units), strict=True
+            )
+        self._count(1 + y.shape[1])
+        found = (g_y.detach(), torch.stack(hessian, dim=2), torch.stack(cross, dim=2))
+        g_y, hessians, crosses = (self._weighed(each, self._caller.y) for each in found)
+        return g_y, hessians, crosses
+
+    def _gradients(self, level: str, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        with user_code(), torch.enable_grad():
+            if self._closed_form:
+                blocks = batch.train if level == "lower" else batch.val
+                in_x, in_y = self._closed_form.gradients(level, x, y, blocks)
+            else:
+                inputs = x.detach().requires_grad_(), y.detach().requires_grad_()
+                total = self.losses(level, *inputs, batch).sum()
+                in_x, in_y = torch.autograd.grad(total, inputs, materialize_grads=True)
+        self._count(1)
+        return self._weighed(in_x, self._caller.x), self._weighed(in_y, self._caller.y)
+
+    @torch.enable_grad()
+    def _differentiable_gradient(
+        self, x: Tensor, y: Tensor, batch: Batch
+    ) -> tuple[tuple[Tensor, Tensor], Tensor]:
+        inputs = x.detach().requires_grad_(), y.detach().requires_grad_()
+        total = self.losses("lower", *inputs, batch).sum()
+        if not self._twice_differentiable:
+            require_twice_differentiable(total, inputs[1])
+            self._twice_differentiable = True
+        return inputs, torch.autograd.grad(total, inputs[1], create_graph=True)[0]
 
     def stiffness(self, x: Tensor) -> Named:
         """See `Problem.stiffness`; here as it would be at the heaviest agent."""

@@ -92,6 +92,13 @@ class Problem:
         """(∇x g, ∇y g) in closed form, with the axes of `upper_gradients`."""
         raise NotImplementedError
 
+    def lower_products(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
+        """For second-order methods. y has two points: y itself, and a direction.
+
+        The results hold `lower_gradients` at y, then its derivative along the direction.
+        """
+        raise NotImplementedError
+
 
 def defines(problem: Problem, method: str) -> bool:
     return getattr(type(problem), method) is not getattr(Problem, method)

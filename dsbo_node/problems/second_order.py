@@ -3,13 +3,19 @@
 import torch
 from torch import Tensor
 
+from dsbo_node.errors import SettingError
+
 # The nodes that torch leaves in a graph where a derivative is missing.
 _DEAD_ENDS = ("torch::autograd::Error", "torch::autograd::NotImplemented")
 
 
-class NoSecondDerivative(Exception):
+class NoSecondDerivative(SettingError):
+    cause = "torch has no second derivative for `lower`"
+
     def __init__(self) -> None:
-        super().__init__("torch has no second derivative for `lower`")
+        super().__init__(
+            "algorithm.name", f"{self.cause}; use dsgda-fast or dsgda-gt, which need none"
+        )
 
 
 def require_twice_differentiable(loss: Tensor, y: Tensor) -> None:

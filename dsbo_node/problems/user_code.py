@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from dsbo_node.config.run import split_class
+from dsbo_node.config.section import CLASSES_IN_PROCESS, IN_PROCESS
 from dsbo_node.errors import DsboError, SettingError, UserCodeError, suggest
 
 T = TypeVar("T")
@@ -16,7 +17,7 @@ _OURS = (str(Path(__file__).parents[1]), "<frozen ")
 
 
 @contextmanager
-def user_code() -> Iterator[None]:
+def user_code(whose: str = "problem") -> Iterator[None]:
     try:
         yield
     except DsboError:
@@ -30,17 +31,24 @@ def user_code() -> Iterator[None]:
         ]
         report.stack = traceback.StackSummary.from_list(theirs or report.stack)
         text = "".join(report.format()).rstrip()
-        raise UserCodeError(f"the problem's code raised an exception\n{text}") from None
+        raise UserCodeError(f"the {whose}'s code raised an exception\n{text}") from None
 
 
 def import_class(reference: str, base: type[T], key: str) -> type[T]:
+    if reference.startswith(IN_PROCESS):
+        kind = CLASSES_IN_PROCESS.get(reference, object)
+        if not issubclass(kind, base):
+            raise SettingError(
+                key, f"{reference} is no dsbo.{base.__name__} of this process; put it in a file"
+            )
+        return kind
     path, name = split_class(reference, key)
     spec = importlib.util.spec_from_file_location(f"dsbo_user_{path.stem}", path)
     assert spec and spec.loader  # the suffix is .py
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # the file may import its neighbours
-    with user_code():
+    with user_code(base.__name__.lower()):
         # Not the loader: its bytecode cache can miss an edit made within the same second.
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     classes = {

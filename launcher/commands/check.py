@@ -68,8 +68,10 @@ def _check_hypergradient(plan: Plan, display: Display) -> str:
         try:
             pooled, (x, y) = Pooled(work), work.start
             truth, estimate = pooled.hypergradient(x, y), pooled.penalty_estimate(x, y, alpha)
-        except (CannotSolve, NoSecondDerivative) as error:
+        except CannotSolve as error:
             return f"not checked: {error}"
+        except NoSecondDerivative as error:
+            return f"not checked: {error.cause}"
     if truth.norm() < 1e-12:
         return (
             f"the hypergradient is zero at the start; its estimate has norm {estimate.norm():.2g}"

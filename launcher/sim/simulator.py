@@ -2,14 +2,18 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from dsbo_node.ending import Ending
 from dsbo_node.engine.engine import Engine
-from dsbo_node.engine.workspace import torch_settings
-from dsbo_node.errors import DsboError, explained
+from dsbo_node.engine.workspace import Workspace, torch_settings
+from dsbo_node.errors import DsboError, SettingError, explained
 from dsbo_node.folders import Metrics, RunFolder
 from dsbo_node.plan import Plan
+from dsbo_node.problems.second_order import NoSecondDerivative
 from launcher.display import Display
 from launcher.interrupts import Interrupts
+from launcher.sim.pooled import CannotSolve, Pooled
 from launcher.sim.transport import SimTransport
 
 
@@ -28,6 +32,18 @@ class SimObserver:
         if self._interrupts.count > 1:
             raise KeyboardInterrupt
         self._display.reached(done)
+
+    def measure(self, work: Workspace, x: Tensor, y: Tensor) -> Metrics:
+        """The paper's Definition 1: ‖∇Φ‖ at the agents' mean x."""
+        if not work.run.true_hypergradient:
+            return {}
+        try:
+            return {"true_hypergradient_norm": float(Pooled(work).hypergradient(x, y).norm())}
+        except NoSecondDerivative as error:
+            raise SettingError("true_hypergradient", f"{error.cause}; turn it off") from None
+        except CannotSolve as error:
+            self.warn(f"true_hypergradient_norm is left out where {error}")
+            return {}
 
     def evaluated(self, metrics: Metrics) -> None:
         self._display.evaluated(metrics)

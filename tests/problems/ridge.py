@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from dsbo import Data, Problem
@@ -28,3 +29,43 @@ class Ridge(Problem):
 def _error(y, batch):
     features, targets = batch
     return (features @ y["w"] - targets).square().mean() / 2
+
+
+class QuickRidge(Ridge):
+    """The same losses with every agent's rows as one Gram matrix, for the many long runs."""
+
+    def load(self, agent):
+        def gram(rows):
+            table = torch.column_stack(rows)
+            return ((table.T @ table / len(table))[None],)
+
+        data = super().load(agent)
+        return Data(gram(data.train), gram(data.val))
+
+    def upper(self, x, y, batch):
+        return _quadratic(y, batch) + 0.005 * x["log_l2"].square().sum()
+
+    def lower(self, x, y, batch):
+        return _quadratic(y, batch) + (x["log_l2"].exp() * y["w"].square()).sum() / 2
+
+    def upper_gradients(self, x, y, batch):
+        return {"log_l2": 0.01 * x["log_l2"]}, {"w": _slope(y, batch)}
+
+    def lower_gradients(self, x, y, batch):
+        decay = np.exp(x["log_l2"]) * y["w"]
+        return {"log_l2": decay * y["w"] / 2}, {"w": _slope(y, batch) + decay}
+
+    def lower_products(self, x, y, batch):
+        decay, (gram,) = np.exp(x["log_l2"]) * y["w"], batch
+        first, second = np.array([[1], [0]]), np.array([[0], [1]])
+        in_y = y["w"] @ gram[:, 0, :4, :4] - first * gram[:, :, 4, :4] + decay
+        return {"log_l2": decay * y["w"][:, :1] * (first / 2 + second)}, {"w": in_y}
+
+
+def _quadratic(y, batch):
+    augmented = torch.cat([y["w"], -torch.ones(1)])
+    return augmented @ batch[0][0] @ augmented / 2
+
+
+def _slope(y, batch):
+    return y["w"] @ batch[0][:, 0, :4, :4] - batch[0][:, :, 4, :4]

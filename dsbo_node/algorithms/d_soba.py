@@ -1,0 +1,34 @@
+"""D-SOBA (Kong et al., 2024)."""
+
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.algorithm import Algorithm, State
+from dsbo_node.config.algorithms import DSobaSettings
+
+
+class DSoba(Algorithm):
+    """One exchange a round. z solves H z = ∇y f, and every oracle reads the old x, y and z.
+
+    x ← mix(x − η_x h);   y ← mix(y − η_y ∇y g);   z ← mix(z − η_z (H z − ∇y f))
+    h ← (1 − θ) h + θ (∇x f − J z)
+    """
+
+    settings: DSobaSettings
+
+    def start(self, x: Tensor, y: Tensor) -> State:
+        return State(x=x, y=y, z=torch.zeros_like(y), h=torch.zeros_like(x))
+
+    def step(self, s: State, done: int) -> None:
+        given = self.settings
+        g_y, residual, estimate = self.oracle.implicit_terms(s.x, s.y, s.z, self.oracle.draw())
+        x = torch.sub(s.x, s.h, alpha=given.eta_x)
+        y = torch.sub(s.y, g_y, alpha=given.eta_y)
+        z = torch.sub(s.z, residual, alpha=given.eta_z or given.eta_y)
+        mixing = self.mixer.send("all", x=[x], y=[y, z])
+        s.h.lerp_(estimate, given.theta)
+        s.x, s.y, s.z = mixing.wait()
+
+    def hypergradient(self, s: State) -> Tensor:
+        h: Tensor = s.h
+        return h

@@ -1,0 +1,136 @@
+"""From trials' run directories to one row for each scenario and method."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from statistics import mean, median, stdev
+from typing import Any
+
+from dsbo_node.folders import Metrics
+from launcher import words
+from launcher.compare.design import Design, Trial, sign_of
+
+Row = dict[str, Any]
+COSTS = ("seconds", "simulated_seconds", "round", "oracle_calls", "bytes_sent")
+_SCORES = ("val_loss", "test_accuracy", "test_r2", "local_test_accuracy", "true_hypergradient_norm")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trial: Trial
+    status: str  # finished, diverged, failed or refused
+    cause: str
+    history: list[Metrics]
+
+
+def trial_rows(design: Design, outcomes: Sequence[Outcome]) -> list[Row]:
+    return [
+        {"scenario": o.trial.scenario, "method": o.trial.method, "settings": _settings(o.trial)}
+        | {"seed": o.trial.seed, "status": o.status, "folder": f"trials/{o.trial.name}"}
+        | (
+            {name: o.history[-1][name] for name in _scores(design, o)}
+            if o.status == "finished"
+            else {}
+        )
+        | {"cause": o.cause}
+        for o in outcomes
+    ]
+
+
+def best_rows(design: Design, outcomes: Sequence[Outcome]) -> list[Row]:
+    rows = []
+    for _, own in groupby(outcomes, lambda o: (o.trial.scenario, o.trial.method)):
+        candidates = [list(seeds) for _, seeds in groupby(own, lambda o: json.dumps(o.trial.tuned))]
+        best = max(candidates, key=lambda seeds: _merit(design, seeds))
+        first, finished = best[0].trial, [o for o in best if o.status == "finished"]
+        row: Row = {
+            "scenario": first.scenario,
+            "method": first.method,
+            "settings": _settings(first),
+        }
+        row |= {"tried": len(candidates), "status": _status(best), "trial": first.name}
+        if design.target and finished:
+            row |= _costs(design.target.metric, design.target.value, best)
+        for name in _scores(design, finished[0]) if finished else ():
+            finals = [o.history[-1][name] for o in finished if name in o.history[-1]]
+            row |= {name: mean(finals), f"{name}_sd": stdev(finals) if len(finals) > 1 else 0.0}
+        rows.append(row | {"histories": [o.history for o in finished]})
+    return rows
+
+
+def _merit(design: Design, seeds: list[Outcome]) -> tuple[int, float]:
+    finals = [o.history[-1][design.select] for o in seeds if o.status == "finished"]
+    return len(finals), sign_of(design.select) * mean(finals or [0])
+
+
+def _status(seeds: list[Outcome]) -> str:
+    wrong = [o for o in seeds if o.status != "finished"]
+    return f"{wrong[0].status} in {len(wrong)} of {len(seeds)}" if wrong else "finished"
+
+
+def _costs(metric: str, target: float, seeds: list[Outcome]) -> Row:
+    """Medians over all seeds, where one that misses the target counts as infinite."""
+    sign = sign_of(metric)
+    hits = [
+        next((m for m in o.history if metric in m and sign * (m[metric] - target) >= 0), {})
+        for o in seeds
+    ]
+    medians = {name: median(hit.get(name, math.inf) for hit in hits) for name in COSTS}
+    reached = {"reached": f"{sum(map(bool, hits))} of {len(hits)}"}
+    return reached | {
+        f"{name}_to_target": cost for name, cost in medians.items() if cost < math.inf
+    }
+
+
+def _scores(design: Design, outcome: Outcome) -> list[str]:
+    return [
+        name for name in dict.fromkeys([design.select, *_SCORES]) if name in outcome.history[-1]
+    ]
+
+
+def _settings(trial: Trial) -> str:
+    tuned = [f"{key.removeprefix('params.')}={value}" for key, value in trial.tuned.items()]
+    return " ".join(
+        [*tuned, *([f"automatic: {', '.join(trial.automatic)}"] if trial.automatic else [])]
+    )
+
+
+def readable(rows: Sequence[Row]) -> list[list[str]]:
+    """A header and rows of text, without the columns that say nothing."""
+    count = "{:,.0f}".format
+    costs = {
+        "seconds": words.duration,
+        "simulated_seconds": words.duration,
+        "round": count,
+        "oracle_calls": count,
+        "bytes_sent": words.size,
+    }
+    columns = {
+        key: [str(row.get(key, "")) for row in rows]
+        for key in ("scenario", "method", "settings", "tried", "reached")
+    }
+    for (name, spell), title in zip(
+        costs.items(), ("time", "simulated", "rounds", "oracle calls", "bytes"), strict=True
+    ):
+        columns[title] = [
+            spell(cost) if (cost := row.get(f"{name}_to_target")) else "" for row in rows
+        ]
+    for name in dict.fromkeys(key for row in rows for key in row if f"{key}_sd" in row):
+        columns[name.replace("_", " ")] = [_with_spread(name, row) for row in rows]
+    columns["status"] = ["" if row["status"] == "finished" else row["status"] for row in rows]
+    return [
+        list(line)
+        for line in zip(
+            *([title, *cells] for title, cells in columns.items() if any(cells)), strict=True
+        )
+    ]
+
+
+def _with_spread(name: str, row: Row) -> str:
+    if name not in row:
+        return ""
+    spread = row[f"{name}_sd"]
+    shown = f"{100 * spread:.2f}" if name.endswith("accuracy") else f"{spread:.2g}"
+    return words.metric(name, row[name]) + (f" ± {shown}" if spread else "")

@@ -1,0 +1,1 @@
+"""`dsbo report`."""

@@ -1,0 +1,107 @@
+"""What goes on the page of a run or of a comparison."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import yaml
+from matplotlib import rc_context
+
+from dsbo_node.config.data import ImageData
+from dsbo_node.errors import InputError
+from dsbo_node.folders import RESULT, RunFolder, read_json
+from dsbo_node.plan import Plan
+from launcher import words
+from launcher.report import curves
+from launcher.report.learned import learned
+from launcher.report.network import network
+from launcher.report.page import Page
+from launcher.report.style import STYLE
+from launcher.result import Result, facts, opening
+
+COMPARISON = "comparison.json"
+_AGREEMENT = (
+    "The distance between neighbours' models and between their x, and the hypergradient's norm."
+)
+
+
+def write_report(folder: Path) -> Path:
+    with rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # of glyphs the font lacks
+        if comparison := read_json(folder / COMPARISON):
+            return _comparison(folder, comparison).write()
+        if stored := read_json(RunFolder(folder).settings):
+            return _run(RunFolder(folder), Plan.from_json(stored)).write()
+    raise InputError(f"{folder} holds no run or comparison; name the folder that one wrote")
+
+
+def _run(folder: RunFolder, plan: Plan) -> Page:
+    page, result = Page(folder.path, words.title(plan)), Result(folder.path)
+    page.paragraph(opening(result) if result.summary else "The run has not ended, or was killed.")
+    if error := result.summary.get("error"):
+        page.block(error, is_failure=True)
+    page.table(facts(result, len(plan.graph)))
+    if result.metrics:
+        history = {"": [result.metrics]}
+        page.figure("progress", "Progress", "The agents' mean model.", curves.progress(history))
+        page.figure("agreement", "Agreement", _AGREEMENT, curves.agreement(history))
+    if folder.links.exists() and len(plan.graph) > 1:
+        caption = "Both directions together. Agents wait longest on the edges that hold them back."
+        page.figure("network", "Network", caption, network(plan, folder.links))
+    if (folder.path / RESULT).exists():
+        figure = learned(folder.path / RESULT, isinstance(plan.run.data, ImageData))
+        if figure:
+            caption = "The shared upper variables. A higher log_l2 holds a feature back more."
+            page.figure("x", "Learned x", caption, figure)
+    settings = plan.to_json()["run"]
+    settings["topology"] = _brief(settings["topology"])
+    page.heading("Settings")
+    page.paragraph("Times are in seconds, and rates in bytes a second.")
+    page.block(_as_yaml(settings | {"steps at the end": result.summary.get("steps", {})}))
+    return page
+
+
+def _brief(topology: dict[str, Any]) -> dict[str, Any]:
+    plain = all(node == {"inbound": True} for node in topology["nodes"].values())
+    long = [
+        key for key, value in topology.items() if isinstance(value, list | dict) and len(value) > 20
+    ]
+    return topology | {key: len(topology[key]) for key in (*long, *(["nodes"] if plain else []))}
+
+
+def _comparison(folder: Path, comparison: dict[str, Any]) -> Page:
+    design, page = comparison["design"], Page(folder, f"Comparison: {folder.resolve().name}")
+    target = design["target"]
+    page.paragraph(
+        f"Each method's best candidate by {design['select']}, as the mean and standard deviation "
+        f"over {words.counted(len(design['seeds']), 'seed')}."
+        + (
+            f" Costs are medians until {target['metric']} reaches {target['value']:g}."
+            if target
+            else ""
+        )
+    )
+    page.table(comparison["table"], has_header=True)
+    for number, scenario in enumerate(design["scenarios"], 1):
+        histories = {
+            row["method"]: row["histories"]
+            for row in comparison["rows"]
+            if row["scenario"] == scenario
+        }
+        if any(histories.values()):
+            suffix = f": {scenario}" if scenario else ""
+            caption = "The first seed in full colour, and the others faintly."
+            page.figure(
+                f"progress-{number}", f"Progress{suffix}", caption, curves.progress(histories)
+            )
+            page.figure(
+                f"agreement-{number}", f"Agreement{suffix}", _AGREEMENT, curves.agreement(histories)
+            )
+    page.heading("Settings")
+    page.block(_as_yaml(design))
+    return page
+
+
+def _as_yaml(settings: dict[str, Any]) -> str:
+    return yaml.safe_dump(
+        settings, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110
+    )

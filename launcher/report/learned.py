@@ -1,0 +1,52 @@
+"""The learned x: an image where it has one value a pixel, named bars for a table's features."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from safetensors import safe_open
+
+from launcher.report.style import COLOURS, panels, short
+
+MOST_VARIABLES = 4
+MOST_BARS = 30
+
+
+def learned(result: Path, is_image: bool) -> Figure | None:
+    with safe_open(result, "numpy") as file:
+        features = json.loads(file.metadata()["dsbo"])["features"]
+        names = [name for name in file.keys() if name.startswith("x.")][:MOST_VARIABLES]  # noqa: SIM118
+        variables = {name[2:]: file.get_tensor(name).astype(np.float64) for name in names}
+    if not variables:
+        return None
+    figure, (row,) = panels(1, len(variables), 4.2)
+    for (name, values), axes in zip(variables.items(), row, strict=True):
+        side = math.isqrt(values.size)
+        if is_image and values.ndim == 1 and side > 16 and side * side == values.size:
+            figure.colorbar(
+                axes.imshow(values.reshape(side, side), cmap="magma"), ax=axes, pad=0.01
+            )
+            axes.set_axis_off()
+        elif features and values.shape == (len(features),):
+            _bars(axes, values, features)
+        elif values.size <= MOST_BARS:
+            _bars(axes, values.ravel(), [str(index) for index in range(values.size)])
+        else:
+            axes.hist(values.ravel(), bins=50, color=COLOURS[0])
+            axes.set(xlabel="value", ylabel="entries")
+        axes.set_title(short(name))
+    return figure
+
+
+def _bars(axes: Axes, values: np.ndarray, labels: list[str]) -> None:
+    order = np.argsort(values)
+    if len(order) > MOST_BARS:
+        order = np.concatenate([order[: MOST_BARS // 2], order[-MOST_BARS // 2 :]])
+        axes.set_xlabel(f"the lowest and highest of {len(values):,}")
+    axes.barh(range(len(order)), values[order], color=COLOURS[0])
+    axes.set_yticks(range(len(order)), [short(labels[index]) for index in order])
+    axes.grid(axis="x")
+    axes.set_axisbelow(True)

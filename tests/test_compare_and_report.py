@@ -1,0 +1,122 @@
+import csv
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+from dsbo import InputError, RunError
+from launcher.compare.command import compare
+from launcher.compare.design import read_design
+from launcher.report.command import write_report
+from tests.helpers import ROOT, awkward, metrics_of, small, write
+from tests.test_tables import NORTH, sites
+
+HOSTILE = "<script>$\\frac{$</script>"
+
+
+def design(**changes):
+    write(Path(), small(rounds=60))
+    methods = {
+        "dsgda-gt": {"eta_x": 1, "eta_z": [0.001, 0.02]},
+        f"={HOSTILE}": {"name": "d-soba", "eta_x": [0, 1, 2], "eta_y": [1e4, 1e5, 1e6]},
+        "dsgda-fast": None,
+    }
+    content = {
+        "run": "run.yaml",
+        "methods": methods,
+        "seeds": [0, 1],
+        "target": {"metric": "val_loss", "value": 0.5},
+    }
+    return write(Path(), content | changes, "compare.yaml")
+
+
+def rows(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))
+
+
+def page(folder):
+    class Collector(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append((tag, dict(attributes)))
+
+        def handle_data(self, data):
+            text.append(data)
+
+    tags, text = [], []
+    Collector().feed((Path(folder) / "report.html").read_text())
+    assert not [tag for tag, _ in tags if tag in ("script", "link", "a")]
+    assert all(found["src"].startswith("data:image/png") for tag, found in tags if tag == "img")
+    return " ".join(text), sum(tag == "img" for tag, _ in tags)
+
+
+def test_a_comparison_in_shards_is_fair_resumable_and_survives_divergence(capsys, monkeypatch):
+    file = design()
+    compare(file, Path("out"), "2/2")
+    assert not Path("out/results.csv").exists()
+    for key, value in {"ID": 7, "MIN": 7, "COUNT": 2}.items():
+        monkeypatch.setenv(f"SLURM_ARRAY_TASK_{key}", str(value))
+    compare(file, Path("out"), None)
+    tuned, broken, automatic = rows("out/results.csv")
+    assert [row["tried"] for row in (tuned, broken, automatic)] == ["2", "2", "1"]
+    assert (broken["status"], broken["method"]) == ("diverged in 2 of 2", f"'={HOSTILE}")
+    assert automatic["settings"] == "automatic: alpha, eta_x, eta_z"
+    chosen = [row for row in rows("out/trials.csv") if row["settings"].startswith("eta_z=0.02")]
+    histories = [metrics_of(Path("out", row["folder"])) for row in chosen]
+    assert float(tuned["val_loss"]) == pytest.approx(sum(h[-1]["val_loss"] for h in histories) / 2)
+    first = [
+        next(line["round"] for line in history if line["val_loss"] <= 0.5) for history in histories
+    ]
+    assert float(tuned["round_to_target"]) == sum(first) / 2
+    assert capsys.readouterr().out.count(", seed ") == 10
+    compare(file, Path("out"), "1/1")
+    assert ", seed " not in capsys.readouterr().out
+    text, figures = page("out")
+    assert (HOSTILE in text, figures) == (True, 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"select": "test_accuracy"}, "chosen on validation data"),
+        ({"budget": 3}, "dsgda-gt: has 2 candidates, fewer than the budget"),
+        (
+            {"methods": {"d-soba": {"eta_x": 1}}},
+            r"compare.yaml, line \d+: methods.d-soba: .*eta_y: missing",
+        ),
+    ],
+)
+def test_an_unfair_or_wrong_comparison_is_refused_before_it_runs(changes, message):
+    with pytest.raises(InputError, match=message):
+        read_design(design(**changes))
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        ROOT / "docs/examples/algorithm/compare.yaml",
+        *sorted(ROOT.glob("configs/reproduction/*.yaml")),
+    ],
+    ids=lambda path: path.name,
+)
+def test_shipped_comparisons_are_valid(file):
+    assert len({trial.name for trial in read_design(file)[1]}) > 10
+
+
+def test_a_runs_report_is_self_contained_and_keeps_names_as_text(run):
+    result = run(
+        sites([NORTH.replace("age", HOSTILE)] * 2, ignore=HOSTILE + "2"), overrides={"report": True}
+    )
+    text, figures = page(result.path)
+    assert (HOSTILE in text, figures) == (True, 4)
+    for name in ("progress", "agreement", "network", "x"):
+        assert (result.path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert (result.path / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("fault", "figures"), [("step", 2), ("load", 0)])
+def test_a_failed_run_has_a_report_with_its_cause(run, fault, figures):
+    with pytest.raises(RunError):
+        run(awkward(1, fault=fault), out="out")
+    write_report(Path("out"))
+    text, found = page("out")
+    assert ("Traceback" in text, found) == (True, figures)
