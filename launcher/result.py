@@ -46,6 +46,12 @@ class Result:
 
 def opening(result: Result) -> str:
     summary = result.summary
+    if summary["status"] == "failed":
+        return (
+            f"Failed. The last evaluation was at round {summary['rounds']:,}."
+            if summary["metrics"]
+            else "Failed."
+        )
     return (
         f"{summary['status'].capitalize()} after {words.counted(summary['rounds'], 'round')} "
         f"in {words.duration(summary['seconds'])}; {words.size(summary['bytes_sent'])} sent."

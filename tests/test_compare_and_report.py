@@ -59,7 +59,7 @@ def test_a_comparison_in_shards_is_fair_resumable_and_survives_divergence(capsys
     tuned, broken, automatic = rows("out/results.csv")
     assert [row["tried"] for row in (tuned, broken, automatic)] == ["2", "2", "1"]
     assert (broken["status"], broken["method"]) == ("diverged in 2 of 2", f"'={HOSTILE}")
-    assert automatic["settings"] == "automatic: alpha, eta_x, eta_z"
+    assert automatic["settings"] == "automatic: eta_x, eta_z"
     chosen = [row for row in rows("out/trials.csv") if row["settings"].startswith("eta_z=0.02")]
     histories = [metrics_of(Path("out", row["folder"])) for row in chosen]
     assert float(tuned["val_loss"]) == pytest.approx(sum(h[-1]["val_loss"] for h in histories) / 2)
@@ -116,7 +116,7 @@ def test_a_runs_report_is_self_contained_and_keeps_names_as_text(run):
 @pytest.mark.parametrize(("fault", "figures"), [("step", 2), ("load", 0)])
 def test_a_failed_run_has_a_report_with_its_cause(run, fault, figures):
     with pytest.raises(RunError):
-        run(awkward(1, fault=fault), out="out")
+        run(awkward(1, fault=fault) | {"eval_every": 2}, out="out")
     write_report(Path("out"))
     text, found = page("out")
     assert ("Traceback" in text, found) == (True, figures)

@@ -96,7 +96,7 @@ class Engine:
             raise SettingError(
                 "algorithm.rounds", f"the run is at round {done}; give at least that"
             )
-        if len(anywhere) > 1 and not common and self._is_root:
+        if anywhere and not common:
             self._observer.warn("no checkpoint is intact at every node; starting from round 0")
         self._checkpoints.prune(done)
         if self._is_root:

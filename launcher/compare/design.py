@@ -18,7 +18,6 @@ from dsbo_node.errors import InputError
 from dsbo_node.plan import Plan
 
 MAX_TRIALS = 10_000
-_AUTOMATIC = {"dsgda-fast": ("alpha", "eta_x", "eta_z"), "dsgda-gt": ("alpha", "eta_x", "eta_z")}
 
 Keys = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
 
@@ -154,4 +153,5 @@ def _candidates(grid: Mapping[str, Any], size: int, budget: int) -> Iterator[dic
 def _automatic(plan: Plan) -> list[str]:
     given = plan.run.algorithm.model_dump(exclude_none=True)
     known = {*given, *(["eta_z"] if "eta_y" in given else [])}
-    return [key for key in _AUTOMATIC.get(given["name"], ()) if key not in known]
+    chooses = given["name"] in ("dsgda-fast", "dsgda-gt")
+    return [key for key in ("eta_x", "eta_z") if chooses and key not in known]

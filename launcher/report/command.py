@@ -40,7 +40,7 @@ def _run(folder: RunFolder, plan: Plan) -> Page:
     if error := result.summary.get("error"):
         page.block(error, is_failure=True)
     page.table(facts(result, len(plan.graph)))
-    if result.metrics:
+    if len(result.metrics) > 1:
         history = {"": [result.metrics]}
         page.figure("progress", "Progress", "The agents' mean model.", curves.progress(history))
         page.figure("agreement", "Agreement", _AGREEMENT, curves.agreement(history))

@@ -69,6 +69,7 @@ def draw(axes: Axes, histories: Histories, cost: str, metric: str) -> None:
             )
             series.append(points[:, 1])
     axes.grid()
+    axes.update_datalim([(0, 0)], updatey=False)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     if "seconds" not in cost:
         axes.xaxis.set_major_formatter(

@@ -23,6 +23,7 @@ def learned(result: Path, is_image: bool) -> Figure | None:
     if not variables:
         return None
     figure, (row,) = panels(1, len(variables), 4.2)
+    figure.set_figwidth(min(11, 5.5 * len(variables)))
     for (name, values), axes in zip(variables.items(), row, strict=True):
         side = math.isqrt(values.size)
         if is_image and values.ndim == 1 and side > 16 and side * side == values.size:

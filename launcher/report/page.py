@@ -22,8 +22,9 @@ h2 { font-size: 1.15em; margin: 1.8em 0 .2em; }
 p { color: #555; margin: 0 0 .8em; }
 img { max-width: 100%; }
 div { overflow-x: auto; }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .92em; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .85em; }
 th, td { text-align: left; padding: .25em 1.1em .25em 0; border-bottom: 1px solid #e8e8e8; }
+td { white-space: nowrap; }
 pre { background: #f6f6f6; padding: 1em; white-space: pre-wrap; overflow-wrap: anywhere; }
 pre.failure { background: #fdeee6; border-left: 4px solid #D55E00; }
 </style>
