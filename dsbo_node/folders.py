@@ -174,6 +174,11 @@ class RunFolder:
         return self.path / "links.csv"
 
     @property
+    def remote(self) -> Path:
+        """Names the run's folder on SSH hosts."""
+        return self.path / "remote.json"
+
+    @property
     def simulator(self) -> Path:
         """Where the simulator keeps its checkpoints."""
         return self.path / "private"

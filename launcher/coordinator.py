@@ -106,7 +106,7 @@ class Coordinator:
 
     def _record(self, name: str, ending: Ending) -> None:
         if ending.status == "failed":
-            self._tell_all({"abort": asdict(ending)})
+            self._tell_all({"abort": asdict(ending.for_others())})
         self._endings[name] = ending
         # One node finishes only when all have written their outputs.
         self._end_within(END_DEADLINE)

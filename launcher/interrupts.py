@@ -1,7 +1,9 @@
 """Turns Ctrl-C and SIGTERM into a count that a run can act on in its own time."""
 
+import math
 import signal
 import threading
+import time
 from typing import Any, Self
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)  # the last is Slurm's warning
@@ -9,7 +11,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)  # the last is Slurm'
 
 class Interrupts:
     def __init__(self) -> None:
-        self.count = 0
+        self.count, self.first_at = 0, math.inf
         self._before: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -22,4 +24,4 @@ class Interrupts:
             signal.signal(number, handler)
 
     def _note(self, *_: object) -> None:
-        self.count += 1
+        self.count, self.first_at = self.count + 1, min(self.first_at, time.monotonic())

@@ -7,6 +7,7 @@ from typing import Any
 from dsbo_node.config.document import read_limited
 from dsbo_node.config.run import Tls, split_class
 from dsbo_node.config.topology import NodeSettings, is_loopback, split_address
+from dsbo_node.errors import InputError
 from dsbo_node.plan import Plan
 from launcher.certificates import Authority
 
@@ -47,11 +48,16 @@ def data_paths(plan: Plan, names: Sequence[str]) -> list[str]:
 
 def move_code(plan: Plan, settings: Settings, place: Callable[[str], str]) -> dict[str, bytes]:
     """Point `settings` at `place(file name)` for the user's code, and return that code by name."""
-    files = {path.name: path for path in plan.run.ssh.ship}
+    paths = list(plan.run.ssh.ship)
     for section in ("problem", "algorithm"):
         if ":" in settings[section]["name"]:
             path, kind = split_class(settings[section]["name"], f"{section}.name")
-            files[path.name], settings[section]["name"] = path, f"{place(path.name)}:{kind}"
+            settings[section]["name"] = f"{place(path.name)}:{kind}"
+            paths.append(path)
+    files: dict[str, Path] = {}
+    for path in paths:
+        if (other := files.setdefault(path.name, path)) != path:
+            raise InputError(f"{other} and {path} travel in one folder; rename one")
     return {name: read_limited(path, MAX_CODE_BYTES) for name, path in files.items()}
 
 

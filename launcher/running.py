@@ -77,8 +77,8 @@ def run_plan(plan: Plan, backend: str, folder: RunFolder, resume: bool, quiet: b
         display.note(f"Report: {write_report(folder.path)}")
     if ending.status == "stopped":
         display.note(f"To go on, repeat the command with: --resume --out {folder.path}")
-        if interrupts.count:
-            raise KeyboardInterrupt
+    if interrupts.count:  # even if the run finished, whatever called it must not go on
+        raise KeyboardInterrupt
     return result
 
 
@@ -87,6 +87,10 @@ def _require_same_backend(folder: RunFolder, backend: str) -> None:
     if folder.settings.exists() and folder.simulator.is_dir() != (backend == "sim"):
         maker = "the simulator; add --backend sim" if backend != "sim" else "real nodes"
         raise InputError(f"cannot resume {folder.path}: it was made by {maker}, or use init_from")
+    if folder.remote.exists() and backend != "ssh":
+        raise InputError(
+            f"cannot resume {folder.path}: its hosts hold the checkpoints; add --backend ssh"
+        )
     if backend == "sim":
         folder.simulator.mkdir(exist_ok=True)
 

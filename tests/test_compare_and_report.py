@@ -8,7 +8,7 @@ from dsbo import InputError, RunError
 from launcher.compare.command import compare
 from launcher.compare.design import read_design
 from launcher.report.command import write_report
-from tests.helpers import ROOT, awkward, metrics_of, small, write
+from tests.helpers import ROOT, awkward, metrics_of, small, wait_until, write
 from tests.test_tables import NORTH, sites
 
 HOSTILE = "<script>$\\frac{$</script>"
@@ -120,3 +120,32 @@ def test_a_failed_run_has_a_report_with_its_cause(run, fault, figures):
     write_report(Path("out"))
     text, found = page("out")
     assert ("Traceback" in text, found) == (True, figures)
+
+
+def test_trials_that_differ_only_in_files_or_speeds_are_not_confused():
+    def names():
+        return [trial.name for trial in read_design(file)[1]]
+
+    scenarios = {
+        "plain": {},
+        "other": {"topology.nodes.a.data": "b.csv"},
+        "slow": {"topology.nodes.a.device": "phone"},
+    }
+    file = design(methods={"dsgda-fast": None}, seeds=[0], scenarios=scenarios)
+    write(Path(), sites([NORTH, NORTH]))
+    before = names()
+    Path("b.csv").write_text(NORTH + "\n")
+    assert len({*before, *names()}) == 6
+
+
+def test_a_signal_ends_a_comparison_even_if_its_trial_finishes(spawn):
+    file = design(
+        methods={"dsgda-gt": {"rounds": 1500}},
+        seeds=[0, 1, 2],
+        scenarios={"": {"eval_every": 5000}},
+    )
+    process = spawn("compare", file, "--out", "out")
+    wait_until(lambda: list(Path("out").glob("trials/*/metrics.jsonl")))
+    process.terminate()
+    assert process.wait() != 0
+    assert not Path("out/results.csv").exists()

@@ -12,6 +12,7 @@ from dsbo_node.plan import Plan
 from launcher.backends.slurm import expand_counts
 from launcher.backends.ssh import read_hostfile
 from launcher.deploy.compose import write_compose
+from launcher.deploy.kubernetes import write_kubernetes
 from launcher.placement import spread
 from tests.helpers import cli, free_ports, result_bytes, small, wait_until, write
 from tests.test_tables import NORTH, SOUTH, sites
@@ -76,3 +77,15 @@ def test_ipv6_names_and_a_site_that_only_dials_then_check_and_gather(run, spawn,
     assert "Finished" in cli("gather", *"abc", "--out", "all").stdout
     assert result_bytes("all/nodes/c") == result_bytes(run(file, "local").path)
     assert not list(Path("all").rglob("private"))
+
+
+def test_shipped_files_may_be_binary_but_not_share_a_name():
+    for folder in "ab":
+        Path(folder).mkdir()
+        Path(folder, "table.bin").write_bytes(b"\xff")
+    write_kubernetes(Plan.read(small(ssh={"ship": ["a/table.bin"]})), "dsbo", Path("one"))
+    assert "table.bin: /w==" in Path("one/kubernetes.yaml").read_text()
+    with pytest.raises(InputError, match="travel in one folder"):
+        write_kubernetes(
+            Plan.read(small(ssh={"ship": ["a/table.bin", "b/table.bin"]})), "dsbo", Path("two")
+        )

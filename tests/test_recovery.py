@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from dsbo import InputError, RunError
+from dsbo_node.engine.tensor_files import read_tensors, write_tensors
 from tests import faults
 from tests.helpers import (
     alive,
@@ -94,6 +95,7 @@ def test_a_damaged_checkpoint_gives_way_to_an_older_one(run, capsys, damage):
     resumed = run(settings, out=first.path, resume=True, overrides=longer)
     assert "checkpoint-60" in capsys.readouterr().err
     assert result_bytes(resumed.path) == result_bytes(run(settings, overrides=longer).path)
+    assert len(list(first.path.glob("private/set-aside/*"))) == 2 * (damage == "both")
     assert [line["round"] for line in resumed.metrics] == [0, 20, 40, 60, 80]
 
 
@@ -113,7 +115,31 @@ def test_a_change_that_cannot_be_resumed_is_refused_by_name_and_loses_nothing(ru
     (tmp_path / "b.csv").write_text(SOUTH.replace("worn", "sound", 1))
     with pytest.raises(InputError, match="has changed since the checkpoint"):
         run(settings, out=out, resume=True)
+    for checkpoint in out.glob("private/checkpoint-*"):
+        checkpoint.unlink()
+    with pytest.raises(InputError, match="a result but no checkpoints"):
+        run(settings, out=out, resume=True)
     assert (result_bytes(out), summary_of(out)) == before
+
+
+def test_changed_test_rows_are_refused_too(run, tmp_path):
+    settings, overrides = (
+        sites([NORTH]),
+        {"topology.nodes.a.data": {"train": "a.csv", "test": "t.csv"}},
+    )
+    (tmp_path / "t.csv").write_text(SOUTH)
+    out = run(settings, overrides=overrides).path
+    (tmp_path / "t.csv").write_text(NORTH)
+    with pytest.raises(InputError, match="has changed since"):
+        run(settings, overrides=overrides, out=out, resume=True)
+
+
+def test_the_simulator_stops_although_no_evaluation_is_near(spawn, tmp_path):
+    file = write(tmp_path, small(rounds=10**8, eval_every=10**8))
+    process = spawn("run", file, "--backend", "sim", "--out", "out")
+    wait_for_round("out", 0)
+    process.terminate()
+    assert (process.wait(30), summary_of("out")["status"]) == (130, "stopped")
 
 
 def test_init_from_carries_on_when_a_site_leaves_and_another_joins(run):
@@ -124,10 +150,11 @@ def test_init_from_carries_on_when_a_site_leaves_and_another_joins(run):
     new = run(settings, overrides=still)
     torch.testing.assert_close((new.x, new.model), (old.x, old.model))
     assert schema_of(new)["schema"] == schema_of(old)["schema"]
-    # A run that never finished has only checkpoints, and the site that left took its own.
+    # A run that failed has checkpoints newer than its result; the site that left took its own.
     shutil.rmtree(old.path / "nodes/a")
-    for result in old.path.rglob("result.safetensors"):
-        result.unlink()
+    tensors, header = read_tensors(old.path / "result.safetensors")
+    stale = {name: value + 1 for name, value in tensors.items()}
+    write_tensors(old.path / "result.safetensors", stale, header | {"round": 20})
     own = load_file(old.path / "nodes/b/private/checkpoint-100.safetensors")["own.model.weight"]
     torch.testing.assert_close(run(settings, "local", overrides=still).model["weight"], own)
     with pytest.raises(InputError, match="no node finds a result"):

@@ -1,6 +1,7 @@
 """A folder of checkpoints, each one file that carries its own checksum."""
 
 import json
+import shutil
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -35,7 +36,7 @@ class Checkpoints:
 
     def intact(self, warn: Callable[[str], None]) -> list[int]:
         rounds = []
-        for done in self._rounds():
+        for done in self.rounds():
             try:
                 self.load(done)
                 rounds.append(done)
@@ -43,16 +44,26 @@ class Checkpoints:
                 warn(f"{error}; an older checkpoint will be used")
         return rounds
 
+    def set_aside(self) -> Path:
+        """Out of use but not lost: another node may only have been given the wrong folder."""
+        aside = self._folder / "set-aside"
+        if rounds := self.rounds():
+            shutil.rmtree(aside, ignore_errors=True)
+            aside.mkdir()
+            for done in rounds:
+                self._path(done).rename(aside / self._path(done).name)
+        return aside
+
     def prune(self, committed: int) -> None:
         """Keep `committed`, which every node holds, and the one before it."""
-        rounds = self._rounds()
+        rounds = self.rounds()
         kept = [done for done in rounds if done <= committed][-KEPT:]
         for done in set(rounds) - set(kept):
             self._path(done).unlink()
         for draft in self._folder.glob(".checkpoint-*"):  # left by a crash while writing
             draft.unlink()
 
-    def _rounds(self) -> list[int]:
+    def rounds(self) -> list[int]:
         names = (
             path.stem.partition("-")[2] for path in self._folder.glob("checkpoint-*.safetensors")
         )
@@ -63,6 +74,8 @@ class Checkpoints:
 
 
 def crc32(tensor: Tensor, start: int) -> int:
+    if not tensor.numel():  # whose strides need not allow a view
+        return start
     return zlib.crc32(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data, start)
 
 

@@ -17,7 +17,7 @@ from dsbo_node.engine.traffic import bottlenecks, gather_traffic, write_traffic
 from dsbo_node.engine.transport import Observer, Transport
 from dsbo_node.engine.workspace import Workspace
 from dsbo_node.errors import InputError, SettingError
-from dsbo_node.folders import RunFolder, Status
+from dsbo_node.folders import RESULT, RunFolder, Status
 from dsbo_node.plan import Plan, difference
 from dsbo_node.problems.catalog import build_problem
 
@@ -88,16 +88,25 @@ class Engine:
                 f"cannot resume: the data of {self._agents[0].name} has changed since the "
                 "checkpoint; put it back, or start a new run with init_from"
             )
-        common, anywhere = transport.merge(
-            [held, held], lambda a, b: [sorted({*a[0]} & {*b[0]}), sorted({*a[1], *b[1]})]
-        )
+        has_result = self._is_root and (self._folder.path / RESULT).exists()
+        own: list[Any] = [held, bool(self._checkpoints.rounds()), has_result]
+        common, any_checkpoint, any_result = transport.merge(own, _in_common)
+        if any_result and not any_checkpoint:
+            raise InputError(
+                f"cannot resume {self._folder.path}: it has a result but no checkpoints; "
+                "start a new run with init_from"
+            )
         done = max(common, default=-1)
         if done > self._run.algorithm.rounds:
             raise SettingError(
                 "algorithm.rounds", f"the run is at round {done}; give at least that"
             )
-        if anywhere and not common:
-            self._observer.warn("no checkpoint is intact at every node; starting from round 0")
+        if any_checkpoint and not common:
+            aside = self._checkpoints.set_aside()
+            self._observer.warn(
+                "no checkpoint is intact at every node, so the run starts from round 0; "
+                f"the others are kept in private/{aside.name}"
+            )
         self._checkpoints.prune(done)
         if self._is_root:
             self._folder.rewind(done)
@@ -155,6 +164,10 @@ class Engine:
 
 def barrier(transport: Transport) -> None:
     transport.merge(None, lambda a, b: None)
+
+
+def _in_common(a: list[Any], b: list[Any]) -> list[Any]:
+    return [sorted({*a[0]} & {*b[0]}), a[1] or b[1], a[2] or b[2]]
 
 
 def _require_same(a: list[Any], b: list[Any]) -> list[Any]:

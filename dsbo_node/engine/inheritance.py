@@ -27,6 +27,7 @@ class Legacy:
     done: int
     description: dict[str, Any]
     variables: Named
+    is_checkpoint: bool = False
 
 
 def bequest(work: Workspace, point: Point) -> Snapshot:
@@ -58,6 +59,12 @@ class Inheritance:
         return agreed
 
     def starting_point(self, work: Workspace, transport: Transport) -> tuple[Tensor, Tensor]:
+        # An early result is stale beside any node's checkpoints.
+        own = max((legacy.is_checkpoint for legacy in self._found if legacy), default=False)
+        checkpoints = transport.merge(own, lambda a, b: a or b)
+        self._counts = [
+            bool(legacy and legacy.is_checkpoint == checkpoints) for legacy in self._found
+        ]
         return (
             self._inherit("x.", work.x, work.start[0].clone(), transport),
             self._inherit("model.", work.y, work.start[1].clone(), transport),
@@ -74,7 +81,7 @@ class Inheritance:
                         "use the same problem and features",
                     )
         # In float64 the mean of equal float32 values is exact.
-        held = start.new_tensor([[legacy is not None] for legacy in self._found]).double()
+        held = start.new_tensor(self._counts).double()[:, None]
         sums = transport.agree(torch.cat([held, start[:, : space.shared] * held], dim=1), "sum")
         start[:, : space.shared] = sums[1:] / sums[0]
         return start
@@ -93,7 +100,7 @@ def _newest(folder: RunFolder, name: str, shared: Legacy | None) -> Legacy | Non
     done = max(checkpoints.intact(lambda _: None), default=-1)
     if done > (result.done if result else -1):
         saved = checkpoints.load(done)
-        return Legacy(done, saved["description"], under("own.", saved))
+        return Legacy(done, saved["description"], under("own.", saved), is_checkpoint=True)
     if result and (own.private / LOCAL).is_file():
         local = read_tensors(own.private / LOCAL)[0]
         return Legacy(result.done, result.description, result.variables | local)

@@ -76,7 +76,8 @@ class Workspace:
         self.batch_norms = BatchNorms(self.x, self.y)
         self.weights, self._heaviest = np.ones(len(agents)), 1.0
         self.caller = Caller(self.x, self.y, numbers, run.seed, warn)
-        self.data_digest = [crc32(rows, 0) for rows in (*self.train.tensors, *self.val.tensors)]
+        splits = (self.train, self.val, self.test)
+        self.data_digest = [crc32(rows, 0) for split in splits for rows in split.tensors]
 
     def _init(self, data: Data) -> tuple[Variables, Variables]:
         torch.default_generator.manual_seed(self.run.seed)

@@ -8,12 +8,13 @@ import threading
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import grpc
 import structlog
 
-from dsbo_node.ending import Ending
+from dsbo_node.ending import STOP_GRACE, Ending
 from dsbo_node.errors import InputError, RunError, explained
 from dsbo_node.folders import RunFolder, write_atomically, write_json
 from dsbo_node.lines import Message
@@ -31,7 +32,6 @@ from dsbo_node.node.tether import Tether
 from dsbo_node.node.worker import Worker, patience
 from dsbo_node.plan import Plan
 
-STOP_GRACE = 5.0  # seconds for a stop to reach an agreement
 FINISHED_GRACE = 3.0  # seconds to wait for peers once all are known to hold their outputs
 LINGER = 10.0  # seconds to wait for late neighbours, to tell them of a failure
 
@@ -44,7 +44,6 @@ class Node:
         self._own = folder.node(name)
         self._loop = asyncio.get_running_loop()
         self._ending: asyncio.Future[Ending] = self._loop.create_future()
-        self._shareable_cause = ""
         self._tasks: list[asyncio.Task[None]] = []
         agent = plan.index(name)
         peers = plan.graph.arcs(range(agent, agent + 1)).target.tolist()
@@ -80,7 +79,7 @@ class Node:
         goodbye = Goodbye(
             status=ending.status.upper(),
             origin=ending.origin,
-            cause=self._shareable_cause or ending.cause,
+            cause=ending.for_others().cause,
             exit_code=ending.exit_code,
         )
         linger = ending.status == "failed" and not self._tether  # a launcher ends the rest itself
@@ -185,7 +184,7 @@ class Node:
         if "stop" in command:
             self.stop()
         if "abort" in command:
-            self._end(Ending(**command["abort"] | {"hearsay": True}))
+            self._end(Ending(**command["abort"]))
 
     def stop(self) -> None:
         """Stop the whole run at a checkpoint."""
@@ -196,9 +195,8 @@ class Node:
             self._loop.call_later(STOP_GRACE, self._end, Ending("stopped"))
 
     def fail(self, error: BaseException) -> None:
-        if not self._ending.done():
-            self._shareable_cause = explained(error, "the run file").for_neighbours
-            self._end(Ending.of(explained(error, self._plan.source), self._name))
+        ending = Ending.of(explained(error, self._plan.source), self._name)
+        self._end(replace(ending, censored=explained(error, "the run file").for_neighbours))
 
     def _end(self, ending: Ending) -> None:
         if not self._ending.done():

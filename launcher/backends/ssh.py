@@ -118,7 +118,7 @@ class SshBackend(RemoteBackend):
 
     def _remote_name(self) -> str:
         """Unlike any other run's, and the same on resuming."""
-        path = self.folder.path / "remote.json"
+        path = self.folder.remote
         stored = read_json(path) or {
             "folder": f"{self.folder.path.resolve().name}-{secrets.token_hex(4)}"
         }

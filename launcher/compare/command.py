@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,7 +31,7 @@ def compare(file: Path, out: Path, shard: str | None) -> None:
     for number, trial in list(enumerate(distinct, 1))[part::parts]:
         earlier = _outcome(trial, design, out)
         if not earlier or earlier.status in ("failed", "refused"):
-            status = _attempt(trial, design, out)
+            status = _attempt(trial, out)
             label = " ".join(
                 filter(None, [trial.scenario, trial.method, *map(str, trial.tuned.values())])
             )
@@ -59,19 +58,15 @@ def _shard(text: str | None) -> tuple[int, int]:
     return int(found[1]) - 1, int(found[2])
 
 
-def _verdict(trial: Trial, design: Design, out: Path) -> Path:
-    return out / "trials" / f"{trial.name}-{design.backend}.json"
+def _verdict(trial: Trial, out: Path) -> Path:
+    return out / "trials" / f"{trial.name}.json"
 
 
-def _attempt(trial: Trial, design: Design, out: Path) -> str:
-    folder, verdict = RunFolder(out / "trials" / trial.name), _verdict(trial, design, out)
-    for other in folder.path.parent.glob(f"{trial.name}-*.json"):
-        if other != verdict:  # the other backend's times mean something else
-            other.unlink()
-            shutil.rmtree(folder.path, ignore_errors=True)
+def _attempt(trial: Trial, out: Path) -> str:
+    folder = RunFolder(out / "trials" / trial.name)
     status, cause = "finished", ""
     try:
-        result = run_plan(trial.plan, design.backend, folder, folder.settings.exists(), quiet=True)
+        result = run_plan(trial.plan, trial.backend, folder, folder.settings.exists(), quiet=True)
         if result.summary["status"] == "stopped":
             raise KeyboardInterrupt
     except DsboError as error:
@@ -83,12 +78,12 @@ def _attempt(trial: Trial, design: Design, out: Path) -> str:
             if " is not finite " in cause
             else "failed"
         )
-    write_json(verdict, {"status": status, "cause": cause})
+    write_json(_verdict(trial, out), {"status": status, "cause": cause})
     return f"{status}: {cause}" if cause else status
 
 
 def _outcome(trial: Trial, design: Design, out: Path) -> Outcome | None:
-    if not (verdict := read_json(_verdict(trial, design, out))):
+    if not (verdict := read_json(_verdict(trial, out))):
         return None
     history = RunFolder(out / "trials" / trial.name).read_metrics()
     for metric in (design.select, *([design.target.metric] if design.target else [])):

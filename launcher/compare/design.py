@@ -6,6 +6,7 @@ import math
 import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -16,6 +17,7 @@ from dsbo_node.config.section import FORMAT, BadKey, Count, FilePath, Format, Nu
 from dsbo_node.config.stop import StopSettings
 from dsbo_node.errors import InputError
 from dsbo_node.plan import Plan
+from launcher.placement import data_paths
 
 MAX_TRIALS = 10_000
 
@@ -68,17 +70,17 @@ class Trial:
     automatic: list[str]
     seed: int
     plan: Plan
+    backend: str
 
-    @property
+    @cached_property
     def name(self) -> str:
-        """From the settings, so that an edited file reuses exactly the trials that it keeps."""
-        settings = [
-            self.plan.identity(),
-            self.plan.schedule(),
-            self.plan.run.topology.model_dump_json(include={"devices", "links"}),
-            self.plan.run.true_hypergradient,
+        """From all that can change a result or a time, so that only equal trials are reused."""
+        paths = map(Path, data_paths(self.plan, self.plan.graph.names))
+        files = [
+            (found.st_size, found.st_mtime) for found in (p.stat() for p in paths if p.exists())
         ]
-        return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
+        settings = [self.plan.identity(), self.plan.to_json()["run"], files, self.backend]
+        return hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]
 
 
 def read_design(file: Path) -> tuple[Design, list[Trial]]:
@@ -127,7 +129,9 @@ def read_design(file: Path) -> tuple[Design, list[Trial]]:
                         plan = Plan.read(design.run, overrides, file.absolute().parent)
                     except InputError as error:
                         raise document.error(["methods", label], str(error)) from None
-                    trials.append(Trial(scenario, label, tuned, _automatic(plan), seed, plan))
+                    trials.append(
+                        Trial(scenario, label, tuned, _automatic(plan), seed, plan, design.backend)
+                    )
     return design, trials
 
 

@@ -43,8 +43,10 @@ def write_kubernetes(plan: Plan, image: str, out: Path) -> None:
         "selector": {"dsbo/run": run},
         "ports": [{"port": PORT}],
     }
-    texts = {name: content.decode() for name, content in contents.config.items()}
-    manifests = [manifest("Service", run, spec=service), manifest("ConfigMap", run, data=texts)]
+    manifests = [
+        manifest("Service", run, spec=service),
+        manifest("ConfigMap", run, binaryData=_encoded(contents.config)),
+    ]
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     for name, job in jobs.items():
         volumes: dict[str, Manifest] = {
@@ -54,10 +56,7 @@ def write_kubernetes(plan: Plan, image: str, out: Path) -> None:
         }
         manifests.append(manifest("PersistentVolumeClaim", job, spec=claim))
         if tls:
-            keys = {
-                file: base64.b64encode(raw).decode() for file, raw in keys_of(tls, [name]).items()
-            }
-            manifests.append(manifest("Secret", job, data=keys))
+            manifests.append(manifest("Secret", job, data=_encoded(keys_of(tls, [name]))))
             volumes[container.CERTS] = {"secret": {"secretName": job, "defaultMode": 0o440}}
         if files := contents.data[name]:
             volumes[container.DATA] = {
@@ -74,6 +73,10 @@ def write_kubernetes(plan: Plan, image: str, out: Path) -> None:
     print(f"Start:   kubectl apply -f {shlex.quote(str(file))}")
     print(f"Watch:   kubectl logs -f job/{next(iter(jobs.values()))}")
     print(f"Results: dsbo gather {shlex.quote(str(file))} --out DIR")
+
+
+def _encoded(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: base64.b64encode(content).decode() for name, content in files.items()}
 
 
 def _job(plan: Plan, run: str, pod: Manifest) -> Manifest:

@@ -1,10 +1,11 @@
 """The `sim` backend."""
 
+import time
 from typing import Any
 
 from torch import Tensor
 
-from dsbo_node.ending import Ending
+from dsbo_node.ending import STOP_GRACE, Ending
 from dsbo_node.engine.engine import Engine
 from dsbo_node.engine.workspace import Workspace, torch_settings
 from dsbo_node.errors import DsboError, SettingError, explained
@@ -29,7 +30,7 @@ class SimObserver:
         self._display.started(done, facts)
 
     def reached(self, done: int) -> None:
-        if self._interrupts.count > 1:
+        if self._interrupts.count > 1 or time.monotonic() > self._interrupts.first_at + STOP_GRACE:
             raise KeyboardInterrupt
         self._display.reached(done)
 

@@ -116,18 +116,16 @@ def test_kubernetes_accepts_the_manifests_and_their_pods_run(image, kubectl, run
         {"ip": f"10.90.0.{10 + i}", "hostnames": [f"{s['hostname']}.{s['subdomain']}"]}
         for i, s in enumerate(specs)
     ]
-    files = {(m["kind"], m["metadata"]["name"]): m.get("data", {}) for m in manifests}
+    files = {
+        (m["kind"], m["metadata"]["name"]): m.get("data") or m.get("binaryData") for m in manifests
+    }
     for spec, alias in zip(specs, aliases, strict=True):
         name = spec["hostname"]
-        secret = {
-            key: base64.b64decode(value).decode() for key, value in files["Secret", name].items()
-        }
+        mounted = {"config": files["ConfigMap", spec["subdomain"]], "certs": files["Secret", name]}
         for volume in spec["volumes"]:  # as a kubelet would, with the owner that fsGroup gives
             (folder := tmp_path / name / volume["name"]).mkdir(parents=True)
-            for key, text in {"config": files["ConfigMap", spec["subdomain"]], "certs": secret}.get(
-                volume["name"], {}
-            ).items():
-                (folder / key).write_text(text)
+            for key, text in mounted.get(volume["name"], {}).items():
+                (folder / key).write_bytes(base64.b64decode(text))
             shutil.chown(folder, spec["securityContext"]["fsGroup"])
         volumes = [
             {"name": v["name"], "hostPath": {"path": str(tmp_path / name / v["name"])}}
