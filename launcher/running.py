@@ -71,6 +71,11 @@ def run_plan(plan: Plan, backend: str, folder: RunFolder, resume: bool, quiet: b
         raise ending.error()
     result = Result(folder.path)
     display.note(describe(result, len(plan.graph)))
+    losses = [line["val_loss"] for line in result.metrics]
+    if ending.status == "finished" and losses and losses[-1] > 0.99 * losses[0] > 0:
+        display.warn(
+            "the validation loss has not fallen; check the features' scales, or try more rounds or other steps"
+        )
     if ending.status == "finished" and plan.run.report:
         from launcher.report.command import write_report  # imports matplotlib
 

@@ -10,12 +10,12 @@ from tests.problems.ridge import FIXTURE, Ridge
 
 # Each method's settings at the lower step b. For the first-order ones, the bias is 1 / α.
 METHODS = {
-    "dsgda-gt": lambda b: {"eta_x": 3 * b, "eta_z": b, "alpha": 0.3 / b},
+    "dsgda-gt": lambda b: {"eta_x": 20 * b, "eta_z": b, "alpha": 0.3 / b},
     "dsgda-fast": lambda b: {"alpha": 0.3 / b},
-    "d-soba": lambda b: {"eta_x": 3 * b, "eta_y": b},
-    "ma-dsbo": lambda b: {"eta_x": 3 * b, "eta_y": b, "eta_z": 0.1},
-    "dsbo-jhip": lambda b: {"eta_x": 3 * b, "eta_y": b, "eta_z": 0.1},
-    "gbdsbo": lambda b: {"eta_x": 3 * b, "eta_y": b, "terms": 40, "curvature": 5},
+    "d-soba": lambda b: {"eta_x": 20 * b, "eta_y": b},
+    "ma-dsbo": lambda b: {"eta_x": 20 * b, "eta_y": b, "eta_z": 0.1},
+    "dsbo-jhip": lambda b: {"eta_x": 20 * b, "eta_y": b, "eta_z": 0.1},
+    "gbdsbo": lambda b: {"eta_x": 20 * b, "eta_y": b, "terms": 40, "curvature": 5},
 }
 SECOND_ORDER = list(METHODS)[2:]
 TOLERANCES = {0.03: 0.2, 0.01: 0.08}  # on ‖x − x*‖, which starts at 4.2
@@ -30,7 +30,7 @@ def settings_of(name, rounds=20, **more):
 def test_reaches_the_exact_solution_ever_closer_as_steps_shrink(run, name):
     distances = []
     for b, tolerance in TOLERANCES.items():
-        rounds = 1000 if name == "dsgda-fast" else round(200 / b)
+        rounds = 1000 if name == "dsgda-fast" else round(36 / b)
         settings = ridge(name=name, rounds=rounds, **METHODS[name](b)) | {"eval_every": rounds}
         x = run(
             settings,

@@ -6,7 +6,7 @@ import torch
 
 from dsbo import InputError
 from tests import grid
-from tests.helpers import ROOT, needs_mnist, result_bytes, ridge, small, true_hypergradient
+from tests.helpers import ROOT, awkward, needs_mnist, result_bytes, ridge, small, true_hypergradient
 from tests.problems.ridge import FIXTURE
 
 BOTH = ["dsgda-fast", "dsgda-gt"]
@@ -110,3 +110,24 @@ def test_a_plateau_stops_the_run_and_resuming_respects_it(run):
 def test_a_stop_that_could_never_come_is_refused(run, stop, message):
     with pytest.raises(InputError, match=message):
         run(small(stop=stop))
+
+
+def test_stacked_layers_with_unscaled_targets_do_not_diverge(run):
+    metrics = run(
+        awkward(kind="Deep") | {"algorithm": {"name": "dsgda-fast", "rounds": 150}}
+    ).metrics
+    assert metrics[-1]["val_r2"] > 0.6
+
+
+def test_a_head_is_exported_with_the_backbone_that_it_fits(run):
+    features = np.random.default_rng(0).lognormal(0, 1.5, (500, 4))
+    np.savez("a.npz", x=features, y=features[:, 0] * features[:, 1] + features[:, 2])
+    data = {"name": "table", "train": "a.npz", "task": "regression"}
+    settings = small(2, problem={"name": "hyper-representation"}, data=data)
+    metrics = run(settings | {"algorithm": {"name": "dsgda-fast", "rounds": 200}}).metrics
+    assert metrics[-1]["val_loss"] < metrics[0]["val_loss"]
+
+
+def test_a_run_that_learnt_nothing_says_so(run, capsys):
+    run(automatic("dsgda-fast"), overrides={"algorithm.eta_z": 1e-9})
+    assert "has not fallen" in capsys.readouterr().err

@@ -143,6 +143,9 @@ def test_a_failure_is_told_once_and_ends_every_process(tmp_path, settings, code,
     [
         (awkward(fault="vector"), r"`upper` returned shape \(3,\)"),
         (awkward(fault="rows"), "a bad `val`"),
+        (awkward(kind="Deep", mistake="attribute"), "`load` sets self.shift differently"),
+        (awkward(kind="Deep", mistake="bounds"), "use math.inf"),
+        (awkward(kind="Deep", mistake="signed labels"), "number classes from 0"),
         (awkward(sise=3), "problem.params.sise: unknown key; did you mean 'size'"),
         (awkward(kind="Maen"), "did you mean 'Mean'"),
         (

@@ -190,3 +190,15 @@ def test_the_cnn_example(run):
 def test_mnist_cleaning(run):
     last = run(ROOT / "configs/mnist-cleaning.yaml").metrics[-1]
     assert (last["test_accuracy"] >= 0.9, last["suspect_auc"] >= 0.94) == (True, True)
+
+
+def test_named_classes_make_a_classification_of_float_labels(run):
+    assert "val_auc" in run(awkward(kind="Deep", mistake="float labels")).metrics[-1]
+
+
+def test_a_simulated_sites_personal_head_predicts(run):
+    problem = {"name": "hyper-representation", "params": {"head": "personal", "widths": [4]}}
+    result = run(small(problem=problem, algorithm=FAST))
+    np.savez("new.npz", x=np.ones((1, 8)))
+    first, second = (predictions(result.path / f"nodes/node-{i}", "new.npz") for i in range(2))
+    assert first != second

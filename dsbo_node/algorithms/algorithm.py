@@ -17,7 +17,7 @@ Reduction = Literal["sum", "max", "min"]
 class State(SimpleNamespace):
     """All that a method carries from round to round: tensors and plain numbers, by name.
 
-    It holds at least `x`, and each tensor has the agent axis. Checkpoints save it whole.
+    Each tensor has the agent axis. Checkpoints save it whole.
     """
 
 
@@ -73,10 +73,9 @@ class Algorithm:
         """Advance the state by one round, after `done` earlier ones."""
         raise NotImplementedError
 
-    def model(self, s: State) -> Tensor:
-        """The estimate of y*(x) to evaluate and export."""
-        model: Tensor = s.y
-        return model
+    def result(self, s: State) -> tuple[Tensor, Tensor]:
+        """x and the model, which estimates y*(x): what is evaluated and exported."""
+        return s.x, s.y
 
     def hypergradient(self, s: State) -> Tensor | None:
         """Each agent's estimate of the hypergradient, if the method keeps one."""

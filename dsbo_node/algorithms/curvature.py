@@ -11,6 +11,7 @@ from dsbo_node.problems.oracle import Batch
 FIRST_ITERATIONS, LATER_ITERATIONS = 6, 2
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 10, 40
 SURGE = 4.0
+JUMP = 1.5  # L grew by more since the last check, and may do so again before the next
 TINY = 1e-30
 
 Precondition = Callable[[State, Tensor], Tensor]
@@ -24,7 +25,7 @@ class Curvature:
     """Keeps `s.curvature`, the largest curvature L of g + f/α at any agent, and `s.caution`.
 
     Each agent runs power iteration on (G(y + εp) − G(y)) / ε, and all agree on the maximum.
-    Caution halves whenever gradients surge, as they do before a divergence, and recovers slowly.
+    Caution falls when L jumps or gradients surge, as before a divergence, and recovers slowly.
     The state must hold x, theta and alpha.
     """
 
@@ -50,10 +51,11 @@ class Curvature:
             return
         measured = self._iterate(s, batch, gradient, LATER_ITERATIONS, self._precondition)
         found, slope = self._agree(measured)
-        surged = slope > SURGE * s.slope
-        s.caution = s.caution / 2 if surged else min(1.0, s.caution * 1.05)
+        surged, jump = slope > SURGE * s.slope, found / s.curvature
+        s.caution *= 0.5 if surged else 1.05
+        s.caution = min(1.0, s.caution / min(max(jump / JUMP, 1.0), 4.0))
         s.slope = min(max(slope, 0.7 * s.slope), SURGE * s.slope) if s.slope else slope
-        calm = not surged and 0.5 < found / s.curvature < 1.1
+        calm = not surged and 0.5 < jump < 1.1
         s.interval = min(2 * s.interval, LONGEST_INTERVAL) if calm else SHORTEST_INTERVAL
         s.next_check = done + s.interval
         s.curvature = max(found, 0.7 * s.curvature)  # one flat batch proves little

@@ -1,5 +1,6 @@
 """DSGDA-GT's first-order directions with a faster update. The paper's theorem does not cover it."""
 
+import math
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from dsbo_node.config.algorithms import DsgdaFastSettings
 BETA = 0.9
 BETA_SQUARES = 0.99
 STEP = 12.0  # η L; momentum is stable below 2(1 + β) / ((1 − β)(1 + 2β)) = 13.6
+STRIDE = 0.1  # of the starting weights' norm
 AVERAGING = 5  # round t weighs about t^4 in the model
 
 
@@ -26,7 +28,8 @@ class DsgdaFast(Algorithm):
         d⁺ = β d + (1 − β) δ⁺;   v ← mix(v) + d⁺ − d;   s ← 0.99 s + 0.01 v²
         x ← clip(mix(x) − η_x v / √ŝ)
 
-    The model is a running average of z, which removes most of the noise of the long steps.
+    The result is a running average, which removes most of the noise of the long steps. x is
+    averaged with z, because a model fits only the x that it was trained under.
     """
 
     settings: DsgdaFastSettings
@@ -42,11 +45,14 @@ class DsgdaFast(Algorithm):
 
     def start(self, x: Tensor, y: Tensor) -> State:
         theta, zeros = torch.stack([y, y], dim=1), torch.zeros_like
-        s = State(x=x, v=zeros(x), d=zeros(x), squares=zeros(x), average=y)
+        s = State(x=x, v=zeros(x), d=zeros(x), squares=zeros(x), mean_x=x.clone(), mean_z=y)
         s.theta, s.m, s.c = theta, zeros(theta), zeros(theta)
         s.alpha = self.settings.alpha or ALPHA
         self._preconditioner.start(s, self._curvature.stiffest(s))
         self._curvature.start(s)
+        # Stacked layers' curvature changes as much as their weights do, so also limit each stride.
+        is_deep = sum(len(shape) > 1 for *_, shape in self.context.y_space.spans) > 1
+        s.stride = STRIDE * float(self.mixer.agree(y.norm(dim=1), "max")) if is_deep else 0.0
         s.eta_z, s.eta_x = self._peak_steps(s)
         return s
 
@@ -63,7 +69,8 @@ class DsgdaFast(Algorithm):
         mixing = self.mixer.send("all", x=[s.x, s.v], y=[s.c.add_(p)], gain=self._gain)
         x, v, s.theta = mixing.wait()
         s.c = s.theta - p
-        s.average.lerp_(s.theta[:, 1], AVERAGING / (done + AVERAGING))
+        s.mean_x.lerp_(s.x, AVERAGING / (done + AVERAGING))
+        s.mean_z.lerp_(s.theta[:, 1], AVERAGING / (done + AVERAGING))
 
         change = (delta - s.d).mul_(1 - BETA)
         s.d.add_(change)
@@ -75,8 +82,9 @@ class DsgdaFast(Algorithm):
 
     def _peak_steps(self, s: State) -> tuple[float, float]:
         given, share = self.settings, s.caution * self._connectivity
+        longest = s.stride / s.slope if s.stride and s.slope else math.inf
         return (
-            given.eta_z or STEP * share / s.curvature,
+            given.eta_z or share * min(STEP / s.curvature, longest),
             X_STEP * share if given.eta_x is None else given.eta_x,
         )
 
@@ -86,9 +94,8 @@ class DsgdaFast(Algorithm):
         s.c.mul_(eta_z / s.eta_z)  # c holds η times this agent's own pull
         s.eta_z = eta_z
 
-    def model(self, s: State) -> Tensor:
-        average: Tensor = s.average
-        return average
+    def result(self, s: State) -> tuple[Tensor, Tensor]:
+        return s.mean_x, s.mean_z
 
     def hypergradient(self, s: State) -> Tensor:
         v: Tensor = s.v

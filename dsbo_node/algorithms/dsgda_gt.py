@@ -54,9 +54,8 @@ class DsgdaGt(Algorithm):
         if done >= self.settings.warm_start:
             s.x = self._steps.move_x(s, x, done)
 
-    def model(self, s: State) -> Tensor:
-        z: Tensor = s.theta[:, 1]
-        return z
+    def result(self, s: State) -> tuple[Tensor, Tensor]:
+        return s.x, s.theta[:, 1]
 
     def hypergradient(self, s: State) -> Tensor:
         v: Tensor = s.v

@@ -125,6 +125,8 @@ class TableData(DataSettings, Files):
             raise BadKey("test_fraction", "with val_fraction it leaves no training rows; lower one")
         if self.task == "regression" and (self.partition == "dirichlet" or self.label_noise):
             raise BadKey("task", "dirichlet and label_noise need classes; remove them")
+        if self.trusted and self.trusted.lower().endswith((".csv", ".tsv", ".parquet", ".npz")):
+            raise BadKey("trusted", "names a column; give a file of trusted rows as `val`")
         if self.site and self.train and self.partition != "by-column":
             raise BadKey("site", "add partition: by-column, or list the column under ignore")
         return self

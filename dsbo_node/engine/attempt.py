@@ -68,7 +68,7 @@ class Attempt:
 
     @property
     def point(self) -> Point:
-        return Point(self.state.x, self.algorithm.model(self.state))
+        return Point(*self.algorithm.result(self.state))
 
     @property
     def reason_to_stop(self) -> str | None:

@@ -93,7 +93,7 @@ class Evaluator:
             if _SCORES in means:
                 outputs, targets = means.pop(_SCORES).flatten(0, 1), block.tensors[-1].flatten(0, 1)
                 with_auc = prefix == "test" or (prefix == "val" and not work.has_test_rows)
-                sums = scores.tally(outputs, targets, with_auc)
+                sums = scores.tally(outputs, targets, work.description["classifies"], with_auc)
             if _SUSPICION in means:
                 yield {"suspect_auc": self._find_wrong_labels(block, means.pop(_SUSPICION))}
             if "loss" in means:  # agents count as in the objective

@@ -16,6 +16,7 @@ from dsbo_node.data.partition import SPLITS
 from dsbo_node.data.rows import Agent, Data, Merge, Rows, SourcedData, origin_of
 from dsbo_node.data.synthetic import load_synthetic
 from dsbo_node.errors import SettingError
+from dsbo_node.problems.attributes import OwnAttributes
 from dsbo_node.problems.problem import Problem, defines
 from dsbo_node.problems.user_code import user_code
 
@@ -37,7 +38,10 @@ class Loader:
             case ImageData():
                 self._loaded = load_images(run.data, agents, run.seed)
             case _:
-                self._loaded = [_ask(problem, agent, run.seed) for agent in agents]
+                attributes = OwnAttributes(problem)
+                for agent in agents:
+                    self._loaded.append(_ask(problem, agent, run.seed))
+                    attributes.require_unchanged("load")
 
     def agree(self, merge: Merge, inherited_schema: dict[str, Any] | None) -> None:
         """After every recovery too, since a restarted site needs the others' part."""
@@ -98,7 +102,7 @@ def _ask(problem: Problem, agent: Agent, seed: int) -> Data:
             raise SettingError(
                 "problem",
                 f"`load` gave {agent.name} a bad `{split}`; "
-                "give a tuple of tensors with the same number of rows, at least one",
+                "give a tuple of torch tensors (not arrays) with the same number of rows, at least one",
             )
     return data
 

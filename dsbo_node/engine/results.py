@@ -52,7 +52,9 @@ def _judge_rows(work: Workspace, evaluator: Evaluator, mean: Point) -> list[Name
         columns = {"suspicion": work.problem.suspicion(x, y, rows), "label": rows[-1]}
         if defines(work.problem, "predict"):
             scores = work.problem.predict(x, y, rows[0]).reshape(len(rows[0]), -1)
-            columns["predicted"] = scores[:, 0] if rows[-1].is_floating_point() else guesses(scores)
+            columns["predicted"] = (
+                guesses(scores) if work.description["classifies"] else scores[:, 0]
+            )
         return columns
 
     pieces: list[list[Named]] = [[] for _ in work.agents]
@@ -67,7 +69,7 @@ def _suspects(work: Workspace, held: int, columns: Named) -> str:
 
     def readable(targets: Tensor) -> list[Any]:
         if classes := work.description["classes"]:
-            return [classes[label] for label in targets.tolist()]
+            return [classes[int(label)] for label in targets.tolist()]
         scaling = origin.schema["target"] if origin.schema else {"scale": 1, "shift": 0}
         values: list[Any] = (targets * scaling["scale"] + scaling["shift"]).tolist()
         return values

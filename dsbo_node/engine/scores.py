@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dsbo_node.errors import SettingError
+
 Sums = dict[str, list[float]]
 
 AUC_BINS = 1024
@@ -21,14 +23,19 @@ def guesses(scores: Tensor) -> Tensor:
     return (scores[:, 0] > 0).long() if scores.shape[1] == 1 else scores.argmax(1)
 
 
-def tally(scores: Tensor, targets: Tensor, with_auc: bool) -> Sums:
-    """Whole-number targets are classes."""
+def tally(scores: Tensor, targets: Tensor, classifies: bool, with_auc: bool) -> Sums:
     rows = len(targets)
-    if targets.is_floating_point():
+    if not classifies:
         values = targets.double().reshape(rows, -1)
         sums = ((scores - values).square(), values, values.square(), torch.ones_like(values))
         return {"r2": [float(each.sum()) for each in sums]}
-    targets = targets.reshape(rows)
+    targets, highest = targets.reshape(rows), max(scores.shape[1] - 1, 1)
+    if targets.min() < 0 or targets.max() > highest:
+        raise SettingError(
+            "problem",
+            f"`predict` scores the classes 0 to {highest}, but other labels occur; "
+            "number classes from 0, or make a regression's targets floats",
+        )
     found: Sums = {"accuracy": [int((guesses(scores) == targets).sum()), rows]}
     if with_auc and scores.shape[1] <= 2:
         margins = scores[:, 0] if scores.shape[1] == 1 else scores[:, 1] - scores[:, 0]

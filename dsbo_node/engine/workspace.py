@@ -11,11 +11,12 @@ import torch
 from dsbo_node.algorithms.catalog import find_algorithm
 from dsbo_node.config.run import Run
 from dsbo_node.data.hashing import Stream
-from dsbo_node.data.rows import Agent, Data, Merge, origin_of
+from dsbo_node.data.rows import Agent, Data, Merge, Origin, SourcedData, origin_of
 from dsbo_node.data.shards import Shards
 from dsbo_node.engine.batch_norm import BatchNorms
 from dsbo_node.engine.checkpoints import crc32
-from dsbo_node.errors import SettingError
+from dsbo_node.errors import SettingError, some
+from dsbo_node.problems.attributes import OwnAttributes
 from dsbo_node.problems.calls import Caller
 from dsbo_node.problems.oracle import Oracle
 from dsbo_node.problems.problem import Problem, Variables, defines
@@ -55,15 +56,19 @@ class Workspace:
         self.method = find_algorithm(run.algorithm)
         self.origins = [origin_of(each) for each in data]
         self.description = _describe(data[0])
-        if defines(problem, "suspicion") and not all(origin.trusted for origin in self.origins):
+        doubtful = [
+            a.name for a, origin in zip(agents, self.origins, strict=True) if not origin.trusted
+        ]
+        if defines(problem, "suspicion") and doubtful:
             warn(
-                "no trusted rows are given, so validation uses labels that may be wrong too; "
-                "give each site a `val` file, or name a column as data.trusted"
+                f"no trusted rows at {some(doubtful)}, so validation there uses labels that may be "
+                "wrong too; give a `val` file, or name a column as data.trusted"
             )
         numbers = [agent.index for agent in agents]
-        xs, ys = [], []
+        xs, ys, attributes = [], [], OwnAttributes(problem)
         for rows in data:
             x, y = self._init(rows)
+            attributes.require_unchanged("init")
             if rows is data[0]:
                 most_rows = max(len(each.train[0]) for each in data)
                 self.x, self.y = Space("x", x, most_rows, run.device), Space("y", y, 0, run.device)
@@ -119,8 +124,20 @@ def _describe(data: Data) -> dict[str, Any]:
     origin = origin_of(data)
     return {
         "classes": data.classes,
+        "classifies": bool(data.classes) or not data.train[-1].is_floating_point(),
         "features": data.features,
         "tensors": [[str(t.dtype).removeprefix("torch."), *t.shape[1:]] for t in data.train],
         "divisor": origin.divisor,
         "schema": origin.schema,
     }
+
+
+def blank_data(description: dict[str, Any]) -> Data:
+    """Two rows of zeros like the run's, for `init` where the real ones are not at hand."""
+    rows = tuple(
+        torch.zeros(2, *shape, dtype=getattr(torch, dtype))
+        for dtype, *shape in description["tensors"]
+    )
+    classes, names = (tuple(description[part] or ()) or None for part in ("classes", "features"))
+    origin = Origin(np.arange(2), schema=description["schema"], all_val_rows=2)
+    return SourcedData(rows, rows, rows, classes, names, origin)

@@ -205,6 +205,14 @@ def _normalise(variables: Variables, level: str) -> dict[str, Variable]:
                 f"`init` gave a {type(variable.value).__name__} in {level}; "
                 "return x and y, each a dict of named tensors or a torch.nn.Module",
             )
+        low, high = variable.bounds or (0, 1)
+        if not (isinstance(low, int | float) and isinstance(high, int | float) and low < high):
+            raise SettingError(
+                "problem", f"'{key}' needs bounds (low, high); for an open end use math.inf"
+            )
+        modules = variable.value.modules() if isinstance(variable.value, nn.Module) else ()
+        if any(getattr(module, "sparse", False) is True for module in modules):
+            raise SettingError("problem", "sparse gradients cannot be mixed; set sparse=False")
         if variable.per_row and not (is_tensor and level == "x"):
             raise SettingError("problem", f"'{key}' cannot be per_row; only tensors in x can")
     return normal

@@ -13,14 +13,13 @@ from torch import Tensor
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.config.document import Document
 from dsbo_node.config.run import Run
-from dsbo_node.data.rows import Origin, SourcedData
 from dsbo_node.data.tables.cells import Categories, key
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sheet import Field, Sheet, SheetReader
 from dsbo_node.engine.evaluation import ROWS_AT_ONCE
 from dsbo_node.engine.scores import guesses
 from dsbo_node.engine.tensor_files import read_tensors, under
-from dsbo_node.engine.workspace import torch_settings
+from dsbo_node.engine.workspace import blank_data, torch_settings
 from dsbo_node.errors import InputError, SettingError, explained
 from dsbo_node.folders import LOCAL, PROBLEM_COPY, RESULT, NodeFolder, read_json, write_atomically
 from dsbo_node.problems.catalog import build_problem
@@ -35,6 +34,9 @@ _LABEL_COLUMNS = ("y", "label", "target")
 def write_predictions(
     folder: Path, file: Path, out: Path | None, options: Mapping[str, Any]
 ) -> None:
+    own = NodeFolder(folder)
+    if not (folder / RESULT).is_file() and (own.private / LOCAL).is_file():
+        folder = folder.absolute().parents[1]  # the simulator writes the shared files only once
     stored = read_json(folder / "run.json")
     if not stored or not (folder / RESULT).is_file():
         raise InputError(f"{folder} holds no result; name a finished run's or node's directory")
@@ -44,7 +46,7 @@ def write_predictions(
     given = {name.removeprefix("data."): value for name, value in options.items()}
     dialect = Document(given, "--set", Path.cwd()).validate(Dialect)
     tensors, description = read_tensors(folder / RESULT)
-    if (local := NodeFolder(folder).private / LOCAL).exists():
+    if (local := own.private / LOCAL).exists():
         tensors |= read_tensors(local)[0]
     with torch_settings(run), torch.no_grad():
         sheet, features = _read(file, dialect.over(_usual_dialect(run, folder)), run, description)
@@ -99,8 +101,10 @@ def _read(
                     file=sys.stderr,
                 )
     features = schema.features(sheet, rows)
-    for row in features.isnan().any(1).nonzero()[:1].flatten().tolist():
-        raise InputError(f"{file}, row {sheet.numbers[row]}: a cell is empty; fill it in")
+    wrong = features.isnan() if dtype.startswith("float") else features != features.round()
+    for row in wrong.any(1).nonzero()[:1].flatten().tolist():
+        what = "empty" if features[row].isnan().any() else "not a whole number"
+        raise InputError(f"{file}, row {sheet.numbers[row]}: a cell is {what}; correct it")
     return sheet, features.view(-1, *shape).to(getattr(torch, dtype))
 
 
@@ -116,19 +120,18 @@ def _score(
         raise SettingError(
             "problem.name", "the problem has no `predict` method; add one and run again"
         )
-    blank = tuple(
-        torch.zeros(2, *shape, dtype=getattr(torch, dtype))
-        for dtype, *shape in description["tensors"]
-    )
-    classes, names = (tuple(description[part] or ()) or None for part in ("classes", "features"))
-    origin = Origin(np.arange(2), schema=description["schema"], all_val_rows=2)
     with user_code():
-        variables = problem.init(SourcedData(blank, blank, blank, classes, names, origin))
+        variables = problem.init(blank_data(description))
     spaces, views = [], []
     for level, prefix, given in zip("xy", ("x.", "model."), variables, strict=True):
         space = Space(level, given, 0, "cpu")
         flat = space.start(given)
         for name in set(space.load(flat, under(prefix, tensors))) - set(space.per_row):
+            if prefix + name in tensors:
+                raise SettingError(
+                    "problem",
+                    f"`init` gives {name} another shape without the training rows; take sizes from `params`",
+                )
             raise InputError(
                 f"{folder} lacks {prefix}{name}; for a local model, name a node's directory"
             )
@@ -161,7 +164,7 @@ def _problem_name(run: Run, folder: Path) -> str:
 
 
 def _readable(scores: Tensor, description: dict[str, Any]) -> dict[str, list[Any]]:
-    if description["tensors"][-1][0].startswith("float"):
+    if not description["classifies"]:
         target = (description["schema"] or {}).get("target", {"scale": 1, "shift": 0})
         values = (scores.double() * target["scale"] + target["shift"]).T.tolist()
         names = (

@@ -4,7 +4,7 @@ import time
 
 import torch
 
-from dsbo import Data, Problem
+from dsbo import Data, Problem, Variable
 
 
 class Mean(Problem):
@@ -12,10 +12,14 @@ class Mean(Problem):
 
     def __init__(self, size=3, fault="", at=0, pause=0.0):
         self.size, self.fault, self.at, self.pause = size, fault, at, pause
-        self.steps = 0
+        self.steps, self.agents = 0, []
+
+    @property
+    def faulty(self):
+        return self.agents[-1] == self.at
 
     def load(self, agent):
-        self.faulty = agent.index == self.at
+        self.agents.append(agent.index)
         if self.faulty and self.fault == "load":
             raise KeyError("patient Ada")
         rows = (torch.full((4, 1), 1.0 + agent.index),)
@@ -66,3 +70,40 @@ class Stiffening(Mean):
 
     def upper(self, x, y, batch):
         return y["w"].square().mean()
+
+
+class Deep(Problem):
+    """Unscaled targets under stacked layers, whose curvature grows with their weights."""
+
+    def __init__(self, mistake=""):
+        self.mistake = mistake
+
+    def load(self, agent):
+        features = torch.randn(200, 4)
+        targets = 10 * (features.sum(1) + torch.randn(200))
+        if self.mistake == "attribute":
+            self.shift = features.mean(0)
+        if self.mistake.endswith("labels"):
+            targets = (
+                (targets > 0).float() if self.mistake == "float labels" else targets.sign().long()
+            )
+        classes = ("no", "yes") if self.mistake.endswith("labels") else None
+        return Data(
+            (features[:100], targets[:100]), (features[100:], targets[100:]), classes=classes
+        )
+
+    def init(self, data):
+        bounds = (0, None) if self.mistake == "bounds" else None
+        network = torch.nn.Sequential(
+            torch.nn.Linear(4, 32), torch.nn.ReLU(), torch.nn.Linear(32, 1)
+        )
+        return {"log_l2": Variable(torch.zeros(1), bounds=bounds)}, network
+
+    def predict(self, x, y, features):
+        return y(features)
+
+    def upper(self, x, y, batch):
+        return (y(batch[0])[:, 0] - batch[1]).square().mean()
+
+    def lower(self, x, y, batch):
+        return self.upper(x, y, batch) + 1e-3 * x["log_l2"].exp()[0] * y[2].weight.square().sum()

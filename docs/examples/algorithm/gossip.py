@@ -21,5 +21,5 @@ class GossipDsgda(Algorithm):
         s.x = x - given.eta_x * delta
         s.theta = theta - given.eta_z * gradient
 
-    def model(self, s):
-        return s.theta[:, 1]
+    def result(self, s):
+        return s.x, s.theta[:, 1]

@@ -50,8 +50,8 @@ class Cells:
     def __init__(self, path: Path, name: str, array: Any, numbers: NDArray[np.int64]) -> None:
         self._path, self.name, self._numbers = path, name.strip(), numbers
         self._is_typed = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
-        if pa.types.is_nested(array.type):
-            raise DataError(f"{path}: column '{name}' holds lists; list it under data.ignore")
+        if pa.types.is_nested(array.type):  # read as text, so that it can be ignored by name
+            array = pa.array([str(cell) for cell in array.to_pylist()], pa.string())
         self._array = array
         if not self._is_typed:
             self._array = compute.utf8_trim_whitespace(compute.cast(array, pa.string())).fill_null(

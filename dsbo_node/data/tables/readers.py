@@ -127,7 +127,10 @@ def _read_npz(path: Path, dialect: Dialect, target: str) -> Table:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
             raise DataError(f"{path} unpacks to more than the limit of 2 GiB; use fewer rows")
     with np.load(path, allow_pickle=False) as file:
-        arrays = {name: np.asarray(file[name]) for name in file.files}
+        try:
+            arrays = {name: np.asarray(file[name]) for name in file.files}
+        except ValueError as error:
+            raise ValueError(f"{error}; save text with .astype(str)") from None
     lengths = {array.shape[:1] for array in arrays.values()}
     if len(lengths) != 1 or lengths & {(), (0,)}:
         shapes = some(f"{name} {array.shape}" for name, array in arrays.items())
