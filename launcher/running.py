@@ -74,7 +74,8 @@ def run_plan(plan: Plan, backend: str, folder: RunFolder, resume: bool, quiet: b
     losses = [line["val_loss"] for line in result.metrics]
     if ending.status == "finished" and losses and losses[-1] > 0.99 * losses[0] > 0:
         display.warn(
-            "the validation loss has not fallen; check the features' scales, or try more rounds or other steps"
+            "the validation loss has not fallen; check the features' scales, "
+            "or try more rounds or other steps"
         )
     if ending.status == "finished" and plan.run.report:
         from launcher.report.command import write_report  # imports matplotlib

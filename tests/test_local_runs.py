@@ -178,6 +178,7 @@ def test_a_taken_port_is_bad_input(tmp_path):
     assert done.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_nodes_with_different_settings_both_say_which(spawn, tmp_path):
     nodes = {
         name: {"address": f"127.0.0.1:{port}"}

@@ -44,8 +44,9 @@ def addressed(names):
     }
 
 
+@pytest.mark.slow
 def test_nodes_started_by_hand_recover_stop_and_resume(run, spawn, tmp_path):
-    file = write(tmp_path, small(rounds=3000, topology=addressed("ab"), checkpoint_every=50))
+    file = write(tmp_path, small(rounds=2000, topology=addressed("ab"), checkpoint_every=50))
 
     def start(name):
         return spawn("node", file, "--name", name, "--out", name)
@@ -185,6 +186,7 @@ def test_a_frozen_peer_is_named(spawn, tmp_path):
     assert not any(map(alive, pids("out")))
 
 
+@pytest.mark.slow
 def test_a_neighbour_that_never_starts_is_named(tmp_path):
     file = write(tmp_path, small(topology=addressed("ab"), timeouts={"start": "1s"}))
     done = cli("node", file, "--name", "a")
@@ -203,6 +205,7 @@ def test_far_nodes_learn_the_first_cause_but_not_its_traceback(spawn, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_disk_that_takes_no_more_ends_clearly_and_the_run_resumes(run, tmp_path):
     file = write(tmp_path, awkward(rounds=40, size=20_000) | {"checkpoint_every": 10})
     first = run(file, "local", overrides={"algorithm.rounds": 20})

@@ -102,7 +102,7 @@ def _ask(problem: Problem, agent: Agent, seed: int) -> Data:
             raise SettingError(
                 "problem",
                 f"`load` gave {agent.name} a bad `{split}`; "
-                "give a tuple of torch tensors (not arrays) with the same number of rows, at least one",
+                "give a tuple of torch tensors, not arrays, with equally many rows, at least one",
             )
     return data
 

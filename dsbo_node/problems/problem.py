@@ -19,7 +19,8 @@ class Variable:
               its batch's rows, and `upper` gets none. Only in x.
     bounds:   (low, high) for the entries of a variable in x, kept under automatic steps.
     scale:    how large a change in x matters; automatic steps are proportional to it.
-              The default is the spread of the starting values, or 1 if they are all equal.
+              The default is the spread of the starting values, or 1 if they are all equal;
+              for a module's parameters it is at most 0.05.
     """
 
     value: Tensor | nn.Module

@@ -14,6 +14,7 @@ from dsbo_node.errors import SettingError
 from dsbo_node.problems.problem import Named, Variable, Variables
 
 T = TypeVar("T")
+LARGEST_WEIGHT_SCALE = 0.05  # a narrow layer starts with large weights, yet is no less sensitive
 _WHOLE = ""  # the name of a module that is all of x or y
 
 
@@ -80,7 +81,7 @@ class Space:
                 _join(key, name),
                 tuple(value.shape),
                 variable,
-                variable.scale or _spread([value]) or overall,
+                variable.scale or min(_spread([value]) or overall, LARGEST_WEIGHT_SCALE),
             )
             for name, value in trainable.items()
         ]

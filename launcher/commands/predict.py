@@ -130,7 +130,8 @@ def _score(
             if prefix + name in tensors:
                 raise SettingError(
                     "problem",
-                    f"`init` gives {name} another shape without the training rows; take sizes from `params`",
+                    f"`init` gives {name} another shape without the training rows; "
+                    "take sizes from `params`",
                 )
             raise InputError(
                 f"{folder} lacks {prefix}{name}; for a local model, name a node's directory"
