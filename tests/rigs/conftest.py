@@ -70,4 +70,5 @@ def image(tmp_path_factory):
         f"--volume={RIG}/wheels:/wheels:ro",
     ]
     sh("podman", "build", *options, *(f"--build-arg={a}" for a in arguments), "-t", IMAGE, ROOT)
+    sh("podman", "image", "prune", "--force", "--filter=until=24h")  # earlier builds' layers
     return IMAGE
