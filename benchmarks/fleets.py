@@ -46,7 +46,7 @@ def scale() -> None:
     )
     show(
         "1,000 agents, a loop over: vmap, closed form",
-        f"{looped / mapped:.0f}, {looped / closed:.0f}",
+        f"{looped / mapped:.1f}, {looped / closed:.1f}",
         "at least 10",
     )
     seconds, peak = _per_round(_fleet(10_000, 40))

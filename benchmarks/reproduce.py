@@ -69,7 +69,7 @@ def speed_up() -> None:
         base = {
             "topology": {"kind": "complete", "nodes": agents},
             "data": {"name": "mnist", "train_rows": 20_000, "val_rows": 2000},
-            "eval_every": 80 // agents,
+            "eval_every": 400 // agents,
             "stop": {"metric": "val_accuracy", "target": 0.9},
         }
         best = []

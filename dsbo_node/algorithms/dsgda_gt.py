@@ -1,6 +1,7 @@
 """DSGDA-GT: Algorithms 1 and 2 of Wang, Chen, Ma and Zhang."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -9,6 +10,11 @@ from torch import Tensor
 from dsbo_node.algorithms.algorithm import Algorithm, Context, State
 from dsbo_node.algorithms.gt_steps import GtSteps
 from dsbo_node.config.algorithms import DsgdaGtSettings
+
+
+@lru_cache(maxsize=4)
+def _column(for_y: float, for_z: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor([[for_y], [for_z]], dtype=dtype, device=device)
 
 
 class DsgdaGt(Algorithm):
@@ -45,9 +51,9 @@ class DsgdaGt(Algorithm):
             if first:
                 delta, (x, v) = in_x, upper
                 self._steps.watch(s, done, batch, h)
-            h.select(1, 0).mul_(s.alpha)
+            h.mul_(_column(s.alpha, 1.0, h.dtype, h.device))
             s.u = u.add_(h).sub_(s.h)
-            s.theta = theta.addcmul_(h.new_tensor([[s.eta_y], [s.eta_z]]), s.u, value=-1)
+            s.theta = theta.addcmul_(_column(s.eta_y, s.eta_z, h.dtype, h.device), s.u, value=-1)
             s.h = h
         s.v = v.add_(delta).sub_(s.delta)
         s.delta = delta

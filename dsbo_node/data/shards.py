@@ -41,6 +41,8 @@ class Shards:
         self._keys = hashed(seed, stream, np.array(agents))[:, None]
         self._row_size = sum(math.prod(tensor.shape[1:]) for tensor in self.tensors) or 1
         self._device = self.tensors[0].device
+        # NumPy gathers a small batch with much less overhead.
+        self._arrays = [t.numpy() for t in self.tensors] if self._device.type == "cpu" else None
         self._drawn: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     def sample(self, draw: int, size: int, most_agents: int | None = None) -> list[Block]:
@@ -61,10 +63,10 @@ class Shards:
         return [Block(span, rows[span], partial(self._gather, picked[span])) for span in spans]
 
     def _gather(self, picked: Tensor) -> Rows:
-        # `embedding` gathers and shapes in one call, which matters for small batches.
-        return tuple(
-            torch.embedding(t, picked) if t.dim() == 2 else t[picked] for t in self.tensors
-        )
+        if self._arrays is None:
+            return tuple(tensor[picked] for tensor in self.tensors)
+        index = picked.numpy()
+        return tuple(torch.from_numpy(array.take(index, axis=0)) for array in self._arrays)
 
     def _draw_ahead(self, first: int, size: int) -> None:
         draws = range(first, first + max(1, ROWS_AHEAD // (size * len(self.counts))))

@@ -18,6 +18,7 @@ class Conditions:
         self.arcs = arcs = graph.arcs(range(len(graph)))
         self._loss_keys = hashed(seed, Stream.LOSS, np.arange(len(graph.edges)))
         self._jitter_keys = hashed(seed, Stream.JITTER, np.arange(len(arcs)))
+        self._all_arcs = np.ones(len(arcs), dtype=bool)
         parents = np.array(graph.parents)
         self.upward: Mask = parents[arcs.source] == arcs.target
         self.downward: Mask = parents[arcs.target] == arcs.source
@@ -58,4 +59,4 @@ class Conditions:
         return delays
 
     def arcs_up(self, edges_up: Mask | None) -> Mask:
-        return np.ones(len(self.arcs), dtype=bool) if edges_up is None else edges_up[self.arcs.edge]
+        return self._all_arcs if edges_up is None else edges_up[self.arcs.edge]

@@ -119,7 +119,7 @@ class Engine:
         if self._is_root and not attempt.complete:
             self._folder.summary.unlink(missing_ok=True)
         if fresh:
-            self._evaluate(work, attempt, attempt.seconds)
+            self._evaluate(work, attempt, transport, attempt.seconds)
         saved_at = 0.0 if fresh else -math.inf
         while not attempt.complete:
             self._observer.reached(attempt.done)
@@ -131,7 +131,7 @@ class Engine:
                 continue
             seconds, stopping = attempt.meet(self._observer.stop_requested)
             if evaluate or stopping:
-                self._evaluate(work, attempt, seconds)
+                self._evaluate(work, attempt, transport, seconds)
             overdue = not run.checkpoint_every and seconds - saved_at >= SECONDS_BETWEEN_CHECKPOINTS
             if save or overdue or stopping or attempt.complete:
                 self._commit(work, attempt, transport)
@@ -140,7 +140,9 @@ class Engine:
                 return "stopped"
         return "finished"
 
-    def _evaluate(self, work: Workspace, attempt: Attempt, seconds: float) -> None:
+    def _evaluate(
+        self, work: Workspace, attempt: Attempt, transport: Transport, seconds: float
+    ) -> None:
         with attempt.off_the_clock():
             metrics = attempt.evaluate(seconds)
             metrics |= self._observer.measure(work, attempt.point.x, attempt.point.y)
@@ -150,6 +152,7 @@ class Engine:
             if self._is_root:
                 self._folder.append_metrics(metrics)
             self._observer.evaluated(metrics)
+            barrier(transport)  # no clock restarts while another agent is still writing
 
     def _commit(self, work: Workspace, attempt: Attempt, transport: Transport) -> None:
         if self._is_root:

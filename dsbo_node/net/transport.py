@@ -1,6 +1,7 @@
 """Mixing and agreement over a node's links, for one epoch. Runs in the engine's thread."""
 
 import json
+import math
 import queue
 import time
 from collections import deque
@@ -13,7 +14,6 @@ from torch import Tensor
 
 from dsbo_node.algorithms.algorithm import Reduction
 from dsbo_node.engine.conditions import Conditions, Mask
-from dsbo_node.engine.mixer import is_finite
 from dsbo_node.engine.transport import Document, Meter, reduce_agents
 from dsbo_node.errors import RunError
 from dsbo_node.net.epoch import Abandoned, Epoch
@@ -48,8 +48,7 @@ class LinkTransport:
     def mix(
         self, channel: str, values: Tensor, gain: float, up: Mask | None
     ) -> Callable[[], Tensor]:
-        step, ours, peers = self._next_step(), values.cpu(), self._peers(up)
-        array = ours.numpy()
+        step, array, peers = self._next_step(), values.cpu().numpy(), self._peers(up)
         self._send(
             dict.fromkeys(peers, self._frames(step, channel, _to_bytes(array))),
             self.conditions.arcs_up(up),
@@ -57,15 +56,17 @@ class LinkTransport:
 
         def finish() -> Tensor:
             # Not Σ w a_j: that form lets rounding move the agents' mean.
-            mixed, received = ours, {}
-            for peer in peers:
-                received[peer] = self._receive_like(array, peer, step, channel)
-                gap = torch.from_numpy(received[peer] - array)
-                mixed = torch.add(mixed, gap, alpha=gain * self._weights[self._arc[peer]], out=gap)
-            if not is_finite(mixed):
-                for peer, theirs in received.items():
+            received = [self._receive_like(array, peer, step, channel) for peer in peers]
+            mixed, gap = array, np.empty_like(array)
+            for peer, theirs in zip(peers, received, strict=True):
+                np.subtract(theirs, array, out=gap)
+                gap *= gain * self._weights[self._arc[peer]]
+                mixed = np.add(mixed, gap, out=None if mixed is array else mixed)
+            flat = mixed.ravel()
+            if not math.isfinite(flat @ flat):  # the cheapest pass that any NaN spoils
+                for peer, theirs in zip(peers, received, strict=True):
                     self._require_finite(theirs, peer)
-            return mixed.to(values.device)
+            return torch.from_numpy(mixed).to(values.device)
 
         return self._in_turn(finish)
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import structlog
 
 from dsbo_node.engine.engine import Engine, barrier
@@ -43,6 +44,7 @@ class Worker:
 
     def run(self) -> Status:
         held = range(self._agent, self._agent + 1)
+        np.seterr(all="ignore")  # for this thread; the engine explains values that are not finite
         with torch_settings(self._plan.run):
             engine = Engine(self._plan, held, self._folder, self._private, self._progress)
             while True:
