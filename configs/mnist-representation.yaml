@@ -2,6 +2,6 @@
 topology: {kind: ring, nodes: 8}
 problem: {name: hyper-representation, params: {backbone: cnn}}
 data: {name: mnist, train_rows: 30000, val_rows: 30000}
-algorithm: {name: dsgda-fast, rounds: 500, batch_size: 64}
-eval_every: 100
+algorithm: {name: dsgda-fast, rounds: 1000, batch_size: 64}
+eval_every: 200
 seed: 0
