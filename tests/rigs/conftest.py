@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -8,6 +9,13 @@ from tests.helpers import ROOT
 
 RIG = Path(os.environ.get("DSBO_RIG", "unset"))
 IMAGE = "localhost/dsbo"
+# These choose a library's kernels, and so the last bits of a result. Containers and SSH logins
+# start from a clean environment, so the rigs hand them on.
+KERNEL_CHOICES = [
+    f"{name}={value}"
+    for name, value in os.environ.items()
+    if name.startswith(("OPENBLAS_CORETYPE", "ATEN_CPU_", "NPY_", "MKL_", "ONEDNN_", "DNNL_"))
+]
 
 
 def sh(*command, **options):
@@ -42,6 +50,7 @@ def image(tmp_path_factory):
     folder = tmp_path_factory.mktemp("podman")
     (folder / "containers.conf").write_text(
         '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]\n'
+        f"env = {json.dumps(KERNEL_CHOICES)}\n"
         '[engine]\nruntime = "runc"\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n'
         f'[network]\nnetwork_backend = "netavark"\nnetwork_config_dir = "{folder}"\n'
     )

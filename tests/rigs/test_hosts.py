@@ -24,7 +24,7 @@ from tests.helpers import (
     wait_until,
     write,
 )
-from tests.rigs.conftest import sh
+from tests.rigs.conftest import KERNEL_CHOICES, sh
 from tests.test_tables import NORTH, SOUTH, sites
 
 pytestmark = pytest.mark.rig
@@ -56,7 +56,7 @@ def hosts(bridge, daemon, tmp_path):
     podman = " ".join(f"{k}={v}" for k, v in os.environ.items() if k.startswith("CONTAINERS_"))
     Path("sshd.conf").write_text(
         f"HostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/user.pub\n"
-        f"StrictModes no\nPidFile none\nSetEnv RIG=1 {podman}\n"
+        f"StrictModes no\nPidFile none\nSetEnv RIG=1 {podman} {' '.join(KERNEL_CHOICES)}\n"
     )
     Path("known").write_text(f"* {Path('host.pub').read_text()}")
     aliases = ADDRESSES | {"locked": ADDRESSES["h1"], "gone": "10.91.0.9"}
