@@ -13,7 +13,7 @@ import pytest
 from hypothesis import settings
 
 import dsbo
-from tests.helpers import DSBO
+from tests.support.processes import DSBO
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

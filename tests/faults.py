@@ -14,8 +14,17 @@ from pathlib import Path
 
 import psutil
 
-from tests.helpers import DSBO, alive, card, metrics_of, result_bytes, small, wait_until, write
-from tests.proxy import Proxy
+from tests.support.builders import (
+    small,
+    write,
+)
+from tests.support.outputs import (
+    card,
+    metrics_of,
+    result_bytes,
+)
+from tests.support.processes import DSBO, alive, wait_until
+from tests.support.proxy import Proxy
 
 NAMES = "abcd"
 ROUNDS, EVAL_EVERY = 600, 20

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.support.builders import (
+    ROOT,
+)
 
 RIG = Path(os.environ.get("DSBO_RIG", "unset"))
 IMAGE = "localhost/dsbo"

@@ -10,9 +10,19 @@ import pytest
 import yaml
 
 from launcher.deploy.kubernetes import reader_pods
-from tests.helpers import cli, result_bytes, small, wait_for_round, wait_until, write
 from tests.rigs.conftest import sh
-from tests.test_tables import NORTH, SOUTH, sites
+from tests.support.builders import (
+    NORTH,
+    SOUTH,
+    sites,
+    small,
+    write,
+)
+from tests.support.outputs import (
+    result_bytes,
+    wait_for_round,
+)
+from tests.support.processes import cli, wait_until
 
 pytestmark = pytest.mark.rig
 

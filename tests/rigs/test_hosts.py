@@ -12,20 +12,22 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.helpers import (
-    DSBO,
+from tests.rigs.conftest import KERNEL_CHOICES, sh
+from tests.support.builders import (
+    NORTH,
+    SOUTH,
     awkward,
-    cli,
-    metrics_of,
-    result_bytes,
+    sites,
     small,
-    summary_of,
-    wait_for_round,
-    wait_until,
     write,
 )
-from tests.rigs.conftest import KERNEL_CHOICES, sh
-from tests.test_tables import NORTH, SOUTH, sites
+from tests.support.outputs import (
+    metrics_of,
+    result_bytes,
+    summary_of,
+    wait_for_round,
+)
+from tests.support.processes import DSBO, cli, wait_until
 
 pytestmark = pytest.mark.rig
 ADDRESSES = {"h1": "10.91.0.1", "h2": "10.91.0.2", "h3": "10.91.0.3"}

@@ -14,8 +14,17 @@ from launcher.backends.ssh import read_hostfile
 from launcher.deploy.compose import write_compose
 from launcher.deploy.kubernetes import write_kubernetes
 from launcher.placement import spread
-from tests.helpers import cli, free_ports, result_bytes, small, wait_until, write
-from tests.test_tables import NORTH, SOUTH, sites
+from tests.support.builders import (
+    NORTH,
+    SOUTH,
+    sites,
+    small,
+    write,
+)
+from tests.support.outputs import (
+    result_bytes,
+)
+from tests.support.processes import cli, free_ports, wait_until
 
 
 def test_each_host_gets_only_its_own_keys_data_and_ports(capsys):

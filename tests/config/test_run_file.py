@@ -5,7 +5,10 @@ import pytest
 from dsbo import InputError
 from dsbo_node.config.document import parse_assignment
 from dsbo_node.plan import Plan
-from tests.helpers import ROOT, cli
+from tests.support.builders import (
+    ROOT,
+)
+from tests.support.processes import cli
 
 CLEAN = """\
 topology: {kind: ring, nodes: 3}

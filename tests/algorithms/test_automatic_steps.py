@@ -6,8 +6,18 @@ import torch
 
 from dsbo import InputError
 from tests import grid
-from tests.helpers import ROOT, awkward, needs_mnist, result_bytes, ridge, small, true_hypergradient
-from tests.problems.ridge import FIXTURE
+from tests.support.answers import true_hypergradient
+from tests.support.builders import (
+    ROOT,
+    awkward,
+    needs_mnist,
+    ridge,
+    small,
+)
+from tests.support.outputs import (
+    result_bytes,
+)
+from tests.support.user_code.ridge import FIXTURE
 
 BOTH = ["dsgda-fast", "dsgda-gt"]
 
@@ -42,7 +52,7 @@ def test_curvature_is_the_largest_eigenvalue_at_any_agent(run):
 
 @pytest.mark.parametrize("name", BOTH)
 def test_a_penalty_that_x_drives_up_unannounced_does_not_diverge(run, name):
-    problem = {"name": f"{ROOT}/tests/problems/awkward.py:Stiffening"}
+    problem = {"name": f"{ROOT}/tests/support/user_code/awkward.py:Stiffening"}
     metrics = run(automatic(name, 400, problem=problem, data=None)).metrics
     assert metrics[-1]["curvature"] > 10 * metrics[0]["curvature"]
     assert max(line["val_loss"] for line in metrics[1:]) < metrics[0]["val_loss"]

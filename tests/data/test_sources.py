@@ -16,7 +16,9 @@ from dsbo_node.data.hashing import Stream
 from dsbo_node.data.partition import partition
 from dsbo_node.data.shards import Shards
 from dsbo_node.data.synthetic import load_synthetic
-from tests.helpers import needs_mnist
+from tests.support.builders import (
+    needs_mnist,
+)
 
 LABELS = np.arange(2000) % 10
 

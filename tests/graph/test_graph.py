@@ -1,34 +1,25 @@
+from typing import get_args
+
 import networkx as nx
 import numpy as np
 import pytest
 
 from dsbo import InputError
+from dsbo_node.config.topology import Kind
 from dsbo_node.graph import spectrum
 from dsbo_node.plan import Plan
-from tests.helpers import ridge, small
-from tests.problems.ridge import FIXTURE
+from tests.support.answers import dense
+from tests.support.builders import (
+    ridge,
+    small,
+)
+from tests.support.user_code.ridge import FIXTURE
 
-KINDS = [
-    "ring",
-    "path",
-    "star",
-    "complete",
-    "torus",
-    "exponential",
-    "random-regular",
-    "erdos-renyi",
-    "geometric",
-]
+KINDS = get_args(Kind)
 
 
 def graph(**topology):
     return Plan.read(small(topology=topology)).graph
-
-
-def dense(graph):
-    matrix = np.zeros((len(graph), len(graph)))
-    matrix[*graph.edges.T] = matrix[*graph.edges.T[::-1]] = graph.weights
-    return matrix + np.diag(1 - matrix.sum(1))
 
 
 @pytest.mark.parametrize("weights", ["metropolis", "lazy"])

@@ -1,6 +1,4 @@
 import codecs
-import csv
-import io
 from pathlib import Path
 
 import numpy as np
@@ -14,40 +12,18 @@ from sklearn.metrics import roc_auc_score
 
 from dsbo import InputError
 from dsbo_node.data.tables import readers
-from dsbo_node.engine.tensor_files import read_tensors
-from launcher.commands.predict import write_predictions
-from tests.helpers import ROOT, result_bytes
-from tests.proxy import Proxy
-
-SITES = ROOT / "docs" / "examples" / "sites"
-NORTH, SOUTH = ((SITES / f"{name}.csv").read_text() for name in ("north", "south"))
-
-
-def sites(contents, suffix=".csv", rounds=10, **data):
-    nodes = {}
-    for name, content in zip("abcd", contents, strict=False):
-        if content is not None:
-            Path(name + suffix).write_bytes(
-                content if isinstance(content, bytes) else content.encode()
-            )
-        nodes[name] = {"data": name + suffix}
-    return {
-        "topology": {"kind": "path", "nodes": nodes},
-        "problem": {"name": "l2-tuning"},
-        "data": {"name": "table", "target": "state", "id": "pump", **data},
-        "algorithm": {"name": "dsgda-fast", "rounds": rounds},
-    }
-
-
-def predictions(folder, file, **options):
-    write_predictions(Path(folder), Path(file), Path("predicted.csv"), options)
-    text = Path("predicted.csv").read_text("utf-8-sig")
-    Path("predicted.csv").unlink()
-    return list(csv.DictReader(io.StringIO(text)))
-
-
-def schema_of(result):
-    return read_tensors(result.path / "result.safetensors")[1]
+from tests.support.builders import (
+    NORTH,
+    SITES,
+    SOUTH,
+    sites,
+)
+from tests.support.outputs import (
+    predictions,
+    result_bytes,
+    schema_of,
+)
+from tests.support.proxy import Proxy
 
 
 def with_header(text, change):

@@ -17,8 +17,17 @@ from dsbo_node.net.gen.mixing_pb2 import Frame, Hello
 from dsbo_node.plan import Plan
 from launcher.certificates import Authority
 from launcher.commands import certs
-from tests.helpers import card, cli, result_bytes, small, wait_for_round, wait_until, write
-from tests.test_recovery import addressed
+from tests.support.builders import (
+    addressed,
+    small,
+    write,
+)
+from tests.support.outputs import (
+    card,
+    result_bytes,
+    wait_for_round,
+)
+from tests.support.processes import cli, wait_until
 
 LINK, STOP = "/dsbo.v1.Mixing/Link", "/dsbo.v1.Control/Stop"
 DIRECT = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]

@@ -10,22 +10,25 @@ from safetensors.torch import load_file
 from dsbo import InputError, RunError
 from dsbo_node.engine.tensor_files import read_tensors, write_tensors
 from tests import faults
-from tests.helpers import (
-    alive,
+from tests.support.builders import (
+    NORTH,
+    SOUTH,
+    addressed,
     awkward,
+    sites,
+    small,
+    write,
+)
+from tests.support.outputs import (
     card,
-    cli,
-    free_ports,
     metrics_of,
     pids,
     result_bytes,
-    small,
+    schema_of,
     summary_of,
     wait_for_round,
-    wait_until,
-    write,
 )
-from tests.test_tables import NORTH, SOUTH, schema_of, sites
+from tests.support.processes import alive, cli, wait_until
 
 
 @pytest.mark.parametrize(
@@ -34,14 +37,6 @@ from tests.test_tables import NORTH, SOUTH, schema_of, sites
 )
 def test_random_faults_leave_the_result_unchanged(tmp_path, seed):
     assert len(faults.survive(tmp_path, seed)) >= 5
-
-
-def addressed(names):
-    ports = free_ports(len(names))
-    return {
-        "kind": "path",
-        "nodes": {n: {"address": f"127.0.0.1:{p}"} for n, p in zip(names, ports, strict=True)},
-    }
 
 
 @pytest.mark.slow

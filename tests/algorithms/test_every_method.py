@@ -5,8 +5,17 @@ import pytest
 import torch
 
 import dsbo
-from tests.helpers import ROOT, awkward, result_bytes, ridge, small, true_hypergradient
-from tests.problems.ridge import FIXTURE, Ridge
+from tests.support.answers import true_hypergradient
+from tests.support.builders import (
+    ROOT,
+    awkward,
+    ridge,
+    small,
+)
+from tests.support.outputs import (
+    result_bytes,
+)
+from tests.support.user_code.ridge import FIXTURE, Ridge
 
 # Each method's settings at the lower step b. For the first-order ones, the bias is 1 / α.
 METHODS = {

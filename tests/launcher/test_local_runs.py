@@ -13,22 +13,21 @@ import torch
 from nbclient import NotebookClient
 
 import dsbo
-from tests.helpers import (
-    alive,
+from tests.support.builders import (
     awkward,
+    small,
+    write,
+)
+from tests.support.outputs import (
     card,
-    cli,
     final_state,
-    free_ports,
     metrics_of,
     pids,
     result_bytes,
-    small,
     summary_of,
     wait_for_round,
-    wait_until,
-    write,
 )
+from tests.support.processes import alive, cli, free_ports, wait_until
 
 
 def test_one_seed_gives_the_same_bytes_however_the_nodes_start(run, spawn, tmp_path, monkeypatch):

@@ -7,7 +7,9 @@ from dsbo_node.engine.workspace import Workspace, torch_settings
 from dsbo_node.plan import Plan
 from dsbo_node.problems.data_cleaning import DataCleaning
 from dsbo_node.problems.l2_tuning import L2Tuning
-from tests.helpers import small
+from tests.support.builders import (
+    small,
+)
 
 
 def rows(count, classes):

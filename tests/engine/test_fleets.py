@@ -12,8 +12,16 @@ from dsbo import InputError
 from dsbo_node.engine.compression import Codec
 from dsbo_node.engine.conditions import Conditions
 from dsbo_node.plan import Plan
-from tests.helpers import ROOT, final_state, result_bytes, ridge, small
-from tests.problems.ridge import FIXTURE
+from tests.support.builders import (
+    ROOT,
+    ridge,
+    small,
+)
+from tests.support.outputs import (
+    final_state,
+    result_bytes,
+)
+from tests.support.user_code.ridge import FIXTURE
 
 UNRELIABLE = {"links": {"loss": "20%"}, "devices": {"offline": {"share": 0.1, "rounds": 5}}}
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.support.builders import (
+    ROOT,
+)
 
 
 @pytest.mark.slow

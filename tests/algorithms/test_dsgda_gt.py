@@ -2,8 +2,18 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import ROOT, STEPS, awkward, final_state, needs_mnist, ridge, small
-from tests.problems.ridge import FIXTURE
+from tests.support.builders import (
+    ROOT,
+    STEPS,
+    awkward,
+    needs_mnist,
+    ridge,
+    small,
+)
+from tests.support.outputs import (
+    final_state,
+)
+from tests.support.user_code.ridge import FIXTURE
 
 
 @pytest.mark.parametrize("backend", ["local", "sim"])

@@ -4,7 +4,7 @@ import socket
 import threading
 from contextlib import suppress
 
-from tests.helpers import free_ports
+from tests.support.processes import free_ports
 
 
 class Proxy:

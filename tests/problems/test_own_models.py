@@ -17,29 +17,27 @@ from dsbo_node.plan import Plan
 from launcher.commands import check
 from launcher.display import Display
 from launcher.sim.pooled import Pooled
-from tests.helpers import (
+from tests.support.builders import (
+    FAST,
     PROBLEMS,
     ROOT,
     STEPS,
     awkward,
-    cli,
-    final_state,
     needs_mnist,
+    network,
     ridge,
     small,
 )
-from tests.problems.modules import Net
-from tests.problems.ridge import FIXTURE
-from tests.proxy import Proxy
-from tests.test_tables import predictions
+from tests.support.outputs import (
+    final_state,
+    predictions,
+)
+from tests.support.processes import cli
+from tests.support.proxy import Proxy
+from tests.support.user_code.modules import Net
+from tests.support.user_code.ridge import FIXTURE
 
 EXAMPLES = ROOT / "docs" / "examples"
-FAST = {"name": "dsgda-fast", "rounds": 40, "batch_size": 16}
-
-
-def network(kind="Decayed", **params):
-    problem = {"name": f"{PROBLEMS / 'modules.py'}:{kind}", "params": params}
-    return small(problem=problem, algorithm=FAST)
 
 
 def test_a_module_loads_back_and_scores_what_the_run_reported(run):

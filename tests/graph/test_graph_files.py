@@ -7,9 +7,12 @@ import pytest
 
 from dsbo import InputError
 from dsbo_node.plan import Plan
-from tests.helpers import ridge, small
-from tests.problems.ridge import FIXTURE
-from tests.test_graph import dense
+from tests.support.answers import dense
+from tests.support.builders import (
+    ridge,
+    small,
+)
+from tests.support.user_code.ridge import FIXTURE
 
 SAMPLES = Path(os.environ.get("DSBO_DATA_DIR", "unset"), "topologies")
 

@@ -8,8 +8,18 @@ from dsbo import InputError, RunError
 from launcher.compare.command import compare
 from launcher.compare.design import read_design
 from launcher.report.command import write_report
-from tests.helpers import ROOT, awkward, metrics_of, small, wait_until, write
-from tests.test_tables import NORTH, sites
+from tests.support.builders import (
+    NORTH,
+    ROOT,
+    awkward,
+    sites,
+    small,
+    write,
+)
+from tests.support.outputs import (
+    metrics_of,
+)
+from tests.support.processes import wait_until
 
 HOSTILE = "<script>$\\frac{$</script>"
 

@@ -1,0 +1,98 @@
+"""Run settings that tests start from."""
+
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.processes import free_ports
+from tests.support.user_code.ridge import FIXTURE
+
+ROOT = Path(__file__).parents[2]
+
+
+PROBLEMS = ROOT / "tests" / "support" / "user_code"
+
+
+STEPS = {"alpha": 20.0, "eta_x": 0.05, "eta_y": 0.001, "eta_z": 0.025}
+
+
+needs_mnist = pytest.mark.skipif(
+    not Path(os.environ.get("DSBO_DATA_DIR", "unset"), "mnist").is_dir(),
+    reason="set DSBO_DATA_DIR to a folder that holds mnist/",
+)
+
+
+SITES = ROOT / "docs" / "examples" / "sites"
+
+
+NORTH, SOUTH = ((SITES / f"{name}.csv").read_text() for name in ("north", "south"))
+
+
+def ridge(**algorithm):
+    """The fixture's problem and graph, full batch in float64."""
+    return {
+        "topology": {
+            "nodes": list("abcde"),
+            "edges": [["abcde"[i] for i in e] for e in FIXTURE["edges"]],
+        },
+        "problem": {"name": f"{PROBLEMS / 'ridge.py'}:Ridge"},
+        "algorithm": {"name": "dsgda-gt", "batch_size": "full", **algorithm},
+        "dtype": "float64",
+    }
+
+
+def small(nodes=3, rounds=60, **settings):
+    """A quick run with minibatches."""
+    return {
+        "topology": {"kind": "ring", "nodes": nodes},
+        "problem": {"name": "l2-tuning"},
+        "data": {"name": "synthetic", "features": 8, "rows": 50},
+        "algorithm": {"name": "dsgda-gt", "rounds": rounds, "batch_size": 8, **STEPS},
+        "eval_every": 20,
+        "report": False,
+        **settings,
+    }
+
+
+def awkward(nodes=3, rounds=20, kind="Mean", **params):
+    problem = {"name": f"{PROBLEMS / 'awkward.py'}:{kind}", "params": params}
+    return small(nodes, rounds, problem=problem, data=None)
+
+
+FAST = {"name": "dsgda-fast", "rounds": 40, "batch_size": 16}
+
+
+def network(kind="Decayed", **params):
+    problem = {"name": f"{PROBLEMS / 'modules.py'}:{kind}", "params": params}
+    return small(problem=problem, algorithm=FAST)
+
+
+def sites(contents, suffix=".csv", rounds=10, **data):
+    nodes = {}
+    for name, content in zip("abcd", contents, strict=False):
+        if content is not None:
+            Path(name + suffix).write_bytes(
+                content if isinstance(content, bytes) else content.encode()
+            )
+        nodes[name] = {"data": name + suffix}
+    return {
+        "topology": {"kind": "path", "nodes": nodes},
+        "problem": {"name": "l2-tuning"},
+        "data": {"name": "table", "target": "state", "id": "pump", **data},
+        "algorithm": {"name": "dsgda-fast", "rounds": rounds},
+    }
+
+
+def addressed(names):
+    ports = free_ports(len(names))
+    return {
+        "kind": "path",
+        "nodes": {n: {"address": f"127.0.0.1:{p}"} for n, p in zip(names, ports, strict=True)},
+    }
+
+
+def write(folder, settings, name="run.yaml"):
+    (folder / name).write_text(yaml.safe_dump(settings, sort_keys=False))
+    return folder / name
