@@ -10,7 +10,8 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from dsbo import Agent, Data, Problem
-from dsbo_node.engine.workspace import Workspace, torch_settings
+from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.setup import Setup
 from dsbo_node.plan import Plan
 
 
@@ -40,10 +41,10 @@ if __name__ == "__main__":
     run = Plan.read(
         {"topology": {"nodes": 1}, "problem": {"name": DecayedCnn}, "algorithm": algorithm}
     ).run
-    with torch_settings(run):
+    with process_settings(run):
         rows = torch.randn(512, 1, 28, 28), torch.randint(10, (512,))
-        work = Workspace(run, DecayedCnn(), [Agent(0, 1, "")], [Data(rows, rows, rows)], print)
-        oracle, (x, y), before = work.oracle(), work.start, peak_kib()
+        setup = Setup.alone(run, DecayedCnn(), [Agent(0, 1, "")], [Data(rows, rows, rows)], print)
+        oracle, x, y, before = setup.oracle(), setup.start.x, setup.start.y, peak_kib()
         call = {
             "gradient": lambda: oracle.lower_gradient(x, y, oracle.draw()),
             "first-order": lambda: oracle.penalty_gradients(

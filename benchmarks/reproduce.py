@@ -11,7 +11,8 @@ from matplotlib import rc_context
 
 import dsbo
 from benchmarks.harness import CONFIGS, SEEDS, first_at, show
-from dsbo_node.folders import RunFolder, read_json
+from dsbo_node.folders import RunFolder
+from dsbo_node.storage import read_json
 from launcher.compare.command import compare
 from launcher.compare.design import read_design
 from launcher.report import curves, style

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version as _version
 
-from dsbo_node.algorithms.algorithm import Algorithm, State
+from dsbo_node.algorithms.base import Algorithm, State
 from dsbo_node.data.rows import Agent, Data
 from dsbo_node.errors import DsboError, InputError, RunError
 from dsbo_node.problems.problem import Problem, Variable

@@ -5,6 +5,8 @@ import traceback
 from collections.abc import Iterable
 from itertools import islice
 
+INTERRUPTED = 130  # the exit code after Ctrl-C, as shells give it
+
 
 class DsboError(Exception):
     """Base of every error that dsbo explains."""

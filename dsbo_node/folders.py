@@ -1,18 +1,13 @@
-"""The layout of a run directory, and writes that survive a crash."""
+"""The layout of a run directory."""
 
-import fcntl
-import json
-import os
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
-from dsbo_node.errors import InputError, RunError
+from dsbo_node.errors import InputError
+from dsbo_node.history import History, Metrics
+from dsbo_node.storage import read_json, write_atomically, write_json
 
-FORMAT = 1
 RESULT = "result.safetensors"
 LOCAL = "local.safetensors"
 PROBLEM_COPY = "problem-source.py"
@@ -21,67 +16,6 @@ _AT_NODES = ("node.json", "node.log", "run.json", RESULT, PROBLEM_COPY)
 _AT_TOP = ("summary.json", "metrics.jsonl", "devices.csv", "links.csv", *_AT_NODES[2:])
 
 Status = Literal["finished", "stopped", "failed"]
-Metrics = dict[str, Any]
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise RunError(
-            f"cannot write {path}: {error.strerror}; free some space or fix access, then resume"
-        ) from None
-
-
-def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
-    """After a crash or power cut the file is either the old one or the new one."""
-    draft = path.with_name(f".{path.name}.draft")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def write_json(path: Path, content: dict[str, Any], mode: int = 0o666) -> None:
-    write_atomically(path, json.dumps({"format": FORMAT} | content, indent=1).encode(), mode)
-
-
-def read_json(path: Path) -> dict[str, Any] | None:
-    """None if the file is not there."""
-    try:
-        content: dict[str, Any] = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
-    check_format(path, content)
-    return content
-
-
-def check_format(path: Path, content: Any) -> None:
-    found = content.get("format") if isinstance(content, dict) else None
-    if found != FORMAT:
-        raise InputError(
-            f"{path} has format {found}, and this dsbo reads {FORMAT}; "
-            "upgrade dsbo, or check that dsbo wrote the file"
-        )
 
 
 def is_public(path: PurePosixPath) -> bool:
@@ -94,32 +28,15 @@ def is_public(path: PurePosixPath) -> bool:
     return False
 
 
-def require_unused(out: Path) -> None:
+def require_unused(out: Path, fix: str = "choose a new folder") -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"--out: {out} is not empty; choose a new folder")
-
-
-def lock(folder: Path, patience: float) -> IO[bytes]:
-    """Held until the returned file closes or its process dies."""
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        file = (folder / ".lock").open("ab")
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return file
-        except BlockingIOError:
-            if time.monotonic() >= deadline:
-                file.close()
-                raise InputError(
-                    f"another dsbo process is using {folder}; stop it, or choose another --out"
-                ) from None
-            time.sleep(0.05)
+        raise InputError(f"--out: {out} is not empty; {fix}")
 
 
 @dataclass(frozen=True)
 class NodeFolder:
+    """`nodes/NAME` in a run directory. Only that node writes there."""
+
     path: Path
 
     @property
@@ -151,6 +68,8 @@ class NodeFolder:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """A run directory. The first node writes the files at its top."""
+
     path: Path
 
     @property
@@ -200,26 +119,9 @@ class RunFolder:
             write_atomically(self.path / name, content)
 
     def read_metrics(self) -> list[Metrics]:
-        if not self.metrics.exists():
-            return []
-        # What follows the last line end is a line that a crash cut short.
-        return [json.loads(line) for line in self.metrics.read_bytes().split(b"\n")[:-1]]
+        return History(self.metrics).read()
 
-    def append_metrics(self, metrics: Metrics) -> None:
-        with writing(self.metrics), self.metrics.open("a") as file:
-            file.write(json.dumps(metrics) + "\n")
-
-    def sync_metrics(self) -> None:
-        with writing(self.metrics):
-            _sync(self.metrics)
-
-    def rewind(self, last_round: int) -> None:
-        """Forget what happened after `last_round`."""
-        kept = [line for line in self.read_metrics() if line["round"] <= last_round]
-        write_atomically(self.metrics, "".join(json.dumps(line) + "\n" for line in kept).encode())
-
-    def write_summary(self, status: Status, **details: Any) -> None:
-        final = (self.read_metrics() or [{}])[-1]
+    def write_summary(self, status: Status, final: Metrics, **details: Any) -> None:
         totals = {
             "rounds": final.get("round", 0),
             "seconds": final.get("seconds", 0.0),
@@ -232,4 +134,4 @@ class RunFolder:
     def record_ending(self, status: Status, cause: str) -> None:
         """Summarise a run that ended early, unless its own summary or an earlier run's stands."""
         if not self.summary.exists() or (read_json(self.summary) or {})["status"] == "failed":
-            self.write_summary(status, error=cause)
+            self.write_summary(status, (self.read_metrics() or [{}])[-1], error=cause)

@@ -1,27 +1,25 @@
 """A validated run with its graph, and what identifies it across nodes and restarts."""
 
-import hashlib
-import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.config.data import Files
+from dsbo_node.config.roles import flat_settings, with_stored_values
 from dsbo_node.config.run import Run, RunSource, split_class
-from dsbo_node.config.section import IN_PROCESS
+from dsbo_node.config.section import IN_PROCESS, Role
 from dsbo_node.errors import InputError, SettingError, explained, suggest
-from dsbo_node.folders import PROBLEM_COPY, read_json, write_atomically, write_json
+from dsbo_node.folders import PROBLEM_COPY
 from dsbo_node.graph.graph import Graph, build_graph
 from dsbo_node.graph.reading import read_run
-
-# Where things are and how long a run goes on do not change its mathematics.
-_MATHEMATICS = {"problem", "data", "algorithm", "weighting", "compression", "seed", "dtype"}
-_NOT_MATHEMATICS = {"algorithm": {"rounds"}, "data": {"path", *Files.model_fields}}
+from dsbo_node.local_code import digest, imports_digest
+from dsbo_node.storage import read_json, write_atomically, write_json
 
 
 @dataclass(frozen=True)
 class Plan:
+    """All that is known of a run before any data is read. Nodes and launchers pass it as JSON."""
+
     run: Run
     graph: Graph
     source: str  # the run file's name, for messages
@@ -86,49 +84,58 @@ class Plan:
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the result, by dotted key."""
-        settings = self.run.model_dump(mode="json", include=_MATHEMATICS, exclude=_NOT_MATHEMATICS)
-        identity = dict(_flatten(settings)) | {"topology": self.graph.digest()}
-        if self.run.init_from:
+        identity = flat_settings(self.run) | {"topology": self.graph.digest()}
+        if self.run.init_from:  # each site may keep the earlier run in another place
             identity["init_from"] = "given"
         for section in ("problem", "algorithm"):
-            if ":" in (reference := settings[section]["name"]):
+            if ":" in (reference := getattr(self.run, section).name):
                 file, identity[f"{section}.name"] = split_class(reference, f"{section}.name")
-                # A checkout on another system may have changed the line ends.
-                source = b"\n".join(file.read_bytes().splitlines())
-                identity[f"{section} source"] = hashlib.sha256(source).hexdigest()[:16]
+                identity[f"{section} source"] = digest(file)
+                if imported := imports_digest(file):
+                    identity[f"{section} imports"] = imported
         return identity
-
-    def record(self, path: Path) -> None:
-        """Write the settings to `path`, unless it holds a run that this one cannot continue."""
-        identity = self.identity()
-        if earlier := read_json(path):
-            change = difference(earlier["identity"], "in the earlier run", identity, "now")
-            if change:
-                raise InputError(
-                    f"cannot resume {path.parent}: {change}; "
-                    "undo that, or start a new run (with init_from, from this one's variables)"
-                )
-        if ":" in self.run.problem.name:  # so that the folder can predict after a move
-            source, _ = split_class(self.run.problem.name, "problem.name")
-            write_atomically(path.with_name(PROBLEM_COPY), source.read_bytes())
-        write_json(path, self.to_json() | {"identity": identity})
 
     def schedule(self) -> dict[str, Any]:
         """Settings that may change on resuming, but that all nodes must share."""
-        shared = self.run.model_dump(
-            mode="json", include={"eval_every", "checkpoint_every", "stop"}
-        )
-        return dict(_flatten(shared)) | {"algorithm.rounds": self.run.algorithm.rounds}
+        return flat_settings(self.run, Role.SHARED)
 
+    def continuing(self, path: Path) -> "Plan":
+        """This plan as it goes on from the run whose settings are at `path`, if there is one.
 
-def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif len(text := json.dumps(value)) > 200:  # it must fit a handshake and a message
-            yield prefix + key, f"a long value ({hashlib.sha256(text.encode()).hexdigest()[:16]})"
-        elif value is not None:
-            yield prefix + key, value
+        What the run file leaves out takes the stored value, so a new default changes no old run.
+        """
+        if not (stored := read_json(path)):
+            return self
+        try:
+            earlier = Run.model_validate(stored["run"])
+        except (KeyError, ValueError):
+            raise InputError(f"cannot resume: this dsbo cannot read {path}; upgrade it") from None
+        plan = self._with_values_of(earlier)
+        now = plan.identity()
+        # A release records no setting that came after it, and not always the imported files.
+        imports = {key: value for key, value in now.items() if key.endswith(" imports")}
+        before = imports | flat_settings(earlier) | stored["identity"]
+        if change := difference(before, "in the earlier run", now, "now"):
+            raise InputError(
+                f"cannot resume {path.parent}: {change}; "
+                "undo that, or start a new run (with init_from, from this one's variables)"
+            )
+        return plan
+
+    def _with_values_of(self, earlier: Run) -> "Plan":
+        run = with_stored_values(self.run, earlier)
+        if run.topology == self.run.topology:
+            return replace(self, run=run)
+        try:
+            return replace(self, run=run, graph=build_graph(run.topology))
+        except ValueError:  # the nodes have changed, which the identity will tell
+            return self
+
+    def record(self, path: Path) -> None:
+        if ":" in self.run.problem.name:  # so that the folder can predict after a move
+            source, _ = split_class(self.run.problem.name, "problem.name")
+            write_atomically(path.with_name(PROBLEM_COPY), source.read_bytes())
+        write_json(path, self.to_json() | {"identity": self.identity()})
 
 
 def difference(a: Mapping[str, Any], at_a: str, b: Mapping[str, Any], at_b: str) -> str | None:

@@ -11,7 +11,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from dsbo_node.config.document import read_limited
 from dsbo_node.errors import InputError
-from dsbo_node.folders import write_atomically
+from dsbo_node.storage import write_atomically
 
 PEM = serialization.Encoding.PEM
 AUTHORITY_DAYS = 3650

@@ -12,11 +12,9 @@ from typer import Argument, Option
 
 from dsbo_node.config.document import parse_assignment
 from dsbo_node.environment import node_environment
-from dsbo_node.errors import DsboError, InputError
+from dsbo_node.errors import INTERRUPTED, DsboError, InputError
 from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan
-
-INTERRUPTED = 130
 
 app = typer.Typer(
     add_completion=False,
@@ -151,9 +149,9 @@ def status(
     follow: Annotated[bool, Option("--follow", help="Repeat until the run ends.")] = False,
 ) -> None:
     """Show each node's round, and whom it waits for."""
-    from launcher.commands.control import Target, show_status
+    from launcher.commands.control import LiveRun, show_status
 
-    show_status(Target.find(path, _overrides(assignments)), follow)
+    show_status(LiveRun.find(path, _overrides(assignments)), follow)
 
 
 @app.command()
@@ -161,7 +159,7 @@ def stop(path: Running, assignments: Assignments = None) -> None:
     """Stop a run at a checkpoint."""
     from launcher.commands import control
 
-    control.stop(control.Target.find(path, _overrides(assignments)))
+    control.stop(control.LiveRun.find(path, _overrides(assignments)))
 
 
 @app.command()

@@ -1,143 +1,97 @@
-"""Sees a run through on its hosts: spawns nodes, issues gates and restarts the dead."""
+"""Sees a run through on its hosts: carries out the supervisor's decisions, and issues gates."""
 
-import math
 import queue
-import signal
 import time
-from dataclasses import asdict
+from contextlib import suppress
 
-from dsbo_node.ending import Ending
-from dsbo_node.errors import RunError
-from dsbo_node.lines import Message
-from launcher.backends.hosts import Backend
+from dsbo_node.events import Evaluated, Event, Reached, Sink, Started, Warned, to_all
+from dsbo_node.folders import RESULT, RunFolder
+from dsbo_node.history import History
+from dsbo_node.lifecycle import times
+from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.supervisor import Reported, Supervisor
+from dsbo_node.lifecycle.vocabulary import End, Note, StopAsked, Tick
+from dsbo_node.messages import Command, Gate, Heartbeat, Spawn
+from dsbo_node.tensor_headers import result_round
+from launcher.backends.local import Backend
 from launcher.display import Display
-
-STOP_DEADLINE = 8.0  # seconds; nodes give up on an orderly stop after 5
-END_DEADLINE = 3.0
-HEARTBEAT = 1.0  # tells hosts that the launcher lives
 
 
 class Coordinator:
+    """The supervisor's I/O. The launcher's sinks get one stream of events for the whole run."""
+
     def __init__(self, backend: Backend, display: Display) -> None:
         plan, self._backend, self._display = backend.plan, backend, display
-        self._run, self._folder, self._root = plan.run, backend.folder, plan.graph.names[0]
+        self._lead, self._root = plan.run.lead, plan.graph.names[0]
         self._host_of = {name: host for host in backend.hosts for name in host.nodes}
-        self._rounds = dict.fromkeys(plan.graph.names, 0)
-        self._gate = 0
-        self._running: set[str] = set()
-        self._endings: dict[str, Ending] = {}
-        self._restarts = 0
-        self._stopping = False
-        self._deadline = math.inf
+        hosts = {host.label: host.nodes for host in backend.hosts}
+        self._supervisor = Supervisor(plan.run, hosts, result_round(backend.folder.path / RESULT))
+        mirror = [] if backend.shares_folder else [_Mirror(backend.folder)]
+        self._emit: Sink = to_all(display, *mirror)
+        self._rounds, self._gate = dict.fromkeys(plan.graph.names, 0), 0
 
     def run(self) -> Ending:
-        interrupts, beat = self._backend.interrupts, time.monotonic()
-        for name in self._host_of:
-            self._spawn(name)
-        while self._running and time.monotonic() < self._deadline and interrupts.count < 2:
-            if time.monotonic() > beat + HEARTBEAT:
-                beat = time.monotonic()
-                self._tell_all({})
-            try:
-                event = self._backend.events.get(timeout=0.1)
-            except queue.Empty:
-                event = None
+        clock, interrupts = times.WakingClock(time.monotonic()), self._backend.interrupts
+        for name, host in self._host_of.items():
+            host.tell(Spawn(name))
+        beat = 0.0
+        while True:
+            heard: list[Tick | StopAsked | Reported] = []
+            with suppress(queue.Empty):
+                heard.append(self._backend.reports.get(timeout=0.1))
             if interrupts.count:
-                self._stop()
-            if event and (handle := getattr(self, f"_on_{event['event'].replace('-', '_')}", None)):
-                handle(event["node"], event)
-        return self._outcome()
+                heard.insert(0, StopAsked(at_once=interrupts.count > 1))
+            if (now := clock.read(time.monotonic())) > beat:
+                beat = now + times.HEARTBEAT
+                self._tell_all(Heartbeat())
+            for each in [*heard, Tick()]:
+                for decision in self._supervisor.handle(each, now):
+                    match decision:
+                        case End(ending=ending):
+                            return ending
+                        case Note(text=text, is_warning=is_warning):
+                            (self._display.warn if is_warning else self._display.note)(text)
+                        case Spawn(name=name):
+                            self._host_of[name].tell(decision)
+                        case _:
+                            self._tell_all(decision)
+                if isinstance(each, Reported) and isinstance(each.message, Event):
+                    self._pass_on(each.node, each.message)
 
-    def _outcome(self) -> Ending:
-        endings = list(self._endings.values())
-        failures = sorted((e for e in endings if e.status == "failed"), key=lambda e: e.hearsay)
-        finished = any(ending.status == "finished" for ending in endings)
-        return failures[0] if failures else Ending("finished" if finished else "stopped")
+    def _pass_on(self, name: str, event: Event) -> None:
+        if self._supervisor.has_failed:  # hosts that lost their folders must not rewind ours
+            return
+        if isinstance(event, Started):
+            self._gate = -1  # after a recovery the same gate may have to be sent again
+        if isinstance(event, Started | Reached):
+            self._move_gate(name, event.round)
+        is_ours = name == self._root and not isinstance(event, Reached)
+        if is_ours or isinstance(event, Warned):
+            self._emit(event)
 
-    def _spawn(self, name: str) -> None:
-        self._running.add(name)
-        self._host_of[name].tell({"spawn": name})
+    def _move_gate(self, name: str, done: int) -> None:
+        self._rounds[name] = done
+        slowest = min(self._rounds.values())
+        if slowest + self._lead != self._gate:
+            self._gate = slowest + self._lead
+            self._tell_all(Gate(self._gate))
+            self._emit(Reached(slowest))
 
-    def _tell_all(self, command: Message) -> None:
+    def _tell_all(self, command: Command) -> None:
         for host in self._backend.hosts:
             host.tell(command)
 
-    def _stop(self) -> None:
-        if self._stopping:
-            return
-        self._stopping = True
-        self._display.note("Stopping at a checkpoint. Press Ctrl-C again to stop at once.")
-        self._tell_all({"stop": True})
-        self._end_within(STOP_DEADLINE)
 
-    def _end_within(self, seconds: float) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + seconds)
+class _Mirror:
+    """Keeps the launcher's metrics up to date where the root writes into another folder."""
 
-    def _on_started(self, name: str, event: Message) -> None:
-        if name == self._root:
-            self._display.started(event["round"], event)
-            if not self._backend.shares_folder:
-                self._folder.rewind(event["round"] or -1)
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._history = folder, History(folder.metrics)
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Started(achieved=achieved):
+                self._history.rewind(achieved or -1)
                 self._folder.summary.unlink(missing_ok=True)
-        self._gate = -1  # after a recovery the same gate may have to be sent again
-        self._on_progress(name, event)
-
-    def _on_progress(self, name: str, event: Message) -> None:
-        self._rounds[name] = event["round"]
-        slowest = min(self._rounds.values())
-        if slowest + self._run.lead != self._gate:
-            self._gate = slowest + self._run.lead
-            self._tell_all({"gate": self._gate})
-            self._display.reached(slowest)
-
-    def _on_metrics(self, name: str, event: Message) -> None:
-        self._display.evaluated(event["metrics"])
-        if not self._backend.shares_folder:
-            self._folder.append_metrics(event["metrics"])
-
-    def _on_interrupted(self, name: str, event: Message) -> None:
-        self._stop()
-
-    def _on_warning(self, name: str, event: Message) -> None:
-        self._display.warn(event["message"])
-
-    def _on_ended(self, name: str, event: Message) -> None:
-        self._record(name, Ending(**event["ending"]))
-
-    def _record(self, name: str, ending: Ending) -> None:
-        if ending.status == "failed":
-            self._tell_all({"abort": asdict(ending.for_others())})
-        self._endings[name] = ending
-        # One node finishes only when all have written their outputs.
-        self._end_within(END_DEADLINE)
-
-    def _on_exited(self, name: str, event: Message) -> None:
-        self._running.discard(name)
-        if self._endings or self._stopping:
-            return
-        code = event["code"]
-        how = (
-            f"was killed by {signal.Signals(-code).name}"
-            if code < 0
-            else f"exited with code {code}"
-        )
-        if self._restarts < self._run.max_restarts:
-            self._restarts += 1
-            self._display.warn(
-                f"{name} {how}; restart {self._restarts} of {self._run.max_restarts}"
-            )
-            self._spawn(name)
-        else:
-            cause = (
-                f"{name} {how}, and max_restarts ({self._run.max_restarts}) is spent; "
-                f"see {self._folder.node(name).log}, then use --resume"
-            )
-            self._record(name, Ending.of(RunError(cause)))
-
-    def _on_host_lost(self, name: str, event: Message) -> None:
-        host = self._host_of[name]
-        lost = self._running & set(host.nodes)
-        self._running -= lost
-        if lost and not self._endings and not self._stopping:
-            cause = f"lost the nodes on {host.label} ({host.last_words()}); use --resume"
-            self._record(name, Ending.of(RunError(cause)))
+            case Evaluated(metrics=metrics):
+                self._history.add(metrics)

@@ -3,20 +3,23 @@
 import sys
 import time
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.text import Text
 
-from dsbo_node.folders import Metrics
-from launcher import words
+from dsbo_node.events import Evaluated, Event, Reached, Started, Warned
+from dsbo_node.history import Metrics
+from launcher import formatting
 
 SECONDS_BETWEEN_LINES = 1.0
 
 
 class Display:
+    """A sink of a run's events."""
+
     def __init__(self, rounds: int, quiet: bool) -> None:
         self._rounds, self._quiet = rounds, quiet
         self._bar = Progress("round", MofNCompleteColumn(), BarColumn(), TimeRemainingColumn())
@@ -52,22 +55,29 @@ class Display:
             self._warnings.add(message)
             print(f"warning: {message}", file=sys.stderr, flush=True)
 
-    def started(self, done: int, facts: dict[str, Any]) -> None:
-        if done or self._has_started:
-            self.note(f"Going on from round {done:,}")
-        if facts["steps"] and not self._has_started:
-            self.note(f"Steps: {words.steps(facts['steps'])}")
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Started():
+                self._show_start(event)
+            case Reached(round=done) if self._live:
+                self._bar.update(self._task, completed=done)
+            case Evaluated(metrics=metrics):
+                self._show_metrics(metrics)
+            case Warned(message=message):
+                self.warn(message)
+
+    def _show_start(self, started: Started) -> None:
+        if started.round or self._has_started:
+            self.note(f"Going on from round {started.round:,}")
+        if started.steps and not self._has_started:
+            self.note(f"Steps: {formatting.steps(started.steps)}")
         self._has_started = True
-        self._bar.reset(self._task, completed=done)
+        self._bar.reset(self._task, completed=started.round)
 
-    def reached(self, done: int) -> None:
-        if self._live:
-            self._bar.update(self._task, completed=done)
-
-    def evaluated(self, metrics: Metrics) -> None:
+    def _show_metrics(self, metrics: Metrics) -> None:
         done = metrics["round"]
         if self._live:
-            self._latest = Text(words.headline(metrics))
+            self._latest = Text(formatting.headline(metrics))
         elif time.monotonic() - self._printed_at >= SECONDS_BETWEEN_LINES or done == self._rounds:
             self._printed_at = time.monotonic()
-            self.note(f"round {done}/{self._rounds}  {words.headline(metrics)}")
+            self.note(f"round {done}/{self._rounds}  {formatting.headline(metrics)}")

@@ -1,17 +1,19 @@
 """Turns Ctrl-C and SIGTERM into a count that a run can act on in its own time."""
 
-import math
 import signal
 import threading
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)  # the last is Slurm's warning
 
 
 class Interrupts:
+    """Owns the signal handlers for the length of a `with` block."""
+
     def __init__(self) -> None:
-        self.count, self.first_at = 0, math.inf
+        self.count, self._second_raises = 0, False
         self._before: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -23,5 +25,16 @@ class Interrupts:
         for number, handler in self._before.items():
             signal.signal(number, handler)
 
+    @contextmanager
+    def second_raises(self) -> Iterator[None]:
+        """For work in this thread, which a second Ctrl-C must end even inside a round."""
+        self._second_raises = True
+        try:
+            yield
+        finally:
+            self._second_raises = False
+
     def _note(self, *_: object) -> None:
-        self.count, self.first_at = self.count + 1, min(self.first_at, time.monotonic())
+        self.count += 1
+        if self.count == 2 and self._second_raises:
+            raise KeyboardInterrupt

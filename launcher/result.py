@@ -1,12 +1,14 @@
 """What `dsbo.run` returns."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dsbo_node.folders import RESULT, RunFolder, read_json
-from launcher import words
+from dsbo_node.folders import RESULT, RunFolder
+from dsbo_node.storage import read_json
+from launcher import formatting
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,6 +19,9 @@ class Result:
     """The run directory at `path`."""
 
     path: Path
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        object.__setattr__(self, "path", Path(path))
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -52,10 +57,9 @@ def opening(result: Result) -> str:
             if summary["metrics"]
             else "Failed."
         )
-    return (
-        f"{summary['status'].capitalize()} after {words.counted(summary['rounds'], 'round')} "
-        f"in {words.duration(summary['seconds'])}; {words.size(summary['bytes_sent'])} sent."
-    )
+    rounds = formatting.counted(summary["rounds"], "round")
+    took, sent = formatting.duration(summary["seconds"]), formatting.size(summary["bytes_sent"])
+    return f"{summary['status'].capitalize()} after {rounds} in {took}; {sent} sent."
 
 
 def facts(result: Result, agents: int) -> list[tuple[str, str]]:
@@ -67,25 +71,25 @@ def facts(result: Result, agents: int) -> list[tuple[str, str]]:
             if name.endswith("_loss") or name.startswith(
                 ("val_", "test_", "local_test_", "suspect_")
             ):
-                start = f"(from {words.metric(name, first[name])})" if name in first else ""
+                start = f"(from {formatting.metric(name, first[name])})" if name in first else ""
                 rows.append(
-                    (name.replace("_", " "), f"{words.metric(name, last[name]):<9} {start}")
+                    (name.replace("_", " "), f"{formatting.metric(name, last[name]):<9} {start}")
                 )
         rows.append(("disagreement", f"{last['disagreement']:.3g}"))
         if last["compute_seconds"] or last["wait_seconds"]:
             compute, wait = (
-                words.duration(last[f"{part}_seconds"]) for part in ("compute", "wait")
+                formatting.duration(last[f"{part}_seconds"]) for part in ("compute", "wait")
             )
-            sent = words.size(last["bytes_sent"] / agents)
+            sent = formatting.size(last["bytes_sent"] / agents)
             rows.append(("per agent", f"{compute} computing, {wait} waiting, {sent} sent"))
     if summary.get("simulated_seconds"):
-        rows.append(("simulated time", words.duration(summary["simulated_seconds"])))
+        rows.append(("simulated time", formatting.duration(summary["simulated_seconds"])))
     if link := summary.get("slowest_link"):
-        took = f"{words.duration(link['seconds'])} a message, mostly {link['limit']}"
+        took = f"{formatting.duration(link['seconds'])} a message, mostly {link['limit']}"
         rows.append(("slowest link", f"{link['from']} to {link['to']}: {took}"))
     if (device := summary.get("slowest_device")) and device["seconds"]:
         rows.append(
-            ("slowest device", f"{device['node']}: {words.duration(device['seconds'])} a step")
+            ("slowest device", f"{device['node']}: {formatting.duration(device['seconds'])} a step")
         )
     return rows
 

@@ -10,13 +10,16 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from dsbo_node.config.data import SyntheticData
 from dsbo_node.config.run import RunSource
-from dsbo_node.ending import Ending
-from dsbo_node.errors import DsboError, InputError, suggest
-from dsbo_node.folders import RunFolder, lock
+from dsbo_node.errors import DsboError, InputError, SettingError, explained, suggest
+from dsbo_node.folders import RunFolder, require_unused
+from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.limits import require_synthetic_fits
 from dsbo_node.plan import Plan
-from launcher import words
-from launcher.backends.hosts import Backend
+from dsbo_node.storage import lock, write_atomically
+from launcher import formatting
+from launcher.backends.local import Backend
 from launcher.coordinator import Coordinator
 from launcher.display import Display
 from launcher.interrupts import Interrupts
@@ -56,23 +59,31 @@ def _require_runnable(plan: Plan, backend: str) -> None:
             f"{plan.source}: topology.nodes: one machine runs at most {MOST_LOCAL_NODES} node "
             "processes; use --backend sim"
         )
+    if backend == "local" and isinstance(data := plan.run.data, SyntheticData):
+        try:
+            require_synthetic_fits(data.rows, data.features, len(plan.graph))
+        except SettingError as error:
+            raise explained(error, plan.source) from None
     plan.require_distributable()
 
 
 def run_plan(plan: Plan, backend: str, folder: RunFolder, resume: bool, quiet: bool) -> Result:
     with lock(folder.path, patience=0), Interrupts() as interrupts:
         _require_same_backend(folder, backend)
+        plan = plan.continuing(folder.settings)
+        earlier = folder.settings.read_bytes() if resume else None
         plan.record(folder.settings)
         with Display(plan.run.algorithm.rounds, quiet) as display:
-            display.note(words.title(plan))
+            display.note(formatting.title(plan))
             ending = _execute(backend, plan, folder, display, interrupts)
-        _close_books(folder, ending, resume)
+        _close_books(folder, ending, earlier)
     if ending.status == "failed":
         raise ending.error()
     result = Result(folder.path)
     display.note(describe(result, len(plan.graph)))
     losses = [line["val_loss"] for line in result.metrics]
-    if ending.status == "finished" and losses and losses[-1] > 0.99 * losses[0] > 0:
+    is_whole = losses and result.metrics[0]["round"] == 0
+    if ending.status == "finished" and is_whole and losses[-1] > 0.99 * losses[0] > 0:
         display.warn(
             "the validation loss has not fallen; check the features' scales, "
             "or try more rounds or other steps"
@@ -82,6 +93,7 @@ def run_plan(plan: Plan, backend: str, folder: RunFolder, resume: bool, quiet: b
 
         display.note(f"Report: {write_report(folder.path)}")
     if ending.status == "stopped":
+        display.note(ending.kept.describe())
         display.note(f"To go on, repeat the command with: --resume --out {folder.path}")
     if interrupts.count:  # even if the run finished, whatever called it must not go on
         raise KeyboardInterrupt
@@ -105,14 +117,15 @@ def _execute(
     backend: str, plan: Plan, folder: RunFolder, display: Display, interrupts: Interrupts
 ) -> Ending:
     if backend == "sim":
-        from launcher.sim.simulator import simulate  # imports torch
+        from launcher.sim.simulator import Simulation  # imports torch
 
-        return simulate(plan, folder, display, interrupts)
+        return Simulation(plan, display, interrupts).run(folder)
     try:
         with _backend(backend)(plan, folder, interrupts) as hosts:
             hosts.start()
             ending = Coordinator(hosts, display).run()
-            hosts.collect()
+            if not ending.contained and interrupts.count < 2:
+                hosts.collect()
             return ending
     except KeyboardInterrupt:  # before any node started
         return Ending("stopped")
@@ -128,8 +141,12 @@ def _backend(name: str) -> type[Backend]:
     return ssh.SshBackend if name == "ssh" else slurm.SlurmBackend
 
 
-def _close_books(folder: RunFolder, ending: Ending, resumed: bool) -> None:
-    if ending.exit_code == InputError.exit_code and not resumed and not folder.read_metrics():
+def _close_books(folder: RunFolder, ending: Ending, earlier_settings: bytes | None) -> None:
+    is_refused = ending.exit_code == InputError.exit_code
+    never_started = ending.kept.checkpoint is None
+    if is_refused and earlier_settings and never_started:
+        write_atomically(folder.settings, earlier_settings)  # the folder is as it was
+    elif is_refused and not earlier_settings and not folder.read_metrics():
         # Nothing ran, so the corrected command may use the same folder.
         for path in folder.path.iterdir():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -151,8 +168,7 @@ def _choose_folder(stem: str, out: str | os.PathLike[str] | None, resume: bool) 
         if not out:
             return _new_folder(f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}")
         Path(out).mkdir(parents=True, exist_ok=True)
-        if any(Path(out).iterdir()):
-            raise InputError(f"--out: {out} is not empty; choose a new folder, or add --resume")
+        require_unused(Path(out), "choose a new folder, or add --resume")
     except OSError as error:
         raise InputError(
             f"--out: cannot use {error.filename}: {error.strerror}; choose another folder"

@@ -1,8 +1,9 @@
-"""Random faults on real processes. `python -m tests.faults` injects 100 and checks every run."""
+"""Random faults on real processes. `python -m tests.faults` injects 1,000 and checks every run."""
 
 import itertools
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,11 +11,14 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import psutil
 
 from tests.support.builders import (
+    PROBLEMS,
+    network,
     small,
     write,
 )
@@ -23,42 +27,64 @@ from tests.support.outputs import (
     metrics_of,
     result_bytes,
 )
-from tests.support.processes import DSBO, alive, wait_until
+from tests.support.processes import DSBO, alive, cli, wait_until
 from tests.support.proxy import Proxy
 
 NAMES = "abcd"
 ROUNDS, EVAL_EVERY = 600, 20
 SILENCE = 1.5
-VARIANTS = [
-    {"algorithm": {"name": "dsgda-fast"}},
-    {"algorithm": {"name": "dsgda-gt", "inner_steps": 2}},
-    {
-        "algorithm": {"name": "dsgda-fast"},
+FAST, MODULE = {"name": "dsgda-fast"}, network(dropout=0.1)["problem"]
+VARIANTS = {
+    "dsgda-fast": {"algorithm": FAST},
+    "inner steps": {"algorithm": {"name": "dsgda-gt", "inner_steps": 2}},
+    "local variables, 4-bit": {
+        "algorithm": FAST,
         "problem": {"name": "data-cleaning"},
         "compression": "4-bit",
     },
-    {"algorithm": {"name": "dsgda-gt"}, "compression": "8-bit", "links": {"loss": 0.2}},
-]
+    "lossy, 8-bit": {
+        "algorithm": {"name": "dsgda-gt"},
+        "compression": "8-bit",
+        "links": {"loss": 0.2},
+    },
+    "BatchNorm": {"algorithm": FAST, "problem": MODULE},
+    # The earlier run has another seed, so its frozen layer is not the one that `init` gives.
+    "init_from": {"algorithm": FAST, "problem": MODULE, "init_from": "earlier"},
+    "own algorithm, checkpoints by time": {
+        "algorithm": {"name": f"{PROBLEMS / 'algorithms.py'}:Noisy"},
+        "checkpoint_every": None,
+    },
+}
+
+
+def settings_of(variant, nodes):
+    usual = {"checkpoint_every": 15, "max_restarts": 1000, "timeouts": {"silence": f"{SILENCE}s"}}
+    settings = small(topology={"kind": "ring", "nodes": nodes}) | usual | VARIANTS[variant]
+    settings["topology"]["links"] = settings.pop("links", None)
+    settings["algorithm"] = settings["algorithm"] | {"rounds": ROUNDS, "batch_size": 8}
+    return settings
+
+
+def run_undisturbed(folder, variant):
+    """Into `folder`/calm. Trials of this variant then use the same folder."""
+    file = write(folder, settings_of(variant, list(NAMES)))
+    if "init_from" in VARIANTS[variant]:
+        changes = ["--set=init_from=null", "--set=seed=7", "--set=algorithm.rounds=20"]
+        assert cli("run", file, *changes, "--out", folder / "earlier").returncode == 0
+    assert cli("run", file, "--out", folder / "calm").returncode == 0
 
 
 class Trial:
     """One run, reached through relays, and the faults that can befall it."""
 
     def __init__(self, folder, proxies, variant, seed):
-        self.out, self.proxies, self.random = folder / "out", proxies, random.Random(seed)
+        self.out, self.proxies, self.random = folder / f"out-{seed}", proxies, random.Random(seed)
         nodes = {name: proxy.node for name, proxy in zip(NAMES, proxies, strict=True)}
-        settings = small(topology={"kind": "ring", "nodes": nodes}, seed=seed) | variant
-        settings["topology"]["links"] = settings.pop("links", None)
-        settings["algorithm"] = settings["algorithm"] | {"rounds": ROUNDS, "batch_size": 8}
-        settings |= {
-            "checkpoint_every": 15,
-            "max_restarts": 100,
-            "timeouts": {"silence": f"{SILENCE}s"},
-        }
-        self.file, self.family = write(folder, settings), set()
+        self.file = write(folder, settings_of(variant, nodes), f"run-{seed}.yaml")
+        self.family = set()
 
-    def launch(self, *flags, out=None):
-        command = [*DSBO, "run", self.file, "--out", out or self.out, *flags]
+    def launch(self, *flags):
+        command = [*DSBO, "run", self.file, "--out", self.out, *flags]
         self.launcher = subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
         )
@@ -114,6 +140,34 @@ class Trial:
         time.sleep(self.random.uniform(0, 0.08))
         return self.signal(self.random.choice(NAMES), signal.SIGKILL)
 
+    def tear_and_kill(self, name):
+        files = (self.out / "nodes" / name / "private").glob("checkpoint-*")
+        newest = max(files, key=lambda path: int(path.stem.partition("-")[2]))
+        with suppress(FileNotFoundError):
+            os.truncate(newest, newest.stat().st_size - 9)
+            return self.signal(name, signal.SIGKILL)
+        return False
+
+    def stop_and_resume(self, _):
+        self.launcher.terminate()
+        errors = self.launcher.communicate(timeout=60)[1]
+        assert self.launcher.returncode in (0, 130), errors
+        self.launch("--resume")
+        return self.wait_until_running()
+
+    def wait_until_running(self):
+        """Until every node has started again, so that the next fault finds something to strike."""
+        logs = [self.out / "nodes" / name / "node.log" for name in NAMES]
+        before = [log.read_text().count("event=started") for log in logs]
+
+        def all_started():
+            time.sleep(0.02)
+            now = (log.read_text().count("event=started") for log in logs)
+            return all(map(int.__gt__, now, before))
+
+        self.wait_for(all_started)
+        return True
+
     def freeze(self, name):
         frozen = self.signal(name, signal.SIGSTOP)
         time.sleep(self.random.uniform(0.2, 2 * SILENCE))
@@ -139,9 +193,9 @@ class Trial:
         self.signal(name, 0)
         self.launcher.kill()
         self.launcher.wait()
-        wait_until(lambda: not any(map(alive, self.family)), seconds=10)
+        wait_until(lambda: not any(map(alive, self.family)), seconds=20)
         self.launch("--resume")
-        return True
+        return self.wait_until_running()
 
     def kill_at_the_end(self, name):
         sign = self.random.choice(
@@ -167,31 +221,26 @@ class Trial:
         assert self.launcher.returncode == 0, errors
 
 
-MIDWAY = [
-    "kill_one",
-    "kill_several",
-    "kill_in_checkpoint",
-    "kill_in_recovery",
-    "freeze",
-    "cut_connections",
-    "partition",
-    "kill_launcher",
-]
+QUICK = ["kill_one", "kill_several", "kill_in_checkpoint", "kill_in_recovery", "tear_and_kill"]
+SLOW = ["cut_connections", "freeze", "partition", "kill_launcher", "stop_and_resume"]
 
 
-def survive(folder, seed):
-    """Every kind of fault once, in a random order. Returns those that struck."""
+def survive(folder, variant, seed, repeats=1):
+    """Every kind of fault in a random order, the quick ones `repeats` times. Gives what struck."""
     struck = []
     with ExitStack() as stack:
         proxies = [stack.enter_context(Proxy()) for _ in NAMES]
-        trial = Trial(folder, proxies, VARIANTS[seed % len(VARIANTS)], seed)
+        trial = Trial(folder, proxies, variant, seed)
         stack.callback(lambda: trial.launcher.kill())
-        trial.launch(out=folder / "calm")
-        trial.finish()
         trial.launch()
-        moments = sorted(trial.random.sample(range(0, ROUNDS - 100, EVAL_EVERY), len(MIDWAY)))
-        faults = [*trial.random.sample(MIDWAY, len(MIDWAY)), "kill_at_the_end"]
-        for moment, fault in zip([*moments, moments[-1]], faults, strict=True):
+        faults = QUICK * repeats + SLOW
+        if not VARIANTS[variant].get("checkpoint_every", True):  # the wait would outlast the run
+            faults = [fault for fault in faults if fault != "kill_in_checkpoint"]
+        trial.random.shuffle(faults)
+        moments = sorted(trial.random.sample(range(0, ROUNDS - 80, EVAL_EVERY), len(faults)))
+        for moment, fault in zip(
+            [*moments, moments[-1]], [*faults, "kill_at_the_end"], strict=True
+        ):
             if trial.reach(moment) and getattr(trial, fault)(trial.random.choice(NAMES)):
                 struck.append(fault)
         trial.finish()
@@ -206,15 +255,26 @@ def survive(folder, seed):
     return struck
 
 
-def main(wanted=100):
-    tally = Counter()
-    for seed in itertools.count():
-        with tempfile.TemporaryDirectory() as folder:
-            tally.update(survive(Path(folder), seed))
-        print(f"run {seed}: identical; {tally.total()} faults so far", flush=True)
-        if tally.total() >= wanted:
-            print(", ".join(f"{fault} {count}" for fault, count in tally.most_common()))
-            return
+def main(wanted=1000, at_once=2):
+    """Two runs at once, since a run spends much of its time frozen or cut off."""
+    tally, seeds, scratch = Counter(), itertools.count(), Path(tempfile.mkdtemp(prefix="faults-"))
+    folders = {variant: scratch / str(number) for number, variant in enumerate(VARIANTS)}
+    print(f"A run that fails is left in {scratch}", flush=True)
+
+    def work(_):
+        while tally.total() < wanted:
+            seed = next(seeds)
+            variant = list(VARIANTS)[seed % len(VARIANTS)]
+            if seed < len(VARIANTS):
+                folders[variant].mkdir()
+                run_undisturbed(folders[variant], variant)
+            tally.update(survive(folders[variant], variant, seed, repeats=4))
+            print(f"run {seed} ({variant}): identical; {tally.total()} faults so far", flush=True)
+
+    with ThreadPool(at_once) as pool:
+        list(pool.imap_unordered(work, range(at_once)))
+    shutil.rmtree(scratch)
+    print(", ".join(f"{fault} {count}" for fault, count in tally.most_common()))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,17 @@
 """DSGDA-GT's first-order directions with a faster update. The paper's theorem does not cover it."""
 
 import math
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.algorithm import Algorithm, Context, State
-from dsbo_node.algorithms.curvature import Curvature
-from dsbo_node.algorithms.pace import ALPHA, X_STEP, Pace, connectivity
-from dsbo_node.algorithms.preconditioner import Preconditioner
+from dsbo_node.algorithms.base import Algorithm, Context
+from dsbo_node.algorithms.parts.curvature import Curvature, CurvatureState, PenaltyPoint
+from dsbo_node.algorithms.parts.preconditioner import Preconditioner, PreconditionerState
+from dsbo_node.algorithms.parts.schedule import ALPHA, X_STEP, Schedule, connectivity
 from dsbo_node.config.algorithms import DsgdaFastSettings
 
 BETA = 0.9
@@ -19,7 +21,26 @@ STRIDE = 0.1  # of the starting weights' norm
 AVERAGING = 5  # round t weighs about t^4 in the model
 
 
-class DsgdaFast(Algorithm):
+@dataclass
+class DsgdaFastState:
+    x: Tensor
+    v: Tensor  # tracks the agents' mean of d
+    d: Tensor  # a moving average of δ
+    squares: Tensor  # a moving average of v²
+    theta: Tensor  # y and z, on axis 1
+    m: Tensor  # momentum
+    c: Tensor  # exact diffusion's correction
+    mean_x: Tensor
+    mean_z: Tensor
+    preconditioner: PreconditionerState
+    curvature: CurvatureState
+    alpha: float
+    stride: float  # the longest step that θ may take, or 0 for no limit
+    eta_z: float = 0.0
+    eta_x: float = 0.0
+
+
+class DsgdaFast(Algorithm[DsgdaFastState]):
     """Nesterov momentum with exact diffusion for θ = (y, z), and tracked Adam for x.
 
         G = P (∇y g(y) + ∇y f(y) / α, ∇y g(z))           P: see Preconditioner
@@ -36,34 +57,50 @@ class DsgdaFast(Algorithm):
 
     def __init__(self, context: Context, settings: Any) -> None:
         super().__init__(context, settings)
-        self._pace, self._preconditioner = Pace(context), Preconditioner(context)
-        self._curvature = Curvature(context, self._preconditioner.apply)
+        self._schedule, self._preconditioner = Schedule(context), Preconditioner(context)
+        self._curvature = Curvature(context)
         # Exact diffusion needs W's eigenvalues clear of −1/3, so make them all non-negative.
         self._gain = min(1.0, 1 / (1 - context.spectrum.smallest))
         self._gain *= 0.75 if context.compressed else 1  # leaves room for rounding's noise
         self._connectivity = connectivity(self._gain * (1 - context.spectrum.second))
 
-    def start(self, x: Tensor, y: Tensor) -> State:
+    def start(self, x: Tensor, y: Tensor) -> DsgdaFastState:
         theta, zeros = torch.stack([y, y], dim=1), torch.zeros_like
-        s = State(x=x, v=zeros(x), d=zeros(x), squares=zeros(x), mean_x=x.clone(), mean_z=y)
-        s.theta, s.m, s.c = theta, zeros(theta), zeros(theta)
-        s.alpha = self.settings.alpha or ALPHA
-        self._preconditioner.start(s, self._curvature.stiffest(s))
-        self._curvature.start(s)
+        at = PenaltyPoint(x, theta, self.settings.alpha or ALPHA)
+        preconditioner = self._preconditioner.start(self._curvature.stiffest(at))
+        precondition = partial(self._preconditioner.apply, preconditioner, x, 0.0)
+        curvature = self._curvature.start(at, precondition)
         # Stacked layers' curvature changes as much as their weights do, so also limit each stride.
-        is_deep = sum(len(shape) > 1 for *_, shape in self.context.y_space.spans) > 1
-        s.stride = STRIDE * float(self.mixer.agree(y.norm(dim=1), "max")) if is_deep else 0.0
+        is_deep = sum(len(shape) > 1 for *_, shape in self.context.y_layout.spans) > 1
+        stride = STRIDE * float(self.mixer.agree(y.norm(dim=1), "max")) if is_deep else 0.0
+        s = DsgdaFastState(
+            x=x,
+            v=zeros(x),
+            d=zeros(x),
+            squares=zeros(x),
+            theta=theta,
+            m=zeros(theta),
+            c=zeros(theta),
+            mean_x=x.clone(),
+            mean_z=y,
+            preconditioner=preconditioner,
+            curvature=curvature,
+            alpha=at.alpha,
+            stride=stride,
+        )
         s.eta_z, s.eta_x = self._peak_steps(s)
         return s
 
-    def step(self, s: State, done: int) -> None:
+    def step(self, s: DsgdaFastState, done: int) -> None:
         batch = self.oracle.draw()
         delta, gradient = self.oracle.penalty_gradients(s.x, s.theta, s.alpha, batch)
-        self._curvature.watch(s, done, batch, gradient)
+        if s.curvature.is_due(done):
+            at, precondition = PenaltyPoint(s.x, s.theta, s.alpha), partial(self._precondition, s)
+            self._curvature.update(s.curvature, at, done, batch, gradient, precondition)
         self._set_steps(s, done)
 
-        gradient = self._preconditioner.apply(s, gradient)
-        self._curvature.restrain(s, gradient)
+        gradient = self._precondition(s, gradient)
+        s.curvature.clip_gradient(gradient)
         s.m.lerp_(gradient, 1 - BETA)
         p = torch.sub(s.theta, gradient.lerp_(s.m, BETA), alpha=s.eta_z)
         mixing = self.mixer.send("all", x=[s.x, s.v], y=[s.c.add_(p)], gain=self._gain)
@@ -78,34 +115,38 @@ class DsgdaFast(Algorithm):
         s.squares.lerp_(s.v.square(), 1 - BETA_SQUARES)
         unbiased = s.eta_x * (1 - BETA_SQUARES ** (done + 1)) ** 0.5
         direction = s.v / s.squares.sqrt().add_(1e-13)
-        s.x = self._pace.confine(x.addcmul_(direction, self._pace.scale, value=-unbiased))
+        s.x = self._schedule.clamp(x.addcmul_(direction, self._schedule.scale, value=-unbiased))
 
-    def _peak_steps(self, s: State) -> tuple[float, float]:
-        given, share = self.settings, s.caution * self._connectivity
-        longest = s.stride / s.slope if s.stride and s.slope else math.inf
+    def _precondition(self, s: DsgdaFastState, gradients: Tensor) -> Tensor:
+        return self._preconditioner.apply(s.preconditioner, s.x, s.curvature.largest, gradients)
+
+    def _peak_steps(self, s: DsgdaFastState) -> tuple[float, float]:
+        given, share = self.settings, s.curvature.backoff * self._connectivity
+        norm = s.curvature.gradient_norm
+        longest = s.stride / norm if s.stride and norm else math.inf
         return (
-            given.eta_z or share * min(STEP / s.curvature, longest),
+            given.eta_z or share * min(STEP / s.curvature.largest, longest),
             X_STEP * share if given.eta_x is None else given.eta_x,
         )
 
-    def _set_steps(self, s: State, done: int) -> None:
-        schedule = self._pace.warm_up(done) * self._pace.decay(done)
+    def _set_steps(self, s: DsgdaFastState, done: int) -> None:
+        schedule = self._schedule.warm_up(done) * self._schedule.decay(done)
         eta_z, s.eta_x = (schedule * peak for peak in self._peak_steps(s))
-        s.c.mul_(eta_z / s.eta_z)  # c holds η times this agent's own pull
+        s.c.mul_(eta_z / s.eta_z)  # c is proportional to η, so rescale it when η changes
         s.eta_z = eta_z
 
-    def result(self, s: State) -> tuple[Tensor, Tensor]:
+    def result(self, s: DsgdaFastState) -> tuple[Tensor, Tensor]:
         return s.mean_x, s.mean_z
 
-    def hypergradient(self, s: State) -> Tensor:
-        v: Tensor = s.v
-        return v
+    def hypergradient(self, s: DsgdaFastState) -> Tensor:
+        return s.v
 
-    def steps(self, s: State) -> dict[str, float]:
-        return {name: getattr(s, name) for name in ("alpha", "eta_x", "eta_z", "curvature")}
+    def steps(self, s: DsgdaFastState) -> dict[str, float]:
+        curvature = s.curvature.largest
+        return {"alpha": s.alpha, "eta_x": s.eta_x, "eta_z": s.eta_z, "curvature": curvature}
 
-    def variables(self, s: State) -> dict[str, Tensor]:
+    def variables(self, s: DsgdaFastState) -> dict[str, Tensor]:
         return {"z": s.theta[:, 1], "y": s.theta[:, 0], "x": s.x, "v": s.v}
 
-    def culprit(self, s: State) -> str:
+    def culprit(self, s: DsgdaFastState) -> str:
         return f"algorithm.eta_z (it was {s.eta_z:.3g}) or algorithm.eta_x ({s.eta_x:.3g})"

@@ -1,14 +1,15 @@
 """DSGDA-GT: Algorithms 1 and 2 of Wang, Chen, Ma and Zhang."""
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.algorithm import Algorithm, Context, State
-from dsbo_node.algorithms.gt_steps import GtSteps
+from dsbo_node.algorithms.base import Algorithm, Context
+from dsbo_node.algorithms.parts.step_sizes import StepRule, StepSizes
 from dsbo_node.config.algorithms import DsgdaGtSettings
 
 
@@ -17,7 +18,18 @@ def _column(for_y: float, for_z: float, dtype: torch.dtype, device: torch.device
     return torch.tensor([[for_y], [for_z]], dtype=dtype, device=device)
 
 
-class DsgdaGt(Algorithm):
+@dataclass
+class DsgdaGtState:
+    x: Tensor
+    v: Tensor  # tracks the agents' mean of δ
+    delta: Tensor
+    theta: Tensor  # y and z, on axis 1
+    u: Tensor  # tracks the agents' mean of h
+    h: Tensor
+    steps: StepSizes
+
+
+class DsgdaGt(Algorithm[DsgdaGtState]):
     """Gradient descent ascent with gradient tracking on f(x, y) + α (g(x, y) − g(x, z)).
 
     δ⁺ = ∇x f(x, y) + α (∇x g(x, y) − ∇x g(x, z))
@@ -31,50 +43,50 @@ class DsgdaGt(Algorithm):
 
     def __init__(self, context: Context, settings: Any) -> None:
         super().__init__(context, settings)
-        self._steps = GtSteps(context, settings)
+        self._rule = StepRule(context, settings)
 
-    def start(self, x: Tensor, y: Tensor) -> State:
+    def start(self, x: Tensor, y: Tensor) -> DsgdaGtState:
         theta, zeros = torch.stack([y, y], dim=1), torch.zeros_like
-        s = State(x=x, v=zeros(x), delta=zeros(x), theta=theta, u=zeros(theta), h=zeros(theta))
-        self._steps.start(s)
-        return s
+        steps = self._rule.start(x, theta)
+        return DsgdaGtState(x, zeros(x), zeros(x), theta, zeros(theta), zeros(theta), steps)
 
-    def step(self, s: State, done: int) -> None:
+    def step(self, s: DsgdaGtState, done: int) -> None:
+        steps = s.steps
         for inner in range(self.settings.inner_steps):
             first = inner == 0
             mixing = self.mixer.send(
                 "first" if first else "inner", x=[s.x, s.v] if first else [], y=[s.theta, s.u]
             )
             batch = self.oracle.draw()
-            in_x, h = self.oracle.penalty_gradients(s.x, s.theta, s.alpha, batch)
+            in_x, h = self.oracle.penalty_gradients(s.x, s.theta, steps.alpha, batch)
             *upper, theta, u = mixing.wait()
             if first:
                 delta, (x, v) = in_x, upper
-                self._steps.watch(s, done, batch, h)
-            h.mul_(_column(s.alpha, 1.0, h.dtype, h.device))
+                self._rule.update(steps, s.x, s.theta, done, batch, h)
+            h.mul_(_column(steps.alpha, 1.0, h.dtype, h.device))
             s.u = u.add_(h).sub_(s.h)
-            s.theta = theta.addcmul_(_column(s.eta_y, s.eta_z, h.dtype, h.device), s.u, value=-1)
+            s.theta = theta.addcmul_(
+                _column(steps.eta_y, steps.eta_z, h.dtype, h.device), s.u, value=-1
+            )
             s.h = h
         s.v = v.add_(delta).sub_(s.delta)
         s.delta = delta
         if done >= self.settings.warm_start:
-            s.x = self._steps.move_x(s, x, done)
+            s.x = self._rule.move_x(steps, x, s.v, done)
 
-    def result(self, s: State) -> tuple[Tensor, Tensor]:
+    def result(self, s: DsgdaGtState) -> tuple[Tensor, Tensor]:
         return s.x, s.theta[:, 1]
 
-    def hypergradient(self, s: State) -> Tensor:
-        v: Tensor = s.v
-        return v
+    def hypergradient(self, s: DsgdaGtState) -> Tensor:
+        return s.v
 
-    def steps(self, s: State) -> dict[str, float]:
-        names = ("alpha", "eta_x", "eta_y", "eta_z", "curvature")
-        return {name: value for name in names if (value := vars(s).get(name)) is not None}
+    def steps(self, s: DsgdaGtState) -> dict[str, float]:
+        return s.steps.in_force()
 
-    def variables(self, s: State) -> dict[str, Tensor]:
+    def variables(self, s: DsgdaGtState) -> dict[str, Tensor]:
         return {"z": s.theta[:, 1], "y": s.theta[:, 0], "x": s.x, "v": s.v, "u": s.u}
 
-    def culprit(self, s: State) -> str:
+    def culprit(self, s: DsgdaGtState) -> str:
         # A runaway y or z overflows δ, and so x, first. A runaway x takes both y and z with it.
         y, z = s.theta.nan_to_num(math.inf).abs().amax(dim=(0, 2)).double().tolist()
         if max(y, z) < 1e4 and self.settings.eta_x != 0:

@@ -19,6 +19,7 @@ from dsbo_node.config.section import (
     NonNegative,
     Positive,
     Section,
+    Shared,
     Whole,
     choose,
     names_a_class,
@@ -28,7 +29,7 @@ from dsbo_node.config.section import (
 
 class AlgorithmSettings(Section):
     name: str
-    rounds: Count = 1000
+    rounds: Shared[Count] = 1000
     batch_size: BatchSize = 128
 
 

@@ -18,6 +18,7 @@ from dsbo_node.config.section import (
     BadKey,
     Count,
     FilePath,
+    Incidental,
     NonNegative,
     Positive,
     Section,
@@ -53,7 +54,7 @@ class SyntheticData(DataSettings):
 
 
 class ImageData(DataSettings):
-    path: FilePath | None = None
+    path: Incidental[FilePath | None] = None
     train_rows: Count = 50_000
     val_rows: Count = 10_000
 
@@ -76,10 +77,10 @@ def _encoding(value: str) -> str:
 class Dialect(Section):
     """How a text table was saved. Nothing is guessed."""
 
-    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
-    decimal: Literal[".", ","] | None = None
-    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
-    skip_rows: Annotated[Whole, Field(le=10_000)] | None = None
+    delimiter: Incidental[Annotated[str, AfterValidator(_delimiter)] | None] = None
+    decimal: Incidental[Literal[".", ","] | None] = None
+    encoding: Incidental[Annotated[str, AfterValidator(_encoding)] | None] = None
+    skip_rows: Incidental[Annotated[Whole, Field(le=10_000)] | None] = None
 
     def over(self, defaults: "Dialect") -> "Dialect":
         keys = set(Dialect.model_fields)
@@ -88,9 +89,9 @@ class Dialect(Section):
 
 
 class Files(Dialect):
-    train: FilePath | None = None
-    val: FilePath | None = None
-    test: FilePath | None = None
+    train: Incidental[FilePath | None] = None
+    val: Incidental[FilePath | None] = None
+    test: Incidental[FilePath | None] = None
 
 
 def _one_or_more(value: Any) -> Any:

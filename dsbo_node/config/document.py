@@ -9,41 +9,62 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
+from yaml.composer import Composer
 
 from dsbo_node.config.section import Anchored, BadKey, S
 from dsbo_node.errors import InputError
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 24
-MAX_VALUES = 1_000_000  # with every alias expanded
+# Values count with every alias expanded. Only a graph has a use for very many.
+MAX_VALUES = 1_000_000
+MAX_VALUES_BESIDE_GRAPH = 200_000
+_GRAPH_KEYS = ("nodes", "edges", "weights")
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML 1.2 scalars, so `1e-3` is a number and a node may be called `no`; with limits."""
+class _Loader(Composer, yaml.CSafeLoader):
+    """YAML 1.2 scalars, so `1e-3` is a number and a node may be called `no`; with limits.
+
+    libyaml parses, for speed, and Python composes, so that a limit can end the reading early.
+    """
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 (PyYAML's extension point)
 
     def __init__(self, text: bytes | str) -> None:
-        super().__init__(text)
-        self._depth = 0
-        self._values = 0
+        yaml.CSafeLoader.__init__(self, text)
+        Composer.__init__(self)
+        self._depth = self._values = self._values_beside_graph = 0
+        self._in_graph = False
         self._sizes: dict[int, int] = {}
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        event: Any = self.peek_event()
+        before, was_in_graph = self._values, self._in_graph
         if self._depth == MAX_DEPTH:
-            raise _error(f"nested more than {MAX_DEPTH} levels deep", self.get_mark())
-        alias, before = self.check_event(yaml.AliasEvent), self._values
+            raise _error(f"nested more than {MAX_DEPTH} levels deep", event.start_mark)
         self._depth += 1
-        node = super().compose_node(parent, index)
-        self._depth -= 1
+        is_graph = isinstance(index, yaml.Node) and index.value in _GRAPH_KEYS and self._depth <= 3
+        self._in_graph = was_in_graph or is_graph
+        node = Composer.compose_node(self, parent, index)
+        assert node
+        alias = isinstance(event, yaml.AliasEvent)
         # An alias inside its own anchor has no size yet, and would never end.
-        self._values += self._sizes.get(id(node), MAX_VALUES) if alias else 1
-        self._sizes.setdefault(id(node), self._values - before)
-        if self._values > MAX_VALUES:
-            raise _error(f"more than {MAX_VALUES:,} values once aliases expand", self.get_mark())
+        self._count(self._sizes.get(id(node), MAX_VALUES) if alias else 1, event.start_mark)
+        self._depth, self._in_graph = self._depth - 1, was_in_graph
+        if event.anchor and not alias:
+            self._sizes[id(node)] = self._values - before
         if isinstance(node, yaml.MappingNode) and not alias:
             _refuse_repeated_keys(node)
         return node
+
+    def _count(self, values: int, mark: Any) -> None:
+        self._values += values
+        self._values_beside_graph += 0 if self._in_graph else values
+        if self._values > MAX_VALUES:
+            raise _error(f"more than {MAX_VALUES:,} values once aliases expand", mark)
+        if self._values_beside_graph > MAX_VALUES_BESIDE_GRAPH:
+            limit = f"more than {MAX_VALUES_BESIDE_GRAPH:,} values once aliases expand"
+            raise _error(f"{limit}, beside the graph; keep data in a file of its own", mark)
 
 
 def _error(problem: str, mark: Any) -> yaml.MarkedYAMLError:
@@ -76,7 +97,8 @@ def _parse(text: bytes | str, name: str) -> tuple[Any, yaml.Node | None]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
-        tabs = "; indent with spaces, not tabs" if "'\\t'" in problem else ""
+        is_tab = "tab" in problem or "cannot start any token" in problem
+        tabs = "; indent with spaces, not tabs, and quote text that starts with a sign" * is_tab
         raise InputError(f"{name}{line}: not valid YAML: {problem}{tabs}") from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"{name}: not text ({error.reason}); save it as UTF-8") from None

@@ -74,7 +74,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | Mapping) else value
 
 
-class Device(Profile):
+class DeviceProfile(Profile):
     # Estimates, for a model of about 10,000 parameters. Measure your own before you buy.
     presets = {  # noqa: RUF012 (a ClassVar of the base)
         "server": {"step": 0.001, "uplink": 1000 * MBIT, "downlink": 1000 * MBIT},
@@ -89,7 +89,7 @@ class Device(Profile):
     offline: Annotated[list[Offline], BeforeValidator(_listed)] = Field(default_factory=list)
 
 
-class Link(Profile):
+class LinkProfile(Profile):
     # Estimates. They lose nothing, because TCP resends; give `loss` for rounds that are missed.
     presets = {  # noqa: RUF012 (a ClassVar of the base)
         "lan": {"latency": 0.0003, "bandwidth": 1000 * MBIT},
@@ -108,7 +108,7 @@ def _by_name(value: Any) -> Any:
     return {"preset": value} if isinstance(value, str) else value
 
 
-OneDevice = Annotated[Device, BeforeValidator(_by_name)]
-OneLink = Annotated[Link, BeforeValidator(_by_name)]
+OneDevice = Annotated[DeviceProfile, BeforeValidator(_by_name)]
+OneLink = Annotated[LinkProfile, BeforeValidator(_by_name)]
 Devices = Annotated[list[OneDevice], BeforeValidator(_listed)]
 Links = Annotated[list[OneLink], BeforeValidator(_listed)]

@@ -23,8 +23,10 @@ from dsbo_node.config.section import (
     Count,
     FilePath,
     Format,
+    Incidental,
     Seconds,
     Section,
+    Shared,
     Whole,
     names_a_class,
     resolve_class,
@@ -60,10 +62,17 @@ class ProblemSettings(Section):
 Deadline = Annotated[Seconds, Field(ge=0.1)]
 
 
+def _fits_grpc(seconds: float) -> float:
+    # gRPC gets two thirds of it, in milliseconds, as a 32-bit integer.
+    if seconds > 37 * 86400:
+        raise ValueError("expected at most 37d; a lost link is noticed only after this time")
+    return seconds
+
+
 class Timeouts(Section):
     start: Deadline = 600.0
     reconnect: Deadline = 300.0
-    silence: Deadline = 30.0
+    silence: Annotated[Deadline, AfterValidator(_fits_grpc)] = 30.0
     step: Deadline = 3600.0
 
 
@@ -73,6 +82,8 @@ class Tls(Section):
 
 
 class Run(Section):
+    """A validated run file. Every setting decides the result, unless it has a `Role`."""
+
     format: Format = FORMAT
     topology: Topology
     problem: ProblemSettings
@@ -83,19 +94,19 @@ class Run(Section):
     init_from: FilePath | None = None
     seed: Whole = 0
     dtype: Literal["float32", "float64"] = "float32"
-    device: Annotated[str, AfterValidator(_device)] = "cpu"
-    threads: Annotated[Count, Field(le=1024)] = 1
-    eval_every: Count = 50
-    stop: StopSettings | None = None
-    checkpoint_every: Count | None = None
-    true_hypergradient: bool = False
-    report: bool = True
-    max_lead: Count | None = None
-    max_restarts: Whole = 10
-    timeouts: Timeouts = Field(default_factory=Timeouts)
-    tls: Tls | None = None
-    insecure: bool = False
-    ssh: SshSettings = Field(default_factory=SshSettings)
+    device: Incidental[Annotated[str, AfterValidator(_device)]] = "cpu"
+    threads: Incidental[Annotated[Count, Field(le=1024)]] = 1
+    eval_every: Shared[Count] = 50
+    stop: Shared[StopSettings | None] = None
+    checkpoint_every: Shared[Count | None] = None
+    true_hypergradient: Incidental[bool] = False
+    report: Incidental[bool] = True
+    max_lead: Incidental[Count | None] = None
+    max_restarts: Incidental[Whole] = 10
+    timeouts: Incidental[Timeouts] = Field(default_factory=Timeouts)
+    tls: Incidental[Tls | None] = None
+    insecure: Incidental[bool] = False
+    ssh: Incidental[SshSettings] = Field(default_factory=SshSettings)
 
     @model_validator(mode="after")
     def _has_one_guard(self) -> Self:

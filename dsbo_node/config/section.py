@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from enum import Enum, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -18,6 +19,7 @@ from pydantic import (
 from dsbo_node.errors import suggest
 
 FORMAT = 1
+LARGEST_NUMBER = 1e30  # leaves float32 some room above it
 IN_PROCESS = "class "  # starts the name of a class from a notebook, which has no file
 CLASSES_IN_PROCESS: dict[str, type] = {}
 
@@ -42,7 +44,23 @@ class Anchored(str):
         return anchored
 
 
+class Role(Enum):
+    """What a setting means for a run's identity. A setting without a role decides the result."""
+
+    INCIDENTAL = auto()  # may change on resuming, and differ between nodes
+    SHARED = auto()  # may change on resuming, but all nodes must have the same
+    SHAPES_GRAPH = auto()  # decides the result through the graph, whose digest is compared
+
+
+T = TypeVar("T")
+Incidental = Annotated[T, Role.INCIDENTAL]
+Shared = Annotated[T, Role.SHARED]
+ShapesGraph = Annotated[T, Role.SHAPES_GRAPH]
+
+
 class Section(BaseModel):
+    """A mapping of a run file: frozen, and without unknown keys."""
+
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
@@ -107,6 +125,12 @@ def _refuse_bool(value: Any) -> Any:
     return value
 
 
+def _not_too_large(value: float) -> float:
+    if abs(value) > LARGEST_NUMBER:
+        raise ValueError(f"expected a size of at most {LARGEST_NUMBER:g}, got {value:g}")
+    return value
+
+
 def _known_format(value: int) -> int:
     if value != FORMAT:
         raise ValueError(f"this dsbo reads format {FORMAT}, not {value}; upgrade dsbo")
@@ -141,12 +165,13 @@ def with_units(units: Mapping[str, float], example: str) -> BeforeValidator:
 
 
 _NUMBER = BeforeValidator(_refuse_bool)
+_IN_RANGE = AfterValidator(_not_too_large)
 Count = Annotated[int, Field(ge=1, le=2**53), _NUMBER]
 Whole = Annotated[int, Field(ge=0, le=2**53), _NUMBER]
-Number = Annotated[float, _NUMBER]
-Positive = Annotated[float, Field(gt=0), _NUMBER]
-NonNegative = Annotated[float, Field(ge=0), _NUMBER]
-Format = Annotated[int, AfterValidator(_known_format)]
+Number = Annotated[float, _NUMBER, _IN_RANGE]
+Positive = Annotated[float, Field(gt=0), _NUMBER, _IN_RANGE]
+NonNegative = Annotated[float, Field(ge=0), _NUMBER, _IN_RANGE]
+Format = Incidental[Annotated[int, AfterValidator(_known_format)]]
 FilePath = Annotated[Path, BeforeValidator(resolve)]
 BatchSize = Annotated[int | Literal["full"], BeforeValidator(_batch_size)]
 Seconds = Annotated[

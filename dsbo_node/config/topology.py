@@ -16,7 +16,18 @@ from pydantic import (
 
 from dsbo_node.config.data import NodeFiles
 from dsbo_node.config.fleet import Devices, Links, OneDevice, OneLink
-from dsbo_node.config.section import FORMAT, BadKey, Count, Format, Number, Positive, Section, Whole
+from dsbo_node.config.section import (
+    FORMAT,
+    BadKey,
+    Count,
+    Format,
+    Incidental,
+    Number,
+    Positive,
+    Section,
+    ShapesGraph,
+    Whole,
+)
 from dsbo_node.errors import suggest
 
 MAX_NODES = 100_000
@@ -77,11 +88,14 @@ def _host(host: str) -> str:
     return host
 
 
+_Matrix = Annotated[list[Annotated[list[Number], Field(fail_fast=True)]], Field(fail_fast=True)]
+
+
 def _weights(value: Any) -> Any:
     rules = ("metropolis", "lazy")
     if isinstance(value, str) and value not in rules:
         raise ValueError(f"unknown rule '{value}'; {suggest(value, rules)}, or give a matrix")
-    return str(value) if value in rules else TypeAdapter(list[list[Number]]).validate_python(value)
+    return str(value) if value in rules else TypeAdapter(_Matrix).validate_python(value)
 
 
 def _edge(value: Any) -> Any:
@@ -136,25 +150,28 @@ def _nodes(value: Any) -> Any:
     return {f"node-{index}": {} for index in range(value)}
 
 
+Nodes = Annotated[
+    dict[NodeName, NodeSettings], Field(min_length=1, max_length=MAX_NODES), BeforeValidator(_nodes)
+]
+Edge = Annotated[tuple[str, str, OneLink | None], BeforeValidator(_edge)]
+
+
 class Topology(Section):
     """Who the nodes are, and either a `kind` of graph over them or their `edges`."""
 
     format: Format = FORMAT
-    nodes: Annotated[
-        dict[NodeName, NodeSettings],
-        Field(min_length=1, max_length=MAX_NODES),
-        BeforeValidator(_nodes),
-    ]
-    kind: Kind | None = None
-    edges: list[Annotated[tuple[str, str, OneLink | None], BeforeValidator(_edge)]] | None = None
-    weights: Weights = "metropolis"
-    degree: Count | None = None
-    p: Annotated[Number, Field(gt=0, le=1)] | None = None
-    rows: Count | None = None
-    radius: Positive | None = None
-    seed: Whole = 0
-    devices: Devices | None = None
-    links: Links | None = None
+    # Names, edges and lost rounds count through the graph's digest, however they were written.
+    nodes: Incidental[Nodes]
+    kind: Incidental[Kind | None] = None
+    edges: Incidental[Annotated[list[Edge], Field(fail_fast=True)] | None] = None
+    weights: ShapesGraph[Weights] = "metropolis"
+    degree: ShapesGraph[Count | None] = None
+    p: ShapesGraph[Annotated[Number, Field(gt=0, le=1)] | None] = None
+    rows: ShapesGraph[Count | None] = None
+    radius: ShapesGraph[Positive | None] = None
+    seed: ShapesGraph[Whole] = 0
+    devices: Incidental[Devices | None] = None
+    links: Incidental[Links | None] = None
 
     @model_validator(mode="after")
     def _one_graph(self) -> Self:

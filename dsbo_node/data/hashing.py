@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Hashes = NDArray[np.uint64]
 
 
-class Stream(IntEnum):
+class Purpose(IntEnum):
     """Keeps the uses of one seed apart. Changing a number changes every run's result."""
 
     TRAIN = 1
@@ -21,6 +21,7 @@ class Stream(IntEnum):
     LOSS = 8
     OFFLINE = 9
     JITTER = 10
+    ALGORITHM = 11
 
 
 def absorb(state: Hashes, counter: int | NDArray[np.integer]) -> Hashes:
@@ -33,9 +34,9 @@ def absorb(state: Hashes, counter: int | NDArray[np.integer]) -> Hashes:
     return bits ^ (bits >> np.uint64(31))
 
 
-def hashed(seed: int, stream: Stream, *counters: int | NDArray[np.integer]) -> Hashes:
+def hashed(seed: int, purpose: Purpose, *counters: int | NDArray[np.integer]) -> Hashes:
     state = np.ones(1, dtype=np.uint64)
-    for counter in (seed, stream, *counters):
+    for counter in (seed, purpose, *counters):
         state = absorb(state, counter)
     return state
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbo_node.config.data import DataSettings
-from dsbo_node.data.hashing import Stream, hashed
+from dsbo_node.data.hashing import Purpose, hashed
 from dsbo_node.errors import SettingError
 
 Indices = NDArray[np.int64]
@@ -35,14 +35,14 @@ def partition(
 
 
 def shuffled(count: int, seed: int, salt: int) -> Indices:
-    return np.argsort(hashed(seed, Stream.PARTITION, salt, np.arange(count)))
+    return np.argsort(hashed(seed, Purpose.PARTITION, salt, np.arange(count)))
 
 
 def _dirichlet(
     order: Indices, labels: NDArray[np.generic], concentration: float, agents: int, seed: int
 ) -> list[Indices]:
     """Each class goes to the agents in shares drawn once, for training and validation alike."""
-    random = np.random.default_rng([seed, Stream.PARTITION])
+    random = np.random.default_rng([seed, Purpose.PARTITION])
     owners = np.empty(len(order), dtype=np.int64)
     _, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
     for start, size in zip(starts, sizes, strict=True):

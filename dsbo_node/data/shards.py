@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.data.hashing import Stream, absorb, hashed, uniform
+from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
 from dsbo_node.data.rows import Rows
 
 VALUES_AT_ONCE = 2**20
@@ -32,14 +32,16 @@ class Block:
 
 
 class Shards:
+    """Owns the rows. A batch is a function of the seed, the agent and the draw's number."""
+
     def __init__(
-        self, splits: Sequence[Rows], agents: Sequence[int], seed: int, stream: Stream
+        self, splits: Sequence[Rows], agents: Sequence[int], seed: int, purpose: Purpose
     ) -> None:
         self.counts = np.array([len(split[0]) for split in splits])
         self.tensors = tuple(_join(column) for column in zip(*splits, strict=True))
         self._starts = np.cumsum(self.counts) - self.counts
-        self._keys = hashed(seed, stream, np.array(agents))[:, None]
-        self._row_size = sum(math.prod(tensor.shape[1:]) for tensor in self.tensors) or 1
+        self._keys = hashed(seed, purpose, np.array(agents))[:, None]
+        self.row_size = sum(math.prod(tensor.shape[1:]) for tensor in self.tensors) or 1
         self._device = self.tensors[0].device
         # NumPy gathers a small batch with much less overhead.
         self._arrays = [t.numpy() for t in self.tensors] if self._device.type == "cpu" else None
@@ -55,7 +57,7 @@ class Shards:
             self._draw_ahead(draw, size)
         rows, picked = self._drawn[draw, size]
         count = len(self.counts)
-        step = most_agents or max(1, VALUES_AT_ONCE // (size * self._row_size))
+        step = most_agents or max(1, VALUES_AT_ONCE // (size * self.row_size))
         if step >= count:
             tensors = self._gather(picked)
             return [Block(slice(0, count), rows, lambda: tensors)]

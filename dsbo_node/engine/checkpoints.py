@@ -1,7 +1,6 @@
 """A folder of checkpoints, each one file that carries its own checksum."""
 
 import json
-import shutil
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,55 +9,43 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsbo_node.engine.tensor_files import DamagedFile, packed, read_tensors, write_tensors
+from dsbo_node.engine.migrations import from_format_1
+from dsbo_node.engine.state import Snapshot
+from dsbo_node.engine.tensor_files import packed, read_versioned, write_tensors
+from dsbo_node.lifecycle.recovery import obsolete
+from dsbo_node.tensor_headers import DamagedFile
 
-KEPT = 2
-
-Snapshot = dict[str, Any]  # tensors and JSON values, by name
+CHECKPOINT_FORMAT = 2
 
 
 class Checkpoints:
+    """One process's files. That of round 0 is empty, since the start can be worked out again."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def save(self, done: int, snapshot: Snapshot) -> None:
-        tensors = {name: packed(v) for name, v in snapshot.items() if isinstance(v, Tensor)}
-        values = {name: value for name, value in snapshot.items() if name not in tensors}
-        header = {"values": values, "crc32": _checksum(done, tensors, values)}
-        write_tensors(self._path(done), tensors, header)
+        tensors = {name: packed(tensor) for name, tensor in snapshot.tensors.items()}
+        header = {"values": snapshot.parts, "crc32": _checksum(done, tensors, snapshot.parts)}
+        # A record's fields keep their order, which a user's algorithm may depend on.
+        write_tensors(self._path(done), tensors, header, CHECKPOINT_FORMAT, sort_keys=False)
 
     def load(self, done: int) -> Snapshot:
-        tensors, header = read_tensors(self._path(done))
+        tensors, header, version = read_versioned(self._path(done), CHECKPOINT_FORMAT)
         values = header.get("values", {})
         if header.get("crc32") != _checksum(done, tensors, values):
-            raise DamagedFile(f"cannot read {self._path(done)}: its checksum is wrong")
-        return {**tensors, **values}
+            raise DamagedFile(f"{self._path(done)} is damaged: its checksum is wrong")
+        return from_format_1(tensors, values) if version == 1 else Snapshot(values, tensors)
 
-    def intact(self, warn: Callable[[str], None]) -> list[int]:
-        rounds = []
-        for done in self.rounds():
-            try:
-                self.load(done)
-                rounds.append(done)
-            except DamagedFile as error:
-                warn(f"{error}; an older checkpoint will be used")
-        return rounds
+    def try_load(self, done: int, warn: Callable[[str], None]) -> Snapshot | None:
+        try:
+            return self.load(done)
+        except DamagedFile as error:
+            warn(f"{error}; the run goes on without it")
+            return None
 
-    def set_aside(self) -> Path:
-        """Out of use but not lost: another node may only have been given the wrong folder."""
-        aside = self._folder / "set-aside"
-        if rounds := self.rounds():
-            shutil.rmtree(aside, ignore_errors=True)
-            aside.mkdir()
-            for done in rounds:
-                self._path(done).rename(aside / self._path(done).name)
-        return aside
-
-    def prune(self, committed: int) -> None:
-        """Keep `committed`, which every node holds, and the one before it."""
-        rounds = self.rounds()
-        kept = [done for done in rounds if done <= committed][-KEPT:]
-        for done in set(rounds) - set(kept):
+    def prune(self, previous: int, committed: int) -> None:
+        for done in obsolete(self.rounds(), previous, committed):
             self._path(done).unlink()
         for draft in self._folder.glob(".checkpoint-*"):  # left by a crash while writing
             draft.unlink()

@@ -1,179 +1,199 @@
-"""The order of a run: set up, restore or start, go round, and write the outputs."""
+"""The order of a run: find the round to go on from, set up, go round, and write the outputs."""
 
-import math
-from pathlib import Path
-from typing import Any
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
-from dsbo_node.data.rows import Agent
-from dsbo_node.engine.attempt import Attempt
-from dsbo_node.engine.checkpoints import Checkpoints, Snapshot
-from dsbo_node.engine.evaluation import Point
-from dsbo_node.engine.inheritance import Inheritance, bequest
-from dsbo_node.engine.loading import Loader
+from dsbo_node.algorithms.catalog import find_algorithm
+from dsbo_node.engine.archive import Archive
+from dsbo_node.engine.comm.traffic import bottlenecks, gather_traffic, write_traffic
+from dsbo_node.engine.comm.transport import Transport, barrier
+from dsbo_node.engine.preparation import Preparation
 from dsbo_node.engine.results import write_results
-from dsbo_node.engine.traffic import bottlenecks, gather_traffic, write_traffic
-from dsbo_node.engine.transport import Observer, Transport
-from dsbo_node.engine.workspace import Workspace
-from dsbo_node.errors import InputError, SettingError
-from dsbo_node.folders import RESULT, RunFolder, Status
-from dsbo_node.plan import Plan, difference
-from dsbo_node.problems.catalog import build_problem
+from dsbo_node.engine.rounds import RoundRunner
+from dsbo_node.engine.setup import Point, Setup
+from dsbo_node.engine.stray_state import StrayState
+from dsbo_node.engine.warm_start import add_own_variables
+from dsbo_node.errors import SettingError
+from dsbo_node.events import Committed, Evaluated, Reached, ResultsWritten, Sink, Started, Warned
+from dsbo_node.folders import RESULT, RunFolder
+from dsbo_node.history import History, Metrics
+from dsbo_node.lifecycle.recovery import Refusal, Resumption
+from dsbo_node.lifecycle.vocabulary import Order
+from dsbo_node.plan import Plan
 
-SECONDS_BETWEEN_CHECKPOINTS = 5.0  # unless checkpoint_every is given
+Outcome = Literal["finished", "stopped"]
+MoreMetrics = Callable[[Setup, Point], Metrics]
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """What the steps of `Engine.run` pass on to each other."""
+
+    setup: Setup
+    runner: RoundRunner
+    transport: Transport
+    resumption: Resumption
+    stray_state: StrayState
 
 
 class Engine:
-    """Runs the `held` agents: one in a node, all in the simulator. Use it in `torch_settings`."""
+    """Runs the `held` agents: one in a node, all in the simulator. Use it in `process_settings`.
+
+    It tells `emit` what happens, and asks `next_order` between any two rounds. It may be
+    abandoned at any point, since every file is replaced whole, and only by something newer.
+    """
 
     def __init__(
-        self, plan: Plan, held: range, folder: RunFolder, private: Path, observer: Observer
+        self,
+        plan: Plan,
+        held: range,
+        folder: RunFolder,
+        emit: Sink,
+        next_order: Callable[[int], Order],
+        is_simulator: bool = False,
+        more_metrics: MoreMetrics | None = None,
     ) -> None:
-        self._plan, self._run, self._folder, self._observer = plan, plan.run, folder, observer
-        self._agents = [Agent(index, len(plan.graph), plan.graph.names[index]) for index in held]
-        self._is_root = 0 in held
-        self._checkpoints = Checkpoints(private)
-        torch.default_generator.manual_seed(plan.run.seed)
-        self._problem = build_problem(plan.run.problem)
-        self._loader = Loader(plan.run, self._problem, self._agents)
-        self._inheritance = (
-            Inheritance(earlier, self._agents) if (earlier := plan.run.init_from) else None
-        )
-        self._work: Workspace | None = None
+        self._plan, self._run, self._folder = plan, plan.run, folder
+        self._emit, self._next_order, self._more_metrics = emit, next_order, more_metrics
+        self._history = History(folder.metrics) if 0 in held else None  # only the root has one
+        self._warnings: set[str] = set()
+        name = plan.graph.names[held[0]]
+        own = folder.node(name)
+        results = [own.path / RESULT, *([folder.path / RESULT] if self._history else [])]
+        private = folder.simulator if is_simulator else own.private
+        self._archive = Archive(name, private, results, self._warn)
+        self._preparation = Preparation(plan, held, self._warn)
+        self._method = find_algorithm(plan.run.algorithm)
 
-    def run(self, transport: Transport) -> Status:
-        """Go on from the newest checkpoint that every agent holds. Safe to abandon at any point."""
-        work = self.set_up(transport)
-        saved = self._restore(work, transport)
-        with torch.no_grad():
-            attempt = Attempt(
-                work, self._plan.graph, transport, saved or self._start(work, transport)
-            )
-            steps = attempt.algorithm.steps(attempt.state)
-            self._observer.started(attempt.done, {"steps": steps})
-            status = self._go_round(work, attempt, transport, fresh=saved is None)
-        with torch.no_grad(), attempt.off_the_clock():
-            write_results(work, attempt, self._folder)
-            traffic = gather_traffic(transport)
-        if self._is_root:
-            write_traffic(self._plan.graph, traffic, self._folder)
-            self._folder.write_summary(
-                status,
-                reason=attempt.reason_to_stop,
-                steps=attempt.algorithm.steps(attempt.state),
-                **bottlenecks(self._plan.graph, transport.conditions, attempt.message_bytes),
-            )
-        return status
+    def locate(self, transport: Transport) -> Resumption | Refusal:
+        return self._archive.locate(transport)
 
-    def set_up(self, transport: Transport) -> Workspace:
-        earlier = self._inheritance.description(transport) if self._inheritance else {}
-        self._loader.agree(transport.merge, earlier.get("schema"))
-        if self._work is None:
-            data, warn = self._loader.take(), self._observer.warn
-            self._work = Workspace(self._run, self._problem, self._agents, data, warn)
-        self._work.agree_on_rows(transport.merge)
-        claim = [self._agents[0].name, self._plan.schedule() | self._work.shapes()]
-        transport.merge(claim, _require_same)
-        return self._work
-
-    def _start(self, work: Workspace, transport: Transport) -> Point:
-        inheritance = self._inheritance
-        return Point(*(inheritance.starting_point(work, transport) if inheritance else work.start))
-
-    def _restore(self, work: Workspace, transport: Transport) -> Snapshot | None:
-        held = self._checkpoints.intact(self._observer.warn)
-        if held and self._checkpoints.load(held[-1])["data"] != work.data_digest:
-            raise InputError(
-                f"cannot resume: the data of {self._agents[0].name} has changed since the "
-                "checkpoint; put it back, or start a new run with init_from"
-            )
-        has_result = self._is_root and (self._folder.path / RESULT).exists()
-        own: list[Any] = [held, bool(self._checkpoints.rounds()), has_result]
-        common, any_checkpoint, any_result = transport.merge(own, _in_common)
-        if any_result and not any_checkpoint:
-            raise InputError(
-                f"cannot resume {self._folder.path}: it has a result but no checkpoints; "
-                "start a new run with init_from"
-            )
-        done = max(common, default=-1)
-        if done > self._run.algorithm.rounds:
+    def run(self, transport: Transport, resumption: Resumption) -> Outcome:
+        if resumption.achieved > self._run.algorithm.rounds:
             raise SettingError(
-                "algorithm.rounds", f"the run is at round {done}; give at least that"
+                "algorithm.rounds", f"the run is at round {resumption.achieved}; give at least that"
             )
-        if any_checkpoint and not common:
-            aside = self._checkpoints.set_aside()
-            self._observer.warn(
-                "no checkpoint is intact at every node, so the run starts from round 0; "
-                f"the others are kept in private/{aside.name}"
+        setup = self._preparation.agree(transport)
+        with torch.no_grad():
+            saved = self._archive.open(resumption, setup)
+            runner = RoundRunner(
+                setup, self._method, self._plan.graph, transport, self._warn, saved
             )
-        self._checkpoints.prune(done)
-        if self._is_root:
-            self._folder.rewind(done)
-        return self._checkpoints.load(done) if common else None
+            del saved  # the runner has what it needs, and a large model has no room for more
+            attempt = _Attempt(setup, runner, transport, resumption, StrayState(runner.algorithm))
+            self._begin(attempt)
+            outcome = self._go_round(attempt)
+            self._write_outputs(attempt, outcome)
+        return outcome
 
-    def _go_round(
-        self, work: Workspace, attempt: Attempt, transport: Transport, fresh: bool
-    ) -> Status:
-        run = self._run
-        if self._is_root and not attempt.complete:
+    def _begin(self, attempt: _Attempt) -> None:
+        runner, achieved = attempt.runner, attempt.resumption.achieved
+        # No file changes until every node has accepted its checkpoint.
+        with runner.off_the_clock():
+            if achieved:
+                barrier(attempt.transport)
+            if not runner.done:
+                self._archive.mark_start()
+            if self._history:
+                self._rewind(self._history, attempt)
+        if runner.done < achieved:
+            self._warn(
+                f"the checkpoints of round {achieved:,} are not intact at every node, so the run "
+                f"repeats the rounds after {runner.done:,}; nothing newer is replaced meanwhile"
+            )
+        self._emit(Started(runner.done, achieved, runner.steps))
+        if not runner.done:
+            self._evaluate(attempt, is_regular=True)
+
+    def _rewind(self, history: History, attempt: _Attempt) -> None:
+        runner = attempt.runner
+        rounds = history.rewind(attempt.resumption.achieved or -1)
+        if runner.done:
+            span = range(0, runner.progress.evaluated + 1, self._run.eval_every)
+            missing = runner.progress.evaluations - sum(done <= runner.done for done in rounds)
+            if missing > 0 or not rounds:
+                example = next((f", such as round {r:,}" for r in span if r not in rounds), "")
+                self._warn(
+                    f"{self._folder.metrics} has lost earlier evaluations{example}; "
+                    "the run goes on without them"
+                )
+        if not self._is_complete(attempt):
             self._folder.summary.unlink(missing_ok=True)
-        if fresh:
-            self._evaluate(work, attempt, transport, attempt.seconds)
-        saved_at = 0.0 if fresh else -math.inf
-        while not attempt.complete:
-            self._observer.reached(attempt.done)
-            attempt.step()
-            last = attempt.done == run.algorithm.rounds
-            evaluate = last or attempt.done % run.eval_every == 0
-            save = bool(run.checkpoint_every and attempt.done % run.checkpoint_every == 0)
-            if not (evaluate or save):
-                continue
-            seconds, stopping = attempt.meet(self._observer.stop_requested)
-            if evaluate or stopping:
-                self._evaluate(work, attempt, transport, seconds)
-            overdue = not run.checkpoint_every and seconds - saved_at >= SECONDS_BETWEEN_CHECKPOINTS
-            if save or overdue or stopping or attempt.complete:
-                self._commit(work, attempt, transport)
-                saved_at = seconds
-            if stopping and not attempt.complete:
-                return "stopped"
-        return "finished"
 
-    def _evaluate(
-        self, work: Workspace, attempt: Attempt, transport: Transport, seconds: float
-    ) -> None:
-        with attempt.off_the_clock():
-            metrics = attempt.evaluate(seconds)
-            metrics |= self._observer.measure(work, attempt.point.x, attempt.point.y)
+    def _is_complete(self, attempt: _Attempt) -> bool:
+        return attempt.runner.is_complete and attempt.runner.done >= attempt.resumption.achieved
+
+    def _go_round(self, attempt: _Attempt) -> Outcome:
+        runner, run, saved_round = attempt.runner, self._run, attempt.runner.done
+        while True:
+            order, is_complete = self._next_order(runner.done), self._is_complete(attempt)
+            is_last = is_complete or order == Order.STOP
+            if is_last and not runner.is_evaluated:
+                self._evaluate(attempt, is_regular=False)
+            is_due = bool(run.checkpoint_every and runner.done % run.checkpoint_every == 0)
+            if runner.done > saved_round and (is_due or is_last or order == Order.CHECKPOINT):
+                self._commit(attempt)
+                saved_round = runner.done
+            if is_last:
+                return "finished" if is_complete else "stopped"
+            self._emit(Reached(runner.done))
+            runner.step()
+            if runner.done % run.eval_every == 0:
+                self._evaluate(attempt, is_regular=True)
+
+    def _evaluate(self, attempt: _Attempt, is_regular: bool) -> None:
+        runner, stop = attempt.runner, self._run.stop
+        metrics = runner.evaluate()
+        with runner.off_the_clock():
+            if self._more_metrics:
+                metrics |= self._more_metrics(attempt.setup, runner.point)
             # Only regular evaluations count, so that an interruption cannot change the outcome.
-            if self._run.stop and attempt.done % self._run.eval_every == 0:
-                attempt.record.note(self._run.stop, metrics)
-            if self._is_root:
-                self._folder.append_metrics(metrics)
-            self._observer.evaluated(metrics)
-            barrier(transport)  # no clock restarts while another agent is still writing
+            if stop and is_regular and stop.metric not in runner.undefined_metrics:
+                runner.stop_tracker.note(stop, metrics)
+            if self._history:
+                self._history.add(metrics)
+            self._emit(Evaluated(metrics))
+            barrier(attempt.transport)  # no clock restarts while another agent is still writing
 
-    def _commit(self, work: Workspace, attempt: Attempt, transport: Transport) -> None:
-        if self._is_root:
-            self._folder.sync_metrics()  # a checkpoint must not outlive the lines before it
-        self._checkpoints.save(
-            attempt.done,
-            attempt.snapshot() | bequest(work, attempt.point) | {"data": work.data_digest},
-        )
-        barrier(transport)
-        self._checkpoints.prune(attempt.done)
+    def _commit(self, attempt: _Attempt) -> None:
+        runner, began = attempt.runner, time.perf_counter()
+        if complaint := attempt.stray_state.complaint():
+            self._warn(complaint)
+        if self._history:
+            self._history.sync()  # a checkpoint must not outlive the lines before it
+        snapshot = runner.snapshot()
+        add_own_variables(snapshot, attempt.setup, runner.point)
+        self._archive.write(runner.done, snapshot)
+        seconds = time.perf_counter() - began
+        self._archive.commit(runner.done, attempt.transport)
+        self._emit(Committed(runner.done, seconds))
 
+    def _write_outputs(self, attempt: _Attempt, outcome: Outcome) -> None:
+        runner, transport, graph = attempt.runner, attempt.transport, self._plan.graph
+        if attempt.resumption.keeps_result(runner.done):
+            self._warn(f"the result of round {attempt.resumption.result:,} is newer, and is kept")
+            if self._history:
+                self._folder.record_ending(outcome, "")
+            return
+        with runner.off_the_clock():
+            write_results(attempt.setup, runner, self._folder)
+            traffic = gather_traffic(transport)
+        self._emit(ResultsWritten(runner.done))
+        if self._history:
+            write_traffic(graph, traffic, self._folder)
+            self._folder.write_summary(
+                outcome,
+                next(line for line in self._history.read() if line["round"] == runner.done),
+                reason=runner.reason_to_stop,
+                steps=runner.steps,
+                **bottlenecks(graph, transport.link_times, runner.message_bytes),
+            )
 
-def barrier(transport: Transport) -> None:
-    transport.merge(None, lambda a, b: None)
-
-
-def _in_common(a: list[Any], b: list[Any]) -> list[Any]:
-    return [sorted({*a[0]} & {*b[0]}), a[1] or b[1], a[2] or b[2]]
-
-
-def _require_same(a: list[Any], b: list[Any]) -> list[Any]:
-    if change := difference(a[1], f"at {a[0]}", b[1], f"at {b[0]}"):
-        raise InputError(f"{change}; they must be the same at every node")
-    return a
+    def _warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            self._emit(Warned(message))

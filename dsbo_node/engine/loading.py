@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dsbo_node.config.data import ImageData, SyntheticData, TableData
 from dsbo_node.config.run import Run
-from dsbo_node.data.hashing import Stream, hashed, uniform
+from dsbo_node.data.hashing import Purpose, hashed, uniform
 from dsbo_node.data.images import load_images
 from dsbo_node.data.partition import SPLITS
 from dsbo_node.data.rows import Agent, Data, Merge, Rows, SourcedData, origin_of
@@ -73,7 +73,7 @@ def _with_label_noise(data: Data, agent: Agent, run: Run) -> Data:
         return data
     features, labels = data.train
     chance, draw = (
-        uniform(hashed(run.seed, Stream.LABEL_NOISE, use, agent.index, np.arange(len(labels))))
+        uniform(hashed(run.seed, Purpose.LABEL_NOISE, use, agent.index, np.arange(len(labels))))
         for use in range(2)
     )
     redrawn = torch.from_numpy(draw * len(data.classes)).long()
@@ -85,7 +85,7 @@ def _with_label_noise(data: Data, agent: Agent, run: Run) -> Data:
 def _ask(problem: Problem, agent: Agent, seed: int) -> Data:
     if not defines(problem, "load"):
         raise SettingError("data", "missing; add one such as {name: synthetic}")
-    torch.default_generator.manual_seed(int(hashed(seed, Stream.LOAD, agent.index)[0]))
+    torch.default_generator.manual_seed(int(hashed(seed, Purpose.LOAD, agent.index)[0]))
     with user_code():
         data = problem.load(agent)
     if not isinstance(data, Data):

@@ -6,40 +6,43 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor
 
-from dsbo_node.errors import InputError
-from dsbo_node.folders import FORMAT, check_format, write_atomically
-
-
-class DamagedFile(InputError):
-    pass
+from dsbo_node.storage import FORMAT, check_format, write_atomically
+from dsbo_node.tensor_headers import read_header, reading
 
 
 def packed(tensor: Tensor) -> Tensor:
     """As safetensors wants it: contiguous, and sharing its memory with nothing."""
-    return tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
+def write_tensors(
+    path: Path,
+    tensors: Mapping[str, Tensor],
+    header: Mapping[str, Any],
+    version: int = FORMAT,
+    sort_keys: bool = True,
+) -> None:
     # One metadata key, because safetensors writes several in an order that varies.
-    metadata = {"dsbo": json.dumps({"format": FORMAT, **header}, sort_keys=True)}
+    metadata = {"dsbo": json.dumps({"format": version, **header}, sort_keys=sort_keys)}
     write_atomically(path, save(dict(tensors), metadata))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
-        with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})["dsbo"])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        header["format"]
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise DamagedFile(f"cannot read {path}: it is missing or damaged ({error})") from None
-    check_format(path, header)
-    del header["format"]
-    return tensors, header
+    return read_versioned(path, FORMAT)[:2]
+
+
+def read_versioned(path: Path, newest: int) -> tuple[dict[str, Tensor], dict[str, Any], int]:
+    """The tensors, the header and the format."""
+    header = read_header(path)
+    check_format(path, header, newest)
+    # Python reads the file, because safetensors takes only paths that are UTF-8.
+    with reading(path):
+        tensors = load(path.read_bytes())
+    # Copies, since the library's own are views of memory that torch may not resize or align.
+    return {name: tensors.pop(name).clone() for name in list(tensors)}, header, header.pop("format")
 
 
 def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbo_node.config.fleet import Device, Link, Offline, Profile
+from dsbo_node.config.fleet import DeviceProfile, LinkProfile, Offline, Profile
 from dsbo_node.config.topology import Topology
 
 P = TypeVar("P", bound=Profile)
@@ -22,10 +22,10 @@ class Fleet:
             i: node.device for i, node in enumerate(topology.nodes.values()) if node.device
         }
         devices, device_of = _assign(
-            topology.devices or [Device()], own_devices, len(topology.nodes), random
+            topology.devices or [DeviceProfile()], own_devices, len(topology.nodes), random
         )
         links, link_of = _assign(
-            topology.links or [Link()], _own_links(topology, edges), len(edges), random
+            topology.links or [LinkProfile()], _own_links(topology, edges), len(edges), random
         )
 
         def column(
@@ -76,7 +76,7 @@ def _assign(
     return [*mix, *own.values()], kinds
 
 
-def _own_links(topology: Topology, edges: NDArray[np.int64]) -> dict[int, Link]:
+def _own_links(topology: Topology, edges: NDArray[np.int64]) -> dict[int, LinkProfile]:
     given = [(a, b, link) for a, b, link in topology.edges or [] if link]
     if not given:
         return {}

@@ -30,6 +30,8 @@ class Arcs:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """Agents are numbered by their place in `names`. Every node builds the same one."""
+
     names: tuple[str, ...]
     edges: NDArray[np.int64]  # (edges, 2), sorted, the lower node first
     weights: NDArray[np.float64]  # w_ij of each edge; w_ii is what remains of 1
@@ -112,7 +114,8 @@ def _refuse_undiallable(
     topology: Topology, names: tuple[str, ...], edges: NDArray[np.int64]
 ) -> None:
     inbound = np.array([node.inbound for node in topology.nodes.values()])
-    for a, b in edges[~inbound[edges].any(axis=1)][:1]:
+    if len(undiallable := edges[~inbound[edges].any(axis=1)]):
+        a, b = undiallable[0]
         raise BadKey(
             ("nodes", names[b]),
             f"{names[a]} and {names[b]} share an edge but both have inbound: false; "

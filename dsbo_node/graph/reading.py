@@ -73,7 +73,8 @@ def _with_graph_file(document: Document) -> Document:
         raise document.error(
             ["nodes"], "the file gives the nodes; remove this, or give settings by name"
         )
-    for name in own.keys() - content["nodes"].keys():
+    if unknown := [name for name in own if name not in content["nodes"]]:
+        name = unknown[0]
         raise document.error(
             ["nodes", name], f"not in {source.file}; {suggest(str(name), content['nodes'])}"
         )

@@ -34,9 +34,11 @@ def _from_matrix(
         (apart & (matrix != 0), "they share no edge; add the edge or make the entry 0"),
         (joined & (matrix == 0), "they share an edge; remove the edge or give it weight"),
     ]:
-        for i, j in np.argwhere(wrong)[:1].tolist():
+        if wrong.any():
+            i, j = np.argwhere(wrong)[0].tolist()
             raise BadKey(("weights", i), f"W[{names[i]}, {names[j]}] is {matrix[i, j]:g}: {cause}")
-    for i in np.flatnonzero(abs(matrix.sum(axis=1) - 1) > TOLERANCE * count)[:1].tolist():
+    if (unbalanced := abs(matrix.sum(axis=1) - 1) > TOLERANCE * count).any():
+        i = int(unbalanced.argmax())
         raise BadKey(
             ("weights", i),
             f"the row of {names[i]} sums to {matrix[i].sum():.7g}; every row must sum to 1",

@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+import secrets
 from collections.abc import Callable
 from typing import Any
 
 import grpc
 
-from dsbo_node.errors import DsboError, InputError
-from dsbo_node.folders import RunFolder, read_json
+from dsbo_node.folders import RunFolder
+from dsbo_node.lifecycle.vocabulary import Input, NotLinked
 from dsbo_node.net.frames import WIRE_VERSION, BadFrame, parse
 from dsbo_node.net.gen import mixing_pb2
 from dsbo_node.net.gen.mixing_pb2 import Frame, Hello
@@ -17,13 +18,20 @@ from dsbo_node.net.mesh import Mesh
 from dsbo_node.net.refusals import log_refusal
 from dsbo_node.net.security import Guard, open_channel
 from dsbo_node.plan import Plan, difference
+from dsbo_node.storage import read_json
 
 SERVICE = mixing_pb2.DESCRIPTOR.services_by_name["Mixing"].full_name
 FIRST_PAUSE, LONGEST_PAUSE = 0.02, 1.0
 
 
-class Refused(Exception):
+class TurnedAway(Exception):
     """The other end is not let in."""
+
+    def __init__(
+        self, cause: str, status: grpc.StatusCode = grpc.StatusCode.PERMISSION_DENIED
+    ) -> None:
+        super().__init__(cause)
+        self.status = status
 
 
 def dials(plan: Plan, a: int, b: int) -> bool:
@@ -37,39 +45,39 @@ def dials(plan: Plan, a: int, b: int) -> bool:
 
 
 class Edges:
+    """Hands the mesh each stream whose other end has proved its name and its settings."""
+
     def __init__(
         self,
         plan: Plan,
-        agent: int,
+        name: str,
         folder: RunFolder,
         mesh: Mesh,
         guard: Guard,
-        fail: Callable[[DsboError], None],
+        tell: Callable[[Input], None],
     ) -> None:
-        self._plan, self._folder, self._mesh = plan, folder, mesh
-        self._guard, self._fail = guard, fail
-        self._name, self._identity = plan.graph.names[agent], plan.identity()
+        self._plan, self._name, self._folder = plan, name, folder
+        self._mesh, self._guard, self._tell = mesh, guard, tell
+        self._identity, self._instance = plan.identity(), secrets.token_hex(8)
         self._silence = plan.run.timeouts.silence
-        self.dialled = [peer for peer in mesh.peers if dials(plan, agent, peer)]
-        self._admitted = {
-            name: peer for peer, name in mesh.peers.items() if peer not in self.dialled
-        }
-        self.trouble = dict.fromkeys(mesh.peers, "it has not dialled in")
+        self.dialled = [
+            peer for peer in mesh.peers if dials(plan, plan.index(name), plan.index(peer))
+        ]
 
     def handler(self) -> grpc.GenericRpcHandler:
         # No serialisers: frames travel as the bytes that `frames.encode` made.
         link: Any = grpc.stream_stream_rpc_method_handler(self._admit)
         return grpc.method_handlers_generic_handler(SERVICE, {"Link": link})
 
-    async def dial(self, peer: int) -> None:
+    async def dial(self, peer: str) -> None:
         """For ever. Each try has a new channel, so no stale DNS answer or backoff is kept."""
-        name, pause = self._mesh.peers[peer], FIRST_PAUSE
+        pause = FIRST_PAUSE
         while True:
-            self.trouble[peer] = f"it has no address, and no {self._folder.node(name).card} exists"
-            if address := self._address(name):
-                self.trouble[peer] = f"{address} does not answer"
-                if await self._dial_once(peer, address):
-                    pause = FIRST_PAUSE
+            if not (address := self._address(peer)):
+                card = self._folder.node(peer).card
+                self._tell(NotLinked(peer, f"it has no address, and no {card} exists"))
+            elif await self._dial_once(peer, address):
+                pause = FIRST_PAUSE
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, LONGEST_PAUSE)
 
@@ -77,41 +85,49 @@ class Edges:
         address = self._plan.run.topology.nodes[name].address
         return address or (read_json(self._folder.node(name).card) or {}).get("address")
 
-    async def _dial_once(self, peer: int, address: str) -> bool:
-        name = self._mesh.peers[peer]
-        async with open_channel(address, name, self._guard.credentials, self._silence) as channel:
+    async def _dial_once(self, peer: str, address: str) -> bool:
+        async with open_channel(address, peer, self._guard.credentials, self._silence) as channel:
             call: Any = channel.stream_stream(f"/{SERVICE}/Link")()
             try:
                 async with asyncio.timeout(self._silence):
-                    await self._greet(call, name)
+                    await self._greet(call, peer)
                     frame = await _read_hello(call)
-                if doubt := self._guard.doubt_token(frame.hello.token):
-                    raise Refused(doubt)
+                if rejection := self._guard.token_rejection(frame.hello.token):
+                    raise TurnedAway(rejection)
                 self._require_same_run(peer, frame.hello)
-            except (*BROKEN, Refused, BadFrame, TimeoutError) as error:
-                cause = await call.details() if call.done() and not call.cancelled() else error
-                self.trouble[peer] = f"{address} gave: {cause or str(error) or 'no answer'}"
+            except (*BROKEN, TurnedAway, BadFrame, TimeoutError) as error:
+                has_status = call.done() and not call.cancelled()
+                cause = await call.details() if has_status else str(error)
+                is_duplicate = has_status and await call.code() == grpc.StatusCode.ALREADY_EXISTS
+                trouble = f"{address} gave: {cause or str(error) or 'no answer'}"
+                self._tell(
+                    NotLinked(peer, trouble, "we are a duplicate" if is_duplicate else "no answer")
+                )
                 return False
-            await self._mesh.hold(peer, call, frame.epoch)
+            await self._mesh.hold(peer, call, frame.epoch, frame.hello.instance)
             return True
 
     async def _admit(self, _requests: Any, context: Any) -> None:
         try:
             async with asyncio.timeout(self._silence):
                 frame = await _read_hello(context)
-            sender = frame.hello.sender[:64]
-            if sender not in self._admitted:
-                raise Refused(f"{sender!r} is not a neighbour that dials {self._name}")
-            if doubt := self._guard.doubt(context, sender, frame.hello.token):
-                self.trouble[self._admitted[sender]] = f"it was turned away: {doubt}"
-                raise Refused(doubt)
+            sender, instance = frame.hello.sender[:64], frame.hello.instance
+            if sender not in self._mesh.peers or sender in self.dialled:
+                raise TurnedAway(f"{sender!r} is not a neighbour that dials {self._name}")
+            if rejection := self._guard.rejection(context, sender, frame.hello.token):
+                self._tell(NotLinked(sender, f"it was turned away: {rejection}"))
+                raise TurnedAway(rejection)
+            # A node that died with its machine leaves a link that only looks alive, so ask.
+            link = self._mesh.links.get(sender)
+            if link and link.instance != instance and await link.answers():
+                raise TurnedAway(f"{sender} is already running", grpc.StatusCode.ALREADY_EXISTS)
             await self._greet(context, sender)
-            self._require_same_run(self._admitted[sender], frame.hello)
-        except (*BROKEN, Refused, BadFrame, TimeoutError) as error:
+            self._require_same_run(sender, frame.hello)
+        except (*BROKEN, TurnedAway, BadFrame, TimeoutError) as error:
             cause = str(error) or "it sent no hello"
             log_refusal(context.peer(), cause)
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, cause)
-        await self._mesh.hold(self._admitted[sender], context, frame.epoch)
+            await context.abort(getattr(error, "status", grpc.StatusCode.PERMISSION_DENIED), cause)
+        await self._mesh.hold(sender, context, frame.epoch, instance)
 
     async def _greet(self, stream: Stream, name: str) -> None:
         hello = Hello(
@@ -120,24 +136,23 @@ class Edges:
             recipient=name,
             identity=json.dumps(self._identity),
             token="" if self._guard.credentials else self._folder.node(name).read_token(),
+            instance=self._instance,
         )
         await stream.write(Frame(epoch=self._mesh.epoch.number, hello=hello).SerializeToString())
 
-    def _require_same_run(self, peer: int, hello: Hello) -> None:
-        name = self._mesh.peers[peer]
+    def _require_same_run(self, name: str, hello: Hello) -> None:
         if (hello.sender, hello.recipient) != (name, self._name):
-            raise Refused(f"{hello.sender[:64]!r} wanted {hello.recipient[:64]!r}; check addresses")
+            raise TurnedAway(
+                f"{hello.sender[:64]!r} wanted {hello.recipient[:64]!r}; check addresses"
+            )
         try:
             theirs = {**json.loads(hello.identity), "the wire version": hello.version}
         except (ValueError, TypeError, RecursionError):
             raise BadFrame("an identity that is not JSON") from None
         ours = {"the wire version": WIRE_VERSION, **self._identity}
         if change := difference(ours, f"at {self._name}", theirs, f"at {name}"):
-            # A stray process of another run must not end one that is under way.
-            if peer not in self._mesh.ever_linked:
-                self._fail(InputError(f"{change}; give every node the same files and dsbo"))
-            self.trouble[peer] = change
-            raise Refused(change)
+            self._tell(NotLinked(name, change, "other settings"))
+            raise TurnedAway(change)
 
 
 async def _read_hello(stream: Stream) -> Frame:

@@ -2,7 +2,9 @@
 
 import queue
 import time
+from contextlib import suppress
 
+from dsbo_node.lifecycle.vocabulary import Order
 from dsbo_node.net.frames import Piece
 
 BASE_BUDGET_BYTES = 8 * 2**20
@@ -45,22 +47,55 @@ class Inbox:
 class Epoch:
     """A stretch of the run in which no link changes."""
 
-    def __init__(self, number: int, peers: list[int]) -> None:
+    def __init__(self, number: int, peers: list[str]) -> None:
         self.number = number
         self.inboxes = {peer: Inbox() for peer in peers}
+        self.orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
         self.abandoned = False
-        self.waiting_for: int | None = None
-        self.busy_since = time.perf_counter()
+        # While a poll holds the engine, its answer may lie behind data that nobody is taking.
+        self.is_held = False
         self._budget = BASE_BUDGET_BYTES
 
     def expect(self, size: int) -> None:
-        """Neighbours send what we send, and are at most two messages ahead."""
+        """We have `size` bytes under way. Neighbours send the same, and may be ahead by as much."""
         self._budget = max(self._budget, BASE_BUDGET_BYTES + 2 * size)
 
-    def is_full(self, peer: int) -> bool:
-        return not self.abandoned and self.inboxes[peer].held_bytes > self._budget
+    def is_full(self, peer: str) -> bool:
+        return self.inboxes[peer].held_bytes > self._budget and not (self.abandoned or self.is_held)
+
+    def next_order(self, timeout: float | None) -> Order | None:
+        """None at the deadline."""
+        with suppress(queue.Empty):
+            if order := self.orders.get(timeout=timeout):
+                return order
+            raise Abandoned
+        return None
 
     def abandon(self) -> None:
         self.abandoned = True
+        self.orders.put(None)
         for inbox in self.inboxes.values():
             inbox.close()
+
+
+class Activity:
+    """Whom the engine's thread waits for, or else how long it has been computing."""
+
+    def __init__(self) -> None:
+        self.awaited: str | None = None
+        self._busy_since = time.perf_counter()
+
+    @property
+    def busy_for(self) -> float:
+        return 0.0 if self.awaited is not None else time.perf_counter() - self._busy_since
+
+    def waiting_for(self, whom: str) -> "Activity":
+        """For a `with` block."""
+        self.awaited = whom
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._busy_since, self.awaited = time.perf_counter(), None

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
 
+from dsbo_node.errors import RunError
 from dsbo_node.net.gen.mixing_pb2 import Chunk, Frame
 
-WIRE_VERSION = 1
+WIRE_VERSION = 2
 CHUNK_BYTES = 2**20
 MAX_FRAME_BYTES = CHUNK_BYTES + 4096
 MAX_EPOCH = 2**62
@@ -16,6 +17,9 @@ _DATA_TAG = 0x0A  # field 1, with a length
 
 class BadFrame(Exception):
     """The other end broke the protocol. The message completes "NAME sent ..."."""
+
+    def blaming(self, peer: str) -> RunError:
+        return RunError(f"{peer} sent {self}; check that it runs the same dsbo, run file and code")
 
 
 Piece = tuple[Chunk, memoryview]

@@ -2,11 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, Protocol
 
 import grpc
+
+from dsbo_node.net.gen.mixing_pb2 import Frame
+
+PING, PONG = Frame(ping=True).SerializeToString(), Frame(pong=True).SerializeToString()
+_SIGN_OF_LIFE = Frame().SerializeToString()
 
 
 class Stream(Protocol):
@@ -24,16 +29,35 @@ BROKEN = (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
 class Link:
     """gRPC allows one writer for a stream, and cancelling a read kills it: hence a task each."""
 
-    def __init__(self, stream: Stream, deliver: Callable[[bytes], Awaitable[None]]) -> None:
+    def __init__(
+        self, stream: Stream, deliver: Callable[[bytes], Awaitable[None]], instance: str
+    ) -> None:
+        self.instance = instance  # of the process at the other end
         self._stream, self._deliver = stream, deliver
         self._outbox: asyncio.Queue[tuple[bytes, float]] = asyncio.Queue()
         self._writer = asyncio.create_task(self._write())
         self._reader = asyncio.create_task(self._read())
-        self.heard_goodbye = asyncio.Event()
+        self.heard_goodbye, self.heard_pong = asyncio.Event(), asyncio.Event()
+        self._shown_at = time.monotonic()
 
     def post(self, frames: Iterable[bytes], due: float = 0.0) -> None:
         for frame in frames:
             self._outbox.put_nowait((frame, due))
+
+    def show_life(self, interval: float) -> None:
+        """So that a neighbour who is sending us much data hears something, and sends no ping.
+
+        Its ping would queue behind that data, and on a slow link time out.
+        """
+        if self._outbox.empty() and time.monotonic() > self._shown_at + interval:
+            self._shown_at = time.monotonic()
+            self.post([_SIGN_OF_LIFE])
+
+    async def answers(self) -> bool:
+        """Waits until the other end answers, or the stream ends."""
+        self.heard_pong.clear()
+        self.post([PING])
+        return await self._unless_gone(self.heard_pong.wait())
 
     def discard_unsent(self) -> None:
         while not self._outbox.empty():
@@ -55,13 +79,16 @@ class Link:
 
     async def parted(self) -> None:
         """Until our frames are out and the neighbour has said goodbye too, or is gone."""
+        if await self._unless_gone(self._outbox.join()):
+            await self._unless_gone(self.heard_goodbye.wait())
 
-        async def both_ways() -> None:
-            await self._outbox.join()
-            await self.heard_goodbye.wait()
-
-        parting = asyncio.create_task(both_ways())
-        await asyncio.wait([parting, self._reader], return_when=asyncio.FIRST_COMPLETED)
+    async def _unless_gone(self, work: Coroutine[Any, Any, Any]) -> bool:
+        task = asyncio.create_task(work)
+        try:
+            await asyncio.wait([task, self._reader], return_when=asyncio.FIRST_COMPLETED)
+            return not self._reader.done()
+        finally:
+            task.cancel()
 
     async def _write(self) -> None:
         with suppress(*BROKEN):  # the reader may still have a goodbye to find

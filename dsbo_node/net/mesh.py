@@ -3,138 +3,133 @@
 import asyncio
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
 import structlog
 
+from dsbo_node.lifecycle import times
+from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.vocabulary import Failed, Heard, Input, Left, LinkDown, LinkUp, NewEpoch
 from dsbo_node.net.epoch import Epoch
 from dsbo_node.net.frames import BadFrame, parse
-from dsbo_node.net.gen.mixing_pb2 import Frame, Goodbye, Stop
-from dsbo_node.net.link import Link, Stream
+from dsbo_node.net.gen.mixing_pb2 import Frame
+from dsbo_node.net.link import PONG, Link, Stream
+from dsbo_node.net.signals import ending_of, goodbye_frame, signal_of
 
 log = structlog.get_logger()
-
-
-class Listener(Protocol):
-    def heard_stop(self) -> None: ...
-
-    def heard_goodbye(self, goodbye: Goodbye) -> None: ...
-
-    def heard_nonsense(self, peer: int, error: BadFrame) -> None: ...
 
 
 class Mesh:
     """Any change of a link starts a new epoch, and the highest epoch spreads to every node.
 
     So within an epoch every message arrives once and in order, and none is ever sent again.
+    The mesh decides nothing: it `tell`s the lifecycle what happens. Peers go by their names.
     """
 
-    def __init__(self, peers: dict[int, str], listener: Listener) -> None:
-        self.peers, self._listener = peers, listener
-        self.epoch = Epoch(0, list(peers))
-        self.down_since = dict.fromkeys(peers, time.monotonic())
-        self.ever_linked: set[int] = set()
-        self._links: dict[int, Link] = {}
+    def __init__(self, name: str, peers: list[str], tell: Callable[[Input], None]) -> None:
+        self._name, self.peers, self._tell = name, peers, tell
+        self.epoch = Epoch(0, peers)
+        self.links: dict[str, Link] = {}
+        self._ever_linked: set[str] = set()
         self._loop = asyncio.get_running_loop()
         self._changed = threading.Condition()
         self._usable = None if peers else self.epoch
-        self._standing: list[bytes] = []  # what a neighbour who links later must hear too
-        self._leaving = False
+        self._goodbye: bytes | None = None
 
     def usable_epoch(self) -> Epoch:
-        """For the engine's thread: blocks until every link is up. The node watches the deadline."""
+        """For the engine's thread: blocks until every link is up."""
         with self._changed:
             while not self._usable:
                 self._changed.wait()
             return self._usable
 
-    def send(self, epoch: Epoch, messages: list[tuple[int, list[bytes], float]]) -> None:
-        """For the engine's thread: peer, frames, and the time before which to hold them."""
+    def send(self, epoch: Epoch, messages: list[tuple[str, list[bytes], float]]) -> None:
+        """From any thread: peer, frames, and the time before which to hold them."""
         self._loop.call_soon_threadsafe(self._post, epoch, messages)
 
-    async def hold(self, peer: int, stream: Stream, their_epoch: int) -> None:
+    async def hold(self, peer: str, stream: Stream, their_epoch: int, instance: str) -> None:
         """Use a stream whose handshake is done, until it ends."""
-        if peer in self._links:
-            self._links[peer].drop()
-        link = self._links[peer] = Link(stream, partial(self._deliver, peer))
-        self.down_since.pop(peer, None)
-        self.ever_linked.add(peer)
-        log.info("linked", peer=self.peers[peer])
+        if peer in self.links:
+            self.links[peer].drop()
+            self._tell(LinkDown(peer))
+        link = self.links[peer] = Link(stream, partial(self._deliver, peer), instance)
+        self._ever_linked.add(peer)
+        log.info("linked", peer=peer)
+        self._tell(LinkUp(peer))
         self._advance(max(self.epoch.number, their_epoch) + 1)
-        if self._leaving:
-            link.post(self._standing)
+        if self._goodbye:
+            link.post([self._goodbye])
         try:
             await link.hold()
         except BadFrame as error:
-            self._listener.heard_nonsense(peer, error)
+            self._tell(Failed(Ending.of(error.blaming(peer), self._name)))
         finally:
-            if self._links.get(peer) is link:
-                del self._links[peer]
-                self.down_since[peer] = time.monotonic()
-                if not self._leaving:
-                    log.warning("link lost", peer=self.peers[peer])
+            if self.links.get(peer) is link:
+                del self.links[peer]
+                if not self._goodbye:
+                    log.warning("link lost", peer=peer)
+                self._tell(LinkDown(peer))
                 self._advance(self.epoch.number + 1)
 
-    def spread_stop(self) -> None:
-        self._announce(Frame(stop=Stop()))
-
-    async def leave(self, goodbye: Goodbye, patience: float) -> None:
+    async def leave(self, ending: Ending, patience: float) -> None:
         """Say goodbye, also to neighbours that first link within `patience` seconds."""
-        self._leaving = True
-        self._retire(self._links.values())
-        self._announce(Frame(goodbye=goodbye))
+        self._goodbye = goodbye_frame(ending)
+        self._retire()
+        for link in self.links.values():
+            link.post([self._goodbye])
         deadline = time.monotonic() + patience
-        while self.ever_linked != self.peers.keys() and time.monotonic() < deadline:
+        while len(self._ever_linked) < len(self.peers) and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
-        if self._links:
-            partings = [asyncio.create_task(link.parted()) for link in self._links.values()]
-            await asyncio.wait(partings, timeout=2)
+        if partings := [asyncio.create_task(link.parted()) for link in self.links.values()]:
+            await asyncio.wait(partings, timeout=times.PARTING)
 
-    def _announce(self, frame: Frame) -> None:
-        self._standing.append(frame.SerializeToString())
-        for link in self._links.values():
-            link.post(self._standing[-1:])
-
-    def _post(self, epoch: Epoch, messages: list[tuple[int, list[bytes], float]]) -> None:
+    def _post(self, epoch: Epoch, messages: list[tuple[str, list[bytes], float]]) -> None:
         if not epoch.abandoned:
             for peer, frames, due in messages:
-                self._links[peer].post(frames, due)
+                self.links[peer].post(frames, due)
 
-    def _retire(self, links: Iterable[Link]) -> None:
+    def _retire(self) -> None:
         with self._changed:
             self._usable = None
         self.epoch.abandon()
-        for link in links:
+        for link in self.links.values():
             link.discard_unsent()
 
     def _advance(self, number: int) -> None:
-        if self._leaving:
+        if self._goodbye:
             return
-        self._retire(self._links.values())
-        self.epoch = Epoch(number, list(self.peers))
-        for link in self._links.values():
-            link.post([Frame(epoch=number).SerializeToString(), *self._standing])
-        if not self.down_since:
+        self._retire()
+        self.epoch = Epoch(number, self.peers)
+        for link in self.links.values():
+            link.post([Frame(epoch=number).SerializeToString()])
+        self._tell(NewEpoch())
+        if len(self.links) == len(self.peers):
             with self._changed:
                 self._usable = self.epoch
                 self._changed.notify()
 
-    async def _deliver(self, peer: int, raw: bytes) -> None:
+    async def _deliver(self, peer: str, raw: bytes) -> None:
         frame, data = parse(raw)
         if frame.epoch > self.epoch.number:
             self._advance(frame.epoch)
         epoch = self.epoch
+        is_current = frame.epoch == epoch.number and not epoch.abandoned
         match frame.WhichOneof("body"):
-            case "chunk" if frame.epoch == epoch.number and not epoch.abandoned:
+            case "chunk" if is_current:
                 epoch.inboxes[peer].put((frame.chunk, data), len(raw))
                 while epoch.is_full(peer):  # not reading makes gRPC hold the sender back
                     await asyncio.sleep(0.005)
+            case "poll" | "furthest" | "appointment" if is_current:
+                self._tell(Heard(peer, signal_of(frame)))
             case "stop":
-                self._listener.heard_stop()
+                self._tell(Heard(peer, signal_of(frame)))
+            case "ping":
+                self.links[peer].post([PONG])
+            case "pong":
+                self.links[peer].heard_pong.set()
             case "goodbye":
-                self._links[peer].heard_goodbye.set()
-                self._listener.heard_goodbye(frame.goodbye)
+                self.links[peer].heard_goodbye.set()
+                self._tell(Left(peer, ending_of(frame.goodbye)))
             case "hello":
                 raise BadFrame("a second hello")

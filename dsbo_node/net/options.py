@@ -2,6 +2,8 @@
 
 from dsbo_node.net.frames import MAX_FRAME_BYTES
 
+WINDOW_BYTES = 16 * 2**20  # fills 1 Gbit/s at a round trip of 130 ms
+
 Options = list[tuple[str, int | str]]
 
 
@@ -10,10 +12,15 @@ def _common(silence: float) -> Options:
     return [
         ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
         # Pings find a frozen or unreachable peer. C threads answer them, so slow is not dead.
+        # gRPC sends one only when nothing has arrived for a while; see `Link.show_life`.
         ("grpc.keepalive_time_ms", ping),
         ("grpc.keepalive_timeout_ms", answer),
         ("grpc.http2.ping_timeout_ms", answer),  # the one that decides; its default is 60 s
         ("grpc.http2.max_pings_without_data", 0),  # a long step sends no data
+        # gRPC would size its window by pings of its own. On a slow link those queue behind data,
+        # and their timeout drops the connection. So the window is fixed.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", WINDOW_BYTES),
         ("grpc.http2.max_frame_size", MAX_FRAME_BYTES),  # the default splits at 16 KiB
         ("grpc.enable_channelz", 0),  # book-keeping that nothing reads
     ]

@@ -87,18 +87,20 @@ def open_channel(
 
 @dataclass(frozen=True)
 class Guard:
+    """Decides whether the other end of a connection is who it says."""
+
     credentials: Credentials | None
     token: str  # empty where none is asked for
 
-    def doubt(self, context: Any, name: str, token: str) -> str | None:
+    def rejection(self, context: Any, name: str, token: str) -> str | None:
         """Why the caller cannot be taken for `name`, if it cannot."""
         if self.credentials:
             proven = [raw.decode(errors="replace") for raw in context.peer_identities() or ()]
             if name.lower() not in map(str.lower, proven):
                 return f"its certificate names {proven}, not {name!r}"
-        return self.doubt_token(token)
+        return self.token_rejection(token)
 
-    def doubt_token(self, token: str) -> str | None:
+    def token_rejection(self, token: str) -> str | None:
         if self.token and not hmac.compare_digest(self.token.encode(), token.encode()):
             return "it lacks this run's token; start all nodes as one user with one --out"
         return None

@@ -2,16 +2,19 @@
 
 import time
 
-from dsbo_node.engine.conditions import Conditions, Mask
-from dsbo_node.engine.transport import Meter
+from dsbo_node.engine.comm.link_times import LinkTimes
+from dsbo_node.engine.comm.transport import Meter
+from dsbo_node.engine.comm.weights import Mask
 from dsbo_node.graph.graph import Graph
 
 
 class Shaper:
-    def __init__(self, graph: Graph, conditions: Conditions, agent: int, meter: Meter) -> None:
-        self._conditions, self._meter = conditions, meter
+    """Holds messages back and stretches steps by the simulator's own model of time."""
+
+    def __init__(self, graph: Graph, link_times: LinkTimes, agent: int, meter: Meter) -> None:
+        self._link_times, self._meter = link_times, meter
         self._is_timed, self._step = graph.fleet.is_timed, float(graph.fleet.step[agent])
-        self._own = conditions.arcs.source == agent
+        self._own = link_times.arcs.source == agent
         self._free_at = 0.0
 
     def due(self, size: int, used: Mask, message: int) -> list[float]:
@@ -19,7 +22,7 @@ class Shaper:
         if not self._is_timed or self._meter.paused:
             return [0.0] * len(self._meter.arcs)
         due: list[float] = (
-            time.monotonic() + self._conditions.delays(size, used, message)[self._own]
+            time.monotonic() + self._link_times.delays(size, used, message)[self._own]
         ).tolist()
         return due
 

@@ -1,36 +1,84 @@
 """The Control and health services."""
 
-from collections.abc import Callable
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
-from dsbo_node.net.gen.control_pb2 import StatusReply
+from dsbo_node.events import Evaluated, Event, Reached, Started
+from dsbo_node.history import Metrics
+from dsbo_node.lifecycle.machine import Phase
+from dsbo_node.lifecycle.vocabulary import StopAsked
+from dsbo_node.net.gen.control_pb2 import StatusReply, StopRequest
 from dsbo_node.net.refusals import log_refusal
 from dsbo_node.net.security import CONTROL_SERVICE, TOKEN_KEY, Guard
+from dsbo_node.node.conductor import Conductor
+from dsbo_node.plan import Plan
+
+LAST_REPLY = 0.2  # seconds for gRPC to send it, before the process exits
 
 
-def add_control(
-    server: grpc.aio.Server,
-    guard: Guard,
-    operator: str,
-    status: Callable[[], StatusReply],
-    stop: Callable[[], None],
-) -> None:
-    def method(action: Callable[[], None]) -> "grpc.RpcMethodHandler[Any, Any]":
-        async def handle(_request: bytes, context: Any) -> bytes:
+class Control:
+    """Answers the operator, from the lifecycle and from the engine's latest events."""
+
+    def __init__(self, plan: Plan, guard: Guard, conductor: Conductor) -> None:
+        self._run, self._guard, self._conductor = plan.run, guard, conductor
+        self._done, self._is_awaited = 0, False
+        self._metrics: Metrics = {}
+
+    def note(self, event: Event) -> None:
+        match event:
+            case Started(round=done) | Reached(round=done):
+                self._done = done
+            case Evaluated(metrics=metrics):
+                self._metrics, self._done = metrics, metrics["round"]
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        methods = {"Status": self._guarded(self._status), "Stop": self._guarded(self._stop)}
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(CONTROL_SERVICE, methods)]
+        )
+        health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
+
+    async def close(self) -> None:
+        await asyncio.sleep(LAST_REPLY if self._is_awaited else 0)
+
+    def _guarded(
+        self, answer: Callable[[bytes], Awaitable[StatusReply]]
+    ) -> "grpc.RpcMethodHandler[Any, Any]":
+        operator = self._run.tls.operator if self._run.tls else ""
+
+        async def handle(request: bytes, context: Any) -> bytes:
             token = dict(context.invocation_metadata()).get(TOKEN_KEY, "")
-            if doubt := guard.doubt(context, operator, token):
-                log_refusal(context.peer(), doubt)
-                await context.abort(grpc.StatusCode.PERMISSION_DENIED, doubt)
-            action()
-            return status().SerializeToString()
+            if rejection := self._guard.rejection(context, operator, token):
+                log_refusal(context.peer(), rejection)
+                await context.abort(grpc.StatusCode.PERMISSION_DENIED, rejection)
+            return (await answer(request)).SerializeToString()
 
         return grpc.unary_unary_rpc_method_handler(handle)
 
-    methods = {"Status": method(lambda: None), "Stop": method(stop)}
-    server.add_generic_rpc_handlers(
-        [grpc.method_handlers_generic_handler(CONTROL_SERVICE, methods)]
-    )
-    health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
+    async def _stop(self, request: bytes) -> StatusReply:
+        self._conductor.tell(StopAsked())
+        if not StopRequest.FromString(request).wait:
+            return await self._status(request)
+        self._is_awaited = True
+        ending = await asyncio.shield(self._conductor.ending)
+        reply = await self._status(request)
+        reply.phase, reply.kept = ending.status, ending.kept.describe()
+        return reply
+
+    async def _status(self, _request: bytes) -> StatusReply:
+        lifecycle, awaited = self._conductor.lifecycle, self._conductor.activity.awaited
+        is_setting_up = lifecycle.phase == Phase.CONNECTING and not lifecycle.down_since
+        phase = Phase.LOADING if is_setting_up else lifecycle.phase
+        return StatusReply(
+            name=self._conductor.place.name,
+            phase="stopping" if lifecycle.is_stopping or phase == Phase.ENDED else phase.value,
+            round=self._done,
+            rounds=self._run.algorithm.rounds,
+            waiting_for=list(lifecycle.down_since) or ([awaited] if awaited else []),
+            metrics=json.dumps(self._metrics),
+        )

@@ -6,11 +6,15 @@ from pathlib import Path
 
 import structlog
 
+from dsbo_node.events import Committed, Evaluated, Event, Started, Warned
+
+log = structlog.get_logger()
+
 
 def configure_logs(path: Path, to_terminal: bool) -> None:
     logging.raiseExceptions = False  # a full disk is reported once, by the write that matters
     logger = logging.Logger("dsbo", logging.INFO)
-    logger.addHandler(logging.FileHandler(path, encoding="utf-8"))
+    logger.addHandler(logging.FileHandler(path, encoding="utf-8", errors="backslashreplace"))
     if to_terminal:
         terminal = logging.StreamHandler(sys.stdout)
         # The terminal gets a failure once, readably, when the node exits.
@@ -24,3 +28,17 @@ def configure_logs(path: Path, to_terminal: bool) -> None:
         ],
         logger_factory=lambda: logger,
     )
+
+
+def log_event(event: Event) -> None:
+    match event:
+        case Started():
+            log.info("started", round=event.round, **event.steps)
+        case Evaluated(metrics=metrics):
+            shown = ("val_loss", "test_accuracy", "disagreement")
+            scores = {name: f"{metrics[name]:.4g}" for name in shown if name in metrics}
+            log.info("evaluated", round=metrics["round"], **scores)
+        case Committed():
+            log.info("committed", round=event.round)
+        case Warned():
+            log.warning(event.message)

@@ -5,73 +5,77 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from dataclasses import asdict
 from typing import NoReturn
 
 import structlog
 import uvloop
 
-from dsbo_node.ending import Ending
-from dsbo_node.errors import DsboError, explained
-from dsbo_node.folders import RunFolder, lock
+from dsbo_node.errors import INTERRUPTED, DsboError, explained
+from dsbo_node.folders import RunFolder
+from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.vocabulary import StopAsked
+from dsbo_node.messages import Ended
 from dsbo_node.net.refusals import log_tls_refusals
+from dsbo_node.node.launcher_pipe import LauncherPipe
 from dsbo_node.node.logs import configure_logs
 from dsbo_node.node.node import Node
-from dsbo_node.node.tether import Tether
 from dsbo_node.plan import Plan
-
-INTERRUPTED = 130
+from dsbo_node.storage import lock
 
 log = structlog.get_logger()
 
 
-def run_node(plan: Plan, name: str, folder: RunFolder, tether_fd: int | None = None) -> NoReturn:
-    tether = Tether(tether_fd) if tether_fd is not None else None
+def run_node(plan: Plan, name: str, folder: RunFolder, pipe_fd: int | None = None) -> NoReturn:
+    pipe = LauncherPipe(pipe_fd) if pipe_fd is not None else None
     # One node's SIGTERM is a crash, so that an eviction does not end the run. As PID 1 it
     # would be ignored without a handler.
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
-        uvloop.run(_live(plan, name, folder, tether))
+        uvloop.run(_live(plan, name, folder, pipe))
     except Exception as error:
         ending = Ending.of(explained(error, plan.source), name)
-        _report(ending, tether)
+        _report(ending, pipe)
         _exit(ending.exit_code)
 
 
-async def _live(plan: Plan, name: str, folder: RunFolder, tether: Tether | None) -> NoReturn:
-    own, is_root = folder.node(name), plan.index(name) == 0
+async def _live(plan: Plan, name: str, folder: RunFolder, pipe: LauncherPipe | None) -> NoReturn:
+    own, keeps_books = folder.node(name), plan.index(name) == 0 and not pipe
     # The nodes of a launcher that was killed need a few seconds to go.
-    with lock(own.path, patience=10 if tether else 2):
-        plan.record(own.settings)
-        if is_root and not tether:
+    with lock(own.path, patience=10 if pipe else 2):
+        plan = plan.continuing(own.settings)
+        if keeps_books:
+            plan = plan.continuing(folder.settings)
             plan.record(folder.settings)
+        if not own.settings.exists():  # else it is brought up to date once the run goes on
+            plan.record(own.settings)
         own.private.mkdir(mode=0o700, exist_ok=True)
-        configure_logs(own.log, to_terminal=not tether)
+        configure_logs(own.log, to_terminal=not pipe)
         if plan.run.tls:
             log_tls_refusals()
-        node, interrupted = Node(plan, name, folder, tether), asyncio.Event()
+        node, interrupted = Node(plan, name, folder, pipe), asyncio.Event()
 
         def interrupt() -> None:
+            node.conductor.tell(StopAsked(at_once=interrupted.is_set()))
             interrupted.set()
-            node.stop()
 
-        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupt)
-        # Slurm's warning of the time limit.
-        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, node.stop)
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, interrupt)
+        loop.add_signal_handler(signal.SIGUSR1, node.conductor.tell, StopAsked())  # Slurm's warning
         ending = await node.run()
-        log.info(ending.status, **({"cause": ending.message} if ending.cause else {}))
-        if is_root and ending.status != "finished":
+        details = {"cause": ending.message} if ending.cause else {"kept": ending.kept.describe()}
+        log.info(ending.status, **details)
+        if plan.index(name) == 0 and ending.status != "finished" and not ending.contained:
             with suppress(DsboError):  # the disk may be what failed
                 folder.record_ending(ending.status, ending.message)
-        _report(ending, tether)
+        _report(ending, pipe)
         await node.leave(ending)
         stopped_here = interrupted.is_set() and ending.status == "stopped"
         _exit(INTERRUPTED if stopped_here else ending.exit_code)
 
 
-def _report(ending: Ending, tether: Tether | None) -> None:
-    if tether:
-        tether.tell("ended", ending=asdict(ending))
+def _report(ending: Ending, pipe: LauncherPipe | None) -> None:
+    if pipe:
+        pipe.tell(Ended(ending))
     elif ending.status == "failed":
         print(f"error: {ending.message}", file=sys.stderr)
 

@@ -1,73 +1,101 @@
 """The engine's thread. It runs the engine again after every recovery."""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
-import structlog
 
-from dsbo_node.engine.engine import Engine, barrier
-from dsbo_node.engine.workspace import torch_settings
-from dsbo_node.folders import RunFolder, Status, read_json, write_json
+from dsbo_node.engine.comm.transport import barrier
+from dsbo_node.engine.engine import Engine, Outcome
+from dsbo_node.engine.numerics import process_settings
+from dsbo_node.errors import InputError
+from dsbo_node.events import Committed, Event, ResultsWritten, Sink, Started, to_all
+from dsbo_node.folders import RunFolder
+from dsbo_node.lifecycle import times
+from dsbo_node.lifecycle.recovery import Refusal
+from dsbo_node.lifecycle.vocabulary import Done, Loaded, Order, OutputsWritten, Refused, Written
 from dsbo_node.net.epoch import Abandoned
-from dsbo_node.net.mesh import Mesh
 from dsbo_node.net.transport import LinkTransport
-from dsbo_node.node.progress import Progress
+from dsbo_node.node.conductor import Conductor
 from dsbo_node.plan import Plan
-
-Written = Literal["nowhere", "here", "everywhere"]
-
-log = structlog.get_logger()
+from dsbo_node.storage import read_json, write_json
 
 
-def patience(plan: Plan) -> float:
-    """How long to wait for a linked neighbour: long enough for a stuck node to name itself."""
-    return 2 * plan.run.timeouts.step + 5
+@dataclass(frozen=True)
+class FinishMarker:
+    """Where the final outputs are known to be, for the end that `plan` sets."""
+
+    path: Path
+    plan: Plan
+
+    def read(self) -> Written:
+        with suppress(InputError):  # without it, the node only has to ask its neighbours
+            stored = read_json(self.path) or {}
+            if stored.get("schedule") == self.plan.schedule():
+                written: Written = stored["written"]
+                return written
+        return "nowhere"
+
+    def write(self, written: Written) -> None:
+        write_json(self.path, {"schedule": self.plan.schedule(), "written": written})
 
 
 class Worker:
+    """Computes, and blocks on the mesh. Nothing here runs on the event loop."""
+
     def __init__(
-        self, plan: Plan, agent: int, folder: RunFolder, mesh: Mesh, progress: Progress
+        self, plan: Plan, folder: RunFolder, marker: FinishMarker, conductor: Conductor, sink: Sink
     ) -> None:
-        self._plan, self._agent, self._folder = plan, agent, folder
-        self._mesh, self._progress = mesh, progress
-        self._private = folder.node(plan.graph.names[agent]).private
-        self.phase = "loading"
-        marker = read_json(self._marker) or {}
-        same_end = marker.get("schedule") == plan.schedule()
-        # Where the final outputs are known to be. A restarted node needs this if its peers left.
-        self.written: Written = marker["written"] if same_end else "nowhere"
+        self._plan, self._folder, self._marker = plan, folder, marker
+        self._conductor, self._emit = conductor, to_all(self._note, sink)
+        self._agent = plan.index(conductor.place.name)
 
-    @property
-    def _marker(self) -> Path:
-        return self._private / "finished.json"
-
-    def run(self) -> Status:
-        held = range(self._agent, self._agent + 1)
+    def run(self) -> None:
+        conductor, held = self._conductor, range(self._agent, self._agent + 1)
         np.seterr(all="ignore")  # for this thread; the engine explains values that are not finite
-        with torch_settings(self._plan.run):
-            engine = Engine(self._plan, held, self._folder, self._private, self._progress)
-            while True:
-                self.phase = "connecting"
-                self._progress.follow(self._mesh)
-                try:
-                    return self._attempt(engine)
-                except Abandoned:
-                    log.debug("epoch abandoned", epoch=self._progress.epoch.number)
+        try:
+            with process_settings(self._plan.run):
+                engine = Engine(self._plan, held, self._folder, self._emit, self._next_order)
+                conductor.tell(Loaded())
+                while True:
+                    with conductor.activity.waiting_for("its links"):
+                        self._epoch = conductor.mesh.usable_epoch()
+                    with suppress(Abandoned):
+                        return conductor.tell(Done(self._run_epoch(engine)))
+        except BaseException as error:
+            conductor.fail(error)
 
-    def _attempt(self, engine: Engine) -> Status:
-        plan, timeouts = self._plan, self._plan.run.timeouts
-        transport = LinkTransport(self._mesh, self._progress.epoch, plan, self._agent)
-        # A far node may be hours late. Its own neighbours watch that deadline and name it.
-        transport.patience = max(timeouts.start, timeouts.reconnect) + patience(plan)
-        barrier(transport)
-        transport.patience, self.phase = patience(plan), "running"
-        if self.written == "nowhere":
-            self._marker.unlink(missing_ok=True)
-        status = engine.run(transport)
+    def _run_epoch(self, engine: Engine) -> Outcome:
+        conductor, timeouts = self._conductor, self._plan.run.timeouts
+        transport = LinkTransport(
+            conductor.mesh, self._epoch, conductor.activity, self._plan, self._agent
+        )
+        transport.patience = times.for_everyone(timeouts)
+        resumption = engine.locate(transport)
+        if isinstance(resumption, Refusal):
+            conductor.tell(Refused(resumption))
+            with conductor.activity.waiting_for(", ".join(resumption.culprits)):
+                self._epoch.next_order(None)  # none comes; the culprit's leaving ends the epoch
+            raise Abandoned
+        transport.patience = times.for_neighbour(timeouts)
+        outcome = engine.run(transport, resumption)
         for written in ("here", "everywhere"):
-            if status == "finished":
-                write_json(self._marker, {"schedule": plan.schedule(), "written": written})
-                self.written = written
+            if outcome == "finished":
+                self._marker.write(written)
+                conductor.tell(OutputsWritten(written))
             barrier(transport)
-        return status
+        return outcome
+
+    def _next_order(self, done: int) -> Order:
+        return self._conductor.next_order(self._epoch, done)
+
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Started):
+            # Only now, so that a resume that is refused leaves the folder as it was.
+            self._plan.record(self._folder.node(self._conductor.place.name).settings)
+            if self._marker.read() == "nowhere":
+                self._marker.path.unlink(missing_ok=True)
+            self._conductor.tell(event, self._epoch)
+        elif isinstance(event, Committed | ResultsWritten):
+            self._conductor.tell(event)

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from dsbo_node.data.shards import Block
 from dsbo_node.errors import SettingError
+from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import Array, ArrayRows, Arrays, Problem, defines
-from dsbo_node.problems.space import Space
 
 Gradients = Callable[[Arrays, Arrays, ArrayRows], tuple[Arrays, Arrays]]
 
@@ -23,7 +23,7 @@ def has_closed_form(problem: Problem) -> bool:
 
 
 class ClosedForm:
-    def __init__(self, problem: Problem, x: Space, y: Space) -> None:
+    def __init__(self, problem: Problem, x: VariableLayout, y: VariableLayout) -> None:
         self._problem, self._x, self._y = problem, x, y
         self.has_products = defines(problem, "lower_products") and not x.per_row
 
@@ -85,14 +85,14 @@ class ClosedForm:
         return _join(in_x, axis=0), _join(in_y, axis=0)
 
 
-def _views(space: Space, flat: Array) -> Arrays:
+def _views(layout: VariableLayout, flat: Array) -> Arrays:
     leading = flat.shape[:2]
-    return {name: flat[:, :, span].reshape(leading + shape) for name, span, shape in space.spans}
+    return {name: flat[:, :, span].reshape(leading + shape) for name, span, shape in layout.spans}
 
 
-def _flatten(space: Space, named: Arrays, like: Array) -> Array:
+def _flatten(layout: VariableLayout, named: Arrays, like: Array) -> Array:
     leading, pieces = like.shape[:2], []
-    for name, span, shape in space.spans:
+    for name, span, shape in layout.spans:
         if name not in named:
             pieces.append(np.zeros((*leading, span.stop - span.start), like.dtype))
         elif named[name].shape == leading + shape:

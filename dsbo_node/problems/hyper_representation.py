@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Literal
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from dsbo_node.config.section import Count, Positive
 from dsbo_node.data.rows import Data, Rows
 from dsbo_node.errors import SettingError
+from dsbo_node.limits import require_variables_fit
 from dsbo_node.problems.linear import Task
 from dsbo_node.problems.problem import Problem, Variable, Variables
 
@@ -36,6 +38,10 @@ class HyperRepresentation(Problem):
 
     def init(self, data: Data) -> tuple[Variables, Variables]:
         self._task = Task.of(data)
+        with torch.device("meta"):  # to learn the size without spending the memory
+            sketch = self._build(data.train[0].shape[1], self._widths)
+        size = sum(parameter.numel() for parameter in sketch.parameters())
+        require_variables_fit(size, 1, "problem.params.widths")
         backbone = self._build(data.train[0].shape[1], self._widths)
         head = nn.Linear(backbone(data.train[0][:1].cpu()).shape[1], self._task.outputs)
         for parameter in head.parameters():

@@ -60,7 +60,9 @@ class L2Tuning(linear.LinearProblem):
 
     def lower_products(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         features, targets = batch
-        slopes = self.task.slopes_and_bends(linear.batched_scores(y, features), targets)
+        slopes = self.task.slopes_and_second_derivatives(
+            linear.batched_scores(y, features), targets
+        )
         in_y, weight = linear.pull_back(y, slopes, features), y["weight"]
         decay = (self._k * np.exp(x["log_l2"]))[:, :, None] * weight  # linear, so right for both
         in_y["weight"] += decay

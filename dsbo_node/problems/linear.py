@@ -44,7 +44,7 @@ class Task:
             slopes = (sigmoid(scores) if self.classes else scores) - targets.astype(scores.dtype)
         return slopes
 
-    def slopes_and_bends(self, scores: Array, targets: Array) -> Array:
+    def slopes_and_second_derivatives(self, scores: Array, targets: Array) -> Array:
         """The slopes at the first point's scores, and their derivative along the second's."""
         slopes, along = self.slopes(scores[:, :1], targets), scores[:, 1:]
         if self.classes > 2:
@@ -96,8 +96,8 @@ class LinearProblem(Problem):
 
 
 def sigmoid(values: Array) -> Array:
-    bent: Array = (1 + np.tanh(values / 2)) / 2  # which cannot overflow
-    return bent
+    probabilities: Array = (1 + np.tanh(values / 2)) / 2  # which cannot overflow
+    return probabilities
 
 
 def batched_scores(y: Arrays, features: Array) -> Array:

@@ -10,11 +10,11 @@ from torch import Tensor
 from dsbo_node.data.rows import Rows
 from dsbo_node.data.shards import Block, Shards
 from dsbo_node.errors import SettingError
-from dsbo_node.problems.calls import Caller
+from dsbo_node.problems.batched_call import BatchedCall
 from dsbo_node.problems.closed_form import ClosedForm, has_closed_form
+from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import Named, Problem
 from dsbo_node.problems.second_order import products, require_twice_differentiable
-from dsbo_node.problems.space import Space
 from dsbo_node.problems.user_code import user_code
 
 
@@ -36,28 +36,36 @@ def scalar(loss: Any, name: str) -> Tensor:
     return loss.reshape(())
 
 
+@dataclass
+class OracleState:
+    draws: int = 0  # the number of a batch decides its rows
+    calls: int = 0
+
+
 class Oracle:
-    """x has shape (agents, p), and y and z (agents, q)."""
+    """A method's only way to the problem and its rows.
+
+    x has shape (agents, p), and y and z (agents, q). Gradients come weighted by `weighting`.
+    """
 
     def __init__(
         self,
         problem: Problem,
-        caller: Caller,
+        call: BatchedCall,
         val: Shards,
         train: Shards,
         batch_size: int | None,
     ) -> None:
-        self._problem, self._caller = problem, caller
+        self._problem, self._call = problem, call
         self._val, self._train, self._batch_size = val, train, batch_size
         self._closed_form = (
-            ClosedForm(problem, caller.x, caller.y)
+            ClosedForm(problem, call.x, call.y)
             if train.tensors[0].is_cpu and has_closed_form(problem)
             else None
         )
         self._weights: tuple[Tensor, float] | None = None
         self._twice_differentiable = False
-        self.draws = 0
-        self.calls = 0
+        self.state = OracleState()
         self.on_work: Callable[[float], None] = lambda steps: None
 
     def everything(self) -> Batch:
@@ -70,13 +78,13 @@ class Oracle:
 
     def draw(self) -> Batch:
         """The next batch."""
-        self.draws += 1
+        self.state.draws += 1
         size = self._batch_size
         val, train = (
-            split.sample(self.draws, size) if size else list(split.blocks())
+            split.sample(self.state.draws, size) if size else list(split.blocks())
             for split in (self._val, self._train)
         )
-        return Batch(val, train, self.draws)
+        return Batch(val, train, self.state.draws)
 
     def penalty_gradients(
         self, x: Tensor, theta: Tensor, alpha: float, batch: Batch
@@ -93,7 +101,7 @@ class Oracle:
             else:
                 delta, g = self._in_one_pass(x, theta, alpha, batch)
         self._count(3)
-        return self._weighed(delta, self._caller.x), self._weighed(g, self._caller.y)
+        return self._weighed(delta, self._call.x), self._weighed(g, self._call.y)
 
     def lower_gradient(self, x: Tensor, y: Tensor, batch: Batch) -> Tensor:
         """∇y g."""
@@ -115,7 +123,7 @@ class Oracle:
                 inputs, g_y = self._differentiable_gradient(x, y, batch)
                 j_z, h_z = products(g_y, inputs, z)
         self._count(2)
-        xs, ys = self._caller.x, self._caller.y
+        xs, ys = self._call.x, self._call.y
         return (
             self._weighed(g_y.detach(), ys),
             self._weighed(h_z, ys) - f_y,
@@ -132,7 +140,7 @@ class Oracle:
             )
         self._count(1 + y.shape[1])
         found = (g_y.detach(), torch.stack(hessian, dim=2), torch.stack(cross, dim=2))
-        g_y, hessians, crosses = (self._weighed(each, self._caller.y) for each in found)
+        g_y, hessians, crosses = (self._weighed(each, self._call.y) for each in found)
         return g_y, hessians, crosses
 
     def _gradients(self, level: str, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -145,7 +153,7 @@ class Oracle:
                 total = self.losses(level, *inputs, batch).sum()
                 in_x, in_y = torch.autograd.grad(total, inputs, materialize_grads=True)
         self._count(1)
-        return self._weighed(in_x, self._caller.x), self._weighed(in_y, self._caller.y)
+        return self._weighed(in_x, self._call.x), self._weighed(in_y, self._call.y)
 
     @torch.enable_grad()
     def _differentiable_gradient(
@@ -161,7 +169,7 @@ class Oracle:
     def stiffness(self, x: Tensor) -> Named:
         """See `Problem.stiffness`; here as it would be at the heaviest agent."""
         with user_code():
-            found = self._problem.stiffness(self._caller.x_views(x, None))
+            found = self._problem.stiffness(self._call.x_views(x, None))
         return {name: v * self._weights[1] for name, v in found.items()} if self._weights else found
 
     @torch.enable_grad()
@@ -176,15 +184,15 @@ class Oracle:
 
     def _count(self, calls: int) -> None:
         """A device's step time is that of the three gradients of a first-order step."""
-        self.calls += calls
+        self.state.calls += calls
         self.on_work(calls / 3)
 
-    def _weighed(self, gradients: Tensor, space: Space) -> Tensor:
+    def _weighed(self, gradients: Tensor, layout: VariableLayout) -> Tensor:
         """Local variables follow their own agent's gradient, however little the agent counts."""
         if not self._weights:
             return gradients
         weighed = gradients.clone()
-        weighed[..., : space.shared].mul_(self._weights[0].view(-1, *[1] * (gradients.dim() - 1)))
+        weighed[..., : layout.shared].mul_(self._weights[0].view(-1, *[1] * (gradients.dim() - 1)))
         return weighed
 
     def losses(self, level: str, x: Tensor, y: Tensor, batch: Batch) -> Tensor:
@@ -192,10 +200,10 @@ class Oracle:
         loss: Callable[[Any, Any, Rows], Tensor] = getattr(self._problem, level)
         lower = level == "lower"
         parts = [
-            self._caller(
+            self._call(
                 lambda x, y, rows: {level: scalar(loss(x, y, rows), level)},
-                self._caller.x_views(xs, block.rows if lower else None),
-                self._caller.y.views(ys),
+                self._call.x_views(xs, block.rows if lower else None),
+                self._call.y.views(ys),
                 block,
                 2 * batch.draw + lower,
             )[level]

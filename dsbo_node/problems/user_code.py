@@ -46,8 +46,6 @@ def import_class(reference: str, base: type[T], key: str) -> type[T]:
     spec = importlib.util.spec_from_file_location(f"dsbo_user_{path.stem}", path)
     assert spec and spec.loader  # the suffix is .py
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # the file may import its neighbours
     with user_code(base.__name__.lower()):
         # Not the loader: its bytecode cache can miss an edit made within the same second.
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))

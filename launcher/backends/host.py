@@ -14,6 +14,7 @@ import selectors
 import signal
 import socket
 import sys
+import tempfile
 import time
 import traceback
 from contextlib import ExitStack, suppress
@@ -22,12 +23,30 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
-from dsbo_node.folders import RunFolder, write_atomically
-from dsbo_node.lines import LineSplitter, Message, encode_line
+from dsbo_node.folders import RunFolder
+from dsbo_node.lifecycle import times
+from dsbo_node.messages import (
+    Briefing,
+    Decoder,
+    Exited,
+    Fetch,
+    Fetched,
+    File,
+    Heartbeat,
+    Hello,
+    Interrupted,
+    Kill,
+    Message,
+    Probe,
+    Probed,
+    Spawn,
+    Stop,
+    encode,
+)
 from dsbo_node.node.main import run_node
 from dsbo_node.plan import Plan
+from dsbo_node.storage import write_atomically
 
-ORPHAN_GRACE = 8.0  # seconds for nodes to stop by themselves
 # macOS's system libraries do not survive a fork, so there each node is a fresh interpreter.
 FRESH_INTERPRETERS = sys.platform != "linux" or "DSBO_NO_FORK" in os.environ
 
@@ -36,59 +55,75 @@ FRESH_INTERPRETERS = sys.platform != "linux" or "DSBO_NO_FORK" in os.environ
 class Child:
     name: str
     pid: int
-    tether: socket.socket
-    lines: LineSplitter = field(default_factory=LineSplitter)
+    pipe: socket.socket
+    decoder: Decoder = field(default_factory=Decoder)
 
 
 class Host:
+    """Owns its nodes' processes. It must never run a torch operation or start gRPC: it forks."""
+
     def __init__(self) -> None:
         self._selector = selectors.PollSelector()
         self._selector.register(0, selectors.EVENT_READ)
-        self._commands = LineSplitter()
+        self._commands = Decoder()
         self._children: dict[str, Child] = {}
-        self._orphaned_at: float | None = None
-        self._heard_at, self._lease = time.monotonic(), math.inf
+        self._clock = times.WakingClock(time.monotonic())
+        self._now = self._heard_at = 0.0
+        self._lease = self._kill_at = math.inf
+        self._is_orphan = False
+        self._patience = 0.0
 
     def run(self) -> None:
+        interrupts: list[int] = []  # a handler that wrote could cut another line in two
         for number in (signal.SIGTERM, signal.SIGUSR1):  # from Slurm, at or before its time limit
-            signal.signal(number, lambda *_: _emit({"event": "interrupted"}))
-        _emit({"event": "hello", "version": version("dsbo")})
-        while self._orphaned_at is None or self._children:
-            for key, _ in self._selector.select(timeout=0.1):
+            signal.signal(number, lambda number, _: interrupts.append(number))
+        _emit(Hello(version("dsbo")))
+        beat = 0.0
+        while not self._is_orphan or self._children:
+            ready = self._selector.select(timeout=0.1)
+            self._now = self._clock.read(time.monotonic())
+            if interrupts:
+                interrupts.clear()
+                _emit(Interrupted())
+            for key, _ in ready:
                 if key.data:
                     self._relay(key.data)
                 else:
                     self._read_commands()
             self._reap()
-            if not self._orphaned_at and time.monotonic() > self._heard_at + self._lease:
+            if self._now > beat:
+                beat = self._now + times.HEARTBEAT
+                _emit(Heartbeat())
+            if not self._is_orphan and self._now > self._heard_at + self._lease:
                 self._lose_launcher()  # a dead network closes no pipe
-            if self._orphaned_at and time.monotonic() > self._orphaned_at + ORPHAN_GRACE:
-                self._obey({"kill": True})
+            if self._now > self._kill_at:
+                self._obey(Kill())
 
     def _read_commands(self) -> None:
         data = os.read(0, 2**20)
-        self._heard_at = time.monotonic()
-        for line in self._commands.feed(data):
-            self._obey(json.loads(line))
+        self._heard_at = self._now
+        for command, _ in self._commands.feed(data):
+            self._obey(command)
         if not data:
             self._lose_launcher()
 
     def _lose_launcher(self) -> None:
         self._selector.unregister(0)
-        self._orphaned_at = time.monotonic()
-        self._obey({"stop": True})
+        self._is_orphan, self._kill_at = True, self._now + self._patience
+        self._obey(Stop())
 
-    def _prepare(self, command: Message) -> None:
+    def _prepare(self, briefing: Briefing) -> None:
         self._folder, self._lease = (
-            RunFolder(Path(command["out"]).absolute()),
-            command.get("lease", math.inf),
+            RunFolder(Path(briefing.out).absolute()),
+            briefing.lease or math.inf,
         )
-        if "files" in command:  # the plan names them from inside the run directory
-            for name, content in command["files"].items():
+        if briefing.files is not None:  # the plan names them from inside the run directory
+            for name, content in briefing.files.items():
                 write_atomically(self._folder.path / name, base64.b64decode(content), mode=0o600)
             self._folder.path.mkdir(parents=True, exist_ok=True)
             os.chdir(self._folder.path)
-        self._plan = Plan.from_json(command["plan"])
+        self._plan = Plan.from_json(briefing.plan)
+        self._patience = times.for_neighbour(self._plan.run.timeouts)
         self._plan.graph.spectrum  # noqa: B018 (computed once, before the forks)
         gc.freeze()  # or each node's collector would copy the pages that they share
 
@@ -96,33 +131,38 @@ class Host:
         for name in self._folder.public_files():
             parts = name.split("/")
             if (parts[1] if len(parts) > 1 else self._plan.graph.names[0]) in names:
-                content = base64.b64encode((self._folder.path / name).read_bytes()).decode()
-                _emit({"event": "file", "path": name, "content": content})
-        _emit({"event": "fetched"})
+                _emit(
+                    File(name, base64.b64encode((self._folder.path / name).read_bytes()).decode())
+                )
+        _emit(Fetched())
 
     def _obey(self, command: Message) -> None:
-        if "probe" in command:
-            missing = [path for path in command["probe"] if not Path(path).exists()]
-            _emit({"event": "probed", "missing": missing, "ports": _free_ports(command["ports"])})
-        elif "plan" in command:
-            self._prepare(command)
-        elif "fetch" in command:
-            self._send_output(command["fetch"])
-        elif "spawn" in command:
-            self._spawn(command["spawn"])
-        elif "kill" in command:
-            for child in self._children.values():
-                os.kill(child.pid, signal.SIGKILL)
-        else:
-            for child in self._children.values():
-                with suppress(OSError):  # a frozen or dead node must not block the others
-                    child.tether.send(encode_line(command))
+        match command:
+            case Probe(paths=paths, ports=ports):
+                _emit(
+                    Probed([path for path in paths if not Path(path).exists()], _free_ports(ports))
+                )
+            case Briefing():
+                self._prepare(command)
+            case Fetch(names=names):
+                self._send_output(names)
+            case Spawn(name=name):
+                self._spawn(name)
+            case Kill():
+                for child in self._children.values():
+                    os.kill(child.pid, signal.SIGKILL)
+            case Heartbeat():
+                pass
+            case _:
+                for child in self._children.values():
+                    with suppress(OSError):  # a frozen or dead node must not block the others
+                        child.pipe.send(encode(command))
 
     def _spawn(self, name: str) -> None:
         ours, theirs = socket.socketpair()
         if (pid := os.fork()) == 0:
             try:
-                for other in (ours, *(child.tether for child in self._children.values())):
+                for other in (ours, *(child.pipe for child in self._children.values())):
                     other.close()
                 self._become_node(name, theirs.detach())
             except BaseException:
@@ -134,7 +174,7 @@ class Host:
         self._children[name] = Child(name, pid, ours)
         self._selector.register(ours, selectors.EVENT_READ, self._children[name])
 
-    def _become_node(self, name: str, tether: int) -> NoReturn:
+    def _become_node(self, name: str, pipe: int) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -150,37 +190,40 @@ class Host:
             with suppress(OSError):
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         if FRESH_INTERPRETERS:
-            self._plan.record(self._folder.node(name).settings)
-            os.set_inheritable(tether, True)
-            node = [name, str(self._folder.path), str(tether)]
+            plan = tempfile.TemporaryFile()  # noqa: SIM115 (the new interpreter reads it)
+            plan.write(json.dumps(self._plan.to_json()).encode())
+            plan.seek(0)
+            os.dup2(plan.fileno(), 0)
+            os.set_inheritable(pipe, True)
+            node = [name, str(self._folder.path), str(pipe)]
             os.execv(sys.executable, [sys.executable, "-P", "-m", __spec__.name, *node])
-        run_node(self._plan, name, self._folder, tether)
+        run_node(self._plan, name, self._folder, pipe)
 
     def _relay(self, child: Child) -> None:
         """Pass on all that the node has said."""
         with suppress(BlockingIOError):
             try:
-                while data := child.tether.recv(2**16):
-                    for line in child.lines.feed(data):
-                        _emit(json.loads(line) | {"node": child.name})
+                while data := child.pipe.recv(2**16):
+                    for message, _ in child.decoder.feed(data):
+                        _emit(message, child.name)
             except ConnectionError:
                 pass
-            self._forget_tether(child)
+            self._forget_pipe(child)
 
-    def _forget_tether(self, child: Child) -> None:
+    def _forget_pipe(self, child: Child) -> None:
         with suppress(KeyError):
-            self._selector.unregister(child.tether)
+            self._selector.unregister(child.pipe)
 
     def _reap(self) -> None:
         while self._children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
             child = next(child for child in self._children.values() if child.pid == ended[0])
             self._relay(child)
-            self._forget_tether(child)
-            child.tether.close()
+            self._forget_pipe(child)
+            child.pipe.close()
             del self._children[child.name]
-            _emit(
-                {"event": "exited", "node": child.name, "code": os.waitstatus_to_exitcode(ended[1])}
-            )
+            _emit(Exited(os.waitstatus_to_exitcode(ended[1])), child.name)
+            if self._is_orphan:  # the stop is over, or cannot be completed
+                self._kill_at = min(self._kill_at, self._now + times.ORPHAN_GRACE)
 
 
 def _free_ports(count: int) -> list[int]:
@@ -191,8 +234,8 @@ def _free_ports(count: int) -> list[int]:
         ]
 
 
-def _emit(event: Message) -> None:
-    line = encode_line(event)
+def _emit(message: Message, node: str | None = None) -> None:
+    line = encode(message, node)
     with suppress(BrokenPipeError):
         while line:
             line = line[os.write(1, line) :]
@@ -200,13 +243,7 @@ def _emit(event: Message) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        name, out, tether = sys.argv[1:]
-        folder = RunFolder(Path(out))
-        run_node(
-            Plan.from_json(json.loads(folder.node(name).settings.read_bytes())),
-            name,
-            folder,
-            int(tether),
-        )
+        name, out, pipe = sys.argv[1:]
+        run_node(Plan.from_json(json.load(sys.stdin)), name, RunFolder(Path(out)), int(pipe))
     Host().run()
     os._exit(0)  # unloading torch takes longer than some runs

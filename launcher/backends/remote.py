@@ -7,15 +7,25 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from dsbo_node.errors import InputError, some
-from dsbo_node.lines import Message
+from dsbo_node.messages import (
+    Briefing,
+    Hello,
+    HostLost,
+    Message,
+    Probe,
+    Probed,
+)
 from dsbo_node.plan import Plan
-from launcher.backends.hosts import Backend, HostProcess
+from launcher.backends.host_pipe import HostPipe
+from launcher.backends.local import Backend
 from launcher.placement import data_paths, ensure_tls, join_address
 
 ANSWER_DEADLINE = 180.0  # seconds; a cold import of torch over NFS is slow
 
 
 class RemoteBackend(Backend):
+    """Starts no node until every host has answered that it can run its own."""
+
     program: str
     closing_patience = 5.0
 
@@ -30,9 +40,9 @@ class RemoteBackend(Backend):
     def network_name(self, host: str) -> str:
         return host
 
-    def briefing(self, host: HostProcess) -> Message:
+    def briefing(self, host: HostPipe) -> Briefing:
         """Tells a host the plan, and where to work."""
-        return {"plan": self.plan.to_json(), "out": str(self.folder.path.absolute())}
+        return Briefing(self.plan.to_json(), str(self.folder.path.absolute()))
 
     def start(self) -> None:
         if not shutil.which(self.program):
@@ -43,11 +53,11 @@ class RemoteBackend(Backend):
         self.plan = Plan(run.model_copy(update={"tls": tls}), self.plan.graph, self.plan.source)
         for label, nodes in self.place().items():
             host = self._open(label, self.command(label, nodes), nodes)
-            host.tell({"probe": data_paths(self.plan, nodes), "ports": len(nodes)})
+            host.tell(Probe(data_paths(self.plan, nodes), len(nodes)))
         answers = self._hear_from_all()
         settings = self.plan.to_json()
         for host in self.hosts:
-            for name, port in zip(host.nodes, answers[host.nodes[0]]["ports"], strict=True):
+            for name, port in zip(host.nodes, answers[host.nodes[0]].ports, strict=True):
                 node = settings["run"]["topology"]["nodes"][name]
                 if node["inbound"] and "address" not in node:
                     node["address"] = join_address(self.network_name(host.label), port)
@@ -56,20 +66,21 @@ class RemoteBackend(Backend):
         for host in self.hosts:
             host.tell(self.briefing(host))
 
-    def _hear_from_all(self) -> dict[str, Message]:
+    def _hear_from_all(self) -> dict[str, Probed]:
         waiting = {host.nodes[0]: host for host in self.hosts}
         answers, faults, deadline = {}, {}, time.monotonic() + ANSWER_DEADLINE
         while waiting and (left := deadline - time.monotonic()) > 0 and not self.interrupts.count:
             try:
-                event = self.events.get(timeout=min(left, 0.1))
+                report = self.reports.get(timeout=min(left, 0.1))
             except queue.Empty:
                 continue
-            if host := waiting.get(event["node"]):
-                if fault := _fault(host, event):
+            if host := waiting.get(report.node):
+                if fault := _fault(report.message):
                     faults[host.label] = fault
-                if fault or event["event"] == "probed":
-                    answers[event["node"]] = event
-                    del waiting[event["node"]]
+                    del waiting[report.node]
+                elif isinstance(report.message, Probed):
+                    answers[report.node] = report.message
+                    del waiting[report.node]
         if self.interrupts.count:
             raise KeyboardInterrupt
         faults |= {host.label: "it does not answer" for host in waiting.values()}
@@ -83,18 +94,16 @@ class RemoteBackend(Backend):
         return answers
 
 
-def _fault(host: HostProcess, event: Message) -> str | None:
-    if event["event"] == "host-lost":
-        said = host.last_words()
-        missing = any(
-            sign in said
-            for sign in ("No module named", "No such file", "not found", "Unknown option")
-        )
-        return f"{said}; install dsbo there, or name its Python as ssh.python" if missing else said
-    if event["event"] == "hello" and event["version"] != version("dsbo"):
-        return (
-            f"it has dsbo {event['version']} and this machine {version('dsbo')}; install the same"
-        )
-    if event.get("missing"):
-        return f"no file {some(event['missing'])}; data is never copied, so put it there"
+def _fault(message: Message) -> str | None:
+    match message:
+        case HostLost(reason=said):
+            signs = ("No module named", "No such file", "not found", "Unknown option")
+            missing = any(sign in said for sign in signs)
+            return (
+                f"{said}; install dsbo there, or name its Python as ssh.python" if missing else said
+            )
+        case Hello(version=theirs) if theirs != version("dsbo"):
+            return f"it has dsbo {theirs} and this machine {version('dsbo')}; install the same"
+        case Probed(missing=[_, *_] as paths):
+            return f"no file {some(paths)}; data is never copied, so put it there"
     return None

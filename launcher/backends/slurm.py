@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from dsbo_node.errors import InputError
-from launcher.backends.hosts import HOST_ARGUMENTS
+from launcher.backends.host_pipe import HOST_ARGUMENTS
 from launcher.backends.remote import RemoteBackend
 from launcher.placement import spread
 

@@ -8,6 +8,7 @@ import re
 import secrets
 import shlex
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -16,13 +17,20 @@ from dsbo_node.config.document import MAX_BYTES, read_limited
 from dsbo_node.config.topology import HOST
 from dsbo_node.environment import node_environment
 from dsbo_node.errors import InputError, RunError, some
-from dsbo_node.folders import read_json, write_json
-from dsbo_node.lines import Message
-from launcher.backends.hosts import HOST_ARGUMENTS, HostProcess
+from dsbo_node.lifecycle import times
+from dsbo_node.messages import (
+    Briefing,
+    Fetch,
+    Fetched,
+    File,
+    HostLost,
+)
+from dsbo_node.storage import read_json, write_json
+from launcher.backends.host_pipe import HOST_ARGUMENTS, HostPipe
 from launcher.backends.remote import RemoteBackend
 from launcher.placement import data_paths, host_of, keys_of, move_code, spread
 
-FETCH_DEADLINE = 60.0  # seconds of silence
+FETCH_DEADLINE = 60.0  # seconds for each file
 
 
 def ssh_command(config: Path | None, patience: float = 60) -> list[str]:
@@ -58,12 +66,14 @@ def read_hostfile(path: Path) -> dict[str, int]:
 
 
 class SshBackend(RemoteBackend):
+    """Hosts keep their own folders, so code and keys are shipped, and the output is fetched."""
+
     program = "ssh"
     shares_folder = False
 
     @property
     def _lease(self) -> float:
-        return self.plan.run.timeouts.silence + self.plan.run.timeouts.reconnect
+        return times.lease(self.plan.run.timeouts)
 
     def place(self) -> dict[str, list[str]]:
         run, hosts, homeless = self.plan.run, dict[str, list[str]](), list[str]()
@@ -104,7 +114,7 @@ class SshBackend(RemoteBackend):
         )
         return found[1] if found else host
 
-    def briefing(self, host: HostProcess) -> Message:
+    def briefing(self, host: HostPipe) -> Briefing:
         plan, shipped = self.plan.to_json(), PurePosixPath("private", host.nodes[0])
         files = move_code(self.plan, plan["run"], lambda name: str(shipped / name))
         tls = self.plan.run.tls
@@ -114,7 +124,7 @@ class SshBackend(RemoteBackend):
         encoded = {
             str(shipped / name): base64.b64encode(raw).decode() for name, raw in files.items()
         }
-        return {"plan": plan, "out": self._remote_name(), "files": encoded, "lease": self._lease}
+        return Briefing(plan, self._remote_name(), encoded, self._lease)
 
     def _remote_name(self) -> str:
         """Unlike any other run's, and the same on resuming."""
@@ -128,14 +138,16 @@ class SshBackend(RemoteBackend):
     def collect(self) -> None:
         waiting = {host.nodes[0]: host for host in self.hosts if host.is_alive}
         for host in waiting.values():
-            host.tell({"fetch": list(host.nodes)})
+            host.tell(Fetch(list(host.nodes)))
+        deadline = time.monotonic() + FETCH_DEADLINE
         with suppress(queue.Empty):
             while waiting:
-                event = self.events.get(timeout=FETCH_DEADLINE)
-                if event["event"] == "file":
-                    self.folder.store_public(event["path"], base64.b64decode(event["content"]))
-                elif event["event"] in ("fetched", "host-lost"):
-                    waiting.pop(event["node"], None)
+                report = self.reports.get(timeout=max(deadline - time.monotonic(), 0))
+                if isinstance(file := report.message, File):
+                    self.folder.store_public(file.path, base64.b64decode(file.content))
+                    deadline = time.monotonic() + FETCH_DEADLINE
+                elif isinstance(report.message, Fetched | HostLost):
+                    waiting.pop(report.node, None)
         if waiting:
             labels = some(host.label for host in waiting.values())
             raise RunError(f"cannot fetch the output of {labels}; use --resume to try again")

@@ -25,7 +25,8 @@ def issue(file: Path, out: Path | None, requests: list[Path], days: int) -> None
     nodes, tls = _identities(file)
     folder = out or tls.path
     signed = dict(map(read_request, requests))
-    for name in signed.keys() - {*nodes, tls.operator}:
+    if unknown := sorted(signed.keys() - {*nodes, tls.operator}):
+        name = unknown[0]
         raise InputError(f"--sign: {file} has no node '{name}'; {suggest(name, nodes)}")
     wanted = [tls.operator] if requests else [*nodes, tls.operator]
     made = [name for name in wanted if name not in signed and not (folder / f"{name}.pem").exists()]

@@ -2,26 +2,25 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from dsbo_node.algorithms.pace import ALPHA
-from dsbo_node.engine.attempt import Attempt
-from dsbo_node.engine.engine import Engine
-from dsbo_node.engine.evaluation import Point
-from dsbo_node.engine.workspace import Workspace, torch_settings
+from dsbo_node.algorithms.catalog import find_algorithm
+from dsbo_node.algorithms.parts.schedule import ALPHA
+from dsbo_node.config.algorithms import OwnAlgorithmSettings
+from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.preparation import Preparation
+from dsbo_node.engine.rounds import RoundRunner
+from dsbo_node.engine.setup import Setup
 from dsbo_node.errors import SettingError, explained, some
-from dsbo_node.folders import RunFolder
 from dsbo_node.graph.graph import Graph
 from dsbo_node.plan import Plan
 from dsbo_node.problems.second_order import NoSecondDerivative
-from launcher import words
+from launcher import formatting
+from launcher.commands.check_resuming import check_resuming
 from launcher.display import Display
-from launcher.interrupts import Interrupts
 from launcher.sim.pooled import CannotSolve, Pooled, is_small
-from launcher.sim.simulator import SimObserver
 from launcher.sim.transport import SimTransport
 
 LISTED_NODES = 16
@@ -32,16 +31,18 @@ ROUGH_ESTIMATE = 0.25
 def check_run(plan: Plan) -> None:
     display = Display(rounds=1, quiet=False)
     try:
-        with torch_settings(plan.run):
-            work, transport = _set_up(plan, display)
-            trial = _try_one_round(plan, work, transport)
-        if is_small(work):
+        with process_settings(plan.run):
+            setup = _set_up(plan, display)
+            trial = _try_one_round(plan, setup, display)
+            if isinstance(plan.run.algorithm, OwnAlgorithmSettings):
+                trial.append(("resuming", check_resuming(plan, setup, display.warn)))
+        if is_small(setup):
             trial.append(("gradient", _check_hypergradient(plan, display)))
         else:
             trial.append(("gradient", "not checked; for that, try fewer rows or a smaller model"))
     except SettingError as error:
         raise explained(error, plan.source) from None
-    print(f"{plan.source} is valid: {words.title(plan)}")
+    print(f"{plan.source} is valid: {formatting.title(plan)}")
     for label, text in [*_graph_rows(plan.graph), *trial]:
         print(f"  {label:<10} {text}")
     if (rho := plan.graph.spectrum.rho) > BARELY_MIXES:
@@ -51,22 +52,19 @@ def check_run(plan: Plan) -> None:
         )
 
 
-def _set_up(plan: Plan, display: Display) -> tuple[Workspace, SimTransport]:
+def _set_up(plan: Plan, display: Display) -> Setup:
     """All agents, in this process, writing nothing."""
-    observer, nowhere = SimObserver(display, Interrupts()), Path()
-    engine = Engine(plan, range(len(plan.graph)), RunFolder(nowhere), nowhere, observer)
-    transport = SimTransport(plan)
-    return engine.set_up(transport), transport
+    return Preparation(plan, range(len(plan.graph)), display.warn).agree(SimTransport(plan))
 
 
 def _check_hypergradient(plan: Plan, display: Display) -> str:
     """At the starting x, in float64, on all rows, with both inner problems solved exactly."""
     alpha = getattr(plan.run.algorithm, "alpha", None) or ALPHA
     exact = replace(plan, run=plan.run.model_copy(update={"dtype": "float64"}))
-    with torch_settings(exact.run):
-        work = _set_up(exact, display)[0]
+    with process_settings(exact.run):
+        setup = _set_up(exact, display)
         try:
-            pooled, (x, y) = Pooled(work), work.start
+            pooled, x, y = Pooled(setup), setup.start.x, setup.start.y
             truth, estimate = pooled.hypergradient(x, y), pooled.penalty_estimate(x, y, alpha)
         except CannotSolve as error:
             return f"not checked: {error}"
@@ -85,53 +83,56 @@ def _check_hypergradient(plan: Plan, display: Display) -> str:
     return f"the estimate at α = {alpha:g} is within {error_share:.2%} of implicit differentiation"
 
 
-def _try_one_round(plan: Plan, work: Workspace, transport: SimTransport) -> list[tuple[str, str]]:
+def _try_one_round(plan: Plan, setup: Setup, display: Display) -> list[tuple[str, str]]:
+    transport, method = SimTransport(plan), find_algorithm(plan.run.algorithm)
     with torch.no_grad():
-        attempt = Attempt(work, plan.graph, transport, Point(*work.start))
-        attempt.evaluate(0.0)
-        steps = attempt.algorithm.steps(attempt.state)
-        transport.meter.sent[:] = 0
-        attempt.step()
-    sent = transport.meter.sent
+        runner = RoundRunner(setup, method, plan.graph, transport, display.warn)
+        runner.evaluate()
+        steps = runner.steps
+        transport.meter.state.sent[:] = 0
+        runner.step()
+    sent = transport.meter.state.sent
     busiest = np.bincount(transport.meter.arcs.source, sent, 1).max()
     traffic = (
-        f"{words.size(sent.sum())} per round ({sent.sum():,} bytes), "
-        f"{words.size(busiest)} from the busiest node, "
-        f"{words.size(sent.sum() * plan.run.algorithm.rounds)} in all"
+        f"{formatting.size(sent.sum())} per round ({sent.sum():,} bytes), "
+        f"{formatting.size(busiest)} from the busiest node, "
+        f"{formatting.size(sent.sum() * plan.run.algorithm.rounds)} in all"
     )
-    return [*_problem_rows(work), ("steps", words.steps(steps)), ("traffic", traffic)]
+    return [*_problem_rows(setup), ("steps", formatting.steps(steps)), ("traffic", traffic)]
 
 
 def _graph_rows(graph: Graph) -> list[tuple[str, str]]:
-    rows = [("graph", f"{words.counted(len(graph.edges), 'edge')}, degree {_span(graph.degrees)}")]
+    rows = [
+        ("graph", f"{formatting.counted(len(graph.edges), 'edge')}, degree {_span(graph.degrees)}")
+    ]
     if 1 < len(graph) <= LISTED_NODES:
         for agent, name in enumerate(graph.names):
             peers = graph.arcs(range(agent, agent + 1)).target
             rows.append(("", f"{name}: {some(graph.names[peer] for peer in peers)}"))
     rho = graph.spectrum.rho
     rounds = math.ceil(math.log(0.1) / math.log(rho)) if 0 < rho < 1 else 1
-    pace = f"a difference shrinks tenfold in {words.counted(rounds, 'exchange')}"
+    pace = f"a difference shrinks tenfold in {formatting.counted(rounds, 'exchange')}"
     return [*rows, ("mixing", f"ρ = {rho:.6g}; {pace}")]
 
 
-def _problem_rows(work: Workspace) -> list[tuple[str, str]]:
-    splits = {"training": work.train, "validation": work.val, "test": work.test}
+def _problem_rows(setup: Setup) -> list[tuple[str, str]]:
+    splits = {"training": setup.train, "validation": setup.val, "test": setup.test}
     rows = [
         (
             "rows",
             ", ".join(f"{_span(s.counts)} {name}" for name, s in splits.items()) + " per agent",
         )
     ]
-    if classes := work.description["classes"]:
+    if classes := setup.description["classes"]:
         rows.append(("classes", some(classes, 12)))
-    if features := work.description["features"]:
+    if features := setup.description["features"]:
         rows.append(("features", some(features, 12)))
-    for level, space in (("x", work.x), ("y", work.y)):
+    for level, layout in (("x", setup.x), ("y", setup.y)):
         names = some(
             f"{entry.name} {list(entry.shape)}{' (local)' if entry.local else ''}"
-            for entry in space.entries
+            for entry in layout.entries
         )
-        rows.append((level, f"{words.counted(space.size, 'value')}: {names}"))
+        rows.append((level, f"{formatting.counted(layout.size, 'value')}: {names}"))
     return rows
 
 

@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from dsbo_node.config.topology import split_address
 from dsbo_node.data.rows import Agent
 from dsbo_node.engine.loading import Loader
-from dsbo_node.engine.workspace import torch_settings
+from dsbo_node.engine.numerics import process_settings
 from dsbo_node.errors import DsboError, InputError, RunError, explained, some
 from dsbo_node.net.edges import dials
 from dsbo_node.net.security import Credentials, open_channel
@@ -48,7 +48,7 @@ def check_site(plan: Plan, name: str) -> None:
 
 def _data(plan: Plan, agent: int) -> str:
     own = Agent(agent, len(plan.graph), plan.graph.names[agent])
-    with torch_settings(plan.run):
+    with process_settings(plan.run):
         loader = Loader(plan.run, build_problem(plan.run.problem), [own])
         return loader.describe_alone()
 

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,26 +11,26 @@ from typing import Any
 import grpc
 
 from dsbo_node.errors import InputError, RunError, SettingError, explained
-from dsbo_node.folders import RunFolder, read_json
-from dsbo_node.net.gen.control_pb2 import StatusReply
+from dsbo_node.folders import RunFolder
+from dsbo_node.net.gen.control_pb2 import StatusReply, StopRequest
 from dsbo_node.net.security import CONTROL_SERVICE, TOKEN_KEY, Credentials, open_channel
 from dsbo_node.plan import Plan
-from launcher import words
+from dsbo_node.storage import read_json
+from launcher import formatting
 
 TIMEOUT = 3.0
 FOLLOW_PAUSE = 2.0
-STOP_PATIENCE = 15.0
 
 
 @dataclass(frozen=True)
-class Target:
+class LiveRun:
     """A run, named by its directory or, for nodes on other machines, by its run file."""
 
     plan: Plan
     folder: RunFolder
 
     @classmethod
-    def find(cls, path: Path, overrides: Mapping[str, Any]) -> "Target":
+    def find(cls, path: Path, overrides: Mapping[str, Any]) -> "LiveRun":
         if not path.is_dir():
             return cls(Plan.read(path, overrides), RunFolder(Path("runs", path.stem)))
         for file in (path / "run.json", *path.glob("nodes/*/run.json")):
@@ -38,9 +38,9 @@ class Target:
                 return cls(Plan.from_json(stored), RunFolder(path))
         raise InputError(f"{path} holds no run; name a run directory or a run file")
 
-    async def ask(self, method: str) -> dict[str, StatusReply | str]:
-        """Each node's reply, or why there is none."""
-        tls, names = self.plan.run.tls, self.plan.graph.names
+    async def ask(self, method: str, names: Sequence[str] = ()) -> dict[str, StatusReply | str]:
+        """Each node's reply, or why there is none. By default, all are asked."""
+        tls, names = self.plan.run.tls, names or self.plan.graph.names
         try:
             credentials = Credentials.read(tls, tls.operator) if tls else None
         except SettingError as error:
@@ -59,39 +59,47 @@ class Target:
             address, name, credentials, self.plan.run.timeouts.silence
         ) as channel:
             call: Any = channel.unary_unary(f"/{CONTROL_SERVICE}/{method}")
+            # A stop takes as long as the rounds do. Keepalive notices a node that dies meanwhile.
+            waits = method == "Stop"
+            request = StopRequest(wait=True).SerializeToString() if waits else b""
             try:
-                reply = await call(b"", timeout=TIMEOUT, metadata=[(TOKEN_KEY, own.read_token())])
+                reply = await call(
+                    request,
+                    timeout=None if waits else TIMEOUT,
+                    metadata=[(TOKEN_KEY, own.read_token())],
+                )
             except grpc.aio.AioRpcError as error:
                 denied = error.code() == grpc.StatusCode.PERMISSION_DENIED
                 return f"refused us: {error.details()}" if denied else f"no answer at {address}"
         return StatusReply.FromString(reply)
 
 
-def show_status(target: Target, follow: bool) -> None:
-    running = _show_once(target)
+def show_status(live: LiveRun, follow: bool) -> None:
+    running = _show_once(live)
     while follow and running:
         time.sleep(FOLLOW_PAUSE)
         print(flush=True)
         try:
-            running = _show_once(target)
+            running = _show_once(live)
         except RunError:
             print("No node answers any more.")
             return
 
 
-def _show_once(target: Target) -> bool:
+def _show_once(live: LiveRun) -> bool:
     """Whether the run goes on."""
-    if summary := read_json(target.folder.summary):
-        print(f"The run has {summary['status']} after {words.counted(summary['rounds'], 'round')}.")
-        print(summary.get("error") or words.headline(summary["metrics"]))
+    if summary := read_json(live.folder.summary):
+        rounds = formatting.counted(summary["rounds"], "round")
+        print(f"The run has {summary['status']} after {rounds}.")
+        print(summary.get("error") or formatting.headline(summary["metrics"]))
         return False
-    replies = asyncio.run(target.ask("Status"))
+    replies = asyncio.run(live.ask("Status"))
     width = max(map(len, replies))
     for name, reply in replies.items():
         print(f"{name:<{width}}  {reply if isinstance(reply, str) else _describe(reply)}")
     metrics = [json.loads(reply.metrics) for reply in _answers(replies)]
     if newest := max(metrics, key=lambda line: line.get("round", -1)):
-        print(f"At round {newest['round']:,}: {words.headline(newest)}")
+        print(f"At round {newest['round']:,}: {formatting.headline(newest)}")
     return True
 
 
@@ -108,21 +116,21 @@ def _answers(replies: Mapping[str, StatusReply | str]) -> list[StatusReply]:
     return answers
 
 
-def stop(target: Target) -> None:
-    async def stop_and_wait() -> None:
-        _answers(await target.ask("Stop"))
-        while any(
-            isinstance(reply, StatusReply) for reply in (await target.ask("Status")).values()
-        ):
+def stop(live: LiveRun) -> None:
+    async def stop_and_wait() -> list[StatusReply]:
+        names = [reply.name for reply in _answers(await live.ask("Status"))]
+        print("Stopping at a checkpoint, once the round is over.", flush=True)
+        replies = await live.ask("Stop", names)
+        while any(isinstance(r, StatusReply) for r in (await live.ask("Status", names)).values()):
             await asyncio.sleep(0.2)
+        return _answers(replies)
 
-    if summary := read_json(target.folder.summary):
+    if summary := read_json(live.folder.summary):
         print(f"The run has already {summary['status']}.")
         return
-    try:
-        asyncio.run(asyncio.wait_for(stop_and_wait(), STOP_PATIENCE))
-    except TimeoutError:
-        raise RunError(
-            "the nodes were asked to stop, but some still run; see `dsbo status`"
-        ) from None
-    print("Stopped at a checkpoint. Resume with `dsbo run --resume`, or start the nodes again.")
+    last = asyncio.run(stop_and_wait())[0]
+    if last.phase == "failed":
+        raise RunError(f"the run failed before it could stop; see the log of {last.name}")
+    print(f"The run has {last.phase}. {last.kept}")
+    if last.phase == "stopped":
+        print("Resume with `dsbo run --resume`, or start the nodes again.")

@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 import yaml
 
 from dsbo_node.errors import InputError, RunError, some
-from dsbo_node.folders import RunFolder, is_public, read_json, require_unused
+from dsbo_node.folders import RunFolder, is_public, require_unused
+from dsbo_node.storage import read_json
 from launcher.backends.ssh import ssh_command
 from launcher.deploy.kubernetes import reader_pods
 from launcher.result import Result, describe

@@ -16,17 +16,20 @@ from dsbo_node.config.run import Run
 from dsbo_node.data.tables.cells import Categories, key
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sheet import Field, Sheet, SheetReader
-from dsbo_node.engine.evaluation import ROWS_AT_ONCE
-from dsbo_node.engine.scores import guesses
+from dsbo_node.engine.evaluation.evaluator import ROWS_AT_ONCE
+from dsbo_node.engine.evaluation.scores import guesses
+from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.setup import blank_data
 from dsbo_node.engine.tensor_files import read_tensors, under
-from dsbo_node.engine.workspace import blank_data, torch_settings
 from dsbo_node.errors import InputError, SettingError, explained
-from dsbo_node.folders import LOCAL, PROBLEM_COPY, RESULT, NodeFolder, read_json, write_atomically
+from dsbo_node.folders import LOCAL, PROBLEM_COPY, RESULT, NodeFolder
+from dsbo_node.local_code import imports_digest
 from dsbo_node.problems.catalog import build_problem
+from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import defines
-from dsbo_node.problems.space import Space
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.spreadsheet import to_csv
+from dsbo_node.storage import read_json, write_atomically
 
 _LABEL_COLUMNS = ("y", "label", "target")
 
@@ -48,7 +51,8 @@ def write_predictions(
     tensors, description = read_tensors(folder / RESULT)
     if (local := own.private / LOCAL).exists():
         tensors |= read_tensors(local)[0]
-    with torch_settings(run), torch.no_grad():
+    _warn_of_changed_imports(run, stored["identity"])
+    with process_settings(run), torch.no_grad():
         sheet, features = _read(file, dialect.over(_usual_dialect(run, folder)), run, description)
         try:
             scores = _score(run, folder, tensors, description, features)
@@ -63,6 +67,17 @@ def write_predictions(
         write_atomically(out, text.encode("utf-8-sig"))
     else:
         sys.stdout.write(text.replace("\r\n", "\n"))
+
+
+def _warn_of_changed_imports(run: Run, identity: Mapping[str, Any]) -> None:
+    """The run directory has a copy of the problem's file, but not of what that imports."""
+    file, before = Path(run.problem.name.rpartition(":")[0]), identity.get("problem imports")
+    if before and file.is_file() and imports_digest(file) != before:
+        print(
+            f"warning: the files that {file} imports have changed since the run, "
+            "so predictions may be wrong",
+            file=sys.stderr,
+        )
 
 
 def _usual_dialect(run: Run, folder: Path) -> Dialect:
@@ -102,7 +117,8 @@ def _read(
                 )
     features = schema.features(sheet, rows)
     wrong = features.isnan() if dtype.startswith("float") else features != features.round()
-    for row in wrong.any(1).nonzero()[:1].flatten().tolist():
+    if wrong.any():
+        row = int(wrong.any(1).nonzero()[0])
         what = "empty" if features[row].isnan().any() else "not a whole number"
         raise InputError(f"{file}, row {sheet.numbers[row]}: a cell is {what}; correct it")
     return sheet, features.view(-1, *shape).to(getattr(torch, dtype))
@@ -122,11 +138,13 @@ def _score(
         )
     with user_code():
         variables = problem.init(blank_data(description))
-    spaces, views = [], []
+    layouts, views = [], []
     for level, prefix, given in zip("xy", ("x.", "model."), variables, strict=True):
-        space = Space(level, given, 0, "cpu")
-        flat = space.start(given)
-        for name in set(space.load(flat, under(prefix, tensors))) - set(space.per_row):
+        layout = VariableLayout(level, given, 0, "cpu")
+        flat = layout.start(given)
+        layout.load_untrained(under(prefix, tensors))
+        if lacking := set(layout.load(flat, under(prefix, tensors))) - set(layout.per_row):
+            name = min(lacking)
             if prefix + name in tensors:
                 raise SettingError(
                     "problem",
@@ -136,18 +154,18 @@ def _score(
             raise InputError(
                 f"{folder} lacks {prefix}{name}; for a local model, name a node's directory"
             )
-        spaces.append(space)
+        layouts.append(layout)
         views.append(
-            {name: view for name, view in space.views(flat).items() if name not in space.per_row}
+            {name: view for name, view in layout.views(flat).items() if name not in layout.per_row}
         )
 
     def predict(x: Any, y: Any) -> Tensor:
         batches = features.split(ROWS_AT_ONCE)
         return torch.cat([problem.predict(x, y, rows).reshape(len(rows), -1) for rows in batches])
 
-    with spaces[0].evaluating(), spaces[1].evaluating(), user_code():
-        return spaces[0].present(
-            views[0], lambda x: spaces[1].present(views[1], lambda y: predict(x, y))
+    with layouts[0].evaluating(), layouts[1].evaluating(), user_code():
+        return layouts[0].present(
+            views[0], lambda x: layouts[1].present(views[1], lambda y: predict(x, y))
         )
 
 

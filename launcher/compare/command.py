@@ -6,15 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dsbo_node.errors import DsboError, InputError, suggest
-from dsbo_node.folders import (
-    RunFolder,
-    lock,
-    read_json,
-    require_unused,
-    write_atomically,
-    write_json,
-)
+from dsbo_node.folders import RunFolder, require_unused
 from dsbo_node.spreadsheet import to_csv
+from dsbo_node.storage import lock, read_json, write_atomically, write_json
 from launcher.compare.design import Design, Trial, read_design
 from launcher.compare.results import Outcome, Row, best_rows, readable, trial_rows
 from launcher.report.command import COMPARISON, write_report
@@ -87,7 +81,7 @@ def _outcome(trial: Trial, design: Design, out: Path) -> Outcome | None:
         return None
     history = RunFolder(out / "trials" / trial.name).read_metrics()
     for metric in (design.select, *([design.target.metric] if design.target else [])):
-        if history and metric not in history[0]:
+        if history and not any(metric in line for line in history):
             raise InputError(f"the runs have no metric '{metric}'; {suggest(metric, history[0])}")
     return Outcome(trial, verdict["status"], verdict["cause"], history)
 

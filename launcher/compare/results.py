@@ -8,8 +8,8 @@ from itertools import groupby
 from statistics import mean, median, stdev
 from typing import Any
 
-from dsbo_node.folders import Metrics
-from launcher import words
+from dsbo_node.history import Metrics
+from launcher import formatting
 from launcher.compare.design import Design, Trial, sign_of
 
 Row = dict[str, Any]
@@ -61,7 +61,11 @@ def best_rows(design: Design, outcomes: Sequence[Outcome]) -> list[Row]:
 
 
 def _merit(design: Design, seeds: list[Outcome]) -> tuple[int, float]:
-    finals = [o.history[-1][design.select] for o in seeds if o.status == "finished"]
+    finals = [
+        o.history[-1][design.select]
+        for o in seeds
+        if o.status == "finished" and design.select in o.history[-1]
+    ]
     return len(finals), sign_of(design.select) * mean(finals or [0])
 
 
@@ -101,11 +105,11 @@ def readable(rows: Sequence[Row]) -> list[list[str]]:
     """A header and rows of text, without the columns that say nothing."""
     count = "{:,.0f}".format
     costs = {
-        "seconds": words.duration,
-        "simulated_seconds": words.duration,
+        "seconds": formatting.duration,
+        "simulated_seconds": formatting.duration,
         "round": count,
         "oracle_calls": count,
-        "bytes_sent": words.size,
+        "bytes_sent": formatting.size,
     }
     columns = {
         key: [str(row.get(key, "")) for row in rows]
@@ -133,4 +137,4 @@ def _with_spread(name: str, row: Row) -> str:
         return ""
     spread = row[f"{name}_sd"]
     shown = f"{100 * spread:.2f}" if name.endswith("accuracy") else f"{spread:.2g}"
-    return words.metric(name, row[name]) + (f" ± {shown}" if spread else "")
+    return formatting.metric(name, row[name]) + (f" ± {shown}" if spread else "")

@@ -11,8 +11,9 @@ import yaml
 from dsbo_node.config.run import Tls
 from dsbo_node.config.topology import split_address
 from dsbo_node.errors import InputError, some
-from dsbo_node.folders import require_unused, write_atomically
+from dsbo_node.folders import require_unused
 from dsbo_node.plan import Plan
+from dsbo_node.storage import write_atomically
 from launcher.deploy import container
 from launcher.deploy.container import PORT, Contents, label
 from launcher.placement import ensure_tls, host_of, join_address, keys_of

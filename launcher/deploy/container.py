@@ -11,8 +11,8 @@ from pathlib import Path
 from dsbo_node.config.data import ImageData
 from dsbo_node.config.run import Tls
 from dsbo_node.errors import InputError
-from dsbo_node.folders import FORMAT
 from dsbo_node.plan import Plan
+from dsbo_node.storage import FORMAT
 from launcher.placement import data_slots, move_code
 
 PORT = 7400

@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
-from dsbo_node.folders import require_unused, write_atomically
+from dsbo_node.folders import require_unused
 from dsbo_node.plan import Plan
+from dsbo_node.storage import write_atomically
 from launcher.deploy import container
 from launcher.deploy.container import PORT, label
 from launcher.placement import ensure_tls, keys_of

@@ -9,9 +9,10 @@ from matplotlib import rc_context
 
 from dsbo_node.config.data import ImageData
 from dsbo_node.errors import InputError
-from dsbo_node.folders import RESULT, RunFolder, read_json
+from dsbo_node.folders import RESULT, RunFolder
 from dsbo_node.plan import Plan
-from launcher import words
+from dsbo_node.storage import read_json
+from launcher import formatting
 from launcher.report import curves
 from launcher.report.learned import learned
 from launcher.report.network import network
@@ -35,7 +36,7 @@ def write_report(folder: Path) -> Path:
 
 
 def _run(folder: RunFolder, plan: Plan) -> Page:
-    page, result = Page(folder.path, words.title(plan)), Result(folder.path)
+    page, result = Page(folder.path, formatting.title(plan)), Result(folder.path)
     page.paragraph(opening(result) if result.summary else "The run has not ended, or was killed.")
     if error := result.summary.get("error"):
         page.block(error, is_failure=True)
@@ -73,7 +74,7 @@ def _comparison(folder: Path, comparison: dict[str, Any]) -> Page:
     target = design["target"]
     page.paragraph(
         f"Each method's best candidate by {design['select']}, as the mean and standard deviation "
-        f"over {words.counted(len(design['seeds']), 'seed')}."
+        f"over {formatting.counted(len(design['seeds']), 'seed')}."
         + (
             f" Costs are medians until {target['metric']} reaches {target['value']:g}."
             if target

@@ -15,7 +15,7 @@ from matplotlib.ticker import (
     PercentFormatter,
 )
 
-from dsbo_node.folders import Metrics
+from dsbo_node.history import Metrics
 from launcher.report.style import COLOURS, panels, short
 
 Histories = Mapping[str, Sequence[Sequence[Metrics]]]  # by label, one history for each seed

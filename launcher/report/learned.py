@@ -1,6 +1,5 @@
 """The learned x: an image where it has one value a pixel, named bars for a table's features."""
 
-import json
 import math
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from safetensors import safe_open
 
+from dsbo_node.tensor_headers import read_header
 from launcher.report.style import COLOURS, panels, short
 
 MOST_VARIABLES = 4
@@ -16,8 +16,9 @@ MOST_BARS = 30
 
 
 def learned(result: Path, is_image: bool) -> Figure | None:
-    with safe_open(result, "numpy") as file:
-        features = json.loads(file.metadata()["dsbo"])["features"]
+    features = read_header(result)["features"]
+    # By its descriptor, because safetensors takes only paths that are UTF-8.
+    with result.open("rb") as opened, safe_open(f"/dev/fd/{opened.fileno()}", "numpy") as file:
         names = [name for name in file.keys() if name.startswith("x.")][:MOST_VARIABLES]  # noqa: SIM118
         variables = {name[2:]: file.get_tensor(name).astype(np.float64) for name in names}
     if not variables:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from dsbo_node.folders import write_atomically
+from dsbo_node.storage import write_atomically
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -69,5 +69,7 @@ class Page:
         self._parts.append(f'<img alt="{escape(heading)}" src="data:image/png;base64,{data}">')
 
     def write(self) -> Path:
-        write_atomically(self._folder / "report.html", "\n".join(self._parts).encode())
+        write_atomically(
+            self._folder / "report.html", "\n".join(self._parts).encode(errors="backslashreplace")
+        )
         return self._folder / "report.html"

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from dsbo_node.engine.workspace import Workspace
+from dsbo_node.engine.setup import Setup
+from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.second_order import products, require_twice_differentiable
-from dsbo_node.problems.space import Space
 from dsbo_node.problems.user_code import user_code
 
 SMALL = 5_000_000  # rows × variables
@@ -19,24 +19,24 @@ class CannotSolve(Exception):
     pass
 
 
-def is_small(work: Workspace) -> bool:
-    rows = int(work.train.counts.sum() + work.val.counts.sum())
-    return rows * (work.x.shared + work.y.size) <= SMALL
+def is_small(setup: Setup) -> bool:
+    rows = int(setup.train.counts.sum() + setup.val.counts.sum())
+    return rows * (setup.x.shared + setup.y.size) <= SMALL
 
 
 class Pooled:
     """Its vectors hold the shared variables once, then every agent's local ones."""
 
-    def __init__(self, work: Workspace) -> None:
-        self._work, self._oracle = work, work.oracle()
-        self._batch, self._agents = self._oracle.everything(), len(work.agents)
-        self._shares = work.start[0].new_tensor(work.weights / self._agents)
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._oracle = setup, setup.oracle()
+        self._batch, self._agents = self._oracle.everything(), len(setup.agents)
+        self._shares = setup.start.x.new_tensor(setup.weights / self._agents)
         self._precision = torch.finfo(self._shares.dtype).eps ** 0.6
 
     @torch.enable_grad()
     def hypergradient(self, x: Tensor, y: Tensor) -> Tensor:
         """∇x f − ∇²xy g (∇²yy g)⁻¹ ∇y f at y*(x), which is sought from y."""
-        x, y = _pool(x, self._work.x), _pool(y, self._work.y)
+        x, y = _pool(x, self._setup.x), _pool(y, self._setup.y)
         require_twice_differentiable(self._loss("lower", x, y.requires_grad_()), y)
         y = self._minimise(lambda y: self._loss("lower", x, y), y).requires_grad_()
         x.requires_grad_()
@@ -47,29 +47,29 @@ class Pooled:
     @torch.enable_grad()
     def penalty_estimate(self, x: Tensor, y: Tensor, alpha: float) -> Tensor:
         """What the first-order methods follow once y and z have settled, from their own oracle."""
-        at, space = _pool(x, self._work.x), self._work.y
-        z = self._minimise(lambda y: self._loss("lower", at, y), _pool(y, space))
+        at, layout = _pool(x, self._setup.x), self._setup.y
+        z = self._minimise(lambda y: self._loss("lower", at, y), _pool(y, layout))
         y = self._minimise(
             lambda y: self._loss("lower", at, y) + self._loss("upper", at, y) / alpha, z
         )
-        theta = torch.stack([self._spread(y, space), self._spread(z, space)], dim=1)
-        with self._work.x.evaluating(), space.evaluating():
+        theta = torch.stack([self._spread(y, layout), self._spread(z, layout)], dim=1)
+        with self._setup.x.evaluating(), layout.evaluating():
             delta = self._oracle.penalty_gradients(x, theta, alpha, self._batch)[0]
-        shared = self._work.x.shared
+        shared = self._setup.x.shared
         local = delta[:, shared:] * self._shares[:, None]
         return torch.cat([delta[:, :shared].mean(0), local.flatten()])
 
     def _loss(self, level: str, x: Tensor, y: Tensor) -> Tensor:
-        work = self._work
-        with work.x.evaluating(), work.y.evaluating(), user_code():
+        setup = self._setup
+        with setup.x.evaluating(), setup.y.evaluating(), user_code():
             each = self._oracle.losses(
-                level, self._spread(x, work.x), self._spread(y, work.y), self._batch
+                level, self._spread(x, setup.x), self._spread(y, setup.y), self._batch
             )
         return each @ self._shares
 
-    def _spread(self, pooled: Tensor, space: Space) -> Tensor:
-        local = pooled[space.shared :].view(self._agents, space.size - space.shared)
-        return torch.cat([pooled[: space.shared].expand(self._agents, -1), local], dim=1)
+    def _spread(self, pooled: Tensor, layout: VariableLayout) -> Tensor:
+        local = pooled[layout.shared :].view(self._agents, layout.size - layout.shared)
+        return torch.cat([pooled[: layout.shared].expand(self._agents, -1), local], dim=1)
 
     def _minimise(self, loss: Callable[[Tensor], Tensor], y: Tensor) -> Tensor:
         """Newton's method with halved steps."""
@@ -93,14 +93,16 @@ class Pooled:
         for _ in range(CG_STEPS):
             if (size := residual @ residual) <= tolerance**2 * (right @ right):
                 break
-            (bent,) = products(gradient, (y,), direction)
-            if not direction @ bent > 0:
+            (product,) = products(gradient, (y,), direction)
+            if not direction @ product > 0:
                 raise CannotSolve("the lower problem is not strongly convex in y")
-            length = size / (direction @ bent)
-            solution, residual = solution + length * direction, residual - length * bent
+            length = size / (direction @ product)
+            solution, residual = solution + length * direction, residual - length * product
             direction = residual + (residual @ residual) / size * direction
         return solution
 
 
-def _pool(flat: Tensor, space: Space) -> Tensor:
-    return torch.cat([flat[:, : space.shared].mean(0), flat[:, space.shared :].flatten()]).detach()
+def _pool(flat: Tensor, layout: VariableLayout) -> Tensor:
+    return torch.cat(
+        [flat[:, : layout.shared].mean(0), flat[:, layout.shared :].flatten()]
+    ).detach()

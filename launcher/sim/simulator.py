@@ -1,15 +1,32 @@
 """The `sim` backend."""
 
 import time
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
-from torch import Tensor
-
-from dsbo_node.ending import STOP_GRACE, Ending
 from dsbo_node.engine.engine import Engine
-from dsbo_node.engine.workspace import Workspace, torch_settings
+from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.setup import Point, Setup
 from dsbo_node.errors import DsboError, SettingError, explained
-from dsbo_node.folders import Metrics, RunFolder
+from dsbo_node.events import to_all
+from dsbo_node.folders import RunFolder
+from dsbo_node.history import Metrics
+from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.machine import Lifecycle
+from dsbo_node.lifecycle.meeting import Place
+from dsbo_node.lifecycle.recovery import Refusal
+from dsbo_node.lifecycle.supervisor import STOPPING
+from dsbo_node.lifecycle.vocabulary import (
+    Arrived,
+    Done,
+    End,
+    Failed,
+    Input,
+    Order,
+    Proceed,
+    Refused,
+    StopAsked,
+)
 from dsbo_node.plan import Plan
 from dsbo_node.problems.second_order import NoSecondDerivative
 from launcher.display import Display
@@ -18,48 +35,72 @@ from launcher.sim.pooled import CannotSolve, Pooled
 from launcher.sim.transport import SimTransport
 
 
-class SimObserver:
-    def __init__(self, display: Display, interrupts: Interrupts) -> None:
-        self._display, self._interrupts = display, interrupts
+class Simulation:
+    """Runs every agent in this thread, under the lifecycle of a node without neighbours."""
 
-    @property
-    def stop_requested(self) -> bool:
-        return self._interrupts.count > 0
+    def __init__(self, plan: Plan, display: Display, interrupts: Interrupts) -> None:
+        self._plan, self._display, self._interrupts = plan, display, interrupts
+        self._lifecycle, self._began = (
+            Lifecycle(Place(plan.graph.names[0]), plan.run),
+            time.monotonic(),
+        )
+        self._order, self._ending = Order.GO_ON, Ending("stopped")
 
-    def started(self, done: int, facts: dict[str, Any]) -> None:
-        self._display.started(done, facts)
-
-    def reached(self, done: int) -> None:
-        if self._interrupts.count > 1 or time.monotonic() > self._interrupts.first_at + STOP_GRACE:
-            raise KeyboardInterrupt
-        self._display.reached(done)
-
-    def measure(self, work: Workspace, x: Tensor, y: Tensor) -> Metrics:
-        """The paper's Definition 1: ‖∇Φ‖ at the agents' mean x."""
-        if not work.run.true_hypergradient:
-            return {}
+    def run(self, folder: RunFolder) -> Ending:
         try:
-            return {"true_hypergradient_norm": float(Pooled(work).hypergradient(x, y).norm())}
-        except NoSecondDerivative as error:
-            raise SettingError("true_hypergradient", f"{error.cause}; turn it off") from None
-        except CannotSolve as error:
-            self.warn(f"true_hypergradient_norm is left out where {error}")
-            return {}
+            with self._interrupts.second_raises(), process_settings(self._plan.run):
+                self._run_engine(folder)
+        except KeyboardInterrupt:
+            self._tell(StopAsked(at_once=True))
+        except DsboError as error:
+            self._tell(Failed(Ending.of(explained(error, self._plan.source))))
+        return self._ending
 
-    def evaluated(self, metrics: Metrics) -> None:
-        self._display.evaluated(metrics)
+    def _run_engine(self, folder: RunFolder) -> None:
+        plan, emit = self._plan, to_all(self._tell, self._display)
+        exact = (
+            partial(true_hypergradient, self._display.warn) if plan.run.true_hypergradient else None
+        )
+        engine = Engine(
+            plan,
+            range(len(plan.graph)),
+            folder,
+            emit,
+            self._next_order,
+            is_simulator=True,
+            more_metrics=exact,
+        )
+        transport = SimTransport(plan)
+        resumption = engine.locate(transport)
+        if isinstance(resumption, Refusal):
+            self._tell(Refused(resumption))
+        else:
+            self._tell(Done(engine.run(transport, resumption)))
 
-    def warn(self, message: str) -> None:
-        self._display.warn(message)
+    def _next_order(self, done: int) -> Order:
+        if self._interrupts.count and not self._lifecycle.is_stopping:
+            self._display.note(STOPPING)
+            self._tell(StopAsked())
+        self._tell(Arrived(done))
+        return self._order
+
+    def _tell(self, heard: Input) -> None:
+        for decision in self._lifecycle.handle(heard, time.monotonic() - self._began):
+            match decision:
+                case Proceed(order=order):
+                    self._order = order
+                case End(ending=ending):
+                    self._ending = ending
 
 
-def simulate(plan: Plan, folder: RunFolder, display: Display, interrupts: Interrupts) -> Ending:
-    observer, agents = SimObserver(display, interrupts), range(len(plan.graph))
+def true_hypergradient(warn: Callable[[str], None], setup: Setup, point: Point) -> Metrics:
+    """The paper's Definition 1: ‖∇Φ‖ at the agents' mean x."""
     try:
-        with torch_settings(plan.run):
-            engine = Engine(plan, agents, folder, folder.simulator, observer)
-            return Ending(engine.run(SimTransport(plan)))
-    except KeyboardInterrupt:
-        return Ending("stopped")
-    except DsboError as error:
-        return Ending.of(explained(error, plan.source))
+        return {
+            "true_hypergradient_norm": float(Pooled(setup).hypergradient(point.x, point.y).norm())
+        }
+    except NoSecondDerivative as error:
+        raise SettingError("true_hypergradient", f"{error.cause}; turn it off") from None
+    except CannotSolve as error:
+        warn(f"true_hypergradient_norm is left out where {error}")
+        return {}

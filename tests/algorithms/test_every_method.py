@@ -69,12 +69,15 @@ def test_real_nodes_equal_the_simulator(run, name):
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_resuming_changes_nothing(run, name):
-    settings = ridge(**settings_of(name, 6)) | {"checkpoint_every": 3}
+def test_resuming_changes_nothing(run, capsys, name):
+    settings = ridge(**settings_of(name, 26)) | {"checkpoint_every": 13, "report": False}
     first = run(settings)
     whole = result_bytes(first.path)
-    (first.path / "private/checkpoint-6.safetensors").unlink()
-    assert result_bytes(run(settings, out=first.path, resume=True).path) == whole
+    for lost in ("private/checkpoint-26.safetensors", "result.safetensors"):
+        (first.path / lost).unlink()
+    dsbo.run(settings, backend="sim", out=first.path, resume=True)
+    assert "Going on from round 13" in capsys.readouterr().out
+    assert result_bytes(first.path) == whole
 
 
 @pytest.mark.parametrize("name", METHODS)

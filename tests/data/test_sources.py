@@ -12,7 +12,7 @@ import torch
 from dsbo import Agent, InputError
 from dsbo_node.config.data import DataSettings, ImageData, SyntheticData
 from dsbo_node.data import images
-from dsbo_node.data.hashing import Stream
+from dsbo_node.data.hashing import Purpose
 from dsbo_node.data.partition import partition
 from dsbo_node.data.shards import Shards
 from dsbo_node.data.synthetic import load_synthetic
@@ -50,7 +50,10 @@ def test_partitions_differ_in_skew_but_test_rows_never_skew():
 
 def test_sampling_is_unbiased_and_the_same_alone_or_among_others():
     splits = [(torch.arange(count),) for count in (3, 50)]
-    both, alone = Shards(splits, [0, 1], 0, Stream.TRAIN), Shards(splits[1:], [1], 0, Stream.TRAIN)
+    both, alone = (
+        Shards(splits, [0, 1], 0, Purpose.TRAIN),
+        Shards(splits[1:], [1], 0, Purpose.TRAIN),
+    )
     drawn = torch.stack([both.sample(draw, 8)[0].tensors[0] for draw in range(2000)])
     assert torch.equal(drawn[1234, 1], alone.sample(1234, 8)[0].tensors[0][0])
     for agent, count in enumerate((3, 50)):

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dsbo import InputError
-from dsbo_node.engine.compression import Codec
-from dsbo_node.engine.conditions import Conditions
+from dsbo_node.engine.comm.compression import Codec
+from dsbo_node.engine.comm.weights import WeightSchedule
 from dsbo_node.plan import Plan
 from tests.support.builders import (
     ROOT,
@@ -94,16 +94,16 @@ def test_rounding_errs_by_half_a_step_of_each_vectors_own_size(widths, bits):
 
 def test_links_and_devices_are_down_as_often_as_told():
     nodes = {"a": {"device": {"offline": {"start": 11, "rounds": 5}}}, "b": {}}
-    conditions = Conditions(Plan.read(fleet(nodes)).graph, 0)
-    assert [done + 1 for done in range(30) if not conditions.edges_up(done, done)[0]] == [
+    weights = WeightSchedule(Plan.read(fleet(nodes)).graph, range(1), 0)
+    assert [done + 1 for done in range(30) if not weights.at(done, done).edges_up[0]] == [
         11,
         12,
         13,
         14,
         15,
     ]
-    conditions = Conditions(Plan.read(fleet(300, **UNRELIABLE)).graph, 0)
-    assert np.mean([conditions.edges_up(done, done) for done in range(200)]) == pytest.approx(
+    weights = WeightSchedule(Plan.read(fleet(300, **UNRELIABLE)).graph, range(1), 0)
+    assert np.mean([weights.at(done, done).edges_up for done in range(200)]) == pytest.approx(
         0.8 * 0.9**2, abs=0.01
     )
 

@@ -36,7 +36,9 @@ DIRECT = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 def hello(file, sender, recipient, **changes):
     identity = json.dumps(Plan.read(file).identity() | changes)
     return Frame(
-        hello=Hello(version=1, sender=sender, recipient=recipient, identity=identity)
+        hello=Hello(
+            version=frames.WIRE_VERSION, sender=sender, recipient=recipient, identity=identity
+        )
     ).SerializeToString()
 
 

@@ -1,42 +1,40 @@
 import os
+import re
 import resource
 import shutil
 import signal
+import time
 
+import psutil
 import pytest
-import torch
-from safetensors.torch import load_file
 
 from dsbo import InputError, RunError
-from dsbo_node.engine.tensor_files import read_tensors, write_tensors
 from tests import faults
 from tests.support.builders import (
-    NORTH,
-    SOUTH,
     addressed,
     awkward,
-    sites,
     small,
     write,
 )
 from tests.support.outputs import (
     card,
+    contents,
+    log_of,
     metrics_of,
     pids,
     result_bytes,
-    schema_of,
     summary_of,
     wait_for_round,
 )
-from tests.support.processes import alive, cli, wait_until
+from tests.support.processes import alive, cli, free_ports, wait_until
+from tests.support.proxy import Proxy
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(s, marks=[pytest.mark.slow] * bool(s)) for s in range(len(faults.VARIANTS))],
-)
-def test_random_faults_leave_the_result_unchanged(tmp_path, seed):
-    assert len(faults.survive(tmp_path, seed)) >= 5
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "variant"), list(enumerate(faults.VARIANTS)))
+def test_random_faults_leave_the_result_unchanged(tmp_path, seed, variant):
+    faults.run_undisturbed(tmp_path, variant)
+    assert len(faults.survive(tmp_path, variant, seed)) >= 6
 
 
 @pytest.mark.slow
@@ -61,109 +59,12 @@ def test_nodes_started_by_hand_recover_stop_and_resume(run, spawn, tmp_path):
     assert start("b").wait() == 0  # its peers are gone, and it knows that all finished
 
 
-@pytest.mark.parametrize("how", ["dsbo stop", "sigterm"])
-def test_a_stop_ends_at_a_checkpoint(spawn, tmp_path, how):
-    launcher = spawn("run", write(tmp_path, small(rounds=10**6)), "--out", "out")
-    wait_for_round("out", 20)
-    if how == "sigterm":
-        launcher.terminate()
-    else:
-        assert cli("stop", "out").returncode == 0
-    assert launcher.wait(10) == 130
-    done = summary_of("out")["rounds"]
-    assert len(list(tmp_path.glob(f"out/nodes/*/private/checkpoint-{done}.safetensors"))) == 3
-    assert "has stopped" in cli("status", "out").stdout
-
-
-@pytest.mark.parametrize("damage", ["torn", "flipped", "both"])
-def test_a_damaged_checkpoint_gives_way_to_an_older_one(run, capsys, damage):
-    settings = small(checkpoint_every=20)
-    first = run(settings)
-    older, newer = sorted(first.path.glob("private/checkpoint-*"))
-    for path in [newer, older] if damage == "both" else [newer]:
-        content = path.read_bytes()
-        path.write_bytes(
-            content[:-9]
-            if damage == "torn"
-            else content[:-9] + bytes([content[-9] ^ 1]) + content[-8:]
-        )
-    longer = {"algorithm.rounds": 80}
-    resumed = run(settings, out=first.path, resume=True, overrides=longer)
-    assert "checkpoint-60" in capsys.readouterr().err
-    assert result_bytes(resumed.path) == result_bytes(run(settings, overrides=longer).path)
-    assert len(list(first.path.glob("private/set-aside/*"))) == 2 * (damage == "both")
-    assert [line["round"] for line in resumed.metrics] == [0, 20, 40, 60, 80]
-
-
-def test_a_change_that_cannot_be_resumed_is_refused_by_name_and_loses_nothing(run, tmp_path):
-    settings = sites([NORTH, SOUTH])
-    out = run(settings).path
-    before = result_bytes(out), summary_of(out)
-    for overrides, message in [
-        ({"algorithm.batch_size": 9}, "algorithm.batch_size is 128 in the earlier run but 9 now"),
-        ({"topology.weights": "lazy"}, "topology is"),
-        ({"algorithm.rounds": 5}, "the run is at round 10"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            run(settings, out=out, resume=True, overrides=overrides)
-    with pytest.raises(InputError, match="it was made by the simulator"):
-        run(settings, "local", out=out, resume=True)
-    (tmp_path / "b.csv").write_text(SOUTH.replace("worn", "sound", 1))
-    with pytest.raises(InputError, match="has changed since the checkpoint"):
-        run(settings, out=out, resume=True)
-    for checkpoint in out.glob("private/checkpoint-*"):
-        checkpoint.unlink()
-    with pytest.raises(InputError, match="a result but no checkpoints"):
-        run(settings, out=out, resume=True)
-    assert (result_bytes(out), summary_of(out)) == before
-
-
-def test_changed_test_rows_are_refused_too(run, tmp_path):
-    settings, overrides = (
-        sites([NORTH]),
-        {"topology.nodes.a.data": {"train": "a.csv", "test": "t.csv"}},
-    )
-    (tmp_path / "t.csv").write_text(SOUTH)
-    out = run(settings, overrides=overrides).path
-    (tmp_path / "t.csv").write_text(NORTH)
-    with pytest.raises(InputError, match="has changed since"):
-        run(settings, overrides=overrides, out=out, resume=True)
-
-
-def test_the_simulator_stops_although_no_evaluation_is_near(spawn, tmp_path):
-    file = write(tmp_path, small(rounds=10**8, eval_every=10**8))
-    process = spawn("run", file, "--backend", "sim", "--out", "out")
-    wait_for_round("out", 0)
-    process.terminate()
-    assert (process.wait(30), summary_of("out")["status"]) == (130, "stopped")
-
-
-def test_init_from_carries_on_when_a_site_leaves_and_another_joins(run):
-    old = run(sites([NORTH, SOUTH], rounds=100), "local")
-    settings = sites([None, SOUTH, NORTH], rounds=1) | {"init_from": str(old.path)}
-    del settings["topology"]["nodes"]["a"]
-    still = {"algorithm.eta_x": 0, "algorithm.eta_z": 1e-30}
-    new = run(settings, overrides=still)
-    torch.testing.assert_close((new.x, new.model), (old.x, old.model))
-    assert schema_of(new)["schema"] == schema_of(old)["schema"]
-    # A run that failed has checkpoints newer than its result; the site that left took its own.
-    shutil.rmtree(old.path / "nodes/a")
-    tensors, header = read_tensors(old.path / "result.safetensors")
-    stale = {name: value + 1 for name, value in tensors.items()}
-    write_tensors(old.path / "result.safetensors", stale, header | {"round": 20})
-    own = load_file(old.path / "nodes/b/private/checkpoint-100.safetensors")["own.model.weight"]
-    torch.testing.assert_close(run(settings, "local", overrides=still).model["weight"], own)
-    with pytest.raises(InputError, match="no node finds a result"):
-        run(settings | {"init_from": "nowhere"})
-
-
 def test_a_step_slower_than_every_keepalive_timer_is_fine(run):
     result = run(
         awkward(pause=4) | {"timeouts": {"silence": "900ms", "reconnect": "500ms"}}, "local"
     )
-    assert "link lost" not in "".join(
-        log.read_text() for log in result.path.glob("nodes/*/node.log")
-    )
+    assert result.summary["seconds"] > 4
+    assert [log_of(result.path, f"node-{i}").count("event=started") for i in range(3)] == [1] * 3
 
 
 def test_a_stuck_step_names_its_own_node(run):
@@ -215,3 +116,90 @@ def test_a_disk_that_takes_no_more_ends_clearly_and_the_run_resumes(run, tmp_pat
     assert result_bytes(run(file, "local", out=first.path, resume=True).path) == result_bytes(
         run(file, "local").path
     )
+
+
+def start_by_hand(spawn, file, name, out=None):
+    return spawn("node", file, "--name", name, "--out", out or name)
+
+
+@pytest.mark.slow
+def test_a_wrong_folder_and_a_second_copy_are_refused_and_the_rest_go_on(run, spawn, tmp_path):
+    file = write(tmp_path, small(rounds=4000, topology=addressed("abc"), checkpoint_every=50))
+    a, b, c = (start_by_hand(spawn, file, name) for name in "abc")
+    wait_for_round("a", 200)
+    b.kill()
+    wait_until(lambda: "link lost" in log_of("a", "a") and "link lost" in log_of("c", "c"))
+    time.sleep(0.5)  # for a file that was being written
+    before = contents("a") | contents("c")
+    lost = start_by_hand(spawn, file, "b", "wrong")
+    assert lost.wait() == 2
+    assert "the folder of b holds none of its latest checkpoints" in lost.stderr.read()
+    assert contents("a") | contents("c") == before
+    assert "b was refused, and the run waits for it" in log_of("a", "a")
+
+    # The copy is loaded while b is away, and held back until the first a has its link again.
+    listen = f"--set=topology.nodes.a.listen=127.0.0.1:{free_ports(1)[0]}"
+    copy = spawn("node", file, "--name", "a", "--out", "copy", listen)
+    wait_until(lambda: "listening" in log_of("copy", "a"))
+    copy.send_signal(signal.SIGSTOP)
+    b = start_by_hand(spawn, file, "b")
+    wait_until(lambda: log_of("a", "a").count("event=started") == 2)
+    copy.send_signal(signal.SIGCONT)
+    assert (copy.wait(), "a is already running" in copy.stderr.read()) == (2, True)
+    assert [node.wait() for node in (a, b, c)] == [0, 0, 0]
+    assert log_of("a", "a").count("event=started") == 2
+    assert log_of("a", "a").count("event=started round=0") == 1
+    assert result_bytes("a") == result_bytes(run(file, "local").path)
+
+
+def test_a_finished_run_that_lost_a_nodes_folder_is_refused_and_stays(run):
+    out = run(small(), "local").path
+    shutil.rmtree(out / "nodes/node-1")
+    before = contents(out)
+    with pytest.raises(InputError, match="round 60, but the folder of node-1 holds none"):
+        run(small(rounds=500), "local", out=out, resume=True)
+    assert {path: contents(out)[path] for path in before} == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pause", [0.01, 3])
+def test_a_link_that_keeps_breaking_allows_progress_or_is_named(spawn, tmp_path, pause):
+    with Proxy() as proxy:
+        topology = {"kind": "path", "nodes": {"a": {}, "b": proxy.node}}
+        settings = awkward(rounds=300, kind="Slow", pause=pause)
+        file = write(tmp_path, settings | {"topology": topology, "checkpoint_every": 1000})
+        launcher = spawn("run", file, "--out", "out")
+        wait_for_round("out", 0)
+        while launcher.poll() is None:
+            time.sleep(1.5)
+            proxy.cut()
+    if pause < 1:
+        assert (launcher.returncode, summary_of("out")["rounds"]) == (0, 300)
+        assert log_of("out", "a").count("link lost") >= 2
+    else:
+        assert launcher.returncode == 1
+        assert re.search("the link to [ab] broke 10 times", launcher.stderr.read())
+
+
+@pytest.mark.slow
+def test_a_message_that_takes_longer_than_every_ping_keeps_its_link(run):
+    with Proxy() as proxy:
+        proxy.rate = 250_000
+        topology = {"kind": "path", "nodes": {"a": {}, "b": proxy.node}}
+        changes = {"topology": topology, "timeouts": {"silence": "3s"}}
+        out = run(awkward(rounds=1, size=150_000) | changes, "local").path
+    assert summary_of(out)["seconds"] > 9
+    assert log_of(out, "a").count("event=linked") == 1
+
+
+def test_a_frozen_host_process_is_a_failure(spawn, tmp_path):
+    settings = small(2, rounds=10**6, timeouts={"silence": "2s", "reconnect": "1s"})
+    launcher = spawn("run", write(tmp_path, settings), "--out", "out")
+    wait_for_round("out", 20)
+    (host,) = psutil.Process(launcher.pid).children()
+    host.send_signal(signal.SIGSTOP)
+    launcher.terminate()  # a stop that cannot be carried out must not hide the failure
+    assert launcher.wait(30) == 1
+    assert "lost the nodes on this machine (silent for 3 s" in launcher.stderr.read()
+    assert summary_of("out")["status"] == "failed"
+    wait_until(lambda: not any(map(alive, pids("out"))))

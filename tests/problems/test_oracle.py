@@ -3,7 +3,8 @@ import torch
 from torch.nn.functional import cross_entropy, softplus
 
 from dsbo import Agent, Data, Problem
-from dsbo_node.engine.workspace import Workspace, torch_settings
+from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.setup import Setup
 from dsbo_node.plan import Plan
 from dsbo_node.problems.data_cleaning import DataCleaning
 from dsbo_node.problems.l2_tuning import L2Tuning
@@ -34,7 +35,7 @@ def by_autograd(kind):
 )
 def test_closed_forms_equal_autograd(kind, params, classes, batch_size):
     run = Plan.read(small(dtype="float64"), {"algorithm.batch_size": batch_size}).run
-    with torch_settings(run):
+    with process_settings(run):
         torch.manual_seed(0)
         names = tuple("abc"[:classes]) or None
         data = [
@@ -42,11 +43,11 @@ def test_closed_forms_equal_autograd(kind, params, classes, batch_size):
         ]
         agents, found = [Agent(index, 3, "") for index in range(3)], []
         for problem in (kind(**params), by_autograd(kind)(**params)):
-            work = Workspace(run, problem, agents, data, warn=pytest.fail)
-            oracle = work.oracle()
+            setup = Setup.alone(run, problem, agents, data, warn=pytest.fail)
+            oracle = setup.oracle()
             assert (oracle._closed_form is None) == bool(found)
             torch.manual_seed(1)
-            x, theta = torch.randn(3, work.x.size), torch.randn(3, 2, work.y.size)
+            x, theta = torch.randn(3, setup.x.size), torch.randn(3, 2, setup.y.size)
             batch = oracle.draw()
             terms = oracle.implicit_terms(x, theta[:, 0], theta[:, 1], batch)
             found.append((*oracle.penalty_gradients(x, theta, 7.0, batch), *terms))

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from dsbo import Agent, InputError
 from dsbo_node.config.data import SyntheticData
 from dsbo_node.data.synthetic import load_synthetic
-from dsbo_node.engine.workspace import torch_settings
+from dsbo_node.engine.numerics import process_settings
 from dsbo_node.plan import Plan
 from launcher.commands import check
 from launcher.display import Display
@@ -128,11 +128,11 @@ def test_no_local_variable_appears_in_any_frame(run, problem, algorithm, local, 
 
 def test_the_checks_implicit_hypergradient_is_the_fixtures():
     plan = Plan.read(ridge(**STEPS))
-    with torch_settings(plan.run):
-        work = check._set_up(plan, Display(1, quiet=True))[0]
-        found = Pooled(work).hypergradient(*work.start)
+    with process_settings(plan.run):
+        setup = check._set_up(plan, Display(1, quiet=True))
+        found = Pooled(setup).hypergradient(setup.start.x, setup.start.y)
         errors = [
-            (Pooled(work).penalty_estimate(*work.start, alpha) - found).norm()
+            (Pooled(setup).penalty_estimate(setup.start.x, setup.start.y, alpha) - found).norm()
             for alpha in (100, 1000)
         ]
     np.testing.assert_allclose(found, FIXTURE["hypergradient_at_zero"], atol=1e-9)

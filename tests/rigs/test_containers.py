@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from launcher.deploy.kubernetes import reader_pods
-from tests.rigs.conftest import sh
+from tests.rigs.conftest import KERNEL_CHOICES, sh
 from tests.support.builders import (
     NORTH,
     SOUTH,
@@ -141,6 +141,8 @@ def test_kubernetes_accepts_the_manifests_and_their_pods_run(image, kubectl, run
             {"name": v["name"], "hostPath": {"path": str(tmp_path / name / v["name"])}}
             for v in spec["volumes"]
         ]
+        choices = (each.split("=", 1) for each in KERNEL_CHOICES)  # play kube has its own defaults
+        spec["containers"][0]["env"] = [{"name": key, "value": value} for key, value in choices]
         pod = {
             "apiVersion": "v1",
             "kind": "Pod",

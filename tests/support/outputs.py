@@ -58,3 +58,20 @@ def predictions(folder, file, **options):
 
 def schema_of(result):
     return read_tensors(result.path / "result.safetensors")[1]
+
+
+def contents(folder):
+    """Every file that holds work, by its path."""
+    fleeting = ("node.log", "node.json", "token", ".lock")
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path: path.read_bytes() for path in files if path.name not in fleeting}
+
+
+def log_of(out, name):
+    path = Path(out, "nodes", name, "node.log")
+    return path.read_text() if path.exists() else ""
+
+
+def checkpoints_of(folder):
+    paths = Path(folder).glob("private/checkpoint-*")
+    return sorted(int(path.stem.partition("-")[2]) for path in paths)

@@ -1,7 +1,8 @@
-"""A TCP relay on loopback that can record, cut and black-hole the traffic to one node."""
+"""A TCP relay on loopback that can record, slow, cut and black-hole the traffic to one node."""
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 from tests.support.processes import free_ports
@@ -14,6 +15,7 @@ class Proxy:
         self._sockets = []
         self.streams = []
         self.record = False
+        self.rate = None  # bytes a second, in each direction
         self.flowing = threading.Event()
         self.flowing.set()
         threading.Thread(target=self._accept, daemon=True).start()
@@ -55,8 +57,9 @@ class Proxy:
     def _pump(self, source, sink):
         self.streams.append(seen := bytearray())
         with suppress(OSError):
-            while data := source.recv(2**20):
+            while data := source.recv(2**14 if self.rate else 2**20):
                 self.flowing.wait()
+                time.sleep(len(data) / self.rate if self.rate else 0)
                 seen += data if self.record else b""
                 sink.sendall(data)
         self.flowing.wait()

@@ -85,7 +85,8 @@ def _read_text(path: Path, dialect: Dialect, target: str) -> Table:
             "(cp1252 for Excel on Windows, utf-16 for 'Unicode text')"
         ) from None
     except pa.ArrowInvalid:
-        for row in uneven:
+        if uneven:
+            row = uneven[0]
             raise DataError(
                 f"{path}, row {row.number}: {row.actual_columns} cells where the header has "
                 f"{row.expected_columns}, in {row.text[:60]!r}; fix the row, or {DIALECT_HINT}"

@@ -11,21 +11,25 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class StopRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("wait",)
+    WAIT_FIELD_NUMBER: _ClassVar[int]
+    wait: bool
+    def __init__(self, wait: _Optional[bool] = ...) -> None: ...
 
 class StatusReply(_message.Message):
-    __slots__ = ("name", "phase", "round", "rounds", "waiting_for", "metrics")
+    __slots__ = ("name", "phase", "round", "rounds", "waiting_for", "metrics", "kept")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     ROUNDS_FIELD_NUMBER: _ClassVar[int]
     WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
     name: str
     phase: str
     round: int
     rounds: int
     waiting_for: _containers.RepeatedScalarFieldContainer[str]
     metrics: str
-    def __init__(self, name: _Optional[str] = ..., phase: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., waiting_for: _Optional[_Iterable[str]] = ..., metrics: _Optional[str] = ...) -> None: ...
+    kept: str
+    def __init__(self, name: _Optional[str] = ..., phase: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., waiting_for: _Optional[_Iterable[str]] = ..., metrics: _Optional[str] = ..., kept: _Optional[str] = ...) -> None: ...

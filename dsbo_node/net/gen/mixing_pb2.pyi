@@ -7,34 +7,46 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("data", "epoch", "hello", "chunk", "stop", "goodbye")
+    __slots__ = ("data", "epoch", "hello", "chunk", "stop", "goodbye", "poll", "furthest", "appointment", "ping", "pong")
     DATA_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    POLL_FIELD_NUMBER: _ClassVar[int]
+    FURTHEST_FIELD_NUMBER: _ClassVar[int]
+    APPOINTMENT_FIELD_NUMBER: _ClassVar[int]
+    PING_FIELD_NUMBER: _ClassVar[int]
+    PONG_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     epoch: int
     hello: Hello
     chunk: Chunk
     stop: Stop
     goodbye: Goodbye
-    def __init__(self, data: _Optional[bytes] = ..., epoch: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ...) -> None: ...
+    poll: Poll
+    furthest: int
+    appointment: Appointment
+    ping: bool
+    pong: bool
+    def __init__(self, data: _Optional[bytes] = ..., epoch: _Optional[int] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., chunk: _Optional[_Union[Chunk, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., goodbye: _Optional[_Union[Goodbye, _Mapping]] = ..., poll: _Optional[_Union[Poll, _Mapping]] = ..., furthest: _Optional[int] = ..., appointment: _Optional[_Union[Appointment, _Mapping]] = ..., ping: _Optional[bool] = ..., pong: _Optional[bool] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("version", "sender", "recipient", "identity", "token")
+    __slots__ = ("version", "sender", "recipient", "identity", "token", "instance")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     RECIPIENT_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
     version: int
     sender: str
     recipient: str
     identity: str
     token: str
-    def __init__(self, version: _Optional[int] = ..., sender: _Optional[str] = ..., recipient: _Optional[str] = ..., identity: _Optional[str] = ..., token: _Optional[str] = ...) -> None: ...
+    instance: str
+    def __init__(self, version: _Optional[int] = ..., sender: _Optional[str] = ..., recipient: _Optional[str] = ..., identity: _Optional[str] = ..., token: _Optional[str] = ..., instance: _Optional[str] = ...) -> None: ...
 
 class Chunk(_message.Message):
     __slots__ = ("step", "channel", "total", "offset")
@@ -52,8 +64,20 @@ class Stop(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class Poll(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Appointment(_message.Message):
+    __slots__ = ("round", "stop")
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    round: int
+    stop: bool
+    def __init__(self, round: _Optional[int] = ..., stop: _Optional[bool] = ...) -> None: ...
+
 class Goodbye(_message.Message):
-    __slots__ = ("status", "origin", "cause", "exit_code")
+    __slots__ = ("status", "origin", "cause", "exit_code", "contained")
     class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATUS_UNSPECIFIED: _ClassVar[Goodbye.Status]
@@ -68,8 +92,10 @@ class Goodbye(_message.Message):
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    CONTAINED_FIELD_NUMBER: _ClassVar[int]
     status: Goodbye.Status
     origin: str
     cause: str
     exit_code: int
-    def __init__(self, status: _Optional[_Union[Goodbye.Status, str]] = ..., origin: _Optional[str] = ..., cause: _Optional[str] = ..., exit_code: _Optional[int] = ...) -> None: ...
+    contained: bool
+    def __init__(self, status: _Optional[_Union[Goodbye.Status, str]] = ..., origin: _Optional[str] = ..., cause: _Optional[str] = ..., exit_code: _Optional[int] = ..., contained: _Optional[bool] = ...) -> None: ...

@@ -107,3 +107,23 @@ class Deep(Problem):
 
     def lower(self, x, y, batch):
         return self.upper(x, y, batch) + 1e-3 * x["log_l2"].exp()[0] * y[2].weight.square().sum()
+
+
+class Slow(Mean):
+    """Every gradient takes `pause` seconds."""
+
+    def upper(self, x, y, batch):
+        time.sleep(self.pause * torch.is_grad_enabled())
+        return (y["w"] - batch[0].mean()).square().mean()
+
+
+class UndefinedMetric(Mean):
+    def metrics(self, x, y, batch):
+        size = y["w"].abs().sum()
+        return {"ratio": size / size, "size": size}  # 0 / 0 at the start
+
+
+class OneModuleTwice(Mean):
+    def init(self, data):
+        module = torch.nn.Linear(2, 2)
+        return {"net": module}, torch.nn.Sequential(module, torch.nn.Linear(2, 1))

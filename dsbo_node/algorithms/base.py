@@ -1,0 +1,107 @@
+"""The interface that every method is written against."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, ClassVar, Generic, Literal, Protocol
+
+import torch
+from torch import Tensor
+from typing_extensions import TypeVar
+
+from dsbo_node.graph.spectrum import Spectrum
+from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.oracle import Oracle
+
+Reduction = Literal["sum", "max", "min"]
+S = TypeVar("S", default=Any)
+
+
+class State(SimpleNamespace):
+    """All that a user's method carries from round to round, by name. Checkpoints save it whole.
+
+    It may hold tensors, arrays, numbers and text, also inside lists, tuples, dicts and other
+    states. The built-in methods use dataclasses instead, which are saved in the same way.
+    """
+
+
+class Mixing(Protocol):
+    """An exchange that is under way."""
+
+    def wait(self) -> list[Tensor]:
+        """mix(a) = Σ_j w_ij a_j for each tensor sent, those like x first."""
+
+
+class Mixer(Protocol):
+    """A method's only way to other agents. All must make the same calls in the same order."""
+
+    def send(
+        self, channel: str, x: Sequence[Tensor] = (), y: Sequence[Tensor] = (), gain: float = 1.0
+    ) -> Mixing:
+        """Start one exchange with the neighbours, of tensors whose last axis is like x or like y.
+
+        Local variables stay out of the message and come back unchanged. A `channel` always
+        carries the same tensors. A `gain` below 1 mixes with I + gain (W − I).
+        """
+
+    def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
+        """Reduce the agent axis over all agents. Every agent gets the same bits."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the engine gives a method to work with."""
+
+    oracle: Oracle
+    mixer: Mixer
+    x_layout: VariableLayout
+    y_layout: VariableLayout
+    agents: int
+    spectrum: Spectrum
+    horizon: int  # the rounds planned at the first start; schedules keep it when a run is extended
+    compressed: bool
+    random: torch.Generator  # seeded anew for each round, so a repeated round repeats its draws
+
+
+class Algorithm(Generic[S]):
+    """A decentralized bilevel method. Every tensor has a leading agent axis.
+
+    A user's subclass lists its settings in `defaults`. The run file's `algorithm.params` replace
+    them, and they become the attributes of `self.settings`. Whatever changes from round to round
+    belongs in the state, because a recovery builds the object afresh and calls `start` again.
+    """
+
+    defaults: ClassVar[Mapping[str, Any]] = {}
+
+    def __init__(self, context: Context, settings: Any) -> None:
+        self.context, self.oracle, self.mixer = context, context.oracle, context.mixer
+        self.settings = settings
+
+    def start(self, x: Tensor, y: Tensor) -> S:
+        """The state before round 1."""
+        raise NotImplementedError
+
+    def step(self, s: S, done: int) -> None:
+        """Advance the state by one round, after `done` earlier ones."""
+        raise NotImplementedError
+
+    def result(self, s: S) -> tuple[Tensor, Tensor]:
+        """x and the model, which estimates y*(x): what is evaluated and exported."""
+        named = vars(s)
+        return named["x"], named["y"]
+
+    def hypergradient(self, s: S) -> Tensor | None:
+        """Each agent's estimate of the hypergradient, if the method keeps one."""
+        return None
+
+    def steps(self, s: S) -> dict[str, float]:
+        """The step sizes in force, to be printed and saved."""
+        return {}
+
+    def variables(self, s: S) -> dict[str, Tensor]:
+        """The state under the names that a message about divergence should use."""
+        return {name: value for name, value in vars(s).items() if isinstance(value, Tensor)}
+
+    def culprit(self, s: S) -> str:
+        """The setting to lower after a divergence."""
+        return "the algorithm's step sizes"

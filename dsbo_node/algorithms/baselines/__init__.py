@@ -1,0 +1,1 @@
+"""The second-order methods that the paper compares with."""

@@ -1,0 +1,55 @@
+"""DSBO with the Jacobian-Hessian-inverse product (Chen, Huang and Ma, 2024)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from dsbo_node.algorithms.base import Algorithm
+from dsbo_node.algorithms.baselines.ma_dsbo import descend_lower
+from dsbo_node.algorithms.baselines.matrices import require_matrices_fit
+from dsbo_node.config.algorithms import DoubleLoopSettings
+
+
+@dataclass
+class DsboJhipState:
+    x: Tensor
+    y: Tensor
+    estimate: Tensor  # of the hypergradient
+    Z: Tensor
+    Y: Tensor  # tracks the agents' mean of E
+    E: Tensor  # the residual of H Z = Jᵀ
+
+
+class DsboJhip(Algorithm[DsboJhipState]):
+    """Sends q × p matrices. Z solves H Z = Jᵀ; Z, Y and E persist from round to round.
+
+    T times:  y ← mix(y) − η_y ∇y g
+    N times:  Z ← mix(Z) − η_z Y;   E⁺ = H Z − Jᵀ;   Y ← mix(Y) + E⁺ − E
+    x ← mix(x) − η_x (∇x f − Zᵀ ∇y f)
+    """
+
+    settings: DoubleLoopSettings
+
+    def start(self, x: Tensor, y: Tensor) -> DsboJhipState:
+        (agents, p), q = x.shape, y.shape[1]
+        require_matrices_fit("dsbo-jhip", self.context, q * q + 4 * q * p, x[:, 0].nbytes)
+        matrices = {name: x.new_zeros(agents, q, p) for name in "ZYE"}
+        return DsboJhipState(x=x, y=y, estimate=x * 0, **matrices)
+
+    def step(self, s: DsboJhipState, done: int) -> None:
+        given = self.settings
+        s.y = descend_lower(self, s.x, s.y)
+        for _ in range(given.linear_steps):
+            mixing = self.mixer.send("Z", x=[s.Z, s.Y])
+            _, hessian, cross = self.oracle.lower_matrices(s.x, s.y, self.oracle.draw())
+            solution, tracker = mixing.wait()
+            s.Z = solution.sub_(s.Y, alpha=given.eta_z or given.eta_y)
+            residual = hessian @ s.Z - cross.mT
+            s.Y, s.E = tracker.add_(residual).sub_(s.E), residual
+        mixing = self.mixer.send("x", x=[s.x])
+        f_x, f_y = self.oracle.upper_gradients(s.x, s.y, self.oracle.draw())
+        s.estimate = f_x - (f_y[:, None] @ s.Z)[:, 0]
+        s.x = mixing.wait()[0].sub_(s.estimate, alpha=given.eta_x)
+
+    def hypergradient(self, s: DsboJhipState) -> Tensor:
+        return s.estimate

@@ -1,0 +1,58 @@
+"""MA-DSBO (Chen et al., 2023)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.base import Algorithm
+from dsbo_node.config.algorithms import MaDsboSettings
+
+
+def descend_lower(method: Algorithm[Any], x: Tensor, y: Tensor) -> Tensor:
+    """T times: y ← mix(y) − η_y ∇y g."""
+    for _ in range(method.settings.inner_steps):
+        mixing = method.mixer.send("y", y=[y])
+        g_y = method.oracle.lower_gradient(x, y, method.oracle.draw())
+        y = mixing.wait()[0].sub_(g_y, alpha=method.settings.eta_y)
+    return y
+
+
+@dataclass
+class MaDsboState:
+    x: Tensor
+    r: Tensor  # a moving average of the hypergradient
+    y: Tensor
+    z: Tensor
+    d: Tensor  # tracks the agents' mean of e
+    e: Tensor  # the residual of H z = ∇y f
+
+
+class MaDsbo(Algorithm[MaDsboState]):
+    """T + N + 1 exchanges a round. z, d and e persist from round to round.
+
+    T times:  y ← mix(y) − η_y ∇y g
+    N times:  z ← mix(z) − η_z d;   e⁺ = H z − ∇y f;   d ← mix(d) + e⁺ − e
+    x ← mix(x) − η_x r;   r ← (1 − θ) r + θ (∇x f − J z)
+    """
+
+    settings: MaDsboSettings
+
+    def start(self, x: Tensor, y: Tensor) -> MaDsboState:
+        zeros = torch.zeros_like
+        return MaDsboState(x=x, r=zeros(x), y=y, z=zeros(y), d=zeros(y), e=zeros(y))
+
+    def step(self, s: MaDsboState, done: int) -> None:
+        given = self.settings
+        s.y = descend_lower(self, s.x, s.y)
+        for _ in range(given.linear_steps):
+            z, d = self.mixer.send("z", y=[s.z, s.d]).wait()
+            s.z = z.sub_(s.d, alpha=given.eta_z or given.eta_y)
+            _, e, estimate = self.oracle.implicit_terms(s.x, s.y, s.z, self.oracle.draw())
+            s.d, s.e = d.add_(e).sub_(s.e), e
+        s.x = self.mixer.send("x", x=[s.x]).wait()[0].sub_(s.r, alpha=given.eta_x)
+        s.r.lerp_(estimate, given.theta or min(given.eta_x, 1.0))
+
+    def hypergradient(self, s: MaDsboState) -> Tensor:
+        return s.r

@@ -1,0 +1,1 @@
+"""Pieces that methods are composed of. Each owns a state of its own."""

@@ -1,0 +1,146 @@
+"""The lower problem's largest curvature, from differences of gradients alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.base import Context
+from dsbo_node.problems.oracle import Batch
+
+FIRST_ITERATIONS, LATER_ITERATIONS = 6, 2
+SHORTEST_INTERVAL, LONGEST_INTERVAL = 10, 40
+SURGE = 4.0
+JUMP = 1.5  # L grew by more since the last check, and may do so again before the next
+TINY = 1e-30
+
+Precondition = Callable[[Tensor], Tensor]
+
+
+def _unchanged(gradients: Tensor) -> Tensor:
+    return gradients
+
+
+@dataclass(frozen=True)
+class PenaltyPoint:
+    """Where `Oracle.penalty_gradients` is evaluated."""
+
+    x: Tensor
+    theta: Tensor
+    alpha: float
+
+
+@dataclass
+class CurvatureState:
+    probe: Tensor  # each agent's direction of largest curvature so far
+    largest: float = 0.0  # L, the largest curvature of g + f/α at any agent
+    gradient_norm: float = 0.0  # the largest at any agent, smoothed over the checks
+    backoff: float = 1.0  # the share of the stable step that is safe to take
+    interval: int = SHORTEST_INTERVAL
+    next_check: int = SHORTEST_INTERVAL
+
+    def is_due(self, done: int) -> bool:
+        return done >= self.next_check
+
+    def clip_gradient(self, gradient: Tensor) -> None:
+        """Cap a surging gradient in place, so an instability stays small until the next check."""
+        excess = _norm(gradient[:, 0]) / max(2 * SURGE * self.gradient_norm, TINY)
+        if self.gradient_norm and excess.max() > 1:
+            gradient.div_(excess.clamp_(min=1).unsqueeze(2))
+
+
+class Curvature:
+    """Each agent runs power iteration on (G(y + εp) − G(y)) / ε, and all agree on the maximum.
+
+    The backoff falls when L jumps or gradients surge, as before a divergence, and recovers slowly.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._oracle, self._mixer = context.oracle, context.mixer
+
+    def start(self, at: PenaltyPoint, precondition: Precondition = _unchanged) -> CurvatureState:
+        state, measured = self._explore(at, FIRST_ITERATIONS, precondition)
+        state.largest, state.gradient_norm = self._agree(measured)
+        return state
+
+    def stiffest(self, at: PenaltyPoint) -> Tensor:
+        """Each agent's own direction of largest curvature, roughly and without preconditioning."""
+        return self._explore(at, FIRST_ITERATIONS // 2, _unchanged)[0].probe
+
+    def update(
+        self,
+        state: CurvatureState,
+        at: PenaltyPoint,
+        done: int,
+        batch: Batch,
+        gradient: Tensor,
+        precondition: Precondition = _unchanged,
+    ) -> None:
+        """Call it when a check is due, with G on `batch` at that point."""
+        measured = self._iterate(state, at, batch, gradient, LATER_ITERATIONS, precondition)
+        curvature, norm = self._agree(measured)
+        usual = state.gradient_norm
+        surged, jump = norm > SURGE * usual, curvature / state.largest
+        state.backoff *= 0.5 if surged else 1.05
+        state.backoff = min(1.0, state.backoff / min(max(jump / JUMP, 1.0), 4.0))
+        state.gradient_norm = min(max(norm, 0.7 * usual), SURGE * usual) if usual else norm
+        calm = not surged and 0.5 < jump < 1.1
+        state.interval = min(2 * state.interval, LONGEST_INTERVAL) if calm else SHORTEST_INTERVAL
+        state.next_check = done + state.interval
+        state.largest = max(curvature, 0.7 * state.largest)  # one flat batch proves little
+
+    def _explore(
+        self, at: PenaltyPoint, iterations: int, precondition: Precondition
+    ) -> tuple[CurvatureState, Tensor]:
+        noise = torch.randn(at.theta.shape[2], generator=torch.Generator().manual_seed(0))
+        state = CurvatureState(_unit(noise.to(at.theta.device).expand(len(at.theta), -1)))
+        batch = self._oracle.draw()
+        gradient = self._oracle.penalty_gradients(at.x, at.theta, at.alpha, batch)[1]
+        return state, self._iterate(state, at, batch, gradient, iterations, precondition)
+
+    def _iterate(
+        self,
+        state: CurvatureState,
+        at: PenaltyPoint,
+        batch: Batch,
+        gradient: Tensor,
+        iterations: int,
+        precondition: Precondition,
+    ) -> Tensor:
+        """Moves the probe on, and gives each agent's curvature and gradient norm."""
+        base, y, z = gradient[:, 0], at.theta[:, 0], at.theta[:, 1]
+        norm = _norm(base)
+        # A direction that is turning unstable shows in the gradient before anywhere else.
+        probe = _unit(state.probe + _unit(base) / 2)
+        curvature = torch.full_like(norm, state.largest)
+        for _ in range(iterations):
+            epsilon = _epsilon(y, norm, curvature.clamp_min(state.largest))
+            nearby = torch.stack([y + epsilon * probe, z], dim=1)
+            change = self._oracle.penalty_gradients(at.x, nearby, at.alpha, batch)[1][:, 0] - base
+            change = precondition(change[:, None])[:, 0]
+            curvature = _norm(change) / epsilon
+            probe = torch.where(curvature > 0, _unit(change), probe)
+        state.probe = probe
+        return torch.cat([curvature, norm], dim=1)
+
+    def _agree(self, measured: Tensor) -> tuple[float, float]:
+        curvature, norm = self._mixer.agree(measured, "max").tolist()
+        # Where g is flat there is nothing to measure yet; the next check will tell.
+        return curvature or 1.0, norm
+
+
+def _epsilon(y: Tensor, gradient_norm: Tensor, curvature: Tensor) -> Tensor:
+    """A tenth of a gradient step, which has y's units, yet well above y's rounding."""
+    is_known = (curvature > 0) & (gradient_norm > 0)
+    step = torch.where(is_known, 0.1 * gradient_norm / curvature, 1e-2)
+    return torch.maximum(step, 1e-4 * _norm(y)).clamp_min(1e-12)
+
+
+def _norm(vectors: Tensor) -> Tensor:
+    norms: Tensor = torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
+    return norms
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    return vectors / _norm(vectors).clamp_min(TINY)

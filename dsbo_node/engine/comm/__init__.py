@@ -1,0 +1,1 @@
+"""What agents send each other, whatever carries it."""

@@ -1,0 +1,42 @@
+"""How long a message takes. The simulator and slowed nodes share this one model."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
+from dsbo_node.engine.comm.weights import Mask
+from dsbo_node.graph.graph import Graph
+
+
+class LinkTimes:
+    """Over all arcs of the graph. Jitter comes from the seed, never from a clock."""
+
+    def __init__(self, graph: Graph, seed: int) -> None:
+        self._graph, self._fleet = graph, graph.fleet
+        self.arcs = arcs = graph.arcs(range(len(graph)))
+        self._jitter_keys = hashed(seed, Purpose.JITTER, np.arange(len(arcs)))
+        parents = np.array(graph.parents)
+        self.upward: Mask = parents[arcs.source] == arcs.target
+        self.downward: Mask = parents[arcs.target] == arcs.source
+
+    def transfer_times(self, size: int, used: Mask) -> dict[str, NDArray[np.float64]]:
+        """By arc, under each limit alone. The `used` arcs share a device's uplink and downlink."""
+        fleet, arcs, count = self._fleet, self.arcs, len(self._graph)
+        leaving, entering = (np.bincount(ends, used, count) for ends in (arcs.source, arcs.target))
+        return {
+            "the sender's uplink": (size * leaving / fleet.uplink)[arcs.source],
+            "the link's bandwidth": (size / fleet.bandwidth)[arcs.edge],
+            "the receiver's downlink": (size * entering / fleet.downlink)[arcs.target],
+        }
+
+    def delays(self, size: int, used: Mask, step: int | None) -> NDArray[np.float64]:
+        """From sending to arrival, by arc. Without a `step`, with the mean jitter."""
+        draws = 0.5 if step is None else uniform(absorb(self._jitter_keys, step))
+        travel = self._fleet.latency[self.arcs.edge] + draws * self._fleet.jitter[self.arcs.edge]
+        delays: NDArray[np.float64] = travel + np.maximum.reduce(
+            [*self.transfer_times(size, used).values()]
+        )
+        return delays
+
+    def arcs_up(self, edges_up: Mask) -> Mask:
+        return edges_up[self.arcs.edge]

@@ -1,0 +1,72 @@
+"""What a node or the simulator supplies to the engine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dsbo_node.algorithms.base import Reduction
+from dsbo_node.engine.comm.link_times import LinkTimes
+from dsbo_node.engine.comm.weights import MixingMatrix
+from dsbo_node.graph.graph import Arcs
+
+Json = TypeVar("Json")
+
+
+@dataclass
+class MeterState:
+    sent: NDArray[np.int64]  # bytes, by arc
+    waited: NDArray[np.float64]  # seconds, for each arc's other end
+    clock: NDArray[np.float64]  # each agent's virtual time, in the simulator
+    messages: int = 0
+
+
+class Meter:
+    """Counts what travels on the held agents' arcs, and how long they wait."""
+
+    def __init__(self, arcs: Arcs) -> None:
+        self.arcs = arcs
+        self.state = MeterState(np.zeros(len(arcs), np.int64), np.zeros(len(arcs)), np.zeros(0))
+        self.paused = False  # evaluation takes no time, real or virtual
+
+    def next_message(self) -> int:
+        """Numbers the timed messages, so that nodes and the simulator draw the same jitter."""
+        self.state.messages += not self.paused
+        return self.state.messages
+
+
+def reduce_agents(values: Tensor, reduction: Reduction) -> Tensor:
+    if reduction == "sum":
+        return values.sum(0)
+    return values.amax(0) if reduction == "max" else values.amin(0)
+
+
+class Transport(Protocol):
+    """Every agent must make the same calls in the same order."""
+
+    meter: Meter
+    link_times: LinkTimes
+
+    def mix(
+        self, channel: str, values: Tensor, matrix: MixingMatrix, gain: float
+    ) -> Callable[[], Tensor]:
+        """Send `values`, of shape (agents, size). The result waits for them mixed."""
+
+    def swap(self, channel: str, payloads: Tensor, matrix: MixingMatrix) -> Callable[[], Tensor]:
+        """Send a row of bytes on each arc that `matrix` uses. The result waits for theirs."""
+
+    def compute(self, steps: float) -> None:
+        """The agents have just done this many gradient steps' worth of work."""
+
+    def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
+        """Reduce axis 0 over all agents."""
+
+    def merge(self, document: Json, combine: Callable[[Json, Json], Json]) -> Json:
+        """`agree` for JSON. `document` speaks for all the agents that this process holds."""
+
+
+def barrier(transport: Transport) -> None:
+    transport.merge(None, lambda a, b: None)

@@ -1,0 +1,1 @@
+"""Scores, and the decision that a run has done enough."""

@@ -1,0 +1,76 @@
+"""BatchNorm's rule.
+
+While training, a layer normalises by its batch and keeps no running statistics. Before each
+evaluation and the export, they are measured afresh at the mean model and pooled over the agents.
+A layer that `init` left in eval mode keeps the statistics that it came with.
+"""
+
+import torch
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from dsbo_node.data.shards import Block
+from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.errors import SettingError
+from dsbo_node.problems.batched_call import BatchedCall
+from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.problem import Problem
+from dsbo_node.problems.user_code import user_code
+
+ROWS = 512  # of each agent's training split
+
+
+class BatchNorms:
+    def __init__(self, *layouts: VariableLayout) -> None:
+        self.layers: list[_BatchNorm] = []
+        for layout in layouts:
+            for module, variable in layout.modules():
+                if (
+                    isinstance(module, _BatchNorm)
+                    and module.training
+                    and module.track_running_stats
+                ):
+                    if variable.local:
+                        raise SettingError(
+                            "problem",
+                            "a local module cannot pool BatchNorm statistics; "
+                            "use LayerNorm, or track_running_stats=False",
+                        )
+                    module.track_running_stats, module.momentum = False, 1.0
+                    self.layers.append(module)
+
+    def measure(
+        self,
+        problem: Problem,
+        call: BatchedCall,
+        x: torch.Tensor,
+        y: torch.Tensor,
+        blocks: list[Block],
+        transport: Transport,
+    ) -> None:
+        """Call it with the modules in eval mode. There is a block of ROWS for each agent."""
+        moments = []
+        for layer in self.layers:
+            layer.training = layer.track_running_stats = True
+        for block in blocks:
+            one = block.agents
+            views = call.x_views(x[one], block.rows), call.y.views(y[one])
+            with user_code():
+                call(lambda x, y, batch: {"g": problem.lower(x, y, batch)}, *views, block, 0)
+            mean, variance = (torch.cat(buffers).double() for buffers in self._buffers())
+            moments.append(torch.stack([torch.ones_like(mean), mean, variance + mean.square()]))
+        for layer in self.layers:
+            layer.training = layer.track_running_stats = False
+            layer.get_buffer("num_batches_tracked").fill_(1)
+        agents, means, squares = transport.agree(torch.stack(moments), "sum")
+        mean = means / agents
+        for buffers, pooled in zip(
+            self._buffers(), (mean, squares / agents - mean.square()), strict=True
+        ):
+            for buffer, values in zip(
+                buffers, pooled.split([len(b) for b in buffers]), strict=True
+            ):
+                buffer.copy_(values)
+
+    def _buffers(self) -> list[list[torch.Tensor]]:
+        names = ("running_mean", "running_var")
+        return [[layer.get_buffer(name) for layer in self.layers] for name in names]

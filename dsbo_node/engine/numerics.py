@@ -1,0 +1,47 @@
+"""What decides the last bits of a result, beside the run's files."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_info
+
+from dsbo_node.config.run import Run
+from dsbo_node.errors import SettingError
+from dsbo_node.local_code import local_imports
+
+
+@contextmanager
+def process_settings(run: Run) -> Iterator[None]:
+    """What makes a run repeatable. It is undone afterwards, for runs inside a user's process."""
+    dtype, threads = torch.get_default_dtype(), torch.get_num_threads()
+    if run.device != "cpu":
+        if (torch.device(run.device).index or 0) >= torch.cuda.device_count():
+            raise SettingError("device", f"torch sees no {run.device}; use cpu, or a CUDA build")
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.set_default_dtype(getattr(torch, run.dtype))
+    torch.set_num_threads(run.threads)
+    files = [part.name.rpartition(":")[0] for part in (run.problem, run.algorithm)]
+    try:
+        with torch.random.fork_rng(devices=[]), local_imports([Path(f).parent for f in files if f]):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+        torch.set_num_threads(threads)
+
+
+def describe_numerics(run: Run) -> dict[str, str]:
+    """Library versions, and the kernels that they chose for this processor."""
+    blas = {str(pool.get("architecture")) for pool in threadpool_info() if "architecture" in pool}
+    return {
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+        "torch_kernels": torch.backends.cpu.get_cpu_capability(),
+        "blas_kernels": ",".join(sorted(blas)),
+        "threads": str(run.threads),
+        "device": run.device.partition(":")[0],
+    }

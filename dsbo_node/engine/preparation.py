@@ -1,0 +1,53 @@
+"""From a plan to a `Setup`: files are read once, and the agents agree at every start."""
+
+from collections.abc import Callable
+from dataclasses import astuple, replace
+from typing import Any
+
+import torch
+
+from dsbo_node.data.rows import Agent
+from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.loading import Loader
+from dsbo_node.engine.setup import RowCounts, Setup
+from dsbo_node.engine.warm_start import WarmStart
+from dsbo_node.errors import InputError
+from dsbo_node.plan import Plan, difference
+from dsbo_node.problems.catalog import build_problem
+
+
+class Preparation:
+    """Lives as long as its process, so that a recovery reads nothing again."""
+
+    def __init__(self, plan: Plan, held: range, warn: Callable[[str], None]) -> None:
+        self._plan, self._warn, run = plan, warn, plan.run
+        self._agents = [Agent(index, len(plan.graph), plan.graph.names[index]) for index in held]
+        torch.default_generator.manual_seed(run.seed)
+        self._problem = build_problem(run.problem)
+        self._loader = Loader(run, self._problem, self._agents)
+        self._warm_start = WarmStart(run.init_from, self._agents, warn) if run.init_from else None
+        self._alone: Setup | None = None
+
+    def agree(self, transport: Transport) -> Setup:
+        """The same calls at every start, since a node that has restarted needs the others' part."""
+        earlier = self._warm_start.survey(transport) if self._warm_start else None
+        self._loader.agree(transport.merge, earlier.description["schema"] if earlier else None)
+        if self._alone is None:
+            data = self._loader.take()
+            self._alone = Setup.alone(self._plan.run, self._problem, self._agents, data, self._warn)
+        setup = self._alone
+        claim: list[Any] = [
+            self._agents[0].name,
+            self._plan.schedule() | setup.shapes(),
+            astuple(setup.rows),
+        ]
+        setup = replace(setup, rows=RowCounts(*transport.merge(claim, _join_claims)[2]))
+        if self._warm_start and earlier:
+            setup = replace(setup, start=self._warm_start.apply(setup, earlier, transport))
+        return setup
+
+
+def _join_claims(a: list[Any], b: list[Any]) -> list[Any]:
+    if change := difference(a[1], f"at {a[0]}", b[1], f"at {b[0]}"):
+        raise InputError(f"{change}; they must be the same at every node")
+    return [a[0], a[1], astuple(RowCounts(*a[2]).join(RowCounts(*b[2])))]

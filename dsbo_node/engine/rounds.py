@@ -1,0 +1,239 @@
+"""The run's moving parts between one start or recovery and the next."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from dsbo_node.algorithms.base import Algorithm, Context
+from dsbo_node.algorithms.catalog import Method
+from dsbo_node.data.hashing import Purpose, hashed
+from dsbo_node.engine.comm.compression import Compressor
+from dsbo_node.engine.comm.mixer import FusedMixer, NotFinite, is_finite
+from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.comm.weights import WeightSchedule
+from dsbo_node.engine.evaluation.evaluator import Evaluator
+from dsbo_node.engine.evaluation.stopping import StopTracker
+from dsbo_node.engine.migrations import nest_state
+from dsbo_node.engine.setup import Point, Setup
+from dsbo_node.engine.state import Snapshot, StateRegistry
+from dsbo_node.errors import RunError
+from dsbo_node.graph.graph import Graph
+from dsbo_node.history import Metrics
+from dsbo_node.problems.batched_call import seed_torch
+from dsbo_node.problems.user_code import user_code
+
+_LEADING = ("train_loss", "val_loss", "test_accuracy", "local_test_accuracy")
+# If one of these is not finite, the run has diverged. Any other metric is only undefined.
+_VITAL = ("train_loss", "val_loss", "disagreement", "x_disagreement", "hypergradient_norm")
+
+
+@dataclass
+class Progress:
+    horizon: int  # the rounds planned at the first start
+    round: int = 0  # how many are done
+    seconds: float = 0.0  # when it was saved
+    evaluated: int = -1  # the last round that was
+    evaluations: int = 0  # so that lost lines of metrics can be noticed
+
+
+class RoundRunner:
+    """Owns the algorithm, its oracle and its mixer, and the registry of all their state.
+
+    It always starts as for round 0, and a checkpoint then replaces what is registered. So the
+    first start and every later one take one path.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        method: Method,
+        graph: Graph,
+        transport: Transport,
+        warn: Callable[[str], None],
+        saved: Snapshot | None = None,
+    ) -> None:
+        run, first = setup.run, setup.agents[0].index
+        self._setup, self._transport, self._agents, self._warn = setup, transport, len(graph), warn
+        self.progress = Progress(saved.get("progress").horizon if saved else run.algorithm.rounds)
+        self.stop_tracker = StopTracker()
+        weights = WeightSchedule(graph, range(first, first + len(setup.agents)), run.seed)
+        bits = {"8-bit": 8, "4-bit": 4}.get(run.compression)
+        compressor = Compressor(transport, graph, bits) if bits else None
+        self._mixer = FusedMixer(transport, weights, setup.x, setup.y, compressor)
+        self._oracle = setup.oracle()
+        self._oracle.on_work = transport.compute
+        self.evaluator = Evaluator(setup, weights.whole, transport)
+        self._random = torch.Generator(run.device)
+        self._first_seed = int(hashed(run.seed, Purpose.ALGORITHM, first)[0])
+        context = Context(
+            self._oracle, self._mixer, setup.x, setup.y, len(graph), graph.spectrum,
+            self.progress.horizon, bool(bits), self._random,
+        )  # fmt: skip
+
+        self.state: Any = None
+        self.undefined_metrics: list[str] = []  # in the last evaluation
+        self._evaluated_here = -1
+        self._origin, transport.meter.state.waited[:] = time.perf_counter(), 0
+        self._seed_generators(0)
+        with self._explaining_divergence():
+            self.algorithm: Algorithm[Any] = method.kind(context, method.settings)
+            self.state = self.algorithm.start(setup.start.x.clone(), setup.start.y.clone())
+
+        self._registry = registry = StateRegistry(run.device)
+        registry.register("state", self.state)
+        registry.register("progress", self.progress)
+        registry.register("stop", self.stop_tracker)
+        registry.register("oracle", self._oracle.state)
+        registry.register("mixer", self._mixer.state)
+        registry.register("meter", transport.meter.state)
+        if compressor:
+            registry.register("compression", compressor.state)
+        if saved:
+            nest_state(saved, self.state)
+            registry.restore(saved)
+            self._origin = time.perf_counter() - self.progress.seconds
+        else:
+            registry.check_round_trip()
+
+    @property
+    def done(self) -> int:
+        return self.progress.round
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._origin
+
+    @property
+    def point(self) -> Point:
+        with user_code("algorithm"):
+            return Point(*self.algorithm.result(self.state))
+
+    @property
+    def steps(self) -> dict[str, float]:
+        with user_code("algorithm"):
+            return {name: float(value) for name, value in self.algorithm.steps(self.state).items()}
+
+    @property
+    def reason_to_stop(self) -> str | None:
+        return self.stop_tracker.reason_to_stop(self._setup.run.stop, self.done)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.done == self._setup.run.algorithm.rounds or bool(self.reason_to_stop)
+
+    @property
+    def is_evaluated(self) -> bool:
+        """This round, and by this runner: an earlier one's line of metrics may be lost."""
+        return self._evaluated_here == self.done
+
+    @property
+    def message_bytes(self) -> int:
+        """The mean size of an exchange's message on the busiest arc."""
+        most = int(self._transport.meter.state.sent.max(initial=0))
+        return most // max(self._mixer.state.exchanges, 1)
+
+    def step(self) -> None:
+        self._mixer.done = self.done
+        self._seed_generators(self.done + 1)
+        with self._explaining_divergence():
+            self.algorithm.step(self.state, self.done)
+        self.progress.round += 1
+
+    def _seed_generators(self, number: int) -> None:
+        """From the round's number, so that they have no state to save."""
+        seed = (self._first_seed + 2 * number) % 2**63
+        self._random.manual_seed(seed)
+        seed_torch(seed + 1, self._setup.start.x.device)
+
+    def snapshot(self) -> Snapshot:
+        """Never of a state that has diverged, which would replace a checkpoint worth having."""
+        self._require_finite()
+        self.progress.seconds = self.seconds
+        return self._registry.save()
+
+    def _require_finite(self) -> None:
+        with self._explaining_divergence():
+            tensors = (value for value in vars(self.state).values() if torch.is_tensor(value))
+            if not all(map(is_finite, tensors)):
+                raise NotFinite
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        meter = self._transport.meter
+        waited, began, meter.paused = meter.state.waited.copy(), time.perf_counter(), True
+        yield
+        meter.state.waited[:], meter.paused = waited, False
+        self._origin += time.perf_counter() - began
+
+    def evaluate(self) -> Metrics:
+        self._require_finite()
+        counted, held, own_seconds = (
+            self._transport.meter.state,
+            len(self._setup.agents),
+            self.seconds,
+        )
+        waited = float(counted.waited.sum())
+        spent = float(counted.clock.sum()) if len(counted.clock) else own_seconds
+        simulated = {"simulated_seconds": float(counted.clock.max())} if len(counted.clock) else {}
+        with self.off_the_clock():
+            seconds = self._transport.agree(torch.tensor([own_seconds], dtype=torch.float64), "max")
+            counters = {
+                "bytes_sent": [int(counted.sent.sum()) / self._agents, held / self._agents],
+                "compute_seconds": [max(spent - waited, 0.0), held],
+                "wait_seconds": [waited, held],
+            }
+            with user_code("algorithm"):
+                hypergradient = self.algorithm.hypergradient(self.state)
+            found = self._without_undefined(
+                self.evaluator.evaluate(self.point, hypergradient, counters)
+            )
+        self.progress.evaluations += self.progress.evaluated != self.done
+        self.progress.evaluated = self._evaluated_here = self.done
+        return {
+            "round": self.done,
+            "seconds": float(seconds),
+            **simulated,
+            "bytes_sent": round(found.pop("bytes_sent") * self._agents),
+            "exchanges": self._mixer.state.exchanges,
+            "oracle_calls": self._oracle.state.calls,
+            **{name: found.pop(name) for name in _LEADING if name in found},
+            **dict(sorted(found.items())),
+            **self.steps,
+        }
+
+    def _without_undefined(self, metrics: dict[str, float]) -> dict[str, float]:
+        undefined = [name for name, value in metrics.items() if not math.isfinite(value)]
+        if vital := [name for name in _VITAL if name in undefined]:
+            raise RunError(f"{vital[0]} is not finite after round {self.done}; {self._advice()}")
+        self.undefined_metrics = undefined
+        for name in undefined:
+            self._warn(f"{name} is left out where it is not a finite number, as 0 / 0 is not")
+        return {name: value for name, value in metrics.items() if name not in undefined}
+
+    @contextmanager
+    def _explaining_divergence(self) -> Iterator[None]:
+        try:
+            with user_code("algorithm"):
+                yield
+        except NotFinite:
+            variables = self.algorithm.variables(self.state) if self.state else {}
+            broken = (
+                f"{name} at {agent.name}"
+                for name, value in variables.items()
+                for agent, own in zip(self._setup.agents, torch.atleast_1d(value), strict=False)
+                if not is_finite(own)
+            )
+            what = next(broken, "a gradient")
+            raise RunError(
+                f"{what} is not finite after round {self.done}; {self._advice()}"
+            ) from None
+
+    def _advice(self) -> str:
+        if self.done <= 1:
+            return "so early, the cause is usually a NaN in the data or in the problem's losses"
+        return f"lower {self.algorithm.culprit(self.state)}"

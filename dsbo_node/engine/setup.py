@@ -1,0 +1,176 @@
+"""The problem, its rows and its starting point, set up for the agents that this process holds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dsbo_node.config.run import Run
+from dsbo_node.data.hashing import Purpose
+from dsbo_node.data.rows import Agent, Data, Origin, SourcedData, origin_of
+from dsbo_node.data.shards import Shards
+from dsbo_node.engine.evaluation.batch_norm import BatchNorms
+from dsbo_node.errors import SettingError, some
+from dsbo_node.limits import require_batch_fits, require_variables_fit
+from dsbo_node.problems.attributes import OwnAttributes
+from dsbo_node.problems.batched_call import BatchedCall
+from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.oracle import Oracle
+from dsbo_node.problems.problem import Problem, Variables, defines
+from dsbo_node.problems.user_code import user_code
+
+
+@dataclass(frozen=True)
+class Point:
+    """x and the model, with a leading agent axis."""
+
+    x: Tensor
+    y: Tensor
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """Over some agents, and after an agreement over all."""
+
+    train: int
+    most_train: int  # at one agent
+    has_test: bool
+
+    def join(self, other: "RowCounts") -> "RowCounts":
+        most = max(self.most_train, other.most_train)
+        return RowCounts(self.train + other.train, most, self.has_test or other.has_test)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that stays the same from round to round, and from one start of a run to the next."""
+
+    run: Run
+    problem: Problem
+    agents: Sequence[Agent]
+    x: VariableLayout
+    y: VariableLayout
+    start: Point
+    train: Shards
+    val: Shards
+    test: Shards
+    rows: RowCounts
+    origins: Sequence[Origin]
+    description: dict[str, Any]  # what a result must record for its model to be used
+    batch_norms: BatchNorms
+    call: BatchedCall
+
+    @classmethod
+    def alone(
+        cls,
+        run: Run,
+        problem: Problem,
+        agents: Sequence[Agent],
+        data: Sequence[Data],
+        warn: Callable[[str], None],
+    ) -> "Setup":
+        """As if these agents were all. `Preparation` adds what needs the others."""
+        origins, numbers = [origin_of(each) for each in data], [agent.index for agent in agents]
+        doubtful = [a.name for a, origin in zip(agents, origins, strict=True) if not origin.trusted]
+        if defines(problem, "suspicion") and doubtful:
+            warn(
+                f"no trusted rows at {some(doubtful)}, so validation there uses labels that may be "
+                "wrong too; give a `val` file, or name a column as data.trusted"
+            )
+        x, y, start = _initialise(run, problem, data)
+        train = Shards([each.train for each in data], numbers, run.seed, Purpose.TRAIN)
+        val = Shards([each.val for each in data], numbers, run.seed, Purpose.VAL)
+        test = Shards([each.test or () for each in data], numbers, run.seed, Purpose.VAL)
+        rows = RowCounts(int(train.counts.sum()), int(train.counts.max()), bool(test.counts.any()))
+        call = BatchedCall(x, y, numbers, run.seed, warn)
+        return cls(
+            run, problem, agents, x, y, start, train, val, test, rows, origins,
+            _describe(data[0]), BatchNorms(x, y), call,
+        )  # fmt: skip
+
+    @property
+    def weights(self) -> NDArray[np.float64]:
+        """How much each agent's f and g count. Their mean over all agents is 1."""
+        if not self.run.weighs_by_rows:
+            return np.ones(len(self.agents))
+        return np.asarray(self.train.counts * self._weight_of_a_row)
+
+    @property
+    def _weight_of_a_row(self) -> float:
+        return self.agents[0].count / self.rows.train
+
+    def oracle(self) -> Oracle:
+        size = self.run.algorithm.batch_size
+        rows = None if size == "full" else size
+        require_batch_fits(rows or 1, self.rows.most_train, len(self.agents), self.train.row_size)
+        oracle = Oracle(self.problem, self.call, self.val, self.train, rows)
+        if self.run.weighs_by_rows:
+            heaviest = self.rows.most_train * self._weight_of_a_row
+            oracle.weigh(self.start.x.new_tensor(self.weights), heaviest)
+        return oracle
+
+    def shapes(self) -> dict[str, Any]:
+        """What all agents must have in common before they can mix."""
+        return {
+            f"the shape of {level}.{entry.name}": list(entry.shape[entry.variable.per_row :])
+            for level, layout in (("x", self.x), ("y", self.y))
+            for entry in layout.entries
+        } | {"the order of the variables": [e.name for e in self.x.entries + self.y.entries]}
+
+
+def _initialise(
+    run: Run, problem: Problem, data: Sequence[Data]
+) -> tuple[VariableLayout, VariableLayout, Point]:
+    def init(rows: Data) -> tuple[Variables, Variables]:
+        torch.default_generator.manual_seed(run.seed)
+        with user_code():
+            variables = problem.init(rows)
+        if not isinstance(variables, tuple | list) or len(variables) != 2:
+            raise SettingError("problem", "`init` must return two things, x and y")
+        attributes.require_unchanged("init")
+        return variables
+
+    attributes, most_rows = OwnAttributes(problem), max(len(each.train[0]) for each in data)
+    first = init(data[0])
+    x = VariableLayout("x", first[0], most_rows, run.device)
+    y = VariableLayout("y", first[1], 0, run.device)
+    if x.parameter_ids() & y.parameter_ids():
+        raise SettingError(
+            "problem",
+            "`init` put one trainable module or parameter into both x and y; "
+            "give it to one of them, since both losses get both",
+        )
+    require_variables_fit(x.size + y.size, len(data), "problem")
+    starts: list[tuple[Tensor, Tensor]] = []
+    for rows in data:
+        variables = init(rows) if starts else first
+        starts.append((x.start(variables[0]), y.start(variables[1])))
+    return x, y, Point(*(torch.stack(level) for level in zip(*starts, strict=True)))
+
+
+def _describe(data: Data) -> dict[str, Any]:
+    """It is the same at every agent."""
+    origin = origin_of(data)
+    return {
+        "classes": data.classes,
+        "classifies": bool(data.classes) or not data.train[-1].is_floating_point(),
+        "features": data.features,
+        "tensors": [[str(t.dtype).removeprefix("torch."), *t.shape[1:]] for t in data.train],
+        "divisor": origin.divisor,
+        "schema": origin.schema,
+    }
+
+
+def blank_data(description: dict[str, Any]) -> Data:
+    """Two rows of zeros like the run's, for `init` where the real ones are not at hand."""
+    rows = tuple(
+        torch.zeros(2, *shape, dtype=getattr(torch, dtype))
+        for dtype, *shape in description["tensors"]
+    )
+    classes, names = (tuple(description[part] or ()) or None for part in ("classes", "features"))
+    origin = Origin(np.arange(2), schema=description["schema"], all_val_rows=2)
+    return SourcedData(rows, rows, rows, classes, names, origin)

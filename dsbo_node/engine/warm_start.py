@@ -1,0 +1,151 @@
+"""`init_from`: a new run starts at an earlier one's variables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dsbo_node.data.rows import Agent
+from dsbo_node.engine.checkpoints import Checkpoints
+from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.setup import Point, Setup
+from dsbo_node.engine.state import Snapshot
+from dsbo_node.engine.tensor_files import read_tensors, under
+from dsbo_node.errors import SettingError
+from dsbo_node.folders import LOCAL, RESULT, RunFolder
+from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.problem import Named
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """What one agent finds of it, under the names of a result."""
+
+    done: int
+    description: dict[str, Any]
+    variables: Named
+    is_checkpoint: bool = False
+    untrained: Named = field(default_factory=dict)  # only a result has frozen layers and buffers
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What all agents together find of it."""
+
+    description: dict[str, Any]
+    any_checkpoint: bool
+    some_lack_a_result: bool
+
+
+def add_own_variables(snapshot: Snapshot, setup: Setup, point: Point) -> None:
+    """For a node's checkpoint, so that a new run can start from one that lost a site for good."""
+    if len(setup.agents) == 1:
+        levels = (("x", setup.x, point.x), ("model", setup.y, point.y))
+        own = {
+            f"{prefix}.{name}": view
+            for prefix, layout, flat in levels
+            for name, view in layout.views(flat[0]).items()
+        }
+        snapshot.put("description", setup.description)
+        snapshot.put("own", own)
+
+
+class WarmStart:
+    """A site that is new needs no copy of the earlier run: it takes the others' mean."""
+
+    def __init__(self, path: Path, agents: Sequence[Agent], warn: Callable[[str], None]) -> None:
+        self._path, self._warn, shared = path, warn, _from_result(path)
+        self._found = [_newest(RunFolder(path), agent.name, shared) for agent in agents]
+
+    def survey(self, transport: Transport) -> Survey:
+        found = [earlier for earlier in self._found if earlier]
+        own = [
+            found[0].description if found else None,
+            any(earlier.is_checkpoint for earlier in found),
+            not any(earlier.untrained for earlier in found),
+        ]
+        agreed: Any = transport.merge(own, lambda a, b: [p or q for p, q in zip(a, b, strict=True)])
+        if agreed[0] is None:
+            raise SettingError(
+                "init_from",
+                f"no node finds a result or checkpoint in {self._path}; name a run directory",
+            )
+        return Survey(*agreed)
+
+    def apply(self, setup: Setup, survey: Survey, transport: Transport) -> Point:
+        """The starting point. Frozen layers go into the modules, which no checkpoint holds."""
+        # An early result is stale beside any node's checkpoints.
+        counts = [bool(e and e.is_checkpoint == survey.any_checkpoint) for e in self._found]
+        starts = []
+        for prefix, layout, usual in (
+            ("x.", setup.x, setup.start.x),
+            ("model.", setup.y, setup.start.y),
+        ):
+            start = self._load(prefix, layout, usual.clone(), setup)
+            # In float64 the mean of equal float32 values is exact.
+            held = start.new_tensor(counts).double()[:, None]
+            sums = transport.agree(torch.cat([held, start[:, : layout.shared] * held], 1), "sum")
+            start[:, : layout.shared] = sums[1:] / sums[0]
+            starts.append(start)
+            if survey.some_lack_a_result:
+                self._share_untrained(layout, transport)
+        return Point(*starts)
+
+    def _load(self, prefix: str, layout: VariableLayout, start: Tensor, setup: Setup) -> Tensor:
+        for held, earlier in enumerate(self._found):
+            if not earlier:
+                continue
+            layout.load_untrained(under(prefix, earlier.untrained))
+            stored = under(prefix, earlier.variables)
+            lacking = layout.load(start[held], stored, int(setup.train.counts[held]))
+            for entry in (entry for entry in layout.entries if entry.name in lacking):
+                if not entry.local:
+                    raise SettingError(
+                        "init_from",
+                        f"{self._path} has no {prefix}{entry.name} of shape {list(entry.shape)}; "
+                        "use the same problem and features",
+                    )
+                if entry.name in stored:
+                    name = setup.agents[held].name
+                    self._warn(
+                        f"{name}'s {prefix}{entry.name} has changed its shape, so it starts afresh"
+                    )
+        return start
+
+    def _share_untrained(self, layout: VariableLayout, transport: Transport) -> None:
+        if not (tensors := list(layout.untrained(shared_only=True).values())):
+            return
+        own = torch.cat([tensor.double().flatten() for tensor in tensors])
+        lowest = torch.finfo(own.dtype).min
+        has_them = any(earlier and earlier.untrained for earlier in self._found)
+        # A mask may hold infinities, which cannot travel. Those entries are left as they are.
+        offered = own.where(own.isfinite() & has_them, lowest)
+        agreed = transport.agree(offered[None], "max")
+        pieces = agreed.where(agreed > lowest, own).split([tensor.numel() for tensor in tensors])
+        for tensor, piece in zip(tensors, pieces, strict=True):
+            tensor.copy_(piece.view(tensor.shape))
+
+
+def _from_result(folder: Path) -> EarlierRun | None:
+    if not (folder / RESULT).is_file():
+        return None
+    variables, description = read_tensors(folder / RESULT)
+    return EarlierRun(description.pop("round"), description, variables, untrained=variables)
+
+
+def _newest(folder: RunFolder, name: str, shared: EarlierRun | None) -> EarlierRun | None:
+    own = folder.node(name)
+    result, checkpoints = shared or _from_result(own.path), Checkpoints(own.private)
+    if result and (own.private / LOCAL).is_file():
+        variables = result.variables | read_tensors(own.private / LOCAL)[0]
+        result = replace(result, variables=variables, untrained=variables)
+    for done in reversed(checkpoints.rounds()):
+        if done > (result.done if result else 0) and (
+            saved := checkpoints.try_load(done, lambda _: None)
+        ):
+            untrained = result.untrained if result else {}
+            return EarlierRun(done, saved.get("description"), saved.get("own"), True, untrained)
+    return result

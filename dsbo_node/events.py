@@ -1,0 +1,59 @@
+"""What the engine tells as a run goes. Logs, displays and the lifecycle are sinks of these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dsbo_node.history import Metrics
+
+
+@dataclass(frozen=True)
+class Started:
+    """Set-up is over. Every recovery tells this again, with the round that it went back to."""
+
+    round: int
+    achieved: int  # beyond `round` if damage makes the run repeat rounds that it had saved
+    steps: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Reached:
+    """The next round is about to begin. A sink may block, to hold it back."""
+
+    round: int
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    metrics: Metrics
+
+
+@dataclass(frozen=True)
+class Committed:
+    """Every node holds this round's checkpoint."""
+
+    round: int
+    seconds: float  # that this node took to write it
+
+
+@dataclass(frozen=True)
+class ResultsWritten:
+    """Every node holds a checkpoint and a result of this round."""
+
+    round: int
+
+
+@dataclass(frozen=True)
+class Warned:
+    message: str
+
+
+Event = Started | Reached | Evaluated | Committed | ResultsWritten | Warned
+Sink = Callable[[Event], None]
+
+
+def to_all(*sinks: Sink) -> Sink:
+    def emit(event: Event) -> None:
+        for sink in sinks:
+            sink(event)
+
+    return emit

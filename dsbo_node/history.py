@@ -1,0 +1,53 @@
+"""metrics.jsonl: a line for each evaluation, in the order of the rounds."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dsbo_node.storage import sync, write_atomically, writing
+
+Metrics = dict[str, Any]
+
+
+class History:
+    """Holds each round once. A damaged line costs only itself."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._newest = -1
+
+    def read(self) -> list[Metrics]:
+        if not self._path.exists():
+            return []
+        lines = []
+        # A power cut can leave NUL bytes in place of what was appended, or half a line.
+        for raw in self._path.read_bytes().replace(b"\0", b"\n").split(b"\n"):
+            with suppress(ValueError, TypeError, KeyError):
+                if isinstance((line := json.loads(raw))["round"], int):
+                    lines.append(line)
+        return lines
+
+    def rewind(self, last_round: int) -> list[int]:
+        """Forget what came after `last_round`, and give the rounds that remain. Call it first."""
+        kept = [line for line in self.read() if line["round"] <= last_round]
+        self._write(kept)
+        return [line["round"] for line in kept]
+
+    def add(self, metrics: Metrics) -> None:
+        """A round that is being repeated keeps its first line."""
+        if metrics["round"] > self._newest:
+            with writing(self._path), self._path.open("a") as file:
+                file.write(json.dumps(metrics) + "\n")
+            self._newest = metrics["round"]
+        elif all(line["round"] != metrics["round"] for line in self.read()):
+            self._write(sorted([*self.read(), metrics], key=lambda line: line["round"]))
+
+    def sync(self) -> None:
+        with writing(self._path):
+            self._path.touch()
+            sync(self._path)
+
+    def _write(self, lines: list[Metrics]) -> None:
+        write_atomically(self._path, "".join(json.dumps(line) + "\n" for line in lines).encode())
+        self._newest = lines[-1]["round"] if lines else -1

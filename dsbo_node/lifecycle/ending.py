@@ -1,0 +1,58 @@
+"""How a run ended for one node."""
+
+from dataclasses import dataclass, replace
+
+from dsbo_node.errors import DsboError, InputError, RunError
+from dsbo_node.events import Committed, Event, ResultsWritten, Started
+from dsbo_node.folders import Status
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What every site holds, so far as one node knows."""
+
+    checkpoint: int | None = None  # None until the nodes have compared their folders
+    has_result: bool = False  # of the same round
+
+    def after(self, event: Event) -> "Kept":
+        if isinstance(event, Started | Committed | ResultsWritten):
+            return Kept(event.round, isinstance(event, ResultsWritten))
+        return self
+
+    def describe(self) -> str:
+        if self.checkpoint is None:
+            return "The nodes had not started, so their folders are as they were."
+        if self.has_result:
+            return f"Every site has a checkpoint and a result of round {self.checkpoint:,}."
+        if self.checkpoint:
+            return f"The checkpoint of round {self.checkpoint:,} is kept. No result was written."
+        return "No checkpoint had been written yet, so a resume starts from round 0."
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A verdict. The fields after `kept` describe a failure."""
+
+    status: Status
+    kept: Kept = Kept()
+    origin: str = ""  # the node where it began
+    cause: str = ""
+    exit_code: int = 0
+    relayed: bool = False  # we only heard of it from a neighbour or the launcher
+    censored: str = ""  # replaces a cause that must stay at its site
+    contained: bool = False  # only this process is wrong, and the others wait for the right one
+
+    @classmethod
+    def of(cls, error: DsboError, origin: str = "") -> "Ending":
+        return cls("failed", origin=origin, cause=str(error), exit_code=error.exit_code)
+
+    def for_others(self) -> "Ending":
+        return replace(self, cause=self.censored or self.cause, censored="", relayed=True)
+
+    @property
+    def message(self) -> str:
+        unnamed = self.origin and f" at {self.origin} " not in self.cause
+        return f"{self.origin}: {self.cause}" if unnamed else self.cause
+
+    def error(self) -> DsboError:
+        return (InputError if self.exit_code == InputError.exit_code else RunError)(self.message)

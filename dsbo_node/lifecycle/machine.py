@@ -1,0 +1,284 @@
+"""The life of a run at one node, or in the simulator: inputs in, decisions out, and no I/O.
+
+    LOADING ──Loaded──▶ CONNECTING ──Started──▶ RUNNING ──Done──▶ ENDED
+                            ▲                      │
+                            └───────NewEpoch───────┘
+
+Any phase can go to ENDED, with the first verdict that comes, and nothing changes after that:
+
+    finished   All nodes hold their final outputs. The engine says so, or a neighbour's goodbye, or
+               this node's own record, if it was restarted after its neighbours had left.
+    stopped    A stop was asked for anywhere. It spreads to the root, which calls a meeting, where
+               all write a checkpoint and a result. Rounds are waited for however slow they are.
+               Only a missing neighbour, loading, or a second Ctrl-C ends a stop early.
+    failed     An error here or at a neighbour, or a deadline: for a neighbour to appear or return,
+               for a step, or for a link that never lasts until a checkpoint.
+
+A process with the wrong folder, or a second copy of a node, fails alone. Its neighbours go on
+waiting for the right one. Checkpoints by time are meetings too. `recovery.py` decides which
+checkpoint an epoch starts from, `supervisor.py` what a launcher adds, and `times.py` the limits.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from enum import StrEnum, auto
+
+from dsbo_node.config.run import Run
+from dsbo_node.errors import InputError, RunError
+from dsbo_node.events import Committed, ResultsWritten, Started
+from dsbo_node.lifecycle import times
+from dsbo_node.lifecycle.ending import Ending, Kept
+from dsbo_node.lifecycle.meeting import Meetings, Place
+from dsbo_node.lifecycle.recovery import Refusal
+from dsbo_node.lifecycle.vocabulary import (
+    Arrived,
+    Decision,
+    Done,
+    End,
+    Failed,
+    Heard,
+    Input,
+    Left,
+    LinkDown,
+    LinkUp,
+    Loaded,
+    NewEpoch,
+    Note,
+    NotLinked,
+    Order,
+    OutputsWritten,
+    Refused,
+    Send,
+    StopAsked,
+    StopWanted,
+    Tick,
+    Written,
+)
+
+
+class Phase(StrEnum):
+    LOADING = auto()
+    CONNECTING = auto()  # until every link is up, and all nodes have set up together
+    RUNNING = auto()
+    ENDED = auto()
+
+
+class Lifecycle:
+    """Owns every fact that bears on a run's end. `now` is in seconds, from 0 at its creation."""
+
+    def __init__(self, place: Place, run: Run, written: Written = "nowhere") -> None:
+        self._place, self._timeouts, self._written = place, run.timeouts, written
+        self._saves_by_time = not run.checkpoint_every
+        self.phase, self.kept = Phase.LOADING, Kept()
+        self._now = 0.0
+
+        self.down_since = dict.fromkeys(place.neighbours, 0.0)
+        self._ever_linked: set[str] = set()
+        self._trouble = dict.fromkeys(place.neighbours, "it has not dialled in")
+        self._losses: Counter[str] = Counter()  # of each link, since the last checkpoint
+
+        self.is_stopping = False
+        self._stop_blocked_since: float | None = None
+
+        self._meetings = Meetings(place)
+        self._stop_is_called = False
+        self._is_in_round = False  # and so has something new to save at its end
+        self._saved_at, self._write_seconds = 0.0, 0.0
+        self._hurried_interval: float | None = None
+
+    @property
+    def holds_engine(self) -> bool:
+        return self._meetings.is_polling
+
+    def handle(self, heard: Input, now: float) -> list[Decision]:
+        if self.phase == Phase.ENDED:
+            return []
+        self._now = now
+        decisions = self._react(heard)
+        if not any(isinstance(decision, End) for decision in decisions):
+            decisions += self._call_meeting()
+            if proceed := self._meetings.release():
+                self._is_in_round = proceed.order == Order.GO_ON
+                decisions.append(proceed)
+        return decisions
+
+    def _react(self, heard: Input) -> list[Decision]:
+        match heard:
+            case Arrived(round=done):
+                self._meetings.arrive(done)
+            case Tick(busy_for=busy_for):
+                return self._check_links() or self._check_step(busy_for) or self._check_stop()
+            case Loaded():
+                self.phase = Phase.CONNECTING
+            case Started():
+                self.phase, self.kept = Phase.RUNNING, self.kept.after(heard)
+                self._saved_at, self._meetings.next_boundary = self._now, heard.round
+            case Committed():
+                self._note_checkpoint(heard)
+            case ResultsWritten():
+                self.kept = self.kept.after(heard)
+            case OutputsWritten(where=where):
+                self._written = where
+            case Done(status=status):
+                return self._end(Ending(status))
+            case Failed(ending=ending):
+                return self._end(ending)
+            case StopAsked(at_once=True):
+                return self._end(Ending("stopped"))
+            case StopAsked() | Heard(signal=StopWanted()):
+                return self._begin_stop()
+            case Heard(peer=peer, signal=signal):
+                return self._meetings.hear(peer, signal)
+            case LinkUp(peer=peer):
+                self.down_since.pop(peer, None)
+                self._ever_linked.add(peer)
+                self._trouble[peer] = "it has not dialled in again"
+            case LinkDown(peer=peer):
+                return self._lose_link(peer)
+            case NewEpoch():
+                return self._begin_epoch()
+            case NotLinked():
+                return self._weigh_handshake(heard)
+            case Left(peer=peer, ending=ending):
+                return self._hear_goodbye(peer, ending)
+            case Refused(refusal=refusal):
+                return self._refuse(refusal)
+        return []
+
+    def _end(self, ending: Ending) -> list[Decision]:
+        self.phase = Phase.ENDED
+        return [End(replace(ending, kept=self.kept))]
+
+    def _fail(self, cause: str) -> list[Decision]:
+        return self._end(Ending.of(RunError(cause), self._place.name))
+
+    def _turn_ourselves_away(self, cause: str) -> list[Decision]:
+        return self._end(replace(Ending.of(InputError(cause)), contained=True))
+
+    # Links.
+
+    def _begin_epoch(self) -> list[Decision]:
+        if self.phase == Phase.RUNNING:
+            self.phase, self._hurried_interval = Phase.CONNECTING, times.CHECKPOINT_AFTER_SETBACK
+        self._meetings = Meetings(self._place)
+        self._stop_is_called = self._is_in_round = False
+        return self._spread_stop()  # what was on its way is lost, and a neighbour may be new
+
+    def _lose_link(self, peer: str) -> list[Decision]:
+        self.down_since[peer] = self._now
+        self._losses[peer] += 1
+        if self._losses[peer] < times.MOST_LOSSES or self._written != "nowhere":
+            return []
+        return self._fail(
+            f"the link to {peer} broke {times.MOST_LOSSES} times before the run could reach its "
+            f"next checkpoint; see whether {peer} keeps dying, or the network cuts connections"
+        )
+
+    def _check_links(self) -> list[Decision]:
+        for peer, since in self.down_since.items():
+            key = "reconnect" if peer in self._ever_linked else "start"
+            limit, waited = getattr(self._timeouts, key), self._now - since
+            if waited > (times.FINISHED_GRACE if self._written == "everywhere" else limit):
+                if self._written != "nowhere":
+                    return self._end(Ending("finished"))
+                state = "is frozen or unreachable" if key == "reconnect" else "did not appear"
+                return self._fail(
+                    f"{peer} {state} after {limit:g} s ({self._trouble[peer]}); "
+                    f"start it, or raise timeouts.{key}"
+                )
+        return []
+
+    def _weigh_handshake(self, attempt: NotLinked) -> list[Decision]:
+        # A stray process must not end a run that is under way, so only the newcomer gives in.
+        if attempt.kind == "other settings" and attempt.peer not in self._ever_linked:
+            error = InputError(f"{attempt.cause}; give every node the same files and dsbo")
+            return self._end(Ending.of(error, self._place.name))
+        if attempt.kind == "we are a duplicate" and self.kept.checkpoint is None:
+            return self._turn_ourselves_away(
+                f"{self._place.name} is already running, and linked to {attempt.peer}; "
+                "start each node once"
+            )
+        if not self._trouble[attempt.peer].startswith("it was refused"):
+            self._trouble[attempt.peer] = attempt.cause
+        return []
+
+    def _hear_goodbye(self, peer: str, ending: Ending) -> list[Decision]:
+        if ending.contained:
+            self._trouble[peer] = f"it was refused: {ending.cause}"
+            self._losses[peer] = -1  # the link is about to go, through no fault of its own
+            return [Note(f"{peer} was refused, and the run waits for it: {ending.cause}", True)]
+        if ending.status == "finished" and self._written == "nowhere":
+            name = self._place.name
+            return self._turn_ourselves_away(
+                f"{peer} has finished the run, but the folder of {name} lacks its outputs; "
+                "give the folder and the settings that were used before"
+            )
+        return self._end(ending)
+
+    def _refuse(self, refusal: Refusal) -> list[Decision]:
+        cause = f"cannot resume: {refusal.cause}"
+        if self._place.name in refusal.culprits:
+            return self._turn_ourselves_away(cause)
+        if not refusal.culprits:
+            return self._end(Ending.of(InputError(cause)))
+        return [Note(f"waiting: {refusal.cause}", True)]
+
+    def _check_step(self, busy_for: float) -> list[Decision]:
+        if busy_for <= self._timeouts.step:
+            return []
+        is_running = self.phase == Phase.RUNNING
+        what = f"round {self._meetings.next_boundary}" if is_running else "loading"
+        return self._fail(
+            f"{what} has taken over {self._timeouts.step:g} s; "
+            "raise timeouts.step if that is normal"
+        )
+
+    # Stops and checkpoints.
+
+    def _begin_stop(self) -> list[Decision]:
+        if self.is_stopping:
+            return []
+        self.is_stopping = True
+        return [Note("stopping"), *self._spread_stop()]
+
+    def _spread_stop(self) -> list[Decision]:
+        linked = (peer for peer in self._place.neighbours if peer not in self.down_since)
+        return [Send(peer, StopWanted()) for peer in linked if self.is_stopping]
+
+    def _check_stop(self) -> list[Decision]:
+        if not (self.is_stopping and (self.down_since or self.phase == Phase.LOADING)):
+            self._stop_blocked_since = None
+        elif self._stop_blocked_since is None:
+            self._stop_blocked_since = self._now
+        elif self._now - self._stop_blocked_since > times.STOP_GRACE:
+            why = f"{', '.join(self.down_since)} is missing" if self.down_since else "still loading"
+            return [
+                Note(f"stopping without a new checkpoint: {why}", True),
+                *self._end(Ending("stopped")),
+            ]
+        return []
+
+    def _call_meeting(self) -> list[Decision]:
+        is_free = self.phase == Phase.RUNNING and not (self._meetings.is_polling or self.down_since)
+        if self._place.parent is not None or not is_free or self._stop_is_called:
+            return []
+        if self.is_stopping:
+            self._stop_is_called = True
+            return self._meetings.call(stop=True)
+        if self._is_in_round and not self._meetings.has_appointment and self._checkpoint_is_due():
+            return self._meetings.call(stop=False)
+        return []
+
+    def _checkpoint_is_due(self) -> bool:
+        elapsed = self._now - self._saved_at
+        if self._hurried_interval is not None:
+            return elapsed >= self._hurried_interval
+        usual = max(times.BETWEEN_CHECKPOINTS, times.CHECKPOINT_SPACING * self._write_seconds)
+        return self._saves_by_time and elapsed >= usual
+
+    def _note_checkpoint(self, committed: Committed) -> None:
+        self.kept, self._is_in_round = self.kept.after(committed), True
+        self._saved_at, self._write_seconds = self._now, committed.seconds
+        self._losses.clear()
+        doubled = 2 * (self._hurried_interval or times.BETWEEN_CHECKPOINTS)
+        self._hurried_interval = doubled if doubled < times.BETWEEN_CHECKPOINTS else None

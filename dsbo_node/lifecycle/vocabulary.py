@@ -1,0 +1,175 @@
+"""What a node's lifecycle hears, and what it decides. Neighbours go by their names."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal
+
+from dsbo_node.events import Event
+from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.recovery import Refusal
+
+# Where the final outputs are known to be. A restarted node needs this if its neighbours have left.
+Written = Literal["nowhere", "here", "everywhere"]
+
+
+class Order(Enum):
+    """What the engine does between two rounds."""
+
+    GO_ON = auto()
+    CHECKPOINT = auto()
+    STOP = auto()  # with a checkpoint and a result
+
+
+# Signals between neighbours. The last three find a round for all to meet at; see meeting.py.
+
+
+@dataclass(frozen=True)
+class StopWanted:
+    pass
+
+
+@dataclass(frozen=True)
+class Poll:
+    pass
+
+
+@dataclass(frozen=True)
+class Furthest:
+    round: int
+
+
+@dataclass(frozen=True)
+class Appointment:
+    round: int
+    stop: bool
+
+
+Signal = StopWanted | Poll | Furthest | Appointment
+
+
+# From the process.
+
+
+@dataclass(frozen=True)
+class Tick:
+    busy_for: float = 0.0  # seconds that the engine has computed without a pause
+
+
+@dataclass(frozen=True)
+class StopAsked:
+    at_once: bool = False
+
+
+@dataclass(frozen=True)
+class Failed:
+    ending: Ending
+
+
+# From the network.
+
+
+@dataclass(frozen=True)
+class LinkUp:
+    peer: str
+
+
+@dataclass(frozen=True)
+class LinkDown:
+    peer: str
+
+
+@dataclass(frozen=True)
+class NewEpoch:
+    """A link has changed somewhere, so the rounds since the last checkpoint are lost."""
+
+
+@dataclass(frozen=True)
+class NotLinked:
+    """A handshake came to nothing."""
+
+    peer: str
+    cause: str
+    kind: Literal["no answer", "other settings", "we are a duplicate"] = "no answer"
+
+
+@dataclass(frozen=True)
+class Heard:
+    peer: str
+    signal: Signal
+
+
+@dataclass(frozen=True)
+class Left:
+    """A neighbour said goodbye."""
+
+    peer: str
+    ending: Ending
+
+
+# From the engine, beside its events.
+
+
+@dataclass(frozen=True)
+class Loaded:
+    pass
+
+
+@dataclass(frozen=True)
+class Refused:
+    refusal: Refusal
+
+
+@dataclass(frozen=True)
+class Arrived:
+    """The engine has `round` rounds behind it, and waits for a `Proceed`."""
+
+    round: int
+
+
+@dataclass(frozen=True)
+class OutputsWritten:
+    where: Written
+
+
+@dataclass(frozen=True)
+class Done:
+    """All nodes have written their outputs, and know that the others have."""
+
+    status: Literal["finished", "stopped"]
+
+
+Input = (
+    Tick | StopAsked | Failed
+    | LinkUp | LinkDown | NewEpoch | NotLinked | Heard | Left
+    | Loaded | Refused | Arrived | OutputsWritten | Done | Event
+)  # fmt: skip
+
+
+# Decisions.
+
+
+@dataclass(frozen=True)
+class Send:
+    peer: str
+    signal: Signal
+
+
+@dataclass(frozen=True)
+class Proceed:
+    order: Order
+
+
+@dataclass(frozen=True)
+class Note:
+    """A reason for the log."""
+
+    text: str
+    is_warning: bool = False
+
+
+@dataclass(frozen=True)
+class End:
+    ending: Ending
+
+
+Decision = Send | Proceed | Note | End

@@ -1,0 +1,84 @@
+"""Runs a problem's one-agent functions for all the agents of a block."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dsbo_node.data.hashing import Purpose, absorb, hashed
+from dsbo_node.data.rows import Rows
+from dsbo_node.data.shards import Block
+from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.problem import Named
+
+Function = Callable[[Any, Any, Rows], Named]
+
+
+class BatchedCall:
+    """Uses vmap while that works, and a loop for good once it has not."""
+
+    def __init__(
+        self,
+        x: VariableLayout,
+        y: VariableLayout,
+        agents: Sequence[int],
+        seed: int,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.x, self.y = x, y
+        self.vectorised = True
+        self._keys = hashed(seed, Purpose.MASK, np.array(agents))
+        self._warn = warn
+
+    def x_views(self, x: Tensor, rows: Tensor | None) -> Named:
+        """Per-row variables are narrowed to `rows` of the training split, or left out."""
+        views = self.x.views(x)
+        for name in self.x.per_row:
+            if rows is None:
+                del views[name]
+            else:
+                views[name] = views[name][torch.arange(len(x), device=x.device)[:, None], rows]
+        return views
+
+    def __call__(self, function: Function, x: Named, y: Named, block: Block, draw: int) -> Named:
+        """The function's results with a leading agent axis.
+
+        Calls with the same `draw` see the same random numbers, so y and z share a dropout mask.
+        """
+
+        def one(x: Named, y: Named, batch: Rows) -> Named:
+            return self.x.present(x, lambda x: self.y.present(y, lambda y: function(x, y, batch)))
+
+        refusal = None
+        if self.vectorised and len(block.rows) > 1:
+            try:
+                results: Named = torch.func.vmap(one)(x, y, block.tensors)
+                return results
+            except Exception as error:  # if the fault is the problem's, the loop raises it again
+                refusal = str(error).split(". ")[0]
+        each = []
+        seeds = absorb(self._keys[block.agents], draw).tolist()
+        batches = zip(*(tensor.unbind() for tensor in block.tensors), strict=True)
+        for seed, xs, ys, batch in zip(
+            seeds, _unbind(x, block), _unbind(y, block), batches, strict=True
+        ):
+            seed_torch(seed, block.rows.device)
+            each.append(one(xs, ys, batch))
+        if refusal:
+            self.vectorised = False
+            self._warn(f"vmap cannot run this problem, so agents run in a slower loop: {refusal}")
+        return {name: torch.stack([result[name] for result in each]) for name in each[0]}
+
+
+def _unbind(named: Named, block: Block) -> list[Named]:
+    pieces = {name: tensor.unbind() for name, tensor in named.items()}
+    return [{name: piece[i] for name, piece in pieces.items()} for i in range(len(block.rows))]
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    # Not torch.manual_seed, which visits every backend and costs more than a small gradient.
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)

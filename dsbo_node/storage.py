@@ -1,0 +1,93 @@
+"""Writes that survive a crash, JSON files with a format number, and the lock on a folder."""
+
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from dsbo_node.errors import InputError, RunError
+
+FORMAT = 1
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"cannot write {path}: {error.strerror}; free some space or fix access, then resume"
+        ) from None
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+    """After a crash or power cut the file is either the old one or the new one."""
+    draft = path.with_name(f".{path.name}.draft")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_json(path: Path, content: dict[str, Any], mode: int = 0o666) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT} | content, indent=1).encode(), mode)
+
+
+def read_json(path: Path) -> dict[str, Any] | None:
+    """None if the file is not there."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    check_format(path, content)
+    return content
+
+
+def check_format(path: Path, content: Any, newest: int = FORMAT) -> None:
+    found = content.get("format") if isinstance(content, dict) else None
+    if found not in range(1, newest + 1):
+        raise InputError(
+            f"{path} has format {found}, and this dsbo reads {newest}; "
+            "upgrade dsbo, or check that dsbo wrote the file"
+        )
+
+
+def lock(folder: Path, patience: float) -> IO[bytes]:
+    """Held until the returned file closes or its process dies."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / ".lock").open("ab")
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return file
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                file.close()
+                raise InputError(
+                    f"another dsbo process is using {folder}; stop it, or choose another --out"
+                ) from None
+            time.sleep(0.05)

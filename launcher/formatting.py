@@ -1,0 +1,49 @@
+"""Numbers and runs as people read them."""
+
+from dsbo_node.history import Metrics
+from dsbo_node.plan import Plan
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.2f} TB"
+
+
+def duration(seconds: float) -> str:
+    for limit, length, unit in ((0.9995, 1e-3, "ms"), (120, 1, "s"), (7200, 60, "min")):
+        if seconds < limit:
+            return f"{seconds / length:.3g} {unit}"
+    return f"{seconds / 3600:,.1f} h"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def metric(name: str, value: float) -> str:
+    return f"{value:.2%}" if name.endswith("accuracy") else f"{value:.4g}"
+
+
+def headline(metrics: Metrics) -> str:
+    score = [n for n in ("test_accuracy", "test_r2", "val_accuracy", "val_r2") if n in metrics]
+    names = ["train_loss", "val_loss", *score[:1], "disagreement"]
+    return "  ".join(
+        f"{name.replace('_', ' ')} {metric(name, metrics[name])}"
+        for name in names
+        if name in metrics
+    )
+
+
+def steps(values: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.3g}" for name, value in values.items())
+
+
+def title(plan: Plan) -> str:
+    run = plan.run
+    algorithm, problem = (part.name.rpartition(":")[2] for part in (run.algorithm, run.problem))
+    data = f" ({run.data.name})" if run.data else ""
+    graph = run.topology.kind or counted(len(plan.graph.edges), "edge")
+    return f"{algorithm} on {problem}{data}, {counted(len(plan.graph), 'agent')} ({graph})"

@@ -1,0 +1,25 @@
+"""Both forms of the mixing formula, against a dense W."""
+
+import pytest
+import torch
+
+from dsbo_node.engine.comm.weights import WeightSchedule
+from dsbo_node.plan import Plan
+from tests.support.answers import dense
+from tests.support.builders import small
+
+
+@pytest.mark.parametrize("exchange", range(5))
+def test_both_forms_are_w_with_the_lost_edges_given_back(exchange):
+    topology = {"kind": "erdos-renyi", "nodes": 9, "links": {"loss": 0.3}}
+    graph = Plan.read(small(topology=topology)).graph
+    matrix = WeightSchedule(graph, range(9), 0).at(0, exchange)
+    w = dense(graph)
+    for a, b in graph.edges[~matrix.edges_up]:
+        w[[a, b], [a, b]] += w[a, b]
+        w[a, b] = w[b, a] = 0
+    values = torch.randn(9, 4, generator=torch.Generator().manual_seed(exchange))
+    expected = values + 0.5 * (torch.tensor(w).float() @ values - values)
+    differences = values[matrix.targets] - values[matrix.senders]
+    torch.testing.assert_close(matrix.add_differences(values.clone(), differences, 0.5), expected)
+    torch.testing.assert_close(matrix.mix_all(values, 0.5), expected)
