@@ -15,6 +15,7 @@ class History:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._rounds: set[int] = set()
         self._newest = -1
 
     def read(self) -> list[Metrics]:
@@ -28,11 +29,11 @@ class History:
                     lines.append(line)
         return lines
 
-    def rewind(self, last_round: int) -> list[int]:
+    def rewind(self, last_round: int) -> set[int]:
         """Forget what came after `last_round`, and give the rounds that remain. Call it first."""
         kept = [line for line in self.read() if line["round"] <= last_round]
         self._write(kept)
-        return [line["round"] for line in kept]
+        return set(self._rounds)
 
     def add(self, metrics: Metrics) -> None:
         """A round that is being repeated keeps its first line."""
@@ -40,7 +41,8 @@ class History:
             with writing(self._path), self._path.open("a") as file:
                 file.write(json.dumps(metrics) + "\n")
             self._newest = metrics["round"]
-        elif all(line["round"] != metrics["round"] for line in self.read()):
+            self._rounds.add(self._newest)
+        elif metrics["round"] not in self._rounds:
             self._write(sorted([*self.read(), metrics], key=lambda line: line["round"]))
 
     def sync(self) -> None:
@@ -50,4 +52,5 @@ class History:
 
     def _write(self, lines: list[Metrics]) -> None:
         write_atomically(self._path, "".join(json.dumps(line) + "\n" for line in lines).encode())
-        self._newest = lines[-1]["round"] if lines else -1
+        self._rounds = {line["round"] for line in lines}
+        self._newest = max(self._rounds, default=-1)

@@ -56,9 +56,13 @@ def _files_of(name: str, folder: Path) -> Iterator[Path]:
 
 def _is_local(name: str, folder: Path) -> bool:
     """Whether a top-level module comes from `folder`. Installed ones come first."""
-    is_there = (folder / f"{name}.py").is_file() or any((folder / name).glob("*.py"))
+    module, package = folder / f"{name}.py", folder / name
     installed = [*site.getsitepackages(), site.getusersitepackages()]
-    return is_there and name not in _NEVER_LOCAL and not PathFinder.find_spec(name, installed)
+    if name in _NEVER_LOCAL or not (module.is_file() or package.is_dir()):
+        return False
+    return not PathFinder.find_spec(name, installed) and (
+        module.is_file() or any(package.rglob("*.py"))
+    )
 
 
 class _UncachedLoader(SourceFileLoader):
@@ -98,7 +102,7 @@ def local_imports(folders: Sequence[Path]) -> Iterator[None]:
 
     callers, added = take_out(), [str(each) for each in folders if str(each) not in sys.path]
     sys.meta_path.insert(0, finder)
-    sys.path.extend(added)  # for compiled modules, and for packages without a file at their top
+    sys.path.extend(added)  # for compiled modules
     PathFinder.invalidate_caches()
     try:
         yield

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,12 @@ class Plan:
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the result, by dotted key."""
+        return self._as_first_read[0]
+
+    @cached_property
+    def _as_first_read(self) -> tuple[dict[str, Any], bytes | None]:
+        """The identity and the problem's source. A later edit is not what this process runs."""
+        problem_source = None
         identity = flat_settings(self.run) | {"topology": self.graph.digest()}
         if self.run.init_from:  # each site may keep the earlier run in another place
             identity["init_from"] = "given"
@@ -93,7 +100,9 @@ class Plan:
                 identity[f"{section} source"] = digest(file)
                 if imported := imports_digest(file):
                     identity[f"{section} imports"] = imported
-        return identity
+                if section == "problem":
+                    problem_source = file.read_bytes()
+        return identity, problem_source
 
     def schedule(self) -> dict[str, Any]:
         """Settings that may change on resuming, but that all nodes must share."""
@@ -132,9 +141,8 @@ class Plan:
             return self
 
     def record(self, path: Path) -> None:
-        if ":" in self.run.problem.name:  # so that the folder can predict after a move
-            source, _ = split_class(self.run.problem.name, "problem.name")
-            write_atomically(path.with_name(PROBLEM_COPY), source.read_bytes())
+        if source := self._as_first_read[1]:  # so that the folder can predict after a move
+            write_atomically(path.with_name(PROBLEM_COPY), source)
         write_json(path, self.to_json() | {"identity": self.identity()})
 
 

@@ -4,6 +4,7 @@ import json
 import math
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from dsbo_node.engine.state import Snapshot
 from dsbo_node.errors import InputError
 from dsbo_node.lifecycle.recovery import Inventory, Refusal, Resumption, plan_recovery
 from dsbo_node.plan import difference
+from dsbo_node.storage import read_json, write_json
 from dsbo_node.tensor_headers import result_round
 
 
@@ -51,7 +53,8 @@ class Archive:
         self._checkpoints = Checkpoints(private)
         self._inputs: Inputs | None = None
         self._newest: tuple[int, Snapshot] | None = None  # kept from `locate` for `open`
-        self._previous = 0
+        self._marker = private / "committed.json"
+        self._previous = self._committed = 0
 
     def locate(self, transport: Transport) -> Resumption | Refusal:
         """Where all nodes go on from. It changes no file."""
@@ -71,7 +74,15 @@ class Archive:
                 stamps[done], self._newest = _stamp(saved), (done, saved)
         is_format_1 = self._newest is not None and "flat state" in self._newest[1].parts
         result = max(map(result_round, self._results))
-        return Inventory(self._name, stamps, result, is_format_1)
+        marker: dict[str, Any] = {}
+        with suppress(InputError):  # the checkpoints tell nearly as much
+            marker = read_json(self._marker) or {}
+        self._committed = marker.get("round", 0)
+        horizon = marker.get("horizon", 0)
+        if self._newest and self._newest[0]:
+            horizon = self._newest[1].get("progress").horizon
+        has_run = self._inputs is not None
+        return Inventory(self._name, stamps, result, self._committed, horizon, has_run, is_format_1)
 
     def open(self, resumption: Resumption, setup: Setup) -> Snapshot | None:
         """The checkpoint to go on from, or None for round 0."""
@@ -113,9 +124,12 @@ class Archive:
         snapshot.put("inputs", self._inputs)
         self._checkpoints.save(done, snapshot)
 
-    def commit(self, done: int, transport: Transport) -> None:
+    def commit(self, done: int, horizon: int, transport: Transport) -> None:
         """Once all nodes have written this round's checkpoint, older ones can go."""
         barrier(transport)
+        if done > self._committed:
+            write_json(self._marker, {"round": done, "horizon": horizon})
+            self._committed = done
         self._checkpoints.prune(self._previous, done)
         self._previous = done
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,13 +25,14 @@ from dsbo_node.history import History, Metrics
 from dsbo_node.lifecycle.recovery import Refusal, Resumption
 from dsbo_node.lifecycle.vocabulary import Order
 from dsbo_node.plan import Plan
+from dsbo_node.storage import write_atomically
 
 Outcome = Literal["finished", "stopped"]
 MoreMetrics = Callable[[Setup, Point], Metrics]
 
 
 @dataclass(frozen=True)
-class _Attempt:
+class _Running:
     """What the steps of `Engine.run` pass on to each other."""
 
     setup: Setup
@@ -60,6 +62,7 @@ class Engine:
         self._plan, self._run, self._folder = plan, plan.run, folder
         self._emit, self._next_order, self._more_metrics = emit, next_order, more_metrics
         self._history = History(folder.metrics) if 0 in held else None  # only the root has one
+        self._earlier_summary = b""  # it goes back if the run stops short of that result
         self._warnings: set[str] = set()
         name = plan.graph.names[held[0]]
         own = folder.node(name)
@@ -81,25 +84,31 @@ class Engine:
         with torch.no_grad():
             saved = self._archive.open(resumption, setup)
             runner = RoundRunner(
-                setup, self._method, self._plan.graph, transport, self._warn, saved
+                setup,
+                self._method,
+                self._plan.graph,
+                transport,
+                self._warn,
+                saved,
+                resumption.horizon,
             )
             del saved  # the runner has what it needs, and a large model has no room for more
-            attempt = _Attempt(setup, runner, transport, resumption, StrayState(runner.algorithm))
-            self._begin(attempt)
-            outcome = self._go_round(attempt)
-            self._write_outputs(attempt, outcome)
+            running = _Running(setup, runner, transport, resumption, StrayState(runner.algorithm))
+            self._begin(running)
+            outcome = self._go_round(running)
+            self._write_outputs(running, outcome)
         return outcome
 
-    def _begin(self, attempt: _Attempt) -> None:
-        runner, achieved = attempt.runner, attempt.resumption.achieved
+    def _begin(self, running: _Running) -> None:
+        runner, achieved = running.runner, running.resumption.achieved
         # No file changes until every node has accepted its checkpoint.
         with runner.off_the_clock():
             if achieved:
-                barrier(attempt.transport)
+                barrier(running.transport)
             if not runner.done:
                 self._archive.mark_start()
             if self._history:
-                self._rewind(self._history, attempt)
+                self._rewind(self._history, running)
         if runner.done < achieved:
             self._warn(
                 f"the checkpoints of round {achieved:,} are not intact at every node, so the run "
@@ -107,11 +116,11 @@ class Engine:
             )
         self._emit(Started(runner.done, achieved, runner.steps))
         if not runner.done:
-            self._evaluate(attempt, is_regular=True)
+            self._evaluate(running, is_regular=True)
 
-    def _rewind(self, history: History, attempt: _Attempt) -> None:
-        runner = attempt.runner
-        rounds = history.rewind(attempt.resumption.achieved or -1)
+    def _rewind(self, history: History, running: _Running) -> None:
+        runner = running.runner
+        rounds = history.rewind(running.resumption.achieved or -1)
         if runner.done:
             span = range(0, runner.progress.evaluated + 1, self._run.eval_every)
             missing = runner.progress.evaluations - sum(done <= runner.done for done in rounds)
@@ -121,66 +130,70 @@ class Engine:
                     f"{self._folder.metrics} has lost earlier evaluations{example}; "
                     "the run goes on without them"
                 )
-        if not self._is_complete(attempt):
-            self._folder.summary.unlink(missing_ok=True)
+        if not self._is_complete(running):
+            with suppress(FileNotFoundError):
+                self._earlier_summary = self._folder.summary.read_bytes()
+                self._folder.summary.unlink()
 
-    def _is_complete(self, attempt: _Attempt) -> bool:
-        return attempt.runner.is_complete and attempt.runner.done >= attempt.resumption.achieved
+    def _is_complete(self, running: _Running) -> bool:
+        return running.runner.is_complete and running.runner.done >= running.resumption.achieved
 
-    def _go_round(self, attempt: _Attempt) -> Outcome:
-        runner, run, saved_round = attempt.runner, self._run, attempt.runner.done
+    def _go_round(self, running: _Running) -> Outcome:
+        runner, run, saved_round = running.runner, self._run, running.runner.done
         while True:
-            order, is_complete = self._next_order(runner.done), self._is_complete(attempt)
+            order, is_complete = self._next_order(runner.done), self._is_complete(running)
             is_last = is_complete or order == Order.STOP
             if is_last and not runner.is_evaluated:
-                self._evaluate(attempt, is_regular=False)
+                self._evaluate(running, is_regular=False)
             is_due = bool(run.checkpoint_every and runner.done % run.checkpoint_every == 0)
             if runner.done > saved_round and (is_due or is_last or order == Order.CHECKPOINT):
-                self._commit(attempt)
+                self._commit(running)
                 saved_round = runner.done
             if is_last:
                 return "finished" if is_complete else "stopped"
             self._emit(Reached(runner.done))
             runner.step()
             if runner.done % run.eval_every == 0:
-                self._evaluate(attempt, is_regular=True)
+                self._evaluate(running, is_regular=True)
 
-    def _evaluate(self, attempt: _Attempt, is_regular: bool) -> None:
-        runner, stop = attempt.runner, self._run.stop
+    def _evaluate(self, running: _Running, is_regular: bool) -> None:
+        runner, stop = running.runner, self._run.stop
         metrics = runner.evaluate()
         with runner.off_the_clock():
             if self._more_metrics:
-                metrics |= self._more_metrics(attempt.setup, runner.point)
+                metrics |= self._more_metrics(running.setup, runner.point)
             # Only regular evaluations count, so that an interruption cannot change the outcome.
             if stop and is_regular and stop.metric not in runner.undefined_metrics:
                 runner.stop_tracker.note(stop, metrics)
             if self._history:
                 self._history.add(metrics)
             self._emit(Evaluated(metrics))
-            barrier(attempt.transport)  # no clock restarts while another agent is still writing
+            barrier(running.transport)  # no clock restarts while another agent is still writing
 
-    def _commit(self, attempt: _Attempt) -> None:
-        runner, began = attempt.runner, time.perf_counter()
-        if complaint := attempt.stray_state.complaint():
+    def _commit(self, running: _Running) -> None:
+        runner, began = running.runner, time.perf_counter()
+        if complaint := running.stray_state.complaint():
             self._warn(complaint)
         if self._history:
             self._history.sync()  # a checkpoint must not outlive the lines before it
         snapshot = runner.snapshot()
-        add_own_variables(snapshot, attempt.setup, runner.point)
+        add_own_variables(snapshot, running.setup, runner.point)
         self._archive.write(runner.done, snapshot)
         seconds = time.perf_counter() - began
-        self._archive.commit(runner.done, attempt.transport)
+        self._archive.commit(runner.done, runner.progress.horizon, running.transport)
         self._emit(Committed(runner.done, seconds))
 
-    def _write_outputs(self, attempt: _Attempt, outcome: Outcome) -> None:
-        runner, transport, graph = attempt.runner, attempt.transport, self._plan.graph
-        if attempt.resumption.keeps_result(runner.done):
-            self._warn(f"the result of round {attempt.resumption.result:,} is newer, and is kept")
-            if self._history:
+    def _write_outputs(self, running: _Running, outcome: Outcome) -> None:
+        runner, transport, graph = running.runner, running.transport, self._plan.graph
+        if running.resumption.keeps_result(runner.done):
+            self._warn(f"the result of round {running.resumption.result:,} is newer, and is kept")
+            if self._earlier_summary:
+                write_atomically(self._folder.summary, self._earlier_summary)
+            elif self._history:
                 self._folder.record_ending(outcome, "")
             return
         with runner.off_the_clock():
-            write_results(attempt.setup, runner, self._folder)
+            write_results(running.setup, runner, self._folder)
             traffic = gather_traffic(transport)
         self._emit(ResultsWritten(runner.done))
         if self._history:

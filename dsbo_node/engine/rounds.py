@@ -56,10 +56,13 @@ class RoundRunner:
         transport: Transport,
         warn: Callable[[str], None],
         saved: Snapshot | None = None,
+        horizon: int = 0,
     ) -> None:
         run, first = setup.run, setup.agents[0].index
         self._setup, self._transport, self._agents, self._warn = setup, transport, len(graph), warn
-        self.progress = Progress(saved.get("progress").horizon if saved else run.algorithm.rounds)
+        self.progress = Progress(
+            saved.get("progress").horizon if saved else horizon or run.algorithm.rounds
+        )
         self.stop_tracker = StopTracker()
         weights = WeightSchedule(graph, range(first, first + len(setup.agents)), run.seed)
         bits = {"8-bit": 8, "4-bit": 4}.get(run.compression)
@@ -143,6 +146,8 @@ class RoundRunner:
         with self._explaining_divergence():
             self.algorithm.step(self.state, self.done)
         self.progress.round += 1
+        if self.done == 1:  # lists that began empty now show what they will hold
+            self._registry.save()
 
     def _seed_generators(self, number: int) -> None:
         """From the round's number, so that they have no state to save."""

@@ -106,9 +106,9 @@ class _Packer:
             return {kind: self._store(torch.from_numpy(np.array(value, order="C")), path)}
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        if type(value) is list:
+        if isinstance(value, list):
             return [item for _, item in items(enumerate(value))]
-        if type(value) in (tuple, torch.Size):
+        if isinstance(value, tuple):
             return {"tuple": [item for _, item in items(enumerate(value))]}
         if isinstance(value, dict):
             keys = self.pack(list(value), f"{path}'s keys", depth + 1)

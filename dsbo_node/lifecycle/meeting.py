@@ -33,7 +33,7 @@ class Place:
 
 
 class Meetings:
-    """One node's part, for one epoch. A new epoch may come with another tree."""
+    """One node's part, for one epoch."""
 
     def __init__(self, place: Place) -> None:
         self._place = place

@@ -23,22 +23,19 @@ class Inventory:
     # By round, a stamp of what all nodes' checkpoints must share, or None for a damaged file.
     checkpoints: dict[int, int | None]
     result: int = 0  # the round of the newest one there
+    committed: int = 0  # the newest round that this node knows all to have held
+    horizon: int = 0  # the rounds planned at the first start, if it knows them
+    has_run: bool = False  # this very process has taken part, so its folder is the right one
     is_format_1: bool = False  # those runs marked no round 0
 
     @property
     def newest(self) -> int:
-        return max([*self.checkpoints, self.result])
+        return max([*self.checkpoints, self.result, self.committed])
 
     @property
     def proves_a_start(self) -> bool:
         """Whether every node must hold something. In format 1 a lone file may be the first."""
         return bool(self.newest) and not (self.is_format_1 and len(self.checkpoints) == 1)
-
-    @property
-    def known_committed(self) -> int:
-        """Round 0 has been pruned only if the two oldest files were both committed."""
-        rounds = sorted(self.checkpoints)
-        return rounds[1] if len(rounds) > 1 and rounds[0] and not self.is_format_1 else 0
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,7 @@ class Resumption:
     round: int
     achieved: int  # the newest round that was ever committed
     result: int  # the newest result's round; no earlier one may be written
+    horizon: int = 0  # for a run that must repeat its rounds from 0, and plan them as before
 
     def keeps_result(self, done: int) -> bool:
         return done < self.result
@@ -63,22 +61,25 @@ class Refusal:
 
 def plan_recovery(inventories: Sequence[Inventory]) -> Resumption | Refusal:
     """Every node works this out from the same list, and so comes to the same answer."""
-    leader = max(inventories, key=lambda each: (max(each.checkpoints, default=-1), each.name))
     result = max(each.result for each in inventories)
-    committed = [done for done in leader.checkpoints if _all_have(inventories, done)]
-    if committed:
-        intact = (
-            done
-            for done in committed
-            if all(each.checkpoints[done] is not None for each in inventories)
-        )
-        achieved = max(*committed, result, *(each.known_committed for each in inventories))
-        return Resumption(max(intact, default=0), achieved, result)
+    committed = max(each.committed for each in inventories)
+    common = [done for done in inventories[0].checkpoints if _all_have(inventories, done)]
+    # Any try at this run leaves a mark of round 0, so that alone proves nothing after a commit.
+    if any(common) or (common and all(_saw(each, committed) for each in inventories)):
+        intact = (d for d in common if all(each.checkpoints[d] is not None for each in inventories))
+        achieved = max(*common, result, committed)
+        horizon = max(each.horizon for each in inventories) if achieved else 0
+        return Resumption(max(intact, default=0), achieved, result, horizon)
     if not result and not any(each.proves_a_start for each in inventories):
-        return Resumption(0, leader.newest, 0)
-    if not leader.checkpoints:
-        return Refusal((), "it has a result but no checkpoints; start a new run with init_from")
-    return _refuse(inventories, leader)
+        return Resumption(0, max(each.newest for each in inventories), 0)
+    if not any(each.checkpoints for each in inventories):
+        what = "a result" if result else f"reached round {committed:,}"
+        return Refusal((), f"it has {what} but no checkpoints; start a new run with init_from")
+    return _refuse(inventories)
+
+
+def _saw(inventory: Inventory, done: int) -> bool:
+    return done in inventory.checkpoints or inventory.committed == done
 
 
 def _all_have(inventories: Iterable[Inventory], done: int) -> bool:
@@ -87,17 +88,24 @@ def _all_have(inventories: Iterable[Inventory], done: int) -> bool:
     return "absent" not in stamps and len(stamps - {None}) <= 1
 
 
-def _refuse(inventories: Sequence[Inventory], leader: Inventory) -> Refusal:
-    def lacking(rounds: Iterable[int]) -> tuple[str, ...]:
+def _refuse(inventories: Sequence[Inventory]) -> Refusal:
+    def strangers_to(node: Inventory) -> tuple[str, ...]:
+        rounds = [done for done in node.checkpoints if done or not node.committed]
         return tuple(
             each.name
             for each in inventories
-            if not any(_all_have([leader, each], done) for done in rounds)
+            if not any(_all_have([node, each], done) for done in rounds)
         )
 
-    newest = max(leader.checkpoints)
-    culprits = lacking(leader.checkpoints) or lacking([newest]) or (leader.name,)
-    reached = max(each.newest for each in inventories)
+    def trust(node: Inventory) -> tuple[object, ...]:
+        """A wrong folder may well be further along, so that counts last."""
+        has_work = any(node.checkpoints)
+        return has_work, node.has_run, -len(strangers_to(node)), node.newest, node.name
+
+    leader = max(inventories, key=trust)
+    newest = max(leader.checkpoints, default=0)
+    behind = tuple(each.name for each in inventories if not _all_have([leader, each], newest))
+    culprits, reached = strangers_to(leader) or behind or (leader.name,), leader.newest
     return Refusal(
         culprits,
         f"the run has reached round {reached:,}, but the folder of {some(culprits)} holds none of "

@@ -1,4 +1,4 @@
-"""Every time limit and allowance of a run's life, in seconds. `timeouts` sets the other four."""
+"""The time limits that bear on how a run ends, in seconds. `timeouts` sets the other four."""
 
 from dsbo_node.config.run import Timeouts
 
@@ -15,6 +15,7 @@ LINGER = 10.0  # a node that failed at the start waits for late neighbours, to t
 PARTING = 2.0  # a node waits for its neighbours' goodbyes
 END_GRACE = 3.0  # a launcher waits for the other nodes, once one has ended
 ORPHAN_GRACE = 8.0  # the same for a host that has lost its launcher
+FOR_ORPHANS = 10.0  # a new node waits for its folder, while a dead launcher's node stops
 
 HEARTBEAT = 1.0  # between a launcher and its hosts
 TICK = 0.25  # between looks at the deadlines

@@ -10,8 +10,10 @@ from typing import NoReturn
 import structlog
 import uvloop
 
+from dsbo_node.engine.checkpoints import Checkpoints
 from dsbo_node.errors import INTERRUPTED, DsboError, explained
-from dsbo_node.folders import RunFolder
+from dsbo_node.folders import RESULT, NodeFolder, RunFolder
+from dsbo_node.lifecycle import times
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.vocabulary import StopAsked
 from dsbo_node.messages import Ended
@@ -40,14 +42,8 @@ def run_node(plan: Plan, name: str, folder: RunFolder, pipe_fd: int | None = Non
 
 async def _live(plan: Plan, name: str, folder: RunFolder, pipe: LauncherPipe | None) -> NoReturn:
     own, keeps_books = folder.node(name), plan.index(name) == 0 and not pipe
-    # The nodes of a launcher that was killed need a few seconds to go.
-    with lock(own.path, patience=10 if pipe else 2):
-        plan = plan.continuing(own.settings)
-        if keeps_books:
-            plan = plan.continuing(folder.settings)
-            plan.record(folder.settings)
-        if not own.settings.exists():  # else it is brought up to date once the run goes on
-            plan.record(own.settings)
+    with lock(own.path, times.FOR_ORPHANS if pipe else times.PARTING):
+        plan = _settle_plan(plan, own, folder if keeps_books else None)
         own.private.mkdir(mode=0o700, exist_ok=True)
         configure_logs(own.log, to_terminal=not pipe)
         if plan.run.tls:
@@ -71,6 +67,20 @@ async def _live(plan: Plan, name: str, folder: RunFolder, pipe: LauncherPipe | N
         await node.leave(ending)
         stopped_here = interrupted.is_set() and ending.status == "stopped"
         _exit(INTERRUPTED if stopped_here else ending.exit_code)
+
+
+def _settle_plan(plan: Plan, own: NodeFolder, top: RunFolder | None) -> Plan:
+    """Stored settings bind only a folder that holds work. They are updated once the run goes on."""
+    has_work = any(Checkpoints(own.private).rounds()) or (own.path / RESULT).exists()
+    paths = [own.settings, *([top.settings] if top else [])]
+    for path in paths:
+        if has_work or (path.parent / RESULT).exists():
+            plan = plan.continuing(path)
+    for path in paths:
+        if not path.exists() or not (has_work or (path.parent / RESULT).exists()):
+            plan.record(path)
+    plan.identity()  # read now, before the user's files can change under the running code
+    return plan
 
 
 def _report(ending: Ending, pipe: LauncherPipe | None) -> None:

@@ -46,7 +46,7 @@ class Node:
         sinks = [log_event, self._control.note]
         if pipe:
             sinks.append(LauncherSink(pipe, plan, conductor))
-        self._worker = Worker(plan, folder, marker, conductor, to_all(*sinks))
+        self._worker = Worker(plan, folder, marker, conductor, to_all(*sinks), self._has_launcher)
         self._tasks: list[asyncio.Task[None]] = []
 
     def _make_guard(self) -> Guard:

@@ -45,11 +45,18 @@ class Worker:
     """Computes, and blocks on the mesh. Nothing here runs on the event loop."""
 
     def __init__(
-        self, plan: Plan, folder: RunFolder, marker: FinishMarker, conductor: Conductor, sink: Sink
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        marker: FinishMarker,
+        conductor: Conductor,
+        sink: Sink,
+        has_launcher: bool,
     ) -> None:
         self._plan, self._folder, self._marker = plan, folder, marker
         self._conductor, self._emit = conductor, to_all(self._note, sink)
         self._agent = plan.index(conductor.place.name)
+        self._keeps_books = self._agent == 0 and not has_launcher
 
     def run(self) -> None:
         conductor, held = self._conductor, range(self._agent, self._agent + 1)
@@ -94,6 +101,8 @@ class Worker:
         if isinstance(event, Started):
             # Only now, so that a resume that is refused leaves the folder as it was.
             self._plan.record(self._folder.node(self._conductor.place.name).settings)
+            if self._keeps_books:
+                self._plan.record(self._folder.settings)
             if self._marker.read() == "nowhere":
                 self._marker.path.unlink(missing_ok=True)
             self._conductor.tell(event, self._epoch)

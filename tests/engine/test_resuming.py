@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 
 import dsbo
 from dsbo import InputError
+from dsbo_node.plan import Plan
 from tests.support.builders import (
     FAST,
     NORTH,
@@ -97,7 +99,7 @@ def test_a_stop_while_repeating_rounds_keeps_the_newer_result(run, spawn, tmp_pa
     assert "the result of round 60 is newer, and is kept" in process.stderr.read()
     assert result_bytes(out) == before[0]
     assert all(line in metrics_of(out) for line in before[1])
-    assert summary_of(out)["rounds"] == 60
+    assert (summary_of(out)["status"], summary_of(out)["rounds"]) == ("finished", 60)
 
 
 def test_a_key_that_is_left_out_takes_the_stored_value(run):
@@ -179,3 +181,21 @@ def test_a_result_opens_from_a_string(run):
     result = run(small())
     assert dsbo.Result(str(result.path)) == result
     assert dsbo.Result(str(result.path)).summary["rounds"] == 60
+
+
+def test_rounds_that_are_repeated_from_0_are_planned_as_before(run):
+    outs = [run(small(algorithm=FAST)).path for _ in range(2)]
+    damage(outs[0] / "private/checkpoint-40.safetensors", "torn")
+    for out in outs:
+        run(small(algorithm=FAST | {"rounds": 80}), out=out, resume=True)
+    assert result_bytes(outs[0]) == result_bytes(outs[1])
+
+
+def test_an_edit_during_a_run_is_not_recorded_as_its_source():
+    shutil.copy(PROBLEMS / "awkward.py", "mine.py")
+    plan, original = Plan.read(small(problem={"name": "mine.py:Mean"})), Path("mine.py").read_text()
+    Path("mine.py").write_text("# half an edit")
+    plan.record(Path("out/run.json"))
+    Path("mine.py").write_text(original)
+    assert Path("out/problem-source.py").read_text() == original
+    assert Plan.read(small(problem={"name": "mine.py:Mean"})).continuing(Path("out/run.json"))

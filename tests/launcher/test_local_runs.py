@@ -191,6 +191,9 @@ def test_nodes_with_different_settings_both_say_which(spawn, tmp_path):
     for node in both:
         assert node.wait() == 2
         assert "seed is " in node.stderr.read()
+    # A start that never ran binds nothing.
+    again = [spawn("node", file, "--name", name, "--out", name) for name in "ab"]
+    assert [node.wait() for node in again] == [0, 0]
 
 
 @pytest.mark.parametrize("event", ["death", "ctrl-c"])

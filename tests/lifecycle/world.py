@@ -29,6 +29,7 @@ class Disk:
     checkpoints: dict = field(default_factory=dict)
     result: int = 0
     written: str = "nowhere"
+    marker: int = 0
     committed: int = 0  # the world's own record, which no node can read
     company: tuple = field(default=(), repr=False)  # the disks that it last took part with
 
@@ -99,7 +100,10 @@ class Process:
             return arrived
 
         yield lambda: len(self.links) == len(neighbours)
-        inventory = Inventory(self.name, dict(disk.checkpoints), disk.result)
+        has_run = self.lifecycle.kept.checkpoint is not None
+        inventory = Inventory(
+            self.name, dict(disk.checkpoints), disk.result, disk.marker, 0, has_run
+        )
         found = yield from meet(world.places, (inventory, disk))
         inventories, disks = zip(*(found[name] for name in world.places), strict=True)
         plan = plan_recovery(inventories)
@@ -127,6 +131,9 @@ class Process:
                 assert set(rounds.values()) == {self.done}, "nodes saved different rounds"
                 for each in disks:
                     each.committed = max(each.committed, self.done)
+                yield
+                disk.marker = max(disk.marker, self.done)
+                yield
                 for done in obsolete(list(disk.checkpoints), previous, self.done):
                     del disk.checkpoints[done]
                 previous = self.done
@@ -354,6 +361,7 @@ class World:
             self.seen["folder refused"] += 1
             return
         committed = min(disk.committed for disk in disks)
+        assert plan.achieved >= max(disk.marker for disk in disks), "a stale folder set all back"
         assert plan.achieved >= committed, "a committed round was forgotten"
         if all(each.checkpoints.get(committed) for each in inventories):
             assert plan.round >= committed, "an intact committed round was not used"

@@ -25,11 +25,12 @@ class Mine(Problem):
 
 
 def project(folder, target):
-    Path(folder, "parts").mkdir(parents=True, exist_ok=True)
+    Path(folder, "parts/deep").mkdir(parents=True, exist_ok=True)
     Path(folder, "mine.py").write_text(PROBLEM)
-    Path(folder, "helper.py").write_text("from parts import numbers\nTARGET = numbers.TARGET\n")
-    Path(folder, "parts/__init__.py").touch()
-    Path(folder, "parts/numbers.py").write_text(f"TARGET = {target}\n")
+    Path(folder, "helper.py").write_text(
+        "from parts.deep import numbers\nTARGET = numbers.TARGET\n"
+    )
+    Path(folder, "parts/deep/numbers.py").write_text(f"TARGET = {target}\n")
     return small(1, problem={"name": f"{folder}/mine.py:Mine"}, data=None, algorithm=FAST)
 
 
@@ -38,7 +39,7 @@ def test_each_run_has_its_own_helpers_and_an_edit_counts(run):
     results = [run(project(*each)) for each in (("one", 1), ("two", 2), ("one", 3))]
     assert [round(result.model["w"].item()) for result in results] == [1, 2, 3]
     assert ("helper" in sys.modules, sys.path) == (False, path)
-    with pytest.raises(InputError, match=r"problem imports is helper.py, parts/__init__.py"):
+    with pytest.raises(InputError, match=r"problem imports is helper.py, parts/deep/numbers.py"):
         run(project("one", 3), out=results[0].path, resume=True)
 
 
