@@ -24,7 +24,9 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
+def write_atomically(
+    path: Path, content: bytes | Iterator[bytes | memoryview], mode: int = 0o666
+) -> None:
     """After a crash or power cut the file is either the old one or the new one."""
     draft = path.with_name(f".{path.name}.draft")
     with writing(path):
@@ -32,7 +34,7 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
         try:
             descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
             with os.fdopen(descriptor, "wb") as file:
-                file.write(content)
+                file.writelines([content] if isinstance(content, bytes) else content)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)

@@ -1,12 +1,11 @@
 """The JSON header of dsbo's safetensors files, read without torch."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-from safetensors import SafetensorError
+from typing import Any, BinaryIO
 
 from dsbo_node.errors import InputError
 
@@ -21,17 +20,23 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; fix that, and try again") from None
-    except (SafetensorError, ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise DamagedFile(f"{path} is damaged ({error})") from None
+
+
+def read_table(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Where each tensor lies, and dsbo's header. The file is left at the first tensor."""
+    length = min(int.from_bytes(file.read(8), "little"), os.fstat(file.fileno()).st_size)
+    table = json.loads(file.read(length))
+    header = json.loads(table.pop("__metadata__")["dsbo"])
+    if header["format"] < 1:
+        raise ValueError("it names no format")
+    return table, header
 
 
 def read_header(path: Path) -> dict[str, Any]:
     with reading(path), path.open("rb") as file:
-        length = min(int.from_bytes(file.read(8), "little"), path.stat().st_size)
-        header: dict[str, Any] = json.loads(json.loads(file.read(length))["__metadata__"]["dsbo"])
-        if header["format"] < 1:
-            raise ValueError("it names no format")
-    return header
+        return read_table(file)[1]
 
 
 def result_round(path: Path) -> int:

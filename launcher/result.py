@@ -82,6 +82,9 @@ def facts(result: Result, agents: int) -> list[tuple[str, str]]:
             )
             sent = formatting.size(last["bytes_sent"] / agents)
             rows.append(("per agent", f"{compute} computing, {wait} waiting, {sent} sent"))
+    if took := summary.get("agreement_seconds"):
+        count = formatting.counted(summary["agreements"], "agreement")
+        rows.append(("agreeing", f"{formatting.duration(took)} in {count}"))
     if summary.get("simulated_seconds"):
         rows.append(("simulated time", formatting.duration(summary["simulated_seconds"])))
     if link := summary.get("slowest_link"):

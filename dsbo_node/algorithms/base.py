@@ -25,27 +25,60 @@ class State(SimpleNamespace):
     """
 
 
+@dataclass
+class Ride:
+    """A maximum that spreads with the exchanges, one hop in each, so that nobody waits for it."""
+
+    values: Tensor  # (agents, size): the largest that each agent has heard of
+    hops_left: int = -1  # below 0 while it is not under way
+
+    @property
+    def has_arrived(self) -> bool:
+        """Unless an exchange was lost on the way, all agents now have the same values."""
+        return self.hops_left == 0
+
+    def set_out(self, values: Tensor, hops: int) -> None:
+        self.values, self.hops_left = values, hops
+
+
 class Mixing(Protocol):
     """An exchange that is under way."""
 
     def wait(self) -> list[Tensor]:
-        """mix(a) = Σ_j w_ij a_j for each tensor sent, those like x first."""
+        """mix(a) = Σ_j w_ij a_j for each tensor sent, in the order x, y, means."""
 
 
 class Mixer(Protocol):
     """A method's only way to other agents. All must make the same calls in the same order."""
 
     def send(
-        self, channel: str, x: Sequence[Tensor] = (), y: Sequence[Tensor] = (), gain: float = 1.0
+        self,
+        channel: str,
+        x: Sequence[Tensor] = (),
+        y: Sequence[Tensor] = (),
+        gain: float = 1.0,
+        *,
+        means: Sequence[Tensor] = (),
+        rides: Sequence[Ride] = (),
     ) -> Mixing:
         """Start one exchange with the neighbours, of tensors whose last axis is like x or like y.
 
         Local variables stay out of the message and come back unchanged. A `channel` always
         carries the same tensors. A `gain` below 1 mixes with I + gain (W − I).
+        `means` are statistics of any shape, and are never compressed. Waiting moves `rides` on.
         """
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         """Reduce the agent axis over all agents. Every agent gets the same bits."""
+
+
+def agree_on_all(mixer: Mixer, tensors: Sequence[Tensor], reduction: Reduction) -> list[Tensor]:
+    """Several tensors in one agreement, since each agreement crosses the graph twice."""
+    if not tensors:
+        return []
+    flat = [tensor.reshape(len(tensor), tensor[0].numel()) for tensor in tensors]
+    agreed = mixer.agree(torch.cat(flat, dim=1), reduction).split([part.shape[1] for part in flat])
+    return [part.view(tensor.shape[1:]) for part, tensor in zip(agreed, tensors, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -61,6 +94,9 @@ class Context:
     horizon: int  # the rounds planned at the first start; schedules keep it when a run is extended
     compressed: bool
     random: torch.Generator  # seeded anew for each round, so a repeated round repeats its draws
+    hops: int  # enough for news to reach every agent; an agreement takes as many
+    is_lossy: bool
+    exchange_cost: float  # in first-order steps, by the link and device profiles
 
 
 class Algorithm(Generic[S]):

@@ -11,11 +11,13 @@ from dsbo_node.algorithms.baselines.gbdsbo import Gbdsbo
 from dsbo_node.algorithms.baselines.ma_dsbo import MaDsbo
 from dsbo_node.algorithms.dsgda_fast import DsgdaFast
 from dsbo_node.algorithms.dsgda_gt import DsgdaGt
+from dsbo_node.algorithms.dsgda_local import DsgdaLocal
 from dsbo_node.config.algorithms import AlgorithmSettings, OwnAlgorithmSettings
 from dsbo_node.errors import SettingError, suggest
 from dsbo_node.problems.user_code import import_class
 
 BUILT_IN: dict[str, type[Algorithm[Any]]] = {
+    "dsgda-local": DsgdaLocal,
     "dsgda-fast": DsgdaFast,
     "dsgda-gt": DsgdaGt,
     "d-soba": DSoba,

@@ -69,10 +69,10 @@ class DsgdaFast(Algorithm[DsgdaFastState]):
         at = PenaltyPoint(x, theta, self.settings.alpha or ALPHA)
         preconditioner = self._preconditioner.start(self._curvature.stiffest(at))
         precondition = partial(self._preconditioner.apply, preconditioner, x, 0.0)
-        curvature = self._curvature.start(at, precondition)
         # Stacked layers' curvature changes as much as their weights do, so also limit each stride.
-        is_deep = sum(len(shape) > 1 for *_, shape in self.context.y_layout.spans) > 1
-        stride = STRIDE * float(self.mixer.agree(y.norm(dim=1), "max")) if is_deep else 0.0
+        sizes = [y.norm(dim=1)] if self.context.y_layout.is_network else []
+        curvature, largest_size = self._curvature.start(at, precondition, sizes)
+        stride = STRIDE * float(largest_size[0]) if sizes else 0.0
         s = DsgdaFastState(
             x=x,
             v=zeros(x),
@@ -103,7 +103,9 @@ class DsgdaFast(Algorithm[DsgdaFastState]):
         s.curvature.clip_gradient(gradient)
         s.m.lerp_(gradient, 1 - BETA)
         p = torch.sub(s.theta, gradient.lerp_(s.m, BETA), alpha=s.eta_z)
-        mixing = self.mixer.send("all", x=[s.x, s.v], y=[s.c.add_(p)], gain=self._gain)
+        mixing = self.mixer.send(
+            "all", x=[s.x, s.v], y=[s.c.add_(p)], gain=self._gain, rides=s.curvature.rides
+        )
         x, v, s.theta = mixing.wait()
         s.c = s.theta - p
         s.mean_x.lerp_(s.x, AVERAGING / (done + AVERAGING))

@@ -55,7 +55,10 @@ class DsgdaGt(Algorithm[DsgdaGtState]):
         for inner in range(self.settings.inner_steps):
             first = inner == 0
             mixing = self.mixer.send(
-                "first" if first else "inner", x=[s.x, s.v] if first else [], y=[s.theta, s.u]
+                "first" if first else "inner",
+                x=[s.x, s.v] if first else [],
+                y=[s.theta, s.u],
+                rides=steps.rides,
             )
             batch = self.oracle.draw()
             in_x, h = self.oracle.penalty_gradients(s.x, s.theta, steps.alpha, batch)

@@ -56,6 +56,11 @@ class DsgdaFastSettings(AlgorithmSettings):
     eta_z: Positive | None = None
 
 
+class DsgdaLocalSettings(DsgdaFastSettings):
+    rounds: Shared[Count] = 100
+    local_steps: Annotated[Count, Field(le=100_000)] | None = None
+
+
 class SecondOrderSettings(AlgorithmSettings):
     eta_x: NonNegative
     eta_y: Positive
@@ -91,6 +96,7 @@ class OwnAlgorithmSettings(AlgorithmSettings):
 
 
 _KINDS: dict[str, type[AlgorithmSettings]] = {
+    "dsgda-local": DsgdaLocalSettings,
     "dsgda-fast": DsgdaFastSettings,
     "dsgda-gt": DsgdaGtSettings,
     "d-soba": DSobaSettings,

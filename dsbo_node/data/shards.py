@@ -37,6 +37,7 @@ class Shards:
     def __init__(
         self, splits: Sequence[Rows], agents: Sequence[int], seed: int, purpose: Purpose
     ) -> None:
+        self._identity = agents, seed, purpose
         self.counts = np.array([len(split[0]) for split in splits])
         self.tensors = tuple(_join(column) for column in zip(*splits, strict=True))
         self._starts = np.cumsum(self.counts) - self.counts
@@ -46,6 +47,19 @@ class Shards:
         # NumPy gathers a small batch with much less overhead.
         self._arrays = [t.numpy() for t in self.tensors] if self._device.type == "cpu" else None
         self._drawn: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+
+    def filled_from(self, other: "Shards") -> "Shards":
+        """An agent without rows gets a stand-in from `other`, so that all can draw alike."""
+        if self.counts.all():
+            return self
+        splits = [
+            self._rows(agent, count) if count else other._rows(agent, 1)
+            for agent, count in enumerate(self.counts.tolist())
+        ]
+        return Shards(splits, *self._identity)
+
+    def _rows(self, agent: int, count: int) -> Rows:
+        return tuple(tensor[self._starts[agent] :][:count] for tensor in self.tensors)
 
     def sample(self, draw: int, size: int, most_agents: int | None = None) -> list[Block]:
         """One row from each of `size` equal slices of every agent's rows.

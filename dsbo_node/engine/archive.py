@@ -34,10 +34,11 @@ class Inputs:
         splits = (setup.train, setup.val, setup.test)
         measured = {id(buffer) for layer in setup.batch_norms.layers for buffer in layer.buffers()}
         norms = (
-            float(tensor.float().nan_to_num(0, 0, 0).norm())
+            float(piece.float().nan_to_num(0, 0, 0).norm())
             for layout in (setup.x, setup.y)
             for tensor in layout.untrained().values()
             if id(tensor) not in measured
+            for piece in tensor.flatten().split(2**20)  # a large layer is never copied whole
         )
         data = [crc32(rows, 0) for split in splits for rows in split.tensors]
         return cls(data, math.hypot(*norms), describe_numerics(setup.run))

@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from dsbo_node.engine.migrations import from_format_1
 from dsbo_node.engine.state import Snapshot
-from dsbo_node.engine.tensor_files import packed, read_versioned, write_tensors
+from dsbo_node.engine.tensor_files import bytes_of, read_versioned, write_tensors
 from dsbo_node.lifecycle.recovery import obsolete
 from dsbo_node.tensor_headers import DamagedFile
 
@@ -25,7 +24,7 @@ class Checkpoints:
         self._folder = folder
 
     def save(self, done: int, snapshot: Snapshot) -> None:
-        tensors = {name: packed(tensor) for name, tensor in snapshot.tensors.items()}
+        tensors = snapshot.tensors
         header = {"values": snapshot.parts, "crc32": _checksum(done, tensors, snapshot.parts)}
         # A record's fields keep their order, which a user's algorithm may depend on.
         write_tensors(self._path(done), tensors, header, CHECKPOINT_FORMAT, sort_keys=False)
@@ -61,9 +60,7 @@ class Checkpoints:
 
 
 def crc32(tensor: Tensor, start: int) -> int:
-    if not tensor.numel():  # whose strides need not allow a view
-        return start
-    return zlib.crc32(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data, start)
+    return zlib.crc32(bytes_of(tensor), start)
 
 
 def _checksum(done: int, tensors: Mapping[str, Tensor], values: Mapping[str, Any]) -> int:

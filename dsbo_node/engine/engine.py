@@ -168,7 +168,6 @@ class Engine:
             if self._history:
                 self._history.add(metrics)
             self._emit(Evaluated(metrics))
-            barrier(running.transport)  # no clock restarts while another agent is still writing
 
     def _commit(self, running: _Running) -> None:
         runner, began = running.runner, time.perf_counter()
@@ -203,6 +202,8 @@ class Engine:
                 next(line for line in self._history.read() if line["round"] == runner.done),
                 reason=runner.reason_to_stop,
                 steps=runner.steps,
+                agreements=transport.meter.state.agreements,
+                agreement_seconds=transport.meter.state.agreement_seconds,
                 **bottlenecks(graph, transport.link_times, runner.message_bytes),
             )
 

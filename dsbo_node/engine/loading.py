@@ -98,11 +98,12 @@ def _ask(problem: Problem, agent: Agent, seed: int) -> Data:
             isinstance(tensor, Tensor) and tensor.dim() for tensor in rows
         )
         counts = {len(tensor) for tensor in rows} if tensors else set()
-        if len(counts) != 1 or (0 in counts and split != "test"):
+        if len(counts) != 1 or (0 in counts and split == "train"):
             raise SettingError(
                 "problem",
                 f"`load` gave {agent.name} a bad `{split}`; "
-                "give a tuple of torch tensors, not arrays, with equally many rows, at least one",
+                "give a tuple of torch tensors, not arrays, with equally many rows; "
+                "`train` needs at least one",
             )
     return data
 

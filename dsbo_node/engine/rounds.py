@@ -73,15 +73,20 @@ class RoundRunner:
         self.evaluator = Evaluator(setup, weights.whole, transport)
         self._random = torch.Generator(run.device)
         self._first_seed = int(hashed(run.seed, Purpose.ALGORITHM, first)[0])
+        values_sent = 2 * (setup.x.shared + setup.y.shared)  # x and y, each with a companion
+        bytes_each = bits / 8 if bits else setup.start.x.element_size()
         context = Context(
             self._oracle, self._mixer, setup.x, setup.y, len(graph), graph.spectrum,
-            self.progress.horizon, bool(bits), self._random,
+            self.progress.horizon, bool(bits), self._random, graph.hops, graph.fleet.is_lossy,
+            transport.link_times.exchange_cost(values_sent * bytes_each),
         )  # fmt: skip
 
         self.state: Any = None
         self.undefined_metrics: list[str] = []  # in the last evaluation
         self._evaluated_here = -1
         self._origin, transport.meter.state.waited[:] = time.perf_counter(), 0
+        # The agreements before the clock starts wait for nodes that are still loading.
+        transport.meter.state.agreements, transport.meter.state.agreement_seconds = 0, 0.0
         self._seed_generators(0)
         with self._explaining_divergence():
             self.algorithm: Algorithm[Any] = method.kind(context, method.settings)
@@ -119,7 +124,8 @@ class RoundRunner:
     @property
     def steps(self) -> dict[str, float]:
         with user_code("algorithm"):
-            return {name: float(value) for name, value in self.algorithm.steps(self.state).items()}
+            steps = self.algorithm.steps(self.state).items()
+            return {name: v if type(v) is int else float(v) for name, v in steps}
 
     @property
     def reason_to_stop(self) -> str | None:
@@ -186,7 +192,6 @@ class RoundRunner:
         spent = float(counted.clock.sum()) if len(counted.clock) else own_seconds
         simulated = {"simulated_seconds": float(counted.clock.max())} if len(counted.clock) else {}
         with self.off_the_clock():
-            seconds = self._transport.agree(torch.tensor([own_seconds], dtype=torch.float64), "max")
             counters = {
                 "bytes_sent": [int(counted.sent.sum()) / self._agents, held / self._agents],
                 "compute_seconds": [max(spent - waited, 0.0), held],
@@ -195,13 +200,13 @@ class RoundRunner:
             with user_code("algorithm"):
                 hypergradient = self.algorithm.hypergradient(self.state)
             found = self._without_undefined(
-                self.evaluator.evaluate(self.point, hypergradient, counters)
+                self.evaluator.evaluate(self.point, hypergradient, counters, own_seconds)
             )
         self.progress.evaluations += self.progress.evaluated != self.done
         self.progress.evaluated = self._evaluated_here = self.done
         return {
             "round": self.done,
-            "seconds": float(seconds),
+            "seconds": found.pop("seconds"),
             **simulated,
             "bytes_sent": round(found.pop("bytes_sent") * self._agents),
             "exchanges": self._mixer.state.exchanges,

@@ -39,10 +39,24 @@ class RowCounts:
     train: int
     most_train: int  # at one agent
     has_test: bool
+    validating: int  # agents that have validation rows
+    train_at_validating: int
+
+    @classmethod
+    def of(cls, train: Shards, val: Shards, test: Shards) -> "RowCounts":
+        rows, validates = train.counts, val.counts > 0
+        totals = rows.sum(), rows.max(), validates.sum(), rows[validates].sum()
+        total, most, validating, at_validating = map(int, totals)
+        return cls(total, most, bool(test.counts.any()), validating, at_validating)
 
     def join(self, other: "RowCounts") -> "RowCounts":
-        most = max(self.most_train, other.most_train)
-        return RowCounts(self.train + other.train, most, self.has_test or other.has_test)
+        return RowCounts(
+            self.train + other.train,
+            max(self.most_train, other.most_train),
+            self.has_test or other.has_test,
+            self.validating + other.validating,
+            self.train_at_validating + other.train_at_validating,
+        )
 
 
 @dataclass(frozen=True)
@@ -85,7 +99,7 @@ class Setup:
         train = Shards([each.train for each in data], numbers, run.seed, Purpose.TRAIN)
         val = Shards([each.val for each in data], numbers, run.seed, Purpose.VAL)
         test = Shards([each.test or () for each in data], numbers, run.seed, Purpose.VAL)
-        rows = RowCounts(int(train.counts.sum()), int(train.counts.max()), bool(test.counts.any()))
+        rows = RowCounts.of(train, val, test)
         call = BatchedCall(x, y, numbers, run.seed, warn)
         return cls(
             run, problem, agents, x, y, start, train, val, test, rows, origins,
@@ -107,7 +121,16 @@ class Setup:
         size = self.run.algorithm.batch_size
         rows = None if size == "full" else size
         require_batch_fits(rows or 1, self.rows.most_train, len(self.agents), self.train.row_size)
-        oracle = Oracle(self.problem, self.call, self.val, self.train, rows)
+        if not self.rows.validating:
+            raise SettingError("data", "no agent has validation rows; give some to at least one")
+        oracle = Oracle(self.problem, self.call, self.val.filled_from(self.train), self.train, rows)
+        if self.rows.validating < self.agents[0].count:
+            # Those with validation rows make up for the others, so that f keeps its size.
+            by_rows = self.rows.train / self.rows.train_at_validating
+            factor = (
+                by_rows if self.run.weighs_by_rows else self.agents[0].count / self.rows.validating
+            )
+            oracle.weigh_upper(self.start.x.new_tensor(factor * (self.val.counts > 0)))
         if self.run.weighs_by_rows:
             heaviest = self.rows.most_train * self._weight_of_a_row
             oracle.weigh(self.start.x.new_tensor(self.weights), heaviest)
@@ -149,7 +172,10 @@ def _initialise(
     for rows in data:
         variables = init(rows) if starts else first
         starts.append((x.start(variables[0]), y.start(variables[1])))
-    return x, y, Point(*(torch.stack(level) for level in zip(*starts, strict=True)))
+    start = Point(*(torch.stack(level) for level in zip(*starts, strict=True)))
+    x.lend_start(start.x[0])
+    y.lend_start(start.y[0])
+    return x, y, start
 
 
 def _describe(data: Data) -> dict[str, Any]:

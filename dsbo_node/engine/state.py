@@ -14,13 +14,10 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import State
+from dsbo_node.engine.tensor_files import TYPE_NAMES
 from dsbo_node.errors import SettingError
 
 MAX_DEPTH = 32
-_SAVED_TYPES = {
-    *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.complex64, torch.bool),
-    *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8),
-}
 
 
 class Unsaveable(SettingError):
@@ -119,7 +116,7 @@ class _Packer:
         raise Unsaveable(path, f"a {type(value).__name__}")
 
     def _store(self, tensor: Tensor, name: str) -> str:
-        if tensor.layout != torch.strided or tensor.dtype not in _SAVED_TYPES:
+        if tensor.layout != torch.strided or tensor.dtype not in TYPE_NAMES:
             raise Unsaveable(name, f"a tensor of {tensor.dtype} in {tensor.layout}")
         while name in self._tensors:
             name += "'"

@@ -31,5 +31,5 @@ def _checksums(algorithm: object) -> dict[str, int]:
             snapshot.put(name, value)
             found[name] = zlib.crc32(json.dumps(snapshot.parts).encode())
             for tensor in snapshot.tensors.values():
-                found[name] = crc32(tensor.detach().contiguous(), found[name])
+                found[name] = crc32(tensor, found[name])
     return found

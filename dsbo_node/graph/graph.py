@@ -50,6 +50,14 @@ class Graph:
     def degrees(self) -> NDArray[np.int64]:
         return np.bincount(self.edges.ravel(), minlength=len(self))
 
+    @cached_property
+    def hops(self) -> int:
+        """Up the spanning tree and down again, which no path between two nodes exceeds."""
+        node, depth = self.tree_order[-1], 0
+        while node:
+            node, depth = self.parents[node], depth + 1
+        return 2 * depth
+
     def arcs(self, agents: range) -> Arcs:
         both = np.concatenate([self.edges, self.edges[:, ::-1]])
         held = np.flatnonzero((both[:, 0] >= agents.start) & (both[:, 0] < agents.stop))

@@ -1,6 +1,6 @@
 """Messages to frames and back. No I/O."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from google.protobuf.message import DecodeError
 
@@ -59,9 +59,16 @@ def parse(raw: bytes) -> tuple[Frame, memoryview]:
 
 
 def assemble(next_piece: Callable[[], Piece], step: int, channel: str, sizes: range) -> memoryview:
-    """The one message that the receiver expects next, whose size must be in `sizes`."""
-    payload, total = bytearray(), None
-    while total is None or len(payload) < total:
+    first, *rest = chunks(next_piece, step, channel, sizes)
+    return memoryview(b"".join([first, *rest])) if rest else first
+
+
+def chunks(
+    next_piece: Callable[[], Piece], step: int, channel: str, sizes: range
+) -> Iterator[memoryview]:
+    """Of the one message that the receiver expects next, whose size must be in `sizes`."""
+    received, total = 0, None
+    while total is None or received < total:
         chunk, data = next_piece()
         if (chunk.step, chunk.channel) != (step, channel):
             raise BadFrame(
@@ -72,9 +79,7 @@ def assemble(next_piece: Callable[[], Piece], step: int, channel: str, sizes: ra
             due = sizes[0] if len(sizes) == 1 else f"at most {sizes[-1]}"
             raise BadFrame(f"a message of {chunk.total} bytes when {due} were due")
         total = chunk.total
-        if chunk.offset != len(payload) or len(data) != min(CHUNK_BYTES, total - len(payload)):
+        if chunk.offset != received or len(data) != min(CHUNK_BYTES, total - received):
             raise BadFrame(f"{len(data)} bytes at offset {chunk.offset}, which do not fit")
-        if len(data) == total:
-            return data
-        payload += data
-    return memoryview(payload)
+        received += len(data)
+        yield data

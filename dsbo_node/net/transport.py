@@ -1,10 +1,12 @@
 """Mixing and agreement over a node's links, for one epoch. Runs in the engine's thread."""
 
 import json
+import math
 import queue
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,19 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
 from dsbo_node.engine.comm.link_times import LinkTimes
-from dsbo_node.engine.comm.mixer import is_finite
 from dsbo_node.engine.comm.transport import Json, Meter, reduce_agents
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.errors import RunError
 from dsbo_node.net.epoch import Abandoned, Activity, Epoch
-from dsbo_node.net.frames import GRPC_PREFIX_BYTES, BadFrame, assemble, encode
+from dsbo_node.net.frames import (
+    CHUNK_BYTES,
+    GRPC_PREFIX_BYTES,
+    BadFrame,
+    Piece,
+    assemble,
+    chunks,
+    encode,
+)
 from dsbo_node.net.mesh import Mesh
 from dsbo_node.net.shaper import Shaper
 from dsbo_node.plan import Plan
@@ -46,24 +55,36 @@ class LinkTransport:
         self._unfinished: deque[Callable[[], Any]] = deque()
 
     def mix(
-        self, channel: str, values: Tensor, matrix: MixingMatrix, gain: float
+        self, channel: str, values: Tensor, matrix: MixingMatrix, gain: float, maxima: int = 0
     ) -> Callable[[], Tensor]:
         step, ours, peers = self._next_step(), values.cpu().numpy(), matrix.targets
         frames = self._frames(step, channel, _to_bytes(ours))
         self._send(dict.fromkeys(peers, frames), self.link_times.arcs_up(matrix.edges_up))
 
         def finish() -> Tensor:
-            received = [self._receive_like(ours, peer, step, channel) for peer in peers]
-            mixed, difference = torch.from_numpy(ours.copy()), np.empty_like(ours)
-            for arc, theirs in enumerate(received):
-                np.subtract(theirs, ours, out=difference)
+            # In place and a chunk at a time, so that a large model is never held twice.
+            flat, size = ours[0], range(ours.nbytes, ours.nbytes + 1)
+            streams = [
+                chunks(partial(self._next_piece, peer), step, channel, size) for peer in peers
+            ]
+            largest, width = flat[len(flat) - maxima :].copy(), CHUNK_BYTES // flat.itemsize
+            for first in range(0, max(len(flat), 1), width):
+                own = flat[first : first + width]
+                theirs = [self._next_chunk(*each, own) for each in zip(peers, streams, strict=True)]
+                if (beyond := first + len(own) - (len(flat) - maxima)) > 0:
+                    tail = largest[max(beyond - len(own), 0) : beyond]
+                    np.max([tail, *(chunk[-len(tail) :] for chunk in theirs)], axis=0, out=tail)
+                differences = np.empty((len(peers), len(own)), own.dtype)
+                for row, chunk in zip(differences, theirs, strict=True):
+                    np.subtract(chunk, own, out=row)
                 matrix.add_differences(
-                    mixed, torch.from_numpy(difference), gain, slice(arc, arc + 1)
+                    torch.from_numpy(own[None]), torch.from_numpy(differences), gain
                 )
-            if not is_finite(mixed):
-                for peer, theirs in zip(peers, received, strict=True):
-                    self._require_finite(theirs, peer)
-            return mixed.to(values.device)
+                if not math.isfinite(own @ own):  # the cheapest pass that any NaN spoils
+                    for peer, chunk in zip(peers, theirs, strict=True):
+                        self._require_finite(chunk, peer)
+            flat[len(flat) - maxima :] = largest
+            return torch.from_numpy(ours).to(values.device)
 
         return self._in_turn(finish)
 
@@ -117,6 +138,7 @@ class LinkTransport:
         step = self._next_step()
         while self._unfinished:
             self._unfinished.popleft()()
+        began = time.perf_counter()
         for child in self._children:
             value = combine(value, receive(child, step))
         if self._parent >= 0:
@@ -127,6 +149,7 @@ class LinkTransport:
         if self._children:
             frames = self._frames(step, "agree", to_bytes(value))
             self._send(dict.fromkeys(self._children, frames), self.link_times.downward)
+        self.meter.count_agreement(time.perf_counter() - began)
         return value
 
     def _in_turn(self, finish: Callable[[], Tensor]) -> Callable[[], Tensor]:
@@ -175,14 +198,23 @@ class LinkTransport:
             raise BadFrame("values that are not finite").blaming(self._names[peer])
         return values
 
+    def _next_chunk(self, peer: int, stream: Iterator[memoryview], like: Array) -> Array:
+        try:
+            return np.frombuffer(next(stream), like.dtype)
+        except BadFrame as error:
+            raise error.blaming(self._names[peer]) from None
+
     def _receive(self, peer: int, step: int, channel: str, sizes: range) -> memoryview:
+        try:
+            return assemble(partial(self._next_piece, peer), step, channel, sizes)
+        except BadFrame as error:
+            raise error.blaming(self._names[peer]) from None
+
+    def _next_piece(self, peer: int) -> Piece:
         name, began = self._names[peer], time.perf_counter()
-        inbox = self._epoch.inboxes[name]
         try:
             with self._activity.waiting_for(name):
-                return assemble(lambda: inbox.get(self.patience), step, channel, sizes)
-        except BadFrame as error:
-            raise error.blaming(name) from None
+                return self._epoch.inboxes[name].get(self.patience)
         except queue.Empty:
             raise RunError(
                 f"{name} is linked but has sent nothing for {self.patience:g} s; "

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import structlog
 
 from dsbo_node.engine.comm.transport import barrier
 from dsbo_node.engine.engine import Engine, Outcome
@@ -20,6 +21,8 @@ from dsbo_node.net.transport import LinkTransport
 from dsbo_node.node.conductor import Conductor
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json, write_json
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Worker:
         try:
             with process_settings(self._plan.run):
                 engine = Engine(self._plan, held, self._folder, self._emit, self._next_order)
+                log.info("loaded")
                 conductor.tell(Loaded())
                 while True:
                     with conductor.activity.waiting_for("its links"):

@@ -73,6 +73,8 @@ class BatchedCall:
 
 
 def _unbind(named: Named, block: Block) -> list[Named]:
+    if len(block.rows) == 1:  # unbinding would copy every gradient on its way back
+        return [{name: tensor.squeeze(0) for name, tensor in named.items()}]
     pieces = {name: tensor.unbind() for name, tensor in named.items()}
     return [{name: piece[i] for name, piece in pieces.items()} for i in range(len(block.rows))]
 

@@ -29,7 +29,13 @@ class ClosedForm:
 
     @np.errstate(all="ignore")  # the engine explains values that are not finite
     def penalty_gradients(
-        self, x: Tensor, theta: Tensor, alpha: float, val: list[Block], train: list[Block]
+        self,
+        x: Tensor,
+        theta: Tensor,
+        alpha: float,
+        val: list[Block],
+        train: list[Block],
+        upper_weights: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         """As `Oracle.penalty_gradients`."""
         at_x, points = x.numpy(), theta.numpy()
@@ -37,6 +43,8 @@ class ClosedForm:
         g_x, g_theta = self._gradients(self._problem.lower_gradients, at_x, points, train, True)
         if np.may_share_memory(g_theta, points):  # the gradient of ½‖y‖² is y itself
             g_theta = g_theta.copy()
+        if upper_weights is not None:
+            f_x, f_y = (each * upper_weights.numpy()[:, None, None] for each in (f_x, f_y))
         g_theta[:, :1] += f_y / alpha
         delta = f_x[:, 0] + alpha * (g_x[:, 0] - g_x[:, 1])
         return torch.from_numpy(delta), torch.from_numpy(g_theta)

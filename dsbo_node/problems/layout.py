@@ -91,6 +91,24 @@ class VariableLayout:
             for name, value in trainable.items()
         ]
 
+    @property
+    def is_network(self) -> bool:
+        """Whether it stacks weight matrices."""
+        return sum(len(entry.shape) > 1 for entry in self.entries) > 1
+
+    def linear_weight(self, features: int) -> str | None:
+        """The weight's name, if all is shaped like a shared linear model of so many features."""
+        weight, *rest = sorted(self.entries, key=lambda entry: -math.prod(entry.shape))
+        outputs = math.prod(weight.shape[:-1])
+        fits = weight.shape[-1:] == (features,) and self.shared == self.size and len(rest) <= 1
+        return weight.name if fits and all(math.prod(e.shape) == outputs for e in rest) else None
+
+    def lend_start(self, flat: Tensor) -> None:
+        """The modules' own parameters become views of `flat`, which saves a copy of the model."""
+        views = self.views(flat)
+        for name, held in self._held.items():
+            self._holder.get_parameter(held).data = views[name]
+
     def modules(self) -> Iterator[tuple[nn.Module, Variable]]:
         """Every module and submodule, with the variable that it belongs to."""
         for variable in self.variables.values():
@@ -185,7 +203,7 @@ class VariableLayout:
                 value.copy_(named[name])
 
     def export(self, flat: Tensor, local: bool) -> Named:
-        """One agent's shared or local variables; of a module, all that `state_dict` has."""
+        """Views of one agent's shared or local variables; of a module, all of its `state_dict`."""
         views = self.views(flat)
         trained = {id(self._holder.get_parameter(held)): views[n] for n, held in self._held.items()}
         named = {}
@@ -197,10 +215,7 @@ class VariableLayout:
                     named[_join(key, name)] = trained.get(id(value), value)
             else:
                 named[key] = views[key]
-        return {
-            name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-            for name, value in named.items()
-        }
+        return named
 
 
 def _join(key: str, name: str) -> str:

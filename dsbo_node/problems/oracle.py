@@ -64,6 +64,7 @@ class Oracle:
             else None
         )
         self._weights: tuple[Tensor, float] | None = None
+        self._upper_weights: Tensor | None = None
         self._twice_differentiable = False
         self.state = OracleState()
         self.on_work: Callable[[float], None] = lambda steps: None
@@ -76,6 +77,20 @@ class Oracle:
         """Multiply each agent's f and g by its weight. `heaviest` is the largest at any agent."""
         self._weights = weights, heaviest
 
+    def weigh_upper(self, weights: Tensor) -> None:
+        """Multiply each agent's f by its weight, which is 0 where it has no validation rows."""
+        self._upper_weights = weights
+
+    @property
+    def feature_count(self) -> int:
+        """The width of a row's first tensor, or 0 unless that is a vector of floats."""
+        features = self._train.tensors[0]
+        return features.shape[1] if features.dim() == 2 and features.is_floating_point() else 0
+
+    def features(self, rows: int) -> Iterator[Tensor]:
+        """That many training rows' first tensor, for some agents at a time. It uses no draw."""
+        return (block.tensors[0] for block in self._train.sample(0, rows))
+
     def draw(self) -> Batch:
         """The next batch."""
         self.state.draws += 1
@@ -87,21 +102,22 @@ class Oracle:
         return Batch(val, train, self.state.draws)
 
     def penalty_gradients(
-        self, x: Tensor, theta: Tensor, alpha: float, batch: Batch
+        self, x: Tensor, theta: Tensor, alpha: float, batch: Batch, spare: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The gradients of f(x, y) + α (g(x, y) − g(x, z)), for θ = (y, z) on axis 1.
 
         Returns δ, the gradient in x, and G = (∇y g(y) + ∇y f(y) / α, ∇y g(z)), shaped like θ.
+        G may be written into `spare`, which saves a large model the fresh memory.
         """
         with user_code():
             if self._closed_form:
                 delta, g = self._closed_form.penalty_gradients(
-                    x, theta, alpha, batch.val, batch.train
+                    x, theta, alpha, batch.val, batch.train, self._upper_weights
                 )
             else:
-                delta, g = self._in_one_pass(x, theta, alpha, batch)
+                delta, g = self._by_autograd(x, theta, alpha, batch, spare)
         self._count(3)
-        return self._weighed(delta, self._call.x), self._weighed(g, self._call.y)
+        return self._weigh(delta, self._call.x), self._weigh(g, self._call.y)
 
     def lower_gradient(self, x: Tensor, y: Tensor, batch: Batch) -> Tensor:
         """∇y g."""
@@ -109,7 +125,10 @@ class Oracle:
 
     def upper_gradients(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """∇x f and ∇y f."""
-        return self._gradients("upper", x, y, batch)
+        f_x, f_y = self._gradients("upper", x, y, batch)
+        if self._upper_weights is None:
+            return f_x, f_y
+        return f_x * self._upper_weights[:, None], f_y * self._upper_weights[:, None]
 
     def implicit_terms(
         self, x: Tensor, y: Tensor, z: Tensor, batch: Batch
@@ -172,15 +191,62 @@ class Oracle:
             found = self._problem.stiffness(self._call.x_views(x, None))
         return {name: v * self._weights[1] for name, v in found.items()} if self._weights else found
 
-    @torch.enable_grad()
-    def _in_one_pass(
-        self, x: Tensor, theta: Tensor, alpha: float, batch: Batch
+    def _by_autograd(
+        self, x: Tensor, theta: Tensor, alpha: float, batch: Batch, spare: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        x, y, z = (value.detach().requires_grad_() for value in (x, *theta.unbind(1)))
-        gap = self.losses("lower", x, y, batch) - self.losses("lower", x, z, batch)
-        total = (self.losses("upper", x, y, batch) + alpha * gap).sum()
-        delta, h_y, h_z = torch.autograd.grad(total, (x, y, z), materialize_grads=True)
-        return delta, torch.stack([h_y / alpha, h_z / -alpha], dim=1)
+        """One loss after another, so that only one graph is alive at a time."""
+        gradient = torch.empty_like(theta) if spare is None else spare
+        (y, z), (in_y, in_z) = theta.unbind(1), gradient.unbind(1)
+        delta = torch.zeros_like(x)
+        upper = x.new_ones(len(x)) if self._upper_weights is None else self._upper_weights
+        self._backward("upper", x, y, batch, upper, delta, in_y, Tensor.copy_)
+        lower = x.new_full((len(x),), alpha)
+        self._backward(
+            "lower",
+            x,
+            z,
+            batch,
+            -lower,
+            delta,
+            in_z,
+            lambda out, new: torch.div(new, -alpha, out=out),
+        )
+        self._backward(
+            "lower", x, y, batch, lower, delta, in_y, lambda out, new: out.add_(new).div_(alpha)
+        )
+        return delta, gradient
+
+    def _backward(
+        self,
+        level: str,
+        x: Tensor,
+        y: Tensor,
+        batch: Batch,
+        factors: Tensor,
+        in_x: Tensor,
+        in_y: Tensor,
+        store: Callable[[Tensor, Tensor], object],
+    ) -> None:
+        """The gradients of each agent's factor times its loss. That in x is added to `in_x`."""
+        for block in batch.train if level == "lower" else batch.val:
+            own = block.agents
+            # Each entry is a leaf, since a flat one would have its gradient joined in a new copy.
+            leaves = {
+                name: view.detach().requires_grad_()
+                for name, view in self._call.y.views(y[own]).items()
+            }
+            with torch.enable_grad():
+                at_x = x[own].detach().requires_grad_()
+                losses = self._block_losses(level, at_x, leaves, block, batch.draw)
+            inputs = at_x, *leaves.values()
+            found = (
+                torch.autograd.grad(losses, inputs, factors[own], materialize_grads=True)
+                if losses.requires_grad
+                else tuple(map(torch.zeros_like, inputs))
+            )
+            in_x[own].add_(found[0])
+            for out, new in zip(self._call.y.views(in_y[own]).values(), found[1:], strict=True):
+                store(out, new)
 
     def _count(self, calls: int) -> None:
         """A device's step time is that of the three gradients of a first-order step."""
@@ -188,28 +254,35 @@ class Oracle:
         self.on_work(calls / 3)
 
     def _weighed(self, gradients: Tensor, layout: VariableLayout) -> Tensor:
+        return self._weigh(gradients.clone(), layout) if self._weights else gradients
+
+    def _weigh(self, gradients: Tensor, layout: VariableLayout) -> Tensor:
         """Local variables follow their own agent's gradient, however little the agent counts."""
         if not self._weights:
             return gradients
-        weighed = gradients.clone()
-        weighed[..., : layout.shared].mul_(self._weights[0].view(-1, *[1] * (gradients.dim() - 1)))
-        return weighed
+        gradients[..., : layout.shared].mul_(
+            self._weights[0].view(-1, *[1] * (gradients.dim() - 1))
+        )
+        return gradients
 
     def losses(self, level: str, x: Tensor, y: Tensor, batch: Batch) -> Tensor:
         """Each agent's "upper" or "lower" loss, unweighted and differentiable."""
-        loss: Callable[[Any, Any, Rows], Tensor] = getattr(self._problem, level)
-        lower = level == "lower"
         parts = [
-            self._call(
-                lambda x, y, rows: {level: scalar(loss(x, y, rows), level)},
-                self._call.x_views(xs, block.rows if lower else None),
-                self._call.y.views(ys),
-                block,
-                2 * batch.draw + lower,
-            )[level]
-            for block, xs, ys in _by_block(batch.train if lower else batch.val, x, y)
+            self._block_losses(level, xs, self._call.y.views(ys), block, batch.draw)
+            for block, xs, ys in _by_block(batch.train if level == "lower" else batch.val, x, y)
         ]
         return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def _block_losses(self, level: str, x: Tensor, y: Named, block: Block, draw: int) -> Tensor:
+        loss: Callable[[Any, Any, Rows], Tensor] = getattr(self._problem, level)
+        lower = level == "lower"
+        return self._call(
+            lambda x, y, rows: {level: scalar(loss(x, y, rows), level)},
+            self._call.x_views(x, block.rows if lower else None),
+            y,
+            block,
+            2 * draw + lower,
+        )[level]
 
 
 def _by_block(blocks: list[Block], x: Tensor, y: Tensor) -> Iterator[tuple[Block, Tensor, Tensor]]:

@@ -13,9 +13,7 @@ class NoSecondDerivative(SettingError):
     cause = "torch has no second derivative for `lower`"
 
     def __init__(self) -> None:
-        super().__init__(
-            "algorithm.name", f"{self.cause}; use dsgda-fast or dsgda-gt, which need none"
-        )
+        super().__init__("algorithm.name", f"{self.cause}; use dsgda-local, which needs none")
 
 
 def require_twice_differentiable(loss: Tensor, y: Tensor) -> None:

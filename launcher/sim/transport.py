@@ -26,13 +26,16 @@ class SimTransport:
         self._clock = VirtualClock(plan.graph, self.link_times, self.meter, self._reverse)
 
     def mix(
-        self, channel: str, values: Tensor, matrix: MixingMatrix, gain: float
+        self, channel: str, values: Tensor, matrix: MixingMatrix, gain: float, maxima: int = 0
     ) -> Callable[[], Tensor]:
         wait = self._send(values[0].nbytes, self.link_times.arcs_up(matrix.edges_up))
 
         def finish() -> Tensor:
             wait()
-            return matrix.mix_all(values, gain)
+            mixed = matrix.mix_all(values, gain)
+            if maxima:
+                mixed[:, -maxima:] = matrix.largest(values[:, -maxima:])
+            return mixed
 
         return finish
 
@@ -64,4 +67,6 @@ class SimTransport:
         self.meter.state.sent[self.link_times.upward | self.link_times.downward] += (
             size + FRAME_BYTES
         )
+        before = self.meter.state.clock.max()
         self._clock.agreement(size + FRAME_BYTES, self.meter.next_message())
+        self.meter.count_agreement(float(self.meter.state.clock.max() - before))

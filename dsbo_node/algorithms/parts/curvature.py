@@ -1,13 +1,13 @@
 """The lower problem's largest curvature, from differences of gradients alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Context
-from dsbo_node.problems.oracle import Batch
+from dsbo_node.algorithms.base import Context, Ride, agree_on_all
+from dsbo_node.problems.oracle import Batch, Oracle
 
 FIRST_ITERATIONS, LATER_ITERATIONS = 6, 2
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 10, 40
@@ -34,6 +34,8 @@ class PenaltyPoint:
 @dataclass
 class CurvatureState:
     probe: Tensor  # each agent's direction of largest curvature so far
+    ride: Ride  # a measurement on its way
+    ride_hops: int  # 0 where the agents wait for an agreement instead
     largest: float = 0.0  # L, the largest curvature of g + f/α at any agent
     gradient_norm: float = 0.0  # the largest at any agent, smoothed over the checks
     backoff: float = 1.0  # the share of the stable step that is safe to take
@@ -41,7 +43,11 @@ class CurvatureState:
     next_check: int = SHORTEST_INTERVAL
 
     def is_due(self, done: int) -> bool:
-        return done >= self.next_check
+        return self.ride.has_arrived or (done >= self.next_check and not self.rides)
+
+    @property
+    def rides(self) -> list[Ride]:
+        return [self.ride] if self.ride.hops_left > 0 else []
 
     def clip_gradient(self, gradient: Tensor) -> None:
         """Cap a surging gradient in place, so an instability stays small until the next check."""
@@ -58,11 +64,16 @@ class Curvature:
 
     def __init__(self, context: Context) -> None:
         self._oracle, self._mixer = context.oracle, context.mixer
+        self._ride_hops = ride_hops(context)
 
-    def start(self, at: PenaltyPoint, precondition: Precondition = _unchanged) -> CurvatureState:
+    def start(
+        self, at: PenaltyPoint, precondition: Precondition = _unchanged, more: Sequence[Tensor] = ()
+    ) -> tuple[CurvatureState, list[Tensor]]:
+        """The maxima of `more` come from the same agreement."""
         state, measured = self._explore(at, FIRST_ITERATIONS, precondition)
-        state.largest, state.gradient_norm = self._agree(measured)
-        return state
+        agreed, *maxima = agree_on_all(self._mixer, [measured, *more], "max")
+        state.largest, state.gradient_norm = _read(agreed)
+        return state, maxima
 
     def stiffest(self, at: PenaltyPoint) -> Tensor:
         """Each agent's own direction of largest curvature, roughly and without preconditioning."""
@@ -78,8 +89,15 @@ class Curvature:
         precondition: Precondition = _unchanged,
     ) -> None:
         """Call it when a check is due, with G on `batch` at that point."""
-        measured = self._iterate(state, at, batch, gradient, LATER_ITERATIONS, precondition)
-        curvature, norm = self._agree(measured)
+        if state.ride.has_arrived:
+            curvature, norm = _read(state.ride.values[0])
+            state.ride.hops_left = -1
+        else:
+            measured = self._iterate(state, at, batch, gradient, LATER_ITERATIONS, precondition)
+            if state.ride_hops:
+                state.ride.set_out(measured, state.ride_hops)
+                return
+            curvature, norm = _read(self._mixer.agree(measured, "max"))
         usual = state.gradient_norm
         surged, jump = norm > SURGE * usual, curvature / state.largest
         state.backoff *= 0.5 if surged else 1.05
@@ -93,8 +111,7 @@ class Curvature:
     def _explore(
         self, at: PenaltyPoint, iterations: int, precondition: Precondition
     ) -> tuple[CurvatureState, Tensor]:
-        noise = torch.randn(at.theta.shape[2], generator=torch.Generator().manual_seed(0))
-        state = CurvatureState(_unit(noise.to(at.theta.device).expand(len(at.theta), -1)))
+        state = CurvatureState(first_probe(at), Ride(at.x.new_zeros(len(at.x), 2)), self._ride_hops)
         batch = self._oracle.draw()
         gradient = self._oracle.penalty_gradients(at.x, at.theta, at.alpha, batch)[1]
         return state, self._iterate(state, at, batch, gradient, iterations, precondition)
@@ -109,25 +126,55 @@ class Curvature:
         precondition: Precondition,
     ) -> Tensor:
         """Moves the probe on, and gives each agent's curvature and gradient norm."""
-        base, y, z = gradient[:, 0], at.theta[:, 0], at.theta[:, 1]
-        norm = _norm(base)
-        # A direction that is turning unstable shows in the gradient before anywhere else.
-        probe = _unit(state.probe + _unit(base) / 2)
-        curvature = torch.full_like(norm, state.largest)
-        for _ in range(iterations):
-            epsilon = _epsilon(y, norm, curvature.clamp_min(state.largest))
-            nearby = torch.stack([y + epsilon * probe, z], dim=1)
-            change = self._oracle.penalty_gradients(at.x, nearby, at.alpha, batch)[1][:, 0] - base
-            change = precondition(change[:, None])[:, 0]
-            curvature = _norm(change) / epsilon
-            probe = torch.where(curvature > 0, _unit(change), probe)
-        state.probe = probe
+        guess = at.x.new_full((len(at.x), 1), state.largest)
+        state.probe, curvature, norm = power_iteration(
+            self._oracle, at, batch, gradient, state.probe, guess, iterations, precondition
+        )
         return torch.cat([curvature, norm], dim=1)
 
-    def _agree(self, measured: Tensor) -> tuple[float, float]:
-        curvature, norm = self._mixer.agree(measured, "max").tolist()
-        # Where g is flat there is nothing to measure yet; the next check will tell.
-        return curvature or 1.0, norm
+
+def ride_hops(context: Context) -> int:
+    """Where one agreement outlasts the rounds between two, maxima ride on the exchanges instead.
+
+    Steps are short on such graphs, so the delay is safe. Lost exchanges would leave agents apart.
+    """
+    return context.hops if context.hops > LONGEST_INTERVAL and not context.is_lossy else 0
+
+
+def first_probe(at: PenaltyPoint) -> Tensor:
+    noise = torch.randn(at.theta.shape[2], generator=torch.Generator().manual_seed(0))
+    return _unit(noise.to(at.theta.device).expand(len(at.theta), -1))
+
+
+def power_iteration(
+    oracle: Oracle,
+    at: PenaltyPoint,
+    batch: Batch,
+    gradient: Tensor,
+    probe: Tensor,
+    guess: Tensor,
+    iterations: int,
+    precondition: Precondition,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each agent's new probe, curvature and gradient norm. `guess` is L so far, or 0."""
+    base, y, z = gradient[:, 0], at.theta[:, 0], at.theta[:, 1]
+    norm, curvature = _norm(base), guess
+    # A direction that is turning unstable shows in the gradient before anywhere else.
+    probe = _unit(probe + _unit(base) / 2)
+    for _ in range(iterations):
+        epsilon = _epsilon(y, norm, torch.maximum(curvature, guess))
+        nearby = torch.stack([y + epsilon * probe, z], dim=1)
+        change = oracle.penalty_gradients(at.x, nearby, at.alpha, batch)[1][:, 0] - base
+        change = precondition(change[:, None])[:, 0]
+        curvature = _norm(change) / epsilon
+        probe = torch.where(curvature > 0, _unit(change), probe)
+    return probe, curvature, norm
+
+
+def _read(agreed: Tensor) -> tuple[float, float]:
+    curvature, norm = agreed.tolist()
+    # Where g is flat there is nothing to measure yet; the next check will tell.
+    return curvature or 1.0, norm
 
 
 def _epsilon(y: Tensor, gradient_norm: Tensor, curvature: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Context
+from dsbo_node.algorithms.base import Context, agree_on_all
 
 DAMPING = 1 / 8
 SKETCHES = 4
@@ -29,15 +29,18 @@ class Preconditioner:
 
     def start(self, stiffest: Tensor) -> PreconditionerState:
         """`stiffest` is each agent's direction of largest curvature, shaped like y."""
-        views, directions = self._layout.views(stiffest[:, None]), {}
+        views, sketches = self._layout.views(stiffest[:, None]), {}
         for name, span, shape in self._layout.spans:
             if len(shape) > 1 and span.start < span.stop <= self._layout.shared:
                 matrix, random = views[name].flatten(3), torch.Generator().manual_seed(0)
                 sketch = torch.randn(matrix.shape[-1], SKETCHES, generator=random).to(matrix.device)
-                shared = self._mixer.agree((matrix.mT @ (matrix @ sketch))[:, 0], "sum")
-                direction = torch.linalg.svd(shared, full_matrices=False).U[:, 0].contiguous()
-                directions[name] = direction.expand(len(matrix), -1)
-        return PreconditionerState(directions)
+                sketches[name] = (matrix.mT @ (matrix @ sketch))[:, 0]
+        sums = agree_on_all(self._mixer, list(sketches.values()), "sum")
+        directions = (
+            torch.linalg.svd(total, full_matrices=False).U[:, 0].contiguous() for total in sums
+        )
+        expanded = (direction.expand(len(stiffest), -1) for direction in directions)
+        return PreconditionerState(dict(zip(sketches, expanded, strict=True)))
 
     def apply(
         self, state: PreconditionerState, x: Tensor, curvature: float, gradients: Tensor

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Context
-from dsbo_node.algorithms.parts.curvature import Curvature, CurvatureState, PenaltyPoint
+from dsbo_node.algorithms.base import Context, Ride
+from dsbo_node.algorithms.parts.curvature import Curvature, CurvatureState, PenaltyPoint, ride_hops
 from dsbo_node.algorithms.parts.schedule import ALPHA, X_STEP, Schedule, connectivity
 from dsbo_node.config.algorithms import DsgdaGtSettings
 from dsbo_node.problems.oracle import Batch
@@ -18,10 +19,17 @@ ROUNDS_BETWEEN_X_STEPS = 20
 class StepSizes:
     alpha: float
     eta_x: float | None  # None until an automatic one has been chosen
+    ride: Ride  # the steepest entry, on its way
+    ride_hops: int  # 0 where the agents wait for an agreement instead
     eta_y: float = 0.0
     eta_z: float = 0.0
     steepest: float = 0.0  # the largest entry of v at any agent, in units of x's scale
     curvature: CurvatureState | None = None  # None if the lower steps are given
+
+    @property
+    def rides(self) -> list[Ride]:
+        own = [self.ride] if self.ride.hops_left > 0 else []
+        return own + (self.curvature.rides if self.curvature else [])
 
     def in_force(self) -> dict[str, float]:
         largest = self.curvature.largest if self.curvature else None
@@ -43,12 +51,17 @@ class StepRule:
 
     def start(self, x: Tensor, theta: Tensor) -> StepSizes:
         given = self._given
-        steps = StepSizes(given.alpha or ALPHA, given.eta_x)
+        steps = StepSizes(
+            given.alpha or ALPHA,
+            given.eta_x,
+            Ride(x.new_zeros(len(x), 1)),
+            ride_hops(self._context),
+        )
         if given.eta_y or given.eta_z:
             steps.eta_z = given.eta_z or (given.eta_y or 0) * steps.alpha
             steps.eta_y = given.eta_y or steps.eta_z / steps.alpha
         else:
-            steps.curvature = self._curvature.start(PenaltyPoint(x, theta, steps.alpha))
+            steps.curvature = self._curvature.start(PenaltyPoint(x, theta, steps.alpha))[0]
             self._set_lower_steps(steps, steps.curvature)
         if given.schedule == "theorem":
             n, rounds = self._context.agents, self._context.horizon
@@ -78,11 +91,33 @@ class StepRule:
         # One η_x for all entries, at which the steepest moves by X_STEP of its scale.
         scale = self._schedule.scale
         scaled = v * scale
+        longest = X_STEP * self._connectivity * self._schedule.decay(done)
+        if steps.ride_hops:
+            step = scaled.mul_(self._by_riding(steps, scaled, longest))
+        else:
+            step = scaled.mul_(self._by_agreeing(steps, scaled, longest, done))
+        step.clamp_(-longest, longest)  # v may outgrow the last agreement
+        return self._schedule.clamp(mixed.addcmul_(step, scale, value=-1))
+
+    def _by_agreeing(self, steps: StepSizes, scaled: Tensor, longest: float, done: int) -> float:
         is_unknown = not steps.steepest and done < ROUNDS_BETWEEN_X_STEPS
         if done % ROUNDS_BETWEEN_X_STEPS == 0 or is_unknown:
             steepest = float(self._context.mixer.agree(scaled.abs().amax(1), "max"))
             steps.steepest = max(steepest, 0.8 * steps.steepest)
-        longest = X_STEP * self._connectivity * self._schedule.decay(done)
         steps.eta_x = longest / max(steps.steepest, 1e-30) if steps.steepest else 0.0
-        step = scaled.mul_(steps.eta_x).clamp_(-longest, longest)  # v may outgrow the agreement
-        return self._schedule.clamp(mixed.addcmul_(step, scale, value=-1))
+        return steps.eta_x
+
+    def _by_riding(self, steps: StepSizes, scaled: Tensor, longest: float) -> Tensor | float:
+        own, ride = scaled.abs().amax(1, keepdim=True), steps.ride
+        if ride.has_arrived:
+            steps.steepest = max(float(ride.values[0]), 0.8 * steps.steepest)
+        if ride.hops_left <= 0:
+            ride.set_out(own, steps.ride_hops)
+        if steps.steepest:
+            steps.eta_x = longest / steps.steepest
+            return steps.eta_x
+        # Until a first maximum has arrived, each agent goes by the largest that it knows of.
+        known = torch.maximum(own, ride.values)
+        eta_x = torch.where(known > 0, longest / known, 0.0)
+        steps.eta_x = float(eta_x[0])
+        return eta_x

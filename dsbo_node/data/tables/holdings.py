@@ -71,12 +71,9 @@ def _complete(
         taken["val"], rows = np.split(rows, [max(1, round(settings.val_fraction * total))])
     taken["train"] = rows
     whole = parts | {split: Part(sheet, np.sort(rows)) for split, rows in taken.items()}
-    for split, name in zip(SPLITS, ("training", "validation"), strict=False):
-        if not len(whole[split].rows):
-            fix = (
-                "add rows" if sheet.trusted is None else "mark some of its rows as trusted, not all"
-            )
-            raise DataError(f"{sheet.path} leaves {owner} no {name} rows; {fix}")
+    if not len(whole["train"].rows):  # validation rows may all lie at other sites
+        fix = "add rows" if sheet.trusted is None else "mark some of its rows as trusted, not all"
+        raise DataError(f"{sheet.path} leaves {owner} no training rows; {fix}")
     return whole
 
 

@@ -7,6 +7,8 @@ from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
 from dsbo_node.engine.comm.weights import Mask
 from dsbo_node.graph.graph import Graph
 
+UNSTATED_STEP = 0.003  # seconds; a laptop's, where only the links have profiles
+
 
 class LinkTimes:
     """Over all arcs of the graph. Jitter comes from the seed, never from a clock."""
@@ -40,3 +42,8 @@ class LinkTimes:
 
     def arcs_up(self, edges_up: Mask) -> Mask:
         return edges_up[self.arcs.edge]
+
+    def exchange_cost(self, size: float) -> float:
+        """The slowest link's time for a message, in steps of the slowest device."""
+        delays = self.delays(int(size), np.ones(len(self.arcs), dtype=bool), None)
+        return float(delays.max(initial=0) / (self._fleet.step.max() or UNSTATED_STEP))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Reduction
+from dsbo_node.algorithms.base import Reduction, Ride
 from dsbo_node.engine.comm.compression import Compressor
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.comm.weights import WeightSchedule
@@ -23,24 +23,36 @@ def is_finite(values: Tensor) -> bool:
     return math.isfinite(values.sum().item()) or bool(values.isfinite().all())
 
 
+def _pieces(message: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
+    """Views of the tensors that were flattened and joined into `message`."""
+    (agents, width), offset, pieces = message.shape, message.storage_offset(), []
+    for shape in shapes:
+        # One call where slicing and reshaping take two, on the hottest path that there is.
+        strides = [width, *(math.prod(shape[axis:]) for axis in range(2, len(shape) + 1))]
+        pieces.append(message.as_strided(shape, strides, offset))
+        offset += math.prod(shape) // agents
+    return pieces
+
+
 @dataclass
 class _Mixing:
-    receive: Callable[[], Tensor]
-    sent: list[tuple[Tensor, Tensor]]  # each tensor, and its shared part
+    messages: list[tuple[Callable[[], Tensor], list[torch.Size]]]
+    variables: list[tuple[Tensor, Tensor]]  # each tensor, and its shared part
+    rides: Sequence[Ride]
+    mixed: list[Tensor] | None = None
 
     def wait(self) -> list[Tensor]:
-        message, offset, mixed = self.receive(), 0, []
-        agents, width = message.shape
-        for whole, shared in self.sent:
-            shape = shared.shape
-            # One call where slicing and reshaping take two, on the hottest path that there is.
-            strides = [width, *(math.prod(shape[axis:]) for axis in range(2, len(shape) + 1))]
-            value = message.as_strided(shape, strides, offset)
-            offset += math.prod(shape) // agents
-            if shared is not whole:
-                value = torch.cat([value, whole[..., shape[-1] :]], dim=-1)
-            mixed.append(value)
-        return mixed
+        if self.mixed is None:
+            mixed = [
+                each for receive, shapes in self.messages for each in _pieces(receive(), shapes)
+            ]
+            for index, (whole, shared) in enumerate(self.variables):
+                if shared is not whole:
+                    mixed[index] = torch.cat([mixed[index], whole[..., shared.shape[-1] :]], dim=-1)
+            for ride in reversed(self.rides):
+                ride.values, ride.hops_left = mixed.pop().clone(), max(ride.hops_left - 1, 0)
+            self.mixed = mixed
+        return self.mixed
 
 
 @dataclass
@@ -65,26 +77,44 @@ class FusedMixer:
         self.done = 0  # set before each round, since rounds decide who is offline
 
     def send(
-        self, channel: str, x: Sequence[Tensor] = (), y: Sequence[Tensor] = (), gain: float = 1.0
+        self,
+        channel: str,
+        x: Sequence[Tensor] = (),
+        y: Sequence[Tensor] = (),
+        gain: float = 1.0,
+        *,
+        means: Sequence[Tensor] = (),
+        rides: Sequence[Ride] = (),
     ) -> _Mixing:
-        sent = [
+        variables = [
             (value, value if layout.shared == layout.size else value[..., : layout.shared])
             for values, layout in ((x, self._x), (y, self._y))
             for value in values
         ]
-        message = torch.cat([shared.flatten(1) for _, shared in sent], dim=1)
-        if not is_finite(message):
-            raise NotFinite
         self.state.exchanges += 1
         matrix = self._weights.at(self.done, self.state.exchanges)
-        if not self._compressor:
-            return _Mixing(self._transport.mix(channel, message, matrix, gain), sent)
-        widths = tuple(
-            part.shape[-1] for _, part in sent for _ in range(math.prod(part.shape[1:-1]))
-        )
-        return _Mixing(self._compressor.mix(channel, message, widths, matrix, gain), sent)
+        shared, messages = [part for _, part in variables], []
+        plain = [*([] if self._compressor else shared), *means, *(ride.values for ride in rides)]
+        if self._compressor:
+            widths = tuple(
+                part.shape[-1] for part in shared for _ in range(math.prod(part.shape[1:-1]))
+            )
+            receive = self._compressor.mix(channel, _joined(shared), widths, matrix, gain)
+            messages.append((receive, [part.shape for part in shared]))
+        if plain:
+            maxima = sum(ride.values.shape[1] for ride in rides)
+            receive = self._transport.mix(channel, _joined(plain), matrix, gain, maxima)
+            messages.append((receive, [part.shape for part in plain]))
+        return _Mixing(messages, variables, rides)
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         if not is_finite(values):
             raise NotFinite
         return self._transport.agree(values, reduction)
+
+
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    message = torch.cat([tensor.flatten(1) for tensor in tensors], dim=1)
+    if not is_finite(message):
+        raise NotFinite
+    return message

@@ -22,6 +22,8 @@ class MeterState:
     waited: NDArray[np.float64]  # seconds, for each arc's other end
     clock: NDArray[np.float64]  # each agent's virtual time, in the simulator
     messages: int = 0
+    agreements: int = 0  # on the clock, and the seconds that they took
+    agreement_seconds: float = 0.0
 
 
 class Meter:
@@ -31,6 +33,11 @@ class Meter:
         self.arcs = arcs
         self.state = MeterState(np.zeros(len(arcs), np.int64), np.zeros(len(arcs)), np.zeros(0))
         self.paused = False  # evaluation takes no time, real or virtual
+
+    def count_agreement(self, seconds: float) -> None:
+        if not self.paused:
+            self.state.agreements += 1
+            self.state.agreement_seconds += seconds
 
     def next_message(self) -> int:
         """Numbers the timed messages, so that nodes and the simulator draw the same jitter."""
@@ -51,9 +58,13 @@ class Transport(Protocol):
     link_times: LinkTimes
 
     def mix(
-        self, channel: str, values: Tensor, matrix: MixingMatrix, gain: float
+        self, channel: str, values: Tensor, matrix: MixingMatrix, gain: float, maxima: int = 0
     ) -> Callable[[], Tensor]:
-        """Send `values`, of shape (agents, size). The result waits for them mixed."""
+        """Send `values`, of shape (agents, size). The result waits for them mixed.
+
+        The last `maxima` columns take the largest of the neighbours' values and our own instead.
+        `values` may be overwritten.
+        """
 
     def swap(self, channel: str, payloads: Tensor, matrix: MixingMatrix) -> Callable[[], Tensor]:
         """Send a row of bytes on each arc that `matrix` uses. The result waits for theirs."""

@@ -31,16 +31,23 @@ class MixingMatrix:
         self.targets: list[int] = own.target[self.used].tolist()
         self.senders = torch.from_numpy(own.source[self.used] - held.start)
         self.weights = graph.weights[own.edge[self.used]]
+        self._columns: dict[tuple[float, torch.device], tuple[Tensor, Tensor]] = {}
 
-    def add_differences(
-        self, mixed: Tensor, differences: Tensor, gain: float, arcs: slice = slice(None)
-    ) -> Tensor:
+    def add_differences(self, mixed: Tensor, differences: Tensor, gain: float) -> Tensor:
         """The formula, in place: `mixed` starts as a, and `differences` is a_j − a_i by used arc.
 
-        A node gives one arc at a time, so that it needs room for only one difference.
+        Both may be any range of a message's columns.
         """
-        differences.mul_(mixed.new_tensor(gain * self.weights[arcs, None]))
-        return mixed.index_add_(0, self.senders[arcs].to(mixed.device), differences)
+        if (gain, mixed.device) not in self._columns:
+            weights = mixed.new_tensor(gain * self.weights[:, None])
+            self._columns[gain, mixed.device] = self.senders.to(mixed.device), weights
+        senders, weights = self._columns[gain, mixed.device]
+        return mixed.index_add_(0, senders, differences.mul_(weights))
+
+    def largest(self, values: Tensor) -> Tensor:
+        """Of each agent's and its neighbours' values, where all agents are held."""
+        senders = self.senders.to(values.device)[:, None].expand(-1, values.shape[1])
+        return values.scatter_reduce(0, senders, values[self.targets], "amax")
 
     def mix_all(self, values: Tensor, gain: float) -> Tensor:
         """The formula as one product, where all agents are held. It forms no difference by arc."""

@@ -36,17 +36,22 @@ class Evaluator:
 
     def mean(self, own: Point) -> Point:
         """The agents' mean of the shared variables, beside each agent's local ones."""
-        sizes = [self._setup.x.shared, self._setup.y.shared]
-        shared = torch.cat([own.x[:, : sizes[0]], own.y[:, : sizes[1]]], dim=1)
-        x, y = self._transport.agree(shared / self._agents, "sum").split(sizes)
-        setup, mean = self._setup, Point(_with_local(x, own.x), _with_local(y, own.y))
+        return self._means(own, own.x[:, :0])[0]
+
+    def _means(self, own: Point, more: Tensor) -> tuple[Point, Tensor]:
+        """`more` is averaged too, in the same agreement."""
+        setup = self._setup
+        parts = [own.x[:, : setup.x.shared], own.y[:, : setup.y.shared], more]
+        agreed = self._transport.agree(torch.cat(parts, dim=1).div_(self._agents), "sum")
+        x, y, more = agreed.split([part.shape[1] for part in parts])
+        mean = Point(_with_local(x, own.x), _with_local(y, own.y))
         if setup.batch_norms.layers:
             rows = setup.train.sample(0, batch_norm.ROWS, most_agents=1)
             with setup.x.evaluating(), setup.y.evaluating():
                 setup.batch_norms.measure(
                     setup.problem, setup.call, mean.x, mean.y, rows, self._transport
                 )
-        return mean
+        return mean, more
 
     def apply(
         self, function: Function, point: Point, split: Split
@@ -60,10 +65,11 @@ class Evaluator:
             yield block, results
 
     def evaluate(
-        self, own: Point, hypergradient: Tensor | None, counters: Sums
+        self, own: Point, hypergradient: Tensor | None, counters: Sums, seconds: float
     ) -> dict[str, float]:
-        """All metrics. `counters` are (sum, divisor) pairs that ride along."""
-        mean, sums = self.mean(own), counters
+        """All metrics. `counters` are (sum, divisor) pairs that ride along, as do `seconds`."""
+        shared = own.x[:, :0] if hypergradient is None else hypergradient[:, : self._setup.x.shared]
+        (mean, mean_estimate), sums = self._means(own, shared), counters
         for part in chain(
             self._sums(mean, "train", "train"),
             self._sums(mean, "val", "val"),
@@ -71,9 +77,13 @@ class Evaluator:
             self._sums(own, "test", "local_test"),
         ):
             sums = scores.add(sums, part)
-        squares = self._disagreement(own, mean) | self._hypergradient(hypergradient)
-        totals = self._transport.merge(sums | squares, scores.add)
+        squares = self._disagreement(own, mean) | self._hypergradient(hypergradient, mean_estimate)
+        own_totals: list[Any] = [sums | squares, seconds]
+        totals, slowest = self._transport.merge(
+            own_totals, lambda a, b: [scores.add(a[0], b[0]), max(a[1], b[1])]
+        )
         metrics = {name: scores.finish(name, total) for name, total in totals.items()}
+        metrics["seconds"] = slowest
         return {
             name: math.sqrt(max(value, 0)) if name in squares else value
             for name, value in metrics.items()
@@ -131,9 +141,8 @@ class Evaluator:
         x, y = self._setup.x.shared, self._setup.y.shared
         parts = [_sketch(own.y[:, :y] - mean.y[:, :y]), _sketch(own.x[:, :x] - mean.x[:, :x])]
         sketches = torch.cat(parts, dim=1).nan_to_num()
-        products = sketches.double() * (
-            sketches - self._transport.mix("sketch", sketches, self._matrix, 1.0)()
-        )
+        mixed = self._transport.mix("sketch", sketches.clone(), self._matrix, 1.0)()
+        products = sketches.double() * (sketches - mixed)
         weight = self._matrix.weights.sum() / 2
         in_y, in_x = products.split([part.shape[1] for part in parts], dim=1)
         return {
@@ -141,12 +150,11 @@ class Evaluator:
             "x_disagreement": [float(in_x.sum()), float(weight)],
         }
 
-    def _hypergradient(self, estimate: Tensor | None) -> Sums:
+    def _hypergradient(self, estimate: Tensor | None, mean: Tensor) -> Sums:
         """The squared norm of the agents' mean estimate."""
         if estimate is None:
             return {}
         share, shared = estimate / self._agents, self._setup.x.shared
-        mean = self._transport.agree(share[:, :shared], "sum")
         held = len(estimate) / self._agents
         square = mean.double().square().sum() * held + share[:, shared:].double().square().sum()
         return {"hypergradient_norm": [float(square), held]}

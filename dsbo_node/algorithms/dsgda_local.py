@@ -1,0 +1,115 @@
+"""Several first-order steps for each exchange. The paper's theorem does not cover it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.base import Algorithm, Context
+from dsbo_node.algorithms.parts.convex_update import ConvexUpdate
+from dsbo_node.algorithms.parts.curvature import PenaltyPoint
+from dsbo_node.algorithms.parts.lower_update import LowerUpdate
+from dsbo_node.algorithms.parts.network_update import NetworkUpdate
+from dsbo_node.algorithms.parts.schedule import ALPHA, Schedule, connectivity
+from dsbo_node.algorithms.parts.upper_update import UpperState, UpperUpdate
+from dsbo_node.config.algorithms import DsgdaLocalSettings
+
+LOWEST_EIGENVALUE = -0.2  # of W as it is used; the drift correction is unstable below −1/3
+WARM_UP_STEPS = 4
+
+
+@dataclass
+class DsgdaLocalState:
+    x: Tensor
+    theta: Tensor  # y and z, on axis 1
+    c: Tensor  # the drift correction; its mean over the agents stays zero
+    lower: Any  # the state of the `LowerUpdate`
+    upper: UpperState
+    alpha: float
+    local_steps: int
+    steps_done: int = 0
+
+
+class DsgdaLocal(Algorithm[DsgdaLocalState]):
+    """A round is H local steps and then one exchange.
+
+        H times:  G = (∇y g(y) + ∇y f(y) / α, ∇y g(z));   θ ← θ − r (update(G) + c)
+        θ⁺ = mix(θ);   c ← c − γ (θ⁺ − θ) / Σ r;   θ ← θ⁺
+
+    r is the schedule's rate. Left alone, each agent would drift towards the best model for its
+    own rows. c learns that drift from what mixing takes back, and cancels it. `update` is a
+    `ConvexUpdate` or a `NetworkUpdate`, and x follows the mean δ of the round (`UpperUpdate`).
+    """
+
+    settings: DsgdaLocalSettings
+
+    def __init__(self, context: Context, settings: Any) -> None:
+        super().__init__(context, settings)
+        self._gain = min(1.0, (1 - LOWEST_EIGENVALUE) / (1 - context.spectrum.smallest))
+        self._gain *= 0.75 if context.compressed else 1  # leaves room for rounding's noise
+        share = connectivity(self._gain * (1 - context.spectrum.second))
+        kind = NetworkUpdate if context.y_layout.is_network else ConvexUpdate
+        self._lower: LowerUpdate[Any] = kind(context, settings.eta_z, share)
+        self._upper = UpperUpdate(context, settings.eta_x, share)
+        self._schedule = Schedule(context)
+
+    def start(self, x: Tensor, y: Tensor) -> DsgdaLocalState:
+        at = PenaltyPoint(x, torch.stack([y, y], dim=1), self.settings.alpha or ALPHA)
+        lower, local_steps = self._lower.start(at)
+        return DsgdaLocalState(
+            x=x,
+            theta=at.theta,
+            c=torch.zeros_like(at.theta),
+            lower=lower,
+            upper=self._upper.start(x),
+            alpha=at.alpha,
+            local_steps=self.settings.local_steps or local_steps,
+        )
+
+    def step(self, s: DsgdaLocalState, done: int) -> None:
+        rate = self._schedule.decay(done)
+        mean_delta = self._take_local_steps(s, done, rate)
+        means, rides = self._lower.statistics(s.lower)
+        shared = self._upper.outgoing(s.upper, s.x, mean_delta)
+        mixing = self.mixer.send("all", shared, [s.theta], self._gain, means=means, rides=rides)
+        x, v, theta, *means = mixing.wait()
+        # In place, since a large model has no room for more copies.
+        s.c.add_(s.theta.sub_(theta), alpha=self._lower.correction / (rate * s.local_steps))
+        s.theta.copy_(theta)
+        self._lower.after_exchange(s.lower, s.theta, means)
+        s.x = self._upper.after_exchange(s.upper, x, v, done, rate, s.local_steps)
+
+    def _take_local_steps(self, s: DsgdaLocalState, done: int, rate: float) -> Tensor:
+        """Gives the mean of δ."""
+        gradient, total = torch.empty_like(s.theta), torch.zeros_like(s.x)
+        at = PenaltyPoint(s.x, s.theta, s.alpha)
+        step = self._lower.begin_round(s.lower, at, s.local_steps)
+        for _ in range(s.local_steps):
+            batch = self.oracle.draw()
+            delta, gradient = self.oracle.penalty_gradients(s.x, s.theta, s.alpha, batch, gradient)
+            warm_up = min(1.0, (s.steps_done + 1) / WARM_UP_STEPS)
+            step(gradient, batch, s.c, rate * warm_up, s.steps_done)
+            self._upper.local_step(s.upper, s.x, delta, done, rate)
+            total.add_(delta)
+            s.steps_done += 1
+        return total.div_(s.local_steps)
+
+    def result(self, s: DsgdaLocalState) -> tuple[Tensor, Tensor]:
+        return self._lower.result(s.lower, s.x)
+
+    def hypergradient(self, s: DsgdaLocalState) -> Tensor:
+        return s.upper.v
+
+    def steps(self, s: DsgdaLocalState) -> dict[str, float]:
+        eta_x = self._upper.peak_step(s.local_steps)
+        return {"alpha": s.alpha, "local_steps": s.local_steps, "eta_x": eta_x} | self._lower.steps(
+            s.lower
+        )
+
+    def variables(self, s: DsgdaLocalState) -> dict[str, Tensor]:
+        return {"z": s.theta[:, 1], "y": s.theta[:, 0], "x": s.x, "v": s.upper.v}
+
+    def culprit(self, s: DsgdaLocalState) -> str:
+        eta_z = self.steps(s)["eta_z"]
+        return f"algorithm.eta_z (it was {eta_z:.3g}) or algorithm.local_steps ({s.local_steps})"

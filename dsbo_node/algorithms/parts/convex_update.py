@@ -1,0 +1,127 @@
+"""Local steps for a y with at most one weight matrix: Nesterov's method, preconditioned."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.base import Context, Ride, agree_on_all
+from dsbo_node.algorithms.parts.curvature import PenaltyPoint, first_probe, power_iteration
+from dsbo_node.algorithms.parts.lower_update import LocalStep, stretched
+from dsbo_node.algorithms.parts.whitening import Whitening, WhiteningState
+from dsbo_node.problems.oracle import Batch
+
+BETA = 0.85
+STEP = 7.5  # η L; momentum is stable below 2(1 + β) / ((1 − β)(1 + 2β)) = 9.1
+OWN_MARGIN = 1.15  # by which an agent's own L may pass the agreed one, and still be stable
+STEPS_BETWEEN_CHECKS = 8
+AVERAGING = 5  # step t weighs about t^4 in the model
+MOST_STEPS, FEWEST_STEPS = 16, 4  # for agents that are alike, and that are not
+
+
+@dataclass
+class ConvexState:
+    m: Tensor  # momentum, of steps rather than gradients
+    mean_x: Tensor
+    mean_z: Tensor
+    whitening: WhiteningState
+    probe: Tensor
+    # Each agent's view of L, the largest curvature at any agent. Steps must be equal everywhere,
+    # or the answer would lean towards some agents, so L spreads in waves that reach all.
+    own: Tensor  # the largest that this agent measured since the last wave set out
+    wave: Ride
+    agreed: Tensor  # what the earlier waves brought
+    checked_at: int = 0
+
+    @property
+    def curvature(self) -> Tensor:
+        return torch.maximum(torch.maximum(self.agreed, self.wave.values), self.own / OWN_MARGIN)
+
+
+class ConvexUpdate:
+    """u = η P G + c;   m ← β m + (1 − β) u;   θ ← θ − r (β m + (1 − β) u),   with η = 7.5 / L.
+
+    The result is a running average of x and z, which removes most of the long steps' noise.
+    """
+
+    correction = 1.0
+
+    def __init__(self, context: Context, eta: float | None, connectivity: float) -> None:
+        self._context, self._oracle, self._whitening = context, context.oracle, Whitening(context)
+        self._given_eta, self._step = eta, STEP * connectivity
+
+    def start(self, at: PenaltyPoint) -> tuple[ConvexState, int]:
+        context, batches = self._context, [self._oracle.draw() for _ in range(2)]
+        first, second = (
+            self._oracle.penalty_gradients(at.x, at.theta, at.alpha, b)[1] for b in batches
+        )
+        a, b = (gradient[:, 1, : context.y_layout.shared] for gradient in (first, second))
+        # Products of two batches' gradients leave the batches' noise out.
+        own = [a, b, (a * b).sum(1), a.new_full((len(a),), context.exchange_cost)]
+        sums = agree_on_all(context.mixer, [*own, *self._whitening.measure()], "sum")
+        mean_a, mean_b, square, cost, *moments = (total / context.agents for total in sums)
+        whitening = self._whitening.start(moments)
+
+        zero = at.x.new_zeros(len(at.x), 1)
+        precondition = self._whitening.at(whitening, at.x, zero)
+        probe, curvature, _ = power_iteration(
+            self._oracle, at, batches[1], second, first_probe(at), zero, 3, precondition
+        )
+        # Where g is flat there is nothing to measure yet; the next check will tell.
+        wave = Ride(curvature.where(curvature > 0, 1.0), context.hops)
+        mean_x, mean_z = at.x.clone(), at.theta[:, 1].clone()
+        state = ConvexState(
+            torch.zeros_like(at.theta), mean_x, mean_z, whitening, probe, zero, wave, zero.clone()
+        )
+        # 1 where all agents' gradients are the same, and up to their number where none is alike.
+        skew = float(square / (mean_a @ mean_b).clamp_min(torch.finfo(a.dtype).tiny))
+        usual = max(MOST_STEPS / math.sqrt(max(skew, 1.0)) ** 1.5, FEWEST_STEPS)
+        return state, stretched(usual, 2 * usual, float(cost))
+
+    def begin_round(self, state: ConvexState, at: PenaltyPoint, local_steps: int) -> LocalStep:
+        precondition = self._whitening.at(state.whitening, at.x, state.curvature)
+        z, eta = at.theta[:, 1], self._eta(state)
+
+        def step(gradient: Tensor, batch: Batch, c: Tensor, rate: float, steps_done: int) -> None:
+            nonlocal eta
+            is_first = steps_done % local_steps == 0  # only here can a shared x have moved
+            if is_first and steps_done - state.checked_at >= STEPS_BETWEEN_CHECKS:
+                state.probe, curvature, _ = power_iteration(
+                    self._oracle, at, batch, gradient, state.probe, state.curvature, 2, precondition
+                )
+                state.own, state.checked_at = torch.maximum(state.own, curvature), steps_done
+                eta = self._eta(state)
+            update = torch.addcmul(c, precondition(gradient), eta, out=gradient)
+            state.m.lerp_(update, 1 - BETA)
+            at.theta.sub_(update.lerp_(state.m, BETA), alpha=rate)
+            state.mean_z.lerp_(z, AVERAGING / (steps_done + AVERAGING))
+            state.mean_x.lerp_(at.x, AVERAGING / (steps_done + AVERAGING))
+
+        return step
+
+    def _eta(self, state: ConvexState) -> Tensor:
+        curvature = state.curvature.unsqueeze(2)
+        return (
+            torch.full_like(curvature, self._given_eta)
+            if self._given_eta
+            else self._step / curvature
+        )
+
+    def statistics(self, state: ConvexState) -> tuple[Sequence[Tensor], Sequence[Ride]]:
+        return [], [state.wave]
+
+    def after_exchange(self, state: ConvexState, theta: Tensor, means: Sequence[Tensor]) -> None:
+        if state.wave.has_arrived:
+            # One flat batch proves little, so L falls slowly.
+            state.agreed = torch.maximum(state.wave.values, 0.8 * state.agreed)
+            state.wave.set_out(state.own, self._context.hops)
+            state.own = torch.zeros_like(state.own)
+
+    def result(self, state: ConvexState, x: Tensor) -> tuple[Tensor, Tensor]:
+        return state.mean_x, state.mean_z
+
+    def steps(self, state: ConvexState) -> dict[str, float]:
+        """At the first agent held; others may not have heard of a new L yet."""
+        return {"eta_z": float(self._eta(state)[0]), "curvature": float(state.curvature[0])}

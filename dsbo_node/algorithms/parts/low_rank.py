@@ -1,0 +1,39 @@
+"""The few directions along which a weight matrix's inputs vary most.
+
+A loss is as many times stiffer along them, so they limit every step. Under a skewed split they
+are also where agents disagree. Damping them is what lets local steps be long.
+"""
+
+import torch
+from torch import Tensor
+
+
+def probing_vectors(size: int, rank: int, like: Tensor) -> Tensor:
+    """Ω, the same at every agent. A sketch of a matrix M is M Ω."""
+    random = torch.Generator().manual_seed(0)
+    return torch.randn(size, min(rank, size), generator=random).to(like)
+
+
+def top_directions(sketch: Tensor, omega: Tensor) -> tuple[Tensor, Tensor]:
+    """Eigenvectors (..., size, rank) and rising eigenvalues (..., rank), by Nyström's method.
+
+    M must be positive semi-definite. Where its rank is lower, both are zero.
+    """
+    tiny, noise = torch.finfo(torch.float64).tiny ** 0.5, 10 * torch.finfo(sketch.dtype).eps
+
+    def inverse_root(values: Tensor) -> Tensor:
+        is_real = values > noise * values[..., -1:] + tiny
+        return values.clamp_min(tiny).rsqrt().mul_(is_real).unsqueeze(-2)
+
+    wide = sketch.double()
+    values, vectors = torch.linalg.eigh(omega.double().mT @ wide)
+    factor = wide @ (vectors * inverse_root(values))  # M is about factor factorᵀ
+    values, vectors = torch.linalg.eigh(factor.mT @ factor)
+    return (factor @ (vectors * inverse_root(values))).to(sketch.dtype), values.clamp_min(0).to(
+        sketch.dtype
+    )
+
+
+def damp(rows: Tensor, directions: Tensor, scaled: Tensor) -> None:
+    """In place, rows (I + U diag(d) Uᵀ). `scaled` is diag(d) Uᵀ, with d between −1 and 0."""
+    rows.add_((rows @ directions) @ scaled)

@@ -1,0 +1,189 @@
+"""Local steps for a network: an adaptive update whose statistics the agents share.
+
+Statistics that differ between agents bias the answer under skew. So each matrix has only a few,
+which ride on the exchanges and stay still between them: a sketch of GᵀG, whose top directions are
+damped, and mean squares by row and by column, as in Adafactor.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.base import Context, Ride, agree_on_all
+from dsbo_node.algorithms.parts import low_rank
+from dsbo_node.algorithms.parts.curvature import PenaltyPoint
+from dsbo_node.algorithms.parts.lower_update import LocalStep, stretched
+from dsbo_node.problems.layout import LARGEST_WEIGHT_SCALE
+from dsbo_node.problems.oracle import Batch
+
+STEP = 0.2  # of a layer's scale
+TIE = 0.02  # without a pull of y towards z, nothing keeps two networks in one basin
+MOMENTUM = 0.5  # of the rounds; stable only while γ μ < 1 − μ
+RANK, STRONGEST_DAMPING = 16, 0.03
+STEPS_BETWEEN_SAMPLES, NEW_SHARE = 5, 0.3  # for the statistics; a round's share in them
+USUAL_STEPS, MOST_STEPS = 30, 60
+VALUES_AT_ONCE = 2**17  # so that a large matrix passes through the cache only once
+
+
+@dataclass
+class LayerState:
+    """Of one entry of y, as a matrix. A vector is a single row, and has no sketch."""
+
+    sketch: Tensor  # (agents, columns, rank)
+    rows: Tensor  # mean squares, (agents, rows)
+    columns: Tensor
+
+
+@dataclass
+class NetworkState:
+    mixed_z: Tensor  # after the last exchange, without the momentum
+    layers: list[list[Tensor]]  # the fields of each `LayerState`
+
+
+class _Layer:
+    """One entry's update, for one round."""
+
+    def __init__(self, span: slice, state: LayerState, omega: Tensor, eta: float) -> None:
+        self._span, self._shape = span, (state.rows.shape[1], state.columns.shape[1])
+        self._state, self._omega, self._eta = state, omega, eta
+        self._damping: tuple[Tensor, Tensor] | None = None
+        if omega.numel():
+            directions, variances = low_rank.top_directions(state.sketch, omega)
+            floor = torch.maximum(STRONGEST_DAMPING**2 * variances[:, -1:], variances[:, :1])
+            damping = (floor / variances).nan_to_num(1.0).clamp(max=1).sqrt() - 1
+            self._damping = directions[:, None], (damping[:, :, None] * directions.mT)[:, None]
+        self._set_denominators()
+
+    def _set_denominators(self) -> None:
+        rows, columns = self._state.rows, self._state.columns
+        relative = (rows / rows.mean(1, keepdim=True)).nan_to_num(1.0)
+        self._by_row = relative.add_(1e-4).rsqrt_()[:, None, :, None]
+        self._by_column = columns.add(1e-16).rsqrt_()[:, None, None]
+
+    def _blocks(self, *tensors: Tensor) -> Iterator[tuple[slice, list[Tensor]]]:
+        matrices = [tensor[:, :, self._span].unflatten(2, self._shape) for tensor in tensors]
+        height = max(VALUES_AT_ONCE // (len(tensors[0]) * self._shape[1]), 16)
+        if height >= self._shape[0]:
+            yield slice(None), matrices
+            return
+        for first in range(0, self._shape[0], height):
+            rows = slice(first, first + height)
+            yield rows, [matrix[:, :, rows] for matrix in matrices]
+
+    def observe(self, gradient: Tensor, into: LayerState, share: float) -> None:
+        """Move the statistics of `into` towards those of z's gradient."""
+        into.sketch.mul_(1 - share)
+        into.columns.mul_(1 - share)
+        for rows, (block,) in self._blocks(gradient[:, 1:]):
+            if self._damping:
+                matrix = block[:, 0]
+                into.sketch.baddbmm_(matrix.mT, matrix @ self._omega, alpha=share)
+                block = block.clone()
+                low_rank.damp(block, *self._damping)
+            squares = block[:, 0].square()
+            into.rows[:, rows].lerp_(squares.mean(2), share)
+            into.columns.add_(squares.sum(1), alpha=share / self._shape[0])
+        if into is self._state:
+            self._set_denominators()
+
+    def step(self, theta: Tensor, gradient: Tensor, c: Tensor, rate: float) -> None:
+        for rows, (values, update, correction) in self._blocks(theta, gradient, c):
+            if self._damping:
+                low_rank.damp(update, *self._damping)
+                update.mul_(self._by_row[:, :, rows])
+            update.mul_(self._by_column).clamp_(-1, 1)
+            if self._damping:
+                low_rank.damp(update, *self._damping)
+            values.sub_(update, alpha=rate * self._eta).sub_(correction, alpha=rate)
+            values[:, 0].lerp_(values[:, 1], TIE * rate)
+
+
+class NetworkUpdate:
+    """θ ← θ − r (η P clamp(P G / √s) + c);   y ← y + r κ (z − y).   y and z share P and s.
+
+    After the exchange, both go on by half of the way that z came in the round.
+    """
+
+    correction = 0.5
+
+    def __init__(self, context: Context, eta: float | None, connectivity: float) -> None:
+        self._context, self._layout = context, context.y_layout
+        self._eta = eta or STEP * connectivity
+        self._next: list[LayerState] = []  # this round's statistics, until they are sent
+
+    def start(self, at: PenaltyPoint) -> tuple[NetworkState, int]:
+        context, agents, layers = self._context, len(at.x), []
+        gradient = context.oracle.penalty_gradients(
+            at.x, at.theta, at.alpha, context.oracle.draw()
+        )[1]
+        self._omegas = []
+        for matrix in self._layout.views(gradient[:, 1]).values():
+            matrix = matrix.flatten(2) if matrix.dim() > 2 else matrix.reshape(agents, 1, -1)
+            _, rows, columns = matrix.shape
+            omega = low_rank.probing_vectors(columns, RANK if rows > 1 else 0, matrix)
+            self._omegas.append(omega)
+            sketch = matrix.mT @ (matrix @ omega)
+            layers.append(
+                LayerState(
+                    sketch, matrix.new_zeros(agents, rows), matrix.new_zeros(agents, columns)
+                )
+            )
+        shared = [layer.sketch for layer in self._shared(layers)]
+        own_cost = at.x.new_full((agents,), context.exchange_cost)
+        cost, *sums = agree_on_all(context.mixer, [own_cost, *shared], "sum")
+        for sketch, total in zip(shared, sums, strict=True):
+            sketch.copy_((total / context.agents).expand_as(sketch))
+        state = NetworkState(
+            at.theta[:, 1].clone(), [list(vars(layer).values()) for layer in layers]
+        )
+        return state, stretched(USUAL_STEPS, MOST_STEPS, float(cost) / context.agents)
+
+    def _shared(self, layers: Sequence[LayerState]) -> list[LayerState]:
+        entries = self._layout.entries
+        return [layer for layer, entry in zip(layers, entries, strict=True) if not entry.local]
+
+    def begin_round(self, state: NetworkState, at: PenaltyPoint, local_steps: int) -> LocalStep:
+        in_force = [LayerState(*fields) for fields in state.layers]
+        self._next = [LayerState(*(field.clone() for field in fields)) for fields in state.layers]
+        layers = [
+            _Layer(span, own, omega, self._eta * min(entry.scale, LARGEST_WEIGHT_SCALE))
+            for entry, (_, span, _), own, omega in zip(
+                self._layout.entries, self._layout.spans, in_force, self._omegas, strict=True
+            )
+        ]
+        share = 1 - (1 - NEW_SHARE) ** (1 / math.ceil(local_steps / STEPS_BETWEEN_SAMPLES))
+
+        def step(gradient: Tensor, batch: Batch, c: Tensor, rate: float, steps_done: int) -> None:
+            if steps_done < local_steps:  # nothing is known yet, so each agent follows its own
+                self._next = in_force
+                for layer, own in zip(layers, in_force, strict=True):
+                    layer.observe(gradient, own, max(1 / (steps_done + 1), 0.2))
+            elif steps_done % local_steps % STEPS_BETWEEN_SAMPLES == 0:
+                for layer, upcoming in zip(layers, self._next, strict=True):
+                    layer.observe(gradient, upcoming, share)
+            for layer in layers:
+                layer.step(at.theta, gradient, c, rate)
+
+        return step
+
+    def statistics(self, state: NetworkState) -> tuple[Sequence[Tensor], Sequence[Ride]]:
+        state.layers = [list(vars(layer).values()) for layer in self._next]
+        return [field for layer in self._shared(self._next) for field in vars(layer).values()], []
+
+    def after_exchange(self, state: NetworkState, theta: Tensor, means: Sequence[Tensor]) -> None:
+        for own, mixed in zip(self.statistics(state)[0], means, strict=True):
+            own.copy_(mixed)
+        way = torch.sub(theta[:, 1], state.mixed_z, out=state.mixed_z)
+        theta[:, 0].add_(way, alpha=MOMENTUM)
+        ahead = torch.add(theta[:, 1], way, alpha=MOMENTUM)
+        state.mixed_z.copy_(theta[:, 1])
+        theta[:, 1] = ahead
+
+    def result(self, state: NetworkState, x: Tensor) -> tuple[Tensor, Tensor]:
+        return x, state.mixed_z
+
+    def steps(self, state: NetworkState) -> dict[str, float]:
+        return {"eta_z": self._eta}
