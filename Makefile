@@ -28,12 +28,12 @@ proto: .venv/installed
 	$(BIN)/python -m grpc_tools.protoc -Idsbo_node/net/gen=proto \
 	    --python_out=$(STUBS) --pyi_out=$(STUBS) proto/*.proto
 
-bench: .venv/installed
+bench: .venv/installed .venv/peers/installed
 	$(BIN)/pip install -q mpi4py
 	$(BIN)/python -m benchmarks $(ONLY)
 
 grid: .venv/installed
-	$(BIN)/python -m tests.grid
+	$(BIN)/python -m tests.grid $(ONLY)
 
 reproduce: .venv/installed
 	$(BIN)/python -m benchmarks.reproduce
@@ -45,4 +45,9 @@ faults: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "dsbo needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	touch $@
+
+.venv/peers/installed: | .venv/installed
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/pip install -q flwr numpy
 	touch $@

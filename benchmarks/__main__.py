@@ -1,9 +1,21 @@
 import sys
+from functools import partial
 
-from benchmarks import applications, convergence, fleets, resilience, runtime
+from benchmarks import (
+    applications,
+    convergence,
+    fleets,
+    networks,
+    resilience,
+    runtime,
+    slow_network,
+)
 
 ALL = {
     "target": convergence.time_to_target,
+    "slow": slow_network.slow_network,
+    "mlp": partial(networks.against_adam, "mlp"),
+    "cnn": partial(networks.against_adam, "cnn"),
     "soba": convergence.soba,
     "upper": convergence.upper_level,
     "cleaning": applications.cleaning,
@@ -19,7 +31,7 @@ ALL = {
     "crowd": fleets.crowd,
     "launch": runtime.launch,
     "memory": runtime.memory,
-    "large": runtime.large_model,
+    "large": networks.large_model,
 }
 
 if unknown := set(sys.argv[1:]) - ALL.keys():

@@ -1,36 +1,60 @@
 """How soon automatic settings reach an answer. Every figure is the median over three seeds."""
 
+from collections.abc import Callable
+from functools import partial
 from statistics import median
 
-from benchmarks.harness import SEEDS, SIM, first_at, mpi, run, show
+from benchmarks.harness import SEEDS, SIM, first_at, flower, mpi, run, show
 
 TARGET = 0.915
+STOP_AT_TARGET = {"metric": "test_accuracy", "target": TARGET}
+
+
+def _ours(config: str, every: int, split: str, seed: int) -> list[dict]:
+    return run(
+        config, {"seed": seed, "data.partition": split, "eval_every": every, "stop": STOP_AT_TARGET}
+    )
+
+
+def _script(*flags: object) -> Callable[[str, int], list[dict]]:
+    return lambda *_: mpi(*flags, "--every", 10)
 
 
 def time_to_target() -> None:
-    """Over gRPC, step-size estimation included, taking turns with the baselines."""
-    for split, most_rounds, peers in (
-        ("iid", 120, {"dsgda-gt": ("--eta", 0.2), "d-soba": ("--method", "d-soba", "--eta", 1)}),
-        ("by-label", 180, {"dsgda-gt": ("--eta", 0.1, "--skew")}),
-    ):
-        found: dict[str, list[dict]] = {name: [] for name in ("dsbo", *peers)}
+    """Over gRPC, with the choice of steps included, taking turns with the peers."""
+    ours = {
+        "dsgda-local": (partial(_ours, "mnist-local.yaml", 1), ""),
+        "dsgda-fast": (partial(_ours, "mnist-fast.yaml", 10), ""),
+    }
+    peers = {
+        "iid": {
+            "MPI dsgda-gt": (_script("--eta", 0.2, "--rounds", 1600), "at least 10"),
+            "MPI d-soba": (
+                _script("--method", "d-soba", "--eta", 1, "--rounds", 400),
+                "at least 2",
+            ),
+            "Flower's FedAvg": (lambda *_: flower("--rounds", 8), "at least 0.67"),
+        },
+        "by-label": {
+            "MPI dsgda-gt": (_script("--eta", 0.1, "--skew", "--rounds", 2200), "at least 10")
+        },
+    }
+    for split, others in peers.items():
+        contenders = ours | others
+        found: dict[str, list[dict]] = {name: [] for name in contenders}
         for seed in SEEDS:
-            stop = {"metric": "test_accuracy", "target": TARGET}
-            settings = {"seed": seed, "data.partition": split, "eval_every": 10, "stop": stop}
-            found["dsbo"].append(first_at(run("mnist-fast.yaml", settings), TARGET))
-            for name, flags in peers.items():
-                rounds = 600 if name == "d-soba" else 2600
-                found[name].append(first_at(mpi(*flags, "--rounds", rounds, "--every", 10), TARGET))
+            for name, (contender, _) in contenders.items():
+                found[name].append(first_at(contender(split, seed), TARGET))
         rounds, seconds = (
             {name: median(line[key] for line in lines) for name, lines in found.items()}
             for key in ("round", "seconds")
         )
-        ours = f"{rounds['dsbo']} rounds, {seconds['dsbo']:.2f} s"
-        show(f"MNIST {split} to 91.5%: dsgda-fast", ours, f"{most_rounds} rounds")
-        for name in peers:
-            ratio = seconds[name] / seconds["dsbo"]
-            theirs = f"{rounds[name]} rounds, {seconds[name]:.2f} s: {ratio:.1f} times ours"
-            show(f"  MPI {name}", theirs, "at least 5" if name == "dsgda-gt" else "")
+        for name, (_, goal) in contenders.items():
+            ratio = seconds[name] / seconds["dsgda-local"]
+            figure = (
+                f"{rounds[name]} rounds, {seconds[name]:.2f} s: {ratio:.2f} times dsgda-local's"
+            )
+            show(f"MNIST {split} to 91.5%: {name}", figure, goal)
 
 
 def _final(config: str, key: str, settings: dict) -> float:
@@ -39,14 +63,19 @@ def _final(config: str, key: str, settings: dict) -> float:
 
 def upper_level() -> None:
     frozen, stiff = {"algorithm.eta_x": 0}, {"problem.params.log_l2": 6}
-    for label, settings, goal in (
-        ("mnist-fast.yaml at its end", {}, "92%"),
-        ("  started at x = 6", stiff, "91.3%"),
-        ("  started at x = 6, x frozen", stiff | frozen, ""),
+    for label, settings in (
+        ("mnist-local.yaml at its end", {}),
+        ("  x frozen", frozen),
+        ("  started at x = 6", stiff),
+        ("  started at x = 6, x frozen", stiff | frozen),
     ):
-        show(label, f"{_final('mnist-fast.yaml', 'test_accuracy', settings):.2%}", goal)
+        show(label, f"{_final('mnist-local.yaml', 'test_accuracy', settings):.2%}")
+    until_target = stiff | {"eval_every": 1, "stop": STOP_AT_TARGET}
+    histories = (run("mnist-local.yaml", until_target | {"seed": seed}, *SIM) for seed in SEEDS)
+    rounds = median(first_at(history, TARGET)["round"] for history in histories)
+    show("  started at x = 6: rounds to 91.5%", f"{rounds}", "at most 40")
     synthetic = {"data": {"name": "synthetic"}}
-    tuned, still = (_final("mnist-fast.yaml", "val_loss", synthetic | s) for s in ({}, frozen))
+    tuned, still = (_final("mnist-local.yaml", "val_loss", synthetic | s) for s in ({}, frozen))
     figure = f"{tuned:.3f}, {still:.3f}: {tuned / still:.2f}"
     show("Synthetic validation loss: tuned, frozen", figure, "under 0.5")
 
@@ -57,7 +86,7 @@ def soba() -> None:
     settings = {
         "algorithm": algorithm,
         "eval_every": 10,
-        "stop": {"metric": "test_accuracy", "target": TARGET},
+        "stop": STOP_AT_TARGET,
     }
     ours = median(
         first_at(run("paper-mnist.yaml", settings | {"seed": s}, *SIM), TARGET)["round"]

@@ -16,6 +16,7 @@ from dsbo_node.data.images import image_folder
 from dsbo_node.folders import RunFolder
 
 CONFIGS = Path(__file__).parents[1] / "configs"
+PEERS = Path(__file__).parents[1] / ".venv" / "peers"
 SEEDS = (0, 1, 2)
 SIM = ("--backend", "sim")
 
@@ -60,6 +61,20 @@ def mpi(*arguments: object) -> list[dict]:
     output = subprocess.check_output(
         [*command, sys.executable, script, data, *map(str, arguments)],
         env=os.environ | {"OMP_NUM_THREADS": "1"},
+    )
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def flower(*arguments: object) -> list[dict]:
+    """In an environment of its own, since Flower needs an older protobuf than dsbo does."""
+    if not (python := PEERS / "bin" / "python").exists():
+        sys.exit(f"Flower is not in {PEERS}; `make bench` puts it there")
+    script, data = (
+        Path(__file__).with_name("flower_mnist.py"),
+        image_folder(ImageData(name="mnist")),
+    )
+    output = subprocess.check_output(
+        [python, script, data, *map(str, arguments)], stderr=subprocess.DEVNULL
     )
     return [json.loads(line) for line in output.splitlines()]
 

@@ -1,24 +1,40 @@
 """Problems that exist to be measured."""
 
+from itertools import pairwise
+
 import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
 
 from dsbo import Data, Problem
 from dsbo_node.problems.l2_tuning import L2Tuning
 
 
-class Wide(Problem):
+class Deep(Problem):
+    """An MLP with two hidden layers of `width`, on random rows. x is its weight decay."""
+
+    def __init__(self, width):
+        self.width = width
+
+    def network(self):
+        sizes = pairwise([784, self.width, self.width, 10])
+        return nn.Sequential(*[m for a, b in sizes for m in (nn.Linear(a, b), nn.ReLU())][:-1])
+
+    @staticmethod
+    def rows(count):
+        return torch.randn(count, 784), torch.randint(10, (count,))
+
     def load(self, agent):
-        rows = (torch.randn(8, 1) + agent.index,)
-        return Data(train=rows, val=rows)
+        return Data(train=self.rows(256), val=self.rows(128))
 
     def init(self, data):
-        return {"log_l2": torch.zeros(1)}, {"w": torch.zeros(25_000_000)}
+        return {"log_decay": torch.full((1,), -8.0)}, self.network()
 
     def upper(self, x, y, batch):
-        return (y["w"] - batch[0].mean()).square().mean()
+        return cross_entropy(y(batch[0]), batch[1])
 
     def lower(self, x, y, batch):
-        return self.upper(x, y, batch) + x["log_l2"].exp()[0] * y["w"].square().mean()
+        return self.upper(x, y, batch) + x["log_decay"].exp()[0] * y[-1].weight.square().sum()
 
 
 class ByAutograd(L2Tuning):

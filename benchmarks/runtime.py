@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import time
-from pathlib import Path
 from statistics import median
 
 import psutil
@@ -22,7 +21,7 @@ def round_time() -> None:
     ours, theirs = (median(times) / 600 * 1000 for times in zip(*pairs, strict=True))
     ratios = sorted(a / b for a, b in pairs)
     show("MNIST round: dsbo, MPI script", f"{ours:.2f} ms, {theirs:.2f} ms")
-    show("  ratio", f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})", "at most 2.2")
+    show("  ratio", f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})", "at most 1.5")
 
 
 def launch() -> None:
@@ -51,14 +50,3 @@ def memory() -> None:
             show(
                 f"PSS of 8 nodes and their host at round {done:,}", f"{total:.3f} GiB", "under 1.2"
             )
-
-
-def large_model() -> None:
-    settings = {
-        "topology.nodes": 3,
-        "problem": {"name": f"{Path(__file__).with_name('problems.py')}:Wide"},
-        "data": None,
-        "algorithm.rounds": 5,
-    }
-    last = run("paper-synthetic.yaml", settings)[-1]
-    show("25 million parameters on 3 nodes", f"{last['seconds'] / last['round']:.1f} s a round")

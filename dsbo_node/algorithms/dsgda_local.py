@@ -68,7 +68,7 @@ class DsgdaLocal(Algorithm[DsgdaLocalState]):
         )
 
     def step(self, s: DsgdaLocalState, done: int) -> None:
-        rate = self._schedule.decay(done)
+        rate = self._schedule.decay(done, self._lower.decay_power)
         mean_delta = self._take_local_steps(s, done, rate)
         means, rides = self._lower.statistics(s.lower)
         shared = self._upper.outgoing(s.upper, s.x, mean_delta)
@@ -78,7 +78,7 @@ class DsgdaLocal(Algorithm[DsgdaLocalState]):
         s.c.add_(s.theta.sub_(theta), alpha=self._lower.correction / (rate * s.local_steps))
         s.theta.copy_(theta)
         self._lower.after_exchange(s.lower, s.theta, means)
-        s.x = self._upper.after_exchange(s.upper, x, v, done, rate, s.local_steps)
+        s.x = self._upper.after_exchange(s.upper, x, v, done, s.local_steps)
 
     def _take_local_steps(self, s: DsgdaLocalState, done: int, rate: float) -> Tensor:
         """Gives the mean of δ."""
@@ -90,7 +90,7 @@ class DsgdaLocal(Algorithm[DsgdaLocalState]):
             delta, gradient = self.oracle.penalty_gradients(s.x, s.theta, s.alpha, batch, gradient)
             warm_up = min(1.0, (s.steps_done + 1) / WARM_UP_STEPS)
             step(gradient, batch, s.c, rate * warm_up, s.steps_done)
-            self._upper.local_step(s.upper, s.x, delta, done, rate)
+            self._upper.local_step(s.upper, s.x, delta, done)
             total.add_(delta)
             s.steps_done += 1
         return total.div_(s.local_steps)

@@ -11,6 +11,7 @@ import torch
 
 from dsbo_node.algorithms.base import Algorithm, Context
 from dsbo_node.algorithms.catalog import Method
+from dsbo_node.config.algorithms import DsgdaLocalSettings
 from dsbo_node.data.hashing import Purpose, hashed
 from dsbo_node.engine.comm.compression import Compressor
 from dsbo_node.engine.comm.mixer import FusedMixer, NotFinite, is_finite
@@ -87,6 +88,11 @@ class RoundRunner:
         self._origin, transport.meter.state.waited[:] = time.perf_counter(), 0
         # The agreements before the clock starts wait for nodes that are still loading.
         transport.meter.state.agreements, transport.meter.state.agreement_seconds = 0, 0.0
+        if (
+            isinstance(method.settings, DsgdaLocalSettings)
+            and self.evaluator.pin_batch_norms_if_skewed()
+        ):
+            warn("the sites' rows differ much, so BatchNorm keeps the statistics of the start")
         self._seed_generators(0)
         with self._explaining_divergence():
             self.algorithm: Algorithm[Any] = method.kind(context, method.settings)

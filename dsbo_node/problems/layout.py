@@ -1,7 +1,7 @@
 """x or y as one flat vector with named views. Shared entries come first, local ones last."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
@@ -30,13 +30,6 @@ class Entry:
         return self.variable.local or self.variable.per_row
 
 
-class _Holder(nn.Module):
-    """Lets `functional_call` swap the parameters of all modules around any function."""
-
-    def forward(self, function: Callable[[], T]) -> T:
-        return function()
-
-
 class VariableLayout:
     """Knows where each variable lies in the flat vector, and owns the modules that `init` gave.
 
@@ -46,7 +39,7 @@ class VariableLayout:
     def __init__(self, level: str, variables: Variables, train_rows: int, device: str) -> None:
         self._level, self._rows, self._device = level, train_rows, device
         self.variables = _normalise(variables, level)
-        self._holder = _Holder()
+        self._holder = nn.Module()  # of all modules, so that a tied parameter is found once
         self._held: dict[str, str] = {}  # an entry's name inside the holder
         entries = []
         for key, variable in self.variables.items():
@@ -68,6 +61,14 @@ class VariableLayout:
         ]
         self.shared = sum(math.prod(entry.shape) for entry in entries if not entry.local)
         self.per_row = [entry.name for entry in entries if entry.variable.per_row]
+        names = {id(self._holder.get_parameter(held)): name for name, held in self._held.items()}
+        # Every place where a module keeps a trained parameter, with that entry's name.
+        self._slots: list[tuple[dict[str, Any], str, str]] = [
+            (module._parameters, key, names[id(parameter)])
+            for module in self._holder.modules()
+            for key, parameter in module.named_parameters(recurse=False, remove_duplicate=False)
+            if id(parameter) in names
+        ]
         self._modes = {module: module.training for module in self._holder.modules()}
 
     def _hold(self, key: str, module: nn.Module, variable: Variable) -> list[Entry]:
@@ -155,11 +156,20 @@ class VariableLayout:
             for key, variable in self.variables.items()
             if isinstance(variable.value, nn.Module) or key in views
         }
-        parameters = {held: views[name] for name, held in self._held.items()}
-        result: T = torch.func.functional_call(
-            self._holder, parameters, (lambda: function(given.get(_WHOLE, given)),)
-        )
-        return result
+        # What `torch.func.functional_call` does, without its search of the modules at every call,
+        # which takes as long as a small network's forward pass.
+        own = [parameters[key] for parameters, key, _ in self._slots]
+        try:
+            for parameters, key, name in self._slots:
+                parameters[key] = views[name]
+            return function(given.get(_WHOLE, given))
+        finally:
+            for (parameters, key, _), parameter in zip(self._slots, own, strict=True):
+                parameters[key] = parameter
+
+    def keep_in_eval_mode(self, modules: Iterable[nn.Module]) -> None:
+        for module in self._modes.keys() & set(modules):
+            module.training = self._modes[module] = False
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """Local steps for a y with at most one weight matrix: Nesterov's method, preconditioned."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,12 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Context, Ride, agree_on_all
-from dsbo_node.algorithms.parts.curvature import PenaltyPoint, first_probe, power_iteration
+from dsbo_node.algorithms.parts.curvature import (
+    PenaltyPoint,
+    Precondition,
+    first_probe,
+    power_iteration,
+)
 from dsbo_node.algorithms.parts.lower_update import LocalStep, stretched
 from dsbo_node.algorithms.parts.whitening import Whitening, WhiteningState
 from dsbo_node.problems.oracle import Batch
@@ -46,11 +50,11 @@ class ConvexUpdate:
     The result is a running average of x and z, which removes most of the long steps' noise.
     """
 
-    correction = 1.0
+    correction, decay_power = 1.0, 2.0
 
     def __init__(self, context: Context, eta: float | None, connectivity: float) -> None:
         self._context, self._oracle, self._whitening = context, context.oracle, Whitening(context)
-        self._given_eta, self._step = eta, STEP * connectivity
+        self._given_eta, self._step, self._connectivity = eta, STEP * connectivity, connectivity
 
     def start(self, at: PenaltyPoint) -> tuple[ConvexState, int]:
         context, batches = self._context, [self._oracle.draw() for _ in range(2)]
@@ -66,18 +70,19 @@ class ConvexUpdate:
 
         zero = at.x.new_zeros(len(at.x), 1)
         precondition = self._whitening.at(whitening, at.x, zero)
-        probe, curvature, _ = power_iteration(
-            self._oracle, at, batches[1], second, first_probe(at), zero, 3, precondition
+        probe, curvature = self._measure(
+            at, batches[1], second, first_probe(at), zero, 4, precondition
         )
         # Where g is flat there is nothing to measure yet; the next check will tell.
-        wave = Ride(curvature.where(curvature > 0, 1.0), context.hops)
+        agreed = zero + (float(context.mixer.agree(curvature, "max")) or 1.0)
+        wave = Ride(zero.clone(), context.hops)
         mean_x, mean_z = at.x.clone(), at.theta[:, 1].clone()
         state = ConvexState(
-            torch.zeros_like(at.theta), mean_x, mean_z, whitening, probe, zero, wave, zero.clone()
+            torch.zeros_like(at.theta), mean_x, mean_z, whitening, probe, zero, wave, agreed
         )
         # 1 where all agents' gradients are the same, and up to their number where none is alike.
         skew = float(square / (mean_a @ mean_b).clamp_min(torch.finfo(a.dtype).tiny))
-        usual = max(MOST_STEPS / math.sqrt(max(skew, 1.0)) ** 1.5, FEWEST_STEPS)
+        usual = max(MOST_STEPS * self._connectivity / max(skew, 1.0) ** 0.75, FEWEST_STEPS)
         return state, stretched(usual, 2 * usual, float(cost))
 
     def begin_round(self, state: ConvexState, at: PenaltyPoint, local_steps: int) -> LocalStep:
@@ -88,8 +93,8 @@ class ConvexUpdate:
             nonlocal eta
             is_first = steps_done % local_steps == 0  # only here can a shared x have moved
             if is_first and steps_done - state.checked_at >= STEPS_BETWEEN_CHECKS:
-                state.probe, curvature, _ = power_iteration(
-                    self._oracle, at, batch, gradient, state.probe, state.curvature, 2, precondition
+                state.probe, curvature = self._measure(
+                    at, batch, gradient, state.probe, state.curvature, 2, precondition
                 )
                 state.own, state.checked_at = torch.maximum(state.own, curvature), steps_done
                 eta = self._eta(state)
@@ -100,6 +105,21 @@ class ConvexUpdate:
             state.mean_x.lerp_(at.x, AVERAGING / (steps_done + AVERAGING))
 
         return step
+
+    def _measure(
+        self,
+        at: PenaltyPoint,
+        batch: Batch,
+        gradient: Tensor,
+        probe: Tensor,
+        guess: Tensor,
+        iterations: int,
+        precondition: Precondition,
+    ) -> tuple[Tensor, Tensor]:
+        norm = precondition(gradient[:, :1].clone()).norm(dim=2)
+        return power_iteration(
+            self._oracle, at, batch, gradient, probe, guess, iterations, precondition, norm
+        )[:2]
 
     def _eta(self, state: ConvexState) -> Tensor:
         curvature = state.curvature.unsqueeze(2)
@@ -114,8 +134,10 @@ class ConvexUpdate:
 
     def after_exchange(self, state: ConvexState, theta: Tensor, means: Sequence[Tensor]) -> None:
         if state.wave.has_arrived:
-            # One flat batch proves little, so L falls slowly.
-            state.agreed = torch.maximum(state.wave.values, 0.8 * state.agreed)
+            # One flat batch proves little, so L falls slowly. A whitened model's does not fall:
+            # P follows x by itself, and a logit that looks flat is steep again a long step away.
+            kept = 1.0 if state.whitening.floor else 0.8
+            state.agreed = torch.maximum(state.wave.values, kept * state.agreed)
             state.wave.set_out(state.own, self._context.hops)
             state.own = torch.zeros_like(state.own)
 

@@ -155,14 +155,20 @@ def power_iteration(
     guess: Tensor,
     iterations: int,
     precondition: Precondition,
+    step_norm: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each agent's new probe, curvature and gradient norm. `guess` is L so far, or 0."""
+    """Each agent's new probe, curvature and gradient norm. `guess` is L so far, or 0.
+
+    Give `step_norm`, the norm of P G, where P is far from the identity.
+    """
     base, y, z = gradient[:, 0], at.theta[:, 0], at.theta[:, 1]
     norm, curvature = _norm(base), guess
     # A direction that is turning unstable shows in the gradient before anywhere else.
     probe = _unit(probe + _unit(base) / 2)
     for _ in range(iterations):
-        epsilon = _epsilon(y, norm, torch.maximum(curvature, guess))
+        epsilon = _epsilon(
+            y, norm if step_norm is None else step_norm, torch.maximum(curvature, guess)
+        )
         nearby = torch.stack([y + epsilon * probe, z], dim=1)
         change = oracle.penalty_gradients(at.x, nearby, at.alpha, batch)[1][:, 0] - base
         change = precondition(change[:, None])[:, 0]

@@ -16,9 +16,10 @@ LocalStep = Callable[[Tensor, Batch, Tensor, float, int], None]
 
 
 class LowerUpdate(Protocol[S]):
-    """It may make one agreement, at the start. Whatever else agents share rides on exchanges."""
+    """It makes agreements only at the start. Whatever agents share later rides on exchanges."""
 
     correction: float  # γ
+    decay_power: float  # of the cosine schedule
 
     def start(self, at: PenaltyPoint) -> tuple[S, int]:
         """The state, and the local steps that suit this run. All agents get the same number."""

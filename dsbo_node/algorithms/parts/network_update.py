@@ -19,9 +19,10 @@ from dsbo_node.algorithms.parts.lower_update import LocalStep, stretched
 from dsbo_node.problems.layout import LARGEST_WEIGHT_SCALE
 from dsbo_node.problems.oracle import Batch
 
-STEP = 0.2  # of a layer's scale
+STEP = 0.3  # of a layer's scale
+VECTOR_SHARE = 0.1  # nothing damps a bias, and under skew it is what drifts first
 TIE = 0.02  # without a pull of y towards z, nothing keeps two networks in one basin
-MOMENTUM = 0.5  # of the rounds; stable only while γ μ < 1 − μ
+MOMENTUM = 0.4  # of the rounds; stable only while γ μ < 1 − μ
 RANK, STRONGEST_DAMPING = 16, 0.03
 STEPS_BETWEEN_SAMPLES, NEW_SHARE = 5, 0.3  # for the statistics; a round's share in them
 USUAL_STEPS, MOST_STEPS = 30, 60
@@ -48,7 +49,11 @@ class _Layer:
 
     def __init__(self, span: slice, state: LayerState, omega: Tensor, eta: float) -> None:
         self._span, self._shape = span, (state.rows.shape[1], state.columns.shape[1])
-        self._state, self._omega, self._eta = state, omega, eta
+        self._state, self._omega, self._eta = (
+            state,
+            omega,
+            eta if omega.numel() else VECTOR_SHARE * eta,
+        )
         self._damping: tuple[Tensor, Tensor] | None = None
         if omega.numel():
             directions, variances = low_rank.top_directions(state.sketch, omega)
@@ -104,10 +109,11 @@ class _Layer:
 class NetworkUpdate:
     """θ ← θ − r (η P clamp(P G / √s) + c);   y ← y + r κ (z − y).   y and z share P and s.
 
-    After the exchange, both go on by half of the way that z came in the round.
+    After the exchange, both go on by 0.4 of the way that z came in the round.
     """
 
-    correction = 0.5
+    # The drift that c misses is proportional to the rate, so that falls early.
+    correction, decay_power = 0.5, 2.0
 
     def __init__(self, context: Context, eta: float | None, connectivity: float) -> None:
         self._context, self._layout = context, context.y_layout

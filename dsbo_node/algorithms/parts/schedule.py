@@ -30,8 +30,9 @@ class Schedule:
     def warm_up(self, done: int) -> float:
         return min(1.0, (done + 1) / WARM_UP_ROUNDS)
 
-    def decay(self, done: int) -> float:
-        return FLOOR + (1 - FLOOR) * (1 + math.cos(math.pi * min(1.0, done / self._horizon))) / 2
+    def decay(self, done: int, power: float = 1.0) -> float:
+        cosine = (1 + math.cos(math.pi * min(1.0, done / self._horizon))) / 2
+        return FLOOR + (1 - FLOOR) * math.pow(cosine, power)
 
     def clamp(self, x: Tensor) -> Tensor:
         """x within its variables' bounds."""

@@ -41,16 +41,21 @@ class UpperUpdate:
         usual = min(X_STEP * math.sqrt(local_steps), LONGEST_STEP) * self._connectivity
         return usual if self._given_eta is None else self._given_eta
 
-    def local_step(
-        self, state: UpperState, x: Tensor, delta: Tensor, done: int, rate: float
-    ) -> None:
+    def local_step(self, state: UpperState, x: Tensor, delta: Tensor, done: int) -> None:
         """In place."""
         if not self._has_local or done < self._first_local_round:
             return
         part, state.local_steps_done = self._local, state.local_steps_done + 1
         state.v[:, part].lerp_(delta[:, part], 1 - BETA_LOCAL)
         eta = X_STEP if self._given_eta is None else self._given_eta
-        self._descend(state, x, part, rate * eta, BETA_SQUARES_LOCAL, state.local_steps_done)
+        self._descend(
+            state,
+            x,
+            part,
+            self._schedule.decay(done) * eta,
+            BETA_SQUARES_LOCAL,
+            state.local_steps_done,
+        )
 
     def outgoing(self, state: UpperState, x: Tensor, mean_delta: Tensor) -> list[Tensor]:
         part = self._shared
@@ -60,11 +65,11 @@ class UpperUpdate:
         return [x, state.v]
 
     def after_exchange(
-        self, state: UpperState, x: Tensor, v: Tensor, done: int, rate: float, local_steps: int
+        self, state: UpperState, x: Tensor, v: Tensor, done: int, local_steps: int
     ) -> Tensor:
         """Takes x and v mixed, and gives the new x."""
         x, state.v = x.clone(), v.clone()  # views would keep the whole message alive
-        step = rate * self.peak_step(local_steps)
+        step = self._schedule.decay(done) * self.peak_step(local_steps)
         self._descend(state, x, self._shared, step, BETA_SQUARES_SHARED, done + 1)
         return x
 

@@ -3,6 +3,10 @@
 While training, a layer normalises by its batch and keeps no running statistics. Before each
 evaluation and the export, they are measured afresh at the mean model and pooled over the agents.
 A layer that `init` left in eval mode keeps the statistics that it came with.
+
+Where the agents' rows differ much, each one's batches would normalise in another way, and local
+steps would train as many different networks. So a method with local steps then pins the
+statistics: they are pooled once at the start, and hold for training and evaluation alike.
 """
 
 import torch
@@ -17,11 +21,15 @@ from dsbo_node.problems.problem import Problem
 from dsbo_node.problems.user_code import user_code
 
 ROWS = 512  # of each agent's training split
+MOST_SKEW = 0.003  # the share of a layer's variance that lies between agents, over the layers
 
 
 class BatchNorms:
+    """The layers whose statistics dsbo measures. It owns their buffers."""
+
     def __init__(self, *layouts: VariableLayout) -> None:
         self.layers: list[_BatchNorm] = []
+        self._layouts, self.are_pinned = layouts, False
         for layout in layouts:
             for module, variable in layout.modules():
                 if (
@@ -46,8 +54,11 @@ class BatchNorms:
         y: torch.Tensor,
         blocks: list[Block],
         transport: Transport,
-    ) -> None:
-        """Call it with the modules in eval mode. There is a block of ROWS for each agent."""
+    ) -> float:
+        """Call it with the modules in eval mode, and a block of ROWS for each agent.
+
+        Gives the skew that `MOST_SKEW` bounds.
+        """
         moments = []
         for layer in self.layers:
             layer.training = layer.track_running_stats = True
@@ -57,11 +68,13 @@ class BatchNorms:
             with user_code():
                 call(lambda x, y, batch: {"g": problem.lower(x, y, batch)}, *views, block, 0)
             mean, variance = (torch.cat(buffers).double() for buffers in self._buffers())
-            moments.append(torch.stack([torch.ones_like(mean), mean, variance + mean.square()]))
+            moments.append(
+                torch.stack([torch.ones_like(mean), mean, variance + mean.square(), variance])
+            )
         for layer in self.layers:
             layer.training = layer.track_running_stats = False
             layer.get_buffer("num_batches_tracked").fill_(1)
-        agents, means, squares = transport.agree(torch.stack(moments), "sum")
+        agents, means, squares, within = transport.agree(torch.stack(moments), "sum")
         mean = means / agents
         for buffers, pooled in zip(
             self._buffers(), (mean, squares / agents - mean.square()), strict=True
@@ -70,6 +83,14 @@ class BatchNorms:
                 buffers, pooled.split([len(b) for b in buffers]), strict=True
             ):
                 buffer.copy_(values)
+        between = (1 - within / (squares - agents * mean.square())).nan_to_num(0, 0, 0)
+        sizes = [layer.num_features for layer in self.layers]
+        return sum(float(layer.mean()) for layer in between.split(sizes)) / len(sizes)
+
+    def pin(self) -> None:
+        self.are_pinned = True
+        for layout in self._layouts:
+            layout.keep_in_eval_mode(self.layers)
 
     def _buffers(self) -> list[list[torch.Tensor]]:
         names = ("running_mean", "running_var")

@@ -45,13 +45,24 @@ class Evaluator:
         agreed = self._transport.agree(torch.cat(parts, dim=1).div_(self._agents), "sum")
         x, y, more = agreed.split([part.shape[1] for part in parts])
         mean = Point(_with_local(x, own.x), _with_local(y, own.y))
-        if setup.batch_norms.layers:
-            rows = setup.train.sample(0, batch_norm.ROWS, most_agents=1)
-            with setup.x.evaluating(), setup.y.evaluating():
-                setup.batch_norms.measure(
-                    setup.problem, setup.call, mean.x, mean.y, rows, self._transport
-                )
+        if setup.batch_norms.layers and not setup.batch_norms.are_pinned:
+            self._measure_batch_norms(mean)
         return mean, more
+
+    def pin_batch_norms_if_skewed(self) -> bool:
+        """At every start, with the same outcome."""
+        norms = self._setup.batch_norms
+        if norms.layers and self._measure_batch_norms(self._setup.start) > batch_norm.MOST_SKEW:
+            norms.pin()
+        return norms.are_pinned
+
+    def _measure_batch_norms(self, at: Point) -> float:
+        setup = self._setup
+        rows = setup.train.sample(0, batch_norm.ROWS, most_agents=1)
+        with setup.x.evaluating(), setup.y.evaluating():
+            return setup.batch_norms.measure(
+                setup.problem, setup.call, at.x, at.y, rows, self._transport
+            )
 
     def apply(
         self, function: Function, point: Point, split: Split

@@ -1,0 +1,105 @@
+"""Real TCP through relays that delay and throttle it, so it needs neither root nor netem."""
+
+import asyncio
+import multiprocessing
+import re
+import socket
+import time
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from statistics import median
+
+import uvloop
+
+from benchmarks.convergence import STOP_AT_TARGET, TARGET
+from benchmarks.harness import SEEDS, first_at, show, started
+
+LATENCY, RATE = 0.05, 100e6 / 8  # one way, in seconds; bytes a second in each direction of a link
+
+
+async def _pump(reader, writer):
+    on_the_way, free_at = asyncio.Queue(), 0.0
+
+    async def deliver():
+        while item := await on_the_way.get():
+            await asyncio.sleep(item[0] - time.monotonic())
+            writer.write(item[1])
+        writer.close()
+
+    delivery = asyncio.create_task(deliver())
+    with suppress(OSError):
+        while data := await reader.read(2**16):
+            free_at = max(free_at, time.monotonic()) + len(data) / RATE
+            on_the_way.put_nowait((free_at + LATENCY, data))
+    on_the_way.put_nowait(None)
+    await delivery
+
+
+async def _relay(listeners, ports):
+    async def serve(listener, port):
+        async def connect(reader, writer):
+            try:
+                far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+            except OSError:
+                return writer.close()
+            await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
+            return None
+
+        await (await asyncio.start_server(connect, sock=listener)).serve_forever()
+
+    await asyncio.gather(*map(serve, listeners, ports))
+
+
+@contextmanager
+def slow_nodes(count):
+    """The `nodes` of a topology, each reached through a relay."""
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(2 * count)]
+    outer, inner = ([each.getsockname()[1] for each in sockets[half::2]] for half in range(2))
+    for each in sockets[1::2]:
+        each.close()
+    relays = multiprocessing.get_context("fork").Process(
+        target=lambda: uvloop.run(_relay(sockets[::2], inner)), daemon=True
+    )
+    relays.start()
+    try:
+        yield {
+            f"node-{index}": {"address": f"127.0.0.1:{address}", "listen": f"127.0.0.1:{listen}"}
+            for index, (address, listen) in enumerate(zip(outer, inner, strict=True))
+        }
+    finally:
+        relays.kill()
+
+
+def _last(folder, event):
+    """When the last node logged this event."""
+    lines = "".join(log.read_text() for log in folder.path.glob("nodes/*/node.log"))
+    stamps = re.findall(rf"timestamp=(\S+) level=info event={event}\b", lines)
+    return max(map(datetime.fromisoformat, stamps)).timestamp()
+
+
+def _time_to_target(config, settings):
+    """From when all nodes are linked and have read their files, without evaluation."""
+    with (
+        slow_nodes(8) as nodes,
+        started(config, settings | {"topology.nodes": nodes}) as (process, folder),
+    ):
+        process.wait()
+        history = folder.read_metrics()
+        set_up = _last(folder, "started") - max(_last(folder, "linked"), _last(folder, "loaded"))
+    hit = first_at(history, TARGET)
+    return set_up + hit["seconds"] - history[0]["seconds"], set_up, hit["round"]
+
+
+def slow_network() -> None:
+    found = {"dsgda-local": [], "dsgda-fast": []}
+    for seed in SEEDS:
+        for name, every in (("dsgda-local", 1), ("dsgda-fast", 10)):
+            settings = {"seed": seed, "eval_every": every, "stop": STOP_AT_TARGET}
+            found[name].append(
+                _time_to_target(f"mnist-{name.removeprefix('dsgda-')}.yaml", settings)
+            )
+    medians = {name: list(map(median, zip(*runs, strict=True))) for name, runs in found.items()}
+    for name, (seconds, set_up, rounds) in medians.items():
+        figure = f"{rounds} rounds, {seconds:.2f} s, of which {set_up:.2f} s before round 1"
+        show(f"MNIST to 91.5% at 50 ms and 100 Mbit/s: {name}", figure)
+    show("  ratio", f"{medians['dsgda-fast'][0] / medians['dsgda-local'][0]:.1f}", "at least 3")
