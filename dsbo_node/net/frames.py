@@ -25,19 +25,17 @@ class BadFrame(Exception):
 Piece = tuple[Chunk, memoryview]
 
 
-def encode(epoch: int, step: int, channel: str, payload: memoryview) -> list[bytes]:
+def encode(epoch: int, step: int, channel: str, payload: memoryview) -> Iterator[bytes]:
     """Serialised once, however many neighbours get them.
 
     The data field is written and read here: protobuf would copy it three more times each way.
     """
-    frames = []
     for offset in range(0, max(len(payload), 1), CHUNK_BYTES):
         data = payload[offset : offset + CHUNK_BYTES]
         chunk = Chunk(step=step, channel=channel, total=len(payload), offset=offset)
         size = len(data)
         prefix = bytes([_DATA_TAG, size & 127 | 128, size >> 7 & 127 | 128, size >> 14])
-        frames.append(b"".join([prefix, data, Frame(epoch=epoch, chunk=chunk).SerializeToString()]))
-    return frames
+        yield b"".join([prefix, data, Frame(epoch=epoch, chunk=chunk).SerializeToString()])
 
 
 def parse(raw: bytes) -> tuple[Frame, memoryview]:

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
-from dsbo_node.engine.comm.link_times import LinkTimes
+from dsbo_node.engine.comm.link_times import FRAME_BYTES, LinkTimes
 from dsbo_node.engine.comm.transport import Json, Meter, reduce_agents
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.errors import RunError
@@ -33,6 +34,8 @@ from dsbo_node.net.shaper import Shaper
 from dsbo_node.plan import Plan
 from dsbo_node.problems.problem import Array
 
+# Of a message that is being mixed. Sending no further ahead bounds what every node must hold.
+CHUNKS_AHEAD = 16
 MAX_DOCUMENT_BYTES = 32 * 2**20
 _COMBINE = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
@@ -52,14 +55,15 @@ class LinkTransport:
         self._parent = graph.parents[agent]
         self._children = [peer for peer in self._arc if graph.parents[peer] == agent]
         self._step = self._message = 0
+        self._post_rest: Callable[[], None] = lambda: None
         self._unfinished: deque[Callable[[], Any]] = deque()
 
     def mix(
         self, channel: str, values: Tensor, matrix: MixingMatrix, gain: float, maxima: int = 0
     ) -> Callable[[], Tensor]:
         step, ours, peers = self._next_step(), values.cpu().numpy(), matrix.targets
-        frames = self._frames(step, channel, _to_bytes(ours))
-        self._send(dict.fromkeys(peers, frames), self.link_times.arcs_up(matrix.edges_up))
+        used = self.link_times.arcs_up(matrix.edges_up)
+        send_more = self._send(peers, step, channel, _to_bytes(ours), used, CHUNKS_AHEAD)
 
         def finish() -> Tensor:
             # In place and a chunk at a time, so that a large model is never held twice.
@@ -70,6 +74,7 @@ class LinkTransport:
             largest, width = flat[len(flat) - maxima :].copy(), CHUNK_BYTES // flat.itemsize
             for first in range(0, max(len(flat), 1), width):
                 own = flat[first : first + width]
+                send_more()
                 theirs = [self._next_chunk(*each, own) for each in zip(peers, streams, strict=True)]
                 if (beyond := first + len(own) - (len(flat) - maxima)) > 0:
                     tail = largest[max(beyond - len(own), 0) : beyond]
@@ -90,8 +95,9 @@ class LinkTransport:
 
     def swap(self, channel: str, payloads: Tensor, matrix: MixingMatrix) -> Callable[[], Tensor]:
         step, ours, peers = self._next_step(), payloads.cpu().numpy(), matrix.targets
-        frames = (self._frames(step, channel, _to_bytes(row)) for row in ours)
-        self._send(dict(zip(peers, frames, strict=True)), self.link_times.arcs_up(matrix.edges_up))
+        used = self.link_times.arcs_up(matrix.edges_up)
+        for peer, row in zip(peers, ours, strict=True):
+            self._send([peer], step, channel, _to_bytes(row), used)
 
         def finish() -> Tensor:
             theirs = np.empty_like(ours)
@@ -142,13 +148,10 @@ class LinkTransport:
         for child in self._children:
             value = combine(value, receive(child, step))
         if self._parent >= 0:
-            self._send(
-                {self._parent: self._frames(step, "agree", to_bytes(value))}, self.link_times.upward
-            )
+            self._send([self._parent], step, "agree", to_bytes(value), self.link_times.upward)
             value = receive(self._parent, step)
         if self._children:
-            frames = self._frames(step, "agree", to_bytes(value))
-            self._send(dict.fromkeys(self._children, frames), self.link_times.downward)
+            self._send(self._children, step, "agree", to_bytes(value), self.link_times.downward)
         self.meter.count_agreement(time.perf_counter() - began)
         return value
 
@@ -167,27 +170,40 @@ class LinkTransport:
     def _next_step(self) -> int:
         if self._epoch.abandoned:
             raise Abandoned
+        self._post_rest()  # a message's chunks are consecutive
         self._step += 1
         self._message = self.meter.next_message()
         return self._step
 
-    def _frames(self, step: int, channel: str, payload: memoryview) -> list[bytes]:
-        return encode(self._epoch.number, step, channel, payload)
+    def _send(
+        self,
+        peers: list[int],
+        step: int,
+        channel: str,
+        payload: memoryview,
+        used: Mask,
+        ahead: int | None = None,
+    ) -> Callable[[], None]:
+        """Posts `ahead` chunks, or all. The result posts one more.
 
-    def _send(self, messages: dict[int, list[bytes]], used: Mask) -> None:
-        """Messages of one size. `used` says which arcs of the whole graph carry one now."""
-        size = sum(len(frame) + GRPC_PREFIX_BYTES for frame in next(iter(messages.values()), []))
-        self._epoch.expect(size * (1 + len(self._unfinished)))
-        due = self._shaper.due(size, used, self._message)
-        self._mesh.send(
-            self._epoch,
-            [
-                (self._names[peer], frames, due[self._arc[peer]])
-                for peer, frames in messages.items()
-            ],
-        )
-        for peer in messages:
-            self.meter.state.sent[self._arc[peer]] += size
+        `used` says which arcs of the whole graph carry a message now.
+        """
+        frames, sent = encode(self._epoch.number, step, channel, payload), self.meter.state.sent
+        self._epoch.expect(len(payload) * (1 + len(self._unfinished)))
+        due = self._shaper.due(len(payload) + FRAME_BYTES, used, self._message)
+
+        def post(count: int | None) -> None:
+            if batch := list(islice(frames, count)):
+                self._mesh.send(
+                    self._epoch, [(self._names[p], batch, due[self._arc[p]]) for p in peers]
+                )
+                size = sum(map(len, batch)) + GRPC_PREFIX_BYTES * len(batch)
+                for peer in peers:
+                    sent[self._arc[peer]] += size
+
+        post(ahead)
+        self._post_rest = partial(post, None)
+        return partial(post, 1)
 
     def _receive_like(self, like: Array, peer: int, step: int, channel: str) -> Array:
         payload = self._receive(peer, step, channel, range(like.nbytes, like.nbytes + 1))

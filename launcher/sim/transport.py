@@ -6,13 +6,11 @@ import numpy as np
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
-from dsbo_node.engine.comm.link_times import LinkTimes
+from dsbo_node.engine.comm.link_times import FRAME_BYTES, LinkTimes
 from dsbo_node.engine.comm.transport import Json, Meter, reduce_agents
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.plan import Plan
 from launcher.sim.clock import VirtualClock
-
-FRAME_BYTES = 28  # about what a node's frame and gRPC add to a message
 
 
 class SimTransport:

@@ -20,7 +20,7 @@ def receive(frames, size, step=7, channel="first"):
 @given(SIZES)
 def test_round_trip_and_agreement_with_protobufs_own_codec(size):
     payload = random.Random(size).randbytes(size)
-    frames = encode(3, 7, "first", memoryview(payload))
+    frames = list(encode(3, 7, "first", memoryview(payload)))
     assert max(map(len, frames)) <= MAX_FRAME_BYTES
     assert receive(frames, size) == payload
     standard = [Frame.FromString(frame) for frame in frames]

@@ -20,9 +20,9 @@ from dsbo_node.problems.oracle import Batch
 BETA = 0.85
 STEP = 7.5  # η L; momentum is stable below 2(1 + β) / ((1 − β)(1 + 2β)) = 9.1
 OWN_MARGIN = 1.15  # by which an agent's own L may pass the agreed one, and still be stable
-STEPS_BETWEEN_CHECKS = 8
+STEPS_BETWEEN_CHECKS, WHEN_WHITENED = 8, 64  # of L; P then follows x, so L changes little
 AVERAGING = 5  # step t weighs about t^4 in the model
-MOST_STEPS, FEWEST_STEPS = 16, 4  # for agents that are alike, and that are not
+MOST_STEPS, FEWEST_STEPS = 16, 3  # for agents that are alike, and that are not
 
 
 @dataclass
@@ -71,7 +71,7 @@ class ConvexUpdate:
         zero = at.x.new_zeros(len(at.x), 1)
         precondition = self._whitening.at(whitening, at.x, zero)
         probe, curvature = self._measure(
-            at, batches[1], second, first_probe(at), zero, 4, precondition
+            at, batches[1], second, first_probe(at), zero, 3, precondition
         )
         # Where g is flat there is nothing to measure yet; the next check will tell.
         agreed = zero + (float(context.mixer.agree(curvature, "max")) or 1.0)
@@ -88,11 +88,12 @@ class ConvexUpdate:
     def begin_round(self, state: ConvexState, at: PenaltyPoint, local_steps: int) -> LocalStep:
         precondition = self._whitening.at(state.whitening, at.x, state.curvature)
         z, eta = at.theta[:, 1], self._eta(state)
+        interval = WHEN_WHITENED if state.whitening.floor else STEPS_BETWEEN_CHECKS
 
         def step(gradient: Tensor, batch: Batch, c: Tensor, rate: float, steps_done: int) -> None:
             nonlocal eta
             is_first = steps_done % local_steps == 0  # only here can a shared x have moved
-            if is_first and steps_done - state.checked_at >= STEPS_BETWEEN_CHECKS:
+            if is_first and steps_done - state.checked_at >= interval:
                 state.probe, curvature = self._measure(
                     at, batch, gradient, state.probe, state.curvature, 2, precondition
                 )

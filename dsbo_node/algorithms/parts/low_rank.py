@@ -34,6 +34,22 @@ def top_directions(sketch: Tensor, omega: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def damp(rows: Tensor, directions: Tensor, scaled: Tensor) -> None:
-    """In place, rows (I + U diag(d) Uᵀ). `scaled` is diag(d) Uᵀ, with d between −1 and 0."""
-    rows.add_((rows @ directions) @ scaled)
+class Damping:
+    """I + U diag(d) Uᵀ for each agent, with d between −1 and 0, applied to rows in place."""
+
+    def __init__(self, directions: Tensor, factors: Tensor) -> None:
+        """U is (agents, size, rank), and d (agents, rank)."""
+        self._directions = directions
+        self._scaled = (factors.unsqueeze(2) * directions.mT).contiguous()
+
+    def apply(self, rows: Tensor) -> None:
+        """`rows` is (agents, points, rows, size)."""
+        if len(rows) == 1:  # one product for all points, as in a node
+            points = rows[0]
+            directions, scaled = (
+                m.expand(len(points), -1, -1) for m in (self._directions, self._scaled)
+            )
+            points.baddbmm_(torch.bmm(points, directions), scaled)
+        else:
+            for point in rows.unbind(1):
+                point.baddbmm_(torch.bmm(point, self._directions), self._scaled)

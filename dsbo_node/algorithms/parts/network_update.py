@@ -24,7 +24,7 @@ VECTOR_SHARE = 0.1  # nothing damps a bias, and under skew it is what drifts fir
 TIE = 0.02  # without a pull of y towards z, nothing keeps two networks in one basin
 MOMENTUM = 0.4  # of the rounds; stable only while γ μ < 1 − μ
 RANK, STRONGEST_DAMPING = 16, 0.03
-STEPS_BETWEEN_SAMPLES, NEW_SHARE = 5, 0.3  # for the statistics; a round's share in them
+STEPS_BETWEEN_SAMPLES, NEW_SHARE = 8, 0.3  # for the statistics; a round's share in them
 USUAL_STEPS, MOST_STEPS = 30, 60
 VALUES_AT_ONCE = 2**17  # so that a large matrix passes through the cache only once
 
@@ -54,12 +54,12 @@ class _Layer:
             omega,
             eta if omega.numel() else VECTOR_SHARE * eta,
         )
-        self._damping: tuple[Tensor, Tensor] | None = None
+        self._damping: low_rank.Damping | None = None
         if omega.numel():
             directions, variances = low_rank.top_directions(state.sketch, omega)
             floor = torch.maximum(STRONGEST_DAMPING**2 * variances[:, -1:], variances[:, :1])
-            damping = (floor / variances).nan_to_num(1.0).clamp(max=1).sqrt() - 1
-            self._damping = directions[:, None], (damping[:, :, None] * directions.mT)[:, None]
+            factors = (floor / variances).nan_to_num(1.0).clamp(max=1).sqrt() - 1
+            self._damping = low_rank.Damping(directions, factors)
         self._set_denominators()
 
     def _set_denominators(self) -> None:
@@ -87,7 +87,7 @@ class _Layer:
                 matrix = block[:, 0]
                 into.sketch.baddbmm_(matrix.mT, matrix @ self._omega, alpha=share)
                 block = block.clone()
-                low_rank.damp(block, *self._damping)
+                self._damping.apply(block)
             squares = block[:, 0].square()
             into.rows[:, rows].lerp_(squares.mean(2), share)
             into.columns.add_(squares.sum(1), alpha=share / self._shape[0])
@@ -97,11 +97,11 @@ class _Layer:
     def step(self, theta: Tensor, gradient: Tensor, c: Tensor, rate: float) -> None:
         for rows, (values, update, correction) in self._blocks(theta, gradient, c):
             if self._damping:
-                low_rank.damp(update, *self._damping)
+                self._damping.apply(update)
                 update.mul_(self._by_row[:, :, rows])
             update.mul_(self._by_column).clamp_(-1, 1)
             if self._damping:
-                low_rank.damp(update, *self._damping)
+                self._damping.apply(update)
             values.sub_(update, alpha=rate * self._eta).sub_(correction, alpha=rate)
             values[:, 0].lerp_(values[:, 1], TIE * rate)
 
@@ -182,11 +182,11 @@ class NetworkUpdate:
     def after_exchange(self, state: NetworkState, theta: Tensor, means: Sequence[Tensor]) -> None:
         for own, mixed in zip(self.statistics(state)[0], means, strict=True):
             own.copy_(mixed)
-        way = torch.sub(theta[:, 1], state.mixed_z, out=state.mixed_z)
-        theta[:, 0].add_(way, alpha=MOMENTUM)
-        ahead = torch.add(theta[:, 1], way, alpha=MOMENTUM)
-        state.mixed_z.copy_(theta[:, 1])
-        theta[:, 1] = ahead
+        way, state.mixed_z = (
+            torch.sub(theta[:, 1], state.mixed_z, out=state.mixed_z),
+            theta[:, 1].clone(),
+        )
+        theta.add_(way.unsqueeze(1), alpha=MOMENTUM)
 
     def result(self, state: NetworkState, x: Tensor) -> tuple[Tensor, Tensor]:
         return x, state.mixed_z

@@ -74,8 +74,8 @@ class Whitening:
         assert self._weight
         base, directions, size = KAPPA * state.floor, state.directions, len(state.directions)
         along = views[self._weight].reshape(len(x), -1, size).mean(1) @ directions.square()
-        damping = (base + along) / (base + along + KAPPA * state.variances) - 1
-        scaled = (damping.unsqueeze(2) * directions.T).unsqueeze(1)
+        factors = (base + along) / (base + along + KAPPA * state.variances) - 1
+        damping = low_rank.Damping(directions.expand(len(x), -1, -1), factors)
         for name in views.keys() - {self._weight}:
             views[name].add_(KAPPA)  # a bias is a feature that is always 1
         # Half before and half after keeps the whole symmetric.
@@ -84,7 +84,7 @@ class Whitening:
 
         def precondition(gradients: Tensor) -> Tensor:
             rows = gradients.mul_(softening)[:, :, span].unflatten(2, (-1, size))
-            low_rank.damp(rows, directions, scaled)
+            damping.apply(rows)
             return gradients.mul_(softening)
 
         return precondition

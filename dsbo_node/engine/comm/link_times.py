@@ -7,6 +7,7 @@ from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
 from dsbo_node.engine.comm.weights import Mask
 from dsbo_node.graph.graph import Graph
 
+FRAME_BYTES = 28  # about what a node's frame and gRPC add to a message
 UNSTATED_STEP = 0.003  # seconds; a laptop's, where only the links have profiles
 
 
