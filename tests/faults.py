@@ -34,6 +34,7 @@ NAMES = "abcd"
 ROUNDS, EVAL_EVERY = 600, 20
 SILENCE = 1.5
 FAST, MODULE = {"name": "dsgda-fast"}, network(dropout=0.1)["problem"]
+LOCAL = {"name": "dsgda-local", "local_steps": 2}
 VARIANTS = {
     "dsgda-fast": {"algorithm": FAST},
     "inner steps": {"algorithm": {"name": "dsgda-gt", "inner_steps": 2}},
@@ -47,9 +48,19 @@ VARIANTS = {
         "compression": "8-bit",
         "links": {"loss": 0.2},
     },
+    "dsgda-local, lossy, 4-bit": {
+        "algorithm": LOCAL,
+        "problem": {"name": "data-cleaning", "params": {"tune_l2": True}},
+        "compression": "4-bit",
+        "links": {"loss": 0.2},
+    },
     "BatchNorm": {"algorithm": FAST, "problem": MODULE},
     # The earlier run has another seed, so its frozen layer is not the one that `init` gives.
-    "init_from": {"algorithm": FAST, "problem": MODULE, "init_from": "earlier"},
+    "init_from": {
+        "algorithm": LOCAL | {"local_steps": 1},
+        "problem": MODULE,
+        "init_from": "earlier",
+    },
     "own algorithm, checkpoints by time": {
         "algorithm": {"name": f"{PROBLEMS / 'algorithms.py'}:Noisy"},
         "checkpoint_every": None,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,10 +26,15 @@ class Block:
     agents: slice
     rows: Tensor  # each row's number within its agent's split
     gather: Callable[[], Rows]
+    gathered: tuple[NDArray[Any], ...] | None = None  # a small batch on the CPU, as NumPy took it
 
     @property
     def tensors(self) -> Rows:
         return self.gather()
+
+    @property
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        return self.gathered or tuple(tensor.numpy() for tensor in self.gather())
 
 
 class Shards:
@@ -46,7 +52,7 @@ class Shards:
         self._device = self.tensors[0].device
         # NumPy gathers a small batch with much less overhead.
         self._arrays = [t.numpy() for t in self.tensors] if self._device.type == "cpu" else None
-        self._drawn: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+        self._drawn: dict[tuple[int, int], tuple[Tensor, NDArray[np.int64]]] = {}
 
     def filled_from(self, other: "Shards") -> "Shards":
         """An agent without rows gets a stand-in from `other`, so that all can draw alike."""
@@ -72,24 +78,25 @@ class Shards:
         rows, picked = self._drawn[draw, size]
         count = len(self.counts)
         step = most_agents or max(1, VALUES_AT_ONCE // (size * self.row_size))
-        if step >= count:
-            tensors = self._gather(picked)
-            return [Block(slice(0, count), rows, lambda: tensors)]
+        if step >= count and self._arrays:
+            arrays = tuple([array.take(picked, axis=0) for array in self._arrays])
+            return [
+                Block(slice(0, count), rows, lambda: tuple(map(torch.from_numpy, arrays)), arrays)
+            ]
         spans = (slice(first, min(first + step, count)) for first in range(0, count, step))
         return [Block(span, rows[span], partial(self._gather, picked[span])) for span in spans]
 
-    def _gather(self, picked: Tensor) -> Rows:
+    def _gather(self, picked: NDArray[np.int64]) -> Rows:
         if self._arrays is None:
-            return tuple(tensor[picked] for tensor in self.tensors)
-        index = picked.numpy()
-        return tuple(torch.from_numpy(array.take(index, axis=0)) for array in self._arrays)
+            return tuple(tensor[self._tensor(picked)] for tensor in self.tensors)
+        return tuple(torch.from_numpy(array.take(picked, axis=0)) for array in self._arrays)
 
     def _draw_ahead(self, first: int, size: int) -> None:
         draws = range(first, first + max(1, ROWS_AHEAD // (size * len(self.counts))))
         slices, counts = np.arange(size), self.counts[:, None]
         within = uniform(absorb(self._keys, (np.array(draws)[:, None, None] << 24) + slices))
         rows = np.minimum(((slices + within) * (counts / size)).astype(np.int64), counts - 1)
-        pairs = zip(self._tensor(rows), self._tensor(rows + self._starts[:, None]), strict=True)
+        pairs = zip(self._tensor(rows), rows + self._starts[:, None], strict=True)
         self._drawn = {(draw, size): pair for draw, pair in zip(draws, pairs, strict=True)}
 
     def blocks(self, most_rows: int | None = None) -> Iterator[Block]:

@@ -11,7 +11,7 @@ import torch
 
 from dsbo_node.algorithms.base import Algorithm, Context
 from dsbo_node.algorithms.catalog import Method
-from dsbo_node.config.algorithms import DsgdaLocalSettings
+from dsbo_node.config.algorithms import DsgdaLocalSettings, OwnAlgorithmSettings
 from dsbo_node.data.hashing import Purpose, hashed
 from dsbo_node.engine.comm.compression import Compressor
 from dsbo_node.engine.comm.mixer import FusedMixer, NotFinite, is_finite
@@ -72,6 +72,7 @@ class RoundRunner:
         self._oracle = setup.oracle()
         self._oracle.on_work = transport.compute
         self.evaluator = Evaluator(setup, weights.whole, transport)
+        self._is_users = isinstance(run.algorithm, OwnAlgorithmSettings)
         self._random = torch.Generator(run.device)
         self._first_seed = int(hashed(run.seed, Purpose.ALGORITHM, first)[0])
         values_sent = 2 * (setup.x.shared + setup.y.shared)  # x and y, each with a companion
@@ -154,7 +155,8 @@ class RoundRunner:
 
     def step(self) -> None:
         self._mixer.done = self.done
-        self._seed_generators(self.done + 1)
+        if self._is_users:  # ours draw nothing
+            self._seed_generators(self.done + 1)
         with self._explaining_divergence():
             self.algorithm.step(self.state, self.done)
         self.progress.round += 1

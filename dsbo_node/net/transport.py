@@ -79,17 +79,12 @@ class LinkTransport:
                 if (beyond := first + len(own) - (len(flat) - maxima)) > 0:
                     tail = largest[max(beyond - len(own), 0) : beyond]
                     np.max([tail, *(chunk[-len(tail) :] for chunk in theirs)], axis=0, out=tail)
-                differences = np.empty((len(peers), len(own)), own.dtype)
-                for row, chunk in zip(differences, theirs, strict=True):
-                    np.subtract(chunk, own, out=row)
-                matrix.add_differences(
-                    torch.from_numpy(own[None]), torch.from_numpy(differences), gain
-                )
+                matrix.add_differences(own, [chunk - own for chunk in theirs], gain)
                 if not math.isfinite(own @ own):  # the cheapest pass that any NaN spoils
                     for peer, chunk in zip(peers, theirs, strict=True):
                         self._require_finite(chunk, peer)
             flat[len(flat) - maxima :] = largest
-            return torch.from_numpy(ours).to(values.device)
+            return values if values.is_cpu else torch.from_numpy(ours).to(values.device)
 
         return self._in_turn(finish)
 

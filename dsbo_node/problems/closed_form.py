@@ -82,8 +82,7 @@ class ClosedForm:
             if whole and lower:
                 agents, rows = np.arange(len(at_y))[:, None], block.rows.numpy()
                 at_x |= {name: array[agents, 0, rows][:, None] for name, array in whole.items()}
-            batch = tuple(tensor.numpy() for tensor in block.tensors)
-            dx, dy = gradients(at_x, _views(self._y, at_y), batch)
+            dx, dy = gradients(at_x, _views(self._y, at_y), block.arrays)
             for name in whole.keys() & dx.keys():
                 spread = np.zeros((*at_y.shape[:2], *whole[name].shape[2:]), x.dtype)
                 np.add.at(spread.swapaxes(1, 2), (agents, rows), dx[name].swapaxes(1, 2))

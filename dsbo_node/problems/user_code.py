@@ -3,8 +3,6 @@
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,13 +14,22 @@ T = TypeVar("T")
 _OURS = (str(Path(__file__).parents[1]), "<frozen ")
 
 
-@contextmanager
-def user_code(whose: str = "problem") -> Iterator[None]:
-    try:
-        yield
-    except DsboError:
-        raise
-    except (Exception, SystemExit) as error:
+class _UserCode:
+    """Not a generator, whose `with` is slow for something that every gradient passes through."""
+
+    def __init__(self, whose: str) -> None:
+        self._whose = whose
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if (
+            error is None
+            or not isinstance(error, Exception | SystemExit)
+            or isinstance(error, DsboError)
+        ):
+            return
         report = traceback.TracebackException.from_exception(error)
         theirs = [
             frame
@@ -31,7 +38,12 @@ def user_code(whose: str = "problem") -> Iterator[None]:
         ]
         report.stack = traceback.StackSummary.from_list(theirs or report.stack)
         text = "".join(report.format()).rstrip()
-        raise UserCodeError(f"the {whose}'s code raised an exception\n{text}") from None
+        raise UserCodeError(f"the {self._whose}'s code raised an exception\n{text}") from None
+
+
+def user_code(whose: str = "problem") -> _UserCode:
+    """For a `with` block that may run the user's code."""
+    return _UserCode(whose)
 
 
 def import_class(reference: str, base: type[T], key: str) -> type[T]:

@@ -4,8 +4,9 @@ topology: {kind: ring, nodes: 4}   # or star, torus, ..., or the path of a topol
 problem: {name: l2-tuning}         # or your own: {name: problem.py:MyProblem}
 data: {name: synthetic}            # or {name: mnist, partition: by-label}
 algorithm:
-  name: dsgda-fast                 # chooses its own step sizes
-  rounds: 500
+  name: dsgda-local                # chooses its own step sizes, and how many steps a round takes
+  rounds: 50                       # one exchange each
+eval_every: 5
 seed: 0
 
-# stop: {metric: val_loss, patience: 200}
+# stop: {metric: val_loss, patience: 20}

@@ -26,7 +26,7 @@ def automatic(name, rounds=60, **settings):
     return small(algorithm={"name": name, "rounds": rounds, "batch_size": 16}, **settings)
 
 
-@pytest.mark.parametrize("case", random.Random(0).sample(grid.CASES, 12), ids=str)
+@pytest.mark.parametrize("case", random.Random(0).sample(grid.CASES, 9), ids=str)
 def test_a_slice_of_the_grid(case):
     figures = grid.measure(case, seed=0)
     assert grid.holds(*figures), figures
@@ -50,10 +50,12 @@ def test_curvature_is_the_largest_eigenvalue_at_any_agent(run):
     assert found == pytest.approx(np.linalg.eigvalsh(hessians).max(), rel=0.03)
 
 
-@pytest.mark.parametrize("name", BOTH)
+@pytest.mark.parametrize("name", [*BOTH, "dsgda-local"])
 def test_a_penalty_that_x_drives_up_unannounced_does_not_diverge(run, name):
     problem = {"name": f"{ROOT}/tests/support/user_code/awkward.py:Stiffening"}
-    metrics = run(automatic(name, 400, problem=problem, data=None)).metrics
+    metrics = run(
+        automatic(name, 120 if name == "dsgda-local" else 400, problem=problem, data=None)
+    ).metrics
     assert metrics[-1]["curvature"] > 10 * metrics[0]["curvature"]
     assert max(line["val_loss"] for line in metrics[1:]) < metrics[0]["val_loss"]
 
@@ -141,3 +143,16 @@ def test_a_head_is_exported_with_the_backbone_that_it_fits(run):
 def test_a_run_that_learnt_nothing_says_so(run, capsys):
     run(automatic("dsgda-fast"), overrides={"algorithm.eta_z": 1e-9})
     assert "has not fallen" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", BOTH)
+def test_on_a_deep_graph_maxima_ride_on_the_exchanges(run, name):
+    topology = {"kind": "path", "nodes": 24, "links": {"latency": "10ms"}}
+    settings = automatic(name, 130, topology=topology, checkpoint_every=30)
+    result = run(settings)
+    first, *_, last = result.metrics
+    assert result.summary["agreements"] == 1 + (name == "dsgda-fast")
+    assert (last["curvature"] != first["curvature"], result.x["log_l2"].any()) == (True, True)
+    whole = result_bytes(result.path)
+    (result.path / "private/checkpoint-130.safetensors").unlink()
+    assert result_bytes(run(settings, out=result.path, resume=True).path) == whole

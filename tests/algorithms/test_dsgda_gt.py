@@ -17,7 +17,7 @@ from tests.support.user_code.ridge import FIXTURE
 
 
 @pytest.mark.parametrize("backend", ["local", "sim"])
-@pytest.mark.parametrize("inner_steps", [1, 3])
+@pytest.mark.parametrize("inner_steps", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_matches_every_trajectory_of_the_fixture(run, tmp_path, backend, inner_steps):
     ours = [t for t in FIXTURE["trajectories"] if t["settings"]["inner_steps"] == inner_steps]
     assert len(ours) == 4

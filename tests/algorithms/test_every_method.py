@@ -21,12 +21,13 @@ from tests.support.user_code.ridge import FIXTURE, Ridge
 METHODS = {
     "dsgda-gt": lambda b: {"eta_x": 20 * b, "eta_z": b, "alpha": 0.3 / b},
     "dsgda-fast": lambda b: {"alpha": 0.3 / b},
+    "dsgda-local": lambda b: {"alpha": 0.3 / b},
     "d-soba": lambda b: {"eta_x": 20 * b, "eta_y": b},
     "ma-dsbo": lambda b: {"eta_x": 20 * b, "eta_y": b, "eta_z": 0.1},
     "dsbo-jhip": lambda b: {"eta_x": 20 * b, "eta_y": b, "eta_z": 0.1},
     "gbdsbo": lambda b: {"eta_x": 20 * b, "eta_y": b, "terms": 40, "curvature": 5},
 }
-SECOND_ORDER = list(METHODS)[2:]
+SECOND_ORDER = list(METHODS)[3:]
 TOLERANCES = {0.03: 0.2, 0.01: 0.08}  # on ‖x − x*‖, which starts at 4.2
 
 
@@ -39,7 +40,7 @@ def settings_of(name, rounds=20, **more):
 def test_reaches_the_exact_solution_ever_closer_as_steps_shrink(run, name):
     distances = []
     for b, tolerance in TOLERANCES.items():
-        rounds = 1000 if name == "dsgda-fast" else round(36 / b)
+        rounds = 1000 if name in ("dsgda-fast", "dsgda-local") else round(36 / b)
         settings = ridge(name=name, rounds=rounds, **METHODS[name](b)) | {"eval_every": rounds}
         x = run(
             settings,

@@ -44,7 +44,7 @@ CASES = {
     "gbdsbo": lambda: small() | method("gbdsbo", terms=2, curvature=50, **SECOND_ORDER),
     "own algorithm": lambda: small() | method(f"{PROBLEMS / 'algorithms.py'}:Descent"),
 }
-QUICK = [("tables", "local"), ("module", "sim"), ("compression", "sim")]
+QUICK = [("tables", "sim"), ("module", "sim")]
 
 
 @pytest.fixture(scope="session")
@@ -118,3 +118,16 @@ def test_a_released_run_resumes_predicts_reports_and_starts_another(release, cas
     assert private_outputs("stored") == private_outputs("their-longer")
     assert metrics_of("stored")[:3] == earlier
     assert scores("stored") == scores("their-longer")
+
+
+@pytest.mark.slow
+def test_a_released_run_on_a_deep_graph_keeps_its_agreements(release):
+    settings = small(topology={"kind": "path", "nodes": 24}) | method("dsgda-gt", rounds=15)
+    options = {"backend": "sim", "resume": True, "overrides": {"algorithm.rounds": 70}}
+    release(
+        ["run", settings, {"backend": "sim", "out": "stored"}],
+        ["copy", "stored", "theirs"],
+        ["run", settings, options | {"out": "theirs"}],
+    )
+    dsbo.run(settings, quiet=True, out="stored", **options)
+    assert result_bytes("stored") == result_bytes("theirs")

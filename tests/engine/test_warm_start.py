@@ -48,6 +48,7 @@ def test_an_inherited_frozen_layer_outlasts_a_resume(run):
         run(settings, out=new.path, resume=True)
 
 
+@pytest.mark.slow
 def test_a_site_without_a_copy_of_the_earlier_run_gets_its_frozen_layer(run):
     old = run(network() | {"seed": 7}, "local")
     for gone in (old.path / "result.safetensors", old.path / "nodes/node-2/result.safetensors"):

@@ -21,5 +21,9 @@ def test_both_forms_are_w_with_the_lost_edges_given_back(exchange):
     values = torch.randn(9, 4, generator=torch.Generator().manual_seed(exchange))
     expected = values + 0.5 * (torch.tensor(w).float() @ values - values)
     differences = values[matrix.targets] - values[matrix.senders]
-    torch.testing.assert_close(matrix.add_differences(values.clone(), differences, 0.5), expected)
+    matrix.add_differences(mixed := values.clone(), differences, 0.5)
+    torch.testing.assert_close(mixed, expected)
+    node, own = WeightSchedule(graph, range(3, 4), 0).at(0, exchange), values[3].numpy().copy()
+    node.add_differences(own, [values[peer].numpy() - own for peer in node.targets], 0.5)
+    assert own.tolist() == mixed[3].tolist()
     torch.testing.assert_close(matrix.mix_all(values, 0.5), expected)

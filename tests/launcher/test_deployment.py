@@ -66,6 +66,7 @@ def test_another_machine_cannot_name_what_is_written(tmp_path, name):
 
 
 @pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="no IPv6")
+@pytest.mark.slow
 def test_ipv6_names_and_a_site_that_only_dials_then_check_and_gather(run, spawn, tmp_path):
     first, second = free_ports(2)
     nodes = {

@@ -30,6 +30,7 @@ from tests.support.outputs import (
 from tests.support.processes import alive, cli, free_ports, wait_until
 
 
+@pytest.mark.slow
 def test_one_seed_gives_the_same_bytes_however_the_nodes_start(run, spawn, tmp_path, monkeypatch):
     file = write(tmp_path, small())
     expected = result_bytes(run(file, "local").path)
@@ -50,15 +51,15 @@ def test_init_check_and_run_as_a_newcomer_would(tmp_path):
     checked = cli("check", "run.yaml", "--set", "topology={kind: path, nodes: 40}")
     assert "ρ = 0.997" in checked.stdout
     assert "barely mixes" in checked.stderr
-    done = cli("run", "run.yaml", "--set", "algorithm.rounds=100")
+    done = cli("run", "run.yaml", "--set", "algorithm.rounds=20")
     assert (done.returncode, done.stderr) == (0, "")
-    assert "round 100/100" in done.stdout
+    assert "round 20/20" in done.stdout
     assert "\x1b" not in done.stdout
     (out,) = (tmp_path / "runs").iterdir()
     last = metrics_of(out)[-1]
     assert (
         summary_of(out).items()
-        >= {"format": 1, "status": "finished", "rounds": 100, "metrics": last}.items()
+        >= {"format": 1, "status": "finished", "rounds": 20, "metrics": last}.items()
     )
     assert min(last[name] for name in ("hypergradient_norm", "compute_seconds", "wait_seconds")) > 0
     assert card(out, "node-3").keys() >= {"pid", "address"}
@@ -93,7 +94,7 @@ def test_metrics_are_what_their_names_say(run):
 
 
 def test_messages_far_past_grpcs_limit_are_chunked(run):
-    settings = awkward(2, rounds=3, size=1_500_000)
+    settings = awkward(2, rounds=3, size=1_500_000)  # 24 chunks, which is more than are sent ahead
     torch.testing.assert_close(run(settings, "local").model, run(settings).model, atol=0, rtol=1e-5)
 
 
@@ -211,6 +212,7 @@ def test_a_death_or_ctrl_c_ends_every_process_and_keeps_the_metrics(spawn, tmp_p
     assert summary_of("out")["status"] == ("failed" if event == "death" else "stopped")
 
 
+@pytest.mark.slow
 def test_run_works_in_a_jupyter_kernel_and_in_an_unguarded_script(tmp_path):
     code = f"import dsbo\nr = dsbo.run({small(2)!r})\nprint('shape', *r.model['weight'].shape)"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])

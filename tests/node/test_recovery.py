@@ -72,6 +72,7 @@ def test_a_stuck_step_names_its_own_node(run):
         run(awkward(5, pause=600, at=2) | {"timeouts": {"step": "3s"}}, "local")
 
 
+@pytest.mark.slow
 def test_a_frozen_peer_is_named(spawn, tmp_path):
     settings = small(rounds=10**6, timeouts={"silence": "1500ms", "reconnect": "1s"})
     launcher = spawn("run", write(tmp_path, settings), "--out", "out")
@@ -89,6 +90,7 @@ def test_a_neighbour_that_never_starts_is_named(tmp_path):
     assert (done.returncode, "b did not appear after 1 s" in done.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_far_nodes_learn_the_first_cause_but_not_its_traceback(spawn, tmp_path):
     file = write(tmp_path, awkward(fault="load", at=0) | {"topology": {"kind": "path", "nodes": 3}})
     nodes = [spawn("node", file, "--name", f"node-{i}") for i in range(3)]

@@ -99,6 +99,7 @@ class Compressor:
                 name = self._names[matrix.targets[broken[0]]]
                 raise RunError(f"{name} sent values that are not finite; see its log")
             theirs[used] += codec.decode(received, values.dtype)
-            return matrix.add_differences(values.clone(), theirs[used] - ours[used], gain)
+            matrix.add_differences(values, theirs[used] - ours[used], gain)
+            return values
 
         return finish

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,13 +25,17 @@ def is_finite(values: Tensor) -> bool:
     return math.isfinite(values.sum().item()) or bool(values.isfinite().all())
 
 
+@cache
+def _inner_strides(shape: torch.Size) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis:]) for axis in range(2, len(shape) + 1))
+
+
 def _pieces(message: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
     """Views of the tensors that were flattened and joined into `message`."""
     (agents, width), offset, pieces = message.shape, message.storage_offset(), []
     for shape in shapes:
         # One call where slicing and reshaping take two, on the hottest path that there is.
-        strides = [width, *(math.prod(shape[axis:]) for axis in range(2, len(shape) + 1))]
-        pieces.append(message.as_strided(shape, strides, offset))
+        pieces.append(message.as_strided(shape, (width, *_inner_strides(shape)), offset))
         offset += math.prod(shape) // agents
     return pieces
 
@@ -113,8 +119,13 @@ class FusedMixer:
         return self._transport.agree(values, reduction)
 
 
+@np.errstate(all="ignore")
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    message = torch.cat([tensor.flatten(1) for tensor in tensors], dim=1)
-    if not is_finite(message):
+    if tensors[0].is_cpu and len(tensors[0]) == 1:  # in a node, NumPy dispatches much faster
+        flat = np.concatenate([tensor.numpy(force=True).reshape(-1) for tensor in tensors])
+        message, is_sound = torch.from_numpy(flat[None]), math.isfinite(flat @ flat)
+    else:
+        message, is_sound = torch.cat([tensor.flatten(1) for tensor in tensors], dim=1), False
+    if not (is_sound or is_finite(message)):
         raise NotFinite
     return message

@@ -7,7 +7,9 @@ and an edge that is down gives its weight back to both ends.
 """
 
 import warnings
+from collections.abc import Iterable
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +20,7 @@ from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
 from dsbo_node.graph.graph import Arcs, Graph
 
 Mask = NDArray[np.bool_]
+Values = TypeVar("Values", Tensor, NDArray[Any])
 
 
 class MixingMatrix:
@@ -31,18 +34,21 @@ class MixingMatrix:
         self.targets: list[int] = own.target[self.used].tolist()
         self.senders = torch.from_numpy(own.source[self.used] - held.start)
         self.weights = graph.weights[own.edge[self.used]]
-        self._columns: dict[tuple[float, torch.device], tuple[Tensor, Tensor]] = {}
+        self._weights: list[float] = self.weights.tolist()
 
-    def add_differences(self, mixed: Tensor, differences: Tensor, gain: float) -> Tensor:
-        """The formula, in place: `mixed` starts as a, and `differences` is a_j − a_i by used arc.
+    def add_differences(self, mixed: Values, differences: Iterable[Values], gain: float) -> None:
+        """The formula, in place: `mixed` starts as a, and each used arc has its a_j − a_i.
 
-        Both may be any range of a message's columns.
+        They may be any range of a message's columns. A node gives NumPy arrays, because a small
+        message's time is all dispatch, and torch's costs several times as much.
         """
-        if (gain, mixed.device) not in self._columns:
+        if isinstance(differences, Tensor) and isinstance(mixed, Tensor):  # all arcs at once
             weights = mixed.new_tensor(gain * self.weights[:, None])
-            self._columns[gain, mixed.device] = self.senders.to(mixed.device), weights
-        senders, weights = self._columns[gain, mixed.device]
-        return mixed.index_add_(0, senders, differences.mul_(weights))
+            mixed.index_add_(0, self.senders.to(mixed.device), differences.mul_(weights))
+            return
+        for difference, weight in zip(differences, self._weights, strict=True):
+            difference *= gain * weight
+            mixed += difference
 
     def largest(self, values: Tensor) -> Tensor:
         """Of each agent's and its neighbours' values, where all agents are held."""

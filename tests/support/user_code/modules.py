@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from dsbo import Problem
+from dsbo import Data, Problem, Variable
 
 
 class Net(nn.Module):
@@ -45,3 +45,31 @@ class NoUpper(Decayed):
 
     def lower(self, x, y, batch):
         return cross_entropy(y(batch[0]), batch[1])
+
+
+class Clusters(Problem):
+    """Four classes around four centres. If `skewed`, each agent trains on one class."""
+
+    def __init__(self, skewed=False, linear=False, norm=False, personal=False):
+        self.skewed, self.linear, self.norm, self.personal = skewed, linear, norm, personal
+
+    def load(self, agent):
+        labels = torch.arange(400) % 4
+        own = torch.full_like(labels, agent.index % 4) if self.skewed else labels
+        return Data(*((torch.randn(400, 8) + 1 + 3 * torch.eye(8)[y], y) for y in (own, labels)))
+
+    def init(self, data):
+        middle = [nn.BatchNorm1d(16)] if self.norm else []
+        layers = [nn.Linear(8, 16), *middle, nn.ReLU(), nn.Linear(16, 4)]
+        model = nn.Linear(8, 4) if self.linear else nn.Sequential(*layers)
+        return {"log_decay": torch.full((), -8.0)}, Variable(model, local=self.personal)
+
+    def predict(self, x, y, features):
+        return y(features)
+
+    def upper(self, x, y, batch):
+        return cross_entropy(y(batch[0]), batch[1])
+
+    def lower(self, x, y, batch):
+        sizes = sum(parameter.square().sum() for parameter in y.parameters())
+        return self.upper(x, y, batch) + x["log_decay"].exp() * sizes

@@ -31,6 +31,18 @@ def _error(y, batch):
     return (features @ y["w"] - targets).square().mean() / 2
 
 
+class FirstValidates(Ridge):
+    """Only the first agent has validation rows, unless the others get `copies` of them."""
+
+    def __init__(self, copies=False):
+        self.copies = copies
+
+    def load(self, agent):
+        val = tuple(map(torch.tensor, FIXTURE["agents"][0]["val"]))
+        kept = None if self.copies or not agent.index else 0
+        return Data(super().load(agent).train, tuple(part[:kept] for part in val))
+
+
 class QuickRidge(Ridge):
     """The same losses with every agent's rows as one Gram matrix, for the many long runs."""
 

@@ -1,0 +1,33 @@
+"""Our streaming reader and writer, against the safetensors library."""
+
+import json
+
+import pytest
+import torch
+from safetensors.torch import save
+
+from dsbo_node.engine.tensor_files import TYPE_NAMES, read_tensors, write_tensors
+from dsbo_node.tensor_headers import DamagedFile
+
+TENSORS = {
+    f'{name} "é"\n{dtype}': torch.arange(6.0).view(2, 3).to(dtype)
+    for dtype in TYPE_NAMES
+    for name in "ba"
+} | {"empty": torch.zeros(0, 2), "scalar": torch.tensor(1.5)}
+
+
+def test_the_bytes_are_the_librarys_and_read_back(tmp_path):
+    write_tensors(tmp_path / "file", TENSORS, {"note": "é"})
+    metadata = {"dsbo": json.dumps({"format": 1, "note": "é"})}
+    assert (tmp_path / "file").read_bytes() == save(TENSORS, metadata)
+    tensors, header = read_tensors(tmp_path / "file")
+    assert (save(tensors), header) == (save(TENSORS), {"note": "é"})
+
+
+def test_every_cut_and_a_false_size_are_damage(tmp_path):
+    write_tensors(path := tmp_path / "file", {"w": torch.ones(3, 2).T}, {})
+    whole = path.read_bytes()
+    for content in [whole.replace(b"[2,3]", b"[9,9]"), *(whole[:n] for n in range(len(whole)))]:
+        path.write_bytes(content)
+        with pytest.raises(DamagedFile):
+            read_tensors(path)
