@@ -14,6 +14,7 @@ from dsbo_node.algorithms.parts.network_update import NetworkUpdate
 from dsbo_node.algorithms.parts.schedule import ALPHA, Schedule, connectivity
 from dsbo_node.algorithms.parts.upper_update import UpperState, UpperUpdate
 from dsbo_node.config.algorithms import DsgdaLocalSettings
+from dsbo_node.problems.layout import VariableLayout
 
 LOWEST_EIGENVALUE = -0.2  # of W as it is used; the drift correction is unstable below −1/3
 WARM_UP_STEPS = 4
@@ -29,6 +30,14 @@ class DsgdaLocalState:
     alpha: float
     local_steps: int
     steps_done: int = 0
+
+
+def _is_network(y: VariableLayout) -> bool:
+    """A weight beside a bias that is written as one row is still a linear model."""
+    match sorted(entry.shape for entry in y.entries):
+        case [(1, columns), (_, same)] if columns == same:
+            return False
+    return y.is_network
 
 
 class DsgdaLocal(Algorithm[DsgdaLocalState]):
@@ -49,7 +58,7 @@ class DsgdaLocal(Algorithm[DsgdaLocalState]):
         self._gain = min(1.0, (1 - LOWEST_EIGENVALUE) / (1 - context.spectrum.smallest))
         self._gain *= 0.75 if context.compressed else 1  # leaves room for rounding's noise
         share = connectivity(self._gain * (1 - context.spectrum.second))
-        kind = NetworkUpdate if context.y_layout.is_network else ConvexUpdate
+        kind = NetworkUpdate if _is_network(context.y_layout) else ConvexUpdate
         self._lower: LowerUpdate[Any] = kind(context, settings.eta_z, share)
         self._upper = UpperUpdate(context, settings.eta_x, share)
         self._schedule = Schedule(context)
@@ -111,5 +120,8 @@ class DsgdaLocal(Algorithm[DsgdaLocalState]):
         return {"z": s.theta[:, 1], "y": s.theta[:, 0], "x": s.x, "v": s.upper.v}
 
     def culprit(self, s: DsgdaLocalState) -> str:
-        eta_z = self.steps(s)["eta_z"]
-        return f"algorithm.eta_z (it was {eta_z:.3g}) or algorithm.local_steps ({s.local_steps})"
+        steps = self.steps(s)
+        return (
+            f"algorithm.eta_z (it was {steps['eta_z']:.3g}), algorithm.eta_x "
+            f"({steps['eta_x']:.3g}) or algorithm.local_steps ({s.local_steps})"
+        )

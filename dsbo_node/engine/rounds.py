@@ -177,7 +177,11 @@ class RoundRunner:
 
     def _require_finite(self) -> None:
         with self._explaining_divergence():
-            tensors = (value for value in vars(self.state).values() if torch.is_tensor(value))
+            tensors = [
+                *filter(torch.is_tensor, vars(self.state).values()),
+                self.point.x,
+                self.point.y,
+            ]
             if not all(map(is_finite, tensors)):
                 raise NotFinite
 

@@ -17,13 +17,16 @@ from dsbo_node.tensor_headers import read_table, reading
 
 # In the order in which a file holds them, which keeps every tensor aligned.
 TYPE_NAMES = {
+    torch.uint64: "U64",
     torch.int64: "I64",
     torch.float64: "F64",
     torch.complex64: "C64",
     torch.float32: "F32",
+    torch.uint32: "U32",
     torch.int32: "I32",
     torch.bfloat16: "BF16",
     torch.float16: "F16",
+    torch.uint16: "U16",
     torch.int16: "I16",
     torch.float8_e4m3fn: "F8_E4M3",
     torch.float8_e5m2: "F8_E5M2",
@@ -38,7 +41,9 @@ def bytes_of(tensor: Tensor) -> memoryview:
     """Its own memory, if it is contiguous and on the CPU."""
     if not tensor.numel():  # whose strides need not allow a view
         return memoryview(bytearray())
-    return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+    # Not reshape, which lets a lone element keep a stride that a view as bytes refuses.
+    flat = tensor.detach().cpu().contiguous().as_strided((tensor.numel(),), (1,))
+    return flat.view(torch.uint8).numpy().data
 
 
 def write_tensors(

@@ -32,7 +32,7 @@ class L2Tuning(linear.LinearProblem):
         y, origin = self.start(data), origin_of(data)
         outputs, features = y["weight"].shape
         self._k = 2 / (outputs * features) if outputs > 1 else 1.0
-        usual = 1 / origin.all_val_rows if origin.schema else 0.0
+        usual = 1 / origin.all_val_rows if origin.all_val_rows else 0.0
         self._pooling = usual if self._given_pooling is None else self._given_pooling
         bounds = min(self._log_l2, -30.0), max(self._log_l2, math.log(100 / self._k))
         return {"log_l2": Variable(full((features,), self._log_l2), bounds=bounds)}, y

@@ -87,6 +87,11 @@ class Oracle:
         features = self._train.tensors[0]
         return features.shape[1] if features.dim() == 2 and features.is_floating_point() else 0
 
+    @property
+    def samples_floats(self) -> bool:
+        """Whether batches are samples, and their targets floats."""
+        return bool(self._batch_size) and self._train.tensors[-1].is_floating_point()
+
     def features(self, rows: int) -> Iterator[Tensor]:
         """That many training rows' first tensor, for some agents at a time. It uses no draw."""
         return (block.tensors[0] for block in self._train.sample(0, rows))

@@ -52,7 +52,8 @@ def test_real_nodes_equal_the_simulator(run, settings):
 
 @pytest.mark.parametrize("changes", [{}, {"compression": "4-bit", "topology.links": {"loss": 0.2}}])
 def test_the_fixtures_hypergradient_vanishes_and_the_correction_sums_to_zero(run, changes):
-    result = run(ridge(name="dsgda-local", rounds=200), overrides=changes)
+    quick = {"problem.name": f"{PROBLEMS / 'ridge.py'}:QuickRidge"}
+    result = run(ridge(name="dsgda-local", rounds=200), overrides=changes | quick)
     start = np.linalg.norm(true_hypergradient(np.zeros(4)))
     assert np.linalg.norm(true_hypergradient(result.x["log_l2"].numpy())) < 0.02 * start
     c = final_state(result.path, 200)["c"]
@@ -98,18 +99,18 @@ def test_only_the_start_waits_for_agreements(run):
 
 
 def test_a_network_learns_every_class_from_sites_that_hold_one_each(run):
-    assert run(stacked(skewed=True)).metrics[-1]["val_accuracy"] > 0.9
+    assert run(stacked(20, skewed=True)).metrics[-1]["val_accuracy"] > 0.9
 
 
 def test_batch_norm_is_pinned_only_under_skew_and_across_a_resume(run, capsys):
-    run(stacked(2, norm=True))
+    run(stacked(2, norm=True, rows=40))
     assert "BatchNorm" not in capsys.readouterr().err
-    settings = stacked(norm=True, skewed=True) | {"checkpoint_every": 5}
+    settings = stacked(20, norm=True, skewed=True) | {"checkpoint_every": 15}
     result = run(settings)
     assert "BatchNorm keeps the statistics of the start" in capsys.readouterr().err
     assert result.metrics[-1]["val_accuracy"] > 0.9
     whole = result_bytes(result.path)
-    (result.path / "private/checkpoint-10.safetensors").unlink()
+    (result.path / "private/checkpoint-20.safetensors").unlink()
     assert result_bytes(run(settings, out=result.path, resume=True).path) == whole
 
 
@@ -127,10 +128,13 @@ def test_a_local_networks_statistics_stay_at_its_site(run):
     assert not any(value.tobytes() in traffic for value in statistics if value)
 
 
-@pytest.mark.parametrize("name", ["dsgda-local", "dsgda-fast", "d-soba"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("dsgda-local", marks=pytest.mark.slow), "dsgda-fast", "d-soba"]
+)
 def test_one_agent_may_hold_all_validation_rows(run, name):
     """x must go where it would if every agent had a copy of those rows."""
     steps = {"eta_x": 0.5, "eta_y": 0.02} if name == "d-soba" else {"alpha": 1000}
+    steps |= {"local_steps": 3} if name == "dsgda-local" else {}
     settings = ridge(name=name, rounds=300, **steps) | {
         "eval_every": 300,
         "true_hypergradient": True,
@@ -167,3 +171,16 @@ def test_a_sketch_gives_a_low_rank_matrixs_own_directions(rank):
     directions, values = low_rank.top_directions(matrix @ omega, omega)
     torch.testing.assert_close(values, torch.linalg.eigvalsh(matrix)[-6:], rtol=0, atol=1e-6)
     torch.testing.assert_close(directions * values @ directions.T, matrix, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("hidden", [0, 16])
+def test_weights_travel_as_far_as_unscaled_targets_need(run, hidden):
+    problem = {"name": f"{PROBLEMS / 'modules.py'}:Unscaled", "params": {"hidden": hidden}}
+    assert run(small(problem=problem, data=None) | local(20)).metrics[-1]["val_r2"] > 0.95
+
+
+def test_a_regression_on_heavy_tails_stays_stable(run):
+    features = np.random.default_rng(0).lognormal(0, 2, (6000, 10))
+    np.savez("a.npz", x=features, y=features.sum(1))
+    settings = small(data={"name": "table", "train": "a.npz", "task": "regression"})
+    assert run(settings | local(40, batch_size=128)).metrics[-1]["val_r2"] > 0.95

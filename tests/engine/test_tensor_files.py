@@ -24,6 +24,13 @@ def test_the_bytes_are_the_librarys_and_read_back(tmp_path):
     assert (save(tensors), header) == (save(TENSORS), {"note": "é"})
 
 
+def test_views_of_any_stride_are_written(tmp_path):
+    grid = torch.arange(6.0).view(2, 3)
+    views = {"lone": grid[1:, 1], "column": grid[:, 2], "expanded": torch.tensor(1.0).expand(1)}
+    write_tensors(tmp_path / "file", views, {})
+    torch.testing.assert_close(read_tensors(tmp_path / "file")[0], views)
+
+
 def test_every_cut_and_a_false_size_are_damage(tmp_path):
     write_tensors(path := tmp_path / "file", {"w": torch.ones(3, 2).T}, {})
     whole = path.read_bytes()

@@ -7,4 +7,5 @@ topology:
     west: {data: west.csv}
 problem: {name: l2-tuning}
 data: {name: table, target: state, id: pump}
-algorithm: {name: dsgda-fast, rounds: 300}
+algorithm: {name: dsgda-local, rounds: 40}
+eval_every: 10

@@ -19,6 +19,8 @@ from dsbo_node.problems.oracle import Batch
 
 BETA = 0.85
 STEP = 7.5  # η L; momentum is stable below 2(1 + β) / ((1 − β)(1 + 2β)) = 9.1
+# A regression's gradient has no bound, so a batch with an outlier needs room to be stiffer than L.
+REGRESSION_SHARE = 1 / 3
 OWN_MARGIN = 1.15  # by which an agent's own L may pass the agreed one, and still be stable
 STEPS_BETWEEN_CHECKS, WHEN_WHITENED = 8, 64  # of L; P then follows x, so L changes little
 AVERAGING = 5  # step t weighs about t^4 in the model
@@ -54,7 +56,8 @@ class ConvexUpdate:
 
     def __init__(self, context: Context, eta: float | None, connectivity: float) -> None:
         self._context, self._oracle, self._whitening = context, context.oracle, Whitening(context)
-        self._given_eta, self._step, self._connectivity = eta, STEP * connectivity, connectivity
+        self._given_eta, self._connectivity = eta, connectivity
+        self._step = STEP * connectivity * (REGRESSION_SHARE if self._oracle.samples_floats else 1)
 
     def start(self, at: PenaltyPoint) -> tuple[ConvexState, int]:
         context, batches = self._context, [self._oracle.draw() for _ in range(2)]

@@ -20,6 +20,7 @@ from dsbo_node.problems.layout import LARGEST_WEIGHT_SCALE
 from dsbo_node.problems.oracle import Batch
 
 STEP = 0.3  # of a layer's scale
+GROWTH_SHARE = 0.25  # of how much a layer has grown; its scale is at least that
 VECTOR_SHARE = 0.1  # nothing damps a bias, and under skew it is what drifts first
 TIE = 0.02  # without a pull of y towards z, nothing keeps two networks in one basin
 MOMENTUM = 0.4  # of the rounds; stable only while γ μ < 1 − μ
@@ -47,13 +48,9 @@ class NetworkState:
 class _Layer:
     """One entry's update, for one round."""
 
-    def __init__(self, span: slice, state: LayerState, omega: Tensor, eta: float) -> None:
+    def __init__(self, span: slice, state: LayerState, omega: Tensor, eta: Tensor) -> None:
         self._span, self._shape = span, (state.rows.shape[1], state.columns.shape[1])
-        self._state, self._omega, self._eta = (
-            state,
-            omega,
-            eta if omega.numel() else VECTOR_SHARE * eta,
-        )
+        self._state, self._omega, self._eta = state, omega, eta[:, None, None, None]
         self._damping: low_rank.Damping | None = None
         if omega.numel():
             directions, variances = low_rank.top_directions(state.sketch, omega)
@@ -102,7 +99,7 @@ class _Layer:
             update.mul_(self._by_column).clamp_(-1, 1)
             if self._damping:
                 self._damping.apply(update)
-            values.sub_(update, alpha=rate * self._eta).sub_(correction, alpha=rate)
+            values.addcmul_(update, self._eta, value=-rate).sub_(correction, alpha=rate)
             values[:, 0].lerp_(values[:, 1], TIE * rate)
 
 
@@ -125,11 +122,14 @@ class NetworkUpdate:
         gradient = context.oracle.penalty_gradients(
             at.x, at.theta, at.alpha, context.oracle.draw()
         )[1]
-        self._omegas = []
+        self._omegas, self._first_sizes = [], self._sizes(at.theta[:, 1])
         for matrix in self._layout.views(gradient[:, 1]).values():
-            matrix = matrix.flatten(2) if matrix.dim() > 2 else matrix.reshape(agents, 1, -1)
+            is_matrix = matrix.dim() > 2
+            matrix = matrix.flatten(2) if is_matrix else matrix.reshape(agents, 1, -1)
             _, rows, columns = matrix.shape
-            omega = low_rank.probing_vectors(columns, RANK if rows > 1 else 0, matrix)
+            # Damping most of a narrow layer's directions would only shorten its steps.
+            rank = min(RANK, max(columns // 4, 2)) if is_matrix else 0
+            omega = low_rank.probing_vectors(columns, rank, matrix)
             self._omegas.append(omega)
             sketch = matrix.mT @ (matrix @ omega)
             layers.append(
@@ -151,13 +151,26 @@ class NetworkUpdate:
         entries = self._layout.entries
         return [layer for layer, entry in zip(layers, entries, strict=True) if not entry.local]
 
+    def _sizes(self, z: Tensor) -> list[Tensor]:
+        """Each entry's root mean square, by agent."""
+        entries = (z[:, span] for _, span, _ in self._layout.spans)
+        return [entry.norm(dim=1) / math.sqrt(max(entry.shape[1], 1)) for entry in entries]
+
+    def _layer_steps(self, state: NetworkState) -> Iterator[Tensor]:
+        """A layer that has far to go, as under targets that are not scaled, speeds up."""
+        sizes = zip(self._sizes(state.mixed_z), self._first_sizes, strict=True)
+        for entry, (size, first) in zip(self._layout.entries, sizes, strict=True):
+            usual = entry.variable.scale or min(entry.scale, LARGEST_WEIGHT_SCALE)
+            share = VECTOR_SHARE if len(entry.shape) < 2 else 1.0
+            yield self._eta * share * (GROWTH_SHARE * (size - first)).clamp_min(usual)
+
     def begin_round(self, state: NetworkState, at: PenaltyPoint, local_steps: int) -> LocalStep:
         in_force = [LayerState(*fields) for fields in state.layers]
         self._next = [LayerState(*(field.clone() for field in fields)) for fields in state.layers]
         layers = [
-            _Layer(span, own, omega, self._eta * min(entry.scale, LARGEST_WEIGHT_SCALE))
-            for entry, (_, span, _), own, omega in zip(
-                self._layout.entries, self._layout.spans, in_force, self._omegas, strict=True
+            _Layer(span, own, omega, eta)
+            for (_, span, _), own, omega, eta in zip(
+                self._layout.spans, in_force, self._omegas, self._layer_steps(state), strict=True
             )
         ]
         share = 1 - (1 - NEW_SHARE) ** (1 / math.ceil(local_steps / STEPS_BETWEEN_SAMPLES))
@@ -176,12 +189,12 @@ class NetworkUpdate:
         return step
 
     def statistics(self, state: NetworkState) -> tuple[Sequence[Tensor], Sequence[Ride]]:
-        state.layers = [list(vars(layer).values()) for layer in self._next]
         return [field for layer in self._shared(self._next) for field in vars(layer).values()], []
 
     def after_exchange(self, state: NetworkState, theta: Tensor, means: Sequence[Tensor]) -> None:
         for own, mixed in zip(self.statistics(state)[0], means, strict=True):
             own.copy_(mixed)
+        state.layers = [list(vars(layer).values()) for layer in self._next]
         way, state.mixed_z = (
             torch.sub(theta[:, 1], state.mixed_z, out=state.mixed_z),
             theta[:, 1].clone(),

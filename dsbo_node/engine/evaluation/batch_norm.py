@@ -9,6 +9,8 @@ steps would train as many different networks. So a method with local steps then 
 statistics: they are pooled once at the start, and hold for training and evaluation alike.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -54,22 +56,26 @@ class BatchNorms:
         y: torch.Tensor,
         blocks: list[Block],
         transport: Transport,
+        counts: Sequence[int],
     ) -> float:
         """Call it with the modules in eval mode, and a block of ROWS for each agent.
 
-        Gives the skew that `MOST_SKEW` bounds.
+        Gives the skew that `MOST_SKEW` bounds. `counts` are the agents' training rows.
         """
         moments = []
         for layer in self.layers:
             layer.training = layer.track_running_stats = True
-        for block in blocks:
+        for block, count in zip(blocks, counts, strict=True):
             one = block.agents
             views = call.x_views(x[one], block.rows), call.y.views(y[one])
             with user_code():
                 call(lambda x, y, batch: {"g": problem.lower(x, y, batch)}, *views, block, 0)
             mean, variance = (torch.cat(buffers).double() for buffers in self._buffers())
+            chance = variance / min(count, ROWS)  # by which an agent's mean differs anyway
             moments.append(
-                torch.stack([torch.ones_like(mean), mean, variance + mean.square(), variance])
+                torch.stack(
+                    [torch.ones_like(mean), mean, variance + mean.square(), variance + chance]
+                )
             )
         for layer in self.layers:
             layer.training = layer.track_running_stats = False

@@ -61,7 +61,13 @@ class Evaluator:
         rows = setup.train.sample(0, batch_norm.ROWS, most_agents=1)
         with setup.x.evaluating(), setup.y.evaluating():
             return setup.batch_norms.measure(
-                setup.problem, setup.call, at.x, at.y, rows, self._transport
+                setup.problem,
+                setup.call,
+                at.x,
+                at.y,
+                rows,
+                self._transport,
+                setup.train.counts.tolist(),
             )
 
     def apply(

@@ -50,13 +50,16 @@ class NoUpper(Decayed):
 class Clusters(Problem):
     """Four classes around four centres. If `skewed`, each agent trains on one class."""
 
-    def __init__(self, skewed=False, linear=False, norm=False, personal=False):
+    def __init__(self, skewed=False, linear=False, norm=False, personal=False, rows=400):
+        self.rows = rows
         self.skewed, self.linear, self.norm, self.personal = skewed, linear, norm, personal
 
     def load(self, agent):
-        labels = torch.arange(400) % 4
+        labels = torch.arange(self.rows) % 4
         own = torch.full_like(labels, agent.index % 4) if self.skewed else labels
-        return Data(*((torch.randn(400, 8) + 1 + 3 * torch.eye(8)[y], y) for y in (own, labels)))
+        return Data(
+            *((torch.randn(self.rows, 8) + 1 + 3 * torch.eye(8)[y], y) for y in (own, labels))
+        )
 
     def init(self, data):
         middle = [nn.BatchNorm1d(16)] if self.norm else []
@@ -73,3 +76,28 @@ class Clusters(Problem):
     def lower(self, x, y, batch):
         sizes = sum(parameter.square().sum() for parameter in y.parameters())
         return self.upper(x, y, batch) + x["log_decay"].exp() * sizes
+
+
+class Unscaled(Problem):
+    """A regression whose targets lie near 20, far from where y starts."""
+
+    def __init__(self, hidden=0):
+        self.hidden = hidden
+
+    def load(self, agent):
+        features = torch.randn(400, 6)
+        rows = features, 20 + features.sum(1)
+        return Data(rows, rows)
+
+    def init(self, data):
+        layers = nn.Linear(6, self.hidden or 1), nn.ReLU(), nn.Linear(self.hidden or 1, 1)
+        linear = {"w": torch.zeros(6, 1), "b": torch.zeros(1, 1)}
+        return {"unused": torch.zeros(1)}, nn.Sequential(*layers) if self.hidden else linear
+
+    def predict(self, x, y, features):
+        return y(features) if self.hidden else features @ y["w"] + y["b"]
+
+    def upper(self, x, y, batch):
+        return (self.predict(x, y, batch[0])[:, 0] - batch[1]).square().mean()
+
+    lower = upper
