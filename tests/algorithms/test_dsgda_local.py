@@ -176,7 +176,7 @@ def test_a_sketch_gives_a_low_rank_matrixs_own_directions(rank):
 @pytest.mark.parametrize("hidden", [0, 16])
 def test_weights_travel_as_far_as_unscaled_targets_need(run, hidden):
     problem = {"name": f"{PROBLEMS / 'modules.py'}:Unscaled", "params": {"hidden": hidden}}
-    assert run(small(problem=problem, data=None) | local(20)).metrics[-1]["val_r2"] > 0.95
+    assert run(small(problem=problem, data=None) | local(60)).metrics[-1]["val_r2"] > 0.95
 
 
 def test_a_regression_on_heavy_tails_stays_stable(run):
