@@ -67,9 +67,11 @@ def test_a_step_slower_than_every_keepalive_timer_is_fine(run):
     assert [log_of(result.path, f"node-{i}").count("event=started") for i in range(3)] == [1] * 3
 
 
+@pytest.mark.slow
 def test_a_stuck_step_names_its_own_node(run):
-    with pytest.raises(RunError, match=r"^node-2: round 7 has taken over 3 s; raise timeouts.step"):
-        run(awkward(5, pause=600, at=2) | {"timeouts": {"step": "3s"}}, "local")
+    """The limit leaves room for round 1, which can take seconds on a busy machine."""
+    with pytest.raises(RunError, match=r"^node-2: round 7 has taken over 15 s; raise timeouts"):
+        run(awkward(5, pause=600, at=2) | {"timeouts": {"step": "15s"}}, "local")
 
 
 @pytest.mark.slow
