@@ -53,3 +53,12 @@ class Damping:
         else:
             for point in rows.unbind(1):
                 point.baddbmm_(torch.bmm(point, self._directions), self._scaled)
+
+
+def inverse_of_identity_plus(factor: Tensor) -> Damping:
+    """(I + B Bᵀ)⁻¹ for B of shape (agents, columns, rank), by Woodbury's identity."""
+    inner = factor.mT @ factor
+    inner.diagonal(dim1=1, dim2=2).add_(1)
+    root = torch.linalg.cholesky_ex(inner).L  # the engine explains values that are not finite
+    directions = torch.linalg.solve_triangular(root, factor.mT, upper=False).mT
+    return Damping(directions, torch.full_like(inner[:, 0], -1))

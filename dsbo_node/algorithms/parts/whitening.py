@@ -72,14 +72,15 @@ class Whitening:
             return lambda gradients: gradients.mul_(softening.unsqueeze(1))
 
         assert self._weight
-        base, directions, size = KAPPA * state.floor, state.directions, len(state.directions)
-        along = views[self._weight].reshape(len(x), -1, size).mean(1) @ directions.square()
-        factors = (base + along) / (base + along + KAPPA * state.variances) - 1
-        damping = low_rank.Damping(directions.expand(len(x), -1, -1), factors)
+        base, size = KAPPA * state.floor, len(state.directions)
         for name in views.keys() - {self._weight}:
             views[name].add_(KAPPA)  # a bias is a feature that is always 1
-        # Half before and half after keeps the whole symmetric.
+        # With S = (I + D / base)^−½ and B = S U √(variances / floor), P is S (I + B Bᵀ)⁻¹ S.
         softening = stiffness.div_(base).add_(1).rsqrt_().unsqueeze(1)
+        by_feature = views[self._weight].reshape(len(x), -1, size).amax(1).unsqueeze(2)
+        damping = low_rank.inverse_of_identity_plus(
+            by_feature * (state.directions * (state.variances / state.floor).sqrt())
+        )
         span = next(span for name, span, _ in self._layout.spans if name == self._weight)
 
         def precondition(gradients: Tensor) -> Tensor:
