@@ -108,6 +108,8 @@ class Algorithm(Generic[S]):
     """
 
     defaults: ClassVar[Mapping[str, Any]] = {}
+    # Local steps would fit each site's own batch statistics, which no mean model has.
+    pins_batch_norms: ClassVar[bool] = False
 
     def __init__(self, context: Context, settings: Any) -> None:
         self.context, self.oracle, self.mixer = context, context.oracle, context.mixer

@@ -14,7 +14,6 @@ from dsbo_node.algorithms.parts.network_update import NetworkUpdate
 from dsbo_node.algorithms.parts.schedule import ALPHA, Schedule, connectivity
 from dsbo_node.algorithms.parts.upper_update import UpperState, UpperUpdate
 from dsbo_node.config.algorithms import DsgdaLocalSettings
-from dsbo_node.problems.layout import VariableLayout
 
 LOWEST_EIGENVALUE = -0.2  # of W as it is used; the drift correction is unstable below −1/3
 WARM_UP_STEPS = 4
@@ -32,14 +31,6 @@ class DsgdaLocalState:
     steps_done: int = 0
 
 
-def _is_network(y: VariableLayout) -> bool:
-    """A weight beside a bias that is written as one row is still a linear model."""
-    match sorted(entry.shape for entry in y.entries):
-        case [(1, columns), (_, same)] if columns == same:
-            return False
-    return y.is_network
-
-
 class DsgdaLocal(Algorithm[DsgdaLocalState]):
     """A round is H local steps and then one exchange.
 
@@ -52,13 +43,14 @@ class DsgdaLocal(Algorithm[DsgdaLocalState]):
     """
 
     settings: DsgdaLocalSettings
+    pins_batch_norms = True
 
     def __init__(self, context: Context, settings: Any) -> None:
         super().__init__(context, settings)
         self._gain = min(1.0, (1 - LOWEST_EIGENVALUE) / (1 - context.spectrum.smallest))
         self._gain *= 0.75 if context.compressed else 1  # leaves room for rounding's noise
         share = connectivity(self._gain * (1 - context.spectrum.second))
-        kind = NetworkUpdate if _is_network(context.y_layout) else ConvexUpdate
+        kind = NetworkUpdate if context.y_layout.has_hidden_layer else ConvexUpdate
         self._lower: LowerUpdate[Any] = kind(context, settings.eta_z, share)
         self._upper = UpperUpdate(context, settings.eta_x, share)
         self._schedule = Schedule(context)

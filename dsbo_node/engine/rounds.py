@@ -4,14 +4,14 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import torch
 
 from dsbo_node.algorithms.base import Algorithm, Context
 from dsbo_node.algorithms.catalog import Method
-from dsbo_node.config.algorithms import DsgdaLocalSettings, OwnAlgorithmSettings
+from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.data.hashing import Purpose, hashed
 from dsbo_node.engine.comm.compression import Compressor
 from dsbo_node.engine.comm.mixer import FusedMixer, NotFinite, is_finite
@@ -89,10 +89,7 @@ class RoundRunner:
         self._origin, transport.meter.state.waited[:] = time.perf_counter(), 0
         # The agreements before the clock starts wait for nodes that are still loading.
         transport.meter.state.agreements, transport.meter.state.agreement_seconds = 0, 0.0
-        if (
-            isinstance(method.settings, DsgdaLocalSettings)
-            and self.evaluator.pin_batch_norms_if_skewed()
-        ):
+        if method.kind.pins_batch_norms and self.evaluator.pin_batch_norms_if_skewed():
             warn("the sites' rows differ much, so BatchNorm keeps the statistics of the start")
         self._seed_generators(0)
         with self._explaining_divergence():
@@ -177,11 +174,7 @@ class RoundRunner:
 
     def _require_finite(self) -> None:
         with self._explaining_divergence():
-            tensors = [
-                *filter(torch.is_tensor, vars(self.state).values()),
-                self.point.x,
-                self.point.y,
-            ]
+            tensors = [*_tensors_of(self.state, self._is_users), self.point.x, self.point.y]
             if not all(map(is_finite, tensors)):
                 raise NotFinite
 
@@ -259,3 +252,12 @@ class RoundRunner:
         if self.done <= 1:
             return "so early, the cause is usually a NaN in the data or in the problem's losses"
         return f"lower {self.algorithm.culprit(self.state)}"
+
+
+def _tensors_of(state: Any, is_users: bool) -> Iterator[torch.Tensor]:
+    """Our states' parts too. A user's may hold an infinity on purpose, as a best value so far."""
+    for value in vars(state).values():
+        if torch.is_tensor(value):
+            yield value
+        elif is_dataclass(value) and not is_users:
+            yield from _tensors_of(value, is_users)

@@ -97,6 +97,14 @@ class VariableLayout:
         """Whether it stacks weight matrices."""
         return sum(len(entry.shape) > 1 for entry in self.entries) > 1
 
+    @property
+    def has_hidden_layer(self) -> bool:
+        """As `is_network`, but a weight beside a bias that is written as one row is linear."""
+        match sorted(entry.shape for entry in self.entries):
+            case [(1, columns), (_, same)] if columns == same:
+                return False
+        return self.is_network
+
     def linear_weight(self, features: int) -> str | None:
         """The weight's name, if all is shaped like a shared linear model of so many features."""
         weight, *rest = sorted(self.entries, key=lambda entry: -math.prod(entry.shape))

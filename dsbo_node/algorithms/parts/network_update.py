@@ -195,11 +195,10 @@ class NetworkUpdate:
         for own, mixed in zip(self.statistics(state)[0], means, strict=True):
             own.copy_(mixed)
         state.layers = [list(vars(layer).values()) for layer in self._next]
-        way, state.mixed_z = (
-            torch.sub(theta[:, 1], state.mixed_z, out=state.mixed_z),
-            theta[:, 1].clone(),
-        )
+        # One buffer serves twice, since a large model has no room for another.
+        way = torch.sub(theta[:, 1], state.mixed_z, out=state.mixed_z)
         theta.add_(way.unsqueeze(1), alpha=MOMENTUM)
+        torch.sub(theta[:, 1], way, alpha=MOMENTUM, out=state.mixed_z)
 
     def result(self, state: NetworkState, x: Tensor) -> tuple[Tensor, Tensor]:
         return x, state.mixed_z

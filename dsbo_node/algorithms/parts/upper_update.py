@@ -12,6 +12,7 @@ from dsbo_node.algorithms.parts.schedule import X_STEP, Schedule
 LONGEST_STEP = 0.25  # of a shared variable's scale, in one round
 BETA_SHARED, BETA_LOCAL = 0.5, 0.9
 BETA_SQUARES_SHARED, BETA_SQUARES_LOCAL = 0.9, 0.99
+BETA_TREND, MOST_HASTE = 0.8, 1.5  # an entry that keeps its direction goes 1 + 1.5 times as far
 LOCAL_DELAY = 1 / 20  # of the run; before that, the model knows too little to judge a row
 
 
@@ -20,6 +21,7 @@ class UpperState:
     d: Tensor  # a moving average of δ
     v: Tensor  # tracks the agents' mean of d; for local entries it is d
     squares: Tensor  # a moving average of v²
+    trend: Tensor  # a moving average of the shared entries' signs
     local_steps_done: int = 0
 
 
@@ -34,7 +36,8 @@ class UpperUpdate:
         self._first_local_round = math.ceil(LOCAL_DELAY * context.horizon)
 
     def start(self, x: Tensor) -> UpperState:
-        return UpperState(torch.zeros_like(x), torch.zeros_like(x), torch.zeros_like(x))
+        d, v, squares = (torch.zeros_like(x) for _ in range(3))
+        return UpperState(d, v, squares, torch.zeros_like(x[:, self._shared]))
 
     def peak_step(self, local_steps: int) -> float:
         """For shared entries. The mean of H gradients is √H times surer than one."""
@@ -70,16 +73,25 @@ class UpperUpdate:
         """Takes x and v mixed, and gives the new x."""
         x, state.v = x.clone(), v.clone()  # views would keep the whole message alive
         step = self._schedule.decay(done) * self.peak_step(local_steps)
-        self._descend(state, x, self._shared, step, BETA_SQUARES_SHARED, done + 1)
+        signs = state.v[:, self._shared].sign()
+        haste = (state.trend * signs).clamp_min_(0).square_().mul_(MOST_HASTE).add_(1)
+        state.trend.lerp_(signs, 1 - BETA_TREND)
+        self._descend(state, x, self._shared, haste.mul_(step), BETA_SQUARES_SHARED, done + 1)
         return x
 
     def _descend(
-        self, state: UpperState, x: Tensor, part: slice, step: float, beta: float, count: int
+        self,
+        state: UpperState,
+        x: Tensor,
+        part: slice,
+        step: Tensor | float,
+        beta: float,
+        count: int,
     ) -> None:
         v, squares = state.v[:, part], state.squares[:, part]
         squares.lerp_(v.square(), 1 - beta)
-        unbiased = step * math.sqrt(1 - beta**count)
+        direction = (v / squares.sqrt().add_(1e-13)).mul_(step)
         x[:, part].addcmul_(
-            v / squares.sqrt().add_(1e-13), self._schedule.scale[part], value=-unbiased
+            direction, self._schedule.scale[part], value=-math.sqrt(1 - beta**count)
         )
         x.copy_(self._schedule.clamp(x))
