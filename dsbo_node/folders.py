@@ -128,7 +128,7 @@ class RunFolder:
             "bytes_sent": final.get("bytes_sent", 0),
             **{key: final[key] for key in final.keys() & {"simulated_seconds"}},
         }
-        given = {key: value for key, value in details.items() if value}
+        given = {key: value for key, value in details.items() if value or key == "best_round"}
         write_json(self.summary, {"status": status, **totals, "metrics": final, **given})
 
     def record_ending(self, status: Status, cause: str) -> None:

@@ -50,7 +50,7 @@ class Plan:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Plan":
-        run = Run.model_validate(content["run"])
+        run = Run.from_stored(content["run"])
         return cls(run, build_graph(run.topology), content["source"])
 
     def to_json(self) -> dict[str, Any]:
@@ -94,14 +94,13 @@ class Plan:
         identity = flat_settings(self.run) | {"topology": self.graph.digest()}
         if self.run.init_from:  # each site may keep the earlier run in another place
             identity["init_from"] = "given"
-        for section in ("problem", "algorithm"):
-            if ":" in (reference := getattr(self.run, section).name):
-                file, identity[f"{section}.name"] = split_class(reference, f"{section}.name")
-                identity[f"{section} source"] = digest(file)
-                if imported := imports_digest(file):
-                    identity[f"{section} imports"] = imported
-                if section == "problem":
-                    problem_source = file.read_bytes()
+        for section, (key, reference) in self.run.user_code.items():
+            file, identity[key] = split_class(reference, key)
+            identity[f"{section} source"] = digest(file)
+            if imported := imports_digest(file):
+                identity[f"{section} imports"] = imported
+            if section == "problem":
+                problem_source = file.read_bytes()
         return identity, problem_source
 
     def schedule(self) -> dict[str, Any]:
@@ -116,7 +115,7 @@ class Plan:
         if not (stored := read_json(path)):
             return self
         try:
-            earlier = Run.model_validate(stored["run"])
+            earlier = Run.from_stored(stored["run"])
         except (KeyError, ValueError):
             raise InputError(f"cannot resume: this dsbo cannot read {path}; upgrade it") from None
         plan = self._with_values_of(earlier)

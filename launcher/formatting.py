@@ -1,5 +1,6 @@
 """Numbers and runs as people read them."""
 
+from dsbo_node.doubts import leading_score
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
 
@@ -24,12 +25,18 @@ def counted(count: int, noun: str) -> str:
 
 
 def metric(name: str, value: float) -> str:
-    return f"{value:.2%}" if name.endswith("accuracy") else f"{value:.4g}"
+    return f"{value:.2%}" if name.endswith(("accuracy", "recall")) else f"{value:.4g}"
+
+
+def with_error(name: str, metrics: Metrics) -> str:
+    if (error := metrics.get(f"{name}_se")) is None:
+        return metric(name, metrics[name])
+    shown = f"{100 * error:.2f}" if name.endswith("accuracy") else f"{error:.2g}"
+    return f"{metric(name, metrics[name])} ± {shown}"
 
 
 def headline(metrics: Metrics) -> str:
-    score = [n for n in ("test_accuracy", "test_r2", "val_accuracy", "val_r2") if n in metrics]
-    names = ["train_loss", "val_loss", *score[:1], "disagreement"]
+    names = ["train_loss", "val_loss", leading_score(metrics) or "holdout_loss", "disagreement"]
     return "  ".join(
         f"{name.replace('_', ' ')} {metric(name, metrics[name])}"
         for name in names

@@ -1,6 +1,8 @@
 """What changes in a run's settings when its nodes move to other machines."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +51,11 @@ def data_paths(plan: Plan, names: Sequence[str]) -> list[str]:
 def move_code(plan: Plan, settings: Settings, place: Callable[[str], str]) -> dict[str, bytes]:
     """Point `settings` at `place(file name)` for the user's code, and return that code by name."""
     paths = list(plan.run.ssh.ship)
-    for section in ("problem", "algorithm"):
-        if ":" in settings[section]["name"]:
-            path, kind = split_class(settings[section]["name"], f"{section}.name")
-            settings[section]["name"] = f"{place(path.name)}:{kind}"
-            paths.append(path)
+    for key, reference in plan.run.user_code.values():
+        path, name = split_class(reference, key)
+        *sections, last = key.split(".")
+        reduce(getitem, sections, settings)[last] = f"{place(path.name)}:{name}"
+        paths.append(path)
     files: dict[str, Path] = {}
     for path in paths:
         if (other := files.setdefault(path.name, path)) != path:

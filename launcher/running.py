@@ -22,8 +22,9 @@ from launcher import formatting
 from launcher.backends.local import Backend
 from launcher.coordinator import Coordinator
 from launcher.display import Display
+from launcher.facts import describe
 from launcher.interrupts import Interrupts
-from launcher.result import Result, describe
+from launcher.result import Result
 
 BACKENDS = ("local", "sim", "ssh", "slurm")
 MOST_LOCAL_NODES = 256

@@ -97,6 +97,8 @@ class Context:
     hops: int  # enough for news to reach every agent; an agreement takes as many
     is_lossy: bool
     exchange_cost: float  # in first-order steps, by the link and device profiles
+    alpha: float  # for a first-order method that is given none
+    is_guarded: bool  # the run file's `guard`; without it, methods keep the rules of version 0.1
 
 
 class Algorithm(Generic[S]):
@@ -143,3 +145,15 @@ class Algorithm(Generic[S]):
     def culprit(self, s: S) -> str:
         """The setting to lower after a divergence."""
         return "the algorithm's step sizes"
+
+
+class AutomaticAlgorithm(Algorithm[S]):
+    """A method that can choose its own steps. Its runs are then guarded against overfitting."""
+
+    @property
+    def is_automatic(self) -> bool:
+        return True
+
+    def hold_x(self, s: S, x: Tensor) -> None:
+        """Put x back to these values, and keep it there for the rest of the run."""
+        raise NotImplementedError

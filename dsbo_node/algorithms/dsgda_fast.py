@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Algorithm, Context
+from dsbo_node.algorithms.base import AutomaticAlgorithm, Context
 from dsbo_node.algorithms.parts.curvature import Curvature, CurvatureState, PenaltyPoint
 from dsbo_node.algorithms.parts.preconditioner import Preconditioner, PreconditionerState
-from dsbo_node.algorithms.parts.schedule import ALPHA, X_STEP, Schedule, connectivity
+from dsbo_node.algorithms.parts.schedule import X_STEP, Schedule, connectivity
 from dsbo_node.config.algorithms import DsgdaFastSettings
 
 BETA = 0.9
@@ -38,9 +38,10 @@ class DsgdaFastState:
     stride: float  # the longest step that θ may take, or 0 for no limit
     eta_z: float = 0.0
     eta_x: float = 0.0
+    x_is_held: bool = False
 
 
-class DsgdaFast(Algorithm[DsgdaFastState]):
+class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
     """Nesterov momentum with exact diffusion for θ = (y, z), and tracked Adam for x.
 
         G = P (∇y g(y) + ∇y f(y) / α, ∇y g(z))           P: see Preconditioner
@@ -66,7 +67,7 @@ class DsgdaFast(Algorithm[DsgdaFastState]):
 
     def start(self, x: Tensor, y: Tensor) -> DsgdaFastState:
         theta, zeros = torch.stack([y, y], dim=1), torch.zeros_like
-        at = PenaltyPoint(x, theta, self.settings.alpha or ALPHA)
+        at = PenaltyPoint(x, theta, self.settings.alpha or self.context.alpha)
         preconditioner = self._preconditioner.start(self._curvature.stiffest(at))
         precondition = partial(self._preconditioner.apply, preconditioner, x, 0.0)
         # Stacked layers' curvature changes as much as their weights do, so also limit each stride.
@@ -126,16 +127,18 @@ class DsgdaFast(Algorithm[DsgdaFastState]):
         given, share = self.settings, s.curvature.backoff * self._connectivity
         norm = s.curvature.gradient_norm
         longest = s.stride / norm if s.stride and norm else math.inf
-        return (
-            given.eta_z or share * min(STEP / s.curvature.largest, longest),
-            X_STEP * share if given.eta_x is None else given.eta_x,
-        )
+        eta_x = X_STEP * share if given.eta_x is None else given.eta_x
+        eta_z = given.eta_z or share * min(STEP / s.curvature.largest, longest)
+        return eta_z, 0.0 if s.x_is_held else eta_x
 
     def _set_steps(self, s: DsgdaFastState, done: int) -> None:
         schedule = self._schedule.warm_up(done) * self._schedule.decay(done)
         eta_z, s.eta_x = (schedule * peak for peak in self._peak_steps(s))
         s.c.mul_(eta_z / s.eta_z)  # c is proportional to η, so rescale it when η changes
         s.eta_z = eta_z
+
+    def hold_x(self, s: DsgdaFastState, x: Tensor) -> None:
+        s.x, s.x_is_held = x.clone(), True
 
     def result(self, s: DsgdaFastState) -> tuple[Tensor, Tensor]:
         return s.mean_x, s.mean_z

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Algorithm, Context
+from dsbo_node.algorithms.base import AutomaticAlgorithm, Context
 from dsbo_node.algorithms.parts.step_sizes import StepRule, StepSizes
 from dsbo_node.config.algorithms import DsgdaGtSettings
 
@@ -27,9 +27,10 @@ class DsgdaGtState:
     u: Tensor  # tracks the agents' mean of h
     h: Tensor
     steps: StepSizes
+    x_is_held: bool = False
 
 
-class DsgdaGt(Algorithm[DsgdaGtState]):
+class DsgdaGt(AutomaticAlgorithm[DsgdaGtState]):
     """Gradient descent ascent with gradient tracking on f(x, y) + α (g(x, y) − g(x, z)).
 
     δ⁺ = ∇x f(x, y) + α (∇x g(x, y) − ∇x g(x, z))
@@ -74,8 +75,15 @@ class DsgdaGt(Algorithm[DsgdaGtState]):
             s.h = h
         s.v = v.add_(delta).sub_(s.delta)
         s.delta = delta
-        if done >= self.settings.warm_start:
+        if done >= self.settings.warm_start and not s.x_is_held:
             s.x = self._rule.move_x(steps, x, s.v, done)
+
+    @property
+    def is_automatic(self) -> bool:
+        return not (self.settings.eta_y or self.settings.eta_z)
+
+    def hold_x(self, s: DsgdaGtState, x: Tensor) -> None:
+        s.x, s.x_is_held, s.steps.eta_x = x.clone(), True, 0.0
 
     def result(self, s: DsgdaGtState) -> tuple[Tensor, Tensor]:
         return s.x, s.theta[:, 1]

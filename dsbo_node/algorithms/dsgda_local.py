@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Algorithm, Context
+from dsbo_node.algorithms.base import AutomaticAlgorithm, Context
 from dsbo_node.algorithms.parts.convex_update import ConvexUpdate
 from dsbo_node.algorithms.parts.curvature import PenaltyPoint
 from dsbo_node.algorithms.parts.lower_update import LowerUpdate
 from dsbo_node.algorithms.parts.network_update import NetworkUpdate
-from dsbo_node.algorithms.parts.schedule import ALPHA, Schedule, connectivity
+from dsbo_node.algorithms.parts.schedule import Schedule, connectivity
 from dsbo_node.algorithms.parts.upper_update import UpperState, UpperUpdate
 from dsbo_node.config.algorithms import DsgdaLocalSettings
 
@@ -31,7 +31,7 @@ class DsgdaLocalState:
     steps_done: int = 0
 
 
-class DsgdaLocal(Algorithm[DsgdaLocalState]):
+class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
     """A round is H local steps and then one exchange.
 
         H times:  G = (∇y g(y) + ∇y f(y) / α, ∇y g(z));   θ ← θ − r (update(G) + c)
@@ -56,7 +56,7 @@ class DsgdaLocal(Algorithm[DsgdaLocalState]):
         self._schedule = Schedule(context)
 
     def start(self, x: Tensor, y: Tensor) -> DsgdaLocalState:
-        at = PenaltyPoint(x, torch.stack([y, y], dim=1), self.settings.alpha or ALPHA)
+        at = PenaltyPoint(x, torch.stack([y, y], dim=1), self.settings.alpha or self.context.alpha)
         lower, local_steps = self._lower.start(at)
         return DsgdaLocalState(
             x=x,
@@ -96,6 +96,9 @@ class DsgdaLocal(Algorithm[DsgdaLocalState]):
             s.steps_done += 1
         return total.div_(s.local_steps)
 
+    def hold_x(self, s: DsgdaLocalState, x: Tensor) -> None:
+        s.x, s.upper.is_held = x.clone(), True
+
     def result(self, s: DsgdaLocalState) -> tuple[Tensor, Tensor]:
         return self._lower.result(s.lower, s.x)
 
@@ -103,7 +106,7 @@ class DsgdaLocal(Algorithm[DsgdaLocalState]):
         return s.upper.v
 
     def steps(self, s: DsgdaLocalState) -> dict[str, float]:
-        eta_x = self._upper.peak_step(s.local_steps)
+        eta_x = self._upper.peak_step(s.upper, s.local_steps)
         return {"alpha": s.alpha, "local_steps": s.local_steps, "eta_x": eta_x} | self._lower.steps(
             s.lower
         )

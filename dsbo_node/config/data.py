@@ -26,12 +26,15 @@ from dsbo_node.config.section import (
     choose,
 )
 
+Fraction = Annotated[NonNegative, Field(lt=1)]
+
 
 class DataSettings(Section):
     name: str
     partition: Literal["iid", "by-label", "dirichlet", "by-column"] = "iid"
     concentration: Positive = 0.5
     label_noise: Annotated[NonNegative, Field(le=1)] = 0.0
+    holdout_fraction: Fraction | None = None
 
     @model_validator(mode="after")
     def _has_columns(self) -> Self:
@@ -103,7 +106,6 @@ def _as_text(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(_one_or_more)]
-Fraction = Annotated[NonNegative, Field(lt=1)]
 
 
 class TableData(DataSettings, Files):
@@ -111,6 +113,7 @@ class TableData(DataSettings, Files):
     task: Literal["classification", "regression"] = "classification"
     id: str | None = None
     site: str | None = None
+    source: str | None = None
     trusted: str | None = None
     ignore: Names = Field(default_factory=list)
     categorical: Names = Field(default_factory=list)

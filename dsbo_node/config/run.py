@@ -9,14 +9,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     Field,
-    JsonValue,
-    PlainValidator,
-    ValidationInfo,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
-from dsbo_node.config.algorithms import AnyAlgorithm
+from dsbo_node.config.algorithms import AnyAlgorithm, DsgdaLocalSettings
 from dsbo_node.config.data import AnyData, TableData
+from dsbo_node.config.problem import DOUBTING_PROBLEMS, ProblemSettings
 from dsbo_node.config.section import (
     FORMAT,
     BadKey,
@@ -24,28 +25,16 @@ from dsbo_node.config.section import (
     FilePath,
     Format,
     Incidental,
+    NonNegative,
     Seconds,
     Section,
     Shared,
     Whole,
-    names_a_class,
-    resolve_class,
 )
 from dsbo_node.config.ssh import SshSettings
 from dsbo_node.config.stop import StopSettings
 from dsbo_node.config.topology import NodeName, Topology
 from dsbo_node.errors import SettingError, suggest
-
-BUILT_IN_PROBLEMS = ("l2-tuning", "data-cleaning", "hyper-representation")
-
-
-def _problem_name(name: Any, info: ValidationInfo) -> str:
-    if name in BUILT_IN_PROBLEMS:
-        return str(name)
-    if not names_a_class(name):
-        fix = suggest(str(name), [*BUILT_IN_PROBLEMS, "file.py:Class"])
-        raise ValueError(f"unknown problem '{name}'; {fix}")
-    return resolve_class(name, info)
 
 
 def _device(name: str) -> str:
@@ -54,11 +43,16 @@ def _device(name: str) -> str:
     return name
 
 
-class ProblemSettings(Section):
-    name: Annotated[str, PlainValidator(_problem_name)]
-    params: dict[str, JsonValue] = Field(default_factory=dict)
+def _weighting(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return handler(value)
+    except ValidationError:
+        raise ValueError(
+            "expected equal, rows, or weights by node that are not negative, such as {north: 2}"
+        ) from None
 
 
+Weighting = Annotated[Literal["equal", "rows"] | dict[str, NonNegative], WrapValidator(_weighting)]
 Deadline = Annotated[Seconds, Field(ge=0.1)]
 
 
@@ -81,6 +75,11 @@ class Tls(Section):
     operator: NodeName = "operator"
 
 
+def _usual_eval_every(earlier: dict[str, Any]) -> int:
+    """A round with local steps does the work of ten or more without."""
+    return 5 if isinstance(earlier.get("algorithm"), DsgdaLocalSettings) else 50
+
+
 class Run(Section):
     """A validated run file. Every setting decides the result, unless it has a `Role`."""
 
@@ -89,14 +88,15 @@ class Run(Section):
     problem: ProblemSettings
     data: AnyData = None
     algorithm: AnyAlgorithm
-    weighting: Literal["equal", "rows"] | None = None
+    weighting: Weighting | None = None
+    guard: bool = True
     compression: Literal["none", "8-bit", "4-bit"] = "none"
     init_from: FilePath | None = None
     seed: Whole = 0
     dtype: Literal["float32", "float64"] = "float32"
     device: Incidental[Annotated[str, AfterValidator(_device)]] = "cpu"
     threads: Incidental[Annotated[Count, Field(le=1024)]] = 1
-    eval_every: Shared[Count] = 50
+    eval_every: Shared[Count] = Field(default_factory=_usual_eval_every)
     stop: Shared[StopSettings | None] = None
     checkpoint_every: Shared[Count | None] = None
     true_hypergradient: Incidental[bool] = False
@@ -108,8 +108,33 @@ class Run(Section):
     insecure: Incidental[bool] = False
     ssh: Incidental[SshSettings] = Field(default_factory=SshSettings)
 
+    @classmethod
+    def from_stored(cls, content: Mapping[str, Any]) -> Self:
+        """From a run.json. One without `guard` is of a release that held out no rows either."""
+        if "guard" not in content:
+            data = content.get("data")
+            content = {**content, "guard": False, "data": data and data | {"holdout_fraction": 0}}
+        return cls.model_validate(content)
+
     @model_validator(mode="after")
-    def _has_one_guard(self) -> Self:
+    def _weighs_its_nodes(self) -> Self:
+        for name in self.site_weights:
+            if name not in self.topology.nodes:
+                raise BadKey(
+                    ("weighting", name), f"no such node; {suggest(name, self.topology.nodes)}"
+                )
+        if self.site_weights and not any(self.site_weights.get(n, 1) for n in self.topology.nodes):
+            raise BadKey("weighting", "every node has the weight 0; raise one")
+        return self
+
+    @model_validator(mode="after")
+    def _uses_its_sources(self) -> Self:
+        if getattr(self.data, "source", None) and self.problem.name != "source-weighting":
+            raise BadKey(("data", "source"), "only source-weighting uses it; list it under ignore")
+        return self
+
+    @model_validator(mode="after")
+    def _has_tls_or_not(self) -> Self:
         if self.tls and self.insecure:
             raise BadKey("insecure", "contradicts tls; remove one")
         if self.tls and self.tls.operator.lower() in map(str.lower, self.topology.nodes):
@@ -140,7 +165,32 @@ class Run(Section):
 
     @property
     def weighs_by_rows(self) -> bool:
-        return self.weighting == "rows" if self.weighting else isinstance(self.data, TableData)
+        if isinstance(self.weighting, str):
+            return self.weighting == "rows"
+        return isinstance(self.data, TableData)
+
+    @property
+    def site_weights(self) -> Mapping[str, float]:
+        """Factors of the nodes' usual shares. A node that is not named has 1."""
+        return self.weighting if isinstance(self.weighting, dict) else {}
+
+    @property
+    def doubts_training_rows(self) -> bool:
+        return self.problem.name in DOUBTING_PROBLEMS
+
+    def holdout_fraction(self, of_validation_rows: bool) -> float:
+        """The share of an agent's validation rows to hold out, or else of its training rows."""
+        if self.data and self.data.holdout_fraction is not None:
+            return self.data.holdout_fraction
+        if not (isinstance(self.data, TableData) or self.doubts_training_rows):
+            return 0.0
+        return 0.25 if of_validation_rows else 0.125
+
+    @property
+    def user_code(self) -> dict[str, tuple[str, str]]:
+        """By section, the key and the value of each `file.py:name`."""
+        named = {"problem": self.problem.code, "algorithm": ("algorithm.name", self.algorithm.name)}
+        return {section: code for section, code in named.items() if ":" in code[1]}
 
     @property
     def lead(self) -> int:

@@ -6,7 +6,8 @@ from pydantic import model_validator
 
 from dsbo_node.config.section import BadKey, Count, NonNegative, Number, Section
 
-_HIGHER = ("accuracy", "auc", "r2")
+_FRACTIONS = ("accuracy", "auc", "recall", "precision")
+_HIGHER = (*_FRACTIONS, "r2")
 _LOWER = ("loss", "norm", "disagreement")
 
 
@@ -23,7 +24,7 @@ class StopSettings(Section):
             raise BadKey("target", "missing; give a target, a patience in rounds, or both")
         if not self.better and not self.metric.endswith(_HIGHER + _LOWER):
             raise BadKey("better", f"missing; say whether lower or higher {self.metric} is better")
-        if self.metric.endswith(("accuracy", "auc")) and (self.target or 0) > 1:
+        if self.metric.endswith(_FRACTIONS) and (self.target or 0) > 1:
             raise BadKey("target", f"{self.metric} is a fraction; write 0.9 for 90%")
         return self
 
@@ -32,3 +33,6 @@ class StopSettings(Section):
         """Times the metric, higher is better."""
         higher = self.better == "higher" if self.better else self.metric.endswith(_HIGHER)
         return 1 if higher else -1
+
+    def is_reached_by(self, value: float) -> bool:
+        return self.target is not None and self.sign * (value - self.target) >= 0

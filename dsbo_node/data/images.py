@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from dsbo_node.config.data import ImageData
 from dsbo_node.data.partition import Indices, Split, partition
-from dsbo_node.data.rows import Agent, Data, Origin, Rows, SourcedData
+from dsbo_node.data.rows import Agent, Data, Origin, RowNames, Rows, SourcedData
 from dsbo_node.errors import DataError, SettingError
 
 MAX_BYTES = 2**31
@@ -71,7 +71,9 @@ def load_images(settings: ImageData, agents: Sequence[Agent], seed: int) -> list
         shards("test", *_read_pair(folder, *FILES[2:])),
     )
     return [
-        SourcedData(train, val, test, CLASSES, origin=Origin(rows + 1, divisor=WHITE))
+        SourcedData(
+            train, val, test, CLASSES, origin=Origin({"train": RowNames(rows + 1)}, divisor=WHITE)
+        )
         for (rows, train), (_, val), (_, test) in zip(*splits, strict=True)
     ]
 

@@ -10,8 +10,9 @@ from dsbo_node.data.hashing import Purpose, hashed
 from dsbo_node.errors import SettingError
 
 Indices = NDArray[np.int64]
-Split = Literal["train", "val", "test"]
-SPLITS: tuple[Split, ...] = ("train", "val", "test")
+Split = Literal["train", "val", "test", "holdout"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")  # those that a source of data gives
+_HOLDOUT_SALT = len(SPLITS) + 1
 
 
 def partition(
@@ -32,6 +33,13 @@ def partition(
     if settings.partition == "by-label":
         return np.array_split(order, agents)
     return _dirichlet(order, labels[order], settings.concentration, agents, seed)
+
+
+def hold_out(count: int, fraction: float, seed: int) -> tuple[Indices, Indices]:
+    """Which of an agent's rows stay, and which are held out. At least one stays."""
+    held = min(round(fraction * count), max(count - 1, 0))
+    out, staying = np.split(shuffled(count, seed, _HOLDOUT_SALT), [held])
+    return np.sort(staying), np.sort(out)
 
 
 def shuffled(count: int, seed: int, salt: int) -> Indices:

@@ -1,6 +1,6 @@
 """What an agent is and what it holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,24 +36,61 @@ class Data:
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Where an agent's training rows came from."""
+class RowNames:
+    """How a user finds some rows again."""
 
     numbers: NDArray[np.int64]  # each one's row in its file, from 1
     ids: Any = None  # an Arrow array, if the table has an id column
-    true_labels: Tensor | None = None  # before `label_noise`
+
+
+@dataclass(frozen=True)
+class Census:
+    """Counts of rows: of some agents, and after an agreement of all."""
+
+    agents: int = 0
+    train: int = 0
+    val: int = 0
+    holdout: int = 0
+    by_class: Sequence[int] = ()  # of the training rows
+
+    def join(self, other: "Census") -> "Census":
+        return Census(
+            self.agents + other.agents,
+            self.train + other.train,
+            self.val + other.val,
+            self.holdout + other.holdout,
+            [a + b for a, b in zip(self.by_class, other.by_class, strict=True)],
+        )
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an agent's rows came from."""
+
+    # By split, the rows whose labels nobody vouches for. The training rows are always among them.
+    unchecked: Mapping[str, RowNames]
+    true_labels: Tensor | None = None  # of the training rows, before `label_noise`
     trusted: bool = True  # False if the validation rows are a random share of the same file
     divisor: float = 1.0  # what the stored features were divided by
     schema: dict[str, Any] | None = None  # a table's preprocessing
-    all_val_rows: int = 0  # of a table, over all agents
+    census: Census = Census()  # of all agents
+    sources: tuple[str, ...] = ()  # if any, each row's second tensor is its source's number
 
 
 @dataclass(frozen=True)
 class SourcedData(Data):
-    origin: Origin = field(default_factory=lambda: Origin(np.arange(0)))
+    """From the run file's `data`. Neither level of the problem is fitted on `holdout`."""
+
+    origin: Origin = field(default_factory=lambda: Origin({}))
+    holdout: Rows | None = None
+
+
+def with_origin(data: Data) -> SourcedData:
+    if isinstance(data, SourcedData):
+        return data
+    origin = Origin({"train": RowNames(np.arange(len(data.train[0])) + 1)})
+    return SourcedData(data.train, data.val, data.test, data.classes, data.features, origin)
 
 
 def origin_of(data: Data) -> Origin:
-    if isinstance(data, SourcedData):
-        return data.origin
-    return Origin(np.arange(len(data.train[0])) + 1)
+    return with_origin(data).origin

@@ -31,7 +31,7 @@ class Inputs:
 
     @classmethod
     def of(cls, setup: Setup) -> "Inputs":
-        splits = (setup.train, setup.val, setup.test)
+        splits = [setup.train, setup.val, setup.test, *[setup.holdout] * bool(setup.rows.holdout)]
         measured = {id(buffer) for layer in setup.batch_norms.layers for buffer in layer.buffers()}
         norms = (
             float(piece.float().nan_to_num(0, 0, 0).norm())

@@ -12,8 +12,9 @@ from dsbo_node.algorithms.catalog import find_algorithm
 from dsbo_node.engine.archive import Archive
 from dsbo_node.engine.comm.traffic import bottlenecks, gather_traffic, write_traffic
 from dsbo_node.engine.comm.transport import Transport, barrier
+from dsbo_node.engine.conclusions import conclude
 from dsbo_node.engine.preparation import Preparation
-from dsbo_node.engine.results import write_results
+from dsbo_node.engine.results import write_own_scores, write_results
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.setup import Point, Setup
 from dsbo_node.engine.stray_state import StrayState
@@ -152,13 +153,14 @@ class Engine:
             if is_last:
                 return "finished" if is_complete else "stopped"
             self._emit(Reached(runner.done))
+            runner.note_late_loss()
             runner.step()
             if runner.done % run.eval_every == 0:
                 self._evaluate(running, is_regular=True)
 
     def _evaluate(self, running: _Running, is_regular: bool) -> None:
         runner, stop = running.runner, self._run.stop
-        metrics = runner.evaluate()
+        metrics = runner.evaluate(is_regular)
         with runner.off_the_clock():
             if self._more_metrics:
                 metrics |= self._more_metrics(running.setup, runner.point)
@@ -191,21 +193,29 @@ class Engine:
             elif self._history:
                 self._folder.record_ending(outcome, "")
             return
+        setup = running.setup
         with runner.off_the_clock():
-            write_results(running.setup, runner, self._folder)
+            mean = runner.kept_point()
+            write_results(setup, mean, runner.kept, runner.done, self._folder)
+            write_own_scores(setup, mean, self._folder, self._warn)
             traffic = gather_traffic(transport)
         self._emit(ResultsWritten(runner.done))
         if self._history:
             write_traffic(graph, traffic, self._folder)
+            lines = {line["round"]: line for line in self._history.read()}
+            conclusions = conclude(setup, runner, mean, lines, outcome == "finished")
             self._folder.write_summary(
                 outcome,
-                next(line for line in self._history.read() if line["round"] == runner.done),
+                lines[runner.done],
                 reason=runner.reason_to_stop,
                 steps=runner.steps,
                 agreements=transport.meter.state.agreements,
                 agreement_seconds=transport.meter.state.agreement_seconds,
                 **bottlenecks(graph, transport.link_times, runner.message_bytes),
+                **conclusions,
             )
+            for warning in conclusions.get("warnings", ()):
+                self._warn(warning)
 
     def _warn(self, message: str) -> None:
         if message not in self._warnings:

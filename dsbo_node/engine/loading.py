@@ -1,7 +1,8 @@
 """Loads the rows of the agents that this process holds."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from dsbo_node.config.data import ImageData, SyntheticData, TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.hashing import Purpose, hashed, uniform
 from dsbo_node.data.images import load_images
-from dsbo_node.data.partition import SPLITS
-from dsbo_node.data.rows import Agent, Data, Merge, Rows, SourcedData, origin_of
+from dsbo_node.data.partition import SPLITS, hold_out
+from dsbo_node.data.rows import Agent, Census, Data, Merge, Rows, SourcedData, with_origin
 from dsbo_node.data.synthetic import load_synthetic
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.attributes import OwnAttributes
@@ -24,15 +25,20 @@ from dsbo_node.problems.user_code import user_code
 class Loader:
     """Reads files once. What needs the other sites waits for `agree`."""
 
-    def __init__(self, run: Run, problem: Problem, agents: Sequence[Agent]) -> None:
-        self._run, self._agents = run, agents
+    def __init__(
+        self, run: Run, problem: Problem, agents: Sequence[Agent], warn: Callable[[str], None]
+    ) -> None:
+        self._run, self._agents, self._warn = run, agents, warn
         self._loaded: list[Data] = []
+        self._prepared: list[SourcedData] = []
+        self._own_census: Census | None = None
+        self._census = Census()
         self._tables = None
         match run.data:
             case TableData():
                 from dsbo_node.data.tables.source import TableSource  # imports Arrow
 
-                self._tables = TableSource(run.data, run.topology, agents, run.seed)
+                self._tables = TableSource(run, run.data, agents)
             case SyntheticData():
                 self._loaded = load_synthetic(run.data, agents, run.seed)
             case ImageData():
@@ -45,8 +51,27 @@ class Loader:
 
     def agree(self, merge: Merge, inherited_schema: dict[str, Any] | None) -> None:
         """After every recovery too, since a restarted site needs the others' part."""
+        if not self._run.data:
+            return
         if self._tables:
-            self._agreed = self._tables.agree(merge, inherited_schema)
+            self._tables.agree(merge, inherited_schema)
+        if self._own_census is None:
+            self._prepared, self._loaded = self._prepare(), []
+            self._own_census = reduce(Census.join, map(_count, self._prepared))
+        agreed = merge(astuple(self._own_census), lambda a, b: astuple(Census(*a).join(Census(*b))))
+        self._census = Census(*agreed)
+
+    def _prepare(self) -> list[SourcedData]:
+        run = self._run
+        if self._tables:
+            loaded = self._tables.encode(self._warn)
+        else:
+            loaded = [_with_holdout(with_origin(data), run) for data in self._loaded]
+        names = tuple(run.topology.nodes)
+        return [
+            _with_sources(_with_label_noise(data, agent, run), agent, names, run)
+            for agent, data in zip(self._agents, loaded, strict=True)
+        ]
 
     def describe_alone(self) -> str:
         """What was read, without the other sites."""
@@ -59,27 +84,55 @@ class Loader:
 
     def take(self) -> list[Data]:
         """Once: the rows are handed over, not kept."""
-        loaded = self._tables.encode(*self._agreed) if self._tables else self._loaded
-        self._loaded = []
-        return [
-            _placed(_with_label_noise(data, agent, self._run), self._run.device)
-            for agent, data in zip(self._agents, loaded, strict=True)
+        loaded = self._loaded or [
+            replace(data, origin=replace(data.origin, census=self._census))
+            for data in self._prepared
         ]
+        self._loaded, self._prepared = [], []
+        return [_placed(data, self._run.device) for data in loaded]
 
 
-def _with_label_noise(data: Data, agent: Agent, run: Run) -> Data:
+def _count(data: SourcedData) -> Census:
+    by_class = data.train[-1].bincount(minlength=len(data.classes)).tolist() if data.classes else []
+    held_out = len(data.holdout[0]) if data.holdout else 0
+    return Census(1, len(data.train[0]), len(data.val[0]), held_out, by_class)
+
+
+def _with_holdout(data: SourcedData, run: Run) -> SourcedData:
+    if not (fraction := run.holdout_fraction(of_validation_rows=True)):
+        return data
+    val, holdout = (
+        tuple(tensor[rows] for tensor in data.val)
+        for rows in hold_out(len(data.val[0]), fraction, run.seed)
+    )
+    return replace(data, val=val, holdout=holdout)
+
+
+def _with_sources(data: SourcedData, agent: Agent, names: tuple[str, ...], run: Run) -> SourcedData:
+    """Where no column names the sources, each site is one."""
+    if run.problem.name != "source-weighting" or data.origin.sources:
+        return data
+    marked: dict[str, Any] = {
+        split: (rows[0], torch.full((len(rows[0]),), agent.index), rows[-1])
+        for split in (*SPLITS, "holdout")
+        if (rows := getattr(data, split))
+    }
+    return replace(data, origin=replace(data.origin, sources=names), **marked)
+
+
+def _with_label_noise(data: SourcedData, agent: Agent, run: Run) -> SourcedData:
     """Redraws a share of the training labels from all classes, so some land where they were."""
     if not (run.data and run.data.label_noise and data.classes):
         return data
-    features, labels = data.train
+    *inputs, labels = data.train
     chance, draw = (
         uniform(hashed(run.seed, Purpose.LABEL_NOISE, use, agent.index, np.arange(len(labels))))
         for use in range(2)
     )
     redrawn = torch.from_numpy(draw * len(data.classes)).long()
     noisy = torch.where(torch.from_numpy(chance < run.data.label_noise), redrawn, labels)
-    origin = replace(origin_of(data), true_labels=labels, trusted=True)
-    return SourcedData((features, noisy), data.val, data.test, data.classes, data.features, origin)
+    origin = replace(data.origin, true_labels=labels, trusted=True)
+    return replace(data, train=(*inputs, noisy), origin=origin)
 
 
 def _ask(problem: Problem, agent: Agent, seed: int) -> Data:
@@ -115,4 +168,6 @@ def _placed(data: Data, device: str) -> Data:
         return tuple(t.detach().to(device, dtype if t.is_floating_point() else None) for t in rows)
 
     test = data.test or tuple(tensor[:0] for tensor in data.val)
+    if isinstance(data, SourcedData) and data.holdout:
+        data = replace(data, holdout=place(data.holdout))
     return replace(data, train=place(data.train), val=place(data.val), test=place(test))

@@ -25,9 +25,9 @@ def process_settings(run: Run) -> Iterator[None]:
         torch.use_deterministic_algorithms(True, warn_only=True)
     torch.set_default_dtype(getattr(torch, run.dtype))
     torch.set_num_threads(run.threads)
-    files = [part.name.rpartition(":")[0] for part in (run.problem, run.algorithm)]
+    files = [Path(reference.rpartition(":")[0]) for _, reference in run.user_code.values()]
     try:
-        with torch.random.fork_rng(devices=[]), local_imports([Path(f).parent for f in files if f]):
+        with torch.random.fork_rng(devices=[]), local_imports([file.parent for file in files]):
             yield
     finally:
         torch.set_default_dtype(dtype)

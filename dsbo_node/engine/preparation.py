@@ -24,7 +24,7 @@ class Preparation:
         self._agents = [Agent(index, len(plan.graph), plan.graph.names[index]) for index in held]
         torch.default_generator.manual_seed(run.seed)
         self._problem = build_problem(run.problem)
-        self._loader = Loader(run, self._problem, self._agents)
+        self._loader = Loader(run, self._problem, self._agents, warn)
         self._warm_start = WarmStart(run.init_from, self._agents, warn) if run.init_from else None
         self._alone: Setup | None = None
 

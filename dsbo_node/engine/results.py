@@ -1,25 +1,34 @@
 """Writes what a run leaves for its users."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dsbo_node.data.rows import Rows
-from dsbo_node.engine.evaluation.evaluator import Evaluator
-from dsbo_node.engine.evaluation.scores import guesses
-from dsbo_node.engine.rounds import RoundRunner
+from dsbo_node import doubts
+from dsbo_node.engine.evaluation import scores
+from dsbo_node.engine.evaluation.scorer import Scorer
+from dsbo_node.engine.evaluation.suspects import Suspects, find_suspects
 from dsbo_node.engine.setup import Point, Setup
 from dsbo_node.engine.tensor_files import write_tensors
 from dsbo_node.folders import LOCAL, RESULT, RunFolder
+from dsbo_node.history import Metrics
 from dsbo_node.problems.problem import Named, defines
 from dsbo_node.spreadsheet import to_csv
-from dsbo_node.storage import write_atomically
+from dsbo_node.storage import write_atomically, write_json
+
+MOST_SCORED_AGENTS = 100  # in one process; a simulated fleet would write thousands of files
 
 
-def write_results(setup: Setup, runner: RoundRunner, folder: RunFolder) -> None:
-    evaluator, header = runner.evaluator, setup.description | {"round": runner.done}
-    mean = evaluator.mean(runner.point)
+def write_results(
+    setup: Setup, mean: Point, metrics: Metrics, done: int, folder: RunFolder
+) -> None:
+    """`metrics` are those of `mean`, which may be from a round before `done`."""
+    header = setup.description | {"round": done}
+    if metrics["round"] != done:
+        header["best_round"] = metrics["round"]
     shared, first = _export(setup, mean, 0, local=False), setup.agents[0]
     if first.index == 0:
         write_tensors(folder.path / RESULT, shared, header)
@@ -31,10 +40,26 @@ def write_results(setup: Setup, runner: RoundRunner, folder: RunFolder) -> None:
                 folder.node(agent.name).private / LOCAL, _export(setup, mean, held, True), {}
             )
     if defines(setup.problem, "suspicion"):
-        for held, columns in enumerate(_judge_rows(setup, evaluator, mean)):
-            path = folder.node(setup.agents[held].name).private / "suspects.csv"
-            # With the mark, Excel reads it as UTF-8.
-            write_atomically(path, _suspects(setup, held, columns).encode("utf-8-sig"))
+        for held, found in enumerate(find_suspects(setup, mean, metrics["val_loss"])):
+            private = folder.node(setup.agents[held].name).private
+            for name, text in _tables(setup, held, found).items():
+                # With the mark, Excel reads it as UTF-8.
+                write_atomically(private / name, text.encode("utf-8-sig"))
+
+
+def write_own_scores(
+    setup: Setup, mean: Point, folder: RunFolder, warn: Callable[[str], None]
+) -> None:
+    """What pooled scores hide: how the model does at each site."""
+    if len(setup.agents) > MOST_SCORED_AGENTS or not defines(setup.problem, "predict"):
+        return
+    by_split = [Scorer(setup).sums_by_agent(mean, split) for split in ("test", "holdout", "val")]
+    for agent, test, holdout, val in zip(setup.agents, *by_split, strict=True):
+        own = {k: v for k, v in scores.finish(test | holdout | val).items() if np.isfinite(v)}
+        path = folder.node(agent.name).private / "scores.json"
+        write_json(path, own)
+        if doubts.worse_than_chance(own):
+            warn(f"at {agent.name} the model does worse than chance; check its labels, and {path}")
 
 
 def _export(setup: Setup, point: Point, held: int, local: bool) -> Named:
@@ -48,39 +73,36 @@ def _export(setup: Setup, point: Point, held: int, local: bool) -> Named:
     return named
 
 
-def _judge_rows(setup: Setup, evaluator: Evaluator, mean: Point) -> list[Named]:
-    def judge(x: Any, y: Any, rows: Rows) -> Named:
-        columns = {"suspicion": setup.problem.suspicion(x, y, rows), "label": rows[-1]}
-        if defines(setup.problem, "predict"):
-            scores = setup.problem.predict(x, y, rows[0]).reshape(len(rows[0]), -1)
-            columns["predicted"] = (
-                guesses(scores) if setup.description["classifies"] else scores[:, 0]
-            )
-        return columns
-
-    pieces: list[list[Named]] = [[] for _ in setup.agents]
-    for block, columns in evaluator.apply(judge, mean, "train"):
-        for offset, own in enumerate(pieces[block.agents]):
-            own.append({name: values[offset] for name, values in columns.items()})
-    return [{name: torch.cat([p[name] for p in own]).cpu() for name in own[0]} for own in pieces]
-
-
-def _suspects(setup: Setup, held: int, columns: Named) -> str:
-    origin, order = setup.origins[held], columns["suspicion"].argsort(descending=True, stable=True)
+def _tables(setup: Setup, held: int, found: Suspects) -> dict[str, str]:
+    """By file name."""
+    origin, classes = setup.origins[held], setup.description["classes"]
+    order = found.suspicion.argsort(descending=True, stable=True)
+    names, positions = [origin.unchecked[split] for split in found.splits], order.cpu().numpy()
 
     def readable(targets: Tensor) -> list[Any]:
-        if classes := setup.description["classes"]:
-            return [classes[int(label)] for label in targets.tolist()]
+        if classes:
+            return [classes[int(label)] for label in targets[order].tolist()]
         scaling = origin.schema["target"] if origin.schema else {"scale": 1, "shift": 0}
-        values: list[Any] = (targets * scaling["scale"] + scaling["shift"]).tolist()
+        values: list[Any] = (targets[order] * scaling["scale"] + scaling["shift"]).tolist()
         return values
 
     table: dict[str, Any] = {"rank": range(1, len(order) + 1)}
-    if origin.ids is not None:
-        table["id"] = origin.ids.take(order.numpy()).to_pylist()
-    table["row"] = origin.numbers[order.numpy()].tolist()
-    table["suspicion"] = columns["suspicion"][order].tolist()
-    table |= {
-        name: readable(columns[name][order]) for name in ("label", "predicted") if name in columns
-    }
-    return to_csv(list(table), zip(*table.values(), strict=True))
+    if names[0].ids is not None:
+        ids = [each for part in names for each in part.ids.to_pylist()]
+        table["id"] = [ids[position] for position in positions]
+    table["row"] = np.concatenate([part.numbers for part in names])[positions].tolist()
+    table["suspicion"] = found.suspicion[order].tolist()
+    table["label"] = readable(found.labels)
+    if found.predicted is not None:
+        table["predicted"] = readable(found.predicted)
+    if found.review:
+        table["probability_wrong"] = torch.sigmoid(found.suspicion[order]).tolist()
+        table["suggested"] = readable(found.review.suggested)
+    tables = {"suspects.csv": to_csv(list(table), zip(*table.values(), strict=True))}
+    if found.review and found.review.confusion is not None:
+        rows = zip(classes, found.review.confusion.tolist(), strict=True)
+        tables["confusion.csv"] = to_csv(
+            ["true class", *(f"labelled {name}" for name in classes)],
+            ([name, *shares] for name, shares in rows),
+        )
+    return tables

@@ -9,15 +9,17 @@ from typing import Any
 
 import torch
 
-from dsbo_node.algorithms.base import Algorithm, Context
+from dsbo_node.algorithms.base import Algorithm, AutomaticAlgorithm, Context
 from dsbo_node.algorithms.catalog import Method
+from dsbo_node.algorithms.parts.schedule import ALPHA, automatic_alpha
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.data.hashing import Purpose, hashed
 from dsbo_node.engine.comm.compression import Compressor
 from dsbo_node.engine.comm.mixer import FusedMixer, NotFinite, is_finite
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.comm.weights import WeightSchedule
-from dsbo_node.engine.evaluation.evaluator import Evaluator
+from dsbo_node.engine.evaluation.evaluator import Evaluation, Evaluator
+from dsbo_node.engine.evaluation.guard import Guard
 from dsbo_node.engine.evaluation.stopping import StopTracker
 from dsbo_node.engine.migrations import nest_state
 from dsbo_node.engine.setup import Point, Setup
@@ -25,7 +27,9 @@ from dsbo_node.engine.state import Snapshot, StateRegistry
 from dsbo_node.errors import RunError
 from dsbo_node.graph.graph import Graph
 from dsbo_node.history import Metrics
+from dsbo_node.problems.anchors import Anchors
 from dsbo_node.problems.batched_call import seed_torch
+from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
 
 _LEADING = ("train_loss", "val_loss", "test_accuracy", "local_test_accuracy")
@@ -70,6 +74,8 @@ class RoundRunner:
         compressor = Compressor(transport, graph, bits) if bits else None
         self._mixer = FusedMixer(transport, weights, setup.x, setup.y, compressor)
         self._oracle = setup.oracle()
+        if isinstance(setup.problem, Supervised) and setup.problem.anchors:
+            self._oracle.anchor(Anchors(setup.problem.anchors, setup.x))
         self._oracle.on_work = transport.compute
         self.evaluator = Evaluator(setup, weights.whole, transport)
         self._is_users = isinstance(run.algorithm, OwnAlgorithmSettings)
@@ -81,10 +87,12 @@ class RoundRunner:
             self._oracle, self._mixer, setup.x, setup.y, len(graph), graph.spectrum,
             self.progress.horizon, bool(bits), self._random, graph.hops, graph.fleet.is_lossy,
             transport.link_times.exchange_cost(values_sent * bytes_each),
+            automatic_alpha(setup.y, setup.rows.val) if run.guard else ALPHA, run.guard,
         )  # fmt: skip
 
         self.state: Any = None
         self.undefined_metrics: list[str] = []  # in the last evaluation
+        self.kept: Metrics = {}  # of the model to write if the run ends at the last evaluation
         self._evaluated_here = -1
         self._origin, transport.meter.state.waited[:] = time.perf_counter(), 0
         # The agreements before the clock starts wait for nodes that are still loading.
@@ -96,6 +104,11 @@ class RoundRunner:
             self.algorithm: Algorithm[Any] = method.kind(context, method.settings)
             self.state = self.algorithm.start(setup.start.x.clone(), setup.start.y.clone())
 
+        is_automatic = (
+            isinstance(self.algorithm, AutomaticAlgorithm) and self.algorithm.is_automatic
+        )
+        self.guard = Guard(setup) if run.guard and is_automatic else None
+
         self._registry = registry = StateRegistry(run.device)
         registry.register("state", self.state)
         registry.register("progress", self.progress)
@@ -105,6 +118,8 @@ class RoundRunner:
         registry.register("meter", transport.meter.state)
         if compressor:
             registry.register("compression", compressor.state)
+        if self.guard:
+            registry.register("guard", self.guard.state)
         if saved:
             nest_state(saved, self.state)
             registry.restore(saved)
@@ -154,6 +169,9 @@ class RoundRunner:
         self._mixer.done = self.done
         if self._is_users:  # ours draw nothing
             self._seed_generators(self.done + 1)
+        if self.guard and self.guard.state.x_held_from == self.done:
+            assert isinstance(self.algorithm, AutomaticAlgorithm)
+            self.algorithm.hold_x(self.state, self.guard.best_point.x)
         with self._explaining_divergence():
             self.algorithm.step(self.state, self.done)
         self.progress.round += 1
@@ -186,7 +204,32 @@ class RoundRunner:
         meter.state.waited[:], meter.paused = waited, False
         self._origin += time.perf_counter() - began
 
-    def evaluate(self) -> Metrics:
+    def kept_point(self) -> Point:
+        """The mean model that `kept` describes."""
+        is_earlier = self.guard and self.kept["round"] != self.done
+        return self.evaluator.mean(
+            self.guard.best_point if self.guard and is_earlier else self.point
+        )
+
+    def note_late_loss(self) -> None:
+        """Two thirds of the way through, whether or not an evaluation falls there."""
+        if self.guard and self.done == 2 * self._setup.run.algorithm.rounds // 3:
+            self._require_finite()
+            with self.off_the_clock():
+                self.guard.state.late_val_loss = self.evaluator.val_loss(self.point)
+
+    def evaluate(self, is_regular: bool = False) -> Metrics:
+        metrics, evaluation = self._evaluate()
+        self.kept = metrics
+        if self.guard:
+            with self.off_the_clock():
+                if self.guard.prefers_best_to(metrics, evaluation):
+                    self.kept = self.guard.state.metrics
+                if is_regular:
+                    self.guard.note(metrics, evaluation)
+        return dict(metrics)
+
+    def _evaluate(self) -> tuple[Metrics, Evaluation]:
         self._require_finite()
         counted, held, own_seconds = (
             self._transport.meter.state,
@@ -204,9 +247,11 @@ class RoundRunner:
             }
             with user_code("algorithm"):
                 hypergradient = self.algorithm.hypergradient(self.state)
-            found = self._without_undefined(
-                self.evaluator.evaluate(self.point, hypergradient, counters, own_seconds)
+            earlier = self.guard.state.held_out_losses if self.guard else None
+            evaluation = self.evaluator.evaluate(
+                self.point, hypergradient, counters, own_seconds, earlier
             )
+            found = self._without_undefined(evaluation.metrics)
         self.progress.evaluations += self.progress.evaluated != self.done
         self.progress.evaluated = self._evaluated_here = self.done
         return {
@@ -219,7 +264,7 @@ class RoundRunner:
             **{name: found.pop(name) for name in _LEADING if name in found},
             **dict(sorted(found.items())),
             **self.steps,
-        }
+        }, evaluation
 
     def _without_undefined(self, metrics: dict[str, float]) -> dict[str, float]:
         undefined = [name for name, value in metrics.items() if not math.isfinite(value)]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dsbo_node.config.run import Run
 from dsbo_node.data.hashing import Purpose
-from dsbo_node.data.rows import Agent, Data, Origin, SourcedData, origin_of
+from dsbo_node.data.rows import Agent, Census, Data, Origin, SourcedData, origin_of, with_origin
 from dsbo_node.data.shards import Shards
 from dsbo_node.engine.evaluation.batch_norm import BatchNorms
 from dsbo_node.errors import SettingError, some
@@ -34,28 +34,43 @@ class Point:
 
 @dataclass(frozen=True)
 class RowCounts:
-    """Over some agents, and after an agreement over all."""
+    """Over some agents, and after an agreement over all. A mass is an agent's unscaled weight."""
 
-    train: int
+    val: int
+    holdout: int
     most_train: int  # at one agent
     has_test: bool
-    validating: int  # agents that have validation rows
-    train_at_validating: int
+    mass: float
+    most_mass: float
+    validating_mass: float  # of the agents that have validation rows
+    all_validate: bool
 
     @classmethod
-    def of(cls, train: Shards, val: Shards, test: Shards) -> "RowCounts":
-        rows, validates = train.counts, val.counts > 0
-        totals = rows.sum(), rows.max(), validates.sum(), rows[validates].sum()
-        total, most, validating, at_validating = map(int, totals)
-        return cls(total, most, bool(test.counts.any()), validating, at_validating)
+    def of(
+        cls, train: Shards, val: Shards, test: Shards, holdout: Shards, masses: NDArray[np.float64]
+    ) -> "RowCounts":
+        validates = val.counts > 0
+        return cls(
+            int(val.counts.sum()),
+            int(holdout.counts.sum()),
+            int(train.counts.max()),
+            bool(test.counts.any()),
+            float(masses.sum()),
+            float(masses.max()),
+            float(masses[validates].sum()),
+            bool(validates.all()),
+        )
 
     def join(self, other: "RowCounts") -> "RowCounts":
         return RowCounts(
-            self.train + other.train,
+            self.val + other.val,
+            self.holdout + other.holdout,
             max(self.most_train, other.most_train),
             self.has_test or other.has_test,
-            self.validating + other.validating,
-            self.train_at_validating + other.train_at_validating,
+            self.mass + other.mass,
+            max(self.most_mass, other.most_mass),
+            self.validating_mass + other.validating_mass,
+            self.all_validate and other.all_validate,
         )
 
 
@@ -72,6 +87,8 @@ class Setup:
     train: Shards
     val: Shards
     test: Shards
+    holdout: Shards
+    masses: NDArray[np.float64]  # see `weights`
     rows: RowCounts
     origins: Sequence[Origin]
     description: dict[str, Any]  # what a result must record for its model to be used
@@ -90,7 +107,7 @@ class Setup:
         """As if these agents were all. `Preparation` adds what needs the others."""
         origins, numbers = [origin_of(each) for each in data], [agent.index for agent in agents]
         doubtful = [a.name for a, origin in zip(agents, origins, strict=True) if not origin.trusted]
-        if defines(problem, "suspicion") and doubtful:
+        if (run.doubts_training_rows or defines(problem, "suspicion")) and doubtful:
             warn(
                 f"no trusted rows at {some(doubtful)}, so validation there uses labels that may be "
                 "wrong too; give a `val` file, or name a column as data.trusted"
@@ -99,40 +116,37 @@ class Setup:
         train = Shards([each.train for each in data], numbers, run.seed, Purpose.TRAIN)
         val = Shards([each.val for each in data], numbers, run.seed, Purpose.VAL)
         test = Shards([each.test or () for each in data], numbers, run.seed, Purpose.VAL)
-        rows = RowCounts.of(train, val, test)
+        held_out = [with_origin(d).holdout or tuple(t[:0] for t in d.val) for d in data]
+        holdout = Shards(held_out, numbers, run.seed, Purpose.VAL)
+        given = np.array([run.site_weights.get(agent.name, 1.0) for agent in agents], dtype=float)
+        masses = given * train.counts if run.weighs_by_rows else given
+        rows = RowCounts.of(train, val, test, holdout, masses)
         call = BatchedCall(x, y, numbers, run.seed, warn)
         return cls(
-            run, problem, agents, x, y, start, train, val, test, rows, origins,
-            _describe(data[0]), BatchNorms(x, y), call,
+            run, problem, agents, x, y, start, train, val, test, holdout, masses, rows, origins,
+            _describe(data[0], run), BatchNorms(x, y), call,
         )  # fmt: skip
 
     @property
     def weights(self) -> NDArray[np.float64]:
         """How much each agent's f and g count. Their mean over all agents is 1."""
-        if not self.run.weighs_by_rows:
-            return np.ones(len(self.agents))
-        return np.asarray(self.train.counts * self._weight_of_a_row)
-
-    @property
-    def _weight_of_a_row(self) -> float:
-        return self.agents[0].count / self.rows.train
+        return self.masses * (self.agents[0].count / self.rows.mass)
 
     def oracle(self) -> Oracle:
         size = self.run.algorithm.batch_size
         rows = None if size == "full" else size
         require_batch_fits(rows or 1, self.rows.most_train, len(self.agents), self.train.row_size)
-        if not self.rows.validating:
+        if not self.rows.val:
             raise SettingError("data", "no agent has validation rows; give some to at least one")
+        if not self.rows.validating_mass:
+            raise SettingError("weighting", "all nodes with validation rows have 0; raise one")
         oracle = Oracle(self.problem, self.call, self.val.filled_from(self.train), self.train, rows)
-        if self.rows.validating < self.agents[0].count:
+        if not self.rows.all_validate:
             # Those with validation rows make up for the others, so that f keeps its size.
-            by_rows = self.rows.train / self.rows.train_at_validating
-            factor = (
-                by_rows if self.run.weighs_by_rows else self.agents[0].count / self.rows.validating
-            )
+            factor = self.rows.mass / self.rows.validating_mass
             oracle.weigh_upper(self.start.x.new_tensor(factor * (self.val.counts > 0)))
-        if self.run.weighs_by_rows:
-            heaviest = self.rows.most_train * self._weight_of_a_row
+        if self.run.weighs_by_rows or self.run.site_weights:
+            heaviest = self.rows.most_mass * (self.agents[0].count / self.rows.mass)
             oracle.weigh(self.start.x.new_tensor(self.weights), heaviest)
         return oracle
 
@@ -178,9 +192,10 @@ def _initialise(
     return x, y, start
 
 
-def _describe(data: Data) -> dict[str, Any]:
+def _describe(data: Data, run: Run) -> dict[str, Any]:
     """It is the same at every agent."""
     origin = origin_of(data)
+    more = {"sources": origin.sources, "class_counts": origin.census.by_class}
     return {
         "classes": data.classes,
         "classifies": bool(data.classes) or not data.train[-1].is_floating_point(),
@@ -188,7 +203,7 @@ def _describe(data: Data) -> dict[str, Any]:
         "tensors": [[str(t.dtype).removeprefix("torch."), *t.shape[1:]] for t in data.train],
         "divisor": origin.divisor,
         "schema": origin.schema,
-    }
+    } | (more if run.doubts_training_rows else {})
 
 
 def blank_data(description: dict[str, Any]) -> Data:
@@ -198,5 +213,7 @@ def blank_data(description: dict[str, Any]) -> Data:
         for dtype, *shape in description["tensors"]
     )
     classes, names = (tuple(description[part] or ()) or None for part in ("classes", "features"))
-    origin = Origin(np.arange(2), schema=description["schema"], all_val_rows=2)
+    census = Census(1, 2, 2, 0, description.get("class_counts", [1] * len(classes or ())))
+    sources = tuple(description.get("sources", ()))
+    origin = Origin({}, schema=description["schema"], census=census, sources=sources)
     return SourcedData(rows, rows, rows, classes, names, origin)

@@ -6,16 +6,21 @@ from collections.abc import Callable
 from pydantic import ValidationError, validate_call
 
 from dsbo_node.config.document import describe
-from dsbo_node.config.run import ProblemSettings
+from dsbo_node.config.problem import ProblemSettings
 from dsbo_node.errors import SettingError, suggest
 from dsbo_node.problems.data_cleaning import DataCleaning
 from dsbo_node.problems.hyper_representation import HyperRepresentation
 from dsbo_node.problems.l2_tuning import L2Tuning
+from dsbo_node.problems.label_correction import LabelCorrection
+from dsbo_node.problems.penalised_model import PenalisedModel
 from dsbo_node.problems.problem import Problem, defines
+from dsbo_node.problems.source_weighting import SourceWeighting
 from dsbo_node.problems.user_code import import_class, user_code
 
 BUILT_IN: dict[str, type[Problem]] = {
     "l2-tuning": L2Tuning,
+    "label-correction": LabelCorrection,
+    "source-weighting": SourceWeighting,
     "data-cleaning": DataCleaning,
     "hyper-representation": HyperRepresentation,
 }
@@ -23,6 +28,8 @@ BUILT_IN: dict[str, type[Problem]] = {
 
 def build_problem(settings: ProblemSettings) -> Problem:
     kind = BUILT_IN.get(settings.name) or import_class(settings.name, Problem, "problem.name")
+    if kind is L2Tuning and settings.params.get("model", "linear") != "linear":
+        kind = PenalisedModel
     _check_names(kind, settings)
     if settings.name in BUILT_IN:
         return _with_checked_types(kind, settings)

@@ -7,9 +7,13 @@ import torch
 from torch import Tensor
 
 from dsbo_node.config.section import Positive
-from dsbo_node.data.rows import Data, Rows
+from dsbo_node.data.rows import Data, Rows, origin_of
 from dsbo_node.problems import linear
+from dsbo_node.problems.anchors import Anchor
 from dsbo_node.problems.problem import ArrayRows, Arrays, Named, Variable, Variables
+from dsbo_node.problems.task import ClassWeights, sigmoid
+
+PULL = 1.0
 
 
 class DataCleaning(linear.LinearProblem):
@@ -19,9 +23,13 @@ class DataCleaning(linear.LinearProblem):
     """
 
     def __init__(
-        self, l2: Positive = 0.001, tune_l2: bool = False, intercept: bool | None = None
+        self,
+        l2: Positive = 0.001,
+        tune_l2: bool = False,
+        intercept: bool | None = None,
+        class_weights: ClassWeights = None,
     ) -> None:
-        super().__init__(intercept)
+        super().__init__(intercept, class_weights)
         self._log_l2, self._tune_l2 = math.log(l2), tune_l2
 
     def init(self, data: Data) -> tuple[Variables, Variables]:
@@ -30,24 +38,27 @@ class DataCleaning(linear.LinearProblem):
         if self._tune_l2:
             bounds = min(self._log_l2, -30), max(self._log_l2, 4)
             x["log_l2"] = Variable(torch.full((1,), self._log_l2), bounds=bounds)
+        if (census := origin_of(data).census).holdout:
+            # Few validation rows give each row's hypergradient a noise of about this size.
+            noise = census.agents / census.train / math.sqrt(max(census.val, 1))
+            self.anchors = {"belief": Anchor(PULL * noise)}
         return x, self.start(data)
 
     def lower(self, x: Named, y: Named, batch: Rows) -> Tensor:
         l2 = x["log_l2"][0].exp() if self._tune_l2 else math.exp(self._log_l2)
-        return (x["belief"].sigmoid() * self.losses(y, batch)).mean() + l2 * y[
-            "weight"
-        ].square().sum()
+        believed = x["belief"].sigmoid() * self.row_losses(x, y, batch)
+        return believed.mean() + l2 * y["weight"].square().sum()
 
     def suspicion(self, x: Named, y: Named, batch: Rows) -> Tensor:
-        """Two witnesses: the row's learned weight, and how badly the cleaned model fits it."""
-        return self.losses(y, batch) - x["belief"]
+        """The cleaned model's error. The learned weights rank worse: they fit the trusted rows."""
+        return self.task.unweighted_losses(self.predict(x, y, batch[0]), batch[-1])
 
     def stiffness(self, x: Named) -> Named:
         return {"weight": 2 * x["log_l2"].exp().unsqueeze(1)} if self._tune_l2 else {}
 
     def lower_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         features, targets = batch
-        scores, weights = linear.batched_scores(y, features), linear.sigmoid(x["belief"])
+        scores, weights = linear.batched_scores(y, features), sigmoid(x["belief"])
         in_y = linear.pull_back(
             y, self.task.slopes(scores, targets) * weights[:, :, None], features
         )

@@ -1,6 +1,7 @@
 """One L2 penalty for each feature of a linear model: the paper's sections 5.1 and 5.2."""
 
 import math
+from typing import Literal
 
 import numpy as np
 from torch import Tensor, full
@@ -9,6 +10,7 @@ from dsbo_node.config.section import NonNegative, Number
 from dsbo_node.data.rows import Data, Rows, origin_of
 from dsbo_node.problems import linear
 from dsbo_node.problems.problem import ArrayRows, Arrays, Named, Variable, Variables
+from dsbo_node.problems.task import ClassWeights
 
 
 class L2Tuning(linear.LinearProblem):
@@ -16,7 +18,7 @@ class L2Tuning(linear.LinearProblem):
 
     As in the paper, k is 1 for one output and 2 / (classes × features) for softmax. So many
     penalties overfit a small validation set, so for tables f also has ½ pooling ‖x − mean x‖²,
-    with pooling = 1 / validation rows.
+    with pooling = 1 / validation rows, or a quarter of that where held-out rows keep watch.
     """
 
     def __init__(
@@ -24,15 +26,18 @@ class L2Tuning(linear.LinearProblem):
         log_l2: Number = 0.0,
         intercept: bool | None = None,
         pooling: NonNegative | None = None,
+        model: Literal["linear"] = "linear",  # any other is a `PenalisedModel`
+        class_weights: ClassWeights = None,
     ) -> None:
-        super().__init__(intercept)
+        super().__init__(intercept, class_weights)
         self._log_l2, self._given_pooling = log_l2, pooling
 
     def init(self, data: Data) -> tuple[Variables, Variables]:
         y, origin = self.start(data), origin_of(data)
         outputs, features = y["weight"].shape
         self._k = 2 / (outputs * features) if outputs > 1 else 1.0
-        usual = 1 / origin.all_val_rows if origin.all_val_rows else 0.0
+        firmness = 0.25 if origin.census.holdout else 1
+        usual = firmness / origin.census.val if origin.schema and origin.census.val else 0.0
         self._pooling = usual if self._given_pooling is None else self._given_pooling
         bounds = min(self._log_l2, -30.0), max(self._log_l2, math.log(100 / self._k))
         return {"log_l2": Variable(full((features,), self._log_l2), bounds=bounds)}, y
@@ -43,7 +48,7 @@ class L2Tuning(linear.LinearProblem):
 
     def lower(self, x: Named, y: Named, batch: Rows) -> Tensor:
         penalty = (x["log_l2"].exp() * y["weight"].square()).sum()
-        return self.losses(y, batch).mean() + self._k / 2 * penalty
+        return self.row_losses(x, y, batch).mean() + self._k / 2 * penalty
 
     def stiffness(self, x: Named) -> Named:
         return {"weight": (self._k * x["log_l2"].exp()).unsqueeze(1)}

@@ -10,6 +10,7 @@ from torch import Tensor
 from dsbo_node.data.rows import Rows
 from dsbo_node.data.shards import Block, Shards
 from dsbo_node.errors import SettingError
+from dsbo_node.problems.anchors import Anchors
 from dsbo_node.problems.batched_call import BatchedCall
 from dsbo_node.problems.closed_form import ClosedForm, has_closed_form
 from dsbo_node.problems.layout import VariableLayout
@@ -66,6 +67,7 @@ class Oracle:
         self._weights: tuple[Tensor, float] | None = None
         self._upper_weights: Tensor | None = None
         self._twice_differentiable = False
+        self._anchors: Anchors | None = None
         self.state = OracleState()
         self.on_work: Callable[[float], None] = lambda steps: None
 
@@ -80,6 +82,10 @@ class Oracle:
     def weigh_upper(self, weights: Tensor) -> None:
         """Multiply each agent's f by its weight, which is 0 where it has no validation rows."""
         self._upper_weights = weights
+
+    def anchor(self, anchors: Anchors) -> None:
+        """Add their terms to the gradients in x."""
+        self._anchors = anchors
 
     @property
     def feature_count(self) -> int:
@@ -122,7 +128,7 @@ class Oracle:
             else:
                 delta, g = self._by_autograd(x, theta, alpha, batch, spare)
         self._count(3)
-        return self._weigh(delta, self._call.x), self._weigh(g, self._call.y)
+        return self._pulled(self._weigh(delta, self._call.x), x), self._weigh(g, self._call.y)
 
     def lower_gradient(self, x: Tensor, y: Tensor, batch: Batch) -> Tensor:
         """∇y g."""
@@ -131,9 +137,12 @@ class Oracle:
     def upper_gradients(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """∇x f and ∇y f."""
         f_x, f_y = self._gradients("upper", x, y, batch)
-        if self._upper_weights is None:
-            return f_x, f_y
-        return f_x * self._upper_weights[:, None], f_y * self._upper_weights[:, None]
+        if self._upper_weights is not None:
+            f_x, f_y = f_x * self._upper_weights[:, None], f_y * self._upper_weights[:, None]
+        return self._pulled(f_x, x), f_y
+
+    def _pulled(self, in_x: Tensor, x: Tensor) -> Tensor:
+        return self._anchors.pulled(in_x, x) if self._anchors else in_x
 
     def implicit_terms(
         self, x: Tensor, y: Tensor, z: Tensor, batch: Batch
@@ -206,16 +215,12 @@ class Oracle:
         upper = x.new_ones(len(x)) if self._upper_weights is None else self._upper_weights
         self._backward("upper", x, y, batch, upper, delta, in_y, Tensor.copy_)
         lower = x.new_full((len(x),), alpha)
+        at_z = torch.zeros_like(x) if self._anchors else delta
         self._backward(
-            "lower",
-            x,
-            z,
-            batch,
-            -lower,
-            delta,
-            in_z,
-            lambda out, new: torch.div(new, -alpha, out=out),
+            "lower", x, z, batch, -lower, at_z, in_z, lambda to, new: torch.div(new, -alpha, out=to)
         )
+        if self._anchors:  # `at_z` is −α ∇x g(z)
+            delta.addcmul_(at_z, 1 - self._anchors.likelihood / alpha)
         self._backward(
             "lower", x, y, batch, lower, delta, in_y, lambda out, new: out.add_(new).div_(alpha)
         )

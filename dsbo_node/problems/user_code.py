@@ -1,8 +1,9 @@
-"""Loads the user's classes, and reports their exceptions without dsbo's own frames."""
+"""Loads the user's code, and reports their exceptions without dsbo's own frames."""
 
 import importlib.util
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -55,18 +56,33 @@ def import_class(reference: str, base: type[T], key: str) -> type[T]:
             )
         return kind
     path, name = split_class(reference, key)
-    spec = importlib.util.spec_from_file_location(f"dsbo_user_{path.stem}", path)
-    assert spec and spec.loader  # the suffix is .py
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    with user_code(base.__name__.lower()):
-        # Not the loader: its bytecode cache can miss an edit made within the same second.
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     classes = {
         found: value
-        for found, value in vars(module).items()
+        for found, value in _execute(path, base.__name__.lower()).items()
         if isinstance(value, type) and issubclass(value, base) and value is not base
     }
     if name not in classes:
         fix = suggest(name, classes) if classes else "define one"
         raise SettingError(key, f"{path} has no subclass of dsbo.{base.__name__} '{name}'; {fix}")
     return classes[name]
+
+
+def import_function(reference: str, key: str) -> Callable[..., object]:
+    path, name = split_class(reference, key)
+    functions = {
+        found: value for found, value in _execute(path, "model").items() if callable(value)
+    }
+    if name not in functions:
+        fix = suggest(name, functions) if functions else "define one"
+        raise SettingError(key, f"{path} has no function '{name}'; {fix}")
+    return functions[name]
+
+
+def _execute(path: Path, whose: str) -> dict[str, object]:
+    spec = importlib.util.spec_from_file_location(f"dsbo_user_{path.stem}", path)
+    assert spec and spec.loader  # the suffix is .py
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with user_code(whose):
+        # Not the loader: its bytecode cache can miss an edit made within the same second.
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return vars(module)

@@ -33,11 +33,13 @@ def check_run(plan: Plan) -> None:
     try:
         with process_settings(plan.run):
             setup = _set_up(plan, display)
-            trial = _try_one_round(plan, setup, display)
+            steps, trial = _try_one_round(plan, setup, display)
             if isinstance(plan.run.algorithm, OwnAlgorithmSettings):
                 trial.append(("resuming", check_resuming(plan, setup, display.warn)))
         if is_small(setup):
-            trial.append(("gradient", _check_hypergradient(plan, display)))
+            trial.append(
+                ("gradient", _check_hypergradient(plan, steps.get("alpha", ALPHA), display))
+            )
         else:
             trial.append(("gradient", "not checked; for that, try fewer rows or a smaller model"))
     except SettingError as error:
@@ -57,9 +59,8 @@ def _set_up(plan: Plan, display: Display) -> Setup:
     return Preparation(plan, range(len(plan.graph)), display.warn).agree(SimTransport(plan))
 
 
-def _check_hypergradient(plan: Plan, display: Display) -> str:
+def _check_hypergradient(plan: Plan, alpha: float, display: Display) -> str:
     """At the starting x, in float64, on all rows, with both inner problems solved exactly."""
-    alpha = getattr(plan.run.algorithm, "alpha", None) or ALPHA
     exact = replace(plan, run=plan.run.model_copy(update={"dtype": "float64"}))
     with process_settings(exact.run):
         setup = _set_up(exact, display)
@@ -83,7 +84,9 @@ def _check_hypergradient(plan: Plan, display: Display) -> str:
     return f"the estimate at α = {alpha:g} is within {error_share:.2%} of implicit differentiation"
 
 
-def _try_one_round(plan: Plan, setup: Setup, display: Display) -> list[tuple[str, str]]:
+def _try_one_round(
+    plan: Plan, setup: Setup, display: Display
+) -> tuple[dict[str, float], list[tuple[str, str]]]:
     transport, method = SimTransport(plan), find_algorithm(plan.run.algorithm)
     with torch.no_grad():
         runner = RoundRunner(setup, method, plan.graph, transport, display.warn)
@@ -98,7 +101,7 @@ def _try_one_round(plan: Plan, setup: Setup, display: Display) -> list[tuple[str
         f"{formatting.size(busiest)} from the busiest node, "
         f"{formatting.size(sent.sum() * plan.run.algorithm.rounds)} in all"
     )
-    return [*_problem_rows(setup), ("steps", formatting.steps(steps)), ("traffic", traffic)]
+    return steps, [*_problem_rows(setup), ("steps", formatting.steps(steps)), ("traffic", traffic)]
 
 
 def _graph_rows(graph: Graph) -> list[tuple[str, str]]:
@@ -117,6 +120,7 @@ def _graph_rows(graph: Graph) -> list[tuple[str, str]]:
 
 def _problem_rows(setup: Setup) -> list[tuple[str, str]]:
     splits = {"training": setup.train, "validation": setup.val, "test": setup.test}
+    splits |= {"held out": setup.holdout} if setup.rows.holdout else {}
     rows = [
         (
             "rows",

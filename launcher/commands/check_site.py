@@ -49,7 +49,7 @@ def check_site(plan: Plan, name: str) -> None:
 def _data(plan: Plan, agent: int) -> str:
     own = Agent(agent, len(plan.graph), plan.graph.names[agent])
     with process_settings(plan.run):
-        loader = Loader(plan.run, build_problem(plan.run.problem), [own])
+        loader = Loader(plan.run, build_problem(plan.run.problem), [own], print)
         return loader.describe_alone()
 
 

@@ -14,7 +14,8 @@ from dsbo_node.folders import RunFolder, is_public, require_unused
 from dsbo_node.storage import read_json
 from launcher.backends.ssh import ssh_command
 from launcher.deploy.kubernetes import reader_pods
-from launcher.result import Result, describe
+from launcher.facts import describe
+from launcher.result import Result
 
 Files = Iterator[tuple[str, bytes]]
 _TAR = ["tar", "--exclude=private", "-cf", "-", "-C"]

@@ -16,8 +16,8 @@ from dsbo_node.config.run import Run
 from dsbo_node.data.tables.cells import Categories, key
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sheet import Field, Sheet, SheetReader
-from dsbo_node.engine.evaluation.evaluator import ROWS_AT_ONCE
-from dsbo_node.engine.evaluation.scores import guesses
+from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
+from dsbo_node.engine.evaluation.scores import by_label, guesses
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.setup import blank_data
 from dsbo_node.engine.tensor_files import read_tensors, under
@@ -27,6 +27,8 @@ from dsbo_node.local_code import imports_digest
 from dsbo_node.problems.catalog import build_problem
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import defines
+from dsbo_node.problems.supervised import Supervised
+from dsbo_node.problems.task import as_logits
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.spreadsheet import to_csv
 from dsbo_node.storage import read_json, write_atomically
@@ -45,7 +47,7 @@ def write_predictions(
         raise InputError(f"{folder} holds no result; name a finished run's or node's directory")
     if out and out.exists():
         raise InputError(f"--out: {out} exists; choose a new file")
-    run = Run.model_validate(stored["run"] | {"device": "cpu"})
+    run = Run.from_stored(stored["run"] | {"device": "cpu"})
     given = {name.removeprefix("data."): value for name, value in options.items()}
     dialect = Document(given, "--set", Path.cwd()).validate(Dialect)
     tensors, description = read_tensors(folder / RESULT)
@@ -71,7 +73,7 @@ def write_predictions(
 
 def _warn_of_changed_imports(run: Run, identity: Mapping[str, Any]) -> None:
     """The run directory has a copy of the problem's file, but not of what that imports."""
-    file, before = Path(run.problem.name.rpartition(":")[0]), identity.get("problem imports")
+    file, before = Path(run.problem.code[1].rpartition(":")[0]), identity.get("problem imports")
     if before and file.is_file() and imports_digest(file) != before:
         print(
             f"warning: the files that {file} imports have changed since the run, "
@@ -131,7 +133,7 @@ def _score(
     description: dict[str, Any],
     features: Tensor,
 ) -> Tensor:
-    problem = build_problem(run.problem.model_copy(update={"name": _problem_name(run, folder)}))
+    problem = build_problem(run.problem.with_code(_problem_code(run, folder)))
     if not defines(problem, "predict"):
         raise SettingError(
             "problem.name", "the problem has no `predict` method; add one and run again"
@@ -143,7 +145,10 @@ def _score(
         layout = VariableLayout(level, given, 0, "cpu")
         flat = layout.start(given)
         layout.load_untrained(under(prefix, tensors))
-        if lacking := set(layout.load(flat, under(prefix, tensors))) - set(layout.per_row):
+        lacking = set(layout.load(flat, under(prefix, tensors))) - set(layout.per_row)
+        if isinstance(problem, Supervised) and level == "x":  # whose local x only describes noise
+            lacking -= {entry.name for entry in layout.entries if entry.local}
+        if lacking:
             name = min(lacking)
             if prefix + name in tensors:
                 raise SettingError(
@@ -161,7 +166,10 @@ def _score(
 
     def predict(x: Any, y: Any) -> Tensor:
         batches = features.split(ROWS_AT_ONCE)
-        return torch.cat([problem.predict(x, y, rows).reshape(len(rows), -1) for rows in batches])
+        found = [(problem.predict(x, y, rows), len(rows)) for rows in batches]
+        return torch.cat(
+            [s if s.shape[:1] == (rows,) else s.reshape(rows, -1) for s, rows in found]
+        )
 
     with layouts[0].evaluating(), layouts[1].evaluating(), user_code():
         return layouts[0].present(
@@ -169,20 +177,25 @@ def _score(
         )
 
 
-def _problem_name(run: Run, folder: Path) -> str:
+def _problem_code(run: Run, folder: Path) -> str:
     """The original file, beside what it may import, while it is unchanged; else the run's copy."""
-    file, colon, name = run.problem.name.rpartition(":")
+    file, colon, name = run.problem.code[1].rpartition(":")
     copy = folder / PROBLEM_COPY
     if (
         not colon
         or not copy.is_file()
         or (Path(file).is_file() and Path(file).read_bytes() == copy.read_bytes())
     ):
-        return run.problem.name
+        return run.problem.code[1]
     return f"{copy.absolute()}:{name}"
 
 
 def _readable(scores: Tensor, description: dict[str, Any]) -> dict[str, list[Any]]:
+    labels = description["tensors"][-1][1:]  # the shape of a row's target
+    if description["classifies"] and math.prod(labels) > 1:
+        each = guesses(by_label(scores, torch.zeros(len(scores), *labels))[0]).view(len(scores), -1)
+        return {f"prediction_{i}": column for i, column in enumerate(each.T.tolist())}
+    scores = scores.reshape(len(scores), -1)
     if not description["classifies"]:
         target = (description["schema"] or {}).get("target", {"scale": 1, "shift": 0})
         values = (scores.double() * target["scale"] + target["shift"]).T.tolist()
@@ -190,7 +203,7 @@ def _readable(scores: Tensor, description: dict[str, Any]) -> dict[str, list[Any
             ["prediction"] if len(values) == 1 else [f"prediction_{i}" for i in range(len(values))]
         )
         return dict(zip(names, values, strict=True))
-    logits = scores if scores.shape[1] > 1 else torch.cat([torch.zeros_like(scores), scores], 1)
+    logits = as_logits(scores)
     classes = description["classes"] or range(logits.shape[1])
     chances = dict(
         zip((f"p_{name}" for name in classes), logits.softmax(1).T.tolist(), strict=True)

@@ -2,9 +2,11 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from dsbo_node.doubts import overfitted_validation
 from dsbo_node.errors import DsboError, InputError, suggest
 from dsbo_node.folders import RunFolder, require_unused
 from dsbo_node.spreadsheet import to_csv
@@ -12,6 +14,7 @@ from dsbo_node.storage import lock, read_json, write_atomically, write_json
 from launcher.compare.design import Design, Trial, read_design
 from launcher.compare.results import Outcome, Row, best_rows, readable, trial_rows
 from launcher.report.command import COMPARISON, write_report
+from launcher.result import Result
 from launcher.running import run_plan
 
 
@@ -79,11 +82,12 @@ def _attempt(trial: Trial, out: Path) -> str:
 def _outcome(trial: Trial, design: Design, out: Path) -> Outcome | None:
     if not (verdict := read_json(_verdict(trial, out))):
         return None
-    history = RunFolder(out / "trials" / trial.name).read_metrics()
+    result = Result(out / "trials" / trial.name)
+    history, final = result.metrics, result.summary.get("metrics", {})
     for metric in (design.select, *([design.target.metric] if design.target else [])):
         if history and not any(metric in line for line in history):
             raise InputError(f"the runs have no metric '{metric}'; {suggest(metric, history[0])}")
-    return Outcome(trial, verdict["status"], verdict["cause"], history)
+    return Outcome(trial, verdict["status"], verdict["cause"], history, final)
 
 
 def _conclude(design: Design, outcomes: Sequence[Outcome], out: Path) -> None:
@@ -98,6 +102,14 @@ def _conclude(design: Design, outcomes: Sequence[Outcome], out: Path) -> None:
     print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table))
     if design.target:
         print(f"Costs are medians until {design.target.metric} reaches {design.target.value:g}.")
+    chosen = {row["trial"] for row in rows}
+    finals = [outcome.final for outcome in outcomes if outcome.trial.name in chosen]
+    if design.select.startswith("val_") and any(map(overfitted_validation, finals)):
+        print(
+            f"warning: {design.select} chose a candidate that overfits the validation rows; "
+            "use select: holdout_loss",
+            file=sys.stderr,
+        )
     print(f"Wrote {out / 'results.csv'} and {write_report(out)}")
     if not any(outcome.history for outcome in outcomes):
         raise InputError(f"no trial ran: {outcomes[0].cause}")

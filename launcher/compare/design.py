@@ -42,8 +42,8 @@ class Design(Section):
 
     @model_validator(mode="after")
     def _is_fair(self) -> Self:
-        if not self.select.startswith("val_"):
-            raise BadKey("select", "settings are chosen on validation data; name a val_ metric")
+        if not self.select.startswith(("val_", "holdout_")):
+            raise BadKey("select", "test rows may choose nothing; name a holdout_ or a val_ metric")
         for key, metric in (
             ("select", self.select),
             ("target", self.target and self.target.metric),
@@ -129,6 +129,10 @@ def read_design(file: Path) -> tuple[Design, list[Trial]]:
                         plan = Plan.read(design.run, overrides, file.absolute().parent)
                     except InputError as error:
                         raise document.error(["methods", label], str(error)) from None
+                    if design.select.startswith("holdout_") and not plan.run.holdout_fraction(True):
+                        raise document.error(
+                            ["select"], "this run holds out no rows; set data.holdout_fraction"
+                        )
                     trials.append(
                         Trial(scenario, label, tuned, _automatic(plan), seed, plan, design.backend)
                     )

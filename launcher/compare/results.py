@@ -14,7 +14,15 @@ from launcher.compare.design import Design, Trial, sign_of
 
 Row = dict[str, Any]
 COSTS = ("seconds", "simulated_seconds", "round", "oracle_calls", "bytes_sent")
-_SCORES = ("val_loss", "test_accuracy", "test_r2", "local_test_accuracy", "true_hypergradient_norm")
+_SCORES = (
+    "val_loss",
+    "holdout_accuracy",
+    "holdout_r2",
+    "test_accuracy",
+    "test_r2",
+    "local_test_accuracy",
+    "true_hypergradient_norm",
+)
 
 
 @dataclass(frozen=True)
@@ -23,17 +31,14 @@ class Outcome:
     status: str  # finished, diverged, failed or refused
     cause: str
     history: list[Metrics]
+    final: Metrics  # of the model that the run kept
 
 
 def trial_rows(design: Design, outcomes: Sequence[Outcome]) -> list[Row]:
     return [
         {"scenario": o.trial.scenario, "method": o.trial.method, "settings": _settings(o.trial)}
         | {"seed": o.trial.seed, "status": o.status, "folder": f"trials/{o.trial.name}"}
-        | (
-            {name: o.history[-1][name] for name in _scores(design, o)}
-            if o.status == "finished"
-            else {}
-        )
+        | ({name: o.final[name] for name in _scores(design, o)} if o.status == "finished" else {})
         | {"cause": o.cause}
         for o in outcomes
     ]
@@ -54,7 +59,7 @@ def best_rows(design: Design, outcomes: Sequence[Outcome]) -> list[Row]:
         if design.target and finished:
             row |= _costs(design.target.metric, design.target.value, best)
         for name in _scores(design, finished[0]) if finished else ():
-            finals = [o.history[-1][name] for o in finished if name in o.history[-1]]
+            finals = [o.final[name] for o in finished if name in o.final]
             row |= {name: mean(finals), f"{name}_sd": stdev(finals) if len(finals) > 1 else 0.0}
         rows.append(row | {"histories": [o.history for o in finished]})
     return rows
@@ -62,9 +67,7 @@ def best_rows(design: Design, outcomes: Sequence[Outcome]) -> list[Row]:
 
 def _merit(design: Design, seeds: list[Outcome]) -> tuple[int, float]:
     finals = [
-        o.history[-1][design.select]
-        for o in seeds
-        if o.status == "finished" and design.select in o.history[-1]
+        o.final[design.select] for o in seeds if o.status == "finished" and design.select in o.final
     ]
     return len(finals), sign_of(design.select) * mean(finals or [0])
 
@@ -89,9 +92,7 @@ def _costs(metric: str, target: float, seeds: list[Outcome]) -> Row:
 
 
 def _scores(design: Design, outcome: Outcome) -> list[str]:
-    return [
-        name for name in dict.fromkeys([design.select, *_SCORES]) if name in outcome.history[-1]
-    ]
+    return [name for name in dict.fromkeys([design.select, *_SCORES]) if name in outcome.final]
 
 
 def _settings(trial: Trial) -> str:

@@ -13,12 +13,13 @@ from dsbo_node.folders import RESULT, RunFolder
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
 from launcher import formatting
+from launcher.facts import facts, opening
 from launcher.report import curves
 from launcher.report.learned import learned
 from launcher.report.network import network
 from launcher.report.page import Page
 from launcher.report.style import STYLE
-from launcher.result import Result, facts, opening
+from launcher.result import Result
 
 COMPARISON = "comparison.json"
 _AGREEMENT = (
@@ -40,6 +41,8 @@ def _run(folder: RunFolder, plan: Plan) -> Page:
     page.paragraph(opening(result) if result.summary else "The run has not ended, or was killed.")
     if error := result.summary.get("error"):
         page.block(error, is_failure=True)
+    for warning in result.summary.get("warnings", ()):
+        page.paragraph(f"Warning: {warning}.")
     page.table(facts(result, len(plan.graph)))
     if len(result.metrics) > 1:
         history = {"": [result.metrics]}

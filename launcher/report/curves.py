@@ -15,6 +15,7 @@ from matplotlib.ticker import (
     PercentFormatter,
 )
 
+from dsbo_node.doubts import leading_score
 from dsbo_node.history import Metrics
 from launcher.report.style import COLOURS, panels, short
 
@@ -24,7 +25,6 @@ _COSTS = {
     "bytes_sent": "bytes sent by all",
     "oracle_calls": "oracle calls per agent",
 }
-_SCORES = ("test_accuracy", "test_r2", "val_accuracy", "val_r2")
 _SPREADS = ("disagreement", "x_disagreement", "hypergradient_norm", "true_hypergradient_norm")
 
 
@@ -32,7 +32,8 @@ def progress(histories: Histories) -> Figure:
     lines = [line for seeds in histories.values() for history in seeds for line in history]
     simulated = any(line.get("simulated_seconds") for line in lines)
     clock = {"simulated_seconds": "simulated seconds"} if simulated else {"seconds": "seconds"}
-    metrics = ["train_loss", "val_loss", *[name for name in _SCORES if name in lines[-1]][:1]]
+    names = ("train_loss", "val_loss", "holdout_loss", leading_score(lines[-1]))
+    metrics = [name for name in names if name and name in lines[-1]]
     return grid(histories, metrics, clock | _COSTS)
 
 

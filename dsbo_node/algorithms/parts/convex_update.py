@@ -21,6 +21,7 @@ BETA = 0.85
 STEP = 7.5  # η L; momentum is stable below 2(1 + β) / ((1 − β)(1 + 2β)) = 9.1
 # A regression's gradient has no bound, so a batch with an outlier needs room to be stiffer than L.
 REGRESSION_SHARE = 1 / 3
+SURGE, BETA_NORM = 3.0, 0.9  # such a step is also cut to 3 times the usual one
 OWN_MARGIN = 1.15  # by which an agent's own L may pass the agreed one, and still be stable
 STEPS_BETWEEN_CHECKS, WHEN_WHITENED = 8, 64  # of L; P then follows x, so L changes little
 AVERAGING = 5  # step t weighs about t^4 in the model
@@ -39,6 +40,7 @@ class ConvexState:
     own: Tensor  # the largest that this agent measured since the last wave set out
     wave: Ride
     agreed: Tensor  # what the earlier waves brought
+    usual_norm: Tensor  # a moving average of ‖P G‖, for a regression on batches
     checked_at: int = 0
 
     @property
@@ -80,9 +82,8 @@ class ConvexUpdate:
         agreed = zero + (float(context.mixer.agree(curvature, "max")) or 1.0)
         wave = Ride(zero.clone(), context.hops)
         mean_x, mean_z = at.x.clone(), at.theta[:, 1].clone()
-        state = ConvexState(
-            torch.zeros_like(at.theta), mean_x, mean_z, whitening, probe, zero, wave, agreed
-        )
+        m, norm = torch.zeros_like(at.theta), precondition(second.clone())[:, 1].norm(dim=1)
+        state = ConvexState(m, mean_x, mean_z, whitening, probe, zero, wave, agreed, norm)
         # 1 where all agents' gradients are the same, and up to their number where none is alike.
         skew = float(square / (mean_a @ mean_b).clamp_min(torch.finfo(a.dtype).tiny))
         usual = max(MOST_STEPS * self._connectivity / max(skew, 1.0) ** 0.75, FEWEST_STEPS)
@@ -102,7 +103,10 @@ class ConvexUpdate:
                 )
                 state.own, state.checked_at = torch.maximum(state.own, curvature), steps_done
                 eta = self._eta(state)
-            update = torch.addcmul(c, precondition(gradient), eta, out=gradient)
+            gradient = precondition(gradient)
+            if self._oracle.samples_floats:
+                _cut_surge(state, gradient)
+            update = torch.addcmul(c, gradient, eta, out=gradient)
             state.m.lerp_(update, 1 - BETA)
             at.theta.sub_(update.lerp_(state.m, BETA), alpha=rate)
             state.mean_z.lerp_(z, AVERAGING / (steps_done + AVERAGING))
@@ -151,3 +155,11 @@ class ConvexUpdate:
     def steps(self, state: ConvexState) -> dict[str, float]:
         """At the first agent held; others may not have heard of a new L yet."""
         return {"eta_z": float(self._eta(state)[0]), "curvature": float(state.curvature[0])}
+
+
+def _cut_surge(state: ConvexState, gradient: Tensor) -> None:
+    """In place, and alike for y and z. One far row can make a batch a hundred times stiffer."""
+    norm = gradient[:, 1].norm(dim=1)
+    allowed = torch.where(state.usual_norm > 0, torch.minimum(norm, SURGE * state.usual_norm), norm)
+    gradient.mul_((allowed / norm).nan_to_num_(1.0).view(-1, 1, 1))
+    state.usual_norm.lerp_(allowed, 1 - BETA_NORM)

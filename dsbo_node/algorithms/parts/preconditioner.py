@@ -3,6 +3,9 @@
 Two kinds. Inputs that are not centred, such as pixels or ReLU outputs, make a weight matrix many
 times stiffer along their mean. And a penalty that x drives up makes single entries stiff. Agents
 that agree on x damp alike, so the solution does not move.
+
+Where a linear model's features are nearly copies of each other, that is too little, and
+`Whitening` takes over.
 """
 
 from dataclasses import dataclass
@@ -11,6 +14,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Context, agree_on_all
+from dsbo_node.algorithms.parts.whitening import Whitening, WhiteningState
 
 DAMPING = 1 / 8
 SKETCHES = 4
@@ -19,6 +23,7 @@ SKETCHES = 4
 @dataclass
 class PreconditionerState:
     directions: dict[str, Tensor]  # by weight matrix, the dominant direction of its inputs
+    whitening: WhiteningState | None
 
 
 class Preconditioner:
@@ -26,6 +31,7 @@ class Preconditioner:
 
     def __init__(self, context: Context) -> None:
         self._mixer, self._oracle, self._layout = context.mixer, context.oracle, context.y_layout
+        self._whitening, self._context = Whitening(context), context
 
     def start(self, stiffest: Tensor) -> PreconditionerState:
         """`stiffest` is each agent's direction of largest curvature, shaped like y."""
@@ -35,17 +41,25 @@ class Preconditioner:
                 matrix, random = views[name].flatten(3), torch.Generator().manual_seed(0)
                 sketch = torch.randn(matrix.shape[-1], SKETCHES, generator=random).to(matrix.device)
                 sketches[name] = (matrix.mT @ (matrix @ sketch))[:, 0]
-        sums = agree_on_all(self._mixer, list(sketches.values()), "sum")
+        moments = self._whitening.measure() if self._context.is_guarded else []
+        agreed = agree_on_all(self._mixer, [*sketches.values(), *moments], "sum")
+        sums, moments = agreed[: len(sketches)], agreed[len(sketches) :]
+        whitening = self._whitening.start([total / self._context.agents for total in moments])
         directions = (
             torch.linalg.svd(total, full_matrices=False).U[:, 0].contiguous() for total in sums
         )
         expanded = (direction.expand(len(stiffest), -1) for direction in directions)
-        return PreconditionerState(dict(zip(sketches, expanded, strict=True)))
+        return PreconditionerState(
+            dict(zip(sketches, expanded, strict=True)),
+            whitening if whitening.is_nearly_singular else None,
+        )
 
     def apply(
         self, state: PreconditionerState, x: Tensor, curvature: float, gradients: Tensor
     ) -> Tensor:
         """In place, on (agents, points, q). `curvature` is L, or 0 before it is known."""
+        if state.whitening:
+            return self._whitening.at(state.whitening, x, x.new_tensor(curvature))(gradients)
         views, softening = self._layout.views(gradients), {}
         if curvature:  # no entry stays stiffer than half of L
             for name, stiffness in self._oracle.stiffness(x).items():

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Context
+from dsbo_node.problems.layout import VariableLayout
 
-ALPHA = 10.0
+ALPHA, LARGEST_ALPHA = 10.0, 1000.0
+ALPHA_PER_INPUT, ALPHA_PER_PARAMETER = 40.0, 4.0  # for one validation row
 X_STEP = 0.05  # of a variable's scale, per round
 WARM_UP_ROUNDS = 5
 FLOOR = 0.03  # above zero, so that an extended run still moves
@@ -42,3 +44,14 @@ class Schedule:
 def connectivity(gap: float) -> float:
     """At most 1. Where news travels slowly, long steps only pull agents apart."""
     return min(1.0, math.sqrt(gap / WELL_MIXED_GAP))
+
+
+def automatic_alpha(y: VariableLayout, val_rows: int) -> float:
+    """Large enough that y stays near z, rather than fit the validation rows themselves.
+
+    A row's pull on its own score is about inputs / (α rows), for a layer with so many inputs.
+    A network can also learn rows by heart, and more of them the more parameters it has.
+    """
+    inputs = max(math.prod(entry.shape[1:] or entry.shape) for entry in y.entries)
+    freedom = max(ALPHA_PER_INPUT * inputs, ALPHA_PER_PARAMETER * y.size)
+    return min(max(freedom / val_rows, ALPHA), LARGEST_ALPHA)

@@ -52,7 +52,7 @@ class StepRule:
     def start(self, x: Tensor, theta: Tensor) -> StepSizes:
         given = self._given
         steps = StepSizes(
-            given.alpha or ALPHA,
+            given.alpha or (ALPHA if given.eta_y or given.eta_z else self._context.alpha),
             given.eta_x,
             Ride(x.new_zeros(len(x), 1)),
             ride_hops(self._context),

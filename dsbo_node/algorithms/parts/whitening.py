@@ -30,6 +30,12 @@ class WhiteningState:
     variances: Tensor
     floor: float
 
+    @property
+    def is_nearly_singular(self) -> bool:
+        """Whether most directions of Σ have under a hundredth of the largest one's variance."""
+        small = float(self.variances.max()) / 100 if self.floor else 0.0
+        return self.floor < small / 5 and float(self.variances.median()) < small
+
 
 class Whitening:
     def __init__(self, context: Context) -> None:

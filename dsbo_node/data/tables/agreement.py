@@ -18,7 +18,7 @@ from dsbo_node.data.tables.cells import Categories, key, ordered, spelling
 from dsbo_node.data.tables.holdings import Holding, Part
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sheet import Column, Field
-from dsbo_node.errors import InputError, SettingError
+from dsbo_node.errors import DataError, InputError, SettingError
 
 FEW_LEVELS = 8  # so few are never taken for a column of names
 
@@ -60,6 +60,21 @@ def agree_on_schema(holdings: Sequence[Holding], settings: TableData, merge: Mer
     if outline["sparse"]:
         features.sort(key=lambda field: int(re.sub(r"\D", "", field.name) or 0))
     return Schema(features, goal)
+
+
+def agree_on_sources(holdings: Sequence[Holding], settings: TableData, merge: Merge) -> Field:
+    """The values of the `source` column in all sites' training rows."""
+    name, own = settings.source or "", set()
+    for part in (holding.parts["train"] for holding in holdings):
+        assert part.sheet.sources
+        if (empty := part.sheet.sources.codes[part.rows] < 0).any():
+            row = part.sheet.numbers[part.rows[empty.argmax()]]
+            raise DataError(f"{part.sheet.path}, row {row}, column '{name}': name a source")
+        present = _present(part.sheet.sources, part.rows)
+        if key(name) not in map(key, settings.levels):
+            _refuse_too_many(name, len(present), [len(part.rows), len(present)], settings)
+        own.update(present)
+    return Field(name, merge(ordered(sorted(own)), lambda a, b: ordered(a + b)))
 
 
 def _columns(part: Part, target: str) -> dict[str, Column]:

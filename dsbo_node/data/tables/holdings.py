@@ -1,13 +1,13 @@
 """Which rows of which files each agent holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dsbo_node.config.data import Files, TableData
 from dsbo_node.config.topology import Topology
-from dsbo_node.data.partition import SPLITS, Indices, Split, partition, shuffled
+from dsbo_node.data.partition import SPLITS, Indices, Split, hold_out, partition, shuffled
 from dsbo_node.data.rows import Agent
 from dsbo_node.data.tables.cells import Categories, key, ordered
 from dsbo_node.data.tables.sheet import Sheet, SheetReader
@@ -19,12 +19,47 @@ class Part:
     sheet: Sheet
     rows: Indices
 
+    def subset(self, positions: Indices) -> "Part":
+        return Part(self.sheet, self.rows[positions])
+
 
 @dataclass(frozen=True)
 class Holding:
+    """One agent's rows, by split."""
+
     agent: Agent
     parts: dict[Split, Part]
     trusted: bool  # whether the user chose the validation rows
+
+    @property
+    def has_trusted_rows(self) -> bool:
+        return self.trusted and len(self.parts["val"].rows) > 0
+
+    def relying_on_others(self) -> "Holding":
+        """For when some site has trusted rows: unchecked ones then only train."""
+        if self.trusted:
+            return self
+        train, val = self.parts["train"], self.parts["val"]
+        parts: dict[Split, Part] = {
+            "train": Part(train.sheet, np.union1d(train.rows, val.rows)),
+            "val": Part(val.sheet, val.rows[:0]),
+        }
+        return Holding(self.agent, self.parts | parts, trusted=True)
+
+    def relying_on_itself(self, fraction: float, seed: int) -> "Holding":
+        """For when no site has: a random share of the training rows then validates."""
+        if not self.trusted:
+            return self
+        train = self.parts["train"]
+        staying, val = map(train.subset, hold_out(len(train.rows), fraction, seed))
+        return Holding(self.agent, self.parts | {"train": staying, "val": val}, trusted=False)
+
+    def holding_out(self, fraction: float, seed: int) -> "Holding":
+        """From the validation rows if the user chose them, since a score needs right labels."""
+        split: Split = "val" if self.trusted else "train"
+        part = self.parts[split]
+        staying, held = map(part.subset, hold_out(len(part.rows), fraction, seed))
+        return replace(self, parts=self.parts | {split: staying, "holdout": held})
 
 
 def read_holdings(
@@ -85,6 +120,9 @@ def _divide(
     seed: int,
 ) -> list[Holding]:
     """One set of files among all agents, for an experiment."""
+    train = parts["train"]
+    if train.sheet.trusted is not None and not train.sheet.trusted.any():
+        parts = parts | {"train": Part(replace(train.sheet, trusted=None), train.rows)}
     trusted = _chosen(parts)
     by_column = settings.partition == "by-column"
     if not by_column:

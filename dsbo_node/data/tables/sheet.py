@@ -49,6 +49,7 @@ class Sheet:
     target: Column | None
     ids: Any  # an Arrow array of text, or None
     sites: Categories | None
+    sources: Categories | None
     trusted: NDArray[np.bool_] | None
 
 
@@ -63,11 +64,11 @@ class SheetReader:
         given = self._settings
         target = self.require(given.target, "data.target")
         if is_train:
-            for setting in ("id", "site", "trusted", "categorical", "levels"):
+            for setting in ("id", "site", "source", "trusted", "categorical", "levels"):
                 named = getattr(given, setting) or []
                 for name in [named] if isinstance(named, str) else named:
                     self.require(name, f"data.{setting}")
-        roles = [given.target, given.id, given.site, given.trusted, *given.ignore]
+        roles = [given.target, given.id, given.site, given.source, given.trusted, *given.ignore]
         unused = {key(name) for name in roles if name is not None}
         declared = {key(name) for name in given.categorical} | self._levels.keys()
         features = {}
@@ -125,9 +126,10 @@ class SheetReader:
         return column
 
     def _sheet(self, features: dict[str, Column], target: Column | None) -> Sheet:
-        ids, sites, trusted = (
+        given = self._settings
+        ids, sites, sources, trusted = (
             self.columns.get(key(name)) if name is not None else None
-            for name in (self._settings.id, self._settings.site, self._settings.trusted)
+            for name in (given.id, given.site, given.source, given.trusted)
         )
         training = target is not None
         return Sheet(
@@ -139,6 +141,9 @@ class SheetReader:
             target,
             ids.text() if ids else None,
             sites.as_categories([]) if sites and training else None,
+            sources.as_categories(self._levels.get(key(sources.name), []))
+            if sources and training
+            else None,
             _flags(trusted) if trusted and training else None,
         )
 

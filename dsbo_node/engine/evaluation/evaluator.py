@@ -1,30 +1,35 @@
 """Scores the agents' mean model and their own ones. It never changes the run."""
 
 import math
-from collections.abc import Iterator
-from functools import partial
-from itertools import chain
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dsbo_node.data.partition import Split
-from dsbo_node.data.rows import Rows
-from dsbo_node.data.shards import Block
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.comm.weights import MixingMatrix
 from dsbo_node.engine.evaluation import batch_norm, scores
-from dsbo_node.engine.evaluation.scores import Sums
+from dsbo_node.engine.evaluation.scorer import Scorer
+from dsbo_node.engine.evaluation.scores import Scores, Sums
+from dsbo_node.engine.evaluation.suspects import tally_suspects
 from dsbo_node.engine.setup import Point, Setup
-from dsbo_node.problems.batched_call import Function
-from dsbo_node.problems.oracle import scalar
-from dsbo_node.problems.problem import Named, defines
-from dsbo_node.problems.user_code import user_code
 
-ROWS_AT_ONCE = 4096
 SKETCH_SIZE = 512
-_SCORES, _SUSPICION = "(scores)", "(suspicion)"  # no metric is named so
+_OF_OWN_MODELS = ("local_test_accuracy", "local_test_r2")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """All agents get the same numbers, and each its own tensors."""
+
+    metrics: Scores
+    mean: Point
+    held_out_losses: Tensor
+    # The held-out loss minus an earlier model's, and its standard error. Taken row by row, that
+    # is far smaller than the error of either loss.
+    rise: tuple[float, float]
 
 
 class Evaluator:
@@ -32,7 +37,7 @@ class Evaluator:
 
     def __init__(self, setup: Setup, matrix: MixingMatrix, transport: Transport) -> None:
         self._setup, self._matrix, self._transport = setup, matrix, transport
-        self._agents = matrix.agents
+        self._agents, self._scorer = matrix.agents, Scorer(setup)
 
     def mean(self, own: Point) -> Point:
         """The agents' mean of the shared variables, beside each agent's local ones."""
@@ -70,86 +75,42 @@ class Evaluator:
                 setup.train.counts.tolist(),
             )
 
-    def apply(
-        self, function: Function, point: Point, split: Split
-    ) -> Iterator[tuple[Block, Named]]:
-        """A problem's function on every row of a split, some at a time, in eval mode."""
-        setup = self._setup
-        for block in getattr(setup, split).blocks(max(64, ROWS_AT_ONCE // len(setup.agents))):
-            x = setup.call.x_views(point.x[block.agents], block.rows if split == "train" else None)
-            with setup.x.evaluating(), setup.y.evaluating(), user_code():
-                results = setup.call(function, x, setup.y.views(point.y[block.agents]), block, 0)
-            yield block, results
-
     def evaluate(
-        self, own: Point, hypergradient: Tensor | None, counters: Sums, seconds: float
-    ) -> dict[str, float]:
-        """All metrics. `counters` are (sum, divisor) pairs that ride along, as do `seconds`."""
-        shared = own.x[:, :0] if hypergradient is None else hypergradient[:, : self._setup.x.shared]
-        (mean, mean_estimate), sums = self._means(own, shared), counters
-        for part in chain(
-            self._sums(mean, "train", "train"),
-            self._sums(mean, "val", "val"),
-            self._sums(mean, "test", "test"),
-            self._sums(own, "test", "local_test"),
-        ):
-            sums = scores.add(sums, part)
+        self,
+        own: Point,
+        hypergradient: Tensor | None,
+        counters: Sums,
+        seconds: float,
+        earlier_losses: Tensor | None,
+    ) -> Evaluation:
+        """`counters` are (sum, divisor) pairs that ride along, as do `seconds`."""
+        setup, scorer = self._setup, self._scorer
+        shared = own.x[:, :0] if hypergradient is None else hypergradient[:, : setup.x.shared]
+        mean, mean_estimate = self._means(own, shared)
+        parts = [scorer.sums(mean, split) for split in ("train", "val", "holdout", "test")]
+        parts += [counters, scorer.local_sums(own), tally_suspects(setup, mean)]
+        losses = scorer.held_out_losses(mean)
+        if losses.groups:
+            rises = losses.values - (losses.values if earlier_losses is None else earlier_losses)
+            both = {"holdout:loss": losses.values, "rise:loss": rises}
+            parts.append({key: scores.tally_mean(v, losses.groups) for key, v in both.items()})
         squares = self._disagreement(own, mean) | self._hypergradient(hypergradient, mean_estimate)
-        own_totals: list[Any] = [sums | squares, seconds]
+        own_totals: list[Any] = [reduce(scores.add, parts) | squares, seconds]
         totals, slowest = self._transport.merge(
             own_totals, lambda a, b: [scores.add(a[0], b[0]), max(a[1], b[1])]
         )
-        metrics = {name: scores.finish(name, total) for name, total in totals.items()}
-        metrics["seconds"] = slowest
-        return {
+        metrics = {
             name: math.sqrt(max(value, 0)) if name in squares else value
-            for name, value in metrics.items()
-            if value is not None
+            for name, value in scores.finish(totals).items()
+            if not name.startswith("local_test_") or name in _OF_OWN_MODELS or name in totals
         }
+        rise = metrics.pop("rise_loss", 0.0), metrics.pop("rise_loss_se", math.inf)
+        return Evaluation(metrics | {"seconds": slowest}, mean, losses.values, rise)
 
-    def _sums(self, point: Point, split: Split, prefix: str) -> Iterator[Sums]:
-        setup = self._setup
-        for block, means in self.apply(partial(self._measure, split), point, split):
-            rows, sums = block.rows.shape[1], {}
-            if _SCORES in means:
-                outputs, targets = means.pop(_SCORES).flatten(0, 1), block.tensors[-1].flatten(0, 1)
-                with_auc = prefix == "test" or (prefix == "val" and not setup.rows.has_test)
-                sums = scores.tally(outputs, targets, setup.description["classifies"], with_auc)
-            if _SUSPICION in means:
-                yield {"suspect_auc": self._find_wrong_labels(block, means.pop(_SUSPICION))}
-            if "loss" in means:  # agents count as in the objective
-                shares = (
-                    setup.weights[block.agents] * rows / getattr(setup, split).counts[block.agents]
-                )
-                sums["loss"] = [
-                    float(means.pop("loss").cpu().numpy() @ shares),
-                    float(shares.sum()),
-                ]
-            for name, values in means.items():
-                sums[name] = [float(values.double().sum()) * rows, rows * len(block.rows)]
-            yield {f"{prefix}_{name}": total for name, total in sums.items()}
-
-    def _find_wrong_labels(self, block: Block, suspicion: Tensor) -> list[float]:
-        known = [origin.true_labels for origin in self._setup.origins[block.agents]]
-        truth = torch.stack([labels[block.rows[0].cpu()] for labels in known if labels is not None])
-        return scores.histograms(suspicion.flatten(), (truth != block.tensors[-1].cpu()).flatten())
-
-    def _measure(self, split: Split, x: Any, y: Any, rows: Rows) -> Named:
-        problem = self._setup.problem
-        if split == "train":
-            found = {"loss": scalar(problem.lower(x, y, rows), "lower")}
-            if defines(problem, "suspicion") and self._setup.origins[0].true_labels is not None:
-                found[_SUSPICION] = problem.suspicion(x, y, rows)
-            return found
-        means = {
-            name: scalar(torch.as_tensor(value), "metrics")
-            for name, value in problem.metrics(x, y, rows).items()
-        }
-        if split == "val":
-            means["loss"] = scalar(problem.upper(x, y, rows), "upper")
-        if defines(problem, "predict"):
-            means[_SCORES] = problem.predict(x, y, rows[0]).reshape(len(rows[0]), -1)
-        return means
+    def val_loss(self, own: Point) -> float:
+        sums = self._scorer.sums(self.mean(own), "val")
+        own_total = {key: sums[key] for key in sums.keys() & {"val_loss"}}
+        return scores.finish(self._transport.merge(own_total, scores.add))["val_loss"]
 
     def _disagreement(self, own: Point, mean: Point) -> Sums:
         """Mean squared distances between neighbours, from Σ a·(a − mix a) = Σ w ‖a_i − a_j‖²."""

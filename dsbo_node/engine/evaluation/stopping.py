@@ -29,7 +29,7 @@ class StopTracker:
     def reason_to_stop(self, stop: StopSettings | None, done: int) -> str | None:
         if not stop or (self.metric, self.latest_round) != (stop.metric, done) or not done:
             return None
-        if stop.target is not None and stop.sign * (self.latest - stop.target) >= 0:
+        if stop.is_reached_by(self.latest):
             return f"{stop.metric} reached {stop.target:g}"
         if stop.patience and done - self.best_round >= stop.patience:
             return f"{stop.metric} has not improved since round {self.best_round}"

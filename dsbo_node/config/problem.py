@@ -1,0 +1,54 @@
+"""The `problem` section."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, JsonValue, PlainValidator, ValidationInfo, field_validator
+
+from dsbo_node.config.section import BadKey, Section, names_a_class, resolve_class
+from dsbo_node.errors import suggest
+
+# These doubt the training rows, and so learn only from validation rows that the user vouches for.
+DOUBTING_PROBLEMS = ("label-correction", "source-weighting")
+BUILT_IN_PROBLEMS = ("l2-tuning", *DOUBTING_PROBLEMS, "data-cleaning", "hyper-representation")
+
+
+def _problem_name(name: Any, info: ValidationInfo) -> str:
+    if name in BUILT_IN_PROBLEMS:
+        return str(name)
+    if not names_a_class(name):
+        fix = suggest(str(name), [*BUILT_IN_PROBLEMS, "file.py:Class"])
+        raise ValueError(f"unknown problem '{name}'; {fix}")
+    return resolve_class(name, info)
+
+
+def _names_a_file(model: Any) -> bool:
+    return isinstance(model, str) and ".py" in model
+
+
+class ProblemSettings(Section):
+    name: Annotated[str, PlainValidator(_problem_name)]
+    params: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @field_validator("params", mode="before")
+    @classmethod
+    def _resolve_model(cls, params: Any, info: ValidationInfo) -> Any:
+        model: Any = params.get("model") if isinstance(params, dict) else None
+        if info.data.get("name") not in BUILT_IN_PROBLEMS or not _names_a_file(model):
+            return params
+        try:
+            return params | {"model": resolve_class(model, info)}
+        except ValueError:
+            raise BadKey("model", f"'{model}' is not of the form file.py:function") from None
+
+    @property
+    def code(self) -> tuple[str, str]:
+        """The key and the value that may name the user's code: a class, or a model's function."""
+        model = self.params.get("model")
+        if self.name in BUILT_IN_PROBLEMS and _names_a_file(model):
+            return "problem.params.model", str(model)
+        return "problem.name", self.name
+
+    def with_code(self, reference: str) -> Self:
+        if self.code[0] == "problem.name":
+            return self.model_copy(update={"name": reference})
+        return self.model_copy(update={"params": self.params | {"model": reference}})

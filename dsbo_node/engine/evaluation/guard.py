@@ -1,0 +1,96 @@
+"""Keeps a run of an automatic method from ending worse than it once was.
+
+Every decision comes from agreed numbers at regular evaluations, so all agents take it alike, and
+an interruption cannot change it.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from dsbo_node.engine.evaluation.evaluator import Evaluation
+from dsbo_node.engine.setup import Point, Setup
+from dsbo_node.history import Metrics
+
+SMALLEST_RISE = 0.01  # of the held-out loss; with many rows, far less would be significant
+SMALLEST_VAL_RISE = 0.05  # the validation loss has no standard error, and x is fitted on it
+ERRORS_TO_KEEP, ERRORS_TO_HOLD = 1.0, 2.0  # standard errors of a rise
+
+
+@dataclass
+class GuardState:
+    """The best regular evaluation so far."""
+
+    metric: str = ""  # by which it is the best; empty before the first
+    metrics: Metrics = field(default_factory=dict)
+    x: Tensor | None = None  # one row for all held agents, unless there are local variables
+    y: Tensor | None = None
+    held_out_losses: Tensor | None = None
+    x_held_from: int | None = None  # the round after which x went back, and stayed
+    late_val_loss: float | None = None  # before the last third of the run
+
+
+class Guard:
+    """Owns the best model. It judges by held-out rows, or by those that `stop` names."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self.state, stop = setup, GuardState(), setup.run.stop
+        self._metric, self._sign = "holdout_loss" if setup.rows.holdout else "val_loss", -1
+        self._follows_stop = False
+        if stop and stop.patience and stop.metric.startswith(("holdout_", "test_")):
+            self._metric, self._sign, self._follows_stop = stop.metric, stop.sign, True
+
+    @property
+    def best_point(self) -> Point:
+        assert self.state.x is not None and self.state.y is not None
+        agents = len(self._setup.agents)
+        return Point(self.state.x.expand(agents, -1), self.state.y.expand(agents, -1))
+
+    def note(self, metrics: Metrics, found: Evaluation) -> None:
+        """After each regular evaluation."""
+        state, setup = self.state, self._setup
+        # A model that has not been trained is no answer, even if its loss is the lowest.
+        if not (metrics["round"] or setup.run.init_from) or self._metric not in metrics:
+            return
+        if state.metric != self._metric or self._loss_to_best(metrics) < 0:
+            state.x = state.y = None  # before the copies, since a large model has little room
+            state.x, state.y = (
+                (values[:1] if layout.shared == layout.size else values).clone()
+                for values, layout in ((found.mean.x, setup.x), (found.mean.y, setup.y))
+            )
+            state.metric, state.metrics = self._metric, metrics
+            state.held_out_losses = found.held_out_losses
+        elif (
+            state.x_held_from is None
+            and metrics["val_loss"] < state.metrics["val_loss"]
+            and self._has_risen(found, ERRORS_TO_HOLD)
+        ):
+            state.x_held_from = metrics["round"]
+
+    def prefers_best_to(self, metrics: Metrics, found: Evaluation) -> bool:
+        """The last model has trained the longest, so it stays unless it is clearly worse."""
+        if self.state.metric != self._metric or self._metric not in metrics:
+            return False
+        if self._has_reached_target(metrics):
+            return False
+        if self._follows_stop:
+            return self._loss_to_best(metrics) > 0
+        if self._setup.rows.holdout:
+            return self._has_risen(found, ERRORS_TO_KEEP)
+        best: float = self.state.metrics["val_loss"]
+        return self._loss_to_best(metrics) > SMALLEST_VAL_RISE * abs(best)
+
+    def _has_reached_target(self, metrics: Metrics) -> bool:
+        stop = self._setup.run.stop
+        return bool(stop and stop.metric in metrics and stop.is_reached_by(metrics[stop.metric]))
+
+    def _loss_to_best(self, metrics: Metrics) -> float:
+        return float(self._sign * (self.state.metrics[self._metric] - metrics[self._metric]))
+
+    def _has_risen(self, found: Evaluation, errors: float) -> bool:
+        rise, error = found.rise
+        best = abs(self.state.metrics.get("holdout_loss", math.inf))
+        # Test rows may choose the model where `stop` asks for that, but they never steer x.
+        is_held_out = self._metric.startswith("holdout_")
+        return is_held_out and rise > max(errors * error, SMALLEST_RISE * best)

@@ -1,0 +1,48 @@
+"""Learns how each site's labels go wrong, from a few trusted rows."""
+
+import torch
+from torch import Tensor, nn
+
+from dsbo_node.data.rows import Data, Rows, origin_of
+from dsbo_node.problems.label_noise import Confusion, Outliers
+from dsbo_node.problems.penalised_model import PenalisedModel
+from dsbo_node.problems.problem import Named, Variable, Variables
+from dsbo_node.problems.supervised import Review
+
+
+class LabelCorrection(PenalisedModel):
+    """The model predicts the true label, and g is the loss of the given one under a site's noise.
+
+    A few numbers describe that noise, so few trusted rows can pin it down, unlike a weight for
+    each row. Class weights would distort it. They shift the predictions instead, by their logs.
+    """
+
+    def init(self, data: Data) -> tuple[dict[str, Variable], Variables]:
+        x, y = super().init(data)
+        classes = self.task.classes
+        self._noise = Confusion(classes) if classes else Outliers()
+        if classes and self.is_linear:
+            # Without it, the log loss would punish a well-regularised model for its small scores.
+            x["log_temperature"] = Variable(torch.zeros(()), bounds=(-3, 3), scale=0.5)
+        self.anchors = self._noise.anchors(max(origin_of(data).census.val, 1))
+        return x | self._noise.variables(), y
+
+    def predict(self, x: Named, y: nn.Module, features: Tensor) -> Tensor:
+        scores = super().predict(x, y, features)
+        if "log_temperature" in x:
+            scores = scores / x["log_temperature"].exp()
+        return scores + self._shift(scores) if self.task.weights else scores
+
+    def training_losses(self, x: Named, y: nn.Module, batch: Rows) -> Tensor:
+        return self._noise.losses(x, super().predict(x, y, batch[0]), batch[-1])
+
+    def suspicion(self, x: Named, y: nn.Module, batch: Rows) -> Tensor:
+        return self.row_losses(x, y, batch)
+
+    def review(self, x: Named, scores: Tensor, labels: Tensor, val_loss: float) -> Review:
+        unshifted = scores - self._shift(scores) if self.task.weights else scores
+        return self._noise.review(x, unshifted, labels, val_loss)
+
+    def _shift(self, scores: Tensor) -> Tensor:
+        logs = scores.new_tensor(self.task.weights).log()
+        return logs if self.task.outputs > 1 else logs[1] - logs[0]

@@ -1,0 +1,119 @@
+"""How a site's labels go wrong: a model of that for classes, and one for numbers.
+
+Each gives the loss of a label that may be wrong, and at the end reviews a site's rows. The upper
+level moves x only as far as the model gains by it. So a review first refits the site's noise to
+its own rows, by expectation-maximisation under the finished model.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, one_hot
+
+from dsbo_node.problems.anchors import Anchor
+from dsbo_node.problems.problem import Named, Variable
+from dsbo_node.problems.supervised import Review
+from dsbo_node.problems.task import as_logits
+
+CONFUSION_PULL, OUTLIER_PULL = 50.0, 0.1  # for one validation row
+LIKELIHOOD = 0.3  # at 2, a network learns a site's flips as if they were right
+CONFUSION_SCALE = 0.2  # T moves at every local step, so longer steps make it wander
+REFITS = 40
+USUAL_RATE, ROWS_FOR_A_RATE = 0.1, 50  # of wrong labels; how many rows that guess is worth
+FIRM_PRIOR, WEAK_PRIOR = 300, 5  # in rows of each class
+CLEAR_GAIN = 10  # in log likelihood
+
+
+class Confusion:
+    """T[a, b] is the chance that class a is labelled b. x holds its logits, at each site."""
+
+    def __init__(self, classes: int) -> None:
+        self._classes = classes
+
+    def variables(self) -> dict[str, Variable]:
+        odds = (1 - USUAL_RATE) / USUAL_RATE * (self._classes - 1)
+        start = math.log(odds) * torch.eye(self._classes)
+        return {"confusion": Variable(start, local=True, bounds=(-8, 12), scale=CONFUSION_SCALE)}
+
+    def anchors(self, val_rows: int) -> dict[str, Anchor]:
+        """A free T drifts to where labels say nothing, which lets y fit the trusted rows."""
+        return {"confusion": Anchor(CONFUSION_PULL / val_rows / self._classes**2, LIKELIHOOD)}
+
+    def losses(self, x: Named, scores: Tensor, labels: Tensor) -> Tensor:
+        given_class = x["confusion"].log_softmax(1).T[labels]
+        return -(as_logits(scores).log_softmax(1) + given_class).logsumexp(1)
+
+    def review(self, x: Named, scores: Tensor, labels: Tensor, val_loss: float) -> Review:
+        beliefs = as_logits(scores).double().log_softmax(1)
+        confusion = self._refit(beliefs, labels, x["confusion"].double().softmax(1))
+        joint = beliefs + confusion.log().T[labels]
+        is_label = one_hot(labels, self._classes).bool()
+        odds = joint.masked_fill(is_label, -math.inf).logsumexp(1) - joint[is_label]
+        return Review(odds, joint.argmax(1), confusion)
+
+    def _refit(self, beliefs: Tensor, labels: Tensor, learned: Tensor) -> Tensor:
+        """The likeliest T near one rate for all mistakes, or any T if the rows clearly say so."""
+        classes, right = self._classes, torch.eye(self._classes).to(beliefs)
+
+        def joint(confusion: Tensor) -> Tensor:
+            return beliefs + confusion.log().T[labels]
+
+        def expected_counts(confusion: Tensor) -> Tensor:
+            return torch.zeros_like(right).index_add_(0, labels, joint(confusion).softmax(1)).T
+
+        def with_rate(rate: float) -> Tensor:
+            return (1 - rate) * right + rate / (classes - 1) * (1 - right)
+
+        rate = USUAL_RATE
+        for _ in range(REFITS):
+            wrong = len(labels) - float(expected_counts(with_rate(rate)).trace())
+            rate = (wrong + ROWS_FOR_A_RATE * USUAL_RATE) / (len(labels) + ROWS_FOR_A_RATE)
+        fits = []
+        for prior_rows, confusion in ((FIRM_PRIOR, with_rate(rate)), (WEAK_PRIOR, learned)):
+            for _ in range(REFITS):
+                counts = expected_counts(confusion) + prior_rows * with_rate(rate)
+                confusion = counts / counts.sum(1, keepdim=True)
+            fits.append(confusion)
+        plain, free = (float(joint(confusion).logsumexp(1).sum()) for confusion in fits)
+        # By chance alone, each free entry gains about a half.
+        return fits[free - plain > classes * (classes - 1) + CLEAR_GAIN]
+
+
+class Outliers:
+    """An error is normal with a narrow spread, or for a share of a site's rows with a broad one."""
+
+    def variables(self) -> dict[str, Variable]:
+        return {
+            "log_spread": Variable(torch.full((), -0.5), bounds=(-4, 1)),
+            "wrong_logit": Variable(torch.full((), -2.0), local=True, bounds=(-8, 8)),
+            "log_broadening": Variable(torch.full((), 1.5), local=True, bounds=(0.5, 5)),
+        }
+
+    def anchors(self, val_rows: int) -> dict[str, Anchor]:
+        return dict.fromkeys(self.variables(), Anchor(OUTLIER_PULL / val_rows))
+
+    def losses(self, x: Named, scores: Tensor, labels: Tensor) -> Tensor:
+        """Scaled so that a small error costs what it does in least squares."""
+        spread, broadening = x["log_spread"].exp(), x["log_broadening"]
+        squares = ((scores[:, 0] - labels) / spread).square() / 2
+        right = logsigmoid(-x["wrong_logit"]) - squares
+        wrong = logsigmoid(x["wrong_logit"]) - squares / (2 * broadening).exp() - broadening
+        return -torch.logaddexp(right, wrong) * spread.square()
+
+    def review(self, x: Named, scores: Tensor, labels: Tensor, val_loss: float) -> Review:
+        squares = (scores[:, 0] - labels).double().square()
+        # Right labels stray no further than the validation rows' do.
+        narrow = widest = max(2 * val_loss, 1e-12)
+        share, broad = USUAL_RATE, max(float(squares.mean()), 9 * narrow)
+        for _ in range(REFITS):
+            odds = math.log(share / (1 - share) * math.sqrt(narrow / broad))
+            suspicion = odds + squares * (1 / narrow - 1 / broad) / 2
+            wrong = suspicion.sigmoid()
+            count = float(wrong.sum())
+            share = (count + 1) / (len(squares) + 10)
+            narrow = min(
+                (float((1 - wrong) @ squares) + widest) / (len(squares) - count + 1), widest
+            )
+            broad = max(float(wrong @ squares) / max(count, 1), 9 * narrow)
+        return Review(suspicion, torch.where(suspicion > 0, scores[:, 0], labels))

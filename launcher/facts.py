@@ -1,0 +1,130 @@
+"""A run's summary as people read it: first what the model is worth, then what it cost."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dsbo_node.doubts import UNFITTED_SPLITS, leading_score
+from dsbo_node.errors import some
+from dsbo_node.history import Metrics
+from launcher import formatting
+from launcher.result import Result
+
+Facts = Iterator[tuple[str, str]]
+
+MOST_SOURCES = 12
+_ROLES = {
+    "test": "test rows",
+    "holdout": "held-out rows",
+    "val": "validation rows, which x was fitted on",
+}
+_BY_CLASS = ("balanced_accuracy", "recall", "average_precision", "auc")
+_STANDARD = ("accuracy", "r2", "loss", "rows", *_BY_CLASS)
+
+
+def opening(result: Result) -> str:
+    summary = result.summary
+    if summary["status"] == "failed":
+        return (
+            f"Failed. The last evaluation was at round {summary['rounds']:,}."
+            if summary["metrics"]
+            else "Failed."
+        )
+    rounds = formatting.counted(summary["rounds"], "round")
+    took, sent = formatting.duration(summary["seconds"]), formatting.size(summary["bytes_sent"])
+    return f"{summary['status'].capitalize()} after {rounds} in {took}; {sent} sent."
+
+
+def facts(result: Result, agents: int) -> list[tuple[str, str]]:
+    summary, history, rows = result.summary, result.metrics, []
+    if history:
+        kept = summary.get("metrics") or history[-1]
+        rows += [*_scores(kept, summary.get("positive_class")), *_losses(history[0], kept)]
+    rows += [*_decisions(summary), *(_costs(history[-1], agents) if history else ())]
+    return [*rows, *_bottlenecks(summary)]
+
+
+def describe(result: Result, agents: int) -> str:
+    rows = [*facts(result, agents), ("results in", str(result.path))]
+    width = max(len(label) for label, _ in rows)
+    return "\n".join([opening(result), *(f"  {label:<{width}}  {text}" for label, text in rows)])
+
+
+def _scores(metrics: Metrics, positive: str | None) -> Facts:
+    leader = leading_score(metrics)
+    for split, role in _ROLES.items():
+        for name in metrics.keys() & {f"{split}_accuracy", f"{split}_r2"}:
+            count = f"{metrics[f'{split}_rows']:,} " if f"{split}_rows" in metrics else ""
+            yield _label(name), f"{_beside_trivial(name, metrics)} on {count}{role}"
+        if leader and leader.startswith(split):
+            for score in _BY_CLASS:
+                if (name := f"{split}_{score}") in metrics:
+                    whose = f" for '{positive}'" if positive and score in _BY_CLASS[1:3] else ""
+                    yield f"  {_label(score)}", _beside_trivial(name, metrics) + whose
+    for name, value in metrics.items():
+        if _is_another_score(name):
+            yield _label(name), formatting.metric(name, value)
+
+
+def _beside_trivial(name: str, metrics: Metrics) -> str:
+    trivial = metrics.get(name.replace("_", "_trivial_", 1))
+    is_shown = trivial is not None and (
+        name.startswith(UNFITTED_SPLITS) or str(leading_score(metrics)).startswith("val")
+    )
+    beside = f" (trivial: {formatting.metric(name, trivial or 0)})" if is_shown else ""
+    return formatting.with_error(name, metrics) + beside
+
+
+def _is_another_score(name: str) -> bool:
+    """Of the agents' own models, of the suspects, or the user's own."""
+    split, _, score = name.partition("_")
+    if split in _ROLES:
+        return score.removeprefix("trivial_").removesuffix("_se") not in _STANDARD
+    return name.startswith(("local_test_", "own_test_", "suspect_"))
+
+
+def _losses(first: Metrics, kept: Metrics) -> Facts:
+    for name in ("holdout_loss", "val_loss", "train_loss"):
+        if name in kept:
+            start = f" (from {formatting.metric(name, first[name])})" if name in first else ""
+            yield _label(name), formatting.with_error(name, kept) + start
+
+
+def _decisions(summary: dict[str, Any]) -> Facts:
+    if weights := summary.get("source_weights"):
+        lowest_first = sorted(weights.items(), key=lambda item: item[1])
+        yield "source weights", some((f"{n} {w:.2f}" for n, w in lowest_first), MOST_SOURCES)
+    if "reason" in summary:
+        yield "because", summary["reason"]
+    if "best_round" in summary:
+        is_last = summary["best_round"] == summary["rounds"]
+        why = "the last" if is_last else "since the last was worse"
+        yield "model kept", f"of round {summary['best_round']:,}, {why}"
+    if held := summary.get("x_held_from"):
+        yield "x held back", f"from round {held:,}, since it overfitted the validation rows"
+
+
+def _costs(last: Metrics, agents: int) -> Facts:
+    yield "disagreement", f"{last['disagreement']:.3g}"
+    if last["compute_seconds"] or last["wait_seconds"]:
+        compute, wait = (
+            formatting.duration(last[f"{part}_seconds"]) for part in ("compute", "wait")
+        )
+        sent = formatting.size(last["bytes_sent"] / agents)
+        yield "per agent", f"{compute} computing, {wait} waiting, {sent} sent"
+
+
+def _bottlenecks(summary: dict[str, Any]) -> Facts:
+    if took := summary.get("agreement_seconds"):
+        count = formatting.counted(summary["agreements"], "agreement")
+        yield "agreeing", f"{formatting.duration(took)} in {count}"
+    if summary.get("simulated_seconds"):
+        yield "simulated time", formatting.duration(summary["simulated_seconds"])
+    if link := summary.get("slowest_link"):
+        took = f"{formatting.duration(link['seconds'])} a message, mostly {link['limit']}"
+        yield "slowest link", f"{link['from']} to {link['to']}: {took}"
+    if (device := summary.get("slowest_device")) and device["seconds"]:
+        yield "slowest device", f"{device['node']}: {formatting.duration(device['seconds'])} a step"
+
+
+def _label(name: str) -> str:
+    return name.replace("_", " ")
