@@ -28,7 +28,7 @@ proto: .venv/installed
 	$(BIN)/python -m grpc_tools.protoc -Idsbo_node/net/gen=proto \
 	    --python_out=$(STUBS) --pyi_out=$(STUBS) proto/*.proto
 
-bench: .venv/installed .venv/peers/installed
+bench: .venv/installed .venv/peers/installed .venv/label-peers/installed
 	$(BIN)/pip install -q mpi4py
 	$(BIN)/python -m benchmarks $(ONLY)
 
@@ -50,4 +50,9 @@ faults: .venv/installed
 .venv/peers/installed: | .venv/installed
 	$(PYTHON) -m venv .venv/peers
 	.venv/peers/bin/pip install -q flwr numpy
+	touch $@
+
+.venv/label-peers/installed: | .venv/installed
+	$(PYTHON) -m venv .venv/label-peers
+	.venv/label-peers/bin/pip install -q -c constraints.txt torch cleanlab betty-ml scikit-learn transformers
 	touch $@

@@ -9,9 +9,11 @@ from benchmarks import (
     resilience,
     runtime,
     slow_network,
+    value,
 )
 
 ALL = {
+    **{f"value-{name}": part for name, part in value.PARTS.items()},
     "target": convergence.time_to_target,
     "slow": slow_network.slow_network,
     "mlp": partial(networks.against_adam, "mlp"),
@@ -34,7 +36,9 @@ ALL = {
     "large": networks.large_model,
 }
 
-if unknown := set(sys.argv[1:]) - ALL.keys():
-    sys.exit(f"no benchmark {', '.join(unknown)}; choose from {', '.join(ALL)}")
-for name in sys.argv[1:] or ALL:
-    ALL[name]()
+if unknown := set(sys.argv[1:]) - {"value", *ALL}:
+    sys.exit(f"no benchmark {', '.join(unknown)}; choose from value, {', '.join(ALL)}")
+for asked in sys.argv[1:] or ALL:
+    for name in ALL:
+        if asked in (name, name.partition("-")[0]):
+            ALL[name]()

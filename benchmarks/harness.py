@@ -17,6 +17,7 @@ from dsbo_node.folders import RunFolder
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 PEERS = Path(__file__).parents[1] / ".venv" / "peers"
+LABEL_PEERS = PEERS.with_name("label-peers")
 SEEDS = (0, 1, 2)
 SIM = ("--backend", "sim")
 

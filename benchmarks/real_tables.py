@@ -5,13 +5,15 @@ import os
 import sys
 import tempfile
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegressionCV, RidgeCV
+from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
+from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -38,6 +40,19 @@ class Table:
     @property
     def classifies(self) -> bool:
         return self.targets.dtype.kind == "i"
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        """For scikit-learn: numbers, and a column for each level."""
+
+        def typed(cell: str) -> float | str:
+            try:
+                return float(cell or "nan")
+            except ValueError:
+                return cell
+
+        rows = [{f"c{i}": typed(cell) for i, cell in enumerate(row)} for row in self.cells]
+        return DictVectorizer(sparse=False).fit_transform(rows)
 
 
 def _read(name: str, skip: int = 0) -> np.ndarray:
@@ -136,15 +151,34 @@ class Job:
         with tempfile.TemporaryDirectory() as scratch:
             return run(self.write(Path(scratch)), problem, overrides or {})
 
-    def pooled_features(self) -> np.ndarray:
-        def typed(cell: str) -> float | str:
-            try:
-                return float(cell or "nan")
-            except ValueError:
-                return cell
+    def pooled(self, rows: np.ndarray | None = None):
+        """The usual tool, fitted on those rows or on all but the test rows."""
+        rows = ~self.is_test if rows is None else rows
+        return self.pooled_model().fit(self.table.features[rows], self.labels[rows])
 
-        rows = [{f"c{i}": typed(cell) for i, cell in enumerate(row)} for row in self.table.cells]
-        return DictVectorizer(sparse=False).fit_transform(rows)
+    def score_of(self, model) -> float:
+        """Accuracy or R² on the test rows."""
+        score = accuracy_score if self.table.classifies else r2_score
+        return score(self.labels[self.is_test], model.predict(self.table.features[self.is_test]))
+
+    def pooled_suspicion(self) -> np.ndarray:
+        """Each row's error under a pooled model that has not seen it."""
+        rows, errors = ~self.is_test, np.zeros(len(self.labels))
+        method = "predict_proba" if self.table.classifies else "predict"
+        found = cross_val_predict(
+            self.pooled_model(),
+            self.table.features[rows],
+            self.labels[rows],
+            cv=KFold(5, shuffle=True, random_state=self.seed),
+            method=method,
+        )
+        errors[rows] = abs(self.labels[rows] - (found[:, 1] if self.table.classifies else found))
+        return errors
+
+    def auc_of(self, suspicion) -> float:
+        """How well the unchecked rows' suspicion, by id, finds their wrong labels."""
+        ids = np.flatnonzero(self.unchecked)
+        return roc_auc_score((self.labels != self.table.targets)[ids], [suspicion[i] for i in ids])
 
     def pooled_model(self):
         """The usual tool: a linear model whose one penalty is chosen by cross-validation."""

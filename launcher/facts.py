@@ -99,8 +99,6 @@ def _decisions(summary: dict[str, Any]) -> Facts:
         is_last = summary["best_round"] == summary["rounds"]
         why = "the last" if is_last else "since the last was worse"
         yield "model kept", f"of round {summary['best_round']:,}, {why}"
-    if held := summary.get("x_held_from"):
-        yield "x held back", f"from round {held:,}, since it overfitted the validation rows"
 
 
 def _costs(last: Metrics, agents: int) -> Facts:

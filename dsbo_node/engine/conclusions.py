@@ -35,10 +35,10 @@ def _of_the_course(runner: RoundRunner, kept: Metrics, lines: Mapping[int, Metri
     if not runner.guard:
         return None
     held, late = runner.guard.state.x_held_from, runner.guard.state.late_val_loss
-    if held:
-        return doubts.overfitted_validation(lines.get(held, {})) and (
-            f"x had overfitted the validation rows by round {held:,}, and was held back; "
-            "a simpler problem, or more validation rows, may do better"
+    if held and held != runner.done:
+        return (
+            f"x was held back from round {held:,}, since it overfitted the validation rows; "
+            "more of them, or a simpler problem, may do better"
         )
     if late is None or 0 not in lines or kept["round"] != runner.done or runner.reason_to_stop:
         return None

@@ -13,8 +13,6 @@ from dsbo_node.problems.anchors import Anchor
 from dsbo_node.problems.problem import ArrayRows, Arrays, Named, Variable, Variables
 from dsbo_node.problems.task import ClassWeights, sigmoid
 
-PULL = 1.0
-
 
 class DataCleaning(linear.LinearProblem):
     """f is the validation loss, and g = mean(σ(x_row) × training loss) + l2 ‖w‖².
@@ -41,7 +39,7 @@ class DataCleaning(linear.LinearProblem):
         if (census := origin_of(data).census).holdout:
             # Few validation rows give each row's hypergradient a noise of about this size.
             noise = census.agents / census.train / math.sqrt(max(census.val, 1))
-            self.anchors = {"belief": Anchor(PULL * noise)}
+            self.anchors = {"belief": Anchor(pull=noise)}
         return x, self.start(data)
 
     def lower(self, x: Named, y: Named, batch: Rows) -> Tensor:
