@@ -19,13 +19,14 @@ class LabelCorrection(PenalisedModel):
 
     def init(self, data: Data) -> tuple[dict[str, Variable], Variables]:
         x, y = super().init(data)
-        classes = self.task.classes
-        self._noise = Confusion(classes) if classes else Outliers()
+        classes, census = self.task.classes, origin_of(data).census
+        features = data.train[0].shape[1]
+        self._noise = Confusion(census, features, self.is_linear) if classes else Outliers(census)
         if classes and self.is_linear:
             # Without it, the log loss would punish a well-regularised model for its small scores.
             x["log_temperature"] = Variable(torch.zeros(()), bounds=(-3, 3), scale=0.5)
-        self.anchors = self._noise.anchors(max(origin_of(data).census.val, 1))
-        return x | self._noise.variables(), y
+        self.anchors = self._noise.anchors
+        return x | self._noise.variables, y
 
     def predict(self, x: Named, y: nn.Module, features: Tensor) -> Tensor:
         scores = super().predict(x, y, features)

@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, one_hot
 
+from dsbo_node.data.rows import Census
 from dsbo_node.problems.anchors import Anchor
 from dsbo_node.problems.problem import Named, Variable
 from dsbo_node.problems.supervised import Review
 from dsbo_node.problems.task import as_logits
 
-CONFUSION_PULL, OUTLIER_PULL = 50.0, 0.1  # for one validation row
+CONFUSION_PULL, OUTLIER_PULL = 20.0, 0.1  # for one validation row
 LIKELIHOOD = 0.3  # at 2, a network learns a site's flips as if they were right
-CONFUSION_SCALE = 0.2  # T moves at every local step, so longer steps make it wander
+BOLD_SCALE, CAREFUL_SCALE = 0.6, 0.2
 REFITS = 40
 USUAL_RATE, ROWS_FOR_A_RATE = 0.1, 50  # of wrong labels; how many rows that guess is worth
 FIRM_PRIOR, WEAK_PRIOR = 300, 5  # in rows of each class
@@ -28,17 +29,19 @@ CLEAR_GAIN = 10  # in log likelihood
 class Confusion:
     """T[a, b] is the chance that class a is labelled b. x holds its logits, at each site."""
 
-    def __init__(self, classes: int) -> None:
-        self._classes = classes
-
-    def variables(self) -> dict[str, Variable]:
-        odds = (1 - USUAL_RATE) / USUAL_RATE * (self._classes - 1)
-        start = math.log(odds) * torch.eye(self._classes)
-        return {"confusion": Variable(start, local=True, bounds=(-8, 12), scale=CONFUSION_SCALE)}
-
-    def anchors(self, val_rows: int) -> dict[str, Anchor]:
-        """A free T drifts to where labels say nothing, which lets y fit the trusted rows."""
-        return {"confusion": Anchor(CONFUSION_PULL / val_rows / self._classes**2, LIKELIHOOD)}
+    def __init__(self, census: Census, features: int, is_linear: bool) -> None:
+        self._classes = classes = len(census.by_class)
+        # Mistakes explain at most a third of a label's rows, or a rare class would vanish.
+        shares = (torch.tensor(census.by_class) + 1) / (sum(census.by_class) + 1)
+        mistakes = (shares / 3).clamp_max(USUAL_RATE / (classes - 1))
+        start = (mistakes + torch.eye(classes) * (1 - mistakes.sum())).log()
+        # A free T drifts to where labels say nothing, which lets y fit the trusted rows. That is
+        # the easier, and the hypergradient the noisier, the more features each of them has.
+        val_rows = max(census.val, 1)
+        pull = CONFUSION_PULL * (features / val_rows) / val_rows / classes**2
+        scale = BOLD_SCALE if is_linear and features < val_rows else CAREFUL_SCALE
+        self.variables = {"confusion": Variable(start, local=True, bounds=(-25, 10), scale=scale)}
+        self.anchors = {"confusion": Anchor(pull, LIKELIHOOD)}
 
     def losses(self, x: Named, scores: Tensor, labels: Tensor) -> Tensor:
         given_class = x["confusion"].log_softmax(1).T[labels]
@@ -83,15 +86,13 @@ class Confusion:
 class Outliers:
     """An error is normal with a narrow spread, or for a share of a site's rows with a broad one."""
 
-    def variables(self) -> dict[str, Variable]:
-        return {
+    def __init__(self, census: Census) -> None:
+        self.variables = {
             "log_spread": Variable(torch.full((), -0.5), bounds=(-4, 1)),
             "wrong_logit": Variable(torch.full((), -2.0), local=True, bounds=(-8, 8)),
             "log_broadening": Variable(torch.full((), 1.5), local=True, bounds=(0.5, 5)),
         }
-
-    def anchors(self, val_rows: int) -> dict[str, Anchor]:
-        return dict.fromkeys(self.variables(), Anchor(OUTLIER_PULL / val_rows))
+        self.anchors = dict.fromkeys(self.variables, Anchor(OUTLIER_PULL / max(census.val, 1)))
 
     def losses(self, x: Named, scores: Tensor, labels: Tensor) -> Tensor:
         """Scaled so that a small error costs what it does in least squares."""

@@ -13,6 +13,7 @@ from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.task import ClassWeights, Task
 
 NETWORK_LOG_L2 = -9.0
+NETWORK_SCALE = 0.5  # its hypergradient favours the decay that helps soon, which is too much
 SCORE_VARIANCE = 4.0  # that a linear model of standardised features is expected to have
 
 
@@ -40,7 +41,9 @@ class PenalisedModel(Supervised):
         self._layers = {name: value.dim() for name, value in matrices}
         start = self._usual_log_l2(data) if self._log_l2 is None else self._log_l2
         bounds = min(start, -30.0), max(start, math.log(100))
-        return {"log_l2": Variable(torch.full((len(self._layers),), start), bounds=bounds)}, y
+        log_l2 = torch.full((len(self._layers),), start)
+        scale = 1.0 if self.is_linear else NETWORK_SCALE
+        return {"log_l2": Variable(log_l2, bounds=bounds, scale=scale)}, y
 
     @property
     def is_linear(self) -> bool:

@@ -1,5 +1,6 @@
 """Runs that the released code made, opened by today's. The release's own answers are the truth."""
 
+import csv
 import json
 import os
 import subprocess
@@ -65,13 +66,18 @@ def release(tmp_path_factory):
 
 
 def private_outputs(out):
-    paths = [*Path(out).rglob("local.safetensors"), *Path(out).rglob("suspects.csv")]
-    return {path.relative_to(out): path.read_bytes() for path in paths}
+    """The suspects' ranking has been corrected since, so only their rows are compared."""
+    found = {path: path.read_bytes() for path in Path(out).rglob("local.safetensors")}
+    for path in Path(out).rglob("suspects.csv"):
+        rows = csv.DictReader(path.read_text("utf-8-sig").splitlines())
+        found[path] = {row["row"]: (row["label"], row["predicted"]) for row in rows}
+    return {path.relative_to(out): content for path, content in found.items()}
 
 
-def scores(out):
-    costs = ("seconds", "bytes_sent")
-    return [{k: v for k, v in line.items() if not k.endswith(costs)} for line in metrics_of(out)]
+def scores(out, like):
+    """Those that the release had, without the costs."""
+    names = [name for name in metrics_of(like)[-1] if not name.endswith(("seconds", "bytes_sent"))]
+    return [{name: line.get(name) for name in names} for line in metrics_of(out)]
 
 
 @pytest.mark.parametrize(
@@ -105,9 +111,10 @@ def test_a_released_run_resumes_predicts_reports_and_starts_another(release, cas
     assert "Finished after 24 rounds" in write_report(Path("stored")).read_text()
     assert dsbo.Result(Path("stored")).metrics == metrics_of("stored")
 
-    dsbo.run(settings, quiet=True, **call("fresh", 24))
+    as_released = {"guard": False} | ({"data.holdout_fraction": 0} if case == "tables" else {})
+    dsbo.run(settings, quiet=True, **call("fresh", 24, **as_released))
     assert result_bytes("fresh") == result_bytes("stored")
-    dsbo.run(settings, quiet=True, **call("our-heir", 12, init_from="stored"))
+    dsbo.run(settings, quiet=True, **call("our-heir", 12, init_from="stored", **as_released))
     assert result_bytes("our-heir") == result_bytes("their-heir")
 
     # A restart from round 0 would plan its steps for 48 rounds, and rewrite the earlier lines.
@@ -117,7 +124,7 @@ def test_a_released_run_resumes_predicts_reports_and_starts_another(release, cas
     assert result_bytes("stored") == result_bytes("their-longer")
     assert private_outputs("stored") == private_outputs("their-longer")
     assert metrics_of("stored")[:3] == earlier
-    assert scores("stored") == scores("their-longer")
+    assert scores("stored", "their-longer") == scores("their-longer", "their-longer")
 
 
 @pytest.mark.slow

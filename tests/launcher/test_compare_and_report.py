@@ -87,7 +87,7 @@ def test_a_comparison_in_shards_is_fair_resumable_and_survives_divergence(capsys
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"select": "test_accuracy"}, "chosen on validation data"),
+        ({"select": "test_accuracy"}, "test rows may choose nothing"),
         ({"budget": 3}, "dsgda-gt: has 2 candidates, fewer than the budget"),
         (
             {"methods": {"d-soba": {"eta_x": 1}}},

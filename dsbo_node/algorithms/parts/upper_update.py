@@ -14,7 +14,7 @@ BETA_SHARED, BETA_LOCAL = 0.5, 0.9
 BETA_SQUARES_SHARED, BETA_SQUARES_LOCAL = 0.9, 0.99
 BETA_TREND, MOST_HASTE = 0.8, 10.0  # a mean that keeps its direction goes 1 + 10 times as far
 FASTEST = 2.5  # times a usual step, in all
-APART_SHARE = 0.4  # of a step, for the differences between a tensor's entries
+FEW_ENTRIES, LEAST_APART = 16, 0.4  # of a step, the differences among many entries get 0.4
 LOCAL_DELAY = 1 / 20  # of the run; before that, the model knows too little to judge a row
 
 
@@ -46,7 +46,9 @@ class UpperUpdate:
             if not entry.local and isinstance(entry.variable.value, Tensor)
         ]
         # A network's hypergradient sees only a few steps ahead, so it may mislead for long.
-        self._haste = 0.0 if context.y_layout.has_hidden_layer else MOST_HASTE
+        self._haste, self._few = (
+            (0, 0) if context.y_layout.has_hidden_layer else (MOST_HASTE, FEW_ENTRIES)
+        )
         self._first_local_round = math.ceil(LOCAL_DELAY * context.horizon)
 
     def start(self, x: Tensor) -> UpperState:
@@ -90,7 +92,8 @@ class UpperUpdate:
             haste = 1 + self._haste * (trend * signs).clamp_min(0).pow(4).unsqueeze(1)
             trend.lerp_(signs, 1 - BETA_TREND)
             together = (haste * together).clamp_(-FASTEST, FASTEST)
-            direction[:, span] = together + APART_SHARE * apart
+            share = min(max(math.sqrt(self._few / max(apart.shape[1], 1)), LEAST_APART), 1)
+            direction[:, span] = together + share * apart
         step = self._schedule.decay(done) * self.peak_step(state, local_steps)
         self._descend(x, part, direction, step)
         return x

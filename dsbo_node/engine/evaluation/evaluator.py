@@ -17,6 +17,7 @@ from dsbo_node.engine.evaluation.suspects import tally_suspects
 from dsbo_node.engine.setup import Point, Setup
 
 SKETCH_SIZE = 512
+VALUES_AT_ONCE = 2**20  # an agreement holds several copies of what it adds up
 _OF_OWN_MODELS = ("local_test_accuracy", "local_test_r2")
 
 
@@ -47,7 +48,11 @@ class Evaluator:
         """`more` is averaged too, in the same agreement."""
         setup = self._setup
         parts = [own.x[:, : setup.x.shared], own.y[:, : setup.y.shared], more]
-        agreed = self._transport.agree(torch.cat(parts, dim=1).div_(self._agents), "sum")
+        shares = torch.cat(parts, dim=1).div_(self._agents)
+        agreed = shares[0] if len(shares) == 1 else torch.empty_like(shares[0])
+        for first in range(0, len(agreed), VALUES_AT_ONCE):
+            span = slice(first, first + VALUES_AT_ONCE)
+            agreed[span] = self._transport.agree(shares[:, span], "sum")
         x, y, more = agreed.split([part.shape[1] for part in parts])
         mean = Point(_with_local(x, own.x), _with_local(y, own.y))
         if setup.batch_norms.layers and not setup.batch_norms.are_pinned:
@@ -150,7 +155,10 @@ def _sketch(vectors: Tensor) -> Tensor:
     size = vectors.shape[1]
     if size <= SKETCH_SIZE:
         return vectors
-    bits = torch.randint(2, (size,), dtype=torch.int8, generator=torch.Generator().manual_seed(0))
-    signed = vectors * (2 * bits - 1).to(vectors.device)
-    padded = torch.nn.functional.pad(signed, (0, -size % SKETCH_SIZE))
-    return padded.view(len(vectors), -1, SKETCH_SIZE).sum(1)
+    random, folded = torch.Generator().manual_seed(0), vectors.new_zeros(len(vectors), SKETCH_SIZE)
+    for piece in vectors.split(VALUES_AT_ONCE, dim=1):
+        bits = torch.randint(2, (piece.shape[1],), dtype=torch.int8, generator=random)
+        signed = piece * (2 * bits - 1).to(vectors.device)
+        padded = torch.nn.functional.pad(signed, (0, -piece.shape[1] % SKETCH_SIZE))
+        folded += padded.view(len(vectors), -1, SKETCH_SIZE).sum(1)
+    return folded

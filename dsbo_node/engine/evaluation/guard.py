@@ -14,7 +14,9 @@ from dsbo_node.engine.setup import Point, Setup
 from dsbo_node.history import Metrics
 
 SMALLEST_RISE = 0.01  # of the held-out loss; with many rows, far less would be significant
-SMALLEST_VAL_RISE = 0.05  # the validation loss has no standard error, and x is fitted on it
+# x is fitted on the validation loss, and a model that has not settled yet may dip below the true
+# optimum by chance. So only a gross rise counts.
+SMALLEST_VAL_RISE = 0.5
 ERRORS_TO_KEEP, ERRORS_TO_HOLD = 1.0, 2.0  # standard errors of a rise
 
 

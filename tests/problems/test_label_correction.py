@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_predict
+
+from tests.support.outputs import predictions, result_bytes
+from tests.support.tables import (
+    auc_of,
+    private_table,
+    rows_of,
+    suspects_of,
+    two_sites,
+    write_table,
+)
+
+ROWS = 1200
+IDS = np.arange(ROWS)
+TRUSTED, AT_SOUTH = IDS % 10 == 0, IDS >= ROWS // 2
+FROZEN = {"algorithm.eta_x": 0}
+
+
+def chosen(share, seed=5):
+    return (np.random.default_rng(seed).random(ROWS) < share) & ~TRUSTED
+
+
+def pooled_auc(x, labels, is_wrong):
+    chances = cross_val_predict(LogisticRegression(), x, labels, method="predict_proba")
+    return roc_auc_score(is_wrong[~TRUSTED], -chances[IDS, labels][~TRUSTED])
+
+
+def test_a_site_learns_which_classes_it_confuses(run):
+    x, truth = rows_of(ROWS, classes=3)
+    wrong = chosen(0.7) & AT_SOUTH & (truth == 0)
+    labels, test = np.where(wrong, 1, truth), rows_of(2000, seed=1, classes=3)
+    settings = two_sites(x, labels, "label-correction", test=test, trusted=TRUSTED)
+    result, frozen = run(settings), run(settings, overrides=FROZEN)
+
+    north, south = (private_table(result, site, "confusion.csv") for site in ("north", "south"))
+    assert float(south[0]["labelled 1"]) == pytest.approx(0.7, abs=0.12)
+    assert min(float(row[f"labelled {row['true class']}"]) for row in north) > 0.9
+    assert auc_of(result, wrong) > pooled_auc(x, labels, wrong) + 0.02
+    ours, theirs = (each.summary["metrics"]["test_accuracy"] for each in (result, frozen))
+    assert ours > theirs + 0.005
+
+    rows = suspects_of(result)
+    assert sorted(rows) == IDS[~TRUSTED].tolist()
+    expected = sum(float(row["probability_wrong"]) for row in rows.values())
+    assert expected == pytest.approx(wrong.sum(), rel=0.3)
+    first = private_table(result, "south")[:20]
+    assert sum((row["label"], row["suggested"]) == ("1", "0") for row in first) >= 18
+
+    # The shared result predicts without any site's private matrix.
+    guessed = [int(row["prediction"]) for row in predictions(result.path, "test.csv")]
+    assert np.mean(guessed == test[1]) == pytest.approx(ours)
+
+
+def test_a_reversed_site_without_trusted_rows_is_found(run, capsys):
+    x, truth = rows_of(ROWS)
+    wrong = (IDS >= ROWS * 3 // 4) | (chosen(0.05) & ~AT_SOUTH)
+    settings = two_sites(x[:900], truth[:900], "label-correction")
+    labels = np.where(wrong, 1 - truth, truth)
+    write_table("north.csv", x[:900], labels[:900], id=IDS[:900])
+    write_table("south.csv", x[900:], labels[900:], id=IDS[900:])
+    checked = write_table("checked.csv", *rows_of(40, seed=2))
+    settings["topology"]["nodes"]["north"]["data"]["val"] = checked
+    result = run(settings)
+    assert "no trusted rows" not in capsys.readouterr().err
+    assert [result.metrics[-1][f"{split}_rows"] for split in ("val", "holdout")] == [30, 10]
+    assert len(suspects_of(result)) == ROWS
+    assert auc_of(result, wrong) > 0.97
+
+
+@pytest.mark.parametrize("more", [{}, {"trusted": np.zeros(ROWS, int)}])
+def test_without_trusted_rows_it_warns_and_ranks_every_row(run, capsys, more):
+    (x, truth), wrong = rows_of(ROWS), chosen(0.1)
+    labels = np.where(wrong, 1 - truth, truth)
+    result = run(two_sites(x, labels, "label-correction", 15, data={"test_fraction": 0.1}, **more))
+    assert "no trusted rows at north, south" in capsys.readouterr().err
+    assert sorted(suspects_of(result)) == IDS.tolist()
+    assert auc_of(result, wrong) > pooled_auc(x, labels, wrong) - 0.015
+
+
+def test_wrong_numbers_are_found_and_do_not_bend_the_model(run):
+    (x, truth), wrong = rows_of(ROWS, classes=0), chosen(0.2)
+    labels, test = truth + 3 * truth.std() * wrong, rows_of(500, seed=1, classes=0)
+    result = run(two_sites(x, labels, "label-correction", test=test, trusted=TRUSTED))
+    assert auc_of(result, wrong) > 0.999
+    assert result.summary["metrics"]["test_r2"] > 0.96  # least squares gets about 0.7
+    rows = suspects_of(result)
+    assert sum(float(row["probability_wrong"]) for row in rows.values()) < 1.3 * wrong.sum()
+    for number, row in rows.items():
+        assert float(row["probability_wrong"]) > 0.99 or not wrong[number]
+        assert float(row["suggested"]) == pytest.approx(truth[number], abs=0.6 * truth.std())
+
+
+def test_data_cleaning_ranks_as_well_as_a_pooled_model(run):
+    (x, truth), wrong = rows_of(ROWS), chosen(0.1)
+    labels = np.where(wrong, 1 - truth, truth)
+    result = run(two_sites(x, labels, "data-cleaning", trusted=TRUSTED))
+    assert auc_of(result, wrong, "suspicion") > pooled_auc(x, labels, wrong) - 0.01
+
+
+def test_the_printed_auc_is_that_of_the_ranking_on_a_built_in_set(run):
+    data = {"name": "synthetic", "features": 5, "rows": 200, "label_noise": 0.3}
+    settings = {"topology": {"kind": "ring", "nodes": 3}, "data": data}
+    method = {"algorithm": {"name": "dsgda-local", "rounds": 10}}
+    last = run(settings | method | {"problem": {"name": "label-correction"}}).metrics[-1]
+    assert last["suspect_auc"] > 0.95
+    assert (last["val_rows"], last["holdout_rows"]) == (450, 150)
+
+
+@pytest.mark.slow
+def test_nodes_agree_with_the_simulator_and_resume_exactly(run):
+    (x, truth), wrong = rows_of(ROWS), chosen(0.2)
+    settings = two_sites(
+        x, np.where(wrong, 1 - truth, truth), "label-correction", 10, trusted=TRUSTED
+    )
+    nodes, simulated = run(settings, "local"), run(settings)
+    assert auc_of(nodes, wrong) == pytest.approx(auc_of(simulated, wrong), abs=0.003)
+    assert nodes.metrics[-1]["holdout_loss"] == pytest.approx(
+        simulated.metrics[-1]["holdout_loss"], rel=0.02
+    )
+    before = result_bytes(nodes.path)
+    assert result_bytes(run(settings, "local", out=nodes.path, resume=True).path) == before
