@@ -40,7 +40,7 @@ VARIANTS = {
     "inner steps": {"algorithm": {"name": "dsgda-gt", "inner_steps": 2}},
     "local variables, 4-bit": {
         "algorithm": FAST,
-        "problem": {"name": "data-cleaning"},
+        "problem": {"name": "label-correction"},
         "compression": "4-bit",
     },
     "lossy, 8-bit": {

@@ -35,7 +35,7 @@ from dsbo_node.plan import Plan
 from dsbo_node.problems.problem import Array
 
 # Of a message that is being mixed. Sending no further ahead bounds what every node must hold.
-CHUNKS_AHEAD = 16
+CHUNKS_AHEAD = 8
 MAX_DOCUMENT_BYTES = 32 * 2**20
 _COMBINE = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
