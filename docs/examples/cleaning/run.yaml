@@ -5,6 +5,6 @@ topology:
   nodes:
     north: {data: north.csv}
     south: {data: south.csv}
-problem: {name: data-cleaning}
+problem: {name: label-correction}
 data: {name: table, target: state, id: pump, trusted: checked}
-algorithm: {name: dsgda-fast, rounds: 300}
+algorithm: {name: dsgda-local, rounds: 40}

@@ -7,5 +7,4 @@ topology:
     west: {data: west.csv}
 problem: {name: l2-tuning}
 data: {name: table, target: state, id: pump}
-algorithm: {name: dsgda-local, rounds: 40}
-eval_every: 10
+algorithm: {name: dsgda-local, rounds: 60}
