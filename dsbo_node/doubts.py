@@ -47,7 +47,7 @@ def no_better_than_trivial(metrics: Metrics) -> str | None:
 
 def worse_than_chance(metrics: Metrics) -> bool:
     """Beyond doubt, on any split: as where a site's labels mean something else."""
-    for split in (*UNFITTED_SPLITS, "val"):
+    for split in (*UNFITTED_SPLITS, "val", "train"):
         chance = metrics.get(f"{split}_trivial_balanced_accuracy", 0)
         name = f"{split}_balanced_accuracy"
         if 0 < chance < 1 and metrics[name] + ERRORS * metrics[f"{name}_se"] < chance:

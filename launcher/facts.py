@@ -18,7 +18,10 @@ _ROLES = {
     "val": "validation rows, which x was fitted on",
 }
 _BY_CLASS = ("balanced_accuracy", "recall", "average_precision", "auc")
-_STANDARD = ("accuracy", "r2", "loss", "rows", *_BY_CLASS)
+_STANDARD = ("accuracy", "r2", "loss", "rows")
+_TRIVIAL = [
+    f"{split}_trivial_accuracy" for split in _ROLES
+]  # only our own scores of classes have it
 
 
 def opening(result: Result) -> str:
@@ -55,13 +58,13 @@ def _scores(metrics: Metrics, positive: str | None) -> Facts:
         for name in metrics.keys() & {f"{split}_accuracy", f"{split}_r2"}:
             count = f"{metrics[f'{split}_rows']:,} " if f"{split}_rows" in metrics else ""
             yield _label(name), f"{_beside_trivial(name, metrics)} on {count}{role}"
-        if leader and leader.startswith(split):
+        if leader and leader.startswith(split) and f"{split}_trivial_accuracy" in metrics:
             for score in _BY_CLASS:
                 if (name := f"{split}_{score}") in metrics:
                     whose = f" for '{positive}'" if positive and score in _BY_CLASS[1:3] else ""
                     yield f"  {_label(score)}", _beside_trivial(name, metrics) + whose
     for name, value in metrics.items():
-        if _is_another_score(name):
+        if _is_another_score(name, has_classes=any(map(metrics.get, _TRIVIAL))):
             yield _label(name), formatting.metric(name, value)
 
 
@@ -74,11 +77,14 @@ def _beside_trivial(name: str, metrics: Metrics) -> str:
     return formatting.with_error(name, metrics) + beside
 
 
-def _is_another_score(name: str) -> bool:
+def _is_another_score(name: str, has_classes: bool) -> bool:
     """Of the agents' own models, of the suspects, or the user's own."""
     split, _, score = name.partition("_")
     if split in _ROLES:
-        return score.removeprefix("trivial_").removesuffix("_se") not in _STANDARD
+        return (
+            score.removeprefix("trivial_").removesuffix("_se")
+            not in _STANDARD + _BY_CLASS * has_classes
+        )
     return name.startswith(("local_test_", "own_test_", "suspect_"))
 
 

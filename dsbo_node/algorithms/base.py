@@ -98,6 +98,8 @@ class Context:
     is_lossy: bool
     exchange_cost: float  # in first-order steps, by the link and device profiles
     alpha: float  # for a first-order method that is given none
+    # Where validation rows are worth more than training rows: the α at which y counts them alike.
+    pooling_alpha: float | None
     is_guarded: bool  # the run file's `guard`; without it, methods keep the rules of version 0.1
 
 
@@ -157,3 +159,7 @@ class AutomaticAlgorithm(Algorithm[S]):
     def hold_x(self, s: S, x: Tensor) -> None:
         """Put x back to these values, and keep it there for the rest of the run."""
         raise NotImplementedError
+
+    def fits_validation_rows(self, s: S) -> bool:
+        """Whether the model has been trained on them too, so that their loss says little."""
+        return False

@@ -1,5 +1,6 @@
 """Several first-order steps for each exchange. The paper's theorem does not cover it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import AutomaticAlgorithm, Context
-from dsbo_node.algorithms.parts.convex_update import ConvexUpdate
+from dsbo_node.algorithms.parts.convex_update import ConvexState, ConvexUpdate
 from dsbo_node.algorithms.parts.curvature import PenaltyPoint
 from dsbo_node.algorithms.parts.lower_update import LowerUpdate
 from dsbo_node.algorithms.parts.network_update import NetworkUpdate
@@ -17,6 +18,7 @@ from dsbo_node.config.algorithms import DsgdaLocalSettings
 
 LOWEST_EIGENVALUE = -0.2  # of W as it is used; the drift correction is unstable below −1/3
 WARM_UP_STEPS = 4
+LAST_FIT = 0.6  # the share of the run after which it begins
 
 
 @dataclass
@@ -69,6 +71,8 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
         )
 
     def step(self, s: DsgdaLocalState, done: int) -> None:
+        if done == math.ceil(LAST_FIT * self.context.horizon):
+            self._begin_last_fit(s)
         rate = self._schedule.decay(done, self._lower.decay_power)
         mean_delta = self._take_local_steps(s, done, rate)
         means, rides = self._lower.statistics(s.lower)
@@ -80,6 +84,23 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
         s.theta.copy_(theta)
         self._lower.after_exchange(s.lower, s.theta, means)
         s.x = self._upper.after_exchange(s.upper, x, v, done, s.local_steps)
+
+    def _begin_last_fit(self, s: DsgdaLocalState) -> None:
+        """A linear model with many features needs its few trusted rows to learn from, too.
+
+        x stays as it is, α falls until y is the fit of all rows, and y becomes the model.
+        """
+        alpha = self.context.pooling_alpha
+        if (
+            alpha
+            and alpha < s.alpha
+            and not self.settings.alpha
+            and isinstance(s.lower, ConvexState)
+        ):
+            s.alpha, s.upper.is_held, s.lower.model_is_y = alpha, True, True
+
+    def fits_validation_rows(self, s: DsgdaLocalState) -> bool:
+        return isinstance(s.lower, ConvexState) and s.lower.model_is_y
 
     def _take_local_steps(self, s: DsgdaLocalState, done: int, rate: float) -> Tensor:
         """Gives the mean of δ."""

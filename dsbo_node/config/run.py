@@ -178,8 +178,10 @@ class Run(Section):
     def doubts_training_rows(self) -> bool:
         return self.problem.name in DOUBTING_PROBLEMS
 
-    def holdout_fraction(self, of_validation_rows: bool) -> float:
-        """The share of an agent's validation rows to hold out, or else of its training rows."""
+    def holdout_fraction(self, of_validation_rows: bool, node: str = "") -> float:
+        """The share of a node's validation rows to hold out, or else of its training rows."""
+        if self.site_weights.get(node) == 0:  # its rows must not steer the guard either
+            return 0.0
         if self.data and self.data.holdout_fraction is not None:
             return self.data.holdout_fraction
         if not (isinstance(self.data, TableData) or self.doubts_training_rows):

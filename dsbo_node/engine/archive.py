@@ -117,6 +117,12 @@ class Archive:
                 f"{change}, so the result may differ from an unbroken run's in its last bits"
             )
 
+    def accept(self, done: int, is_newest: bool, transport: Transport) -> None:
+        """Waits until every node has opened its checkpoint, and completes an interrupted commit."""
+        common = transport.merge(self._checkpoints.rounds(), lambda a, b: sorted({*a} & {*b}))
+        if is_newest and (earlier := [each for each in common if each < done]):
+            self._checkpoints.prune(earlier[-1], done)
+
     def mark_start(self) -> None:
         """Before any agreement that could lead another node to its first checkpoint."""
         self._checkpoints.save(0, Snapshot())

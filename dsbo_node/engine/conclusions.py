@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dsbo_node import doubts
+from dsbo_node.algorithms.base import AutomaticAlgorithm
+from dsbo_node.engine.evaluation.guard import late_round
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.setup import Point, Setup
 from dsbo_node.history import Metrics
@@ -25,7 +27,11 @@ def conclude(
         held = runner.guard.state.x_held_from
         found |= {"best_round": kept["round"], "x_held_from": None if held == runner.done else held}
     if is_finished:
-        doubt = doubts.overfitted_validation(kept) or _of_the_course(runner, kept, lines)
+        method, doubt = runner.algorithm, None
+        if not (
+            isinstance(method, AutomaticAlgorithm) and method.fits_validation_rows(runner.state)
+        ):
+            doubt = doubts.overfitted_validation(kept) or _of_the_course(runner, kept, lines)
         found["warnings"] = list(filter(None, [doubts.no_better_than_trivial(kept), doubt]))
     return found
 
@@ -40,6 +46,9 @@ def _of_the_course(runner: RoundRunner, kept: Metrics, lines: Mapping[int, Metri
             f"x was held back from round {held:,}, since it overfitted the validation rows; "
             "more of them, or a simpler problem, may do better"
         )
-    if late is None or 0 not in lines or kept["round"] != runner.done or runner.reason_to_stop:
+    # A run that was extended by a little has no such loss, and one that `stop` ended needs none.
+    if not late or late[0] != late_round(runner.done) or runner.reason_to_stop:
         return None
-    return doubts.far_from_converged(lines[0]["val_loss"], late, kept["val_loss"])
+    if 0 not in lines or kept["round"] != runner.done:
+        return None
+    return doubts.far_from_converged(lines[0]["val_loss"], late[1], kept["val_loss"])

@@ -11,7 +11,7 @@ import torch
 from dsbo_node.algorithms.catalog import find_algorithm
 from dsbo_node.engine.archive import Archive
 from dsbo_node.engine.comm.traffic import bottlenecks, gather_traffic, write_traffic
-from dsbo_node.engine.comm.transport import Transport, barrier
+from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.conclusions import conclude
 from dsbo_node.engine.preparation import Preparation
 from dsbo_node.engine.results import write_own_scores, write_results
@@ -105,7 +105,7 @@ class Engine:
         # No file changes until every node has accepted its checkpoint.
         with runner.off_the_clock():
             if achieved:
-                barrier(running.transport)
+                self._archive.accept(runner.done, runner.done == achieved, running.transport)
             if not runner.done:
                 self._archive.mark_start()
             if self._history:

@@ -66,7 +66,10 @@ class Loader:
         if self._tables:
             loaded = self._tables.encode(self._warn)
         else:
-            loaded = [_with_holdout(with_origin(data), run) for data in self._loaded]
+            loaded = [
+                _with_holdout(with_origin(data), agent, run)
+                for agent, data in zip(self._agents, self._loaded, strict=True)
+            ]
         names = tuple(run.topology.nodes)
         return [
             _with_sources(_with_label_noise(data, agent, run), agent, names, run)
@@ -98,8 +101,8 @@ def _count(data: SourcedData) -> Census:
     return Census(1, len(data.train[0]), len(data.val[0]), held_out, by_class)
 
 
-def _with_holdout(data: SourcedData, run: Run) -> SourcedData:
-    if not (fraction := run.holdout_fraction(of_validation_rows=True)):
+def _with_holdout(data: SourcedData, agent: Agent, run: Run) -> SourcedData:
+    if not (fraction := run.holdout_fraction(of_validation_rows=True, node=agent.name)):
         return data
     val, holdout = (
         tuple(tensor[rows] for tensor in data.val)

@@ -1,6 +1,8 @@
 """Writes what a run leaves for its users."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -40,7 +42,8 @@ def write_results(
                 folder.node(agent.name).private / LOCAL, _export(setup, mean, held, True), {}
             )
     if defines(setup.problem, "suspicion"):
-        for held, found in enumerate(find_suspects(setup, mean, metrics["val_loss"])):
+        loss = max(metrics["val_loss"], metrics.get("holdout_loss", 0))
+        for held, found in enumerate(find_suspects(setup, mean, loss)):
             private = folder.node(setup.agents[held].name).private
             for name, text in _tables(setup, held, found).items():
                 # With the mark, Excel reads it as UTF-8.
@@ -53,9 +56,12 @@ def write_own_scores(
     """What pooled scores hide: how the model does at each site."""
     if len(setup.agents) > MOST_SCORED_AGENTS or not defines(setup.problem, "predict"):
         return
-    by_split = [Scorer(setup).sums_by_agent(mean, split) for split in ("test", "holdout", "val")]
-    for agent, test, holdout, val in zip(setup.agents, *by_split, strict=True):
-        own = {k: v for k, v in scores.finish(test | holdout | val).items() if np.isfinite(v)}
+    scorer, unscored = Scorer(setup), setup.val.counts + setup.test.counts == 0
+    by_split = [scorer.sums_by_agent(mean, split) for split in ("test", "holdout", "val")]
+    on_train = scorer.sums_by_agent(mean, "train") if unscored.any() else []
+    for held, agent in enumerate(setup.agents):
+        sums = on_train[held] if unscored[held] else reduce(or_, (s[held] for s in by_split))
+        own = {name: value for name, value in scores.finish(sums).items() if np.isfinite(value)}
         path = folder.node(agent.name).private / "scores.json"
         write_json(path, own)
         if doubts.worse_than_chance(own):

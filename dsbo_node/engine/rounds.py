@@ -11,7 +11,7 @@ import torch
 
 from dsbo_node.algorithms.base import Algorithm, AutomaticAlgorithm, Context
 from dsbo_node.algorithms.catalog import Method
-from dsbo_node.algorithms.parts.schedule import ALPHA, automatic_alpha
+from dsbo_node.algorithms.parts.schedule import ALPHA, automatic_alpha, pooling_alpha
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.data.hashing import Purpose, hashed
 from dsbo_node.engine.comm.compression import Compressor
@@ -19,7 +19,7 @@ from dsbo_node.engine.comm.mixer import FusedMixer, NotFinite, is_finite
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.comm.weights import WeightSchedule
 from dsbo_node.engine.evaluation.evaluator import Evaluation, Evaluator
-from dsbo_node.engine.evaluation.guard import Guard
+from dsbo_node.engine.evaluation.guard import Guard, late_round
 from dsbo_node.engine.evaluation.stopping import StopTracker
 from dsbo_node.engine.migrations import nest_state
 from dsbo_node.engine.setup import Point, Setup
@@ -87,7 +87,8 @@ class RoundRunner:
             self._oracle, self._mixer, setup.x, setup.y, len(graph), graph.spectrum,
             self.progress.horizon, bool(bits), self._random, graph.hops, graph.fleet.is_lossy,
             transport.link_times.exchange_cost(values_sent * bytes_each),
-            automatic_alpha(setup.y, setup.rows.val) if run.guard else ALPHA, run.guard,
+            automatic_alpha(setup.y, setup.rows.val) if run.guard else ALPHA,
+            pooling_alpha(setup.origins[0].census) if run.doubts_training_rows else None, run.guard,
         )  # fmt: skip
 
         self.state: Any = None
@@ -213,10 +214,10 @@ class RoundRunner:
 
     def note_late_loss(self) -> None:
         """Two thirds of the way through, whether or not an evaluation falls there."""
-        if self.guard and self.done == 2 * self._setup.run.algorithm.rounds // 3:
+        if self.guard and self.done == late_round(self._setup.run.algorithm.rounds):
             self._require_finite()
             with self.off_the_clock():
-                self.guard.state.late_val_loss = self.evaluator.val_loss(self.point)
+                self.guard.state.late_val_loss = self.done, self.evaluator.val_loss(self.point)
 
     def evaluate(self, is_regular: bool = False) -> Metrics:
         metrics, evaluation = self._evaluate()

@@ -195,7 +195,11 @@ def _initialise(
 def _describe(data: Data, run: Run) -> dict[str, Any]:
     """It is the same at every agent."""
     origin = origin_of(data)
-    more = {"sources": origin.sources, "class_counts": origin.census.by_class}
+    more: dict[str, Any] = {}
+    if run.doubts_training_rows:
+        more |= {"sources": origin.sources, "class_counts": origin.census.by_class}
+    if origin.census.holdout:  # these decide which rows are
+        more["held_out"] = [run.seed, origin.census.train, origin.census.holdout]
     return {
         "classes": data.classes,
         "classifies": bool(data.classes) or not data.train[-1].is_floating_point(),
@@ -203,7 +207,7 @@ def _describe(data: Data, run: Run) -> dict[str, Any]:
         "tensors": [[str(t.dtype).removeprefix("torch."), *t.shape[1:]] for t in data.train],
         "divisor": origin.divisor,
         "schema": origin.schema,
-    } | (more if run.doubts_training_rows else {})
+    } | more
 
 
 def blank_data(description: dict[str, Any]) -> Data:

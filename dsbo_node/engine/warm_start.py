@@ -18,6 +18,7 @@ from dsbo_node.errors import SettingError
 from dsbo_node.folders import LOCAL, RESULT, RunFolder
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import Named
+from dsbo_node.problems.supervised import Supervised
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,11 @@ class WarmStart:
         """The starting point. Frozen layers go into the modules, which no checkpoint holds."""
         # An early result is stale beside any node's checkpoints.
         counts = [bool(e and e.is_checkpoint == survey.any_checkpoint) for e in self._found]
+        if setup.description.get("held_out") not in (None, survey.description.get("held_out")):
+            self._warn(
+                "the earlier run held out other rows, or none, so its model may have been fitted "
+                "on this run's held-out rows; believe only scores on test rows"
+            )
         starts = []
         for prefix, layout, usual in (
             ("x.", setup.x, setup.start.x),
@@ -100,6 +106,8 @@ class WarmStart:
                 continue
             layout.load_untrained(under(prefix, earlier.untrained))
             stored = under(prefix, earlier.variables)
+            if isinstance(setup.problem, Supervised) and layout is setup.x:
+                stored = setup.problem.inherit(stored, earlier.description)
             lacking = layout.load(start[held], stored, int(setup.train.counts[held]))
             for entry in (entry for entry in layout.entries if entry.name in lacking):
                 if not entry.local:

@@ -4,10 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.data.rows import Data, Rows, origin_of
+from dsbo_node.problems.anchors import Anchor
 from dsbo_node.problems.label_noise import Confusion, Outliers
 from dsbo_node.problems.penalised_model import PenalisedModel
 from dsbo_node.problems.problem import Named, Variable, Variables
 from dsbo_node.problems.supervised import Review
+
+SIZE_PULL = 0.2  # of a linear model's penalty and temperature, for one validation row
 
 
 class LabelCorrection(PenalisedModel):
@@ -25,7 +28,9 @@ class LabelCorrection(PenalisedModel):
         if classes and self.is_linear:
             # Without it, the log loss would punish a well-regularised model for its small scores.
             x["log_temperature"] = Variable(torch.zeros(()), bounds=(-3, 3), scale=0.5)
-        self.anchors = self._noise.anchors
+        # A loss that forgives mistakes never punishes huge weights, and so would let them grow.
+        sizes = dict.fromkeys(x if self.is_linear else (), Anchor(SIZE_PULL / max(census.val, 1)))
+        self.anchors = self._noise.anchors | sizes
         return x | self._noise.variables, y
 
     def predict(self, x: Named, y: nn.Module, features: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Learns which sites, or which sources of rows, help on the trusted rows."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -35,3 +36,11 @@ class SourceWeighting(PenalisedModel):
         weights = x["source_logits"].sigmoid()
         relative = (weights / weights.max()).tolist()
         return {"source_weights": dict(zip(self._sources, relative, strict=True))}
+
+    def inherit(self, x: Named, description: Mapping[str, Any]) -> Named:
+        """By name, since sources come and go."""
+        logits = x["source_logits"].tolist() if "source_logits" in x else []
+        known = dict(zip(description.get("sources", ()), logits, strict=True))
+        return x | {
+            "source_logits": torch.tensor([known.get(s, FIRST_LOGIT) for s in self._sources])
+        }

@@ -41,3 +41,7 @@ class Supervised(Problem):
     def findings(self, x: Named) -> dict[str, Any]:
         """What the shared x says, for summary.json."""
         return {}
+
+    def inherit(self, x: Named, description: Mapping[str, Any]) -> Named:
+        """An earlier run's x as this run needs it, for `init_from`."""
+        return x

@@ -16,11 +16,14 @@ MOST_BARS = 30
 
 
 def learned(result: Path, is_image: bool) -> Figure | None:
-    features = read_header(result)["features"]
+    header = read_header(result)
+    features, sources = header["features"], header.get("sources")
     # By its descriptor, because safetensors takes only paths that are UTF-8.
     with result.open("rb") as opened, safe_open(f"/dev/fd/{opened.fileno()}", "numpy") as file:
-        names = [name for name in file.keys() if name.startswith("x.")][:MOST_VARIABLES]  # noqa: SIM118
+        every_name = file.keys()
+        names = [name for name in every_name if name.startswith("x.")][:MOST_VARIABLES]
         variables = {name[2:]: file.get_tensor(name).astype(np.float64) for name in names}
+    is_network = any(name.startswith("model.") and name.count(".") > 1 for name in every_name)
     if not variables:
         return None
     figure, (row,) = panels(1, len(variables), 4.2)
@@ -32,7 +35,9 @@ def learned(result: Path, is_image: bool) -> Figure | None:
                 axes.imshow(values.reshape(side, side), cmap="magma"), ax=axes, pad=0.01
             )
             axes.set_axis_off()
-        elif features and values.shape == (len(features),):
+        elif name == "source_logits" and sources:
+            _bars(axes, values, sources)
+        elif features and values.shape == (len(features),) and not is_network:
             _bars(axes, values, features)
         elif values.size <= MOST_BARS:
             _bars(axes, values.ravel(), [str(index) for index in range(values.size)])

@@ -53,6 +53,11 @@ def test_the_best_model_is_the_one_written(run):
     assert np.mean((chances(result) > 0.5) == TEST[1]) == pytest.approx(best["test_accuracy"])
     assert "x_held_from" not in result.summary  # test rows never steer x
 
+    # Another metric judges the stored best anew, and does not forget it.
+    changes = {"stop.metric": "holdout_loss", "algorithm.rounds": result.summary["rounds"]}
+    resumed = run(settings, overrides=changes, out=result.path, resume=True)
+    assert resumed.summary["metrics"]["holdout_loss"] <= best["holdout_loss"]
+
 
 def test_without_held_out_rows_the_validation_loss_decides(run):
     problem = {"name": "l2-tuning", "params": {"log_l2": -20}}

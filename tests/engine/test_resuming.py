@@ -199,3 +199,15 @@ def test_an_edit_during_a_run_is_not_recorded_as_its_source():
     Path("mine.py").write_text(original)
     assert Path("out/problem-source.py").read_text() == original
     assert Plan.read(small(problem={"name": "mine.py:Mean"})).continuing(Path("out/run.json"))
+
+
+def test_a_commit_that_was_interrupted_before_its_clean_up_is_completed(run):
+    settings = small(rounds=30, checkpoint_every=10)
+    private = run(settings, overrides={"algorithm.rounds": 10}).path / "private"
+    oldest = (private / "checkpoint-10.safetensors").read_bytes()
+    run(settings, out=private.parent, resume=True)
+    (private / "checkpoint-10.safetensors").write_bytes(oldest)
+    (private / ".checkpoint-25.safetensors.draft").write_bytes(b"half")
+    run(settings, out=private.parent, resume=True)
+    left = sorted(path.name for path in private.glob("*checkpoint*"))
+    assert left == ["checkpoint-20.safetensors", "checkpoint-30.safetensors"]

@@ -154,3 +154,19 @@ def test_a_personal_head_is_also_scored_on_its_own_classes(run):
     settings = small(4, problem=problem, algorithm=method)
     last = run(settings, overrides={"data.partition": "by-label"}).metrics[-1]
     assert last["local_test_accuracy"] < 0.7 and last["own_test_accuracy"] > 0.9
+
+
+class Squeezed(OwnLoss):
+    def upper(self, x, y, batch):
+        return (
+            functional.mse_loss((batch[0] @ y["w"][:, None]).squeeze(), batch[1]) + batch[1].std()
+        )
+
+    def metrics(self, x, y, batch):
+        return {"recall": batch[1].mean()}
+
+
+def test_a_users_loss_gets_several_rows_and_their_metric_is_shown(run):
+    result = run(two_sites(*rows_of(300, classes=0), Squeezed, 5))
+    assert result.metrics[-1]["holdout_loss_se"] > 0
+    assert "val recall" in describe(result, 2)

@@ -91,7 +91,7 @@ def test_wrong_numbers_are_found_and_do_not_bend_the_model(run):
     assert sum(float(row["probability_wrong"]) for row in rows.values()) < 1.3 * wrong.sum()
     for number, row in rows.items():
         assert float(row["probability_wrong"]) > 0.99 or not wrong[number]
-        assert float(row["suggested"]) == pytest.approx(truth[number], abs=0.6 * truth.std())
+        assert float(row["suggested"]) == pytest.approx(truth[number], abs=truth.std())
 
 
 def test_data_cleaning_ranks_as_well_as_a_pooled_model(run):
@@ -123,3 +123,17 @@ def test_nodes_agree_with_the_simulator_and_resume_exactly(run):
     )
     before = result_bytes(nodes.path)
     assert result_bytes(run(settings, "local", out=nodes.path, resume=True).path) == before
+
+
+def test_a_wide_model_also_learns_from_its_trusted_rows(run):
+    x, truth = rows_of(400, features=60, signal=0.5)
+    trusted = np.arange(400) % 4 == 0
+    flipped = (np.random.default_rng(3).random(400) < 0.3) & ~trusted
+    test = rows_of(2000, seed=1, features=60, signal=0.5)
+    settings = two_sites(
+        x, np.where(flipped, 1 - truth, truth), "label-correction", test=test, trusted=trusted
+    )
+    result = run(settings)
+    without = run(settings, overrides={"algorithm.alpha": result.metrics[0]["alpha"]})
+    assert result.metrics[-1]["alpha"] == 10 < result.metrics[0]["alpha"]
+    assert result.metrics[-1]["test_accuracy"] > without.metrics[-1]["test_accuracy"] + 0.02

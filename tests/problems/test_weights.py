@@ -1,5 +1,6 @@
 """Weights for sources, which are learned, and for classes and sites, which are given."""
 
+import json
 import re
 
 import numpy as np
@@ -115,3 +116,30 @@ def test_a_site_weight_counts_like_repeated_rows(run):
 def test_bad_weights_are_named(run, changes, message):
     with pytest.raises(dsbo.InputError, match=message):
         run(two_sites(*rows_of(40)), overrides=changes)
+
+
+def test_a_new_run_inherits_weights_by_name(run, capsys):
+    x, truth = rows_of(ROWS)
+    settings = two_sites(
+        x, np.where(IDS < 500, truth, 1 - truth), "source-weighting", 10, trusted=IDS < 80
+    )
+    first = run(settings)
+    north, south = settings["topology"]["nodes"].values()
+    settings["topology"]["nodes"] = {"west": north, "south": south, "north": north}
+    second = run(
+        settings | {"init_from": first.path},
+        overrides={"algorithm.eta_x": 0, "algorithm.rounds": 1},
+    )
+    assert second.x["source_logits"].tolist() == pytest.approx(
+        [2, *first.x["source_logits"].flip(0).tolist()], abs=1e-4
+    )
+    assert "may have been fitted on this run's held-out rows" in capsys.readouterr().err
+    own = json.loads((first.path / "nodes/south/private/scores.json").read_text())
+    assert own["train_accuracy"] < 0.2
+
+
+def test_a_site_of_weight_zero_does_not_steer_the_guard(run):
+    x, truth = rows_of(600)
+    settings = two_sites(x, np.where(np.arange(600) < 300, truth, 1 - truth))
+    summary = run(settings | {"weighting": {"south": 0}}).summary
+    assert summary["metrics"]["holdout_accuracy"] > 0.8 and "x_held_from" not in summary

@@ -42,6 +42,7 @@ class ConvexState:
     agreed: Tensor  # what the earlier waves brought
     usual_norm: Tensor  # a moving average of ‖P G‖, for a regression on batches
     checked_at: int = 0
+    model_is_y: bool = False  # `mean_z` then goes on with y
 
     @property
     def curvature(self) -> Tensor:
@@ -91,7 +92,7 @@ class ConvexUpdate:
 
     def begin_round(self, state: ConvexState, at: PenaltyPoint, local_steps: int) -> LocalStep:
         precondition = self._whitening.at(state.whitening, at.x, state.curvature)
-        z, eta = at.theta[:, 1], self._eta(state)
+        model, eta = at.theta[:, 0 if state.model_is_y else 1], self._eta(state)
         interval = WHEN_WHITENED if state.whitening.floor else STEPS_BETWEEN_CHECKS
 
         def step(gradient: Tensor, batch: Batch, c: Tensor, rate: float, steps_done: int) -> None:
@@ -109,7 +110,7 @@ class ConvexUpdate:
             update = torch.addcmul(c, gradient, eta, out=gradient)
             state.m.lerp_(update, 1 - BETA)
             at.theta.sub_(update.lerp_(state.m, BETA), alpha=rate)
-            state.mean_z.lerp_(z, AVERAGING / (steps_done + AVERAGING))
+            state.mean_z.lerp_(model, AVERAGING / (steps_done + AVERAGING))
             state.mean_x.lerp_(at.x, AVERAGING / (steps_done + AVERAGING))
 
         return step

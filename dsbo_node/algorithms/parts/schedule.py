@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Context
+from dsbo_node.data.rows import Census
 from dsbo_node.problems.layout import VariableLayout
 
 ALPHA, LARGEST_ALPHA = 10.0, 1000.0
@@ -55,3 +56,8 @@ def automatic_alpha(y: VariableLayout, val_rows: int) -> float:
     inputs = max(math.prod(entry.shape[1:] or entry.shape) for entry in y.entries)
     freedom = max(ALPHA_PER_INPUT * inputs, ALPHA_PER_PARAMETER * y.size)
     return min(max(freedom / val_rows, ALPHA), LARGEST_ALPHA)
+
+
+def pooling_alpha(census: Census) -> float:
+    """With it, a validation row counts for y as a training row does, or less if they are many."""
+    return max(census.train / census.val, ALPHA)

@@ -47,7 +47,7 @@ class UpperUpdate:
         ]
         # A network's hypergradient sees only a few steps ahead, so it may mislead for long.
         self._haste, self._few = (
-            (0, 0) if context.y_layout.has_hidden_layer else (MOST_HASTE, FEW_ENTRIES)
+            (0.0, 0) if context.y_layout.has_hidden_layer else (MOST_HASTE, FEW_ENTRIES)
         )
         self._first_local_round = math.ceil(LOCAL_DELAY * context.horizon)
 

@@ -50,7 +50,10 @@ class TableSource:
                 else each.relying_on_itself(self._settings.val_fraction, run.seed)
                 for each in holdings
             ]
-        return [each.holding_out(run.holdout_fraction(each.trusted), run.seed) for each in holdings]
+        return [
+            each.holding_out(run.holdout_fraction(each.trusted, each.agent.name), run.seed)
+            for each in holdings
+        ]
 
     def encode(self, warn: Callable[[str], None]) -> list[SourcedData]:
         schema = self._schema

@@ -24,13 +24,17 @@ ERRORS_TO_KEEP, ERRORS_TO_HOLD = 1.0, 2.0  # standard errors of a rise
 class GuardState:
     """The best regular evaluation so far."""
 
-    metric: str = ""  # by which it is the best; empty before the first
     metrics: Metrics = field(default_factory=dict)
     x: Tensor | None = None  # one row for all held agents, unless there are local variables
     y: Tensor | None = None
     held_out_losses: Tensor | None = None
     x_held_from: int | None = None  # the round after which x went back, and stayed
-    late_val_loss: float | None = None  # before the last third of the run
+    late_val_loss: tuple[int, float] | None = None  # with its round
+
+
+def late_round(rounds: int) -> int:
+    """Where the last third of a run begins."""
+    return 2 * rounds // 3
 
 
 class Guard:
@@ -53,16 +57,15 @@ class Guard:
         """After each regular evaluation."""
         state, setup = self.state, self._setup
         # A model that has not been trained is no answer, even if its loss is the lowest.
-        if not (metrics["round"] or setup.run.init_from) or self._metric not in metrics:
+        if not metrics["round"] or self._metric not in metrics:
             return
-        if state.metric != self._metric or self._loss_to_best(metrics) < 0:
+        if self._metric not in state.metrics or self._loss_to_best(metrics) < 0:
             state.x = state.y = None  # before the copies, since a large model has little room
             state.x, state.y = (
                 (values[:1] if layout.shared == layout.size else values).clone()
                 for values, layout in ((found.mean.x, setup.x), (found.mean.y, setup.y))
             )
-            state.metric, state.metrics = self._metric, metrics
-            state.held_out_losses = found.held_out_losses
+            state.metrics, state.held_out_losses = metrics, found.held_out_losses
         elif (
             state.x_held_from is None
             and metrics["val_loss"] < state.metrics["val_loss"]
@@ -72,7 +75,7 @@ class Guard:
 
     def prefers_best_to(self, metrics: Metrics, found: Evaluation) -> bool:
         """The last model has trained the longest, so it stays unless it is clearly worse."""
-        if self.state.metric != self._metric or self._metric not in metrics:
+        if self._metric not in self.state.metrics or self._metric not in metrics:
             return False
         if self._has_reached_target(metrics):
             return False

@@ -21,7 +21,8 @@ from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
 
 ROWS_AT_ONCE = 4096
-GROUPS = 16  # of a block's rows, for the standard error of a loss that comes only as a mean
+# A user's loss comes only as a mean, so its standard error comes from groups of a block's rows.
+MOST_GROUPS, FEWEST_ROWS = 16, 4
 _SCORES = "(scores)"  # no metric is named so
 
 
@@ -57,7 +58,8 @@ class Scorer:
 
     def sums_by_agent(self, point: Point, split: Split) -> list[Sums]:
         found: list[Sums] = [{} for _ in self._setup.agents]
-        for block, results in self.apply(partial(self._measure, split), point, split):
+        measure = partial(self._measure, "test" if split == "train" else split)
+        for block, results in self.apply(measure, point, split):
             for held in range(block.agents.start, block.agents.stop):
                 one = slice(held - block.agents.start, held - block.agents.start + 1)
                 rows = tuple(tensor[one] for tensor in block.tensors)
@@ -99,15 +101,15 @@ class Scorer:
         def losses(x: Any, y: Any, rows: Rows) -> Named:
             if isinstance(problem, Supervised):
                 return {"loss": problem.row_losses(x, y, rows)}
-            groups = zip(*(t.tensor_split(min(GROUPS, len(t))) for t in rows), strict=True)
+            groups = zip(*(t.tensor_split(_groups(len(t))) for t in rows), strict=True)
             means = [scalar(problem.upper(x, y, g), "upper").expand(len(g[0])) for g in groups]
             return {"loss": torch.cat(means)}
 
         found = [results["loss"] for _, results in self.apply(losses, point, "holdout")]
-        most = float("inf") if isinstance(problem, Supervised) else GROUPS
+        count = int if isinstance(problem, Supervised) else _groups
         return RowLosses(
             torch.cat([point.y.new_zeros(0), *(each.flatten() for each in found)]),
-            int(sum(len(each) * min(each.shape[1], most) for each in found)),
+            sum(len(each) * count(each.shape[1]) for each in found),
         )
 
     def _measure(self, split: Split, x: Any, y: Any, rows: Rows) -> Named:
@@ -127,7 +129,7 @@ class Scorer:
     def _tally(self, split: Split, block: Block, results: Named, prefix: str = "") -> Sums:
         setup, means, prefix = self._setup, dict(results), prefix or split
         rows, sums = block.rows.shape[1], Sums()
-        if split != "train":
+        if split != "train" or _SCORES in means:
             sums[f"{prefix}:rows"] = [block.rows.numel()]
         if _SCORES in means:
             targets = block.tensors[-1].flatten(0, 1)
@@ -144,3 +146,7 @@ class Scorer:
         for name, values in means.items():
             sums[f"{prefix}_{name}"] = [float(values.double().sum()) * rows, block.rows.numel()]
         return sums
+
+
+def _groups(rows: int) -> int:
+    return max(min(MOST_GROUPS, rows // FEWEST_ROWS), 1)
