@@ -32,6 +32,12 @@ def test_a_slice_of_the_grid(case):
     assert grid.holds(*figures), figures
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_two_unlike_agents_with_tiny_features_do_not_overshoot(seed):
+    figures = grid.measure(("dsgda-local", "ring", 2, 0.01, "dirichlet"), seed)
+    assert grid.holds(*figures), figures
+
+
 @pytest.mark.parametrize("name", BOTH)
 def test_the_true_hypergradient_nearly_vanishes_on_the_fixture(run, name):
     start = true_hypergradient(np.zeros(4))

@@ -121,7 +121,7 @@ def test_bad_weights_are_named(run, changes, message):
 def test_a_new_run_inherits_weights_by_name(run, capsys):
     x, truth = rows_of(ROWS)
     settings = two_sites(
-        x, np.where(IDS < 500, truth, 1 - truth), "source-weighting", 10, trusted=IDS < 80
+        x, np.where(IDS < 500, truth, 1 - truth), "source-weighting", 30, trusted=IDS < 80
     )
     first = run(settings)
     north, south = settings["topology"]["nodes"].values()
