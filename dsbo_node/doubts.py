@@ -17,7 +17,7 @@ def leading_score(metrics: Metrics) -> str | None:
     return next((name for name in names if name in metrics), None)
 
 
-def no_better_than_trivial(metrics: Metrics) -> str | None:
+def no_better_than_trivial(metrics: Metrics, could_weigh_classes: bool) -> str | None:
     name = leading_score(metrics)
     if not name or f"{name}_se" not in metrics:
         return None
@@ -37,7 +37,9 @@ def no_better_than_trivial(metrics: Metrics) -> str | None:
     if metrics[f"{split}_trivial_balanced_accuracy"] == 1:  # these rows have only one class
         return None
     ranks_well = metrics.get(f"{split}_auc", 0) > 0.75
-    fix = "try class_weights: balanced" if ranks_well else "check the labels and the features"
+    fix = "check the labels and the features"
+    if ranks_well and could_weigh_classes:
+        fix = "try class_weights: balanced"
     return (
         f"the model is not clearly better than the trivial prediction: {split} accuracy is "
         f"{metrics[name]:.1%} on {metrics[f'{split}_rows']:,} rows, and always answering the "

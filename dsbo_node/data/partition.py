@@ -21,13 +21,15 @@ def partition(
     """The rows of each agent.
 
     Test rows are always dealt evenly, so that each agent's own model is judged on all classes.
+    Validation rows need not reach every agent.
     """
-    if len(labels) < agents and split != "test":
+    are_few = len(labels) < agents
+    if are_few and split == "train":
         raise SettingError(
             "data", f"{len(labels)} {split} rows cannot give {agents} agents one each; use fewer"
         )
     order = shuffled(len(labels), seed, SPLITS.index(split))
-    if settings.partition == "iid" or split == "test":
+    if settings.partition == "iid" or split == "test" or are_few:
         return np.array_split(order, agents)
     order = order[np.argsort(labels[order], kind="stable")]
     if settings.partition == "by-label":

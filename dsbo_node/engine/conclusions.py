@@ -32,7 +32,9 @@ def conclude(
             isinstance(method, AutomaticAlgorithm) and method.fits_validation_rows(runner.state)
         ):
             doubt = doubts.overfitted_validation(kept) or _of_the_course(runner, kept, lines)
-        found["warnings"] = list(filter(None, [doubts.no_better_than_trivial(kept), doubt]))
+        could_weigh = isinstance(setup.problem, Supervised) and not setup.problem.task.weights
+        trivial = doubts.no_better_than_trivial(kept, could_weigh)
+        found["warnings"] = list(filter(None, [trivial, doubt]))
     return found
 
 

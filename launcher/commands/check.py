@@ -26,6 +26,7 @@ from launcher.sim.transport import SimTransport
 LISTED_NODES = 16
 BARELY_MIXES = 0.99
 ROUGH_ESTIMATE = 0.25
+FINER = 100  # times α, to tell the bias of a small α from a wrong gradient
 
 
 def check_run(plan: Plan) -> None:
@@ -67,6 +68,8 @@ def _check_hypergradient(plan: Plan, alpha: float, display: Display) -> str:
         try:
             pooled, x, y = Pooled(setup), setup.start.x, setup.start.y
             truth, estimate = pooled.hypergradient(x, y), pooled.penalty_estimate(x, y, alpha)
+            is_rough = (estimate - truth).norm() > ROUGH_ESTIMATE * truth.norm()
+            finer = pooled.penalty_estimate(x, y, FINER * alpha) if is_rough else estimate
         except CannotSolve as error:
             return f"not checked: {error}"
         except NoSecondDerivative as error:
@@ -75,13 +78,18 @@ def _check_hypergradient(plan: Plan, alpha: float, display: Display) -> str:
         return (
             f"the hypergradient is zero at the start; its estimate has norm {estimate.norm():.2g}"
         )
-    error_share = float((estimate - truth).norm() / truth.norm())
-    if error_share > ROUGH_ESTIMATE:
+    error, finer_error = (float((each - truth).norm() / truth.norm()) for each in (estimate, finer))
+    verdict = f"the estimate at α = {alpha:g} is within {error:.2%} of implicit differentiation"
+    if not is_rough:
+        return verdict
+    if finer_error > ROUGH_ESTIMATE:
         display.warn(
-            f"the hypergradient estimate is {error_share:.0%} off; raise algorithm.alpha, "
-            "and if that does not help, check any closed-form gradients"
+            f"the hypergradient estimate is {error:.0%} off, and a larger α does not mend it; "
+            "check any closed-form gradients, and that g is strongly convex in y"
         )
-    return f"the estimate at α = {alpha:g} is within {error_share:.2%} of implicit differentiation"
+    elif getattr(plan.run.algorithm, "alpha", None):  # an automatic one is meant to be moderate
+        display.warn(f"the hypergradient estimate is {error:.0%} off; raise algorithm.alpha")
+    return f"{verdict}, and at α = {FINER * alpha:g} within {finer_error:.2%}"
 
 
 def _try_one_round(

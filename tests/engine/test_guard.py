@@ -59,6 +59,13 @@ def test_the_best_model_is_the_one_written(run):
     assert resumed.summary["metrics"]["holdout_loss"] <= best["holdout_loss"]
 
 
+def test_a_single_held_out_row_does_not_blind_the_guard(run):
+    settings = two_sites(*rows_of(61, features=40), data={"holdout_fraction": 0.0205})
+    changes = {"algorithm": FAST | {"eta_x": 0}, "problem.params.log_l2": -20, "eval_every": 10}
+    summary = run(settings, overrides=changes).summary
+    assert summary["metrics"]["holdout_rows"] == 1 and summary["best_round"] < 300
+
+
 def test_without_held_out_rows_the_validation_loss_decides(run):
     problem = {"name": "l2-tuning", "params": {"log_l2": -20}}
     settings = small(problem=problem, algorithm=FAST | {"eta_x": 0}, eval_every=10)

@@ -4,6 +4,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
+from dsbo_node.plan import Plan
+from launcher.commands.check import check_run
 from tests.support.outputs import predictions, result_bytes
 from tests.support.tables import (
     auc_of,
@@ -137,3 +139,20 @@ def test_a_wide_model_also_learns_from_its_trusted_rows(run):
     without = run(settings, overrides={"algorithm.alpha": result.metrics[0]["alpha"]})
     assert result.metrics[-1]["alpha"] == 10 < result.metrics[0]["alpha"]
     assert result.metrics[-1]["test_accuracy"] > without.metrics[-1]["test_accuracy"] + 0.02
+
+
+def test_check_does_not_blame_the_automatic_alpha_for_few_trusted_rows(capsys):
+    x, truth = rows_of(ROWS)
+    labels = np.where(chosen(0.3), 1 - truth, truth)
+    check_run(Plan.read(two_sites(x, labels, "source-weighting", trusted=IDS % 60 == 0)))
+    printed = capsys.readouterr()
+    assert "and at α = " in printed.out and not printed.err
+
+
+@pytest.mark.parametrize("partition", ["iid", "by-label", "dirichlet"])
+def test_one_file_may_have_fewer_trusted_rows_than_there_are_agents(run, partition):
+    train = write_table("all.csv", *rows_of(400), trusted=np.arange(400) < 6)
+    data = {"name": "table", "train": train, "trusted": "trusted", "partition": partition}
+    settings = {"topology": {"kind": "ring", "nodes": 8}, "problem": {"name": "label-correction"}}
+    result = run(settings | {"data": data, "algorithm": {"name": "dsgda-local", "rounds": 10}})
+    assert result.summary["metrics"]["val_rows"] == 6

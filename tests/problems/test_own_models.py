@@ -158,6 +158,13 @@ def test_check_judges_the_estimate(capsys, settings, said):
     assert ("off;" in printed.err) == said.startswith("raise")
 
 
+def test_check_tells_a_wrong_closed_form_from_a_small_alpha(capsys):
+    settings = ridge(**STEPS)
+    wrong = settings["problem"]["name"].replace(":Ridge", ":WrongSlope")
+    check.check_run(Plan.read(settings, {"problem.name": wrong}))
+    assert "a larger α does not mend it; check any closed-form" in capsys.readouterr().err
+
+
 def test_the_sites_example():
     assert cli("run", EXAMPLES / "sites/run.yaml", "--out", "out").returncode == 0
     predicted = cli("predict", "out", EXAMPLES / "sites/new.csv").stdout.splitlines()

@@ -82,6 +82,12 @@ def test_without_class_weights_a_rare_class_brings_the_advice(run):
     assert "try class_weights: balanced" in result.summary["warnings"][0]
 
 
+def test_class_weights_that_are_set_are_not_advised(run):
+    settings = two_sites(*rare(4000, 0), rounds=20, test=rare(2000, 1))
+    result = run(settings, overrides={"problem.params.class_weights": {1: 1.01}})
+    assert result.summary["warnings"][0].endswith("check the labels and the features")
+
+
 @pytest.mark.parametrize("problem", ["l2-tuning", "data-cleaning"])
 def test_weighted_closed_forms_match_autograd(problem, capsys):
     settings = two_sites(*rows_of(120, classes=3), problem)

@@ -42,7 +42,8 @@ class Guard:
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self.state, stop = setup, GuardState(), setup.run.stop
-        self._metric, self._sign = "holdout_loss" if setup.rows.holdout else "val_loss", -1
+        can_judge = setup.rows.holdout > 1  # a single row has no standard error
+        self._metric, self._sign = "holdout_loss" if can_judge else "val_loss", -1
         self._follows_stop = False
         if stop and stop.patience and stop.metric.startswith(("holdout_", "test_")):
             self._metric, self._sign, self._follows_stop = stop.metric, stop.sign, True
@@ -81,7 +82,7 @@ class Guard:
             return False
         if self._follows_stop:
             return self._loss_to_best(metrics) > 0
-        if self._setup.rows.holdout:
+        if self._metric == "holdout_loss":
             return self._has_risen(found, ERRORS_TO_KEEP)
         best: float = self.state.metrics["val_loss"]
         return self._loss_to_best(metrics) > SMALLEST_VAL_RISE * abs(best)

@@ -74,6 +74,11 @@ class QuickRidge(Ridge):
         return {"log_l2": decay * y["w"][:, :1] * (first / 2 + second)}, {"w": in_y}
 
 
+class WrongSlope(QuickRidge):
+    def upper_gradients(self, x, y, batch):
+        return {"log_l2": x["log_l2"] + 0 * y["w"] + 1}, {"w": _slope(y, batch)}
+
+
 def _quadratic(y, batch):
     augmented = torch.cat([y["w"], -torch.ones(1)])
     return augmented @ batch[0][0] @ augmented / 2
