@@ -159,8 +159,11 @@ class ConvexUpdate:
 
 
 def _cut_surge(state: ConvexState, gradient: Tensor) -> None:
-    """In place, and alike for y and z. One far row can make a batch a hundred times stiffer."""
-    norm = gradient[:, 1].norm(dim=1)
+    """In place, and alike for y and z. One far row can make a batch a hundred times stiffer.
+
+    If it is a validation row, only y feels it.
+    """
+    norm = gradient.norm(dim=2).amax(1)
     allowed = torch.where(state.usual_norm > 0, torch.minimum(norm, SURGE * state.usual_norm), norm)
     gradient.mul_((allowed / norm).nan_to_num_(1.0).view(-1, 1, 1))
     state.usual_norm.lerp_(allowed, 1 - BETA_NORM)

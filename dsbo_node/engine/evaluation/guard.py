@@ -45,6 +45,7 @@ class Guard:
         can_judge = setup.rows.holdout > 1  # a single row has no standard error
         self._metric, self._sign = "holdout_loss" if can_judge else "val_loss", -1
         self._follows_stop = False
+        self._x_moves = getattr(setup.run.algorithm, "eta_x", None) != 0
         if stop and stop.patience and stop.metric.startswith(("holdout_", "test_")):
             self._metric, self._sign, self._follows_stop = stop.metric, stop.sign, True
 
@@ -68,7 +69,8 @@ class Guard:
             )
             state.metrics, state.held_out_losses = metrics, found.held_out_losses
         elif (
-            state.x_held_from is None
+            self._x_moves
+            and state.x_held_from is None
             and metrics["val_loss"] < state.metrics["val_loss"]
             and self._has_risen(found, ERRORS_TO_HOLD)
         ):
