@@ -13,6 +13,7 @@ from torch.nn.functional import logsigmoid, one_hot
 
 from dsbo_node.data.rows import Census
 from dsbo_node.problems.anchors import Anchor
+from dsbo_node.problems.label_accounts import REFITS, USUAL_RATE, likeliest_account
 from dsbo_node.problems.problem import Named, Variable
 from dsbo_node.problems.supervised import Review
 from dsbo_node.problems.task import as_logits
@@ -20,10 +21,6 @@ from dsbo_node.problems.task import as_logits
 CONFUSION_PULL, OUTLIER_PULL = 20.0, 0.1  # for one validation row
 LIKELIHOOD = 0.3  # at 2, a network learns a site's flips as if they were right
 BOLD_SCALE, CAREFUL_SCALE = 0.6, 0.2
-REFITS = 40
-USUAL_RATE, ROWS_FOR_A_RATE = 0.1, 50  # of wrong labels; how many rows that guess is worth
-FIRM_PRIOR, WEAK_PRIOR = 300, 5  # in rows of each class
-CLEAR_GAIN = 10  # in log likelihood
 
 
 class Confusion:
@@ -49,38 +46,10 @@ class Confusion:
 
     def review(self, x: Named, scores: Tensor, labels: Tensor, val_loss: float) -> Review:
         beliefs = as_logits(scores).double().log_softmax(1)
-        confusion = self._refit(beliefs, labels, x["confusion"].double().softmax(1))
-        joint = beliefs + confusion.log().T[labels]
-        is_label = one_hot(labels, self._classes).bool()
+        account = likeliest_account(beliefs, labels, x["confusion"].double().softmax(1))
+        joint, is_label = account.joint, one_hot(labels, self._classes).bool()
         odds = joint.masked_fill(is_label, -math.inf).logsumexp(1) - joint[is_label]
-        return Review(odds, joint.argmax(1), confusion)
-
-    def _refit(self, beliefs: Tensor, labels: Tensor, learned: Tensor) -> Tensor:
-        """The likeliest T near one rate for all mistakes, or any T if the rows clearly say so."""
-        classes, right = self._classes, torch.eye(self._classes).to(beliefs)
-
-        def joint(confusion: Tensor) -> Tensor:
-            return beliefs + confusion.log().T[labels]
-
-        def expected_counts(confusion: Tensor) -> Tensor:
-            return torch.zeros_like(right).index_add_(0, labels, joint(confusion).softmax(1)).T
-
-        def with_rate(rate: float) -> Tensor:
-            return (1 - rate) * right + rate / (classes - 1) * (1 - right)
-
-        rate = USUAL_RATE
-        for _ in range(REFITS):
-            wrong = len(labels) - float(expected_counts(with_rate(rate)).trace())
-            rate = (wrong + ROWS_FOR_A_RATE * USUAL_RATE) / (len(labels) + ROWS_FOR_A_RATE)
-        fits = []
-        for prior_rows, confusion in ((FIRM_PRIOR, with_rate(rate)), (WEAK_PRIOR, learned)):
-            for _ in range(REFITS):
-                counts = expected_counts(confusion) + prior_rows * with_rate(rate)
-                confusion = counts / counts.sum(1, keepdim=True)
-            fits.append(confusion)
-        plain, free = (float(joint(confusion).logsumexp(1).sum()) for confusion in fits)
-        # By chance alone, each free entry gains about a half.
-        return fits[free - plain > classes * (classes - 1) + CLEAR_GAIN]
+        return Review(odds, joint.argmax(1), account.confusion)
 
 
 class Outliers:

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 from dsbo_node.plan import Plan
+from dsbo_node.problems.label_accounts import likeliest_account
 from launcher.commands.check import check_run
 from tests.support.outputs import predictions, result_bytes
 from tests.support.tables import (
@@ -164,3 +166,15 @@ def test_a_far_trusted_row_among_correlated_columns_does_not_diverge(run):
     x[2, -1], trusted = 15, np.arange(len(x)) % 2 == 0
     result = run(two_sites(x, truth, "label-correction", 10, trusted=trusted) | {"seed": 3})
     assert result.summary["metrics"]["holdout_r2"] > 0.95
+
+
+@pytest.mark.parametrize(("shift", "flips"), [(2.0, 0.08), (0.0, 0.45)])
+def test_a_site_with_more_of_one_class_is_told_from_one_that_mislabels(shift, flips):
+    random = np.random.default_rng(0)
+    margins = 2.5 * random.normal(size=4000)
+    truth = margins + shift + random.logistic(size=4000) > 0
+    labels = truth ^ (random.random(4000) < np.where(truth, 0.08, flips))
+    beliefs = torch.tensor(np.column_stack([0 * margins, margins])).log_softmax(1)
+    start = torch.tensor([[0.9, 0.1], [0.1, 0.9]]).double()
+    confusion = likeliest_account(beliefs, torch.tensor(labels).long(), start).confusion
+    assert [confusion[0, 1], confusion[1, 0]] == pytest.approx([flips, 0.08], abs=0.04)
