@@ -154,3 +154,14 @@ def test_the_starter_and_comparisons_select_on_held_out_rows(run, capsys):
     design |= {"run": str(write(Path(), small(), "job.yaml")), "select": "holdout_loss"}
     with pytest.raises(dsbo.InputError, match="holds out no rows"):
         compare(write(Path(), design, "c.yaml"), Path("other"), None)
+
+
+def test_a_frozen_x_is_never_blamed(run):
+    """North validates on its training rows, so that loss falls while the model overfits."""
+    settings = two_sites(*rows_of(160, features=100, signal=0.01), data={"val_fraction": 0.01})
+    north = settings["topology"]["nodes"]["north"]["data"]
+    north["val"] = north["train"]
+    changes = {"algorithm": FAST | {"rounds": 40, "eta_x": 0}, "problem.params.log_l2": -20}
+    changes |= {"weighting": {"north": 20}, "data.holdout_fraction": 0.4, "eval_every": 2}
+    summary = run(settings, overrides=changes).summary
+    assert summary["best_round"] < 40 and "x_held_from" not in summary
