@@ -1,5 +1,7 @@
 """Learns how each site's labels go wrong, from a few trusted rows."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +13,7 @@ from dsbo_node.problems.problem import Named, Variable, Variables
 from dsbo_node.problems.supervised import Review
 
 SIZE_PULL = 0.2  # of a linear model's penalty and temperature, for one validation row
+WIDE_CAUTION = 16.0  # times the usual first penalty, with more features than validation rows
 
 
 class LabelCorrection(PenalisedModel):
@@ -32,6 +35,13 @@ class LabelCorrection(PenalisedModel):
         sizes = dict.fromkeys(x if self.is_linear else (), Anchor(SIZE_PULL / max(census.val, 1)))
         self.anchors = self._noise.anchors | sizes
         return x | self._noise.variables, y
+
+    def _usual_log_l2(self, data: Data) -> float:
+        # So few trusted rows barely move the penalty from its start. The temperature makes up
+        # for one that is too strong, but one that is too weak lets y learn the wrong labels.
+        is_wide = self.is_linear and data.train[0].shape[1] > origin_of(data).census.val
+        caution = WIDE_CAUTION if is_wide and self.task.classes else 1.0
+        return super()._usual_log_l2(data) + math.log(caution)
 
     def predict(self, x: Named, y: nn.Module, features: Tensor) -> Tensor:
         scores = super().predict(x, y, features)

@@ -143,6 +143,16 @@ def test_a_wide_model_also_learns_from_its_trusted_rows(run):
     assert result.metrics[-1]["test_accuracy"] > without.metrics[-1]["test_accuracy"] + 0.02
 
 
+@pytest.mark.parametrize(("trusted_rows", "caution"), [(100, 1), (20, 16)])
+def test_more_features_than_trusted_rows_start_under_a_stronger_penalty(run, trusted_rows, caution):
+    x, labels = rows_of(400, features=60)
+    trusted = np.arange(400) % (400 // trusted_rows) == 0
+    settings = two_sites(x, labels, "label-correction", trusted=trusted)
+    result = run(settings, overrides=FROZEN | {"algorithm.rounds": 1, "data.holdout_fraction": 0})
+    usual = 60 / (4 * (400 - trusted_rows))
+    assert float(result.x["log_l2"].exp()) == pytest.approx(caution * usual, rel=1e-4)
+
+
 def test_check_does_not_blame_the_automatic_alpha_for_few_trusted_rows(capsys):
     x, truth = rows_of(ROWS)
     labels = np.where(chosen(0.3), 1 - truth, truth)
