@@ -78,18 +78,18 @@ def _check_hypergradient(plan: Plan, alpha: float, display: Display) -> str:
         return (
             f"the hypergradient is zero at the start; its estimate has norm {estimate.norm():.2g}"
         )
-    error, finer_error = (float((each - truth).norm() / truth.norm()) for each in (estimate, finer))
-    verdict = f"the estimate at α = {alpha:g} is within {error:.2%} of implicit differentiation"
+    gap, finer_gap = (float((each - truth).norm() / truth.norm()) for each in (estimate, finer))
+    verdict = f"the estimate at α = {alpha:g} is within {gap:.2%} of implicit differentiation"
     if not is_rough:
         return verdict
-    if finer_error > ROUGH_ESTIMATE:
+    if finer_gap > ROUGH_ESTIMATE:
         display.warn(
-            f"the hypergradient estimate is {error:.0%} off, and a larger α does not mend it; "
+            f"the hypergradient estimate is {gap:.0%} off, and a larger α does not mend it; "
             "check any closed-form gradients, and that g is strongly convex in y"
         )
     elif getattr(plan.run.algorithm, "alpha", None):  # an automatic one is meant to be moderate
-        display.warn(f"the hypergradient estimate is {error:.0%} off; raise algorithm.alpha")
-    return f"{verdict}, and at α = {FINER * alpha:g} within {finer_error:.2%}"
+        display.warn(f"the hypergradient estimate is {gap:.0%} off; raise algorithm.alpha")
+    return f"{verdict}, and at α = {FINER * alpha:g} within {finer_gap:.2%}"
 
 
 def _try_one_round(
