@@ -51,15 +51,15 @@ def test_init_check_and_run_as_a_newcomer_would(tmp_path):
     checked = cli("check", "run.yaml", "--set", "topology={kind: path, nodes: 40}")
     assert "ρ = 0.997" in checked.stdout
     assert "barely mixes" in checked.stderr
-    done = cli("run", "run.yaml", "--set", "algorithm.rounds=20")
+    done = cli("run", "run.yaml")
     assert (done.returncode, done.stderr) == (0, "")
-    assert "round 20/20" in done.stdout
+    assert "round 50/50" in done.stdout
     assert "\x1b" not in done.stdout
     (out,) = (tmp_path / "runs").iterdir()
     last = metrics_of(out)[-1]
     assert (
         summary_of(out).items()
-        >= {"format": 1, "status": "finished", "rounds": 20, "metrics": last}.items()
+        >= {"format": 1, "status": "finished", "rounds": 50, "metrics": last}.items()
     )
     assert min(last[name] for name in ("hypergradient_norm", "compute_seconds", "wait_seconds")) > 0
     assert card(out, "node-3").keys() >= {"pid", "address"}

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import scale
 
 from dsbo import Agent, InputError
 from dsbo_node.config.data import SyntheticData
@@ -171,13 +174,37 @@ def test_the_sites_example():
     assert (predicted[0], len(predicted)) == ("id,prediction,p_sound,p_worn", 6)
 
 
+def pooled_ranking_of_the_cleaning_example():
+    """The AUC at the south plant of the loss of scikit-learn's fit to both plants' rows."""
+    rows = []
+    for plant in ("north", "south"):
+        rows += csv.DictReader((EXAMPLES / f"cleaning/{plant}.csv").read_text().splitlines())
+    numbers = np.array(
+        [
+            [float(row[name] or "nan") for name in ("age", "vibration", "temperature", "hours")]
+            + [row["seal"] == seal for seal in ("lip", "packed", "mechanical")]
+            for row in rows
+        ]
+    )
+    features = np.nan_to_num(scale(numbers))
+    signs = np.array([1 if row["state"] == "worn" else -1 for row in rows])
+    margins = signs * LogisticRegression().fit(features, signs).decision_function(features)
+    ranked = np.array([row["pump"].startswith("P1") and row["checked"] == "no" for row in rows])
+    flipped = np.array([row["pump"].endswith("3") for row in rows])
+    return roc_auc_score(flipped[ranked], -margins[ranked])
+
+
 def test_the_cleaning_example_ranks_the_flipped_rows_first(run, capsys):
     result = run(EXAMPLES / "cleaning/run.yaml")
     assert not capsys.readouterr().err
     with (result.path / "nodes/south/private/suspects.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert len(rows) == 120
-    assert sum(row["id"].endswith("3") for row in rows[:15]) >= 10
+    # The classes overlap, so that even a fit to the true labels has only 10 or 11 of the 15
+    # flipped rows among its first 15. The whole order is judged instead.
+    flipped = [row["id"].endswith("3") for row in rows]
+    assert all(flipped[:8])
+    assert roc_auc_score(flipped, -np.arange(120)) >= pooled_ranking_of_the_cleaning_example() > 0.9
     lines = (EXAMPLES / "cleaning/south.csv").read_text().splitlines()
     assert all(lines[int(row["row"]) - 1].startswith(row["id"]) for row in rows)
     run(EXAMPLES / "cleaning/run.yaml", overrides={"data.trusted": None, "data.ignore": "checked"})
