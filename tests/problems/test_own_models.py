@@ -37,6 +37,7 @@ from tests.support.outputs import (
 )
 from tests.support.processes import cli
 from tests.support.proxy import Proxy
+from tests.support.tables import private_table
 from tests.support.user_code.modules import Net
 from tests.support.user_code.ridge import FIXTURE
 
@@ -174,7 +175,7 @@ def test_the_sites_example():
     assert (predicted[0], len(predicted)) == ("id,prediction,p_sound,p_worn", 6)
 
 
-def pooled_ranking_of_the_cleaning_example():
+def pooled_auc_of_the_cleaning_example():
     """The AUC at the south plant of the loss of scikit-learn's fit to both plants' rows."""
     rows = []
     for plant in ("north", "south"):
@@ -197,18 +198,24 @@ def pooled_ranking_of_the_cleaning_example():
 def test_the_cleaning_example_ranks_the_flipped_rows_first(run, capsys):
     result = run(EXAMPLES / "cleaning/run.yaml")
     assert not capsys.readouterr().err
-    with (result.path / "nodes/south/private/suspects.csv").open(encoding="utf-8-sig") as file:
-        rows = list(csv.DictReader(file))
+    rows = private_table(result, "south")
     assert len(rows) == 120
     # The classes overlap, so that even a fit to the true labels has only 10 or 11 of the 15
     # flipped rows among its first 15. The whole order is judged instead.
     flipped = [row["id"].endswith("3") for row in rows]
     assert all(flipped[:8])
-    assert roc_auc_score(flipped, -np.arange(120)) >= pooled_ranking_of_the_cleaning_example() > 0.9
+    assert roc_auc_score(flipped, -np.arange(120)) >= pooled_auc_of_the_cleaning_example() > 0.9
     lines = (EXAMPLES / "cleaning/south.csv").read_text().splitlines()
     assert all(lines[int(row["row"]) - 1].startswith(row["id"]) for row in rows)
     run(EXAMPLES / "cleaning/run.yaml", overrides={"data.trusted": None, "data.ignore": "checked"})
     assert "no trusted rows" in capsys.readouterr().err
+
+
+def test_data_cleaning_ranks_the_examples_flipped_rows_first(run, capsys):
+    changes = {"problem.name": "data-cleaning", "algorithm": {"name": "dsgda-fast", "rounds": 300}}
+    rows = private_table(run(EXAMPLES / "cleaning/run.yaml", overrides=changes), "south")
+    assert not capsys.readouterr().err
+    assert sum(row["id"].endswith("3") for row in rows[:15]) >= 10
 
 
 @needs_mnist
