@@ -1,7 +1,7 @@
 """What the engine tells as a run goes. Logs, displays and the lifecycle are sinks of these."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dsbo_node.history import Metrics
 
@@ -13,6 +13,7 @@ class Started:
     round: int
     achieved: int  # beyond `round` if damage makes the run repeat rounds that it had saved
     steps: dict[str, float]
+    classes: dict[str, int] = field(default_factory=dict)  # with their rows, apart from test rows
 
 
 @dataclass(frozen=True)

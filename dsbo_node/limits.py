@@ -7,6 +7,7 @@ MAX_BATCH_VALUES = 2**30  # in one agent's batch
 MAX_BATCH_ROWS = 2**26  # in one process
 LARGE_BATCH = 2**16  # rows; a larger batch must be no larger than the data
 MAX_SYNTHETIC_CELLS = 10**9  # of each split, on one machine
+MAX_TARGET_VALUES = 250_000_000  # of one split, where `load` gives them sparse
 
 
 def require_variables_fit(values: int, agents: int, key: str) -> None:
@@ -30,6 +31,15 @@ def require_batch_fits(size: int, most_rows: int, agents: int, row_size: int) ->
             "algorithm.batch_size",
             f"a process may draw {MAX_BATCH_ROWS:,} rows at once, and an agent "
             f"{MAX_BATCH_VALUES:,} values; lower it",
+        )
+
+
+def require_dense_targets_fit(values: int) -> None:
+    if values > MAX_TARGET_VALUES:
+        raise SettingError(
+            "problem",
+            f"a split's last tensor is its targets, which become dense, and {values:,} values pass "
+            f"the limit of {MAX_TARGET_VALUES:,}; put another tensor last",
         )
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from dsbo_node.config.document import parse_assignment
 from dsbo_node.environment import node_environment
@@ -49,12 +50,43 @@ def _options(
     """Decentralized bilevel optimization. Start with `dsbo init`."""
 
 
-@app.command()
-def init(folder: Annotated[Path, Argument(help="Where to write it.")] = Path()) -> None:
-    """Write a run file to start from."""
-    from launcher.commands.init import write_starter
+class _ManyFiles(TyperCommand):
+    """Lets `--data a.csv b.csv` name both, as a shell's `*.csv` needs."""
 
-    write_starter(folder)
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread, option = list[str](), ""
+        for argument in args:
+            if argument.startswith("-"):
+                option = argument
+            elif option == "--data" and spread[-1] != option:
+                spread.append(option)
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
+
+
+@app.command(cls=_ManyFiles)
+def init(
+    folder: Annotated[Path, Argument(help="Where to write it.")] = Path(),
+    data: Annotated[
+        list[Path] | None, Option(metavar="FILE...", help="Your own tables, one for each site.")
+    ] = None,
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column to predict. Default: y.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A key of `data`, such as encoding=cp1252."),
+    ] = None,
+) -> None:
+    """Write a run file to start from, or one for your own tables."""
+    from launcher.commands.init import write_for_tables, write_starter
+
+    if data:
+        write_for_tables(folder, data, target or "y", _overrides(assignments))
+    elif target or assignments:
+        raise InputError("--target and --set describe your tables; name those with --data FILE...")
+    else:
+        write_starter(folder)
 
 
 @app.command()

@@ -69,6 +69,8 @@ class Display:
     def _show_start(self, started: Started) -> None:
         if started.round or self._has_started:
             self.note(f"Going on from round {started.round:,}")
+        if started.classes and not self._has_started:
+            self.note(f"Classes, without test rows: {formatting.classes(started.classes)}")
         if started.steps and not self._has_started:
             self.note(f"Steps: {formatting.steps(started.steps)}")
         self._has_started = True

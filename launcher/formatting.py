@@ -1,6 +1,7 @@
 """Numbers and runs as people read them."""
 
 from dsbo_node.doubts import leading_score
+from dsbo_node.errors import some
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
 
@@ -46,6 +47,10 @@ def headline(metrics: Metrics) -> str:
 
 def steps(values: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:.3g}" for name, value in values.items())
+
+
+def classes(rows: dict[str, int]) -> str:
+    return some((f"{name} ({count:,})" for name, count in rows.items()), 20)
 
 
 def title(plan: Plan) -> str:

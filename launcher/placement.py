@@ -1,6 +1,7 @@
 """What changes in a run's settings when its nodes move to other machines."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -37,15 +38,28 @@ def spread(names: Sequence[str], slots: Mapping[str, int]) -> dict[str, list[str
     return hosts
 
 
-def data_slots(settings: Settings, name: str) -> Iterator[tuple[Settings, str]]:
-    """Each (section, key) that names a file which this node reads."""
-    for section in (settings.get("data"), settings["topology"]["nodes"][name].get("data")):
-        yield from ((section, key) for key in _FILE_KEYS if section and key in section)
+@dataclass(frozen=True)
+class DataSlot:
+    """Where the settings name a file: `holder[key]` is its path."""
+
+    is_shared: bool  # by all nodes
+    role: str  # such as train
+    holder: Settings
+    key: str
+
+
+def data_slots(settings: Settings, name: str) -> Iterator[DataSlot]:
+    """Of the files that this node reads."""
+    shared = settings.get("data")
+    for section in filter(None, [shared, settings["topology"]["nodes"][name].get("data")]):
+        for role in filter(section.__contains__, _FILE_KEYS):
+            place = (section[role], "file") if isinstance(section[role], dict) else (section, role)
+            yield DataSlot(section is shared, role, *place)
 
 
 def data_paths(plan: Plan, names: Sequence[str]) -> list[str]:
     settings = plan.to_json()["run"]
-    return sorted({section[key] for name in names for section, key in data_slots(settings, name)})
+    return sorted({slot.holder[slot.key] for name in names for slot in data_slots(settings, name)})
 
 
 def move_code(plan: Plan, settings: Settings, place: Callable[[str], str]) -> dict[str, bytes]:

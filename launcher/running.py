@@ -10,9 +10,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.config.data import SyntheticData
+from dsbo_node.config.data import SyntheticData, TableData
 from dsbo_node.config.run import RunSource
-from dsbo_node.errors import DsboError, InputError, SettingError, explained, suggest
+from dsbo_node.errors import DataError, DsboError, InputError, SettingError, explained, suggest
 from dsbo_node.folders import RunFolder, require_unused
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.limits import require_synthetic_fits
@@ -79,6 +79,8 @@ def run_plan(plan: Plan, backend: str, folder: RunFolder, resume: bool, quiet: b
             ending = _execute(backend, plan, folder, display, interrupts)
         _close_books(folder, ending, earlier)
     if ending.status == "failed":
+        if backend == "local" and ending.censored == DataError().for_neighbours:
+            _report_all_files(plan)
         raise ending.error()
     result = Result(folder.path)
     display.note(describe(result, len(plan.graph)))
@@ -99,6 +101,14 @@ def run_plan(plan: Plan, backend: str, folder: RunFolder, resume: bool, quiet: b
     if interrupts.count:  # even if the run finished, whatever called it must not go on
         raise KeyboardInterrupt
     return result
+
+
+def _report_all_files(plan: Plan) -> None:
+    """A node reads only its own tables. Here are all, so one report can mend every site's."""
+    if isinstance(plan.run.data, TableData):
+        from dsbo_node.data.tables.survey import Survey  # imports Arrow
+
+        Survey(plan.run.data, plan.run.topology).read()
 
 
 def _require_same_backend(folder: RunFolder, backend: str) -> None:

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -24,6 +25,7 @@ from dsbo_node.config.section import (
     Section,
     Whole,
     choose,
+    resolve,
 )
 
 Fraction = Annotated[NonNegative, Field(lt=1)]
@@ -64,8 +66,14 @@ class ImageData(DataSettings):
 
 def _delimiter(value: str) -> str:
     value = "\t" if value in ("tab", "\\t") else value
-    if len(value.encode()) != 1 or value in '"\r\n':
-        raise ValueError("expected one character, such as ';', or tab")
+    if value != "whitespace" and (len(value.encode()) != 1 or value in '"\r\n'):
+        raise ValueError("expected one character, such as ';', or tab or whitespace")
+    return value
+
+
+def _quote(value: str) -> str:
+    if value != "none" and (len(value.encode()) != 1 or value.isspace()):
+        raise ValueError("expected one character, or none")
     return value
 
 
@@ -77,35 +85,78 @@ def _encoding(value: str) -> str:
     return codecs.lookup(value).name
 
 
-class Dialect(Section):
-    """How a text table was saved. Nothing is guessed."""
-
-    delimiter: Incidental[Annotated[str, AfterValidator(_delimiter)] | None] = None
-    decimal: Incidental[Literal[".", ","] | None] = None
-    encoding: Incidental[Annotated[str, AfterValidator(_encoding)] | None] = None
-    skip_rows: Incidental[Annotated[Whole, Field(le=10_000)] | None] = None
-
-    def over(self, defaults: "Dialect") -> "Dialect":
-        keys = set(Dialect.model_fields)
-        given = [part.model_dump(include=keys, exclude_none=True) for part in (defaults, self)]
-        return Dialect(**given[0] | given[1])
-
-
-class Files(Dialect):
-    train: Incidental[FilePath | None] = None
-    val: Incidental[FilePath | None] = None
-    test: Incidental[FilePath | None] = None
-
-
 def _one_or_more(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | int | float) else value
 
 
 def _as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-Names = Annotated[list[str], BeforeValidator(_one_or_more)]
+Text = Annotated[str, BeforeValidator(_as_text)]
+Names = Annotated[list[Text], BeforeValidator(_one_or_more)]
+
+
+class Dialect(Section):
+    """How a table was saved. Nothing is guessed."""
+
+    format: Incidental[Literal["csv", "tsv", "libsvm", "parquet", "xlsx", "npz"] | None] = None
+    columns: Incidental[list[Text] | None] = None
+    missing: Incidental[Names | None] = None
+    labels: Incidental[dict[Text, Text | None] | None] = None
+    dates: Incidental[dict[str, str] | None] = None
+    delimiter: Incidental[Annotated[str, AfterValidator(_delimiter)] | None] = None
+    decimal: Incidental[Literal[".", ","] | None] = None
+    quote: Incidental[Annotated[str, AfterValidator(_quote)] | None] = None
+    encoding: Incidental[Annotated[str, AfterValidator(_encoding)] | None] = None
+    skip_rows: Incidental[Annotated[Whole, Field(le=10_000)] | None] = None
+    sheet: Incidental[str | None] = None
+    first_index: Incidental[Annotated[Whole, Field(le=1)] | None] = None
+
+    def over(self, defaults: "Dialect") -> "Dialect":
+        """Our values come first, also among the entries of a mapping."""
+        merged = {}
+        for name in Dialect.model_fields:
+            ours, theirs = getattr(self, name), getattr(defaults, name)
+            is_mapping = isinstance(ours, dict) and isinstance(theirs, dict)
+            merged[name] = theirs | ours if is_mapping else theirs if ours is None else ours
+        return Dialect(**merged)
+
+
+class TableFile(Dialect):
+    """A file that was saved otherwise than its node's other ones."""
+
+    file: Incidental[FilePath]
+
+
+def _file(value: Any, info: ValidationInfo) -> Path | TableFile | None:
+    if isinstance(value, Mapping):
+        return TableFile.model_validate(value, context=info.context)
+    return None if value is None else Path(resolve(value, info))
+
+
+AnyFile = Annotated[Path | TableFile | None, PlainValidator(_file), SerializeAsAny()]
+
+
+class Files(Dialect):
+    train: Incidental[AnyFile] = None
+    val: Incidental[AnyFile] = None
+    test: Incidental[AnyFile] = None
+
+    def by_split(self, defaults: Dialect) -> dict[str, TableFile]:
+        """Each file with all that describes it."""
+        files, usual = {}, self.over(defaults)
+        for split in ("train", "val", "test"):
+            if given := getattr(self, split):
+                own = given if isinstance(given, TableFile) else TableFile(file=given)
+                files[split] = TableFile(file=own.file, **dict(own.over(usual)))
+        return files
+
+
+def _sparse(value: Any) -> Any:
+    if value != "auto" and not isinstance(value, bool):
+        raise ValueError(f"expected auto, true or false, got {value!r}")
+    return value
 
 
 class TableData(DataSettings, Files):
@@ -117,9 +168,11 @@ class TableData(DataSettings, Files):
     trusted: str | None = None
     ignore: Names = Field(default_factory=list)
     categorical: Names = Field(default_factory=list)
-    levels: dict[str, list[Annotated[str, BeforeValidator(_as_text)]]] = Field(default_factory=dict)
+    levels: dict[str, list[Text]] = Field(default_factory=dict)
     max_levels: Count = 50
     standardize: bool = True
+    sparse: Annotated[Literal["auto"] | bool, PlainValidator(_sparse)] = "auto"
+    strict: bool = True
     val_fraction: Annotated[Fraction, Field(gt=0)] = 0.2
     test_fraction: Fraction = 0.0
 

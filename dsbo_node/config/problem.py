@@ -48,6 +48,17 @@ class ProblemSettings(Section):
             return "problem.params.model", str(model)
         return "problem.name", self.name
 
+    @property
+    def network(self) -> JsonValue:
+        """The kind of model that a built-in problem was asked for, if any."""
+        is_built_in = self.name in BUILT_IN_PROBLEMS
+        return self.params.get("model", self.params.get("backbone")) if is_built_in else None
+
+    @property
+    def takes_sparse_rows(self) -> bool:
+        """A user's code is promised dense rows, unless the run file says otherwise."""
+        return self.name in BUILT_IN_PROBLEMS and self.network in (None, "linear", "mlp")
+
     def with_code(self, reference: str) -> Self:
         if self.code[0] == "problem.name":
             return self.model_copy(update={"name": reference})

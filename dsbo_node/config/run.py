@@ -110,11 +110,13 @@ class Run(Section):
 
     @classmethod
     def from_stored(cls, content: Mapping[str, Any]) -> Self:
-        """From a run.json. One without `guard` is of a release that held out no rows either."""
+        """From a run.json. A key that it lacks gets the value that does what its release did."""
+        data = content.get("data")
+        if data and data["name"] == "table":
+            data = {"sparse": False, "strict": False} | data
         if "guard" not in content:
-            data = content.get("data")
-            content = {**content, "guard": False, "data": data and data | {"holdout_fraction": 0}}
-        return cls.model_validate(content)
+            content, data = {**content, "guard": False}, data and data | {"holdout_fraction": 0}
+        return cls.model_validate({**content, "data": data})
 
     @model_validator(mode="after")
     def _weighs_its_nodes(self) -> Self:
@@ -131,6 +133,12 @@ class Run(Section):
     def _uses_its_sources(self) -> Self:
         if getattr(self.data, "source", None) and self.problem.name != "source-weighting":
             raise BadKey(("data", "source"), "only source-weighting uses it; list it under ignore")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_model_for_its_rows(self) -> Self:
+        if getattr(self.data, "sparse", None) is True and self.problem.network == "cnn":
+            raise BadKey(("data", "sparse"), "a cnn needs dense rows; remove it")
         return self
 
     @model_validator(mode="after")

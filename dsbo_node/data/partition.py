@@ -48,6 +48,13 @@ def shuffled(count: int, seed: int, salt: int) -> Indices:
     return np.argsort(hashed(seed, Purpose.PARTITION, salt, np.arange(count)))
 
 
+def positions_of_rows(starts: Indices, rows: Indices) -> tuple[Indices, Indices]:
+    """Where these sparse rows' entries lie, and how many each has. Row r begins at `starts[r]`."""
+    counts = starts[rows + 1] - starts[rows]
+    ahead = np.repeat(starts[rows] - (np.cumsum(counts) - counts), counts)
+    return np.arange(len(ahead)) + ahead, counts
+
+
 def _dirichlet(
     order: Indices, labels: NDArray[np.generic], concentration: float, agents: int, seed: int
 ) -> list[Indices]:

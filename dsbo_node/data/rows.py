@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsbo_node.data.sparse import row_range
+
 Rows = tuple[Tensor, ...]
 Merge = Callable[[Any, Callable[[Any, Any], Any]], Any]  # `Transport.merge`
 
@@ -52,6 +54,7 @@ class Census:
     val: int = 0
     holdout: int = 0
     by_class: Sequence[int] = ()  # of the training rows
+    by_class_but_test: Sequence[int] = ()
 
     def join(self, other: "Census") -> "Census":
         return Census(
@@ -60,6 +63,7 @@ class Census:
             self.val + other.val,
             self.holdout + other.holdout,
             [a + b for a, b in zip(self.by_class, other.by_class, strict=True)],
+            [a + b for a, b in zip(self.by_class_but_test, other.by_class_but_test, strict=True)],
         )
 
 
@@ -83,6 +87,10 @@ class SourcedData(Data):
 
     origin: Origin = field(default_factory=lambda: Origin({}))
     holdout: Rows | None = None
+
+
+def no_rows(like: Rows) -> Rows:
+    return tuple(row_range(tensor, 0, 0) for tensor in like)
 
 
 def with_origin(data: Data) -> SourcedData:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
 from dsbo_node.data.rows import Rows
+from dsbo_node.data.sparse import SparseArray, SparseRows, joined, row_range, stored
 
 VALUES_AT_ONCE = 2**20
 ROWS_AHEAD = 4096  # row numbers hashed at once
@@ -21,7 +22,10 @@ ROWS_AHEAD = 4096  # row numbers hashed at once
 
 @dataclass(frozen=True)
 class Block:
-    """Equally many rows of consecutive agents: tensors of shape (agents, rows, ...)."""
+    """Equally many rows of consecutive agents: tensors of shape (agents, rows, ...).
+
+    A block with a sparse tensor has one agent, and that tensor lacks the agent axis.
+    """
 
     agents: slice
     rows: Tensor  # each row's number within its agent's split
@@ -33,8 +37,12 @@ class Block:
         return self.gather()
 
     @property
-    def arrays(self) -> tuple[NDArray[Any], ...]:
-        return self.gathered or tuple(tensor.numpy() for tensor in self.gather())
+    def arrays(self) -> tuple[Any, ...]:
+        return self.gathered or tuple(map(_as_array, self.gather()))
+
+    def by_agent(self) -> Iterator[Rows]:
+        columns = ((tensor,) if tensor.is_sparse else tensor.unbind() for tensor in self.gather())
+        return zip(*columns, strict=True)
 
 
 class Shards:
@@ -48,10 +56,16 @@ class Shards:
         self.tensors = tuple(_join(column) for column in zip(*splits, strict=True))
         self._starts = np.cumsum(self.counts) - self.counts
         self._keys = hashed(seed, purpose, np.array(agents))[:, None]
-        self.row_size = sum(math.prod(tensor.shape[1:]) for tensor in self.tensors) or 1
+        self._sparse = {i: SparseRows(t) for i, t in enumerate(self.tensors) if t.is_sparse}
+        self.is_sparse = bool(self._sparse)
+        self.row_size = sum(map(_values_in_a_row, self.tensors)) or 1
         self._device = self.tensors[0].device
         # NumPy gathers a small batch with much less overhead.
-        self._arrays = [t.numpy() for t in self.tensors] if self._device.type == "cpu" else None
+        self._arrays = (
+            [t.numpy() for t in self.tensors]
+            if self._device.type == "cpu" and not self.is_sparse
+            else None
+        )
         self._drawn: dict[tuple[int, int], tuple[Tensor, NDArray[np.int64]]] = {}
 
     def filled_from(self, other: "Shards") -> "Shards":
@@ -65,7 +79,8 @@ class Shards:
         return Shards(splits, *self._identity)
 
     def _rows(self, agent: int, count: int) -> Rows:
-        return tuple(tensor[self._starts[agent] :][:count] for tensor in self.tensors)
+        start = int(self._starts[agent])
+        return tuple(row_range(tensor, start, start + count) for tensor in self.tensors)
 
     def sample(self, draw: int, size: int, most_agents: int | None = None) -> list[Block]:
         """One row from each of `size` equal slices of every agent's rows.
@@ -78,6 +93,7 @@ class Shards:
         rows, picked = self._drawn[draw, size]
         count = len(self.counts)
         step = most_agents or max(1, VALUES_AT_ONCE // (size * self.row_size))
+        step = 1 if self.is_sparse else step
         if step >= count and self._arrays:
             arrays = tuple([array.take(picked, axis=0) for array in self._arrays])
             return [
@@ -88,7 +104,12 @@ class Shards:
 
     def _gather(self, picked: NDArray[np.int64]) -> Rows:
         if self._arrays is None:
-            return tuple(tensor[self._tensor(picked)] for tensor in self.tensors)
+            return tuple(
+                self._sparse[i].take(picked[0])
+                if tensor.is_sparse
+                else tensor[self._tensor(picked)]
+                for i, tensor in enumerate(self.tensors)
+            )
         return tuple(torch.from_numpy(array.take(picked, axis=0)) for array in self._arrays)
 
     def _draw_ahead(self, first: int, size: int) -> None:
@@ -100,7 +121,18 @@ class Shards:
         self._drawn = {(draw, size): pair for draw, pair in zip(draws, pairs, strict=True)}
 
     def blocks(self, most_rows: int | None = None) -> Iterator[Block]:
-        """Every row once, without copies."""
+        """Every row once. Dense rows are not copied."""
+        return self._sparse_blocks(most_rows) if self.is_sparse else self._dense_blocks(most_rows)
+
+    def _sparse_blocks(self, most_rows: int | None) -> Iterator[Block]:
+        for agent, count in enumerate(self.counts.tolist()):
+            step = most_rows or max(count, 1)
+            for row in range(0, count, step):
+                rows = np.arange(row, min(row + step, count))[None]
+                gather = cache(partial(self._gather, rows + self._starts[agent]))
+                yield Block(slice(agent, agent + 1), self._tensor(rows), gather)
+
+    def _dense_blocks(self, most_rows: int | None) -> Iterator[Block]:
         first = 0
         for count, run in groupby(self.counts.tolist()):
             agents, start = sum(1 for _ in run), self._starts[first]
@@ -119,5 +151,18 @@ class Shards:
         return torch.from_numpy(numbers).to(self._device)
 
 
+def _as_array(tensor: Tensor) -> Any:
+    return SparseArray.of(tensor) if tensor.is_sparse else tensor.numpy()
+
+
 def _join(tensors: Sequence[Tensor]) -> Tensor:
-    return tensors[0].contiguous() if len(tensors) == 1 else torch.cat(list(tensors))
+    if len(tensors) > 1:
+        return joined(tensors)
+    return tensors[0].coalesce() if tensors[0].is_sparse else tensors[0].contiguous()
+
+
+def _values_in_a_row(tensor: Tensor) -> int:
+    """Those that are stored."""
+    if tensor.is_sparse:
+        return math.ceil(stored(tensor)[-1].numel() / max(len(tensor), 1))
+    return math.prod(tensor.shape[1:])

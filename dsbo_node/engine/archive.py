@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dsbo_node.data.sparse import stored
 from dsbo_node.engine.checkpoints import Checkpoints, crc32
 from dsbo_node.engine.comm.transport import Transport, barrier
 from dsbo_node.engine.numerics import describe_numerics
@@ -40,7 +41,7 @@ class Inputs:
             if id(tensor) not in measured
             for piece in tensor.flatten().split(2**20)  # a large layer is never copied whole
         )
-        data = [crc32(rows, 0) for split in splits for rows in split.tensors]
+        data = [crc32(t, 0) for split in splits for rows in split.tensors for t in stored(rows)]
         return cls(data, math.hypot(*norms), describe_numerics(setup.run))
 
 

@@ -115,7 +115,7 @@ class Engine:
                 f"the checkpoints of round {achieved:,} are not intact at every node, so the run "
                 f"repeats the rounds after {runner.done:,}; nothing newer is replaced meanwhile"
             )
-        self._emit(Started(runner.done, achieved, runner.steps))
+        self._emit(Started(runner.done, achieved, runner.steps, running.setup.classes))
         if not runner.done:
             self._evaluate(running, is_regular=True)
 

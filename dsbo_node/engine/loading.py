@@ -14,9 +14,10 @@ from dsbo_node.config.run import Run
 from dsbo_node.data.hashing import Purpose, hashed, uniform
 from dsbo_node.data.images import load_images
 from dsbo_node.data.partition import SPLITS, hold_out
-from dsbo_node.data.rows import Agent, Census, Data, Merge, Rows, SourcedData, with_origin
+from dsbo_node.data.rows import Agent, Census, Data, Merge, Rows, SourcedData, no_rows, with_origin
 from dsbo_node.data.synthetic import load_synthetic
 from dsbo_node.errors import SettingError
+from dsbo_node.limits import require_dense_targets_fit
 from dsbo_node.problems.attributes import OwnAttributes
 from dsbo_node.problems.problem import Problem, defines
 from dsbo_node.problems.user_code import user_code
@@ -38,7 +39,7 @@ class Loader:
             case TableData():
                 from dsbo_node.data.tables.source import TableSource  # imports Arrow
 
-                self._tables = TableSource(run, run.data, agents)
+                self._tables = TableSource(run, run.data, agents, warn)
             case SyntheticData():
                 self._loaded = load_synthetic(run.data, agents, run.seed)
             case ImageData():
@@ -64,7 +65,7 @@ class Loader:
     def _prepare(self) -> list[SourcedData]:
         run = self._run
         if self._tables:
-            loaded = self._tables.encode(self._warn)
+            loaded = self._tables.encode()
         else:
             loaded = [
                 _with_holdout(with_origin(data), agent, run)
@@ -96,9 +97,13 @@ class Loader:
 
 
 def _count(data: SourcedData) -> Census:
-    by_class = data.train[-1].bincount(minlength=len(data.classes)).tolist() if data.classes else []
+    def by_class(*splits: Rows | None) -> list[int]:
+        labels = torch.cat([rows[-1] for rows in splits if rows])
+        return labels.bincount(minlength=len(data.classes)).tolist() if data.classes else []
+
     held_out = len(data.holdout[0]) if data.holdout else 0
-    return Census(1, len(data.train[0]), len(data.val[0]), held_out, by_class)
+    but_test = by_class(data.train, data.val, data.holdout)
+    return Census(1, len(data.train[0]), len(data.val[0]), held_out, by_class(data.train), but_test)
 
 
 def _with_holdout(data: SourcedData, agent: Agent, run: Run) -> SourcedData:
@@ -168,9 +173,16 @@ def _placed(data: Data, device: str) -> Data:
     dtype = torch.get_default_dtype()
 
     def place(rows: Rows) -> Rows:
-        return tuple(t.detach().to(device, dtype if t.is_floating_point() else None) for t in rows)
+        tensors = [t.detach().to(device, dtype if t.is_floating_point() else None) for t in rows]
+        tensors = [
+            t if t.layout == torch.strided else t.to_sparse_coo().coalesce() for t in tensors
+        ]
+        if len(tensors) > 1 and tensors[-1].is_sparse:  # scores are counted on dense targets
+            require_dense_targets_fit(tensors[-1].numel())
+            tensors[-1] = tensors[-1].to_dense()
+        return tuple(tensors)
 
-    test = data.test or tuple(tensor[:0] for tensor in data.val)
+    test = data.test or no_rows(place(data.val))
     if isinstance(data, SourcedData) and data.holdout:
         data = replace(data, holdout=place(data.holdout))
     return replace(data, train=place(data.train), val=place(data.val), test=place(test))

@@ -14,12 +14,12 @@ from dsbo_node.engine.evaluation import scores
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.evaluation.suspects import Suspects, find_suspects
 from dsbo_node.engine.setup import Point, Setup
-from dsbo_node.engine.tensor_files import write_tensors
+from dsbo_node.engine.tensor_files import RESULT_FORMAT, write_tensors
 from dsbo_node.folders import LOCAL, RESULT, RunFolder
 from dsbo_node.history import Metrics
 from dsbo_node.problems.problem import Named, defines
 from dsbo_node.spreadsheet import to_csv
-from dsbo_node.storage import write_atomically, write_json
+from dsbo_node.storage import FORMAT, write_atomically, write_json
 
 MOST_SCORED_AGENTS = 100  # in one process; a simulated fleet would write thousands of files
 
@@ -31,11 +31,12 @@ def write_results(
     header = setup.description | {"round": done}
     if metrics["round"] != done:
         header["best_round"] = metrics["round"]
+    version = _format_of(setup.description)
     shared, first = _export(setup, mean, 0, local=False), setup.agents[0]
     if first.index == 0:
-        write_tensors(folder.path / RESULT, shared, header)
+        write_tensors(folder.path / RESULT, shared, header, version)
     if len(setup.agents) == 1:
-        write_tensors(folder.node(first.name).path / RESULT, shared, header)
+        write_tensors(folder.node(first.name).path / RESULT, shared, header, version)
     for held, agent in enumerate(setup.agents):
         if setup.x.shared < setup.x.size or setup.y.shared < setup.y.size:
             write_tensors(
@@ -48,6 +49,13 @@ def write_results(
             for name, text in _tables(setup, held, found).items():
                 # With the mark, Excel reads it as UTF-8.
                 write_atomically(private / name, text.encode("utf-8-sig"))
+
+
+def _format_of(description: dict[str, Any]) -> int:
+    """Format 1 knows neither sparse rows nor times."""
+    fields = (description["schema"] or {}).get("fields", ())
+    is_newer = "sparse" in description or any("cycles" in field for field in fields)
+    return RESULT_FORMAT if is_newer else FORMAT
 
 
 def write_own_scores(

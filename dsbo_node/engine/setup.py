@@ -11,7 +11,16 @@ from torch import Tensor
 
 from dsbo_node.config.run import Run
 from dsbo_node.data.hashing import Purpose
-from dsbo_node.data.rows import Agent, Census, Data, Origin, SourcedData, origin_of, with_origin
+from dsbo_node.data.rows import (
+    Agent,
+    Census,
+    Data,
+    Origin,
+    SourcedData,
+    no_rows,
+    origin_of,
+    with_origin,
+)
 from dsbo_node.data.shards import Shards
 from dsbo_node.engine.evaluation.batch_norm import BatchNorms
 from dsbo_node.errors import SettingError, some
@@ -116,7 +125,7 @@ class Setup:
         train = Shards([each.train for each in data], numbers, run.seed, Purpose.TRAIN)
         val = Shards([each.val for each in data], numbers, run.seed, Purpose.VAL)
         test = Shards([each.test or () for each in data], numbers, run.seed, Purpose.VAL)
-        held_out = [with_origin(d).holdout or tuple(t[:0] for t in d.val) for d in data]
+        held_out = [with_origin(d).holdout or no_rows(d.val) for d in data]
         holdout = Shards(held_out, numbers, run.seed, Purpose.VAL)
         given = np.array([run.site_weights.get(agent.name, 1.0) for agent in agents], dtype=float)
         masses = given * train.counts if run.weighs_by_rows else given
@@ -131,6 +140,12 @@ class Setup:
     def weights(self) -> NDArray[np.float64]:
         """How much each agent's f and g count. Their mean over all agents is 1."""
         return self.masses * (self.agents[0].count / self.rows.mass)
+
+    @property
+    def classes(self) -> dict[str, int]:
+        """With how many rows each has at all agents, apart from test rows."""
+        counts = self.origins[0].census.by_class_but_test
+        return dict(zip(self.description["classes"] or (), counts, strict=False))
 
     def oracle(self) -> Oracle:
         size = self.run.algorithm.batch_size
@@ -200,6 +215,8 @@ def _describe(data: Data, run: Run) -> dict[str, Any]:
         more |= {"sources": origin.sources, "class_counts": origin.census.by_class}
     if origin.census.holdout:  # these decide which rows are
         more["held_out"] = [run.seed, origin.census.train, origin.census.holdout]
+    if sparse := [position for position, tensor in enumerate(data.train) if tensor.is_sparse]:
+        more["sparse"] = sparse
     return {
         "classes": data.classes,
         "classifies": bool(data.classes) or not data.train[-1].is_floating_point(),
@@ -215,6 +232,9 @@ def blank_data(description: dict[str, Any]) -> Data:
     rows = tuple(
         torch.zeros(2, *shape, dtype=getattr(torch, dtype))
         for dtype, *shape in description["tensors"]
+    )
+    rows = tuple(
+        t.to_sparse() if i in description.get("sparse", ()) else t for i, t in enumerate(rows)
     )
     classes, names = (tuple(description[part] or ()) or None for part in ("classes", "features"))
     census = Census(1, 2, 2, 0, description.get("class_counts", [1] * len(classes or ())))

@@ -15,6 +15,8 @@ from torch import Tensor
 from dsbo_node.storage import FORMAT, check_format, write_atomically
 from dsbo_node.tensor_headers import read_table, reading
 
+RESULT_FORMAT = 2  # only a result that needs it has it, so that an older dsbo opens the others
+
 # In the order in which a file holds them, which keeps every tensor aligned.
 TYPE_NAMES = {
     torch.uint64: "U64",
@@ -73,7 +75,7 @@ def write_tensors(
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    return read_versioned(path, FORMAT)[:2]
+    return read_versioned(path, RESULT_FORMAT)[:2]
 
 
 def read_versioned(path: Path, newest: int) -> tuple[dict[str, Tensor], dict[str, Any], int]:

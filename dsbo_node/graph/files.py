@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from dsbo_node.config.document import read_limited
-from dsbo_node.config.topology import MAX_NODES
-from dsbo_node.errors import InputError, some
+from dsbo_node.config.topology import MAX_EDGES, MAX_NODES
+from dsbo_node.errors import InputError, some, suggest
 
 MAX_BYTES = 32 * 2**20
 MAX_MATRIX_NODES = 2000
@@ -21,8 +21,13 @@ Content = dict[str, Any]
 Edge = tuple[str, str, Mapping[str, Any]]
 
 
-def read_graph_file(path: Path, attributes: Mapping[str, tuple[str, str]]) -> Content:
-    """`attributes` gives a link setting from an edge attribute: latency: (distance, 5us)."""
+def read_graph_file(
+    path: Path, attributes: Mapping[str, tuple[str, str]], usual_link: Content
+) -> Content:
+    """`attributes` gives a link setting from an edge attribute: latency: (distance, 5us).
+
+    An edge that has only some of them takes the rest from `usual_link`.
+    """
     reader = _READERS.get(path.suffix.lower())
     if reader is None:
         raise InputError(f"{path}: unknown kind of graph file; use .yaml, {some(_READERS, 9)}")
@@ -31,23 +36,40 @@ def read_graph_file(path: Path, attributes: Mapping[str, tuple[str, str]]) -> Co
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8") from None
+    for attribute, _ in attributes.values():
+        known = {name for _, _, found in content["edges"] for name in found}
+        if attribute not in known:
+            fix = suggest(attribute, known) if known else "remove `attributes`"
+            raise InputError(f"{path}: no edge has the attribute '{attribute}'; {fix}")
+    links = (_link(path, edge, attributes) for edge in content["edges"])
     content["edges"] = [
-        [a, b, _link(path, (a, b, found), attributes)] for a, b, found in content["edges"]
+        [a, b, (link if len(link) == len(attributes) else usual_link | link) if link else None]
+        for (a, b, _), link in zip(content["edges"], links, strict=True)
     ]
     return content
 
 
-def _link(path: Path, edge: Edge, attributes: Mapping[str, tuple[str, str]]) -> Content | None:
+def _link(path: Path, edge: Edge, attributes: Mapping[str, tuple[str, str]]) -> Content:
     link = {}
     for setting, (attribute, unit) in attributes.items():
-        value, parts = edge[2].get(attribute), re.fullmatch(r"(\d+(?:\.\d+)?)?\s*(\D*)", unit)
-        if not isinstance(value, int | float) or not parts:
+        if (value := edge[2].get(attribute)) in (None, ""):
+            continue
+        try:
+            parts = re.fullmatch(r"(\d+(?:\.\d+)?)?\s*(\D*)", unit)
+            if not parts:
+                raise ValueError
+            link[setting] = f"{float(value) * float(parts[1] or 1):.9f}{parts[2]}"
+        except (ValueError, TypeError):
             raise InputError(
                 f"{path}: edge {edge[0]}-{edge[1]} gives no {setting} from '{attribute}', {unit}; "
-                "every edge needs a number there, and the unit must be like 5us"
-            )
-        link[setting] = f"{value * float(parts[1] or 1):.9f}{parts[2]}"
-    return link or None
+                "the attribute must be a number, and the unit like 5us"
+            ) from None
+    return link
+
+
+def _require_few(path: Path, count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"{path} has more than the limit of {limit:,} {what}; use fewer")
 
 
 def _named(path: Path, nodes: Iterable[str], edges: Iterable[Edge]) -> Content:
@@ -81,6 +103,7 @@ def _edge_list(path: Path, raw: bytes) -> Content:
     nodes: dict[str, None] = {}
     edges: list[Edge] = []
     counted = False
+    _require_few(path, raw.count(b"\n") or raw.count(b"\r"), 2 * MAX_EDGES + 1, "lines")
     for number, line in enumerate(raw.decode("utf-8-sig").splitlines(), 1):
         cells = line.partition("#")[0].split(maxsplit=2)
         if len(cells) == 1 and not nodes and re.fullmatch("[0-9]{1,9}", cells[0]):
@@ -101,6 +124,7 @@ def _edge_list(path: Path, raw: bytes) -> Content:
                 )
             nodes |= dict.fromkeys(cells[:2])
             edges.append((cells[0], cells[1], {}))
+            _require_few(path, len(nodes), MAX_NODES, "nodes")
     return _named(path, nodes, edges)
 
 
@@ -108,7 +132,9 @@ def _markup(path: Path, raw: bytes) -> Content:
     import networkx  # slow to import
 
     is_gml = path.suffix.lower() == ".gml"
-    source = raw.decode("utf-8-sig") if is_gml else io.BytesIO(raw)
+    nodes = re.findall(rb"\bnode\s*\[" if is_gml else rb"<node\b", raw)
+    _require_few(path, len(nodes), MAX_NODES, "nodes")
+    source = _for_networkx(raw.decode("utf-8-sig")) if is_gml else io.BytesIO(raw)
     try:
         graph = (
             networkx.parse_gml(source, label="id")
@@ -121,11 +147,28 @@ def _markup(path: Path, raw: bytes) -> Content:
         raise InputError(
             f"{path}{f', line {line}' if line else ''}: not a valid graph: {str(error)[:200]}"
         ) from None
-    label = {node: str(found.get("label", node)) for node, found in graph.nodes(data=True)}
+    # GraphML's default values, which networkx keeps apart.
+    of_nodes, of_edges = (graph.graph.get(f"{kind}_default", {}) for kind in ("node", "edge"))
+    label = {node: str((of_nodes | own).get("label", node)) for node, own in graph.nodes(data=True)}
     if len(set(label.values())) < len(label):
         label = {node: str(node) for node in label}
-    edges = ((label[a], label[b], found) for a, b, found in graph.edges(data=True))
+    edges = ((label[a], label[b], of_edges | own) for a, b, own in graph.edges(data=True))
     return _named(path, label.values(), edges)
+
+
+def _for_networkx(gml: str) -> str:
+    """It refuses parallel links unless the graph says that it has some, and takes 1e+09 for 1."""
+    text_or_comment = r'"[^"]*"|#.*'
+    gml = re.sub(
+        rf"({text_or_comment})|(?<![\w.])(\d+)(?=[eE][-+]?\d)|\bmultigraph[ \t]+[01]\b",
+        lambda found: found[1] or (f"{found[2]}.0" if found[2] else ""),
+        gml,
+    )
+    return re.sub(
+        rf"({text_or_comment})|\bgraph\s*\[",
+        lambda found: found[1] or f"{found[0]} multigraph 1 ",
+        gml,
+    )
 
 
 def _line_of(message: str, source: object) -> int | None:
@@ -142,6 +185,9 @@ def _csv_matrix(path: Path, raw: bytes) -> Content:
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
+                _require_few(
+                    path, max(len(rows) + 1, len(cells)), MAX_MATRIX_NODES, "rows or columns"
+                )
                 rows.append([float(cell) for cell in cells])
                 if len(rows[-1]) != len(rows[0]) or not np.isfinite(rows[-1]).all():
                     raise ValueError(f"expected {len(rows[0])} finite numbers, as in the first row")
@@ -155,7 +201,7 @@ def _csv_matrix(path: Path, raw: bytes) -> Content:
 
 def _npy_matrix(path: Path, raw: bytes) -> Content:
     try:  # mapped, so that a lying header allocates nothing
-        return _matrix(path, np.load(path, mmap_mode="r", allow_pickle=False).astype(np.float64))
+        return _matrix(path, np.load(path, mmap_mode="r", allow_pickle=False))
     except (ValueError, EOFError, AttributeError, TypeError) as error:
         raise InputError(f"{path} is not a matrix from numpy.save: {error}") from None
 
@@ -165,6 +211,7 @@ def _matrix(path: Path, matrix: np.ndarray) -> Content:
         raise InputError(
             f"{path}: shape {matrix.shape}; give a square matrix of up to {MAX_MATRIX_NODES:,} rows"
         )
+    matrix = matrix.astype(np.float64)
     pairs = np.argwhere(np.triu((matrix != 0) | (matrix.T != 0), 1)).tolist()
     content = _named(path, map(str, range(len(matrix))), ((str(a), str(b), {}) for a, b in pairs))
     return content | {"weights": matrix.tolist()}

@@ -65,9 +65,8 @@ def _with_graph_file(document: Document) -> Document:
     rest = dict(document.content)
     document.content = {key: rest.pop(key) for key in _GraphFile.model_fields if key in rest}
     source = document.validate(_GraphFile)
-    content = read_graph_file(
-        source.file, {str(key): pair for key, pair in source.attributes.items()}
-    )
+    attributes = {str(key): pair for key, pair in source.attributes.items()}
+    content = read_graph_file(source.file, attributes, _usual_link(rest.get("links")))
     own = rest.pop("nodes", {})
     if not isinstance(own, Mapping):
         raise document.error(
@@ -81,3 +80,11 @@ def _with_graph_file(document: Document) -> Document:
     content["nodes"] |= own
     document.content = content | rest
     return document
+
+
+def _usual_link(links: Any) -> dict[str, Any]:
+    """The topology's one kind of link, or the first of its mix."""
+    first = links[0] if isinstance(links, list) and links else links
+    if isinstance(first, str):
+        return {"preset": first}
+    return dict(first) if isinstance(first, Mapping) else {}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import structlog
 
+from dsbo_node.errors import some
 from dsbo_node.events import Committed, Evaluated, Event, Started, Warned
 
 log = structlog.get_logger()
@@ -33,6 +34,8 @@ def configure_logs(path: Path, to_terminal: bool) -> None:
 def log_event(event: Event) -> None:
     match event:
         case Started():
+            if event.classes:
+                log.info("classes", rows=some((f"{c}: {n}" for c, n in event.classes.items()), 50))
             log.info("started", round=event.round, **event.steps)
         case Evaluated(metrics=metrics):
             shown = ("val_loss", "test_accuracy", "disagreement")

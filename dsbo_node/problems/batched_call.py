@@ -60,9 +60,8 @@ class BatchedCall:
                 refusal = str(error).split(". ")[0]
         each = []
         seeds = absorb(self._keys[block.agents], draw).tolist()
-        batches = zip(*(tensor.unbind() for tensor in block.tensors), strict=True)
         for seed, xs, ys, batch in zip(
-            seeds, _unbind(x, block), _unbind(y, block), batches, strict=True
+            seeds, _unbind(x, block), _unbind(y, block), block.by_agent(), strict=True
         ):
             seed_torch(seed, block.rows.device)
             each.append(one(xs, ys, batch))

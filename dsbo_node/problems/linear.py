@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dsbo_node.data.rows import Data, origin_of
+from dsbo_node.limits import require_variables_fit
 from dsbo_node.problems.problem import Array, ArrayRows, Arrays, Named
 from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.task import ClassWeights, Task
@@ -19,6 +20,7 @@ class LinearProblem(Supervised):
 
     def start(self, data: Data) -> Named:
         self.task = Task.of(data, self._class_weights)
+        require_variables_fit(self.task.outputs * data.train[0].shape[1], 1, "data")
         y = {"weight": torch.zeros(self.task.outputs, data.train[0].shape[1])}
         if origin_of(data).schema if self._intercept is None else self._intercept:
             y["bias"] = torch.zeros(self.task.outputs)

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 
 from dsbo_node.config.section import Count
+from dsbo_node.data.sparse import row_range
 from dsbo_node.errors import SettingError, suggest
 from dsbo_node.limits import require_variables_fit
 from dsbo_node.problems.user_code import import_function, user_code
@@ -46,7 +47,9 @@ class Architecture:
         """`rows` are some features, which show the shape."""
         if self._function:
             with user_code("model"):
-                return _checked(self._function(rows.shape[1], outputs), rows[:2].cpu(), outputs)
+                return _checked(
+                    self._function(rows.shape[1], outputs), row_range(rows, 0, 2).cpu(), outputs
+                )
         if self.name == "linear":
             return zero_head(rows.shape[1], outputs)
         layers, width = backbone(
@@ -74,6 +77,7 @@ def backbone(
 
 
 def zero_head(features: int, outputs: int) -> nn.Linear:
+    require_variables_fit(features * outputs, 1, "data")
     head = nn.Linear(features, outputs)
     for parameter in head.parameters():
         nn.init.zeros_(parameter)

@@ -14,6 +14,7 @@ from dsbo_node.problems.anchors import Anchors
 from dsbo_node.problems.batched_call import BatchedCall
 from dsbo_node.problems.closed_form import ClosedForm, has_closed_form
 from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.linear import LinearProblem
 from dsbo_node.problems.problem import Named, Problem
 from dsbo_node.problems.second_order import products, require_twice_differentiable
 from dsbo_node.problems.user_code import user_code
@@ -59,10 +60,12 @@ class Oracle:
     ) -> None:
         self._problem, self._call = problem, call
         self._val, self._train, self._batch_size = val, train, batch_size
+        # A user's closed forms are promised NumPy arrays, which cannot be sparse.
+        has_arrays = train.tensors[0].is_cpu and (
+            isinstance(problem, LinearProblem) or not train.is_sparse
+        )
         self._closed_form = (
-            ClosedForm(problem, call.x, call.y)
-            if train.tensors[0].is_cpu and has_closed_form(problem)
-            else None
+            ClosedForm(problem, call.x, call.y) if has_arrays and has_closed_form(problem) else None
         )
         self._weights: tuple[Tensor, float] | None = None
         self._upper_weights: Tensor | None = None
@@ -99,7 +102,7 @@ class Oracle:
         return bool(self._batch_size) and self._train.tensors[-1].is_floating_point()
 
     def features(self, rows: int) -> Iterator[Tensor]:
-        """That many training rows' first tensor, for some agents at a time. It uses no draw."""
+        """That many training rows' first tensor, as `Block.tensors` has it. It uses no draw."""
         return (block.tensors[0] for block in self._train.sample(0, rows))
 
     def draw(self) -> Batch:

@@ -136,9 +136,9 @@ def _problem_rows(setup: Setup) -> list[tuple[str, str]]:
         )
     ]
     if classes := setup.description["classes"]:
-        rows.append(("classes", some(classes, 12)))
+        rows.append(("classes", formatting.classes(setup.classes) or some(classes, 12)))
     if features := setup.description["features"]:
-        rows.append(("features", some(features, 12)))
+        rows.append(("features", some(features, 12) + ", sparse" * setup.train.is_sparse))
     for level, layout in (("x", setup.x), ("y", setup.y)):
         names = some(
             f"{entry.name} {list(entry.shape)}{' (local)' if entry.local else ''}"

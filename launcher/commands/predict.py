@@ -6,16 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.config.document import Document
 from dsbo_node.config.run import Run
-from dsbo_node.data.tables.cells import Categories, key
-from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.sheet import Field, Sheet, SheetReader
+from dsbo_node.data.sparse import row_range
+from dsbo_node.data.tables.readers import FORMATS
+from dsbo_node.data.tables.readers.packing import inner_suffix
 from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
 from dsbo_node.engine.evaluation.scores import by_label, guesses
 from dsbo_node.engine.numerics import process_settings
@@ -32,8 +31,7 @@ from dsbo_node.problems.task import as_logits
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.spreadsheet import to_csv
 from dsbo_node.storage import read_json, write_atomically
-
-_LABEL_COLUMNS = ("y", "label", "target")
+from launcher.commands.predict_rows import NewRows
 
 
 def write_predictions(
@@ -55,7 +53,9 @@ def write_predictions(
         tensors |= read_tensors(local)[0]
     _warn_of_changed_imports(run, stored["identity"])
     with process_settings(run), torch.no_grad():
-        sheet, features = _read(file, dialect.over(_usual_dialect(run, folder)), run, description)
+        settings = run.data if isinstance(run.data, TableData) else TableData(name="table")
+        rows = NewRows(file, dialect, _usual_dialect(run, folder, file), settings, description)
+        sheet, features = rows.read(_warn)
         try:
             scores = _score(run, folder, tensors, description, features)
         except SettingError as error:
@@ -75,55 +75,27 @@ def _warn_of_changed_imports(run: Run, identity: Mapping[str, Any]) -> None:
     """The run directory has a copy of the problem's file, but not of what that imports."""
     file, before = Path(run.problem.code[1].rpartition(":")[0]), identity.get("problem imports")
     if before and file.is_file() and imports_digest(file) != before:
-        print(
-            f"warning: the files that {file} imports have changed since the run, "
-            "so predictions may be wrong",
-            file=sys.stderr,
+        _warn(
+            f"the files that {file} imports have changed since the run, so predictions may be wrong"
         )
 
 
-def _usual_dialect(run: Run, folder: Path) -> Dialect:
+def _warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def _usual_dialect(run: Run, folder: Path, file: Path) -> Dialect:
     """As the site's own files were saved, or else the run's."""
-    shared = run.data if isinstance(run.data, TableData) else Dialect()
+    if not isinstance(run.data, TableData):
+        return Dialect()
     node = run.topology.nodes.get((read_json(NodeFolder(folder).card) or {}).get("name", ""))
-    return node.data.over(shared) if node and node.data else shared
-
-
-def _read(
-    file: Path, dialect: Dialect, run: Run, description: dict[str, Any]
-) -> tuple[Sheet, Tensor]:
-    settings = run.data if isinstance(run.data, TableData) else TableData(name="table")
-    reader, (dtype, *shape) = SheetReader(file, dialect, settings), description["tensors"][0]
-    if description["schema"]:
-        schema = Schema.from_json(description["schema"])
-    else:  # the run had no headers, so columns go by position
-        names = [name for name in reader.columns if name not in _LABEL_COLUMNS]
-        if len(names) != math.prod(shape):
-            raise InputError(
-                f"{file} has {len(names)} features, but the model takes {math.prod(shape)}"
-            )
-        schema = Schema(
-            [Field(name, scale=description["divisor"], fill=math.nan) for name in names], Field("y")
-        )
-    sheet = reader.for_predicting(schema.fields)
-    rows = np.arange(len(sheet.numbers))
-    for field in schema.fields:
-        if isinstance(column := sheet.features.get(key(field.name)), Categories):
-            unknown = (field.encode(column, rows) < 0) & (column.codes >= 0)
-            if unknown.any():
-                print(
-                    f"warning: {file}, row {sheet.numbers[unknown.argmax()]}, column "
-                    f"'{field.name}': a value that training never saw, taken as empty "
-                    f"({unknown.sum():,} in all)",
-                    file=sys.stderr,
-                )
-    features = schema.features(sheet, rows)
-    wrong = features.isnan() if dtype.startswith("float") else features != features.round()
-    if wrong.any():
-        row = int(wrong.any(1).nonzero()[0])
-        what = "empty" if features[row].isnan().any() else "not a whole number"
-        raise InputError(f"{file}, row {sheet.numbers[row]}: a cell is {what}; correct it")
-    return sheet, features.view(-1, *shape).to(getattr(torch, dtype))
+    own = node.data if node and node.data else run.data
+    usual = own.by_split(run.data).get("train", own)
+    trained_on = [each.data or run.data for each in run.topology.nodes.values()]
+    suffixes = {inner_suffix(files.by_split(run.data)["train"].file) for files in trained_on}
+    if inner_suffix(file) in FORMATS.keys() - suffixes:  # its own name says more than theirs
+        return usual.model_copy(update={"format": None})
+    return usual
 
 
 def _score(
@@ -165,7 +137,10 @@ def _score(
         )
 
     def predict(x: Any, y: Any) -> Tensor:
-        batches = features.split(ROWS_AT_ONCE)
+        batches = (
+            row_range(features, row, row + ROWS_AT_ONCE)
+            for row in range(0, len(features), ROWS_AT_ONCE)
+        )
         found = [(problem.predict(x, y, rows), len(rows)) for rows in batches]
         return torch.cat(
             [s if s.shape[:1] == (rows,) else s.reshape(rows, -1) for s, rows in found]

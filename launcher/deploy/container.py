@@ -10,6 +10,7 @@ from pathlib import Path
 
 from dsbo_node.config.data import ImageData
 from dsbo_node.config.run import Tls
+from dsbo_node.data.tables.readers.packing import whole_suffix
 from dsbo_node.errors import InputError
 from dsbo_node.plan import Plan
 from dsbo_node.storage import FORMAT
@@ -52,12 +53,13 @@ def contents(plan: Plan, tls: Tls | None, places: Mapping[str, Mapping[str, str]
         settings["data"].setdefault("path", str(Path(root, images.name).absolute()))
     data: dict[str, dict[str, str]] = {name: {} for name in plan.graph.names}
     for name in plan.graph.names:
-        for section, key in data_slots(settings, name):
-            if section[key] not in sources:
-                owner = "" if section is settings["data"] else f"{name}-"
-                inside = f"{DATA}/{owner}{key}{Path(section[key]).suffix if key != 'path' else ''}"
-                sources[inside], section[key] = section[key], inside
-            data[name][section[key]] = sources[section[key]]
+        for slot in data_slots(settings, name):
+            if (path := slot.holder[slot.key]) not in sources:
+                owner = "" if slot.is_shared else f"{name}-"
+                suffix = whole_suffix(Path(path)) if slot.role != "path" else ""
+                slot.holder[slot.key] = f"{DATA}/{owner}{slot.role}{suffix}"
+                sources[slot.holder[slot.key]] = path
+            data[name][slot.holder[slot.key]] = sources[slot.holder[slot.key]]
         settings["topology"]["nodes"][name] |= places[name]
     if tls:
         settings["tls"] = {"path": CERTS, "operator": tls.operator}

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from dsbo import InputError
-from dsbo_node.data.tables import readers
+from dsbo_node.data.tables.readers import table as limits
 from tests.support.builders import (
     NORTH,
     SITES,
@@ -108,7 +108,7 @@ def test_every_format_gives_the_same_model(run):
 
 def test_oversized_and_pickled_files_are_refused_unread(run):
     with Path("a.csv").open("wb") as file:
-        file.truncate(readers.MAX_BYTES + 1)
+        file.truncate(limits.MAX_BYTES + 1)
     with pytest.raises(InputError, match="larger than the limit"):
         run(sites([None]))
     np.savez("a.npz", y=np.array([{}], dtype=object))

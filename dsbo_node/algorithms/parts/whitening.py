@@ -48,8 +48,10 @@ class Whitening:
             return []
         sketches, traces = [], []
         for rows in self._oracle.features(ROWS):
-            sketches.append(rows.mT @ (rows @ self._omega(rows)) / ROWS)
-            traces.append(rows.square().sum((1, 2)) / ROWS)
+            cells = rows.values()[None, None] if rows.is_sparse else rows
+            sketch = rows.mT @ (rows @ self._omega(cells)) / ROWS
+            sketches.append(sketch.view(len(cells), *sketch.shape[-2:]))
+            traces.append(cells.square().sum((1, 2)) / ROWS)
         return [torch.cat(sketches), torch.cat(traces)]
 
     def start(self, means: Sequence[Tensor]) -> WhiteningState:

@@ -1,169 +1,266 @@
-"""Sites agree on a schema in two rounds, and so say no category aloud before all is checked.
+"""Sites agree on a schema in steps, and so say no category aloud before all is checked.
 
 First the columns' names, kinds and counts of distinct values; then the levels and the moments.
 """
 
 import math
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from dsbo_node.config.data import TableData
-from dsbo_node.data.partition import Indices
+from dsbo_node.config.run import Run
 from dsbo_node.data.rows import Merge
-from dsbo_node.data.tables.cells import Categories, key, ordered, spelling
+from dsbo_node.data.tables import indices
+from dsbo_node.data.tables.cells import Categories
+from dsbo_node.data.tables.fields import Field, quantities
+from dsbo_node.data.tables.findings import Finding, Place
 from dsbo_node.data.tables.holdings import Holding, Part
+from dsbo_node.data.tables.indexed import index_of
+from dsbo_node.data.tables.labels import LabelCheck, join_labels, labels_of
+from dsbo_node.data.tables.outline import (
+    Outline,
+    conflicts,
+    join_outlines,
+    outline_of,
+    too_many_levels,
+)
+from dsbo_node.data.tables.readers.table import MAX_FEATURES, fits_dense, require_size
 from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.sheet import Column, Field
-from dsbo_node.errors import DataError, InputError, SettingError
+from dsbo_node.data.tables.sheet import Sheet
+from dsbo_node.data.tables.spelling import key, ordered, spelling
+from dsbo_node.data.tables.survey import Survey
+from dsbo_node.errors import DataError, SettingError, some
 
-FEW_LEVELS = 8  # so few are never taken for a column of names
+# Sparse rows take five times the room for a value, and pay only where few are stored.
+FEWEST_SPARSE_FEATURES, MOST_SPARSE_SHARE = 500, 0.1
 
-Outline = dict[str, Any]
 Contents = dict[str, Any]  # by column: a list of levels, or [count, mean, sum of squared gaps]
 
 
-def agree_on_schema(holdings: Sequence[Holding], settings: TableData, merge: Merge) -> Schema:
-    parts = [
-        (holding.agent.name + ("" if split == "train" else f" ({split})"), split == "train", part)
-        for holding in holdings
-        for split, part in sorted(holding.parts.items(), key=lambda item: item[0] != "train")
-        if len(part.rows)
-    ]
+class Agreement:
+    """Every site makes the same calls to `merge`, and so comes to the same schema or error."""
 
-    def agree(documents: list[Any], combine: Callable[[Any, Any], Any]) -> Any:
-        return merge(reduce(combine, documents), combine)
+    def __init__(
+        self,
+        run: Run,
+        survey: Survey,
+        sheets: dict[Place, Sheet],
+        holdings: Sequence[Holding],
+        merge: Merge,
+        warn: Callable[[str], None],
+    ) -> None:
+        assert isinstance(run.data, TableData)
+        self._run, self._settings, self._survey = run, run.data, survey
+        self._sheets, self._merge, self._warn = sheets, merge, warn
+        self._target = key(run.data.target)
+        self._declared = {key(name): [*map(spelling, x)] for name, x in run.data.levels.items()}
+        self._training = [holding.parts["train"] for holding in holdings]
+        self._parts = [
+            (_owner(holding.agent.name, split), split, part)
+            for holding in holdings
+            for split, part in sorted(holding.parts.items(), key=lambda item: item[0] != "train")
+            if len(part.rows)
+        ]
 
-    outline = agree([_outline(owner, part, settings) for owner, _, part in parts], _join_outlines)
-    columns, target = outline["columns"], key(settings.target)
-    declared = {key(name): [*map(spelling, levels)] for name, levels in settings.levels.items()}
-    for name, column in columns.items():
-        if column["kind"] == "text" and name not in declared:
-            _refuse_too_many(column["name"], column["most"], column["largest"], settings)
-    secret = declared.keys()  # what is declared need not be sent
-    contents = agree(
-        [_contents(p, columns, secret, train, target) for _, train, p in parts], _join_contents
-    )
-    fields = {
-        name: _field(column, declared.get(name), contents.get(name), settings, name == target)
-        for name, column in columns.items()
-    }
-    goal = fields.pop(target)
-    if goal.levels is not None and len(goal.levels) < 2:
-        raise SettingError(
-            "data.target", f"every row has the same '{goal.name}'; nothing can be learnt"
+    def schema(self) -> Schema:
+        census = self._census()
+        is_sparse = bool(
+            census
+            and census.all_indexed
+            and self._stays_sparse(len(census.used), census.values / census.rows, census.most_rows)
         )
-    features = list(fields.values())
-    if outline["sparse"]:
-        features.sort(key=lambda field: int(re.sub(r"\D", "", field.name) or 0))
-    return Schema(features, goal)
-
-
-def agree_on_sources(holdings: Sequence[Holding], settings: TableData, merge: Merge) -> Field:
-    """The values of the `source` column in all sites' training rows."""
-    name, own = settings.source or "", set()
-    for part in (holding.parts["train"] for holding in holdings):
-        assert part.sheet.sources
-        if (empty := part.sheet.sources.codes[part.rows] < 0).any():
-            row = part.sheet.numbers[part.rows[empty.argmax()]]
-            raise DataError(f"{part.sheet.path}, row {row}, column '{name}': name a source")
-        present = _present(part.sheet.sources, part.rows)
-        if key(name) not in map(key, settings.levels):
-            _refuse_too_many(name, len(present), [len(part.rows), len(present)], settings)
-        own.update(present)
-    return Field(name, merge(ordered(sorted(own)), lambda a, b: ordered(a + b)))
-
-
-def _columns(part: Part, target: str) -> dict[str, Column]:
-    assert part.sheet.target is not None
-    return part.sheet.features | {target: part.sheet.target}
-
-
-def _present(column: Categories, rows: Indices) -> list[str]:
-    codes = np.unique(column.codes[rows])
-    return [column.levels[code] for code in codes[codes >= 0]]
-
-
-def _outline(owner: str, part: Part, settings: TableData) -> Outline:
-    columns = {}
-    for name, column in _columns(part, key(settings.target)).items():
-        if isinstance(column, Categories):
-            distinct = len({level.casefold() for level in _present(column, part.rows)})
-            kind, filled = "text", int((column.codes[part.rows] >= 0).sum())
-        else:
-            kind, distinct, filled = (
-                "empty" if np.isnan(column[part.rows]).all() else "numbers",
-                0,
-                0,
+        outline = self._outline(spreads_indices=not is_sparse)
+        columns = outline["columns"]
+        self._refuse(
+            finding
+            for name, column in columns.items()
+            if "text" in column["kinds"] and name not in self._declared
+            for finding in too_many_levels(
+                column["name"], column["most"], column["largest"], self._settings
             )
-        columns[name] = {
-            "name": part.sheet.names[name],
-            "kind": kind,
-            "at": owner,
-            "most": distinct,
-            "largest": [filled, distinct],
+        )
+        contents = self._agree(
+            (self._contents(part, columns, split == "train") for _, split, part in self._parts),
+            _join_contents,
+        )
+        fields = {
+            name: self._field(name, column, contents.get(name)) for name, column in columns.items()
         }
-    return {"at": owner, "sparse": part.sheet.sparse, "columns": columns}
-
-
-def _join_outlines(a: Outline, b: Outline) -> Outline:
-    for has, lacks in ((a, b), (b, a)):
-        for name, column in has["columns"].items():
-            if name not in lacks["columns"] and not lacks["sparse"]:
-                raise InputError(
-                    f"{column['at']} has the column '{column['name']}' but {lacks['at']} does not; "
-                    "add it there, even empty, or list it under data.ignore"
-                )
-    columns = dict(a["columns"])
-    for name, theirs in b["columns"].items():
-        ours = columns.setdefault(name, theirs)
-        if {ours["kind"], theirs["kind"]} == {"text", "numbers"}:
-            raise InputError(
-                f"column '{ours['name']}' holds {ours['kind']} at {ours['at']} but "
-                f"{theirs['kind']} at {theirs['at']}; write it alike, or list it under "
-                "data.categorical"
+        self._refuse(
+            finding
+            for name, field in fields.items()
+            if name not in self._declared
+            for finding in too_many_levels(
+                field.name, len(field.levels or ()), [0, 0], self._settings
             )
-        greatest = {count: max(ours[count], theirs[count]) for count in ("most", "largest")}
-        columns[name] = (
-            (theirs if ours["kind"] == "empty" else ours) | greatest | {"name": ours["name"]}
         )
-    return {"at": a["at"], "sparse": a["sparse"] and b["sparse"], "columns": columns}
+        target = fields.pop(self._target)
+        self._check_classes(target)
+        features = list(fields.values())
+        if not outline["complete_at"]:
+            features.sort(key=lambda field: index_of(field.name) or 0)
+        if census and is_sparse:
+            standardize = self._settings.standardize
+            indexed = indices.agree_on_indexed_fields(
+                self._training, census.used, standardize, self._merge
+            )
+            return Schema(features, target, True, indexed)
+        dense = Schema(features, target)
+        if (width := len(dense.feature_names)) > MAX_FEATURES:
+            raise SettingError(
+                "data", f"{width:,} features pass the limit of {MAX_FEATURES:,}; use fewer levels"
+            )
+        stored = sum(1 + len(field.cycles or ()) for field in features)
+        return replace(dense, sparse=self._stays_sparse(width, stored, outline["most_rows"]))
 
+    def require_fit(self, earlier: Schema) -> None:
+        """To an earlier run's schema. No level is sent, and a new one counts as in `predict`."""
+        census = self._census()
+        if earlier.indexed and not (census and census.all_indexed):
+            raise SettingError("init_from", "the earlier run had sparse LIBSVM files; start afresh")
+        outline = self._outline(spreads_indices=False)
+        columns = outline["columns"]
+        fields = {key(field.name): field for field in [*earlier.fields, earlier.target]}
+        changed = [column["name"] for name, column in columns.items() if name not in fields]
+        for name, field in fields.items():
+            is_gone = name not in columns and (outline["complete_at"] or index_of(name) is None)
+            if is_gone or columns.get(name, {}).get("kinds", {}).keys() - {field.kind}:
+                changed.append(field.name)
+        if changed:
+            message = f"the earlier run's columns differ in {some(changed)}; start afresh"
+            raise SettingError("init_from", message)
+        for sheet in self._sheets.values():
+            if isinstance(labels := sheet.target, Categories):
+                known = set(map(str.casefold, earlier.target.levels or ()))
+                if new := [label for label in labels.present() if label.casefold() not in known]:
+                    raise DataError(
+                        f"{sheet.path} has the classes {some(map(repr, new))}, but the "
+                        f"run of init_from had {some(map(repr, earlier.target.levels or ()))}; "
+                        "rename them under labels, or start afresh"
+                    )
+            for warning in earlier.unseen_levels(sheet):
+                self._warn(warning)
 
-def _refuse_too_many(name: str, levels: int, largest: list[int], settings: TableData) -> None:
-    filled, distinct = largest  # at the site with the most such cells
-    if levels > settings.max_levels:
-        cause, more = (
-            f"has more than {settings.max_levels} different values",
-            ", or raise data.max_levels",
+    def sources(self) -> Field:
+        """The values of the `source` column in all sites' training rows."""
+        name, own = self._settings.source or "", set()
+        for part in self._training:
+            assert part.sheet.sources
+            if (empty := part.sheet.sources.codes[part.rows] < 0).any():
+                row = part.sheet.numbers[part.rows[empty.argmax()]]
+                raise DataError(f"{part.sheet.path}, row {row}, column '{name}': name a source")
+            present = part.sheet.sources.present(part.rows)
+            if key(name) not in self._declared:
+                counts = [len(part.rows), len(present)]
+                self._refuse(too_many_levels(name, len(present), counts, self._settings))
+            own.update(present)
+        return Field(name, self._merge(ordered(sorted(own)), lambda a, b: ordered(a + b)))
+
+    def _agree(self, documents: Iterable[Any], combine: Callable[[Any, Any], Any]) -> Any:
+        return self._merge(reduce(combine, documents), combine)
+
+    def _refuse(self, findings: Iterable[Finding]) -> None:
+        if found := list(findings):
+            raise self._survey.disagreement(found)
+
+    def _refuse_if_strict(self, findings: Iterable[Finding]) -> None:
+        if self._settings.strict:
+            self._refuse(findings)
+        else:
+            for finding in findings:
+                self._warn(finding.message)
+
+    def _census(self) -> indices.IndexCensus | None:
+        files = {place: sheet.indexed for place, sheet in self._sheets.items()}
+        if census := indices.take_census(files, self._merge):
+            self._refuse_if_strict(indices.doubts_about_first_index(files, census, self._merge))
+        return census
+
+    def _stays_sparse(self, width: int, stored_in_a_row: float, most_rows: int) -> bool:
+        if self._settings.sparse != "auto":
+            return self._settings.sparse
+        pays = width >= FEWEST_SPARSE_FEATURES and stored_in_a_row <= MOST_SPARSE_SHARE * width
+        is_needed = not fits_dense(most_rows, width)
+        return is_needed or (pays and self._run.problem.takes_sparse_rows)
+
+    def _outline(self, spreads_indices: bool) -> Outline:
+        for sheet in self._sheets.values():
+            if spreads_indices and sheet.indexed:
+                fix = "give every site a LIBSVM file and leave data.sparse on, or use fewer"
+                require_size(sheet.path, len(sheet.numbers), len(sheet.indexed.used[0]), fix)
+        outlines = (
+            outline_of(owner, part, spreads_indices, self._target) for owner, _, part in self._parts
         )
-    elif distinct > max(FEW_LEVELS, filled / 2):
-        cause, more = "has a different value in most rows", ""
-    else:
-        return
-    if key(name) == key(settings.target):
-        fix = "set task: regression if it is a quantity"
-    else:
-        fix = "if they are names or ids, give the column as data.id or under data.ignore"
-    raise SettingError(
-        "data", f"column '{name}' {cause}; {fix}; else list them under data.levels{more}"
-    )
+        outline: Outline = self._agree(outlines, join_outlines)
+        self._refuse(conflicts(outline))
+        return outline
+
+    def _contents(self, part: Part, names: Iterable[str], is_train: bool) -> Contents:
+        contents: Contents = {}
+        for name in names:
+            column = part.sheet.target if name == self._target else part.sheet.feature(name)
+            assert column is not None
+            if isinstance(column, Categories):
+                if name not in self._declared:  # what is declared need not be sent
+                    contents[name] = {"levels": column.present(part.rows)}
+            elif is_train:
+                values = quantities(column, part.rows)
+                if len(values := values[~np.isnan(values)]):
+                    contents[name] = {
+                        "moments": [len(values), values.mean(), values.var() * len(values)]
+                    }
+        return contents
+
+    def _field(self, name: str, column: Outline, found: Contents | None) -> Field:
+        shown, kinds = column["name"], column["kinds"]
+        if name in self._declared:
+            return Field(shown, self._declared[name])
+        if "text" in kinds:
+            return Field(shown, found["levels"] if found else [])
+        count, mean, squares = map(float, found["moments"] if found else (1, 0, 0))
+        spread = math.sqrt(squares / count)
+        scaled = Field(
+            shown, shift=mean, scale=spread if spread > 1e-12 * abs(mean) else 1.0, fill=mean
+        )
+        if "dates" in kinds:
+            return replace(scaled, cycles=["month", "weekday", *["hour"] * column["hours"]])
+        if "times" in kinds:
+            return replace(scaled, cycles=["hour"])
+        return (
+            scaled
+            if self._settings.standardize or name == self._target
+            else Field(shown, fill=mean)
+        )
+
+    def _check_classes(self, target: Field) -> None:
+        if target.levels is None:
+            return
+        if len(target.levels) < 2:
+            message = f"every row has the same '{target.name}'; nothing can be learnt"
+            raise SettingError("data.target", message)
+        if self._target in self._declared:
+            return
+        own = (
+            labels_of(_owner(node, split), sheet, split == "test")
+            for (node, split), sheet in self._sheets.items()
+        )
+        agreed = reduce(join_labels, own)
+        if not self._settings.train:  # else every node has read the same files
+            agreed = self._merge(agreed, join_labels)
+        check = LabelCheck(agreed, target.name)
+        self._refuse_if_strict(check.mistakes())
+        for warning in check.doubts():
+            self._warn(warning)
 
 
-def _contents(part: Part, outline: Outline, secret: Any, train: bool, target: str) -> Contents:
-    contents: Contents = {}
-    columns, zeros = _columns(part, target), np.zeros(len(part.sheet.numbers))
-    for name in outline:
-        column = columns.get(name, zeros)
-        if isinstance(column, Categories):
-            if name not in secret:
-                contents[name] = {"levels": ordered(_present(column, part.rows))}
-        elif train and len(values := column[part.rows][~np.isnan(column[part.rows])]):
-            contents[name] = {"moments": [len(values), values.mean(), values.var() * len(values)]}
-    return contents
+def _owner(node: str | None, split: str) -> str:
+    if node is None:
+        return f"the {split} file"
+    return node if split == "train" else f"{node} ({split})"
 
 
 def _join_contents(a: Contents, b: Contents) -> Contents:
@@ -177,28 +274,3 @@ def _join_contents(a: Contents, b: Contents) -> Contents:
             total = [m + n, mean + gap * n / (m + n), squares + more + gap * gap * m * n / (m + n)]
             joined[name] = {"moments": total}
     return joined
-
-
-def _field(
-    column: Outline,
-    declared: list[str] | None,
-    found: Contents | None,
-    settings: TableData,
-    is_target: bool,
-) -> Field:
-    name = column["name"]
-    if declared is not None:
-        return Field(name, declared)
-    if column["kind"] == "text":
-        levels = found["levels"] if found else []
-        _refuse_too_many(name, len(levels), [0, 0], settings)
-        if is_target and any(re.fullmatch(r"[-+]?\d*[.,]\d+", level) for level in levels):
-            raise SettingError(
-                "data.task", f"'{name}' has fractions; set task: regression, or data.levels"
-            )
-        return Field(name, levels)
-    count, mean, squares = map(float, found["moments"] if found else (1, 0, 0))
-    spread = math.sqrt(squares / count)
-    if not settings.standardize and not is_target:
-        return Field(name, fill=mean)
-    return Field(name, shift=mean, scale=spread if spread > 1e-12 * abs(mean) else 1.0, fill=mean)

@@ -1,9 +1,8 @@
-"""Reads one column's cells as numbers or as categories, and says where it cannot."""
+"""Reads one column's cells as numbers, times or categories, and says where it cannot."""
 
-import math
-import re
-import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +11,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute
 
-from dsbo_node.errors import DataError
+from dsbo_node.config.data import Dialect
+from dsbo_node.data.tables import times
+from dsbo_node.data.tables.findings import Unreadable, unreadable
+from dsbo_node.data.tables.readers.table import RawColumn
+from dsbo_node.data.tables.spelling import folded, ordered, spelling
+from dsbo_node.data.tables.times import Times
 
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "<na>"])
+Mask = NDArray[np.bool_]
+
+LONGEST_CATEGORY = 10_000  # bytes
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>"]
 _NUMBER = r"^[-+]?(\d+D?\d*|D\d+)([eE][-+]?\d+)?$"
-_STARTS_LIKE_A_NUMBER = r"^[^\pL\d]*\d"
-
-
-def key(name: str) -> str:
-    """Headers match whatever their letter case and spacing."""
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).casefold().strip())
-
-
-def spelling(level: str) -> str:
-    """A category as it is shown: 1, 1.0 and +1 are one category."""
-    level = " ".join(unicodedata.normalize("NFKC", level).split())
-    whole = re.fullmatch(r"\+?(-?)0*(\d+)(?:[.,]0{1,2})?", level, re.ASCII)
-    return whole[1] + whole[2] if whole else level
-
-
-def ordered(levels: list[str]) -> list[str]:
-    """One spelling for each category, whatever its letter case; numbers by value."""
-
-    def rank(level: str) -> tuple[float, str]:
-        return float(level) if re.fullmatch(r"-?\d+", level) else math.inf, level.casefold()
-
-    return sorted({level.casefold(): level for level in sorted(levels)}.values(), key=rank)
+_IN_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 @dataclass(frozen=True)
@@ -45,80 +31,194 @@ class Categories:
     levels: list[str]
     codes: NDArray[np.int32]  # into `levels`; -1 where the cell is empty
 
+    def present(self, rows: NDArray[np.int64] | slice = slice(None)) -> list[str]:
+        """The levels that these rows have, each in one spelling."""
+        codes = np.unique(self.codes[rows])
+        return ordered([self.levels[code] for code in codes[codes >= 0]])
+
+
+@dataclass(frozen=True)
+class Texts:
+    """A column's different texts, and which one each row has. Each is judged only once."""
+
+    values: Any  # an Arrow array
+    codes: NDArray[np.int32]
+
+    def matching(self, pattern: str) -> Mask:
+        """For each row."""
+        return _mask(compute.match_substring_regex(self.values, pattern))[self.codes]
+
+    def among(self, rows: Mask) -> list[str]:
+        found: list[str] = self.values.take(np.unique(self.codes[rows])).to_pylist()
+        return found
+
 
 class Cells:
-    def __init__(self, path: Path, name: str, array: Any, numbers: NDArray[np.int64]) -> None:
-        self._path, self.name, self._numbers = path, name.strip(), numbers
-        self._is_typed = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
-        if pa.types.is_nested(array.type):  # read as text, so that it can be ignored by name
-            array = pa.array([str(cell) for cell in array.to_pylist()], pa.string())
-        self._array = array
-        if not self._is_typed:
-            self._array = compute.utf8_trim_whitespace(compute.cast(array, pa.string())).fill_null(
-                ""
-            )
+    """One column of a file. `numbers` are its rows' numbers, for messages."""
 
-    def error(self, wrong: NDArray[np.bool_], cause: str) -> DataError:
-        """About the first wrong cell."""
+    def __init__(
+        self, path: Path, column: RawColumn, numbers: NDArray[np.int64], dialect: Dialect
+    ) -> None:
+        self._path, self._numbers, self._array = path, numbers, column.array
+        self.name, self.declared = column.name.strip(), column.declared
+        self.decimal, self._markers = dialect.decimal or ".", dialect.missing or []
+        kind = self._array.type
+        self.is_typed = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        self.is_temporal = pa.types.is_temporal(kind)
+        self.is_quantity = self.is_typed or pa.types.is_duration(kind)
+
+    def describe(self, wrong: Mask) -> str:
+        """The first wrong cell."""
         row = int(wrong.argmax())
-        value = str(self.text()[row])[:40]
-        return DataError(
-            f"{self._path}, row {self._numbers[row]}, column '{self.name}': {value!r} {cause}"
-        )
+        value = str(self.texts.values[self.texts.codes[row]])[:40]
+        return f"{self._path}, row {self._numbers[row]}, column '{self.name}': {value!r}"
 
-    def text(self) -> Any:
-        return compute.cast(self._array, pa.string()).fill_null("")
+    def error(self, wrong: Mask, cause: str, **fix: Any) -> Unreadable:
+        count = int(wrong.sum())
+        more = f" ({count:,} such cells)" if count > 1 else ""
+        what, semicolon, advice = cause.partition(";")
+        return unreadable(f"{self.describe(wrong)} {what}{more}{semicolon}{advice}", **fix)
 
-    def blank(self) -> NDArray[np.bool_]:
-        if self._is_typed:
-            return _mask(compute.is_null(self._array, nan_is_null=True))
-        return _mask(compute.equal(self._array, ""))
-
-    def missing(self) -> NDArray[np.bool_]:
-        if self._is_typed:
-            return self.blank()
-        return _mask(compute.is_in(compute.ascii_lower(self._array), _MISSING))
-
-    def looks_numeric(self) -> bool:
-        """One such cell is enough: a typo or a decimal comma must not turn numbers into text."""
-        return self._is_typed or bool(
-            _mask(compute.match_substring_regex(self._array, _STARTS_LIKE_A_NUMBER)).any()
-        )
-
-    def as_numbers(self, decimal: str, other_fix: str) -> NDArray[np.float64]:
-        """NaN where a cell is missing."""
+    @cached_property
+    def texts(self) -> Texts:
         array = self._array
-        if not self._is_typed:
-            valid = compute.match_substring_regex(array, _NUMBER.replace("D", f"[{decimal}]"))
-            if not _mask(valid).all() and (wrong := ~_mask(valid) & ~self.missing()).any():
-                other = "," if decimal == "." else "."
-                raise self.error(
-                    wrong,
-                    f"is not a number; fix the cell (no thousands separators), set decimal: "
-                    f"'{other}' if that is its decimal mark, "
-                    f"or {other_fix}",
-                )
-            array = compute.if_else(valid, compute.replace_substring(array, ",", "."), None)
-        values = np.asarray(compute.cast(array, pa.float64(), safe=False), dtype=np.float64)
+        if pa.types.is_nested(array.type):
+            array = pa.array([str(cell) for cell in array.to_pylist()], pa.string())
+        coded = compute.dictionary_encode(array)
+        coded = coded.combine_chunks() if isinstance(coded, pa.ChunkedArray) else coded
+        try:
+            values = compute.cast(coded.dictionary, pa.string()).fill_null("")
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            message = f"{self._path}: column '{self.name}' holds no text or numbers; ignore it"
+            raise unreadable(message, ignore=[self.name]) from None
+        values = pa.concat_arrays([compute.utf8_trim_whitespace(values), pa.array([""])])
+        codes = np.asarray(coded.indices.cast(pa.int32()).fill_null(len(values) - 1))
+        return Texts(values, codes)
+
+    def as_ids(self) -> Any:
+        return pa.DictionaryArray.from_arrays(self.texts.codes, self.texts.values)
+
+    def blank(self) -> Mask:
+        kind = getattr(self._array.type, "value_type", self._array.type)
+        is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+        if is_text and not pa.types.is_nested(self._array.type):
+            return self.texts.matching("^$")
+        return _mask(compute.is_null(self._array, nan_is_null=True))
+
+    @cached_property
+    def missing(self) -> Mask:
+        """A marker that is a number stands for it in any notation: -999 for -999.0 too."""
+        if self.is_typed or self.is_temporal:
+            missing = self.blank()
+        else:
+            markers = compute.utf8_lower(pa.array([*_MISSING, *map(str.strip, self._markers)]))
+            lower = compute.utf8_lower(self.texts.values)
+            missing = _mask(compute.is_in(lower, markers))[self.texts.codes]
+        if self._markers and not self.is_temporal:
+            numbers = _parsed(compute.replace_substring(pa.array(self._markers), ",", "."), ".")
+            missing = missing | np.isin(self.parsed(), numbers)
+        return missing
+
+    def parsed(self, decimal: str = "") -> NDArray[np.float64]:
+        """NaN wherever a cell is no number."""
+        if pa.types.is_duration(self._array.type):
+            return _in_seconds(self._array)
+        if self.is_typed:
+            return np.asarray(compute.cast(self._array, pa.float64(), safe=False), np.float64)
+        return _parsed(self.texts.values, decimal or self.decimal)[self.texts.codes]
+
+    def as_numbers(self, other_fix: str) -> NDArray[np.float64]:
+        """NaN where a cell is missing."""
+        values = np.where(self.missing, np.nan, self.parsed())
+        if (wrong := np.isnan(values) & ~self.missing).any():
+            raise NotNumbers(self, values, wrong, other_fix)
         if (huge := abs(values) > 1e30).any():
-            raise self.error(huge, "is too large; leave the cell empty if it is unknown")
+            raise self.error(huge, "is too large; list it under missing if it stands for unknown")
         return values
 
-    def as_categories(self, declared: list[str], only: bool = True) -> Categories:
-        """With `only`, no other level than those declared, if any are, may appear."""
-        text = self.text()
-        if (broken := _mask(compute.match_substring(text, "\n"))).any():
-            raise self.error(broken, 'spans lines; close its quote ("), or ignore the column')
-        distinct = compute.unique(text)
-        levels = [spelling(level) for level in distinct.to_pylist()]
-        codes = np.array(compute.index_in(text, distinct), dtype=np.int32)
-        known = {spelling(level).casefold() for level in declared}
-        listed = np.array([level.casefold() in known for level in levels], dtype=bool)[codes]
-        missing = self.missing() & ~listed  # NA may be declared as a real category
+    def as_times(self, form: str | None) -> Times:
+        """Text is read by a `strptime` format, or else as ISO 8601."""
+        if self.is_temporal:
+            return _typed_times(self._array)
+        texts, codes = self.texts.values.to_pylist(), self.texts.codes
+        dated = np.array([times.has_date(text, form) for text in texts])[codes]
+        has_date = bool(dated[~self.missing].any())
+        seconds = np.array([times.seconds_of(text, form) for text in texts])[codes]
+        if form:  # a spreadsheet's own dates arrive as ISO 8601, beside those typed as text
+            seconds = np.where(
+                self.texts.matching(times.ISO) & np.isnan(seconds), self._iso(texts), seconds
+            )
+        if (wrong := (np.isnan(seconds) | (dated != has_date)) & ~self.missing).any():
+            expected = f"of the form {form}" if form else "a date or time like the column's others"
+            raise self.error(wrong, f"is not {expected}; fix the cell, or list it under missing")
+        return Times(np.where(self.missing, np.nan, seconds), has_date)
+
+    def _iso(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        return np.array([times.seconds_of(text, None) for text in texts])[self.texts.codes]
+
+    def as_categories(
+        self, declared: Sequence[str], only: bool = True, names: Mapping[str, str] | None = None
+    ) -> Categories:
+        """With `only`, no other level than those declared, if any are, may appear.
+
+        `names` renames levels, by their `folded` spelling.
+        """
+        texts, names = self.texts, names or {}
+        too_long = _mask(compute.greater(compute.binary_length(texts.values), LONGEST_CATEGORY))
+        if (wrong := too_long[texts.codes]).any():
+            cause = (
+                f"passes the limit of {LONGEST_CATEGORY:,} bytes for a category; ignore the column"
+            )
+            raise self.error(wrong, cause, ignore=[self.name])
+        if (broken := texts.matching("\n")).any():
+            cause = 'spans lines; close its quote ("), or ignore the column'
+            raise self.error(broken, cause, ignore=[self.name])
+        spelt = [spelling(text) for text in texts.values.to_pylist()]
+        renamed = np.array([level.casefold() in names for level in spelt])[texts.codes]
+        levels = (
+            [spelling(names.get(level.casefold(), level)) for level in spelt] if names else spelt
+        )
+        known = set(map(folded, declared))
+        listed = np.array([level.casefold() in known for level in levels])[texts.codes]
+        missing = self.missing & ~listed & ~renamed  # NA may be a real category
         if only and declared and (unknown := ~listed & ~missing).any():
             raise self.error(unknown, "is not among data.levels; fix the cell, or add it there")
-        return Categories(levels, np.where(missing, -1, codes))
+        return Categories(levels, np.where(missing, -1, texts.codes))
 
 
-def _mask(array: Any) -> NDArray[np.bool_]:
+class NotNumbers(Unreadable):
+    """`values` has NaN for the `wrong` cells. A caller may know better what they mean."""
+
+    def __init__(
+        self, cells: Cells, values: NDArray[np.float64], wrong: Mask, other_fix: str
+    ) -> None:
+        other = "," if cells.decimal == "." else "."
+        cause = (
+            f"is not a number; fix the cell (no thousands separators), set decimal: '{other}' if "
+            f"that is its decimal mark, list it under missing, or {other_fix}"
+        )
+        super().__init__(cells.error(wrong, cause).findings)
+        self.values, self.wrong = values, wrong
+
+
+def _parsed(texts: Any, decimal: str) -> NDArray[np.float64]:
+    valid = compute.match_substring_regex(texts, _NUMBER.replace("D", f"[{decimal}]"))
+    numbers = compute.if_else(valid, compute.replace_substring(texts, ",", "."), None)
+    return np.asarray(compute.cast(numbers, pa.float64(), safe=False), np.float64)
+
+
+def _typed_times(array: Any) -> Times:
+    if pa.types.is_time(array.type):
+        return Times(_in_seconds(array.cast(pa.time64("ns"))), has_date=False)
+    if pa.types.is_date(array.type):
+        array = array.cast(pa.timestamp("ms"))
+    return Times(_in_seconds(compute.local_timestamp(array)), has_date=True)
+
+
+def _in_seconds(array: Any) -> NDArray[np.float64]:
+    ticks = np.asarray(array.cast(pa.int64()).cast(pa.float64(), safe=False), np.float64)
+    return ticks / _IN_A_SECOND[array.type.unit]
+
+
+def _mask(array: Any) -> Mask:
     return np.asarray(array, dtype=bool)

@@ -1,16 +1,19 @@
 """Which rows of which files each agent holds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dsbo_node.config.data import Files, TableData
-from dsbo_node.config.topology import Topology
+from dsbo_node.config.data import TableData
+from dsbo_node.config.run import Run
 from dsbo_node.data.partition import SPLITS, Indices, Split, hold_out, partition, shuffled
 from dsbo_node.data.rows import Agent
-from dsbo_node.data.tables.cells import Categories, key, ordered
-from dsbo_node.data.tables.sheet import Sheet, SheetReader
+from dsbo_node.data.tables.cells import Categories
+from dsbo_node.data.tables.fields import quantities
+from dsbo_node.data.tables.findings import Place
+from dsbo_node.data.tables.sheet import Sheet
+from dsbo_node.data.tables.spelling import key, ordered
 from dsbo_node.errors import DataError, some
 
 
@@ -62,29 +65,20 @@ class Holding:
         return replace(self, parts=self.parts | {split: staying, "holdout": held})
 
 
-def read_holdings(
-    settings: TableData, topology: Topology, agents: Sequence[Agent], seed: int
+def deal(
+    sheets: Mapping[Place, Sheet], settings: TableData, run: Run, agents: Sequence[Agent]
 ) -> list[Holding]:
+    def parts_of(node: str | None) -> dict[Split, Part]:
+        own = {split: sheets[node, split] for split in SPLITS if (node, split) in sheets}
+        return {split: Part(sheet, np.arange(len(sheet.numbers))) for split, sheet in own.items()}
+
     if settings.train:
-        return _divide(_read(settings, settings), settings, list(topology.nodes), agents, seed)
-    holdings = []
-    for agent in agents:
-        files = topology.nodes[agent.name].data
-        assert files  # the run file's model checks it
-        parts = _read(files, settings)
-        holdings.append(
-            Holding(agent, _complete(parts, settings, seed, agent.name), _chosen(parts))
-        )
-    return holdings
-
-
-def _read(files: Files, settings: TableData) -> dict[Split, Part]:
-    parts = {}
-    for split in SPLITS:
-        if path := getattr(files, split):
-            sheet = SheetReader(path, files.over(settings), settings).for_training(split == "train")
-            parts[split] = Part(sheet, np.arange(len(sheet.numbers)))
-    return parts
+        return _divide(parts_of(None), settings, list(run.topology.nodes), agents, run.seed)
+    return [
+        Holding(agent, _complete(parts, settings, run.seed, agent.name), _chosen(parts))
+        for agent in agents
+        for parts in [parts_of(agent.name)]
+    ]
 
 
 def _chosen(parts: dict[Split, Part]) -> bool:
@@ -146,7 +140,7 @@ def _labels(part: Part) -> np.ndarray:
     target = part.sheet.target
     assert target is not None
     if not isinstance(target, Categories):
-        return target[part.rows]
+        return quantities(target, part.rows)
     rank = {level.casefold(): number for number, level in enumerate(ordered(target.levels))}
     return np.array([rank[level.casefold()] for level in target.levels])[target.codes[part.rows]]
 
@@ -159,7 +153,7 @@ def _by_site(part: Part, names: list[str], settings: TableData) -> list[Indices]
     if (sites.codes < 0).any():
         row = sheet.numbers[sites.codes.argmin()]
         raise DataError(f"{sheet.path}, row {row}, column '{settings.site}': name a site")
-    found = ordered([sites.levels[code] for code in np.unique(sites.codes)])
+    found = sites.present()
     named = {key(site) for site in found} <= set(map(key, names))
     if not named and len(found) != len(names):
         raise DataError(

@@ -1,6 +1,8 @@
 """The preprocessing that all sites agreed on. A result carries it, for `dsbo predict`."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,45 +10,88 @@ import torch
 from torch import Tensor
 
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.tables.cells import key
-from dsbo_node.data.tables.readers import require_size
-from dsbo_node.data.tables.sheet import Field, Sheet
+from dsbo_node.data.sparse import from_entries
+from dsbo_node.data.tables.cells import Categories
+from dsbo_node.data.tables.fields import Entries, Field, IndexedFields
+from dsbo_node.data.tables.indexed import name_of
+from dsbo_node.data.tables.readers.table import require_size
+from dsbo_node.data.tables.sheet import Sheet
+from dsbo_node.data.tables.spelling import key
 
 
 @dataclass(frozen=True)
 class Schema:
+    """The features are those of the `fields`, and then the `indexed` ones."""
+
     fields: list[Field]
     target: Field
+    sparse: bool = False
+    indexed: IndexedFields | None = None
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Schema":
-        return cls([Field(**field) for field in content["fields"]], Field(**content["target"]))
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        return tuple(
-            field.name if level is None else f"{field.name}={level}"
-            for field in self.fields
-            for level in ([None] if field.levels is None else field.levels)
+        return cls(
+            [Field(**field) for field in content["fields"]],
+            Field(**content["target"]),
+            content.get("sparse", False),
+            IndexedFields(**content["indexed"]) if "indexed" in content else None,
         )
 
+    def to_json(self) -> dict[str, Any]:
+        """What format 1 lacks is left out unless it is used."""
+
+        def plain(field: Field) -> dict[str, Any]:
+            return {k: v for k, v in vars(field).items() if k != "cycles" or v is not None}
+
+        content: dict[str, Any] = {
+            "fields": [*map(plain, self.fields)],
+            "target": plain(self.target),
+        }
+        content |= {"sparse": True} if self.sparse else {}
+        return content | ({"indexed": vars(self.indexed)} if self.indexed else {})
+
+    @cached_property
+    def feature_names(self) -> tuple[str, ...]:
+        named = (name for field in self.fields for name in field.feature_names)
+        return (*named, *map(name_of, self.indexed.indices if self.indexed else ()))
+
     def features(self, sheet: Sheet, rows: Indices) -> Tensor:
-        width = len(self.feature_names)
-        require_size(sheet.path, len(rows), width)
-        features, zeros = torch.zeros(len(rows), width), np.zeros(len(sheet.numbers))
-        cells, start = features.numpy(), 0
-        for field in self.fields:
-            values = field.encode(sheet.features.get(key(field.name), zeros), rows)
-            if field.levels is None:
-                cells[:, start] = values
-            else:
-                cells[np.flatnonzero(values >= 0), start + values[values >= 0]] = 1
-            start += 1 if field.levels is None else len(field.levels)
+        shape = len(rows), len(self.feature_names)
+        if self.sparse:
+            pieces = zip(*self._entries(sheet, rows), strict=True)
+            at_rows, at_features, values = map(np.concatenate, pieces)
+            return from_entries(at_rows, at_features, values, shape)
+        require_size(sheet.path, *shape, "set data.sparse: true, or use fewer")
+        features = torch.zeros(shape)
+        for at_rows, at_features, values in self._entries(sheet, rows):
+            features.numpy()[at_rows, at_features] = values
         return features
+
+    def _entries(self, sheet: Sheet, rows: Indices) -> Iterator[Entries]:
+        start = 0
+        for field in self.fields:
+            for at_rows, at_features, values in field.entries(sheet.feature(key(field.name)), rows):
+                yield at_rows, start + at_features, values
+            start += len(field.feature_names)
+        if self.indexed:
+            assert sheet.indexed
+            at_rows, at_features, values = self.indexed.entries(sheet.indexed.take(rows))
+            yield at_rows, start + at_features, values
 
     def targets(self, sheet: Sheet, rows: Indices) -> Tensor:
         assert sheet.target is not None
         return torch.from_numpy(self.target.encode(sheet.target, rows))
+
+    def unseen_levels(self, sheet: Sheet) -> Iterator[str]:
+        """Warnings, which do not quote the values."""
+        for field in self.fields:
+            if isinstance(column := sheet.features.get(key(field.name)), Categories):
+                unknown = (field.encode(column, np.arange(len(column.codes))) < 0) & (
+                    column.codes >= 0
+                )
+                if unknown.any():
+                    yield (
+                        f"{sheet.path}, row {sheet.numbers[unknown.argmax()]}, column "
+                        f"'{field.name}': a value that training never saw, taken as empty "
+                        f"({unknown.sum():,} in all)"
+                    )

@@ -9,21 +9,24 @@ import torch
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.rows import Agent, Merge, Origin, RowNames, Rows, SourcedData
-from dsbo_node.data.tables.agreement import agree_on_schema, agree_on_sources
-from dsbo_node.data.tables.cells import key
-from dsbo_node.data.tables.holdings import Holding, Part, read_holdings
+from dsbo_node.data.tables.agreement import Agreement
+from dsbo_node.data.tables.fields import Field
+from dsbo_node.data.tables.holdings import Holding, Part, deal
 from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.sheet import Field
+from dsbo_node.data.tables.survey import Survey
 from dsbo_node.data.tables.wild_cells import tame
-from dsbo_node.errors import SettingError, some
 
 
 class TableSource:
     """Owns the held agents' sheets. They become tensors once all sites agree on how."""
 
-    def __init__(self, run: Run, settings: TableData, agents: Sequence[Agent]) -> None:
-        self._run, self._settings = run, settings
-        self._as_read = read_holdings(settings, run.topology, agents, run.seed)
+    def __init__(
+        self, run: Run, settings: TableData, agents: Sequence[Agent], warn: Callable[[str], None]
+    ) -> None:
+        self._run, self.settings, self._warn = run, settings, warn
+        self._survey = Survey(settings, run.topology)
+        self.sheets = self._survey.read(agent.name for agent in agents)
+        self._as_read = deal(self.sheets, settings, run, agents)
         self._sources: Field | None = None
 
     def counts(self) -> list[tuple[int, int]]:
@@ -33,12 +36,16 @@ class TableSource:
 
     def agree(self, merge: Merge, inherited: dict[str, Any] | None) -> None:
         self._holdings = self._split(merge)
-        self._schema = agree_on_schema(self._holdings, self._settings, merge)
+        agreement = Agreement(
+            self._run, self._survey, self.sheets, self._holdings, merge, self._warn
+        )
         if inherited:  # the earlier variables mean something only under the earlier schema
-            found, self._schema = self._schema, Schema.from_json(inherited)
-            _require_covered(found, self._schema)
-        if self._settings.source:
-            self._sources = agree_on_sources(self._holdings, self._settings, merge)
+            self.schema = Schema.from_json(inherited)
+            agreement.require_fit(self.schema)
+        else:
+            self.schema = agreement.schema()
+        if self.settings.source:
+            self._sources = agreement.sources()
 
     def _split(self, merge: Merge) -> list[Holding]:
         run, holdings = self._run, self._as_read
@@ -47,7 +54,7 @@ class TableSource:
             holdings = [
                 each.relying_on_others()
                 if some_are_trusted
-                else each.relying_on_itself(self._settings.val_fraction, run.seed)
+                else each.relying_on_itself(self.settings.val_fraction, run.seed)
                 for each in holdings
             ]
         return [
@@ -55,8 +62,8 @@ class TableSource:
             for each in holdings
         ]
 
-    def encode(self, warn: Callable[[str], None]) -> list[SourcedData]:
-        schema = self._schema
+    def encode(self) -> list[SourcedData]:
+        schema, warn = self.schema, self._warn
         classes = tuple(schema.target.levels) if schema.target.levels else None
         preprocessing, names = schema.to_json(), schema.feature_names
         sources = tuple(self._sources.levels or ()) if self._sources else ()
@@ -75,8 +82,8 @@ class TableSource:
         return encoded
 
     def _tensors(self, part: Part) -> Rows:
-        features = self._schema.features(part.sheet, part.rows)
-        targets = self._schema.targets(part.sheet, part.rows)
+        features = self.schema.features(part.sheet, part.rows)
+        targets = self.schema.targets(part.sheet, part.rows)
         if not self._sources:
             return features, targets
         if part.sheet.sources is None:  # only a training row's source is used
@@ -88,6 +95,16 @@ class TableSource:
         )
 
 
+def read_pooled(run: Run, warn: Callable[[str], None]) -> TableSource:
+    """All sites' tables in this process, with their schema."""
+    assert isinstance(run.data, TableData)
+    names = run.topology.nodes
+    agents = [Agent(index, len(names), name) for index, name in enumerate(names)]
+    source = TableSource(run, run.data, agents, warn)
+    source.agree(lambda document, _: document, None)
+    return source
+
+
 def _unchecked(holding: Holding) -> dict[str, RowNames]:
     """The rows of the training file, but for those that the user marked as trusted."""
     sheet = holding.parts["train"].sheet
@@ -96,20 +113,3 @@ def _unchecked(holding: Holding) -> dict[str, RowNames]:
         for split, part in holding.parts.items()
         if part.sheet is sheet and not (holding.trusted and split in ("val", "holdout"))
     }
-
-
-def _require_covered(found: Schema, earlier: Schema) -> None:
-    def terms(schema: Schema) -> set[str]:
-        return {
-            key(name)
-            for name in Schema([*schema.fields, schema.target], schema.target).feature_names
-        }
-
-    gone = {key(field.name) for field in earlier.fields} - {
-        key(field.name) for field in found.fields
-    }
-    if changed := sorted(terms(found) - terms(earlier) | gone):
-        raise SettingError(
-            "init_from",
-            f"the earlier run's columns and levels differ in {some(changed)}; start afresh",
-        )

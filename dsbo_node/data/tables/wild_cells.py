@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
+from dsbo_node.data.sparse import stored
 from dsbo_node.data.tables.holdings import Part
 
 WILD = 5.0  # times the largest training value of any column, after scaling
@@ -17,16 +18,31 @@ def tame(
     values: Tensor, train: Tensor, columns: Sequence[str], part: Part, warn: Callable[[str], None]
 ) -> None:
     """Move wild cells into their column's range in `train`, in place. Both are (rows, columns)."""
-    if not values.numel() or not values.is_floating_point():
+    cells = stored(values)[-1]
+    if not cells.numel() or not values.is_floating_point():
         return
-    low, high = train.aminmax(dim=0)
+    low, high = _ranges(train)
     largest = max(float(high.max()), -float(low.min()), 1.0)
-    rows, places = (values.abs() > WILD * largest).nonzero().T
+    is_wild = cells.abs() > WILD * largest
+    rows, places = values.indices()[:, is_wild] if values.is_sparse else is_wild.nonzero().T
     if len(rows):
-        values[rows, places] = values[rows, places].clamp(low[places], high[places])
+        cells[is_wild] = cells[is_wild].clamp(low[places], high[places])
         more = f" (so are {len(rows) - 1:,} more)" if len(rows) > 1 else ""
         warn(
             f"{part.sheet.path}, row {part.sheet.numbers[part.rows[rows[0]]]}, column "
             f"'{columns[places[0]]}' is far outside the training rows' range{more}, and counts as "
-            "its nearest end; if it stands for a missing value, empty the cell"
+            "its nearest end; if it stands for an unknown value, list it under missing"
         )
+
+
+def _ranges(train: Tensor) -> tuple[Tensor, Tensor]:
+    if not train.is_sparse:
+        return train.amin(0), train.amax(0)
+    zeros, columns, values = (
+        train.values().new_zeros(train.shape[1]),
+        train.indices()[1],
+        train.values(),
+    )
+    return zeros.scatter_reduce(0, columns, values, "amin"), zeros.scatter_reduce(
+        0, columns, values, "amax"
+    )

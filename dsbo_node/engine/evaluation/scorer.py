@@ -11,6 +11,7 @@ from torch import Tensor
 from dsbo_node.data.partition import Split
 from dsbo_node.data.rows import Rows
 from dsbo_node.data.shards import Block
+from dsbo_node.data.sparse import row_range
 from dsbo_node.engine.evaluation import scores
 from dsbo_node.engine.evaluation.scores import Sums
 from dsbo_node.engine.setup import Point, Setup
@@ -62,8 +63,8 @@ class Scorer:
         for block, results in self.apply(measure, point, split):
             for held in range(block.agents.start, block.agents.stop):
                 one = slice(held - block.agents.start, held - block.agents.start + 1)
-                rows = tuple(tensor[one] for tensor in block.tensors)
-                own = Block(slice(held, held + 1), block.rows[one], partial(tuple, rows))
+                targets = (block.tensors[-1][one],) if _SCORES in results else ()
+                own = Block(slice(held, held + 1), block.rows[one], partial(tuple, targets))
                 sums = self._tally(split, own, {name: v[one] for name, v in results.items()})
                 found[held] = scores.add(found[held], sums)
         return found
@@ -101,7 +102,8 @@ class Scorer:
         def losses(x: Any, y: Any, rows: Rows) -> Named:
             if isinstance(problem, Supervised):
                 return {"loss": problem.row_losses(x, y, rows)}
-            groups = zip(*(t.tensor_split(_groups(len(t))) for t in rows), strict=True)
+            spans = torch.arange(len(rows[0])).tensor_split(_groups(len(rows[0])))
+            groups = (tuple(row_range(t, int(s[0]), int(s[-1]) + 1) for t in rows) for s in spans)
             means = [scalar(problem.upper(x, y, g), "upper").expand(len(g[0])) for g in groups]
             return {"loss": torch.cat(means)}
 

@@ -1,0 +1,58 @@
+"""What is wrong with a table, and the settings that would mend it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dsbo_node.errors import DataError
+
+Place = tuple[str | None, str]  # a node and a split; no node for the files under `data`
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`fix` holds keys of `data`, where the file itself shows what they should be.
+
+    A list or a mapping in it adds to what the key has already. With a `place`, the keys that
+    describe a file are meant for that file.
+    """
+
+    message: str
+    fix: Mapping[str, Any] = field(default_factory=dict)
+    place: Place | None = None
+
+
+class Unreadable(DataError):
+    """`to_paste` is the part of a run file that holds all the findings' fixes."""
+
+    def __init__(
+        self, findings: Sequence[Finding], text: str = "", to_paste: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(text or "\n".join(finding.message for finding in findings))
+        self.findings, self.to_paste = findings, to_paste or {}
+
+
+class Disagreement(Unreadable):
+    """Between the sites' files. It quotes only what all sites have been told already."""
+
+    @property
+    def for_neighbours(self) -> str:
+        return str(self)
+
+
+def unreadable(message: str, **fix: Any) -> Unreadable:
+    return Unreadable([Finding(message, fix)])
+
+
+def with_fix(settings: Mapping[str, Any], fix: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of `fix`, with the values that they have once it is applied to `settings`."""
+    changed: dict[str, Any] = {}
+    for name, value in fix.items():
+        before = settings.get(name)
+        if isinstance(value, Mapping) and isinstance(before, Mapping):
+            changed[name] = {**before, **with_fix(before, value)}
+        elif isinstance(value, list) and isinstance(before, list) and name != "columns":
+            changed[name] = list(dict.fromkeys([*before, *value]))
+        else:
+            changed[name] = value
+    return changed

@@ -1,0 +1,162 @@
+"""Classes that are one class spelt in two ways. Sites may also really hold different classes."""
+
+import difflib
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from dsbo_node.data.tables.cells import Categories
+from dsbo_node.data.tables.findings import Finding
+from dsbo_node.data.tables.sheet import Sheet
+from dsbo_node.data.tables.spelling import ordered
+from dsbo_node.errors import some
+
+MOST_SETS = 64  # different sets of labels that are compared
+RARE = 0.02  # of the rows of a label that is spelt nearly alike
+# Ways to say no and yes. Where two meet, the later one is renamed.
+_YES_AND_NO = [
+    ("no", "yes"), ("false", "true"), ("negative", "positive"), ("neg", "pos"), ("n", "y"),
+    ("f", "t"), ("0", "1"), ("-1", "1"),
+]  # fmt: skip
+_ESCAPE = "or, if they really are different classes, list all of them under data.levels"
+
+Document = dict[str, Any]  # "counts" by label, and "sets" as [owner, is a test file, labels]
+
+
+def labels_of(owner: str, sheet: Sheet, is_test: bool) -> Document:
+    """Of the whole file, since that is what one person wrote."""
+    target = sheet.target
+    assert isinstance(target, Categories)
+    counts = Counter[str]()
+    for level, count in zip(target.levels, np.bincount(target.codes).tolist(), strict=False):
+        counts[level.casefold()] += count
+    return {"counts": +counts, "sets": [[owner, is_test, target.present()]]}
+
+
+def join_labels(a: Document, b: Document) -> Document:
+    sets: dict[Any, Any] = {}
+    for entry in [*a["sets"], *b["sets"]]:
+        sets.setdefault((entry[1], *map(str.casefold, entry[2])), entry)
+    return {
+        "counts": Counter(a["counts"]) + Counter(b["counts"]),
+        "sets": [*sets.values()][:MOST_SETS],
+    }
+
+
+@dataclass(frozen=True)
+class _Side:
+    owner: str
+    is_test: bool
+    labels: Sequence[str]
+
+    @property
+    def folded(self) -> set[str]:
+        return set(map(str.casefold, self.labels))
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(re.fullmatch(r"-?\d+", label) for label in self.labels)
+
+    def __str__(self) -> str:
+        return f"{self.owner} has {some(map(repr, self.labels), 12)}"
+
+
+class LabelCheck:
+    """Over all sites' files. What is surely a mistake is refused, and what may be is a warning."""
+
+    def __init__(self, agreed: Document, target: str) -> None:
+        self._target, self._counts = target, agreed["counts"]
+        self._sides = [_Side(*entry) for entry in agreed["sets"]]
+        self._spelling = {label.casefold(): label for s in self._sides for label in s.labels}
+
+    def mistakes(self) -> list[Finding]:
+        return [*self._punctuated()] or [*self._other_words()][:1] or [*self._only_tested()][:1]
+
+    def doubts(self) -> Iterator[str]:
+        trained = [side for side in self._sides if not side.is_test]
+        for a, b in combinations(trained, 2):
+            if (
+                min(len(a.labels), len(b.labels)) > 1
+                and a.folded - b.folded
+                and b.folded - a.folded
+            ):
+                yield (
+                    f"the sites' classes differ: {a}, and {b}; "
+                    "if these are other names for the same classes, rename them under labels"
+                )
+                break
+        for label, count in self._counts.items():
+            common = [other for other, many in self._counts.items() if count <= RARE * many]
+            if not label[-1:].isdigit() and (
+                close := difflib.get_close_matches(label, common, 1, 0.75)
+            ):
+                yield (
+                    f"the class {self._shown(label)!r} has only {count:,} of the rows; if it is "
+                    f"meant to be {self._shown(close[0])!r}, rename it under labels"
+                )
+
+    def _shown(self, label: str) -> str:
+        return self._spelling.get(label, label)
+
+    def _finding(self, cause: str, sides: Sequence[_Side], names: dict[str, str]) -> Finding:
+        shown = ", and ".join(map(str, {id(side): side for side in sides}.values()))
+        example = json.dumps({sides[-1].labels[0]: sides[0].labels[0]}, ensure_ascii=False)
+        advice = "rename them under labels" + ("" if names else f", as in labels: {example}")
+        message = f"the target '{self._target}' {cause}: {shown}; {advice}, {_ESCAPE}"
+        return Finding(message, {"labels": names} if names else {})
+
+    def _side_with(self, *labels: str) -> _Side:
+        return max(self._sides, key=lambda side: len(side.folded & {*labels}))
+
+    def _punctuated(self) -> Iterator[Finding]:
+        """As `worn.` beside `worn`. Signs count, as in A+ and -1."""
+        groups: dict[str, list[str]] = {}
+        for label in self._counts:
+            bare = label.strip("'\"`").rstrip(".,;:! ")
+            groups.setdefault(re.sub(r"(?<=[^\W\d])[-_ ](?=[^\W\d])", "", bare), []).append(label)
+        names: dict[str, str] = {}
+        for labels in groups.values():
+            usual = max(labels, key=lambda label: (self._counts[label], -len(label)))
+            names |= {label: usual for label in labels if label != usual}
+        if names:
+            sides = [self._side_with(*names.values()), self._side_with(*names)]
+            shown = {self._shown(label): self._shown(usual) for label, usual in names.items()}
+            yield self._finding("spells a class in two ways", sides, shown)
+
+    def _other_words(self) -> Iterator[Finding]:
+        cause = "names its classes in two ways"
+        for first, second in combinations(_YES_AND_NO, 2):
+            if {*first, *second} != self._counts.keys():
+                continue
+            sides = [self._side_with(*first), self._side_with(*second)]
+            # -1, 0 and 1 are three classes wherever one file has them all.
+            if not (sides[0].is_numeric and len(sides[0].labels) > 2):
+                pairs = zip(second, first, strict=True)
+                yield self._finding(
+                    cause, sides, {self._shown(a): self._shown(b) for a, b in pairs if a != b}
+                )
+        for a, b in combinations(self._sides, 2):
+            words, numbers = (b, a) if a.is_numeric else (a, b)
+            if numbers.is_numeric and not any(re.fullmatch(r"-?\d+", x) for x in words.labels):
+                yield self._finding(cause, [words, numbers], {})
+
+    def _only_tested(self) -> Iterator[Finding]:
+        trained = [label for side in self._sides if not side.is_test for label in side.labels]
+        learnt = _Side("the other rows' file", False, ordered(trained))
+        for side in self._sides if len(self._sides) < MOST_SETS else ():
+            if new := [label for label in side.labels if label.casefold() not in learnt.folded]:
+                cause = f"has {some(map(repr, new))} only in test rows"
+                yield self._finding(
+                    cause,
+                    [
+                        learnt,
+                        _Side(side.owner, True, [*new, *(x for x in side.labels if x not in new)]),
+                    ],
+                    {},
+                )

@@ -1,0 +1,64 @@
+"""A file of any supported kind as named columns. Cells of text files stay text here."""
+
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import pyarrow as pa
+
+from dsbo_node.config.data import Dialect
+from dsbo_node.data.tables.findings import unreadable
+from dsbo_node.data.tables.readers.delimited import read_delimited
+from dsbo_node.data.tables.readers.libsvm import read_libsvm, starts_like_libsvm
+from dsbo_node.data.tables.readers.npz import read_npz
+from dsbo_node.data.tables.readers.packing import inner_suffix
+from dsbo_node.data.tables.readers.parquet import read_parquet
+from dsbo_node.data.tables.readers.table import Table
+from dsbo_node.data.tables.readers.xlsx import read_xlsx
+from dsbo_node.errors import DataError
+
+_READERS: dict[str, Callable[[Path, Dialect, str], Table]] = {
+    "csv": read_delimited,
+    "tsv": read_delimited,
+    "libsvm": read_libsvm,
+    "parquet": read_parquet,
+    "xlsx": read_xlsx,
+    "npz": read_npz,
+}
+FORMATS = {kind: kind for kind in _READERS} | {
+    "txt": "csv",
+    "svm": "libsvm",
+    "xlsm": "xlsx",
+}  # by suffix
+_UNSUPPORTED_SUFFIXES = ("xls", "ods", "json", "jsonl", "pkl", "pickle", "feather", "npy", "arff")
+_DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+
+
+def read_table(path: Path, dialect: Dialect, target: str) -> Table:
+    """Formats without a header call their features x1, x2, ... and their labels `target`."""
+    try:
+        path.stat()
+        kind = dialect.format or _format_of(path, dialect)
+        return _READERS[kind](path, dialect.model_copy(update={"format": kind}), target)
+    except FileNotFoundError:
+        raise DataError(f"no file {path}; paths start at the file that names them") from None
+    except MemoryError:
+        raise DataError(f"{path} does not fit into this machine's memory; use fewer rows") from None
+    except (*_DAMAGE, pa.ArrowException) as error:
+        raise DataError(f"cannot read {path}: {error}") from None
+
+
+def _format_of(path: Path, dialect: Dialect) -> str:
+    if path.is_dir():
+        return "parquet"
+    suffix = inner_suffix(path)
+    if suffix in FORMATS:
+        return FORMATS[suffix]
+    if suffix in _UNSUPPORTED_SUFFIXES:
+        raise DataError(f"{path}: dsbo reads no .{suffix} files; save it as {', '.join(_READERS)}")
+    raise unreadable(
+        f"{path}: its name does not tell its format; set format to one of {', '.join(_READERS)}",
+        format="libsvm" if starts_like_libsvm(path, dialect) else "csv",
+    )

@@ -1,0 +1,151 @@
+"""New rows as the features that a run's model takes."""
+
+import math
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.data.sparse import stored
+from dsbo_node.data.tables.fields import Field, IndexedFields
+from dsbo_node.data.tables.findings import Unreadable, with_fix
+from dsbo_node.data.tables.indexed import IndexedCells, evidence_of_shift, index_of
+from dsbo_node.data.tables.indices import CLEAR
+from dsbo_node.data.tables.schema import Schema
+from dsbo_node.data.tables.sheet import Sheet
+from dsbo_node.data.tables.sheet_reader import SheetReader
+from dsbo_node.data.tables.spelling import key
+from dsbo_node.data.tables.survey import as_yaml
+from dsbo_node.errors import DataError, InputError
+
+_LABEL_COLUMNS = ("y", "label", "target")
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """`usual` is how the run's own files were saved, and `given` what the user says of this one."""
+
+    file: Path
+    given: Dialect
+    usual: Dialect
+    settings: TableData
+    description: dict[str, Any]
+
+    def read(self, warn: Callable[[str], None]) -> tuple[Sheet, Tensor]:
+        dtype, *shape = self.description["tensors"][0]
+        try:
+            reader = self._reader()
+            if self.description["schema"]:
+                schema = Schema.from_json(self.description["schema"])
+                self._require_same_indices(reader.indexed, schema)
+            else:
+                schema = self._by_position(reader, math.prod(shape))
+            sheet = reader.for_predicting(schema.fields)
+        except Unreadable as error:
+            raise DataError(f"{error}{_options(error)}") from None
+        for warning in schema.unseen_levels(sheet):
+            warn(warning)
+        features = schema.features(sheet, np.arange(len(sheet.numbers)))
+        cells = stored(features)[-1]
+        if (wrong := cells.isnan() if dtype.startswith("float") else cells != cells.round()).any():
+            rows = features.indices()[0, wrong] if features.is_sparse else wrong.nonzero()[:, 0]
+            what = "empty" if cells[wrong][0].isnan() else "not a whole number"
+            raise InputError(
+                f"{self.file}, row {sheet.numbers[rows[0]]}: a cell is {what}; correct it"
+            )
+        features = features if features.is_sparse else features.view(-1, *shape)
+        return sheet, features.to(getattr(torch, dtype))
+
+    def _reader(self) -> SheetReader:
+        """New rows without a header may have the run's `columns`, or all of them but the target."""
+        dialect = self.given.over(self.usual)
+        try:
+            return SheetReader(self.file, dialect, self.settings)
+        except DataError as first:
+            features = [c for c in dialect.columns or () if key(c) != key(self.settings.target)]
+            if features in ([], dialect.columns):
+                raise
+            try:
+                return SheetReader(
+                    self.file, dialect.model_copy(update={"columns": features}), self.settings
+                )
+            except DataError:
+                raise first from None
+
+    def _require_same_indices(self, cells: IndexedCells | None, schema: Schema) -> None:
+        if not cells:
+            if schema.indexed:
+                raise DataError(
+                    f"the model learnt from sparse rows; give {self.file} in LIBSVM's format"
+                )
+            return
+        if self.given.first_index is not None or not len(cells.indices):
+            return
+        indices = [index_of(key(field.name)) for field in schema.fields]
+        known = np.array(
+            [
+                *(i for i in indices if i is not None),
+                *(schema.indexed.indices if schema.indexed else ()),
+            ]
+        )
+        if not len(known):
+            raise DataError(f"{self.file} has indices, but the model learnt from named columns")
+        used, run_from = cells.used[0], 0 if known.min() == 0 or self.usual.first_index == 0 else 1
+        if used[0] == 0 and run_from == 1:
+            raise DataError(
+                f"{self.file} counts its indices from 0, and the run's files from 1; "
+                "add --set first_index=0"
+            )
+        is_shifted = used[0] > known.min() and used[-1] == known.max() + 1
+        if schema.indexed:
+            learnt = np.array(schema.indexed.indices), np.array(schema.indexed.counts)
+            evidence = evidence_of_shift(cells, *learnt)
+            is_shifted = evidence > CLEAR or (is_shifted and evidence > -CLEAR)
+        if is_shifted and run_from == 0:
+            raise DataError(
+                f"{self.file} seems to count its indices from 1, and the run's files from 0; "
+                "add --set first_index=1, or =0 if it does not"
+            )
+
+    def _by_position(self, reader: SheetReader, width: int) -> Schema:
+        """For a run without headers."""
+        divisor, is_sparse = self.description["divisor"], 0 in self.description.get("sparse", ())
+        if (cells := reader.indexed) is None:
+            names = [name for name in reader.columns if name not in _LABEL_COLUMNS]
+            if len(names) != width:
+                raise InputError(
+                    f"{self.file} has {len(names)} features, but the model takes {width}"
+                )
+            return Schema(
+                [Field(n, scale=divisor, fill=math.nan) for n in names], Field("y"), is_sparse
+            )
+        used = cells.used[0].tolist()
+        if len(used) != width:
+            first = 0 if used[:1] == [0] else 1
+            if used and used[-1] >= first + width:
+                raise InputError(
+                    f"{self.file} has the index {used[-1]}, but the model takes {width} features"
+                )
+            if first and cells.first_index is None and used[-1:] != [width]:
+                raise InputError(
+                    f"{self.file} may count its indices from 0 or 1; add --set first_index=0 or =1"
+                )
+            used = list(range(first, first + width))
+        return Schema([], Field("y"), is_sparse, IndexedFields(used, [divisor] * width, []))
+
+
+def _options(error: Unreadable) -> str:
+    fix: dict[str, Any] = reduce(lambda a, b: a | with_fix(a, b.fix), error.findings, {})
+    assignments = [
+        f"--set {shlex.quote(f'{name}={as_yaml([value], width=None).strip()[1:-1]}')}"
+        for name, value in fix.items()
+        if name in Dialect.model_fields
+    ]
+    return f"\nIf that is what the data means, add: {' '.join(assignments)}" if assignments else ""
