@@ -55,6 +55,7 @@ class Census:
     holdout: int = 0
     by_class: Sequence[int] = ()  # of the training rows
     by_class_but_test: Sequence[int] = ()
+    squares: float = 0.0  # the sum over the training features, if they are sparse
 
     def join(self, other: "Census") -> "Census":
         return Census(
@@ -64,6 +65,7 @@ class Census:
             self.holdout + other.holdout,
             [a + b for a, b in zip(self.by_class, other.by_class, strict=True)],
             [a + b for a, b in zip(self.by_class_but_test, other.by_class_but_test, strict=True)],
+            self.squares + other.squares,
         )
 
 

@@ -102,8 +102,12 @@ def _count(data: SourcedData) -> Census:
         return labels.bincount(minlength=len(data.classes)).tolist() if data.classes else []
 
     held_out = len(data.holdout[0]) if data.holdout else 0
+    features = data.train[0]
+    squares = float(features.values().double().square().sum()) if features.is_sparse else 0.0
     but_test = by_class(data.train, data.val, data.holdout)
-    return Census(1, len(data.train[0]), len(data.val[0]), held_out, by_class(data.train), but_test)
+    return Census(
+        1, len(data.train[0]), len(data.val[0]), held_out, by_class(data.train), but_test, squares
+    )
 
 
 def _with_holdout(data: SourcedData, agent: Agent, run: Run) -> SourcedData:

@@ -23,7 +23,7 @@ class L2Tuning(linear.LinearProblem):
 
     def __init__(
         self,
-        log_l2: Number = 0.0,
+        log_l2: Number | None = None,
         intercept: bool | None = None,
         pooling: NonNegative | None = None,
         model: Literal["linear"] = "linear",  # any other is a `PenalisedModel`
@@ -39,8 +39,13 @@ class L2Tuning(linear.LinearProblem):
         firmness = 0.25 if origin.census.holdout else 1
         usual = firmness / origin.census.val if origin.schema and origin.census.val else 0.0
         self._pooling = usual if self._given_pooling is None else self._given_pooling
-        bounds = min(self._log_l2, -30.0), max(self._log_l2, math.log(100 / self._k))
-        return {"log_l2": Variable(full((features,), self._log_l2), bounds=bounds)}, y
+        start = self._usual_log_l2(data) if self._log_l2 is None else self._log_l2
+        bounds = min(start, -30.0), max(start, math.log(100 / self._k))
+        return {"log_l2": Variable(full((features,), start), bounds=bounds)}, y
+
+    def _usual_log_l2(self, data: Data) -> float:
+        """The paper's 0, but sparse rows would need most of a run to get back from there."""
+        return math.log(linear.usual_penalty(data) / self._k) if data.train[0].is_sparse else 0.0
 
     def upper(self, x: Named, y: Named, batch: Rows) -> Tensor:
         spread = (x["log_l2"] - x["log_l2"].mean()).square().sum()

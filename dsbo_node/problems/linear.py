@@ -11,6 +11,8 @@ from dsbo_node.problems.problem import Array, ArrayRows, Arrays, Named
 from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.task import ClassWeights, Task
 
+SCORE_VARIANCE = 4.0  # that a linear model is expected to have
+
 
 class LinearProblem(Supervised):
     """y is a linear model. By default only tables get a bias."""
@@ -31,6 +33,13 @@ class LinearProblem(Supervised):
 
     def upper_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         return {}, loss_gradient(self.task, y, batch)
+
+
+def usual_penalty(data: Data) -> float:
+    """The λ of ½ λ ‖w‖² that goes with SCORE_VARIANCE. Dense features count as standardised."""
+    census = origin_of(data).census
+    squared_norm = census.squares / census.train or data.train[0].shape[1]
+    return squared_norm / (SCORE_VARIANCE * census.train)
 
 
 def batched_scores(y: Arrays, features: Array) -> Array:

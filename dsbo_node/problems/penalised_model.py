@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.config.section import Number
-from dsbo_node.data.rows import Data, Rows, origin_of
+from dsbo_node.data.rows import Data, Rows
+from dsbo_node.problems.linear import usual_penalty
 from dsbo_node.problems.models import Architecture, ModelName, Widths
 from dsbo_node.problems.problem import Named, Variable, Variables
 from dsbo_node.problems.supervised import Supervised
@@ -14,7 +15,6 @@ from dsbo_node.problems.task import ClassWeights, Task
 
 NETWORK_LOG_L2 = -9.0
 NETWORK_SCALE = 0.5  # its hypergradient favours the decay that helps soon, which is too much
-SCORE_VARIANCE = 4.0  # that a linear model of standardised features is expected to have
 
 
 class PenalisedModel(Supervised):
@@ -52,8 +52,7 @@ class PenalisedModel(Supervised):
     def _usual_log_l2(self, data: Data) -> float:
         if not self.is_linear:
             return NETWORK_LOG_L2
-        origin = origin_of(data)
-        return math.log(data.train[0].shape[1] / (SCORE_VARIANCE * origin.census.train))
+        return math.log(usual_penalty(data))
 
     def predict(self, x: Named, y: nn.Module, features: Tensor) -> Tensor:
         scores: Tensor = y(features).reshape(len(features), -1)

@@ -104,9 +104,10 @@ def _file(node: str | None, split: str) -> str:
 def agree_on_indexed_fields(
     training: Sequence[Part], used: Indices, standardize: bool, merge: Merge
 ) -> IndexedFields:
-    """A feature's scale is the mean size of its stored values, which is 1 for a one-hot column.
+    """A feature's scale is its stored values' mean size, times the fourth root of their number.
 
-    Its deviation would make a rare word count for many times more than a common one.
+    The square root would be about its deviation, under which a word that one row has could fit
+    that row at no cost. Without the root, the commonest words would drown the telling ones.
     """
     own = [part.sheet.indexed.take(part.rows) for part in training if part.sheet.indexed]
     sizes = [np.nan_to_num(abs(cells.values)) for cells in own]
@@ -114,6 +115,7 @@ def agree_on_indexed_fields(
     scales = np.ones(len(used))
     if standardize:
         np.divide(_summed(own, used, merge, sizes), counts, out=scales, where=counts > 0)
+        scales *= np.maximum(counts, 1) ** 0.25
     # Rounded, so that the order in which sites add up makes no difference.
     rounded = [float(f"{scale:.6g}") for scale in scales.tolist()]
     return IndexedFields(used.tolist(), rounded, counts.astype(np.int64).tolist())
