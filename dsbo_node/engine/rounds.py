@@ -88,7 +88,7 @@ class RoundRunner:
             self.progress.horizon, bool(bits), self._random, graph.hops, graph.fleet.is_lossy,
             transport.link_times.exchange_cost(values_sent * bytes_each),
             automatic_alpha(setup.y, setup.rows.val) if run.guard else ALPHA,
-            pooling_alpha(setup.origins[0].census) if run.doubts_training_rows else None, run.guard,
+            pooling_alpha(setup.origins[0].census) if setup.needs_all_rows else None, run.guard,
         )  # fmt: skip
 
         self.state: Any = None

@@ -30,6 +30,7 @@ from dsbo_node.problems.batched_call import BatchedCall
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.oracle import Oracle
 from dsbo_node.problems.problem import Problem, Variables, defines
+from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
 
 
@@ -146,6 +147,18 @@ class Setup:
         """With how many rows each has at all agents, apart from test rows."""
         counts = self.origins[0].census.by_class_but_test
         return dict(zip(self.description["classes"] or (), counts, strict=False))
+
+    @property
+    def needs_all_rows(self) -> bool:
+        """Whether a wide model should end by learning from the validation rows too.
+
+        They may be the only trusted ones. Among sparse rows, they have features that no other has.
+        """
+        is_watched = self.run.data is not None and self.rows.holdout > 1
+        is_built_in = isinstance(self.problem, Supervised)
+        return self.run.doubts_training_rows or (
+            self.train.is_sparse and is_built_in and is_watched
+        )
 
     def oracle(self) -> Oracle:
         size = self.run.algorithm.batch_size
