@@ -110,6 +110,7 @@ class Dialect(Section):
     quote: Incidental[Annotated[str, AfterValidator(_quote)] | None] = None
     encoding: Incidental[Annotated[str, AfterValidator(_encoding)] | None] = None
     skip_rows: Incidental[Annotated[Whole, Field(le=10_000)] | None] = None
+    skip_footer: Incidental[Annotated[Whole, Field(le=10_000)] | None] = None
     sheet: Incidental[str | None] = None
     first_index: Incidental[Annotated[Whole, Field(le=1)] | None] = None
 

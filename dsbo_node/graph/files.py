@@ -184,7 +184,9 @@ def _csv_matrix(path: Path, raw: bytes) -> Content:
     rows, reader = list[list[float]](), csv.reader(raw.decode("utf-8-sig").splitlines())
     try:
         for cells in reader:
-            if any(map(str.strip, cells)):
+            while cells and not cells[-1].strip():  # as a spreadsheet leaves them
+                cells.pop()
+            if cells:
                 _require_few(
                     path, max(len(rows) + 1, len(cells)), MAX_MATRIX_NODES, "rows or columns"
                 )

@@ -44,6 +44,10 @@ def write_for_tables(
         }
     )
     print("\n".join(describe_columns(source)))
+    if added := [name for name in settings["data"] if name not in ("name", "target", *own)]:
+        print(f"To read them so, it added under data: {', '.join(added)}")
+    if "columns" in added and "skip_rows" not in added:
+        print("It found no header. Check the target's place under `columns`, and name the rest.")
     for node in settings["topology"]["nodes"].values():
         node["data"]["train"] = os.path.relpath(
             Path(node["data"]["train"]).resolve(), folder.resolve()

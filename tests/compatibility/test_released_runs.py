@@ -138,3 +138,32 @@ def test_a_released_run_on_a_deep_graph_keeps_its_agreements(release):
     )
     dsbo.run(settings, quiet=True, out="stored", **options)
     assert result_bytes("stored") == result_bytes("theirs")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["sparse", "codes", "spellings"])
+def test_a_released_run_resumes_on_files_that_are_now_read_otherwise(release, kind):
+    rows = np.arange(120)
+    if kind == "sparse":  # and one site counts from 0
+        contents = [
+            "".join(
+                f"{i % 2} {5 * i + first}:1 {700 + i}:2 {900 + 3 * i}:1 {2000 + i}:1 {3000 + i}:1\n"
+                for i in rows
+            )
+            for first in (0, 1)
+        ]
+        settings = sites(contents, ".svm", target="y", id=None)
+    elif kind == "codes":
+        np.savez("a.npz", ward=(rows % 6).astype(str), y=rows % 2)
+        settings = sites([None], ".npz", target="y", id=None)
+    else:
+        settings = sites([NORTH, SOUTH.replace("worn", "worn.")])
+    settings["report"] = False
+    options = {"backend": "sim", "resume": True, "overrides": {"algorithm.rounds": 20}}
+    release(
+        ["run", settings, {"backend": "sim", "out": "stored"}],
+        ["copy", "stored", "theirs"],
+        ["run", settings, options | {"out": "theirs"}],
+    )
+    dsbo.run(settings, quiet=True, out="stored", **options)
+    assert result_bytes("stored") == result_bytes("theirs")

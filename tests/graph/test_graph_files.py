@@ -79,3 +79,38 @@ def test_geometric_graphs_join_exactly_the_near_points():
     near = np.linalg.norm(points[:, None] - points, axis=2) <= 0.3
     built = graph({"kind": "geometric", "nodes": 60, "radius": 0.3})
     assert built.edges.tolist() == np.argwhere(np.triu(near, 1)).tolist()
+
+
+def bandwidths(name, content, **more):
+    Path(name).write_text(content)
+    attributes = {"bandwidth": ["speed", "B/s"]} | more
+    return graph({"file": name, "attributes": attributes, "links": "wan"}).fleet
+
+
+NODES = 'graph [ node [ id 0 label "1e5 graph [" ] node [ id 1 ] node [ id 2 ] '
+
+
+def test_parallel_links_become_one_edge():
+    edges = "edge [ source 0 target 1 ] edge [ source 1 target 0 ] edge [ source 1 target 2 ] ]"
+    Path("g.gml").write_text(NODES + "multigraph 0\n" + edges)
+    assert graph("g.gml").edges.tolist() == [[0, 1], [1, 2]]
+    assert graph("g.gml").names[0] == "1e5-graph"
+
+
+def test_an_edge_without_an_attribute_has_the_usual_link():
+    edges = "edge [ source 0 target 1 speed 1e+09 km 7 ] edge [ source 1 target 2 {} ] ]"
+    wan = 100e6 / 8
+    assert bandwidths("g.gml", NODES + edges.format("")).bandwidth.tolist() == [1e9, wan]
+    fleet = bandwidths("g.gml", NODES + edges.format("km 2"), latency=["km", "ms"])
+    assert (fleet.bandwidth.tolist(), fleet.latency.tolist()) == ([1e9, wan], [0.007, 0.002])
+    with pytest.raises(InputError, match="no edge has the attribute 'kms'; did you mean 'km'"):
+        bandwidths("g.gml", NODES + edges.format(""), latency=["kms", "ms"])
+
+
+def test_graphmls_defaults_are_used():
+    content = """<graphml xmlns="http://graphml.graphdrawing.org/xmlns">
+        <key id="s" for="edge" attr.name="speed" attr.type="double"><default>500</default></key>
+        <graph edgedefault="undirected"><node id="a"/><node id="b"/><node id="c"/>
+        <edge source="a" target="b"><data key="s">9</data></edge><edge source="b" target="c"/>
+        </graph></graphml>"""
+    assert bandwidths("g.graphml", content).bandwidth.tolist() == [9, 500]

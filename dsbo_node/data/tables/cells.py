@@ -91,7 +91,8 @@ class Cells:
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             message = f"{self._path}: column '{self.name}' holds no text or numbers; ignore it"
             raise unreadable(message, ignore=[self.name]) from None
-        values = pa.concat_arrays([compute.utf8_trim_whitespace(values), pa.array([""])])
+        trimmed = compute.utf8_trim_whitespace(compute.utf8_rtrim(values, "\0"))  # of fixed widths
+        values = pa.concat_arrays([trimmed, pa.array([""])])
         codes = np.asarray(coded.indices.cast(pa.int32()).fill_null(len(values) - 1))
         return Texts(values, codes)
 

@@ -1,5 +1,6 @@
 """From a file to a `Sheet`, with all that is wrong with its columns told at once."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -25,6 +26,7 @@ from dsbo_node.errors import some, suggest
 
 T = TypeVar("T")
 _YES, _NO = ("1", "true", "yes", "y", "x"), ("0", "false", "no", "n")
+FEWEST_SUMMED = 5
 _ROLES = ("id", "site", "source", "trusted")
 
 
@@ -173,7 +175,9 @@ class SheetReader:
             return self._numbers(cells, fix, given.max_levels)
         return self._categories(cells)
 
-    def _numbers(self, cells: Cells, other_fix: str, max_levels: int | None = None) -> Column:
+    def _numbers(
+        self, cells: Cells, other_fix: str, max_levels: int | None = None
+    ) -> NDArray[np.float64]:
         try:
             return cells.as_numbers(other_fix)
         except NotNumbers as doubt:
@@ -197,8 +201,10 @@ class SheetReader:
 
     def _target(self, cells: Cells) -> Column:
         if self._settings.task == "regression":
-            column = self._numbers(cells, "use task: classification")
+            column: Column
+            column = values = self._numbers(cells, "use task: classification")
             missing = cells.missing
+            self._refuse_row_of_totals(cells, values)
         else:
             column = self._classes(cells)
             missing = column.codes < 0
@@ -206,6 +212,17 @@ class SheetReader:
             cause = "is no target; fill it in, or leave such rows out under labels"
             raise cells.error(missing, cause, labels=dict.fromkeys(cells.texts.among(missing)))
         return column
+
+    def _refuse_row_of_totals(self, cells: Cells, values: NDArray[np.float64]) -> None:
+        """A spreadsheet's last row may hold sums, which would pass for one more example."""
+        *others, last = values.tolist()
+        is_sum = np.count_nonzero(others) >= FEWEST_SUMMED and math.isclose(
+            sum(others), last, rel_tol=1e-6
+        )
+        if self._settings.strict and is_sum and abs(last) > max(map(abs, others)):
+            cause = "is the sum of the rows above; leave a row of totals out with skip_footer"
+            is_last = np.arange(len(values)) == len(others)
+            raise cells.error(is_last, cause, skip_footer=(self._dialect.skip_footer or 0) + 1)
 
     def _classes(self, cells: Cells) -> Categories:
         given, declared = self._settings, self._levels.get(key(cells.name), [])

@@ -44,6 +44,8 @@ class _Reader:
         width = len(given or header)
         require_size(path, 1, width)
         text = whole_text(path, self._dialect, lambda piece: count_lines(piece) * width)
+        if self._dialect.skip_footer:
+            text = _without_last_lines(text, self._dialect.skip_footer, self._delimiter)
         text, delimiter = self._single_spaced(text, self._delimiter)
         ends_in_quote = text[-1000:].rstrip().endswith(self._quote)
         # Python has decoded it, so Arrow only ever sees valid UTF-8.
@@ -147,6 +149,16 @@ class _Reader:
         quoted = f"{quote}[^{quote}\n]*{quote}" if quote else "(?!)"
         pattern = rf"({quoted})|^[ \t]+|[ \t]++(?=\r?$)|([ \t]+)"
         return re.sub(pattern, lambda m: " " if m[2] else m[1] or "", text, flags=re.M), " "
+
+
+def _without_last_lines(text: str, count: int, delimiter: str) -> str:
+    """Empty rows do not count."""
+    end = len(text)
+    while count and end > 0:
+        start = max(text.rfind("\n", 0, end), 0)
+        count -= bool(text[start:end].replace(delimiter, "").strip())
+        end = start
+    return text[: end + 1] if end else ""
 
 
 def _regularity(rows: list[list[str]]) -> int:

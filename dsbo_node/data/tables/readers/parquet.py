@@ -90,7 +90,11 @@ def _read_file(file: Path, footer: Any) -> Any:
             require_bytes(file, size)
         index = (opened.schema_arrow.pandas_metadata or {}).get("index_columns", [])
         unnamed = [name for name in index if str(name).startswith("__index_level_")]
-        return opened.read(use_threads=False).drop_columns(unnamed)
+        table = opened.read(use_threads=False).drop_columns(unnamed)
+    for number, name in enumerate(table.column_names):  # so that a folder's files are alike
+        if name in by_deltas:
+            table = table.set_column(number, name, table.column(number).dictionary_encode())
+    return table
 
 
 def _text_bytes(array: Any) -> int:

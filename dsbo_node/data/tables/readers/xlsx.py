@@ -33,6 +33,9 @@ def read_xlsx(path: Path, dialect: Dialect, target: str) -> Table:
         raise
     except Exception as error:  # openpyxl lets many kinds through
         raise ValueError(f"not a workbook ({error}); save it as .xlsx again") from None
+    if dialect.skip_footer:
+        filled = [number for number, row in enumerate(rows) if row]
+        rows = rows[: filled[-dialect.skip_footer :][0]] if filled else rows
     mark, skipped = dialect.decimal or ".", dialect.skip_rows or 0
     width = max(map(len, rows), default=0)
     start = [
