@@ -4,6 +4,7 @@ from functools import partial
 from benchmarks import (
     applications,
     convergence,
+    files,
     fleets,
     networks,
     resilience,
@@ -14,6 +15,7 @@ from benchmarks import (
 
 ALL = {
     **{f"value-{name}": part for name, part in value.PARTS.items()},
+    **{f"files-{name}": part for name, part in files.PARTS.items()},
     "target": convergence.time_to_target,
     "slow": slow_network.slow_network,
     "mlp": partial(networks.against_adam, "mlp"),
@@ -36,8 +38,8 @@ ALL = {
     "large": networks.large_model,
 }
 
-if unknown := set(sys.argv[1:]) - {"value", *ALL}:
-    sys.exit(f"no benchmark {', '.join(unknown)}; choose from value, {', '.join(ALL)}")
+if unknown := set(sys.argv[1:]) - {"value", "files", *ALL}:
+    sys.exit(f"no benchmark {', '.join(unknown)}; choose from value, files, {', '.join(ALL)}")
 for asked in sys.argv[1:] or ALL:
     for name in ALL:
         if asked in (name, name.partition("-")[0]):

@@ -12,7 +12,8 @@ from typing import Any
 
 from dsbo_node.config.data import SyntheticData, TableData
 from dsbo_node.config.run import RunSource
-from dsbo_node.errors import DataError, DsboError, InputError, SettingError, explained, suggest
+from dsbo_node.data.tables.findings import ABOVE_THE_FIXES
+from dsbo_node.errors import DsboError, InputError, SettingError, explained, suggest
 from dsbo_node.folders import RunFolder, require_unused
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.limits import require_synthetic_fits
@@ -79,7 +80,7 @@ def run_plan(plan: Plan, backend: str, folder: RunFolder, resume: bool, quiet: b
             ending = _execute(backend, plan, folder, display, interrupts)
         _close_books(folder, ending, earlier)
     if ending.status == "failed":
-        if backend == "local" and ending.censored == DataError().for_neighbours:
+        if backend == "local" and ABOVE_THE_FIXES in ending.cause:
             _report_all_files(plan)
         raise ending.error()
     result = Result(folder.path)

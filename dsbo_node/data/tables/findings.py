@@ -6,6 +6,8 @@ from typing import Any
 
 from dsbo_node.errors import DataError
 
+ABOVE_THE_FIXES = "If that is what the data means, add this to the run file:"
+
 Place = tuple[str | None, str]  # a node and a split; no node for the files under `data`
 
 

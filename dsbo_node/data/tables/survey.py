@@ -13,7 +13,14 @@ import yaml
 
 from dsbo_node.config.data import Dialect, Files, TableData, TableFile
 from dsbo_node.config.topology import Topology
-from dsbo_node.data.tables.findings import Disagreement, Finding, Place, Unreadable, with_fix
+from dsbo_node.data.tables.findings import (
+    ABOVE_THE_FIXES,
+    Disagreement,
+    Finding,
+    Place,
+    Unreadable,
+    with_fix,
+)
 from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.sheet_reader import SheetReader
 from dsbo_node.errors import DataError
@@ -69,7 +76,7 @@ class Survey:
             ]
         if to_paste := self._to_paste(findings):
             lines += [
-                "If that is what the data means, add this to the run file:",
+                ABOVE_THE_FIXES,
                 as_yaml(to_paste),
             ]
         return "\n".join(lines).rstrip(), to_paste

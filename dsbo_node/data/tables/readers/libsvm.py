@@ -2,12 +2,14 @@
 
 import io
 import re
-from array import array
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import compute
 
 from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.findings import Finding, Unreadable
@@ -17,9 +19,21 @@ from dsbo_node.data.tables.readers.table import MAX_FEATURES, RawColumn, Table
 from dsbo_node.errors import DataError
 
 MOST_NAMED = 5
+CHARACTERS_AT_ONCE = 4 * 2**20
+_VALUE = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:[-+]?(nan|inf|infinity))"
+_ROW = rf"^([^\s:]+\s+)?(qid:\S+\s+)?(\d{{1,15}}:({_VALUE})\s+)*$"
+_SEVERAL_LABELS = r"^[-+]?\w+(, ?[-+]?\w+)+\s"
 # A query's id groups rows for ranking, and is no feature.
-_ROW = re.compile(r"\s*([^\s:]++(?!:))?\s*(?:qid:\S+)?((?:\s*+\d{1,15}:[^\s:]++)*+)\s*")
-_SEVERAL_LABELS = re.compile(r"\s*[-+]?\w+(, ?[-+]?\w+)+(\s|$)")
+_BEFORE_PAIRS = r"^([^\s:]+\s+)?(qid:\S+\s+)?"
+
+
+@dataclass(frozen=True)
+class _Rows:
+    numbers: NDArray[np.int64]
+    labels: Any  # an Arrow array
+    counts: NDArray[np.int64]  # of pairs
+    indices: NDArray[np.int64]
+    values: NDArray[np.float64]
 
 
 def starts_like_libsvm(path: Path, dialect: Dialect) -> bool:
@@ -29,44 +43,63 @@ def starts_like_libsvm(path: Path, dialect: Dialect) -> bool:
 
 
 def read_libsvm(path: Path, dialect: Dialect, target: str) -> Table:
-    labels, numbers, starts = list[str](), array("q"), array("q", [0])
-    pairs, findings, next_count = array("d"), list[Finding](), MAX_FEATURES
-    lines = text_lines(path, dialect, lambda piece: piece.count(b":") + count_lines(piece))
-    for number, line in enumerate(lines, 1):
-        if not (line := line.partition("#")[0].strip(" \t\r\n\x1a")):
-            continue
-        try:
-            if dialect.decimal != "," and _SEVERAL_LABELS.match(line):
-                raise DataError(
-                    f"{path}, row {number}: several labels, in {line[:30]!r}; a table has one for "
-                    "each row, so load this file in a problem of your own"
-                )
-            if not (row := _ROW.fullmatch(line)):
-                raise ValueError
-            pairs.extend(map(float, row[2].replace(":", " ").split()))
-        except ValueError:
-            cause = f"expected a label, then index:value pairs, in {line[:60]!r}"
-            findings.append(Finding(f"{path}, row {number}: {cause}"))
-            if len(findings) == MOST_NAMED:
-                break
-            continue
-        labels.append(row[1] or "")
-        numbers.append(number)
-        starts.append(len(pairs) // 2)
-        if starts[-1] > next_count:
-            _require_few_features(path, np.array(pairs[::2]))
-            next_count = 2 * starts[-1]
-    if findings:
-        raise Unreadable(findings)
-    both = np.frombuffer(pairs).reshape(-1, 2)
-    cells = IndexedCells(np.array(starts), both[:, 0].astype(np.int64), both[:, 1].copy()).sorted()
-    _require_few_features(path, cells.indices)
-    _require_sound(path, cells, np.array(numbers), dialect)
-    column = RawColumn(target, pa.array(labels, pa.string()))
-    return Table(path, [column], np.array(numbers), cells.counted_from(dialect.first_index))
+    pieces, lines_read, pairs, next_count = list[_Rows](), 0, 0, MAX_FEATURES
+    for lines in text_lines(path, dialect, _count_values, CHARACTERS_AT_ONCE):
+        pieces.append(_parse(path, lines, lines_read + 1, dialect))
+        lines_read, pairs = lines_read + len(lines), pairs + len(pieces[-1].indices)
+        if pairs > next_count:
+            _require_few_features(path, np.concatenate([piece.indices for piece in pieces]))
+            next_count = 2 * pairs
+    labels = pa.chunked_array([piece.labels for piece in pieces], pa.string())
+    numbers, counts, indices, values = (
+        np.concatenate([getattr(piece, part) for piece in pieces])
+        for part in ("numbers", "counts", "indices", "values")
+    )
+    del pieces
+    _require_few_features(path, indices)
+    cells = IndexedCells(np.concatenate([[0], np.cumsum(counts)]), indices, values).sorted()
+    _require_sound(path, cells, numbers, dialect)
+    return Table(
+        path, [RawColumn(target, labels)], numbers, cells.counted_from(dialect.first_index)
+    )
 
 
-def _require_few_features(path: Path, indices: NDArray[np.generic]) -> None:
+def _count_values(piece: bytes) -> int:
+    return piece.count(b":") + count_lines(piece)
+
+
+def _parse(path: Path, lines: list[str], first_number: int, dialect: Dialect) -> _Rows:
+    bare = [line.partition("#")[0].strip(" \t\r\n\x1a") for line in lines]
+    numbers = np.flatnonzero([bool(line) for line in bare]) + first_number
+    rows = pa.array([f"{line} " for line in bare if line], pa.string())
+    faults = {
+        "several labels; a table has one in a row, so load the file in a problem of your own": (
+            np.asarray(compute.match_substring_regex(rows, _SEVERAL_LABELS))
+            & (dialect.decimal != ",")
+        ),
+        "expected a label, then index:value pairs": ~np.asarray(
+            compute.match_substring_regex(rows, _ROW)
+        ),
+    }
+    for cause, wrong in faults.items():
+        if named := np.flatnonzero(wrong)[:MOST_NAMED].tolist():
+            raise Unreadable(
+                [
+                    Finding(
+                        f"{path}, row {numbers[i]}: {cause}, at {rows[i].as_py()[:40].strip()!r}"
+                    )
+                    for i in named
+                ]
+            )
+    labels = compute.extract_regex(rows, r"^(?P<label>[^\s:]+\s|)").field("label")
+    pairs = compute.replace_substring_regex(rows, _BEFORE_PAIRS, "", max_replacements=1)
+    cells = compute.ascii_split_whitespace(compute.replace_substring(pairs, ":", " ")).flatten()
+    both = np.asarray(cells.filter(compute.not_equal(cells, "")).cast(pa.float64())).reshape(-1, 2)
+    counts = np.asarray(compute.count_substring(pairs, ":"), np.int64)
+    return _Rows(numbers, labels, counts, both[:, 0].astype(np.int64), both[:, 1].copy())
+
+
+def _require_few_features(path: Path, indices: NDArray[np.int64]) -> None:
     if len(indices) > MAX_FEATURES and np.count_nonzero(np.diff(np.sort(indices))) >= MAX_FEATURES:
         raise DataError(
             f"{path} uses more than the limit of {MAX_FEATURES:,} indices; drop the rare ones"

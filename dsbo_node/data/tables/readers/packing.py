@@ -80,14 +80,16 @@ def whole_text(path: Path, dialect: Dialect, count_values: Callable[[bytes], int
             raise _not_text(f"{path}, row {line}", error) from None
 
 
-def text_lines(path: Path, dialect: Dialect, count_values: Callable[[bytes], int]) -> Iterator[str]:
-    """As `whole_text`, without holding it."""
+def text_lines(
+    path: Path, dialect: Dialect, count_values: Callable[[bytes], int], at_once: int
+) -> Iterator[list[str]]:
+    """As `whole_text`, in at least one batch of lines with about so many characters."""
     _require_within_limits(path, count_values)
     with _unpacked(path) as (content, _):
         try:
-            lines = io.TextIOWrapper(content, dialect.encoding or "utf-8")
-            yield next(lines, "").removeprefix("\ufeff")
-            yield from lines
+            text = io.TextIOWrapper(content, dialect.encoding or "utf-8")
+            yield [text.readline().removeprefix("\ufeff")]
+            yield from iter(lambda: text.readlines(at_once), [])
         except UnicodeDecodeError as error:
             raise _not_text(str(path), error) from None
 
