@@ -1,7 +1,9 @@
 """The `data` section, and a node's own files."""
 
 import codecs
+import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -85,6 +87,15 @@ def _encoding(value: str) -> str:
     return codecs.lookup(value).name
 
 
+def _date_form(form: str) -> str:
+    try:
+        example = datetime(2031, 1, 31, tzinfo=UTC).strftime(form)
+        datetime.strptime(example, form)
+    except (ValueError, re.error):
+        raise ValueError(f"'{form}' is no form of dates; write such as %d/%m/%Y %H:%M") from None
+    return form
+
+
 def _one_or_more(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
@@ -104,7 +115,7 @@ class Dialect(Section):
     columns: Incidental[list[Text] | None] = None
     missing: Incidental[Names | None] = None
     labels: Incidental[dict[Text, Text | None] | None] = None
-    dates: Incidental[dict[str, str] | None] = None
+    dates: Incidental[dict[str, Annotated[str, AfterValidator(_date_form)]] | None] = None
     delimiter: Incidental[Annotated[str, AfterValidator(_delimiter)] | None] = None
     decimal: Incidental[Literal[".", ","] | None] = None
     quote: Incidental[Annotated[str, AfterValidator(_quote)] | None] = None

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -16,7 +16,7 @@ from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.data.sparse import stored
 from dsbo_node.data.tables.fields import Field, IndexedFields
 from dsbo_node.data.tables.findings import Unreadable, with_fix
-from dsbo_node.data.tables.indexed import IndexedCells, evidence_of_shift, index_of
+from dsbo_node.data.tables.indexed import IndexedCells, evidence_of_shift
 from dsbo_node.data.tables.indices import CLEAR
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sheet import Sheet
@@ -40,16 +40,15 @@ class NewRows:
 
     def read(self, warn: Callable[[str], None]) -> tuple[Sheet, Tensor]:
         dtype, *shape = self.description["tensors"][0]
-        try:
-            reader = self._reader()
-            if self.description["schema"]:
-                schema = Schema.from_json(self.description["schema"])
-                self._require_same_indices(reader.indexed, schema)
-            else:
-                schema = self._by_position(reader, math.prod(shape))
-            sheet = reader.for_predicting(schema.fields)
-        except Unreadable as error:
-            raise DataError(f"{error}{_options(error)}") from None
+        errors = []
+        for dialect in self._dialects():
+            try:
+                schema, sheet = self._read_as(dialect, math.prod(shape))
+                break
+            except DataError as error:
+                errors.append(error)
+        else:
+            raise DataError(f"{errors[-1]}{_options(errors[-1])}")
         for warning in schema.unseen_levels(sheet):
             warn(warning)
         features = schema.features(sheet, np.arange(len(sheet.numbers)))
@@ -63,21 +62,28 @@ class NewRows:
         features = features if features.is_sparse else features.view(-1, *shape)
         return sheet, features.to(getattr(torch, dtype))
 
-    def _reader(self) -> SheetReader:
-        """New rows without a header may have the run's `columns`, or all of them but the target."""
-        dialect = self.given.over(self.usual)
-        try:
-            return SheetReader(self.file, dialect, self.settings)
-        except DataError as first:
-            features = [c for c in dialect.columns or () if key(c) != key(self.settings.target)]
-            if features in ([], dialect.columns):
-                raise
-            try:
-                return SheetReader(
-                    self.file, dialect.model_copy(update={"columns": features}), self.settings
-                )
-            except DataError:
-                raise first from None
+    def _dialects(self) -> Iterator[Dialect]:
+        """How the file may have been saved. The last is the one whose problems are told.
+
+        Where the run's files had no header of use, new rows may lack their title or their target.
+        """
+        whole = self.given.over(self.usual.model_copy(update={"skip_footer": None}))
+        if whole.columns:
+            features = [name for name in whole.columns if key(name) != key(self.settings.target)]
+            for skip_rows in dict.fromkeys([self.given.skip_rows, whole.skip_rows]):
+                yield whole.model_copy(update={"skip_rows": skip_rows, "columns": features})
+            yield whole.model_copy(update={"skip_rows": self.given.skip_rows})
+        yield whole
+
+    def _read_as(self, dialect: Dialect, width: int) -> tuple[Schema, Sheet]:
+        if not self.description["schema"]:
+            reader = SheetReader(self.file, dialect, self.settings)
+            schema = self._by_position(reader, width)
+        else:
+            schema = Schema.from_json(self.description["schema"])
+            reader = SheetReader(self.file, dialect, self.settings, int(0 not in schema.indices))
+            self._require_same_indices(reader.indexed, schema)
+        return schema, reader.for_predicting(schema.fields)
 
     def _require_same_indices(self, cells: IndexedCells | None, schema: Schema) -> None:
         if not cells:
@@ -88,13 +94,7 @@ class NewRows:
             return
         if self.given.first_index is not None or not len(cells.indices):
             return
-        indices = [index_of(key(field.name)) for field in schema.fields]
-        known = np.array(
-            [
-                *(i for i in indices if i is not None),
-                *(schema.indexed.indices if schema.indexed else ()),
-            ]
-        )
+        known = schema.indices
         if not len(known):
             raise DataError(f"{self.file} has indices, but the model learnt from named columns")
         used, run_from = cells.used[0], 0 if known.min() == 0 or self.usual.first_index == 0 else 1
@@ -141,8 +141,9 @@ class NewRows:
         return Schema([], Field("y"), is_sparse, IndexedFields(used, [divisor] * width, []))
 
 
-def _options(error: Unreadable) -> str:
-    fix: dict[str, Any] = reduce(lambda a, b: a | with_fix(a, b.fix), error.findings, {})
+def _options(error: DataError) -> str:
+    findings = error.findings if isinstance(error, Unreadable) else []
+    fix: dict[str, Any] = reduce(lambda a, b: a | with_fix(a, b.fix), findings, {})
     assignments = [
         f"--set {shlex.quote(f'{name}={as_yaml([value], width=None).strip()[1:-1]}')}"
         for name, value in fix.items()

@@ -310,3 +310,69 @@ def test_new_rows_without_a_header_may_lack_the_target(run):
     Path("new.csv").write_text(BODY.replace(",,", ",?,"))
     with pytest.raises(InputError, match=r"add: --set 'missing=\[.*\?.*\]'"):
         predictions(result.path, "new.csv")
+
+
+def test_a_stray_quote_is_found_among_free_text_and_a_real_one_is_not(run):
+    def content(notes):
+        rows = (f"n{'x' * i},{'m' * i}@a,{i},{i % 2},{notes.get(i, 'ok')}\n" for i in range(100))
+        return plain(["name,mail,a,y,note\n" + "".join(rows)], ignore=["name", "mail", "note"])
+
+    assert "row 12: a quote" in refusal(run, content({10: '"big pipe', 60: 'pipe 5"'}))
+    assert len(predictions(run(content({10: '"Sizes:\n8,9,10,12,14"'})).path, "a.csv")) == 100
+
+
+def test_repeated_headers_and_trailing_separators_give_the_clean_result(run, clean):
+    lines = SOUTH.splitlines(True)
+    joined = "".join([*lines[:30], lines[0], *lines[30:]])
+    assert result_bytes(run(with_south("b.csv", joined)).path) == clean
+    settings = with_south("b.csv", lines[0] + BODY.replace("\n", ",\n"))
+    assert result_bytes(run(pasted(settings, refusal(run, settings))).path) == clean
+
+
+def test_a_first_row_is_a_header_only_if_it_looks_like_one(run):
+    rows = "".join(f"{3 + i % 4},{i}.5,{1 + i % 2}\n" for i in range(40))
+    assert pasted({}, refusal(run, plain([rows], target="3")))["data"] == {
+        "columns": ["x1", "x2", "3"]
+    }
+    years = table(state=["a", "b"] * 20, **{"2020": range(40), "2021": range(40)})
+    assert "did you mean 'state'?" in refusal(run, plain([years], target="stat"))
+    assert (
+        schema_of(run(plain([years], target="2021", task="regression")))["features"][-1] == "2020"
+    )
+
+
+def test_a_marker_of_missing_values_does_not_take_a_class_away(run):
+    content = table(a=[*range(54), *["none"] * 6], y=["none", "mild", "severe"] * 20)
+    message = refusal(run, plain([content]))
+    assert "may be a class" in message
+    assert pasted({}, message) == {"data": {"missing": ["none"]}}
+    kept = run(plain([content], missing="none", labels={"none": "none"}))
+    assert schema_of(kept)["classes"] == ["mild", "none", "severe"]
+
+
+def test_markers_and_labels_hold_for_every_kind_of_column(run):
+    days, y = [date(2031, 1, 1 + i % 28) for i in range(40)], list(range(40))
+    expected = run(plain([table(day=["", *days[1:]], y=y)], task="regression"))
+    parquet.write_table(
+        pa.table({"day": [date(1900, 1, 1), *days[1:]], "y": [99, *y[1:]]}), "a.parquet"
+    )
+    keys = {"task": "regression", "missing": "1900-01-01", "labels": {99: 0}}
+    assert result_bytes(run(plain([None], ".parquet", **keys)).path) == result_bytes(expected.path)
+    rows = "".join(f"{i % 2} 1:{i or '{}'}\n" for i in range(40))
+    marked = run(plain(["Title\n" + rows.format(-999)], ".svm", missing=-999, skip_rows=1))
+    assert result_bytes(marked.path) == result_bytes(run(plain([rows.format("nan")], ".svm")).path)
+    assert "is no form of dates" in refusal(run, plain([None], dates={"day": "%d/%m %H:%m"}))
+
+
+def test_numbers_stored_as_text_are_numbers_at_a_small_site_too(run):
+    for name, rows in (("a", 300), ("b", 30)):
+        np.savez(f"{name}.npz", age=(18 + np.arange(rows) % 70).astype(str), y=np.arange(rows) % 2)
+    assert schema_of(run(plain([None, None], ".npz")))["features"] == ["age"]
+
+
+def test_predicting_loses_no_row_to_the_training_files_title_or_footer(run):
+    content = "old,names\n" + "".join(f"{i},{i % 2}\n" for i in range(40)) + "the,end\n"
+    result = run(plain([content], columns=["a", "y"], skip_rows=1, skip_footer=1))
+    for new in ("1\n2\n3\n", "a\n1\n2\n3\n", "old,names\n1,0\n2,0\n3,0\n"):
+        Path("new.csv").write_text(new)
+        assert len(predictions(result.path, "new.csv")) == 3

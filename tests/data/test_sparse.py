@@ -155,9 +155,11 @@ def test_a_site_that_counts_from_zero_is_refused_until_the_run_file_says_so(run,
 
     from_zero = run(libsvm_sites(table(0), table(1), zero_based=True))
     assert predictions(from_zero.path, "b.svm") == expected
+    assert predictions(from_zero.path, "b.svm", first_index=0) == expected
     dump_svmlight_file(*table(1), "b.svm", zero_based=False)
     with pytest.raises(InputError, match="--set first_index=1"):
         predictions(from_zero.path, "b.svm")
+    assert predictions(from_zero.path, "b.svm", first_index=1) == expected
 
 
 def test_a_site_may_just_lack_the_first_word(run):

@@ -26,6 +26,7 @@ from dsbo_node.data.tables.outline import (
     conflicts,
     join_outlines,
     outline_of,
+    settle_codes,
     too_many_levels,
 )
 from dsbo_node.data.tables.readers.table import MAX_FEATURES, fits_dense, require_size
@@ -98,6 +99,8 @@ class Agreement:
                 field.name, len(field.levels or ()), [0, 0], self._settings
             )
         )
+        if empty := [column["name"] for column in columns.values() if not column["kinds"]]:
+            self._warn(f"no row has a value in {some(map(repr, empty))}")
         target = fields.pop(self._target)
         self._check_classes(target)
         features = list(fields.values())
@@ -122,7 +125,7 @@ class Agreement:
         census = self._census()
         if earlier.indexed and not (census and census.all_indexed):
             raise SettingError("init_from", "the earlier run had sparse LIBSVM files; start afresh")
-        outline = self._outline(spreads_indices=False)
+        outline = self._outline(spreads_indices=False, earlier=earlier.fields)
         columns = outline["columns"]
         fields = {key(field.name): field for field in [*earlier.fields, earlier.target]}
         changed = [column["name"] for name, column in columns.items() if name not in fields]
@@ -187,7 +190,7 @@ class Agreement:
         is_needed = not fits_dense(most_rows, width)
         return is_needed or (pays and self._run.problem.takes_sparse_rows)
 
-    def _outline(self, spreads_indices: bool) -> Outline:
+    def _outline(self, spreads_indices: bool, earlier: Iterable[Field] = ()) -> Outline:
         for sheet in self._sheets.values():
             if spreads_indices and sheet.indexed:
                 fix = "give every site a LIBSVM file and leave data.sparse on, or use fewer"
@@ -196,15 +199,16 @@ class Agreement:
             outline_of(owner, part, spreads_indices, self._target) for owner, _, part in self._parts
         )
         outline: Outline = self._agree(outlines, join_outlines)
+        settle_codes(outline, self._settings, {key(field.name): field.kind for field in earlier})
         self._refuse(conflicts(outline))
         return outline
 
-    def _contents(self, part: Part, names: Iterable[str], is_train: bool) -> Contents:
+    def _contents(self, part: Part, columns: Outline, is_train: bool) -> Contents:
         contents: Contents = {}
-        for name in names:
+        for name, outline in columns.items():
             column = part.sheet.target if name == self._target else part.sheet.feature(name)
             assert column is not None
-            if isinstance(column, Categories):
+            if isinstance(column, Categories) and "text" in outline["kinds"]:
                 if name not in self._declared:  # what is declared need not be sent
                     contents[name] = {"levels": column.present(part.rows)}
             elif is_train:

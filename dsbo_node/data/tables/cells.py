@@ -15,13 +15,13 @@ from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables import times
 from dsbo_node.data.tables.findings import Unreadable, unreadable
 from dsbo_node.data.tables.readers.table import RawColumn
-from dsbo_node.data.tables.spelling import folded, ordered, spelling
+from dsbo_node.data.tables.spelling import folded, marker_values, ordered, spelling
 from dsbo_node.data.tables.times import Times
 
 Mask = NDArray[np.bool_]
 
 LONGEST_CATEGORY = 10_000  # bytes
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>"]
+BUILT_IN_MARKERS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>"]
 _NUMBER = r"^[-+]?(\d+D?\d*|D\d+)([eE][-+]?\d+)?$"
 _IN_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -30,6 +30,8 @@ _IN_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 class Categories:
     levels: list[str]
     codes: NDArray[np.int32]  # into `levels`; -1 where the cell is empty
+    # For whole numbers that are stored as text. Other sites' files may show them to be quantities.
+    numbers: NDArray[np.float64] | None = None
 
     def present(self, rows: NDArray[np.int64] | slice = slice(None)) -> list[str]:
         """The levels that these rows have, each in one spelling."""
@@ -47,6 +49,9 @@ class Texts:
     def matching(self, pattern: str) -> Mask:
         """For each row."""
         return _mask(compute.match_substring_regex(self.values, pattern))[self.codes]
+
+    def equal_to(self, text: str) -> Mask:
+        return _mask(compute.is_in(self.values, pa.array([text, f"\ufeff{text}"])))[self.codes]
 
     def among(self, rows: Mask) -> list[str]:
         found: list[str] = self.values.take(np.unique(self.codes[rows])).to_pylist()
@@ -108,17 +113,20 @@ class Cells:
 
     @cached_property
     def missing(self) -> Mask:
-        """A marker that is a number stands for it in any notation: -999 for -999.0 too."""
         if self.is_typed or self.is_temporal:
             missing = self.blank()
         else:
-            markers = compute.utf8_lower(pa.array([*_MISSING, *map(str.strip, self._markers)]))
+            markers = compute.utf8_lower(
+                pa.array([*BUILT_IN_MARKERS, *map(str.strip, self._markers)])
+            )
             lower = compute.utf8_lower(self.texts.values)
             missing = _mask(compute.is_in(lower, markers))[self.texts.codes]
-        if self._markers and not self.is_temporal:
-            numbers = _parsed(compute.replace_substring(pa.array(self._markers), ",", "."), ".")
-            missing = missing | np.isin(self.parsed(), numbers)
-        return missing
+        if not self._markers:
+            return missing
+        if self.is_temporal and not self.is_quantity:
+            moments = [times.seconds_of(marker, None) for marker in self._markers]
+            return missing | np.isin(_typed_times(self._array).seconds, moments)
+        return missing | np.isin(self.parsed(), marker_values(self._markers))
 
     def parsed(self, decimal: str = "") -> NDArray[np.float64]:
         """NaN wherever a cell is no number."""
@@ -128,9 +136,15 @@ class Cells:
             return np.asarray(compute.cast(self._array, pa.float64(), safe=False), np.float64)
         return _parsed(self.texts.values, decimal or self.decimal)[self.texts.codes]
 
-    def as_numbers(self, other_fix: str) -> NDArray[np.float64]:
-        """NaN where a cell is missing."""
+    def as_numbers(
+        self, other_fix: str, names: Mapping[str, str] | None = None
+    ) -> NDArray[np.float64]:
+        """NaN where a cell is missing. `names` is as for `as_categories`."""
         values = np.where(self.missing, np.nan, self.parsed())
+        if names:
+            new = [names.get(folded(text), "") for text in self.texts.values.to_pylist()]
+            renamed = _parsed(pa.array(new), ".")[self.texts.codes]
+            values = np.where(np.isnan(renamed), values, renamed)
         if (wrong := np.isnan(values) & ~self.missing).any():
             raise NotNumbers(self, values, wrong, other_fix)
         if (huge := abs(values) > 1e30).any():
@@ -140,7 +154,8 @@ class Cells:
     def as_times(self, form: str | None) -> Times:
         """Text is read by a `strptime` format, or else as ISO 8601."""
         if self.is_temporal:
-            return _typed_times(self._array)
+            typed = _typed_times(self._array)
+            return Times(np.where(self.missing, np.nan, typed.seconds), typed.has_date)
         texts, codes = self.texts.values.to_pylist(), self.texts.codes
         dated = np.array([times.has_date(text, form) for text in texts])[codes]
         has_date = bool(dated[~self.missing].any())
@@ -151,7 +166,8 @@ class Cells:
             )
         if (wrong := (np.isnan(seconds) | (dated != has_date)) & ~self.missing).any():
             expected = f"of the form {form}" if form else "a date or time like the column's others"
-            raise self.error(wrong, f"is not {expected}; fix the cell, or list it under missing")
+            advice = "fix the cell, list it under missing, or give the column's form under dates"
+            raise self.error(wrong, f"is not {expected}; {advice}")
         return Times(np.where(self.missing, np.nan, seconds), has_date)
 
     def _iso(self, texts: Sequence[str]) -> NDArray[np.float64]:

@@ -44,8 +44,8 @@ class Field:
 
     def encode(self, column: Column, rows: Indices) -> np.ndarray:
         """Numbers, or each level's position; -1 for an empty or unknown one."""
-        if isinstance(column, Categories):
-            position = {level.casefold(): number for number, level in enumerate(self.levels or [])}
+        if isinstance(column, Categories) and self.levels is not None:
+            position = {level.casefold(): number for number, level in enumerate(self.levels)}
             positions = [position.get(level.casefold(), -1) for level in column.levels]
             return np.array([*positions, -1])[column.codes[rows]]
         if self.levels is not None:  # this file has nothing in the column
@@ -61,7 +61,6 @@ class Field:
         yield np.arange(len(rows)), np.zeros(len(rows), np.int64), encoded
         start = 1
         for cycle in self.cycles or ():
-            assert not isinstance(column, Categories)
             yield _one_hot(place_in(cycle, quantities(column, rows)), start)
             start += len(CYCLES[cycle])
 
@@ -82,7 +81,10 @@ class IndexedFields:
         return cells.rows()[kept], positions, cells.values[kept] / np.array(self.scales)[positions]
 
 
-def quantities(column: NDArray[np.float64] | Times, rows: Indices) -> NDArray[np.float64]:
+def quantities(column: Column, rows: Indices) -> NDArray[np.float64]:
+    if isinstance(column, Categories):
+        assert column.numbers is not None  # or the sites would not have agreed on numbers
+        return column.numbers[rows]
     return (column.seconds if isinstance(column, Times) else column)[rows]
 
 

@@ -26,7 +26,7 @@ class IndexedCells:
     starts: Indices
     indices: Indices
     values: NDArray[np.float64]
-    first_index: int | None = None  # as the run file states it; the indices then start at 1
+    first_index: int | None = None  # of the file, as the run file states it
 
     def rows(self) -> Indices:
         """Of each entry."""
@@ -44,9 +44,10 @@ class IndexedCells:
         order = np.lexsort((self.indices, rows))
         return replace(self, indices=self.indices[order], values=self.values[order])
 
-    def counted_from(self, first_index: int | None) -> "IndexedCells":
-        indices = self.indices + 1 if first_index == 0 else self.indices
-        return replace(self, indices=indices, first_index=first_index)
+    def renumbered(self, lowest: int) -> "IndexedCells":
+        if self.first_index in (None, lowest):
+            return self
+        return replace(self, indices=self.indices + (1 if lowest else -1))
 
     def take(self, rows: Indices) -> "IndexedCells":
         positions, counts = positions_of_rows(self.starts, rows)

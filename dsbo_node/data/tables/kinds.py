@@ -30,8 +30,8 @@ def looks_numeric(cells: Cells) -> bool:
 
 def is_typed_as_category(cells: Cells, max_levels: int) -> bool:
     """By a file that has types. Fractions, or many different numbers, are still quantities."""
-    if cells.declared != "text" or cells.is_typed:
-        return cells.declared == "categories"
+    if cells.declared != "text":
+        return False
     numbers = np.where(cells.missing, np.nan, cells.parsed())
     distinct = np.unique(numbers[~np.isnan(numbers)])
     return len(distinct) <= max_levels and not (distinct % 1).any()

@@ -1,6 +1,6 @@
 """The first thing that sites tell each other: their columns' names and kinds, and some counts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from dsbo_node.data.tables.times import Times
 
 # For each column's key, in the first site's order:
 #   name     as that site spells it
-#   kinds    for text, numbers, dates and times, the first site where it holds them
+#   kinds    for text, numbers, dates and times, the first site where it holds them;
+#            also for codes, which are whole numbers stored as text, until they are settled
 #   at       the first site that has it, and `lacking` one that does not
 #   most     its different values at any one site
 #   largest  [filled cells, different values] at the site with the most such cells
@@ -45,7 +46,8 @@ def outline_of(owner: str, part: Part, spreads_indices: bool, target: str) -> Ou
 def _summary(owner: str, column: Column, part: Part) -> Outline:
     distinct, has_hours = 0, False
     if isinstance(column, Categories):
-        kind, distinct = "text", len(column.present(part.rows))
+        kind = "text" if column.numbers is None else "codes"
+        distinct = len(column.present(part.rows))
         filled = int((column.codes[part.rows] >= 0).sum())
     else:
         kind, filled = "numbers", int((~np.isnan(quantities(column, part.rows))).sum())
@@ -54,7 +56,7 @@ def _summary(owner: str, column: Column, part: Part) -> Outline:
     return {
         "kinds": {kind: owner} if filled or kind == "text" else {},
         "most": distinct,
-        "largest": [filled, distinct] if kind == "text" else [0, 0],
+        "largest": [filled, distinct] if isinstance(column, Categories) else [0, 0],
         "hours": has_hours,
     }
 
@@ -80,6 +82,16 @@ def join_outlines(a: Outline, b: Outline) -> Outline:
         "most_rows": max(a["most_rows"], b["most_rows"]),
         "columns": columns,
     }
+
+
+def settle_codes(outline: Outline, settings: TableData, earlier: Mapping[str, str]) -> None:
+    """They are categories, unless they are numbers elsewhere or too many. `earlier` has kinds."""
+    for name, column in outline["columns"].items():
+        if owner := column["kinds"].pop("codes", None):
+            are_many = any(too_many_levels(name, column["most"], column["largest"], settings))
+            usual = earlier.get(name, "numbers" if are_many else "text")
+            kind = next((kind for kind in ("text", "numbers") if kind in column["kinds"]), usual)
+            column["kinds"].setdefault(kind, owner)
 
 
 def conflicts(outline: Outline) -> Iterator[Finding]:

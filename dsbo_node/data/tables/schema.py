@@ -13,7 +13,7 @@ from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse import from_entries
 from dsbo_node.data.tables.cells import Categories
 from dsbo_node.data.tables.fields import Entries, Field, IndexedFields
-from dsbo_node.data.tables.indexed import name_of
+from dsbo_node.data.tables.indexed import index_of, name_of
 from dsbo_node.data.tables.readers.table import require_size
 from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.spelling import key
@@ -55,6 +55,13 @@ class Schema:
         named = (name for field in self.fields for name in field.feature_names)
         return (*named, *map(name_of, self.indexed.indices if self.indexed else ()))
 
+    @cached_property
+    def indices(self) -> Indices:
+        """Of the features that a LIBSVM file can give."""
+        named = (index_of(key(field.name)) for field in self.fields)
+        indexed = self.indexed.indices if self.indexed else []
+        return np.array([*(index for index in named if index is not None), *indexed], np.int64)
+
     def features(self, sheet: Sheet, rows: Indices) -> Tensor:
         shape = len(rows), len(self.feature_names)
         if self.sparse:
@@ -85,7 +92,8 @@ class Schema:
     def unseen_levels(self, sheet: Sheet) -> Iterator[str]:
         """Warnings, which do not quote the values."""
         for field in self.fields:
-            if isinstance(column := sheet.features.get(key(field.name)), Categories):
+            column = sheet.features.get(key(field.name))
+            if isinstance(column, Categories) and field.levels is not None:
                 unknown = (field.encode(column, np.arange(len(column.codes))) < 0) & (
                     column.codes >= 0
                 )

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.data.tables import kinds
-from dsbo_node.data.tables.cells import Categories, Cells, Mask, NotNumbers
+from dsbo_node.data.tables.cells import BUILT_IN_MARKERS, Categories, Cells, Mask, NotNumbers
 from dsbo_node.data.tables.fields import Field
 from dsbo_node.data.tables.findings import Finding, Unreadable, unreadable
 from dsbo_node.data.tables.indexed import index_of
@@ -31,34 +31,41 @@ _ROLES = ("id", "site", "source", "trusted")
 
 
 class SheetReader:
-    """Owns one file's cells. Its methods raise `Unreadable`."""
+    """Owns one file's cells. Its methods raise `Unreadable`.
 
-    def __init__(self, path: Path, dialect: Dialect, settings: TableData) -> None:
+    A LIBSVM file's `first_index`, if it is stated, becomes the index `lowest_index`.
+    """
+
+    def __init__(
+        self, path: Path, dialect: Dialect, settings: TableData, lowest_index: int = 1
+    ) -> None:
         self._path, self._dialect, self._settings = path, dialect, settings
         self._levels = {key(name): levels for name, levels in settings.levels.items()}
         self._forms = {key(name): form for name, form in (dialect.dates or {}).items()}
         self._findings: list[Finding] = []
         self._uses_decimal_mark = cache(self._any_cell_has_the_mark)
         self._table = read_table(path, dialect, settings.target)
-        self._name_indexed_columns()
+        self._name_indexed_columns(lowest_index)
         self._index_columns()
         if not self._table.indexed:  # spreadsheets leave empty rows behind
             blanks = (cells.blank() for cells in self.columns.values())
             self._keep(~np.logical_and.reduce([np.ones(len(self._table.numbers), bool), *blanks]))
+            self._keep(~self._repeated_headers())
         if not len(self._table.numbers):
             raise unreadable(f"{path} has no rows below its header; {layout.HINT}")
         self.indexed = self._table.indexed
 
-    def _name_indexed_columns(self) -> None:
+    def _name_indexed_columns(self, lowest_index: int) -> None:
         """Those of a LIBSVM file that the settings speak of become ordinary columns."""
         given, table = self._settings, self._table
         if not table.indexed:
             return
+        cells = table.indexed.renumbered(lowest_index)
         spoken_of = [getattr(given, role) or "" for role in _ROLES]
         spoken_of += [*given.ignore, *given.categorical, *given.levels]
         named = {key(name): i for name in spoken_of if (i := index_of(key(name))) is not None}
-        columns = [RawColumn(n, pa.array(table.indexed.column(i))) for n, i in named.items()]
-        rest = table.indexed.without(named.values())
+        columns = [RawColumn(n, pa.array(cells.column(i))) for n, i in named.items()]
+        rest = cells.without(named.values())
         self._table = replace(table, columns=[*columns, *table.columns], indexed=rest)
 
     def _index_columns(self) -> None:
@@ -77,6 +84,15 @@ class SheetReader:
                     f"{self._path}: {what}", f"rename them, or {layout.HINT}"
                 )
             self.columns[key(cells.name)] = cells
+
+    def _repeated_headers(self) -> Mask:
+        """As in files that were joined end to end."""
+        rows = np.full(len(self._table.numbers), len(self.columns) > 1)
+        for cells in self.columns.values():
+            if not rows.any() or cells.declared or cells.is_typed or cells.is_temporal:
+                return np.zeros_like(rows)
+            rows &= cells.texts.equal_to(cells.name)
+        return rows
 
     def _misplaced_header(self, symptom: str, otherwise: str) -> Unreadable:
         if not (fix := self._table.layout):
@@ -97,6 +113,7 @@ class SheetReader:
 
     def for_training(self, is_train: bool) -> Sheet:
         given = self._settings
+        self._require_header()
         self._leave_out_unlabelled_rows()
         if is_train:
             for setting in (*_ROLES, "categorical", "levels"):
@@ -121,7 +138,12 @@ class SheetReader:
             if field.levels is not None:
                 return cells.as_categories(field.levels, only=False)
             if field.cycles is not None:
-                return cells.as_times(self._forms.get(key(field.name)))
+                found = cells.as_times(self._forms.get(key(field.name)))
+                if found.has_date != (field.kind == "dates") and not cells.missing.all():
+                    raise cells.error(
+                        ~cells.missing, f"does not fit; the model learnt from {field.kind}"
+                    )
+                return found
             return self._numbers(cells, "empty it")
 
         named = [f for f in fields if key(f.name) in self.columns or not self._table.indexed]
@@ -132,9 +154,11 @@ class SheetReader:
             return self.columns[key(name)]
         symptom = f"{self._path} has no column '{name}', which {user} needs"
         headers = [cells.name[:40] for cells in self.columns.values()]
-        if not (fix := suggest(name, headers)).endswith("?"):
-            fix = f"its header is {some(map(repr, headers))}; {layout.HINT}"
-        raise self._misplaced_header(symptom, fix)
+        is_misspelt = (fix := suggest(name, headers)).endswith("?") and not name.isdecimal()
+        if is_misspelt and "delimiter" not in (self._table.layout or {}):
+            raise unreadable(f"{symptom}; {fix}")
+        found = f"its header is {some(map(repr, headers))}; {layout.HINT}"
+        raise self._misplaced_header(symptom, found)
 
     def _noting(self, read: Callable[..., T], *arguments: object) -> T | None:
         """Goes on after a problem, which `_sheet` raises with all the others."""
@@ -143,6 +167,12 @@ class SheetReader:
         except Unreadable as error:
             self._findings += error.findings
             return None
+
+    def _require_header(self) -> None:
+        """A target that is given by its number may be found in a first row of data."""
+        given, fix = self._settings, self._table.layout or {}
+        if given.strict and given.target.isdecimal() and "columns" in fix:
+            raise self._misplaced_header(f"{self._path} starts with a row of values", "")
 
     def _leave_out_unlabelled_rows(self) -> None:
         target = self.require(self._settings.target, "data.target")
@@ -168,18 +198,24 @@ class SheetReader:
         if cells.is_temporal or name in self._forms or kinds.holds_iso_times(cells):
             return cells.as_times(self._forms.get(name))
         is_numeric = kinds.looks_numeric(cells)
-        if is_numeric and given.strict:
-            is_numeric = not kinds.is_typed_as_category(cells, given.max_levels)
+        if is_numeric and given.strict and kinds.is_typed_as_category(cells, given.max_levels):
+            numbers = np.where(cells.missing, np.nan, cells.parsed())
+            are_all = (np.isnan(numbers) == cells.missing).all()
+            return replace(self._categories(cells), numbers=numbers if are_all else None)
         if is_numeric or cells.missing.all():
             fix = "list the column under data.categorical or data.ignore"
             return self._numbers(cells, fix, given.max_levels)
         return self._categories(cells)
 
     def _numbers(
-        self, cells: Cells, other_fix: str, max_levels: int | None = None
+        self,
+        cells: Cells,
+        other_fix: str,
+        max_levels: int | None = None,
+        names: dict[str, str] | None = None,
     ) -> NDArray[np.float64]:
         try:
-            return cells.as_numbers(other_fix)
+            return cells.as_numbers(other_fix, names)
         except NotNumbers as doubt:
             raise kinds.explain(cells, doubt, max_levels, self._uses_decimal_mark) from None
 
@@ -200,14 +236,23 @@ class SheetReader:
         )
 
     def _target(self, cells: Cells) -> Column:
+        names = {folded(a): b for a, b in (self._dialect.labels or {}).items() if b is not None}
         if self._settings.task == "regression":
             column: Column
-            column = values = self._numbers(cells, "use task: classification")
-            missing = cells.missing
+            column = values = self._numbers(cells, "use task: classification", None, names)
+            missing = np.isnan(values)
             self._refuse_row_of_totals(cells, values)
         else:
-            column = self._classes(cells)
+            column = self._classes(cells, names)
             missing = column.codes < 0
+        if self._settings.task != "regression" and missing.any():
+            for marker in cells.texts.among(missing):
+                if marker.lower() not in (*BUILT_IN_MARKERS, "?"):
+                    raise cells.error(
+                        missing,
+                        f"counts as missing, but may be a class; give labels: {{'{marker}': null}} "
+                        f"to leave such rows out, or {{'{marker}': '{marker}'}} to keep it",
+                    )
         if missing.any():
             cause = "is no target; fill it in, or leave such rows out under labels"
             raise cells.error(missing, cause, labels=dict.fromkeys(cells.texts.among(missing)))
@@ -224,9 +269,8 @@ class SheetReader:
             is_last = np.arange(len(values)) == len(others)
             raise cells.error(is_last, cause, skip_footer=(self._dialect.skip_footer or 0) + 1)
 
-    def _classes(self, cells: Cells) -> Categories:
+    def _classes(self, cells: Cells, names: dict[str, str]) -> Categories:
         given, declared = self._settings, self._levels.get(key(cells.name), [])
-        names = {folded(a): b for a, b in (self._dialect.labels or {}).items() if b is not None}
         labels = cells.as_categories(declared, names=names)
         present = [] if declared else labels.present()
         if any(re.fullmatch(r"[-+]?\d*[.,]\d+", label) for label in present):

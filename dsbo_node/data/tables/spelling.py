@@ -3,6 +3,8 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
 
 
 def key(name: str) -> str:
@@ -29,3 +31,12 @@ def ordered(levels: list[str]) -> list[str]:
 def folded(level: str) -> str:
     """The same for all spellings of one category."""
     return spelling(level).casefold()
+
+
+def marker_values(markers: Iterable[str]) -> list[float]:
+    """A marker that is a number stands for it in any notation: -999 for -999.0 too."""
+    values = []
+    for marker in markers:
+        with suppress(ValueError):
+            values.append(float(marker.replace(",", ".")))
+    return values

@@ -62,7 +62,7 @@ def seconds_of(text: str, form: str | None) -> float:
         if form:
             moment = datetime.strptime(text, form)
         elif has_date(text, None):
-            moment = datetime.fromisoformat(text)
+            moment = datetime.fromisoformat(text.removesuffix(" UTC"))
         else:
             moment = datetime.combine(
                 _EPOCH, time.fromisoformat(text.zfill(len(text) + (text[1:2] == ":")))

@@ -153,9 +153,9 @@ class _Reader:
 
 def _without_last_lines(text: str, count: int, delimiter: str) -> str:
     """Empty rows do not count."""
-    end = len(text)
+    end, line_end = len(text), "\n" if "\n" in text else "\r"
     while count and end > 0:
-        start = max(text.rfind("\n", 0, end), 0)
+        start = max(text.rfind(line_end, 0, end), 0)
         count -= bool(text[start:end].replace(delimiter, "").strip())
         end = start
     return text[: end + 1] if end else ""

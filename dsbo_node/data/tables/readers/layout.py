@@ -38,20 +38,31 @@ def suggest_header(
     skip = {"skip_rows": skipped + first} if first else {}
     if columns:
         return skip
-    names = [cell.strip() for cell in rows[first]]
-    if len(names) == width and any(map(_NUMBER.fullmatch, names)) and not _names(names, target):
-        return skip | {"columns": _numbered(width, target)}
     for number, row in enumerate(rows):
-        if _names(row, target) and len(row) == width - 1:  # R leaves the row names without one
-            added = ["row_name", *(cell.strip() for cell in row)]
-            return {"skip_rows": skipped + number + 1, "columns": added, "ignore": ["row_name"]}
+        if _names(row, target) and len(row) == width - 1:
+            names, below = [cell.strip() for cell in row], {"skip_rows": skipped + number + 1}
+            if not any(other[-1].strip() for other in rows if len(other) == width):
+                return below | {"columns": [*names, ""]}  # each row ends in a separator
+            return below | {"columns": ["row_name", *names], "ignore": ["row_name"]}  # as R writes
         if _names(row, target) and len(row) == width:
             return {"skip_rows": skipped + number} if number else {}
-    if len(names) == width == 2 and names[1] in {
-        row[-1].strip() for row in rows[first + 1 :] if row
-    }:
-        return skip | {"columns": _numbered(width, target)}  # a text and its label
+    whole = [[cell.strip() for cell in row] for row in rows[first:] if len(row) == width]
+    if len(rows[first]) == width and _starts_with_values(whole):
+        return skip | {"columns": _numbered(width, target)}
     return skip
+
+
+def _starts_with_values(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the first row is like the others: in the last column, and in half of all."""
+    counted = [int(cell) for cell in rows[0] if cell.isdecimal()]
+    numbers = sum(1 for cell in rows[0] if _NUMBER.fullmatch(cell))
+    if numbers > 1 and counted and counted == [*range(counted[0], counted[0] + numbers)]:
+        return False  # years, or the columns' own numbers
+    alike = [
+        cell in below or bool(_NUMBER.fullmatch(cell)) for cell, *below in zip(*rows, strict=True)
+    ]
+    is_quoted_number = bool(_NUMBER.fullmatch(rows[0][-1].strip("'")))
+    return (alike[-1] or is_quoted_number) and 2 * sum(alike) >= len(alike)
 
 
 def advice(fix: Mapping[str, Any]) -> str:
@@ -62,6 +73,8 @@ def advice(fix: Mapping[str, Any]) -> str:
         return f"its cells seem to be separated by {fix['delimiter']!r}, so set delimiter"
     if "ignore" in fix:
         return "its rows seem to start with a name, as R writes them, so name all under columns"
+    if fix.get("columns", [None])[-1] == "":
+        return "its rows end in a separator, so give columns one more, without a name"
     if "columns" in fix:
         return "it seems to have no header, so name its columns in order, under columns"
     return "it seems to start with a title, so set skip_rows"

@@ -16,6 +16,7 @@ from dsbo_node.data.tables.findings import Finding, Unreadable
 from dsbo_node.data.tables.indexed import IndexedCells
 from dsbo_node.data.tables.readers.packing import count_lines, first_text, text_lines
 from dsbo_node.data.tables.readers.table import MAX_FEATURES, RawColumn, Table
+from dsbo_node.data.tables.spelling import marker_values
 from dsbo_node.errors import DataError
 
 MOST_NAMED = 5
@@ -56,12 +57,13 @@ def read_libsvm(path: Path, dialect: Dialect, target: str) -> Table:
         for part in ("numbers", "counts", "indices", "values")
     )
     del pieces
+    values[np.isin(values, marker_values(dialect.missing or []))] = np.nan
     _require_few_features(path, indices)
-    cells = IndexedCells(np.concatenate([[0], np.cumsum(counts)]), indices, values).sorted()
+    cells = IndexedCells(
+        np.concatenate([[0], np.cumsum(counts)]), indices, values, dialect.first_index
+    ).sorted()
     _require_sound(path, cells, numbers, dialect)
-    return Table(
-        path, [RawColumn(target, labels)], numbers, cells.counted_from(dialect.first_index)
-    )
+    return Table(path, [RawColumn(target, labels)], numbers, cells)
 
 
 def _count_values(piece: bytes) -> int:
@@ -70,6 +72,8 @@ def _count_values(piece: bytes) -> int:
 
 def _parse(path: Path, lines: list[str], first_number: int, dialect: Dialect) -> _Rows:
     bare = [line.partition("#")[0].strip(" \t\r\n\x1a") for line in lines]
+    title = max((dialect.skip_rows or 0) - first_number + 1, 0)
+    bare[:title] = [""] * len(bare[:title])
     numbers = np.flatnonzero([bool(line) for line in bare]) + first_number
     rows = pa.array([f"{line} " for line in bare if line], pa.string())
     faults = {
