@@ -7,6 +7,7 @@ from benchmarks import (
     files,
     fleets,
     networks,
+    pretrained,
     resilience,
     runtime,
     slow_network,
@@ -16,6 +17,7 @@ from benchmarks import (
 ALL = {
     **{f"value-{name}": part for name, part in value.PARTS.items()},
     **{f"files-{name}": part for name, part in files.PARTS.items()},
+    **{f"pretrained-{name}": part for name, part in pretrained.PARTS.items()},
     "target": convergence.time_to_target,
     "slow": slow_network.slow_network,
     "mlp": partial(networks.against_adam, "mlp"),
@@ -38,8 +40,10 @@ ALL = {
     "large": networks.large_model,
 }
 
-if unknown := set(sys.argv[1:]) - {"value", "files", *ALL}:
-    sys.exit(f"no benchmark {', '.join(unknown)}; choose from value, files, {', '.join(ALL)}")
+if unknown := set(sys.argv[1:]) - {"value", "files", "pretrained", *ALL}:
+    sys.exit(
+        f"no benchmark {', '.join(unknown)}; choose from value, files, pretrained, {', '.join(ALL)}"
+    )
 for asked in sys.argv[1:] or ALL:
     for name in ALL:
         if asked in (name, name.partition("-")[0]):

@@ -135,7 +135,7 @@ def _write_topics(path: Path, words_in_a_row: int) -> int:
     return counts.nnz
 
 
-def _watched(file: Path, settings: dict) -> tuple[float, int, dict]:
+def watched(file: Path, settings: dict) -> tuple[float, int, dict]:
     """The whole command's seconds, the peak memory of its largest process, and the last metrics."""
     began, peak = time.perf_counter(), 0
     with started(file, settings) as (process, folder):
@@ -159,12 +159,12 @@ def wide() -> None:
             )
         )
         stored = _write_topics(rows, 160)
-        seconds, peak, metrics = _watched(file, {"report": True})
+        seconds, peak, metrics = watched(file, {"report": True})
         show(f"{stored:,} values, 100 rounds: a node's peak memory", f"{peak / GIB:.2f} GiB", "1")
         show("seconds; held-out accuracy", f"{seconds:.0f}; {metrics['holdout_accuracy']:.1%}")
         short = {"algorithm.rounds": 5, "algorithm.local_steps": 8}
-        small = stored, *_watched(file, short)[:2]
-        large = _write_topics(rows, 2300), *_watched(file, short)[:2]
+        small = stored, *watched(file, short)[:2]
+        large = _write_topics(rows, 2300), *watched(file, short)[:2]
         ratios = "; ".join(f"{b / a:.1f}" for a, b in zip(small, large, strict=True))
         show("5 rounds: times the values; the seconds; the memory", ratios, "10; 10; 10")
 

@@ -35,7 +35,7 @@ def _row(label: str, by_seed: list) -> None:
     print(f"| {label} | {' | '.join(cells)} |", flush=True)
 
 
-def _peer(script: str, *arguments: object) -> str:
+def run_peer(script: str, *arguments: object) -> str:
     if not (python := LABEL_PEERS / "bin" / "python").exists():
         sys.exit(f"the peers are not in {LABEL_PEERS}; `make bench` puts them there")
     command = [python, Path(__file__).with_name(script), *map(str, arguments)]
@@ -64,7 +64,7 @@ def images() -> None:
                 _, labels, truth, _ = write(source, Path(scratch), noise, seed)
                 runs = [_on_images(Path(scratch), seed, changes) for changes in (FROZEN, {})]
                 options = "--noise", noise, "--seed", seed, "--peers"
-                said = _peer("noisy_labels.py", source, scratch, *options)
+                said = run_peer("noisy_labels.py", source, scratch, *options)
             wrong = (labels != truth)[:ROWS]
             rankings = ([run.probability_wrong[row] for row in range(ROWS)] for run in runs)
             frozen, ours = (
@@ -105,7 +105,7 @@ def text() -> None:
         parts = []
         for split in ("train", "test"):
             out = Path(scratch, f"{split}.npz")
-            _peer("embed_sentences.py", data_folder("sst2") / f"{split}.tsv", out)
+            run_peer("embed_sentences.py", data_folder("sst2") / f"{split}.tsv", out)
             parts.append(dict(np.load(out)))
     train, test = parts
     found = []

@@ -94,6 +94,8 @@ class Plan:
         identity = flat_settings(self.run) | {"topology": self.graph.digest()}
         if self.run.init_from:  # each site may keep the earlier run in another place
             identity["init_from"] = "given"
+        if Path(self.run.problem.pretrained or "").is_absolute():  # its checksum is compared
+            identity["problem.params.model"] = "a folder"
         for section, (key, reference) in self.run.user_code.items():
             file, identity[key] = split_class(reference, key)
             identity[f"{section} source"] = digest(file)

@@ -5,6 +5,9 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
+_CELL_START = r"(^|[;\t\r\n])"  # spreadsheets set to semicolons start a new cell after one
+_FORMULA = r"(?=[\s\"]*[=+\-@])"
+
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
@@ -19,5 +22,9 @@ def _cell(value: object) -> object:
         return f"{value:.7g}"
     if not isinstance(value, str) or re.fullmatch(r"[-+]?\d+(\.\d+)?", value):
         return value
-    # An apostrophe makes it text. Spreadsheets set to semicolons start a new cell after one.
-    return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])", r"\1'", value)
+    return re.sub(_CELL_START + _FORMULA, r"\1'", value)  # an apostrophe makes it text
+
+
+def unguarded(cell: str) -> str:
+    """A text as it was before `to_csv`."""
+    return re.sub(f"{_CELL_START}'{_FORMULA}", r"\1", cell)

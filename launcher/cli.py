@@ -152,7 +152,7 @@ def node(
 @app.command()
 def predict(
     folder: Annotated[Path, Argument(metavar="RUN_DIR", help="A run's or a node's directory.")],
-    file: Annotated[Path, Argument(help="A table with the columns that the run learnt from.")],
+    file: Annotated[Path, Argument(help="A table with the run's columns, or a folder of images.")],
     out: Annotated[
         Path | None,
         Option(metavar="FILE", help="Where to write the CSV. Default: standard output."),
@@ -166,6 +166,19 @@ def predict(
     from launcher.commands.predict import write_predictions
 
     write_predictions(folder, file, out, _overrides(assignments))
+
+
+@app.command()
+def export(
+    folder: Annotated[Path, Argument(metavar="RUN_DIR", help="A run's or a node's directory.")],
+    out: Annotated[
+        Path, Option(metavar="FILE.onnx", help="The new file, or a folder for peft's adapters.")
+    ] = Path("model.onnx"),
+) -> None:
+    """Write a run's model, with its preprocessing, for use without dsbo."""
+    from launcher.commands import export
+
+    export.export(folder, out)
 
 
 Running = Annotated[

@@ -1,5 +1,6 @@
 """A run's summary as people read it: first what the model is worth, then what it cost."""
 
+import html
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,6 +51,21 @@ def describe(result: Result, agents: int) -> str:
     rows = [*facts(result, agents), ("results in", str(result.path))]
     width = max(len(label) for label, _ in rows)
     return "\n".join([opening(result), *(f"  {label:<{width}}  {text}" for label, text in rows)])
+
+
+def as_html(result: Result) -> str:
+    """For a notebook: what the model is worth, and any reason to doubt it."""
+    summary = result.summary
+    if not summary:
+        return f"<p>{html.escape(str(result.path))} has no summary yet.</p>"
+    rows = [*_scores(summary["metrics"], summary.get("positive_class")), *_decisions(summary)]
+    rows += [("warning", warning) for warning in summary.get("warnings", ())]
+    cells = "".join(
+        f'<tr><th style="text-align: left">{html.escape(label)}</th>'
+        f'<td style="text-align: left">{html.escape(text)}</td></tr>'
+        for label, text in [*rows, ("results in", str(result.path))]
+    )
+    return f"<p>{html.escape(opening(result))}</p><table>{cells}</table>"
 
 
 def _scores(metrics: Metrics, positive: str | None) -> Facts:

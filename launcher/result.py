@@ -1,16 +1,23 @@
 """What `dsbo.run` returns."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dsbo_node.errors import InputError, suggest
 from dsbo_node.folders import RESULT, RunFolder
 from dsbo_node.storage import read_json
+from dsbo_node.tensor_headers import read_header
+from launcher.in_memory import TableFiles, is_table
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    import pyarrow as pa
+    from torch import Tensor, nn
+
+    from launcher.prediction.model import TrainedModel
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,78 @@ class Result:
     def model(self) -> "dict[str, Tensor]":
         """The agents' mean of the shared lower variables; for a module, its `state_dict`."""
         return self._tensors("model.")
+
+    @cached_property
+    def features(self) -> list[str] | None:
+        """The names of what the model reads, such as `age` and `ward=north`."""
+        features: list[str] | None = read_header(self.path / RESULT)["features"]
+        return features
+
+    @cached_property
+    def classes(self) -> list[str] | None:
+        classes: list[str] | None = read_header(self.path / RESULT)["classes"]
+        return classes
+
+    def predict(self, table: Any, node: str | None = None, **how_saved: Any) -> "pa.Table":
+        """On a DataFrame, arrays or a path, with the columns of `dsbo predict`.
+
+        `node` adds that site's local variables, and `how_saved` holds keys such as `delimiter`.
+        """
+        model = self._trained(node)
+        if isinstance(table, str | os.PathLike):
+            return model.predict(Path(table), how_saved)
+        if isinstance(table, list) and (column := model.settings.media):
+            table = {column: table}
+        elif not is_table(table) and not isinstance(table, Mapping):
+            raise InputError(f"cannot predict on a {type(table).__name__}; give a table or a path")
+        fields = (model.description["schema"] or {}).get("fields", ())
+        with TableFiles.temporary(dict(model.settings)) as files:
+            file = files.write(table, "the table", [field["name"] for field in fields])
+            return model.predict(Path(file.pop("file")), file | {"columns": []} | how_saved)
+
+    def coefficients(self) -> "pa.Table":
+        """Of a linear model, in the units of the columns."""
+        from launcher.prediction.coefficients import coefficients
+
+        return coefficients(self._trained(None))
+
+    def suspects(self, node: str) -> "pa.Table":
+        """That site's rows, with the likeliest wrong labels first."""
+        from launcher.prediction.suspects import read_suspects
+
+        return read_suspects(self._folder_of(node) / "private" / "suspects.csv", bool(self.classes))
+
+    def module(self, node: str | None = None) -> "nn.Module":
+        """The trained module, in eval mode. It takes features as the run prepared them."""
+        from launcher.prediction.model import TrainedModel
+
+        return TrainedModel(
+            self._folder_of(node)
+        ).module()  # a new one, which the caller may change
+
+    def _repr_html_(self) -> str:
+        from launcher.facts import as_html  # which imports this module
+
+        return as_html(self)
+
+    @cached_property
+    def _models(self) -> "dict[str | None, TrainedModel]":
+        return {}
+
+    def _trained(self, node: str | None) -> "TrainedModel":
+        from launcher.prediction.model import TrainedModel  # imports torch
+
+        if node not in self._models:
+            self._models[node] = TrainedModel(self._folder_of(node))
+        return self._models[node]
+
+    def _folder_of(self, node: str | None) -> Path:
+        if node is None:
+            return self.path
+        if not (path := RunFolder(self.path).node(node).path).is_dir():
+            names = sorted(each.name for each in self.path.glob("nodes/*"))
+            raise InputError(f"{self.path} has no files of '{node}'; {suggest(node, names)}")
+        return path
 
     def _tensors(self, prefix: str) -> "dict[str, Tensor]":
         from dsbo_node.engine.tensor_files import read_tensors, under  # imports torch

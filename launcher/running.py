@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.config.data import SyntheticData, TableData
+from dsbo_node.config.document import Document
 from dsbo_node.config.run import RunSource
 from dsbo_node.data.tables.findings import ABOVE_THE_FIXES
 from dsbo_node.errors import DsboError, InputError, SettingError, explained, suggest
@@ -24,6 +25,7 @@ from launcher.backends.local import Backend
 from launcher.coordinator import Coordinator
 from launcher.display import Display
 from launcher.facts import describe
+from launcher.in_memory import TableFiles, holds_table
 from launcher.interrupts import Interrupts
 from launcher.result import Result
 
@@ -42,15 +44,33 @@ def run(
 ) -> Result:
     """Run a run file, or the same settings as a dict.
 
+    A DataFrame or arrays may stand for any data file.
     `overrides` maps dotted keys to values, like `--set`. Raises InputError for bad input and
     RunError for a failed run. Ctrl-C stops at a checkpoint, then raises KeyboardInterrupt.
     """
     if backend not in BACKENDS:
         raise InputError(f"unknown backend '{backend}'; {suggest(backend, BACKENDS)}")
-    plan = Plan.read(source, overrides)
-    _require_runnable(plan, backend)
     stem = "run" if isinstance(source, Mapping) else Path(source).stem
-    return run_plan(plan, backend, RunFolder(_choose_folder(stem, out, resume)), resume, quiet)
+    with TableFiles.temporary(_data_section(source, overrides or {})) as files:
+        changes = {
+            k: files.replace_in(v, tuple(k.split("."))) for k, v in (overrides or {}).items()
+        }
+        plan = Plan.read(files.replace_in(source), changes)
+        if files.are_used and backend not in ("local", "sim"):
+            raise InputError(f"tables in memory do not reach the hosts of {backend}; give files")
+        _require_runnable(plan, backend)
+        return run_plan(plan, backend, RunFolder(_choose_folder(stem, out, resume)), resume, quiet)
+
+
+def _data_section(source: RunSource, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Before it is validated, since it says what an array's columns are called."""
+    is_file = not isinstance(source, Mapping)
+    if is_file and not any(map(holds_table, overrides.values())):
+        return {}
+    content = source if isinstance(source, Mapping) else Document.read(Path(source)).content
+    section = overrides.get("data", content.get("data"))
+    changed = {k.removeprefix("data."): v for k, v in overrides.items() if k.startswith("data.")}
+    return (dict(section) if isinstance(section, Mapping) else {}) | changed
 
 
 def _require_runnable(plan: Plan, backend: str) -> None:

@@ -30,6 +30,9 @@ from dsbo_node.config.section import (
     resolve,
 )
 
+IMAGE_COLUMN = "file"
+
+FileFormat = Literal["csv", "tsv", "libsvm", "parquet", "xlsx", "npz", "images"]
 Fraction = Annotated[NonNegative, Field(lt=1)]
 
 
@@ -111,7 +114,7 @@ Names = Annotated[list[Text], BeforeValidator(_one_or_more)]
 class Dialect(Section):
     """How a table was saved. Nothing is guessed."""
 
-    format: Incidental[Literal["csv", "tsv", "libsvm", "parquet", "xlsx", "npz"] | None] = None
+    format: Incidental[FileFormat | None] = None
     columns: Incidental[list[Text] | None] = None
     missing: Incidental[Names | None] = None
     labels: Incidental[dict[Text, Text | None] | None] = None
@@ -178,6 +181,9 @@ class TableData(DataSettings, Files):
     site: str | None = None
     source: str | None = None
     trusted: str | None = None
+    text: str | None = None
+    image: str | None = None
+    size: Annotated[Count, Field(le=1024)] = 32
     ignore: Names = Field(default_factory=list)
     categorical: Names = Field(default_factory=list)
     levels: dict[str, list[Text]] = Field(default_factory=dict)
@@ -196,9 +202,26 @@ class TableData(DataSettings, Files):
             raise BadKey("task", "dirichlet and label_noise need classes; remove them")
         if self.trusted and self.trusted.lower().endswith((".csv", ".tsv", ".parquet", ".npz")):
             raise BadKey("trusted", "names a column; give a file of trusted rows as `val`")
+        if self.text and self.image:
+            raise BadKey("text", "a model reads either text or images; remove one")
         if self.site and self.train and self.partition != "by-column":
             raise BadKey("site", "add partition: by-column, or list the column under ignore")
         return self
+
+    @property
+    def media(self) -> str | None:
+        """The column of texts or images, which then is all that the model reads."""
+        return self.text or self.image
+
+
+class ImageFolders(TableData):
+    """A table whose rows are a folder's image files, and whose target is their subfolder."""
+
+    format: Incidental[FileFormat | None] = "images"
+    image: str | None = IMAGE_COLUMN
+    id: str | None = IMAGE_COLUMN
+    target: str = "label"
+    max_levels: Count = 10_000
 
 
 _KINDS: dict[str, type[DataSettings]] = {
@@ -206,6 +229,7 @@ _KINDS: dict[str, type[DataSettings]] = {
     "mnist": ImageData,
     "fashion-mnist": ImageData,
     "table": TableData,
+    "images": ImageFolders,
 }
 
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from yaml.composer import Composer
 
-from dsbo_node.config.section import Anchored, BadKey, S
+from dsbo_node.config.section import Anchored, BadKey, S, shown
 from dsbo_node.errors import InputError
 
 MAX_BYTES = 4 * 2**20
@@ -215,4 +215,4 @@ def describe(error: ErrorDetails) -> tuple[tuple[str | int, ...], str]:
         expected = "expected a list such as [a, b]"
     else:
         expected = error["msg"].replace("Input should be", "expected").split(", unable")[0]
-    return key, f"{expected}, got {str(error['input'])[:60]!r}"
+    return key, f"{expected}, got {shown(error['input'])}"

@@ -4,12 +4,20 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, PlainValidator, ValidationInfo, field_validator
 
-from dsbo_node.config.section import BadKey, Section, names_a_class, resolve_class
+from dsbo_node.config.section import (
+    Anchored,
+    BadKey,
+    Section,
+    names_a_class,
+    resolve,
+    resolve_class,
+)
 from dsbo_node.errors import suggest
 
 # These doubt the training rows, and so learn only from validation rows that the user vouches for.
 DOUBTING_PROBLEMS = ("label-correction", "source-weighting")
 BUILT_IN_PROBLEMS = ("l2-tuning", *DOUBTING_PROBLEMS, "data-cleaning", "hyper-representation")
+PRETRAINED = "hf:"
 
 
 def _problem_name(name: Any, info: ValidationInfo) -> str:
@@ -22,7 +30,7 @@ def _problem_name(name: Any, info: ValidationInfo) -> str:
 
 
 def _names_a_file(model: Any) -> bool:
-    return isinstance(model, str) and ".py" in model
+    return isinstance(model, str) and ".py" in model and not model.startswith(PRETRAINED)
 
 
 class ProblemSettings(Section):
@@ -33,7 +41,17 @@ class ProblemSettings(Section):
     @classmethod
     def _resolve_model(cls, params: Any, info: ValidationInfo) -> Any:
         model: Any = params.get("model") if isinstance(params, dict) else None
-        if info.data.get("name") not in BUILT_IN_PROBLEMS or not _names_a_file(model):
+        if info.data.get("name") not in BUILT_IN_PROBLEMS:
+            return params
+        if isinstance(model, str) and model.startswith(PRETRAINED):
+            name = model.removeprefix(PRETRAINED)
+            folder = resolve(
+                Anchored.at(name, model.folder) if isinstance(model, Anchored) else name, info
+            )
+            return (
+                params | {"model": f"{PRETRAINED}{folder}"} if name and folder.is_dir() else params
+            )
+        if not _names_a_file(model):
             return params
         try:
             return params | {"model": resolve_class(model, info)}
@@ -53,6 +71,21 @@ class ProblemSettings(Section):
         """The kind of model that a built-in problem was asked for, if any."""
         is_built_in = self.name in BUILT_IN_PROBLEMS
         return self.params.get("model", self.params.get("backbone")) if is_built_in else None
+
+    @property
+    def names_code(self) -> bool:
+        """Whether `code` is a file of the user's."""
+        return ":" in self.code[1]
+
+    @property
+    def pretrained(self) -> str | None:
+        """The NAME of `model: hf:NAME`."""
+        name = str(self.network)
+        return name.removeprefix(PRETRAINED) if name.startswith(PRETRAINED) else None
+
+    @property
+    def tunes_adapters(self) -> bool:
+        return bool(self.pretrained) and self.params.get("lora") is not None
 
     @property
     def takes_sparse_rows(self) -> bool:

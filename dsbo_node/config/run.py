@@ -97,6 +97,7 @@ class Run(Section):
     device: Incidental[Annotated[str, AfterValidator(_device)]] = "cpu"
     threads: Incidental[Annotated[Count, Field(le=1024)]] = 1
     eval_every: Shared[Count] = Field(default_factory=_usual_eval_every)
+    eval_rows: Count | None = None
     stop: Shared[StopSettings | None] = None
     checkpoint_every: Shared[Count | None] = None
     true_hypergradient: Incidental[bool] = False
@@ -139,6 +140,12 @@ class Run(Section):
     def _has_a_model_for_its_rows(self) -> Self:
         if getattr(self.data, "sparse", None) is True and self.problem.network == "cnn":
             raise BadKey(("data", "sparse"), "a cnn needs dense rows; remove it")
+        if self.problem.pretrained is not None and not getattr(self.data, "media", None):
+            fix = "name a column as data.text or data.image, or use data: {name: images}"
+            raise BadKey(("problem", "params", "model"), f"it reads text or images; {fix}")
+        if getattr(self.data, "text", None) and not self.problem.pretrained:
+            fix = "set problem.params.model to such as hf:sentence-transformers/all-MiniLM-L6-v2"
+            raise BadKey(("data", "text"), f"text needs a pretrained network; {fix}")
         return self
 
     @model_validator(mode="after")
@@ -176,6 +183,12 @@ class Run(Section):
         if isinstance(self.weighting, str):
             return self.weighting == "rows"
         return isinstance(self.data, TableData)
+
+    @property
+    def has_lazy_tables(self) -> bool:
+        """Whether texts or images are read for each batch, since they are not embedded once."""
+        is_embedded = self.problem.pretrained and not self.problem.tunes_adapters
+        return bool(getattr(self.data, "media", None)) and not is_embedded
 
     @property
     def site_weights(self) -> Mapping[str, float]:

@@ -90,10 +90,21 @@ def choose(key: str, kinds: Mapping[str, type[S]], value: Any, info: ValidationI
     return kinds[kind].model_validate(value, context=info.context)
 
 
+def shown(value: Any) -> str:
+    """For a message. A table that was given in the wrong place must not show its rows."""
+    items = list(value.values()) if isinstance(value, Mapping) else value
+    if isinstance(items, list | tuple):
+        is_plain = all(isinstance(item, str | int | float | None) for item in items)
+    else:
+        is_plain = isinstance(value, str | int | float | Path | None)
+    is_short = not isinstance(items, list | tuple) or len(items) <= 8
+    return repr(str(value)[:60]) if is_plain and is_short else f"a {type(value).__name__}"
+
+
 def resolve(value: Any, info: ValidationInfo) -> Any:
     """Make a path absolute, starting at the file that names it."""
     if not isinstance(value, str | Path):
-        raise ValueError(f"expected a path, got {value!r}")
+        raise ValueError(f"expected a path, got {shown(value)}")
     usual = info.context["folder"] if info.context else Path.cwd()
     base = value.folder if isinstance(value, Anchored) else usual
     return base / Path(value).expanduser()

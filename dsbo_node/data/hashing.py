@@ -22,6 +22,7 @@ class Purpose(IntEnum):
     OFFLINE = 9
     JITTER = 10
     ALGORITHM = 11
+    AUGMENT = 12
 
 
 def absorb(state: Hashes, counter: int | NDArray[np.integer]) -> Hashes:

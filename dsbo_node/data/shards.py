@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
-from dsbo_node.data.rows import Rows
+from dsbo_node.data.rows import Rows, placed
+from dsbo_node.data.seeding import seeded
 from dsbo_node.data.sparse import SparseArray, SparseRows, joined, row_range, stored
 
 VALUES_AT_ONCE = 2**20
@@ -46,19 +47,30 @@ class Block:
 
 
 class Shards:
-    """Owns the rows. A batch is a function of the seed, the agent and the draw's number."""
+    """Owns the rows. A batch is a function of the seed, the agent and the draw's number.
+
+    With `loaders`, one for each agent, `tensors` only stand for the rows, and `example` shows
+    what they load.
+    """
 
     def __init__(
-        self, splits: Sequence[Rows], agents: Sequence[int], seed: int, purpose: Purpose
+        self,
+        splits: Sequence[Rows],
+        agents: Sequence[int],
+        seed: int,
+        purpose: Purpose,
+        loaders: Sequence[Callable[[Rows], Rows]] = (),
+        example: Rows = (),
     ) -> None:
-        self._identity = agents, seed, purpose
+        self._identity, self._loaders = (agents, seed, purpose), loaders
         self.counts = np.array([len(split[0]) for split in splits])
         self.tensors = tuple(_join(column) for column in zip(*splits, strict=True))
+        self.example, self.is_lazy = example or self.tensors, bool(loaders)
         self._starts = np.cumsum(self.counts) - self.counts
         self._keys = hashed(seed, purpose, np.array(agents))[:, None]
         self._sparse = {i: SparseRows(t) for i, t in enumerate(self.tensors) if t.is_sparse}
         self.is_sparse = bool(self._sparse)
-        self.row_size = sum(map(_values_in_a_row, self.tensors)) or 1
+        self.row_size = sum(map(_values_in_a_row, self.example)) or 1
         self._device = self.tensors[0].device
         # NumPy gathers a small batch with much less overhead.
         self._arrays = (
@@ -76,7 +88,9 @@ class Shards:
             self._rows(agent, count) if count else other._rows(agent, 1)
             for agent, count in enumerate(self.counts.tolist())
         ]
-        return Shards(splits, *self._identity)
+        pairs = zip(self._loaders, other._loaders, self.counts, strict=False)
+        loaders = [own if count else theirs for own, theirs, count in pairs]
+        return Shards(splits, *self._identity, loaders, self.example if loaders else ())
 
     def _rows(self, agent: int, count: int) -> Rows:
         start = int(self._starts[agent])
@@ -93,7 +107,11 @@ class Shards:
         rows, picked = self._drawn[draw, size]
         count = len(self.counts)
         step = most_agents or max(1, VALUES_AT_ONCE // (size * self.row_size))
-        step = 1 if self.is_sparse else step
+        if self.is_sparse or self.is_lazy:
+            return [
+                self._block_of_one(agent, rows[agent, None], picked[agent, None], draw)
+                for agent in range(count)
+            ]
         if step >= count and self._arrays:
             arrays = tuple([array.take(picked, axis=0) for array in self._arrays])
             return [
@@ -101,6 +119,18 @@ class Shards:
             ]
         spans = (slice(first, min(first + step, count)) for first in range(0, count, step))
         return [Block(span, rows[span], partial(self._gather, picked[span])) for span in spans]
+
+    def _block_of_one(
+        self, agent: int, rows: Tensor, picked: NDArray[np.int64], draw: int
+    ) -> Block:
+        def gather() -> Rows:
+            if not self.is_lazy:
+                return self._gather(picked)
+            with seeded(int(absorb(self._keys[agent], draw)[0])):  # a Dataset may draw at random
+                loaded = self._loaders[agent](tuple(tensor[0] for tensor in self._gather(picked)))
+            return with_agent_axis(placed(loaded, self._device))
+
+        return Block(slice(agent, agent + 1), rows, cache(gather))
 
     def _gather(self, picked: NDArray[np.int64]) -> Rows:
         if self._arrays is None:
@@ -120,19 +150,29 @@ class Shards:
         pairs = zip(self._tensor(rows), rows + self._starts[:, None], strict=True)
         self._drawn = {(draw, size): pair for draw, pair in zip(draws, pairs, strict=True)}
 
-    def blocks(self, most_rows: int | None = None) -> Iterator[Block]:
-        """Every row once. Dense rows are not copied."""
-        return self._sparse_blocks(most_rows) if self.is_sparse else self._dense_blocks(most_rows)
+    def blocks(self, most_rows: int | None = None, budget: int | None = None) -> Iterator[Block]:
+        """Every row once, or `budget` evenly spaced rows of each agent."""
+        if self.is_sparse or self.is_lazy or (budget and self.counts.max() > budget):
+            return self._gathered_blocks(most_rows, self.counts_within(budget))
+        return self._dense_blocks(most_rows)
 
-    def _sparse_blocks(self, most_rows: int | None) -> Iterator[Block]:
-        for agent, count in enumerate(self.counts.tolist()):
-            step = most_rows or max(count, 1)
-            for row in range(0, count, step):
-                rows = np.arange(row, min(row + step, count))[None]
-                gather = cache(partial(self._gather, rows + self._starts[agent]))
-                yield Block(slice(agent, agent + 1), self._tensor(rows), gather)
+    def counts_within(self, budget: int | None) -> NDArray[np.int64]:
+        return np.minimum(self.counts, budget) if budget else self.counts
+
+    def _gathered_blocks(self, most_rows: int | None, counts: NDArray[np.int64]) -> Iterator[Block]:
+        for agent, count in enumerate(counts.tolist()):
+            chosen, step = (
+                np.arange(count) * self.counts[agent] // max(count, 1),
+                most_rows or max(count, 1),
+            )
+            for first in range(0, count, step):
+                rows = chosen[None, first : first + step]
+                yield self._block_of_one(
+                    agent, self._tensor(rows), rows + self._starts[agent], first
+                )
 
     def _dense_blocks(self, most_rows: int | None) -> Iterator[Block]:
+        """They are views."""
         first = 0
         for count, run in groupby(self.counts.tolist()):
             agents, start = sum(1 for _ in run), self._starts[first]
@@ -149,6 +189,11 @@ class Shards:
 
     def _tensor(self, numbers: NDArray[np.int64]) -> Tensor:
         return torch.from_numpy(numbers).to(self._device)
+
+
+def with_agent_axis(rows: Rows) -> Rows:
+    """One agent's rows as a block has them."""
+    return tuple(tensor if tensor.is_sparse else tensor[None] for tensor in rows)
 
 
 def _as_array(tensor: Tensor) -> Any:

@@ -42,6 +42,7 @@ class Inputs:
             for piece in tensor.flatten().split(2**20)  # a large layer is never copied whole
         )
         data = [crc32(t, 0) for split in splits for rows in split.tensors for t in stored(rows)]
+        data += [origin.lazy.fingerprint for origin in setup.origins if origin.lazy]
         return cls(data, math.hypot(*norms), describe_numerics(setup.run))
 
 

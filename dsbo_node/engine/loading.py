@@ -7,20 +7,27 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dsbo_node.config.data import ImageData, SyntheticData, TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.hashing import Purpose, hashed, uniform
 from dsbo_node.data.images import load_images
 from dsbo_node.data.partition import SPLITS, hold_out
-from dsbo_node.data.rows import Agent, Census, Data, Merge, Rows, SourcedData, no_rows, with_origin
+from dsbo_node.data.rows import (
+    Agent,
+    Census,
+    Data,
+    Merge,
+    Rows,
+    SourcedData,
+    no_rows,
+    placed,
+    with_origin,
+)
 from dsbo_node.data.synthetic import load_synthetic
-from dsbo_node.errors import SettingError
-from dsbo_node.limits import require_dense_targets_fit
+from dsbo_node.engine.own_rows import load_own_rows
 from dsbo_node.problems.attributes import OwnAttributes
-from dsbo_node.problems.problem import Problem, defines
-from dsbo_node.problems.user_code import user_code
+from dsbo_node.problems.problem import Problem
 
 
 class Loader:
@@ -47,7 +54,7 @@ class Loader:
             case _:
                 attributes = OwnAttributes(problem)
                 for agent in agents:
-                    self._loaded.append(_ask(problem, agent, run.seed))
+                    self._loaded.append(load_own_rows(problem, agent, run.seed))
                     attributes.require_unchanged("load")
 
     def agree(self, merge: Merge, inherited_schema: dict[str, Any] | None) -> None:
@@ -147,46 +154,8 @@ def _with_label_noise(data: SourcedData, agent: Agent, run: Run) -> SourcedData:
     return replace(data, train=(*inputs, noisy), origin=origin)
 
 
-def _ask(problem: Problem, agent: Agent, seed: int) -> Data:
-    if not defines(problem, "load"):
-        raise SettingError("data", "missing; add one such as {name: synthetic}")
-    torch.default_generator.manual_seed(int(hashed(seed, Purpose.LOAD, agent.index)[0]))
-    with user_code():
-        data = problem.load(agent)
-    if not isinstance(data, Data):
-        raise SettingError("problem", f"`load` returned {type(data).__name__}; return dsbo.Data")
-    for split in SPLITS:
-        rows = getattr(data, split)
-        if rows is None and split == "test":
-            continue
-        tensors = isinstance(rows, tuple | list) and all(
-            isinstance(tensor, Tensor) and tensor.dim() for tensor in rows
-        )
-        counts = {len(tensor) for tensor in rows} if tensors else set()
-        if len(counts) != 1 or (0 in counts and split == "train"):
-            raise SettingError(
-                "problem",
-                f"`load` gave {agent.name} a bad `{split}`; "
-                "give a tuple of torch tensors, not arrays, with equally many rows; "
-                "`train` needs at least one",
-            )
-    return data
-
-
 def _placed(data: Data, device: str) -> Data:
-    dtype = torch.get_default_dtype()
-
-    def place(rows: Rows) -> Rows:
-        tensors = [t.detach().to(device, dtype if t.is_floating_point() else None) for t in rows]
-        tensors = [
-            t if t.layout == torch.strided else t.to_sparse_coo().coalesce() for t in tensors
-        ]
-        if len(tensors) > 1 and tensors[-1].is_sparse:  # scores are counted on dense targets
-            require_dense_targets_fit(tensors[-1].numel())
-            tensors[-1] = tensors[-1].to_dense()
-        return tuple(tensors)
-
-    test = data.test or no_rows(place(data.val))
+    train, val = placed(data.train, device), placed(data.val, device)
     if isinstance(data, SourcedData) and data.holdout:
-        data = replace(data, holdout=place(data.holdout))
-    return replace(data, train=place(data.train), val=place(data.val), test=place(test))
+        data = replace(data, holdout=placed(data.holdout, device))
+    return replace(data, train=train, val=val, test=placed(data.test or no_rows(val), device))

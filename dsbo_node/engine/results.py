@@ -52,9 +52,11 @@ def write_results(
 
 
 def _format_of(description: dict[str, Any]) -> int:
-    """Format 1 knows neither sparse rows nor times."""
+    """Format 1 knows no times, no sparse rows or dicts, and holds every frozen parameter."""
     fields = (description["schema"] or {}).get("fields", ())
-    is_newer = "sparse" in description or any("cycles" in field for field in fields)
+    is_newer = description.keys() & {"sparse", "keys", "dataset", "base"} or any(
+        "cycles" in field for field in fields
+    )
     return RESULT_FORMAT if is_newer else FORMAT
 
 

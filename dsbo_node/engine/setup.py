@@ -11,15 +11,18 @@ from torch import Tensor
 
 from dsbo_node.config.run import Run
 from dsbo_node.data.hashing import Purpose
+from dsbo_node.data.pretrained import checksum
 from dsbo_node.data.rows import (
     Agent,
+    BatchForm,
     Census,
     Data,
     Origin,
+    Rows,
     SourcedData,
+    for_init,
     no_rows,
     origin_of,
-    with_origin,
 )
 from dsbo_node.data.shards import Shards
 from dsbo_node.engine.evaluation.batch_norm import BatchNorms
@@ -32,6 +35,8 @@ from dsbo_node.problems.oracle import Oracle
 from dsbo_node.problems.problem import Problem, Variables, defines
 from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
+
+USUAL_LAZY_EVAL_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -123,18 +128,25 @@ class Setup:
                 "wrong too; give a `val` file, or name a column as data.trusted"
             )
         x, y, start = _initialise(run, problem, data)
-        train = Shards([each.train for each in data], numbers, run.seed, Purpose.TRAIN)
-        val = Shards([each.val for each in data], numbers, run.seed, Purpose.VAL)
-        test = Shards([each.test or () for each in data], numbers, run.seed, Purpose.VAL)
-        held_out = [with_origin(d).holdout or no_rows(d.val) for d in data]
-        holdout = Shards(held_out, numbers, run.seed, Purpose.VAL)
+
+        def shards(split: str, purpose: Purpose) -> Shards:
+            rows = [getattr(each, split, None) or no_rows(each.val) for each in data]
+            loaders = [origin.lazy.loaders[split] for origin in origins if origin.lazy]
+            example = origins[0].lazy.example if origins[0].lazy else ()
+            return Shards(rows, numbers, run.seed, purpose, loaders, example)
+
+        train = shards("train", Purpose.TRAIN)
+        val, test, holdout = (shards(split, Purpose.VAL) for split in ("val", "test", "holdout"))
         given = np.array([run.site_weights.get(agent.name, 1.0) for agent in agents], dtype=float)
         masses = given * train.counts if run.weighs_by_rows else given
         rows = RowCounts.of(train, val, test, holdout, masses)
-        call = BatchedCall(x, y, numbers, run.seed, warn)
+        call = BatchedCall(x, y, numbers, run.seed, warn, origins[0].form)
+        description = _describe(data[0], train.example, run)
+        if (base := base_checksum(origins[0].base, x, y)) is not None:
+            description["base"] = base
         return cls(
             run, problem, agents, x, y, start, train, val, test, holdout, masses, rows, origins,
-            _describe(data[0], run), BatchNorms(x, y), call,
+            description, BatchNorms(x, y), call,
         )  # fmt: skip
 
     @property
@@ -160,9 +172,18 @@ class Setup:
             self.train.is_sparse and is_built_in and is_watched
         )
 
+    @property
+    def eval_rows(self) -> int | None:
+        """How many of each agent's rows in a split an evaluation scores."""
+        return self.run.eval_rows or (USUAL_LAZY_EVAL_ROWS if self.train.is_lazy else None)
+
     def oracle(self) -> Oracle:
         size = self.run.algorithm.batch_size
         rows = None if size == "full" else size
+        if self.train.is_lazy and not rows:
+            raise SettingError(
+                "algorithm.batch_size", "rows that load lazily need one; give a number"
+            )
         require_batch_fits(rows or 1, self.rows.most_train, len(self.agents), self.train.row_size)
         if not self.rows.val:
             raise SettingError("data", "no agent has validation rows; give some to at least one")
@@ -184,7 +205,11 @@ class Setup:
             f"the shape of {level}.{entry.name}": list(entry.shape[entry.variable.per_row :])
             for level, layout in (("x", self.x), ("y", self.y))
             for entry in layout.entries
-        } | {"the order of the variables": [e.name for e in self.x.entries + self.y.entries]}
+        } | {
+            "the order of the variables": [e.name for e in self.x.entries + self.y.entries],
+            "the pretrained network's checksum": self.description.get("base"),
+            "the order of a batch's keys": list(self.call.form.keys),
+        }
 
 
 def _initialise(
@@ -193,7 +218,7 @@ def _initialise(
     def init(rows: Data) -> tuple[Variables, Variables]:
         torch.default_generator.manual_seed(run.seed)
         with user_code():
-            variables = problem.init(rows)
+            variables = problem.init(for_init(rows))
         if not isinstance(variables, tuple | list) or len(variables) != 2:
             raise SettingError("problem", "`init` must return two things, x and y")
         attributes.require_unchanged("init")
@@ -220,7 +245,13 @@ def _initialise(
     return x, y, start
 
 
-def _describe(data: Data, run: Run) -> dict[str, Any]:
+def base_checksum(of_inputs: int | None, *layouts: VariableLayout) -> int | None:
+    """Of all that is pretrained, and so not in a result."""
+    frozen = [tensor for layout in layouts for tensor in layout.pretrained()]
+    return checksum(frozen, of_inputs or 0) if frozen else of_inputs
+
+
+def _describe(data: Data, example: Rows, run: Run) -> dict[str, Any]:
     """It is the same at every agent."""
     origin = origin_of(data)
     more: dict[str, Any] = {}
@@ -228,13 +259,17 @@ def _describe(data: Data, run: Run) -> dict[str, Any]:
         more |= {"sources": origin.sources, "class_counts": origin.census.by_class}
     if origin.census.holdout:  # these decide which rows are
         more["held_out"] = [run.seed, origin.census.train, origin.census.holdout]
-    if sparse := [position for position, tensor in enumerate(data.train) if tensor.is_sparse]:
+    if origin.form.keys:
+        more["keys"] = origin.form.keys
+    if origin.lazy and origin.lazy.as_given:
+        more["dataset"] = True
+    if sparse := [position for position, tensor in enumerate(example) if tensor.is_sparse]:
         more["sparse"] = sparse
     return {
         "classes": data.classes,
-        "classifies": bool(data.classes) or not data.train[-1].is_floating_point(),
+        "classifies": bool(data.classes) or not example[-1].is_floating_point(),
         "features": data.features,
-        "tensors": [[str(t.dtype).removeprefix("torch."), *t.shape[1:]] for t in data.train],
+        "tensors": [[str(t.dtype).removeprefix("torch."), *t.shape[1:]] for t in example],
         "divisor": origin.divisor,
         "schema": origin.schema,
     } | more
@@ -253,4 +288,8 @@ def blank_data(description: dict[str, Any]) -> Data:
     census = Census(1, 2, 2, 0, description.get("class_counts", [1] * len(classes or ())))
     sources = tuple(description.get("sources", ()))
     origin = Origin({}, schema=description["schema"], census=census, sources=sources)
-    return SourcedData(rows, rows, rows, classes, names, origin)
+    form = BatchForm(tuple(description.get("keys", ())))
+    split = form.batch(rows)
+    if description.get("dataset"):
+        split = [form.batch(row) for row in zip(*rows, strict=True)]
+    return SourcedData(split, split, split, classes, names, origin)

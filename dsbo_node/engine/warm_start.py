@@ -85,6 +85,10 @@ class WarmStart:
                 "the earlier run held out other rows, or none, so its model may have been fitted "
                 "on this run's held-out rows; believe only scores on test rows"
             )
+        if setup.description.get("base") != survey.description.get(
+            "base", setup.description.get("base")
+        ):
+            raise SettingError("init_from", "the earlier run had another pretrained network")
         starts = []
         for prefix, layout, usual in (
             ("x.", setup.x, setup.start.x),
@@ -124,7 +128,8 @@ class WarmStart:
         return start
 
     def _share_untrained(self, layout: VariableLayout, transport: Transport) -> None:
-        if not (tensors := list(layout.untrained(shared_only=True).values())):
+        shared = layout.untrained(lambda variable: not (variable.local or variable.pretrained))
+        if not (tensors := list(shared.values())):
             return
         own = torch.cat([tensor.double().flatten() for tensor in tensors])
         lowest = torch.finfo(own.dtype).min

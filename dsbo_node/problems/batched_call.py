@@ -1,6 +1,7 @@
 """Runs a problem's one-agent functions for all the agents of a block."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import torch
 from torch import Tensor
 
 from dsbo_node.data.hashing import Purpose, absorb, hashed
-from dsbo_node.data.rows import Rows
-from dsbo_node.data.shards import Block
+from dsbo_node.data.rows import BatchForm, Rows
+from dsbo_node.data.seeding import seeded
+from dsbo_node.data.shards import Block, with_agent_axis
+from dsbo_node.errors import SettingError
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import Named
 
@@ -26,8 +29,10 @@ class BatchedCall:
         agents: Sequence[int],
         seed: int,
         warn: Callable[[str], None],
+        form: BatchForm,
     ) -> None:
-        self.x, self.y = x, y
+        self.x, self.y, self.form = x, y, form
+        self._augment_keys = hashed(seed, Purpose.AUGMENT, np.array(agents))
         self.vectorised = True
         self._keys = hashed(seed, Purpose.MASK, np.array(agents))
         self._warn = warn
@@ -41,6 +46,27 @@ class BatchedCall:
             else:
                 views[name] = views[name][torch.arange(len(x), device=x.device)[:, None], rows]
         return views
+
+    def augmented(self, augment: Callable[..., Any], block: Block, draw: int) -> Block:
+        """Its rows are augmented once, so y and z get the same view of them."""
+
+        def one(rows: Rows, seed: int) -> Rows:
+            with seeded(seed):
+                random = torch.Generator(block.rows.device).manual_seed(seed + 1)
+                own = tuple(tensor.clone() for tensor in rows)  # which may be views of all rows
+                batch = augment(self.form.batch(own), random)
+            if not isinstance(batch, dict if self.form.keys else tuple | list) or len(batch) != len(
+                rows
+            ):
+                raise SettingError("problem", "`augment` must return a batch like the one it got")
+            return with_agent_axis(self.form.rows(batch))
+
+        def gather() -> Rows:
+            seeds = (absorb(self._augment_keys[block.agents], draw) >> np.uint64(1)).tolist()
+            each = map(one, block.by_agent(), seeds)
+            return tuple(c[0] if len(c) == 1 else torch.cat(c) for c in zip(*each, strict=True))
+
+        return Block(block.agents, block.rows, cache(gather))
 
     def __call__(self, function: Function, x: Named, y: Named, block: Block, draw: int) -> Named:
         """The function's results with a leading agent axis.

@@ -27,6 +27,11 @@ BUILT_IN: dict[str, type[Problem]] = {
 
 
 def build_problem(settings: ProblemSettings) -> Problem:
+    if settings.pretrained and not settings.tunes_adapters:  # its embeddings are the features
+        params = {
+            name: value for name, value in settings.params.items() if name not in ("model", "lora")
+        }
+        settings = settings.model_copy(update={"params": params})
     kind = BUILT_IN.get(settings.name) or import_class(settings.name, Problem, "problem.name")
     if kind is L2Tuning and settings.params.get("model", "linear") != "linear":
         kind = PenalisedModel

@@ -26,8 +26,9 @@ class LabelCorrection(PenalisedModel):
     def init(self, data: Data) -> tuple[dict[str, Variable], Variables]:
         x, y = super().init(data)
         classes, census = self.task.classes, origin_of(data).census
-        features = data.train[0].shape[1]
-        self._noise = Confusion(census, features, self.is_linear) if classes else Outliers(census)
+        self._noise = (
+            Confusion(census, self.features, self.is_linear) if classes else Outliers(census)
+        )
         if classes and self.is_linear:
             # Without it, the log loss would punish a well-regularised model for its small scores.
             x["log_temperature"] = Variable(torch.zeros(()), bounds=(-3, 3), scale=0.5)
@@ -39,7 +40,7 @@ class LabelCorrection(PenalisedModel):
     def _usual_log_l2(self, data: Data) -> float:
         # So few trusted rows barely move the penalty from its start. The temperature makes up
         # for one that is too strong, but one that is too weak lets y learn the wrong labels.
-        is_wide = self.is_linear and data.train[0].shape[1] > origin_of(data).census.val
+        is_wide = self.is_linear and self.features > origin_of(data).census.val
         caution = WIDE_CAUTION if is_wide and self.task.classes else 1.0
         return super()._usual_log_l2(data) + math.log(caution)
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.problem import Named, Variable, Variables
@@ -70,6 +71,7 @@ class VariableLayout:
             if id(parameter) in names
         ]
         self._modes = {module: module.training for module in self._holder.modules()}
+        self._in_training = [m for m in self._modes if isinstance(m, _BatchNorm) and m.training]
 
     def _hold(self, key: str, module: nn.Module, variable: Variable) -> list[Entry]:
         slot = str(len(self._holder._modules))
@@ -205,15 +207,29 @@ class VariableLayout:
                 lacking.append(name)
         return lacking
 
-    def untrained(self, shared_only: bool = False) -> Named:
+    def untrained(self, of: Callable[[Variable], bool] = lambda _: True) -> Named:
         """The modules' own frozen parameters and buffers, under the names of `export`."""
         return {
             _join(key, name): value
             for key, variable in self.variables.items()
-            if isinstance(variable.value, nn.Module) and not (shared_only and variable.local)
+            if isinstance(variable.value, nn.Module) and of(variable)
             for name, value in variable.value.state_dict(keep_vars=True).items()
             if isinstance(value, Tensor) and not value.requires_grad
         }
+
+    def pretrained(self) -> list[Tensor]:
+        """The frozen parameters that a result leaves out."""
+        frozen = self.untrained(lambda variable: variable.pretrained)
+        # peft keeps the random start of a head that it has replaced.
+        return [
+            v
+            for name, v in frozen.items()
+            if isinstance(v, nn.Parameter) and "original_module" not in name
+        ]
+
+    def _measured_buffers(self) -> set[int]:
+        """BatchNorm's statistics, unless `init` left the layer in eval mode."""
+        return {id(b) for layer in self._in_training for b in layer.buffers(recurse=False)}
 
     def load_untrained(self, named: Mapping[str, Tensor]) -> None:
         for name, value in self.untrained().items():
@@ -224,13 +240,15 @@ class VariableLayout:
         """Views of one agent's shared or local variables; of a module, all of its `state_dict`."""
         views = self.views(flat)
         trained = {id(self._holder.get_parameter(held)): views[n] for n, held in self._held.items()}
-        named = {}
+        measured, named = self._measured_buffers(), {}
         for key, variable in self.variables.items():
             if (variable.local or variable.per_row) != local:
                 continue
             if isinstance(variable.value, nn.Module):
                 for name, value in variable.value.state_dict(keep_vars=True).items():
-                    named[_join(key, name)] = trained.get(id(value), value)
+                    is_base = variable.pretrained and id(value) not in trained
+                    if not is_base or id(value) in measured:
+                        named[_join(key, name)] = trained.get(id(value), value)
             else:
                 named[key] = views[key]
         return named

@@ -10,10 +10,12 @@ import torch
 from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 
+from dsbo_node.config.problem import PRETRAINED
 from dsbo_node.config.section import Count
 from dsbo_node.data.sparse import row_range
 from dsbo_node.errors import SettingError, suggest
 from dsbo_node.limits import require_variables_fit
+from dsbo_node.problems import adapters
 from dsbo_node.problems.user_code import import_function, user_code
 
 USUAL_WIDTHS = {"mlp": [128], "cnn": [16, 32]}
@@ -21,8 +23,9 @@ _KEY = "problem.params.model"
 
 
 def _model_name(name: str) -> str:
-    if name != "linear" and name not in USUAL_WIDTHS and ".py:" not in name:
-        fix = suggest(name, ["linear", *USUAL_WIDTHS, "file.py:function"])
+    is_own = ".py:" in name or name.startswith(PRETRAINED)
+    if name != "linear" and name not in USUAL_WIDTHS and not is_own:
+        fix = suggest(name, ["linear", *USUAL_WIDTHS, "file.py:function", "hf:NAME"])
         raise ValueError(f"unknown model '{name}'; {fix}")
     return name
 
@@ -37,14 +40,23 @@ class Architecture:
 
     name: str
     widths: Sequence[int] | None
+    lora: int | None = None
 
     def __post_init__(self) -> None:
         if self.widths and self.name not in USUAL_WIDTHS:
             raise SettingError("problem.params.widths", "only mlp and cnn have them; remove it")
-        self._function = import_function(self.name, _KEY) if ":" in self.name else None
+        if self.lora and not self.name.startswith(PRETRAINED):
+            raise SettingError(
+                "problem.params.lora", "only a model hf:NAME has adapters; remove it"
+            )
+        is_own = ":" in self.name and not self.lora
+        self._function = import_function(self.name, _KEY) if is_own else None
 
     def build(self, rows: Tensor, outputs: int) -> nn.Module:
         """`rows` are some features, which show the shape."""
+        if self.lora:
+            name = self.name.removeprefix(PRETRAINED)
+            return adapters.adapted(name, self.lora, not rows.is_floating_point(), outputs)
         if self._function:
             with user_code("model"):
                 return _checked(
@@ -57,17 +69,26 @@ class Architecture:
         )
         return layers.append(nn.Linear(width, outputs))
 
+    def scores(self, module: nn.Module, features: Tensor) -> Tensor:
+        scores: Tensor = adapters.scores_of(module, features) if self.lora else module(features)
+        return scores.reshape(features.shape[0], -1)  # len() would fix the rows of an export
+
+    def width(self, module: nn.Module, rows: Tensor) -> int:
+        """The number of features, which for tokens or pixels is that of their embedding."""
+        return adapters.width_of(module) if self.lora else rows.shape[1]
+
 
 def backbone(
     kind: str, features: int, widths: Sequence[int], key: str
 ) -> tuple[nn.Sequential, int]:
     """All layers but the last, and how many values they give for a row."""
-    side = math.isqrt(features)
-    if kind == "cnn" and side * side != features:
+    channels = 1 if math.isqrt(features) ** 2 == features else 3
+    side = math.isqrt(features // channels)
+    if kind == "cnn" and channels * side * side != features:
         raise SettingError(key, f"{features} features are no square image; use mlp")
 
     def build() -> nn.Sequential:
-        return _cnn(side, widths) if kind == "cnn" else _mlp(features, widths)
+        return _cnn(channels, side, widths) if kind == "cnn" else _mlp(features, widths)
 
     with torch.device("meta"):  # to learn the size without spending the memory
         size = sum(parameter.numel() for parameter in build().parameters())
@@ -89,9 +110,9 @@ def _mlp(features: int, widths: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(*(layer for a, b in sizes for layer in (nn.Linear(a, b), nn.ReLU())))
 
 
-def _cnn(side: int, widths: Sequence[int]) -> nn.Sequential:
-    layers: list[nn.Module] = [nn.Unflatten(1, (1, side, side))]
-    for a, b in pairwise([1, *widths]):
+def _cnn(channels: int, side: int, widths: Sequence[int]) -> nn.Sequential:
+    layers: list[nn.Module] = [nn.Unflatten(1, (channels, side, side))]
+    for a, b in pairwise([channels, *widths]):
         layers += [nn.Conv2d(a, b, 5, stride=2, padding=2), nn.ReLU()]
     return nn.Sequential(*layers, nn.Flatten())
 

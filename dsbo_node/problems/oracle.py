@@ -15,7 +15,7 @@ from dsbo_node.problems.batched_call import BatchedCall
 from dsbo_node.problems.closed_form import ClosedForm, has_closed_form
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.linear import LinearProblem
-from dsbo_node.problems.problem import Named, Problem
+from dsbo_node.problems.problem import Named, Problem, defines
 from dsbo_node.problems.second_order import products, require_twice_differentiable
 from dsbo_node.problems.user_code import user_code
 
@@ -67,6 +67,7 @@ class Oracle:
         self._closed_form = (
             ClosedForm(problem, call.x, call.y) if has_arrays and has_closed_form(problem) else None
         )
+        self._augments = defines(problem, "augment")
         self._weights: tuple[Tensor, float] | None = None
         self._upper_weights: Tensor | None = None
         self._twice_differentiable = False
@@ -93,13 +94,13 @@ class Oracle:
     @property
     def feature_count(self) -> int:
         """The width of a row's first tensor, or 0 unless that is a vector of floats."""
-        features = self._train.tensors[0]
+        features = self._train.example[0]
         return features.shape[1] if features.dim() == 2 and features.is_floating_point() else 0
 
     @property
     def samples_floats(self) -> bool:
         """Whether batches are samples, and their targets floats."""
-        return bool(self._batch_size) and self._train.tensors[-1].is_floating_point()
+        return bool(self._batch_size) and self._train.example[-1].is_floating_point()
 
     def features(self, rows: int) -> Iterator[Tensor]:
         """That many training rows' first tensor, as `Block.tensors` has it. It uses no draw."""
@@ -113,6 +114,10 @@ class Oracle:
             split.sample(self.state.draws, size) if size else list(split.blocks())
             for split in (self._val, self._train)
         )
+        if self._augments:
+            train = [
+                self._call.augmented(self._problem.augment, b, self.state.draws) for b in train
+            ]
         return Batch(val, train, self.state.draws)
 
     def penalty_gradients(
@@ -290,7 +295,7 @@ class Oracle:
         loss: Callable[[Any, Any, Rows], Tensor] = getattr(self._problem, level)
         lower = level == "lower"
         return self._call(
-            lambda x, y, rows: {level: scalar(loss(x, y, rows), level)},
+            lambda x, y, rows: {level: scalar(loss(x, y, self._call.form.batch(rows)), level)},
             self._call.x_views(x, block.rows if lower else None),
             y,
             block,

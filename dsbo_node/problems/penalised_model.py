@@ -1,11 +1,13 @@
 """Any model as y, with a weight decay for each of its layers as x."""
 
 import math
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from dsbo_node.config.section import Number
+from dsbo_node.config.section import Count, Number
 from dsbo_node.data.rows import Data, Rows
 from dsbo_node.problems.linear import usual_penalty
 from dsbo_node.problems.models import Architecture, ModelName, Widths
@@ -29,13 +31,15 @@ class PenalisedModel(Supervised):
         widths: Widths | None = None,
         log_l2: Number | None = None,
         class_weights: ClassWeights = None,
+        lora: Annotated[Count, Field(le=1024)] | None = None,
     ) -> None:
-        self._architecture = Architecture(model, widths)
+        self._architecture = Architecture(model, widths, lora)
         self._log_l2, self._class_weights = log_l2, class_weights
 
     def init(self, data: Data) -> tuple[dict[str, Variable], Variables]:
         self.task = Task.of(data, self._class_weights)
         y = self._architecture.build(data.train[0], self.task.outputs)
+        self.features = self._architecture.width(y, data.train[0])
         trained = [(name, value) for name, value in y.named_parameters() if value.requires_grad]
         matrices = [(name, value) for name, value in trained if value.dim() > 1] or trained
         self._layers = {name: value.dim() for name, value in matrices}
@@ -43,7 +47,9 @@ class PenalisedModel(Supervised):
         bounds = min(start, -30.0), max(start, math.log(100))
         log_l2 = torch.full((len(self._layers),), start)
         scale = 1.0 if self.is_linear else NETWORK_SCALE
-        return {"log_l2": Variable(log_l2, bounds=bounds, scale=scale)}, y
+        return {"log_l2": Variable(log_l2, bounds=bounds, scale=scale)}, Variable(
+            y, pretrained=bool(self._architecture.lora)
+        )
 
     @property
     def is_linear(self) -> bool:
@@ -55,8 +61,7 @@ class PenalisedModel(Supervised):
         return math.log(usual_penalty(data))
 
     def predict(self, x: Named, y: nn.Module, features: Tensor) -> Tensor:
-        scores: Tensor = y(features).reshape(len(features), -1)
-        return scores
+        return self._architecture.scores(y, features)
 
     def training_losses(self, x: Named, y: nn.Module, batch: Rows) -> Tensor:
         return self.row_losses(x, y, batch)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
-from dsbo_node.data.rows import Agent, Data, Rows
+from dsbo_node.data.rows import Agent, Data
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Variable:
     scale:    how large a change in x matters; automatic steps are proportional to it.
               The default is the spread of the starting values, or 1 if they are all equal;
               for a module's parameters it is at most 0.05.
+    pretrained: the module's frozen parameters come from elsewhere. Results leave them out, and
+              all agents check that theirs are the same.
     """
 
     value: Tensor | nn.Module
@@ -28,6 +30,7 @@ class Variable:
     per_row: bool = False
     bounds: tuple[float, float] | None = None
     scale: float | None = None
+    pretrained: bool = False
 
 
 Variables = Mapping[str, Tensor | nn.Module | Variable] | nn.Module | Variable
@@ -52,23 +55,27 @@ class Problem:
         """The starting x and y. Every agent calls this with the same random seed."""
         raise NotImplementedError
 
-    def upper(self, x: Any, y: Any, batch: Rows) -> Tensor:
+    def upper(self, x: Any, y: Any, batch: Any) -> Tensor:
         """f: the mean loss of a batch of validation rows."""
         raise NotImplementedError
 
-    def lower(self, x: Any, y: Any, batch: Rows) -> Tensor:
+    def lower(self, x: Any, y: Any, batch: Any) -> Tensor:
         """g: the mean loss of a batch of training rows."""
         raise NotImplementedError
 
-    def predict(self, x: Any, y: Any, features: Tensor) -> Tensor:
+    def augment(self, batch: Any, random: Generator) -> Any:
+        """A changed copy of a training batch, drawn with `random`. Evaluation never sees one."""
+        raise NotImplementedError
+
+    def predict(self, x: Any, y: Any, features: Any) -> Tensor:
         """A score for each row and class; one column is a binary logit or a regression's value."""
         raise NotImplementedError
 
-    def metrics(self, x: Any, y: Any, batch: Rows) -> Mapping[str, Tensor]:
+    def metrics(self, x: Any, y: Any, batch: Any) -> Mapping[str, Tensor]:
         """Means over the batch, reported as `val_NAME`, `test_NAME` and `local_test_NAME`."""
         return {}
 
-    def suspicion(self, x: Any, y: Any, batch: Rows) -> Tensor:
+    def suspicion(self, x: Any, y: Any, batch: Any) -> Tensor:
         """A score for each training row. Each site gets its rows ranked by it, in suspects.csv."""
         raise NotImplementedError
 

@@ -21,7 +21,7 @@ class CannotSolve(Exception):
 
 def is_small(setup: Setup) -> bool:
     rows = int(setup.train.counts.sum() + setup.val.counts.sum())
-    return rows * (setup.x.shared + setup.y.size) <= SMALL
+    return not setup.train.is_lazy and rows * (setup.x.shared + setup.y.size) <= SMALL
 
 
 class Pooled:

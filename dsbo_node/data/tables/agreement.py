@@ -184,6 +184,8 @@ class Agreement:
         return census
 
     def _stays_sparse(self, width: int, stored_in_a_row: float, most_rows: int) -> bool:
+        if self._settings.media:
+            return False
         if self._settings.sparse != "auto":
             return self._settings.sparse
         pays = width >= FEWEST_SPARSE_FEATURES and stored_in_a_row <= MOST_SPARSE_SHARE * width

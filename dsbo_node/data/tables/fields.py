@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,10 +76,15 @@ class IndexedFields:
 
     def entries(self, cells: IndexedCells) -> Entries:
         """An index that is not among ours is left out, and a value that is missing is zero."""
-        positions = look_up(np.array(self.indices, np.int64), cells.indices)
+        indices, scales = self._as_arrays
+        positions = look_up(indices, cells.indices)
         kept = (positions >= 0) & ~np.isnan(cells.values)
         positions = positions[kept]
-        return cells.rows()[kept], positions, cells.values[kept] / np.array(self.scales)[positions]
+        return cells.rows()[kept], positions, cells.values[kept] / scales[positions]
+
+    @cached_property
+    def _as_arrays(self) -> tuple[Indices, NDArray[np.float64]]:
+        return np.array(self.indices, np.int64), np.array(self.scales)
 
 
 def quantities(column: Column, rows: Indices) -> NDArray[np.float64]:

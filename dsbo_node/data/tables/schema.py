@@ -1,7 +1,7 @@
 """The preprocessing that all sites agreed on. A result carries it, for `dsbo predict`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -48,7 +48,11 @@ class Schema:
             "target": plain(self.target),
         }
         content |= {"sparse": True} if self.sparse else {}
-        return content | ({"indexed": vars(self.indexed)} if self.indexed else {})
+        return content | (
+            {"indexed": {f.name: getattr(self.indexed, f.name) for f in fields(self.indexed)}}
+            if self.indexed
+            else {}
+        )
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:

@@ -28,6 +28,7 @@ class Sheet:
     sites: Categories | None
     sources: Categories | None
     trusted: NDArray[np.bool_] | None
+    media: Any = None  # an Arrow array of the texts, or of the images' whole paths
     _spread: dict[str, Column] = field(default_factory=dict)
 
     def dense_names(self) -> list[str]:

@@ -1,12 +1,13 @@
 """From a file to a `Sheet`, with all that is wrong with its columns told at once."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -47,13 +48,21 @@ class SheetReader:
         self._table = read_table(path, dialect, settings.target)
         self._name_indexed_columns(lowest_index)
         self._index_columns()
-        if not self._table.indexed:  # spreadsheets leave empty rows behind
+        if self._table.layout is not None:  # in a file with types, an empty row may want an answer
+            self._leave_out_empty_rows()
+        self._require_rows()
+        self.indexed = self._table.indexed
+
+    def _leave_out_empty_rows(self) -> None:
+        """As spreadsheets leave them behind."""
+        if not self._table.indexed:
             blanks = (cells.blank() for cells in self.columns.values())
             self._keep(~np.logical_and.reduce([np.ones(len(self._table.numbers), bool), *blanks]))
             self._keep(~self._repeated_headers())
+
+    def _require_rows(self) -> None:
         if not len(self._table.numbers):
-            raise unreadable(f"{path} has no rows below its header; {layout.HINT}")
-        self.indexed = self._table.indexed
+            raise unreadable(f"{self._path} has no rows below its header; {layout.HINT}")
 
     def _name_indexed_columns(self, lowest_index: int) -> None:
         """Those of a LIBSVM file that the settings speak of become ordinary columns."""
@@ -113,6 +122,9 @@ class SheetReader:
 
     def for_training(self, is_train: bool) -> Sheet:
         given = self._settings
+        if self._table.layout is None:
+            self._leave_out_empty_rows()
+            self._require_rows()
         self._require_header()
         self._leave_out_unlabelled_rows()
         if is_train:
@@ -122,10 +134,13 @@ class SheetReader:
                     self._noting(self.require, name, f"data.{setting}")
         roles = [given.target, *(getattr(given, role) for role in _ROLES), *given.ignore]
         unused = {key(name) for name in roles if name is not None}
-        features = {
-            name: self._noting(self._feature, name) for name in self.columns if name not in unused
-        }
-        if not features and not (self._table.indexed and len(self._table.indexed.indices)):
+        left = [] if given.media else [name for name in self.columns if name not in unused]
+        features = {name: self._noting(self._feature, name) for name in left}
+        if (
+            not features
+            and not given.media
+            and not (self._table.indexed and len(self._table.indexed.indices))
+        ):
             self._findings.append(Finding(f"{self._path} has no column left to learn from"))
         target = self._noting(self._target, self.columns[key(given.target)])
         return self._sheet(features, target)
@@ -286,6 +301,18 @@ class SheetReader:
             **({"task": "regression"} if is_numeric else {}),
         )
 
+    def _media(self) -> Any:
+        given = self._settings
+        cells = self.require(given.media or "", "data.text" if given.text else "data.image")
+        items = cells.texts.values.take(cells.texts.codes)
+        if given.text:
+            return items
+        folder = self._path if self._path.is_dir() else self._path.parent
+        paths = [os.path.join(folder, item) for item in items.to_pylist()]  # noqa: PTH118 (faster)
+        if (absent := ~np.array([*map(os.path.isfile, paths)])).any():
+            raise cells.error(absent, f"is no file; paths start at {folder}")
+        return pa.array(paths)
+
     def _sheet(self, features: dict[str, Column | None], target: Column | None) -> Sheet:
         def of_role(role: str, read: Callable[[Cells], T]) -> T | None:
             name = getattr(self._settings, role)
@@ -304,6 +331,7 @@ class SheetReader:
             of_role("site", lambda cells: cells.as_categories([])),
             of_role("source", lambda c: c.as_categories(self._levels.get(key(c.name), []))),
             of_role("trusted", _flags),
+            self._noting(self._media) if self._settings.media else None,
         )
         if self._findings:
             raise Unreadable(self._findings)

@@ -1,18 +1,23 @@
 """Tables as a source of data."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from operator import or_
 from typing import Any
 
+import numpy as np
 import torch
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.data.rows import Agent, Merge, Origin, RowNames, Rows, SourcedData
+from dsbo_node.data.rows import Agent, LazyRows, Merge, Origin, RowNames, Rows, SourcedData, placed
 from dsbo_node.data.tables.agreement import Agreement
 from dsbo_node.data.tables.fields import Field
 from dsbo_node.data.tables.holdings import Holding, Part, deal
+from dsbo_node.data.tables.media import Media
 from dsbo_node.data.tables.schema import Schema
+from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.survey import Survey
 from dsbo_node.data.tables.wild_cells import tame
 
@@ -28,6 +33,13 @@ class TableSource:
         self.sheets = self._survey.read(agent.name for agent in agents)
         self._as_read = deal(self.sheets, settings, run, agents)
         self._sources: Field | None = None
+        self._media = Media.of(run)
+        if self._media and not self._media.is_lazy:
+            parts = [part for holding in self._as_read for part in holding.parts.values()]
+            for sheet in self.sheets.values():
+                own = [part.rows for part in parts if part.sheet.numbers is sheet.numbers]
+                if len(rows := np.unique(np.concatenate(own))):
+                    self._media.add_embeddings(sheet, rows)
 
     def counts(self) -> list[tuple[int, int]]:
         return [
@@ -78,11 +90,29 @@ class TableSource:
             origin = Origin(
                 _unchecked(holding), trusted=holding.trusted, schema=preprocessing, sources=sources
             )
-            encoded.append(SourcedData(train, val, test, classes, names, origin, holdout))
+            if self._media:
+                lazy = self._lazy(self._media, holding, train) if self._media.is_lazy else None
+                origin = replace(origin, lazy=lazy, base=self._media.fingerprint)
+            encoded.append(SourcedData(train, val, test, classes, names or None, origin, holdout))
         return encoded
 
+    def _lazy(self, media: Media, holding: Holding, train: Rows) -> LazyRows:
+        def load(sheet: Sheet, stored: Rows) -> Rows:
+            return media.features(sheet, stored[0].cpu().numpy()), *stored[1:]
+
+        sheets = {split: part.sheet for split, part in holding.parts.items()}
+        rest = (tensor.new_zeros(2) for tensor in placed(train[1:], "cpu"))
+        return LazyRows(
+            {split: partial(load, sheet) for split, sheet in sheets.items()},
+            (media.example(sheets["train"]), *rest),
+            reduce(media.checksum, {id(sheet): sheet for sheet in sheets.values()}.values(), 0),
+        )
+
     def _tensors(self, part: Part) -> Rows:
-        features = self.schema.features(part.sheet, part.rows)
+        if self._run.has_lazy_tables:
+            features = torch.from_numpy(part.rows)
+        else:
+            features = self.schema.features(part.sheet, part.rows)
         targets = self.schema.targets(part.sheet, part.rows)
         if not self._sources:
             return features, targets

@@ -69,7 +69,12 @@ class BatchNorms:
             one = block.agents
             views = call.x_views(x[one], block.rows), call.y.views(y[one])
             with user_code():
-                call(lambda x, y, batch: {"g": problem.lower(x, y, batch)}, *views, block, 0)
+                call(
+                    lambda x, y, batch: {"g": problem.lower(x, y, call.form.batch(batch))},
+                    *views,
+                    block,
+                    0,
+                )
             mean, variance = (torch.cat(buffers).double() for buffers in self._buffers())
             chance = variance / min(count, ROWS)  # by which an agent's mean differs anyway
             moments.append(

@@ -38,15 +38,19 @@ class RowLosses:
 class Scorer:
     """It uses only this process's rows, and never the transport."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+    def __init__(self, setup: Setup, all_rows: bool = False) -> None:
+        self._setup, self._form = setup, setup.call.form
+        self._budget = None if all_rows else setup.eval_rows
+        self._rows_at_once = max(64, ROWS_AT_ONCE // len(setup.agents))
+        if setup.eval_rows and isinstance(size := setup.run.algorithm.batch_size, int):
+            self._rows_at_once = size  # a model that needs a budget may fit no more in memory
 
     def apply(
         self, function: Function, point: Point, split: Split
     ) -> Iterator[tuple[Block, Named]]:
-        """A problem's function on every row of a split, some at a time, in eval mode."""
+        """A problem's function on the rows of a split, some at a time, in eval mode."""
         setup = self._setup
-        for block in getattr(setup, split).blocks(max(64, ROWS_AT_ONCE // len(setup.agents))):
+        for block in getattr(setup, split).blocks(self._rows_at_once, self._budget):
             at_x = point.x[block.agents]
             x = setup.call.x_views(at_x, block.rows if split == "train" else None)
             with setup.x.evaluating(), setup.y.evaluating(), user_code():
@@ -75,7 +79,8 @@ class Scorer:
         for block, results in self.apply(partial(self._measure, "test"), own, "test"):
             sums = scores.add(sums, self._tally("test", block, results, "local_test"))
             labels = block.tensors[-1]
-            if _SCORES in results and setup.description["classifies"] and labels.dim() == 2:
+            has_classes = setup.description["classifies"] and labels.dim() == 2
+            if _SCORES in results and has_classes and not setup.train.is_lazy:
                 guessed = scores.guesses(results[_SCORES].reshape(labels.numel(), -1))
                 hits.append((block.agents, labels.long(), guessed.view_as(labels) == labels))
         return sums | ({"own_test_accuracy": self._in_own_mix(hits)} if hits else {})
@@ -104,7 +109,10 @@ class Scorer:
                 return {"loss": problem.row_losses(x, y, rows)}
             spans = torch.arange(len(rows[0])).tensor_split(_groups(len(rows[0])))
             groups = (tuple(row_range(t, int(s[0]), int(s[-1]) + 1) for t in rows) for s in spans)
-            means = [scalar(problem.upper(x, y, g), "upper").expand(len(g[0])) for g in groups]
+            means = [
+                scalar(problem.upper(x, y, self._form.batch(g)), "upper").expand(len(g[0]))
+                for g in groups
+            ]
             return {"loss": torch.cat(means)}
 
         found = [results["loss"] for _, results in self.apply(losses, point, "holdout")]
@@ -115,17 +123,17 @@ class Scorer:
         )
 
     def _measure(self, split: Split, x: Any, y: Any, rows: Rows) -> Named:
-        problem = self._setup.problem
+        problem, batch = self._setup.problem, self._form.batch(rows)
         if split == "train":
-            return {"loss": scalar(problem.lower(x, y, rows), "lower")}
+            return {"loss": scalar(problem.lower(x, y, batch), "lower")}
         means = {
             name: scalar(torch.as_tensor(value), "metrics")
-            for name, value in problem.metrics(x, y, rows).items()
+            for name, value in problem.metrics(x, y, batch).items()
         }
         if split == "val":
-            means["loss"] = scalar(problem.upper(x, y, rows), "upper")
+            means["loss"] = scalar(problem.upper(x, y, batch), "upper")
         if defines(problem, "predict"):
-            means[_SCORES] = problem.predict(x, y, rows[0])
+            means[_SCORES] = problem.predict(x, y, self._form.features(rows))
         return means
 
     def _tally(self, split: Split, block: Block, results: Named, prefix: str = "") -> Sums:
@@ -142,7 +150,8 @@ class Scorer:
             tallies = scores.tally(outputs, targets, setup.description["classifies"], ranks)
             sums |= {f"{prefix}:{kind}": total for kind, total in tallies.items()}
         if "loss" in means:  # agents count as in the objective
-            shares = setup.weights[block.agents] * rows / getattr(setup, split).counts[block.agents]
+            counts = getattr(setup, split).counts_within(self._budget)
+            shares = setup.weights[block.agents] * rows / counts[block.agents]
             total = float(means.pop("loss").cpu().numpy() @ shares)
             sums[f"{prefix}_loss"] = [total, float(shares.sum())]
         for name, values in means.items():

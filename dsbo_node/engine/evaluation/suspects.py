@@ -40,7 +40,9 @@ def find_suspects(setup: Setup, point: Point, val_loss: float) -> Iterator[Suspe
     ]
     pieces: list[list[Named]] = [[] for _ in setup.agents]
     for split in ("train", *(s for s in others if any(s in own for own in splits))):
-        for block, columns in Scorer(setup).apply(partial(_judge, setup), point, split):
+        for block, columns in Scorer(setup, all_rows=True).apply(
+            partial(_judge, setup), point, split
+        ):
             for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
                 if split in splits[held]:
                     pieces[held].append({name: each[offset] for name, each in columns.items()})
@@ -50,9 +52,14 @@ def find_suspects(setup: Setup, point: Point, val_loss: float) -> Iterator[Suspe
 
 
 def _judge(setup: Setup, x: Any, y: Any, rows: Rows) -> Named:
-    columns = {"suspicion": setup.problem.suspicion(x, y, rows), "labels": rows[-1]}
+    columns = {
+        "suspicion": setup.problem.suspicion(x, y, setup.call.form.batch(rows)),
+        "labels": rows[-1],
+    }
     if defines(setup.problem, "predict"):
-        columns["scores"] = setup.problem.predict(x, y, rows[0]).reshape(len(rows[0]), -1)
+        columns["scores"] = setup.problem.predict(x, y, setup.call.form.features(rows)).reshape(
+            len(rows[0]), -1
+        )
     return columns
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.findings import unreadable
 from dsbo_node.data.tables.readers.delimited import read_delimited
+from dsbo_node.data.tables.readers.folders import read_images
 from dsbo_node.data.tables.readers.libsvm import read_libsvm, starts_like_libsvm
 from dsbo_node.data.tables.readers.npz import read_npz
 from dsbo_node.data.tables.readers.packing import inner_suffix
@@ -26,6 +27,7 @@ _READERS: dict[str, Callable[[Path, Dialect, str], Table]] = {
     "parquet": read_parquet,
     "xlsx": read_xlsx,
     "npz": read_npz,
+    "images": read_images,
 }
 FORMATS = {kind: kind for kind in _READERS} | {
     "txt": "csv",

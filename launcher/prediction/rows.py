@@ -13,18 +13,22 @@ import torch
 from torch import Tensor
 
 from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse import stored
 from dsbo_node.data.tables.fields import Field, IndexedFields
 from dsbo_node.data.tables.findings import Unreadable, with_fix
 from dsbo_node.data.tables.indexed import IndexedCells, evidence_of_shift
 from dsbo_node.data.tables.indices import CLEAR
+from dsbo_node.data.tables.media import Media
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.sheet_reader import SheetReader
 from dsbo_node.data.tables.spelling import key
 from dsbo_node.data.tables.survey import as_yaml
+from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
 from dsbo_node.errors import DataError, InputError
 
+MEDIA_AT_ONCE = 32
 _LABEL_COLUMNS = ("y", "label", "target")
 
 
@@ -38,8 +42,11 @@ class NewRows:
     settings: TableData
     description: dict[str, Any]
 
-    def read(self, warn: Callable[[str], None]) -> tuple[Sheet, Tensor]:
-        dtype, *shape = self.description["tensors"][0]
+    def read(
+        self, media: Media | None, warn: Callable[[str], None]
+    ) -> tuple[Sheet, Iterator[Tensor]]:
+        """The features come in batches."""
+        _, *shape = self.description["tensors"][0]
         errors = []
         for dialect in self._dialects():
             try:
@@ -51,16 +58,26 @@ class NewRows:
             raise DataError(f"{errors[-1]}{_options(errors[-1])}")
         for warning in schema.unseen_levels(sheet):
             warn(warning)
-        features = schema.features(sheet, np.arange(len(sheet.numbers)))
+        rows, step = np.arange(len(sheet.numbers)), MEDIA_AT_ONCE if media else ROWS_AT_ONCE
+        batches = np.split(rows, range(step, len(rows), step))
+        if media and media.is_lazy:
+            return sheet, (media.features(sheet, batch) for batch in batches)
+        if media:
+            media.add_embeddings(sheet, rows)
+        return sheet, (self._features(schema, sheet, batch) for batch in batches)
+
+    def _features(self, schema: Schema, sheet: Sheet, batch: Indices) -> Tensor:
+        dtype, *shape = self.description["tensors"][0]
+        features = schema.features(sheet, batch)
         cells = stored(features)[-1]
         if (wrong := cells.isnan() if dtype.startswith("float") else cells != cells.round()).any():
             rows = features.indices()[0, wrong] if features.is_sparse else wrong.nonzero()[:, 0]
             what = "empty" if cells[wrong][0].isnan() else "not a whole number"
             raise InputError(
-                f"{self.file}, row {sheet.numbers[rows[0]]}: a cell is {what}; correct it"
+                f"{self.file}, row {sheet.numbers[batch[rows[0]]]}: a cell is {what}; correct it"
             )
         features = features if features.is_sparse else features.view(-1, *shape)
-        return sheet, features.to(getattr(torch, dtype))
+        return features.to(getattr(torch, dtype))
 
     def _dialects(self) -> Iterator[Dialect]:
         """How the file may have been saved. The last is the one whose problems are told.
@@ -83,7 +100,7 @@ class NewRows:
             schema = Schema.from_json(self.description["schema"])
             reader = SheetReader(self.file, dialect, self.settings, int(0 not in schema.indices))
             self._require_same_indices(reader.indexed, schema)
-        return schema, reader.for_predicting(schema.fields)
+        return schema, reader.for_predicting([] if self.settings.media else schema.fields)
 
     def _require_same_indices(self, cells: IndexedCells | None, schema: Schema) -> None:
         if not cells:

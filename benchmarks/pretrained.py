@@ -1,0 +1,307 @@
+"""Text under a pretrained network, a language model's sources, folders of images, and ONNX."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+
+import dsbo
+from benchmarks.harness import SEEDS, show
+from benchmarks.real_tables import data_folder
+from dsbo_node.data.pretrained import Pretrained
+from dsbo_node.problems import adapters
+
+EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
+MINILM = os.environ.get("DSBO_MINILM", "sentence-transformers/all-MiniLM-L6-v2")  # or its folder
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+WRONG_BY_SITE, TRUSTED = (0.7, 0.1, 0.1), 0.05
+RANK, BATCH, ROUNDS, LOCAL_STEPS = 8, 16, 30, 20
+
+
+def _sentences(split: str) -> tuple[np.ndarray, np.ndarray]:
+    lines = (data_folder("sst2") / f"{split}.tsv").read_text().splitlines()
+    texts, labels = zip(*(line.rsplit("\t", 1) for line in lines), strict=True)
+    return np.array(texts, object), np.array(labels, int)
+
+
+@dataclass(frozen=True)
+class NoisySites:
+    """SST-2's training rows at three sites, whose wrong labels follow WRONG_BY_SITE."""
+
+    texts: np.ndarray
+    truth: np.ndarray
+    labels: np.ndarray
+    sites: np.ndarray
+    trusted: np.ndarray
+    seed: int
+
+    @classmethod
+    def of(cls, texts: np.ndarray, truth: np.ndarray, seed: int) -> "NoisySites":
+        random = np.random.default_rng(seed)
+        sites, trusted = random.integers(3, size=len(truth)), random.random(len(truth)) < TRUSTED
+        is_wrong = ~trusted & (random.random(len(truth)) < np.array(WRONG_BY_SITE)[sites])
+        return cls(texts, truth, truth ^ is_wrong, sites, trusted, seed)
+
+    def run(self, test: tuple[np.ndarray, np.ndarray], overrides: dict) -> dict[str, float]:
+        columns = {"sentence": self.texts, "y": self.labels, "trusted": self.trusted}
+        columns["id"] = np.arange(len(self.texts))
+        nodes = {
+            f"site-{site}": {"data": {k: v[self.sites == site] for k, v in columns.items()}}
+            for site in range(3)
+        }
+        settings = {
+            "topology": {"kind": "ring", "nodes": nodes},
+            "problem": {"name": "label-correction", "params": {"model": f"hf:{MINILM}"}},
+            "data": {"name": "table", "text": "sentence", "trusted": "trusted", "id": "id"},
+            "algorithm": {"name": "dsgda-local"},
+        }
+        overrides = {"seed": self.seed, "device": DEVICE, "report": False} | overrides
+        with tempfile.TemporaryDirectory() as out:
+            result = dsbo.run(settings, backend="sim", overrides=overrides, out=out, quiet=True)
+            guessed = np.array(result.predict(list(test[0]))["prediction"]).astype(int)
+            ranked = [row for name in nodes for row in result.suspects(name).to_pylist()]
+            return {
+                "accuracy": (guessed == test[1]).mean(),
+                "auc": self.auc_of({int(row["id"]): row["suspicion"] for row in ranked}),
+                "bytes": (result.path / "result.safetensors").stat().st_size,
+                "seconds": result.summary["seconds"],
+            }
+
+    def auc_of(self, suspicion) -> float:
+        rows = np.flatnonzero(~self.trusted)
+        return roc_auc_score((self.labels != self.truth)[rows], [suspicion[row] for row in rows])
+
+
+def _show_scores(what: str, found: list[dict], goal: str = "") -> None:
+    accuracy, auc = (np.mean([each[name] for each in found]) for name in ("accuracy", "auc"))
+    each = ", ".join(f"{each['accuracy']:.2%}" for each in found)
+    show(f"{what}: accuracy; suspects' AUC", f"{accuracy:.2%} ({each}); {auc:.3f}", goal)
+
+
+def text() -> None:
+    from benchmarks.value import run_peer
+
+    train, test = _sentences("train"), _sentences("test")
+    embedded = [Pretrained(MINILM, True, DEVICE).embed(list(part[0])) for part in (train, test)]
+    jobs = [NoisySites.of(*train, seed) for seed in SEEDS]
+    # cleanlab's classifier has a fixed penalty, so the embeddings' scale matters to it.
+    scalings = {"of unit length": torch.nn.functional.normalize, "as they come": lambda same: same}
+    for scaling, scaled in scalings.items():
+        found = []
+        for job in jobs:
+            with tempfile.TemporaryDirectory() as scratch:
+                file = Path(scratch, "rows.npz")
+                np.savez(file, x=scaled(embedded[0]), y=job.labels, test=scaled(embedded[1]))
+                run_peer("cleanlab_on.py", file, file)
+                with np.load(file) as said:
+                    found.append(
+                        {
+                            "accuracy": (said["guesses"] == test[1]).mean(),
+                            "auc": job.auc_of(said["suspicion"]),
+                        }
+                    )
+        _show_scores(f"pooled cleanlab, embeddings {scaling}", found)
+    _show_scores("ours", [job.run(test, {}) for job in jobs], "above cleanlab's")
+    _show_scores("x frozen", [job.run(test, {"algorithm.eta_x": 0}) for job in jobs])
+
+
+def adamw(job: NoisySites, test: tuple, rate: float, steps: int, batch: int) -> dict[str, float]:
+    """The same adapters on the pooled rows. The trusted ones train too, and choose the rate."""
+    torch.manual_seed(job.seed)
+    reader, model = (
+        Pretrained(MINILM, True, DEVICE),
+        adapters.adapted(MINILM, RANK, True, 1).to(DEVICE),
+    )
+    optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], rate)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, rate, total_steps=steps, pct_start=0.1
+    )
+
+    def logits(texts: np.ndarray) -> torch.Tensor:
+        return adapters.scores_of(model, reader.inputs(list(texts)).to(DEVICE))[:, 0]
+
+    order = np.concatenate(
+        [torch.randperm(len(job.texts)) for _ in range(steps * batch // len(job.texts) + 1)]
+    )
+    began = time.perf_counter()
+    for rows in order[: steps * batch].reshape(steps, batch):
+        targets = torch.tensor(job.labels[rows], dtype=torch.float32, device=DEVICE)
+        torch.nn.functional.binary_cross_entropy_with_logits(
+            logits(job.texts[rows]), targets
+        ).backward()
+        optimiser.step(), schedule.step(), optimiser.zero_grad()
+    found = {"seconds": time.perf_counter() - began}
+    if test:
+        with torch.no_grad():
+            own, theirs = (
+                torch.cat([*map(logits, np.array_split(t, len(t) // 64))]).cpu().numpy()
+                for t in (job.texts, test[0])
+            )
+        found |= {
+            "accuracy": ((theirs > 0) == test[1]).mean(),
+            "auc": job.auc_of(own * (1 - 2 * job.labels)),
+        }
+    return found
+
+
+def _with_lora(rounds: int, local_steps: int) -> dict:
+    algorithm = {
+        "name": "dsgda-local",
+        "rounds": rounds,
+        "local_steps": local_steps,
+        "batch_size": BATCH,
+    }
+    return {"problem.params.lora": RANK, "algorithm": algorithm}
+
+
+def lora() -> None:
+    """It takes hours without a GPU. AdamW sees as many training rows, and gets its best rate."""
+    train, test = _sentences("train"), _sentences("test")
+    jobs = [NoisySites.of(*train, seed) for seed in SEEDS]
+    for rate in (3e-4, 1e-3, 3e-3):
+        _show_scores(
+            f"pooled AdamW at {rate}",
+            [adamw(job, test, rate, ROUNDS * LOCAL_STEPS, 3 * BATCH) for job in jobs],
+        )
+    found = [job.run(test, _with_lora(ROUNDS, LOCAL_STEPS)) for job in jobs]
+    _show_scores("ours with lora", found, "no worse than the best rate's")
+    show("its result", f"{found[0]['bytes'] / 1e6:.2f} MB", "2 MB")
+
+
+def lora_step() -> None:
+    """On equal batches. Ours includes the start and the exchanges."""
+    torch.set_num_threads(1)
+    texts, truth = _sentences("train")
+    job, ratios = NoisySites.of(texts[:900], truth[:900], 0), []
+    for _ in SEEDS:
+        ours = job.run((texts[:2], truth[:2]), _with_lora(2, 6) | {"eval_rows": BATCH})[
+            "seconds"
+        ] / (3 * 12)
+        ratios.append(ours / (adamw(job, (), 1e-3, 36, BATCH)["seconds"] / 36))
+    show(
+        f"a site's step over AdamW's, on {DEVICE}",
+        f"{np.median(ratios):.2f} of {np.round(ratios, 2)}",
+        "4",
+    )
+
+
+def language() -> None:
+    """The example as it is, with SST-2's sentences as its text."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (file := Path(scratch, "sentences.txt")).write_text("\n".join(_sentences("train")[0]))
+        for what, more in (("tuned", {}), ("equal weights", {"algorithm.eta_x": 0})):
+            overrides = {"problem.params.text": str(file), "report": False} | more
+            result = dsbo.run(
+                EXAMPLES / "language" / "run.yaml",
+                overrides=overrides,
+                out=Path(scratch, what),
+                quiet=True,
+            )
+            clean, shuffled = result.x["logits"].softmax(0)
+            losses = (
+                result.metrics[0]["test_text_loss"],
+                result.summary["metrics"]["test_text_loss"],
+            )
+            figure = "{:.4f}; {:.3f} to {:.3f}".format(shuffled / clean, *losses)
+            show(f"{what}: shuffled over clean; test loss", figure, "0.1; the lower" * (not more))
+
+
+def images() -> None:
+    import psutil
+
+    from benchmarks.files import watched
+    from benchmarks.harness import started, wait_for_round
+
+    with tempfile.TemporaryDirectory() as scratch:
+        files = []
+        for count in (500, 5000):  # of each class at each site
+            (folder := Path(scratch, str(count))).mkdir()
+            subprocess.run(
+                [sys.executable, EXAMPLES / "images" / "draw.py", str(count)],
+                cwd=folder,
+                check=True,
+            )
+            files.append(Path(shutil.copy(EXAMPLES / "images" / "run.yaml", folder)))
+        runs = [[watched(file, {"algorithm.rounds": 20}) for file in files] for _ in SEEDS]
+        seconds = np.median([large[2]["seconds"] / small[2]["seconds"] for small, large in runs])
+        memory = np.median([large[1] / small[1] for small, large in runs])
+        show(
+            "30,000 images over 3,000: a round's time; memory",
+            f"{seconds:.2f}; {memory:.2f}",
+            "1; 1.2",
+        )
+        results = []
+        for kills in (False, True):
+            with started(files[1], {"algorithm.rounds": 20, "checkpoint_every": 4}) as (
+                process,
+                out,
+            ):
+                if kills:
+                    wait_for_round(process, out, 10, 0.01)
+                    psutil.Process(
+                        int(re.search(r'"pid": (\d+)', out.node("south").card.read_text())[1])
+                    ).kill()
+                process.wait()
+                starts = out.node("south").log.read_text().count("event=started")
+                results.append(((out.path / "result.safetensors").read_bytes(), starts))
+        (whole, _), (killed, starts) = results
+        show(
+            "with a node killed: its starts; the same bytes",
+            f"{starts}; {whole == killed}",
+            "2; True",
+        )
+
+
+_WITHOUT_DSBO = """
+import importlib.util, numpy, onnxruntime, pandas
+assert not importlib.util.find_spec("dsbo") and not importlib.util.find_spec("torch")
+rows, session = pandas.read_csv("rows.csv", na_values=" "), onnxruntime.InferenceSession("model.onnx")
+kinds = {"tensor(string)": str, "tensor(double)": float}
+inputs = {each.name: rows[each.name].astype(kinds[each.type]).to_numpy() for each in session.get_inputs()}
+numpy.save("found.npy", session.run(["probabilities"], inputs)[0])
+"""
+
+
+def onnx() -> None:
+    import pandas as pd
+
+    telco = (data_folder("tables") / "telco.csv").absolute()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        frame = pd.read_csv(shutil.copy(telco, "rows.csv"))
+        nodes = {f"site-{site}": {"data": frame[site::3]} for site in range(3)}
+        settings = {
+            "topology": {"kind": "ring", "nodes": nodes},
+            "problem": {"name": "l2-tuning"},
+            "data": {"name": "table", "target": "Churn", "id": "customerID"},
+            "algorithm": {"name": "dsgda-local"},
+        }
+        result = dsbo.run(settings, out="run", quiet=True)
+        for command in (
+            [sys.executable, "-m", "launcher", "export", "run"],
+            [sys.executable, "-m", "venv", "bare"],
+            ["bare/bin/pip", "install", "onnxruntime", "pandas"],
+            ["bare/bin/python", "-I", "-c", _WITHOUT_DSBO],
+        ):
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        gap = abs(np.load("found.npy")[:, 1] - result.predict(frame)["p_Yes"].to_numpy()).max()
+        show("telco: largest gap of onnxruntime's probabilities", f"{gap:.1e}", "1e-5")
+
+
+PARTS = {
+    "text": text,
+    "lora": lora,
+    "step": lora_step,
+    "language": language,
+    "images": images,
+    "onnx": onnx,
+}

@@ -1,0 +1,27 @@
+"""`dsbo export`."""
+
+from pathlib import Path
+from typing import Any
+
+from dsbo_node.errors import InputError
+from dsbo_node.storage import write_atomically, writing
+from launcher.prediction.model import TrainedModel
+
+
+def export(folder: Path, out: Path) -> None:
+    if out.exists():
+        raise InputError(f"--out: {out} exists; choose a new name")
+    model = TrainedModel(folder)
+    if out.suffix.lower() == ".onnx":
+        from launcher.prediction.onnx_export import to_onnx
+
+        write_atomically(out, to_onnx(model))
+    elif hasattr(model.y, "peft_config"):
+        adapted: Any = model.y
+        with writing(out):
+            adapted.save_pretrained(out, save_embedding_layers=False)
+    else:
+        raise InputError(
+            "--out: name a file that ends in .onnx; only peft's adapters go to a folder"
+        )
+    print(f"Wrote {out}")

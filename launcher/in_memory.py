@@ -1,0 +1,106 @@
+"""DataFrames and arrays, wherever settings take a data file.
+
+Nodes are other processes, so each table becomes a Parquet file in a private temporary folder. It
+is then read, and judged, by the code that reads any file.
+"""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dsbo_node.config.data import Files
+from dsbo_node.errors import DsboError, InputError
+
+_SPLITS = ("train", "val", "test")
+
+
+def is_table(value: Any) -> bool:
+    """A DataFrame, an array, a dict of columns, or a pair of features and targets."""
+    if isinstance(value, Mapping):
+        are_columns = bool(value) and all(map(_is_array, value.values()))
+        return are_columns and not value.keys() <= {*Files.model_fields, "file"}
+    if isinstance(value, tuple):
+        return len(value) == 2 and _is_array(value[0])
+    return _is_array(value)
+
+
+def holds_table(value: Any) -> bool:
+    return is_table(value) or (isinstance(value, Mapping) and any(map(holds_table, value.values())))
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__arrow_c_stream__") or len(getattr(value, "shape", ())) > 0
+
+
+class TableFiles:
+    """Owns the temporary files, and calls them by their place in the settings in any error."""
+
+    def __init__(self, folder: Path, data: Mapping[str, Any]) -> None:
+        self._folder, self._data = folder, data
+        self._names: dict[str, str] = {}
+
+    @classmethod
+    @contextmanager
+    def temporary(cls, data: Mapping[str, Any]) -> Iterator["TableFiles"]:
+        """`data` is that section of the settings."""
+        with tempfile.TemporaryDirectory(prefix="dsbo-") as folder:
+            files = cls(Path(folder), data)
+            try:
+                yield files
+            except DsboError as error:
+                message = str(error)
+                for path, name in files._names.items():
+                    message = message.replace(f"train: {path}", "train: ...").replace(path, name)
+                if message == str(error):
+                    raise
+                raise (InputError if isinstance(error, InputError) else type(error))(
+                    message
+                ) from None
+
+    @property
+    def are_used(self) -> bool:
+        return bool(self._names)
+
+    def replace_in(self, value: Any, place: Sequence[str] = ()) -> Any:
+        """The settings with a file for each table. `place` is the key of `value`."""
+        if "data" not in place:
+            takes_file = False
+        else:
+            *above, last = place
+            is_nodes = last == "data" and place[0] == "topology"
+            takes_file = is_nodes or last in _SPLITS or (last == "file" and above[-1] in _SPLITS)
+        if takes_file and is_table(value):
+            file = self.write(value, f"the table at {'.'.join(place)}", self._data.get("columns"))
+            if place[-1] == "file":
+                return file["file"]
+            return file if place[-1] in _SPLITS else {"train": file}
+        if isinstance(value, Mapping):
+            return {
+                name: self.replace_in(item, (*place, str(name))) for name, item in value.items()
+            }
+        # A message about such a value would quote it. Only a matrix of weights may be an array.
+        items = value if isinstance(value, list | tuple) and not takes_file else [value]
+        if (
+            any(map(_is_array, items))
+            and place[:2] != ("topology", "weights")
+            and place[:2] != ("topology", "edges")
+        ):
+            raise InputError(
+                f"{'.'.join(place)}: a table cannot stand here; give it as a node's `data`, or as "
+                "data.train"
+            )
+        return value
+
+    def write(self, table: Any, name: str, columns: Sequence[str] | None) -> dict[str, Any]:
+        """The file's settings. `columns` name those of a bare array."""
+        from launcher.conversion import write_table  # imports Arrow
+
+        # Warnings name the file, so its name tells which table it is.
+        stem = self._folder / str(len(self._names)) / re.sub(r"[^A-Za-z0-9]+", "-", name)[:200]
+        stem.parent.mkdir()
+        path = write_table(table, stem, name, columns, self._data)
+        self._names[str(path)] = name
+        return {"file": str(path), "format": path.suffix[1:], "skip_rows": 0}

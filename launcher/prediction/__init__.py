@@ -1,0 +1,1 @@
+"""A finished run's model: predictions, coefficients and exports."""

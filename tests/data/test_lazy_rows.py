@@ -1,0 +1,108 @@
+"""Datasets, dict batches, augmentation and folders of images."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+from dsbo import InputError
+from tests.support.builders import PROBLEMS, ROOT
+from tests.support.outputs import result_bytes
+from tests.support.user_code import lazy
+
+EXAMPLE = ROOT / "docs" / "examples" / "images"
+
+
+def settings(kind=lazy.Rows, rounds=12, nodes=3, **params):
+    return {
+        "topology": {"kind": "ring", "nodes": nodes},
+        "problem": {"name": kind, "params": params},
+        "algorithm": {
+            "name": "dsgda-gt",
+            "rounds": rounds,
+            "batch_size": 8,
+            "eta_x": 0.1,
+            "eta_z": 0.1,
+        },
+        "eval_every": 6,
+        "dtype": "float64",
+    }
+
+
+@pytest.mark.parametrize("form", ["dict", "dataset"])
+def test_dicts_and_datasets_give_the_result_of_tuples(run, form):
+    ours, usual = run(settings(form=form)), run(settings())
+    torch.testing.assert_close(ours.model, usual.model, rtol=0, atol=1e-12)
+    for name in ("train_loss", "val_loss", "test_accuracy"):
+        assert ours.metrics[-1][name] == pytest.approx(usual.metrics[-1][name])
+    ids = ours.suspects("node-2")["id"].to_pylist()
+    assert ids == usual.suspects("node-2")["id"].to_pylist()
+    assert sorted(ids) == sorted(f"node-2/{row}" for row in range(60))
+    assert ours.predict(torch.eye(4))["p_1"].to_pylist() == pytest.approx(
+        usual.predict(torch.eye(4))["p_1"].to_pylist()
+    )
+
+
+def test_an_evaluation_loads_no_more_rows_than_its_budget(run):
+    def loads(rows):
+        lazy.Counted.loads = 0
+        result = run(settings(form="dataset", rows=rows) | {"eval_rows": 10})
+        assert result.metrics[-1]["test_rows"] == 3 * 10
+        return lazy.Counted.loads - 3 * rows  # each row is ranked once, at the end
+
+    assert loads(100) == loads(1000)
+    assert run(settings() | {"eval_rows": 10}).metrics[-1]["test_rows"] == 3 * 10
+
+
+def test_y_and_z_get_the_same_view_of_an_augmented_batch(run):
+    lazy.Augmented.views.clear()
+    result = run(
+        settings(lazy.Augmented, nodes=1, form="dict")
+        | {"algorithm": settings()["algorithm"] | {"batch_size": "full"}}
+    )
+    views = lazy.Augmented.views
+    assert views[0::2] == views[1::2]
+    assert len(set(views)) == len(views) // 2 >= 12
+    assert result.metrics[0]["train_loss"] == run(settings(nodes=1)).metrics[0]["train_loss"]
+
+
+def test_random_rows_and_views_are_the_same_after_resuming(run):
+    def random_rows(rounds):
+        return settings(f"{PROBLEMS / 'lazy.py'}:Augmented", rounds, form="dataset", noisy=True)
+
+    whole, half = run(random_rows(12), "local"), run(random_rows(6), "local")
+    run(random_rows(12), "local", out=half.path, resume=True)
+    assert result_bytes(half.path) == result_bytes(whole.path)
+
+
+@pytest.fixture
+def folders():
+    subprocess.run([sys.executable, EXAMPLE / "draw.py"], check=True)
+    return shutil.copy(EXAMPLE / "run.yaml", ".")
+
+
+def test_the_example_learns_from_folders_and_predicts_on_images(run, folders):
+    Path("north/line/.DS_Store").write_text("")
+    Path("north/line/notes.txt").write_text("")
+    result = run(folders)
+    assert result.classes == ["ellipse", "line", "rectangle"]
+    assert result.summary["metrics"]["holdout_accuracy"] > 0.9
+    found = result.predict("south").to_pydict()
+    right = [
+        name.startswith(guess) for name, guess in zip(found["id"], found["prediction"], strict=True)
+    ]
+    assert len(right) == 300
+    assert sum(right) > 270
+    Image.open("south/line/3.png").resize((300, 200)).convert("L").save("new.JPG")
+    assert result.predict("new.JPG")["prediction"] == result.predict(["new.JPG"])["prediction"]
+    assert result.predict("new.JPG")["prediction"].to_pylist() == ["line"]
+
+    Path("south/line/3.png").write_text("not an image")
+    with pytest.raises(InputError, match="data of north has changed"):
+        run(folders, out=result.path, resume=True, overrides={"algorithm.rounds": 11})
+    with pytest.raises(InputError, match=r"cannot read the image .*south/line/3.png"):
+        run(folders)
