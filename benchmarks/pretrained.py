@@ -265,9 +265,10 @@ def images() -> None:
 _WITHOUT_DSBO = """
 import importlib.util, numpy, onnxruntime, pandas
 assert not importlib.util.find_spec("dsbo") and not importlib.util.find_spec("torch")
-rows, session = pandas.read_csv("rows.csv", na_values=" "), onnxruntime.InferenceSession("model.onnx")
+rows = pandas.read_csv("rows.csv", na_values=" ")
+session = onnxruntime.InferenceSession("model.onnx")
 kinds = {"tensor(string)": str, "tensor(double)": float}
-inputs = {each.name: rows[each.name].astype(kinds[each.type]).to_numpy() for each in session.get_inputs()}
+inputs = {i.name: rows[i.name].astype(kinds[i.type]).to_numpy() for i in session.get_inputs()}
 numpy.save("found.npy", session.run(["probabilities"], inputs)[0])
 """
 
