@@ -1,5 +1,6 @@
 """Writes a DataFrame or arrays as a file that a node can read."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from dsbo_node.config.data import IMAGE_COLUMN
+from dsbo_node.data.tables.spelling import key
 from dsbo_node.errors import InputError
 
 Columns = list[tuple[str, Any]]
@@ -20,17 +23,22 @@ def write_table(
     features, targets = table if isinstance(table, tuple) else (table, None)
     if targets is not None and len(targets) != features.shape[0]:
         raise InputError(f"{name} has {features.shape[0]:,} rows, but {len(targets):,} targets")
-    if hasattr(features, "tocsr"):
-        return _write_sparse(features.tocsr(), targets, stem.with_suffix(".libsvm"))
-    target = str(data.get("target", "y"))
+    target, last = str(data.get("target", "y")), []
     if targets is not None:
         columns = [column for column in columns or () if column != target]
-    found = _columns(features, name, columns, data.get("id"))
-    if targets is not None:
-        found += _columns({target: targets}, name, None, None)
+        if len(last := _spread(target, targets, name)) > 1:
+            raise InputError(f"{name} has {len(last)} targets in a row; give one")
+    if hasattr(features, "tocsr"):
+        return _write_sparse(
+            features.tocsr(), last[0][1] if last else None, stem.with_suffix(".libsvm")
+        )
+    found = _columns(features, name, columns, data.get("id")) + last
     if len({len(array) for _, array in found}) > 1:
         raise InputError(f"the columns of {name} have different lengths; give each all rows")
-    found = [(n, _absolute(array) if n == data.get("image") else array) for n, array in found]
+    if image := data.get("image", IMAGE_COLUMN if data.get("name") == "images" else None):
+        found = [
+            (n, _absolute(cells, name) if key(n) == key(image) else cells) for n, cells in found
+        ]
     arrow = pa.Table.from_arrays([array for _, array in found], [n for n, _ in found])
     parquet.write_table(arrow, path := stem.with_suffix(".parquet"), compression="none")
     return path
@@ -57,48 +65,65 @@ def _columns(table: Any, name: str, names: Sequence[str] | None, id_column: Any)
 
 def _spread(label: str, values: Any, name: str) -> Columns:
     """An array with more axes than one gives label1, label2, ..."""
+    if isinstance(values, str) or not hasattr(values, "__len__"):
+        raise InputError(f"'{label}' of {name} is a single value; give a column of them")
     if len(getattr(values, "shape", ())) <= 1:
         return [(label, _array(values))]
-    array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    array = np.asanyarray(_without_torch(values))
     if not len(array):
         raise InputError(f"{name} has no rows")
     columns = array.reshape(len(array), -1).T
-    names = (
-        [f"{label}{number + 1}" for number in range(len(columns))] if len(columns) > 1 else [label]
-    )
+    names = [f"{label}{i + 1}" for i in range(len(columns))] if len(columns) > 1 else [label]
     return list(zip(names, map(_array, columns), strict=True))
 
 
+def _without_torch(values: Any) -> Any:
+    if not hasattr(values, "detach"):
+        return values
+    dense = values.detach().cpu().to_dense()
+    return (dense.double() if dense.is_floating_point() else dense).numpy()
+
+
 def _array(values: Any) -> Any:
-    values = values.detach().cpu().numpy() if hasattr(values, "detach") else values
+    values = _without_torch(values)
     try:
         is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
         array = values if is_arrow else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError, ValueError):  # mixed types, as a CSV file may have them
-        is_missing = (cell is None or str(cell) in ("nan", "<NA>", "NaT") for cell in values)
-        array = pa.array(
-            [None if gone else str(cell) for cell, gone in zip(values, is_missing, strict=True)]
-        )
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        return _as_text(values)  # mixed types, as a CSV file may have them
     if pa.types.is_dictionary(array.type):  # Parquet keeps only categories that are text
-        return array.cast(array.type.value_type).cast(pa.string()).dictionary_encode()
+        return _as_text(array.to_pylist() if is_arrow else values).dictionary_encode()
+    if isinstance(array.type, pa.BaseExtensionType) and not is_arrow:  # such as pandas' periods
+        return _as_text(values)
     return array.cast(pa.string()) if pa.types.is_string_view(array.type) else array
 
 
-def _absolute(paths: Any) -> Any:
+def _as_text(cells: Any) -> Any:
+    texts = (None if cell is None else str(cell) for cell in cells)
+    return pa.array(
+        [None if text in ("nan", "<NA>", "NaT") else text for text in texts], pa.string()
+    )
+
+
+def _absolute(paths: Any, name: str) -> Any:
+    if not all(isinstance(path, str | None) for path in paths.to_pylist()):
+        raise InputError(f"the images of {name} must be the paths of files")
     return pa.array([path and str(Path(path).absolute()) for path in paths.to_pylist()])
 
 
 def _write_sparse(matrix: Any, targets: Any, path: Path) -> Path:
-    """Column j becomes the index j + 1."""
+    """Column j becomes the index j + 1. The last one is always listed, which keeps the width."""
     matrix = matrix.astype(np.float64)
     matrix.sum_duplicates()
-    labels = [0] * matrix.shape[0] if targets is None else _array(targets).to_pylist()
+    rows, width = matrix.shape
+    labels = [0] * rows if targets is None else targets.to_pylist()
+    lacks_last = not (matrix.indices == width - 1).any()
     with path.open("w", encoding="utf-8") as file:
-        for label, start, stop in zip(labels, matrix.indptr, matrix.indptr[1:], strict=False):
-            if not str(label).isascii() or any(sign in str(label) for sign in " \t\n:#,"):
+        for row, label in enumerate("NA" if label is None else str(label) for label in labels):
+            if not re.fullmatch(r"[^\s:#,]+", label):
                 raise InputError("the labels of sparse rows must be numbers or single words")
-            pairs = zip(
-                matrix.indices[start:stop].tolist(), matrix.data[start:stop].tolist(), strict=True
-            )
-            file.write(" ".join([str(label), *(f"{i + 1}:{value!r}" for i, value in pairs)]) + "\n")
+            own = slice(matrix.indptr[row], matrix.indptr[row + 1])
+            pairs = [*zip(matrix.indices[own].tolist(), matrix.data[own].tolist(), strict=True)]
+            pairs += [(width - 1, 0.0)] if lacks_last and not row else []
+            file.write(" ".join([label, *(f"{i + 1}:{value!r}" for i, value in pairs)]) + "\n")
     return path

@@ -41,6 +41,7 @@ class TableFiles:
     def __init__(self, folder: Path, data: Mapping[str, Any]) -> None:
         self._folder, self._data = folder, data
         self._names: dict[str, str] = {}
+        self.sparse_widths: set[int] = set()
 
     @classmethod
     @contextmanager
@@ -52,6 +53,8 @@ class TableFiles:
                 yield files
             except DsboError as error:
                 message = str(error)
+                if files.are_used:  # advice on how a file was saved does not apply
+                    message = re.sub("; for another separator set delimiter.*", "", message)
                 for path, name in files._names.items():
                     message = message.replace(f"train: {path}", "train: ...").replace(path, name)
                 if message == str(error):
@@ -64,7 +67,7 @@ class TableFiles:
     def are_used(self) -> bool:
         return bool(self._names)
 
-    def replace_in(self, value: Any, place: Sequence[str] = ()) -> Any:
+    def replace_in(self, value: Any, place: tuple[str, ...] = (), columns: Any = None) -> Any:
         """The settings with a file for each table. `place` is the key of `value`."""
         if "data" not in place:
             takes_file = False
@@ -73,13 +76,16 @@ class TableFiles:
             is_nodes = last == "data" and place[0] == "topology"
             takes_file = is_nodes or last in _SPLITS or (last == "file" and above[-1] in _SPLITS)
         if takes_file and is_table(value):
-            file = self.write(value, f"the table at {'.'.join(place)}", self._data.get("columns"))
+            file = self.write(
+                value, f"the table at {'.'.join(place)}", columns or self._data.get("columns")
+            )
             if place[-1] == "file":
                 return file["file"]
             return file if place[-1] in _SPLITS else {"train": file}
         if isinstance(value, Mapping):
             return {
-                name: self.replace_in(item, (*place, str(name))) for name, item in value.items()
+                name: self.replace_in(item, (*place, str(name)), value.get("columns", columns))
+                for name, item in value.items()
             }
         # A message about such a value would quote it. Only a matrix of weights may be an array.
         items = value if isinstance(value, list | tuple) and not takes_file else [value]
@@ -103,4 +109,9 @@ class TableFiles:
         stem.parent.mkdir()
         path = write_table(table, stem, name, columns, self._data)
         self._names[str(path)] = name
-        return {"file": str(path), "format": path.suffix[1:], "skip_rows": 0}
+        if path.suffix == ".libsvm":
+            self.sparse_widths.add((table[0] if isinstance(table, tuple) else table).shape[1])
+            if len(self.sparse_widths) > 1:
+                widths = " and ".join(f"{width:,}" for width in sorted(self.sparse_widths))
+                raise InputError(f"sparse matrices have {widths} columns; give all the same ones")
+        return {"file": str(path), "format": path.suffix[1:], "skip_rows": 0, "first_index": 1}

@@ -1,7 +1,6 @@
 """What `dsbo.run` returns."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,6 @@ from dsbo_node.errors import InputError, suggest
 from dsbo_node.folders import RESULT, RunFolder
 from dsbo_node.storage import read_json
 from dsbo_node.tensor_headers import read_header
-from launcher.in_memory import TableFiles, is_table
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -65,17 +63,9 @@ class Result:
 
         `node` adds that site's local variables, and `how_saved` holds keys such as `delimiter`.
         """
-        model = self._trained(node)
-        if isinstance(table, str | os.PathLike):
-            return model.predict(Path(table), how_saved)
-        if isinstance(table, list) and (column := model.settings.media):
-            table = {column: table}
-        elif not is_table(table) and not isinstance(table, Mapping):
-            raise InputError(f"cannot predict on a {type(table).__name__}; give a table or a path")
-        fields = (model.description["schema"] or {}).get("fields", ())
-        with TableFiles.temporary(dict(model.settings)) as files:
-            file = files.write(table, "the table", [field["name"] for field in fields])
-            return model.predict(Path(file.pop("file")), file | {"columns": []} | how_saved)
+        from launcher.prediction.in_memory import predict_on
+
+        return predict_on(self._trained(node), table, how_saved)
 
     def coefficients(self) -> "pa.Table":
         """Of a linear model, in the units of the columns."""
@@ -116,6 +106,7 @@ class Result:
     def _folder_of(self, node: str | None) -> Path:
         if node is None:
             return self.path
+        node = str(node)
         if not (path := RunFolder(self.path).node(node).path).is_dir():
             names = sorted(each.name for each in self.path.glob("nodes/*"))
             raise InputError(f"{self.path} has no files of '{node}'; {suggest(node, names)}")

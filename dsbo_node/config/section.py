@@ -20,6 +20,7 @@ from dsbo_node.errors import suggest
 
 FORMAT = 1
 LARGEST_NUMBER = 1e30  # leaves float32 some room above it
+LONGEST_PATH = 4096
 IN_PROCESS = "class "  # starts the name of a class from a notebook, which has no file
 CLASSES_IN_PROCESS: dict[str, type] = {}
 
@@ -105,6 +106,8 @@ def resolve(value: Any, info: ValidationInfo) -> Any:
     """Make a path absolute, starting at the file that names it."""
     if not isinstance(value, str | Path):
         raise ValueError(f"expected a path, got {shown(value)}")
+    if len(str(value)) > LONGEST_PATH or "\n" in str(value):
+        raise ValueError("expected a path, got what may be a file's content")
     usual = info.context["folder"] if info.context else Path.cwd()
     base = value.folder if isinstance(value, Anchored) else usual
     return base / Path(value).expanduser()

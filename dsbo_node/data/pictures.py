@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.errors import DataError
@@ -19,11 +20,23 @@ def open_image(path: str, smallest: int | None = None) -> Any:
             if smallest:
                 file.draft("RGB", (smallest, smallest))
             image: Any = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16"):  # converting would turn nearly all of it white
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            return image.convert("RGBA" if image.mode == "P" else "RGB").convert("RGB")
+            if image.mode.startswith(("I", "F")):  # converting would make it all black or white
+                values = np.nan_to_num(np.asarray(image, np.float64)).clip(0)
+                image = Image.fromarray(
+                    (values * (255 / _white(image.mode, values))).astype(np.uint8)
+                )
+            if image.has_transparency_data:
+                white = Image.new("RGBA", image.size, "white")
+                image = Image.alpha_composite(white, image.convert("RGBA"))
+            return image.convert("RGB")
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise DataError(f"cannot read the image {path}: {error}; replace or remove it") from None
+
+
+def _white(mode: str, values: NDArray[np.float64]) -> float:
+    """The top of the smallest usual range that holds the values."""
+    tops = (2**16 - 1,) if mode.startswith("I;16") else (1, 2**8 - 1, 2**16 - 1)
+    return next((top for top in tops if values.max() <= top), float(values.max()))
 
 
 def pixels(paths: Sequence[str], size: int) -> Tensor:

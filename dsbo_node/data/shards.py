@@ -151,7 +151,7 @@ class Shards:
         self._drawn = {(draw, size): pair for draw, pair in zip(draws, pairs, strict=True)}
 
     def blocks(self, most_rows: int | None = None, budget: int | None = None) -> Iterator[Block]:
-        """Every row once, or `budget` evenly spaced rows of each agent."""
+        """Every row once, or the same `budget` rows of each agent at every call."""
         if self.is_sparse or self.is_lazy or (budget and self.counts.max() > budget):
             return self._gathered_blocks(most_rows, self.counts_within(budget))
         return self._dense_blocks(most_rows)
@@ -161,15 +161,19 @@ class Shards:
 
     def _gathered_blocks(self, most_rows: int | None, counts: NDArray[np.int64]) -> Iterator[Block]:
         for agent, count in enumerate(counts.tolist()):
-            chosen, step = (
-                np.arange(count) * self.counts[agent] // max(count, 1),
-                most_rows or max(count, 1),
-            )
+            chosen, step = self._spread(agent, count), most_rows or max(count, 1)
             for first in range(0, count, step):
                 rows = chosen[None, first : first + step]
                 yield self._block_of_one(
                     agent, self._tensor(rows), rows + self._starts[agent], first
                 )
+
+    def _spread(self, agent: int, count: int) -> NDArray[np.int64]:
+        """One row from each of so many slices. Equal strides could meet only one class."""
+        bounds = np.arange(count + 1) * self.counts[agent] // max(count, 1)
+        within = uniform(absorb(self._keys[agent], np.arange(count)))
+        rows: NDArray[np.int64] = bounds[:-1] + (within * np.diff(bounds)).astype(np.int64)
+        return rows
 
     def _dense_blocks(self, most_rows: int | None) -> Iterator[Block]:
         """They are views."""

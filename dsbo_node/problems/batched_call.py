@@ -58,7 +58,7 @@ class BatchedCall:
             if not isinstance(batch, dict if self.form.keys else tuple | list) or len(batch) != len(
                 rows
             ):
-                raise SettingError("problem", "`augment` must return a batch like the one it got")
+                raise SettingError("problem", "`augment_training_batch` must return a like batch")
             return with_agent_axis(self.form.rows(batch))
 
         def gather() -> Rows:

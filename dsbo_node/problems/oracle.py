@@ -67,7 +67,7 @@ class Oracle:
         self._closed_form = (
             ClosedForm(problem, call.x, call.y) if has_arrays and has_closed_form(problem) else None
         )
-        self._augments = defines(problem, "augment")
+        self._augments = defines(problem, "augment_training_batch")
         self._weights: tuple[Tensor, float] | None = None
         self._upper_weights: Tensor | None = None
         self._twice_differentiable = False
@@ -116,7 +116,8 @@ class Oracle:
         )
         if self._augments:
             train = [
-                self._call.augmented(self._problem.augment, b, self.state.draws) for b in train
+                self._call.augmented(self._problem.augment_training_batch, b, self.state.draws)
+                for b in train
             ]
         return Batch(val, train, self.state.draws)
 

@@ -63,7 +63,7 @@ class Problem:
         """g: the mean loss of a batch of training rows."""
         raise NotImplementedError
 
-    def augment(self, batch: Any, random: Generator) -> Any:
+    def augment_training_batch(self, batch: Any, random: Generator) -> Any:
         """A changed copy of a training batch, drawn with `random`. Evaluation never sees one."""
         raise NotImplementedError
 

@@ -90,7 +90,7 @@ class TrainedModel:
         with self.running():
             usual = self._usual_dialect(file)
             sheet, batches = NewRows(file, dialect, usual, self.settings, self.description).read(
-                self._media, _warn
+                self._media, warn
             )
             scores = self.scores(batches)
         names = {"row": sheet.numbers} if sheet.ids is None else {"id": sheet.ids.cast(pa.string())}
@@ -167,7 +167,7 @@ class TrainedModel:
             and file.is_file()
             and imports_digest(file) != before
         ):
-            _warn(
+            warn(
                 f"the files that {file} imports have changed since the run, "
                 "so predictions may be wrong"
             )
@@ -214,5 +214,5 @@ class TrainedModel:
         return values
 
 
-def _warn(message: str) -> None:
+def warn(message: str) -> None:
     print(f"warning: {message}", file=sys.stderr)

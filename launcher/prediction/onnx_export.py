@@ -9,8 +9,10 @@ import io
 import json
 import logging
 import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -184,8 +186,24 @@ def _spellings(level: str) -> str:
     """Those that `spelling` takes for this level, as a pattern of RE2."""
     if whole := re.fullmatch(r"(-?)(\d+)", level, re.ASCII):
         return rf"\s*\+?{whole[1]}0*{whole[2]}([.,]00?)?\s*"
-    words = (re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", word) for word in level.split())
+    words = ("".join(map(_forms_of, word)) for word in level.split())
     return r"(?i)[\s\pZ]*" + r"[\s\pZ]+".join(words) + r"[\s\pZ]*"
+
+
+def _forms_of(character: str) -> str:
+    """Those that NFKC turns into it, such as ² for 2, or a letter followed by its accent."""
+    forms = {character, unicodedata.normalize("NFD", character), *_variants().get(character, ())}
+    coded = ("".join(f"\\x{{{ord(part):x}}}" for part in form) for form in sorted(forms))
+    return f"(?:{'|'.join(coded)})"
+
+
+@cache
+def _variants() -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for character in map(chr, range(0xA0, 0x10000)):
+        if (usual := unicodedata.normalize("NFKC", character)) != character:
+            found.setdefault(usual, []).append(character)
+    return found
 
 
 def _name_outputs(onnx: Any, graph: Any, description: dict[str, Any]) -> None:

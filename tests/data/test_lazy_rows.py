@@ -5,11 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 from dsbo import InputError
+from dsbo_node.data.hashing import Purpose
+from dsbo_node.data.pictures import pixels
+from dsbo_node.data.shards import Shards
 from tests.support.builders import PROBLEMS, ROOT
 from tests.support.outputs import result_bytes
 from tests.support.user_code import lazy
@@ -106,3 +110,22 @@ def test_the_example_learns_from_folders_and_predicts_on_images(run, folders):
         run(folders, out=result.path, resume=True, overrides={"algorithm.rounds": 11})
     with pytest.raises(InputError, match=r"cannot read the image .*south/line/3.png"):
         run(folders)
+
+
+def test_a_budget_does_not_fall_into_step_with_alternating_classes():
+    shards = Shards([(torch.arange(2000) % 2,)], [0], 0, Purpose.VAL)
+    labels = torch.cat([block.tensors[0][0] for block in shards.blocks(64, budget=1000)])
+    assert len(labels) == 1000
+    assert 400 < labels.sum() < 600
+
+
+def test_deep_and_transparent_images_keep_their_picture():
+    grey = np.tile(np.array([0, 255], np.uint8).repeat(4), (8, 1))
+    Image.fromarray(grey).save("plain.png")
+    Image.fromarray(grey.astype(np.uint16) * 257).save("deep.png")
+    Image.fromarray(grey.astype(np.int32) * 257).save("deep.tif")
+    Image.fromarray(grey.astype(np.float32) / 255).save("float.tif")
+    Image.fromarray(np.dstack([0 * grey] * 3 + [255 - grey])).save("clear.png")
+    plain, *others = pixels(["plain.png", "deep.png", "deep.tif", "float.tif", "clear.png"], 8)
+    assert (plain.min(), plain.max()) == (-2, 2)
+    torch.testing.assert_close(others, [plain] * 4, rtol=0, atol=0.02)

@@ -4,6 +4,7 @@ import io
 import shutil
 import subprocess
 import sys
+import uuid
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -107,6 +108,7 @@ def test_an_error_names_the_table_and_never_prints_its_rows(run):
         (in_memory([secret]) | {"data": secret}, "data: a table cannot stand here"),
         (in_memory([secret]) | {"seed": secret}, "seed: a table cannot stand here"),
         (in_memory([secret[["pump", "age"]].to_numpy().tolist()]), "expected a path, got a list"),
+        (in_memory([secret.to_csv()]), "may be a file's content"),
         (in_memory([[secret]]), "expected a path, got a list"),
         (in_memory([secret]) | {"topology": {"nodes": [secret]}}, "a table cannot stand here"),
         (
@@ -205,7 +207,7 @@ def test_onnxruntime_gives_the_same_probabilities_from_raw_columns(run, problem)
             seen=days,
             line=(rows % 3).astype(str),
             serial=1e9 + rows,
-            kind=np.where(rows % 2, "A+ (new)", "b.x"),
+            kind=np.where(rows % 2, "A+ (new)", "b.m²"),
         )
 
     result = run(in_memory([*map(with_more, FRAMES)], 60, missing=[-999]) | {"problem": problem})
@@ -255,3 +257,34 @@ def test_the_notebook_runs():
         for word, page in zip(["holdout accuracy", "p_worn", "seal=lip"], shown, strict=True)
     ] == [True] * 3
     assert isinstance(dsbo.Result(next(Path("sites/runs").iterdir())).predict(NEW), pa.Table)
+
+
+def test_columns_of_other_types_are_read(run):
+    frame = FRAMES[0].assign(
+        pump=[uuid.UUID(int=row) for row in range(200)],
+        band=pd.cut(FRAMES[0]["hours"], 3),
+        month=pd.period_range("2031-01", periods=4, freq="M").repeat(50),
+        serial=[2**70] * 200,
+    )
+    result = run(in_memory([frame], ignore="serial"))
+    assert sum(name.startswith(("band=", "month=")) for name in result.features) == 3 + 4
+    assert result.predict(frame)["id"][1].as_py() == str(uuid.UUID(int=1))
+    typed = [pl.from_pandas(f).with_columns(pl.col("seal").cast(pl.Categorical)) for f in FRAMES]
+    assert result_bytes(run(in_memory(typed)).path) == result_bytes(run(in_memory(FRAMES)).path)
+
+
+def test_arrays_are_not_misread(run):
+    x, y = rows_of(100)
+    plain, thin = {"target": "y", "id": None}, sparse.csr_array(x)
+    result = run(in_memory([(thin, y[:, None])], **plain))
+    assert result.classes == ["0", "1"]
+    masked = np.ma.masked_equal([[-999, 0, 0, 1.0]], -999)
+    assert result.predict(masked) == result.predict(masked.filled(np.nan))
+    with pytest.raises(InputError, match="has 3 columns"):
+        result.predict(thin[:, 1:])
+    with pytest.raises(InputError, match="have 3 and 4 columns"):
+        run(in_memory([(thin, y), (thin[:, 1:], y)], **plain))
+    with pytest.raises(InputError, match="is no target"):
+        run(in_memory([(thin, np.where(x[:, 0] > 1, np.nan, y))], **plain))
+    ignoring = run(in_memory([(x, y)], ignore="x3", **plain))
+    assert ignoring.predict(x) == ignoring.predict(x[:, [0, 1, 3]])

@@ -54,6 +54,7 @@ def test_the_text_example_finds_wrong_labels_and_predicts_on_sentences(run):
     )
     assert result.predict(NEW)["prediction"].to_pylist()[:2] == ["good", "bad"]
     assert result.predict(pd.DataFrame({"review": NEW})) == result.predict(NEW)
+    assert result.predict(pd.Series(NEW)) == result.predict(NEW)
     assert (result.path / "result.safetensors").stat().st_size < 100_000
 
 

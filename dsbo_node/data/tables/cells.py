@@ -87,7 +87,9 @@ class Cells:
     @cached_property
     def texts(self) -> Texts:
         array = self._array
-        if pa.types.is_nested(array.type):
+        if isinstance(array.type, pa.BaseExtensionType):  # such as UUIDs
+            array = pa.array([cell and str(cell) for cell in array.to_pylist()], pa.string())
+        elif pa.types.is_nested(array.type):
             array = pa.array([str(cell) for cell in array.to_pylist()], pa.string())
         coded = compute.dictionary_encode(array)
         coded = coded.combine_chunks() if isinstance(coded, pa.ChunkedArray) else coded

@@ -60,7 +60,7 @@ class Rows(dsbo.Problem):
 class Augmented(Rows):
     views = []  # noqa: RUF012 (what `lower` has seen while training)
 
-    def augment(self, batch, random):
+    def augment_training_batch(self, batch, random):
         batch["input"] += torch.randn(batch["input"].shape, generator=random) + torch.rand(())
         return batch
 
