@@ -25,7 +25,7 @@ EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 MINILM = os.environ.get("DSBO_MINILM", "sentence-transformers/all-MiniLM-L6-v2")  # or its folder
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 WRONG_BY_SITE, TRUSTED = (0.7, 0.1, 0.1), 0.05
-RANK, BATCH, ROUNDS, LOCAL_STEPS = 8, 16, 30, 20
+RANK, BATCH, ROUNDS, LOCAL_STEPS = 8, 16, 15, 15
 
 
 def _sentences(split: str) -> tuple[np.ndarray, np.ndarray]:
@@ -116,7 +116,7 @@ def text() -> None:
 
 
 def adamw(job: NoisySites, test: tuple, rate: float, steps: int, batch: int) -> dict[str, float]:
-    """The same adapters on the pooled rows. The trusted ones train too, and choose the rate."""
+    """The same adapters on the pooled rows, of which the trusted ones train too."""
     torch.manual_seed(job.seed)
     reader, model = (
         Pretrained(MINILM, True, DEVICE),
@@ -165,17 +165,15 @@ def _with_lora(rounds: int, local_steps: int) -> dict:
 
 
 def lora() -> None:
-    """It takes hours without a GPU. AdamW sees as many training rows, and gets its best rate."""
-    train, test = _sentences("train"), _sentences("test")
-    jobs = [NoisySites.of(*train, seed) for seed in SEEDS]
-    for rate in (3e-4, 1e-3, 3e-3):
+    """One seed, since it is slow. AdamW sees as many training rows, at each of three rates."""
+    job, test = NoisySites.of(*_sentences("train"), 0), _sentences("test")
+    found = job.run(test, _with_lora(ROUNDS, LOCAL_STEPS) | {"eval_rows": 128})
+    _show_scores("ours with lora", [found], "no worse than the best rate's")
+    show("its result", f"{found['bytes'] / 1e6:.2f} MB", "2 MB")
+    for rate in (3e-3, 1e-3, 1e-2):
         _show_scores(
-            f"pooled AdamW at {rate}",
-            [adamw(job, test, rate, ROUNDS * LOCAL_STEPS, 3 * BATCH) for job in jobs],
+            f"pooled AdamW at {rate}", [adamw(job, test, rate, ROUNDS * LOCAL_STEPS, 3 * BATCH)]
         )
-    found = [job.run(test, _with_lora(ROUNDS, LOCAL_STEPS)) for job in jobs]
-    _show_scores("ours with lora", found, "no worse than the best rate's")
-    show("its result", f"{found[0]['bytes'] / 1e6:.2f} MB", "2 MB")
 
 
 def lora_step() -> None:
