@@ -15,6 +15,7 @@ from dsbo_node.config.data import Files
 from dsbo_node.errors import DsboError, InputError
 
 _SPLITS = ("train", "val", "test")
+_MATRICES = (("topology", "weights"), ("topology", "edges"))
 
 
 def is_table(value: Any) -> bool:
@@ -32,7 +33,20 @@ def holds_table(value: Any) -> bool:
 
 
 def _is_array(value: Any) -> bool:
-    return hasattr(value, "__arrow_c_stream__") or len(getattr(value, "shape", ())) > 0
+    return hasattr(value, "__arrow_c_stream__") or bool(_shape(value))
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    return () if isinstance(value, type) else getattr(value, "shape", ())
+
+
+def _takes_file(place: tuple[str, ...]) -> bool:
+    match place:
+        case ("topology", "nodes", _, "data"):
+            return True
+        case (*_, "data", split) | (*_, "data", split, "file"):
+            return split in _SPLITS
+    return False
 
 
 class TableFiles:
@@ -69,31 +83,22 @@ class TableFiles:
 
     def replace_in(self, value: Any, place: tuple[str, ...] = (), columns: Any = None) -> Any:
         """The settings with a file for each table. `place` is the key of `value`."""
-        if "data" not in place:
-            takes_file = False
-        else:
-            *above, last = place
-            is_nodes = last == "data" and place[0] == "topology"
-            takes_file = is_nodes or last in _SPLITS or (last == "file" and above[-1] in _SPLITS)
-        if takes_file and is_table(value):
+        if _takes_file(place) and is_table(value):
+            names = self._data.get("columns") if columns is None else columns
             file = self.write(
-                value, f"the table at {'.'.join(place)}", columns or self._data.get("columns")
+                value, f"the table at {'.'.join(place)}", None if names is None else list(names)
             )
             if place[-1] == "file":
                 return file["file"]
             return file if place[-1] in _SPLITS else {"train": file}
         if isinstance(value, Mapping):
+            own = value.get("columns", columns)
             return {
-                name: self.replace_in(item, (*place, str(name)), value.get("columns", columns))
-                for name, item in value.items()
+                key: self.replace_in(item, (*place, str(key)), own) for key, item in value.items()
             }
-        # A message about such a value would quote it. Only a matrix of weights may be an array.
-        items = value if isinstance(value, list | tuple) and not takes_file else [value]
-        if (
-            any(map(_is_array, items))
-            and place[:2] != ("topology", "weights")
-            and place[:2] != ("topology", "edges")
-        ):
+        # A message about such a value would quote its rows.
+        items = value if isinstance(value, list | tuple) and not _takes_file(place) else [value]
+        if place[:2] not in _MATRICES and any(len(_shape(item)) > 1 for item in items):
             raise InputError(
                 f"{'.'.join(place)}: a table cannot stand here; give it as a node's `data`, or as "
                 "data.train"

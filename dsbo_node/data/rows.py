@@ -75,7 +75,6 @@ class LazyRows:
     loaders: Mapping[str, Callable[[Rows], Rows]]  # by split
     example: Rows  # two loaded rows, for their shapes and types
     fingerprint: int  # stands for the rows' content when a run resumes
-    as_given: Data | None = None  # by a user's `load`, whose `init` gets it back
 
 
 @dataclass(frozen=True)
@@ -124,6 +123,7 @@ class Origin:
     sources: tuple[str, ...] = ()  # if any, each row's second tensor is its source's number
     form: BatchForm = BatchForm()
     lazy: LazyRows | None = None
+    as_given: Data | None = None  # by `load`, for `init`; it keeps its splits only if they are lazy
     base: int | None = None  # the fingerprint of a pretrained network that prepared the features
 
 
@@ -154,11 +154,9 @@ def for_init(data: Data) -> Data:
     origin = origin_of(data)
     if origin.lazy:
         example = origin.lazy.example
-        return origin.lazy.as_given or replace(data, train=example, val=example, test=example)
-    if not origin.form.keys:
-        return data
+        return origin.as_given or replace(data, train=example, val=example, test=example)
     train, val, test = map(origin.form.batch, (data.train, data.val, data.test))
-    return replace(data, train=train, val=val, test=test)
+    return replace(origin.as_given or data, train=train, val=val, test=test)
 
 
 def no_rows(like: Rows) -> Rows:

@@ -47,7 +47,7 @@ def load_own_rows(problem: Problem, agent: Agent, seed: int) -> SourcedData:
     else:
         form = BatchForm.of(data.train)
         splits = {split: _checked(rows, form, agent, split) for split, rows in given.items()}
-        origin = Origin({}, form=form)
+        origin = Origin({}, form=form, as_given=replace(data, train=(), val=(), test=None))
     if not (count := len(splits["train"][0])):
         raise _bad(agent, "train")
     origin = replace(origin, unchecked={"train": RowNames(np.arange(count) + 1, _ids(data, count))})
@@ -99,12 +99,11 @@ def _numbered(data: Data, datasets: dict[str, Any], agent: Agent) -> tuple[dict[
         {split: partial(load, split) for split in (*SPLITS, "holdout")},
         example,
         checksum(part for tensor in example for part in stored(tensor)),
-        data,
     )
     splits: dict[str, Rows] = {
         split: (torch.arange(len(rows)),) for split, rows in datasets.items()
     }
-    return splits, Origin({}, form=form, lazy=lazy)
+    return splits, Origin({}, form=form, lazy=lazy, as_given=data)
 
 
 def _collate(dataset: Any, numbers: Sequence[int]) -> Any:

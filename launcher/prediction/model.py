@@ -18,9 +18,9 @@ from dsbo_node.config.run import Run
 from dsbo_node.data.tables.media import Media
 from dsbo_node.data.tables.readers import FORMATS
 from dsbo_node.data.tables.readers.packing import inner_suffix
+from dsbo_node.engine.description import base_checksum, blank_data
 from dsbo_node.engine.evaluation.scores import by_label, guesses
 from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.setup import base_checksum, blank_data
 from dsbo_node.engine.tensor_files import read_tensors, under
 from dsbo_node.errors import InputError, SettingError, explained
 from dsbo_node.folders import LOCAL, PROBLEM_COPY, RESULT, NodeFolder

@@ -99,7 +99,7 @@ class NewRows:
         else:
             schema = Schema.from_json(self.description["schema"])
             reader = SheetReader(self.file, dialect, self.settings, int(0 not in schema.indices))
-            self._require_same_indices(reader.indexed, schema)
+            self._require_same_indices(reader.grid.indexed, schema)
         return schema, reader.for_predicting([] if self.settings.media else schema.fields)
 
     def _require_same_indices(self, cells: IndexedCells | None, schema: Schema) -> None:
@@ -134,8 +134,8 @@ class NewRows:
     def _by_position(self, reader: SheetReader, width: int) -> Schema:
         """For a run without headers."""
         divisor, is_sparse = self.description["divisor"], 0 in self.description.get("sparse", ())
-        if (cells := reader.indexed) is None:
-            names = [name for name in reader.columns if name not in _LABEL_COLUMNS]
+        if (cells := reader.grid.indexed) is None:
+            names = [name for name in reader.grid.columns if name not in _LABEL_COLUMNS]
             if len(names) != width:
                 raise InputError(
                     f"{self.file} has {len(names)} features, but the model takes {width}"

@@ -127,10 +127,8 @@ def test_a_released_run_resumes_predicts_reports_and_starts_another(release, cas
     assert scores("stored", "their-longer") == scores("their-longer", "their-longer")
 
 
-@pytest.mark.slow
-def test_a_released_run_on_a_deep_graph_keeps_its_agreements(release):
-    settings = small(topology={"kind": "path", "nodes": 24}) | method("dsgda-gt", rounds=15)
-    options = {"backend": "sim", "resume": True, "overrides": {"algorithm.rounds": 70}}
+def assert_resumes_as_released(release, settings, rounds):
+    options = {"backend": "sim", "resume": True, "overrides": {"algorithm.rounds": rounds}}
     release(
         ["run", settings, {"backend": "sim", "out": "stored"}],
         ["copy", "stored", "theirs"],
@@ -138,6 +136,12 @@ def test_a_released_run_on_a_deep_graph_keeps_its_agreements(release):
     )
     dsbo.run(settings, quiet=True, out="stored", **options)
     assert result_bytes("stored") == result_bytes("theirs")
+
+
+@pytest.mark.slow
+def test_a_released_run_on_a_deep_graph_keeps_its_agreements(release):
+    settings = small(topology={"kind": "path", "nodes": 24}) | method("dsgda-gt", rounds=15)
+    assert_resumes_as_released(release, settings, 70)
 
 
 @pytest.mark.slow
@@ -159,11 +163,4 @@ def test_a_released_run_resumes_on_files_that_are_now_read_otherwise(release, ki
     else:
         settings = sites([NORTH, SOUTH.replace("worn", "worn.")])
     settings["report"] = False
-    options = {"backend": "sim", "resume": True, "overrides": {"algorithm.rounds": 20}}
-    release(
-        ["run", settings, {"backend": "sim", "out": "stored"}],
-        ["copy", "stored", "theirs"],
-        ["run", settings, options | {"out": "theirs"}],
-    )
-    dsbo.run(settings, quiet=True, out="stored", **options)
-    assert result_bytes("stored") == result_bytes("theirs")
+    assert_resumes_as_released(release, settings, 20)
