@@ -194,11 +194,11 @@ def lora_step() -> None:
 
 
 def language() -> None:
-    """The example as it is, with SST-2's sentences as its text."""
+    """The example, with SST-2's sentences as its text."""
     with tempfile.TemporaryDirectory() as scratch:
         (file := Path(scratch, "sentences.txt")).write_text("\n".join(_sentences("train")[0]))
         for what, more in (("tuned", {}), ("equal weights", {"algorithm.eta_x": 0})):
-            overrides = {"problem.params.text": str(file), "report": False} | more
+            overrides = {"problem.params.text": str(file), "eval_every": 12, "report": False} | more
             result = dsbo.run(
                 EXAMPLES / "language" / "run.yaml",
                 overrides=overrides,
