@@ -9,6 +9,10 @@ def node_environment(run: Run) -> dict[str, str]:
         "OMP_NUM_THREADS": str(run.threads),
         "MKL_NUM_THREADS": str(run.threads),
         "OPENBLAS_NUM_THREADS": "1",
+        # Left alone, glibc keeps blocks of up to 32 MB on its heap, and the holes between a wide
+        # model's copies then add a sixth to a node's memory.
+        "MALLOC_MMAP_THRESHOLD_": str(8 * 10**6),
+        "MALLOC_TRIM_THRESHOLD_": str(64 * 10**6),
         "GRPC_VERBOSITY": "INFO" if run.tls else "NONE",  # see `log_tls_refusals`
         "GRPC_ENABLE_FORK_SUPPORT": "0",  # nodes are forked before gRPC starts
     }

@@ -7,6 +7,7 @@ from operator import or_
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from dsbo_node.config.data import TableData
@@ -31,6 +32,7 @@ class TableSource:
         self._run, self.settings, self._warn = run, settings, warn
         self._survey = Survey(settings, run.topology)
         self.sheets = self._survey.read(agent.name for agent in agents)
+        pa.default_memory_pool().release_unused()  # which no tensor could use again
         self._as_read = deal(self.sheets, settings, run, agents)
         self._sources: Field | None = None
         self._media = Media.of(run)
