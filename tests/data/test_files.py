@@ -376,3 +376,17 @@ def test_predicting_loses_no_row_to_the_training_files_title_or_footer(run):
     for new in ("1\n2\n3\n", "a\n1\n2\n3\n", "old,names\n1,0\n2,0\n3,0\n"):
         Path("new.csv").write_text(new)
         assert len(predictions(result.path, "new.csv")) == 3
+
+
+def test_quantities_and_dates_that_are_stored_as_text_do_not_become_categories(run):
+    rows = [
+        [f"{i % 5}", f"0{i % 3}", f"{i % 4},5", f"{20 + i % 6}.01.2031", i % 2] for i in range(90)
+    ]
+    write_workbook("a.xlsx", [["count", "code", "size", "day", "y"], *rows])
+    parquet.write_table(
+        pa.table([*zip(*rows, strict=True)], ["count", "code", "size", "day", "y"]), "a.parquet"
+    )
+    for suffix, count in ((".xlsx", "count"), (".parquet", "count=0")):
+        settings = plain([None], suffix)
+        features = schema_of(run(pasted(settings, refusal(run, settings))))["features"]
+        assert {count, "code=0", "size", "day.weekday=Mon"} <= set(features)

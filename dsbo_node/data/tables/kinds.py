@@ -15,6 +15,7 @@ from dsbo_node.data.tables.findings import Unreadable
 FEW_LEVELS = 8  # so few are never taken for names, or for measurements
 MOST_MARKERS = 3
 _STARTS_LIKE_A_NUMBER = r"^[^\pL\d]*\d"
+_WITH_A_MARK = r"^[^\pL\d]*\d[\d ]*,\d[\d.,]*\PL*$"  # such as 1,5 and $1,200
 _WITH_THOUSANDS = r"[-+]?[1-9]\d{0,2}([.,]\d{3})+"
 
 
@@ -29,8 +30,8 @@ def looks_numeric(cells: Cells) -> bool:
 
 
 def is_typed_as_category(cells: Cells, max_levels: int) -> bool:
-    """By a file that has types. Fractions, or many different numbers, are still quantities."""
-    if cells.declared != "text":
+    """By a file that has types. Dates, fractions and many different numbers are none."""
+    if cells.declared != "text" or cells.texts.matching(_WITH_A_MARK).any() or explain_dates(cells):
         return False
     numbers = np.where(cells.missing, np.nan, cells.parsed())
     distinct = np.unique(numbers[~np.isnan(numbers)])

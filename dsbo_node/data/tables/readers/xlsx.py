@@ -1,5 +1,6 @@
 """Excel's workbooks, read by openpyxl."""
 
+import re
 import warnings
 import zipfile
 from contextlib import closing
@@ -117,7 +118,9 @@ def _column(name: str, cells: list[Any], mark: str) -> RawColumn:
         is_whole = kinds == {int} and all(abs(cell or 0) < 2**63 for cell in cells)
         return RawColumn(name, pa.array(cells) if is_whole else pa.array(numbers, pa.float64()))
     texts = pa.array([_text(cell, mark) for cell in cells], pa.string())
-    return RawColumn(name, texts, "text" if kinds == {str} else None)
+    # Spreadsheets often hold numbers as text by accident, but a leading zero shows a code.
+    has_codes = kinds == {str} and any(re.fullmatch(r"0\d+", cell or "") for cell in cells)
+    return RawColumn(name, texts, "text" if has_codes else None)
 
 
 def _text(cell: Any, mark: str) -> str:
