@@ -94,7 +94,7 @@ def _array(values: Any) -> Any:
     if pa.types.is_dictionary(array.type):  # Parquet keeps only categories that are text
         return _as_text(array.to_pylist() if is_arrow else values).dictionary_encode()
     if isinstance(array.type, pa.BaseExtensionType) and not is_arrow:  # such as pandas' periods
-        return _as_text(values)
+        return _as_text(values).dictionary_encode()
     return array.cast(pa.string()) if pa.types.is_string_view(array.type) else array
 
 
