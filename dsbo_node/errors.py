@@ -29,6 +29,21 @@ class RunError(DsboError):
     """The run started and could not finish."""
 
 
+class Divergence(RunError):
+    """A variable or a loss is no longer a number."""
+
+    _VERDICT = " is not finite after round "
+
+    @classmethod
+    def of(cls, what: str, done: int, advice: str) -> "Divergence":
+        return cls(f"{what}{cls._VERDICT}{done}; {advice}")
+
+    @classmethod
+    def is_cause_of(cls, error: DsboError) -> bool:
+        """By the message, since only that travels from a node to its launcher."""
+        return cls._VERDICT in str(error)
+
+
 class SettingError(InputError):
     """A setting turned out wrong after the run file was read; the catcher names the file."""
 

@@ -30,7 +30,7 @@ from dsbo_node.engine.saving.migrations import nest_state
 from dsbo_node.engine.saving.state import Snapshot, StateRegistry
 from dsbo_node.engine.start.setup import Point
 from dsbo_node.engine.views.stage import Stage
-from dsbo_node.errors import RunError
+from dsbo_node.errors import Divergence
 from dsbo_node.history import Metrics
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.problems.anchors import Anchors
@@ -315,7 +315,7 @@ class RoundRunner:
     def _without_undefined(self, metrics: dict[str, float]) -> dict[str, float]:
         undefined = [name for name, value in metrics.items() if not math.isfinite(value)]
         if vital := [name for name in metrics_line.VITAL if name in undefined]:
-            raise RunError(f"{vital[0]} is not finite after round {self.done}; {self._advice()}")
+            raise Divergence.of(vital[0], self.done, self._advice())
         self.undefined_metrics = undefined
         for warning in metrics_line.warnings_about(undefined, self._setup.run):
             self._warn(warning)
@@ -335,9 +335,7 @@ class RoundRunner:
                 if not is_finite(own)
             )
             what = next(broken, "a gradient")
-            raise RunError(
-                f"{what} is not finite after round {self.done}; {self._advice()}"
-            ) from None
+            raise Divergence.of(what, self.done, self._advice()) from None
 
     def _advice(self) -> str:
         if self.done <= 1:

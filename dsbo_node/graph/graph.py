@@ -14,6 +14,7 @@ from dsbo_node.errors import some
 from dsbo_node.graph.cycle import Cycle, Phase
 from dsbo_node.graph.fleet import Fleet
 from dsbo_node.graph.generators import Pairs, candidates
+from dsbo_node.graph.spanning import spanning_tree
 from dsbo_node.graph.spectrum import Spectrum, spectrum
 from dsbo_node.graph.timetable import View
 from dsbo_node.graph.weights import Rule, directed_phase, edge_weights, symmetric_phase
@@ -123,7 +124,7 @@ class Graph:
         kept = np.flatnonzero(is_kept)
         edges = renumbered[self.edges[kept]]
         weights = edge_weights(self.rule, view.members, edges) if self.rule else self.weights[kept]
-        parents = _spanning_tree(len(nodes), edges)
+        parents = _parents(len(nodes), edges)
         tree = tuple(parents[node] for node in range(len(nodes)))
         fleet = self.fleet.among(nodes, kept)
         cycle = None
@@ -152,7 +153,7 @@ def build_graph(topology: Topology) -> Graph:
         lists = [_simple(pairs, is_directed) for pairs in candidate]
         is_one_w = len(names) == 1 or (len(lists) == 1 and not is_directed)
         edges = lists[0] if is_one_w else _simple(np.concatenate(lists), is_directed=False)
-        parents = _spanning_tree(len(names), edges)
+        parents = _parents(len(names), edges)
         if len(parents) == len(names):
             break
     else:
@@ -215,19 +216,13 @@ def _require_strongly_connected(cycle: Cycle, names: tuple[str, ...], key: str) 
             )
 
 
-def _spanning_tree(count: int, edges: NDArray[np.int64]) -> dict[int, int]:
+def _parents(count: int, edges: NDArray[np.int64]) -> dict[int, int]:
     """The parent of every node that node 0 can reach."""
     adjacent: list[list[int]] = [[] for _ in range(count)]
     for a, b in edges.tolist():
         adjacent[a].append(b)
         adjacent[b].append(a)
-    parents, queue = {0: -1}, [0]
-    for node in queue:
-        for other in adjacent[node]:
-            if other not in parents:
-                parents[other] = node
-                queue.append(other)
-    return parents
+    return {0: -1} | spanning_tree(0, adjacent.__getitem__)
 
 
 def _refuse_undiallable(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass
 
 from dsbo_node.config.topology import Topology
+from dsbo_node.graph.spanning import spanning_tree
 
 Pair = tuple[str, str]
 
@@ -77,16 +78,8 @@ class Timetable:
         for name in self.roster:
             if name not in unseen:
                 continue
-            unseen.remove(name)
-            group = [name]
-            for node in group:
-                found = [
-                    peer
-                    for peer in self.neighbours[node]
-                    if peer in unseen and not (down and frozenset((node, peer)) in down)
-                ]
-                unseen.difference_update(found)
-                group += found
+            group = [name, *self.tree(name, unseen, down)]
+            unseen.difference_update(group)
             if needed is None or not needed.isdisjoint(group):
                 largest = max(largest, group, key=len)
         inside = set(largest)
@@ -95,6 +88,18 @@ class Timetable:
             tuple(name for name in self.roster if name in inside),
             tuple(edge for edge in edges if frozenset(edge) in down),
         )
+
+    def tree(self, root: str, names: Set[str], down: Set[frozenset[str]]) -> dict[str, str]:
+        """The parents of the nodes that `root` reaches through `names`, by edges not `down`."""
+
+        def linked(node: str) -> list[str]:
+            return [
+                peer
+                for peer in self.neighbours[node]
+                if peer in names and not (down and frozenset((node, peer)) in down)
+            ]
+
+        return spanning_tree(root, linked)
 
     def edges_among(self, names: Collection[str]) -> list[Pair]:
         return [(a, b) for a, b in self._edges if a in names and b in names]

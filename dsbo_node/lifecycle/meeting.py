@@ -34,14 +34,7 @@ class Place:
 
     def within(self, view: View, timetable: Timetable) -> "Place":
         """In a tree over the view's edges. The neighbours stay all that the run file gives."""
-        unreached, cut = set(view.members[1:]), set(map(frozenset, view.cut))
-        parents, queue = {}, [view.members[0]]
-        for node in queue:
-            for peer in timetable.neighbours[node]:
-                if peer in unreached and frozenset((node, peer)) not in cut:
-                    unreached.remove(peer)
-                    parents[peer] = node
-                    queue.append(peer)
+        parents = timetable.tree(view.members[0], set(view.members), set(map(frozenset, view.cut)))
         children = [peer for peer in self.neighbours if parents.get(peer) == self.name]
         return Place(self.name, self.neighbours, parents.get(self.name), children)
 

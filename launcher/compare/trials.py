@@ -9,7 +9,7 @@ from typing import Any
 
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.config.run import Run
-from dsbo_node.errors import DsboError, InputError, explained
+from dsbo_node.errors import Divergence, DsboError, InputError, explained
 from dsbo_node.folders import RunFolder
 from dsbo_node.storage import read_json, write_json
 from launcher.checks.isolation import require_isolated
@@ -68,14 +68,7 @@ class TrialFolder:
             if result.summary["status"] == "stopped":
                 raise KeyboardInterrupt
         except DsboError as error:
-            cause = str(explained(error, trial.plan.source))
-            status = (
-                "refused"
-                if isinstance(error, InputError)
-                else "diverged"
-                if " is not finite " in cause
-                else "failed"
-            )
+            status, cause = _status_after(error), str(explained(error, trial.plan.source))
         verdict = {"status": status, "cause": cause, "checked": True}
         write_json(self._path / f"{trial.name}.json", verdict)
         return f"{status}: {cause}" if cause else status
@@ -98,6 +91,12 @@ class TrialFolder:
         if _is_users(trial) and candidate not in self._isolated:
             require_isolated(trial.plan.with_settings(seed=0))
             self._isolated.add(candidate)
+
+
+def _status_after(error: DsboError) -> str:
+    if isinstance(error, InputError):
+        return "refused"
+    return "diverged" if Divergence.is_cause_of(error) else "failed"
 
 
 def _is_users(trial: Trial) -> bool:

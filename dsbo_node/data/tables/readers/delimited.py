@@ -58,7 +58,7 @@ class _Reader:
         ):
             raise Unreadable(found)
         columns = list(map(RawColumn, table.column_names, table.columns))
-        return Table(path, columns, numbers, layout=self._suggestion())
+        return Table(columns, numbers, layout=self._suggestion())
 
     def _parse(self, content: Any, delimiter: str, names: list[str] | None) -> tuple[Any, Any]:
         blank, uneven = list[int](), list[Any]()

@@ -20,7 +20,7 @@ def read_images(path: Path, dialect: Dialect, target: str) -> Table:
         raise DataError(f"{path} holds no images; name a folder with a subfolder for each class")
     labels = [file.partition("/")[0] if "/" in file else "" for file in files]
     columns = [RawColumn(IMAGE_COLUMN, pa.array(files)), RawColumn(target, pa.array(labels))]
-    return Table(path, columns, np.arange(len(files)) + 1)
+    return Table(columns, np.arange(len(files)) + 1)
 
 
 def _images_in(folder: Path) -> list[str]:

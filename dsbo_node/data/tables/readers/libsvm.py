@@ -63,7 +63,7 @@ def read_libsvm(path: Path, dialect: Dialect, target: str) -> Table:
         np.concatenate([[0], np.cumsum(counts)]), indices, values, dialect.first_index
     ).sorted()
     _require_sound(path, cells, numbers, dialect)
-    return Table(path, [RawColumn(target, labels)], numbers, cells)
+    return Table([RawColumn(target, labels)], numbers, cells)
 
 
 def _count_values(piece: bytes) -> int:

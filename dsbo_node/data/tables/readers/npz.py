@@ -30,7 +30,7 @@ def read_npz(path: Path, dialect: Dialect, target: str) -> Table:
                 RawColumn(each, pa.array(column), "text" if cells.dtype.kind in "SU" else None)
                 for each, column in zip(names, cells, strict=True)
             ]
-    return Table(path, columns, np.arange(rows) + 1)
+    return Table(columns, np.arange(rows) + 1)
 
 
 def _shapes(path: Path) -> dict[str, tuple[int, ...]]:

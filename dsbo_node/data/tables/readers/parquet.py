@@ -42,7 +42,7 @@ def read_parquet(path: Path, dialect: Dialect, target: str) -> Table:
         RawColumn(name, column, declared.get(name))
         for name, column in zip(whole.column_names, whole.columns, strict=True)
     ]
-    return Table(path, columns, np.arange(len(whole)) + 1)
+    return Table(columns, np.arange(len(whole)) + 1)
 
 
 def _parts(folder: Path) -> dict[Path, dict[str, str | None]]:

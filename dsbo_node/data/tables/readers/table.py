@@ -27,7 +27,6 @@ class RawColumn:
 
 @dataclass(frozen=True)
 class Table:
-    path: Path
     columns: list[RawColumn]
     numbers: NDArray[np.int64]  # each row's number, as a spreadsheet or an editor shows it
     indexed: IndexedCells | None = None  # the features of a LIBSVM file

@@ -51,7 +51,6 @@ def read_xlsx(path: Path, dialect: Dialect, target: str) -> Table:
     first = int(has_header)
     by_column = zip_longest(names, *rows[first:])
     return Table(
-        path,
         [_column(name, cells, mark) for name, *cells in by_column],
         np.arange(first, len(rows)) + skipped + 1,
         layout=layout.suggest_header(start, skipped, dialect.columns, target),
