@@ -66,7 +66,7 @@ def _test_rows(settings: dict) -> np.ndarray:
     sheets = Survey(run.data, run.topology).read()
     agents = [Agent(index, 4, name) for index, name in enumerate(run.topology.nodes)]
     masks = {sheet.path: np.zeros(len(sheet.numbers), bool) for sheet in sheets.values()}
-    for holding in deal(sheets, run.data, run, agents):
+    for holding in deal(sheets, run.data, run, agents, list(run.topology.nodes)):
         masks[holding.parts["test"].sheet.path][holding.parts["test"].rows] = True
     return np.concatenate(list(masks.values()))
 
