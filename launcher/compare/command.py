@@ -24,9 +24,7 @@ def compare(source: RunSource, out: Path, shard: str | None, quiet: bool = False
     shares = Shares.of(shard)
     if shares.count > 1 and any(trial.uses_class_in_process for trial in trials):
         raise InputError("other shards cannot reach a class of this process; put it in a file")
-    if not (out / "trials").is_dir():
-        require_unused(out)
-        (out / "trials").mkdir(parents=True, exist_ok=True)
+    _begin_or_join(out)
     folder, console = TrialFolder(out / "trials"), Console(quiet)
     # Shares follow today's names, which are the same in every shard whatever the folder holds.
     distinct = list({trial.name: index for index, trial in enumerate(trials)}.values())
@@ -46,6 +44,16 @@ def compare(source: RunSource, out: Path, shard: str | None, quiet: bool = False
         return []
     with lock(out, patience=600):
         return _conclude(design, outcomes, out, console)
+
+
+def _begin_or_join(out: Path) -> None:
+    try:
+        require_unused(out)
+    except InputError:
+        # This is asked last, because another shard may begin the comparison at any moment.
+        if not (out / "trials").is_dir():
+            raise
+    (out / "trials").mkdir(parents=True, exist_ok=True)
 
 
 def _outcome(trial: Trial, design: Design, folder: TrialFolder) -> Outcome | None:

@@ -122,6 +122,23 @@ def test_trials_that_differ_only_in_files_or_speeds_are_not_confused():
     assert len({*before, *names()}) == 6
 
 
+def test_a_shard_joins_one_that_begins_while_it_looks_at_the_folder(monkeypatch):
+    file, out = design(methods={"dsgda-fast": None}, seeds=[0]), Path("out")
+    out.mkdir()
+    (out / "thesis.tex").touch()
+    with pytest.raises(InputError, match="out is not empty"):
+        compare(file, out, "2/2")
+    (out / "thesis.tex").unlink()
+    listing = Path.iterdir
+
+    def after_the_other_shard(folder):
+        (out / "trials").mkdir(exist_ok=True)
+        return listing(folder)
+
+    monkeypatch.setattr(Path, "iterdir", after_the_other_shard)
+    assert compare(file, out, "2/2") == []  # the only trial is the other shard's
+
+
 def test_a_signal_ends_a_comparison_even_if_its_trial_finishes(spawn):
     file = design(
         methods={"dsgda-gt": {"rounds": 1500}},
