@@ -100,7 +100,9 @@ def check(
 ) -> None:
     """Validate a run, try one round, and describe its graph and traffic."""
     plan = Plan.read(file, _overrides(assignments))
-    require_tls(plan)
+    # Only SSH and `dsbo deploy` read `host`, and they make certificates for a run without any.
+    if name or not any(node.host for node in plan.run.topology.nodes.values()):
+        require_tls(plan)
     if name:
         from launcher.commands.check_site import check_site
 

@@ -131,6 +131,13 @@ def test_an_address_beyond_loopback_needs_tls_or_consent():
     require_tls(Plan.read(settings | {"insecure": True}))
 
 
+def test_check_expects_certificates_from_the_backend_that_reads_hosts():
+    nodes = {"a": {"host": "a.example", "address": "a.example:1"}, "b": {"host": "b.example"}}
+    file = write(Path(), small(topology={"kind": "path", "nodes": nodes}))
+    assert "is valid" in cli("check", file).stdout
+    assert "tls: missing" in cli("check", file, "--name", "b").stderr
+
+
 def test_without_the_token_nobody_joins_or_stops_a_local_run(spawn, tmp_path):
     file = write(tmp_path, small(rounds=10**6))
     launcher = spawn("run", file, "--out", "out")
