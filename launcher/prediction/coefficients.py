@@ -46,6 +46,7 @@ def coefficients(model: TrainedModel) -> pa.Table:
         table *= target["scale"]
         table[0] += target["shift"]
     features = description["features"] or [f"x{number + 1}" for number in range(width)]
-    names = description["classes"] if table.shape[1] > 1 else ["coefficient"]
+    classes = description["classes"] or [str(label) for label in range(table.shape[1])]
+    names = classes if table.shape[1] > 1 else ["coefficient"]
     columns = [pa.array(["(intercept)", *features]), *map(pa.array, table.T)]
     return pa.Table.from_arrays(columns, ["feature", *names])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import torch
@@ -20,7 +20,7 @@ from dsbo_node.data.tables.readers.packing import inner_suffix
 from dsbo_node.engine.evaluation.scores import by_label, guesses
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.saving.tensor_files import read_tensors, under
-from dsbo_node.engine.start.description import base_checksum, blank_data
+from dsbo_node.engine.start.description import Description, base_checksum, blank_data
 from dsbo_node.errors import InputError, SettingError, explained
 from dsbo_node.folders import LOCAL, PROBLEM_COPY, RESULT, NodeFolder
 from dsbo_node.local_code import imports_digest
@@ -59,7 +59,8 @@ class TrainedModel:
         self.settings = (
             self.run.data if isinstance(self.run.data, TableData) else TableData(name="table")
         )
-        tensors, self.description = read_tensors(folder / RESULT)
+        tensors, header = read_tensors(folder / RESULT)
+        self.description = cast(Description, header)
         tensors |= read_tensors(local)[0] if local.exists() else {}
         self._warn_of_changed_imports(stored["identity"])
         with self.running():

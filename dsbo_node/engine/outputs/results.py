@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import or_
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.evaluation.suspects import find_suspects
 from dsbo_node.engine.outputs.suspect_tables import suspect_tables
 from dsbo_node.engine.saving.tensor_files import RESULT_FORMAT, write_tensors
+from dsbo_node.engine.start.description import Description
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.folders import CLASSIFICATION, LOCAL, MOST_SCORED_AGENTS, RESULT, RunFolder
 from dsbo_node.history import Metrics
@@ -31,7 +31,7 @@ def write_results(
     shared: Sequence[RunFolder],
 ) -> None:
     """`metrics` are those of `mean`, which may be from a round before `done`."""
-    header = setup.description | {"round": done}
+    header = {**setup.description, "round": done}
     if metrics["round"] != done:
         header["best_round"] = metrics["round"]
     version = _format_of(setup.description)
@@ -51,7 +51,7 @@ def write_results(
                 write_atomically(private / name, text.encode("utf-8-sig"))
 
 
-def _format_of(description: dict[str, Any]) -> int:
+def _format_of(description: Description) -> int:
     """Format 1 knows no times, no sparse rows or dicts, and holds every frozen parameter."""
     fields = (description["schema"] or {}).get("fields", ())
     is_newer = description.keys() & {"sparse", "keys", "dataset", "base"} or any(

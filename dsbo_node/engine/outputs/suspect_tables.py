@@ -14,7 +14,7 @@ from dsbo_node.spreadsheet import to_csv
 
 def suspect_tables(setup: Setup, held: int, found: Suspects) -> dict[str, str]:
     """By file name."""
-    origin, classes = setup.origins[held], setup.description["classes"]
+    origin, classes = setup.origins[held], setup.description["classes"] or ()
     order = found.suspicion.argsort(descending=True, stable=True)
     names, positions = [origin.unchecked[split] for split in found.splits], order.cpu().numpy()
 

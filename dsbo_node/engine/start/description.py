@@ -1,6 +1,7 @@
 """What a result records of its rows, so that its model can be rebuilt without them."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NotRequired, TypedDict
 
 import torch
 
@@ -18,37 +19,58 @@ from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.problems.layout import VariableLayout
 
 
+class Description(TypedDict):
+    """Stored as JSON in results and checkpoints. The optional keys stand only where they apply."""
+
+    classes: Sequence[str] | None
+    classifies: bool
+    features: Sequence[str] | None
+    tensors: list[list[Any]]  # the dtype, and then the shape, of each part of a row
+    divisor: float
+    schema: dict[str, Any] | None  # a table's preprocessing
+    sources: NotRequired[Sequence[str]]
+    class_counts: NotRequired[Sequence[int]]
+    held_out: NotRequired[list[int]]  # the seed and counts that decide which rows are held out
+    keys: NotRequired[Sequence[str]]  # of a batch that is a dict
+    dataset: NotRequired[bool]  # `load` gave Datasets
+    sparse: NotRequired[list[int]]  # the positions of the sparse parts of a row
+    base: NotRequired[int]  # see `base_checksum`
+
+
 def base_checksum(of_inputs: int | None, *layouts: VariableLayout) -> int | None:
     """Of all that is pretrained, and so not in a result."""
     frozen = [tensor for layout in layouts for tensor in layout.pretrained()]
     return checksum(frozen, of_inputs or 0) if frozen else of_inputs
 
 
-def describe(data: Data, example: Rows, run: Run) -> dict[str, Any]:
+def describe(data: Data, example: Rows, run: Run, *layouts: VariableLayout) -> Description:
     """It is the same at every agent."""
     origin = origin_of(data)
-    more: dict[str, Any] = {}
+    description = Description(
+        classes=data.classes,
+        classifies=bool(data.classes) or not example[-1].is_floating_point(),
+        features=data.features,
+        tensors=[[str(t.dtype).removeprefix("torch."), *t.shape[1:]] for t in example],
+        divisor=origin.divisor,
+        schema=origin.schema,
+    )
     if run.doubts_training_rows:
-        more |= {"sources": origin.sources, "class_counts": origin.census.by_class}
-    if origin.census.holdout:  # these decide which rows are
-        more["held_out"] = [run.seed, origin.census.train, origin.census.holdout]
+        description["sources"] = origin.sources
+        description["class_counts"] = origin.census.by_class
+    if origin.census.holdout:
+        description["held_out"] = [run.seed, origin.census.train, origin.census.holdout]
     if origin.form.keys:
-        more["keys"] = origin.form.keys
+        description["keys"] = origin.form.keys
     if origin.lazy and origin.as_given:
-        more["dataset"] = True
+        description["dataset"] = True
     if sparse := [position for position, tensor in enumerate(example) if tensor.is_sparse]:
-        more["sparse"] = sparse
-    return {
-        "classes": data.classes,
-        "classifies": bool(data.classes) or not example[-1].is_floating_point(),
-        "features": data.features,
-        "tensors": [[str(t.dtype).removeprefix("torch."), *t.shape[1:]] for t in example],
-        "divisor": origin.divisor,
-        "schema": origin.schema,
-    } | more
+        description["sparse"] = sparse
+    if (base := base_checksum(origin.base, *layouts)) is not None:
+        description["base"] = base
+    return description
 
 
-def blank_data(description: dict[str, Any]) -> Data:
+def blank_data(description: Description) -> Data:
     """Two rows of zeros like the run's, for `init` where the real ones are not at hand."""
     rows = tuple(
         torch.zeros(2, *shape, dtype=getattr(torch, dtype))
@@ -57,7 +79,8 @@ def blank_data(description: dict[str, Any]) -> Data:
     rows = tuple(
         t.to_sparse() if i in description.get("sparse", ()) else t for i, t in enumerate(rows)
     )
-    classes, names = (tuple(description[part] or ()) or None for part in ("classes", "features"))
+    classes = tuple(description["classes"] or ()) or None
+    names = tuple(description["features"] or ()) or None
     census = Census(1, 2, 2, 0, description.get("class_counts", [1] * len(classes or ())))
     sources = tuple(description.get("sources", ()))
     origin = Origin({}, schema=description["schema"], census=census, sources=sources)

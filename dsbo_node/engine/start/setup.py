@@ -23,7 +23,7 @@ from dsbo_node.data.rows import (
 from dsbo_node.data.seeding import seed_torch
 from dsbo_node.data.shards import Shards
 from dsbo_node.engine.evaluation.batch_norm import BatchNorms
-from dsbo_node.engine.start.description import base_checksum, describe
+from dsbo_node.engine.start.description import Description, describe
 from dsbo_node.errors import SettingError, some
 from dsbo_node.limits import require_batch_fits, require_variables_fit
 from dsbo_node.privacy.curator import Curator
@@ -110,7 +110,7 @@ class Setup:
     masses: NDArray[np.float64]  # see `weights`
     rows: RowCounts
     origins: Sequence[Origin]
-    description: dict[str, Any]  # what a result must record for its model to be used
+    description: Description  # what a result must record for its model to be used
     batch_norms: BatchNorms
     call: BatchedCall
     norms_are_settled: bool = False  # whether to pin them was decided by earlier members
@@ -148,9 +148,7 @@ class Setup:
         masses = given * train.counts if run.weighs_by_rows else given
         rows = RowCounts.of(train, val, test, holdout, masses)
         call = BatchedCall(x, y, numbers, run.seed, warn, origins[0].form)
-        description = describe(data[0], train.example, run)
-        if (base := base_checksum(origins[0].base, x, y)) is not None:
-            description["base"] = base
+        description = describe(data[0], train.example, run, x, y)
         return cls(
             run, problem, agents, x, y, start, train, val, test, holdout, masses, rows, origins,
             description, BatchNorms(x, y), call,
