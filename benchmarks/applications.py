@@ -14,23 +14,31 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import dsbo
-from benchmarks.harness import SEEDS, SIM, run, show
+from benchmarks.harness import CONFIGS, SEEDS, in_process, run, show
 
 SITE_SHARES = np.cumsum([0.55, 0.25, 0.14])
 
 
 def cleaning() -> None:
+    """The scores are those of the model that a run keeps, which may not be its last."""
+    variants = {
+        "x frozen": {"algorithm.eta_x": 0},
+        "label-correction": {},
+        "data-cleaning": {
+            "problem.name": "data-cleaning",
+            "algorithm": {"name": "dsgda-fast", "rounds": 1000},
+        },
+    }
     for noise, goal in ((0.5, "90%, 0.94"), (0.8, "89%")):
-        lasts = [
-            run("mnist-cleaning.yaml", {"seed": seed, "data.label_noise": noise}, *SIM)[-1]
-            for seed in SEEDS
-        ]
-        accuracy, auc = (
-            median(last[key] for last in lasts) for key in ("test_accuracy", "suspect_auc")
-        )
-        show(
-            f"Cleaning with {noise:.0%} redrawn: accuracy, AUC", f"{accuracy:.2%}, {auc:.3f}", goal
-        )
+        show(f"Cleaning with {noise:.0%} redrawn", "accuracy, AUC", goal)
+        for label, changes in variants.items():
+            runs = (changes | {"seed": seed, "data.label_noise": noise} for seed in SEEDS)
+            kept = [in_process(CONFIGS / "mnist-cleaning.yaml", each).summary for each in runs]
+            accuracy, auc = (
+                median(summary["metrics"][key] for summary in kept)
+                for key in ("test_accuracy", "suspect_auc")
+            )
+            show(f"  {label}", f"{accuracy:.2%}, {auc:.3f}")
 
 
 def representation() -> None:
