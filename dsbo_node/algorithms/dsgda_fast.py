@@ -14,6 +14,7 @@ from dsbo_node.algorithms.parts.drift import safe_gain
 from dsbo_node.algorithms.parts.preconditioner import Preconditioner, PreconditionerState
 from dsbo_node.algorithms.parts.schedule import X_STEP, Schedule, connectivity
 from dsbo_node.config.algorithms import DsgdaFastSettings
+from dsbo_node.problems.oracle import Batch
 
 BETA = 0.9
 BETA_SQUARES = 0.99
@@ -89,15 +90,14 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
             alpha=at.alpha,
             stride=stride,
         )
-        s.eta_z, s.eta_x = self._peak_steps(s)
+        s.eta_z, s.eta_x = self._peak_steps(s, curvature.largest)
         return s
 
     def step(self, s: DsgdaFastState, done: int) -> None:
         batch = self.oracle.draw()
         delta, gradient = self.oracle.penalty_gradients(s.x, s.theta, s.alpha, batch)
         if s.curvature.is_due(done):
-            at, precondition = PenaltyPoint(s.x, s.theta, s.alpha), partial(self._precondition, s)
-            self._curvature.update(s.curvature, at, done, batch, gradient, precondition)
+            self._check_curvature(s, done, batch, gradient)
         self._set_steps(s, done)
 
         gradient = self._precondition(s, gradient)
@@ -133,19 +133,32 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
     def _precondition(self, s: DsgdaFastState, gradients: Tensor) -> Tensor:
         return self._preconditioner.apply(s.preconditioner, s.x, s.curvature.largest, gradients)
 
-    def _peak_steps(self, s: DsgdaFastState) -> tuple[float, float]:
+    def _check_curvature(
+        self, s: DsgdaFastState, done: int, batch: Batch, gradient: Tensor
+    ) -> None:
+        at, precondition = PenaltyPoint(s.x, s.theta, s.alpha), partial(self._precondition, s)
+        before = s.curvature.largest
+        self._curvature.update(s.curvature, at, done, batch, gradient, precondition)
+        softens = self._preconditioner.follows_curvature(s.preconditioner, s.x)
+        if softens and self.context.is_guarded:
+            # On a stiff entry P shrinks with L, so η P stays as it was, and a c that grew with η
+            # would push the agents apart. This undoes what `_set_steps` is about to do for L. It
+            # does so on all entries, since a factor from each agent's own x would shift c's mean.
+            s.c.mul_(self._peak_steps(s, before)[0] / self._peak_steps(s, s.curvature.largest)[0])
+
+    def _peak_steps(self, s: DsgdaFastState, curvature: float) -> tuple[float, float]:
         given, share = self.settings, s.curvature.backoff * self._connectivity
         norm = s.curvature.gradient_norm
         longest = s.stride / norm if s.stride and norm else math.inf
         if self.context.private:
             longest = self.context.private.step / share
         eta_x = X_STEP * share if given.eta_x is None else given.eta_x
-        eta_z = given.eta_z or share * min(STEP / s.curvature.largest, longest)
+        eta_z = given.eta_z or share * min(STEP / curvature, longest)
         return eta_z, 0.0 if s.x_is_held else eta_x
 
     def _set_steps(self, s: DsgdaFastState, done: int) -> None:
         schedule = self._schedule.warm_up(done) * self._schedule.decay(done)
-        eta_z, s.eta_x = (schedule * peak for peak in self._peak_steps(s))
+        eta_z, s.eta_x = (schedule * peak for peak in self._peak_steps(s, s.curvature.largest))
         s.c.mul_(eta_z / s.eta_z)  # c is proportional to η, so rescale it when η changes
         s.eta_z = eta_z
 

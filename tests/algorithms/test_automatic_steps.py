@@ -38,6 +38,12 @@ def test_two_unlike_agents_with_tiny_features_do_not_overshoot(seed):
     assert grid.holds(*figures), figures
 
 
+@pytest.mark.parametrize("seed", [1, 3])
+def test_a_falling_curvature_does_not_push_unlike_agents_apart(seed):
+    figures = grid.measure(("dsgda-fast", "star", 32, 0.01, "dirichlet"), seed)
+    assert grid.holds(*figures), figures
+
+
 @pytest.mark.parametrize("name", BOTH)
 def test_the_true_hypergradient_nearly_vanishes_on_the_fixture(run, name):
     start = true_hypergradient(np.zeros(4))

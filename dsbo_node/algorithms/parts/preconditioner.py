@@ -56,6 +56,10 @@ class Preconditioner:
             whitening if whitening.is_nearly_singular else None,
         )
 
+    def follows_curvature(self, state: PreconditionerState, x: Tensor) -> bool:
+        """Whether P changes when L does."""
+        return not state.whitening and bool(self._oracle.stiffness(x))
+
     def apply(
         self, state: PreconditionerState, x: Tensor, curvature: float, gradients: Tensor
     ) -> Tensor:
