@@ -290,10 +290,12 @@ class Oracle:
             with torch.enable_grad():
                 at_x = x[own].detach().requires_grad_()
                 losses = self._block_losses(level, at_x, leaves, block, batch.draw)
+                # Given as `grad_outputs`, the factors would make torch import SymPy in each node.
+                total = (losses * factors[own]).sum()
             inputs = at_x, *leaves.values()
             found = (
-                torch.autograd.grad(losses, inputs, factors[own], materialize_grads=True)
-                if losses.requires_grad
+                torch.autograd.grad(total, inputs, materialize_grads=True)
+                if total.requires_grad
                 else tuple(map(torch.zeros_like, inputs))
             )
             in_x[own].add_(found[0])

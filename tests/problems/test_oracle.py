@@ -8,9 +8,8 @@ from dsbo_node.engine.start.setup import Setup
 from dsbo_node.plan import Plan
 from dsbo_node.problems.data_cleaning import DataCleaning
 from dsbo_node.problems.l2_tuning import L2Tuning
-from tests.support.builders import (
-    small,
-)
+from tests.support.builders import network, small
+from tests.support.outputs import log_of
 
 
 def rows(count, classes):
@@ -70,3 +69,10 @@ def test_l2_tuning_is_the_papers_loss(classes):
     torch.testing.assert_close(
         problem.lower(*arguments), loss + factor * (log_l2.exp() * w * w).sum()
     )
+
+
+def test_a_node_takes_gradients_without_importing_sympy(run, monkeypatch):
+    """It would cost each node over a second, and memory that it shares with no other."""
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")  # into each node's log
+    imports = log_of(run(network(), "local").path, "node-0")
+    assert "| dsbo\n" in imports and "sympy" not in imports
