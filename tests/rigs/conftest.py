@@ -19,6 +19,8 @@ KERNEL_CHOICES = [
     for name, value in os.environ.items()
     if name.startswith(("OPENBLAS_CORETYPE", "ATEN_CPU_", "NPY_", "MKL_", "ONEDNN_", "DNNL_"))
 ]
+# A run that waits in each round lasts until a test has acted, and leaves the cores to the others.
+PACED = {"devices": {"step": "40ms"}}
 PODMAN_SETTINGS = (
     '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]\n'
     f"env = {json.dumps(KERNEL_CHOICES)}\n"
@@ -107,10 +109,11 @@ def image(tmp_path_factory):
     arguments.append("EXTRAS=privacy")
     options = [
         "--pull-never",
+        "--layers=false",  # each would be one more copy of torch
         "--network=host",
         "--format=docker",
         f"--volume={RIG}/wheels:/wheels:ro",
     ]
     sh("podman", "build", *options, *(f"--build-arg={a}" for a in arguments), "-t", IMAGE, ROOT)
-    sh("podman", "image", "prune", "--force", "--filter=until=24h")  # earlier builds' layers
+    sh("podman", "image", "prune", "--force", "--filter=until=24h")  # earlier builds
     return IMAGE

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from launcher.deploy.kubernetes import reader_pods
-from tests.rigs.conftest import ADDRESSES, KERNEL_CHOICES, PODMAN_SETTINGS, RIG, sh
+from tests.rigs.conftest import ADDRESSES, KERNEL_CHOICES, PACED, PODMAN_SETTINGS, RIG, sh
 from tests.support.builders import (
     FAST,
     NORTH,
@@ -83,7 +83,9 @@ def test_the_image_is_not_root_and_ends_on_sigterm_as_pid_1(image, tmp_path):
 
 
 def test_compose_survives_a_kill_and_a_second_experiment_has_its_own_result(image, run, tmp_path):
-    settings = sites([NORTH, SOUTH, SOUTH, NORTH], rounds=2500) | {"checkpoint_every": 100}
+    settings = sites([NORTH, SOUTH, SOUTH, NORTH], rounds=900) | {"checkpoint_every": 100}
+    expected = result_bytes(run(settings, "local").path)
+    settings["topology"] |= PACED
     Path("b.csv").rename("it's b.csv")
     settings["topology"]["nodes"]["b"]["data"] = "it's b.csv"
     file = write(tmp_path, settings)
@@ -100,9 +102,7 @@ def test_compose_survives_a_kill_and_a_second_experiment_has_its_own_result(imag
     assert sh("podman", "wait", *(f"{project}-{name}" for name in "abcd")).split() == ["0"] * 4
     assert Path("deploy/out/c/nodes/c/node.log").read_text().count("event=listening") == 2
     assert cli("gather", "deploy", "--out", "all").returncode == 0
-    assert (
-        result_bytes("all") == result_bytes("all/nodes/c") == result_bytes(run(file, "local").path)
-    )
+    assert result_bytes("all") == result_bytes("all/nodes/c") == expected
     assert not list(Path("all").rglob("private"))
 
     # From the same file and into a folder of the same name, with the first one's containers left.

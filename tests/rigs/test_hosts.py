@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from launcher.backends.ssh import ssh_command
-from tests.rigs.conftest import ADDRESSES, KERNEL_CHOICES, sh
+from tests.rigs.conftest import ADDRESSES, KERNEL_CHOICES, PACED, sh
 from tests.support.builders import (
     FAST,
     NORTH,
@@ -81,8 +81,9 @@ def hosts(namespaces, daemon, tmp_path):
 
 
 def test_ssh_to_three_hosts_through_a_partition_and_a_death(hosts, run, spawn, tmp_path):
-    settings = sites([NORTH, SOUTH, SOUTH, NORTH], rounds=2000) | {"checkpoint_every": 100}
+    settings = sites([NORTH, SOUTH, SOUTH, NORTH], rounds=1000) | {"checkpoint_every": 100}
     expected = result_bytes(run(settings, "local").path)
+    settings["topology"] |= PACED
     for name, host in zip("abcd", ["h1", "h1", "h2", "h3"], strict=True):
         Path(f"{name}.csv").rename(f"home-{host}/{name}'s $HOME.csv")
         settings["topology"]["nodes"][name] = {
@@ -103,7 +104,7 @@ def test_ssh_to_three_hosts_through_a_partition_and_a_death(hosts, run, spawn, t
     assert launcher.wait(120) == 0, launcher.stderr.read()
     assert result_bytes("out") == result_bytes("out/nodes/d") == expected
     assert "link lost" in Path("out/nodes/b/node.log").read_text()
-    assert [line["round"] for line in metrics_of("out")] == list(range(0, 2001, 50))
+    assert [line["round"] for line in metrics_of("out")] == list(range(0, 1001, 25))
     assert [key.name for key in Path("home-h2").rglob("*.key")] == ["c.key"]
     assert not [*Path("out").rglob("private"), *host_processes()]
 
@@ -213,7 +214,8 @@ def test_the_manuals_slurm_script_survives_a_requeue_and_both_signals(slurm, run
     manual = (ROOT / "docs/deploy/slurm.md").read_text()
     Path("job.sh").write_text(manual.partition("```sh\n")[2].partition("```")[0])
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    file, out = write(Path(), small(4, rounds=3000, checkpoint_every=100)), "runs/big"
+    settings, out = small(4, rounds=800, checkpoint_every=100), "runs/big"
+    write(Path(), settings | {"topology": settings["topology"] | PACED})
 
     def go_on():
         wait_for_round(out, (metrics_of(out) or [{"round": 0}])[-1]["round"] + 200)
@@ -229,7 +231,7 @@ def test_the_manuals_slurm_script_survives_a_requeue_and_both_signals(slurm, run
     wait_until(lambda: not sh("squeue", "-h"))
     assert summary_of(out)["status"] == "stopped" and not host_processes()
     sh("salloc", "-n4", "sh", "job.sh")
-    assert result_bytes(out) == result_bytes(run(file, "local").path)
+    assert result_bytes(out) == result_bytes(run(settings, "local").path)
 
 
 def test_a_full_disk_ends_clearly_and_the_run_resumes(run, tmp_path):
