@@ -104,7 +104,7 @@ def test_ssh_to_three_hosts_through_a_partition_and_a_death(hosts, run, spawn, t
     assert launcher.wait(120) == 0, launcher.stderr.read()
     assert result_bytes("out") == result_bytes("out/nodes/d") == expected
     assert "link lost" in Path("out/nodes/b/node.log").read_text()
-    assert [line["round"] for line in metrics_of("out")] == list(range(0, 1001, 25))
+    assert [line["round"] for line in metrics_of("out")] == list(range(0, 1001, 50))
     assert [key.name for key in Path("home-h2").rglob("*.key")] == ["c.key"]
     assert not [*Path("out").rglob("private"), *host_processes()]
 
