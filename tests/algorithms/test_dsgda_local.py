@@ -183,6 +183,7 @@ def test_a_sketch_gives_a_low_rank_matrixs_own_directions(rank):
     torch.testing.assert_close(directions * values @ directions.T, matrix, rtol=0, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hidden", [0, 16])
 def test_weights_travel_as_far_as_unscaled_targets_need(run, hidden):
     problem = {"name": f"{PROBLEMS / 'modules.py'}:Unscaled", "params": {"hidden": hidden}}

@@ -48,6 +48,7 @@ def test_reaches_the_exact_solution_ever_closer_as_steps_shrink(run, name):
     assert distances[1] < distances[0] / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SECOND_ORDER)  # the first-order ones: test_automatic_steps.py
 def test_real_nodes_equal_the_simulator(run, name):
     algorithm = (
@@ -107,6 +108,7 @@ def test_the_true_hypergradient_is_the_papers_definition(run):
         run(settings, "local")
 
 
+@pytest.mark.slow
 def test_a_users_algorithm_runs_on_nodes(run):
     file = ROOT / "docs/examples/algorithm/run.yaml"
     assert run(file, "local").metrics[-1]["test_accuracy"] > 0.9

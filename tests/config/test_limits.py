@@ -41,6 +41,7 @@ def test_very_many_values_are_refused(junk):
         Plan.read("run.yaml")
 
 
+@pytest.mark.slow
 def test_a_graph_may_have_more_values_than_the_rest(tmp_path):
     edges = ",".join(f"[{a},{b}]" for a in range(400) for b in range(a))
     Path("net.yaml").write_text(f"nodes: {list(range(400))}\nedges: [{edges}]")

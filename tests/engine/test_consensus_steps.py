@@ -66,6 +66,7 @@ def test_methods_with_automatic_steps_reach_the_solution(run, name):
     assert distance_to_solution(result) < 0.05
 
 
+@pytest.mark.slow
 def test_nodes_equal_the_simulator_with_local_variables(run):
     algorithm = {"name": "dsgda-local", "rounds": 8, "local_steps": 2, "consensus_steps": 3}
     settings = small(4, algorithm=algorithm, problem={"name": "data-cleaning"}, dtype="float64")

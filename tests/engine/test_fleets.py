@@ -71,6 +71,7 @@ def test_trackers_stay_right_when_links_miss_rounds(run, compression):
     assert result_bytes(result.path) != result_bytes(run(fleet(rounds=60)).path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["8-bit", "4-bit"])
 def test_compression_and_loss_still_reach_the_exact_solution(run, compression):
     overrides = {"compression": compression, "topology.links": {"loss": 0.2}}

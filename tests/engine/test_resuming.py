@@ -122,6 +122,7 @@ def test_a_key_that_is_left_out_takes_the_stored_value(run):
     assert result_bytes(resumed.path) == result_bytes(run(small(), overrides=given).path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["sim", "local"])
 def test_a_folder_whose_name_is_not_utf_8(run, capsys, backend):
     out = Path(os.fsdecode(b"caf\xe9"))
@@ -171,6 +172,7 @@ def test_the_virtual_clock_goes_on_with_the_same_jitter(run):
     assert run(settings, out=first.path, resume=True).summary.items() >= costs.items()
 
 
+@pytest.mark.slow
 def test_nodes_record_their_kernels_and_a_resume_warns_of_others(run, capsys):
     out = run(small(2), "local").path
     assert card(out, "node-1")["numerics"]["torch"] == torch.__version__

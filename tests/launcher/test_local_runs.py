@@ -95,6 +95,7 @@ def test_metrics_are_what_their_names_say(run):
     assert [line["round"] for line in result.metrics] == [0, 20, 40, 60]
 
 
+@pytest.mark.slow
 def test_messages_far_past_grpcs_limit_are_chunked(run):
     settings = awkward(2, rounds=3, size=1_500_000)  # 24 chunks, which is more than are sent ahead
     torch.testing.assert_close(run(settings, "local").model, run(settings).model, atol=0, rtol=1e-5)

@@ -38,6 +38,7 @@ def test_a_changed_roster_is_one_more_view(run, backend):
     assert (back.summary["members"], len(back.metrics)) == (list("abcd"), 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["local", "sim"])
 def test_an_added_site_takes_the_runs_preprocessing(run, backend):
     first = run(sites([NORTH, SOUTH]), backend)

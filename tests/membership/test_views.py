@@ -74,6 +74,7 @@ def test_the_simulator_equals_real_nodes_as_they_come_and_go(run, name, settings
     assert sent == sorted(sent)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_the_members_reach_the_exact_solution_of_their_own_problem(run, name):
     settings = ridge(name=name, rounds=600 if name == "dsgda-local" else 1500, alpha=100)

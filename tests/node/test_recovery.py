@@ -157,6 +157,7 @@ def test_a_wrong_folder_and_a_second_copy_are_refused_and_the_rest_go_on(run, sp
     assert result_bytes("a") == result_bytes(run(file, "local").path)
 
 
+@pytest.mark.slow
 def test_a_finished_run_that_lost_a_nodes_folder_is_refused_and_stays(run):
     out = run(small(), "local").path
     shutil.rmtree(out / "nodes/node-1")

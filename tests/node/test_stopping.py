@@ -36,6 +36,7 @@ def test_a_stop_waits_for_slow_rounds_and_leaves_a_result_everywhere(spawn, tmp_
     assert "has stopped" in cli("status", "out").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["run"], ["run", "--backend=sim"], ["node", "--name=node-0"]])
 def test_a_second_ctrl_c_ends_a_round_at_once(spawn, tmp_path, command):
     file = write(tmp_path, awkward(1, kind="Slow", pause=600))

@@ -33,6 +33,7 @@ def test_each_method_learns_and_its_scores_are_within_their_errors(run, method, 
     assert 0 < abs(noised["test_accuracy"] - exact) < 2 * noised["test_accuracy_se"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["label-correction", "source-weighting"])
 def test_tuning_overcomes_a_site_with_reversed_labels(run, name):
     settings = private_sites([table(0, 3000), table(1, 3000, flipped=True)], 25)

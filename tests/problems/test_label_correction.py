@@ -33,6 +33,7 @@ def pooled_auc(x, labels, is_wrong):
     return roc_auc_score(is_wrong[~TRUSTED], -chances[IDS, labels][~TRUSTED])
 
 
+@pytest.mark.slow
 def test_a_site_learns_which_classes_it_confuses(run):
     x, truth = rows_of(ROWS, classes=3)
     wrong = chosen(0.7) & AT_SOUTH & (truth == 0)
@@ -129,6 +130,7 @@ def test_nodes_agree_with_the_simulator_and_resume_exactly(run):
     assert result_bytes(run(settings, "local", out=nodes.path, resume=True).path) == before
 
 
+@pytest.mark.slow
 def test_a_wide_model_also_learns_from_its_trusted_rows(run):
     x, truth = rows_of(400, features=60, signal=0.5)
     trusted = np.arange(400) % 4 == 0

@@ -34,6 +34,7 @@ def ring(count, seed):
     return x, (np.hypot(x[:, 0], x[:, 1]) > 1.2).astype(int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("problem", "params", "layers"),
     [
@@ -48,6 +49,7 @@ def test_a_network_learns_what_a_line_cannot(run, problem, params, layers):
     assert result.x["log_l2"].shape == (layers,) and result.x["log_l2"].std() > 0
 
 
+@pytest.mark.slow
 def test_the_users_function_travels_with_the_run(run):
     settings = two_sites(*ring(800, 0), "label-correction", 15, test=ring(500, 1))
     Path("project").mkdir()

@@ -87,6 +87,7 @@ def test_a_killed_run_does_not_show_the_model_of_an_earlier_stop(run):
     assert "Coefficients" not in text and "own rows" not in text
 
 
+@pytest.mark.slow
 def test_a_long_run_is_thinned_but_keeps_its_last_evaluation(run):
     result = run(small(1, rounds=451, eval_every=1))
     write_reports(result.path / "nodes/node-0")
