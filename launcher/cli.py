@@ -1,7 +1,5 @@
 """The `dsbo` command. Subcommands import their own work, so that none waits for torch in vain."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -319,7 +317,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack ρ
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     os.environ.setdefault("GRPC_DNS_RESOLVER", RESOLVER)
-    atexit.register(gc.freeze)  # or Python would take torch apart, one object at a time
     try:
         app(prog_name="dsbo")
     except DsboError as error:

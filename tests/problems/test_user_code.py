@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from dsbo import InputError
-from tests.support.builders import FAST, awkward, small
+from tests.support.builders import FAST, awkward, small, write
+from tests.support.processes import cli
 
 PROBLEM = """
 import torch
@@ -53,3 +54,11 @@ def test_a_metric_that_is_undefined_is_left_out(run, capsys):
 def test_one_module_in_both_levels_is_refused(run):
     with pytest.raises(InputError, match="into both x and y"):
         run(awkward(kind="OneModuleTwice"))
+
+
+def test_the_command_flushes_a_file_that_a_simulated_problem_left_open():
+    file = write(Path(), project("one", 1))
+    with Path("one/mine.py").open("a") as source:
+        source.write('\nLOG = open("log.txt", "w")\nLOG.write("kept")\n')
+    assert cli("run", file, "--backend", "sim").returncode == 0
+    assert Path("log.txt").read_text() == "kept"
