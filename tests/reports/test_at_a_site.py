@@ -36,7 +36,7 @@ def site_folders():
 @pytest.mark.slow
 def test_it_gets_its_status_and_its_report_and_nothing_private_of_others(spawn):
     site_folders()
-    slow = ["--set", "topology.links={latency: 100ms}"]
+    slow = ["--set", "topology.links={latency: 250ms}"]  # the run must outlast three commands
     nodes = [spawn("node", "run.yaml", "--name", n, "--out", "out", *slow, cwd=n) for n in NAMES]
     wait_for_round("south/out/nodes/south", 5)
     for target in ("out", "out/nodes/south"):

@@ -16,13 +16,18 @@ from dsbo_node.history import History
 from dsbo_node.plan import Plan
 from dsbo_node.storage import write_json
 from launcher.sinks.feed import Feed
-from tests.support.builders import small, write
+from tests.support.builders import PROBLEMS, small, write
 from tests.support.outputs import card, log_of, metrics_of, summary_of, wait_for_round
 from tests.support.processes import alive, wait_until
 
 # Checkpoints are rare, so each kill undoes several evaluations.
-SLOW_LINKS = {"kind": "ring", "nodes": 3, "links": {"latency": "10ms"}}
-KILLABLE = small(rounds=400, topology=SLOW_LINKS, eval_every=10, checkpoint_every=100)
+HELD = {"name": f"{PROBLEMS / 'algorithms.py'}:Held", "rounds": 400, "batch_size": 8}
+KILLABLE = small(algorithm=HELD, eval_every=10, checkpoint_every=100)
+
+
+def hold_at(*rounds):
+    for done in rounds:
+        Path(f"hold-{done}").touch()
 
 
 def from_tensorboard(folder, name):
@@ -39,23 +44,28 @@ def test_the_readers_get_each_evaluation_once_from_a_run_killed_twice(spawn, mon
     import mlflow
 
     file = write(tmp_path, KILLABLE | {"log_to": ["tensorboard", "mlflow"]})
+    hold_at(145, 245)
     launcher = spawn("run", file, "--out", "out")
     wait_for_round("out", 140)
     os.kill(card("out", "node-0")["pid"], signal.SIGKILL)
+    Path("hold-145").unlink()
     wait_for_round("out", 240)
     wait_until(Path("out/mlflow.json").exists)
+    wait_until(Path("out/tensorboard").exists)
+    wait_until(lambda: len(from_tensorboard("out", "round")) == 21)
     everyone = [psutil.Process(launcher.pid), *psutil.Process(launcher.pid).children(True)]
     for process in everyone:
         process.kill()
     wait_until(lambda: not any(alive(process.pid) for process in everyone))
-    assert 0 < len(from_tensorboard("out", "round")) < len(metrics_of("out"))
+    assert (from_tensorboard("out", "round")[-1][0], metrics_of("out")[-1]["round"]) == (200, 240)
+    Path("hold-245").unlink()
     assert spawn("run", file, "--out", "out", "--resume").wait() == 0
     log = log_of("out", "node-1")
     assert log.count("event=evaluated") > log.count("event=started") + 41  # rounds were repeated
 
     client = mlflow.MlflowClient()
     (logged,) = client.search_runs([client.get_experiment_by_name("dsbo").experiment_id])
-    assert (logged.info.status, logged.data.params["algorithm.name"]) == ("FINISHED", "dsgda-gt")
+    assert (logged.info.status, logged.data.params["algorithm.name"]) == ("FINISHED", "Held")
     for name in ("val_loss", "seconds"):
         expected = [(line["round"], line[name]) for line in metrics_of("out")]
         assert [done for done, _ in expected] == list(range(0, 401, 10))
@@ -112,7 +122,9 @@ def test_a_callback_gets_each_evaluation_once_although_it_kills_two_nodes(run):
         seen.append((metrics["round"], metrics["val_loss"]))
         if name := {140: "node-0", 260: "node-2"}.get(metrics["round"]):
             os.kill(card("out", name)["pid"], signal.SIGKILL)
+            Path(f"hold-{metrics['round'] + 5}").unlink()
 
+    hold_at(145, 265)
     result = run(KILLABLE, "local", out="out", callback=callback)
     assert log_of("out", "node-1").count("event=started") == 3
     assert seen == [(line["round"], line["val_loss"]) for line in result.metrics]

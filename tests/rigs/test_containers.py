@@ -92,10 +92,11 @@ def test_compose_survives_a_kill_and_a_second_experiment_has_its_own_result(imag
     assert cli("deploy", "compose", file, "--image", image).returncode == 0
     sh("docker-compose", "-f", "deploy/compose.yaml", "config")
     project = compose_up("deploy", "abcd")
-    wait_for_round("deploy/out/a", 200)
     seen = sh("podman", "exec", f"{project}-c", "find", "/certs", "/data", "-type", "f").split()
     assert sorted(seen) == ["/certs/c.key", "/certs/c.pem", "/certs/ca.pem", "/data/c-train.csv"]
-    os.kill(int(sh("podman", "inspect", "-f", "{{.State.Pid}}", f"{project}-c")), signal.SIGKILL)
+    pid = int(sh("podman", "inspect", "-f", "{{.State.Pid}}", f"{project}-c"))
+    wait_for_round("deploy/out/a", 200)
+    os.kill(pid, signal.SIGKILL)
     ask = ["run", "--rm", "-T", "operator", "status", "/config/run.json"]
     assert "round" in sh("podman-compose", *ask, cwd="deploy")
     wait_until(Path("deploy/out/a/summary.json").exists, seconds=180)
@@ -134,10 +135,10 @@ def test_compose_on_two_hosts_under_privacy_goes_on_without_a_lost_container(
     for host, folder in folders.items():
         on[host] = ["nsenter", f"--net=/run/netns/{host}", *own_podman(tmp_path / host)]
         project = compose_up(folder, [name for name in hosts if hosts[name] == host], on[host])
-    wait_for_round(folders["h1"] / "out/a", 20)
     assert sh(*on["h2"], "podman", "exec", f"{project}-c", "ls", "/certs").split() == [
         *("c.key", "c.pem", "ca.pem")
     ]
+    wait_for_round(folders["h1"] / "out/a", 20)
     sh(*on["h2"], "podman", "rm", "--force", "--time=0", f"{project}-d")
     for name in "abc":
         assert sh(*on[hosts[name]], "podman", "wait", f"{project}-{name}") == "0\n"

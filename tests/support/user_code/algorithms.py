@@ -1,6 +1,8 @@
 """Users' algorithms that keep their state in every way that we have seen."""
 
 import random
+import time
+from pathlib import Path
 
 import torch
 
@@ -20,6 +22,15 @@ class Descent(Algorithm):
         s.rate *= 0.999
         s.calls[0] += 1
         return gradient
+
+
+class Held(Descent):
+    """Goes no further than round N while a file hold-N exists, so that a test can take its time."""
+
+    def step(self, s, done):
+        while Path(f"hold-{done}").exists():
+            time.sleep(0.01)
+        super().step(s, done)
 
 
 class Momentum(State):
