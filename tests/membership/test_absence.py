@@ -106,8 +106,12 @@ def test_sites_start_late_wait_in_a_minority_and_return_with_or_without_a_disk(
 
     assert cli("gather", "b", "c", "a", "--out", "all").returncode == 0
     summary = summary_of("all")
-    changes = [{key: view[key] for key in view if key != "from"} for view in summary["views"]]
-    assert changes == [
+    # A site may be admitted before its second neighbour has dialled again. That edge is then cut
+    # for a few rounds, which adds a view with the same members.
+    changes = [
+        {key: view[key] for key in view.keys() - {"from", "cut"}} for view in summary["views"]
+    ]
+    assert [change for change in changes if change] == [
         {"left": ["a"]},
         {"joined": ["a"]},
         {"left": ["c"]},
