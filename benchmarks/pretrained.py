@@ -261,6 +261,8 @@ def images() -> None:
 
 
 _WITHOUT_DSBO = """
+import os
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import importlib.util, numpy, onnxruntime, pandas
 assert not importlib.util.find_spec("dsbo") and not importlib.util.find_spec("torch")
 rows = pandas.read_csv("rows.csv", na_values=" ")

@@ -5,6 +5,10 @@ from itertools import count
 from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # tests share the cores
+# These libraries report to their makers from the background, even through a test's own proxy.
+os.environ.update(
+    FLWR_TELEMETRY_ENABLED="0", MLFLOW_DISABLE_TELEMETRY="true", ORT_DISABLE_TELEMETRY="1"
+)
 if "DSBO_DATA_DIR" in os.environ:  # each test has its own working directory
     os.environ["DSBO_DATA_DIR"] = str(Path(os.environ["DSBO_DATA_DIR"]).absolute())
 

@@ -24,8 +24,6 @@ def test_tables_under_tls_give_a_report_and_predictions(tmp_path):
 
 @pytest.mark.skipif(not all(map(importlib.util.find_spec, NEIGHBOURS)), reason="needs Flower")
 def test_it_runs_in_one_process_with_flower_mlflow_and_transformers(tmp_path, monkeypatch):
-    monkeypatch.setenv("FLWR_TELEMETRY_ENABLED", "0")
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     write(tmp_path, sites([NORTH, SOUTH]) | {"log_to": "mlflow", "report": False})
     script = (

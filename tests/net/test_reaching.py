@@ -24,9 +24,9 @@ def http_proxy():
 
     class Tunnel(socketserver.BaseRequestHandler):
         def handle(self):
-            asked.append(self.request.recv(4096).split()[1].decode())
+            asked.append(target := self.request.recv(4096).split()[1].decode())
             with (
-                socket.create_connection(("127.0.0.1", int(asked[-1].split(":")[1]))) as far,
+                socket.create_connection(("127.0.0.1", int(target.split(":")[1]))) as far,
                 selectors.DefaultSelector() as ends,
             ):
                 self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")

@@ -40,7 +40,6 @@ def from_tensorboard(folder, name):
 @pytest.mark.slow
 def test_the_readers_get_each_evaluation_once_from_a_run_killed_twice(spawn, monkeypatch, tmp_path):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     import mlflow
 
     file = write(tmp_path, KILLABLE | {"log_to": ["tensorboard", "mlflow"]})
@@ -77,7 +76,6 @@ def test_the_readers_get_each_evaluation_once_from_a_run_killed_twice(spawn, mon
 @pytest.mark.slow
 def test_an_mlflow_run_that_a_kill_left_empty_gets_its_settings(run, monkeypatch, tmp_path):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     import mlflow
 
     client, out = mlflow.MlflowClient(), run(small()).path
