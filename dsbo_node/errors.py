@@ -9,20 +9,28 @@ INTERRUPTED = 130  # the exit code after Ctrl-C, as shells give it
 
 
 class DsboError(Exception):
-    """Base of every error that dsbo explains."""
+    """Base of every error that dsbo explains.
+
+    A message may quote a cell, so it stays at its site, and other sites and shared files get
+    `public_message`. Give `public=True` only if the message is made of settings, and of what the
+    sites tell each other anyway.
+    """
 
     exit_code = 1
+    public_outline = "it has failed"
 
-    @property
-    def for_neighbours(self) -> str:
-        """What other sites may be told."""
-        return str(self)
+    def __init__(self, *args: object, public: bool = False) -> None:
+        super().__init__(*args)
+        self.public_message = (
+            str(self) if public else f"{self.public_outline}; its own log has the cause"
+        )
 
 
 class InputError(DsboError):
     """A file, setting or argument is wrong."""
 
     exit_code = 2
+    public_outline = "it has refused a file or a setting"
 
 
 class RunError(DsboError):
@@ -36,7 +44,7 @@ class Divergence(RunError):
 
     @classmethod
     def of(cls, what: str, done: int, advice: str) -> "Divergence":
-        return cls(f"{what}{cls._VERDICT}{done}; {advice}")
+        return cls(f"{what}{cls._VERDICT}{done}; {advice}", public=True)
 
     @classmethod
     def is_cause_of(cls, error: DsboError) -> bool:
@@ -47,36 +55,37 @@ class Divergence(RunError):
 class SettingError(InputError):
     """A setting turned out wrong after the run file was read; the catcher names the file."""
 
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(f"{key}: {message}")
+    def __init__(self, key: str, message: str, *, public: bool = False) -> None:
+        self.public_outline = f"it has refused the setting {key}"
+        super().__init__(f"{key}: {message}", public=public)
 
 
 class DataError(InputError):
-    """A site's data is wrong. The message may quote a cell, so it stays at the site."""
+    """A site's data is wrong."""
 
-    @property
-    def for_neighbours(self) -> str:
-        return "it could not read its data; its own log has the cause"
+    public_outline = "it could not read its data"
 
 
 class UserCodeError(RunError):
-    """The user's code raised. The traceback may quote data, so it stays at the site."""
+    """The user's code raised an exception."""
 
-    @property
-    def for_neighbours(self) -> str:
-        return f"{str(self).splitlines()[0]}; its own log has the traceback"
+    def __init__(self, *args: object, whose: str = "user") -> None:
+        super().__init__(*args)
+        self.public_message = (
+            f"the {whose}'s code raised an exception; its own log has the traceback"
+        )
 
 
 class _Fault(RunError):
-    @property
-    def for_neighbours(self) -> str:
-        return "it met an unexpected error; its own log has the traceback"
+    public_outline = "it met an unexpected error"
 
 
 def explained(error: BaseException, run_file: str) -> DsboError:
     """Any exception as one that is ready to show."""
     if isinstance(error, SettingError):
-        return InputError(f"{run_file}: {error}")
+        located = InputError(f"{run_file}: {error}")
+        located.public_message = error.public_message
+        return located
     if isinstance(error, DsboError):
         return error
     return _Fault(f"unexpected error\n{''.join(traceback.format_exception(error)).rstrip()}")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dsbo_node.history import Metrics
+from dsbo_node.run_warnings import RunWarning
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class ResultsWritten:
 
 @dataclass(frozen=True)
 class Warned:
-    message: str
+    warning: RunWarning
 
 
 Event = Started | ViewChanged | Reached | Evaluated | Committed | ResultsWritten | Warned

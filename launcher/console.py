@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from dsbo_node.errors import DsboError
+from dsbo_node.run_warnings import RunWarning
 
 
 class Console:
@@ -19,7 +20,8 @@ class Console:
             with suppress(BrokenPipeError):  # `| head` must not end the run
                 print(text, flush=True)
 
-    def warn(self, message: str) -> None:
+    def warn(self, warning: RunWarning | str) -> None:
+        message = str(warning)
         if self._warns and message not in self._warnings:  # every node may say the same
             self._warnings.add(message)
             warn(message)
@@ -33,9 +35,9 @@ class Console:
             self.warn(f"{loss}: {error}")
 
 
-def warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr, flush=True)
+def warn(warning: RunWarning | str) -> None:
+    print(f"warning: {warning}", file=sys.stderr, flush=True)
 
 
-def ignore(warning: str) -> None:
+def ignore(warning: RunWarning) -> None:
     """For a trial of a run, which says its own warnings."""

@@ -59,8 +59,8 @@ class Display(Console):
                 self._bar.update(self._task, completed=done)
             case Evaluated(metrics=metrics):
                 self._show_metrics(metrics)
-            case Warned(message=message):
-                self.warn(message)
+            case Warned(warning=warning):
+                self.warn(warning)
 
     def _show_start(self, started: Started) -> None:
         if started.round or self._has_started:

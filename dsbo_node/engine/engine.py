@@ -37,6 +37,7 @@ from dsbo_node.lifecycle.recovery import Inventory, Resumption
 from dsbo_node.lifecycle.vocabulary import Order
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
+from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.storage import read_json, write_atomically
 
 Outcome = Literal["finished", "stopped", "regroup"]
@@ -88,7 +89,7 @@ class Engine:
         self._sends_times = bool(fleet or not plan.run.privacy)
         # They go back if the run stops short of their result.
         self._earlier_summaries: dict[RunFolder, bytes] = {}
-        self._warnings: set[str] = set()
+        self._warnings: set[RunWarning] = set()
         name = plan.graph.names[held[0]]
         own = folder.node(name)
         self._name, self._own_copy = name, [] if fleet else [own.copy]
@@ -104,7 +105,9 @@ class Engine:
         """It gives "regroup" where the run file plans other members, after a checkpoint."""
         if resumption.achieved > self._run.algorithm.rounds:
             raise SettingError(
-                "algorithm.rounds", f"the run is at round {resumption.achieved}; give at least that"
+                "algorithm.rounds",
+                f"the run is at round {resumption.achieved}; give at least that",
+                public=True,
             )
         with torch.no_grad():
             runner = self._staging.start(transport, resumption)
@@ -127,10 +130,11 @@ class Engine:
                 self._archive.mark_start()
             self._rewind(running)
         if runner.done < achieved:
-            self._warn(
+            message = (
                 f"the checkpoints of round {achieved:,} are not intact at every node, so the run "
                 f"repeats the rounds after {runner.done:,}; nothing newer is replaced meanwhile"
             )
+            self._warn(RunWarning(WarningKind.ROUNDS_REPEATED, message))
         members = self._staging.attendance.members if running.resumption.view else None
         self._emit(Started(runner.done, achieved, runner.steps, running.setup.classes, members))
         self._tell_view(runner.done)
@@ -153,10 +157,11 @@ class Engine:
             missing = runner.progress.evaluations - sum(done <= runner.done for done in rounds)
             if missing > 0 or not rounds:
                 example = next((f", such as round {r:,}" for r in span if r not in rounds), "")
-                self._warn(
+                message = (
                     f"{self._folder.metrics} has lost earlier evaluations{example}; "
                     "the run goes on without them"
                 )
+                self._warn(RunWarning(WarningKind.EVALUATIONS_LOST, message))
         for each in () if self._is_complete(running) else running.shared:
             with suppress(FileNotFoundError):
                 self._earlier_summaries[each] = each.summary.read_bytes()
@@ -223,7 +228,7 @@ class Engine:
     def _commit(self, running: _Running) -> None:
         runner, began = running.runner, time.perf_counter()
         if complaint := running.stray_state.complaint():
-            self._warn(complaint)
+            self._warn(RunWarning(WarningKind.STRAY_STATE, complaint))
         running.books.sync()  # a checkpoint must not outlive the lines before it
         snapshot = runner.snapshot()
         self._staging.save_into(snapshot, runner.point)
@@ -236,7 +241,8 @@ class Engine:
     def _write_outputs(self, running: _Running, outcome: Status) -> None:
         runner, transport, attendance = running.runner, running.transport, self._staging.attendance
         if running.resumption.keeps_result(runner.done):
-            self._warn(f"the result of round {running.resumption.result:,} is newer, and is kept")
+            message = f"the result of round {running.resumption.result:,} is newer, and is kept"
+            self._warn(RunWarning(WarningKind.NEWER_RESULT_KEPT, message))
             for each in running.shared:
                 if each in self._earlier_summaries:
                     write_atomically(each.summary, self._earlier_summaries[each])
@@ -272,7 +278,7 @@ class Engine:
                 **conclusions,
             )
         for warning in conclusions.get("warnings", ()):
-            self._warn(warning)
+            self._warn(RunWarning(WarningKind.DOUBTFUL_MODEL, warning))
 
     def _was_finished_by_others(self, running: _Running) -> bool:
         """Whether this round has all its outputs, from a view that has changed since."""
@@ -283,7 +289,7 @@ class Engine:
         with disclosing(Disclosure.PROGRESS):
             return running.transport.merge(bool(summary and summary["status"] == "finished"), or_)
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            self._emit(Warned(message))
+    def _warn(self, warning: RunWarning) -> None:
+        if warning not in self._warnings:
+            self._warnings.add(warning)
+            self._emit(Warned(warning))

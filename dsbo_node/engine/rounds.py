@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import is_dataclass
 from typing import Any
@@ -36,6 +36,7 @@ from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.problems.anchors import Anchors
 from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 
 class RoundRunner:
@@ -49,7 +50,7 @@ class RoundRunner:
         self,
         stage: Stage,
         method: Method,
-        warn: Callable[[str], None],
+        warn: Warn,
         saved: Snapshot | None = None,
         horizon: int = 0,
     ) -> None:
@@ -71,7 +72,8 @@ class RoundRunner:
         # The agreements before the clock starts wait for nodes that are still loading.
         meter.state.agreements, meter.state.agreement_seconds = 0, 0.0
         if method.kind.pins_batch_norms and self.evaluator.pin_batch_norms_if_skewed():
-            warn("the sites' rows differ much, so BatchNorm keeps the statistics of the start")
+            message = "the sites' rows differ much, so BatchNorm keeps the statistics of the start"
+            warn(RunWarning(WarningKind.BATCH_NORM_PINNED, message))
         self.start_over()
         if saved:
             nest_state(saved, self.state)

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from dsbo_node.engine.comm.transport import Transport
@@ -14,6 +14,7 @@ from dsbo_node.folders import MOST_SCORED_AGENTS, PRIVACY, RunFolder
 from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.ledger import PrivacyLedger
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.storage import write_json
 
 
@@ -29,7 +30,7 @@ def require_whole_ledger(
         )
 
 
-def limit_rounds(runner: RoundRunner, attendance: Attendance, warn: Callable[[str], None]) -> None:
+def limit_rounds(runner: RoundRunner, attendance: Attendance, warn: Warn) -> None:
     """To what every member can pay for. Call it whenever a view begins."""
     setup = runner.stage.setup
     course = zlib.crc32(json.dumps([attendance.graph, attendance.views]).encode())
@@ -40,7 +41,8 @@ def limit_rounds(runner: RoundRunner, attendance: Attendance, warn: Callable[[st
         steps = runner.stage.transport.merge(steps, min)
     last = runner.last_affordable_round = runner.done + steps // setup.run.algorithm.private_steps
     if last < setup.run.algorithm.rounds and not attendance.views:
-        warn(f"the privacy budget lasts only until round {last:,}, where the run will end")
+        message = f"the privacy budget lasts only until round {last:,}, where the run will end"
+        warn(RunWarning(WarningKind.BUDGET_ENDS_EARLY, message))
 
 
 def most_spent(curators: Sequence[Curator], transport: Transport) -> dict[str, float]:

@@ -19,7 +19,9 @@ class BadFrame(Exception):
     """The other end broke the protocol. The message completes "NAME sent ..."."""
 
     def blaming(self, peer: str) -> RunError:
-        return RunError(f"{peer} sent {self}; check that it runs the same dsbo, run file and code")
+        return RunError(
+            f"{peer} sent {self}; check that it runs the same dsbo, run file and code", public=True
+        )
 
 
 Piece = tuple[Chunk, memoryview]

@@ -245,7 +245,8 @@ class LinkTransport:
         except queue.Empty:
             raise RunError(
                 f"{name} is linked but has sent nothing for {self.patience:g} s; "
-                "see its log, or raise timeouts.step"
+                "see its log, or raise timeouts.step",
+                public=True,
             ) from None
         finally:
             self.meter.state.waited[self._arc[peer]] += time.perf_counter() - began

@@ -98,12 +98,14 @@ class Conductor:
         limit = times.for_neighbour(self._plan.run.timeouts)
         with self.activity.waiting_for("a meeting"):
             if (order := epoch.next_order(limit)) is None:
-                raise RunError(f"a node has not answered for {limit:g} s; see `dsbo status`")
+                raise RunError(
+                    f"a node has not answered for {limit:g} s; see `dsbo status`", public=True
+                )
         return order
 
     def fail(self, error: BaseException) -> None:
         ending = Ending.of(explained(error, self._plan.source), self.name)
-        censored = explained(error, "the run file").for_neighbours
+        censored = explained(error, "the run file").public_message
         if self._plan.run.privacy:  # any message might tell of a row
             censored = "it has failed; under privacy, only its own log has the cause"
         self.tell(Failed(replace(ending, censored=censored)))

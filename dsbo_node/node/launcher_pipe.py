@@ -16,6 +16,7 @@ from dsbo_node.messages import Abort, Decoder, Gate, Message, Stop, encode
 from dsbo_node.net.epoch import Abandoned
 from dsbo_node.node.conductor import Conductor
 from dsbo_node.plan import Plan
+from dsbo_node.run_warnings import RunWarning, WarningKind
 
 GATE = "the launcher's gate"
 
@@ -41,7 +42,9 @@ class LauncherSink:
         self._lead, self._patience = plan.run.lead, times.for_neighbour(plan.run.timeouts)
         self._gate, self._gate_moved, self._reported = math.inf, threading.Event(), 0
         self._decoder, self._loop = Decoder(), asyncio.get_running_loop()
-        conductor.on_wait = lambda reason: pipe.tell(Warned(reason))
+        conductor.on_wait = lambda reason: pipe.tell(
+            Warned(RunWarning(WarningKind.WAITING, reason))
+        )
         self._loop.add_reader(pipe.socket, self._read)
         pipe.socket.setblocking(True)  # uvloop's add_reader turned that off
 
@@ -69,7 +72,9 @@ class LauncherSink:
                 if self._conductor.lifecycle.phase != Phase.RUNNING:
                     raise Abandoned
                 if time.monotonic() > deadline:
-                    raise RunError(f"the launcher held round {done + 1} back for too long")
+                    raise RunError(
+                        f"the launcher held round {done + 1} back for too long", public=True
+                    )
                 self._gate_moved.wait(0.05)
                 self._gate_moved.clear()
 

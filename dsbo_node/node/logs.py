@@ -47,4 +47,4 @@ def log_event(event: Event) -> None:
         case Committed():
             log.info("committed", round=event.round)
         case Warned():
-            log.warning(event.message)
+            log.warning(event.warning.message)

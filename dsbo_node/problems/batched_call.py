@@ -17,6 +17,7 @@ from dsbo_node.data.shards import Block, with_agent_axis
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import Named
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 Function = Callable[[Any, Any, Rows], Named]
 
@@ -30,7 +31,7 @@ class BatchedCall:
         y: VariableLayout,
         agents: Sequence[int],
         seed: int,
-        warn: Callable[[str], None],
+        warn: Warn,
         form: BatchForm,
     ) -> None:
         self.x, self.y, self.form = x, y, form
@@ -108,7 +109,8 @@ class BatchedCall:
             each.append(one(xs, ys, batch))
         if refusal:
             self.vectorised = False
-            self._warn(f"vmap cannot run this problem, so agents run in a slower loop: {refusal}")
+            message = f"vmap cannot run this problem, so agents run in a slower loop: {refusal}"
+            self._warn(RunWarning(WarningKind.NO_VMAP, message))
         return {name: torch.stack([result[name] for result in each]) for name in each[0]}
 
 

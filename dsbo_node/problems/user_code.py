@@ -39,7 +39,8 @@ class _UserCode:
         ]
         report.stack = traceback.StackSummary.from_list(theirs or report.stack)
         text = "".join(report.format()).rstrip()
-        raise UserCodeError(f"the {self._whose}'s code raised an exception\n{text}") from None
+        message = f"the {self._whose}'s code raised an exception\n{text}"
+        raise UserCodeError(message, whose=self._whose) from None
 
 
 def user_code(whose: str = "problem") -> _UserCode:

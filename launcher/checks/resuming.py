@@ -1,7 +1,6 @@
 """For `dsbo check`: whether a user's algorithm goes on from a checkpoint as it would have."""
 
 import copy
-from collections.abc import Callable
 
 import torch
 
@@ -12,13 +11,14 @@ from dsbo_node.engine.saving.stray_state import StrayState
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.errors import SettingError
 from dsbo_node.plan import Plan
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from launcher.sim.whole import whole_stage
 
 ROUNDS = 3  # before the checkpoint, and again after it
 
 
 @torch.no_grad()
-def check_resuming(plan: Plan, setup: Setup, warn: Callable[[str], None]) -> str:
+def check_resuming(plan: Plan, setup: Setup, warn: Warn) -> str:
     def start(saved: Snapshot | None) -> RoundRunner:
         method = find_algorithm(plan.run.algorithm)  # its file is run afresh, as in a new process
         return RoundRunner(whole_stage(plan, setup), method, warn, saved)
@@ -41,5 +41,5 @@ def check_resuming(plan: Plan, setup: Setup, warn: Callable[[str], None]) -> str
         )
         raise SettingError("algorithm", f"resuming from a checkpoint gives another result: {cause}")
     if complaint:
-        warn(complaint)
+        warn(RunWarning(WarningKind.STRAY_STATE, complaint))
     return "a checkpoint goes on to the same bytes"

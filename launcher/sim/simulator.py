@@ -3,7 +3,7 @@
 import gc
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import compress
@@ -35,6 +35,7 @@ from dsbo_node.lifecycle.vocabulary import (
 )
 from dsbo_node.plan import Plan
 from dsbo_node.problems.second_order import NoSecondDerivative
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from launcher.display import Display
 from launcher.interrupts import Interrupts
 from launcher.sim.availability import Availability
@@ -141,7 +142,7 @@ class _Fleet:
         return transport
 
 
-def true_hypergradient(warn: Callable[[str], None], setup: Setup, point: Point) -> Metrics:
+def true_hypergradient(warn: Warn, setup: Setup, point: Point) -> Metrics:
     """The paper's Definition 1: ‖∇Φ‖ at the agents' mean x."""
     try:
         return {
@@ -150,5 +151,6 @@ def true_hypergradient(warn: Callable[[str], None], setup: Setup, point: Point) 
     except NoSecondDerivative as error:
         raise SettingError("true_hypergradient", f"{error.cause}; turn it off") from None
     except CannotSolve as error:
-        warn(f"true_hypergradient_norm is left out where {error}")
+        message = f"true_hypergradient_norm is left out where {error}"
+        warn(RunWarning(WarningKind.NO_TRUE_HYPERGRADIENT, message))
         return {}

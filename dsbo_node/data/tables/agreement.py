@@ -36,6 +36,7 @@ from dsbo_node.data.tables.sheet import Column, Sheet
 from dsbo_node.data.tables.spelling import key, ordered, spelling
 from dsbo_node.data.tables.survey import Survey
 from dsbo_node.errors import DataError, SettingError, some
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 # Sparse rows take five times the room for a value, and pay only where few are stored.
 FEWEST_SPARSE_FEATURES, MOST_SPARSE_SHARE = 500, 0.1
@@ -53,7 +54,7 @@ class Agreement:
         sheets: dict[FileKey, Sheet],
         holdings: Sequence[Holding],
         merge: Merge,
-        warn: Callable[[str], None],
+        warn: Warn,
     ) -> None:
         assert isinstance(run.data, TableData)
         self._run, self._settings, self._survey = run, run.data, survey
@@ -104,7 +105,11 @@ class Agreement:
             )
         )
         if empty := [column["name"] for column in columns.values() if not column["kinds"]]:
-            self._warn(f"no row has a value in {some(map(repr, empty))}")
+            self._warn(
+                RunWarning(
+                    WarningKind.EMPTY_COLUMNS, f"no row has a value in {some(map(repr, empty))}"
+                )
+            )
         self._warn_of_rare_levels(fields)
         target = fields.pop(self._target)
         self._check_classes(target)
@@ -147,9 +152,9 @@ class Agreement:
             message = f"{whose}'s columns differ in {some(changed)}; start afresh"
             raise SettingError(setting, message)
         self._require_known_classes(earlier, whose)
-        for sheet in self._sheets.values():
-            for warning in earlier.unseen_levels(sheet):
-                self._warn(warning)
+        for (site, _), sheet in self._sheets.items():
+            for message in earlier.unseen_levels(sheet):
+                self._warn(RunWarning(WarningKind.UNSEEN_LEVELS, message, site))
 
     def _require_known_classes(self, earlier: Schema, whose: str) -> None:
         for sheet in self._sheets.values():
@@ -204,7 +209,7 @@ class Agreement:
             self._refuse(findings)
         else:
             for finding in findings:
-                self._warn(finding.message)
+                self._warn(RunWarning(WarningKind.LENIENT_READING, finding.message))
 
     def _census(self) -> index_agreement.IndexCensus | None:
         files = {place: sheet.indexed for place, sheet in self._sheets.items()}
@@ -291,17 +296,19 @@ class Agreement:
         )
 
     def _warn_of_rare_levels(self, fields: dict[str, Field]) -> None:
-        lacking = [
-            repr(field.name)
-            for name, field in fields.items()
-            if field.levels is not None and name != self._target
-            if any(field.unseen(sheet.feature(name)).any() for sheet in self._sheets.values())
-        ]
-        if lacking:
-            self._warn(
-                f"levels of {some(lacking)} that fewer than {self._settings.min_level_rows} rows "
-                "hold stay at their site and count as empty; to use them, see data.levels"
-            )
+        for (site, _), sheet in self._sheets.items():
+            lacking = [
+                repr(field.name)
+                for name, field in fields.items()
+                if field.levels is not None and name != self._target
+                if field.unseen(sheet.feature(name)).any()
+            ]
+            if lacking:
+                message = (
+                    f"levels of {some(lacking)} that fewer than {self._settings.min_level_rows} "
+                    "rows hold stay at their site and count as empty; to use them, see data.levels"
+                )
+                self._warn(RunWarning(WarningKind.RARE_LEVELS, message, site))
 
     def _check_classes(self, target: Field) -> None:
         if target.levels is None:
@@ -320,8 +327,8 @@ class Agreement:
             agreed = self._merge(agreed, join_labels)
         check = LabelCheck(agreed, target.name)
         self._refuse_if_strict(check.mistakes())
-        for warning in check.doubts():
-            self._warn(warning)
+        for message in check.doubts():
+            self._warn(RunWarning(WarningKind.DOUBTFUL_CLASSES, message))
 
 
 def _owner(node: str | None, split: str) -> str:

@@ -37,9 +37,9 @@ class Unreadable(DataError):
 class Disagreement(Unreadable):
     """Between the sites' files. It quotes only what all sites have been told already."""
 
-    @property
-    def for_neighbours(self) -> str:
-        return str(self)
+    def __init__(self, findings: Sequence[Finding], text: str, to_paste: dict[str, Any]) -> None:
+        super().__init__(findings, text, to_paste)
+        self.public_message = str(self)
 
 
 def unreadable(message: str, **fix: Any) -> Unreadable:

@@ -1,6 +1,6 @@
 """How sites agree on a schema under `privacy`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from dsbo_node.config.run import Run
 from dsbo_node.data.rows import Merge
@@ -20,6 +20,7 @@ from dsbo_node.errors import SettingError, some, suggest
 from dsbo_node.privacy.accounting import Use
 from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 
 class PrivateAgreement(Agreement):
@@ -32,7 +33,7 @@ class PrivateAgreement(Agreement):
         sheets: dict[FileKey, Sheet],
         holdings: Sequence[Holding],
         merge: Merge,
-        warn: Callable[[str], None],
+        warn: Warn,
         curators: Mapping[str, Curator],
     ) -> None:
         super().__init__(run, survey, sheets, holdings, merge, warn)
@@ -126,14 +127,16 @@ class PrivateAgreement(Agreement):
 
     def _warn_of_hidden(self, unscaled: Sequence[Field], fields: Mapping[str, Field]) -> None:
         if names := some(repr(field.name) for field in unscaled):
-            self._warn(
+            message = (
                 f"under privacy, too few rows show the scale of {names}; "
                 "unless the values are near 1, give [lowest, highest] under privacy.ranges"
             )
+            self._warn(RunWarning(WarningKind.HIDDEN_SCALES, message))
         if empty := [
             repr(f.name) for name, f in fields.items() if f.levels == [] and name != self._target
         ]:
-            self._warn(
+            message = (
                 f"under privacy, no level of {some(empty)} has enough rows to be sent, so the "
                 "model goes without; list the levels under data.levels"
             )
+            self._warn(RunWarning(WarningKind.HIDDEN_LEVELS, message))

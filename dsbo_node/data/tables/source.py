@@ -1,6 +1,6 @@
 """Tables as a source of data."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
@@ -36,6 +36,7 @@ from dsbo_node.data.tables.survey import Survey
 from dsbo_node.data.tables.wild_cells import tame
 from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 
 class TableSource:
@@ -47,7 +48,7 @@ class TableSource:
         settings: TableData,
         agents: Sequence[Agent],
         everyone: Sequence[str],
-        warn: Callable[[str], None],
+        warn: Warn,
     ) -> None:
         self._run, self.settings, self._warn = run, settings, warn
         self._survey = Survey(settings, run.topology)
@@ -151,9 +152,12 @@ class TableSource:
             rows = {split: self._tensors(part) for split, part in holding.parts.items()}
             train, val, test, holdout = (rows[s] for s in ("train", "val", "test", "holdout"))
             if self._run.guard and not self._run.privacy:  # one training row would move many others
+                site = holding.agent.name
                 for own, part in ((val, holding.parts["val"]), (holdout, holding.parts["holdout"])):
-                    tame(own[0], train[0], names, part, warn)
-                    tame(own[-1][:, None], train[-1][:, None], [schema.target.name], part, warn)
+                    tame(own[0], train[0], names, part, site, warn)
+                    tame(
+                        own[-1][:, None], train[-1][:, None], [schema.target.name], part, site, warn
+                    )
             origin = Origin(
                 _unchecked(holding), trusted=holding.trusted, schema=preprocessing, sources=sources
             )
@@ -182,10 +186,11 @@ class TableSource:
             features = self.schema.features(part.sheet, part.rows)
         targets = self.schema.targets(part.sheet, part.rows)
         if self._run.privacy and self.schema.target.levels and (targets < 0).any():
-            self._warn(
+            message = (
                 f"{part.sheet.path} has a class with too few rows to be sent under privacy, which "
                 f"counts as '{self.schema.target.levels[0]}'; list all classes under data.levels"
             )
+            self._warn(RunWarning(WarningKind.HIDDEN_CLASS, message))
             targets.clamp_(min=0)
         if not self._sources:
             return features, targets
@@ -202,7 +207,7 @@ def _alone(document: Any, _combine: object) -> Any:
     return document
 
 
-def read_pooled(run: Run, warn: Callable[[str], None]) -> TableSource:
+def read_pooled(run: Run, warn: Warn) -> TableSource:
     """All sites' tables in this process, with their schema."""
     assert isinstance(run.data, TableData)
     names = list(run.topology.nodes)

@@ -4,18 +4,19 @@ Scaling goes by the training rows, so nothing tames such a cell elsewhere. One o
 every step short, or decide every comparison of two models.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from torch import Tensor
 
 from dsbo_node.data.sparse import stored
 from dsbo_node.data.tables.holdings import Part
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 WILD = 5.0  # times the largest training value of any column, after scaling
 
 
 def tame(
-    values: Tensor, train: Tensor, columns: Sequence[str], part: Part, warn: Callable[[str], None]
+    values: Tensor, train: Tensor, columns: Sequence[str], part: Part, site: str, warn: Warn
 ) -> None:
     """Move wild cells into their column's range in `train`, in place. Both are (rows, columns)."""
     cells = stored(values)[-1]
@@ -28,11 +29,12 @@ def tame(
     if len(rows):
         cells[is_wild] = cells[is_wild].clamp(low[places], high[places])
         more = f" (so are {len(rows) - 1:,} more)" if len(rows) > 1 else ""
-        warn(
+        message = (
             f"{part.sheet.path}, row {part.sheet.numbers[part.rows[rows[0]]]}, column "
             f"'{columns[places[0]]}' is far outside the training rows' range{more}, and counts as "
             "its nearest end; if it stands for an unknown value, list it under missing"
         )
+        warn(RunWarning(WarningKind.WILD_CELLS, message, site))
 
 
 def _ranges(train: Tensor) -> tuple[Tensor, Tensor]:

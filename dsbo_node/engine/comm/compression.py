@@ -115,7 +115,7 @@ class PublicCopies(Compressor):
             received = codec.decode(receive(), values.dtype)
             if not is_finite(received):
                 name = self._names[matrix.sources[int(received.isfinite().all(1).int().argmin())]]
-                raise RunError(f"{name} sent values that are not finite; see its log")
+                raise RunError(f"{name} sent values that are not finite; see its log", public=True)
             theirs[receiving] += received
             if self._is_directed:
                 matrix.add_copies(values, ours[sending], theirs[receiving], gain, pushed)

@@ -6,6 +6,7 @@ import numpy as np
 
 from dsbo_node.config.run import Run
 from dsbo_node.engine.comm.costs import Costs, Numbers
+from dsbo_node.run_warnings import RunWarning, WarningKind
 
 # If one of these is not finite, the run has diverged. Any other metric is only undefined.
 VITAL = ("train_loss", "val_loss", "disagreement", "x_disagreement", "hypergradient_norm")
@@ -28,12 +29,16 @@ def in_order(scores: dict[str, float]) -> dict[str, float]:
     return {name: scores[name] for name in names if name in scores}
 
 
-def warnings_about(undefined: Sequence[str], run: Run) -> Iterator[str]:
+def warnings_about(undefined: Sequence[str], run: Run) -> Iterator[RunWarning]:
     for name in undefined:
         if not run.privacy:
-            yield f"{name} is left out where it is not a finite number, as 0 / 0 is not"
+            yield RunWarning(
+                WarningKind.UNDEFINED_METRIC,
+                f"{name} is left out where it is not a finite number, as 0 / 0 is not",
+            )
         elif run.stop and run.stop.metric == name:
-            yield (
+            yield RunWarning(
+                WarningKind.NOISY_STOP_METRIC,
                 f"under privacy, noise swamps {name} in some evaluations, which `stop` skips; "
-                "raise eval_every, or stop on val_loss"
+                "raise eval_every, or stop on val_loss",
             )

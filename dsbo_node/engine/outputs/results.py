@@ -1,6 +1,6 @@
 """Writes what a run leaves for its users."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import or_
 
@@ -19,6 +19,7 @@ from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.folders import CLASSIFICATION, LOCAL, MOST_SCORED_AGENTS, RESULT, RunFolder
 from dsbo_node.history import Metrics
 from dsbo_node.problems.problem import Named, defines
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.storage import FORMAT, write_atomically, write_json
 
 
@@ -86,9 +87,7 @@ def write_classification(
             write_json(each.path / CLASSIFICATION, found.document(pooled))
 
 
-def write_own_scores(
-    setup: Setup, mean: Point, folder: RunFolder, warn: Callable[[str], None]
-) -> None:
+def write_own_scores(setup: Setup, mean: Point, folder: RunFolder, warn: Warn) -> None:
     """What pooled scores hide: how the model does at each site."""
     if len(setup.agents) > MOST_SCORED_AGENTS or not defines(setup.problem, "predict"):
         return
@@ -96,7 +95,10 @@ def write_own_scores(
         path = folder.node(agent.name).scores
         write_json(path, own)
         if doubts.worse_than_chance(own):
-            warn(f"at {agent.name} the model does worse than chance; check its labels, and {path}")
+            message = (
+                f"at {agent.name} the model does worse than chance; check its labels, and {path}"
+            )
+            warn(RunWarning(WarningKind.WORSE_THAN_CHANCE, message, agent.name))
 
 
 def _export(setup: Setup, point: Point, held: int, local: bool) -> Named:

@@ -2,7 +2,6 @@
 
 import json
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from dsbo_node.errors import InputError
 from dsbo_node.lifecycle.recovery import Inventory, Lineage
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
+from dsbo_node.run_warnings import Warn
 from dsbo_node.storage import read_json, write_json
 from dsbo_node.tensor_headers import result_round
 
@@ -27,7 +27,7 @@ class Archive:
     """Does the I/O for the decisions of `lifecycle.recovery`."""
 
     def __init__(
-        self, plan: Plan, name: str, private: Path, results: list[Path], warn: Callable[[str], None]
+        self, plan: Plan, name: str, private: Path, results: list[Path], warn: Warn
     ) -> None:
         self._plan, self._name, self._results, self._warn = plan, name, results, warn
         self._checkpoints = Checkpoints(private)

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from dsbo_node.engine.saving.migrations import from_format_1
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.saving.tensor_files import read_versioned, write_tensors
 from dsbo_node.lifecycle.recovery import obsolete
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.tensor_headers import DamagedFile
 
 CHECKPOINT_FORMAT = 3
@@ -37,11 +38,11 @@ class Checkpoints:
             raise DamagedFile(f"{self._path(done)} is damaged: its checksum is wrong")
         return from_format_1(tensors, values) if version == 1 else Snapshot(values, tensors)
 
-    def try_load(self, done: int, warn: Callable[[str], None]) -> Snapshot | None:
+    def try_load(self, done: int, warn: Warn) -> Snapshot | None:
         try:
             return self.load(done)
         except DamagedFile as error:
-            warn(f"{error}; the run goes on without it")
+            warn(RunWarning(WarningKind.DAMAGED_CHECKPOINT, f"{error}; the run goes on without it"))
             return None
 
     def prune(self, previous: int, committed: int) -> None:

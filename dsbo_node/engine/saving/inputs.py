@@ -1,7 +1,6 @@
 """Notices rows or frozen layers that have changed since a checkpoint."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dsbo_node.data.sparse import stored
@@ -10,6 +9,7 @@ from dsbo_node.engine.numerics import describe_numerics
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.errors import InputError, some
 from dsbo_node.plan import Plan, difference
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 
 @dataclass
@@ -39,9 +39,7 @@ class Inputs:
         }
         return cls(data, math.hypot(*norms), describe_numerics(setup.run), by_node)
 
-    def require_same_as(
-        self, before: "Inputs", plan: Plan, name: str, warn: Callable[[str], None]
-    ) -> None:
+    def require_same_as(self, before: "Inputs", plan: Plan, name: str, warn: Warn) -> None:
         old, new = before.by_node, self.by_node or {}
         # The simulator's older checksums are of all nodes' rows together.
         is_comparable = len(new) == 1 or not plan.former_rosters
@@ -62,7 +60,8 @@ class Inputs:
         if before.numerics and (
             change := difference(before.numerics, "before", self.numerics or {}, "now")
         ):
-            warn(f"{change}, so the result may differ from an unbroken run's in its last bits")
+            message = f"{change}, so the result may differ from an unbroken run's in its last bits"
+            warn(RunWarning(WarningKind.OTHER_NUMERICS, message))
 
 
 def _own_checksum(setup: Setup, held: int) -> int:

@@ -1,6 +1,6 @@
 """Loads the rows of the agents that this process holds."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import astuple, replace
 from functools import reduce
 from typing import Any
@@ -35,6 +35,7 @@ from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.problems.attributes import OwnAttributes
 from dsbo_node.problems.problem import Problem
+from dsbo_node.run_warnings import Warn
 
 
 class Loader:
@@ -45,7 +46,7 @@ class Loader:
         plan: Plan,
         problem: Problem,
         held: range,
-        warn: Callable[[str], None],
+        warn: Warn,
         ledger: PrivacyLedger | None = None,
     ) -> None:
         run, self._everyone = plan.run, plan.everyone

@@ -1,6 +1,6 @@
 """From a plan to a `Setup`: files are read once, and the agents agree at every start."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
@@ -19,14 +19,13 @@ from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.privacy.scales import PrivateScales
 from dsbo_node.problems.catalog import build_problem
+from dsbo_node.run_warnings import Warn
 
 
 class Preparation:
     """Lives as long as its process, so that a recovery reads nothing again."""
 
-    def __init__(
-        self, plan: Plan, held: range, warn: Callable[[str], None], ledger: Path | None = None
-    ) -> None:
+    def __init__(self, plan: Plan, held: range, warn: Warn, ledger: Path | None = None) -> None:
         self.ledger = PrivacyLedger(ledger) if plan.run.privacy else None
         self._plan, self._held, self._warn = plan, held, warn
         self._founded_by: str | None = None
@@ -100,7 +99,7 @@ class Preparation:
 
 def require_same(a: Mapping[str, Any], at_a: str, b: Mapping[str, Any], at_b: str) -> None:
     if change := difference(a, at_a, b, at_b):
-        raise InputError(f"{change}; they must be the same at every node")
+        raise InputError(f"{change}; they must be the same at every node", public=True)
 
 
 def _join_claims(a: list[Any], b: list[Any]) -> list[Any]:

@@ -1,6 +1,6 @@
 """The problem, its rows and its starting point, set up for the agents that this process holds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,6 +36,7 @@ from dsbo_node.problems.private_oracle import PrivateOracle
 from dsbo_node.problems.problem import Problem, Variables, defines
 from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 USUAL_LAZY_EVAL_ROWS = 1000
 
@@ -124,16 +125,17 @@ class Setup:
         problem: Problem,
         agents: Sequence[Agent],
         data: Sequence[Data],
-        warn: Callable[[str], None],
+        warn: Warn,
     ) -> "Setup":
         """As if these agents were all. `Preparation` adds what needs the others."""
         origins, numbers = [origin_of(each) for each in data], [agent.index for agent in agents]
         doubtful = [a.name for a, origin in zip(agents, origins, strict=True) if not origin.trusted]
         if (run.doubts_training_rows or defines(problem, "suspicion")) and doubtful:
-            warn(
+            message = (
                 f"no trusted rows at {some(doubtful)}, so validation there uses labels that may be "
                 "wrong too; give a `val` file, or name a column as data.trusted"
             )
+            warn(RunWarning(WarningKind.NO_TRUSTED_ROWS, message))
         x, y, start = _initialise(run, problem, data)
 
         def shards(split: str, purpose: Purpose) -> Shards:

@@ -1,6 +1,6 @@
 """`init_from`: a new run starts at an earlier one's variables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from dsbo_node.folders import LOCAL, RESULT, RunFolder
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import Named
 from dsbo_node.problems.supervised import Supervised
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def add_own_variables(snapshot: Snapshot, setup: Setup, point: Point) -> None:
 class WarmStart:
     """A site that is new needs no copy of the earlier run: it takes the others' mean."""
 
-    def __init__(self, path: Path, agents: Sequence[Agent], warn: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, agents: Sequence[Agent], warn: Warn) -> None:
         self._path, self._warn, shared = path, warn, _from_result(path)
         self._found = [_newest(RunFolder(path), agent.name, shared) for agent in agents]
 
@@ -96,10 +97,11 @@ class WarmStart:
         found = zip(setup.agents, self._found, strict=True)
         counts = [bool(earlier and survey.counts(a.name, earlier)) for a, earlier in found]
         if setup.description.get("held_out") not in (None, survey.description.get("held_out")):
-            self._warn(
+            message = (
                 "the earlier run held out other rows, or none, so its model may have been fitted "
                 "on this run's held-out rows; believe only scores on test rows"
             )
+            self._warn(RunWarning(WarningKind.OTHER_HELD_OUT_ROWS, message))
         if setup.description.get("base") != survey.description.get(
             "base", setup.description.get("base")
         ):
@@ -137,9 +139,10 @@ class WarmStart:
                     )
                 if entry.name in stored:
                     name = setup.agents[held].name
-                    self._warn(
+                    message = (
                         f"{name}'s {prefix}{entry.name} has changed its shape, so it starts afresh"
                     )
+                    self._warn(RunWarning(WarningKind.LOCAL_VARIABLE_RESET, message, name))
         return start
 
     def _share_untrained(self, layout: VariableLayout, transport: Transport) -> None:

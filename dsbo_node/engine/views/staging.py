@@ -1,7 +1,7 @@
 """Sets the members of a run up where it goes on, and again whenever they change."""
 
 import secrets
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -36,6 +36,7 @@ from dsbo_node.graph.timetable import View
 from dsbo_node.lifecycle.recovery import Resumption
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
+from dsbo_node.run_warnings import Warn
 
 
 class SimulatedFleet(Protocol):
@@ -66,7 +67,7 @@ class Staging:
         plan: Plan,
         held: range,
         archive: Archive,
-        warn: Callable[[str], None],
+        warn: Warn,
         fleet: SimulatedFleet | None,
         ledger: Path,
     ) -> None:

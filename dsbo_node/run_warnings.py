@@ -1,0 +1,87 @@
+"""The warnings that a run can give, and who may read each of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+
+class WarningKind(StrEnum):
+    """Each kind is given at one place in the code. It stays at its site unless `SHARED` has it."""
+
+    # Reading the rows, and setting up.
+    EMPTY_COLUMNS = auto()
+    RARE_LEVELS = auto()
+    UNSEEN_LEVELS = auto()
+    LENIENT_READING = auto()
+    DOUBTFUL_CLASSES = auto()
+    WILD_CELLS = auto()
+    HIDDEN_SCALES = auto()
+    HIDDEN_LEVELS = auto()
+    HIDDEN_CLASS = auto()
+    NO_TRUSTED_ROWS = auto()
+    OTHER_HELD_OUT_ROWS = auto()
+    LOCAL_VARIABLE_RESET = auto()
+    BATCH_NORM_PINNED = auto()
+
+    # The rounds.
+    NO_VMAP = auto()
+    UNDEFINED_METRIC = auto()
+    NOISY_STOP_METRIC = auto()
+    NO_TRUE_HYPERGRADIENT = auto()
+    BUDGET_ENDS_EARLY = auto()
+    STRAY_STATE = auto()
+
+    # Resuming and recovering.
+    DAMAGED_CHECKPOINT = auto()
+    OTHER_NUMERICS = auto()
+    ROUNDS_REPEATED = auto()
+    EVALUATIONS_LOST = auto()
+    NEWER_RESULT_KEPT = auto()
+    WAITING = auto()
+
+    # The model that the run leaves.
+    DOUBTFUL_MODEL = auto()
+    WORSE_THAN_CHANCE = auto()
+
+
+# The messages of these kinds are made only of settings, and of what the sites tell each other.
+SHARED = frozenset(
+    {
+        WarningKind.EMPTY_COLUMNS,
+        WarningKind.LENIENT_READING,
+        WarningKind.DOUBTFUL_CLASSES,
+        WarningKind.HIDDEN_SCALES,
+        WarningKind.HIDDEN_LEVELS,
+        WarningKind.NO_TRUSTED_ROWS,
+        WarningKind.OTHER_HELD_OUT_ROWS,
+        WarningKind.BATCH_NORM_PINNED,
+        WarningKind.UNDEFINED_METRIC,
+        WarningKind.NOISY_STOP_METRIC,
+        WarningKind.BUDGET_ENDS_EARLY,
+        WarningKind.STRAY_STATE,
+        WarningKind.ROUNDS_REPEATED,
+        WarningKind.EVALUATIONS_LOST,
+        WarningKind.NEWER_RESULT_KEPT,
+        WarningKind.WAITING,
+        WarningKind.DOUBTFUL_MODEL,
+    }
+)
+
+
+@dataclass(frozen=True)
+class RunWarning:
+    """`site` names the site whose rows it tells of, which matters where a process holds several."""
+
+    kind: WarningKind
+    message: str
+    site: str | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def is_shared(self) -> bool:
+        return self.kind in SHARED
+
+
+Warn = Callable[[RunWarning], None]
