@@ -120,8 +120,8 @@ def test_each_split_has_its_own_batch_size(run, train, val):
 
     settings = ridge(rounds=1, batch_size=train, val_batch_size=val, **STEPS)
     run(settings | {"problem": {"name": Watched}, "topology": {"nodes": 1}})
-    rows = FIXTURE["agents"][0]
+    rows = FIXTURE["agents"][0]  # `Ridge` gives each of them twice
     assert seen == {
-        split: len(rows[split][1]) if size == "full" else size
+        split: 2 * len(rows[split][1]) if size == "full" else size
         for split, size in (("train", train), ("val", val or train))
     }

@@ -22,7 +22,7 @@ class Mean(Problem):
         self.agents.append(agent.index)
         if self.faulty and self.fault == "load":
             raise KeyError("patient Ada")
-        rows = (torch.full((4, 1), 1.0 + agent.index),)
+        rows = (torch.full((10, 1), 1.0 + agent.index),)
         return Data(train=rows, val=rows if self.fault != "rows" else (rows[0], rows[0][:2]))
 
     def init(self, data):

@@ -85,9 +85,7 @@ class Unscaled(Problem):
         self.hidden = hidden
 
     def load(self, agent):
-        features = torch.randn(400, 6)
-        rows = features, 20 + features.sum(1)
-        return Data(rows, rows)
+        return Data(*((features, 20 + features.sum(1)) for features in torch.randn(2, 400, 6)))
 
     def init(self, data):
         layers = nn.Linear(6, self.hidden or 1), nn.ReLU(), nn.Linear(self.hidden or 1, 1)
@@ -111,8 +109,8 @@ class Adapted(Problem):
 
     def load(self, agent):
         labels = torch.arange(200) % 2
-        features = torch.randn(200, 32) + (2 * labels[:, None] - 1)
-        return Data((features, labels), (features, labels))
+        splits = torch.randn(2, 200, 32) + (2 * labels[:, None] - 1)
+        return Data(*((features, labels) for features in splits))
 
     def init(self, data):
         base = nn.Linear(32, 32, bias=False).requires_grad_(False)

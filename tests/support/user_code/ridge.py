@@ -14,7 +14,7 @@ FIXTURE = json.loads(Path(__file__).with_name("ridge.json").read_text())
 class Ridge(Problem):
     def load(self, agent):
         own = FIXTURE["agents"][agent.index % 5]
-        return Data(**{split: tuple(map(torch.tensor, own[split])) for split in ("train", "val")})
+        return Data(_twice(own["train"]), _twice(own["val"]))
 
     def init(self, data):
         return {"log_l2": torch.zeros(4)}, {"w": torch.zeros(4)}
@@ -24,6 +24,11 @@ class Ridge(Problem):
 
     def lower(self, x, y, batch):
         return _error(y, batch) + (x["log_l2"].exp() * y["w"].square()).sum() / 2
+
+
+def _twice(rows):
+    """Real nodes need more rows than the fixture has, and repeating them changes no mean."""
+    return tuple(torch.tensor(part * 2) for part in rows)
 
 
 def _error(y, batch):
@@ -38,7 +43,7 @@ class FirstValidates(Ridge):
         self.copies = copies
 
     def load(self, agent):
-        val = tuple(map(torch.tensor, FIXTURE["agents"][0]["val"]))
+        val = _twice(FIXTURE["agents"][0]["val"])
         kept = None if self.copies or not agent.index else 0
         return Data(super().load(agent).train, tuple(part[:kept] for part in val))
 
@@ -49,7 +54,8 @@ class QuickRidge(Ridge):
     def load(self, agent):
         def gram(rows):
             table = torch.column_stack(rows)
-            return ((table.T @ table / len(table))[None],)
+            # Real nodes need more rows than features, so the one row is repeated.
+            return ((table.T @ table / len(table)).repeat(26, 1, 1),)
 
         data = super().load(agent)
         return Data(gram(data.train), gram(data.val))
@@ -70,7 +76,7 @@ class QuickRidge(Ridge):
     def lower_products(self, x, y, batch):
         decay, (gram,) = np.exp(x["log_l2"]) * y["w"], batch
         first, second = np.array([[1], [0]]), np.array([[0], [1]])
-        in_y = y["w"] @ gram[:, 0, :4, :4] - first * gram[:, :, 4, :4] + decay
+        in_y = y["w"] @ gram[:, 0, :4, :4] - first * gram[:, :1, 4, :4] + decay
         return {"log_l2": decay * y["w"][:, :1] * (first / 2 + second)}, {"w": in_y}
 
 
@@ -85,4 +91,4 @@ def _quadratic(y, batch):
 
 
 def _slope(y, batch):
-    return y["w"] @ batch[0][:, 0, :4, :4] - batch[0][:, :, 4, :4]
+    return y["w"] @ batch[0][:, 0, :4, :4] - batch[0][:, :1, 4, :4]
