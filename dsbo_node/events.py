@@ -42,7 +42,7 @@ class Evaluated:
 
 @dataclass(frozen=True)
 class Committed:
-    """Every node holds this round's checkpoint."""
+    """Every member holds this round's checkpoint."""
 
     round: int
     seconds: float  # that this node took to write it
@@ -50,9 +50,10 @@ class Committed:
 
 @dataclass(frozen=True)
 class ResultsWritten:
-    """Every node holds a checkpoint and a result of this round."""
+    """Every member holds a checkpoint and a result of this round."""
 
     round: int
+    absent: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Briefing:
 @dataclass(frozen=True)
 class Spawn:
     name: str
+    is_new_run: bool = False  # as `dsbo node --new-run`
 
 
 @dataclass(frozen=True)

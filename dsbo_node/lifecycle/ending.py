@@ -2,26 +2,35 @@
 
 from dataclasses import dataclass, replace
 
-from dsbo_node.errors import DsboError, InputError, RunError
+from dsbo_node.errors import DsboError, InputError, RunError, some
 from dsbo_node.events import Committed, Event, ResultsWritten, Started
 from dsbo_node.folders import Status
 
 
 @dataclass(frozen=True)
 class Kept:
-    """What every site holds, so far as one node knows."""
+    """What the members hold, so far as one node knows."""
 
     checkpoint: int | None = None  # None until the nodes have compared their folders
     has_result: bool = False  # of the same round
+    absent: tuple[str, ...] = ()  # the sites that have no part in that result
+    is_outdated: bool = False  # the run may have gone on without this node
 
     def after(self, event: Event) -> "Kept":
-        if isinstance(event, Started | Committed | ResultsWritten):
-            return Kept(event.round, isinstance(event, ResultsWritten))
-        return self
+        if isinstance(event, ResultsWritten):
+            return Kept(event.round, has_result=True, absent=event.absent)
+        return Kept(event.round) if isinstance(event, Started | Committed) else self
 
     def describe(self) -> str:
+        if self.is_outdated:
+            return "This node was not a member at the end, so others may hold later rounds."
         if self.checkpoint is None:
             return "The nodes had not started, so their folders are as they were."
+        if self.has_result and self.absent:
+            return (
+                f"The members have a checkpoint and a result of round {self.checkpoint:,}. "
+                f"Absent: {some(self.absent)}."
+            )
         if self.has_result:
             return f"Every site has a checkpoint and a result of round {self.checkpoint:,}."
         if self.checkpoint:

@@ -2,6 +2,7 @@
 
 import math
 import signal
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -33,7 +34,7 @@ class Supervisor:
 
     `hosts` gives each host's nodes, and `result` is the round of the launcher's own result.
     With `absence` and a `timetable`, nodes that are lost for good end the run only if the rest can
-    never be a majority.
+    never be a majority. `is_new_run` says that the run directory holds no round yet.
     """
 
     def __init__(
@@ -42,7 +43,9 @@ class Supervisor:
         hosts: Mapping[str, Sequence[str]],
         result: int = 0,
         timetable: Timetable | None = None,
+        is_new_run: bool = False,
     ) -> None:
+        self._is_new_run = is_new_run
         self._timetable = timetable if run.absence else None
         self._run, self._hosts, self._result = run, hosts, result
         self._host_of = {name: label for label, names in hosts.items() for name in names}
@@ -51,13 +54,17 @@ class Supervisor:
         self._host_deadlines = dict.fromkeys(hosts, max(lease, run.timeouts.start))
         self._endings: list[Ending] = []
         self._kept = Kept()
-        self._restarts = 0
+        self._restarts: Counter[str] = Counter()
         self._is_stopping = False
         self._now, self._deadline = 0.0, math.inf
 
     @property
     def has_failed(self) -> bool:
         return any(ending.status == "failed" for ending in self._endings)
+
+    def spawn(self, name: str) -> Spawn:
+        """Give the order to start a node. Once the nodes have started, the run is no longer new."""
+        return Spawn(name, self._is_new_run and self._kept.checkpoint is None)
 
     def handle(self, heard: Tick | StopAsked | Reported, now: float) -> list[Decision]:
         self._now = now
@@ -83,7 +90,7 @@ class Supervisor:
                     f"cannot resume: the result here is of round {self._result:,}, but the hosts "
                     "hold none of its checkpoints; put their folders back, or use init_from"
                 )
-                return self._record(replace(Ending.of(InputError(cause)), contained=True))
+                return self._record(replace(Ending.of(InputError(cause, public=True)), contained=True))
             case Reported(message=Started() | Committed() as event):
                 self._kept = self._kept.after(event)
             case Reported(node=name, message=Ended(ending=ending)) if self._can_spare(ending):
@@ -117,11 +124,13 @@ class Supervisor:
             return []
         how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with code {code}"
         most = self._run.max_restarts
-        if self._restarts < most:  # even while stopping, so that it gets its result
-            self._restarts += 1
+        # Where the others can go on without a node, it must not use up their restarts.
+        used = self._restarts[name] if self._timetable else self._restarts.total()
+        if used < most:  # even while stopping, so that it gets its result
+            self._restarts[name] += 1
             self.running.add(name)
-            note = Note(f"{name} {how}; restart {self._restarts} of {most}", is_warning=True)
-            return [note, Spawn(name), *([Stop()] if self._is_stopping else [])]
+            note = Note(f"{name} {how}; restart {used + 1} of {most}", is_warning=True)
+            return [note, self.spawn(name), *([Stop()] if self._is_stopping else [])]
         if self._is_stopping:
             return []
         cause = f"{name} {how}, and max_restarts ({most}) is spent"
@@ -132,7 +141,7 @@ class Supervisor:
             if 2 * len(self._timetable.among(self.running).members) > len(self._host_of):
                 return [Note(f"{cause}; the others go on", is_warning=True)]
             cause += ", and no majority is left together"
-        return self._record(Ending.of(RunError(f"{cause}; {fix}")))
+        return self._record(Ending.of(RunError(f"{cause}; {fix}", public=True)))
 
     def _check_hosts(self) -> list[Decision]:
         silence = f"silent for {times.lease(self._run.timeouts):g} s, so frozen or unreachable"
@@ -152,7 +161,9 @@ class Supervisor:
         def rank(ending: Ending) -> tuple[bool, ...]:
             failed = ending.status == "failed"
             finished = ending.status == "finished"
-            return failed, failed and not ending.relayed, finished, ending.kept.has_result
+            is_current = not ending.kept.is_outdated
+            first = failed and not ending.relayed
+            return failed, first, finished, is_current, ending.kept.has_result
 
         return max(self._endings, key=rank, default=Ending("stopped", self._kept))
 

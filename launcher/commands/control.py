@@ -63,7 +63,8 @@ def stop(live: LiveRun) -> None:
     if summary := live.summary:
         print(f"The run has already {summary['status']}.")
         return
-    last = asyncio.run(stop_and_wait())[0]
+    # Only a member knows what the run has kept.
+    last = min(asyncio.run(stop_and_wait()), key=lambda r: r.name in r.absent or bool(r.why))
     if last.phase == "failed":
         raise RunError(f"the run failed before it could stop; see the log of {last.name}")
     print(f"The run has {last.phase}. {last.kept}")
