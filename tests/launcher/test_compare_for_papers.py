@@ -1,8 +1,6 @@
 """`dsbo.compare`: equal costs, edges of grids, and the files that go into a paper."""
 
 import csv
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,19 +14,19 @@ from PIL import Image
 import dsbo
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.plan import Plan
+from dsbo_node.storage import write_json
 from launcher.compare.design import Equal, read_design
 from launcher.compare.edges import edges_of
 from launcher.compare.equal import within
+from launcher.compare.trials import TrialFolder
 from launcher.report import curves
-from launcher.report.command import write_reports
 from launcher.report.latex import tabular
 from launcher.report.paper import PAPER_STYLE, column_figure, file_names
 from launcher.report.style import stroke
-from tests.support.builders import PROBLEMS, ROOT, STEPS, small, write
+from tests.support.builders import PROBLEMS, STEPS, small
 from tests.support.outputs import metrics_of
 from tests.support.user_code.algorithms import Descent
 
-BEFORE_THE_PYTHON_API = "7e2ee0e"
 AWKWARD = r"[50% R&D_$x^2$ \input{a} <α> ~#--"
 
 
@@ -246,30 +244,12 @@ def test_importing_dsbo_does_not_import_matplotlib():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.slow
-def test_an_earlier_releases_folder_opens_and_keeps_its_honest_trials(capsys):
-    if not (ROOT / ".git").exists():
-        pytest.skip("the released code comes from git history")
-    Path("release").mkdir()
-    archive = subprocess.check_output(["git", "-C", ROOT, "archive", BEFORE_THE_PYTHON_API])
-    subprocess.run(["tar", "-x", "-C", "release"], input=archive, check=True)
-    shutil.copy(PROBLEMS / "algorithms.py", "mine.py")
-    methods = {
-        "dsgda-gt": STEPS,
-        "d-soba": {"eta_x": 0.05, "eta_y": 0.003},
-        "cheat": {"name": "mine.py:Bypassing", "params": {"leak": "mean"}},
-    }
-    design = {"run": write(Path(), small()).name, "methods": methods, "seeds": [3]}
-    file = write(Path(), design, "compare.yaml")
-    command = [sys.executable, "-m", "launcher", "compare", file, "--out", "out"]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": "release"}, check=True)
-    before = rows("out/results.csv")
-    assert ("edge" in before[0], before[2]["status"]) == (False, "finished")
-
-    write_reports(Path("out"))
-    assert {line["seed"] for line in rows("out/curves.csv")} == {"3"}
-    capsys.readouterr()
-    now = dsbo.compare(design | {"figures": []}, out="out").rows
-    assert capsys.readouterr().out.count(", seed ") == 1
-    assert [row["trial"] for row in now] == [row["trial"] for row in before]
-    assert [row["status"] for row in now] == ["finished", "finished", "refused in 1 of 1"]
+def test_a_users_trial_that_was_stored_without_the_check_of_isolation_is_tried_again():
+    cheat = {"name": f"{PROBLEMS / 'algorithms.py'}:Bypassing", "params": {"leak": "mean"}}
+    design = {"run": small(), "methods": {"cheat": cheat}, "seeds": [3], "figures": []}
+    _, (trial,) = read_design(design)
+    Path("trials").mkdir()
+    write_json(Path(f"trials/{trial.name}.json"), {"status": "finished", "cause": ""})
+    folder = TrialFolder(Path("trials"))
+    assert not folder.is_settled(trial)
+    assert folder.attempt(trial).startswith("refused")

@@ -1,0 +1,5 @@
+topology: {kind: ring, nodes: 3}
+problem: {name: l2-tuning}
+data: {name: synthetic, features: 4, rows: 80}
+algorithm: {name: dsbo-jhip, rounds: 12, batch_size: 16, eta_x: 0.05, eta_y: 0.003}
+eval_every: 6

@@ -1,0 +1,7 @@
+topology:
+  kind: path
+  nodes: {north: {data: north.csv}, south: {data: south.csv}}
+problem: {name: label-correction}
+data: {name: table, target: outcome, id: id, ignore: [seen, cost]}
+algorithm: {name: dsgda-local, rounds: 12, batch_size: 16}
+eval_every: 6

@@ -1,0 +1,11 @@
+topology:
+  kind: path
+  nodes: {north: {data: large-north.csv}, south: {data: large-south.csv}}
+problem: {name: l2-tuning}
+data:
+  name: table
+  target: outcome
+  levels: {outcome: [ill, well], ward: [day, east, west]}
+algorithm: {name: dsgda-local, rounds: 40}
+eval_every: 10
+privacy: {epsilon: 8, ranges: {age: [20, 90], dose: [0, 10]}}

@@ -1,0 +1,7 @@
+topology:
+  kind: path
+  nodes: {north: {data: north.svm}, south: {data: south.svm}}
+problem: {name: l2-tuning}
+data: {name: table, sparse: true}
+algorithm: {name: dsgda-local, rounds: 12, batch_size: 16}
+eval_every: 6
