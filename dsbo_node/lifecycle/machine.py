@@ -20,7 +20,8 @@ checkpoint an epoch starts from, `supervisor.py` what a launcher adds, and `time
 
 With `away` or `absence`, CONNECTING does not wait for every link. Each epoch begins with a roll
 call (`roll_call.py`), from which `succession.py` picks the members. The other nodes stay in
-CONNECTING: they pass signals on, and end when the members do.
+CONNECTING: they pass signals on, and end when the members do. Under `absence`, a link that never
+lasts is refused for a while (`backoff.py`), so that its node becomes absent.
 """
 
 from collections import Counter
@@ -44,6 +45,7 @@ from dsbo_node.lifecycle.vocabulary import (
     Done,
     End,
     Failed,
+    FinishedElsewhere,
     GaveUp,
     Heard,
     Input,
@@ -105,6 +107,7 @@ class Lifecycle:
         self._meetings = Meetings(place)
         self._stop_is_called = False
         self._is_in_round = False  # and so has something new to save at its end
+        self._needs_checkpoint = False  # before it stops, because a member has none of this round
         self._saved_at, self._write_seconds = 0.0, 0.0
         self._hurried_interval: float | None = None
 
@@ -138,6 +141,10 @@ class Lifecycle:
     @property
     def holds_engine(self) -> bool:
         return self._meetings.is_polling
+
+    def refuses(self, peer: str) -> bool:
+        """Whether this neighbour may neither be dialled nor let in just now."""
+        return bool(self._members and peer in self._members.backoff.refused)
 
     def handle(self, heard: Input, now: float) -> list[Decision]:
         if self.phase == Phase.ENDED:
@@ -177,6 +184,8 @@ class Lifecycle:
                 self._written = where
             case Done(status=status):
                 return self._end(Ending(status))
+            case FinishedElsewhere(folder=folder):
+                return self._hear_of_finish(folder)
             case Failed(ending=ending):
                 # A site that cannot even join must not end the run for those that can.
                 is_newcomer = self._run.absence and self.kept.checkpoint is None
@@ -207,13 +216,26 @@ class Lifecycle:
 
     def _end(self, ending: Ending) -> list[Decision]:
         self.phase = Phase.ENDED
-        return [End(replace(ending, kept=self.kept))]
+        is_cut_off = self._run.absence and self.wait and not self.wait.is_brief
+        kept = replace(self.kept, is_outdated=bool(self.is_absent or is_cut_off))
+        return [End(replace(ending, kept=kept))]
 
     def _fail(self, cause: str) -> list[Decision]:
-        return self._end(Ending.of(RunError(cause), self.place.name))
+        return self._end(Ending.of(RunError(cause, public=True), self.place.name))
 
     def _turn_ourselves_away(self, cause: str) -> list[Decision]:
-        return self._end(replace(Ending.of(InputError(cause)), contained=True))
+        return self._end(replace(Ending.of(InputError(cause, public=True)), contained=True))
+
+    def _carry_out(self, found: Ending | Note | None) -> list[Decision]:
+        if isinstance(found, Ending):
+            return self._end(found)
+        return [found] if found else []
+
+    def _hear_of_finish(self, folder: str) -> list[Decision]:
+        if not (self._members and self._members.is_left_out(self._now)):
+            return []
+        note = Note(f"the run has finished without {self.place.name}; the result is in {folder}")
+        return [note, *self._end(Ending("finished"))]
 
     # Links.
 
@@ -231,6 +253,8 @@ class Lifecycle:
 
     def _lose_link(self, peer: str, silent_for: float) -> list[Decision]:
         self.down_since[peer] = self._now - (silent_for if self._run.absence else 0)
+        if self._members and self._run.absence:
+            return self._carry_out(self._members.lose_link(peer, self._now))
         if not self._members or self._members.has(peer, self.place.name):
             self._losses[peer] += 1
         if self._losses[peer] < times.MOST_LOSSES or self._written != "nowhere":
@@ -242,8 +266,9 @@ class Lifecycle:
 
     def _check_links(self) -> list[Decision]:
         if self._members:
+            self._members.readmit(self._now)
             found = self._members.check_wait(self._now, self._written, bool(self._ever_linked))
-            return self._end(found) if isinstance(found, Ending) else [found] if found else []
+            return self._carry_out(found)
         for peer, since in self.down_since.items():
             key = "reconnect" if peer in self._ever_linked else "start"
             limit, waited = getattr(self._timeouts, key), self._now - since
@@ -268,8 +293,8 @@ class Lifecycle:
         is_under_way = self._members and self.kept.checkpoint is not None
         is_known = attempt.peer in self._ever_linked or is_under_way
         if attempt.kind == "other settings" and not is_known:
-            error = InputError(f"{attempt.cause}; give every node the same files and dsbo")
-            return self._end(Ending.of(error, self.place.name))
+            cause = f"{attempt.cause}; give every node the same files and dsbo"
+            return self._end(Ending.of(InputError(cause, public=True), self.place.name))
         if attempt.kind == "we are a duplicate" and self.kept.checkpoint is None:
             return self._turn_ourselves_away(
                 f"{self.place.name} is already running, and linked to {attempt.peer}; "
@@ -306,7 +331,7 @@ class Lifecycle:
         if self.place.name in refusal.culprits:
             return self._turn_ourselves_away(cause)
         if not refusal.culprits:
-            return self._end(Ending.of(InputError(cause)))
+            return self._end(Ending.of(InputError(cause, public=True)))
         return [Note(f"waiting: {refusal.cause}", True)]
 
     def _check_step(self, busy_for: float) -> list[Decision]:
@@ -329,6 +354,7 @@ class Lifecycle:
             case Resumption(view=View() as view):
                 self.place = self.place.within(view, members.timetable)
                 self._meetings = Meetings(self.place)
+                self._needs_checkpoint = bool(verdict.newcomers)
                 decisions.append(Convene(verdict))
         return decisions
 
@@ -361,7 +387,7 @@ class Lifecycle:
         is_free = self.phase == Phase.RUNNING and not (self._meetings.is_polling or self.missing)
         if self.place.parent is not None or not is_free or self._stop_is_called:
             return []
-        if self.is_stopping:
+        if self.is_stopping and (self._is_in_round or not self._needs_checkpoint):
             self._stop_is_called = True
             return self._meetings.call(stop=True)
         if self._is_in_round and not self._meetings.has_appointment and self._checkpoint_is_due():
@@ -379,5 +405,8 @@ class Lifecycle:
         self.kept, self._is_in_round = self.kept.after(committed), True
         self._saved_at, self._write_seconds = self._now, committed.seconds
         self._losses.clear()
+        self._needs_checkpoint = False
+        if self._members and self.view:
+            self._members.note_progress(committed.round, self.view.members)
         doubled = 2 * (self._hurried_interval or times.BETWEEN_CHECKPOINTS)
         self._hurried_interval = doubled if doubled < times.BETWEEN_CHECKPOINTS else None

@@ -1,13 +1,14 @@
 """What a node knows of the members, over all its epochs, in a run where they may change."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from dsbo_node.config.run import Run
 from dsbo_node.errors import RunError
 from dsbo_node.graph.timetable import Timetable, View
 from dsbo_node.lifecycle import times
+from dsbo_node.lifecycle.backoff import Backoff
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.meeting import Place
 from dsbo_node.lifecycle.recovery import Refusal, Resumption
@@ -30,6 +31,7 @@ class Members:
         self.wait: Wait | None = None
         self._waiting_since: float | None = None
         self._reason_given = ""
+        self.backoff, self._round = Backoff(), 0  # of the latest checkpoint that it has heard of
         self.begin_epoch()
 
     def begin_epoch(self) -> None:
@@ -61,7 +63,37 @@ class Members:
         else:
             self.view, self.wait = verdict.view, None
             self._waiting_since, self._reason_given = None, ""
+            if verdict.round > self._round:  # an absent node learns of progress only here
+                self.note_progress(verdict.round, verdict.holders)
         return verdict
+
+    def note_progress(self, done: int, members: Collection[str]) -> None:
+        self._round = done
+        self.backoff.note_progress(members)
+
+    def lose_link(self, peer: str, now: float) -> Ending | Note | None:
+        """Under `absence`, refuse a link that keeps breaking, and give up if that does not help."""
+        assert self._run.absence
+        if not self.backoff.note_loss(peer, now):
+            return None
+        if self.backoff.stuck_for(peer, now) <= (limit := self._run.absence.patience):
+            return Note(f"the link to {peer} keeps breaking, so it is refused for a while", True)
+        cause = (
+            f"the link to {peer} has kept breaking for {limit:g} s, and the run cannot go on "
+            f"without it; see whether {peer} keeps dying, or the network cuts connections"
+        )
+        return replace(Ending.of(RunError(cause, public=True), self._place.name), contained=True)
+
+    def readmit(self, now: float) -> None:
+        can_go_on = self.wait.is_brief if self.wait else self.has(self._place.name)
+        self.backoff.readmit(now, expects_progress=can_go_on)
+
+    def is_left_out(self, now: float) -> bool:
+        """Whether this node is absent, or has waited for others for longer than a start takes."""
+        if not self.wait:
+            return bool(self.view) and not self.has(self._place.name)
+        waited = 0.0 if self._waiting_since is None else now - self._waiting_since
+        return not self.wait.is_brief and waited > times.FINISHED_GRACE
 
     def check_wait(self, now: float, written: Written, has_run: bool) -> Ending | Note | None:
         if not self.wait:
@@ -74,10 +106,11 @@ class Members:
             return Ending("finished")
         if self.wait.is_brief:
             return None
+        if written != "nowhere" and waited > min(limit, self._run.timeouts.reconnect):
+            return Ending("finished")
         if waited > limit:
-            if written != "nowhere":
-                return Ending("finished")
-            error = RunError(f"{reason}, after {limit:g} s; mend that, or raise {key}")
+            cause = f"{reason}, after {limit:g} s; mend that, or raise {key}"
+            error = RunError(cause, public=True)
             # The others may be going on elsewhere.
             is_alone = bool(self._run.absence) or name not in self.wait.planned.members
             return replace(Ending.of(error, name), contained=is_alone)

@@ -9,11 +9,16 @@ older ones and repeats the rounds between, which gives the same bytes. It keeps 
 until it has caught up.
 """
 
-from collections.abc import Iterable, Sequence
+import json
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from dsbo_node.errors import some
 from dsbo_node.graph.timetable import Pair, View
+
+MOST_DIGESTS = 2000  # in a lineage, so that an answer to the roll call fits one frame
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,20 @@ class Lineage:
     cut: tuple[Pair, ...] = ()
     attempt: int = 0  # the same throughout one try at a run
     is_last: bool = False  # no round is left after it
+    digests: tuple[tuple[int, int], ...] = ((0, 0),)  # from `digests_of`
+
+    def digest_at(self, done: int) -> int | None:
+        """Give the checksum of the views of the first `done` rounds, if it is still listed."""
+        return next((digest for first, digest in reversed(self.digests) if first <= done), None)
+
+
+def digests_of(views: Iterable[Mapping[str, Any]]) -> tuple[tuple[int, int], ...]:
+    """Give each of the latest views' first round, with a checksum of it and all views before it."""
+    digests = [(0, 0)]
+    for view in views:
+        text = json.dumps(view, sort_keys=True).encode()
+        digests.append((view["from"], zlib.crc32(text, digests[-1][1])))
+    return tuple(digests[-MOST_DIGESTS:])
 
 
 @dataclass(frozen=True)
@@ -41,10 +60,15 @@ class Inventory:
     is_format_1: bool = False  # those runs marked no round 0
     lineages: dict[int, Lineage] = field(default_factory=dict)  # only where members may change
     term: int = 0  # the highest that it has taken part in
-    since: int | None = None  # the first term of this folder
+    since: int | None = None  # the first term of this folder, or 0 if it took part from round 0
+    committed_in: int = 0  # the term in which it noted `committed`
+    settled: int = 0  # the newest round whose commit it knows all members to have noted
+    is_new_run: bool = False  # the operator says that no earlier round exists anywhere
 
     def remembers(self, term: int) -> bool:
         """Whether it still has all that it saved in this term and in later ones."""
+        if self.is_new_run and not term and not self.newest:
+            return True
         return (
             self.since is not None and self.since <= term and None not in self.checkpoints.values()
         )
@@ -70,6 +94,12 @@ class Resumption:
     view: View | None = None  # None where all nodes go on, each from its own checkpoint
     holders: tuple[str, ...] = ()  # of the checkpoint; the other members catch up
     term: int = 0
+
+    @property
+    def newcomers(self) -> tuple[str, ...]:
+        """The members that lack the checkpoint."""
+        members = self.view.members if self.view and self.round else ()
+        return tuple(name for name in members if name not in self.holders)
 
     def keeps_result(self, done: int) -> bool:
         return done < self.result

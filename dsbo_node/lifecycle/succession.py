@@ -9,16 +9,21 @@ rules are those of Paxos (Lamport, "The part-time parliament", 1998):
   * It goes on from the checkpoint of the highest term and round that all its writers are known to
     hold. A checkpoint is committed once all have noted that, so no later group can miss it. And a
     node that returns finds its local variables in the checkpoint that the others went on from.
+  * The members then agree once more, and note the round as settled. Only such a round gets a
+    result. A group that goes on from a checkpoint and ends there commits it again, in its own term.
 
 A node with an empty or damaged folder may have forgotten a commit. It takes part, but the others
-must be at least half of the roster, unless everyone is there.
+must be at least half of the roster, unless everyone is there. This holds for round 0 too, because
+empty folders cannot tell a new run from one that they have lost. Only the operator can.
+`forks.py` deals with folders that have forgotten without knowing it.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from dsbo_node.errors import some
 from dsbo_node.graph.timetable import Pair, Timetable, View
+from dsbo_node.lifecycle.forks import Branch, choose_branch, settled_branches
 from dsbo_node.lifecycle.recovery import (
     Inventory,
     Lineage,
@@ -53,6 +58,10 @@ class _Candidate:
     holders: tuple[str, ...]
     is_committed: bool  # so far as they know
 
+    @property
+    def branch(self) -> Branch:
+        return Branch(self.round, self.lineage)
+
 
 def plan_succession(
     inventories: Sequence[Inventory],
@@ -62,8 +71,7 @@ def plan_succession(
     loading: Collection[str] = (),
 ) -> Succession | Wait | Refusal:
     """For nodes that are connected. `down` are the links that they lack, each from their end."""
-    strangers = _refuse_other_tries(inventories) if has_absence else None
-    source = strangers or _source(inventories, timetable, has_absence)
+    source = _source(inventories, timetable, has_absence)
     if isinstance(source, Refusal):
         return source
     planned, there = timetable.view_after(source.round), {each.name for each in inventories}
@@ -83,6 +91,10 @@ def plan_succession(
         reason = f"only {some(source.holders)} can pass round {source.round:,} on"
     if reason:
         return Wait(reason, planned)
+    if not any(each.lineages for each in inventories):
+        found = plan_recovery(inventories)
+        if isinstance(found, Refusal) and not found.culprits:
+            return found
     known_cuts = {frozenset(edge) for edge in (*before.cut, *planned.cut)}
     lost = tuple(e for e in down if staying.issuperset(e) and frozenset(e) not in known_cuts)
     # After damage the lost rounds are repeated. Under `absence` they may have other members.
@@ -111,29 +123,6 @@ def plan_among_all(inventories: Sequence[Inventory], timetable: Timetable) -> Re
     return found.resumption if isinstance(found, Succession) else found
 
 
-def _refuse_other_tries(inventories: Sequence[Inventory]) -> Refusal | None:
-    """Terms of two tries do not compare. The one that counts is that of the most live nodes."""
-    tries = {
-        each.name: each.lineages[each.committed].attempt
-        for each in inventories
-        if each.committed in each.lineages
-    }
-
-    def support(attempt: int) -> tuple[int, ...]:
-        own = [each for each in inventories if tries.get(each.name) == attempt]
-        return (
-            sum(each.has_run for each in own),
-            len(own),
-            max(each.committed for each in own),
-            attempt,
-        )
-
-    if len(set(tries.values())) < 2:
-        return None
-    ours = max(tries.values(), key=support)
-    return refuse_folders(tuple(name for name in tries if tries[name] != ours), support(ours)[2])
-
-
 def _knows_of_commit(inventory: Inventory, done: int) -> bool:
     """Format 1 had no marker. But a result, or the same group's next checkpoint, follows one."""
     term = inventory.lineages[done].term
@@ -144,16 +133,38 @@ def _knows_of_commit(inventory: Inventory, done: int) -> bool:
 def _source(
     inventories: Sequence[Inventory], timetable: Timetable, has_absence: bool
 ) -> _Candidate | Refusal:
-    stamped = {
-        (lineage.term, done, each.checkpoints[done] or 0): lineage
+    """Choose the checkpoint to go on from. That of round 0 is always there."""
+    candidates = list(_candidates(inventories, timetable, has_absence))
+    latest = candidates[0] if candidates else _Candidate(0, Lineage(0, ()), (), True)
+    if isinstance(latest, Refusal) or not (has_absence and latest.round):
+        return latest
+    branches = settled_branches(inventories) | dict.fromkeys(latest.holders, latest.branch)
+    if isinstance(chosen := choose_branch(branches, inventories), Refusal):
+        return chosen
+    # It lies beyond the latest one if restored folders have repeated rounds, with the same views.
+    on_it = (each for each in candidates if isinstance(each, _Candidate) and each.branch == chosen)
+    return next(on_it, latest)
+
+
+def _latest_first(inventories: Sequence[Inventory]) -> list[tuple[int, int, Lineage]]:
+    """Give each checkpoint's round, stamp and lineage, by the last term that wrote or noted it."""
+    ranked = [
+        (
+            max(lineage.term, each.committed_in if done == each.committed else 0),
+            (done, each.checkpoints[done] or 0, lineage),
+        )
         for each in inventories
         for done, lineage in each.lineages.items()
-    }
-    if not stamped and inventories:
-        found = plan_recovery(inventories)
-        if isinstance(found, Refusal) and not found.culprits:
-            return found
-    for (_, done, stamp), lineage in sorted(stamped.items(), key=lambda item: item[0])[::-1]:
+    ]
+    ranked.sort(key=lambda entry: (entry[0], *entry[1][:2]), reverse=True)
+    return list(dict.fromkeys(checkpoint for _, checkpoint in ranked))
+
+
+def _candidates(
+    inventories: Sequence[Inventory], timetable: Timetable, has_absence: bool
+) -> Iterator[_Candidate | Refusal]:
+    """Yield the checkpoints that these nodes could go on from, the latest first."""
+    for done, stamp, lineage in _latest_first(inventories):
         members = [each for each in inventories if each.name in lineage.members]
         holders = [each for each in members if each.checkpoints.get(done) == stamp]
         is_committed = any(_knows_of_commit(each, done) for each in holders)
@@ -166,12 +177,12 @@ def _source(
                 # If all that stay have lost it, no wait brings it back. So its rounds are repeated.
                 is_usable &= not staying or any(each.name in staying for each in holders)
         elif is_committed and lacking:
-            return refuse_folders(tuple(each.name for each in lacking), done)
+            yield refuse_folders(tuple(each.name for each in lacking), done)
+            return
         else:
             is_usable = len(holders) == len(members)
         if is_usable and holders:
-            return _Candidate(done, lineage, tuple(each.name for each in holders), is_committed)
-    return _Candidate(0, Lineage(0, ()), (), True)
+            yield _Candidate(done, lineage, tuple(each.name for each in holders), is_committed)
 
 
 def _lacks_majority(
@@ -183,18 +194,30 @@ def _lacks_majority(
             f"only {len(view.members)} of {len(roster)} nodes are together, and going on takes "
             f"more than half; missing: {some(missing)}"
         )
+    there = {each.name for each in inventories}
+    if not (missing := [name for name in roster if name not in there]):
+        return None
+    # A commit that has not settled may have been given up, but then for an intact checkpoint.
+    commits = (each.settled if source.round else each.committed for each in inventories)
+    reached = max(*commits, *(each.result for each in inventories))
+    if reached > source.round:
+        return (
+            f"the run has reached round {reached:,}, but no node here has an intact checkpoint of "
+            f"it; missing: {some(missing)}"
+        )
     members = [each for each in inventories if each.name in view.members]
     unsure = [each.name for each in members if not each.remembers(source.lineage.term)]
-    is_everyone = len(inventories) == len(roster)
-    reached = max(max(each.committed, each.result) for each in inventories)
-    if reached and not source.round and not is_everyone:
-        return f"the run has reached round {reached:,}, but no node here has an intact checkpoint"
-    if source.round and 2 * (len(members) - len(unsure)) < len(roster) and not is_everyone:
+    if 2 * (len(members) - len(unsure)) >= len(roster):
+        return None
+    if not source.round:
         return (
-            f"the folder of {some(unsure)} is new or damaged, and the others are too few to know "
-            f"that round {source.round:,} is the latest; start more nodes"
+            f"round 0 needs every node, since the run may have begun elsewhere; start "
+            f"{some(missing)}, or if the run is new, start {some(unsure)} with --new-run"
         )
-    return None
+    return (
+        f"the folder of {some(unsure)} is new or damaged, and the others are too few to know "
+        f"that round {source.round:,} is the latest; start more nodes"
+    )
 
 
 def _lacks_someone(

@@ -90,7 +90,9 @@ class Supervisor:
                     f"cannot resume: the result here is of round {self._result:,}, but the hosts "
                     "hold none of its checkpoints; put their folders back, or use init_from"
                 )
-                return self._record(replace(Ending.of(InputError(cause, public=True)), contained=True))
+                return self._record(
+                    replace(Ending.of(InputError(cause, public=True)), contained=True)
+                )
             case Reported(message=Started() | Committed() as event):
                 self._kept = self._kept.after(event)
             case Reported(node=name, message=Ended(ending=ending)) if self._can_spare(ending):

@@ -8,6 +8,7 @@ CHECKPOINT_SPACING = 20  # times as long as one takes to write, if that is longe
 # After rounds were lost, whatever `checkpoint_every` is. It doubles with each checkpoint.
 CHECKPOINT_AFTER_SETBACK = 0.25
 MOST_LOSSES = 10  # of one link, with no checkpoint between them
+BACKOFF, LONGEST_BACKOFF = 10.0, 300.0  # under `absence`, such a link is then refused
 
 STOP_GRACE = 5.0  # a stop waits for a missing neighbour, or for loading; for rounds, without limit
 FINISHED_GRACE = 3.0  # a node waits for neighbours, when all are known to hold their outputs

@@ -78,6 +78,13 @@ class StopAsked:
 
 
 @dataclass(frozen=True)
+class FinishedElsewhere:
+    """The run directory that the nodes share holds the finished run."""
+
+    folder: str
+
+
+@dataclass(frozen=True)
 class Failed:
     ending: Ending
 
@@ -171,7 +178,7 @@ class Done:
 
 
 Input = (
-    Tick | StopAsked | Failed
+    Tick | StopAsked | FinishedElsewhere | Failed
     | LinkUp | LinkDown | NewEpoch | NotLinked | Heard | Left
     | Loaded | Surveyed | Refused | Unfit | Arrived | OutputsWritten | Done | Event
 )  # fmt: skip

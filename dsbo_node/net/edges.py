@@ -55,7 +55,10 @@ class Edges:
         mesh: Mesh,
         authenticator: Authenticator,
         tell: Callable[[Input], None],
+        refuses: Callable[[str], bool],
     ) -> None:
+        """`refuses` says whether the lifecycle keeps a neighbour out for now."""
+        self._refuses = refuses
         self._plan, self._name, self._folder = plan, name, folder
         self._mesh, self._authenticator, self._tell = mesh, authenticator, tell
         self._identity, self._instance = plan.identity(), secrets.token_hex(8)
@@ -76,7 +79,7 @@ class Edges:
             if not (address := self._address(peer)):
                 card = self._folder.node(peer).card
                 self._tell(NotLinked(peer, f"it has no address, and no {card} exists"))
-            elif await self._dial_once(peer, address):
+            elif not self._refuses(peer) and await self._dial_once(peer, address):
                 pause = FIRST_PAUSE
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, LONGEST_PAUSE)
@@ -121,6 +124,8 @@ class Edges:
             if rejection := self._authenticator.rejection(context, sender, frame.hello.token):
                 self._tell(NotLinked(sender, f"it was turned away: {rejection}"))
                 raise TurnedAway(rejection)
+            if self._refuses(sender):
+                raise TurnedAway(f"the link to {sender} kept breaking, so it must wait a while")
             # A node that died with its machine leaves a link that only looks alive, so ask.
             link = self._mesh.links.get(sender)
             if link and link.instance != instance and await link.answers():

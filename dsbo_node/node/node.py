@@ -43,7 +43,15 @@ class Node:
         marker = FinishMarker(self._own.private / "finished.json", plan)
         self.conductor = conductor = Conductor(plan, plan.index(name), marker.read())
         self._authenticator = self._make_authenticator()
-        self._edges = Edges(plan, name, folder, conductor.mesh, self._authenticator, conductor.tell)
+        self._edges = Edges(
+            plan,
+            name,
+            folder,
+            conductor.mesh,
+            self._authenticator,
+            conductor.tell,
+            conductor.lifecycle.refuses,
+        )
         self._control = Control(plan, self._authenticator, conductor)
         sinks: list[Sink] = [log_event, self._control.note, *([sink] if sink else [])]
         if pipe:

@@ -9,7 +9,8 @@ TIMETABLE = Timetable(Topology(nodes=list("abc"), kind="ring"), ["ab", "bc", "ac
 def holding(name, done, committed=None, result=0, **lineage):
     lineages = {done: Lineage(**{"term": 2, "members": ("a", "b", "c")} | lineage)}
     marker = done if committed is None else committed
-    return Inventory(name, {done: 1}, result, marker, lineages=lineages, term=2, since=0)
+    known = {"lineages": lineages, "term": 2, "since": 0, "settled": marker}
+    return Inventory(name, {done: 1}, result, marker, **known)
 
 
 def plan(*inventories):

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.views.attendance import Attendance
 from dsbo_node.errors import InputError
-from dsbo_node.lifecycle.recovery import Inventory, Lineage
+from dsbo_node.lifecycle.recovery import Inventory, Lineage, digests_of
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.run_warnings import Warn
@@ -34,7 +35,7 @@ class Archive:
         self._inputs: tuple[Shards, Inputs] | None = None  # and which loading they are of
         self._newest: tuple[int, Snapshot] | None = None  # kept from `inventory` for `open`
         self._marker_path, self._marker = private / "committed.json", dict[str, int]()
-        self._previous = 0
+        self._previous = self._settled = 0
 
     def inventory(self) -> Inventory:
         """It changes no file."""
@@ -55,6 +56,7 @@ class Archive:
                         attendance.edges_cut,
                         attendance.attempt,
                         is_last(saved, self._plan.run),
+                        digests_of(attendance.views),
                     )
         is_format_1 = self._newest is not None and "flat state" in self._newest[1].parts
         self._marker = {}
@@ -63,6 +65,7 @@ class Archive:
         horizon = self._marker.get("horizon", 0)
         if self._newest and self._newest[0]:
             horizon = self._newest[1].get("progress").horizon
+        self._settled = self._marker.get("settled", self._infer_settled(lineages))
         return Inventory(
             self._name,
             stamps,
@@ -74,13 +77,31 @@ class Archive:
             lineages,
             max(self._marker.get("term", 0), *(each.term for each in lineages.values()), 0),
             self._marker.get("since", 0 if any(stamps) else None),
+            committed_in=self._marker.get("committed_in", 0),
+            settled=self._settled,
         )
 
-    def promise(self, term: int) -> None:
-        """Before any agreement that could lead another node to a checkpoint of this term."""
-        if term > self._marker.get("term", 0):
-            since = 0 if any(self._checkpoints.rounds()) else term
-            self._mark(term=term, since=self._marker.get("since", since))
+    def _infer_settled(self, lineages: Mapping[int, Lineage]) -> int:
+        """Give the round that a result, or the same group's next commit, proves to be settled."""
+        committed = self._marker.get("round", 0)
+        if committed not in lineages:
+            return 0
+        if result_round(self._results[0]) == committed:
+            return committed
+        same_term = (d for d, each in lineages.items() if each.term == lineages[committed].term)
+        return max((done for done in same_term if done < committed), default=0)
+
+    def promise(self, term: int, done: int = 1) -> None:
+        """Store the term of a group that goes on from round `done`.
+
+        Call it before any agreement that could lead another node to a checkpoint of this term.
+        """
+        if term <= self._marker.get("term", 0):
+            return
+        since = self._marker.get("since", 0 if any(self._checkpoints.rounds()) else term)
+        if done < self._settled:  # damage has taken that round from all
+            self._marker["settled"] = 0
+        self._mark(term=term, since=since if done else 0)
 
     def _mark(self, **changes: int) -> None:
         self._marker |= changes
@@ -130,12 +151,21 @@ class Archive:
 
     def commit(self, done: int, horizon: int, transport: Transport) -> None:
         """Once all nodes have written this round's checkpoint, older ones can go."""
-        barrier(transport)
-        # A later term may have gone on from an earlier round, and then it is the one that counts.
-        if done > self._marker.get("round", 0) or self._marker.get("term"):
-            self._mark(round=done, horizon=horizon)
+        self.note_commit(done, horizon, transport)
         self._checkpoints.prune(self._previous, done)
         self._previous = done
+
+    def note_commit(self, done: int, horizon: int, transport: Transport) -> None:
+        """Wait until all members hold this round, and store that; see `lifecycle.succession`."""
+        barrier(transport)
+        # A later term may have gone on from an earlier round, and then it is the one that counts.
+        if term := self._marker.get("term"):
+            self._mark(round=done, horizon=horizon, committed_in=term)
+        elif done > self._marker.get("round", 0):
+            self._mark(round=done, horizon=horizon)
+        if term and self._plan.run.absence:
+            barrier(transport)
+            self._mark(settled=done)
 
 
 def is_last(saved: Snapshot, run: Run) -> bool:
