@@ -72,7 +72,7 @@ def slow_nodes(count):
 
 def _last(folder, event):
     """When the last node logged this event."""
-    lines = "".join(log.read_text() for log in folder.path.glob("nodes/*/node.log"))
+    lines = "".join(log.read_text() for log in folder.path.glob("nodes/*/private/node.log"))
     stamps = re.findall(rf"timestamp=(\S+) level=info event={event}\b", lines)
     return max(map(datetime.fromisoformat, stamps)).timestamp()
 

@@ -1,13 +1,20 @@
-"""The layout of a run directory."""
+"""The layout of a run directory.
 
+There is one rule for its files. Everything outside `private/` may be handed to any other site, and
+holds only what a neighbour would be told. Logs, the full causes of failures, a site's own warnings
+and scores, and keys lie in `private/`, which only its owner may enter.
+"""
+
+import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from dsbo_node.errors import InputError
 from dsbo_node.history import History, Metrics
-from dsbo_node.storage import LOCK, read_json, write_atomically, write_json
+from dsbo_node.storage import LOCK, PRIVATE, read_json, write_atomically, write_json
 
 RESULT = "result.safetensors"
 LOCAL = "local.safetensors"
@@ -15,13 +22,14 @@ LEDGER = "ledger.jsonl"
 PROBLEM_COPY = "problem-source.py"
 CLASSIFICATION = "classification.json"
 SUSPECTS, CONFUSION, PRIVACY = "suspects.csv", "confusion.csv", "privacy.json"
+WARNINGS, FAILURE, REPORT = "warnings.json", "failure.log", "report.html"
 MOST_SCORED_AGENTS = 100  # in one process; a simulated fleet would write thousands of files
 
 _AT_TOP = (
     "run.json", "metrics.jsonl", "summary.json", "devices.csv", "links.csv",
     RESULT, PROBLEM_COPY, CLASSIFICATION,
 )  # fmt: skip
-_AT_NODES = ("node.json", "node.log", *_AT_TOP)
+_AT_NODES = ("node.json", *_AT_TOP)
 
 Status = Literal["finished", "stopped", "failed"]
 
@@ -34,6 +42,14 @@ def is_public(path: PurePosixPath) -> bool:
         case (name,):
             return name in _AT_TOP
     return False
+
+
+def public_summary(summary: dict[str, Any]) -> dict[str, Any]:
+    """Return the summary without the full cause of a failure, which earlier releases put there."""
+    if not summary.get("error") or summary.get("error_is_public"):
+        return summary
+    error = "the run has failed; only the site's own files have the cause"
+    return summary | {"error": error, "error_is_public": True}
 
 
 def require_unused(out: Path, fix: str = "choose a new folder") -> None:
@@ -61,11 +77,11 @@ class NodeFolder:
 
     @property
     def log(self) -> Path:
-        return self.path / "node.log"
+        return self.private / "node.log"
 
     @property
     def private(self) -> Path:
-        return self.path / "private"
+        return self.path / PRIVATE
 
     @property
     def token(self) -> Path:
@@ -127,14 +143,29 @@ class RunFolder:
         return self.path / "remote.json"
 
     @property
+    def private(self) -> Path:
+        return self.path / PRIVATE
+
+    @property
     def simulator(self) -> Path:
         """Where the simulator keeps its checkpoints."""
-        return self.path / "private"
+        return self.private
+
+    @property
+    def certificates(self) -> Path:
+        """Those that a launcher makes for its hosts, with their keys and the authority's."""
+        return self.private / "certs"
 
     @property
     def is_simulated(self) -> bool:
-        """An SSH host keeps shipped files in the same place, but its nodes leave their cards."""
-        return self.simulator.is_dir() and not any(self.path.glob("nodes/*/node.json"))
+        """Runs on hosts have a `private/` too, but also their certificates or nodes' cards."""
+        has_hosts = self.certificates.is_dir() or any(self.path.glob("nodes/*/node.json"))
+        return self.simulator.is_dir() and not has_hosts
+
+    @property
+    def status(self) -> Status | None:
+        """None until the run has ended."""
+        return (read_json(self.summary) or {}).get("status")
 
     @property
     def frozen(self) -> "RunFolder":
@@ -169,8 +200,15 @@ class RunFolder:
 
     def store_public(self, name: str, content: bytes) -> None:
         """Whatever another machine calls a file, only the known ones are written."""
-        if is_public(PurePosixPath(name)) and not (name == "run.json" and self.settings.exists()):
-            write_atomically(self.path / name, content)
+        path = PurePosixPath(name)
+        if not is_public(path) or (name == "run.json" and self.settings.exists()):
+            return
+        if path.name == self.summary.name:
+            try:
+                content = json.dumps(public_summary(json.loads(content)), indent=1).encode()
+            except (ValueError, AttributeError):
+                raise InputError(f"the {name} that came for {self.path} is damaged") from None
+        write_atomically(self.path / name, content)
 
     def read_metrics(self) -> list[Metrics]:
         return History(self.metrics).read()
@@ -189,7 +227,34 @@ class RunFolder:
         }
         write_json(self.summary, {"status": status, **totals, "metrics": final, **given})
 
-    def record_ending(self, status: Status, cause: str) -> None:
+    def record_ending(self, status: Status, public_cause: str) -> None:
         """Summarise a run that ended early, unless its own summary or an earlier run's stands."""
-        if not self.summary.exists() or (read_json(self.summary) or {})["status"] == "failed":
-            self.write_summary(status, (self.read_metrics() or [{}])[-1], error=cause)
+        earlier = read_json(self.summary) or {}
+        if earlier.get("status") in (None, "failed"):
+            self.write_summary(
+                status,
+                (self.read_metrics() or [{}])[-1],
+                error=public_cause,
+                error_is_public=bool(public_cause),
+                warnings=earlier.get("warnings"),
+            )
+
+    def add_warnings(self, messages: Iterable[str]) -> None:
+        """Add shared warnings to the summary, if there is one."""
+        if summary := read_json(self.summary):
+            earlier = summary.get("warnings", [])
+            if (joined := list(dict.fromkeys([*earlier, *messages]))) != earlier:
+                write_json(self.summary, summary | {"warnings": joined})
+
+    def record_full_cause(self, cause: str) -> None:
+        """Keep the cause of this node's or simulator's failure, if the summary tells of one."""
+        if self.status == "failed":
+            text = f"{cause}\n".encode(errors="backslashreplace")
+            write_atomically(self.private / FAILURE, text)
+
+    def read_full_cause(self) -> str | None:
+        """Return why this node or simulator has failed, in words that may quote its rows."""
+        if (path := self.private / FAILURE).is_file():
+            return path.read_text("utf-8").rstrip()
+        summary = read_json(self.summary) or {}
+        return None if summary.get("error_is_public") else summary.get("error")

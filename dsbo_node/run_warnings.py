@@ -38,6 +38,8 @@ class WarningKind(StrEnum):
     EVALUATIONS_LOST = auto()
     NEWER_RESULT_KEPT = auto()
     WAITING = auto()
+    NODE_LOST = auto()
+    STORE_FAILED = auto()
 
     # The model that the run leaves.
     DOUBTFUL_MODEL = auto()
@@ -63,9 +65,19 @@ SHARED = frozenset(
         WarningKind.EVALUATIONS_LOST,
         WarningKind.NEWER_RESULT_KEPT,
         WarningKind.WAITING,
+        WarningKind.NODE_LOST,
+        WarningKind.STORE_FAILED,
         WarningKind.DOUBTFUL_MODEL,
     }
 )
+
+# A run that goes on comes to another outcome, so it gives these again if they still hold.
+ABOUT_THE_OUTCOME = frozenset(
+    {WarningKind.DOUBTFUL_MODEL, WarningKind.WORSE_THAN_CHANCE, WarningKind.STORE_FAILED}
+)
+
+# These say what a command is doing just now. They are untrue afterwards, and so are not stored.
+PASSING = frozenset({WarningKind.WAITING, WarningKind.NEWER_RESULT_KEPT})
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from dsbo_node.errors import InputError, RunError
 
 FORMAT = 1
 LOCK = ".lock"
+PRIVATE = "private"  # the name of every folder whose files stay with their owner
 
 
 @contextmanager
@@ -26,12 +27,23 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
+def make_private_folder(path: Path) -> None:
+    with writing(path):
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
 def write_atomically(
     path: Path, content: bytes | Iterator[bytes | memoryview], mode: int = 0o666
 ) -> None:
-    """After a crash or power cut the file is either the old one or the new one."""
+    """After a crash or power cut the file is either the old one or the new one.
+
+    A file in a `private/` folder is its owner's alone, whatever the `mode`.
+    """
     draft = path.with_name(f".{path.name}.draft")
     with writing(path):
+        if path.parent.name == PRIVATE:
+            make_private_folder(path.parent)
+            mode &= 0o700
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)

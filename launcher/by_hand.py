@@ -1,14 +1,17 @@
 """`dsbo node`: a node without a launcher, which logs and reports for its own site."""
 
 import os
+from contextlib import suppress
 from typing import NoReturn
 
 from dsbo_node.environment import node_environment
+from dsbo_node.errors import DsboError
 from dsbo_node.events import Event
 from dsbo_node.folders import RunFolder, Status
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_distributable, require_tls
 from launcher.console import Console
+from launcher.run_warnings import LauncherWarnings
 from launcher.sinks.logs import Logs
 
 
@@ -28,13 +31,19 @@ class _Site:
     def __init__(self, plan: Plan, name: str, folder: RunFolder) -> None:
         self._plan, self._name, self._folder = plan, name, folder
         self._console = Console()
-        self._logs = Logs(plan, folder.node(name).copy, self._console.warn)
+        self._warnings = LauncherWarnings(folder.node(name).copy, self._console)
+        self._logs = Logs(plan, folder.node(name).copy, self._warnings.warn_of_store)
 
     def __call__(self, event: Event) -> None:
+        self._warnings(event)
         self._logs(event)
 
     def close(self, status: Status, is_root: bool) -> None:
         self._logs.close(status)
+        self._warnings.add_to_summary()
+        if is_root:
+            with suppress(DsboError):  # the disk may be what failed
+                self._folder.add_warnings(self._warnings.own)
         if status == "finished" and self._plan.run.report:
             from launcher.report.command import write_run_report, write_site_reports
 

@@ -3,6 +3,7 @@
 import queue
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 from dsbo_node.events import Evaluated, Event, Reached, Sink, Started, Warned, to_all
 from dsbo_node.folders import RESULT, RunFolder
@@ -11,16 +12,27 @@ from dsbo_node.lifecycle import times
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.supervisor import Reported, Supervisor
 from dsbo_node.lifecycle.vocabulary import End, Note, StopAsked, Tick
-from dsbo_node.messages import Command, Gate, Heartbeat, Spawn
+from dsbo_node.messages import Command, Ended, Gate, Heartbeat, HostLost, Spawn
+from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.tensor_headers import result_round
 from launcher.backends.local import Backend
 from launcher.display import Display
+from launcher.run_warnings import LauncherWarnings
 
 
 class Coordinator:
-    """The supervisor's I/O. The launcher's sinks get one stream of events for the whole run."""
+    """The supervisor's I/O. The launcher's sinks get one stream of events for the whole run.
 
-    def __init__(self, backend: Backend, display: Display, sink: Sink) -> None:
+    What the supervisor says goes into shared files, so it hears only the public form of a cause.
+    The full cause goes to the terminal.
+    """
+
+    def __init__(
+        self, backend: Backend, display: Display, warnings: LauncherWarnings, sink: Sink
+    ) -> None:
+        self._warnings = warnings
+        self._failures: dict[str, Ending] = {}  # as their nodes have reported them
+        self._full_causes: dict[str, str] = {}  # by their public form, which names the node or host
         plan, self._backend, self._display = backend.plan, backend, display
         self._lead = plan.run.lead
         self._host_of = {name: host for host in backend.hosts for name in host.nodes}
@@ -50,18 +62,46 @@ class Coordinator:
                 beat = now + times.HEARTBEAT
                 self._tell_all(Heartbeat())
             for each in [*heard, Tick()]:
-                for decision in self._supervisor.handle(each, now):
+                for decision in self._supervisor.handle(self._censored(each), now):
                     match decision:
                         case End(ending=ending):
-                            return ending
-                        case Note(text=text, is_warning=is_warning):
-                            (self._display.warn if is_warning else self._display.note)(text)
+                            return self._with_full_cause(ending)
+                        case Note(text=text, is_warning=True):
+                            warning = RunWarning(WarningKind.NODE_LOST, text)
+                            self._warnings.warn(warning, self._in_full(text))
+                        case Note(text=text):
+                            self._display.note(text)
                         case Spawn(name=name):
                             self._host_of[name].tell(decision)
                         case _:
                             self._tell_all(decision)
                 if isinstance(each, Reported) and isinstance(each.message, Event):
                     self._pass_on(each.node, each.message)
+
+    def _censored(self, heard: Tick | StopAsked | Reported) -> Tick | StopAsked | Reported:
+        match heard:
+            case Reported(node=name, message=Ended(ending=ending)) if ending.censored:
+                public = replace(ending, cause=ending.censored, censored="")
+                self._full_causes[public.message] = ending.message
+                self._failures[public.origin] = ending
+                return Reported(name, Ended(public))
+            case Reported(node=name, message=HostLost(reason=reason)):
+                # The reason is the host's last line of standard error, which may be anything.
+                public_reason = f"the process for {name} has ended"
+                self._full_causes[public_reason] = reason
+                return Reported(name, HostLost(public_reason))
+        return heard
+
+    def _in_full(self, text: str) -> str:
+        for public, full in self._full_causes.items():
+            text = text.replace(public, full)
+        return text
+
+    def _with_full_cause(self, ending: Ending) -> Ending:
+        own = self._failures.get(ending.origin)
+        is_its_own = own and own.censored == ending.cause
+        cause = own.cause if own and is_its_own else self._in_full(ending.cause)
+        return replace(ending, cause=cause, censored=ending.cause)
 
     def _pass_on(self, name: str, event: Event) -> None:
         if self._supervisor.has_failed:  # hosts that lost their folders must not rewind ours

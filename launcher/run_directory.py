@@ -39,7 +39,9 @@ def close_books(folder: RunFolder, ending: Ending, earlier_settings: bytes | Non
             folder.path.rmdir()
     elif ending.status != "finished":
         with suppress(DsboError):  # the disk may be what failed
-            folder.record_ending(ending.status, ending.message)
+            folder.record_ending(ending.status, ending.for_others().message)
+            if folder.is_simulated:
+                folder.record_full_cause(ending.message)
 
 
 def choose_folder(stem: str, out: str | os.PathLike[str] | None, resume: bool) -> Path:

@@ -13,11 +13,13 @@ from dsbo_node.events import Sink, to_all
 from dsbo_node.folders import RunFolder
 from dsbo_node.history import Metrics
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.failure import ending_after
 from dsbo_node.limits import require_synthetic_fits
 from dsbo_node.plan import Plan
+from dsbo_node.private_files import protect_run
 from dsbo_node.requirements import require_distributable
 from dsbo_node.resuming import continuing
-from dsbo_node.storage import lock
+from dsbo_node.storage import lock, make_private_folder
 from launcher import formatting
 from launcher.backends.local import Backend
 from launcher.baselines import frozen_plan, train_sites_alone
@@ -29,6 +31,7 @@ from launcher.in_memory import TableFiles, data_section
 from launcher.interrupts import Interrupts
 from launcher.result import Result
 from launcher.run_directory import choose_folder, close_books, require_same_backend
+from launcher.run_warnings import LauncherWarnings
 from launcher.sinks.callback import Callback
 from launcher.sinks.logs import Logs
 from launcher.sinks.stores import require_stores
@@ -123,24 +126,29 @@ def run_plan(
     with lock(folder.path, patience=0), Interrupts() as interrupts:
         require_same_backend(folder, backend)
         if backend == "sim":
-            folder.simulator.mkdir(exist_ok=True)
+            make_private_folder(folder.simulator)
         plan = continuing(plan, folder.settings)
+        protect_run(folder)
         earlier = folder.settings.read_bytes() if folder.settings.exists() else None
         plan.record(folder.settings)
         display = Display(plan.run.algorithm.rounds, quiet, plan.graph.fleet.has_profiles, warns)
-        logs = Logs(plan, folder, display.warn)
+        warnings = LauncherWarnings(folder, display)
+        logs = Logs(plan, folder, warnings.warn_of_store)
         users_function = Callback(plan, folder, callback, interrupts)
         with display:
             display.note(formatting.title(plan))
-            sink = to_all(display, logs, users_function)
-            ending = _execute(backend, plan, folder, display, sink, interrupts)
+            sink = to_all(display, warnings, logs, users_function)
+            ending = _execute(backend, plan, folder, display, warnings, sink, interrupts)
         close_books(folder, ending, earlier)
     logs.close(ending.status)
+    warnings.add_to_summary()
     users_function.close()
     if ending.status == "failed":
         if backend == "local" and ABOVE_THE_FIXES in ending.cause:
             _report_all_files(plan)
-        raise ending.error()
+        error = ending.error()
+        error.public_message = ending.for_others().message
+        raise error
     result = Result(folder.path)
     display.note(describe(result, plan))
     if ending.status == "stopped":
@@ -164,6 +172,7 @@ def _execute(
     plan: Plan,
     folder: RunFolder,
     display: Display,
+    warnings: LauncherWarnings,
     sink: Sink,
     interrupts: Interrupts,
 ) -> Ending:
@@ -174,14 +183,14 @@ def _execute(
     try:
         with _backend(backend)(plan, folder, interrupts) as hosts:
             hosts.start()
-            ending = Coordinator(hosts, display, sink).run()
+            ending = Coordinator(hosts, display, warnings, sink).run()
             if not ending.contained and interrupts.count < 2:
                 hosts.collect()
             return ending
     except KeyboardInterrupt:  # before any node started
         return Ending("stopped")
     except DsboError as error:
-        return Ending.of(error)
+        return ending_after(error, plan)
 
 
 def _backend(name: str) -> type[Backend]:

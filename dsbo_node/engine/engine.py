@@ -31,17 +31,18 @@ from dsbo_node.events import (
     ViewChanged,
     Warned,
 )
-from dsbo_node.folders import LEDGER, RESULT, RunFolder, Status
+from dsbo_node.folders import FAILURE, LEDGER, MOST_SCORED_AGENTS, RESULT, RunFolder, Status
 from dsbo_node.history import History, Metrics
 from dsbo_node.lifecycle.recovery import Inventory, Resumption
 from dsbo_node.lifecycle.vocabulary import Order
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
-from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.storage import read_json, write_atomically
+from dsbo_node.warning_log import WarningLog
 
 Outcome = Literal["finished", "stopped", "regroup"]
-MoreMetrics = Callable[[Setup, Point], Metrics]
+MoreMetrics = Callable[[Setup, Point, Warn], Metrics]
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,14 @@ class Engine:
         self._sends_times = bool(fleet or not plan.run.privacy)
         # They go back if the run stops short of their result.
         self._earlier_summaries: dict[RunFolder, bytes] = {}
-        self._warnings: set[RunWarning] = set()
         name = plan.graph.names[held[0]]
         own = folder.node(name)
         self._name, self._own_copy = name, [] if fleet else [own.copy]
         results = [own.path / RESULT, *([folder.path / RESULT] if 0 in held else [])]
         private = folder.simulator if fleet else own.private
+        sites = plan.graph.names if fleet and len(held) <= MOST_SCORED_AGENTS else ()
+        self._warnings = WarningLog(private, {site: folder.node(site).private for site in sites})
+        self._failure = private / FAILURE
         self._archive = Archive(plan, name, private, results, self._warn)
         self._staging = Staging(plan, held, self._archive, self._warn, fleet, private / LEDGER)
 
@@ -129,6 +132,8 @@ class Engine:
             if not runner.done:
                 self._archive.mark_start()
             self._rewind(running)
+            self._failure.unlink(missing_ok=True)
+            self._warnings.begin(is_resumed=bool(achieved))
         if runner.done < achieved:
             message = (
                 f"the checkpoints of round {achieved:,} are not intact at every node, so the run "
@@ -207,7 +212,7 @@ class Engine:
         metrics, was_complete = runner.evaluate(is_regular), runner.is_complete
         with runner.off_the_clock():
             if self._more_metrics:
-                metrics |= self._more_metrics(running.setup, runner.point)
+                metrics |= self._more_metrics(running.setup, runner.point, self._warn)
             # Only regular evaluations count, so that an interruption cannot change the outcome.
             # A metric may also be missing because the nodes that have its rows are absent.
             # Or under `privacy`, because interruptions have used up the evaluations.
@@ -255,15 +260,18 @@ class Engine:
         with runner.off_the_clock():
             mean = runner.kept_point()
             write_results(setup, mean, runner.kept, runner.done, self._folder, running.shared)
+            self._warnings.forget_outcome()
             write_own_scores(setup, mean, self._folder, self._warn)
             traffic = gather_traffic(
                 runner.costs, self._plan.everyone, transport, self._sends_times
             )
             spent = self._staging.privacy_spent(transport, self._folder)
             write_classification(setup, mean, transport, self._folder, running.shared)
+            warnings = self._shared_warnings(transport)
         self._emit(ResultsWritten(runner.done))
         accuracies, lines = self._staging.own_accuracies(runner), running.books.read()
         conclusions = conclude(runner, attendance, mean, lines, outcome == "finished")
+        doubts = conclusions.pop("warnings", [])
         for each in running.shared:
             write_traffic(self._plan.graph, traffic, accuracies, each)
             each.write_summary(
@@ -276,9 +284,17 @@ class Engine:
                 agreement_seconds=transport.meter.state.agreement_seconds,
                 **bottlenecks(runner.stage.graph, transport.link_times, runner.message_bytes),
                 **conclusions,
+                warnings=[*doubts, *warnings],
             )
-        for warning in conclusions.get("warnings", ()):
-            self._warn(RunWarning(WarningKind.DOUBTFUL_MODEL, warning))
+        for message in doubts:
+            self._warn(RunWarning(WarningKind.DOUBTFUL_MODEL, message))
+
+    def _shared_warnings(self, transport: Transport) -> list[str]:
+        """Pool them, because a member that came later has missed the earlier ones."""
+        own = [warning.message for warning in self._warnings if warning.is_shared]
+        with disclosing(Disclosure.WARNINGS):
+            pooled: list[str] = transport.merge(own, lambda a, b: list(dict.fromkeys([*a, *b])))
+        return pooled
 
     def _was_finished_by_others(self, running: _Running) -> bool:
         """Whether this round has all its outputs, from a view that has changed since."""
@@ -290,6 +306,5 @@ class Engine:
             return running.transport.merge(bool(summary and summary["status"] == "finished"), or_)
 
     def _warn(self, warning: RunWarning) -> None:
-        if warning not in self._warnings:
-            self._warnings.add(warning)
+        if self._warnings.add(warning):
             self._emit(Warned(warning))

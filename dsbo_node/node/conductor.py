@@ -4,13 +4,13 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import replace
 
 import structlog
 
-from dsbo_node.errors import RunError, explained
+from dsbo_node.errors import RunError
 from dsbo_node.lifecycle import times
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.failure import ending_after
 from dsbo_node.lifecycle.machine import Lifecycle
 from dsbo_node.lifecycle.meeting import Place
 from dsbo_node.lifecycle.vocabulary import (
@@ -104,8 +104,4 @@ class Conductor:
         return order
 
     def fail(self, error: BaseException) -> None:
-        ending = Ending.of(explained(error, self._plan.source), self.name)
-        censored = explained(error, "the run file").public_message
-        if self._plan.run.privacy:  # any message might tell of a row
-            censored = "it has failed; under privacy, only its own log has the cause"
-        self.tell(Failed(replace(ending, censored=censored)))
+        self.tell(Failed(ending_after(error, self._plan, self.name)))

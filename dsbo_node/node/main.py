@@ -11,11 +11,12 @@ import structlog
 import uvloop
 
 from dsbo_node.engine.saving.checkpoints import Checkpoints
-from dsbo_node.errors import INTERRUPTED, DsboError, explained
+from dsbo_node.errors import INTERRUPTED, DsboError
 from dsbo_node.events import Event
 from dsbo_node.folders import RESULT, NodeFolder, RunFolder, Status
 from dsbo_node.lifecycle import times
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.failure import ending_after
 from dsbo_node.lifecycle.vocabulary import StopAsked
 from dsbo_node.messages import Ended
 from dsbo_node.net.refusals import log_tls_refusals
@@ -23,8 +24,10 @@ from dsbo_node.node.launcher_pipe import LauncherPipe
 from dsbo_node.node.logs import configure_logs
 from dsbo_node.node.node import Node
 from dsbo_node.plan import Plan
+from dsbo_node.private_files import protect_node, remove_revealing_report
 from dsbo_node.resuming import continuing
 from dsbo_node.storage import lock, read_json
+from dsbo_node.warning_log import lasting_shared_warnings
 
 log = structlog.get_logger()
 
@@ -52,7 +55,9 @@ def run_node(
     try:
         uvloop.run(_live(plan, name, folder, pipe, observer))
     except Exception as error:
-        ending = Ending.of(explained(error, plan.source), name)
+        ending = ending_after(error, plan, name)
+        if pipe:  # standard error is then the node's log
+            print(f"error: {ending.message}", file=sys.stderr)
         _report(ending, pipe)
         _exit(ending.exit_code)
 
@@ -67,7 +72,9 @@ async def _live(
     own, keeps_books = folder.node(name), plan.index(name) == 0 and not pipe
     with lock(own.path, times.FOR_ORPHANS if pipe else times.PARTING):
         plan = _settle_plan(plan, own, folder if keeps_books else None)
-        own.private.mkdir(mode=0o700, exist_ok=True)
+        protect_node(own)
+        if keeps_books:
+            remove_revealing_report(folder)
         configure_logs(own.log, to_terminal=not pipe)
         if plan.is_elastic and not pipe and _has_finished_without(name, plan, folder):
             log.info(f"the run has finished without {name}; the result is in {folder.path}")
@@ -88,8 +95,7 @@ async def _live(
         is_root = node.conductor.lifecycle.is_root and not node.conductor.lifecycle.wait
         if ending.status != "finished" and not ending.contained:
             with suppress(DsboError):  # the disk may be what failed
-                for each in [own.copy, *[folder] * is_root]:
-                    each.record_ending(ending.status, ending.message)
+                _record_early_ending(ending, own, folder if is_root else None)
         _report(ending, pipe)
         await node.leave(ending)
         if give_back_stderr:
@@ -112,6 +118,15 @@ def _settle_plan(plan: Plan, own: NodeFolder, top: RunFolder | None) -> Plan:
             plan.record(path)
     plan.identity()  # read now, before the user's files can change under the running code
     return plan
+
+
+def _record_early_ending(ending: Ending, own: NodeFolder, top: RunFolder | None) -> None:
+    for folder in filter(None, [own.copy, top]):
+        was_open = folder.status in (None, "failed")
+        folder.record_ending(ending.status, ending.for_others().message)
+        if was_open:
+            folder.add_warnings(lasting_shared_warnings(own.private))
+    own.copy.record_full_cause(ending.message)
 
 
 def _has_finished_without(name: str, plan: Plan, folder: RunFolder) -> bool:

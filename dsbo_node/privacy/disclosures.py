@@ -36,6 +36,7 @@ def _measures_steps(run: Run) -> bool:
 _SETTINGS = (
     "The run file's settings, the variables' shapes, and checksums of code and pretrained networks"
 )
+_WARNINGS = "Those that concern all sites, which are made of the above"
 _PROGRESS = "Rounds, checkpoints held, members, and bytes sent"
 
 
@@ -90,8 +91,10 @@ class Disclosure(Enum):
     )
     TIMES = Forms("Seconds spent computing and waiting", None)
     PROGRESS = Forms(_PROGRESS, f"{_PROGRESS}; the budget spent; with absences, earlier metrics")
+    WARNINGS = Forms(_WARNINGS, _WARNINGS)
     ERRORS = Forms(
-        "The cause of a failure, except cells and tracebacks", "That the site has failed"
+        "The kind of a failure, and its cause only where that is made of the above",
+        "That the site has failed",
     )
 
     @property

@@ -23,6 +23,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
+from dsbo_node.errors import DsboError
 from dsbo_node.folders import RunFolder
 from dsbo_node.lifecycle import times
 from dsbo_node.messages import (
@@ -45,7 +46,8 @@ from dsbo_node.messages import (
 )
 from dsbo_node.node.main import run_node
 from dsbo_node.plan import Plan
-from dsbo_node.storage import read_json, write_atomically
+from dsbo_node.private_files import protect_run
+from dsbo_node.storage import make_private_folder, read_json, write_atomically
 from launcher.console import Console
 
 # macOS's system libraries do not survive a fork, so there each node is a fresh interpreter.
@@ -119,9 +121,10 @@ class Host:
             briefing.lease or math.inf,
         )
         if briefing.files is not None:  # the plan names them from inside the run directory
+            make_private_folder(self._folder.private)
+            protect_run(self._folder)
             for name, content in briefing.files.items():
                 write_atomically(self._folder.path / name, base64.b64decode(content), mode=0o600)
-            self._folder.path.mkdir(parents=True, exist_ok=True)
             os.chdir(self._folder.path)
         self._plan = Plan.from_json(briefing.plan)
         self._patience = times.for_neighbour(self._plan.run.timeouts)
@@ -190,10 +193,10 @@ class Host:
         os.dup2(2, 1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-        with suppress(OSError):  # the node will say what is wrong with its folder
+        with suppress(OSError, DsboError):  # the node will say what is wrong with its folder
             own = self._folder.node(name)
-            own.path.mkdir(parents=True, exist_ok=True)
-            log = os.open(own.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            make_private_folder(own.private)
+            log = os.open(own.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             os.dup2(log, 1)
             os.dup2(log, 2)
         if sys.platform == "linux":

@@ -5,19 +5,19 @@ import math
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import compress
 
 from dsbo_node.engine.engine import Engine
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.start.setup import Point, Setup
-from dsbo_node.errors import DsboError, SettingError, explained
+from dsbo_node.errors import DsboError, SettingError
 from dsbo_node.events import Sink, to_all
 from dsbo_node.folders import RunFolder
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.timetable import View
 from dsbo_node.history import Metrics
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.failure import ending_after
 from dsbo_node.lifecycle.machine import Lifecycle
 from dsbo_node.lifecycle.meeting import Place
 from dsbo_node.lifecycle.recovery import Refusal, plan_recovery
@@ -63,14 +63,12 @@ class Simulation:
             except KeyboardInterrupt:
                 self._tell(StopAsked(at_once=True))
             except DsboError as error:
-                self._tell(Failed(Ending.of(explained(error, self._plan.source))))
+                self._tell(Failed(ending_after(error, self._plan)))
         return self._ending
 
     def _run_engine(self, folder: RunFolder) -> None:
         plan, emit = self._plan, to_all(self._tell, self._sink)
-        exact = (
-            partial(true_hypergradient, self._display.warn) if plan.run.true_hypergradient else None
-        )
+        exact = true_hypergradient if plan.run.true_hypergradient else None
         engine = Engine(
             plan,
             range(len(plan.graph)),
@@ -142,7 +140,7 @@ class _Fleet:
         return transport
 
 
-def true_hypergradient(warn: Warn, setup: Setup, point: Point) -> Metrics:
+def true_hypergradient(setup: Setup, point: Point, warn: Warn) -> Metrics:
     """The paper's Definition 1: ‖∇Φ‖ at the agents' mean x."""
     try:
         return {

@@ -138,7 +138,7 @@ def test_a_failure_is_told_once_and_ends_every_process(tmp_path, settings, code,
     if code == 1:
         assert summary_of("out")["status"] == "failed"
         assert not any(map(alive, pids("out")))
-        assert "Traceback" not in (tmp_path / "out/nodes/node-0/node.log").read_text()
+        assert "Traceback" not in (tmp_path / "out/nodes/node-0/private/node.log").read_text()
     else:
         assert not (tmp_path / "out").exists()
 

@@ -56,7 +56,7 @@ def test_only_neighbours_mix_and_only_the_operator_controls(run, spawn, tmp_path
     shutil.copytree("certs", "expired", ignore=shutil.ignore_patterns("a.*"))
     Authority(Path("expired")).issue("a", days=-1)
     nodes = [spawn("node", file, "--name", name, "--out", "out") for name in "bc"]
-    log = Path("out/nodes/b/node.log")
+    log = Path("out/nodes/b/private/node.log")
     wait_until(lambda: log.exists() and "linked" in log.read_text())
 
     def channel(identity=None, to="b"):
@@ -151,7 +151,7 @@ def test_without_the_token_nobody_joins_or_stops_a_local_run(spawn, tmp_path):
             == grpc.StatusCode.PERMISSION_DENIED
         )
     assert launcher.poll() is None
-    assert "link lost" not in Path("out/nodes/node-1/node.log").read_text()
+    assert "link lost" not in Path("out/nodes/node-1/private/node.log").read_text()
 
 
 class Impostor:

@@ -101,7 +101,7 @@ def test_compose_survives_a_kill_and_a_second_experiment_has_its_own_result(imag
     assert "round" in sh("podman-compose", *ask, cwd="deploy")
     wait_until(Path("deploy/out/a/summary.json").exists, seconds=180)
     assert sh("podman", "wait", *(f"{project}-{name}" for name in "abcd")).split() == ["0"] * 4
-    assert Path("deploy/out/c/nodes/c/node.log").read_text().count("event=listening") == 2
+    assert Path("deploy/out/c/nodes/c/private/node.log").read_text().count("event=listening") == 2
     assert cli("gather", "deploy", "--out", "all").returncode == 0
     assert result_bytes("all") == result_bytes("all/nodes/c") == expected
     assert not list(Path("all").rglob("private"))

@@ -103,7 +103,9 @@ def test_ssh_to_three_hosts_through_a_partition_and_a_death(hosts, run, spawn, t
     os.kill(json.loads(card.read_text())["pid"], signal.SIGKILL)
     assert launcher.wait(120) == 0, launcher.stderr.read()
     assert result_bytes("out") == result_bytes("out/nodes/d") == expected
-    assert "link lost" in Path("out/nodes/b/node.log").read_text()
+    (log,) = Path().glob("home-*/*/*/nodes/b/private/node.log")
+    assert "link lost" in log.read_text()
+    assert not list(Path("out").rglob("node.log"))
     assert [line["round"] for line in metrics_of("out")] == list(range(0, 1001, 50))
     assert [key.name for key in Path("home-h2").rglob("*.key")] == ["c.key"]
     assert not [*Path("out").rglob("private"), *host_processes()]

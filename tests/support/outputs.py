@@ -68,7 +68,7 @@ def contents(folder):
 
 
 def log_of(out, name):
-    path = Path(out, "nodes", name, "node.log")
+    path = Path(out, "nodes", name, "private", "node.log")
     return path.read_text() if path.exists() else ""
 
 

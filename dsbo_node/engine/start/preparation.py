@@ -13,13 +13,14 @@ from dsbo_node.engine.start.private_coverage import require_covered
 from dsbo_node.engine.start.private_start import agree_on_scales
 from dsbo_node.engine.start.setup import RowCounts, Setup
 from dsbo_node.engine.start.warm_start import WarmStart
-from dsbo_node.errors import InputError
+from dsbo_node.errors import InputError, some
 from dsbo_node.plan import Plan, difference
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.privacy.scales import PrivateScales
 from dsbo_node.problems.catalog import build_problem
-from dsbo_node.run_warnings import Warn
+from dsbo_node.problems.problem import defines
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 
 class Preparation:
@@ -73,12 +74,19 @@ class Preparation:
             self._agents[0].name,
             self._plan.shared_settings() | setup.shapes(),
             astuple(setup.rows),
+            self._sites_without_trusted_rows(setup),
         ]
         with disclosing(Disclosure.ROW_COUNTS):
-            rows = RowCounts(*transport.merge(claim, _join_claims)[2])
+            _, _, counts, untrusted = transport.merge(claim, _join_claims)
+        if untrusted:
+            message = (
+                f"no trusted rows at {some(sorted(untrusted))}, so validation there uses labels "
+                "that may be wrong too; give a `val` file, or name a column as data.trusted"
+            )
+            self._warn(RunWarning(WarningKind.NO_TRUSTED_ROWS, message))
         setup = replace(
             setup,
-            rows=rows,
+            rows=RowCounts(*counts),
             norms_are_settled=founding.pinned_norms is not None,
             curators=list(self._loader.curators.values()),
         )
@@ -96,6 +104,13 @@ class Preparation:
             setup.batch_norms.pin_to(founding.pinned_norms)
         return setup
 
+    def _sites_without_trusted_rows(self, setup: Setup) -> list[str]:
+        """Return none if the problem does not need such rows."""
+        if not (setup.run.doubts_training_rows or defines(setup.problem, "suspicion")):
+            return []
+        held = zip(setup.agents, setup.origins, strict=True)
+        return [agent.name for agent, origin in held if not origin.trusted]
+
 
 def require_same(a: Mapping[str, Any], at_a: str, b: Mapping[str, Any], at_b: str) -> None:
     if change := difference(a, at_a, b, at_b):
@@ -104,4 +119,4 @@ def require_same(a: Mapping[str, Any], at_a: str, b: Mapping[str, Any], at_b: st
 
 def _join_claims(a: list[Any], b: list[Any]) -> list[Any]:
     require_same(a[1], f"at {a[0]}", b[1], f"at {b[0]}")
-    return [a[0], a[1], astuple(RowCounts(*a[2]).join(RowCounts(*b[2])))]
+    return [a[0], a[1], astuple(RowCounts(*a[2]).join(RowCounts(*b[2]))), a[3] + b[3]]

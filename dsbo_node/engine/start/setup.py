@@ -24,7 +24,7 @@ from dsbo_node.data.seeding import seed_torch
 from dsbo_node.data.shards import Shards
 from dsbo_node.engine.evaluation.batch_norm import BatchNorms
 from dsbo_node.engine.start.description import Description, describe
-from dsbo_node.errors import SettingError, some
+from dsbo_node.errors import SettingError
 from dsbo_node.limits import require_batch_fits, require_variables_fit
 from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.scales import PrivateScales
@@ -33,10 +33,10 @@ from dsbo_node.problems.batched_call import BatchedCall
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.oracle import Oracle
 from dsbo_node.problems.private_oracle import PrivateOracle
-from dsbo_node.problems.problem import Problem, Variables, defines
+from dsbo_node.problems.problem import Problem, Variables
 from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.run_warnings import Warn
 
 USUAL_LAZY_EVAL_ROWS = 1000
 
@@ -129,13 +129,6 @@ class Setup:
     ) -> "Setup":
         """As if these agents were all. `Preparation` adds what needs the others."""
         origins, numbers = [origin_of(each) for each in data], [agent.index for agent in agents]
-        doubtful = [a.name for a, origin in zip(agents, origins, strict=True) if not origin.trusted]
-        if (run.doubts_training_rows or defines(problem, "suspicion")) and doubtful:
-            message = (
-                f"no trusted rows at {some(doubtful)}, so validation there uses labels that may be "
-                "wrong too; give a `val` file, or name a column as data.trusted"
-            )
-            warn(RunWarning(WarningKind.NO_TRUSTED_ROWS, message))
         x, y, start = _initialise(run, problem, data)
 
         def shards(split: str, purpose: Purpose) -> Shards:
