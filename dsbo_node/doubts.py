@@ -2,6 +2,7 @@
 
 import math
 
+from dsbo_node.config.stop import StopSettings
 from dsbo_node.history import Metrics
 
 UNFITTED_SPLITS = ("test", "holdout")
@@ -16,6 +17,18 @@ def leading_score(metrics: Metrics) -> str | None:
     """The name of the score to go by: on rows that nothing was fitted on, if there are any."""
     names = (f"{split}_{s}" for split in (*UNFITTED_SPLITS, "val") for s in ("accuracy", "r2"))
     return next((name for name in names if name in metrics), None)
+
+
+def noise_margin(name: str, metrics: Metrics, is_noised: bool) -> float:
+    """How far the noise of `privacy` may have moved a metric."""
+    return float(ERRORS * metrics.get(f"{name}_se", 0)) if is_noised else 0.0
+
+
+def has_reached_target(stop: StopSettings, metrics: Metrics, is_noised: bool) -> bool:
+    """Whether an evaluation meets the target of `stop` by more than its noise could explain."""
+    name = stop.metric_in(metrics)
+    margin = noise_margin(name, metrics, is_noised)
+    return name in metrics and stop.is_reached_by(metrics[name] - stop.sign * margin)
 
 
 def no_better_than_trivial(metrics: Metrics, could_weigh_classes: bool) -> str | None:

@@ -8,6 +8,8 @@ from typing import Any
 from dsbo_node.storage import sync, write_atomically, writing
 
 Metrics = dict[str, Any]
+# What `val_loss` is called once the model trains on the validation rows too.
+LAST_FIT_LOSS = "last_fit_loss"
 
 
 class History:

@@ -4,8 +4,7 @@ import html
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dsbo_node.config.stop import StopSettings
-from dsbo_node.doubts import UNFITTED_SPLITS, leading_score
+from dsbo_node.doubts import UNFITTED_SPLITS, has_reached_target, leading_score
 from dsbo_node.errors import some
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
@@ -54,7 +53,7 @@ def worth(result: Result, plan: Plan) -> list[tuple[str, str]]:
         found = scores(kept, summary.get("positive_class"))
         rows += _own_models_first(kept, found) if plan.graph.fleet.has_profiles else found
     rows += _privacy(summary, plan)
-    return [*rows, *_missed_target(plan.run.stop, history), *_decisions(summary)]
+    return [*rows, *_missed_target(plan, history), *_decisions(summary)]
 
 
 def workings(result: Result, plan: Plan) -> list[tuple[str, str]]:
@@ -74,12 +73,14 @@ def _privacy(summary: dict[str, Any], plan: Plan) -> Rows:
         yield "", "these scores carry noise; each site's exact ones are in its private/scores.json"
 
 
-def _missed_target(stop: StopSettings | None, history: list[Metrics]) -> Rows:
+def _missed_target(plan: Plan, history: list[Metrics]) -> Rows:
     """Without this line, the run's time would pass for the time to the target."""
-    if stop and stop.target is not None:
-        values = (line[stop.metric] for line in history if stop.metric in line)
-        if not any(map(stop.is_reached_by, values)):
-            yield "target", f"{stop.metric} has not reached {stop.target:g}"
+    stop, is_noised = plan.run.stop, bool(plan.run.privacy)
+    if not stop or stop.target is None:
+        return
+    if not any(has_reached_target(stop, line, is_noised) for line in history):
+        name = stop.metric_in({name for line in history for name in line})
+        yield "target", f"{name} has not reached {stop.target:g}"
 
 
 def describe(result: Result, plan: Plan) -> str:

@@ -1,5 +1,6 @@
 """The `stop` section."""
 
+from collections.abc import Container
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -12,7 +13,7 @@ _LOWER = ("loss", "norm", "disagreement")
 
 
 class StopSettings(Section):
-    metric: str = "val_loss"
+    metric: str | None = None
     target: Number | None = None
     patience: Count | None = None
     tolerance: NonNegative = 0.001
@@ -22,6 +23,8 @@ class StopSettings(Section):
     def _is_a_condition(self) -> Self:
         if self.target is None and self.patience is None:
             raise BadKey("target", "missing; give a target, a patience in rounds, or both")
+        if self.metric is None:
+            return self
         if not self.better and not self.metric.endswith(_HIGHER + _LOWER):
             raise BadKey("better", f"missing; say whether lower or higher {self.metric} is better")
         if self.metric.endswith(_FRACTIONS) and (self.target or 0) > 1:
@@ -29,9 +32,18 @@ class StopSettings(Section):
         return self
 
     @property
+    def metrics(self) -> tuple[str, ...]:
+        """The names of the metrics that it may watch, in order of preference."""
+        return (self.metric,) if self.metric else ("holdout_loss", "val_loss")
+
+    def metric_in(self, available: Container[str]) -> str:
+        """The name of the metric that it watches in an evaluation, which may also lack it."""
+        return next((name for name in self.metrics if name in available), self.metrics[-1])
+
+    @property
     def sign(self) -> int:
         """Times the metric, higher is better."""
-        higher = self.better == "higher" if self.better else self.metric.endswith(_HIGHER)
+        higher = self.better == "higher" if self.better else self.metrics[0].endswith(_HIGHER)
         return 1 if higher else -1
 
     def is_reached_by(self, value: float) -> bool:

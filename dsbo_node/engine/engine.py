@@ -216,12 +216,15 @@ class Engine:
             # Only regular evaluations count, so that an interruption cannot change the outcome.
             # A metric may also be missing because the nodes that have its rows are absent.
             # Or under `privacy`, because interruptions have used up the evaluations.
+            # Or because it is a validation score, and the last fit has begun.
             is_partial = (
                 len(runner.stage.graph) < len(self._plan.graph) or "val_loss" not in metrics
             )
-            is_missing = stop and stop.metric not in metrics and is_partial
-            if stop and is_regular and not (is_missing or stop.metric in runner.undefined_metrics):
-                runner.stop_tracker.note(stop, metrics)
+            if stop and is_regular:
+                name = stop.metric_in(metrics)
+                is_missing = name not in metrics and is_partial
+                if not (is_missing or name in runner.undefined_metrics):
+                    runner.stop_tracker.note(stop, metrics, is_noised=bool(self._run.privacy))
         if self._run.privacy and runner.is_complete and not was_complete:
             metrics = runner.evaluate()  # this one is known to be the last, and so has less noise
         with runner.off_the_clock():
@@ -261,12 +264,12 @@ class Engine:
             mean = runner.kept_point()
             write_results(setup, mean, runner.kept, runner.done, self._folder, running.shared)
             self._warnings.forget_outcome()
-            write_own_scores(setup, mean, self._folder, self._warn)
+            write_own_scores(setup, mean, runner.kept, self._folder, self._warn)
             traffic = gather_traffic(
                 runner.costs, self._plan.everyone, transport, self._sends_times
             )
             spent = self._staging.privacy_spent(transport, self._folder)
-            write_classification(setup, mean, transport, self._folder, running.shared)
+            write_classification(setup, mean, runner.kept, transport, self._folder, running.shared)
             warnings = self._shared_warnings(transport)
         self._emit(ResultsWritten(runner.done))
         accuracies, lines = self._staging.own_accuracies(runner), running.books.read()

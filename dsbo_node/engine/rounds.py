@@ -206,6 +206,12 @@ class RoundRunner:
         return self.done == self._setup.run.algorithm.rounds or bool(self.reason_to_stop)
 
     @property
+    def fits_validation_rows(self) -> bool:
+        """Whether the last fit has begun, which trains the model on the validation rows too."""
+        method = self.algorithm
+        return isinstance(method, AutomaticAlgorithm) and method.fits_validation_rows(self.state)
+
+    @property
     def is_evaluated(self) -> bool:
         """This round, and by this runner: an earlier one's line of metrics may be lost."""
         return self._evaluated_here == self.done
@@ -270,7 +276,8 @@ class RoundRunner:
 
     def note_late_loss(self) -> None:
         """Two thirds of the way through, whether or not an evaluation falls there."""
-        if self.guard and self.done == late_round(self._setup.run.algorithm.rounds):
+        is_due = self.done == late_round(self._setup.run.algorithm.rounds)
+        if self.guard and is_due and not self.fits_validation_rows:
             self._require_finite()
             with self.off_the_clock():
                 self.guard.state.late_val_loss = self.done, self.evaluator.val_loss(self.point)
@@ -300,6 +307,8 @@ class RoundRunner:
                 self.point, hypergradient, counters, seconds, earlier
             )
             found = self._without_undefined(evaluation.metrics)
+        if self.fits_validation_rows:
+            found = metrics_line.without_validation_scores(found)
         progress.evaluations += progress.evaluated != self.done
         progress.evaluated = self._evaluated_here = self.done
         sent = round(found.pop("bytes_sent") * members)

@@ -7,6 +7,7 @@ from dsbo_node.config.run import RunSource
 from dsbo_node.doubts import overfitted_validation
 from dsbo_node.errors import InputError, suggest
 from dsbo_node.folders import require_unused
+from dsbo_node.history import LAST_FIT_LOSS
 from dsbo_node.spreadsheet import to_csv
 from dsbo_node.storage import lock, write_atomically, write_json
 from launcher.compare.design import Design, Trial, read_design
@@ -43,7 +44,7 @@ def compare(source: RunSource, out: Path, shard: str | None, quiet: bool = False
         console.note(f"{len(trials) - len(outcomes)} trials are left to other shards.")
         return []
     with lock(out, patience=600):
-        return _conclude(design, outcomes, out, console)
+        return _conclude(_with_usable_select(design, outcomes), outcomes, out, console)
 
 
 def _begin_or_join(out: Path) -> None:
@@ -63,6 +64,19 @@ def _outcome(trial: Trial, design: Design, folder: TrialFolder) -> Outcome | Non
         if history and not any(metric in line for line in history):
             raise InputError(f"the runs have no metric '{metric}'; {suggest(metric, history[0])}")
     return outcome
+
+
+def _with_usable_select(design: Design, outcomes: Sequence[Outcome]) -> Design:
+    """A model that ends with the last fit has no validation scores, so held-out rows choose."""
+    finals = [outcome.final for outcome in outcomes if outcome.status == "finished"]
+    if not design.select.startswith("val_") or not any(LAST_FIT_LOSS in each for each in finals):
+        return design
+    cause = f"some models were trained on the validation rows, so they have no {design.select}"
+    if not all("holdout_loss" in each for each in finals):
+        raise InputError(f"select: {cause}; hold out rows with data.holdout_fraction")
+    if "select" in design.model_fields_set:
+        raise InputError(f"select: {cause}; use holdout_loss, and no trial will be repeated")
+    return design.model_copy(update={"select": "holdout_loss"})
 
 
 def _conclude(

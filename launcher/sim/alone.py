@@ -32,7 +32,7 @@ def scores_alone(plan: Plan, folder: RunFolder, name: str) -> Scores:
         transport = SimTransport(alone.graph, plan.run.seed)
         setup = preparation.agree(transport, _founding(folder, name), [name])
         runner = _trained(alone, setup if setup.rows.val else _without_tuning(setup))
-        (found,) = own_scores(setup, runner.kept_point())
+        (found,) = own_scores(setup, runner.kept_point(), runner.kept)
     return found
 
 
@@ -63,8 +63,8 @@ def _trained(plan: Plan, setup: Setup) -> RoundRunner:
     while True:
         if runner.done % run.eval_every == 0:
             metrics = runner.evaluate(is_regular=True)
-            if run.stop and run.stop.metric in metrics:  # one site may lack the rows for it
-                runner.stop_tracker.note(run.stop, metrics)
+            if run.stop and run.stop.metric_in(metrics) in metrics:  # the site may lack its rows
+                runner.stop_tracker.note(run.stop, metrics, is_noised=False)
         if runner.is_complete:
             break
         runner.step()

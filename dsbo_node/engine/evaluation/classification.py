@@ -36,9 +36,7 @@ class Classification:
         return {key: np.asarray(value).tolist() for key, value in found.items()}
 
 
-def classify(setup: Setup, mean: Point, by_agent: bool) -> Classification:
-    """On the rows that give the leading score."""
-    split: Split = "test" if setup.rows.has_test else "holdout" if setup.rows.holdout else "val"
+def classify(setup: Setup, mean: Point, split: Split, by_agent: bool) -> Classification:
     totals: list[dict[str, NDArray[np.int64]]] = [{} for _ in setup.agents] if by_agent else [{}]
     if not (setup.description["classifies"] and defines(setup.problem, "predict")):
         return Classification(split, [{} for _ in totals])

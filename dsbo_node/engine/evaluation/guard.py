@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from dsbo_node.doubts import has_reached_target
 from dsbo_node.engine.evaluation.evaluator import Evaluation
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.history import Metrics
@@ -46,8 +47,10 @@ class Guard:
         self._metric, self._sign = "holdout_loss" if can_judge else "val_loss", -1
         self._follows_stop = False
         self._x_moves = setup.run.algorithm.moves_x
-        if stop and stop.patience and stop.metric.startswith(("holdout_", "test_")):
-            self._metric, self._sign, self._follows_stop = stop.metric, stop.sign, True
+        if stop and stop.patience:
+            watched = stop.metric_in([self._metric])
+            if watched.startswith(("holdout_", "test_")):
+                self._metric, self._sign, self._follows_stop = watched, stop.sign, True
 
     @property
     def best_point(self) -> Point:
@@ -71,7 +74,8 @@ class Guard:
         elif (
             self._x_moves
             and state.x_held_from is None
-            and metrics["val_loss"] < state.metrics["val_loss"]
+            and "val_loss" in metrics  # the last fit has none, and holds x itself
+            and metrics["val_loss"] < state.metrics.get("val_loss", math.inf)
             and self._has_risen(found, ERRORS_TO_HOLD)
         ):
             state.x_held_from = metrics["round"]
@@ -91,7 +95,7 @@ class Guard:
 
     def _has_reached_target(self, metrics: Metrics) -> bool:
         stop = self._setup.run.stop
-        return bool(stop and stop.metric in metrics and stop.is_reached_by(metrics[stop.metric]))
+        return stop is not None and has_reached_target(stop, metrics, is_noised=False)
 
     def _loss_to_best(self, metrics: Metrics) -> float:
         return float(self._sign * (self.state.metrics[self._metric] - metrics[self._metric]))

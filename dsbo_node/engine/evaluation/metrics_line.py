@@ -6,6 +6,7 @@ import numpy as np
 
 from dsbo_node.config.run import Run
 from dsbo_node.engine.comm.costs import Costs, Numbers
+from dsbo_node.history import LAST_FIT_LOSS
 from dsbo_node.run_warnings import RunWarning, WarningKind
 
 # If one of these is not finite, the run has diverged. Any other metric is only undefined.
@@ -24,6 +25,12 @@ def counters(costs: Costs, held: Numbers, members: int) -> dict[str, list[float]
     }
 
 
+def without_validation_scores(scores: dict[str, float]) -> dict[str, float]:
+    """Removes the scores that the last fit turns into training scores. The loss is renamed."""
+    others = {name: value for name, value in scores.items() if not name.startswith("val_")}
+    return others | {LAST_FIT_LOSS: scores["val_loss"]}
+
+
 def in_order(scores: dict[str, float]) -> dict[str, float]:
     names = dict.fromkeys([*_LEADING, *sorted(scores)])
     return {name: scores[name] for name in names if name in scores}
@@ -40,5 +47,5 @@ def warnings_about(undefined: Sequence[str], run: Run) -> Iterator[RunWarning]:
             yield RunWarning(
                 WarningKind.NOISY_STOP_METRIC,
                 f"under privacy, noise swamps {name} in some evaluations, which `stop` skips; "
-                "raise eval_every, or stop on val_loss",
+                "raise eval_every, or stop on a loss",
             )

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from dsbo_node import doubts
-from dsbo_node.algorithms.base import AutomaticAlgorithm
 from dsbo_node.engine.evaluation.guard import late_round
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.start.setup import Point
@@ -38,10 +37,8 @@ def conclude(
     if is_finished and attendance.empty_rounds(runner.done) == runner.done:
         found["warnings"] = ["every device was away in every round, so nothing was learnt"]
     elif is_finished:
-        method, doubt = runner.algorithm, None
-        if not (
-            isinstance(method, AutomaticAlgorithm) and method.fits_validation_rows(runner.state)
-        ):
+        doubt = None
+        if not runner.fits_validation_rows:
             doubt = doubts.overfitted_validation(kept) or _of_the_course(runner, kept, lines)
         could_weigh = isinstance(setup.problem, Supervised) and not setup.problem.task.weights
         trivial = doubts.no_better_than_trivial(kept, could_weigh)

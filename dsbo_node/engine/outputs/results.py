@@ -7,6 +7,7 @@ from operator import or_
 import numpy as np
 
 from dsbo_node import doubts
+from dsbo_node.data.partition import Split
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation import scores
 from dsbo_node.engine.evaluation.classification import classify
@@ -17,7 +18,7 @@ from dsbo_node.engine.saving.tensor_files import RESULT_FORMAT, write_tensors
 from dsbo_node.engine.start.description import Description
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.folders import CLASSIFICATION, LOCAL, MOST_SCORED_AGENTS, RESULT, RunFolder
-from dsbo_node.history import Metrics
+from dsbo_node.history import LAST_FIT_LOSS, Metrics
 from dsbo_node.problems.problem import Named, defines
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.storage import FORMAT, write_atomically, write_json
@@ -44,7 +45,7 @@ def write_results(
                 folder.node(agent.name).private / LOCAL, _export(setup, mean, held, True), {}
             )
     if defines(setup.problem, "suspicion"):
-        loss = max(metrics.get("val_loss", 0), metrics.get("holdout_loss", 0))
+        loss = max(metrics.get(name, 0) for name in ("val_loss", LAST_FIT_LOSS, "holdout_loss"))
         for held, found in enumerate(find_suspects(setup, mean, loss)):
             private = folder.node(setup.agents[held].name).private
             for name, text in suspect_tables(setup, held, found).items():
@@ -61,10 +62,16 @@ def _format_of(description: Description) -> int:
     return RESULT_FORMAT if is_newer else FORMAT
 
 
-def own_scores(setup: Setup, mean: Point) -> Iterator[scores.Scores]:
+def _scored_splits(metrics: Metrics) -> tuple[Split, ...]:
+    """The splits that the model with these metrics was not trained on, the most telling first."""
+    return ("test", "holdout") if LAST_FIT_LOSS in metrics else ("test", "holdout", "val")
+
+
+def own_scores(setup: Setup, mean: Point, metrics: Metrics) -> Iterator[scores.Scores]:
     """For each held agent. One that has no other rows is scored on those that it trains on."""
-    scorer, unscored = Scorer(setup), setup.val.counts + setup.test.counts == 0
-    by_split = [scorer.sums_by_agent(mean, split) for split in ("test", "holdout", "val")]
+    scorer, splits = Scorer(setup), _scored_splits(metrics)
+    unscored = np.sum([getattr(setup, split).counts for split in splits], axis=0) == 0
+    by_split = [scorer.sums_by_agent(mean, split) for split in splits]
     on_train = scorer.sums_by_agent(mean, "train") if unscored.any() else []
     for held in range(len(setup.agents)):
         sums = on_train[held] if unscored[held] else reduce(or_, (s[held] for s in by_split))
@@ -72,11 +79,19 @@ def own_scores(setup: Setup, mean: Point) -> Iterator[scores.Scores]:
 
 
 def write_classification(
-    setup: Setup, mean: Point, transport: Transport, folder: RunFolder, shared: Sequence[RunFolder]
+    setup: Setup,
+    mean: Point,
+    metrics: Metrics,
+    transport: Transport,
+    folder: RunFolder,
+    shared: Sequence[RunFolder],
 ) -> None:
-    """Each site's own, and without `privacy` their sum."""
+    """Each site's own, and without `privacy` their sum, on the rows that give the leading score."""
+    split: Split = "test" if setup.rows.has_test else "holdout" if setup.rows.holdout else "val"
+    if split not in _scored_splits(metrics):
+        return
     by_agent = len(setup.agents) <= MOST_SCORED_AGENTS
-    found = classify(setup, mean, by_agent)
+    found = classify(setup, mean, split, by_agent)
     for agent, sums in zip(setup.agents, found.sums if by_agent else (), strict=False):
         if sums:
             write_json(folder.node(agent.name).private / CLASSIFICATION, found.document(sums))
@@ -87,11 +102,13 @@ def write_classification(
             write_json(each.path / CLASSIFICATION, found.document(pooled))
 
 
-def write_own_scores(setup: Setup, mean: Point, folder: RunFolder, warn: Warn) -> None:
+def write_own_scores(
+    setup: Setup, mean: Point, metrics: Metrics, folder: RunFolder, warn: Warn
+) -> None:
     """What pooled scores hide: how the model does at each site."""
     if len(setup.agents) > MOST_SCORED_AGENTS or not defines(setup.problem, "predict"):
         return
-    for agent, own in zip(setup.agents, own_scores(setup, mean), strict=True):
+    for agent, own in zip(setup.agents, own_scores(setup, mean, metrics), strict=True):
         path = folder.node(agent.name).scores
         write_json(path, own)
         if doubts.worse_than_chance(own):
