@@ -11,7 +11,7 @@ from typing import Any
 from dsbo_node.config.compression import Sparsifying
 from dsbo_node.config.data import TableData
 from dsbo_node.config.document import Document
-from dsbo_node.config.roles import flat_settings
+from dsbo_node.config.roles import difference, flat_settings
 from dsbo_node.config.run import Run, RunSource, split_class
 from dsbo_node.config.section import Role
 from dsbo_node.errors import InputError, SettingError, explained, some, suggest
@@ -191,11 +191,3 @@ class Plan:
         if source := self._as_first_read[1]:  # so that the folder can predict after a move
             write_atomically(path.with_name(PROBLEM_COPY), source)
         write_json(path, self.to_json() | {"identity": self.identity()})
-
-
-def difference(a: Mapping[str, Any], at_a: str, b: Mapping[str, Any], at_b: str) -> str | None:
-    """The first setting on which two identities differ, in words."""
-    for key in {**a, **b}:
-        if a.get(key) != b.get(key):
-            return f"{key} is {a.get(key, 'unset')} {at_a} but {b.get(key, 'unset')} {at_b}"
-    return None

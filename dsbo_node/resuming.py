@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from dsbo_node.config.roles import flat_settings, with_stored_values
+from dsbo_node.config.roles import difference, flat_settings, with_stored_values
 from dsbo_node.config.run import Run
 from dsbo_node.errors import InputError, some
 from dsbo_node.graph.graph import build_graph
-from dsbo_node.plan import Plan, difference
+from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
 
 

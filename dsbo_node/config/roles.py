@@ -24,6 +24,14 @@ def flat_settings(section: Section, role: Role | None = None, prefix: str = "") 
     return found
 
 
+def difference(a: Mapping[str, Any], at_a: str, b: Mapping[str, Any], at_b: str) -> str | None:
+    """The first setting on which two identities differ, in words."""
+    for key in {**a, **b}:
+        if a.get(key) != b.get(key):
+            return f"{key} is {a.get(key, 'unset')} {at_a} but {b.get(key, 'unset')} {at_b}"
+    return None
+
+
 def with_stored_values(section: S, stored: S) -> S:
     """`section`, where each deciding key that it leaves out has the value in `stored`."""
     if _kind(section) != _kind(stored):  # another kind has other keys

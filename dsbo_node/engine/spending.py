@@ -1,10 +1,9 @@
 """Keeps a private run within its sites' budgets, across recoveries and changes of view."""
 
-import json
-import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
+from dsbo_node.config.run import Run
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.saving.state import Snapshot
@@ -14,16 +13,22 @@ from dsbo_node.folders import MOST_SCORED_AGENTS, PRIVACY, RunFolder
 from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.ledger import PrivacyLedger
+from dsbo_node.privacy.statement import PrivacySpent
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.storage import write_json
 
 
 def require_whole_ledger(
-    ledger: PrivacyLedger, saved: Snapshot | None, name: str, has_been: bool
+    ledger: PrivacyLedger, run: Run, saved: Snapshot | None, name: str, last_round: int
 ) -> None:
-    """A site that has forgotten what it spent would spend it again."""
-    fewest = saved.get("releases") if saved else int(has_been)
-    if len(ledger) < fewest:
+    """A site that has forgotten what it spent would spend it again.
+
+    `last_round` is the last that the run remembers this site computing in. So a folder from an
+    older backup is noticed, although its checkpoints and its ledger fit each other.
+    """
+    is_behind_checkpoint = saved and len(ledger) < saved.get("releases")
+    earlier_draws = (last_round - 1) * run.algorithm.private_steps
+    if is_behind_checkpoint or (last_round and ledger.last_draw(name) <= earlier_draws):
         raise InputError(
             f"{name} has lost all or part of its privacy ledger, so it cannot go on with this run; "
             "put the newest one back, or leave the site out"
@@ -33,9 +38,8 @@ def require_whole_ledger(
 def limit_rounds(runner: RoundRunner, attendance: Attendance, warn: Warn) -> None:
     """To what every member can pay for. Call it whenever a view begins."""
     setup = runner.stage.setup
-    course = zlib.crc32(json.dumps([attendance.graph, attendance.views]).encode())
     for curator in setup.curators:
-        curator.course = course
+        curator.follow(attendance.graph, attendance.views)
     steps = min(curator.steps_left(runner.draws) for curator in setup.curators)
     with disclosing(Disclosure.PROGRESS), runner.off_the_clock():
         steps = runner.stage.transport.merge(steps, min)
@@ -45,26 +49,18 @@ def limit_rounds(runner: RoundRunner, attendance: Attendance, warn: Warn) -> Non
         warn(RunWarning(WarningKind.BUDGET_ENDS_EARLY, message))
 
 
-def most_spent(curators: Sequence[Curator], transport: Transport) -> dict[str, float]:
-    """At any site. `curators` are this process's, with those of the simulator's absent devices."""
-    spent = [curator.spent() for curator in curators]
-    own = [max(each.epsilon for each in spent), max(each.delta for each in spent)]
+def account_for_privacy(
+    curators: Sequence[Curator], transport: Transport, folder: RunFolder
+) -> dict[str, float]:
+    """Write each site's own statement, and give the most that any site has spent.
+
+    `curators` are this process's, with those of the simulator's absent devices.
+    """
+    statements = {curator.site: curator.statement() for curator in curators}
+    if len(statements) <= MOST_SCORED_AGENTS:
+        for site, statement in statements.items():
+            write_json(folder.node(site).private / PRIVACY, statement.to_json())
+    own = asdict(PrivacySpent.most_of(each.spent for each in statements.values()))
     with disclosing(Disclosure.PROGRESS):
-        epsilon, delta = transport.merge(own, lambda a, b: [*map(max, a, b)])
-    return {"epsilon": epsilon, "delta": delta}
-
-
-def write_statements(curators: Sequence[Curator], folder: RunFolder) -> None:
-    """With all that another accountant needs to check the figure."""
-    for curator in curators if len(curators) <= MOST_SCORED_AGENTS else ():
-        used = curator.used()
-        releases = {
-            split: {use: asdict(replace(each, count=used[use])) for use, each in own.items()}
-            for split, own in curator.schedule.items()
-        }
-        statement = {
-            "budget": asdict(curator.budget),
-            "spent": asdict(curator.spent()),
-            "releases": releases,
-        }
-        write_json(folder.node(curator.site).private / PRIVACY, statement)
+        spent: dict[str, float] = transport.merge(own, lambda a, b: {k: max(a[k], b[k]) for k in a})
+    return spent

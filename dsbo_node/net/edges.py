@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 
+from dsbo_node.config.roles import difference
 from dsbo_node.folders import RunFolder
 from dsbo_node.lifecycle.vocabulary import Input, NotLinked
 from dsbo_node.net.frames import WIRE_VERSION, BadFrame, parse
@@ -17,7 +18,7 @@ from dsbo_node.net.link import BROKEN, Stream
 from dsbo_node.net.mesh import Mesh
 from dsbo_node.net.refusals import log_refusal
 from dsbo_node.net.security import Authenticator, open_channel
-from dsbo_node.plan import Plan, difference
+from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
 
 SERVICE = mixing_pb2.DESCRIPTOR.services_by_name["Mixing"].full_name

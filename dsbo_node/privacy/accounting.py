@@ -1,12 +1,17 @@
 """From a budget to the noise, and from what was released back to ε.
 
-Every release is a Gaussian mechanism, and Google's dp-accounting composes their privacy loss
+Google's dp-accounting composes the releases as Gaussian mechanisms, by their privacy loss
 distributions. A row lies in one split, so each split has the whole budget.
+
+The noise itself is a discrete Gaussian with a σ of billions of grid steps. That is covered by the
+same accounts. By Peikert's convolution theorem (CRYPTO 2010, Theorem 3.1), it could be made from a
+continuous Gaussian of variance σ² − 4 without reading the rows again, with every probability right
+to 30 digits, and such post-processing costs no privacy.
 """
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
 from typing import Any
@@ -15,6 +20,7 @@ from dsbo_node.extras import require
 
 LEVELS_DELTA = 0.1  # the share of δ for the chance that a level of a single row is sent
 PRECISION = 1.002  # of a noise multiplier
+BISECTIONS = 16  # in the search for a column's median
 
 
 class Use(StrEnum):
@@ -22,13 +28,15 @@ class Use(StrEnum):
     CLASSES = "classes"
     LEVELS = "levels"
     RANGES = "ranges"
+    MEDIANS = "medians"
     MOMENTS = "moments"
     SCORES = "scores"
     LAST_SCORES = "last scores"
 
 
 # Of a split's budget, as a share of 1 / σ². The steps take what these leave.
-_TABLE_SHARES = {Use.CLASSES: 0.02, Use.LEVELS: 0.05, Use.RANGES: 0.05, Use.MOMENTS: 0.03}
+TABLE_SHARES = {Use.LEVELS: 0.05, Use.RANGES: 0.06, Use.MEDIANS: 0.04, Use.MOMENTS: 0.04}
+CLASSES_SHARE, WEIGHTED_CLASSES_SHARE = 0.003, 0.03  # class weights need more exact counts
 _VAL_SHARES = {Use.SCORES: 0.1, Use.LAST_SCORES: 0.1}
 _UNFITTED_SHARES = {Use.SCORES: 0.49, Use.LAST_SCORES: 0.49}
 
@@ -49,35 +57,40 @@ class Mechanism:
 
 
 # By split and use. Held-out rows have the mechanisms of "test".
-ReleasePlan = dict[str, dict[Use, Mechanism]]
+ReleasePlan = dict[str, dict[str, Mechanism]]
 
 
 def plan_releases(
-    budget: Budget, sampling: Mapping[str, float], steps: int, evaluations: int, has_table: bool
+    budget: Budget,
+    sampling: Mapping[str, float],
+    steps: int,
+    evaluations: int,
+    set_up_shares: Mapping[Use, float],
 ) -> ReleasePlan:
-    """`sampling` has the rates of "train" and "val"."""
+    """`sampling` has the rates of "train" and "val". The set-up reads only training rows."""
     whole = _least_noise(lambda noise: [Mechanism(noise)], budget)
-    counts = {Use.SCORES: evaluations}
+    counts = {Use.SCORES: evaluations, Use.MEDIANS: BISECTIONS}
     schedule: ReleasePlan = {}
     for split, shares in (
-        ("train", _TABLE_SHARES if has_table else {}),
+        ("train", set_up_shares),
         ("val", _VAL_SHARES),
         ("test", _UNFITTED_SHARES),
     ):
-        schedule[split] = own = {
+        own: dict[str, Mechanism] = {
             use: Mechanism(whole * math.sqrt(counts.get(use, 1) / share), counts.get(use, 1))
             for use, share in shares.items()
         }
         if split in sampling:
             own[Use.STEP] = _steps_beside(tuple(own.values()), budget, steps, sampling[split])
+        schedule[split] = own
     return schedule
 
 
-def epsilon_spent(schedule: ReleasePlan, used: Mapping[Use, int], budget: Budget) -> float:
-    """For the rows of the split that has paid most."""
+def epsilon_spent(releases: ReleasePlan, budget: Budget, exchanged: bool = False) -> float:
+    """Give ε for a row of the split that has paid most, if it is blanked or else `exchanged`."""
     return max(
-        _epsilon(tuple(replace(m, count=used[use]) for use, m in own.items() if used[use]), budget)
-        for own in schedule.values()
+        _epsilon(tuple(each for each in own.values() if each.count), budget, exchanged)
+        for own in releases.values()
     )
 
 
@@ -107,18 +120,22 @@ def _least_noise(mechanisms: Callable[[float], Iterable[Mechanism]], budget: Bud
 
 
 @cache
-def _epsilon(mechanisms: tuple[Mechanism, ...], budget: Budget) -> float:
+def _epsilon(mechanisms: tuple[Mechanism, ...], budget: Budget, exchanged: bool = False) -> float:
     """An upper bound, whose grid is fine enough to be within about 0.3% of the truth."""
     if not mechanisms:
         return 0.0
     losses = _accountant()
+    relation = losses.NeighborRel.REPLACE_ONE if exchanged else losses.NeighborRel.REPLACE_SPECIAL
     grid = budget.epsilon / max(50 * math.sqrt(sum(each.count for each in mechanisms)), 1000)
     total = losses.identity(grid)
     for each in mechanisms:
         if each.sampling == 1:  # these compose exactly
             each = Mechanism(each.noise / math.sqrt(each.count))
         one = losses.from_gaussian_mechanism(
-            each.noise, sampling_prob=each.sampling, value_discretization_interval=grid
+            each.noise,
+            sampling_prob=each.sampling,
+            value_discretization_interval=grid,
+            neighboring_relation=relation,
         )
         total = total.compose(one.self_compose(each.count))
     return float(total.get_epsilon_for_delta((1 - LEVELS_DELTA) * budget.delta))

@@ -1,11 +1,20 @@
 """Samples and noise that nobody can know without a site's key."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
+
+from dsbo_node.errors import RunError
+from dsbo_node.privacy.discrete_gaussian import LARGEST_SIGMA, DiscreteGaussian
+
+# The noise is this much wider than the accountant assumes. Half of the margin pays for rounding to
+# the grid, and the other half for the rounding errors in floating-point sums of rows.
+NOISE_MARGIN = 1.002
+_GRID_SHARE = 0.0009  # of the sensitivity, which rounding to the grid may add
 
 
 class Secret:
@@ -24,14 +33,17 @@ class Secret:
             found = np.concatenate([found, found[-1] + (gaps.astype(np.int64) + 1).cumsum()])
         return found[1 : found.searchsorted(rows)]
 
-    def noised(self, values: NDArray[Any], deviation: float) -> NDArray[Any]:
-        """With Gaussian noise, by Box and Muller's method. `values` are floats."""
-        pairs = (values.size + 1) // 2
-        # With 64 bits the tails reach 9 deviations, far beyond what any δ allows to be missing.
-        radii = np.sqrt((-2 * np.log(self._uniform(pairs))).astype(values.dtype)) * deviation
-        angles = self._words(pairs, np.int32).astype(values.dtype) * (math.pi / 2**31)
-        noise = np.concatenate([radii * np.cos(angles), radii * np.sin(angles)])
-        noised: NDArray[Any] = values + noise[: values.size].reshape(values.shape)
+    def noised(self, values: NDArray[Any], sensitivity: float, multiplier: float) -> NDArray[Any]:
+        """Round the values to a public grid, and add discrete Gaussian noise on that grid.
+
+        `sensitivity` is the furthest that one row can move `values`, in the Euclidean norm. The
+        noise's deviation is `multiplier` times that, with the `NOISE_MARGIN`. The answer is a
+        function of the noised whole numbers alone, so its low bits say nothing about the values.
+        """
+        spacing = grid_spacing(sensitivity, multiplier, values.size)
+        steps = np.rint(np.divide(values, spacing, dtype=np.float64))
+        steps += _sampler().sample(values.size, self._words).reshape(values.shape)
+        noised: NDArray[Any] = (steps * spacing).astype(values.dtype, copy=False)
         return noised
 
     def seed(self) -> int:
@@ -45,3 +57,24 @@ class Secret:
 
     def _words(self, count: int, dtype: type[np.integer]) -> NDArray[Any]:
         return np.frombuffer(self._stream.update(bytes(count * np.dtype(dtype).itemsize)), dtype)
+
+
+def grid_spacing(sensitivity: float, multiplier: float, size: int) -> float:
+    """Give the spacing at which the noise's deviation is `LARGEST_SIGMA` steps of the grid.
+
+    Rounding moves two neighbouring releases apart by at most one step in each of `size` entries.
+    That must fit the margin, which fails only for models of many millions under a tiny budget.
+    """
+    spacing = NOISE_MARGIN * multiplier * sensitivity / LARGEST_SIGMA
+    if not (1e-20 < sensitivity < 1e20 and 0 < spacing * size**0.5 <= _GRID_SHARE * sensitivity):
+        raise RunError(
+            f"privacy cannot cover a release of {size:,} values with a sensitivity of "
+            f"{sensitivity:.3g} and a noise multiplier of {multiplier:.3g}; check `weighting` and "
+            "`class_weights`, or use a smaller model or fewer rounds"
+        )
+    return spacing
+
+
+@cache
+def _sampler() -> DiscreteGaussian:
+    return DiscreteGaussian(LARGEST_SIGMA)

@@ -6,6 +6,8 @@ The constants were chosen on validation rows.
 import math
 from dataclasses import dataclass
 
+from dsbo_node.errors import RunError
+
 CLIPPING, HARDEST, MILDEST = 0.003, 0.1, 1.5
 SCORE_NOISE = 2.0  # that all the noise together may add to a row's score
 CURVATURE = 0.04  # of a clipped loss, over the product of the usual norm and the bound
@@ -17,6 +19,19 @@ class PrivateScales:
     noise: float  # on the mean gradient over all sites and steps, for a bound of 1
     steps: int
     size: int  # of y
+
+    def __post_init__(self) -> None:
+        """They are agreed with other sites, whose word must not decide the guarantee.
+
+        Within this range, the squares of clipped gradients neither overflow nor vanish.
+        """
+        others = (self.noise, self.steps, self.size)
+        if not (1e-9 < self.norm < 1e9 and all(0 < each < math.inf for each in others)):
+            raise RunError(
+                "the clipping bound or the noise that the sites have agreed on is not a usable "
+                "positive number; check that all sites run an unchanged dsbo",
+                public=True,
+            )
 
     @property
     def bound(self) -> float:

@@ -1,4 +1,7 @@
-"""Sums of rows' gradients in which each row counts for at most a bound."""
+"""Sums of rows' gradients in which each row counts for at most a bound.
+
+A bound is one number for all rows, or an array with one for each.
+"""
 
 from collections.abc import Sequence
 
@@ -7,6 +10,8 @@ import numpy as np
 from dsbo_node.problems.problem import Array
 from dsbo_node.problems.row_gradients import Factors
 
+Bound = float | Array
+
 
 def row_norms(layers: Sequence[Factors]) -> Array:
     """(points, rows)."""
@@ -14,21 +19,20 @@ def row_norms(layers: Sequence[Factors]) -> Array:
     return np.asarray(np.sqrt(squares))
 
 
-def clipped_sum(rows: Array, bound: float) -> Array:
+def clipped_sum(rows: Array, bound: Bound) -> Array:
     """Of vectors that are formed whole. One that is not finite counts for nothing."""
     norms = np.sqrt(_squares(rows))
     is_finite = np.isfinite(norms)
-    total: Array = _shrinking(norms[is_finite], bound) @ rows[is_finite]
+    total: Array = _shrinking(norms, bound)[is_finite] @ rows[is_finite]
     return total
 
 
-def add_clipped(
-    layers: Sequence[Factors], bound: float, out: Array, gap_bound: float = 0.0
-) -> None:
+def add_clipped(layers: Sequence[Factors], bound: Bound, out: Array, gap_share: float) -> None:
     """Adds the sum at the last point to `out[-1]`.
 
     With two points, `out[0]` gets the sum of each row's gap between its two clipped gradients,
-    which is clipped again. It is the gap that the clipped problem really has.
+    which is clipped again, to `gap_share` times the bound. It is the gap that the clipped problem
+    really has.
     """
     inputs = [_input_squares(layer) for layer in layers]
     norms = np.sqrt(
@@ -37,7 +41,9 @@ def add_clipped(
     is_finite = np.isfinite(norms.sum(0))
     if not is_finite.all():
         if is_finite.any():
-            add_clipped([_among(layer, is_finite) for layer in layers], bound, out, gap_bound)
+            finite_bounds = np.broadcast_to(bound, is_finite.shape)[is_finite].astype(out.dtype)
+            finite_layers = [_among(layer, is_finite) for layer in layers]
+            add_clipped(finite_layers, finite_bounds, out, gap_share)
         return
     shrinking = _shrinking(norms, bound)[:, :, None]
     clipped = [layer.slopes * shrinking for layer in layers]
@@ -56,7 +62,7 @@ def add_clipped(
         if moved is not None:
             norm += np.sqrt(_squares(slopes[1]) * _squares(moved))
         squares += norm * norm
-    shrinking = _shrinking(np.sqrt(squares), gap_bound)[:, None]
+    shrinking = _shrinking(np.sqrt(squares), gap_share * bound)[:, None]
     for layer, slopes, moved in zip(layers, clipped, moves, strict=True):
         slopes[0] *= shrinking
         _add_products(layer, slopes, layer.inputs, out)
@@ -94,5 +100,5 @@ def _squares(vectors: Array) -> Array:
     return np.asarray(np.vecdot(vectors, vectors))
 
 
-def _shrinking(norms: Array, bound: float) -> Array:
+def _shrinking(norms: Array, bound: Bound) -> Array:
     return np.asarray(bound / np.maximum(norms, bound))

@@ -53,6 +53,9 @@ class LabelCorrection(PenalisedModel):
     def training_losses(self, x: Named, y: nn.Module, batch: Rows) -> Tensor:
         return self._noise.losses(x, super().predict(x, y, batch[0]), batch[-1])
 
+    def class_weights_in(self, level: str) -> tuple[float, ...]:
+        return self.task.weights if level == "upper" else ()
+
     def suspicion(self, x: Named, y: nn.Module, batch: Rows) -> Tensor:
         return self.row_losses(x, y, batch)
 

@@ -4,12 +4,14 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dsbo_node.data.shards import Shards
+from dsbo_node.errors import SettingError
 from dsbo_node.privacy.accounting import Use
 from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.randomness import Secret
@@ -19,6 +21,7 @@ from dsbo_node.problems.l2_tuning import L2Tuning
 from dsbo_node.problems.oracle import Batch, Oracle, scalar
 from dsbo_node.problems.problem import Array, Problem, defines
 from dsbo_node.problems.row_gradients import RowGradients, differentiator
+from dsbo_node.problems.supervised import Supervised
 
 GAP_BOUND = 1.0  # of α times a row's gap between y and z, in clipping bounds
 X_BOUND = 0.5  # of a row's δ, in units of the loss for a step of each variable's scale
@@ -32,7 +35,25 @@ class _Sums:
     in_y: Array
     in_x: Array
     per_row: float  # 1 over the expected number of rows, since the real one would tell of them
-    noise: float  # the deviation of the noise that `per_row` times a sum of bound 1 needs
+    sensitivity: float  # of `per_row` times a sum whose bound is 1
+    multiplier: float  # of the noise that this split's steps need
+
+    def noise(self, bound: float, share: float) -> "_Noise":
+        """For a sum with that bound, which may use that share of the step's privacy."""
+        return _Noise(self.sensitivity * bound, self.multiplier / math.sqrt(share))
+
+
+class _Noise(NamedTuple):
+    """The arguments of `Secret.noised`."""
+
+    sensitivity: float
+    multiplier: float
+
+    def covering(self, other: "_Noise") -> "_Noise":
+        """For a sum over two splits. No row is in both, so the wider noise covers both."""
+        multiplier = max(self.multiplier, other.multiplier)
+        deviation = max(self.sensitivity * self.multiplier, other.sensitivity * other.multiplier)
+        return _Noise(deviation / multiplier, multiplier)
 
 
 class PrivateOracle(Oracle):
@@ -40,8 +61,11 @@ class PrivateOracle(Oracle):
 
     Noise on y's and z's gradients apart would be multiplied by α. So it releases three sums:
     z's gradient; α times the gap between y's and z's, with f's gradient; and δ. Both splits add
-    to the last two, and the larger of their noises covers both, since no row is in both.
-    The penalties read no rows, and are added exactly.
+    to the last two. The penalties read no rows, and are added exactly.
+
+    Clipping every row to one bound would cancel class weights. So a row's bound is multiplied by
+    its weight, which is the same as clipping first and weighing afterwards, and the noise is made
+    for the heaviest class.
     """
 
     def __init__(
@@ -66,6 +90,10 @@ class PrivateOracle(Oracle):
             }
             for agent in range(len(curators))
         ]
+        self._class_weights = {
+            level: class_weights_of(problem, level).astype(self._x_scale.dtype)
+            for level in ("lower", "upper")
+        }
         self._digests = [_digest(*own["train"], *own["val"]) for own in self._rows]
 
     def draw(self) -> Batch:
@@ -113,21 +141,20 @@ class PrivateOracle(Oracle):
         bound = self._bound
         if not self._tunes_x:  # y is of no use, so z gets all of the budget
             train = self._sums(agent, "train", secret, x, theta[1:], alpha)
-            gradient += secret.noised(train.in_y[0] * train.per_row, train.noise * bound)
+            gradient += secret.noised(train.in_y[0] * train.per_row, *train.noise(bound, 1))
             return
         train = self._sums(agent, "train", secret, x, theta, alpha)
         val = self._sums(agent, "val", secret, x, theta[:1], alpha, upper_weight)
         x_share = X_SHARE if self._differentiate.reads_x else 0.0
-        of_z = train.noise * bound / math.sqrt(1 - GAP_SHARE - x_share)
-        gradient += secret.noised(train.in_y[1] * train.per_row, of_z)
+        of_z = train.noise(bound, 1 - GAP_SHARE - x_share)
+        gradient += secret.noised(train.in_y[1] * train.per_row, *of_z)
         pull = train.in_y[0] * (alpha * train.per_row) + val.in_y[0] * val.per_row
-        of_gap = train.noise * GAP_BOUND * bound / math.sqrt(GAP_SHARE)
-        of_pull = max(of_gap, val.noise * bound / math.sqrt(1 - x_share))
-        gradient[0] += secret.noised(pull, of_pull) / alpha
+        of_pull = train.noise(GAP_BOUND * bound, GAP_SHARE).covering(val.noise(bound, 1 - x_share))
+        gradient[0] += secret.noised(pull, *of_pull) / alpha
         if x_share:
             in_x = train.in_x * train.per_row + val.in_x * val.per_row
-            of_x = max(train.noise, val.noise) * X_BOUND / math.sqrt(x_share)
-            delta += secret.noised(in_x, of_x) / self._x_scale
+            of_x = train.noise(X_BOUND, x_share).covering(val.noise(X_BOUND, x_share))
+            delta += secret.noised(in_x, *of_x) / self._x_scale
 
     def _sums(
         self,
@@ -142,14 +169,18 @@ class PrivateOracle(Oracle):
         rows, step = self._rows[agent][split], self._curators[agent].schedule[split][Use.STEP]
         picked, seed = secret.sample(len(rows[0]), step.sampling), secret.seed()
         per_row = weight / (step.sampling * len(rows[0])) if len(rows[0]) else 0.0
-        sums = _Sums(np.zeros_like(points), np.zeros_like(x), per_row, step.noise * per_row)
         level, at_once = "lower" if split == "train" else "upper", self._differentiate.rows_at_once
+        class_weights = self._class_weights[level]
+        sensitivity = abs(per_row) * float(class_weights.max())
+        sums = _Sums(np.zeros_like(points), np.zeros_like(x), per_row, sensitivity, step.noise)
         for first in range(0, len(picked), at_once):
             batch = tuple(each.take(picked[first : first + at_once], axis=0) for each in rows)
             found = self._differentiate(level, x, points, batch, seed + first)
-            add_clipped(found.in_y, self._bound, sums.in_y, GAP_BOUND * self._bound / alpha)
+            weights = class_weights[batch[-1]] if len(class_weights) > 1 else 1.0
+            add_clipped(found.in_y, weights * self._bound, sums.in_y, GAP_BOUND / alpha)
             if found.in_x is not None:
-                sums.in_x += clipped_sum(self._rows_delta(found, alpha) * self._x_scale, X_BOUND)
+                in_x = self._rows_delta(found, alpha) * self._x_scale
+                sums.in_x += clipped_sum(in_x, weights * X_BOUND)
         return sums
 
     def _rows_delta(self, found: RowGradients, alpha: float) -> Array:
@@ -179,6 +210,16 @@ class PrivateOracle(Oracle):
         in_x, in_theta = torch.autograd.grad(total, (at_x, points), materialize_grads=True)
         in_theta[:, 1].neg_()
         return (alpha * in_x).numpy(force=True), in_theta.numpy(force=True)
+
+
+def class_weights_of(problem: Problem, level: str) -> Array:
+    """Give each class's weight in that level's loss, or a single 1 where there are no weights."""
+    weights = np.array(problem.class_weights_in(level) if isinstance(problem, Supervised) else ())
+    if not ((weights > 1e-9) & (weights < 1e9)).all():  # other sites' counts are part of them
+        raise SettingError(
+            "problem.params.class_weights", "under privacy, each must be between 1e-9 and 1e9"
+        )
+    return weights if len(weights) else np.ones(1)
 
 
 def _digest(*arrays: Array) -> Array:

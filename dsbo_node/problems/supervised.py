@@ -34,6 +34,10 @@ class Supervised(Problem):
     def upper(self, x: Any, y: Any, batch: Rows) -> Tensor:
         return self.row_losses(x, y, batch).mean()
 
+    def class_weights_in(self, level: str) -> tuple[float, ...]:
+        """Give the weight of each class in a row's "lower" or "upper" loss, if it has any."""
+        return self.task.weights
+
     def review(self, x: Named, scores: Tensor, labels: Tensor, val_loss: float) -> Review | None:
         """From the predictions for all of one site's unchecked rows. It replaces `suspicion`."""
         return None

@@ -8,15 +8,17 @@ from functools import partial
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.config.topology import split_address
+from dsbo_node.data.tables.private_agreement import require_declared_levels
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.start.loading import Loader
 from dsbo_node.errors import DsboError, InputError, RunError, explained, some
 from dsbo_node.net.edges import dials
 from dsbo_node.net.security import Credentials, open_channel
 from dsbo_node.plan import Plan
-from dsbo_node.privacy.curator import budget_of
+from dsbo_node.privacy.curator import requested_budget
 from dsbo_node.privacy.disclosures import Disclosure
 from dsbo_node.problems.catalog import build_problem
 
@@ -43,6 +45,8 @@ def check_site(plan: Plan, name: str) -> None:
         nonlocal loader
         with process_settings(plan.run):
             loader = Loader(plan, build_problem(plan.run.problem), range(agent, agent + 1), print)
+        if plan.run.privacy and isinstance(plan.run.data, TableData):
+            require_declared_levels(plan.run.data)
         return loader.describe_alone()
 
     report("data", data)
@@ -60,7 +64,7 @@ def _what_is_sent(run: Run, name: str, loader: Loader) -> Iterator[str]:
     columns, levels = loader.names_sent()
     details = {Disclosure.COLUMNS: [", ".join(columns)]}
     if run.privacy:
-        budget = budget_of(run, name)
+        budget = requested_budget(run, name)
         yield f"\n{name} would send this, within ε = {budget.epsilon:g}, δ = {budget.delta:g}:"
     else:
         details[Disclosure.LEVELS] = [

@@ -37,6 +37,8 @@ def table(seed, rows=1500, flipped=False):
 
 def private_sites(contents, rounds=3, **data):
     algorithm = {"name": "dsgda-local", "rounds": rounds}
+    if data.get("task") != "regression":
+        data["levels"] = {"state": ["fine", "worn"]} | data.get("levels", {})
     return sites(contents, trusted="checked", **data) | {"algorithm": algorithm, "privacy": BUDGET}
 
 

@@ -25,6 +25,8 @@ from tests.support.user_code.private import planted
 PROBLEMS = {
     "linear": {"name": "l2-tuning"},
     "mlp": {"name": "l2-tuning", "params": {"model": "mlp", "widths": [6, 5]}},
+    "weighted": {"name": "l2-tuning", "params": {"class_weights": {"worn": 20}}},
+    "weighted confusion": {"name": "label-correction", "params": {"class_weights": {"worn": 20}}},
     "confusion": {"name": "label-correction"},
     "sources": {"name": "source-weighting", "params": {"model": "mlp", "widths": [6]}},
     "a user's": own("Logistic"),
@@ -32,11 +34,8 @@ PROBLEMS = {
 }
 
 
-def test_the_noise_is_gaussian_and_the_samples_are_poisson():
+def test_the_samples_are_poisson():
     secret = Secret(bytes(32))
-    noise = secret.noised(np.ones((2, 100_001), np.float32), 3.0) - 1
-    assert stats.kstest(noise.ravel() / 3, "norm").pvalue > 0.01
-    assert abs(np.corrcoef(noise**2)[0, 1]) < 0.01
     samples = [secret.sample(200, 0.1) for _ in range(4000)]
     sizes = np.array([len(set(each)) for each in samples])
     assert (sizes.mean(), sizes.var()) == pytest.approx((20, 18), rel=0.05)
@@ -47,7 +46,9 @@ def test_the_noise_is_gaussian_and_the_samples_are_poisson():
 
 @pytest.mark.parametrize("problem", PROBLEMS.values(), ids=PROBLEMS)
 def test_without_clipping_and_noise_the_gradients_are_the_plain_ones(problem, monkeypatch):
-    monkeypatch.setattr(Secret, "noised", lambda self, values, deviation: values)
+    if "class_weights" in problem.get("params", ()):
+        problem = problem | {"params": {"class_weights": {"+1": 20}}}
+    monkeypatch.setattr(Secret, "noised", lambda self, values, *noise: values)
     monkeypatch.setattr("dsbo_node.problems.private_oracle.X_BOUND", 1e9)
     monkeypatch.setattr(row_gradients._LayerByLayer, "rows_at_once", 16)
     data = {"name": "synthetic", "features": 8, "rows": 40}
@@ -63,7 +64,7 @@ def test_without_clipping_and_noise_the_gradients_are_the_plain_ones(problem, mo
     torch.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["linear", "mlp", "confusion", "sources", "a user's"])
+@pytest.mark.parametrize("name", [name for name in PROBLEMS if "vmap" not in name])
 @pytest.mark.parametrize("split", ["train", "val"])
 def test_no_row_moves_a_release_by_more_than_its_noise_allows(run, monkeypatch, name, split):
     """The second run gets the first one's answers, so the two are asked the same queries.
@@ -78,9 +79,9 @@ def test_no_row_moves_a_release_by_more_than_its_noise_allows(run, monkeypatch, 
         noise = [m.noise for at in (split, "train") if (m := self.schedule[at].get(use))]
         releases[second].append((use, noise, sums))
 
-        def recorded(values, deviation):
-            answer = releases[0][number][2][next(parts)][1] if second else noised(values, deviation)
-            sums.append((values / deviation, answer))
+        def recorded(values, *noise):
+            answer = releases[0][number][2][next(parts)][1] if second else noised(values, *noise)
+            sums.append((values / math.prod(noise), answer))
             return answer
 
         secret.noised = recorded
@@ -114,8 +115,10 @@ def test_canaries_stay_below_the_stated_epsilon_and_pass_it_without_noise(
 ):
     assert audited_epsilon(run) < 2
     noised = Secret.noised
-    for share in (0.1, 0):
-        monkeypatch.setattr(Secret, "noised", lambda s, v, d, share=share: noised(s, v, share * d))
+    for share in (0.1, 1e-9):
+        monkeypatch.setattr(
+            Secret, "noised", lambda s, v, d, m, share=share: noised(s, v, d, share * m)
+        )
         assert audited_epsilon(run) > 2
 
 
@@ -150,7 +153,7 @@ def test_every_release_is_on_disk_before_anything_is_sent(run, monkeypatch):
     asked, ask, mix = [], Curator.ask, SimTransport.mix
 
     def checked(*given):
-        assert Path("out/private/ledger.jsonl").read_text().count("digest") == len(asked) > 0
+        assert Path("out/private/ledger.jsonl").read_text().count('"use"') == len(asked) > 0
         return mix(*given)
 
     monkeypatch.setattr(

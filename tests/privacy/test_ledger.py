@@ -13,10 +13,12 @@ from dsbo import InputError, RunError
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.accounting import Use
 from dsbo_node.privacy.curator import Curator
-from dsbo_node.privacy.ledger import PrivacyLedger
+from dsbo_node.privacy.ledger import PrivacyLedger, SiteRows
 from tests.privacy.support import BUDGET, private, private_sites, statement, table
 from tests.support.builders import write
 from tests.support.outputs import card, log_of, result_bytes, summary_of, wait_for_round
+
+ROWS = SiteRows(train=1000, val=200, total=1200, digest="")
 
 
 def only_the_keys(finished, folder):
@@ -128,7 +130,7 @@ def test_a_site_may_be_stricter_but_not_change_its_mind(run):
     strict, usual = (statement("out", site)["spent"]["epsilon"] for site in "ab")
     assert 0.9 < strict <= 1
     assert 3.8 < usual == result.summary["privacy"]["epsilon"] <= 4
-    with pytest.raises(InputError, match="the privacy budget or the rows of a have changed"):
+    with pytest.raises(InputError, match="the privacy budget of a has changed"):
         run(settings(2), out="out", resume=True)
     with pytest.raises(InputError, match="a site can only be stricter"):
         run(settings(5))
@@ -155,10 +157,10 @@ def test_noise_is_never_reused_after_the_sites_agree_otherwise(run):
 def test_counts_of_other_columns_are_another_release():
     """Or the same noise at two scales would cancel."""
     settings = Plan.read(private_sites([table(0), table(1)])).run
-    curator, counts = Curator(PrivacyLedger(None), settings, "a", 1000, 200), np.array([70, 90])
-    first, _ = curator.noised_counts(Use.LEVELS, counts, ["hall"])
+    curator, counts = Curator(PrivacyLedger(None), settings, {}, "a", ROWS), np.array([70, 90])
+    first = curator.noised_counts(Use.LEVELS, counts, ["hall"])
     curator.rely_on("a schema")
-    assert (curator.noised_counts(Use.LEVELS, counts, ["hall"])[0] == first).all()
+    assert (curator.noised_counts(Use.LEVELS, counts, ["hall"]) == first).all()
     with pytest.raises(RunError, match="no privacy budget left"):
         curator.noised_counts(Use.LEVELS, counts, ["hall", "note"])
 

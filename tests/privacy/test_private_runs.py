@@ -75,11 +75,11 @@ def test_a_regression_gets_a_noised_r2(run):
     assert noised["val_r2"] == pytest.approx(exact, abs=3 * noised["val_r2_se"])
 
 
-def test_few_rows_need_declared_values(run, capsys):
+def test_few_rows_need_declared_ranges(run, capsys):
     contents = [table(0, 40), table(1, 40)]
-    with pytest.raises(InputError, match="too few rows show the classes of 'state'; list them"):
-        run(private_sites(contents))
-    assert "give [lowest, highest] under privacy.ranges" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"scale of 'load', 'year' takes 1\d\d training rows"):
+        run(private_sites(contents), out="out")
+    assert not list(Path().rglob("ledger.jsonl"))
     settings = private_sites(
         contents, levels={"state": ["fine", "worn"], "hall": ["east", "middle", "west"]}
     )
@@ -93,12 +93,6 @@ def test_few_rows_need_declared_values(run, capsys):
     assert "under privacy" not in capsys.readouterr().err
     with pytest.raises(InputError, match=r"privacy.ranges.yaer: .* did you mean 'year'"):
         run(settings, overrides={"privacy.ranges": {"yaer": [0, 1]}})
-
-
-def test_a_rare_class_stays_at_its_site(run, capsys):
-    result = run(private_sites([table(0) + "x,2000,0,east,stolen,0\n", table(1)]))
-    assert result.classes == ["fine", "worn"]
-    assert "a.csv has a class with too few rows" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ class Agreement:
         outline = self._outline(spreads_indices=False, earlier=earlier.fields)
         columns = outline["columns"]
         fields = {key(field.name): field for field in [*earlier.fields, earlier.target]}
-        changed = [column["name"] for name, column in columns.items() if name not in fields]
+        changed = self._new_columns(columns, fields)
         for name, field in fields.items():
             is_gone = name not in columns and (outline["complete_at"] or index_of(name) is None)
             if is_gone or columns.get(name, {}).get("kinds", {}).keys() - {field.kind}:
@@ -155,6 +155,9 @@ class Agreement:
         for (site, _), sheet in self._sheets.items():
             for message in earlier.unseen_levels(sheet):
                 self._warn(RunWarning(WarningKind.UNSEEN_LEVELS, message, site))
+
+    def _new_columns(self, columns: Outline, fields: dict[str, Field]) -> list[str]:
+        return [column["name"] for name, column in columns.items() if name not in fields]
 
     def _require_known_classes(self, earlier: Schema, whose: str) -> None:
         for sheet in self._sheets.values():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.rows import Merge
 from dsbo_node.data.tables.agreement import Agreement, Contents, join_contents
@@ -9,7 +10,8 @@ from dsbo_node.data.tables.cells import Categories
 from dsbo_node.data.tables.fields import Field, quantities
 from dsbo_node.data.tables.findings import FileKey
 from dsbo_node.data.tables.holdings import Holding, Part
-from dsbo_node.data.tables.noised_contents import noised_levels, noised_moments
+from dsbo_node.data.tables.noised_levels import noised_levels
+from dsbo_node.data.tables.noised_moments import noised_moments, rows_needed
 from dsbo_node.data.tables.outline import Outline, conflicts, join_outlines, outline_of
 from dsbo_node.data.tables.readers.table import MAX_FEATURES
 from dsbo_node.data.tables.schema import Schema
@@ -17,10 +19,11 @@ from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.spelling import key
 from dsbo_node.data.tables.survey import Survey
 from dsbo_node.errors import SettingError, some, suggest
-from dsbo_node.privacy.accounting import Use
 from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+
+SMALLEST_SPREAD = 1e-4  # of the mean; sites' estimates of one constant may differ by so much
 
 
 class PrivateAgreement(Agreement):
@@ -44,50 +47,80 @@ class PrivateAgreement(Agreement):
             raise SettingError("privacy", "it does not cover LIBSVM files; give a dense table")
 
     def schema(self) -> Schema:
+        """All that can be refused from public facts is refused before anything is spent."""
+        require_declared_levels(self._settings)
         columns = self._outline(spreads_indices=False)["columns"]
         numeric = [name for name, column in columns.items() if "text" not in column["kinds"]]
         if unknown := sorted(self._ranges.keys() - numeric):
             fix = suggest(unknown[0], numeric)
-            raise SettingError(f"privacy.ranges.{unknown[0]}", f"no such numeric column; {fix}")
-        contents: Contents = {}
-        for item, of_site in (
-            (Disclosure.LEVELS, self._levels),
-            (Disclosure.MOMENTS, self._moments),
-        ):
-            with disclosing(item):
-                contents |= self._agree(
-                    (of_site(*site, columns) for site in self._sites), join_contents
-                )
-        for name, (low, high) in self._ranges.items():
-            contents[name] = {"moments": [1, (low + high) / 2, ((high - low) / 4) ** 2]}
+            raise SettingError(
+                f"privacy.ranges.{unknown[0]}", f"no such numeric column; {fix}", public=True
+            )
+        measured = sorted(set(numeric) - self._ranges.keys() - self._declared.keys())
+        needing_scales = [name for name in measured if self._is_scaled(name, columns[name])]
+        self._require_enough_rows([columns[name]["name"] for name in needing_scales], len(measured))
+
+        contents = self._agree_on_contents(columns, measured)
         fields = {
             name: self._field(name, each, contents.get(name)) for name, each in columns.items()
         }
-        scaled = {name for name in numeric if name in contents and contents[name]["moments"][2]}
-        self._warn_of_hidden([fields[name] for name in numeric if name not in scaled], fields)
-        target = fields.pop(self._target)
-        if target.levels is not None and len(target.levels) < 2:
-            raise SettingError(
-                "data.levels",
-                f"under privacy, too few rows show the classes of '{target.name}'; list them, as "
-                f"in levels: {{{target.name}: [no, yes]}}",
+        hidden = [name for name in needing_scales if not _has_spread(contents.get(name))]
+        if self._target in hidden:
+            raise _needs_ranges(
+                f"so few values of the target '{fields[self._target].name}' differ that the noise "
+                "hides its scale",
+                fields[self._target].name,
             )
+        target = fields.pop(self._target)
+        self._warn_of_hidden([fields.pop(name) for name in hidden], fields)
         schema = Schema(list(fields.values()), target)
         if not 0 < (width := len(schema.feature_names)) <= MAX_FEATURES:
             raise SettingError(
-                "data.levels", f"the columns give {width:,} features; list their levels"
+                "privacy",
+                f"the columns give {width:,} features; list their levels under data.levels, and "
+                "their ranges under privacy.ranges",
+                public=True,
             )
         return schema
 
     def sources(self) -> Field:
-        name = self._settings.source or ""
-        if key(name) not in self._declared:
-            raise SettingError("data.levels", f"under privacy, list the sources of '{name}' here")
+        require_declared_levels(self._settings)
         self._require_named_sources()
+        name = self._settings.source or ""
         return Field(name, self._declared[key(name)])
 
-    def _require_known_classes(self, earlier: Schema, whose: str) -> None:
-        """A rare class stays at its site, so it is no reason to fail; see `TableSource`."""
+    def _is_scaled(self, name: str, column: Outline) -> bool:
+        is_time = column["kinds"].keys() & {"dates", "times"}
+        return bool(self._settings.standardize or is_time or name == self._target)
+
+    def _require_enough_rows(self, names: Sequence[str], measured: int) -> None:
+        """Some site must have enough to find the columns' scales through its noise."""
+        if not names:
+            return
+        own = ([len(part.rows), rows_needed(curator, measured)] for curator, part in self._sites)
+        with disclosing(Disclosure.ROW_COUNTS):
+            rows, needed = self._agree(own, lambda a, b: max(a, b, key=lambda x: x[0] / x[1]))
+        if rows < needed:
+            raise _needs_ranges(
+                f"finding the scale of {some(map(repr, names))} takes {needed:,} training rows at "
+                f"one site, which has only {rows:,}",
+                names[0],
+            )
+
+    def _agree_on_contents(self, columns: Outline, measured: Sequence[str]) -> Contents:
+        with disclosing(Disclosure.LEVELS):
+            levels = (self._levels(*site, columns) for site in self._sites)
+            contents: Contents = self._agree(levels, join_contents)
+        with disclosing(Disclosure.MOMENTS):
+            moments = (self._moments(*site, measured) for site in self._sites)
+            contents |= self._agree(moments, join_contents)
+        for name, (low, high) in self._ranges.items():
+            contents[name] = {"moments": [1, (low + high) / 2, ((high - low) / 4) ** 2]}
+        return contents
+
+    def _new_columns(self, columns: Outline, fields: dict[str, Field]) -> list[str]:
+        """None counts as new, since a schema leaves out the columns that the noise has hidden."""
+        return []
 
     def _outline(self, spreads_indices: bool, earlier: object = ()) -> Outline:
         with disclosing(Disclosure.COLUMNS):
@@ -112,31 +145,56 @@ class PrivateAgreement(Agreement):
             if "text" in outline["kinds"] and name not in self._declared
             if isinstance(column := self._column(part, name), Categories)
         }
-        classes = {self._target: found.pop(self._target)} if self._target in found else {}
-        levels = noised_levels(curator, Use.CLASSES, classes, part.rows)
-        levels |= noised_levels(curator, Use.LEVELS, found, part.rows)
+        levels = noised_levels(curator, found, part.rows)
         return {name: {"levels": own} for name, own in levels.items()}
 
-    def _moments(self, curator: Curator, part: Part, columns: Outline) -> Contents:
-        found = {
-            name: quantities(self._column(part, name), part.rows)
-            for name, outline in sorted(columns.items())
-            if "text" not in outline["kinds"] and name not in self._ranges
-        }
+    def _moments(self, curator: Curator, part: Part, names: Sequence[str]) -> Contents:
+        if not names or len(part.rows) < rows_needed(curator, len(names)):
+            return {}
+        found = {name: quantities(self._column(part, name), part.rows) for name in names}
         return {name: {"moments": own} for name, own in noised_moments(curator, found).items()}
 
     def _warn_of_hidden(self, unscaled: Sequence[Field], fields: Mapping[str, Field]) -> None:
         if names := some(repr(field.name) for field in unscaled):
             message = (
-                f"under privacy, too few rows show the scale of {names}; "
-                "unless the values are near 1, give [lowest, highest] under privacy.ranges"
+                f"under privacy, too few rows differ in {names} for the noise to show a scale, so "
+                "the model goes without; give [lowest, highest] under privacy.ranges"
             )
             self._warn(RunWarning(WarningKind.HIDDEN_SCALES, message))
-        if empty := [
-            repr(f.name) for name, f in fields.items() if f.levels == [] and name != self._target
-        ]:
+        if empty := [repr(field.name) for field in fields.values() if field.levels == []]:
             message = (
                 f"under privacy, no level of {some(empty)} has enough rows to be sent, so the "
                 "model goes without; list the levels under data.levels"
             )
             self._warn(RunWarning(WarningKind.HIDDEN_LEVELS, message))
+
+
+def require_declared_levels(settings: TableData) -> None:
+    """The noise would hide a rare class or source, and the model could then never predict it."""
+    declared = set(map(key, settings.levels))
+    needed = {"sources": settings.source}
+    if settings.task != "regression":
+        needed = {"classes": settings.target} | needed
+    for what, name in needed.items():
+        if name and key(name) not in declared:
+            raise SettingError(
+                "data.levels",
+                f"under privacy, sites do not tell each other their {what}, so list all that "
+                f"'{name}' has at any site, as in levels: {{{name}: [first, second]}}",
+                public=True,
+            )
+
+
+def _has_spread(contents: Contents | None) -> bool:
+    if not contents:
+        return False
+    count, mean, squares = contents["moments"]
+    return bool(squares > count * (SMALLEST_SPREAD * mean) ** 2)
+
+
+def _needs_ranges(cause: str, example: str) -> SettingError:
+    return SettingError(
+        "privacy.ranges",
+        f"under privacy, {cause}; give each range, as in ranges: {{{example}: [lowest, highest]}}",
+        public=True,
+    )

@@ -31,8 +31,19 @@ class SheetReader:
     """Gives each column of a `Grid` its role and its kind. Its methods raise `Unreadable`."""
 
     def __init__(
-        self, path: Path, dialect: Dialect, settings: TableData, lowest_index: int = 1
+        self,
+        path: Path,
+        dialect: Dialect,
+        settings: TableData,
+        lowest_index: int = 1,
+        limits_levels: bool = True,
     ) -> None:
+        """Under `privacy`, no feature is refused for its number of levels.
+
+        One row could tip that number, and neighbours would see the site fail. The noised threshold
+        keeps names at the site instead.
+        """
+        self._limits_levels = limits_levels
         self._path, self._dialect, self._settings = path, dialect, settings
         self._levels = {key(name): levels for name, levels in settings.levels.items()}
         self._forms = {key(name): form for name, form in (dialect.dates or {}).items()}
@@ -132,7 +143,11 @@ class SheetReader:
         column = cells.as_categories(declared)
         if declared or len(column.present()) <= given.max_levels:
             return column
-        raise kinds.explain_dates(cells) or unreadable(
+        if as_dates := kinds.explain_dates(cells):
+            raise as_dates
+        if not self._limits_levels:
+            return column
+        raise unreadable(
             f"{self._path}: column '{cells.name}' has more than {given.max_levels} different "
             "values; if they are names or ids, give the column as data.id or under data.ignore; "
             "else list them under data.levels, or raise data.max_levels",

@@ -36,7 +36,8 @@ from dsbo_node.data.tables.survey import Survey
 from dsbo_node.data.tables.wild_cells import tame
 from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.privacy.ledger import SiteRows
+from dsbo_node.run_warnings import Warn
 
 
 class TableSource:
@@ -51,7 +52,7 @@ class TableSource:
         warn: Warn,
     ) -> None:
         self._run, self.settings, self._warn = run, settings, warn
-        self._survey = Survey(settings, run.topology)
+        self._survey = Survey(settings, run.topology, limits_levels=not run.privacy)
         self.sheets = self._survey.read(agent.name for agent in agents)
         pa.default_memory_pool().release_unused()  # which no tensor could use again
         self._holdings = self._as_read = deal(self.sheets, settings, run, agents, everyone)
@@ -68,6 +69,13 @@ class TableSource:
         """Each agent's training and validation rows: as read, and after `split` as used."""
         return [
             (len(each.parts["train"].rows), len(each.parts["val"].rows)) for each in self._holdings
+        ]
+
+    def site_rows(self) -> list[SiteRows]:
+        """Describe each agent's rows for its privacy ledger. Call it after `split`."""
+        return [
+            SiteRows.of({split: (len(p.rows), p.digest()) for split, p in each.parts.items()})
+            for each in self._holdings
         ]
 
     def names_sent(self) -> tuple[list[str], dict[str, list[str]]]:
@@ -185,13 +193,6 @@ class TableSource:
         else:
             features = self.schema.features(part.sheet, part.rows)
         targets = self.schema.targets(part.sheet, part.rows)
-        if self._run.privacy and self.schema.target.levels and (targets < 0).any():
-            message = (
-                f"{part.sheet.path} has a class with too few rows to be sent under privacy, which "
-                f"counts as '{self.schema.target.levels[0]}'; list all classes under data.levels"
-            )
-            self._warn(RunWarning(WarningKind.HIDDEN_CLASS, message))
-            targets.clamp_(min=0)
         if not self._sources:
             return features, targets
         if part.sheet.sources is None:  # only a training row's source is used

@@ -34,8 +34,9 @@ Settings = dict[str, Any]
 class Survey:
     """Knows where the run file names each file, and so where a fix belongs."""
 
-    def __init__(self, settings: TableData, topology: Topology) -> None:
-        self._settings = settings
+    def __init__(self, settings: TableData, topology: Topology, limits_levels: bool = True) -> None:
+        """See `SheetReader` for `limits_levels`."""
+        self._settings, self._limits_levels = settings, limits_levels
         self._sections: Mapping[str | None, Files] = (
             {None: settings}
             if settings.train
@@ -51,7 +52,9 @@ class Survey:
         sheets, findings, assumed = dict[FileKey, Sheet](), list[Finding](), self._settings
         for node in owners:
             for split, file in self.files(node).items():
-                sheet, found, assumed = _read_mending(file, assumed, split == "train")
+                sheet, found, assumed = _read_mending(
+                    file, assumed, split == "train", self._limits_levels
+                )
                 findings += [replace(finding, place=(node, split)) for finding in found]
                 if sheet and not findings:
                     sheets[node, split] = sheet
@@ -130,14 +133,15 @@ class Survey:
 
 
 def _read_mending(
-    file: TableFile, settings: TableData, is_train: bool
+    file: TableFile, settings: TableData, is_train: bool, limits_levels: bool
 ) -> tuple[Sheet | None, list[Finding], TableData]:
     """The sheet, if any reading gave one; all findings; and the settings with their fixes."""
     findings: list[Finding] = []
     decided: set[str] = set()  # a key that has been set once must not swing back
     for _ in range(MOST_READINGS):
         try:
-            return SheetReader(file.file, file, settings).for_training(is_train), findings, settings
+            reader = SheetReader(file.file, file, settings, limits_levels=limits_levels)
+            return reader.for_training(is_train), findings, settings
         except Unreadable as error:
             found = error.findings
         except DataError as error:

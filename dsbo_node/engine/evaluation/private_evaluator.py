@@ -28,6 +28,7 @@ SPLITS: tuple[Split, ...] = ("val", "holdout", "test")
 LARGEST_LOSS, LARGEST_TARGET = 5.0, 4.0  # what a row counts for at most
 BINS, WIDEST_MARGIN = 24, 6.0  # for an AUC
 ROUGHEST_AUC = 0.02  # with more noise it is left out
+ROUNDING_VARIANCE = 1 / 12  # since the noised sums are sent as whole numbers
 
 
 class PrivateEvaluator(Evaluator):
@@ -114,11 +115,13 @@ class PrivateEvaluator(Evaluator):
         sent: Sums = {}
         for split, own in exact.items():
             if kinds := sorted(own.keys() - {"rows"}):
-                noise = curator.schedule["val" if split == "val" else "test"][use].noise
-                deviation = noise * math.sqrt(len(kinds))
+                multiplier = curator.schedule["val" if split == "val" else "test"][use].noise
+                sensitivity = math.sqrt(len(kinds))
                 for kind in kinds:
-                    sent[f"{split}:{kind}"] = secret.noised(np.array(own[kind]), deviation).tolist()
-                sent |= {f"{split}:rows": own["rows"], f"{split}:variance": [deviation**2]}
+                    noised = secret.noised(np.array(own[kind]), sensitivity, multiplier)
+                    sent[f"{split}:{kind}"] = np.rint(noised).astype(np.int64).tolist()
+                variance = (sensitivity * multiplier) ** 2 + ROUNDING_VARIANCE
+                sent |= {f"{split}:rows": own["rows"], f"{split}:variance": [variance]}
         return sent
 
 
@@ -162,6 +165,8 @@ def _finish(sums: Sums) -> Scores:
     found, error = {"rows": rows}, deviation / rows / 2
     if "loss" in sums:
         found["loss"] = LARGEST_LOSS * share("loss")
+        # The rows' spread is not sent. A loss is usually about as spread out as it is large.
+        found["loss_se"] = math.hypot(found["loss"] / math.sqrt(rows), LARGEST_LOSS * error)
     if "error" in sums:
         found["r2"] = math.nan
     if "error" in sums and (spread := share("square") - (sums["target"][0] / rows) ** 2) > 0:

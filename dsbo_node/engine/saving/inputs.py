@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass, field
 
+from dsbo_node.config.roles import difference
 from dsbo_node.data.sparse import stored
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.numerics import describe_numerics
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.errors import InputError, some
-from dsbo_node.plan import Plan, difference
+from dsbo_node.plan import Plan
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 

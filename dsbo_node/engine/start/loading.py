@@ -1,6 +1,7 @@
 """Loads the rows of the agents that this process holds."""
 
-from collections.abc import Collection, Sequence
+import hashlib
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import astuple, replace
 from functools import reduce
 from typing import Any
@@ -26,13 +27,16 @@ from dsbo_node.data.rows import (
     with_origin,
 )
 from dsbo_node.data.synthetic import load_synthetic
+from dsbo_node.data.tensor_bytes import bytes_of
+from dsbo_node.engine.numerics import describe_numerics
 from dsbo_node.engine.start.founding import Founding
 from dsbo_node.engine.start.own_rows import load_own_rows
 from dsbo_node.engine.start.private_coverage import require_plain_rows
 from dsbo_node.plan import Plan
+from dsbo_node.privacy.accounting import Use
 from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
-from dsbo_node.privacy.ledger import PrivacyLedger
+from dsbo_node.privacy.ledger import PrivacyLedger, SiteRows
 from dsbo_node.problems.attributes import OwnAttributes
 from dsbo_node.problems.problem import Problem
 from dsbo_node.run_warnings import Warn
@@ -51,7 +55,7 @@ class Loader:
     ) -> None:
         run, self._everyone = plan.run, plan.everyone
         self.agents = agents = agents_of(plan.graph.names[held.start : held.stop], plan.everyone)
-        self._run, self._ledger = run, ledger
+        self._run, self._ledger, self._plan = run, ledger, plan
         self.curators: dict[str, Curator] = {}  # under `privacy`, from the first `agree` on
         self._loaded: list[Data] = []
         self._prepared: list[SourcedData] = []
@@ -81,11 +85,14 @@ class Loader:
         It is called after every recovery too, since a restarted site needs the others' part.
         """
         if not self._run.data:
-            self._appoint_curators(_sizes(self._loaded))
+            self._appoint_curators(lambda: _site_rows(self._loaded))
             return
         if tables := self._tables:
             founding.some_are_trusted = tables.split(merge, founders, founding.some_are_trusted)
-            self._appoint_curators(tables.counts())
+            self._appoint_curators(tables.site_rows)
+            if self.curators:  # other founders may have moved the rows between the splits
+                for curator, rows in zip(self.curators.values(), tables.site_rows(), strict=True):
+                    curator.require_same_rows(rows)
             is_warm_start = founding.census is None and self._run.init_from is not None
             tables.agree(
                 merge, founders, founding.schema, founding.sources, is_warm_start, self.curators
@@ -93,26 +100,38 @@ class Loader:
             founding.schema, founding.sources = tables.schema.to_json(), tables.source_names
         if not self._counts:
             self._prepared, self._loaded = self._prepare(), []
-            self._appoint_curators(_sizes(self._prepared))
+            self._appoint_curators(lambda: _site_rows(self._prepared))
             for curator in self.curators.values():
                 curator.rely_on(founding.some_are_trusted, founding.schema, founding.sources)
             self._counts = {
-                a.name: _count(d, self.curators.get(a.name))
-                for a, d in zip(self.agents, self._prepared, strict=True)
+                a.name: _count(d) for a, d in zip(self.agents, self._prepared, strict=True)
             }
         if founding.census is None:
-            own = reduce(Census.join, (c for name, c in self._counts.items() if name in founders))
+            counts = (
+                _noised(each, self.curators[name]) if self.curators else each
+                for name, each in self._counts.items()
+                if name in founders
+            )
+            own = reduce(Census.join, counts)
             with disclosing(Disclosure.CLASS_COUNTS if own.by_class else Disclosure.ROW_COUNTS):
                 agreed = merge(astuple(own), lambda a, b: astuple(Census(*a).join(Census(*b))))
             founding.census = list(agreed)
         self._census = Census(*founding.census)
 
-    def _appoint_curators(self, sizes: Sequence[tuple[int, int]]) -> None:
-        if self._ledger is not None and not self.curators:
-            self.curators = {
-                agent.name: Curator(self._ledger, self._run, agent.name, *own)
-                for agent, own in zip(self.agents, sizes, strict=True)
-            }
+    def _appoint_curators(self, site_rows: Callable[[], Sequence[SiteRows]]) -> None:
+        if self._ledger is None or self.curators:
+            return
+        # Nodes may be added to a run or removed from it, together with their weights.
+        settings = {
+            key: value
+            for key, value in self._plan.identity().items()
+            if key != "topology" and not key.startswith("weighting.")
+        }
+        numerics = describe_numerics(self._run)
+        for agent, rows in zip(self.agents, site_rows(), strict=True):
+            curator = Curator(self._ledger, self._run, settings, agent.name, rows)
+            curator.rely_on(numerics)  # or the same noise would be added to sums rounded otherwise
+            self.curators[agent.name] = curator
 
     def _prepare(self) -> list[SourcedData]:
         run = self._run
@@ -153,24 +172,45 @@ def _sizes(loaded: Sequence[Data]) -> list[tuple[int, int]]:
     return [(len(data.train[0]), len(data.val[0])) for data in loaded]
 
 
-def _count(data: SourcedData, curator: Curator | None) -> Census:
+def _site_rows(loaded: Sequence[Data]) -> list[SiteRows]:
+    def describe(rows: Rows) -> tuple[int, str]:
+        hashed = hashlib.sha256()
+        for tensor in rows:
+            hashed.update(bytes_of(tensor))
+        return len(rows[0]), hashed.hexdigest()
+
+    splits = (*SPLITS, "holdout")
+    return [
+        SiteRows.of({s: describe(rows) for s in splits if (rows := getattr(data, s, None))})
+        for data in loaded
+    ]
+
+
+def _count(data: SourcedData) -> Census:
     def by_class(*splits: Rows | None) -> list[int]:
         labels = torch.cat([rows[-1] for rows in splits if rows])
         return labels.bincount(minlength=len(data.classes)).tolist() if data.classes else []
 
     held_out = len(data.holdout[0]) if data.holdout else 0
     features = data.train[0]
-    if curator:
-        counts: list[int] = []
-        if data.classes:
-            noised, _ = curator.sampled_histogram(data.train[-1].numpy(), len(data.classes))
-            counts = noised.round().clip(1).astype(int).tolist()
-        return Census(1, len(features), len(data.val[0]), held_out, counts)
     squares = float(features.values().double().square().sum()) if features.is_sparse else 0.0
     but_test = by_class(data.train, data.val, data.holdout)
     return Census(
         1, len(data.train[0]), len(data.val[0]), held_out, by_class(data.train), but_test, squares
     )
+
+
+def _noised(exact: Census, curator: Curator) -> Census:
+    """Keep the public counts, and add noise to those of the training rows' classes.
+
+    No class's count is left far below its noise, since its weight would then be far too large.
+    """
+    by_class = []
+    if exact.by_class:
+        noised = curator.noised_counts(Use.CLASSES, np.array(exact.by_class), columns=["class"])
+        fewest = max(curator.deviation_of_counts(Use.CLASSES, columns=1) / 2, 1)
+        by_class = [round(max(count, fewest)) for count in noised.tolist()]
+    return Census(exact.agents, exact.train, exact.val, exact.holdout, by_class)
 
 
 def _with_holdout(data: SourcedData, agent: Agent, run: Run) -> SourcedData:

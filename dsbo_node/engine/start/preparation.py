@@ -5,6 +5,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
+from dsbo_node.config.roles import difference
 from dsbo_node.data.seeding import seed_torch
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start.founding import Founding
@@ -14,7 +15,7 @@ from dsbo_node.engine.start.private_start import agree_on_scales
 from dsbo_node.engine.start.setup import RowCounts, Setup
 from dsbo_node.engine.start.warm_start import WarmStart
 from dsbo_node.errors import InputError, some
-from dsbo_node.plan import Plan, difference
+from dsbo_node.plan import Plan
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.privacy.scales import PrivateScales

@@ -11,6 +11,7 @@ from dsbo_node.privacy.accounting import Use
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.scales import PrivateScales
 from dsbo_node.problems.clipping import row_norms
+from dsbo_node.problems.private_oracle import class_weights_of
 from dsbo_node.problems.row_gradients import differentiator
 from dsbo_node.problems.user_code import user_code
 
@@ -20,15 +21,14 @@ CLEAR_PEAK = 4.0  # deviations of the noise
 
 def agree_on_scales(setup: Setup, founders: Collection[str], transport: Transport) -> PrivateScales:
     # The histogram, the variances of its noise and of the gradients', the weights, and the steps.
-    own = np.zeros(BINS + 4)
+    own, heaviest = np.zeros(BINS + 4), class_weights_of(setup.problem, "lower").max()
     for held, agent in enumerate(setup.agents):
         if agent.name in founders:
             curator, weight = setup.curators[held], setup.masses[held]
             step = curator.schedule["train"][Use.STEP]
             histogram, deviation = curator.sampled_histogram(_bins_of_norms(setup, held), BINS)
-            on_mean = step.noise / (
-                step.sampling * setup.train.counts[held] * math.sqrt(step.count)
-            )
+            rows_in_a_step = step.sampling * setup.train.counts[held]
+            on_mean = heaviest * step.noise / (rows_in_a_step * math.sqrt(step.count))
             totals = deviation**2, (weight * on_mean) ** 2, weight, weight * step.count
             own += np.append(histogram, totals)
     with disclosing(Disclosure.STEP_SIZES):
@@ -52,7 +52,9 @@ def _bins_of_norms(setup: Setup, held: int) -> np.ndarray:
             for first in range(0, len(rows[0]), step)
             for batch in [tuple(each[first : first + step] for each in rows)]
         ]
-    powers = np.nan_to_num(np.log2(np.concatenate(norms))).round()
+    class_weights = class_weights_of(setup.problem, "lower")
+    weights = class_weights[rows[-1]] if len(class_weights) > 1 else 1.0
+    powers = np.nan_to_num(np.log2(np.concatenate(norms) / weights)).round()
     bins: np.ndarray = (powers + BINS // 2).clip(0, BINS - 1).astype(np.int64)
     return bins
 

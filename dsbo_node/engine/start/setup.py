@@ -215,7 +215,7 @@ class Setup:
             raise SettingError("data", "no agent has validation rows; give some to at least one")
         if not self.rows.validating_mass:
             raise SettingError("weighting", "all nodes with validation rows have 0; raise one")
-        if clipping_bound:
+        if clipping_bound is not None:
             tunes_x = self.run.algorithm.moves_x
             oracle: Oracle = PrivateOracle(
                 self.problem,

@@ -16,12 +16,7 @@ from dsbo_node.engine.outputs.own_models import own_accuracies
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.saving.archive import Archive, is_last
 from dsbo_node.engine.saving.state import Snapshot
-from dsbo_node.engine.spending import (
-    limit_rounds,
-    most_spent,
-    require_whole_ledger,
-    write_statements,
-)
+from dsbo_node.engine.spending import account_for_privacy, limit_rounds, require_whole_ledger
 from dsbo_node.engine.start.founding import Founding
 from dsbo_node.engine.start.preparation import Preparation, require_same
 from dsbo_node.engine.start.setup import Point
@@ -101,11 +96,16 @@ class Staging:
         if not is_current:
             saved = self._archive.open_last_before(attendance)
         if self._ledger is not None:
-            has_been = self._name in attendance.members or attendance.last_round_of(self._name)
-            require_whole_ledger(self._ledger, saved, self._name, bool(done and has_been))
+            is_member = self._name in attendance.members
+            last_round = done if is_member else attendance.last_round_of(self._name) or 0
+            # The simulator has one ledger for all its devices, which its checkpoint vouches for.
+            last_round = 0 if self._fleet else min(last_round, done)
+            require_whole_ledger(self._ledger, plan.run, saved, self._name, last_round)
 
-        # So long as nobody has come or gone, agreeing again also checks every site's files.
-        self._founding = founding if is_changed or attendance.views else Founding(graph.digest())
+        # So long as nobody has come or gone, agreeing again also checks every site's files. Under
+        # `privacy` the ledger checks those, and the set-up is paid for only once.
+        is_settled = is_changed or attendance.views or founding.private_scales
+        self._founding = founding if is_settled else Founding(graph.digest())
         self._prepare(transport, self._founding, graph.names)
         self._archive.require_same_inputs(self._everyone, saved)
         stage = self._stage(
@@ -143,8 +143,7 @@ class Staging:
         """The most at any site. Each site also gets a statement of its own."""
         if not (privacy := self._plan.run.privacy):
             return None
-        write_statements(self._everyone.curators, folder)
-        spent = most_spent(self._everyone.curators, transport)
+        spent = account_for_privacy(self._everyone.curators, transport, folder)
         # A real site that is absent cannot say, and may have spent more than the members.
         is_unknown = not self._fleet and len(self.attendance.members) < len(self._plan.everyone)
         return {"epsilon": privacy.epsilon, "delta": privacy.delta} if is_unknown else spent

@@ -13,7 +13,7 @@ import numpy as np
 from private import Logistic
 from torch import nn
 
-from dsbo_node.data.tables import noised_contents, source
+from dsbo_node.data.tables import noised_levels, source
 from dsbo_node.engine import engine, rounds
 from dsbo_node.engine.comm.private_transport import PrivateTransport
 from dsbo_node.engine.start import loading, setup
@@ -35,10 +35,10 @@ def _tape():
         secret = ask(self, *query, **about)
         noised = secret.noised
 
-        def taped_noised(values, deviation):
+        def taped_noised(values, *noise):
             file = Path(os.environ["TAPE"], f"{self.site}-{next(numbers)}.npy")
             if not file.exists():
-                np.save(file, noised(values, deviation))
+                np.save(file, noised(values, *noise))
             return np.load(file)
 
         secret.noised = taped_noised
@@ -49,14 +49,14 @@ def _tape():
 
 
 def _take_out(protection):
-    oracle, count_rows, gather = setup.Setup.oracle, loading._count, engine.gather_traffic
+    oracle, gather = setup.Setup.oracle, engine.gather_traffic
     PrivateTransport._opened = lambda self: self._inner
     owner, name, replacement = {
         "gradients": (setup.Setup, "oracle", lambda self, bound=None: oracle(self)),
         "scores": (rounds, "PrivateEvaluator", lambda *given: rounds.Evaluator(*given[:3])),
         "tables": (source, "PrivateAgreement", lambda *given: source.Agreement(*given[:-1])),
-        "threshold": (noised_contents, "NormalDist", lambda: SimpleNamespace(inv_cdf=lambda p: 99)),
-        "classes": (loading, "_count", lambda data, curator: count_rows(data, None)),
+        "threshold": (noised_levels, "NormalDist", lambda: SimpleNamespace(inv_cdf=lambda p: 99)),
+        "classes": (loading, "_noised", lambda exact, curator: exact),
         "histograms": (
             Curator,
             "sampled_histogram",
