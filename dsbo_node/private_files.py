@@ -21,7 +21,7 @@ def protect_node(own: NodeFolder) -> None:
 
 def _protect_files_of(own: NodeFolder) -> None:
     _move_log(own.path / _EARLIER_LOG, own.log)
-    _restrict_to_owner(own.private)
+    restrict_to_owner(own.private)
     remove_revealing_report(own.copy)
 
 
@@ -33,7 +33,7 @@ def protect_run(folder: RunFolder) -> None:
         make_private_folder(folder.private)
         _move_log(log, folder.private / f"{log.parent.name}.log")
     if folder.private.is_dir():
-        _restrict_to_owner(folder.private)
+        restrict_to_owner(folder.private)
     remove_revealing_report(folder)
 
 
@@ -53,7 +53,7 @@ def _move_log(source: Path, target: Path) -> None:
             source.unlink()
 
 
-def _restrict_to_owner(folder: Path) -> None:
+def restrict_to_owner(folder: Path) -> None:
     for path in (folder, *folder.rglob("*")):
         # A running node may delete a file meanwhile, and some mounts fix the modes of all files.
         with suppress(FileNotFoundError, PermissionError):

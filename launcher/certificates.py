@@ -13,8 +13,10 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from dsbo_node.config.document import read_limited
 from dsbo_node.config.run import Tls
 from dsbo_node.errors import InputError
+from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan
-from dsbo_node.storage import write_atomically
+from dsbo_node.private_files import restrict_to_owner
+from dsbo_node.storage import make_private_folder, write_atomically, writing
 
 PEM = serialization.Encoding.PEM
 AUTHORITY_DAYS = 3650
@@ -118,10 +120,15 @@ def _draft(
     )
 
 
-def ensure_tls(plan: Plan, folder: Path) -> Tls | None:
-    """The run's own certificates, or else ones made in `folder`."""
+def ensure_tls(plan: Plan, out: Path) -> Tls | None:
+    """Return the run's own certificates, or else make some in `private/certs` of `out`."""
     if plan.run.tls or plan.run.insecure:
         return plan.run.tls
+    folder, earlier = RunFolder(out).certificates, out / "certs"
+    make_private_folder(folder.parent)
+    if (earlier / "ca.key").exists() and not folder.exists():  # where earlier releases made them
+        with writing(folder):
+            earlier.rename(folder)
     operator = "operator"
     while operator in map(str.lower, plan.graph.names):
         operator += "-1"
@@ -129,6 +136,7 @@ def ensure_tls(plan: Plan, folder: Path) -> Tls | None:
     for name in (*plan.graph.names, operator):
         if not (folder / f"{name}.pem").exists():
             authority.issue(name, days=365)
+    restrict_to_owner(folder)
     return Tls(path=folder, operator=operator)
 
 

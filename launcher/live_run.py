@@ -14,6 +14,7 @@ from dsbo_node.errors import RunError, SettingError, explained, some
 from dsbo_node.folders import RunFolder, locate
 from dsbo_node.net.gen.control_pb2 import StatusReply, StopRequest
 from dsbo_node.net.security import CONTROL_SERVICE, TOKEN_KEY, Credentials, open_channel
+from dsbo_node.net.tokens import tokens_for
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
 
@@ -78,7 +79,7 @@ class LiveRun:
     async def _ask(
         self, name: str, address: str | None, method: str, credentials: Credentials | None
     ) -> StatusReply | str:
-        own, settings = self.folder.node(name), self.plan.run.topology.nodes[name]
+        settings = self.plan.run.topology.nodes[name]
         if not address:
             return "no known address" if settings.inbound else "it only dials out"
         async with open_channel(
@@ -92,7 +93,7 @@ class LiveRun:
                 reply = await call(
                     request,
                     timeout=None if waits else TIMEOUT,
-                    metadata=[(TOKEN_KEY, own.read_token())],
+                    metadata=[(TOKEN_KEY, tokens_for(self.plan, self.folder, name))],
                 )
             except grpc.aio.AioRpcError as error:
                 if error.code() == grpc.StatusCode.PERMISSION_DENIED:

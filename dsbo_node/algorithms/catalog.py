@@ -41,6 +41,7 @@ class Method:
             raise SettingError(
                 "algorithm.name",
                 f"{name.rpartition(':')[2]} cannot go on when nodes come or go; {fix}",
+                public=True,
             )
 
 
@@ -51,6 +52,6 @@ def find_algorithm(settings: AlgorithmSettings) -> Method:
     if unknown := sorted(settings.params.keys() - kind.defaults.keys()):
         name = unknown[0]
         fix = suggest(name, kind.defaults) if kind.defaults else "add it to the class's `defaults`"
-        raise SettingError(f"algorithm.params.{name}", f"unknown key; {fix}")
+        raise SettingError(f"algorithm.params.{name}", f"unknown key; {fix}", public=True)
     common = settings.model_dump(include={"rounds", "batch_size", "val_batch_size"})
     return Method(kind, SimpleNamespace(**common | dict(kind.defaults) | settings.params))

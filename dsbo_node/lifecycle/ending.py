@@ -53,7 +53,11 @@ class Ending:
 
     @classmethod
     def of(cls, error: DsboError, origin: str = "") -> "Ending":
-        return cls("failed", origin=origin, cause=str(error), exit_code=error.exit_code)
+        cause = str(error)
+        censored = "" if error.public_message == cause else error.public_message
+        return cls(
+            "failed", origin=origin, cause=cause, exit_code=error.exit_code, censored=censored
+        )
 
     def for_others(self) -> "Ending":
         return replace(self, cause=self.censored or self.cause, censored="", relayed=True)
@@ -64,4 +68,6 @@ class Ending:
         return f"{self.origin}: {self.cause}" if unnamed else self.cause
 
     def error(self) -> DsboError:
-        return (InputError if self.exit_code == InputError.exit_code else RunError)(self.message)
+        error = (InputError if self.exit_code == InputError.exit_code else RunError)(self.message)
+        error.public_message = self.for_others().message
+        return error

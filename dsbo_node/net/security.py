@@ -11,6 +11,7 @@ from dsbo_node.config.run import Tls
 from dsbo_node.errors import SettingError
 from dsbo_node.net.gen import control_pb2
 from dsbo_node.net.options import channel_options
+from dsbo_node.net.tokens import UserSecret
 
 CONTROL_SERVICE = control_pb2.DESCRIPTOR.services_by_name["Control"].full_name
 TOKEN_KEY = "dsbo-token"
@@ -94,7 +95,8 @@ class Authenticator:
     """Decides whether the other end of a connection is who it says."""
 
     credentials: Credentials | None
-    token: str  # empty where none is asked for
+    token: str = ""  # the one in this node's folder; empty where none is asked for
+    user_secret: UserSecret | None = None
 
     def rejection(self, context: Any, name: str, token: str) -> str | None:
         """Why the caller cannot be taken for `name`, if it cannot."""
@@ -104,7 +106,10 @@ class Authenticator:
                 return f"its certificate names {proven}, not {name!r}"
         return self.token_rejection(token)
 
-    def token_rejection(self, token: str) -> str | None:
-        if self.token and not hmac.compare_digest(self.token.encode(), token.encode()):
+    def token_rejection(self, tokens: str) -> str | None:
+        shown = tokens.split(" ", 1)
+        if self.token and not hmac.compare_digest(self.token.encode(), shown[0].encode()):
             return "it lacks this run's token; start all nodes as one user with one --out"
+        if self.user_secret and not self.user_secret.accepts(shown[-1]):
+            return "it lacks this user's secret; start all nodes as one user, or use tls"
         return None

@@ -50,7 +50,7 @@ class RemoteBackend(Backend):
         if not shutil.which(self.program):
             raise InputError(f"this backend needs `{self.program}`, which is not on the PATH")
         # TLS first, because the hosts' environment depends on it.
-        tls = ensure_tls(self.plan, self.folder.path / "certs")
+        tls = ensure_tls(self.plan, self.folder.path)
         self.plan = self.plan.with_settings(tls=tls)
         for label, nodes in self.place().items():
             host = self._open(label, self.command(label, nodes), nodes)

@@ -67,6 +67,7 @@ def check_isolation(plan: Plan, setup: Setup) -> str:
             f"so nodes and the simulator would differ: {leak}. Axis 0 of a tensor is the agents; "
             "reduce and index only the others, as in g.norm(dim=1, keepdim=True), and reach other "
             "agents by self.mixer.send or self.mixer.agree",
+            public=True,
         ) from None
     return f"in {formatting.counted(done, 'round')}, agents met only through the mixer"
 

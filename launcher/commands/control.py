@@ -30,7 +30,7 @@ def _show_once(live: LiveRun) -> bool:
     if summary := live.summary:
         rounds = formatting.counted(summary["rounds"], "round")
         print(f"The run has {summary['status']} after {rounds}.")
-        print(summary.get("error") or formatting.headline(summary["metrics"]))
+        print(_full_cause(live) or summary.get("error") or formatting.headline(summary["metrics"]))
         for label, text in presence_facts(summary, live.plan.graph.names):
             print(f"{label}: {text}")
         return False
@@ -45,6 +45,15 @@ def _show_once(live: LiveRun) -> bool:
     if newest := max(metrics, key=lambda line: line.get("round", -1)):
         print(f"At round {newest['round']:,}: {formatting.headline(newest)}")
     return True
+
+
+def _full_cause(live: LiveRun) -> str | None:
+    """Return the cause of a failure as a site here, or the simulator, has kept it."""
+    if (public := (live.summary or {}).get("error")) is None:
+        return None
+    folders = [live.folder, *(live.folder.node(name).copy for name in live.folder.sites_here())]
+    causes = (folder.read_full_cause() for folder in folders)
+    return next((cause for cause in causes if cause and cause != public), None)
 
 
 def _describe(reply: StatusReply) -> str:

@@ -44,7 +44,7 @@ def compare(source: RunSource, out: Path, shard: str | None, quiet: bool = False
         console.note(f"{len(trials) - len(outcomes)} trials are left to other shards.")
         return []
     with lock(out, patience=600):
-        return _conclude(_with_usable_select(design, outcomes), outcomes, out, console)
+        return _conclude(_with_usable_select(design, outcomes), outcomes, out, folder, console)
 
 
 def _begin_or_join(out: Path) -> None:
@@ -80,7 +80,7 @@ def _with_usable_select(design: Design, outcomes: Sequence[Outcome]) -> Design:
 
 
 def _conclude(
-    design: Design, outcomes: Sequence[Outcome], out: Path, console: Console
+    design: Design, outcomes: Sequence[Outcome], out: Path, folder: TrialFolder, console: Console
 ) -> list[Row]:
     rows = best_rows(design, outcomes)
     table, results = readable(rows, bool(design.equal)), [without_curves(row) for row in rows]
@@ -102,7 +102,7 @@ def _conclude(
     (report,) = write_reports(out)
     console.note(f"Wrote {report}, and beside it results.csv, results.tex, curves.csv and figures/")
     if not any(outcome.history for outcome in outcomes):
-        raise InputError(f"no trial ran: {outcomes[0].cause}")
+        raise InputError(f"no trial ran: {folder.full_cause(outcomes[0])}")
     return results
 
 

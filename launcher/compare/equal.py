@@ -75,9 +75,13 @@ def within(plan: Plan, equal: Equal, backend: str = "sim") -> Plan:
     rounds = bisect_right(range(1, MOST_ROUNDS + 1), equal.amount, key=pilot.total)
     if not rounds:
         needed = spelt(equal, pilot.total(1))
-        raise InputError(f"equal: the start and one round take {needed}; give at least that")
+        raise InputError(
+            f"equal: the start and one round take {needed}; give at least that", public=True
+        )
     if rounds == MOST_ROUNDS or not any(pilot.rounds):
-        raise InputError(f"equal: its rounds add nothing to {equal.cost}; hold another cost equal")
+        raise InputError(
+            f"equal: its rounds add nothing to {equal.cost}; hold another cost equal", public=True
+        )
     algorithm = plan.run.algorithm.model_copy(update={"rounds": rounds})
     return plan.with_settings(algorithm=algorithm)
 

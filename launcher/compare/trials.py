@@ -11,7 +11,7 @@ from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.config.run import Run
 from dsbo_node.errors import Divergence, DsboError, InputError, explained
 from dsbo_node.folders import RunFolder
-from dsbo_node.storage import read_json, write_json
+from dsbo_node.storage import PRIVATE, read_json, write_atomically, write_json
 from launcher.checks.isolation import require_isolated
 from launcher.compare.design import Trial
 from launcher.compare.equal import within
@@ -59,7 +59,7 @@ class TrialFolder:
 
     def attempt(self, trial: Trial) -> str:
         folder = RunFolder(self._path / trial.name)
-        status, cause = "finished", ""
+        status, cause, public_cause = "finished", "", ""
         try:
             trial.plan.require_fitting_method()
             self._require_isolated(trial)
@@ -69,9 +69,25 @@ class TrialFolder:
                 raise KeyboardInterrupt
         except DsboError as error:
             status, cause = _status_after(error), str(explained(error, trial.plan.source))
-        verdict = {"status": status, "cause": cause, "checked": True}
+            public_cause = self._keep_full_cause(trial, error, cause)
+        verdict = {"status": status, "cause": public_cause, "checked": True}
         write_json(self._path / f"{trial.name}.json", verdict)
         return f"{status}: {cause}" if cause else status
+
+    def _keep_full_cause(self, trial: Trial, error: DsboError, cause: str) -> str:
+        """Return what the comparison's tables may say, since the full cause may quote a cell."""
+        if cause.endswith(error.public_message):
+            self._log(trial).unlink(missing_ok=True)
+            return cause
+        write_atomically(self._log(trial), cause.encode(errors="backslashreplace"))
+        return f"{error.public_message} ({PRIVATE}/{self._log(trial).name})"
+
+    def full_cause(self, outcome: Outcome) -> str:
+        log = self._log(outcome.trial)
+        return log.read_text("utf-8") if outcome.cause and log.is_file() else outcome.cause
+
+    def _log(self, trial: Trial) -> Path:
+        return self._path.with_name(PRIVATE) / f"{trial.name}.log"
 
     def outcome(self, trial: Trial) -> Outcome | None:
         if not (verdict := self._verdict(trial)):

@@ -13,7 +13,8 @@ from dsbo_node.config.topology import join_address, split_address
 from dsbo_node.errors import InputError, some
 from dsbo_node.folders import require_unused
 from dsbo_node.plan import Plan
-from dsbo_node.storage import write_atomically
+from dsbo_node.private_files import restrict_to_owner
+from dsbo_node.storage import PRIVATE, make_private_folder, write_atomically
 from launcher.certificates import ensure_tls, keys_of
 from launcher.deploy import container
 from launcher.deploy.container import PORT, Contents, label
@@ -36,7 +37,7 @@ def write_compose(plan: Plan, image: str, out: Path) -> None:
         else f"{label(name)}:{PORT}"
         for index, (name, node) in enumerate(nodes.items())
     }
-    tls = ensure_tls(plan, out / "certs")
+    tls = ensure_tls(plan, out)
     places = {
         name: {"address": addresses[name], "listen": f"0.0.0.0:{PORT}"} if node.inbound else {}
         for name, node in nodes.items()
@@ -110,8 +111,11 @@ class Project:
 
     def _service(self, identity: str, mounts: list[dict[str, Any]]) -> dict[str, Any]:
         if self._tls:
-            self._fill(f"keys/{identity}", keys_of(self._tls, [identity]))
-            mounts = [_mount(f"./keys/{identity}", container.CERTS), *mounts]
+            make_private_folder(self._folder / PRIVATE)
+            keys = f"{PRIVATE}/keys/{identity}"
+            self._fill(keys, keys_of(self._tls, [identity]))
+            restrict_to_owner(self._folder / PRIVATE)
+            mounts = [_mount(f"./{keys}", container.CERTS), *mounts]
         return {
             "image": self._image,
             "init": True,

@@ -12,7 +12,7 @@ import yaml
 from dsbo_node.errors import InputError
 from dsbo_node.folders import require_unused
 from dsbo_node.plan import Plan
-from dsbo_node.storage import write_atomically
+from dsbo_node.storage import PRIVATE, write_atomically
 from launcher.certificates import ensure_tls, keys_of
 from launcher.deploy import container
 from launcher.deploy.container import PORT, label
@@ -28,7 +28,7 @@ def write_kubernetes(plan: Plan, image: str, out: Path) -> None:
     run, family = container.experiment_name(plan, image), container.family_name(plan)
     plan = _patient(plan)
     jobs = {name: f"{run}-{label(name, room=23)}" for name in plan.graph.names}
-    tls = ensure_tls(plan, out / "certs")
+    tls = ensure_tls(plan, out)
     places = {
         name: {"address": f"{job}.{run}:{PORT}", "listen": f"[::]:{PORT}"}
         for name, job in jobs.items()
@@ -59,6 +59,7 @@ def write_kubernetes(plan: Plan, image: str, out: Path) -> None:
         manifest("Service", run, spec=service),
         manifest("ConfigMap", run, binaryData=_encoded(contents.config)),
     ]
+    secrets: list[Manifest] = []
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     for name, job in jobs.items():
         volumes: dict[str, Manifest] = {
@@ -68,7 +69,7 @@ def write_kubernetes(plan: Plan, image: str, out: Path) -> None:
         }
         manifests.append(manifest("PersistentVolumeClaim", job, spec=claim))
         if tls:
-            manifests.append(manifest("Secret", job, data=_encoded(keys_of(tls, [name]))))
+            secrets.append(manifest("Secret", job, data=_encoded(keys_of(tls, [name]))))
             volumes[container.CERTS] = {"secret": {"secretName": job, "defaultMode": 0o440}}
         if files := contents.data[name]:
             # A later experiment on the same files uses it too, and one on others must not.
@@ -85,12 +86,17 @@ def write_kubernetes(plan: Plan, image: str, out: Path) -> None:
         manifests.append(manifest("Job", job, "batch/v1", spec=_job(plan, run, pod)))
     file = out / "kubernetes.yaml"
     write_atomically(file, yaml.safe_dump_all(manifests, sort_keys=False).encode(), mode=0o600)
+    files_option = f"-f {shlex.quote(str(file))}"
+    if secrets:
+        keys = out / PRIVATE / "secrets.yaml"
+        write_atomically(keys, yaml.safe_dump_all(secrets, sort_keys=False).encode())
+        files_option = f"-f {shlex.quote(str(keys))} {files_option}"
     container.print_extras(plan, image)
     # A plain `apply` copies each object into an annotation, which holds only 256 KiB.
-    print(f"Start:   kubectl apply --server-side -f {shlex.quote(str(file))}")
+    print(f"Start:   kubectl apply --server-side {files_option}")
     print(f"Watch:   kubectl logs -f job/{next(iter(jobs.values()))}")
     print(f"Results: dsbo gather {shlex.quote(str(file))} --out DIR")
-    print(f"Remove:  kubectl delete -f {shlex.quote(str(file))}")
+    print(f"Remove:  kubectl delete {files_option}")
 
 
 def _patient(plan: Plan) -> Plan:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from dsbo_node.folders import MOST_SCORED_AGENTS, RunFolder, locate
+from dsbo_node.folders import MOST_SCORED_AGENTS, REPORT, RunFolder, locate
 from dsbo_node.storage import read_json
 from launcher.baselines import train_sites_alone
 from launcher.console import Console
 from launcher.report.blocks import Links
 from launcher.report.page import write_page
 from launcher.report.records import Records
-from launcher.report.run_page import run_page
+from launcher.report.run_page import run_page, simulator_page
 
 COMPARISON = "comparison.json"
 
@@ -32,6 +32,8 @@ def write_reports(path: Path, alone: bool = False) -> list[Path]:
         f"{site}'s own report": page.resolve().relative_to(path.resolve()).as_posix()
         for site, page in zip(names, own, strict=True)
     }
+    if folder.is_simulated:
+        own = [*_write_simulator_page(records, with_warnings=not names), *own]
     return [_write_shared_page(records, path, links), *own]
 
 
@@ -54,6 +56,13 @@ def _write_shared_page(records: Records, path: Path, links: dict[str, str]) -> P
 
     write_run_figures(records, path)
     return write_page(run_page(records, site_links=[Links(links)] if links else []), path)
+
+
+def _write_simulator_page(records: Records, with_warnings: bool) -> list[Path]:
+    if page := simulator_page(records, with_warnings):
+        return [write_page(page, records.folder.simulator)]
+    (records.folder.simulator / REPORT).unlink(missing_ok=True)
+    return []
 
 
 def _write_site_pages(records: Records, names: Sequence[str]) -> list[Path]:

@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
+from dsbo_node.folders import REPORT
 from dsbo_node.storage import write_atomically
 from launcher.report.blocks import Code, Page
 
-REPORT = "report.html"
 _WEB = Path(__file__).with_name("web")
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.folders import RESULT, RunFolder
+from dsbo_node.folders import RESULT, RunFolder, public_summary
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
 from dsbo_node.spreadsheet import unguarded
@@ -35,7 +35,7 @@ class Records:
 
     @property
     def summary(self) -> dict[str, Any]:
-        return self.result.summary
+        return public_summary(self.result.summary)
 
     @property
     def kept(self) -> Metrics:

@@ -1,9 +1,11 @@
 """The page of a run, in the order in which people read."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from launcher import facts, formatting
 from launcher.report.blocks import Block, Code, Page, Paragraph
+from launcher.report.own_notes import simulator_notes, site_notes
 from launcher.report.records import Records
 from launcher.report.sections import model, sites, workings, worth
 
@@ -38,6 +40,15 @@ def run_page(
     )
 
 
+def simulator_page(records: Records, with_warnings: bool) -> Page | None:
+    """Return the shared page with the simulator's private notes on top, if it has any."""
+    if not (notes := list(simulator_notes(records, with_warnings))):
+        return None
+    page = run_page(records)
+    caution = Paragraph("This page may quote any site's rows, so keep it to yourself.")
+    return replace(page, opening=[caution, *notes, *page.opening])
+
+
 def _opening(records: Records, name: str | None, is_live: bool) -> Iterator[Block]:
     summary, rounds = records.summary, records.plan.run.algorithm.rounds
     if summary:
@@ -50,6 +61,7 @@ def _opening(records: Records, name: str | None, is_live: bool) -> Iterator[Bloc
         )
     if name:
         yield Paragraph(f"This page is {name}'s own. It tells of its rows, so keep it at the site.")
+        yield from site_notes(records, records.folder.node(name))
     if error := summary.get("error"):
         yield Code(error, is_failure=True)
     for warning in summary.get("warnings", ()):

@@ -74,8 +74,9 @@ def test_a_failed_run_has_its_cause(run, fault, has_curves):
     with pytest.raises(RunError):
         run(awkward(1, fault=fault) | {"eval_every": 2}, out="out")
     write_reports(Path("out"))
-    report = Report("out")
-    assert ("Traceback" in report.text, bool(report.charts)) == (True, has_curves)
+    shared, own = Report("out"), Report("out/private")
+    assert ("Traceback" in own.text, bool(own.charts)) == (True, has_curves)
+    assert "code raised an exception" in shared.text and "Traceback" not in shared.text
 
 
 def test_a_killed_run_does_not_show_the_model_of_an_earlier_stop(run):

@@ -222,15 +222,17 @@ def kubectl(daemon, tmp_path):
 def test_kubernetes_accepts_the_manifests_and_their_pods_run(image, kubectl, run, tmp_path):
     file = write(tmp_path, small(topology={"kind": "path", "nodes": ["a", "Site_B.2"]}))
     assert cli("deploy", "kubernetes", file, "--image", image).returncode == 0
-    manifests = list(yaml.safe_load_all(Path("deploy/kubernetes.yaml").read_text()))
+    written = [Path("deploy/kubernetes.yaml"), Path("deploy/private/secrets.yaml")]
+    manifests = [each for path in written for each in yaml.safe_load_all(path.read_text())]
     strict = ["--validate=strict", "--warnings-as-errors"]
     kubectl("label", "ns", "default", "pod-security.kubernetes.io/warn=restricted")
-    kubectl("apply", "--server-side", *strict, "-f", "deploy/kubernetes.yaml")
+    kubectl("apply", "--server-side", *strict, "-f", written[1], "-f", written[0])
     first = set(kubectl("get", KINDS, "-l", "dsbo/run", "-o", "name").split())
     Path("helpers.py").write_text("# a long module\n" * 30_000)
     other = ["--set", "seed=1", "--set", "ssh.ship=[helpers.py]", "--out", "second"]
     assert cli("deploy", "kubernetes", file, "--image", image, *other).returncode == 0
-    kubectl("apply", "--server-side", *strict, "-f", "second/kubernetes.yaml")
+    for path in ("second/private/secrets.yaml", "second/kubernetes.yaml"):
+        kubectl("apply", "--server-side", *strict, "-f", path)
     assert (
         len(kubectl("get", KINDS, "-l", "dsbo/run", "-o", "name").split()) == 2 * len(first) == 16
     )

@@ -11,14 +11,17 @@ def require_matrices_fit(name: str, context: Context, entries: int, like_bytes: 
     x, y = context.x_layout, context.y_layout
     if x.has_local or y.has_local:
         raise SettingError(
-            "algorithm.name", f"{name} cannot keep local variables local; use d-soba"
+            "algorithm.name", f"{name} cannot keep local variables local; use d-soba", public=True
         )
     if context.compressed:
-        raise SettingError("compression", f"{name} cannot compress its matrices; remove it")
+        raise SettingError(
+            "compression", f"{name} cannot compress its matrices; remove it", public=True
+        )
     if entries * like_bytes > MAX_BYTES:
         raise SettingError(
             "algorithm.name",
             f"with {x.size:,} values in x and {y.size:,} in y, {name} needs "
             f"{entries * like_bytes / 2**30:,.1f} GiB of matrices, and the limit is 1 GiB; "
             "use d-soba or ma-dsbo, which form none",
+            public=True,
         )

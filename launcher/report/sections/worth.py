@@ -25,12 +25,26 @@ def learned(records: Records, site: NodeFolder | None) -> Iterator[Block]:
     if not records.kept:
         return
     yield Paragraph(_task(records))
+    if site and records.model_file and (own := read_json(site.scores)):
+        yield Heading("On this site's own rows")
+        yield from _own_headline(own)
+        yield Facts(list(facts.scores(own, records.summary.get("positive_class"))))
+        yield Heading("On all sites' rows together")
     yield from _headline(records)
     yield Facts(facts.worth(records.result, records.plan))
     yield _curves(records)
-    if site and records.model_file and (own := read_json(site.scores)):
-        yield Heading("On this site's own rows")
-        yield Facts(list(facts.scores(own, records.summary.get("positive_class"))))
+
+
+def _own_headline(own: Metrics) -> Iterator[Block]:
+    """A pooled score can hide that the model fails at one site, so that site's comes first."""
+    on_training_rows = (name for name in ("train_accuracy", "train_r2") if name in own)
+    if not (name := leading_score(own) or next(on_training_rows, None)):
+        return
+    split, _, score = name.partition("_")
+    rows = facts.ROLES.get(split, "training rows, which it was fitted on")
+    count = f"{own[f'{split}_rows']:,} " if f"{split}_rows" in own else ""
+    value = formatting.with_error(name, own)
+    yield Paragraph(f"Here its {score.replace('r2', 'R²')} is {value}, on {count}{rows}.", "lead")
 
 
 def _task(records: Records) -> str:
