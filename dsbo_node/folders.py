@@ -8,6 +8,7 @@ and scores, and keys lie in `private/`, which only its owner may enter.
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
@@ -15,19 +16,21 @@ from typing import Any, Literal
 from dsbo_node.errors import InputError
 from dsbo_node.history import History, Metrics
 from dsbo_node.storage import LOCK, PRIVATE, read_json, write_atomically, write_json
+from dsbo_node.tensor_headers import result_round
 
 RESULT = "result.safetensors"
 LOCAL = "local.safetensors"
 LEDGER = "ledger.jsonl"
 PROBLEM_COPY = "problem-source.py"
 CLASSIFICATION = "classification.json"
+TERM = "term.json"
 SUSPECTS, CONFUSION, PRIVACY = "suspects.csv", "confusion.csv", "privacy.json"
 WARNINGS, FAILURE, REPORT = "warnings.json", "failure.log", "report.html"
 MOST_SCORED_AGENTS = 100  # in one process; a simulated fleet would write thousands of files
 
 _AT_TOP = (
     "run.json", "metrics.jsonl", "summary.json", "devices.csv", "links.csv",
-    RESULT, PROBLEM_COPY, CLASSIFICATION,
+    RESULT, PROBLEM_COPY, CLASSIFICATION, TERM,
 )  # fmt: skip
 _AT_NODES = ("node.json", *_AT_TOP)
 
@@ -63,6 +66,34 @@ def locate(path: Path) -> "tuple[RunFolder, str | None]":
     if whole.parent.name == "nodes" and not (whole / "nodes").is_dir():
         return RunFolder(whole.parents[1]), whole.name
     return RunFolder(path), None
+
+
+@dataclass(frozen=True)
+class FolderProgress:
+    """How far one copy of a run's shared files has come."""
+
+    result: int  # its round, or 0 without one
+    term: int  # of the last group of members that wrote here; see `lifecycle.succession`
+    metrics_lines: int
+    has_summary: bool
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """The newest result counts, since only a committed round gets one.
+
+        Lines of metrics come after the term, because an earlier group's may be of rounds that were
+        given up.
+        """
+        return self.result, self.term, self.metrics_lines, self.has_summary
+
+    @property
+    def has_rounds(self) -> bool:
+        return bool(self.result or self.metrics_lines)
+
+
+def furthest_of(folders: "Iterable[RunFolder]") -> "RunFolder":
+    """Choose among copies of a run's shared files. Of equal ones, the first counts."""
+    return max(folders, key=lambda each: (each.settings.exists(), each.progress().rank))
 
 
 @dataclass(frozen=True)
@@ -182,13 +213,23 @@ class RunFolder:
 
     def furthest(self) -> "RunFolder":
         """Itself or a node's copy. Only a site that is the first member has files at its top."""
+        return furthest_of([self, *self.copies()])
 
-        def progress(folder: RunFolder) -> tuple[bool, int]:
-            lines = folder.metrics.read_bytes().count(b"\n") if folder.metrics.exists() else 0
-            return folder.settings.exists(), lines
+    def copies(self) -> "list[RunFolder]":
+        """Return the nodes' copies of the files at the top."""
+        return [RunFolder(file.parent) for file in sorted(self.path.glob("nodes/*/run.json"))]
 
-        copies = (RunFolder(file.parent) for file in sorted(self.path.glob("nodes/*/run.json")))
-        return max([self, *copies], key=progress)
+    def progress(self) -> FolderProgress:
+        lines = self.metrics.read_bytes().count(b"\n") if self.metrics.exists() else 0
+        term = 0
+        with suppress(InputError):  # a damaged file must not hide a result
+            term = (read_json(self.path / TERM) or {}).get("term", 0)
+        return FolderProgress(result_round(self.path / RESULT), term, lines, self.summary.exists())
+
+    def record_term(self, term: int) -> None:
+        """Note which group of members writes here. Runs whose members never change have none."""
+        if term:
+            write_json(self.path / TERM, {"term": term})
 
     def public_files(self) -> list[str]:
         found = (

@@ -15,14 +15,14 @@ from launcher.run_warnings import LauncherWarnings
 from launcher.sinks.logs import Logs
 
 
-def start_node(plan: Plan, name: str, folder: RunFolder) -> NoReturn:
+def start_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bool = False) -> NoReturn:
     plan.index(name)
     require_distributable(plan)
     require_tls(plan)
     os.environ.update(node_environment(plan.run))
     from dsbo_node.node.main import run_node  # imports torch and gRPC, which read those variables
 
-    run_node(plan, name, folder, observer=_Site(plan, name, folder))
+    run_node(plan, name, folder, observer=_Site(plan, name, folder), is_new_run=is_new_run)
 
 
 class _Site:

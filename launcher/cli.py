@@ -149,12 +149,19 @@ def node(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run directory. Default: runs/RUN.")
     ] = None,
+    new_run: Annotated[
+        bool,
+        Option(
+            "--new-run",
+            help="Under `absence`, let a majority begin round 0. Give it only at the first start.",
+        ),
+    ] = False,
 ) -> None:
     """Run one agent. It waits for its neighbours, and resumes by itself."""
     from launcher.by_hand import start_node
 
     plan = Plan.read(file, _overrides(assignments))
-    start_node(plan, name, RunFolder(out or Path("runs", file.stem)))
+    start_node(plan, name, RunFolder(out or Path("runs", file.stem)), new_run)
 
 
 @app.command()

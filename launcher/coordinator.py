@@ -42,6 +42,7 @@ class Coordinator:
             hosts,
             result_round(backend.folder.path / RESULT),
             plan.timetable if plan.run.absence else None,
+            is_new_run=not backend.folder.furthest().progress().has_rounds,
         )
         mirror = [] if backend.shares_folder else [_Mirror(backend.folder)]
         self._emit: Sink = to_all(*mirror, sink)
@@ -50,7 +51,7 @@ class Coordinator:
     def run(self) -> Ending:
         clock, interrupts = times.WakingClock(time.monotonic()), self._backend.interrupts
         for name, host in self._host_of.items():
-            host.tell(Spawn(name))
+            host.tell(self._supervisor.spawn(name))
         beat = 0.0
         while True:
             heard: list[Tick | StopAsked | Reported] = []

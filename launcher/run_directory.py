@@ -4,7 +4,8 @@ import glob
 import os
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -35,8 +36,6 @@ def close_books(folder: RunFolder, ending: Ending, earlier_settings: bytes | Non
         # Nothing ran, so the corrected command may use the same folder.
         for path in folder.path.iterdir():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
-        with suppress(OSError):
-            folder.path.rmdir()
     elif ending.status != "finished":
         with suppress(DsboError):  # the disk may be what failed
             folder.record_ending(ending.status, ending.for_others().message)
@@ -44,7 +43,20 @@ def close_books(folder: RunFolder, ending: Ending, earlier_settings: bytes | Non
                 folder.record_full_cause(ending.message)
 
 
-def choose_folder(stem: str, out: str | os.PathLike[str] | None, resume: bool) -> Path:
+@contextmanager
+def run_folder(stem: str, out: str | os.PathLike[str] | None, resume: bool) -> Iterator[RunFolder]:
+    """Provide the run's folder. One that is made here is removed again if it stays empty."""
+    is_ours = not (out and os.path.lexists(out))
+    path = _choose_folder(stem, out, resume)
+    try:
+        yield RunFolder(path)
+    finally:
+        if is_ours:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def _choose_folder(stem: str, out: str | os.PathLike[str] | None, resume: bool) -> Path:
     if resume and not out:
         earlier = Path("runs").glob(f"{glob.escape(stem)}-{'[0-9]' * 8}-*")
         out = max(earlier, default=Path("runs", stem))

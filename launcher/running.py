@@ -30,7 +30,7 @@ from launcher.facts import describe
 from launcher.in_memory import TableFiles, data_section
 from launcher.interrupts import Interrupts
 from launcher.result import Result
-from launcher.run_directory import choose_folder, close_books, require_same_backend
+from launcher.run_directory import close_books, require_same_backend, run_folder
 from launcher.run_warnings import LauncherWarnings
 from launcher.sinks.callback import Callback
 from launcher.sinks.logs import Logs
@@ -74,8 +74,8 @@ def run(
         if baselines:
             frozen_plan(plan)  # so that a refusal comes before the run
         require_stores(plan)
-        folder = RunFolder(choose_folder(stem, out, resume))
-        result = run_plan(plan, backend, folder, quiet, callback)
+        with run_folder(stem, out, resume) as folder:
+            result = run_plan(plan, backend, folder, quiet, callback)
         if result.summary["status"] == "finished":
             console = Console(quiet)
             if baselines:

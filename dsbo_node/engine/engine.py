@@ -93,7 +93,9 @@ class Engine:
         name = plan.graph.names[held[0]]
         own = folder.node(name)
         self._name, self._own_copy = name, [] if fleet else [own.copy]
-        results = [own.path / RESULT, *([folder.path / RESULT] if 0 in held else [])]
+        results = [own.path / RESULT]
+        if 0 in held or plan.run.absence:  # with it, any node may come to write at the top
+            results.append(folder.path / RESULT)
         private = folder.simulator if fleet else own.private
         sites = plan.graph.names if fleet and len(held) <= MOST_SCORED_AGENTS else ()
         self._warnings = WarningLog(private, {site: folder.node(site).private for site in sites})
@@ -193,6 +195,8 @@ class Engine:
             if is_due and runner.done > saved_round:
                 self._commit(running)
                 saved_round = runner.done
+            elif is_last and runner.done == running.resumption.round:
+                self._commit_again(running)
             if regroups:
                 return "regroup"
             if may_change and self._staging.follow_fleet(runner):
@@ -246,6 +250,12 @@ class Engine:
         self._archive.commit(runner.done, runner.progress.horizon, running.transport)
         self._emit(Committed(runner.done, seconds))
 
+    def _commit_again(self, running: _Running) -> None:
+        """Settle the round that the members end at, whose commit may have been cut short."""
+        resumption, horizon = running.resumption, running.runner.progress.horizon
+        if self._run.absence and resumption.view and resumption.round and not resumption.newcomers:
+            self._archive.note_commit(resumption.round, horizon, running.transport)
+
     def _write_outputs(self, running: _Running, outcome: Status) -> None:
         runner, transport, attendance = running.runner, running.transport, self._staging.attendance
         if running.resumption.keeps_result(runner.done):
@@ -271,7 +281,9 @@ class Engine:
             spent = self._staging.privacy_spent(transport, self._folder)
             write_classification(setup, mean, runner.kept, transport, self._folder, running.shared)
             warnings = self._shared_warnings(transport)
-        self._emit(ResultsWritten(runner.done))
+        members = set(attendance.members)
+        absent = tuple(name for name in self._plan.graph.names if name not in members)
+        self._emit(ResultsWritten(runner.done, absent))
         accuracies, lines = self._staging.own_accuracies(runner), running.books.read()
         conclusions = conclude(runner, attendance, mean, lines, outcome == "finished")
         doubts = conclusions.pop("warnings", [])

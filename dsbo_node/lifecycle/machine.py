@@ -61,6 +61,7 @@ from dsbo_node.lifecycle.vocabulary import (
     Present,
     Refused,
     Renew,
+    RunIsNew,
     Send,
     StopAsked,
     StopWanted,
@@ -94,7 +95,7 @@ class Lifecycle:
         self.place, self._run, self._timeouts, self._written = place, run, run.timeouts, written
         self._saves_by_time = not run.checkpoint_every
         self.phase, self.kept = Phase.LOADING, Kept()
-        self._now = 0.0
+        self._now, self._is_new_run = 0.0, False
 
         self.down_since = dict.fromkeys(place.neighbours, 0.0)
         self._ever_linked: set[str] = set()
@@ -170,7 +171,10 @@ class Lifecycle:
                 self.phase = Phase.CONNECTING
                 return [Renew()] if self._members else []  # it has answered as still loading
             case Surveyed(inventory=inventory) if self._members:
+                inventory = replace(inventory, is_new_run=self._is_new_run)
                 return self._members.roll_call.announce(inventory)
+            case RunIsNew():
+                self._is_new_run = True
             case Heard(peer=peer, signal=Present() | GaveUp() as answer):
                 return self._members.roll_call.hear(peer, answer) if self._members else []
             case Started():

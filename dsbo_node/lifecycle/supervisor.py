@@ -136,7 +136,7 @@ class Supervisor:
         if self._is_stopping:
             return []
         cause = f"{name} {how}, and max_restarts ({most}) is spent"
-        return self._go_on_or_fail(cause, f"see nodes/{name}/node.log, then use --resume")
+        return self._go_on_or_fail(cause, f"see nodes/{name}/private/node.log, then use --resume")
 
     def _go_on_or_fail(self, cause: str, fix: str) -> list[Decision]:
         if self._timetable:

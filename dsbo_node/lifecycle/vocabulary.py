@@ -78,6 +78,11 @@ class StopAsked:
 
 
 @dataclass(frozen=True)
+class RunIsNew:
+    """The operator says that no node holds a round of this run yet."""
+
+
+@dataclass(frozen=True)
 class FinishedElsewhere:
     """The run directory that the nodes share holds the finished run."""
 
@@ -178,7 +183,7 @@ class Done:
 
 
 Input = (
-    Tick | StopAsked | FinishedElsewhere | Failed
+    Tick | StopAsked | RunIsNew | FinishedElsewhere | Failed
     | LinkUp | LinkDown | NewEpoch | NotLinked | Heard | Left
     | Loaded | Surveyed | Refused | Unfit | Arrived | OutputsWritten | Done | Event
 )  # fmt: skip

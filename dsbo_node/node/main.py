@@ -17,16 +17,17 @@ from dsbo_node.folders import RESULT, NodeFolder, RunFolder, Status
 from dsbo_node.lifecycle import times
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import ending_after
-from dsbo_node.lifecycle.vocabulary import StopAsked
+from dsbo_node.lifecycle.vocabulary import RunIsNew, StopAsked
 from dsbo_node.messages import Ended
 from dsbo_node.net.refusals import log_tls_refusals
+from dsbo_node.node.finished import final_members, watch_for_finish
 from dsbo_node.node.launcher_pipe import LauncherPipe
 from dsbo_node.node.logs import configure_logs
 from dsbo_node.node.node import Node
 from dsbo_node.plan import Plan
 from dsbo_node.private_files import protect_node, remove_revealing_report
 from dsbo_node.resuming import continuing
-from dsbo_node.storage import lock, read_json
+from dsbo_node.storage import lock
 from dsbo_node.warning_log import lasting_shared_warnings
 
 log = structlog.get_logger()
@@ -47,13 +48,14 @@ def run_node(
     folder: RunFolder,
     pipe_fd: int | None = None,
     observer: Observer | None = None,
+    is_new_run: bool = False,
 ) -> NoReturn:
     pipe = LauncherPipe(pipe_fd) if pipe_fd is not None else None
     # One node's SIGTERM is a crash, so that an eviction does not end the run. As PID 1 it
     # would be ignored without a handler.
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
-        uvloop.run(_live(plan, name, folder, pipe, observer))
+        uvloop.run(_live(plan, name, folder, pipe, observer, is_new_run))
     except Exception as error:
         ending = ending_after(error, plan, name)
         if pipe:  # standard error is then the node's log
@@ -68,6 +70,7 @@ async def _live(
     folder: RunFolder,
     pipe: LauncherPipe | None,
     observer: Observer | None,
+    is_new_run: bool,
 ) -> NoReturn:
     own, keeps_books = folder.node(name), plan.index(name) == 0 and not pipe
     with lock(own.path, times.FOR_ORPHANS if pipe else times.PARTING):
@@ -76,7 +79,8 @@ async def _live(
         if keeps_books:
             remove_revealing_report(folder)
         configure_logs(own.log, to_terminal=not pipe)
-        if plan.is_elastic and not pipe and _has_finished_without(name, plan, folder):
+        may_miss_the_end = plan.is_elastic and not pipe  # a launcher ends its nodes itself
+        if may_miss_the_end and name not in (final_members(plan, folder) or [name]):
             log.info(f"the run has finished without {name}; the result is in {folder.path}")
             _exit(0)
         give_back_stderr = log_tls_refusals() if plan.run.tls else None
@@ -89,7 +93,14 @@ async def _live(
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, interrupt)
         loop.add_signal_handler(signal.SIGUSR1, node.conductor.tell, StopAsked())  # Slurm's warning
+        if is_new_run:
+            node.conductor.tell(RunIsNew())
+        watcher = None
+        if may_miss_the_end:
+            watcher = asyncio.create_task(watch_for_finish(plan, folder, node.conductor))
         ending = await node.run()
+        if watcher:
+            watcher.cancel()
         details = {"cause": ending.message} if ending.cause else {"kept": ending.kept.describe()}
         log.info(ending.status, **details)
         is_root = node.conductor.lifecycle.is_root and not node.conductor.lifecycle.wait
@@ -127,14 +138,6 @@ def _record_early_ending(ending: Ending, own: NodeFolder, top: RunFolder | None)
         if was_open:
             folder.add_warnings(lasting_shared_warnings(own.private))
     own.copy.record_full_cause(ending.message)
-
-
-def _has_finished_without(name: str, plan: Plan, folder: RunFolder) -> bool:
-    """Where nodes share the run directory. Else only a neighbour that is still there can tell."""
-    summary, settings = read_json(folder.summary) or {}, read_json(folder.settings)
-    if summary.get("status") != "finished" or name in summary.get("members", [name]):
-        return False
-    return bool(settings and Plan.from_json(settings).shared_settings() == plan.shared_settings())
 
 
 def _report(ending: Ending, pipe: LauncherPipe | None) -> None:

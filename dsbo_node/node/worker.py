@@ -73,7 +73,7 @@ class Worker:
         self._plan, self._folder, self._marker = plan, folder, marker
         self._conductor, self._emit = conductor, to_all(self._note, sink)
         self._agent = plan.index(conductor.name)
-        self._has_launcher = has_launcher
+        self._has_launcher, self._term = has_launcher, 0
 
     def run(self) -> None:
         conductor, held = self._conductor, range(self._agent, self._agent + 1)
@@ -94,7 +94,7 @@ class Worker:
     def _run_epoch(self, engine: Engine) -> Literal["finished", "stopped"]:
         conductor, plan = self._conductor, self._plan
         transport, resumption = self._roll_call(engine) if plan.is_elastic else self._meet(engine)
-        transport.patience = times.for_neighbour(plan.run.timeouts)
+        transport.patience, self._term = times.for_neighbour(plan.run.timeouts), resumption.term
         try:
             outcome = engine.run(transport, resumption)
         except NoValidationRows as error:
@@ -147,8 +147,15 @@ class Worker:
     def _note(self, event: Event) -> None:
         if isinstance(event, Started):
             # Only now, so that a resume that is refused leaves the folder as it was.
-            self._plan.record(self._folder.node(self._conductor.name).settings)
-            if self._conductor.lifecycle.is_root and not self._has_launcher:
+            own, is_root = (
+                self._folder.node(self._conductor.name),
+                self._conductor.lifecycle.is_root,
+            )
+            self._plan.record(own.settings)
+            own.copy.record_term(self._term)
+            if is_root:
+                self._folder.record_term(self._term)
+            if is_root and not self._has_launcher:
                 self._plan.record(self._folder.settings)
             if self._marker.read() == "nowhere":
                 self._marker.path.unlink(missing_ok=True)

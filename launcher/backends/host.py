@@ -160,8 +160,8 @@ class Host:
                 self._prepare(command)
             case Fetch(names=names, root=root):
                 self._send_output(names, root)
-            case Spawn(name=name):
-                self._spawn(name)
+            case Spawn():
+                self._spawn(command)
             case Kill():
                 for child in self._children.values():
                     os.kill(child.pid, signal.SIGKILL)
@@ -172,13 +172,13 @@ class Host:
                     with suppress(OSError):  # a frozen or dead node must not block the others
                         child.pipe.send(encode(command))
 
-    def _spawn(self, name: str) -> None:
-        ours, theirs = socket.socketpair()
+    def _spawn(self, order: Spawn) -> None:
+        name, (ours, theirs) = order.name, socket.socketpair()
         if (pid := os.fork()) == 0:
             try:
                 for other in (ours, *(child.pipe for child in self._children.values())):
                     other.close()
-                self._become_node(name, theirs.detach())
+                self._become_node(name, theirs.detach(), order.is_new_run)
             except BaseException:
                 traceback.print_exc()
             finally:
@@ -188,7 +188,7 @@ class Host:
         self._children[name] = Child(name, pid, ours)
         self._selector.register(ours, selectors.EVENT_READ, self._children[name])
 
-    def _become_node(self, name: str, pipe: int) -> NoReturn:
+    def _become_node(self, name: str, pipe: int, is_new_run: bool) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -209,9 +209,9 @@ class Host:
             plan.seek(0)
             os.dup2(plan.fileno(), 0)
             os.set_inheritable(pipe, True)
-            node = [name, str(self._folder.path), str(pipe)]
+            node = [name, str(self._folder.path), str(pipe), str(int(is_new_run))]
             os.execv(sys.executable, [sys.executable, "-P", "-m", __spec__.name, *node])
-        run_node(self._plan, name, self._folder, pipe)
+        run_node(self._plan, name, self._folder, pipe, is_new_run=is_new_run)
 
     def _relay(self, child: Child) -> None:
         """Pass on all that the node has said."""
@@ -257,7 +257,8 @@ def _emit(message: Message, node: str | None = None) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        name, out, pipe = sys.argv[1:]
-        run_node(Plan.from_json(json.load(sys.stdin)), name, RunFolder(Path(out)), int(pipe))
+        name, out, pipe, is_new = sys.argv[1:]
+        plan = Plan.from_json(json.load(sys.stdin))
+        run_node(plan, name, RunFolder(Path(out)), int(pipe), is_new_run=is_new == "1")
     Host().run()
     os._exit(0)  # unloading torch takes longer than some runs

@@ -1,17 +1,21 @@
 """`dsbo gather`."""
 
+import io
 import json
 import shlex
 import subprocess
 import tarfile
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
 
 from dsbo_node.errors import InputError, RunError, some
-from dsbo_node.folders import RunFolder, is_public, require_unused
+from dsbo_node.folders import RunFolder, furthest_of, is_public, require_unused
+from dsbo_node.lifecycle.forks import Branch
+from dsbo_node.lifecycle.recovery import Lineage, digests_of
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
 from launcher.backends.ssh import remote_path, ssh_command
@@ -20,29 +24,68 @@ from launcher.facts import describe
 from launcher.result import Result
 
 Files = dict[str, bytes]  # of one run directory
-_TAR = ["tar", "--exclude=private", "-cf", "-", "-C"]
+_UNWANTED = ("private", "node.log", ".*.draft", "lost+found")  # earlier releases' logs lay outside
+_TAR = ["tar", *(f"--exclude={name}" for name in _UNWANTED), "-cf", "-", "-C"]
 
 
 def gather(sources: Sequence[str], out: Path) -> None:
     require_unused(out)
-    found = _latest([folder for source in sources for folder in _read(source)])
-    stored = [json.loads(content) for name, content in found.items() if name.endswith("run.json")]
-    if not stored:
-        raise InputError(f"no node's output is in {some(sources)}; name the nodes' --out folders")
-    stored.sort(key=lambda each: -len(each.get("former_rosters", ())))
-    if any(_is_another_run(each, stored[0]) for each in stored):
-        raise InputError(f"{some(sources)} hold different runs; name the folders of one")
-    folder, names = RunFolder(out), list(stored[0]["run"]["topology"]["nodes"])
-    for name, content in found.items():
-        folder.store_public(name, content)
-    if missing := [name for name in names if not folder.node(name).path.is_dir()]:
+    with tempfile.TemporaryDirectory(prefix="dsbo-gather-") as scratch:
+        found = {}
+        for number, (place, files) in enumerate(each for s in sources for each in _read(s)):
+            found[place] = RunFolder(Path(scratch, str(number)))
+            for name, content in files.items():
+                found[place].store_public(name, content)
+        copies = [copy for each in found.values() for copy in each.copies()]
+        tops = [each for each in found.values() if each.settings.exists()]
+        plan = _plan_of([*tops, *copies], sources)
+        _require_one_branch(found)
+        folder = RunFolder(out)
+        _copy_files(furthest_of([*tops, *copies]), folder, "")
+        for name in {copy.path.name for copy in copies}:
+            own = furthest_of(copy for copy in copies if copy.path.name == name)
+            _copy_files(own, folder, f"nodes/{name}/")
+    if missing := [name for name in plan.graph.names if not folder.node(name).path.is_dir()]:
         print(f"Not among the sources: {some(missing)}")
     if read_json(folder.summary):
-        print(describe(Result(out), Plan.from_json(stored[0])))
+        print(describe(Result(out), plan))
     else:
-        print(
-            f"Gathered into {out}. The summary comes from the first member, once the run has ended."
-        )
+        print(f"Gathered into {out}. There is no summary, since the run has not ended.")
+
+
+def _copy_files(source: RunFolder, target: RunFolder, prefix: str) -> None:
+    for file in source.path.iterdir():
+        if file.is_file():
+            target.store_public(prefix + file.name, file.read_bytes())
+
+
+def _plan_of(folders: Sequence[RunFolder], sources: Sequence[str]) -> Plan:
+    """Return the plan with the newest roster, and refuse folders of different runs."""
+    stored = [json.loads(each.settings.read_bytes()) for each in folders]
+    if not stored:
+        raise InputError(f"no node's output is in {some(sources)}; name the nodes' --out folders")
+    newest = max(stored, key=lambda each: len(each.get("former_rosters", ())))
+    if any(_is_another_run(each, newest) for each in stored):
+        raise InputError(f"{some(sources)} hold different runs; name the folders of one")
+    return Plan.from_json(newest)
+
+
+def _require_one_branch(found: Mapping[str, RunFolder]) -> None:
+    """Refuse results that do not follow from each other, as neither is then the newer one."""
+    branches = {}
+    for place, folder in found.items():
+        summary = read_json(folder.furthest().summary) or {}
+        if "members" in summary:  # else it was not written with a result
+            lineage = Lineage(0, (), digests=digests_of(summary.get("views", ())))
+            branches[place] = Branch(summary["rounds"], lineage)
+    for place, branch in branches.items():
+        furthest = max(branches, key=lambda each: branches[each].round)
+        if not branches[furthest].contains(branch):
+            raise InputError(
+                f"the run has forked, as it can after a folder is restored from a backup: {place} "
+                f"holds round {branch.round:,} of one branch, and {furthest} round "
+                f"{branches[furthest].round:,} of another; name only the folders of one"
+            )
 
 
 def _is_another_run(settings: dict[str, Any], newest: dict[str, Any]) -> bool:
@@ -52,20 +95,8 @@ def _is_another_run(settings: dict[str, Any], newest: dict[str, Any]) -> bool:
     return bool(settings["identity"] | ignored != newest["identity"] | ignored)
 
 
-def _latest(folders: Sequence[Files]) -> Files:
-    """Each node that was the root for a time has files at its top. The last root's count."""
-
-    def progress(files: Files) -> tuple[int, bool]:
-        return files.get("metrics.jsonl", b"").count(b"\n"), "summary.json" in files
-
-    at_nodes = {
-        name: content for files in folders for name, content in files.items() if "/" in name
-    }
-    roots = [files for files in folders if any("/" not in name for name in files)]
-    return max(roots, key=progress, default={}) | at_nodes
-
-
-def _read(source: str) -> Iterator[Files]:
+def _read(source: str) -> Iterator[tuple[str, Files]]:
+    """Yield each run directory in the source: its name for messages, and its public files."""
     path, (host, colon, remote) = Path(source), source.partition(":")
     if path.is_dir():
         # A deployment's folder holds one run directory for each node.
@@ -74,12 +105,12 @@ def _read(source: str) -> Iterator[Files]:
             deployed = root.parent.parent / "config" / "run.json"
             if root != path and deployed.is_file():
                 _require_deployed(files, deployed.read_bytes(), str(root))
-            yield files
+            yield str(root), files
     elif path.is_file():
         yield from _read_claims(path)
     elif colon:
         command = [*ssh_command(None), "--", host, f"{shlex.join(_TAR)} {remote_path(remote)} ."]
-        yield dict(_untar(command, source))
+        yield source, _untar(command, source)
     else:
         raise InputError(f"no folder {source}; give a folder, HOST:FOLDER or Kubernetes manifests")
 
@@ -94,7 +125,7 @@ def _require_deployed(files: Files, deployed: bytes, place: str) -> None:
             )
 
 
-def _read_claims(manifests: Path) -> Iterator[Files]:
+def _read_claims(manifests: Path) -> Iterator[tuple[str, Files]]:
     """Finished pods cannot be entered, so each volume is read through a short-lived pod."""
     try:
         objects = list(yaml.safe_load_all(manifests.read_bytes()))
@@ -106,9 +137,10 @@ def _read_claims(manifests: Path) -> Iterator[Files]:
         _kubectl("create", "-f", "-", text=json.dumps(pod))
         try:
             _kubectl("wait", "--for=condition=Ready", "--timeout=300s", f"pod/{name}")
-            files = dict(_untar(["kubectl", "exec", name, "--", *_TAR, "/out", "."], name))
-            _require_deployed(files, deployed, f"the volume of {name.removesuffix('-read')}")
-            yield files
+            place = f"the volume of {name.removesuffix('-read')}"
+            files = _untar(["kubectl", "exec", name, "--", *_TAR, "/out", "."], place)
+            _require_deployed(files, deployed, place)
+            yield place, files
         finally:
             _kubectl("delete", "--wait=false", f"pod/{name}")
 
@@ -122,17 +154,25 @@ def _kubectl(*arguments: str, text: str = "") -> None:
         raise RunError(f"kubectl {arguments[0]} failed: {error}") from None
 
 
-def _untar(command: list[str], source: str) -> Iterator[tuple[str, bytes]]:
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
-        try:
-            with tarfile.open(fileobj=process.stdout, mode="r|") as archive:
-                for member in archive:
-                    name = PurePosixPath(member.name)
-                    if (
-                        member.isfile()
-                        and is_public(name)
-                        and (file := archive.extractfile(member))
-                    ):
-                        yield str(name), file.read()
-        except tarfile.TarError:
-            raise InputError(f"cannot read {source}; check the host and the folder") from None
+def _untar(command: list[str], source: str) -> Files:
+    """Run a command that writes a tar archive. If it fails, the archive may lack any file."""
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+    except OSError as error:
+        raise InputError(f"cannot run {command[0]}: {error.strerror}; install it") from None
+    fix = "check the host and the folder, or try again if its node is still writing"
+    if done.returncode:
+        raise InputError(
+            f"cannot read all of {source}: {command[0]} or tar exited with code "
+            f"{done.returncode}; {fix}"
+        )
+    files = {}
+    try:
+        with tarfile.open(fileobj=io.BytesIO(done.stdout), mode="r:") as archive:
+            for member in archive:
+                name = PurePosixPath(member.name)
+                if member.isfile() and is_public(name) and (file := archive.extractfile(member)):
+                    files[str(name)] = file.read()
+    except tarfile.TarError:
+        raise InputError(f"cannot read {source}; {fix}") from None
+    return files
