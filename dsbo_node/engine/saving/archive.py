@@ -91,7 +91,7 @@ class Archive:
         same_term = (d for d, each in lineages.items() if each.term == lineages[committed].term)
         return max((done for done in same_term if done < committed), default=0)
 
-    def promise(self, term: int, done: int = 1) -> None:
+    def promise(self, term: int, done: int) -> None:
         """Store the term of a group that goes on from round `done`.
 
         Call it before any agreement that could lead another node to a checkpoint of this term.

@@ -81,7 +81,7 @@ class Staging:
     def start(self, transport: Transport, resumption: Resumption) -> RoundRunner:
         """A node's `transport` is among the members that `resumption` names."""
         plan, done, transport = self._plan, resumption.round, self._gated(transport)
-        self._archive.promise(resumption.term)
+        self._archive.promise(resumption.term, done)
         is_current = resumption.view is None or self._name in resumption.holders
         saved = self._archive.open(done) if is_current else None
         attendance, founding = self._recall(saved, transport)
