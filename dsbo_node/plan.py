@@ -62,17 +62,18 @@ class Plan:
         fix = "use correction: tracking" if name == "d-soba" else "use dsgda-gt"
         if needed == "symmetric" and self.graph.cycle:
             lack = "one symmetric W, and this graph is directed or changes"
-            raise SettingError("algorithm.name", f"{name} needs {lack}; {fix}")
+            raise SettingError("algorithm.name", f"{name} needs {lack}; {fix}", public=True)
         if needed == "doubly-stochastic" and not self.graph.is_balanced:
             losses = " while it loses links" * self.graph.fleet.is_lossy
             lack = f"doubly stochastic weights, and this directed graph's are not{losses}"
-            raise SettingError("algorithm.name", f"{name} needs {lack}; {fix}")
+            raise SettingError("algorithm.name", f"{name} needs {lack}; {fix}", public=True)
         # Exact diffusion takes a neighbour's old values for drift, and then overshoots.
         if needed == "symmetric" and isinstance(sparse := self.run.compression, Sparsifying):
             raise SettingError(
                 "compression",
                 f"{name}'s exact diffusion is unstable under {sparse.name}; "
                 "use 4-bit, or dsgda-local or dsgda-gt",
+                public=True,
             )
 
     def _require_fitting_membership(self) -> None:
@@ -81,6 +82,7 @@ class Plan:
                 "topology",
                 "a directed graph cannot go on without some of its nodes; remove `absence`, "
                 "`away`, `available` and `views`, or use an undirected graph",
+                public=True,
             )
 
     @classmethod

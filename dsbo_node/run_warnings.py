@@ -17,7 +17,6 @@ class WarningKind(StrEnum):
     WILD_CELLS = auto()
     HIDDEN_SCALES = auto()
     HIDDEN_LEVELS = auto()
-    HIDDEN_CLASS = auto()
     NO_TRUSTED_ROWS = auto()
     OTHER_HELD_OUT_ROWS = auto()
     LOCAL_VARIABLE_RESET = auto()
@@ -42,9 +41,28 @@ class WarningKind(StrEnum):
     STORE_FAILED = auto()
 
     # The model that the run leaves.
-    DOUBTFUL_MODEL = auto()
+    NO_BETTER_THAN_TRIVIAL = auto()
+    OVERFITTED_VALIDATION = auto()
+    X_HELD_BACK = auto()
+    FAR_FROM_CONVERGED = auto()
+    STALLED = auto()
+    ALWAYS_AWAY = auto()
+    EMPTY_ROUNDS = auto()
+    ALWAYS_OFFLINE = auto()
     WORSE_THAN_CHANCE = auto()
+    BASELINE_FAILED = auto()
 
+
+_FROM_POOLED_SCORES = (
+    WarningKind.NO_BETTER_THAN_TRIVIAL,
+    WarningKind.OVERFITTED_VALIDATION,
+    WarningKind.X_HELD_BACK,
+    WarningKind.FAR_FROM_CONVERGED,
+    WarningKind.STALLED,
+    WarningKind.ALWAYS_AWAY,
+    WarningKind.EMPTY_ROUNDS,
+    WarningKind.ALWAYS_OFFLINE,
+)
 
 # The messages of these kinds are made only of settings, and of what the sites tell each other.
 SHARED = frozenset(
@@ -67,13 +85,19 @@ SHARED = frozenset(
         WarningKind.WAITING,
         WarningKind.NODE_LOST,
         WarningKind.STORE_FAILED,
-        WarningKind.DOUBTFUL_MODEL,
+        WarningKind.BASELINE_FAILED,
+        *_FROM_POOLED_SCORES,
     }
 )
 
 # A run that goes on comes to another outcome, so it gives these again if they still hold.
 ABOUT_THE_OUTCOME = frozenset(
-    {WarningKind.DOUBTFUL_MODEL, WarningKind.WORSE_THAN_CHANCE, WarningKind.STORE_FAILED}
+    {
+        *_FROM_POOLED_SCORES,
+        WarningKind.WORSE_THAN_CHANCE,
+        WarningKind.STORE_FAILED,
+        WarningKind.BASELINE_FAILED,
+    }
 )
 
 # These say what a command is doing just now. They are untrue afterwards, and so are not stored.

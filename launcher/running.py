@@ -19,6 +19,7 @@ from dsbo_node.plan import Plan
 from dsbo_node.private_files import protect_run
 from dsbo_node.requirements import require_distributable
 from dsbo_node.resuming import continuing
+from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.storage import lock, make_private_folder
 from launcher import formatting
 from launcher.backends.local import Backend
@@ -91,8 +92,13 @@ def run(
 def _run_baselines(plan: Plan, backend: str, folder: RunFolder, console: Console) -> None:
     if frozen := frozen_plan(plan):
         console.note("Running again with x frozen")
-        with console.tolerating("the run with x frozen has failed"):
+        try:
             run_plan(frozen, backend, folder.frozen, quiet=True, warns=False)
+        except DsboError as error:
+            loss = "the run with x frozen has failed"
+            warning = RunWarning(WarningKind.BASELINE_FAILED, f"{loss}: {error.public_message}")
+            console.warn(f"{loss}: {error}")
+            folder.add_warnings([warning.message])
     elif plan.run.privacy:
         console.note("There is no run with x frozen, since it would spend the privacy budget again")
     train_sites_alone(folder, folder.sites_here(), console)
@@ -146,9 +152,7 @@ def run_plan(
     if ending.status == "failed":
         if backend == "local" and ABOVE_THE_FIXES in ending.cause:
             _report_all_files(plan)
-        error = ending.error()
-        error.public_message = ending.for_others().message
-        raise error
+        raise ending.error()
     result = Result(folder.path)
     display.note(describe(result, plan))
     if ending.status == "stopped":

@@ -11,7 +11,7 @@ import torch
 
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.outputs.books import Books
-from dsbo_node.engine.outputs.conclusions import conclude
+from dsbo_node.engine.outputs.conclusions import conclude, warnings_about_model
 from dsbo_node.engine.outputs.results import write_classification, write_own_scores, write_results
 from dsbo_node.engine.outputs.traffic import bottlenecks, gather_traffic, write_traffic
 from dsbo_node.engine.rounds import RoundRunner
@@ -285,8 +285,8 @@ class Engine:
         absent = tuple(name for name in self._plan.graph.names if name not in members)
         self._emit(ResultsWritten(runner.done, absent))
         accuracies, lines = self._staging.own_accuracies(runner), running.books.read()
-        conclusions = conclude(runner, attendance, mean, lines, outcome == "finished")
-        doubts = conclusions.pop("warnings", [])
+        conclusions = conclude(runner, attendance, mean, lines)
+        doubts = warnings_about_model(runner, attendance, lines) if outcome == "finished" else []
         for each in running.shared:
             write_traffic(self._plan.graph, traffic, accuracies, each)
             each.write_summary(
@@ -299,10 +299,10 @@ class Engine:
                 agreement_seconds=transport.meter.state.agreement_seconds,
                 **bottlenecks(runner.stage.graph, transport.link_times, runner.message_bytes),
                 **conclusions,
-                warnings=[*doubts, *warnings],
+                warnings=[*map(str, doubts), *warnings],
             )
-        for message in doubts:
-            self._warn(RunWarning(WarningKind.DOUBTFUL_MODEL, message))
+        for warning in doubts:
+            self._warn(warning)
 
     def _shared_warnings(self, transport: Transport) -> list[str]:
         """Pool them, because a member that came later has missed the earlier ones."""

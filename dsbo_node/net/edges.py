@@ -18,6 +18,7 @@ from dsbo_node.net.link import BROKEN, Stream
 from dsbo_node.net.mesh import Mesh
 from dsbo_node.net.refusals import log_refusal
 from dsbo_node.net.security import Authenticator, open_channel
+from dsbo_node.net.tokens import tokens_for
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
 
@@ -145,7 +146,7 @@ class Edges:
             sender=self._name,
             recipient=name,
             identity=json.dumps(self._identity),
-            token="" if self._authenticator.credentials else self._folder.node(name).read_token(),
+            token=tokens_for(self._plan, self._folder, name),
             instance=self._instance,
         )
         await stream.write(Frame(epoch=self._mesh.epoch.number, hello=hello).SerializeToString())

@@ -21,6 +21,7 @@ from dsbo_node.lifecycle.vocabulary import Tick
 from dsbo_node.net.edges import Edges
 from dsbo_node.net.options import server_options
 from dsbo_node.net.security import Authenticator, Credentials
+from dsbo_node.net.tokens import UserSecret, uses_user_secret
 from dsbo_node.node.conductor import Conductor
 from dsbo_node.node.control import Control
 from dsbo_node.node.launcher_pipe import LauncherPipe, LauncherSink
@@ -62,12 +63,14 @@ class Node:
     def _make_authenticator(self) -> Authenticator:
         run = self._plan.run
         if run.tls:
-            return Authenticator(Credentials.read(run.tls, self._name), "")
+            return Authenticator(Credentials.read(run.tls, self._name))
         # Without addresses, or under the launcher, all nodes share the run directory.
         shared = self._has_launcher or not any(node.address for node in run.topology.nodes.values())
         token = secrets.token_hex(16) if shared else ""
         write_atomically(self._own.token, token.encode(), mode=0o600)
-        return Authenticator(None, token)
+        asks_for_secret = not shared and uses_user_secret(self._plan)
+        user_secret = UserSecret(self._plan, self._name) if asks_for_secret else None
+        return Authenticator(None, token, user_secret)
 
     async def run(self) -> Ending:
         """Until the run ends for this node. Call `leave` next."""
@@ -105,6 +108,8 @@ class Node:
                 f"{settings.bind}; the port is taken or the address is not this machine's. "
                 f"If {self._name} is not running already, choose another port"
             ) from None
+        if self._authenticator.user_secret:
+            self._authenticator.user_secret.accept_from_now_on()
         await server.start()
         listen = f"{settings.bind.rpartition(':')[0]}:{port}"
         address = settings.address if settings.address and settings.inbound else listen

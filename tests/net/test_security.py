@@ -12,8 +12,12 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from dsbo import InputError
+from dsbo_node.folders import RunFolder
 from dsbo_node.net import frames
+from dsbo_node.net.gen.control_pb2 import StatusReply
 from dsbo_node.net.gen.mixing_pb2 import Frame, Hello
+from dsbo_node.net.security import TOKEN_KEY
+from dsbo_node.net.tokens import tokens_for
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_tls
 from launcher.certificates import Authority
@@ -31,16 +35,24 @@ from tests.support.outputs import (
 from tests.support.processes import cli, wait_until
 
 LINK, STOP = "/dsbo.v1.Mixing/Link", "/dsbo.v1.Control/Stop"
+STATUS = "/dsbo.v1.Control/Status"
 DIRECT = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 
 
-def hello(file, sender, recipient, **changes):
+def hello(file, sender, recipient, token="", **changes):
     identity = json.dumps(Plan.read(file).identity() | changes)
-    return Frame(
-        hello=Hello(
-            version=frames.WIRE_VERSION, sender=sender, recipient=recipient, identity=identity
-        )
-    ).SerializeToString()
+    greeting = Hello(
+        version=frames.WIRE_VERSION,
+        sender=sender,
+        recipient=recipient,
+        identity=identity,
+        token=token,
+    )
+    return Frame(hello=greeting).SerializeToString()
+
+
+def our_token(file, recipient):
+    return tokens_for(Plan.read(file), RunFolder(Path("out")), recipient)
 
 
 def refusal(call):
@@ -154,6 +166,21 @@ def test_without_the_token_nobody_joins_or_stops_a_local_run(spawn, tmp_path):
     assert "link lost" not in Path("out/nodes/node-1/private/node.log").read_text()
 
 
+def test_a_token_from_before_the_node_held_its_port_is_refused(spawn, tmp_path):
+    file = write(tmp_path, small(topology=addressed("ab")))
+    early = our_token(file, "b")
+    spawn("node", file, "--name", "b", "--out", "out")
+    wait_until(Path("out/nodes/b/node.json").exists)
+    with grpc.insecure_channel(card("out", "b")["address"], DIRECT) as opened:
+
+        def status(token):
+            return opened.unary_unary(STATUS)(b"", metadata=[(TOKEN_KEY, token)], timeout=30)
+
+        for token in (early, our_token(file, "a"), "", "inf/0", "1e99"):
+            assert refusal(lambda token=token: status(token)) == grpc.StatusCode.PERMISSION_DENIED
+        assert StatusReply.FromString(status(our_token(file, "b"))).name == "b"
+
+
 class Impostor:
     """Plays node a to a real node b, and echoes what b sends until `spoil` changes it."""
 
@@ -165,7 +192,7 @@ class Impostor:
 
     def echo(self, spoil):
         outbox = queue.SimpleQueue()
-        outbox.put(hello(self.file, "a", "b"))
+        outbox.put(hello(self.file, "a", "b", our_token(self.file, "b")))
         for raw in self.channel.stream_stream(LINK)(iter(outbox.get, None)):
             frame = Frame.FromString(raw)
             if frame.HasField("goodbye"):
@@ -203,7 +230,7 @@ def test_a_flood_from_a_neighbour_is_held_back_not_stored(spawn, tmp_path):
     (chunk,), taken = frames.encode(5, 1, "first", memoryview(bytes(frames.CHUNK_BYTES))), []
 
     def flood():
-        yield hello(file, "a", "b")
+        yield hello(file, "a", "b", our_token(file, "b"))
         for number in range(400):
             taken.append(number)
             yield chunk

@@ -10,6 +10,7 @@ from dsbo_node.engine.start.setup import Point
 from dsbo_node.engine.views.attendance import Attendance
 from dsbo_node.history import Metrics
 from dsbo_node.problems.supervised import Supervised
+from dsbo_node.run_warnings import RunWarning, WarningKind
 
 
 def conclude(
@@ -17,7 +18,6 @@ def conclude(
     attendance: Attendance,
     mean: Point,
     lines: Mapping[int, Metrics],
-    is_finished: bool,
 ) -> dict[str, Any]:
     """Keys for summary.json. `lines` are those of metrics.jsonl, by round."""
     setup, kept = runner.stage.setup, lines.get(runner.kept["round"], runner.kept)
@@ -34,53 +34,70 @@ def conclude(
     if runner.guard:
         held = runner.guard.state.x_held_from
         found |= {"best_round": kept["round"], "x_held_from": None if held == runner.done else held}
-    if is_finished and attendance.empty_rounds(runner.done) == runner.done:
-        found["warnings"] = ["every device was away in every round, so nothing was learnt"]
-    elif is_finished:
-        doubt = None
-        if not runner.fits_validation_rows:
-            doubt = doubts.overfitted_validation(kept) or _of_the_course(runner, kept, lines)
-        could_weigh = isinstance(setup.problem, Supervised) and not setup.problem.task.weights
-        trivial = doubts.no_better_than_trivial(kept, could_weigh)
-        is_exact = 0 in lines and not setup.run.privacy  # noise may hide a fall
-        stall = doubts.stalled(lines[0], lines[max(lines)]) if is_exact else None
-        warnings = [_of_absence(runner, attendance), trivial, doubt, stall]
-        found["warnings"] = list(filter(None, warnings))
     return found
 
 
-def _of_absence(runner: RoundRunner, attendance: Attendance) -> str | None:
+def warnings_about_model(
+    runner: RoundRunner, attendance: Attendance, lines: Mapping[int, Metrics]
+) -> list[RunWarning]:
+    """Return the reasons not to believe the model of a finished run."""
+    setup, kept = runner.stage.setup, lines.get(runner.kept["round"], runner.kept)
+    if attendance.empty_rounds(runner.done) == runner.done:
+        message = "every device was away in every round, so nothing was learnt"
+        return [RunWarning(WarningKind.ALWAYS_AWAY, message)]
+    found = [_of_absence(runner, attendance)]
+    could_weigh = isinstance(setup.problem, Supervised) and not setup.problem.task.weights
+    if trivial := doubts.no_better_than_trivial(kept, could_weigh):
+        found.append(RunWarning(WarningKind.NO_BETTER_THAN_TRIVIAL, trivial))
+    if not runner.fits_validation_rows:
+        if overfitted := doubts.overfitted_validation(kept):
+            found.append(RunWarning(WarningKind.OVERFITTED_VALIDATION, overfitted))
+        else:
+            found.append(_of_the_course(runner, kept, lines))
+    is_exact = 0 in lines and not setup.run.privacy  # noise may hide a fall
+    if is_exact and (stalled := doubts.stalled(lines[0], lines[max(lines)])):
+        found.append(RunWarning(WarningKind.STALLED, stalled))
+    return list(filter(None, found))
+
+
+def _of_absence(runner: RoundRunner, attendance: Attendance) -> RunWarning | None:
     done, graph = runner.done, runner.stage.graph
     if empty := attendance.empty_rounds(done):
-        return (
+        return RunWarning(
+            WarningKind.EMPTY_ROUNDS,
             f"nothing was learnt in {empty:,} of {done:,} rounds, in which all devices were away, "
-            "or all that have validation rows"
+            "or all that have validation rows",
         )
     if (
         len(graph) > 1
         and graph.fleet.offline
         and runner.mixer.state.lost == runner.mixer.state.exchanges
     ):
-        return (
+        return RunWarning(
+            WarningKind.ALWAYS_OFFLINE,
             "every device was offline in every round, so each learnt alone, and none holds the "
-            "mean model; `offline` only cuts links, so for devices that stop, use `available`"
+            "mean model; `offline` only cuts links, so for devices that stop, use `available`",
         )
     return None
 
 
-def _of_the_course(runner: RoundRunner, kept: Metrics, lines: Mapping[int, Metrics]) -> str | None:
+def _of_the_course(
+    runner: RoundRunner, kept: Metrics, lines: Mapping[int, Metrics]
+) -> RunWarning | None:
     """What the guard saw on the way."""
     if not runner.guard:
         return None
     held, late = runner.guard.state.x_held_from, runner.guard.state.late_val_loss
     if held and held != runner.done:
-        return (
+        return RunWarning(
+            WarningKind.X_HELD_BACK,
             f"x was held back from round {held:,}, since it overfitted the validation rows; "
-            "more of them, or a simpler problem, may do better"
+            "more of them, or a simpler problem, may do better",
         )
     # A run that was extended by a little has no such loss, and one that `stop` ended needs none.
     if not late or late[0] != late_round(runner.done) or runner.reason_to_stop:
         return None
     if 0 not in lines or kept["round"] != runner.done:
         return None
-    return doubts.far_from_converged(lines[0]["val_loss"], late[1], kept["val_loss"])
+    message = doubts.far_from_converged(lines[0]["val_loss"], late[1], kept["val_loss"])
+    return RunWarning(WarningKind.FAR_FROM_CONVERGED, message) if message else None
