@@ -9,13 +9,14 @@ import pytest
 import dsbo
 from launcher.report.command import write_reports
 from tests.compatibility.store import INPUTS, STORED, backend_of, model_folder, new_rows
-from tests.support.outputs import metrics_of, predictions, summary_of
+from tests.support.outputs import metrics_of, predictions, result_bytes, summary_of
 
 RUNS = [
     (folder.parent.parent.name, folder.parent.name)
     for folder in sorted(STORED.glob("*/*/run.json"))
 ]
 SIMULATED = [(commit, name) for commit, name in RUNS if backend_of(name) == "sim"]
+BEFORE_THE_GUARD = "79fea3f"
 COMPARISONS = [folder.parent.name for folder in sorted(STORED.glob("*/comparison"))]
 
 
@@ -119,5 +120,8 @@ def test_a_stored_comparison_reports_and_keeps_its_trials(commit, capsys):
     file.write_text(file.read_text().replace("seeds: [0]", "seeds: [0, 1]\nfigures: []"))
     (now,) = dsbo.compare(file, out=folder).rows
     said = capsys.readouterr().out
-    assert (said.count(", seed 0"), said.count(", seed 1")) == (0, 2)
-    assert now["trial"] == before["trial"]
+    assert (now["status"], said.count(", seed 1")) == ("finished", 2)
+    stored_trial = STORED / commit / "comparison" / "trials" / before["trial"]
+    assert result_bytes(folder / "trials" / before["trial"]) == result_bytes(stored_trial)
+    if commit != BEFORE_THE_GUARD:  # whose trials do not compare with today's, and are run again
+        assert (now["trial"], said.count(", seed 0")) == (before["trial"], 0)

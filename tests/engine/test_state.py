@@ -1,5 +1,6 @@
 """What users' algorithms may keep, and how they learn of what they may not."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 import dsbo
 from dsbo import InputError
 from dsbo_node.engine.saving.checkpoints import Checkpoints
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.state import Snapshot, StateRegistry
 from dsbo_node.plan import Plan
 from launcher.commands.check import check_run
 from tests.support.builders import PROBLEMS, small
@@ -67,3 +68,40 @@ def test_a_checkpoint_gives_back_every_kind_of_value(tmp_path):
     back = Checkpoints(tmp_path).load(1).get("state")
     assert repr(back) == repr(state)
     assert back.a is back.z
+
+
+@dataclass
+class Inner:
+    velocity: float = 0.0
+
+
+@dataclass
+class Outer:
+    inner: Inner = field(default_factory=Inner)
+    newer: int = 7
+
+
+def restore(**parts):
+    snapshot, registry, record = Snapshot(), StateRegistry("cpu"), Outer()
+    for name, part in parts.items():
+        snapshot.put(name, part)
+    registry.register("state", record)
+    registry.restore(snapshot)
+    return record
+
+
+def test_a_field_that_the_checkpoint_lacks_keeps_its_starting_value():
+    assert restore(state=dsbo.State(inner=Inner(2.0))) == Outer(Inner(2.0), 7)
+
+
+@pytest.mark.parametrize(
+    ("parts", "path"),
+    [
+        ({"state": dsbo.State(inner=dsbo.State(momentum=2.0))}, "state.inner.momentum"),
+        ({"state": dsbo.State(older=1)}, "state.older"),
+        ({"variables": Outer()}, "variables"),
+    ],
+)
+def test_a_stored_value_that_was_renamed_since_is_an_error(parts, path):
+    with pytest.raises(InputError, match=f"the checkpoint holds {path}, which"):
+        restore(**parts)

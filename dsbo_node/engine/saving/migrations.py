@@ -29,9 +29,10 @@ def from_format_1(tensors: dict[str, Tensor], values: dict[str, Any]) -> Snapsho
         "oracle": State(draws=flat["draws"], calls=flat["oracle_calls"]),
         "mixer": State(exchanges=flat["exchanges"]),
         "meter": State(**{name: flat[name].numpy() for name in ("sent", "waited", "clock")}),
-        "compression": State(copies=under("copies.", flat)),
         "inputs": State(data=flat["data"]),
     }
+    if copies := under("copies.", flat):
+        parts["compression"] = State(copies=copies)
     if "description" in flat:
         parts |= {"description": flat["description"], "own": under("own.", flat)}
     for name, part in parts.items():
@@ -45,6 +46,7 @@ def nest_state(snapshot: Snapshot, fresh: Any) -> None:
         return
     # Those runs waited for every agreement, and go on doing so: their `ride_hops` is 0.
     flat = snapshot.get("flat state")
+    del snapshot.parts["flat state"]
     if is_dataclass(fresh) and type(fresh).__module__.startswith("dsbo_node."):
         if "probe" in flat:
             flat["curvature"] = State(

@@ -15,9 +15,13 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import State
 from dsbo_node.engine.saving.tensor_files import TYPE_NAMES
-from dsbo_node.errors import SettingError
+from dsbo_node.errors import InputError, SettingError
 
 MAX_DEPTH = 32
+# The parts of a checkpoint that their owners read by themselves, without the registry.
+UNREGISTERED_PARTS = frozenset(
+    {"attendance", "description", "founding", "inputs", "own", "parked", "releases"}
+)
 
 
 class Unsaveable(SettingError):
@@ -26,6 +30,17 @@ class Unsaveable(SettingError):
             "algorithm",
             f"{path} is {what}, which a checkpoint cannot hold; keep to dense tensors, arrays, "
             "numbers and text, in lists, tuples, dicts or a dsbo.State",
+        )
+
+
+class UnknownState(InputError):
+    """A checkpoint holds a value that nothing would take, so the run would go on without it."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(
+            f"cannot resume: the checkpoint holds {path}, which this code does not have; resume "
+            "with the code that wrote it, or start a new run with init_from",
+            public=True,
         )
 
 
@@ -40,8 +55,12 @@ class Snapshot:
         self.parts[name] = _Packer(self.tensors).pack(value, name, 0)
 
     def get(self, name: str, like: Any = None, device: str = "cpu") -> Any:
-        """Records are filled in where `like` has them, so they keep their classes."""
-        return _Unpacker(self.tensors, device).unpack(self.parts[name], like)
+        """Records are filled in where `like` has them, so they keep their classes.
+
+        A dataclass's field that the snapshot lacks keeps its value. A stored field that the
+        dataclass lacks is an error, so a field that is renamed or dropped needs a migration.
+        """
+        return _Unpacker(self.tensors, device).unpack(self.parts[name], like, name)
 
 
 class StateRegistry:
@@ -66,8 +85,11 @@ class StateRegistry:
     def restore(self, snapshot: Snapshot) -> None:
         """In place, so that every component still holds its own record.
 
-        A record that the snapshot lacks keeps its starting values.
+        A record that the snapshot lacks keeps its starting values. A part of the snapshot that
+        nothing would read is an error.
         """
+        if unknown := snapshot.parts.keys() - self._records.keys() - UNREGISTERED_PARTS:
+            raise UnknownState(min(unknown))
         for name, record in self._records.items():
             if name in snapshot.parts:
                 snapshot.get(name, record, self._device)
@@ -132,7 +154,7 @@ class _Unpacker:
     def __init__(self, tensors: dict[str, Tensor], device: str) -> None:
         self._tensors, self._device = tensors, device
 
-    def unpack(self, packed: Any, like: Any = None) -> Any:
+    def unpack(self, packed: Any, like: Any = None, path: str = "") -> Any:
         match packed:
             case list():
                 return [self.unpack(item) for item in packed]
@@ -156,7 +178,12 @@ class _Unpacker:
             case {"record": fields}:
                 record = like if _is_record(like) else State()
                 own = vars(record)
-                found = {name: self.unpack(item, own.get(name)) for name, item in fields.items()}
+                if is_dataclass(record) and (unknown := fields.keys() - own.keys()):
+                    raise UnknownState(f"{path}.{min(unknown)}")
+                found = {
+                    name: self.unpack(item, own.get(name), f"{path}.{name}")
+                    for name, item in fields.items()
+                }
                 if not is_dataclass(record):  # whose newer fields keep their starting values
                     own.clear()
                 own.update(found)
