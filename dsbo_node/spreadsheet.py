@@ -19,7 +19,7 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _cell(value: object) -> object:
     if isinstance(value, float):
-        return f"{value:.7g}"
+        return repr(float(value))  # the fewest digits that read back as the same number
     if not isinstance(value, str) or re.fullmatch(r"[-+]?\d+(\.\d+)?", value):
         return value
     return re.sub(_CELL_START + _FORMULA, r"\1'", value)  # an apostrophe makes it text
