@@ -5,6 +5,7 @@ import re
 import time
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 from dsbo_node.extras import require
 from dsbo_node.folders import RunFolder, Status
@@ -16,6 +17,8 @@ from dsbo_node.storage import read_json, write_json
 class Store(Protocol):
     """A logging service. `Logs` calls it from one thread."""
 
+    is_remote: bool  # whether it waits for a server, which may never answer
+
     def open(self) -> set[int]:
         """Gives the rounds that it has."""
 
@@ -26,6 +29,8 @@ class Store(Protocol):
 
 
 class TensorBoard:
+    is_remote = False
+
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         def module(name: str) -> Any:
             return require(f"tensorboard.{name}", "tensorboard", "log_to: tensorboard")
@@ -59,6 +64,8 @@ class Mlflow:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         self._mlflow = require("mlflow", "mlflow", "log_to: mlflow")
         self._plan, self._folder, self._note = plan, folder, folder.path / "mlflow.json"
+        scheme = urlsplit(self._mlflow.get_tracking_uri()).scheme
+        self.is_remote = scheme not in ("", "file", "sqlite")
 
     def open(self) -> set[int]:
         self._client = client = self._mlflow.MlflowClient()

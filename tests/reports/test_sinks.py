@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +105,31 @@ def test_a_broken_store_costs_a_warning_and_a_resume_fills_it(run, capsys):
     (out / "tensorboard").unlink()
     run(small(log_to="tensorboard"), out=out, resume=True)
     assert [step for step, _ in from_tensorboard(out, "val_loss")] == [0, 20, 40, 60]
+
+
+class Unavailable(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(503)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.mark.slow
+def test_a_server_that_is_unavailable_costs_a_warning_and_not_minutes_of_retries(spawn, tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Unavailable) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        # With so many retries, a command that waited for the client would never end.
+        variables = {
+            "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{server.server_port}",
+            "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "9",
+        }
+        file = write(tmp_path, small(log_to="mlflow"))
+        command = spawn("run", file, "--backend", "sim", "--out", "out", env=os.environ | variables)
+        said = command.communicate(timeout=120)[1]
+        server.shutdown()
+    assert (command.returncode, summary_of("out")["status"]) == (0, "finished")
+    assert said.count("cannot log to mlflow: its server has accepted nothing") == 1
 
 
 def test_a_missing_extra_is_named_before_the_run(run, monkeypatch):
