@@ -1,6 +1,5 @@
 """Several first-order steps for each exchange. The paper's theorem does not cover it."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,7 +82,8 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
         )
 
     def step(self, s: DsgdaLocalState, done: int) -> None:
-        if done == math.ceil(LAST_FIT * self.context.horizon):
+        # A round in which every device is away takes no step, so this may come later than planned.
+        if done >= LAST_FIT * self.context.horizon and not self.fits_validation_rows(s):
             self._begin_last_fit(s)
         rate = self._schedule.decay(done, self._lower.decay_power)
         mean_delta = self._take_local_steps(s, done, rate)

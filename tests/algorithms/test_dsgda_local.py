@@ -19,6 +19,7 @@ from tests.support.builders import (
 )
 from tests.support.outputs import final_state, result_bytes
 from tests.support.proxy import Proxy
+from tests.support.tables import rows_of, two_sites
 
 UNRELIABLE = {"kind": "ring", "nodes": 4, "links": {"loss": 0.2}}
 
@@ -195,3 +196,16 @@ def test_a_regression_on_heavy_tails_stays_stable(run):
     np.savez("a.npz", x=features, y=features.sum(1))
     settings = small(data={"name": "table", "train": "a.npz", "task": "regression"})
     assert run(settings | local(40, batch_size=128)).metrics[-1]["val_r2"] > 0.95
+
+
+def test_the_last_fit_begins_although_every_device_is_away_in_its_round(run):
+    def alphas(**node):
+        settings = two_sites(*rows_of(400, features=200), "label-correction", rounds=10)
+        settings["algorithm"]["name"] = "dsgda-local"
+        for each in settings["topology"]["nodes"].values():
+            each |= node
+        return [line["alpha"] for line in run(settings).metrics]
+
+    usual = alphas()
+    assert usual[-1] < usual[0]
+    assert alphas(away={"from": 7, "to": 7}) == usual

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from dsbo import InputError
 from tests.support.answers import distance_to_solution, dsgda_gt, push_pull_weights
 from tests.support.builders import (
     LOPSIDED,
@@ -123,12 +124,17 @@ def test_push_sum_finds_the_plain_mean_where_pulling_leans(run):
     assert (pulled["y"] - mean).abs().max() > 0.01
 
 
+def test_compressed_push_sum_is_refused(run):
+    with pytest.raises(InputError, match="compression: push-sum's weight is not compressed"):
+        run(only_mixing("PushSum", LOPSIDED, 60), overrides={"compression": "8-bit"})
+
+
 @pytest.mark.parametrize("compression", ["none", "8-bit"])
 def test_lost_links_keep_pushed_sums_and_agreement_on_a_balanced_graph(run, compression):
     lossy = {"topology.links": {"loss": 0.2}, "compression": compression}
     pushed, pulled = (
         final_state(run(only_mixing(kind, ONE_PEER, 100), overrides=lossy).path, 100)
-        for kind in ("PushSum", "Averaging")
+        for kind in ("Pushing", "Averaging")
     )
     torch.testing.assert_close(pushed["y"].sum(0), pushed["first"].sum(0))
     assert pulled["y"].std(0).max() < 1e-6

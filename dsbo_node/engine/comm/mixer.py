@@ -14,6 +14,7 @@ from dsbo_node.engine.comm.compression import Compressor
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix, WeightSchedule
 from dsbo_node.engine.numerics import is_finite
+from dsbo_node.errors import SettingError
 from dsbo_node.problems.layout import VariableLayout
 
 
@@ -92,6 +93,13 @@ class FusedMixer:
         means: Sequence[Sent] = (),
         rides: Sequence[Ride] = (),
     ) -> _Mixing:
+        if self._compressor and any(isinstance(mean, Pushed) for mean in means):
+            raise SettingError(
+                "compression",
+                "push-sum's weight is not compressed, so it would mix further than the variables "
+                "that it divides; remove compression",
+                public=True,
+            )
         variables = [
             (value, value[..., : layout.shared] if layout.has_local else value)
             for values, layout in ((x, self._x), (y, self._y))

@@ -14,6 +14,11 @@ class Averaging(Algorithm):
         (s.y,) = mixing.wait()
 
 
+class Pushing(Averaging):
+    def step(self, s, done):
+        (s.y,) = self.mixer.send("y", y=[Pushed(s.y)]).wait()
+
+
 class PushSum(Averaging):
     def step(self, s, done):
         s.y, s.w = self.mixer.send("y", y=[Pushed(s.y)], means=[Pushed(s.w)]).wait()
