@@ -21,7 +21,16 @@ from dsbo_node.requirements import require_distributable
 from dsbo_node.resuming import continuing
 from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.storage import lock, make_private_folder
+from dsbo_node.trusted_code import remember_code
 from launcher import formatting
+from launcher.arguments import (
+    require_callback,
+    require_flags,
+    require_overrides,
+    require_path,
+    require_source,
+    require_type,
+)
 from launcher.backends.local import Backend
 from launcher.baselines import frozen_plan, train_sites_alone
 from launcher.console import Console
@@ -61,6 +70,15 @@ def run(
     Raises InputError for bad input and RunError for a failed run. Ctrl-C stops at a checkpoint,
     then raises KeyboardInterrupt.
     """
+    require_source(source)
+    require_type("backend", backend, str, f"one of {', '.join(BACKENDS)}")
+    require_flags(resume=resume, quiet=quiet, baselines=baselines)
+    if overrides is not None:
+        require_overrides(overrides)
+    if out is not None:
+        require_path("out", out)
+    if callback is not None:
+        require_callback(callback)
     if backend not in BACKENDS:
         raise InputError(f"unknown backend '{backend}'; {suggest(backend, BACKENDS)}")
     stem = "run" if isinstance(source, Mapping) else Path(source).stem
@@ -137,6 +155,7 @@ def run_plan(
         protect_run(folder)
         earlier = folder.settings.read_bytes() if folder.settings.exists() else None
         plan.record(folder.settings)
+        remember_code(plan.run)
         display = Display(plan.run.algorithm.rounds, quiet, plan.graph.fleet.has_profiles, warns)
         warnings = LauncherWarnings(folder, display)
         logs = Logs(plan, folder, warnings.warn_of_store)

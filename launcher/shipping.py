@@ -14,6 +14,7 @@ from dsbo_node.errors import InputError
 from dsbo_node.folders import LOCAL, RESULT, RunFolder
 from dsbo_node.local_code import imported_files
 from dsbo_node.plan import Plan
+from dsbo_node.trusted_code import remember_code
 
 Settings = dict[str, Any]  # a run as JSON
 MAX_CODE_BYTES = 2**20
@@ -76,6 +77,7 @@ def earlier_files(plan: Plan, name: str) -> dict[str, Path]:
 
 def move_code(plan: Plan, settings: Settings, place: Callable[[str], str]) -> dict[str, bytes]:
     """Point `settings` at `place(file name)` for the user's code, and return that code by name."""
+    remember_code(plan.run)  # the results will come back, and need it to predict
     paths, listed = list(plan.run.ssh.ship), {path.name for path in plan.run.ssh.ship}
     for key, reference in plan.run.user_code.values():
         path, name = split_class(reference, key)

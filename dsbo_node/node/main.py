@@ -28,6 +28,7 @@ from dsbo_node.plan import Plan
 from dsbo_node.private_files import protect_node, remove_revealing_report
 from dsbo_node.resuming import continuing
 from dsbo_node.storage import lock
+from dsbo_node.trusted_code import remember_code
 from dsbo_node.warning_log import lasting_shared_warnings
 
 log = structlog.get_logger()
@@ -128,6 +129,7 @@ def _settle_plan(plan: Plan, own: NodeFolder, top: RunFolder | None) -> Plan:
         if not path.exists() or not (has_work or (path.parent / RESULT).exists()):
             plan.record(path)
     plan.identity()  # read now, before the user's files can change under the running code
+    remember_code(plan.run)
     return plan
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.config.run import RunSource
+from launcher.arguments import require_flags, require_path, require_source, require_type
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ def compare(
     Trials that `out` already holds are kept. One that diverges, fails or is refused is a row.
     Raises InputError for bad input.
     """
+    require_source(source)
+    require_flags(quiet=quiet)
+    require_type("shard", shard, str | None, "a text such as '1/4'")
+    if out is not None:
+        require_path("out", out)
     from launcher.compare import command  # imports matplotlib
 
     stem = "compare" if isinstance(source, Mapping) else Path(source).stem
