@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -50,7 +50,7 @@ def write_atomically(
             with os.fdopen(descriptor, "wb") as file:
                 file.writelines([content] if isinstance(content, bytes) else content)
                 file.flush()
-                os.fsync(file.fileno())
+                _flush_to_disk(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -60,9 +60,18 @@ def write_atomically(
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        _flush_to_disk(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _flush_to_disk(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's own cache, where a power cut loses it."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        with suppress(OSError):  # network file systems lack it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

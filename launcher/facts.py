@@ -42,17 +42,20 @@ def opening(result: Result) -> str:
 def facts(result: Result, plan: Plan) -> list[tuple[str, str]]:
     presence = presence_facts(result.summary, plan.graph.names)
     weights = _source_weights(result.summary)
-    return [*worth(result, plan), *weights, *presence, *workings(result, plan)]
+    scored = worth(result, plan, result.summary.get("privacy"))
+    return [*scored, *weights, *presence, *workings(result, plan)]
 
 
-def worth(result: Result, plan: Plan) -> list[tuple[str, str]]:
+def worth(result: Result, plan: Plan, spent: dict[str, Any] | None) -> list[tuple[str, str]]:
     summary, history = result.summary, result.metrics
     rows: list[tuple[str, str]] = []
     if history:
         kept = summary.get("metrics") or history[-1]
         found = scores(kept, summary.get("positive_class"))
         rows += _own_models_first(kept, found) if plan.graph.fleet.has_profiles else found
-    rows += _privacy(summary, plan)
+    if plan.run.privacy:
+        rows += [("", "these scores carry noise; a site's exact ones are in private/scores.json")]
+    rows += privacy_facts(spent, plan)
     return [*rows, *_missed_target(plan, history), *_decisions(summary)]
 
 
@@ -65,12 +68,17 @@ def workings(result: Result, plan: Plan) -> list[tuple[str, str]]:
     ]
 
 
-def _privacy(summary: dict[str, Any], plan: Plan) -> Rows:
-    if budget := plan.run.privacy:
-        spent = summary.get("privacy") or {"epsilon": budget.epsilon, "delta": budget.delta}
-        epsilon = formatting.epsilon(spent["epsilon"])
-        yield "privacy", f"at most ε = {epsilon} spent at any site, with δ = {spent['delta']:g}"
-        yield "", "these scores carry noise; each site's exact ones are in its private/scores.json"
+def privacy_facts(spent: dict[str, Any] | None, plan: Plan) -> Rows:
+    """`spent` is as in a summary. Without it, only the budget is known."""
+    if not (budget := plan.run.privacy):
+        return
+    if not spent:
+        yield "privacy", f"each site's budget is ε = {budget.epsilon:g}, with δ = {budget.delta:g}"
+        return
+    epsilon = formatting.epsilon(spent["epsilon"])
+    yield "privacy", f"at most ε = {epsilon} spent at any site, with δ = {spent['delta']:g}"
+    if exchanged := spent.get("epsilon_exchanged"):
+        yield "", f"for a row that is exchanged for another, ε = {formatting.epsilon(exchanged)}"
 
 
 def _missed_target(plan: Plan, history: list[Metrics]) -> Rows:

@@ -29,7 +29,7 @@ def require_same_backend(folder: RunFolder, backend: str) -> None:
 def close_books(folder: RunFolder, ending: Ending, earlier_settings: bytes | None) -> None:
     is_refused = ending.exit_code == InputError.exit_code
     never_started = ending.kept.checkpoint is None
-    has_spent = any(folder.path.glob(f"nodes/*/private/{LEDGER}"))
+    has_spent = any(folder.path.rglob(LEDGER))
     if is_refused and earlier_settings and never_started:
         write_atomically(folder.settings, earlier_settings)  # the folder is as it was
     elif is_refused and not (earlier_settings or folder.read_metrics() or has_spent):

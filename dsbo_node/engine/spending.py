@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 from dsbo_node.config.run import Run
 from dsbo_node.engine.comm.transport import Transport
@@ -51,7 +52,7 @@ def limit_rounds(runner: RoundRunner, attendance: Attendance, warn: Warn) -> Non
 
 def account_for_privacy(
     curators: Sequence[Curator], transport: Transport, folder: RunFolder
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Write each site's own statement, and give the most that any site has spent.
 
     `curators` are this process's, with those of the simulator's absent devices.
@@ -62,5 +63,9 @@ def account_for_privacy(
             write_json(folder.node(site).private / PRIVACY, statement.to_json())
     own = asdict(PrivacySpent.most_of(each.spent for each in statements.values()))
     with disclosing(Disclosure.PROGRESS):
-        spent: dict[str, float] = transport.merge(own, lambda a, b: {k: max(a[k], b[k]) for k in a})
+        spent: dict[str, Any] = transport.merge(own, _most_of_both)
     return spent
+
+
+def _most_of_both(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
+    return asdict(PrivacySpent.most_of([PrivacySpent(**a), PrivacySpent(**b)]))

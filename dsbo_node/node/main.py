@@ -13,7 +13,7 @@ import uvloop
 from dsbo_node.engine.saving.checkpoints import Checkpoints
 from dsbo_node.errors import INTERRUPTED, DsboError
 from dsbo_node.events import Event
-from dsbo_node.folders import RESULT, NodeFolder, RunFolder, Status
+from dsbo_node.folders import LEDGER, RESULT, NodeFolder, RunFolder, Status
 from dsbo_node.lifecycle import times
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import ending_after
@@ -120,7 +120,8 @@ async def _live(
 
 def _settle_plan(plan: Plan, own: NodeFolder, top: RunFolder | None) -> Plan:
     """Stored settings bind only a folder that holds work. They are updated once the run goes on."""
-    has_work = any(Checkpoints(own.private).rounds()) or (own.path / RESULT).exists()
+    has_spent = (own.private / LEDGER).exists()
+    has_work = has_spent or any(Checkpoints(own.private).rounds()) or (own.path / RESULT).exists()
     paths = [own.settings, *([top.settings] if top else [])]
     for path in paths:
         if has_work or (path.parent / RESULT).exists():

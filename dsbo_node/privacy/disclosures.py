@@ -12,15 +12,20 @@ from enum import Enum
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
+from dsbo_node.privacy.accounting import Use
 
 
 @dataclass(frozen=True)
 class Forms:
-    """What is sent without `privacy`, and with it. None where nothing is."""
+    """What is sent without `privacy`, and with it. None where nothing is.
+
+    `paid_by` lists the releases that a private form is made from. Without any, that form is public.
+    """
 
     plain: str | None
     private: str | None
     applies: Callable[[Run], object] = lambda run: True
+    paid_by: tuple[Use, ...] = ()
 
 
 def _has_table(run: Run) -> bool:
@@ -57,18 +62,21 @@ class Disclosure(Enum):
     )
     LEVELS = Forms(
         "The classes, the sources, and the levels that at least `min_level_rows` rows hold",
-        "The classes and levels whose noised count passes a threshold, unless `levels` lists them",
+        "A feature's levels whose noised count passes a threshold, unless `levels` lists them",
         _has_table,
+        paid_by=(Use.LEVELS,),
     )
     MOMENTS = Forms(
         "Each numeric column's count, mean and variance",
         "Each numeric column's noised count, mean and variance, unless `ranges` has the column",
         _has_table,
+        paid_by=(Use.RANGES,),
     )
     CLASS_COUNTS = Forms(
         "The number of rows of each class",
-        "A noised count of each class, from a sample of the training rows",
+        "A noised count of each class among the training rows",
         lambda run: run.data and getattr(run.data, "task", None) != "regression",
+        paid_by=(Use.CLASSES,),
     )
     EARLIER_RUN = Forms(
         "The shared variables and the preprocessing of `init_from`", None, lambda run: run.init_from
@@ -77,10 +85,12 @@ class Disclosure(Enum):
         "Curvatures, mean gradients, their norms and squares, and sketches of second moments",
         "One noised histogram of the rows' gradient norms",
         _measures_steps,
+        paid_by=(Use.STEP,),
     )
     VARIABLES = Forms(
         "The shared variables and their trackers, which are built from gradients",
         "The shared variables and their trackers, built from clipped gradients with noise",
+        paid_by=(Use.STEP,),
     )
     BATCH_NORM = Forms(
         "The statistics of any BatchNorm layers", None, lambda run: run.problem.names_code
@@ -88,9 +98,10 @@ class Disclosure(Enum):
     SCORES = Forms(
         "Sums of losses and metrics, counts by true and predicted class, and histograms of scores",
         "Noised sums of bounded losses, right answers and histograms, but none of training rows",
+        paid_by=(Use.SCORES, Use.LAST_SCORES),
     )
     TIMES = Forms("Seconds spent computing and waiting", None)
-    PROGRESS = Forms(_PROGRESS, f"{_PROGRESS}; the budget spent; with absences, earlier metrics")
+    PROGRESS = Forms(_PROGRESS, f"{_PROGRESS}; the budget spent")
     WARNINGS = Forms(_WARNINGS, _WARNINGS)
     ERRORS = Forms(
         "The kind of a failure, and its cause only where that is made of the above",

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from dsbo_node.errors import RunError
 
 CLIPPING, HARDEST, MILDEST = 0.003, 0.1, 1.5
+HARDEST_WITH_CLASS_WEIGHTS = 0.75
 SCORE_NOISE = 2.0  # that all the noise together may add to a row's score
 CURVATURE = 0.04  # of a clipped loss, over the product of the usual norm and the bound
 
@@ -19,6 +20,7 @@ class PrivateScales:
     noise: float  # on the mean gradient over all sites and steps, for a bound of 1
     steps: int
     size: int  # of y
+    has_class_weights: bool = False
 
     def __post_init__(self) -> None:
         """They are agreed with other sites, whose word must not decide the guarantee.
@@ -35,9 +37,14 @@ class PrivateScales:
 
     @property
     def bound(self) -> float:
-        """Clipping biases the answer, so it is only as hard as the noise makes worth while."""
+        """Clipping biases the answer, so it is only as hard as the noise makes worth while.
+
+        Hard clipping makes the loss nearly linear, and then a small error in the class weights
+        tips all predictions towards one class.
+        """
+        hardest = HARDEST_WITH_CLASS_WEIGHTS if self.has_class_weights else HARDEST
         share = CLIPPING / (self.noise * math.sqrt(self.size))
-        return self.norm * min(max(share, HARDEST), MILDEST)
+        return self.norm * min(max(share, hardest), MILDEST)
 
     @property
     def step(self) -> float:

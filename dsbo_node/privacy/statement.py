@@ -15,6 +15,7 @@ class PrivacySpent:
     epsilon: float
     delta: float
     epsilon_exchanged: float
+    uses: list[str]  # the kinds of release that were made
 
     @classmethod
     def most_of(cls, spent: Iterable["PrivacySpent"]) -> "PrivacySpent":
@@ -23,6 +24,7 @@ class PrivacySpent:
             max(own.epsilon for own in each),
             max(own.delta for own in each),
             max(own.epsilon_exchanged for own in each),
+            sorted({use for own in each for use in own.uses}),
         )
 
 
@@ -47,7 +49,9 @@ class PrivacyStatement:
         # The whole schedule is known to be within the budget, so only rounding could pass it.
         epsilon = min(epsilon_spent(releases, terms.budget), terms.budget.epsilon)
         exchanged = epsilon_spent(releases, terms.budget, exchanged=True)
-        return cls(terms.budget, PrivacySpent(epsilon, terms.budget.delta, exchanged), releases)
+        uses = {str(use) for own in releases.values() for use, each in own.items() if each.count}
+        spent = PrivacySpent(epsilon, terms.budget.delta, exchanged, sorted(uses))
+        return cls(terms.budget, spent, releases)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -10,15 +10,20 @@ from typing import Any
 from dsbo_node.folders import RESULT, RunFolder, public_summary
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
+from dsbo_node.privacy.statement import PrivacyStatement
 from dsbo_node.spreadsheet import unguarded
 from dsbo_node.tensor_headers import read_header
+from launcher.privacy_spent import most_spent, read_statements
 from launcher.result import Result
 from launcher.verdicts import frozen_run
 
 
 @dataclass(frozen=True)
 class Records:
-    """All that every site may know, each file read once. Nothing here comes from `private/`."""
+    """All that every site may know, each file read once.
+
+    Only the privacy spent comes from `private/`, and sites tell each other that.
+    """
 
     folder: RunFolder  # the run directory
     source: RunFolder  # the same, or a node's copy of its files
@@ -53,6 +58,14 @@ class Records:
     @cached_property
     def description(self) -> dict[str, Any]:
         return read_header(self.model_file) if self.model_file else {}
+
+    @cached_property
+    def privacy_statements(self) -> dict[str, PrivacyStatement]:
+        return read_statements(self.folder, self.plan)
+
+    @property
+    def privacy_spent(self) -> dict[str, Any] | None:
+        return most_spent(self.privacy_statements, self.plan, self.summary)
 
     @cached_property
     def frozen(self) -> Result | None:

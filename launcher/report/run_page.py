@@ -7,7 +7,7 @@ from launcher import facts, formatting
 from launcher.report.blocks import Block, Code, Page, Paragraph
 from launcher.report.own_notes import simulator_notes, site_notes
 from launcher.report.records import Records
-from launcher.report.sections import model, sites, workings, worth
+from launcher.report.sections import disclosures, model, sites, workings, worth
 
 
 def run_page(
@@ -29,7 +29,7 @@ def run_page(
         "Did joining help?": [*joining, *site_links] if joining else [],
         "The model": model.model(records, site),
         "Who took part": [*sites.participants(records), *([] if joining else site_links)],
-        f"What left {'this' if site else 'each'} site": sites.disclosed(records, site),
+        f"What left {'this' if site else 'each'} site": disclosures.disclosed(records, site),
         "Diagnostics": workings.diagnostics(records),
         "Settings": workings.settings(records),
     }

@@ -34,7 +34,8 @@ ROUNDING_VARIANCE = 1 / 12  # since the noised sums are sent as whole numbers
 class PrivateEvaluator(Evaluator):
     """`occasion` gives the round, and whether it is the last, whose scores get less noise.
 
-    A site whose budget for scores is spent adds none. Times stay with their process.
+    A site whose budget for scores is spent adds none. A real node records no time spent
+    computing or waiting, since that tells how many rows its secret samples had.
     """
 
     def __init__(
@@ -64,6 +65,8 @@ class PrivateEvaluator(Evaluator):
         public = squares | {"bytes_sent": counters["bytes_sent"]}
         with disclosing(Disclosure.SCORES):
             totals = self._transport.merge(reduce(scores.add, noised, public), scores.add)
+        if not self._transport.meter.state.is_simulated:
+            counters = {name: [0.0, 1.0] for name in counters}
         metrics = scores.finish(counters | {name: totals[name] for name in public})
         metrics |= {name: math.sqrt(max(metrics[name], 0)) for name in squares if name in metrics}
         for split in SPLITS:

@@ -1,6 +1,8 @@
 """The copies of metrics.jsonl that one process keeps."""
 
 from collections.abc import Sequence
+from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 from dsbo_node.engine.comm.transport import Transport
@@ -14,22 +16,33 @@ class Books:
     def __init__(self, copies: Sequence[History]) -> None:
         self._copies = copies
 
-    def rewind(self, last_round: int, among: Transport | None, is_current: bool) -> set[int]:
+    def rewind(
+        self, last_round: int, among: Transport | None, is_current: bool, sends_times: bool = True
+    ) -> set[int]:
         """Forget what came after `last_round`, and give the rounds that remain. Call it first.
 
         With a transport, the members pool their lines. Those of a node that has been absent count
-        last, since they may be from rounds that were given up.
+        last, since they may be from rounds that were given up. Without `sends_times`, each node
+        keeps its own times, and its clock stands still in the rounds that it has missed.
         """
-        lines: dict[str, Any] = {
-            str(line["round"]): [is_current, line]
+        own = {
+            line["round"]: line
             for history in self._copies
             for line in history.read()
             if line["round"] <= last_round
         }
+        kept = sorted(own.values(), key=itemgetter("round"))
         if among:
-            with disclosing(Disclosure.PROGRESS):
-                lines = among.merge(lines, _pooled)
-        kept = sorted((line for _, line in lines.values()), key=lambda line: line["round"])
+            sent: dict[str, Any] = {
+                str(done): [is_current, line if sends_times else _untimed(line)]
+                for done, line in own.items()
+            }
+            with disclosing(Disclosure.SCORES):
+                pooled = among.merge(sent, _pooled)
+            kept = sorted((line for _, line in pooled.values()), key=itemgetter("round"))
+            if not sends_times:
+                times = accumulate((own.get(m["round"], m)["seconds"] for m in kept), max)
+                kept = [line | {"seconds": time} for line, time in zip(kept, times, strict=True)]
         for history in self._copies:
             history.replace(kept)
         return {line["round"] for line in kept}
@@ -44,6 +57,10 @@ class Books:
 
     def read(self) -> dict[int, Metrics]:
         return {line["round"]: line for line in self._copies[-1].read()}
+
+
+def _untimed(line: Metrics) -> Metrics:
+    return {name: 0.0 if name.endswith("seconds") else value for name, value in line.items()}
 
 
 def _pooled(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:

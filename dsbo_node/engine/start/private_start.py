@@ -21,21 +21,27 @@ CLEAR_PEAK = 4.0  # deviations of the noise
 
 def agree_on_scales(setup: Setup, founders: Collection[str], transport: Transport) -> PrivateScales:
     # The histogram, the variances of its noise and of the gradients', the weights, and the steps.
-    own, heaviest = np.zeros(BINS + 4), class_weights_of(setup.problem, "lower").max()
+    own, class_weights = np.zeros(BINS + 4), class_weights_of(setup.problem, "lower")
     for held, agent in enumerate(setup.agents):
         if agent.name in founders:
             curator, weight = setup.curators[held], setup.masses[held]
             step = curator.schedule["train"][Use.STEP]
             histogram, deviation = curator.sampled_histogram(_bins_of_norms(setup, held), BINS)
             rows_in_a_step = step.sampling * setup.train.counts[held]
-            on_mean = heaviest * step.noise / (rows_in_a_step * math.sqrt(step.count))
+            on_mean = class_weights.max() * step.noise / (rows_in_a_step * math.sqrt(step.count))
             totals = deviation**2, (weight * on_mean) ** 2, weight, weight * step.count
             own += np.append(histogram, totals)
     with disclosing(Disclosure.STEP_SIZES):
         agreed = transport.merge(own.tolist(), lambda a, b: np.add(a, b).tolist())
     *counts, variance, on_sum, mass, steps = agreed
     usual = _peak(np.array(counts), math.sqrt(variance)) or math.sqrt(setup.train.row_size) / 2
-    return PrivateScales(usual, math.sqrt(on_sum) / mass, round(steps / mass), setup.y.size)
+    return PrivateScales(
+        norm=usual,
+        noise=math.sqrt(on_sum) / mass,
+        steps=round(steps / mass),
+        size=setup.y.size,
+        has_class_weights=len(class_weights) > 1,
+    )
 
 
 @np.errstate(all="ignore")

@@ -5,7 +5,7 @@ it from a checkpoint, and the simulator, which does it between two rounds, get t
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.engine.comm.handover import Handover
+from dsbo_node.engine.progress import Progress
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.saving.migrations import nest_state
 from dsbo_node.engine.saving.state import Snapshot
@@ -130,6 +131,9 @@ class Regrouping:
                 stage, saved if is_current else None, own, stayed
             )
 
+        if not stage.sends_times:  # so each node goes on with its own clock
+            _set_seconds(snapshot, saved.get("progress").seconds if saved else 0.0)
+
         count, rows = len(stage.held), AgentRows(stage.held_names)
         for path, (dtype, shape) in shapes.items():
             like = blank.get(path, own.tensors.get(path))  # local variables differ in size
@@ -192,8 +196,11 @@ def _common_part(
             if path.startswith("state.") and path not in own.tensors
         }
         guard = current.get("guard") if "guard" in current.parts else None
+        offered_parts = Snapshot({name: current.parts[name] for name in _COMMON_PARTS})
+        if not stage.sends_times:
+            _set_seconds(offered_parts, 0.0)
         offer = {
-            "parts": {name: current.parts[name] for name in _COMMON_PARTS},
+            "parts": offered_parts.parts,
             "x_held_from": guard and guard.x_held_from,
             "by agent": {
                 path: [_type_name(tensor), tensor.shape[1:]]
@@ -217,6 +224,10 @@ def _common_part(
             offered = common.get(path, torch.zeros(shape)).double()
             snapshot.tensors[path] = stage.transport.agree(offered[None], "sum").to(dtype)
     return snapshot, agreed["by agent"], agreed["x_held_from"]
+
+
+def _set_seconds(snapshot: Snapshot, seconds: float) -> None:
+    snapshot.put("progress", replace(snapshot.get("progress", Progress(0)), seconds=seconds))
 
 
 def _type_name(tensor: Tensor) -> str:

@@ -32,3 +32,8 @@ class Stage:
     @property
     def is_root(self) -> bool:
         return self.held.start == 0
+
+    @property
+    def sends_times(self) -> bool:
+        """Under `privacy` a real node keeps its times, which tell of its secret samples' sizes."""
+        return not self.setup.run.privacy or self.transport.meter.state.is_simulated

@@ -139,7 +139,7 @@ class Staging:
         if self._ledger is not None:
             limit_rounds(runner, self.attendance, self._warn)
 
-    def privacy_spent(self, transport: Transport, folder: RunFolder) -> dict[str, float] | None:
+    def privacy_spent(self, transport: Transport, folder: RunFolder) -> dict[str, Any] | None:
         """The most at any site. Each site also gets a statement of its own."""
         if not (privacy := self._plan.run.privacy):
             return None
@@ -249,8 +249,11 @@ class Staging:
         self._regrouping.save_into(snapshot, own if self._fleet and self._plan.is_elastic else None)
 
     def own_accuracies(self, runner: RoundRunner) -> dict[str, float]:
-        """Of the simulator's devices, also of those that have left."""
-        if not self._fleet:
+        """Of the simulator's devices, also of those that have left.
+
+        They are exact, and go into a shared file, so a private run has none.
+        """
+        if not self._fleet or self._plan.run.privacy:
             return {}
         absent = own_accuracies(self._everyone, *self._regrouping.absent_models)
         return absent | own_accuracies(self._everyone, runner.stage.held_names, runner.point)

@@ -1,12 +1,9 @@
-"""Who took part, and what left each site."""
+"""Who took part, and when."""
 
 from collections.abc import Iterator
 from itertools import accumulate
 
 from dsbo_node.errors import some
-from dsbo_node.folders import PRIVACY, NodeFolder
-from dsbo_node.privacy.disclosures import Disclosure
-from dsbo_node.storage import read_json
 from launcher import facts, formatting
 from launcher.report.blocks import Block, Chart, Charts, Facts, Paragraph, Table
 from launcher.report.records import Records, read_rows
@@ -51,27 +48,3 @@ def _members(records: Records) -> Chart:
     by_round = dict(zip([0, *(view["from"] - 1 for view in summary["views"])], counts, strict=True))
     by_round[summary["rounds"]] = len(summary["members"])
     return Chart("members", "round", list(by_round), {"members": [*by_round.values()]}, "count")
-
-
-def disclosed(records: Records, site: NodeFolder | None) -> Iterator[Block]:
-    run = records.plan.run
-    if len(records.plan.graph) == 1:
-        return
-    if records.folder.is_simulated:
-        yield Paragraph("This was a simulation in one process. Real sites would send the same.")
-    if not run.privacy:
-        yield Paragraph(
-            "This goes to neighbours, and from them to all. No row or id does, but gradients and "
-            "sums can reveal rows. Only a run with privacy gives a guarantee."
-        )
-    else:
-        yield Paragraph("All of it together is differentially private in each row.")
-    if site and (statement := read_json(site.private / PRIVACY)):
-        spent, budget = statement["spent"], statement["budget"]
-        yield Paragraph(
-            f"This site has spent ε = {formatting.epsilon(spent['epsilon'])} of its "
-            f"{budget['epsilon']:g}, with δ = {spent['delta']:g}.",
-            "lead",
-        )
-    forms = ((item.label, item.form_in(run)) for item in Disclosure)
-    yield Facts([(label, form.replace("`", "")) for label, form in forms if form])

@@ -23,6 +23,8 @@ _TONES: dict[int, Tone] = {1: "good", 0: "neutral", -1: "bad"}
 
 def learned(records: Records, site: NodeFolder | None) -> Iterator[Block]:
     if not records.kept:
+        if spent := list(facts.privacy_facts(records.privacy_spent, records.plan)):
+            yield Facts(spent)
         return
     yield Paragraph(_task(records))
     if site and records.model_file and (own := read_json(site.scores)):
@@ -31,7 +33,7 @@ def learned(records: Records, site: NodeFolder | None) -> Iterator[Block]:
         yield Facts(list(facts.scores(own, records.summary.get("positive_class"))))
         yield Heading("On all sites' rows together")
     yield from _headline(records)
-    yield Facts(facts.worth(records.result, records.plan))
+    yield Facts(facts.worth(records.result, records.plan, records.privacy_spent))
     yield _curves(records)
 
 
