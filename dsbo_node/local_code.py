@@ -6,6 +6,7 @@ process may both have a `helper.py`, and an edit is never missed.
 
 import ast
 import hashlib
+import inspect
 import site
 import sys
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,21 @@ _NEVER_LOCAL = {*sys.stdlib_module_names, "__main__", "dsbo", "dsbo_node", "laun
 def digest(file: Path) -> str:
     # A checkout on another system may have changed the line ends.
     return hashlib.sha256(b"\n".join(file.read_bytes().splitlines())).hexdigest()[:16]
+
+
+def methods_digest(kind: type) -> str:
+    """Summarise a class that has no file, as a notebook's has not, by the source of its methods.
+
+    Methods that were typed at Python's plain prompt have no source, and are left out.
+    """
+    sources = []
+    for owner in kind.__mro__:
+        if owner.__module__.partition(".")[0] not in _NEVER_LOCAL - {"__main__"}:
+            for name, member in vars(owner).items():
+                if inspect.isfunction(function := getattr(member, "__func__", member)):
+                    with suppress(OSError):
+                        sources.append(f"{name} {inspect.getsource(function)}")
+    return hashlib.sha256("".join(sorted(sources)).encode()).hexdigest()[:16]
 
 
 def imported_files(file: Path) -> list[Path]:

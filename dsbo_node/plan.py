@@ -13,13 +13,13 @@ from dsbo_node.config.data import TableData
 from dsbo_node.config.document import Document
 from dsbo_node.config.roles import difference, flat_settings
 from dsbo_node.config.run import Run, RunSource, split_class
-from dsbo_node.config.section import Role
+from dsbo_node.config.section import CLASSES_IN_PROCESS, Role
 from dsbo_node.errors import InputError, SettingError, explained, some, suggest
 from dsbo_node.folders import PROBLEM_COPY, RunFolder
 from dsbo_node.graph.graph import Graph, build_graph
 from dsbo_node.graph.reading import read_run
 from dsbo_node.graph.timetable import Timetable
-from dsbo_node.local_code import digest, imports_digest
+from dsbo_node.local_code import digest, imports_digest, methods_digest
 from dsbo_node.storage import read_json, write_atomically, write_json
 
 
@@ -160,6 +160,10 @@ class Plan:
                 identity[f"{section} imports"] = imported
             if section == "problem":
                 problem_source = file.read_bytes()
+        names = {"problem": self.run.problem.name, "algorithm": self.run.algorithm.name}
+        for section, name in names.items():
+            if name in CLASSES_IN_PROCESS:
+                identity[f"{section} methods"] = methods_digest(CLASSES_IN_PROCESS[name])
         return identity, problem_source
 
     def shared_settings(self) -> dict[str, Any]:

@@ -25,9 +25,9 @@ def continuing(given: Plan, path: Path) -> Plan:
     former = tuple(map(tuple, stored.get("former_rosters", ())))
     plan = replace(_with_values_of(given, earlier), former_rosters=given.former_rosters or former)
     now = plan.identity()
-    # A release records no setting that came after it, and not always the imported files.
-    imports = {key: value for key, value in now.items() if key.endswith(" imports")}
-    before = imports | flat_settings(earlier) | stored["identity"]
+    # A release records no setting that came after it, and not always all of the user's code.
+    code = {key: value for key, value in now.items() if key.endswith((" imports", " methods"))}
+    before = code | flat_settings(earlier) | stored["identity"]
     if earlier.topology.nodes.keys() != set(plan.graph.names):
         if not given.former_rosters:  # else a launcher has seen to it
             plan = _with_roster_after(plan, earlier, path.parent)

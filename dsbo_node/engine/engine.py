@@ -16,6 +16,7 @@ from dsbo_node.engine.outputs.results import write_classification, write_own_sco
 from dsbo_node.engine.outputs.traffic import bottlenecks, gather_traffic, write_traffic
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.saving.archive import Archive
+from dsbo_node.engine.saving.buffers import ConstantBuffers
 from dsbo_node.engine.saving.stray_state import StrayState
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.engine.start.warm_start import add_own_variables
@@ -52,6 +53,7 @@ class _Running:
     runner: RoundRunner
     resumption: Resumption
     stray_state: StrayState
+    buffers: ConstantBuffers
     books: Books
     shared: list[RunFolder]  # where this process writes what all sites may know
 
@@ -118,7 +120,8 @@ class Engine:
             runner = self._staging.start(transport, resumption)
             shared = [*self._own_copy, *[self._folder] * runner.stage.is_root]
             books = Books([History(each.metrics) for each in shared])
-            running = _Running(runner, resumption, StrayState(runner.algorithm), books, shared)
+            stray_state, buffers = StrayState(runner.algorithm), ConstantBuffers(runner.stage.setup)
+            running = _Running(runner, resumption, stray_state, buffers, books, shared)
             self._begin(running)
             outcome = self._go_round(running)
             if outcome != "regroup":
@@ -241,6 +244,7 @@ class Engine:
         runner, began = running.runner, time.perf_counter()
         if complaint := running.stray_state.complaint():
             self._warn(RunWarning(WarningKind.STRAY_STATE, complaint))
+        running.buffers.require_unchanged()
         running.books.sync()  # a checkpoint must not outlive the lines before it
         snapshot = runner.snapshot()
         self._staging.save_into(snapshot, runner.point)

@@ -67,16 +67,17 @@ def _outcome(trial: Trial, design: Design, folder: TrialFolder) -> Outcome | Non
 
 
 def _with_usable_select(design: Design, outcomes: Sequence[Outcome]) -> Design:
-    """A model that ends with the last fit has no validation scores, so held-out rows choose."""
+    """By default held-out rows choose, since a candidate may overfit the validation rows."""
     finals = [outcome.final for outcome in outcomes if outcome.status == "finished"]
+    all_hold_out = bool(finals) and all("holdout_loss" in each for each in finals)
+    if all_hold_out and "select" not in design.model_fields_set:
+        return design.model_copy(update={"select": "holdout_loss"})
     if not design.select.startswith("val_") or not any(LAST_FIT_LOSS in each for each in finals):
         return design
     cause = f"some models were trained on the validation rows, so they have no {design.select}"
-    if not all("holdout_loss" in each for each in finals):
+    if not all_hold_out:
         raise InputError(f"select: {cause}; hold out rows with data.holdout_fraction")
-    if "select" in design.model_fields_set:
-        raise InputError(f"select: {cause}; use holdout_loss, and no trial will be repeated")
-    return design.model_copy(update={"select": "holdout_loss"})
+    raise InputError(f"select: {cause}; use holdout_loss, and no trial will be repeated")
 
 
 def _conclude(

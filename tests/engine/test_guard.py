@@ -147,8 +147,13 @@ def test_the_starter_and_comparisons_select_on_held_out_rows(run, capsys):
         "methods": {"dsgda-fast": {"eta_x": [0, 0.05]}},
         "seeds": [0],
     }
-    for select, winner in (("holdout_loss", "eta_x=0 "), ("val_loss", "eta_x=0.05")):
-        compare(write(Path(), design | {"select": select}, "c.yaml"), Path("out"), None)
+    for select, winner in (
+        (None, "eta_x=0 "),
+        ("holdout_loss", "eta_x=0 "),
+        ("val_loss", "eta_x=0.05"),
+    ):
+        chosen = {"select": select} if select else {}
+        compare(write(Path(), design | chosen, "c.yaml"), Path("out"), None)
         printed = capsys.readouterr()
         assert winner in Path("out/results.csv").read_text()
         assert ("use select: holdout_loss" in printed.err) == (select == "val_loss")
