@@ -1,6 +1,7 @@
 """The `stop` section."""
 
 from collections.abc import Container
+from difflib import get_close_matches
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -10,6 +11,11 @@ from dsbo_node.config.section import BadKey, Count, NonNegative, Number, Section
 _FRACTIONS = ("accuracy", "auc", "recall", "precision")
 _HIGHER = (*_FRACTIONS, "r2")
 _LOWER = ("loss", "norm", "disagreement")
+_SCORES = ("loss", "balanced_accuracy", "average_precision", *_HIGHER)
+_USUAL_METRICS = [
+    *(f"{split}_{score}" for split in ("val", "holdout", "test") for score in _SCORES),
+    *("train_loss", "hypergradient_norm", "disagreement"),
+]
 
 
 class StopSettings(Section):
@@ -26,6 +32,9 @@ class StopSettings(Section):
         if self.metric is None:
             return self
         if not self.better and not self.metric.endswith(_HIGHER + _LOWER):
+            if meant := get_close_matches(self.metric.lower(), _USUAL_METRICS, n=1, cutoff=0.8):
+                fix = f"did you mean '{meant[0]}'? A metric of your own needs `better`"
+                raise BadKey("metric", f"dsbo has no metric '{self.metric}'; {fix}")
             raise BadKey("better", f"missing; say whether lower or higher {self.metric} is better")
         if self.metric.endswith(_FRACTIONS) and (self.target or 0) > 1:
             raise BadKey("target", f"{self.metric} is a fraction; write 0.9 for 90%")

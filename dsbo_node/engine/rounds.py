@@ -225,6 +225,10 @@ class RoundRunner:
         return most // max(self.mixer.state.exchanges, 1)
 
     def step(self) -> None:
+        # This comes first, so that it also happens in a round in which every device is away.
+        if self.guard and self.guard.state.x_held_from == self.done:
+            assert isinstance(self.algorithm, AutomaticAlgorithm)
+            self.algorithm.hold_x(self.state, self.guard.best_point.x)
         if self.is_idle:
             self.progress.round += 1
             self.cost_counter.first_round += 1
@@ -232,9 +236,6 @@ class RoundRunner:
         self.mixer.done = self.done
         if self._is_users:  # ours draw nothing
             self._seed_generators(self.done + 1)
-        if self.guard and self.guard.state.x_held_from == self.done:
-            assert isinstance(self.algorithm, AutomaticAlgorithm)
-            self.algorithm.hold_x(self.state, self.guard.best_point.x)
         with self._explaining_divergence():
             self.algorithm.step(self.state, self.done)
         self.progress.round += 1
@@ -349,9 +350,12 @@ class RoundRunner:
             raise Divergence.of(what, self.done, self._advice()) from None
 
     def _advice(self) -> str:
-        if self.done <= 1:
+        if not self.done and not self.progress.evaluations:  # it has failed at the very start
             return "so early, the cause is usually a NaN in the data or in the problem's losses"
-        return f"lower {self.algorithm.culprit(self.state)}"
+        advice = f"lower {self.algorithm.culprit(self.state)}"
+        if self.done <= 1:
+            return f"{advice}; if the steps are small already, the problem's gradients have a NaN"
+        return advice
 
 
 def _tensors_of(state: Any, is_users: bool) -> Iterator[torch.Tensor]:

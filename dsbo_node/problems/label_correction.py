@@ -50,6 +50,12 @@ class LabelCorrection(PenalisedModel):
             scores = scores / x["log_temperature"].exp()
         return scores + self._shift(scores) if self.task.weights else scores
 
+    def calibration(self, x: Named) -> tuple[Tensor, Tensor]:
+        """Give the temperature that `predict` divides y's scores by, and the shift that it adds."""
+        temperature = x.get("log_temperature", x["log_l2"].new_zeros(())).exp()
+        shift = self._shift(temperature) if self.task.weights else torch.zeros_like(temperature)
+        return temperature, shift
+
     def training_losses(self, x: Named, y: nn.Module, batch: Rows) -> Tensor:
         return self._noise.losses(x, super().predict(x, y, batch[0]), batch[-1])
 

@@ -43,6 +43,16 @@ def test_x_is_held_back_when_it_overfits(run, algorithm):
     assert "best_round" not in free.summary
 
 
+def test_x_is_held_back_although_every_device_is_away_just_then(run):
+    settings = overfitting(FAST)
+    held = run(settings).summary["x_held_from"]
+    for node in settings["topology"]["nodes"].values():
+        node["away"] = {"from": held + 1, "to": held + 1}
+    result = run(settings)
+    assert result.summary["x_held_from"] == held
+    assert {line["eta_x"] for line in result.metrics if line["round"] > held} == {0}
+
+
 def test_the_best_model_is_the_one_written(run):
     settings = overfitting(FAST) | {"stop": {"metric": "test_auc", "patience": 100}}
     result = run(settings)
