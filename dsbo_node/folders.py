@@ -20,6 +20,7 @@ from dsbo_node.tensor_headers import result_round
 
 RESULT = "result.safetensors"
 LOCAL = "local.safetensors"
+SPLIT_RECORD = "splits.safetensors"
 LEDGER = "ledger.jsonl"
 PROBLEM_COPY = "problem-source.py"
 CLASSIFICATION = "classification.json"

@@ -10,7 +10,10 @@ class WarningKind(StrEnum):
 
     # Reading the rows, and setting up.
     EMPTY_COLUMNS = auto()
+    FEW_FILLED_CELLS = auto()
+    FEW_VALIDATION_ROWS = auto()
     RARE_LEVELS = auto()
+    RARE_INDICES = auto()
     UNSEEN_LEVELS = auto()
     LENIENT_READING = auto()
     DOUBTFUL_CLASSES = auto()

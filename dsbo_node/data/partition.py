@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from dsbo_node.config.data import DataSettings
 from dsbo_node.data.hashing import Purpose, hashed
+from dsbo_node.data.small_numbers import NO_MINIMUM, held_out_of_chosen_rows
 from dsbo_node.errors import SettingError
 
 Indices = NDArray[np.int64]
@@ -37,10 +38,17 @@ def partition(
     return _dirichlet(order, labels[order], settings.concentration, agents, seed)
 
 
-def hold_out(count: int, fraction: float, seed: int) -> tuple[Indices, Indices]:
+def hold_out(
+    count: int, fraction: float, seed: int, min_rows: int = NO_MINIMUM
+) -> tuple[Indices, Indices]:
     """Which of an agent's rows stay, and which are held out. At least one stays."""
     held = min(round(fraction * count), max(count - 1, 0))
-    out, staying = np.split(shuffled(count, seed, _HOLDOUT_SALT), [held])
+    return draw_rows(count, held_out_of_chosen_rows(count, held, min_rows), seed)
+
+
+def draw_rows(count: int, drawn: int, seed: int) -> tuple[Indices, Indices]:
+    """The rows that stay, and those that are drawn at random."""
+    out, staying = np.split(shuffled(count, seed, _HOLDOUT_SALT), [drawn])
     return np.sort(staying), np.sort(out)
 
 

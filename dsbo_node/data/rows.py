@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsbo_node.data.earlier_splits import SplitRecord
 from dsbo_node.data.sparse import row_range
 from dsbo_node.limits import require_dense_targets_fit
 
@@ -125,6 +126,7 @@ class Origin:
     lazy: LazyRows | None = None
     as_given: Data | None = None  # by `load`, for `init`; it keeps its splits only if they are lazy
     base: int | None = None  # the fingerprint of a pretrained network that prepared the features
+    split_record: SplitRecord | None = None  # for a later run that starts from this one
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,11 @@ class SourcedData(Data):
     test: Rows | None = None
     origin: Origin = field(default_factory=lambda: Origin({}))
     holdout: Rows | None = None
+
+
+def merge_alone(document: Any, _combine: object) -> Any:
+    """The `Merge` of a site that sends nothing."""
+    return document
 
 
 def agents_of(names: Iterable[str], everyone: Sequence[str]) -> list[Agent]:
@@ -172,7 +179,7 @@ def blanked(data: Data) -> SourcedData:
         for split in ("train", "val", "test", "holdout")
         if (rows := getattr(data, split))
     }
-    origin = replace(data.origin, unchecked={}, true_labels=None, as_given=None)
+    origin = replace(data.origin, unchecked={}, true_labels=None, as_given=None, split_record=None)
     return replace(data, origin=origin, **splits)
 
 

@@ -94,6 +94,14 @@ class Shards:
         part._drawn = {}
         return part
 
+    def with_at_least(self, min_rows: int) -> "Shards":
+        """The same rows, without a copy, except that an agent with fewer has none."""
+        if not self.counts[self.counts < min_rows].any():
+            return self
+        part = copy(self)
+        part.counts, part._drawn = self.counts * (self.counts >= min_rows), {}
+        return part
+
     def filled_from(self, other: "Shards") -> "Shards":
         """An agent without rows gets a stand-in from `other`, so that all can draw alike."""
         if self.counts.all():

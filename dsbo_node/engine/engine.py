@@ -19,6 +19,7 @@ from dsbo_node.engine.saving.archive import Archive
 from dsbo_node.engine.saving.buffers import ConstantBuffers
 from dsbo_node.engine.saving.stray_state import StrayState
 from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.split_records import write_split_records
 from dsbo_node.engine.start.warm_start import add_own_variables
 from dsbo_node.engine.views.staging import SimulatedFleet, Staging
 from dsbo_node.errors import SettingError
@@ -137,6 +138,7 @@ class Engine:
             if not runner.done:
                 self._archive.mark_start()
             self._rewind(running)
+            write_split_records(self._staging.everyone, self._folder)
             self._failure.unlink(missing_ok=True)
             self._warnings.begin(is_resumed=bool(achieved))
         if runner.done < achieved:

@@ -49,6 +49,8 @@ def check_run(plan: Plan) -> None:
     print(f"{plan.source} is valid: {formatting.title(plan)}")
     for label, text in [*_graph_rows(plan.graph), _mixing_row(plan, rho), *trial]:
         print(f"  {label:<10} {text}")
+    if setup.refusal:
+        console.warn(f"real nodes would refuse this run: {setup.refusal}")
     if rho > BARELY_MIXES:
         console.warn(
             f"this graph barely mixes (ρ = {rho:.6g}); add edges, use an exponential or "

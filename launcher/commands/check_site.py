@@ -11,6 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.config.topology import split_address
+from dsbo_node.data.small_numbers import MIN_ROWS
 from dsbo_node.data.tables.private_agreement import require_declared_levels
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.start.loading import Loader
@@ -44,7 +45,8 @@ def check_site(plan: Plan, name: str) -> None:
     def data() -> str:
         nonlocal loader
         with process_settings(plan.run):
-            loader = Loader(plan, build_problem(plan.run.problem), range(agent, agent + 1), print)
+            problem, held = build_problem(plan.run.problem), range(agent, agent + 1)
+            loader = Loader(plan, problem, held, print, is_real_node=True)
         if plan.run.privacy and isinstance(plan.run.data, TableData):
             require_declared_levels(plan.run.data)
         return loader.describe_alone()
@@ -71,6 +73,10 @@ def _what_is_sent(run: Run, name: str, loader: Loader) -> Iterator[str]:
             f"{at}: {', '.join(own) or 'none'}" for at, own in levels.items()
         ]
         yield f"\n{name} would send this, without any guarantee of privacy:"
+        if (
+            batch := min(size or MIN_ROWS for size in run.algorithm.batch_rows.values())
+        ) < MIN_ROWS:
+            details[Disclosure.VARIABLES] = [f"a gradient is of only {batch} rows, and shows them"]
     for item in Disclosure:
         if form := item.form_in(run):
             yield f"  {item.label:<13} {form}"

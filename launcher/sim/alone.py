@@ -45,7 +45,10 @@ def _founding(folder: RunFolder, name: str) -> Founding:
     if "founding" in (saved := checkpoints.load(rounds[-1])).parts:
         saved.get("founding", agreed)
     schema = agreed.schema or read_header(folder.furthest().path / RESULT)["schema"]
-    return Founding(schema=schema, sources=agreed.sources, some_are_trusted=agreed.some_are_trusted)
+    agreed.note_if_older()
+    return replace(
+        agreed, schema=schema, census=None, shapes=None, pinned_norms=None, private_scales=None
+    )
 
 
 def _without_tuning(setup: Setup) -> Setup:

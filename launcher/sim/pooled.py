@@ -65,7 +65,7 @@ class Pooled:
             each = self._oracle.losses(
                 level, self._spread(x, setup.x), self._spread(y, setup.y), self._batch
             )
-        validates = each.new_tensor(setup.val.counts > 0)
+        validates = each.new_tensor(setup.val.counts >= setup.min_rows)
         if level == "upper" and not validates.all():
             return each @ (self._shares * validates) / (self._shares @ validates)
         return each @ self._shares

@@ -15,13 +15,20 @@ import numpy as np
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.rows import Merge
+from dsbo_node.data.small_numbers import NO_MINIMUM
 from dsbo_node.data.tables import index_agreement
 from dsbo_node.data.tables.cells import Categories, common_levels
 from dsbo_node.data.tables.fields import Field, quantities
-from dsbo_node.data.tables.findings import FileKey, Finding
+from dsbo_node.data.tables.findings import FileKey, Finding, Unreadable
 from dsbo_node.data.tables.holdings import Holding, Part
 from dsbo_node.data.tables.indexed import index_of
-from dsbo_node.data.tables.labels import LabelCheck, join_labels, labels_of
+from dsbo_node.data.tables.labels import (
+    LabelCheck,
+    LabelCounts,
+    join_labels,
+    labels_of,
+    named_labels,
+)
 from dsbo_node.data.tables.outline import (
     Outline,
     conflicts,
@@ -45,7 +52,10 @@ Contents = dict[str, Any]  # by column: a list of levels, or [count, mean, sum o
 
 
 class Agreement:
-    """Every site makes the same calls to `merge`, and so comes to the same schema or error."""
+    """Every site makes the same calls to `merge`, and so comes to the same schema or error.
+
+    A site sends no name, mean or variance that fewer than `min_rows` of its rows have a part in.
+    """
 
     def __init__(
         self,
@@ -55,11 +65,13 @@ class Agreement:
         holdings: Sequence[Holding],
         merge: Merge,
         warn: Warn,
+        min_rows: int = NO_MINIMUM,
     ) -> None:
         assert isinstance(run.data, TableData)
         self._run, self._settings, self._survey = run, run.data, survey
         self._sheets, self._merge, self._warn = sheets, merge, warn
         self._target = key(run.data.target)
+        self._min_rows, self._min_level_rows = min_rows, max(min_rows, run.data.min_level_rows)
         self._declared = {key(name): [*map(spelling, x)] for name, x in run.data.levels.items()}
         self._training = [holding.parts["train"] for holding in holdings]
         self._parts = [
@@ -104,12 +116,7 @@ class Agreement:
                 field.name, len(field.levels or ()), [0, 0], self._settings
             )
         )
-        if empty := [column["name"] for column in columns.values() if not column["kinds"]]:
-            self._warn(
-                RunWarning(
-                    WarningKind.EMPTY_COLUMNS, f"no row has a value in {some(map(repr, empty))}"
-                )
-            )
+        self._warn_of_empty_columns(columns, contents)
         self._warn_of_rare_levels(fields)
         target = fields.pop(self._target)
         self._check_classes(target)
@@ -119,10 +126,20 @@ class Agreement:
         if census and is_sparse:
             standardize = self._settings.standardize
             indexed = index_agreement.agree_on_indexed_fields(
-                self._training, census.used, standardize, self._merge
+                self._training, census.used, standardize, self._merge, self._min_rows
             )
-            return Schema(features, target, True, indexed)
+            sparse = Schema(features, target, True, indexed)
+            self._warn_of_rare_indices(sparse)
+            return sparse
         dense = Schema(features, target)
+        self._warn_of_rare_indices(dense)
+        if not dense.feature_names and not self._settings.media:
+            raise SettingError(
+                "data",
+                f"no column has a value, or a level, in {self._min_level_rows} rows of one site; "
+                "give more rows, or list the levels under data.levels",
+                public=True,
+            )
         if (width := len(dense.feature_names)) > MAX_FEATURES:
             raise SettingError(
                 "data", f"{width:,} features pass the limit of {MAX_FEATURES:,}; use fewer levels"
@@ -146,7 +163,8 @@ class Agreement:
         changed = self._new_columns(columns, fields)
         for name, field in fields.items():
             is_gone = name not in columns and (outline["complete_at"] or index_of(name) is None)
-            if is_gone or columns.get(name, {}).get("kinds", {}).keys() - {field.kind}:
+            kinds = columns.get(name, {}).get("kinds", {}).keys()
+            if is_gone or (field.levels != [] and kinds - {field.kind}):
                 changed.append(field.name)
         if changed:
             message = f"{whose}'s columns differ in {some(changed)}; start afresh"
@@ -180,8 +198,18 @@ class Agreement:
             if key(name) not in self._declared:
                 counts = [len(part.rows), len(present)]
                 self._refuse(too_many_levels(name, len(present), counts, self._settings))
+                trained = replace(part.sheet.sources, codes=part.sheet.sources.codes[part.rows])
+                present = common_levels([trained], self._min_rows)
             own.update(present)
-        return Field(name, self._merge(ordered(sorted(own)), lambda a, b: ordered(a + b)))
+        agreed = Field(name, self._merge(ordered(sorted(own)), lambda a, b: ordered(a + b)))
+        for part in self._training:
+            assert part.sheet.sources
+            if (agreed.encode(part.sheet.sources, part.rows) < 0).any():
+                raise DataError(
+                    f"{part.sheet.path}, column '{name}': a source has fewer than {self._min_rows} "
+                    "training rows, so its name stays at its site; list all under data.levels"
+                )
+        return agreed
 
     def _require_named_sources(self) -> None:
         for part in self._training:
@@ -216,9 +244,11 @@ class Agreement:
 
     def _census(self) -> index_agreement.IndexCensus | None:
         files = {place: sheet.indexed for place, sheet in self._sheets.items()}
-        if census := index_agreement.take_census(files, self._merge):
+        if census := index_agreement.take_census(files, self._merge, self._min_rows):
             self._refuse_if_strict(
-                index_agreement.doubts_about_first_index(files, census, self._merge)
+                index_agreement.doubts_about_first_index(
+                    files, self._training, census, self._merge, self._min_rows
+                )
             )
         return census
 
@@ -237,7 +267,8 @@ class Agreement:
                 fix = "give every site a LIBSVM file and leave data.sparse on, or use fewer"
                 require_size(sheet.path, len(sheet.numbers), len(sheet.indexed.used[0]), fix)
         outlines = (
-            outline_of(owner, part, spreads_indices, self._target) for owner, _, part in self._parts
+            outline_of(owner, part, spreads_indices, self._target, self._min_rows)
+            for owner, _, part in self._parts
         )
         outline: Outline = self._agree(outlines, join_outlines)
         settle_codes(outline, self._settings, {key(field.name): field.kind for field in earlier})
@@ -263,7 +294,7 @@ class Agreement:
             n for n in columns if "text" in columns[n]["kinds"] and n not in self._declared
         ):
             own = [c for part in parts if isinstance(c := self._column(part, name), Categories)]
-            fewest = 1 if name == self._target else self._settings.min_level_rows
+            fewest = self._min_rows if name == self._target else self._min_level_rows
             contents[name] = {"levels": common_levels(own, fewest)}
         return contents
 
@@ -271,7 +302,11 @@ class Agreement:
         contents: Contents = {}
         for name in (name for name, column in columns.items() if "text" not in column["kinds"]):
             values = quantities(self._column(part, name), part.rows)
-            if len(values := values[~np.isnan(values)]):
+            values = values[~np.isnan(values)]
+            # An indexed column is zero in the rows that do not list it.
+            is_indexed = name != self._target and name not in part.sheet.features
+            listed = np.count_nonzero(values) if is_indexed else len(values)
+            if len(values) and not 0 < listed < self._min_rows:
                 contents[name] = {
                     "moments": [len(values), values.mean(), values.var() * len(values)]
                 }
@@ -283,6 +318,8 @@ class Agreement:
             return Field(shown, self._declared[name])
         if "text" in kinds:
             return Field(shown, found["levels"] if found else [])
+        if kinds and not found and self._min_rows > NO_MINIMUM:
+            return Field(shown, [])  # nothing is known of its scale, so it gives no feature
         count, mean, squares = map(float, found["moments"] if found else (1, 0, 0))
         spread = math.sqrt(squares / count)
         scaled = Field(
@@ -298,6 +335,30 @@ class Agreement:
             else Field(shown, fill=mean)
         )
 
+    def _warn_of_empty_columns(self, columns: Outline, contents: Contents) -> None:
+        empty = [
+            repr(column["name"])
+            for name, column in columns.items()
+            if name not in contents and name not in self._declared
+        ]
+        if empty:
+            message = f"no row has a value in {some(empty)}"
+            if self._min_rows > NO_MINIMUM:
+                message = (
+                    f"no site has values of {some(empty)} in {self._min_rows} training rows, so "
+                    "the model goes without"
+                )
+            self._warn(RunWarning(WarningKind.EMPTY_COLUMNS, message))
+
+    def _warn_of_rare_indices(self, schema: Schema) -> None:
+        for (site, _), sheet in self._sheets.items():
+            if sheet.indexed and not np.isin(sheet.indexed.used[0], schema.indices).all():
+                message = (
+                    f"indices that fewer than {self._min_rows} rows of {sheet.path} list stay at "
+                    "their site and count as zero; sparse rows keep those below 2 million"
+                )
+                self._warn(RunWarning(WarningKind.RARE_INDICES, message, site))
+
     def _warn_of_rare_levels(self, fields: dict[str, Field]) -> None:
         for (site, _), sheet in self._sheets.items():
             lacking = [
@@ -308,7 +369,7 @@ class Agreement:
             ]
             if lacking:
                 message = (
-                    f"levels of {some(lacking)} that fewer than {self._settings.min_level_rows} "
+                    f"levels of {some(lacking)} that fewer than {self._min_level_rows} "
                     "rows hold stay at their site and count as empty; to use them, see data.levels"
                 )
                 self._warn(RunWarning(WarningKind.RARE_LEVELS, message, site))
@@ -316,22 +377,50 @@ class Agreement:
     def _check_classes(self, target: Field) -> None:
         if target.levels is None:
             return
+        if self._target not in self._declared:
+            self._require_agreed_classes(target)
         if len(target.levels) < 2:
             message = f"every row has the same '{target.name}'; nothing can be learnt"
             raise SettingError("data.target", message)
         if self._target in self._declared:
             return
-        own = (
-            labels_of(_owner(node, split), sheet, split == "test")
-            for (node, split), sheet in self._sheets.items()
-        )
-        agreed = reduce(join_labels, own)
-        if not self._settings.train:  # else every node has read the same files
+        # Every node has read files that are divided. Of its own files, a site counts only the
+        # training rows, or the difference from their counts would tell of a few other rows.
+        is_sent = not self._settings.train
+        agreed = self._own_labels(counts_all_rows=not is_sent or self._min_rows == NO_MINIMUM)
+        if is_sent:
             agreed = self._merge(agreed, join_labels)
         check = LabelCheck(agreed, target.name)
         self._refuse_if_strict(check.mistakes())
         for message in check.doubts():
             self._warn(RunWarning(WarningKind.DOUBTFUL_CLASSES, message))
+
+    def _own_labels(self, counts_all_rows: bool) -> LabelCounts:
+        trained, found = {id(part.sheet): part.rows for part in self._training}, []
+        for (node, split), sheet in self._sheets.items():
+            rows = Part.whole(sheet).rows
+            counted = rows if counts_all_rows else trained.get(id(sheet), rows[:0])
+            found.append(labels_of(_owner(node, split), sheet, split == "test", counted))
+        return reduce(join_labels, found)
+
+    def _require_agreed_classes(self, target: Field) -> None:
+        """A rare class has not been sent, so it is judged here, and the message stays here."""
+        own, agreed = self._own_labels(counts_all_rows=True), target.levels or []
+        known = set(map(str.casefold, agreed))
+        present = ordered([label for _, _, labels in own["sets"] for label in labels])
+        if not (rare := [label for label in present if label.casefold() not in known]):
+            return
+        both = join_labels(named_labels("the run", agreed), own) if agreed else own
+        message = (
+            f"the target '{target.name}' has {some(map(repr, rare))} in fewer than "
+            f"{self._min_rows} rows of each site, so no site may name that to the others; if it is "
+            "a mistake, rename it under labels, and otherwise list all classes under data.levels"
+        )
+        findings = LabelCheck(both, target.name).mistakes() or [
+            Finding(message, {"levels": {target.name: ordered([*agreed, *rare])}})
+        ]
+        report = self._survey.disagreement(findings)
+        raise Unreadable(findings, str(report), report.to_paste)
 
 
 def _owner(node: str | None, split: str) -> str:

@@ -2,15 +2,30 @@
 
 import hashlib
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.data.partition import SPLITS, Indices, Split, hold_out, partition, shuffled
+from dsbo_node.data.earlier_splits import EarlierSplits, RowKeys, SplitRecord
+from dsbo_node.data.partition import (
+    SPLITS,
+    Indices,
+    Split,
+    draw_rows,
+    hold_out,
+    partition,
+    shuffled,
+)
 from dsbo_node.data.rows import Agent
+from dsbo_node.data.small_numbers import (
+    NO_MINIMUM,
+    ROWS_FOR_ANY_FEATURES,
+    SiteSize,
+    sizes_of_random_splits,
+)
 from dsbo_node.data.tables.cells import Categories
 from dsbo_node.data.tables.fields import quantities
 from dsbo_node.data.tables.findings import FileKey
@@ -51,6 +66,16 @@ class Holding:
     agent: Agent
     parts: dict[Split, Part]
     trusted: bool  # whether the user chose the validation rows
+    record: SplitRecord | None = None
+
+    @property
+    def size(self) -> SiteSize:
+        train, val = self.parts["train"], self.parts["val"]
+        sheet = train.sheet
+        features = len(sheet.features) + (len(sheet.indexed.used[0]) if sheet.indexed else 0)
+        if sheet.media is not None:
+            features = ROWS_FOR_ANY_FEATURES
+        return SiteSize(self.agent.name, len(train.rows), len(val.rows), features)
 
     @property
     def has_trusted_rows(self) -> bool:
@@ -75,12 +100,52 @@ class Holding:
         staying, val = map(train.subset, hold_out(len(train.rows), fraction, seed))
         return Holding(self.agent, self.parts | {"train": staying, "val": val}, trusted=False)
 
-    def holding_out(self, fraction: float, seed: int) -> "Holding":
+    def holding_out(self, fraction: float, seed: int, min_rows: int) -> "Holding":
         """From the validation rows if the user chose them, since a score needs right labels."""
-        split: Split = "val" if self.trusted else "train"
-        part = self.parts[split]
-        staying, held = map(part.subset, hold_out(len(part.rows), fraction, seed))
-        return replace(self, parts=self.parts | {split: staying, "holdout": held})
+        if self.trusted:
+            val = self.parts["val"]
+            staying, held = map(val.subset, hold_out(len(val.rows), fraction, seed, min_rows))
+            return replace(self, parts=self.parts | {"val": staying, "holdout": held})
+        train = self.parts["train"]
+        staying, held = map(train.subset, hold_out(len(train.rows), fraction, seed))
+        drawn = replace(self, parts=self.parts | {"train": staying, "holdout": held})
+        return drawn if min_rows == NO_MINIMUM else drawn._resized_for_small_numbers(seed)
+
+    def _resized_for_small_numbers(self, seed: int) -> "Holding":
+        sheet, train = self.parts["train"].sheet, self.parts["train"].rows
+        drawn: dict[Split, Indices] = {s: self.parts[s].rows for s in ("val", "holdout")}
+        val, holdout = map(len, drawn.values())
+        sizes = sizes_of_random_splits(len(train) + val + holdout, val, holdout, self.size.features)
+        wanted = dict(zip(drawn, sizes, strict=True))
+        for split, rows in drawn.items():
+            surplus, kept = draw_rows(len(rows), wanted[split], seed)
+            drawn[split], train = rows[kept], np.union1d(train, rows[surplus])
+        for split, rows in drawn.items():
+            staying, added = draw_rows(len(train), wanted[split] - len(rows), seed)
+            drawn[split], train = np.union1d(rows, train[added]), train[staying]
+        drawn["train"] = train
+        return replace(self, parts=self.parts | {s: Part(sheet, own) for s, own in drawn.items()})
+
+    def following(
+        self, earlier: EarlierSplits | None, keys_of: Callable[[Sheet], RowKeys]
+    ) -> "Holding":
+        """Keep the rows in an earlier run's splits, if there is one, and record where they are."""
+        keys = {split: keys_of(part.sheet)[part.rows] for split, part in self.parts.items()}
+        if earlier is None:
+            return replace(self, record=SplitRecord.of(keys))
+        groups: list[list[Split]] = (
+            [["train"], ["val", "holdout"]] if self.trusted else [["train", "val", "holdout"]]
+        )
+        if self.parts["test"].sheet.numbers is self.parts["train"].sheet.numbers:
+            groups[0].append("test")
+        else:
+            groups.append(["test"])
+        positions, record = earlier.follow(keys, groups)
+        parts = dict(self.parts)
+        for group in groups:
+            rows = np.concatenate([parts[split].rows for split in group])
+            parts |= {s: Part(parts[s].sheet, np.sort(rows[positions[s]])) for s in group}
+        return replace(self, parts=parts, record=record)
 
 
 def deal(

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.rows import Merge
+from dsbo_node.data.small_numbers import NO_MINIMUM
 from dsbo_node.data.tables.fields import IndexedFields
 from dsbo_node.data.tables.findings import FileKey, Finding
 from dsbo_node.data.tables.holdings import Part
@@ -35,7 +36,9 @@ class IndexCensus:
     with_zero: list[list[Any]]  # the places of files that have the index 0
 
 
-def take_census(files: Mapping[FileKey, IndexedCells | None], merge: Merge) -> IndexCensus | None:
+def take_census(
+    files: Mapping[FileKey, IndexedCells | None], merge: Merge, min_rows: int
+) -> IndexCensus | None:
     """None if no site has a LIBSVM file."""
     own = {place: cells for place, cells in files.items() if cells}
     rows = [len(cells.starts) - 1 for cells in own.values()]
@@ -48,9 +51,21 @@ def take_census(files: Mapping[FileKey, IndexedCells | None], merge: Merge) -> I
     )
     if not rows_in_all:
         return None
-    own_used = reduce(_union, (cells.used[0] for cells in own.values()), np.zeros(0, np.int64))
+    sent = (_indices_sent(cells, min_rows) for cells in own.values())
+    own_used = reduce(_union, sent, np.zeros(0, np.int64))
     used = _merge_arrays(own_used, _union, merge)
     return IndexCensus(not lacking, used, rows_in_all, most_rows, values, stated, zeros)
+
+
+def _indices_sent(cells: IndexedCells, min_rows: int) -> Indices:
+    """Those in use, unless some are rare. Then all up to a round number, which hides those."""
+    indices, counts = cells.used
+    if (is_common := counts >= min_rows).all():
+        return indices
+    step = 1 if is_common[-1] else 10 ** max(len(str(indices[-1])) - 2, 1)
+    last = -(-int(indices[-1]) // step) * step
+    # A larger range would pass the limit on features, so the rare indices then go unused.
+    return np.arange(min(indices[0], 1), last + 1) if last < MAX_FEATURES else indices[is_common]
 
 
 def _has_zero(cells: IndexedCells) -> bool:
@@ -66,7 +81,11 @@ def _union(a: Indices, b: Indices) -> Indices:
 
 
 def doubts_about_first_index(
-    files: Mapping[FileKey, IndexedCells | None], census: IndexCensus, merge: Merge
+    files: Mapping[FileKey, IndexedCells | None],
+    training: Sequence[Part],
+    census: IndexCensus,
+    merge: Merge,
+    min_rows: int,
 ) -> Iterator[Finding]:
     """Some files have the index 0. Another may count from 1, or only lack that feature.
 
@@ -75,7 +94,9 @@ def doubts_about_first_index(
     if not census.with_zero:
         return
     own = {place: cells for place, cells in files.items() if cells}
-    counts = _summed([c for c in own.values() if _has_zero(c)], census.used, merge)
+    # Counts of other rows than the training ones would differ from theirs by a few rows.
+    from_zero = [part for part in training if part.sheet.indexed and _has_zero(part.sheet.indexed)]
+    counts = _summed(_common_cells(from_zero, min_rows), census.used, merge)
     judged = [
         [*place, evidence]
         for place, cells in own.items()
@@ -102,23 +123,36 @@ def _file(node: str | None, split: str) -> str:
 
 
 def agree_on_indexed_fields(
-    training: Sequence[Part], used: Indices, standardize: bool, merge: Merge
+    training: Sequence[Part], used: Indices, standardize: bool, merge: Merge, min_rows: int
 ) -> IndexedFields:
     """A feature's scale is its stored values' mean size, times the fourth root of their number.
 
     The square root would be about its deviation, under which a word that one row has could fit
     that row at no cost. Without the root, the commonest words would drown the telling ones.
+    A feature that is too rare for any site to tell of is taken to have values of the usual size.
     """
-    own = [part.sheet.indexed.take(part.rows) for part in training if part.sheet.indexed]
+    own = _common_cells(training, min_rows)
     sizes = [np.nan_to_num(abs(cells.values)) for cells in own]
     counts = _summed(own, used, merge, [each > 0 for each in sizes])
     scales = np.ones(len(used))
     if standardize:
-        np.divide(_summed(own, used, merge, sizes), counts, out=scales, where=counts > 0)
-        scales *= np.maximum(counts, 1) ** 0.25
+        totals = _summed(own, used, merge, sizes)
+        if min_rows > NO_MINIMUM and counts.any():
+            scales *= totals.sum() / counts.sum()
+        np.divide(totals, counts, out=scales, where=counts > 0)
+        scales *= np.maximum(counts, max(min_rows / 2, 1)) ** 0.25
     # Rounded, so that the order in which sites add up makes no difference.
     rounded = [float(f"{scale:.6g}") for scale in scales.tolist()]
     return IndexedFields(used.tolist(), rounded, counts.astype(np.int64).tolist())
+
+
+def _common_cells(training: Sequence[Part], min_rows: int) -> list[IndexedCells]:
+    """Each site's training rows, without the indices that have too few values there."""
+    own = [part.sheet.indexed.take(part.rows) for part in training if part.sheet.indexed]
+    for number, cells in enumerate(own):
+        indices, counts = np.unique(cells.indices[abs(cells.values) > 0], return_counts=True)
+        own[number] = cells.without(np.setdiff1d(cells.used[0], indices[counts >= min_rows]))
+    return own
 
 
 def _summed(

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dsbo_node.data.partition import Indices
 from dsbo_node.data.tables.cells import Categories
 from dsbo_node.data.tables.findings import Finding
 from dsbo_node.data.tables.sheet import Sheet
@@ -29,14 +30,24 @@ _ESCAPE = "or, if they really are different classes, list all of them under data
 LabelCounts = dict[str, Any]  # "counts" by label, and "sets" as [owner, is a test file, labels]
 
 
-def labels_of(owner: str, sheet: Sheet, is_test: bool) -> LabelCounts:
-    """Of the whole file, since that is what one person wrote."""
+def labels_of(owner: str, sheet: Sheet, is_test: bool, counted: Indices) -> LabelCounts:
+    """The labels are those of the whole file, since that is what one person wrote.
+
+    Only the rows in `counted` are counted, and a label that they lack counts as one row.
+    """
     target = sheet.target
     assert isinstance(target, Categories)
-    counts = Counter[str]()
-    for level, count in zip(target.levels, np.bincount(target.codes).tolist(), strict=False):
+    counts, present = Counter[str](), target.present()
+    rows = np.bincount(target.codes[counted]).tolist()
+    for level, count in zip(target.levels, rows, strict=False):
         counts[level.casefold()] += count
-    return {"counts": +counts, "sets": [[owner, is_test, target.present()]]}
+    counts |= Counter(map(str.casefold, present))
+    return {"counts": counts, "sets": [[owner, is_test, present]]}
+
+
+def named_labels(owner: str, labels: Sequence[str]) -> LabelCounts:
+    """For classes of which only the names are known."""
+    return {"counts": Counter(map(str.casefold, labels)), "sets": [[owner, False, list(labels)]]}
 
 
 def join_labels(a: LabelCounts, b: LabelCounts) -> LabelCounts:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dsbo_node.config.data import TableData
+from dsbo_node.data.small_numbers import NO_MINIMUM
 from dsbo_node.data.tables.cells import Categories
 from dsbo_node.data.tables.fields import quantities
 from dsbo_node.data.tables.findings import Finding
@@ -26,10 +27,12 @@ from dsbo_node.data.tables.times import Times
 Outline = dict[str, Any]
 
 
-def outline_of(owner: str, part: Part, spreads_indices: bool, target: str) -> Outline:
+def outline_of(
+    owner: str, part: Part, spreads_indices: bool, target: str, min_rows: int = NO_MINIMUM
+) -> Outline:
     sheet = part.sheet
     assert sheet.target is not None
-    names = sheet.dense_names() if spreads_indices else sheet.features
+    names = sheet.dense_names(min_rows) if spreads_indices else sheet.features
     columns = {name: sheet.feature(name) for name in names} | {target: sheet.target}
     return {
         "at": owner,

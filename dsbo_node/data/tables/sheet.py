@@ -31,11 +31,12 @@ class Sheet:
     media: Any = None  # an Arrow array of the texts, or of the images' whole paths
     _spread: dict[str, Column] = field(default_factory=dict)
 
-    def dense_names(self) -> list[str]:
-        """Of all features, with one for each index that is used."""
+    def dense_names(self, min_rows: int) -> list[str]:
+        """Of all features, with one for each index that at least so many rows use."""
         if self.indexed is None:
             return list(self.features)
-        names = [*self.features, *map(name_of, self.indexed.used[0].tolist())]
+        indices, counts = self.indexed.used
+        names = [*self.features, *map(name_of, indices[counts >= min_rows].tolist())]
         return sorted(names, key=lambda name: index_of(name) or 0)
 
     def feature(self, name: str) -> Column:

@@ -12,6 +12,7 @@ import torch
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
+from dsbo_node.data.earlier_splits import EarlierSplits, RowKeys
 from dsbo_node.data.rows import (
     Agent,
     LazyRows,
@@ -21,14 +22,19 @@ from dsbo_node.data.rows import (
     Rows,
     SourcedData,
     agents_of,
+    merge_alone,
     placed,
 )
+from dsbo_node.data.small_numbers import MIN_ROWS, NO_MINIMUM, SiteSize
 from dsbo_node.data.tables.agreement import Agreement
 from dsbo_node.data.tables.cells import Categories, common_levels
+from dsbo_node.data.tables.few_cells import without_nearly_empty_columns
 from dsbo_node.data.tables.fields import Field
 from dsbo_node.data.tables.holdings import Holding, Part, deal
 from dsbo_node.data.tables.media import Media
+from dsbo_node.data.tables.overlap import require_different_files, require_different_rows
 from dsbo_node.data.tables.private_agreement import PrivateAgreement
+from dsbo_node.data.tables.row_hashes import keys_of_rows
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.spelling import key
@@ -54,6 +60,10 @@ class TableSource:
         self._run, self.settings, self._warn = run, settings, warn
         self._survey = Survey(settings, run.topology, limits_levels=not run.privacy)
         self.sheets = self._survey.read(agent.name for agent in agents)
+        self._keys: dict[int, RowKeys] = {}
+        require_different_files({at: self._survey.files(at[0])[at[1]] for at in self.sheets})
+        require_different_rows(self.sheets, self._keys_of)
+        self._min_rows = NO_MINIMUM
         pa.default_memory_pool().release_unused()  # which no tensor could use again
         self._holdings = self._as_read = deal(self.sheets, settings, run, agents, everyone)
         self._sources: Field | None = None
@@ -65,11 +75,14 @@ class TableSource:
                 if len(rows := np.unique(np.concatenate(own))):
                     self._media.add_embeddings(sheet, rows)
 
-    def counts(self) -> list[tuple[int, int]]:
-        """Each agent's training and validation rows: as read, and after `split` as used."""
-        return [
-            (len(each.parts["train"].rows), len(each.parts["val"].rows)) for each in self._holdings
-        ]
+    def _keys_of(self, sheet: Sheet) -> RowKeys:
+        if id(sheet.numbers) not in self._keys:
+            self._keys[id(sheet.numbers)] = keys_of_rows(sheet, bool(self.settings.image))
+        return self._keys[id(sheet.numbers)]
+
+    def sizes(self) -> list[SiteSize]:
+        """Call it after `split`."""
+        return [each.size for each in self._holdings]
 
     def site_rows(self) -> list[SiteRows]:
         """Describe each agent's rows for its privacy ledger. Call it after `split`."""
@@ -87,17 +100,22 @@ class TableSource:
         }
         columns[key(given.target)] = [sheet.target for sheet in sheets]
         listed = [names.get(name, name) for name in columns]
-        fewest = dict.fromkeys(sheets[0].features, given.min_level_rows)
+        fewest = dict.fromkeys(sheets[0].features, max(given.min_level_rows, MIN_ROWS))
         if given.source:
             columns[key(given.source)] = [sheets[0].sources]
         return listed, {
-            names.get(name, name): common_levels(own, fewest.get(name, 1))
+            names.get(name, name): common_levels(own, fewest.get(name, MIN_ROWS))
             for name, found in columns.items()
             if name not in declared and (own := [c for c in found if isinstance(c, Categories)])
         }
 
     def split(
-        self, merge: Merge, founders: Collection[str], some_are_trusted: bool | None = None
+        self,
+        merge: Merge,
+        founders: Collection[str],
+        some_are_trusted: bool | None = None,
+        min_rows: int = NO_MINIMUM,
+        earlier: Mapping[str, EarlierSplits] | None = None,
     ) -> bool | None:
         """Into training, validation and held-out rows. Gives whether any founder trusts rows."""
         run, holdings = self._run, self._as_read
@@ -112,10 +130,11 @@ class TableSource:
                 else each.relying_on_itself(self.settings.val_fraction, run.seed)
                 for each in holdings
             ]
-        self._holdings = [
-            each.holding_out(run.holdout_fraction(each.trusted, each.agent.name), run.seed)
-            for each in holdings
-        ]
+        self._holdings, self._min_rows = [], min_rows
+        for each in holdings:
+            name = each.agent.name
+            drawn = each.holding_out(run.holdout_fraction(each.trusted, name), run.seed, min_rows)
+            self._holdings.append(drawn.following((earlier or {}).get(name), self._keys_of))
         return some_are_trusted
 
     def agree(
@@ -133,18 +152,24 @@ class TableSource:
             sheets = {at: sheet for at, sheet in self.sheets.items() if not at[0] or at[0] in names}
             holdings = [each for each in self._holdings if each.agent.name in names]
             given = self._run, self._survey, sheets, holdings, merge, self._warn
-            return PrivateAgreement(*given, curators) if curators else Agreement(*given)
+            if curators:
+                return PrivateAgreement(*given, curators)
+            return Agreement(
+                *given, min_rows=NO_MINIMUM if merge is merge_alone else self._min_rows
+            )
 
         held = {each.agent.name for each in self._holdings}
         # Variables that have been trained mean something only under their schema.
         self.schema = Schema.from_json(schema) if schema else among(founders).schema()
         # A site that comes later checks itself, so that its mistake is no other site's error.
         if schema or held.difference(founders):
-            among(held, merge if is_warm_start else _alone).require_fit(self.schema, is_warm_start)
+            among(held, merge if is_warm_start else merge_alone).require_fit(
+                self.schema, is_warm_start
+            )
         if name := self.settings.source:
             self._sources = Field(name, sources) if sources else among(founders).sources()
             if sources or held.difference(founders):
-                among(held, _alone).require_sources_within(self._sources)
+                among(held, merge_alone).require_sources_within(self._sources)
 
     @property
     def source_names(self) -> list[str] | None:
@@ -157,7 +182,10 @@ class TableSource:
         sources = tuple(self._sources.levels or ()) if self._sources else ()
         encoded = []
         for holding in self._holdings:
-            rows = {split: self._tensors(part) for split, part in holding.parts.items()}
+            parts = holding.parts | without_nearly_empty_columns(
+                holding, schema, self._min_rows, warn
+            )
+            rows = {split: self._tensors(part) for split, part in parts.items()}
             train, val, test, holdout = (rows[s] for s in ("train", "val", "test", "holdout"))
             if self._run.guard and not self._run.privacy:  # one training row would move many others
                 site = holding.agent.name
@@ -167,7 +195,11 @@ class TableSource:
                         own[-1][:, None], train[-1][:, None], [schema.target.name], part, site, warn
                     )
             origin = Origin(
-                _unchecked(holding), trusted=holding.trusted, schema=preprocessing, sources=sources
+                _unchecked(holding),
+                trusted=holding.trusted,
+                schema=preprocessing,
+                sources=sources,
+                split_record=holding.record,
             )
             if self._media:
                 lazy = self._lazy(self._media, holding, train) if self._media.is_lazy else None
@@ -204,17 +236,13 @@ class TableSource:
         )
 
 
-def _alone(document: Any, _combine: object) -> Any:
-    return document
-
-
 def read_pooled(run: Run, warn: Warn) -> TableSource:
     """All sites' tables in this process, with their schema."""
     assert isinstance(run.data, TableData)
     names = list(run.topology.nodes)
     source = TableSource(run, run.data, agents_of(names, names), names, warn)
-    source.split(_alone, names)
-    source.agree(_alone, names)
+    source.split(merge_alone, names)
+    source.agree(merge_alone, names)
     return source
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from dsbo_node.data.partition import Split
 from dsbo_node.data.rows import Rows
 from dsbo_node.engine.evaluation import scores
+from dsbo_node.engine.evaluation.ranking import Ranking
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.evaluation.scores import Sums
 from dsbo_node.engine.start.setup import Point, Setup
@@ -36,26 +36,31 @@ class Classification:
         return {key: np.asarray(value).tolist() for key, value in found.items()}
 
 
-def classify(setup: Setup, mean: Point, split: Split, by_agent: bool) -> Classification:
-    totals: list[dict[str, NDArray[np.int64]]] = [{} for _ in setup.agents] if by_agent else [{}]
+def classify(setup: Setup, mean: Point, split: Split, for_sending: bool) -> Classification:
+    """Give one sum over all held agents if it is `for_sending`, and else each one's exact sums."""
+    count = 1 if for_sending else len(setup.agents)
+    nothing = Classification(split, [{} for _ in range(count)])
     if not (setup.description["classifies"] and defines(setup.problem, "predict")):
-        return Classification(split, [{} for _ in totals])
-    for block, results in Scorer(setup).apply(partial(_predict, setup), mean, split):
+        return nothing
+    scorer = Scorer(setup, for_sending=for_sending)
+    totals, rankings = list(nothing.sums), [Ranking(scorer.min_rows) for _ in range(count)]
+    for block, results in scorer.apply(partial(_predict, setup), mean, split):
         for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
             targets = block.tensors[-1][offset]
             outputs = results["outputs"][offset]
             if outputs.shape[:1] != targets.shape[:1]:
                 outputs = outputs.reshape(len(targets), -1)
-            outputs, targets = scores.by_label(outputs, targets)
-            if (classes := max(outputs.shape[1], 2)) > MOST_CLASSES:
-                return Classification(split, [{} for _ in totals])
-            pairs = targets * classes + scores.guesses(outputs)
-            counts = {"confusion": torch.bincount(pairs, minlength=classes**2).tolist()}
-            if classes == 2:
-                counts["ranking"] = scores.histograms(scores.margins(outputs), targets > 0)
-            own = totals[held if by_agent else 0]
-            own |= {kind: own.get(kind, 0) + np.array(each) for kind, each in counts.items()}
-    return Classification(split, [{k: v.tolist() for k, v in own.items()} for own in totals])
+            by_label, labels = scores.by_label(outputs, targets)
+            if (classes := max(by_label.shape[1], 2)) > MOST_CLASSES:
+                return nothing
+            pairs, place = labels * classes + scores.guesses(by_label), 0 if for_sending else held
+            confusion = torch.bincount(pairs, minlength=classes**2).tolist()
+            totals[place] = scores.add(totals[place], {"confusion": confusion})
+            rankings[place].add(slice(held, held + 1), outputs, targets)
+    for own, ranking in zip(totals, rankings, strict=True):
+        if counts := ranking.histograms():
+            own["ranking"] = counts
+    return Classification(split, totals)
 
 
 def _predict(setup: Setup, x: Any, y: Any, rows: Rows) -> Named:

@@ -39,7 +39,7 @@ class Evaluator:
 
     def __init__(self, setup: Setup, matrix: MixingMatrix, transport: Transport) -> None:
         self._setup, self._matrix, self._transport = setup, matrix, transport
-        self._agents, self._scorer = matrix.agents, Scorer(setup)
+        self._agents, self._scorer = matrix.agents, Scorer(setup, for_sending=True)
 
     def mean(self, own: Point) -> Point:
         """The agents' mean of the shared variables, beside each agent's local ones."""
@@ -96,9 +96,13 @@ class Evaluator:
         mean, squares = self._mean_and_spreads(own, hypergradient)
         parts = [scorer.sums(mean, split) for split in ("train", "val", "holdout", "test")]
         parts += [counters, scorer.local_sums(own), tally_suspects(setup, mean)]
+        parts.append(self._rows_withheld())
         losses = scorer.held_out_losses(mean)
         if losses.groups:
-            rises = losses.values - (losses.values if earlier_losses is None else earlier_losses)
+            # An earlier release also kept the losses of splits that are now withheld.
+            if earlier_losses is None or earlier_losses.shape != losses.values.shape:
+                earlier_losses = losses.values
+            rises = losses.values - earlier_losses
             both = {"holdout:loss": losses.values, "rise:loss": rises}
             parts.append({key: scores.tally_mean(v, losses.groups) for key, v in both.items()})
         own_totals: list[Any] = [reduce(scores.add, parts) | squares, seconds]
@@ -112,6 +116,15 @@ class Evaluator:
         }
         rise = metrics.pop("rise_loss", 0.0), metrics.pop("rise_loss_se", math.inf)
         return Evaluation(metrics | {"seconds": slowest}, mean, losses.values, rise)
+
+    def _rows_withheld(self) -> Sums:
+        """How many rows lie in splits that are too small for their scores to be sent."""
+        setup, found = self._setup, Sums()
+        for split in ("val", "holdout", "test"):
+            counts = getattr(setup, split).counts
+            if withheld := int(counts[counts < setup.min_rows].sum()):
+                found[f"{split}:withheld"] = [withheld]
+        return found
 
     def _mean_and_spreads(self, own: Point, hypergradient: Tensor | None) -> tuple[Point, Sums]:
         """All that is known from the variables alone. The spreads are squared."""

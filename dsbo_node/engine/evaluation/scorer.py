@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,8 +11,10 @@ from torch import Tensor
 from dsbo_node.data.partition import Split
 from dsbo_node.data.rows import Rows
 from dsbo_node.data.shards import Block
+from dsbo_node.data.small_numbers import NO_MINIMUM
 from dsbo_node.data.sparse import row_range
 from dsbo_node.engine.evaluation import scores
+from dsbo_node.engine.evaluation.ranking import Ranking
 from dsbo_node.engine.evaluation.scores import Sums
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.problems.batched_call import Function
@@ -36,10 +38,14 @@ class RowLosses:
 
 
 class Scorer:
-    """It uses only this process's rows, and never the transport."""
+    """It uses only this process's rows, and never the transport.
 
-    def __init__(self, setup: Setup, all_rows: bool = False) -> None:
-        self._setup, self._form = setup, setup.call.form
+    Its sums are exact, unless they are `for_sending`, and so follow the rule for small numbers.
+    """
+
+    def __init__(self, setup: Setup, all_rows: bool = False, for_sending: bool = False) -> None:
+        self._setup = setup.without_small_splits() if for_sending else setup
+        self._form, self.min_rows = setup.call.form, setup.min_rows if for_sending else NO_MINIMUM
         self._budget = None if all_rows else setup.eval_rows
         self._rows_at_once = max(64, ROWS_AT_ONCE // len(setup.agents))
         if setup.eval_rows and isinstance(size := setup.run.algorithm.batch_size, int):
@@ -58,26 +64,30 @@ class Scorer:
             yield block, results
 
     def sums(self, point: Point, split: Split) -> Sums:
-        blocks = self.apply(partial(self._measure, split), point, split)
-        return reduce(scores.add, (self._tally(split, *each) for each in blocks), {})
+        sums, ranking = Sums(), Ranking(self.min_rows)
+        for block, results in self.apply(partial(self._measure, split), point, split):
+            sums = scores.add(sums, self._tally(split, block, results, ranking))
+        return sums | _ranked(split, ranking)
 
     def sums_by_agent(self, point: Point, split: Split) -> list[Sums]:
         found: list[Sums] = [{} for _ in self._setup.agents]
+        rankings = [Ranking(self.min_rows) for _ in found]
         measure = partial(self._measure, "test" if split == "train" else split)
         for block, results in self.apply(measure, point, split):
             for held in range(block.agents.start, block.agents.stop):
                 one = slice(held - block.agents.start, held - block.agents.start + 1)
                 targets = (block.tensors[-1][one],) if _SCORES in results else ()
                 own = Block(slice(held, held + 1), block.rows[one], partial(tuple, targets))
-                sums = self._tally(split, own, {name: v[one] for name, v in results.items()})
+                of_agent = {name: values[one] for name, values in results.items()}
+                sums = self._tally(split, own, of_agent, rankings[held])
                 found[held] = scores.add(found[held], sums)
-        return found
+        return [own | _ranked(split, each) for own, each in zip(found, rankings, strict=True)]
 
     def local_sums(self, own: Point) -> Sums:
         """Each agent's own model on its test rows: as they are, and in its own mix of classes."""
         setup, sums, hits = self._setup, Sums(), []
         for block, results in self.apply(partial(self._measure, "test"), own, "test"):
-            sums = scores.add(sums, self._tally("test", block, results, "local_test"))
+            sums = scores.add(sums, self._tally("test", block, results, prefix="local_test"))
             labels = block.tensors[-1]
             has_classes = setup.description["classifies"] and labels.dim() == 2
             if _SCORES in results and has_classes and not setup.train.is_lazy:
@@ -136,7 +146,15 @@ class Scorer:
             means[_SCORES] = problem.predict(x, y, self._form.features(rows))
         return means
 
-    def _tally(self, split: Split, block: Block, results: Named, prefix: str = "") -> Sums:
+    def _tally(
+        self,
+        split: Split,
+        block: Block,
+        results: Named,
+        ranking: Ranking | None = None,
+        prefix: str = "",
+    ) -> Sums:
+        """The rows' scores also go into `ranking`, if the split has an AUC."""
         setup, means, prefix = self._setup, dict(results), prefix or split
         rows, sums = block.rows.shape[1], Sums()
         if split != "train" or _SCORES in means:
@@ -146,8 +164,10 @@ class Scorer:
             outputs = means.pop(_SCORES)
             is_by_row = outputs.dim() > 1 and outputs.shape[1] == rows
             outputs = outputs.flatten(0, 1) if is_by_row else outputs.reshape(len(targets), -1)
-            ranks = prefix in ("test", "holdout") or (prefix == "val" and not setup.rows.has_test)
-            tallies = scores.tally(outputs, targets, setup.description["classifies"], ranks)
+            tallies = scores.tally(outputs, targets, setup.description["classifies"])
+            has_auc = split in ("test", "holdout") or (split == "val" and not setup.rows.has_test)
+            if ranking and has_auc and setup.description["classifies"]:
+                ranking.add(block.agents, outputs, targets)
             sums |= {f"{prefix}:{kind}": total for kind, total in tallies.items()}
         if "loss" in means:  # agents count as in the objective
             counts = getattr(setup, split).counts_within(self._budget)
@@ -157,6 +177,10 @@ class Scorer:
         for name, values in means.items():
             sums[f"{prefix}_{name}"] = [float(values.double().sum()) * rows, block.rows.numel()]
         return sums
+
+
+def _ranked(split: Split, ranking: Ranking) -> Sums:
+    return {f"{split}:ranking": counts} if (counts := ranking.histograms()) else {}
 
 
 def _groups(rows: int) -> int:

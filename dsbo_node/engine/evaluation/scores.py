@@ -56,7 +56,7 @@ def by_label(scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     return scores.reshape(labels, -1), targets.reshape(labels).long()
 
 
-def tally(scores: Tensor, targets: Tensor, classifies: bool, with_ranking: bool) -> Sums:
+def tally(scores: Tensor, targets: Tensor, classifies: bool) -> Sums:
     """By kind. Both tensors have rows first."""
     if not classifies:
         return _tally_values(scores.reshape(len(targets), -1), targets.reshape(len(targets), -1))
@@ -68,10 +68,7 @@ def tally(scores: Tensor, targets: Tensor, classifies: bool, with_ranking: bool)
             f"`predict` scores the classes 0 to {classes - 1}, but other labels occur; "
             "number classes from 0, or make a regression's targets floats",
         )
-    found = {"classes": _hits_and_counts(scores, targets, classes)}
-    if with_ranking and classes == 2:
-        found["ranking"] = histograms(margins(scores), targets > 0)
-    return found
+    return {"classes": _hits_and_counts(scores, targets, classes)}
 
 
 def _hits_and_counts(scores: Tensor, targets: Tensor, classes: int) -> list[float]:
@@ -189,4 +186,5 @@ _KINDS: dict[str, Callable[[list[float]], Scores]] = {
     "tags": lambda _: {},  # `finish` settles what they are first
     "loss": _loss,
     "rows": lambda sums: {"rows": sums[0]},
+    "withheld": lambda sums: {"rows_withheld": sums[0]},
 }

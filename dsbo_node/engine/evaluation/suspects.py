@@ -11,6 +11,7 @@ from torch import Tensor
 from dsbo_node.data.partition import Split
 from dsbo_node.data.rows import Rows
 from dsbo_node.engine.evaluation import scores
+from dsbo_node.engine.evaluation.ranking import Ranking
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.problems.problem import Named, defines
@@ -81,10 +82,11 @@ def tally_suspects(setup: Setup, point: Point) -> scores.Sums:
     """How well the ranking finds the labels that `label_noise` changed."""
     if not defines(setup.problem, "suspicion") or setup.origins[0].true_labels is None:
         return {}
-    suspicion, is_wrong = [], []
+    ranking = Ranking(setup.min_rows)
     # Only a regression's review uses the validation loss, and `label_noise` needs classes.
-    for origin, found in zip(setup.origins, find_suspects(setup, point, 0.0), strict=True):
-        assert origin.true_labels is not None
-        suspicion.append(found.suspicion[: len(origin.true_labels)].flatten())
-        is_wrong.append(found.labels[: len(origin.true_labels)].cpu() != origin.true_labels)
-    return {"suspect:auc": scores.histograms(torch.cat(suspicion), torch.cat(is_wrong))}
+    for held, found in enumerate(find_suspects(setup, point, 0.0)):
+        true_labels = setup.origins[held].true_labels
+        assert true_labels is not None
+        is_wrong = found.labels[: len(true_labels)].cpu() != true_labels
+        ranking.add(slice(held, held + 1), found.suspicion[: len(true_labels)], is_wrong)
+    return {"suspect:auc": ranking.histograms()}

@@ -90,16 +90,16 @@ def write_classification(
     split: Split = "test" if setup.rows.has_test else "holdout" if setup.rows.holdout else "val"
     if split not in _scored_splits(metrics):
         return
-    by_agent = len(setup.agents) <= MOST_SCORED_AGENTS
-    found = classify(setup, mean, split, by_agent)
-    for agent, sums in zip(setup.agents, found.sums if by_agent else (), strict=False):
-        if sums:
-            write_json(folder.node(agent.name).private / CLASSIFICATION, found.document(sums))
-    if not setup.run.privacy and (
-        pooled := transport.merge(reduce(scores.add, found.sums), scores.add)
-    ):
-        for each in shared:
-            write_json(each.path / CLASSIFICATION, found.document(pooled))
+    if len(setup.agents) <= MOST_SCORED_AGENTS:
+        own = classify(setup, mean, split, for_sending=False)
+        for agent, sums in zip(setup.agents, own.sums, strict=True):
+            if sums:
+                write_json(folder.node(agent.name).private / CLASSIFICATION, own.document(sums))
+    if not setup.run.privacy:
+        sent = classify(setup, mean, split, for_sending=True)
+        if pooled := transport.merge(sent.sums[0], scores.add):
+            for each in shared:
+                write_json(each.path / CLASSIFICATION, sent.document(pooled))
 
 
 def write_own_scores(

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from dsbo_node.data.small_numbers import NO_MINIMUM
+
 
 @dataclass
 class Founding:
@@ -19,3 +21,12 @@ class Founding:
     shapes: dict[str, Any] | None = None
     pinned_norms: list[list[float]] | None = None
     private_scales: list[Any] | None = None
+    earlier_sites: list[str] | None = None  # the `Setup.recording_sites` of `init_from`
+    min_rows: int | None = None  # under which the splits and the schema were made
+    # An earlier release began the run. It goes on with the splits and the schema that it has.
+    predates_split_rules: bool = False
+
+    def note_if_older(self) -> None:
+        """Call it on what a checkpoint gave."""
+        if self.min_rows is None:
+            self.min_rows, self.predates_split_rules = NO_MINIMUM, True

@@ -1,7 +1,7 @@
 """Loads the rows of the agents that this process holds."""
 
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import reduce
 from typing import Any
@@ -11,9 +11,10 @@ import torch
 
 from dsbo_node.config.data import ImageData, SyntheticData, TableData
 from dsbo_node.config.run import Run
+from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.hashing import Purpose, hashed, uniform
 from dsbo_node.data.images import load_images
-from dsbo_node.data.partition import SPLITS, hold_out
+from dsbo_node.data.partition import SPLITS
 from dsbo_node.data.rows import (
     Agent,
     Census,
@@ -22,16 +23,29 @@ from dsbo_node.data.rows import (
     Rows,
     SourcedData,
     agents_of,
+    merge_alone,
     no_rows,
     placed,
     with_origin,
+)
+from dsbo_node.data.small_numbers import (
+    MIN_ROWS,
+    NO_MINIMUM,
+    SiteSize,
+    refusal_of_sites,
+    refusal_without_validation_rows,
+    rows_allowed,
 )
 from dsbo_node.data.synthetic import load_synthetic
 from dsbo_node.data.tensor_bytes import bytes_of
 from dsbo_node.engine.numerics import describe_numerics
 from dsbo_node.engine.start.founding import Founding
+from dsbo_node.engine.start.own_overlap import require_different_rows
 from dsbo_node.engine.start.own_rows import load_own_rows
 from dsbo_node.engine.start.private_coverage import require_plain_rows
+from dsbo_node.engine.start.setup import scored_rows
+from dsbo_node.engine.start.splitting import size_of, with_splits
+from dsbo_node.errors import SettingError
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.accounting import Use
 from dsbo_node.privacy.curator import Curator
@@ -39,11 +53,15 @@ from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.ledger import PrivacyLedger, SiteRows
 from dsbo_node.problems.attributes import OwnAttributes
 from dsbo_node.problems.problem import Problem
-from dsbo_node.run_warnings import Warn
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 
 class Loader:
-    """Reads files once. What needs the other sites waits for `agree`."""
+    """Reads files once. What needs the other sites waits for `agree`.
+
+    A real node raises its `refusal` under the rule for small numbers. The simulator only keeps it,
+    and then goes without that rule.
+    """
 
     def __init__(
         self,
@@ -52,12 +70,17 @@ class Loader:
         held: range,
         warn: Warn,
         ledger: PrivacyLedger | None = None,
+        is_real_node: bool = False,
     ) -> None:
         run, self._everyone = plan.run, plan.everyone
         self.agents = agents = agents_of(plan.graph.names[held.start : held.stop], plan.everyone)
         self._run, self._ledger, self._plan = run, ledger, plan
         self.curators: dict[str, Curator] = {}  # under `privacy`, from the first `agree` on
+        self.refusal: SettingError | None = None
+        self._is_real_node, self._warn = is_real_node, warn
+        self._sizes: list[SiteSize] = []
         self._loaded: list[Data] = []
+        self._split_rows: list[SourcedData] = []
         self._prepared: list[SourcedData] = []
         self._counts: dict[str, Census] = {}
         self._census = Census()
@@ -78,17 +101,70 @@ class Loader:
                     attributes.require_unchanged("load")
                 if run.privacy:
                     require_plain_rows(self._loaded)
+                for agent, data in zip(agents, self._loaded, strict=True):
+                    require_different_rows(with_origin(data), agent, bool(run.privacy))
+
+    @property
+    def min_rows(self) -> int:
+        """The fewest rows of which a statistic may be sent. It is known after `split`."""
+        return NO_MINIMUM if self._run.privacy or self.refusal else MIN_ROWS
+
+    def split(
+        self,
+        merge: Merge,
+        founding: Founding,
+        founders: Collection[str],
+        earlier: Mapping[str, EarlierSplits],
+    ) -> None:
+        """Give each row its split. Nothing but a flag has been sent if a site is then refused."""
+
+        def split_for(min_rows: int) -> None:
+            if tables := self._tables:
+                founding.some_are_trusted = tables.split(
+                    merge, founders, founding.some_are_trusted, min_rows, earlier
+                )
+                self._sizes = tables.sizes()
+            elif self._loaded:
+                self._split_rows = [
+                    with_splits(with_origin(data), a, self._run, min_rows, earlier.get(a.name))
+                    for a, data in zip(self.agents, self._loaded, strict=True)
+                ]
+                self._sizes = list(map(size_of, self._split_rows, self.agents))
+
+        split_for(first_try := founding.min_rows or self.min_rows)
+        self._apply_rule_for_small_numbers()
+        founding.min_rows = founding.min_rows or self.min_rows
+        if founding.min_rows != first_try:
+            split_for(founding.min_rows)
+
+    def _apply_rule_for_small_numbers(self) -> None:
+        if self.min_rows == NO_MINIMUM:
+            return
+        self.refusal = refusal_of_sites(self._sizes, self._run.eval_rows)
+        if self.refusal and self._is_real_node:
+            raise self.refusal
+        # A real node hears of the other sites' validation rows only later.
+        if not self._is_real_node and all(site.val < MIN_ROWS for site in self._sizes):
+            self.refusal = self.refusal or refusal_without_validation_rows()
+        for site in self._sizes:
+            if 0 < site.val < self.min_rows:
+                message = (
+                    f"{site.name} has fewer than {MIN_ROWS} validation rows, so they tune nothing, "
+                    "and only the site itself sees their scores"
+                )
+                self._warn(RunWarning(WarningKind.FEW_VALIDATION_ROWS, message, site.name))
 
     def agree(self, merge: Merge, founding: Founding, founders: Collection[str]) -> None:
         """Fills in what `founding` lacks, from the rows of `founders`.
 
-        It is called after every recovery too, since a restarted site needs the others' part.
+        Call `split` first. Both are called after every recovery too, since a restarted site needs
+        the others' part.
         """
         if not self._run.data:
-            self._appoint_curators(lambda: _site_rows(self._loaded))
+            self._loaded = []
+            self._appoint_curators(lambda: _site_rows(self._split_rows))
             return
         if tables := self._tables:
-            founding.some_are_trusted = tables.split(merge, founders, founding.some_are_trusted)
             self._appoint_curators(tables.site_rows)
             if self.curators:  # other founders may have moved the rows between the splits
                 for curator, rows in zip(self.curators.values(), tables.site_rows(), strict=True):
@@ -99,12 +175,13 @@ class Loader:
             )
             founding.schema, founding.sources = tables.schema.to_json(), tables.source_names
         if not self._counts:
-            self._prepared, self._loaded = self._prepare(), []
+            self._prepared, self._loaded, self._split_rows = self._prepare(), [], []
             self._appoint_curators(lambda: _site_rows(self._prepared))
             for curator in self.curators.values():
                 curator.rely_on(founding.some_are_trusted, founding.schema, founding.sources)
             self._counts = {
-                a.name: _count(d) for a, d in zip(self.agents, self._prepared, strict=True)
+                a.name: _count(d, self._run, self.min_rows)
+                for a, d in zip(self.agents, self._prepared, strict=True)
             }
         if founding.census is None:
             counts = (
@@ -135,22 +212,16 @@ class Loader:
 
     def _prepare(self) -> list[SourcedData]:
         run = self._run
-        if self._tables:
-            loaded = self._tables.encode()
-        else:
-            loaded = [
-                _with_holdout(with_origin(data), agent, run)
-                for agent, data in zip(self.agents, self._loaded, strict=True)
-            ]
+        loaded = self._tables.encode() if self._tables else self._split_rows
         return [
             _with_sources(_with_label_noise(data, agent, run), agent, self._everyone, run)
             for agent, data in zip(self.agents, loaded, strict=True)
         ]
 
     def describe_alone(self) -> str:
-        """What was read, without the other sites."""
-        counts = self._tables.counts() if self._tables else _sizes(self._loaded)
-        return "; ".join(f"{train:,} training and {val:,} validation rows" for train, val in counts)
+        """Split the rows as if there were no other sites, and say how many there are."""
+        self.split(merge_alone, Founding(), [agent.name for agent in self.agents], {})
+        return "; ".join(f"{s.train:,} training and {s.val:,} validation rows" for s in self._sizes)
 
     def names_sent(self) -> tuple[list[str], dict[str, list[str]]]:
         """See `TableSource.names_sent`."""
@@ -160,16 +231,12 @@ class Loader:
         """Once: the rows are handed over, not kept."""
         for curator in self.curators.values():
             curator.rely_on(astuple(self._census))
-        loaded = self._loaded or [
+        loaded = self._split_rows or [
             replace(data, origin=replace(data.origin, census=self._census))
             for data in self._prepared
         ]
-        self._loaded, self._prepared = [], []
+        self._split_rows, self._prepared = [], []
         return [_placed(data, self._run.device) for data in loaded]
-
-
-def _sizes(loaded: Sequence[Data]) -> list[tuple[int, int]]:
-    return [(len(data.train[0]), len(data.val[0])) for data in loaded]
 
 
 def _site_rows(loaded: Sequence[Data]) -> list[SiteRows]:
@@ -186,18 +253,25 @@ def _site_rows(loaded: Sequence[Data]) -> list[SiteRows]:
     ]
 
 
-def _count(data: SourcedData) -> Census:
+def _count(data: SourcedData, run: Run, min_rows: int) -> Census:
     def by_class(*splits: Rows | None) -> list[int]:
         labels = torch.cat([rows[-1] for rows in splits if rows])
         return labels.bincount(minlength=len(data.classes)).tolist() if data.classes else []
 
-    held_out = len(data.holdout[0]) if data.holdout else 0
+    val, held_out = (
+        rows_allowed(len(r[0]), min_rows) if r else 0 for r in (data.val, data.holdout)
+    )
     features = data.train[0]
     squares = float(features.values().double().square().sum()) if features.is_sparse else 0.0
-    but_test = by_class(data.train, data.val, data.holdout)
-    return Census(
-        1, len(data.train[0]), len(data.val[0]), held_out, by_class(data.train), but_test, squares
-    )
+    # Scores have counts by class too. Any rows that only these counts cover must not be few.
+    others = [
+        rows
+        for rows in (data.val, data.holdout)
+        if rows and len(rows[0]) >= min_rows
+        if not 0 < len(rows[0]) - (scored_rows(run, bool(data.origin.lazy)) or 0) < min_rows
+    ]
+    but_test = by_class(data.train, *others)
+    return Census(1, len(features), val, held_out, by_class(data.train), but_test, squares)
 
 
 def _noised(exact: Census, curator: Curator) -> Census:
@@ -211,16 +285,6 @@ def _noised(exact: Census, curator: Curator) -> Census:
         fewest = max(curator.deviation_of_counts(Use.CLASSES, columns=1) / 2, 1)
         by_class = [round(max(count, fewest)) for count in noised.tolist()]
     return Census(exact.agents, exact.train, exact.val, exact.holdout, by_class)
-
-
-def _with_holdout(data: SourcedData, agent: Agent, run: Run) -> SourcedData:
-    if not (fraction := run.holdout_fraction(of_validation_rows=True, node=agent.name)):
-        return data
-    val, holdout = (
-        tuple(tensor[rows] for tensor in data.val)
-        for rows in hold_out(len(data.val[0]), fraction, run.seed)
-    )
-    return replace(data, val=val, holdout=holdout)
 
 
 def _with_sources(data: SourcedData, agent: Agent, names: tuple[str, ...], run: Run) -> SourcedData:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.config.roles import difference
+from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.seeding import seed_torch
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start.founding import Founding
@@ -13,7 +14,7 @@ from dsbo_node.engine.start.loading import Loader
 from dsbo_node.engine.start.private_coverage import require_covered
 from dsbo_node.engine.start.private_start import agree_on_scales
 from dsbo_node.engine.start.setup import RowCounts, Setup
-from dsbo_node.engine.start.warm_start import WarmStart
+from dsbo_node.engine.start.warm_start import WarmStart, has_own_rows
 from dsbo_node.errors import InputError, some
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
@@ -27,7 +28,15 @@ from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 class Preparation:
     """Lives as long as its process, so that a recovery reads nothing again."""
 
-    def __init__(self, plan: Plan, held: range, warn: Warn, ledger: Path | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        held: range,
+        warn: Warn,
+        ledger: Path | None = None,
+        is_real_node: bool = False,
+    ) -> None:
+        self._is_real_node = is_real_node
         self.ledger = PrivacyLedger(ledger) if plan.run.privacy else None
         self._plan, self._held, self._warn = plan, held, warn
         self._founded_by: str | None = None
@@ -37,7 +46,9 @@ class Preparation:
         run = self._plan.run
         seed_torch(run.seed, run.device)
         self._problem = build_problem(run.problem)
-        self._loader = Loader(self._plan, self._problem, self._held, self._warn, self.ledger)
+        self._loader = Loader(
+            self._plan, self._problem, self._held, self._warn, self.ledger, self._is_real_node
+        )
         self._agents = self._loader.agents
         self._warm_start = (
             WarmStart(run.init_from, self._agents, self._warn) if run.init_from else None
@@ -62,10 +73,14 @@ class Preparation:
         if earlier and not founding.schema:
             founding.schema = earlier.description["schema"]
         founders = set(founders or self._plan.graph.names)
+        splits: Mapping[str, EarlierSplits] = {}
+        if self._warm_start and earlier and not founding.predates_split_rules:
+            founding.earlier_sites = founding.earlier_sites or earlier.recording_sites
+            splits = self._warm_start.earlier_splits(founding.earlier_sites or (), self._plan)
+        self._loader.split(transport.merge, founding, founders, splits)
         self._loader.agree(transport.merge, founding, founders)
         if self._alone is None:
-            data = self._loader.take()
-            self._alone = Setup.alone(self._plan.run, self._problem, self._agents, data, self._warn)
+            self._alone = self._set_up_alone(founding)
         setup = self._alone
         founding.shapes = founding.shapes or setup.shapes()
         require_same(
@@ -104,6 +119,18 @@ class Preparation:
         if founding.pinned_norms:
             setup.batch_norms.pin_to(founding.pinned_norms)
         return setup
+
+    def _set_up_alone(self, founding: Founding) -> Setup:
+        plan, loader = self._plan, self._loader
+        setup = Setup.alone(
+            plan.run, self._problem, self._agents, loader.take(), self._warn, loader.min_rows
+        )
+        if plan.run.init_from and founding.predates_split_rules:  # any row may have been fitted
+            setup = replace(setup, origins=[replace(o, split_record=None) for o in setup.origins])
+        sites = sorted({*plan.everyone, *(founding.earlier_sites or ())})
+        # Where one set is divided, a row that is new to a site may have been fitted at another.
+        recording_sites = sites if has_own_rows(plan.run) else None
+        return replace(setup, refusal=loader.refusal, recording_sites=recording_sites)
 
     def _sites_without_trusted_rows(self, setup: Setup) -> list[str]:
         """Return none if the problem does not need such rows."""

@@ -22,6 +22,7 @@ from dsbo_node.data.rows import (
 )
 from dsbo_node.data.seeding import seed_torch
 from dsbo_node.data.shards import Shards
+from dsbo_node.data.small_numbers import NO_MINIMUM, refusal_without_validation_rows
 from dsbo_node.engine.evaluation.batch_norm import BatchNorms
 from dsbo_node.engine.start.description import Description, describe
 from dsbo_node.errors import SettingError
@@ -41,6 +42,11 @@ from dsbo_node.run_warnings import Warn
 USUAL_LAZY_EVAL_ROWS = 1000
 
 
+def scored_rows(run: Run, is_lazy: bool) -> int | None:
+    """How many of each agent's rows in a split an evaluation scores. None stands for all."""
+    return run.eval_rows or (USUAL_LAZY_EVAL_ROWS if is_lazy else None)
+
+
 @dataclass(frozen=True)
 class Point:
     """x and the model, with a leading agent axis."""
@@ -51,7 +57,10 @@ class Point:
 
 @dataclass(frozen=True)
 class RowCounts:
-    """Over some agents, and after an agreement over all. A mass is an agent's unscaled weight."""
+    """Over some agents, and after an agreement over all. A mass is an agent's unscaled weight.
+
+    Splits of fewer than `min_rows` rows do not count.
+    """
 
     val: int
     holdout: int
@@ -65,8 +74,15 @@ class RowCounts:
 
     @classmethod
     def of(
-        cls, train: Shards, val: Shards, test: Shards, holdout: Shards, masses: NDArray[np.float64]
+        cls,
+        train: Shards,
+        val: Shards,
+        test: Shards,
+        holdout: Shards,
+        masses: NDArray[np.float64],
+        min_rows: int = NO_MINIMUM,
     ) -> "RowCounts":
+        val, test, holdout = (split.with_at_least(min_rows) for split in (val, test, holdout))
         validates = val.counts > 0
         return cls(
             int(val.counts.sum()),
@@ -114,6 +130,10 @@ class Setup:
     description: Description  # what a result must record for its model to be used
     batch_norms: BatchNorms
     call: BatchedCall
+    min_rows: int = NO_MINIMUM  # of which a statistic may be sent
+    refusal: SettingError | None = None  # why real nodes would refuse this simulated run
+    # The sites whose records together have every row that the model may have been fitted on.
+    recording_sites: Sequence[str] | None = None
     norms_are_settled: bool = False  # whether to pin them was decided by earlier members
     curators: Sequence[Curator] = ()  # under `privacy`, one for each agent
     private_scales: PrivateScales | None = None
@@ -126,6 +146,7 @@ class Setup:
         agents: Sequence[Agent],
         data: Sequence[Data],
         warn: Warn,
+        min_rows: int = NO_MINIMUM,
     ) -> "Setup":
         """As if these agents were all. `Preparation` adds what needs the others."""
         origins, numbers = [origin_of(each) for each in data], [agent.index for agent in agents]
@@ -141,12 +162,12 @@ class Setup:
         val, test, holdout = (shards(split, Purpose.VAL) for split in ("val", "test", "holdout"))
         given = np.array([run.site_weights.get(agent.name, 1.0) for agent in agents], dtype=float)
         masses = given * train.counts if run.weighs_by_rows else given
-        rows = RowCounts.of(train, val, test, holdout, masses)
+        rows = RowCounts.of(train, val, test, holdout, masses, min_rows)
         call = BatchedCall(x, y, numbers, run.seed, warn, origins[0].form)
         description = describe(data[0], train.example, run, x, y)
         return cls(
             run, problem, agents, x, y, start, train, val, test, holdout, masses, rows, origins,
-            description, BatchNorms(x, y), call,
+            description, BatchNorms(x, y), call, min_rows,
         )  # fmt: skip
 
     def among(self, names: Sequence[str]) -> "Setup":
@@ -167,7 +188,7 @@ class Setup:
             test=test,
             holdout=holdout,
             masses=self.masses[held],
-            rows=RowCounts.of(train, val, test, holdout, self.masses[held]),
+            rows=RowCounts.of(train, val, test, holdout, self.masses[held], self.min_rows),
             origins=[self.origins[each] for each in held],
             call=self.call.among(held),
             curators=[self.curators[each] for each in held] if self.curators else (),
@@ -198,8 +219,14 @@ class Setup:
 
     @property
     def eval_rows(self) -> int | None:
-        """How many of each agent's rows in a split an evaluation scores."""
-        return self.run.eval_rows or (USUAL_LAZY_EVAL_ROWS if self.train.is_lazy else None)
+        return scored_rows(self.run, self.train.is_lazy)
+
+    def without_small_splits(self) -> "Setup":
+        """All that is sent is computed from this, in which a split of too few rows is empty."""
+        val, test, holdout = (
+            split.with_at_least(self.min_rows) for split in (self.val, self.test, self.holdout)
+        )
+        return replace(self, val=val, test=test, holdout=holdout)
 
     def oracle(self, clipping_bound: float | None = None) -> Oracle:
         """With a bound, it is private."""
@@ -211,10 +238,13 @@ class Setup:
                 )
             most = max(self.rows.most_train, self.rows.val if key == "val_batch_size" else 0)
             require_batch_fits(key, size or 1, most, len(self.agents), self.train.row_size)
+        if not self.rows.val and self.min_rows > NO_MINIMUM:
+            raise refusal_without_validation_rows()
         if not self.rows.val:
             raise SettingError("data", "no agent has validation rows; give some to at least one")
         if not self.rows.validating_mass:
             raise SettingError("weighting", "all nodes with validation rows have 0; raise one")
+        val = self.without_small_splits().val
         if clipping_bound is not None:
             tunes_x = self.run.algorithm.moves_x
             oracle: Oracle = PrivateOracle(
@@ -227,12 +257,11 @@ class Setup:
                 tunes_x,
             )
         else:
-            val = self.val.filled_from(self.train)
-            oracle = Oracle(self.problem, self.call, val, self.train, rows)
+            oracle = Oracle(self.problem, self.call, val.filled_from(self.train), self.train, rows)
         if not self.rows.all_validate:
             # Those with validation rows make up for the others, so that f keeps its size.
             factor = self.rows.mass / self.rows.validating_mass
-            oracle.weigh_upper(self.start.x.new_tensor(factor * (self.val.counts > 0)))
+            oracle.weigh_upper(self.start.x.new_tensor(factor * (val.counts > 0)))
         if self.run.weighs_by_rows or self.run.site_weights:
             heaviest = self.rows.most_mass * (self.rows.agents / self.rows.mass)
             oracle.weigh(self.start.x.new_tensor(self.weights), heaviest)

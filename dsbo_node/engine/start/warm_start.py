@@ -8,15 +8,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dsbo_node.config.data import TableData
+from dsbo_node.config.run import Run
+from dsbo_node.data.earlier_splits import NO_RECORD, EarlierSplits
 from dsbo_node.data.rows import Agent
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.saving.checkpoints import Checkpoints
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.saving.tensor_files import read_tensors, under
 from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.split_records import read_split_record
 from dsbo_node.engine.views.attendance import Attendance
 from dsbo_node.errors import SettingError
 from dsbo_node.folders import LOCAL, RESULT, RunFolder
+from dsbo_node.plan import Plan
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import Named
 from dsbo_node.problems.supervised import Supervised
@@ -46,6 +51,7 @@ class AgreedEarlierRun:
     description: dict[str, Any]
     some_lack_a_result: bool
     newest: list[Any]  # the `standing` of the newest that any has
+    recording_sites: list[str] | None  # see `Setup`
 
     def counts(self, name: str, earlier: EarlierRun) -> bool:
         """A result is stale beside later checkpoints, and so is all that an absent site has."""
@@ -68,12 +74,18 @@ def add_own_variables(snapshot: Snapshot, setup: Setup, point: Point) -> None:
         snapshot.put("own", own)
 
 
+def has_own_rows(run: Run) -> bool:
+    """Whether each site brings its own rows, rather than getting a share of one set."""
+    return run.data is None or (isinstance(run.data, TableData) and not run.divides_rows)
+
+
 class WarmStart:
     """A site that is new needs no copy of the earlier run: it takes the others' mean."""
 
     def __init__(self, path: Path, agents: Sequence[Agent], warn: Warn) -> None:
         self._path, self._warn, shared = path, warn, _from_result(path)
         self._found = [_newest(RunFolder(path), agent.name, shared) for agent in agents]
+        self._records = {a.name: read_split_record(RunFolder(path).node(a.name)) for a in agents}
 
     def survey(self, transport: Transport) -> AgreedEarlierRun:
         found = [earlier for earlier in self._found if earlier]
@@ -81,9 +93,10 @@ class WarmStart:
             found[0].description if found else None,
             not any(earlier.untrained for earlier in found),
             max((earlier.standing for earlier in found), default=[]),
+            next((found[1] for found in self._records.values() if found), None),
         ]
         agreed: Any = transport.merge(
-            own, lambda a, b: [a[0] or b[0], a[1] or b[1], max(a[2], b[2])]
+            own, lambda a, b: [a[0] or b[0], a[1] or b[1], max(a[2], b[2]), a[3] or b[3]]
         )
         if agreed[0] is None:
             raise SettingError(
@@ -92,16 +105,20 @@ class WarmStart:
             )
         return AgreedEarlierRun(*agreed)
 
+    def earlier_splits(self, sites: Sequence[str], plan: Plan) -> dict[str, EarlierSplits]:
+        """By site. The rows of a site that has left may now be anywhere, under another name."""
+        splits = {}
+        are_all_here = bool(sites) and {*sites} <= {*plan.first_roster} and has_own_rows(plan.run)
+        for name, found in self._records.items():
+            is_complete = are_all_here and (found is not None or name not in sites)
+            splits[name] = EarlierSplits(found[0] if found else NO_RECORD, is_complete)
+        return splits
+
     def apply(self, setup: Setup, survey: AgreedEarlierRun, transport: Transport) -> Point:
         """The starting point. Frozen layers go into the modules, which no checkpoint holds."""
         found = zip(setup.agents, self._found, strict=True)
         counts = [bool(earlier and survey.counts(a.name, earlier)) for a, earlier in found]
-        if setup.description.get("held_out") not in (None, survey.description.get("held_out")):
-            message = (
-                "the earlier run held out other rows, or none, so its model may have been fitted "
-                "on this run's held-out rows; believe only scores on test rows"
-            )
-            self._warn(RunWarning(WarningKind.OTHER_HELD_OUT_ROWS, message))
+        self._warn_of_held_out_rows(setup, survey.description)
         if setup.description.get("base") != survey.description.get(
             "base", setup.description.get("base")
         ):
@@ -120,6 +137,23 @@ class WarmStart:
             if survey.some_lack_a_result:
                 self._share_untrained(layout, transport)
         return Point(*starts)
+
+    def _warn_of_held_out_rows(self, setup: Setup, earlier: dict[str, Any]) -> None:
+        held_out = setup.description.get("held_out")
+        was_begun_by_an_earlier_release = not setup.origins[0].split_record
+        if not held_out and setup.run.data and setup.run.holdout_fraction(True):
+            message = (
+                "the earlier run may have been fitted on the rows that could be held out, so there "
+                "are no held-out scores; for a score to believe, give a test file of new rows"
+            )
+        elif was_begun_by_an_earlier_release and held_out not in (None, earlier.get("held_out")):
+            message = (
+                "the earlier run held out other rows, or none, so its model may have been fitted "
+                "on this run's held-out rows; believe only scores on test rows"
+            )
+        else:
+            return
+        self._warn(RunWarning(WarningKind.OTHER_HELD_OUT_ROWS, message))
 
     def _load(self, prefix: str, layout: VariableLayout, start: Tensor, setup: Setup) -> Tensor:
         for held, earlier in enumerate(self._found):

@@ -19,7 +19,7 @@ from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.spending import account_for_privacy, limit_rounds, require_whole_ledger
 from dsbo_node.engine.start.founding import Founding
 from dsbo_node.engine.start.preparation import Preparation, require_same
-from dsbo_node.engine.start.setup import Point
+from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.engine.views.attendance import Attendance
 from dsbo_node.engine.views.regrouping import Regrouping
 from dsbo_node.engine.views.stage import Stage
@@ -71,12 +71,17 @@ class Staging:
         if plan.is_elastic:
             self._method.require_change_of_view(plan.run.algorithm.name)
         self._number_of = {name: number for number, name in enumerate(plan.everyone)}
-        self._preparation = Preparation(plan, held, warn, ledger)
+        self._preparation = Preparation(plan, held, warn, ledger, is_real_node=fleet is None)
         self._ledger = self._preparation.ledger
 
     @property
     def attendance(self) -> Attendance:
         return self._regrouping.attendance
+
+    @property
+    def everyone(self) -> Setup:
+        """The set-up of all agents that this process holds, also of those that are absent."""
+        return self._everyone
 
     def start(self, transport: Transport, resumption: Resumption) -> RoundRunner:
         """A node's `transport` is among the members that `resumption` names."""
@@ -105,6 +110,8 @@ class Staging:
         # So long as nobody has come or gone, agreeing again also checks every site's files. Under
         # `privacy` the ledger checks those, and the set-up is paid for only once.
         is_settled = is_changed or attendance.views or founding.private_scales
+        if founding.predates_split_rules:  # agreeing again would give other splits and features
+            founding.graph, is_settled = founding.graph or graph.digest(), True
         self._founding = founding if is_settled else Founding(graph.digest())
         self._prepare(transport, self._founding, graph.names)
         self._archive.require_same_inputs(self._everyone, saved)
@@ -151,7 +158,7 @@ class Staging:
     def _prepare(self, transport: Transport, founding: Founding, founders: Sequence[str]) -> None:
         self._everyone = everyone = self._preparation.agree(transport, founding, founders)
         self._work = relative_work(everyone, self._plan.graph.fleet)
-        counts = everyone.masses * everyone.val.counts
+        counts = everyone.masses * everyone.without_small_splits().val.counts
         self._validators = {
             a.name for a, count in zip(everyone.agents, counts, strict=True) if count
         }
@@ -202,6 +209,8 @@ class Staging:
             past.get("founding", founding)
         elif "description" in past.parts:  # a node's, before format 3
             founding.schema = past.get("description")["schema"]
+        if agreed:
+            founding.note_if_older()
         roster = self._plan.first_roster if agreed else self._plan.graph.names
         attendance = Attendance.of(past, roster)
         return attendance if agreed else replace(attendance, attempt=drawn), founding

@@ -1,0 +1,90 @@
+"""The rule for small numbers: no statistic of fewer than `MIN_ROWS` rows leaves a real node.
+
+A site sends nothing about a split that is smaller, nor about a column that has fewer values. It
+cannot do without its training rows, so a site that has too few of those is refused.
+
+The simulator follows the rule whenever real nodes would accept the run, so that both give one
+result. For any other run, and under `privacy`, whose noise protects every row, the functions that
+take `min_rows` get `NO_MINIMUM`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dsbo_node.errors import SettingError
+
+MIN_ROWS = 10
+NO_MINIMUM = 1
+# Sums of products give away as many rows as there are features. Texts and images have more
+# features than most sites have rows, so this many rows are enough for any number of features.
+ROWS_FOR_ANY_FEATURES = 50
+
+
+def training_rows_needed(features: int) -> int:
+    return max(MIN_ROWS, min(features + 1, ROWS_FOR_ANY_FEATURES))
+
+
+def rows_allowed(count: int, min_rows: int) -> int:
+    """How many of a split's rows may go into a statistic that is sent: all of them, or none."""
+    return count if count >= min_rows else 0
+
+
+@dataclass(frozen=True)
+class SiteSize:
+    """A table's `features` are its columns, since a site must be able to count them alone."""
+
+    name: str
+    train: int
+    val: int
+    features: int
+
+
+def refusal_of_sites(sites: Sequence[SiteSize], eval_rows: int | None) -> SettingError | None:
+    """Why real nodes would refuse to run these sites, if they would."""
+    if eval_rows and eval_rows < MIN_ROWS:
+        message = f"scores of fewer than {MIN_ROWS} rows would give those rows away; raise it"
+        return SettingError("eval_rows", message, public=True)
+    for site in sites:
+        if site.train < (needed := training_rows_needed(site.features)):
+            fewer = " or fewer features" if site.train >= MIN_ROWS else ""
+            return SettingError(
+                "data",
+                f"{site.name} has too few training rows ({site.train:,}, where it needs {needed}), "
+                f"so what it sends would give them away; give it more rows{fewer}, or leave it "
+                "out. The simulator (--backend sim) takes sites of any size",
+                public=True,
+            )
+    return None
+
+
+def refusal_without_validation_rows() -> SettingError:
+    return SettingError(
+        "data",
+        f"no site has {MIN_ROWS} validation rows, and gradients of fewer would give those rows "
+        "away; give that many to at least one site. The simulator (--backend sim) takes fewer",
+        public=True,
+    )
+
+
+def sizes_of_random_splits(total: int, val: int, holdout: int, features: int) -> tuple[int, int]:
+    """Adjust the numbers of validation and held-out rows that a site draws from its `total`.
+
+    A split that is too small grows to `MIN_ROWS`, if half of the rows still train. Otherwise
+    validation rows become training rows, and held-out rows stay few, for the site's own scores.
+    Both give way to the training rows that the site needs.
+    """
+    spare = max(total - training_rows_needed(features), 0)
+    most_raised = min(spare, total // 2)
+    if 0 < (val := min(val, spare)) < MIN_ROWS:
+        val = MIN_ROWS if most_raised >= MIN_ROWS else 0
+    holdout = min(holdout, spare - val)
+    if 0 < holdout < MIN_ROWS <= most_raised - val:
+        holdout = MIN_ROWS
+    return val, holdout
+
+
+def held_out_of_chosen_rows(total: int, holdout: int, min_rows: int) -> int:
+    """Adjust how many of the user's validation rows are held out. Validation comes first."""
+    if total < min_rows or not holdout:
+        return holdout
+    return min(max(holdout, min_rows) if total >= 2 * min_rows else holdout, total - min_rows)

@@ -1,0 +1,63 @@
+"""Hashes of a table's rows. They do not depend on the file's format or on its columns' order."""
+
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from dsbo_node.data.earlier_splits import RowKeys, row_keys
+from dsbo_node.data.hashing import Hashes
+from dsbo_node.data.row_hashes import hash_numbers, sum_by_row
+from dsbo_node.data.tables.cells import Categories
+from dsbo_node.data.tables.sheet import Column, Sheet
+from dsbo_node.data.tables.times import Times
+
+BYTES_OF_AN_IMAGE = 4096  # that are read, so that a large folder is not read whole
+
+
+def keys_of_rows(sheet: Sheet, has_images: bool) -> RowKeys:
+    assert sheet.target is not None
+    count = len(sheet.numbers)
+    features = np.zeros(count, np.uint64)
+    if sheet.media is not None:
+        items = sheet.media.to_pylist()
+        features += _hash_bytes(map(_sample_of_file if has_images else _encoded, items))
+    for name, column in sheet.features.items() if sheet.media is None else ():
+        features += _hash_column(name, column)
+    if cells := sheet.indexed:
+        features += sum_by_row(hash_numbers(cells.values, cells.indices), cells.rows(), count)
+    # A folder's images are named by their paths, which another folder may use for other images.
+    has_ids = sheet.ids is not None and not sheet.path.is_dir()
+    ids = _hash_bytes(map(_encoded, sheet.ids.to_pylist())) if has_ids else None
+    return row_keys(features, _hash_column("", sheet.target), ids)
+
+
+def _hash_column(name: str, column: Column) -> Hashes:
+    if isinstance(column, Times):
+        values = column.seconds
+    elif not isinstance(column, Categories):
+        values = column
+    elif column.numbers is not None:
+        values = column.numbers
+    else:
+        levels = [zlib.crc32(_encoded(level.casefold())) for level in column.levels]
+        values = np.array([*levels, np.nan])[column.codes]
+    return hash_numbers(values, zlib.crc32(_encoded(name)))
+
+
+def _hash_bytes(items: Iterable[bytes]) -> Hashes:
+    """An empty item gets 0."""
+    return np.array([zlib.crc32(item) | len(item) << 32 for item in items], np.uint64)
+
+
+def _encoded(text: str | None) -> bytes:
+    return (text or "").encode(errors="backslashreplace")
+
+
+def _sample_of_file(path: str) -> bytes:
+    """Its size and its middle, since many images begin alike."""
+    size = Path(path).stat().st_size
+    with Path(path).open("rb") as file:
+        file.seek(max(size - BYTES_OF_AN_IMAGE, 0) // 2)
+        return str(size).encode() + file.read(BYTES_OF_AN_IMAGE)
