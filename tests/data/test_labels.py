@@ -1,5 +1,6 @@
 """One class in two spellings is never taken for two in silence."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,8 @@ from tests.support.outputs import result_bytes, schema_of
 from tests.support.proxy import Proxy
 
 
-def labelled(*labels):
-    return "a,y\n" + "".join(f"{i},{labels[i % len(labels)]}\n" for i in range(200))
+def labelled(*labels, first=0):
+    return "a,y\n" + "".join(f"{first + i},{labels[i % len(labels)]}\n" for i in range(200))
 
 
 def settings(*contents, **data):
@@ -69,7 +70,7 @@ def test_declared_classes_are_believed(run):
 
 
 def test_a_class_of_test_rows_alone_is_refused(run):
-    Path("test.csv").write_text(labelled("cat", "dog", "Katze"))
+    Path("test.csv").write_text(labelled("cat", "dog", "Katze", first=200))
     with pytest.raises(InputError, match=r"has 'Katze' only in test rows.*labels"):
         run(
             settings(labelled("cat", "dog")),
@@ -78,11 +79,21 @@ def test_a_class_of_test_rows_alone_is_refused(run):
 
 
 def test_a_rare_misspelling_gets_a_warning(run, capsys):
-    run(settings(labelled("worn", "sound") + "7,suond\n"))
-    assert (
-        "the class 'suond' has only 1 of the rows; if it is meant to be 'sound'"
-        in capsys.readouterr().err
-    )
+    common = "".join(labelled("worn", "sound").splitlines(True)[1:])
+    run(settings(labelled("worn", "sound") + common * 8 + "7,suond\n" * 10))
+    warning = r"the class 'suond' has only \d+ of the rows; if it is meant to be 'sound'"
+    assert re.search(warning, capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    ("label", "fix"), [("suond", r"labels:\s+suond: sound"), ("new", r"y: \[new, sound, worn\]")]
+)
+def test_a_class_that_is_too_rare_to_be_sent_is_refused_with_its_fix(run, label, fix):
+    content = labelled("worn", "sound") + f"7,{label}\n"
+    with pytest.raises(InputError, match=f"(?s)has '{label}' in fewer than 10 rows.*{fix}"):
+        run(settings(content))
+    declared = run(settings(content, levels={"y": ["sound", "worn", label]}))
+    assert schema_of(declared)["classes"] == ["sound", "worn", label]
 
 
 def test_a_nodes_own_labels_come_first(run):

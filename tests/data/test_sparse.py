@@ -46,9 +46,10 @@ def test_sparse_rows_give_pooled_logistic_regression(run):
         standardize=False,
         holdout_fraction=0,
     )
+    dump_svmlight_file(*words(30, seed=2, classes=3), "val.svm", zero_based=False)
     for name in "ab":
-        settings["topology"]["nodes"][name]["data"] = dict.fromkeys(("train", "val"), f"{name}.svm")
-    width = len(np.unique(features.indices))
+        settings["topology"]["nodes"][name]["data"] = {"train": f"{name}.svm", "val": "val.svm"}
+    width = features.shape[1]  # rare indices are hidden among all the others
     frozen = {"algorithm.eta_x": 0, "algorithm.batch_size": "full", "dtype": "float64"}
     result = run(
         settings, overrides=frozen | {"problem.params.log_l2": np.log(0.1 * 3 * width / 2).item()}
@@ -250,7 +251,8 @@ def test_a_users_problem_gets_a_table_dense_unless_it_asks(run, given):
 
 def test_a_wild_value_among_sparse_rows_is_named(run, capsys):
     settings = libsvm_sites(words(200))
-    first, rest = Path("a.svm").read_text().split("\n", 1)
+    dump_svmlight_file(*words(200, seed=1), "val.svm", zero_based=False)
+    first, rest = Path("val.svm").read_text().split("\n", 1)
     Path("val.svm").write_text(f"{first.rsplit(':', 1)[0]}:9999\n{rest}")
     run(settings, overrides={"topology.nodes.a.data": {"train": "a.svm", "val": "val.svm"}})
     assert "val.svm, row 1, column 'x" in capsys.readouterr().err

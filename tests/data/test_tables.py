@@ -120,7 +120,7 @@ def test_sites_agree_on_the_pooled_schema_over_real_links(run):
     only_sound = "".join(
         line for line in SOUTH.splitlines(True) if "worn" not in line and "lip" not in line
     )
-    settings = sites([NORTH, only_sound, "".join(NORTH.splitlines(True)[:5])], test_fraction=0.1)
+    settings = sites([NORTH, only_sound, "".join(NORTH.splitlines(True)[:14])], test_fraction=0.1)
     real, simulated = (
         run(settings | {"dtype": "float64"}, backend) for backend in ("local", "sim")
     )
@@ -134,14 +134,22 @@ def test_sites_agree_on_the_pooled_schema_over_real_links(run):
 
 def test_frozen_x_with_rows_weighed_is_pooled_logistic_regression(run):
     random = np.random.default_rng(1)
-    features = random.normal([0, 50, -3], [1, 20, 0.01], (306, 3))
-    labels = (features[:, 0] + features[:, 1] / 20 + random.logistic(size=306) > 2.5).astype(int)
+
+    def draw(count):
+        x = random.normal([0, 50, -3], [1, 20, 0.01], (count, 3))
+        return x, (x[:, 0] + x[:, 1] / 20 + random.logistic(size=count) > 2.5).astype(int)
+
+    (features, labels), val, test = draw(306), draw(40), draw(300)
+    np.savez("val.npz", x=val[0], y=val[1])
+    np.savez("test.npz", x=test[0], y=test[1])
     settings = sites([None, None], ".npz", 500, target="y", id=None) | {"dtype": "float64"}
     for name, rows in (("a", slice(300)), ("b", slice(300, None))):
         np.savez(f"{name}.npz", x=features[rows], y=labels[rows])
-        settings["topology"]["nodes"][name]["data"] = dict.fromkeys(
-            ("train", "val", "test"), f"{name}.npz"
-        )
+        settings["topology"]["nodes"][name]["data"] = {
+            "train": f"{name}.npz",
+            "val": "val.npz",
+            "test": "test.npz",
+        }
     frozen = {"algorithm.eta_x": 0, "algorithm.batch_size": "full", "problem.params.log_l2": -3}
     result = run(settings, overrides=frozen)
     standard = (features - features.mean(0)) / features.std(0)
@@ -150,7 +158,9 @@ def test_frozen_x_with_rows_weighed_is_pooled_logistic_regression(run):
     chances = pooled.predict_proba(standard)[:, 1]
     found = [float(row["p_1"]) for row in predictions(result.path, "a.npz")]
     np.testing.assert_allclose(found, chances[:300], atol=1e-4)
-    assert result.metrics[-1]["test_auc"] == pytest.approx(roc_auc_score(labels, chances), abs=1e-3)
+    margins = pooled.decision_function((test[0] - features.mean(0)) / features.std(0))
+    auc = roc_auc_score(test[1], margins)
+    assert result.metrics[-1]["test_auc"] == pytest.approx(auc, abs=1e-3)
     equal = run(settings, overrides=frozen | {"weighting": "equal"})
     assert abs(equal.model["weight"].numpy() - pooled.coef_).max() > 0.05
 

@@ -10,7 +10,9 @@ from torch import nn
 from torch.nn import functional
 
 import dsbo
+from dsbo_node.data.small_numbers import MIN_ROWS
 from dsbo_node.engine.evaluation import scores
+from dsbo_node.engine.evaluation.ranking import Ranking
 from dsbo_node.plan import Plan
 from launcher.facts import describe
 from tests.support.builders import small
@@ -22,9 +24,12 @@ def scored(outputs, targets, classifies=True):
     """In two parts, as two agents would."""
     sums = {}
     for rows in (slice(0, 70), slice(70, None)):
-        tallies = scores.tally(
-            torch.tensor(outputs[rows]), torch.tensor(targets[rows]), classifies, True
-        )
+        own = torch.tensor(outputs[rows]), torch.tensor(targets[rows])
+        tallies, ranking = scores.tally(*own, classifies), Ranking(MIN_ROWS)
+        if classifies:
+            ranking.add(slice(0, 1), *own)
+        if counts := ranking.histograms():
+            tallies["ranking"] = counts
         sums = scores.add(sums, {f"s:{kind}": total for kind, total in tallies.items()})
     return {name.removeprefix("s_"): value for name, value in scores.finish(sums).items()}
 

@@ -411,14 +411,8 @@ class Agreement:
         if not (rare := [label for label in present if label.casefold() not in known]):
             return
         both = join_labels(named_labels("the run", agreed), own) if agreed else own
-        message = (
-            f"the target '{target.name}' has {some(map(repr, rare))} in fewer than "
-            f"{self._min_rows} rows of each site, so no site may name that to the others; if it is "
-            "a mistake, rename it under labels, and otherwise list all classes under data.levels"
-        )
-        findings = LabelCheck(both, target.name).mistakes() or [
-            Finding(message, {"levels": {target.name: ordered([*agreed, *rare])}})
-        ]
+        check = LabelCheck(both, target.name)
+        findings = check.mistakes() or [check.too_rare(rare, agreed, self._min_rows)]
         report = self._survey.disagreement(findings)
         raise Unreadable(findings, str(report), report.to_paste)
 

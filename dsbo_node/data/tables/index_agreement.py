@@ -1,6 +1,7 @@
 """Sites with LIBSVM files agree on the indices: where they start, and whether rows stay sparse."""
 
 import base64
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -51,21 +52,23 @@ def take_census(
     )
     if not rows_in_all:
         return None
-    sent = (_indices_sent(cells, min_rows) for cells in own.values())
+    sent = (_indices_sent(cells, 0 if zeros else 1, min_rows) for cells in own.values())
     own_used = reduce(_union, sent, np.zeros(0, np.int64))
     used = _merge_arrays(own_used, _union, merge)
     return IndexCensus(not lacking, used, rows_in_all, most_rows, values, stated, zeros)
 
 
-def _indices_sent(cells: IndexedCells, min_rows: int) -> Indices:
-    """Those in use, unless some are rare. Then all up to a round number, which hides those."""
+def _indices_sent(cells: IndexedCells, first: int, min_rows: int) -> Indices:
+    """Those in use, unless some are rare. Then a round number of indices, which hides those."""
     indices, counts = cells.used
     if (is_common := counts >= min_rows).all():
         return indices
-    step = 1 if is_common[-1] else 10 ** max(len(str(indices[-1])) - 2, 1)
-    last = -(-int(indices[-1]) // step) * step
+    width = int(indices[-1]) + 1 - first
+    if not is_common[-1]:
+        step = 10 ** max(len(str(width)) - 2, 1)
+        width = math.ceil(width / step) * step
     # A larger range would pass the limit on features, so the rare indices then go unused.
-    return np.arange(min(indices[0], 1), last + 1) if last < MAX_FEATURES else indices[is_common]
+    return first + np.arange(width) if width <= MAX_FEATURES else indices[is_common]
 
 
 def _has_zero(cells: IndexedCells) -> bool:

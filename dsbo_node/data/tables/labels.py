@@ -60,6 +60,12 @@ def join_labels(a: LabelCounts, b: LabelCounts) -> LabelCounts:
     }
 
 
+def _likely_meant(label: str, common: Sequence[str]) -> str | None:
+    """The common label of which this one may be a misspelling. Numbered labels are all alike."""
+    close = difflib.get_close_matches(label, common, 1, 0.75)
+    return close[0] if close and not label[-1:].isdigit() else None
+
+
 @dataclass(frozen=True)
 class _Side:
     owner: str
@@ -104,13 +110,24 @@ class LabelCheck:
                 break
         for label, count in self._counts.items():
             common = [other for other, many in self._counts.items() if count <= RARE * many]
-            if not label[-1:].isdigit() and (
-                close := difflib.get_close_matches(label, common, 1, 0.75)
-            ):
+            if meant := _likely_meant(label, common):
                 yield (
                     f"the class {self._shown(label)!r} has only {count:,} of the rows; if it is "
-                    f"meant to be {self._shown(close[0])!r}, rename it under labels"
+                    f"meant to be {self._shown(meant)!r}, rename it under labels"
                 )
+
+    def too_rare(self, rare: Sequence[str], common: Sequence[str], min_rows: int) -> Finding:
+        """For classes that no site may name. They are either misspelt, or must be declared."""
+        cause = (
+            f"the target '{self._target}' has {some(map(repr, rare))} in fewer than {min_rows} "
+            "rows of each site, too few for a site to name a class to the others"
+        )
+        folded = [label.casefold() for label in common]
+        meant = {label: _likely_meant(label.casefold(), folded) for label in rare}
+        if names := {label: self._shown(usual) for label, usual in meant.items() if usual}:
+            return Finding(f"{cause}; rename what is misspelt, {_ESCAPE}", {"labels": names})
+        fix = {"levels": {self._target: ordered([*common, *rare])}}
+        return Finding(f"{cause}; list all classes under data.levels", fix)
 
     def _shown(self, label: str) -> str:
         return self._spelling.get(label, label)
