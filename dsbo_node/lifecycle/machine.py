@@ -108,7 +108,7 @@ class Lifecycle:
         self._meetings = Meetings(place)
         self._stop_is_called = False
         self._is_in_round = False  # and so has something new to save at its end
-        self._needs_checkpoint = False  # before it stops, because a member has none of this round
+        self._has_newcomers = False  # in this epoch
         self._saved_at, self._write_seconds = 0.0, 0.0
         self._hurried_interval: float | None = None
 
@@ -358,7 +358,7 @@ class Lifecycle:
             case Resumption(view=View() as view):
                 self.place = self.place.within(view, members.timetable)
                 self._meetings = Meetings(self.place)
-                self._needs_checkpoint = bool(verdict.newcomers)
+                self._has_newcomers = bool(verdict.newcomers)
                 decisions.append(Convene(verdict))
         return decisions
 
@@ -391,12 +391,17 @@ class Lifecycle:
         is_free = self.phase == Phase.RUNNING and not (self._meetings.is_polling or self.missing)
         if self.place.parent is not None or not is_free or self._stop_is_called:
             return []
-        if self.is_stopping and (self._is_in_round or not self._needs_checkpoint):
+        if self.is_stopping and self._may_stop:
             self._stop_is_called = True
             return self._meetings.call(stop=True)
         if self._is_in_round and not self._meetings.has_appointment and self._checkpoint_is_due():
             return self._meetings.call(stop=False)
         return []
+
+    @property
+    def _may_stop(self) -> bool:
+        """Members that have just joined lack a checkpoint, so all first do one more round."""
+        return self._is_in_round or not self._has_newcomers
 
     def _checkpoint_is_due(self) -> bool:
         elapsed = self._now - self._saved_at
@@ -409,7 +414,6 @@ class Lifecycle:
         self.kept, self._is_in_round = self.kept.after(committed), True
         self._saved_at, self._write_seconds = self._now, committed.seconds
         self._losses.clear()
-        self._needs_checkpoint = False
         if self._members and self.view:
             self._members.note_progress(committed.round, self.view.members)
         doubled = 2 * (self._hurried_interval or times.BETWEEN_CHECKPOINTS)

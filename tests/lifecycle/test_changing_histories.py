@@ -4,38 +4,72 @@ from collections import Counter
 
 import pytest
 
-from dsbo_node.lifecycle import recovery, roll_call, succession
-from tests.lifecycle.changing_world import ChangingWorld
+from dsbo_node.folders import FolderProgress
+from dsbo_node.lifecycle import backoff, members, recovery, roll_call, succession
+from dsbo_node.lifecycle.machine import Lifecycle
+from tests.lifecycle.changing_world import ChangingWorld, Disk
 
+# These take several steps, and strike hardest at a run that is still whole.
+LONG_FAULTS = ["restore_backup", "lose_disk_ahead", "empty_majority", "stop_in_recovery"]
 FAULTS = [
     *["kill", "split", "heal", "slow_round"] * 2,
-    *["kill_for_good", "break_one_link", "cut", "lose_disk", "tear", "stop"],
+    *["kill_for_good", "break_one_link", "cut", "lose_disk", "tear", "stop", "crash_loop"],
 ]
+
+
+def strike(world, fault):
+    world.seen[fault] += 1
+    getattr(world, fault)(world.random.choice(world.processes))
 
 
 def live_through(seed):
     world = ChangingWorld(seed)
     world.launch(supervised=False)
+    if seed % 2:
+        world.say_that_the_run_is_new()
+    faults = FAULTS + LONG_FAULTS if seed % 3 == 0 else FAULTS
+    if seed % 3 == 0:
+        strike(world, world.random.choice([*LONG_FAULTS, "stop_in_recovery"]))
     for _ in range(world.random.randint(2, 6)):
         for _ in range(world.random.randrange(35 * len(world.places))):
             world.step()
         if world.processes:
-            fault = world.random.choice(FAULTS)
-            world.seen[fault] += 1
-            getattr(world, fault)(world.random.choice(world.processes))
+            strike(world, world.random.choice(faults))
+        elif not world.has_result:
+            world.check_gather()
+            world.launch(supervised=False)
     world.later.clear()
-    has_majority = world.has_majority()
+    has_majority, checked_at = world.has_majority(), world.now
     world.run_out()
-    if has_majority:
+    world.check_gather()
+    # A node's patience may have been about to run out.
+    if has_majority and world.first_failure > checked_at + 5:
         world.seen["a majority was left"] += 1
         assert world.has_result, "a connected majority did not go on"
-    if not world.has_result:
-        world.heal(None)
-        world.launch(supervised=False)
-        world.run_out()
-        assert world.has_result, "the healed run did not finish"
+        world.seen["finished beside a crash loop"] += bool(world.seen["link refused"])
+    world.looping = None
+    world.heal(None)
+    if not world.has_result or world.has_restored:
+        finish(world)
     world.seen["a change of view"] += len(set(world.committed)) > 1
     return world.seen
+
+
+def finish(world):
+    """Start every node, and do as the refusals say."""
+    for _ in world.places:
+        world.refusals.clear()
+        world.launch(supervised=False)
+        world.run_out()
+        world.check_gather()
+        for name, ending in world.refusals:
+            if not ending.contained:
+                assert not any(any(disk.work) for disk in world.disks.values()), ending.cause
+                return
+            world.put_disk(name, Disk())
+        if not world.refusals:
+            break
+    assert world.has_result, "the healed run did not finish"
 
 
 def histories(seeds):
@@ -52,25 +86,64 @@ def histories(seeds):
 def test_one_group_goes_on_and_no_committed_view_is_undone(count):
     seen = histories(range(count))
     outcomes = ["without the first node", "caught up", "over fewer edges", "a majority was left"]
-    assert all(seen[each] > count / 50 for each in [*FAULTS, *outcomes, "damage"]), seen
+    assert all(seen[each] > count / 50 for each in [*FAULTS, *LONG_FAULTS, *outcomes, "damage"]), (
+        seen
+    )
     assert seen["a change of view"] > count / 3, seen
+    rare = ["fork named", "finished beside a crash loop", "gathered past a folder with more lines"]
+    assert all(seen[each] >= count / 250 for each in rare), seen
 
 
-@pytest.mark.parametrize("seed", [1276, 9731])
-def test_a_checkpoint_that_only_a_leaving_node_still_holds_is_made_again(seed):
-    assert live_through(seed)["damage"] == 2
+REMEMBERS, SOURCE = recovery.Inventory.remembers, succession._source
+
+
+def refusing_at_once(inventories, *others):
+    """As if a folder that is alone with a result could tell that all checkpoints are gone."""
+    if any(each.result for each in inventories) and not any(e.checkpoints for e in inventories):
+        return recovery.Refusal((), "it has a result but no checkpoints")
+    return SOURCE(inventories, *others)
+
+
+def ranked_by(*fields):
+    return property(lambda progress: [getattr(progress, field) for field in fields])
+
+
+BROKEN_RULES = {
+    "a majority": (succession, "_lacks_majority", lambda *_: None, "a minority goes on|again"),
+    "lost disks": (
+        recovery.Inventory,
+        "remembers",
+        lambda inventory, term: bool(term) or REMEMBERS(inventory, term),
+        "undone|two groups",
+    ),
+    "giving up": (roll_call.RollCall, "give_up", lambda *_: [], "no verdict"),
+    "every node at round 0": (
+        recovery.Inventory,
+        "remembers",
+        lambda inventory, term: not term or REMEMBERS(inventory, term),
+        "the run began again",
+    ),
+    "forks": (succession, "settled_branches", lambda _: {}, "a node's work was replaced"),
+    "the second agreement": (ChangingWorld, "await_all_marks", lambda *_: (), "undone|intact run"),
+    "committing again": (ChangingWorld, "commits_again", lambda *_: False, "may be given up"),
+    "a round before a stop": (Lifecycle, "_may_stop", True, "may be given up"),
+    "crash loops": (backoff.Backoff, "note_loss", lambda *_: False, "round in circles"),
+    "a lost first folder": (succession, "_source", refusing_at_once, "an intact run was refused"),
+    "the end in a shared folder": (members.Members, "is_left_out", lambda *_: False, "was over"),
+    "gather's result": (FolderProgress, "rank", ranked_by("metrics_lines"), "gather took"),
+    "gather's term": (
+        FolderProgress,
+        "rank",
+        ranked_by("result", "metrics_lines", "has_summary"),
+        "gather took rounds that were given up",
+    ),
+}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("owner", "name", "broken", "found"),
-    [
-        (succession, "_lacks_majority", lambda *_: None, "a minority goes on"),
-        (recovery.Inventory, "remembers", lambda *_: True, "undone|two groups"),
-        (roll_call.RollCall, "give_up", lambda *_: [], "no verdict"),
-    ],
-)
-def test_the_histories_notice_a_broken_rule(monkeypatch, owner, name, broken, found):
+@pytest.mark.parametrize("rule", BROKEN_RULES)
+def test_the_histories_notice_a_broken_rule(monkeypatch, rule):
+    owner, name, broken, found = BROKEN_RULES[rule]
     monkeypatch.setattr(owner, name, broken)
     with pytest.raises(AssertionError, match=found):
         histories(range(10_000))

@@ -13,6 +13,7 @@ from tests.lifecycle.world import ROUNDS, World
 FAULTS = [
     *["kill", "tear", "empty_folder", "duplicate", "stop"] * 2,
     *["kill_for_good", "stale_folder", "cut", "stop_at_once", "slow_round"],
+    *["empty_majority", "crash_loop"],
 ]
 
 
@@ -28,6 +29,7 @@ def live_through(seed):
             getattr(world, fault)(world.random.choice(world.processes))
     world.run_out()
     # Whatever happened, starting the nodes again with their folders finishes the run.
+    world.looping = None
     world.launch(supervised=True)
     world.run_out()
     assert world.verdict.status == "finished", world.verdict

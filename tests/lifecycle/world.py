@@ -44,6 +44,12 @@ class Process:
         self.engine, self.ready = self._load(), None
         self.wants_new_epoch = False
 
+    def crashes(self):
+        """In a crash loop, it dies in every round that it begins."""
+        if self.name == self.world.looping:
+            self.world.doomed.append(self)
+        return self.name == self.world.looping
+
     def tell(self, heard):
         for decision in self.lifecycle.handle(heard, self.world.now - self.born):
             match decision:
@@ -61,8 +67,8 @@ class Process:
                     self.world.judge(self, ending)
 
     def send(self, peer, content):
-        other = self.links[peer][0]
-        if other.links.get(self.name, [None])[0] is self:
+        other = self.links.get(peer, [None])[0]  # a lost link ends the epoch, with what it sends
+        if other and other.links.get(self.name, [None])[0] is self:
             other.links[self.name][1].append((self.epoch, content))
 
     def advance(self, epoch):
@@ -145,6 +151,8 @@ class Process:
                 self.tell(Committed(self.done, 0.0))
             if is_last:
                 break
+            if self.crashes():
+                yield lambda: False
             yield from meet(neighbours)
             self.done += 1
         if not plan.keeps_result(self.done):
@@ -161,7 +169,7 @@ class Process:
 
 
 class World:
-    timetable = None
+    timetable = looping = None
 
     def __init__(self, seed):
         self.random = rng = random.Random(seed)
@@ -184,6 +192,7 @@ class World:
         self.disks = {name: Disk() for name in names}  # those that last took part
         self.all_disks, self.processes, self.later = list(self.disks.values()), [], []
         self.seen, self.supervisor, self.verdict = Counter(), None, None
+        self.doomed = []
 
     # Scheduling.
 
@@ -229,6 +238,11 @@ class World:
             process.ready = next(process.engine)
         except StopIteration:
             process.engine = None
+        while self.doomed:
+            self.seen["crashes"] += 1
+            self.remove(crashed := self.doomed.pop(), -9)
+            if not self.supervisor:
+                self.start(crashed.name, crashed.disk)
         for disk in self.all_disks:
             assert not disk.committed or disk.committed in disk.checkpoints, "a commit was deleted"
 
@@ -325,6 +339,18 @@ class World:
 
     def empty_folder(self, process):
         self.kill(process, self.new_disk(Disk()))
+
+    def empty_majority(self, _):
+        count = len(self.places) // 2 + 1
+        if count < len(self.places):
+            for process in self.random.sample(self.processes, min(count, len(self.processes))):
+                self.empty_folder(process)
+
+    def crash_loop(self, process):
+        views = map(self.timetable.view_after, range(ROUNDS)) if self.timetable else ()
+        # Only another member can end the loop.
+        if len(self.places) > 1 and all(len(view.members) > 1 for view in views):
+            self.looping = self.looping or process.name
 
     def stale_folder(self, process):
         copy = self.new_disk(replace(process.disk, checkpoints=dict(process.disk.checkpoints)))
