@@ -136,6 +136,11 @@ class NodeFolder:
     def scores_alone(self) -> Path:
         return self.private / "alone.json"
 
+    def discard_statements(self) -> None:
+        """Call this when the run goes on. These files would understate the privacy spent."""
+        for name in (REPORT, PRIVACY):
+            (self.private / name).unlink(missing_ok=True)
+
     def read_token(self) -> str:
         try:
             return self.token.read_text()
@@ -251,6 +256,10 @@ class RunFolder:
             except (ValueError, AttributeError):
                 raise InputError(f"the {name} that came for {self.path} is damaged") from None
         write_atomically(self.path / name, content)
+
+    def discard_report(self) -> None:
+        """Call this when the run goes on. The page would tell of less than has happened since."""
+        (self.path / REPORT).unlink(missing_ok=True)
 
     def read_metrics(self) -> list[Metrics]:
         return History(self.metrics).read()

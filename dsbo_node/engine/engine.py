@@ -90,7 +90,7 @@ class Engine:
     ) -> None:
         self._plan, self._run, self._folder = plan, plan.run, folder
         self._emit, self._next_order, self._more_metrics = emit, next_order, more_metrics
-        self._sends_times = bool(fleet or not plan.run.privacy)
+        self._held_names = plan.graph.names[held.start : held.stop]
         # They go back if the run stops short of their result.
         self._earlier_summaries: dict[RunFolder, bytes] = {}
         name = plan.graph.names[held[0]]
@@ -163,7 +163,9 @@ class Engine:
         runner, resumption = running.runner, running.resumption
         among = running.transport if resumption.view else None
         is_current = self._name in resumption.holders
-        rounds = running.books.rewind(resumption.achieved or -1, among, is_current)
+        rounds = running.books.rewind(
+            resumption.achieved or -1, among, is_current, runner.stage.sends_times
+        )
         if running.is_root and runner.done:
             span = range(0, runner.progress.evaluated + 1, self._run.eval_every)
             missing = runner.progress.evaluations - sum(done <= runner.done for done in rounds)
@@ -174,7 +176,12 @@ class Engine:
                     "the run goes on without them"
                 )
                 self._warn(RunWarning(WarningKind.EVALUATIONS_LOST, message))
-        for each in () if self._is_complete(running) else running.shared:
+        if self._is_complete(running):
+            return
+        for name in self._held_names:
+            self._folder.node(name).discard_statements()
+        for each in running.shared:
+            each.discard_report()
             with suppress(FileNotFoundError):
                 self._earlier_summaries[each] = each.summary.read_bytes()
                 each.summary.unlink()
@@ -282,7 +289,7 @@ class Engine:
             self._warnings.forget_outcome()
             write_own_scores(setup, mean, runner.kept, self._folder, self._warn)
             traffic = gather_traffic(
-                runner.costs, self._plan.everyone, transport, self._sends_times
+                runner.costs, self._plan.everyone, transport, runner.stage.sends_times
             )
             spent = self._staging.privacy_spent(transport, self._folder)
             write_classification(setup, mean, runner.kept, transport, self._folder, running.shared)

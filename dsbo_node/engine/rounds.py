@@ -89,15 +89,14 @@ class RoundRunner:
         self.cost_counter = CostCounter.of(stage.numbers, stage.held, transport.meter.arcs)
         gossip = Gossip(stage)
         self.mixer, self.compressor = gossip.exchanges, gossip.compressor
-        private = setup.private_scales
-        self._oracle = setup.oracle(private.bound if private else None)
+        self._oracle = setup.oracle()
         if isinstance(setup.problem, Supervised) and setup.problem.anchors:
             self._oracle.anchor(Anchors(setup.problem.anchors, setup.x))
         self._oracle.on_work = transport.compute
         self._evaluated_here, links = -1, gossip.weights.all_links
         self.evaluator = (
             PrivateEvaluator(setup, links, transport, lambda: (self.done, self.is_complete))
-            if private
+            if run.privacy
             else Evaluator(setup, links, transport)
         )
         self._random = torch.Generator(run.device)
@@ -109,7 +108,7 @@ class RoundRunner:
         is_automatic = (
             isinstance(self.algorithm, AutomaticAlgorithm) and self.algorithm.is_automatic
         )
-        self.guard = Guard(setup) if run.guard and is_automatic and not private else None
+        self.guard = Guard(setup) if run.guard and is_automatic and not run.privacy else None
 
     def start_over(self) -> None:
         start = self._setup.start

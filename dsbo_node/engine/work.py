@@ -19,7 +19,7 @@ def relative_work(setup: Setup, fleet: Fleet) -> float:
     rows = int(counts.mean()) if size == "full" else size
     batch = Batch([], setup.train.sample(0, rows, most_agents=1)[:1], 0)
     with FlopCounterMode(display=False) as counter, user_code(), setup.y.evaluating():
-        setup.oracle().losses("lower", setup.start.x[:1], setup.start.y[:1], batch)
+        setup.oracle(exact=True).losses("lower", setup.start.x[:1], setup.start.y[:1], batch)
     # torch counts neither products with a vector nor sparse ones.
     operations = counter.get_total_flops() or 2 * rows * min(setup.y.size, setup.train.row_size)
     return FIXED_SHARE + (1 - FIXED_SHARE) * operations / PRESET_OPERATIONS

@@ -21,7 +21,6 @@ from dsbo_node.problems.l2_tuning import L2Tuning
 from dsbo_node.problems.oracle import Batch, Oracle, scalar
 from dsbo_node.problems.problem import Array, Problem, defines
 from dsbo_node.problems.row_gradients import RowGradients, differentiator
-from dsbo_node.problems.supervised import Supervised
 
 GAP_BOUND = 1.0  # of α times a row's gap between y and z, in clipping bounds
 X_BOUND = 0.5  # of a row's δ, in units of the loss for a step of each variable's scale
@@ -90,10 +89,7 @@ class PrivateOracle(Oracle):
             }
             for agent in range(len(curators))
         ]
-        self._class_weights = {
-            level: class_weights_of(problem, level).astype(self._x_scale.dtype)
-            for level in ("lower", "upper")
-        }
+        self._class_weights = {level: RowWeights(problem, level) for level in ("lower", "upper")}
         self._digests = [_digest(*own["train"], *own["val"]) for own in self._rows]
 
     def draw(self) -> Batch:
@@ -171,12 +167,12 @@ class PrivateOracle(Oracle):
         per_row = weight / (step.sampling * len(rows[0])) if len(rows[0]) else 0.0
         level, at_once = "lower" if split == "train" else "upper", self._differentiate.rows_at_once
         class_weights = self._class_weights[level]
-        sensitivity = abs(per_row) * float(class_weights.max())
+        sensitivity = abs(per_row) * class_weights.largest
         sums = _Sums(np.zeros_like(points), np.zeros_like(x), per_row, sensitivity, step.noise)
         for first in range(0, len(picked), at_once):
             batch = tuple(each.take(picked[first : first + at_once], axis=0) for each in rows)
             found = self._differentiate(level, x, points, batch, seed + first)
-            weights = class_weights[batch[-1]] if len(class_weights) > 1 else 1.0
+            weights = class_weights.of_rows(batch[-1])
             add_clipped(found.in_y, weights * self._bound, sums.in_y, GAP_BOUND / alpha)
             if found.in_x is not None:
                 in_x = self._rows_delta(found, alpha) * self._x_scale
@@ -212,14 +208,24 @@ class PrivateOracle(Oracle):
         return (alpha * in_x).numpy(force=True), in_theta.numpy(force=True)
 
 
-def class_weights_of(problem: Problem, level: str) -> Array:
-    """Give each class's weight in that level's loss, or a single 1 where there are no weights."""
-    weights = np.array(problem.class_weights_in(level) if isinstance(problem, Supervised) else ())
-    if not ((weights > 1e-9) & (weights < 1e9)).all():  # other sites' counts are part of them
-        raise SettingError(
-            "problem.params.class_weights", "under privacy, each must be between 1e-9 and 1e9"
-        )
-    return weights if len(weights) else np.ones(1)
+class RowWeights:
+    """The weight that one level's loss gives each row, by its class."""
+
+    def __init__(self, problem: Problem, level: str) -> None:
+        self._by_class = weights = np.array(problem.class_weights_in(level), np.float32)
+        if not ((weights > 1e-9) & (weights < 1e9)).all():  # other sites' counts are part of them
+            raise SettingError("problem", "under privacy, class weights must be from 1e-9 to 1e9")
+        self.largest = float(weights.max()) if len(weights) else 1.0
+
+    def __bool__(self) -> bool:
+        return len(self._by_class) > 0
+
+    def of_rows(self, labels: Array) -> Array | float:
+        if not self:
+            return 1.0
+        if labels.size != len(labels):
+            raise SettingError("problem", "`class_weights_in` needs one class for each row")
+        return self._by_class.take(labels.reshape(-1).astype(np.int64), mode="clip")
 
 
 def _digest(*arrays: Array) -> Array:

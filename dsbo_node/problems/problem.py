@@ -67,6 +67,13 @@ class Problem:
         """The part of `lower` that reads no rows. Under `privacy` it is not clipped or noised."""
         raise NotImplementedError
 
+    def class_weights_in(self, level: str) -> tuple[float, ...]:
+        """The weight that the "lower" or "upper" loss gives a row of each class, if it has any.
+
+        Under `privacy`, a row's clipping bound is multiplied by it, or clipping would cancel it.
+        """
+        return ()
+
     def augment_training_batch(self, batch: Any, random: Generator) -> Any:
         """A changed copy of a training batch, drawn with `random`. Evaluation never sees one."""
         raise NotImplementedError

@@ -35,7 +35,6 @@ class Supervised(Problem):
         return self.row_losses(x, y, batch).mean()
 
     def class_weights_in(self, level: str) -> tuple[float, ...]:
-        """Give the weight of each class in a row's "lower" or "upper" loss, if it has any."""
         return self.task.weights
 
     def review(self, x: Named, scores: Tensor, labels: Tensor, val_loss: float) -> Review | None:

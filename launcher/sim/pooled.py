@@ -28,7 +28,7 @@ class Pooled:
     """Its vectors hold the shared variables once, then every agent's local ones."""
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._oracle = setup, setup.oracle()
+        self._setup, self._oracle = setup, setup.oracle(exact=True)
         self._batch, self._agents = self._oracle.everything(), len(setup.agents)
         self._shares = setup.start.x.new_tensor(setup.weights / self._agents)
         self._precision = torch.finfo(self._shares.dtype).eps ** 0.6

@@ -17,6 +17,7 @@ from dsbo_node.plan import Plan
 from dsbo_node.privacy.accounting import LEVELS_DELTA
 from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.randomness import Secret
+from dsbo_node.privacy.scales import PrivateScales
 from dsbo_node.problems import row_gradients
 from launcher.sim.transport import SimTransport
 from tests.privacy.support import own, private, private_sites, statement, table
@@ -30,6 +31,7 @@ PROBLEMS = {
     "confusion": {"name": "label-correction"},
     "sources": {"name": "source-weighting", "params": {"model": "mlp", "widths": [6]}},
     "a user's": own("Logistic"),
+    "a user's with class weights": own("Weighted"),
     "one that vmap cannot run": own("Logistic", branches=True),
 }
 
@@ -50,6 +52,7 @@ def test_without_clipping_and_noise_the_gradients_are_the_plain_ones(problem, mo
         problem = problem | {"params": {"class_weights": {"+1": 20}}}
     monkeypatch.setattr(Secret, "noised", lambda self, values, *noise: values)
     monkeypatch.setattr("dsbo_node.problems.private_oracle.X_BOUND", 1e9)
+    monkeypatch.setattr(PrivateScales, "bound", 1e9)
     monkeypatch.setattr(row_gradients._LayerByLayer, "rows_at_once", 16)
     data = {"name": "synthetic", "features": 8, "rows": 40}
     plan = Plan.read(private(2, problem=problem, data=data), {"algorithm.batch_size": "full"})
@@ -59,7 +62,7 @@ def test_without_clipping_and_noise_the_gradients_are_the_plain_ones(problem, mo
     theta = torch.randn(2, 2, setup.y.size, generator=random) / 3
     ours, plain = (
         oracle.penalty_gradients(x, theta, 3.0, oracle.draw())
-        for oracle in (setup.oracle(1e9), setup.oracle())
+        for oracle in (setup.oracle(), setup.oracle(exact=True))
     )
     torch.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-4)
 

@@ -15,7 +15,7 @@ from dsbo_node.privacy.accounting import Use
 from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.ledger import PrivacyLedger, SiteRows
 from tests.privacy.support import BUDGET, private, private_sites, statement, table
-from tests.support.builders import write
+from tests.support.builders import addressed, write
 from tests.support.outputs import card, log_of, result_bytes, summary_of, wait_for_round
 
 ROWS = SiteRows(train=1000, val=200, total=1200, digest="")
@@ -81,7 +81,7 @@ def test_rounds_that_a_change_of_view_undoes_are_charged_and_the_run_ends_early(
     assert (summary["status"], summary["reason"]) == ("finished", "the privacy budget is spent")
     assert summary["rounds"] < 150
     assert summary["privacy"] == settings["privacy"]
-    assert 1490 < steps_made("out", "node-1") <= 1508
+    assert 1490 < steps_made("out", "node-1") <= 1507
     assert "test_accuracy" in summary["metrics"]
 
 
@@ -176,3 +176,79 @@ def test_a_table_is_repeated_for_free_from_a_checkpoint_or_the_start(run):
         run(settings, out=folder, resume=True)
         assert result_bytes(folder) == whole
         assert Path(folder, "private/ledger.jsonl").read_text() == lines
+
+
+def back_to_before_the_first_checkpoint(folder):
+    """As if the nodes had been killed then. The ledgers have what was sent."""
+    for pattern in ("checkpoint-*", "committed.json", "finished.json", "result.*", "summary.json"):
+        for path in Path(folder).rglob(pattern):
+            path.unlink()
+
+
+@pytest.mark.parametrize("change", ["settings", "rows"])
+def test_the_ledger_refuses_other_settings_or_rows_before_any_release(run, change):
+    """The stored settings are edited too, so that only the ledger can tell."""
+    settings = private_sites([table(0), table(1)])
+    run(settings, out="out")
+    back_to_before_the_first_checkpoint("out")
+    ledger = Path("out/private/ledger.jsonl").read_text()
+    if change == "settings":
+        settings["problem"]["params"] = {"class_weights": {"worn": 3}}
+        shutil.copy(run(settings).path / "run.json", "out")
+    else:
+        Path("b.csv").write_text(table(1).replace(",0,", ",7,", 1))
+    cause = {"settings": "class_weights.worn is unset in the ledger", "rows": "the rows of b, or"}
+    with pytest.raises(InputError, match=cause[change]):
+        run(settings, out="out", resume=True)
+    assert Path("out/private/ledger.jsonl").read_text() == ledger
+
+
+@pytest.mark.slow
+def test_a_ledger_binds_a_hand_started_node_to_its_settings(spawn):
+    def start(settings):
+        file = write(Path(), settings | {"topology": topology, "report": False})
+        nodes = [spawn("node", file, "--name", name, "--out", name) for name in "ab"]
+        return [(node.communicate()[1], node.returncode) for node in nodes]
+
+    topology = addressed("ab")
+    assert [code for _, code in start(private())] == [0, 0]
+    back_to_before_the_first_checkpoint(".")
+    weighted = {"name": "l2-tuning", "params": {"class_weights": {"+1": 3}}}
+    for message, code in start(private(problem=weighted)):
+        assert code == 2
+        assert "class_weights" in message
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"settings": {"problem.params.class_weights": "balanced"}},
+        {"rows": SiteRows(train=1000, val=200, total=1200, digest="other")},
+        {"version": 3},
+    ],
+)
+@pytest.mark.usefixtures("known_key")
+def test_the_settings_the_rows_and_the_mechanism_are_in_every_key(other, monkeypatch):
+    def noise(settings=None, rows=ROWS, version=2):
+        monkeypatch.setattr("dsbo_node.privacy.curator.MECHANISM_VERSION", version)
+        curator = Curator(PrivacyLedger(None), run, settings or {}, "a", rows)
+        return curator.noised_counts(Use.LEVELS, np.zeros(1), ["hall"])[0]
+
+    run = Plan.read(private_sites([table(0), table(1)])).run
+    assert noise() == noise() != noise(**other)
+
+
+@pytest.mark.slow
+def test_a_site_from_an_older_backup_cannot_spend_again(run):
+    nodes = {"a": {}, "b": {}, "c": {"away": {"from": 7, "to": 8}}}
+    settings = private(topology={"kind": "complete", "nodes": nodes}, rounds=10, eval_every=1)
+    settings |= {"checkpoint_every": 2}
+    run(settings, "local", out="out")
+    for checkpoint in Path("out").rglob("checkpoint-10.*"):
+        checkpoint.unlink()
+    for checkpoint in Path("out/nodes/c").rglob("checkpoint-*"):
+        checkpoint.unlink()
+    ledger = Path("out/nodes/c/private/ledger.jsonl")
+    ledger.write_text("".join(ledger.read_text().splitlines(keepends=True)[:30]))
+    with pytest.raises(InputError, match="c has lost all or part of its privacy ledger"):
+        run(settings, "local", out="out", resume=True)

@@ -1,7 +1,12 @@
 """Two sets of rows that differ in a row, with the noised sums forced equal, send equal bytes."""
 
+import json
+import math
+import re
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from dsbo_node.net.gen.mixing_pb2 import Frame
@@ -74,3 +79,63 @@ def test_the_cause_of_a_failure_stays_at_its_site(spawn):
     assert "`load` returned dict" in own_message
     assert "only its own log has the cause" in told
     assert "returned dict" not in told
+
+
+def sent_by_b(run, settings):
+    """The result, and the JSON documents that the last node of a path has sent to the first."""
+    with Proxy() as proxy:
+        proxy.record = True
+        settings["topology"]["nodes"]["b"] |= proxy.node
+        result = run(settings, "local")
+    answers = (stream for stream in proxy.streams if not stream.startswith(b"PRI"))
+    sent = [Frame.FromString(frame) for stream in answers for frame in frames(stream)]
+    texts = [bytes(frame.data) for frame in sent if frame.chunk.channel == "agree"]
+    return result, [json.loads(text) for text in texts if re.match(rb'[{[][\s\w"[{]', text)]
+
+
+def is_singled_out(noised, true_counts, rows):
+    """Search for the pair of counts that leaves noise whose angle is a whole 2³²-th of a turn.
+
+    That is so for Box and Muller's method on 32 bits, when both of its outputs are used.
+    """
+    first, second = np.meshgrid(*(value - np.arange(rows + 1) for value in noised), indexing="ij")
+    angles = np.arctan2(second, first) * 2**31 / math.pi
+    found = np.argwhere(abs(angles - angles.round()) < 5e-6).tolist()
+    return list(true_counts) in found and len(found) <= 5
+
+
+def test_the_search_singles_out_counts_under_continuous_noise():
+    angle = 123_456_789 * math.pi / 2**31
+    assert is_singled_out([40 + 17.3 * math.cos(angle), 9 + 17.3 * math.sin(angle)], [40, 9], 100)
+
+
+def test_the_search_does_not_single_out_a_sites_counts(run):
+    settings = private_sites([table(0), table(1)], 5) | {"privacy": {"epsilon": 1}}
+    Path("test.csv").write_text(table(2, 100))
+    settings["topology"]["nodes"]["b"]["data"] = {"train": "b.csv", "test": "test.csv"}
+    result, documents = sent_by_b(run, settings)
+    scores = [each for each in documents if isinstance(each, dict) and "test:classes" in each]
+    noised = np.reshape(scores[-1]["test:classes"], (2, 2))  # right and wrong answers, by class
+
+    truth = pd.read_csv("test.csv").state
+    is_right = truth == np.array(result.predict("test.csv")["prediction"])
+    for column, name in enumerate(["fine", "worn"]):
+        counts = [(is_right & (truth == name)).sum(), (~is_right & (truth == name)).sum()]
+        assert not is_singled_out(noised[:, column], counts, rows=100)
+    sums = [v for each in scores for k, v in each.items() if ":" in k and "variance" not in k]
+    assert all(number == round(number) for values in sums for number in values)
+
+
+@pytest.mark.slow
+def test_no_time_is_sent_when_members_change(run):
+    nodes = {"a": {"away": {"from": 2, "to": 3}}, "b": {}}
+    result, documents = sent_by_b(
+        run, private(topology={"kind": "path", "nodes": nodes}, eval_every=1)
+    )
+    times = re.findall(r'seconds": ([^,}]+)', json.dumps(documents))
+    assert len(times) > 3
+    assert set(map(float, times)) == {0}
+    own_times = [line["seconds"] for line in result.metrics]
+    assert own_times == sorted(own_times)
+    assert own_times[-1] > own_times[1] > 0
+    assert {line["compute_seconds"] for line in result.metrics} == {0}

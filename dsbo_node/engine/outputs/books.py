@@ -17,7 +17,7 @@ class Books:
         self._copies = copies
 
     def rewind(
-        self, last_round: int, among: Transport | None, is_current: bool, sends_times: bool = True
+        self, last_round: int, among: Transport | None, is_current: bool, sends_times: bool
     ) -> set[int]:
         """Forget what came after `last_round`, and give the rounds that remain. Call it first.
 
@@ -41,7 +41,9 @@ class Books:
                 pooled = among.merge(sent, _pooled)
             kept = sorted((line for _, line in pooled.values()), key=itemgetter("round"))
             if not sends_times:
-                times = accumulate((own.get(m["round"], m)["seconds"] for m in kept), max)
+                # The first copy is this node's. Other nodes may have written in the second.
+                clock = {line["round"]: line["seconds"] for line in self._copies[0].read()}
+                times = accumulate((clock.get(line["round"], 0.0) for line in kept), max)
                 kept = [line | {"seconds": time} for line, time in zip(kept, times, strict=True)]
         for history in self._copies:
             history.replace(kept)

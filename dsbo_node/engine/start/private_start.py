@@ -11,7 +11,7 @@ from dsbo_node.privacy.accounting import Use
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.scales import PrivateScales
 from dsbo_node.problems.clipping import row_norms
-from dsbo_node.problems.private_oracle import class_weights_of
+from dsbo_node.problems.private_oracle import RowWeights
 from dsbo_node.problems.row_gradients import differentiator
 from dsbo_node.problems.user_code import user_code
 
@@ -21,14 +21,14 @@ CLEAR_PEAK = 4.0  # deviations of the noise
 
 def agree_on_scales(setup: Setup, founders: Collection[str], transport: Transport) -> PrivateScales:
     # The histogram, the variances of its noise and of the gradients', the weights, and the steps.
-    own, class_weights = np.zeros(BINS + 4), class_weights_of(setup.problem, "lower")
+    own, class_weights = np.zeros(BINS + 4), RowWeights(setup.problem, "lower")
     for held, agent in enumerate(setup.agents):
         if agent.name in founders:
             curator, weight = setup.curators[held], setup.masses[held]
             step = curator.schedule["train"][Use.STEP]
             histogram, deviation = curator.sampled_histogram(_bins_of_norms(setup, held), BINS)
             rows_in_a_step = step.sampling * setup.train.counts[held]
-            on_mean = class_weights.max() * step.noise / (rows_in_a_step * math.sqrt(step.count))
+            on_mean = class_weights.largest * step.noise / (rows_in_a_step * math.sqrt(step.count))
             totals = deviation**2, (weight * on_mean) ** 2, weight, weight * step.count
             own += np.append(histogram, totals)
     with disclosing(Disclosure.STEP_SIZES):
@@ -40,7 +40,7 @@ def agree_on_scales(setup: Setup, founders: Collection[str], transport: Transpor
         noise=math.sqrt(on_sum) / mass,
         steps=round(steps / mass),
         size=setup.y.size,
-        has_class_weights=len(class_weights) > 1,
+        has_class_weights=bool(class_weights),
     )
 
 
@@ -58,8 +58,7 @@ def _bins_of_norms(setup: Setup, held: int) -> np.ndarray:
             for first in range(0, len(rows[0]), step)
             for batch in [tuple(each[first : first + step] for each in rows)]
         ]
-    class_weights = class_weights_of(setup.problem, "lower")
-    weights = class_weights[rows[-1]] if len(class_weights) > 1 else 1.0
+    weights = RowWeights(setup.problem, "lower").of_rows(rows[-1])
     powers = np.nan_to_num(np.log2(np.concatenate(norms) / weights)).round()
     bins: np.ndarray = (powers + BINS // 2).clip(0, BINS - 1).astype(np.int64)
     return bins

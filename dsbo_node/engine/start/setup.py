@@ -228,8 +228,8 @@ class Setup:
         )
         return replace(self, val=val, test=test, holdout=holdout)
 
-    def oracle(self, clipping_bound: float | None = None) -> Oracle:
-        """With a bound, it is private."""
+    def oracle(self, exact: bool = False) -> Oracle:
+        """Under `privacy` it is private. Ask for the `exact` one only where nothing is sent."""
         rows = self.run.algorithm.batch_rows
         for key, size in (("batch_size", rows["train"]), ("val_batch_size", rows["val"])):
             if self.train.is_lazy and not size:
@@ -245,7 +245,8 @@ class Setup:
         if not self.rows.validating_mass:
             raise SettingError("weighting", "all nodes with validation rows have 0; raise one")
         val = self.without_small_splits().val
-        if clipping_bound is not None:
+        if self.run.privacy and not exact:
+            assert self.private_scales
             tunes_x = self.run.algorithm.moves_x
             oracle: Oracle = PrivateOracle(
                 self.problem,
@@ -253,7 +254,7 @@ class Setup:
                 self.val,
                 self.train,
                 self.curators,
-                clipping_bound,
+                self.private_scales.bound,
                 tunes_x,
             )
         else:

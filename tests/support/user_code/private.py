@@ -1,7 +1,10 @@
 """Problems for private runs."""
 
+import os
+
 import torch
 from torch import nn
+from torch.ao.quantization import MinMaxObserver
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from dsbo import Data, Problem, Variable
@@ -34,6 +37,16 @@ class Logistic(Problem):
 
     def penalty(self, x, y):
         return x["log_l2"].exp() * y["w"].square().sum() / 2
+
+
+class Weighted(Logistic):
+    def class_weights_in(self, level):
+        return 0.5, 10.0
+
+    def upper(self, x, y, batch):
+        weights = torch.tensor(self.class_weights_in("upper"))[batch[1]]
+        scores = self.predict(x, y, batch[0])[:, 0]
+        return binary_cross_entropy_with_logits(scores, batch[1].float(), weights)
 
 
 class Unpenalised(Logistic):
@@ -92,3 +105,44 @@ class Failing(Logistic):
     def load(self, agent):
         rows = torch.randn(20, 3), torch.arange(20) % 2
         return Data(rows, rows) if agent.index == 0 else {"Mrs Example": rows}
+
+
+class Breaking(Logistic):
+    """It raises once its penalty has been computed $BREAK_AFTER times."""
+
+    calls = 0
+
+    def penalty(self, x, y):
+        Breaking.calls += "BREAK_AFTER" in os.environ
+        if Breaking.calls > int(os.environ.get("BREAK_AFTER", "0")) > 0:
+            raise MemoryError
+        return super().penalty(x, y)
+
+
+class Remembering(nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.how = how
+        self.register_buffer("seen", torch.zeros(8))
+
+    def forward(self, features):
+        if self.how == "buffer":
+            self.seen = (self.seen + features.detach().mean(0)) / 2
+        else:
+            self.last = features
+        return features
+
+
+class Storing(Logistic):
+    def __init__(self, how):
+        self.how = how
+
+    def init(self, data):
+        first = MinMaxObserver() if self.how == "observer" else Remembering(self.how)
+        return {"gain": torch.zeros(())}, nn.Sequential(first, nn.Linear(8, 1))
+
+    def predict(self, x, y, features):
+        return y(features)
+
+    def penalty(self, x, y):
+        return torch.zeros(())

@@ -52,7 +52,7 @@ def _take_out(protection):
     oracle, gather = setup.Setup.oracle, engine.gather_traffic
     PrivateTransport._opened = lambda self: self._inner
     owner, name, replacement = {
-        "gradients": (setup.Setup, "oracle", lambda self, bound=None: oracle(self)),
+        "gradients": (setup.Setup, "oracle", lambda self: oracle(self, exact=True)),
         "scores": (rounds, "PrivateEvaluator", lambda *given: rounds.Evaluator(*given[:3])),
         "tables": (source, "PrivateAgreement", lambda *given: source.Agreement(*given[:-1])),
         "threshold": (noised_levels, "NormalDist", lambda: SimpleNamespace(inv_cdf=lambda p: 99)),
