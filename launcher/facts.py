@@ -4,6 +4,7 @@ import html
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from dsbo_node.data.small_numbers import MIN_ROWS
 from dsbo_node.doubts import UNFITTED_SPLITS, has_reached_target, leading_score
 from dsbo_node.errors import some
 from dsbo_node.history import Metrics
@@ -20,7 +21,7 @@ ROLES = {
     "val": "validation rows, which x was fitted on",
 }
 _BY_CLASS = ("balanced_accuracy", "recall", "average_precision", "auc")
-_STANDARD = ("accuracy", "r2", "loss", "rows")
+_STANDARD = ("accuracy", "r2", "loss", "rows", "rows_withheld")
 _TRIVIAL = [
     f"{split}_trivial_accuracy" for split in ROLES
 ]  # only our own scores of classes have it
@@ -124,6 +125,13 @@ def scores(metrics: Metrics, positive: str | None) -> Rows:
                 if (name := f"{split}_{score}") in metrics:
                     whose = f" for '{positive}'" if positive and score in _BY_CLASS[1:3] else ""
                     yield f"  {_label(score)}", _beside_trivial(name, metrics) + whose
+    withheld = [
+        f"{metrics[name]:,} {role.partition(' ')[0]}"
+        for split, role in ROLES.items()
+        if (name := f"{split}_rows_withheld") in metrics
+    ]
+    if withheld:
+        yield "rows left out", f"{', '.join(withheld)}; a site sends no scores of under {MIN_ROWS}"
     for name, value in metrics.items():
         if _is_another_score(name, has_classes=any(map(metrics.get, _TRIVIAL))):
             yield _label(name), formatting.metric(name, value)

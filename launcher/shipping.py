@@ -11,7 +11,7 @@ from dsbo_node.config.data import TableData
 from dsbo_node.config.document import read_limited
 from dsbo_node.config.run import split_class
 from dsbo_node.errors import InputError
-from dsbo_node.folders import LOCAL, RESULT, RunFolder
+from dsbo_node.folders import LOCAL, RESULT, SPLIT_RECORD, RunFolder
 from dsbo_node.local_code import imported_files
 from dsbo_node.plan import Plan
 from dsbo_node.trusted_code import remember_code
@@ -67,6 +67,7 @@ def earlier_files(plan: Plan, name: str) -> dict[str, Path]:
         return {}
     own = RunFolder(earlier).node(name)
     wanted = [earlier / RESULT, own.path / RESULT, own.private / LOCAL]
+    wanted.append(own.private / SPLIT_RECORD)
     wanted += own.private.glob("checkpoint-*")
     if not any(earlier.glob("**/*.safetensors")):
         raise InputError(

@@ -46,7 +46,7 @@ def test_stop_goes_by_the_held_out_loss_unless_it_names_another_metric(run):
 
 
 def test_the_last_fit_reaches_no_target_of_a_validation_score(run):
-    stop = {"metric": "val_accuracy", "target": 0.8}
+    stop = {"metric": "val_accuracy", "target": 0.7}
     summary = run(coin_flips() | {"stop": stop}).summary
     assert (summary["rounds"], summary.get("reason")) == (30, None)
 
