@@ -68,7 +68,9 @@ def test_too_few_rows_for_the_scales_are_refused_before_anything_is_spent(run):
         run(two_sites(rows, {"epsilon": 1}, task="regression"), out="out")
     assert not list(Path().rglob("ledger.jsonl"))
 
-    predicted = run(two_sites(rows, {"epsilon": 3}, task="regression")).predict(rows)["prediction"]
+    result = run(two_sites(rows, {"epsilon": 3}, task="regression"))
+    assert not any("no better than" in each for each in result.summary.get("warnings", ()))
+    predicted = result.predict(rows)["prediction"]
     assert np.var(rows.state - np.array(predicted)) < 0.03 * np.var(rows.state)
 
 

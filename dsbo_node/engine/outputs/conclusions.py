@@ -48,6 +48,11 @@ def warnings_about_model(
     found = [_of_absence(runner, attendance)]
     could_weigh = isinstance(setup.problem, Supervised) and not setup.problem.task.weights
     if trivial := doubts.no_better_than_trivial(kept, could_weigh):
+        if setup.run.privacy:  # a good model looks the same on few rows
+            trivial = (
+                "the noised scores do not show that the model beats the trivial prediction; "
+                "judge it by each site's exact scores, in its private/scores.json"
+            )
         found.append(RunWarning(WarningKind.NO_BETTER_THAN_TRIVIAL, trivial))
     if not runner.fits_validation_rows:
         if overfitted := doubts.overfitted_validation(kept):
