@@ -1,7 +1,7 @@
 """A validated run with its graph, and what identifies it across nodes and restarts."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -11,7 +11,7 @@ from typing import Any
 from dsbo_node.config.compression import Sparsifying
 from dsbo_node.config.data import TableData
 from dsbo_node.config.document import Document
-from dsbo_node.config.roles import difference, flat_settings
+from dsbo_node.config.roles import difference, flat_settings, stored_form
 from dsbo_node.config.run import Run, RunSource, split_class
 from dsbo_node.config.section import CLASSES_IN_PROCESS, Role
 from dsbo_node.errors import InputError, SettingError, explained, some, suggest
@@ -84,6 +84,17 @@ class Plan:
                 "`away`, `available` and `views`, or use an undirected graph",
                 public=True,
             )
+        views = self.run.topology.views or []
+        edges = {frozenset(pair) for pair in self._named_edges()} if views else set()
+        for number, view in enumerate(views):
+            for a, b in view.cut:
+                if frozenset((a, b)) not in edges:
+                    key = f"topology.views.{number}.cut"
+                    raise SettingError(key, f"[{a}, {b}] is no edge; remove it", public=True)
+
+    def _named_edges(self) -> Iterator[tuple[str, str]]:
+        names = self.graph.names
+        return ((names[a], names[b]) for a, b in self.graph.edges.tolist())
 
     @classmethod
     def _recorded(cls, path: Path) -> "Plan":
@@ -108,15 +119,12 @@ class Plan:
         return cls(run, build_graph(run.topology), content["source"], former)
 
     def to_json(self) -> dict[str, Any]:
-        run = self.run.model_dump(mode="json", exclude_none=True, by_alias=True)
         former = {"former_rosters": self.former_rosters} if self.former_rosters else {}
-        return {"source": self.source, "run": run} | former
+        return {"source": self.source, "run": stored_form(self.run)} | former
 
     @cached_property
     def timetable(self) -> Timetable:
-        names = self.graph.names
-        edges = ((names[a], names[b]) for a, b in self.graph.edges.tolist())
-        return Timetable(self.run.topology, edges, self.run.algorithm.rounds)
+        return Timetable(self.run.topology, self._named_edges(), self.run.algorithm.rounds)
 
     @property
     def is_elastic(self) -> bool:

@@ -32,6 +32,29 @@ def difference(a: Mapping[str, Any], at_a: str, b: Mapping[str, Any], at_b: str)
     return None
 
 
+def stored_form(section: Section) -> dict[str, Any]:
+    """Give all settings as JSON. A null is left out only where it is the default anyway."""
+    content = section.model_dump(mode="json", exclude_none=True, by_alias=True)
+    _add_meaningful_nulls(section, content)
+    return content
+
+
+def _add_meaningful_nulls(value: object, content: Any) -> None:
+    """`content` is `value` as JSON, without any of its sections' nulls."""
+    if isinstance(value, Section):
+        for name, field in type(value).model_fields.items():
+            if (inner := getattr(value, name)) is not None:
+                _add_meaningful_nulls(inner, content.get(field.alias or name))
+            elif field.default is not None:
+                content[field.alias or name] = None
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            _add_meaningful_nulls(item, content[key])
+    elif isinstance(value, list):
+        for item, dumped in zip(value, content, strict=True):
+            _add_meaningful_nulls(item, dumped)
+
+
 def with_stored_values(section: S, stored: S) -> S:
     """`section`, where each deciding key that it leaves out has the value in `stored`."""
     if _kind(section) != _kind(stored):  # another kind has other keys

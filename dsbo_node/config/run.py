@@ -128,6 +128,8 @@ class Run(Section):
         data = content.get("data")
         if data and data["name"] == "table":
             data = {"sparse": False, "strict": False, "min_level_rows": 1} | data
+        if data and data["name"] == "images":  # earlier releases stored no null
+            data = {"format": None, "image": None, "id": None} | data
         if content["algorithm"]["name"] == "dsgda-local":
             content = {**content, "algorithm": {"stragglers": "wait"} | content["algorithm"]}
         if "guard" not in content:
