@@ -39,32 +39,33 @@ def methods_digest(kind: type) -> str:
     return hashlib.sha256("".join(sorted(sources)).encode()).hexdigest()[:16]
 
 
-def imported_files(file: Path) -> list[Path]:
-    """The local files that `file` imports, also indirectly."""
+def imported_files(file: Path, source: bytes | None = None) -> list[Path]:
+    """The local files that `file` imports, also indirectly. `source` may stand in for its text."""
     folder, found = file.parent, [file]
-    for source in found:
-        for name in _imported_names(source, folder):
+    for importer in found:
+        text = source if importer == file and source is not None else importer.read_bytes()
+        for name in _imported_names(text, importer.relative_to(folder)):
             if _is_local(name.partition(".")[0], folder):
                 found += [path for path in _files_of(name, folder) if path not in found]
     return sorted(found[1:])
 
 
-def imports_digest(file: Path) -> str:
+def imports_digest(file: Path, source: bytes | None = None) -> str:
     """Names them, and their content. Empty if there are none."""
-    if not (helpers := imported_files(file)):
+    if not (helpers := imported_files(file, source)):
         return ""
     names = ", ".join(path.relative_to(file.parent).as_posix() for path in helpers)
     content = "".join(map(digest, helpers)).encode()
     return f"{names[:120]} ({hashlib.sha256(content).hexdigest()[:16]})"
 
 
-def _imported_names(source: Path, folder: Path) -> Iterator[str]:
+def _imported_names(source: bytes, relative_path: Path) -> Iterator[str]:
     with suppress(SyntaxError, ValueError):  # importing the file will report it, with its line
-        for node in ast.walk(ast.parse(source.read_bytes())):
+        for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
-                package = source.relative_to(folder).parts[: -node.level] if node.level else ()
+                package = relative_path.parts[: -node.level] if node.level else ()
                 for alias in node.names:  # each may be a submodule
                     yield ".".join(filter(None, [*package, node.module, alias.name]))
 

@@ -9,6 +9,7 @@ from dsbo_node.errors import InputError, some
 from dsbo_node.graph.graph import build_graph
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
+from dsbo_node.trusted_code import code_of
 
 
 def continuing(given: Plan, path: Path) -> Plan:
@@ -24,6 +25,7 @@ def continuing(given: Plan, path: Path) -> Plan:
         raise InputError(f"cannot resume: this dsbo cannot read {path}; upgrade it") from None
     former = tuple(map(tuple, stored.get("former_rosters", ())))
     plan = replace(_with_values_of(given, earlier), former_rosters=given.former_rosters or former)
+    _require_known_code(plan.run, given.run, path.parent)
     now = plan.identity()
     # A release records no setting that came after it, and not always all of the user's code.
     code = {key: value for key, value in now.items() if key.endswith((" imports", " methods"))}
@@ -40,6 +42,17 @@ def continuing(given: Plan, path: Path) -> Plan:
             "undo that, or start a new run (with init_from, from this one's variables)"
         )
     return plan
+
+
+def _require_known_code(run: Run, given: Run, folder: Path) -> None:
+    """Refuse new code that only the stored settings name, since the folder may be another's."""
+    named = dict(given.user_code.values())
+    for key, code in code_of(run).items():
+        if key not in named and not code.has_run_in_place:
+            raise InputError(
+                f"cannot resume {folder}: its {key} is {code.reference}, which you have not run "
+                "before; read that code, and then name it in the run file"
+            )
 
 
 def _with_roster_after(given: Plan, earlier: Run, folder: Path) -> Plan:

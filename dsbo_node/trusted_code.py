@@ -33,7 +33,7 @@ class UserCode:
         source = file.read_bytes() if source is None else source
         imports = {
             path.relative_to(file.parent).as_posix(): path.read_bytes()
-            for path in imported_files(file)
+            for path in imported_files(file, source)
         }
         return cls(file, name, source, imports)
 

@@ -1,13 +1,15 @@
 """What a run is set against: itself with x frozen, and each site alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dsbo_node.errors import DsboError, InputError, SettingError, explained
 from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan
-from dsbo_node.storage import write_json
+from dsbo_node.storage import read_json, write_json
 from launcher.console import Console
 from launcher.result import Result
+from launcher.stored_code import StoredCode
 
 
 def frozen_plan(plan: Plan) -> Plan | None:
@@ -21,7 +23,9 @@ def frozen_plan(plan: Plan) -> Plan | None:
     return plan.with_settings(algorithm=algorithm, report=False, log_to=None)
 
 
-def train_sites_alone(folder: RunFolder, names: Sequence[str], console: Console) -> None:
+def train_sites_alone(
+    folder: RunFolder, names: Sequence[str], console: Console, trust_code: bool = False
+) -> None:
     """One after another, in this process. Each result stays in its site's private folder."""
     from launcher.sim.alone import scores_alone  # imports torch
 
@@ -29,6 +33,8 @@ def train_sites_alone(folder: RunFolder, names: Sequence[str], console: Console)
     plan, summary = Plan.stored_in(source), Result(source.path).summary
     if summary.get("status") != "finished":
         raise InputError(f"the run in {folder.path} has not finished; resume it first")
+    code = StoredCode(source.path, (read_json(source.settings) or {})["identity"], trust_code)
+    plan = replace(plan, run=code.with_algorithm(code.with_problem(plan.run)))
     names = [n for n in names if n in summary.get("members", plan.graph.names)]
     if not (names := [name for name in names if folder.node(name).scores.exists()]):
         console.warn(

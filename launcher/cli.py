@@ -30,6 +30,9 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Replace a setting, such as algorithm.rounds=100."),
 ]
+TrustCode = Annotated[
+    bool, Option("--trust-code", help="Let the run's own code run, although it is new to you.")
+]
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:
@@ -97,6 +100,7 @@ def check(
     name: Annotated[
         str | None, Option(help="Test only this site: its data, certificate and edges.")
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Validate a run, try one round, and describe its graph and traffic."""
     plan = Plan.read(file, _overrides(assignments))
@@ -106,7 +110,7 @@ def check(
     if name:
         from launcher.commands.check_site import check_site
 
-        check_site(plan, name)
+        check_site(plan, name, trust_code)
     else:
         from launcher.commands.check import check_run
 
@@ -176,11 +180,12 @@ def predict(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="How FILE was saved, such as 'delimiter=;'."),
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Apply a run's model to new rows."""
     from launcher.commands.predict import write_predictions
 
-    write_predictions(folder, file, out, _overrides(assignments))
+    write_predictions(folder, file, out, _overrides(assignments), trust_code)
 
 
 @app.command()
@@ -189,11 +194,12 @@ def export(
     out: Annotated[
         Path, Option(metavar="FILE.onnx", help="The new file, or a folder for peft's adapters.")
     ] = Path("model.onnx"),
+    trust_code: TrustCode = False,
 ) -> None:
     """Write a run's model, with its preprocessing, for use without dsbo."""
     from launcher.commands import export
 
-    export.export(folder, out)
+    export.export(folder, out, trust_code)
 
 
 Running = Annotated[
@@ -301,11 +307,12 @@ def report(
     alone: Annotated[
         bool, Option("--alone", help="First train each site whose files are here on its own rows.")
     ] = False,
+    trust_code: TrustCode = False,
 ) -> None:
     """Write report.html, each site's own report, and figures as PNG and PDF."""
     from launcher.report.command import describe_reports, write_reports
 
-    print(describe_reports(write_reports(folder, alone)))
+    print(describe_reports(write_reports(folder, alone, trust_code)))
 
 
 @app.command()

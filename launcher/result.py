@@ -1,15 +1,16 @@
 """What `dsbo.run` returns."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dsbo_node.errors import InputError, suggest
-from dsbo_node.folders import RESULT, SUSPECTS, RunFolder
+from dsbo_node.folders import RESULT, SUSPECTS, RunFolder, locate
 from dsbo_node.storage import read_json
 from dsbo_node.tensor_headers import read_header
+from launcher.arguments import require_flags, require_path
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -20,12 +21,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Result:
-    """The run directory at `path`."""
+    """The run directory, or the node's folder, at `path`.
+
+    If the run has a problem or model of a user's own, then `predict`, `module` and `coefficients`
+    need that code. It runs only if this user has run the same code before, or with `trust_code`.
+    """
 
     path: Path
+    trust_code: bool = field(repr=False, compare=False)
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, trust_code: bool = False) -> None:
+        require_path("path", path)
+        require_flags(trust_code=trust_code)
+        _require_run(Path(path))
         object.__setattr__(self, "path", Path(path))
+        object.__setattr__(self, "trust_code", trust_code)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -83,9 +93,8 @@ class Result:
         """The trained module, in eval mode. It takes features as the run prepared them."""
         from launcher.prediction.model import TrainedModel
 
-        return TrainedModel(
-            self._folder_of(node)
-        ).module()  # a new one, which the caller may change
+        # It is built anew, so that the caller may change it.
+        return TrainedModel(self._folder_of(node), self.trust_code).module()
 
     def _repr_html_(self) -> str:
         from launcher.facts import as_html  # which imports this module
@@ -93,15 +102,15 @@ class Result:
         return as_html(self)
 
     @cached_property
-    def _models(self) -> "dict[str | None, TrainedModel]":
+    def _models(self) -> "dict[Path, TrainedModel]":
         return {}
 
     def _trained(self, node: str | None) -> "TrainedModel":
         from launcher.prediction.model import TrainedModel  # imports torch
 
-        if node not in self._models:
-            self._models[node] = TrainedModel(self._folder_of(node))
-        return self._models[node]
+        if (folder := self._folder_of(node)) not in self._models:
+            self._models[folder] = TrainedModel(folder, self.trust_code)
+        return self._models[folder]
 
     def _folder_of(self, node: str | None) -> Path:
         if node is None:
@@ -116,3 +125,18 @@ class Result:
         from dsbo_node.engine.saving.tensor_files import read_tensors, under  # imports torch
 
         return under(prefix, read_tensors(self.path / RESULT)[0])
+
+
+def _require_run(path: Path) -> None:
+    folder, node = locate(path)
+    # The simulator gives a node's folder only that node's private files.
+    is_of_simulated_node = node and path.is_dir() and folder.settings.is_file()
+    if is_of_simulated_node or RunFolder(path).settings.is_file() or (path / RESULT).is_file():
+        return
+    if copies := sorted(path.glob("nodes/*/run.json")):
+        fix = f"name a node's folder, such as {copies[0].parent}"
+    elif nearby := [each.parent.name for each in path.parent.glob("*/run.json")]:
+        fix = suggest(path.name, nearby)
+    else:
+        fix = "name the folder that a run wrote"
+    raise InputError(f"{path} holds no run; {fix}")

@@ -57,12 +57,12 @@ class Contrast:
 def frozen_run(folder: RunFolder, plan: Plan) -> Result | None:
     """If it has finished, and is still this run's twin: that may have been extended since."""
     source = folder.frozen.furthest()
-    result = Result(source.path)
-    if result.summary.get("status") != "finished":
-        return None
     try:
+        result = Result(source.path)
+        if result.summary.get("status") != "finished":
+            return None
         expected, found = frozen_plan(plan), Plan.read(source.settings)
-    except DsboError:
+    except DsboError:  # as where there is no such run
         return None
     return result if expected and not found.difference_from(expected, "", "") else None
 
@@ -84,7 +84,7 @@ def against_alone(summary: Metrics, site: NodeFolder) -> Contrast | str | None:
 
 
 def describe_verdicts(folder: RunFolder, plan: Plan) -> str:
-    summary = Result(folder.path).summary
+    summary = read_json(folder.summary) or {}
     contrasts = {"Did tuning help?": against_frozen(summary, frozen_run(folder, plan))} | {
         f"Did joining help {name}?": against_alone(summary, folder.node(name))
         for name in folder.sites_here()

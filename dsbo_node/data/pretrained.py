@@ -50,6 +50,7 @@ def load_network(name: str, auto_class: str, **options: Any) -> tuple[Any, set[s
             name,
             use_safetensors=True,  # nothing is unpickled
             trust_remote_code=False,
+            attn_implementation=None,  # its config.json could name code on the Hub for this
             dtype=torch.get_default_dtype(),
             output_loading_info=True,
             **options,

@@ -16,10 +16,11 @@ from dsbo_node.local_code import local_imports
 
 
 @contextmanager
-def process_settings(run: Run, place: int = 0) -> Iterator[None]:
+def process_settings(run: Run, place: int = 0, runs_user_code: bool = True) -> Iterator[None]:
     """What makes a run repeatable. It is undone afterwards, for runs inside a user's process.
 
     A node gives its `place` in the topology, by which nodes spread over a machine's GPUs.
+    Without `runs_user_code`, nothing can be imported from the folders of the user's files.
     """
     dtype, threads = torch.get_default_dtype(), torch.get_num_threads()
     files = [Path(reference.rpartition(":")[0]) for _, reference in run.user_code.values()]
@@ -27,7 +28,7 @@ def process_settings(run: Run, place: int = 0) -> Iterator[None]:
         torch.random.fork_rng(devices=[]) if run.device == "cpu" else _on_gpu(run.device, place),
         # As on nodes. NumPy's idle threads spin, and slow other runs on the machine tenfold.
         threadpool_limits(1, "blas"),
-        local_imports([file.parent for file in files]),
+        local_imports([file.parent for file in files if runs_user_code]),
     ):
         torch.set_default_dtype(getattr(torch, run.dtype))
         torch.set_num_threads(run.threads)

@@ -15,6 +15,7 @@ from dsbo_node.errors import SettingError, explained, some
 from dsbo_node.graph.graph import Graph
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.accounting import Use
+from dsbo_node.trusted_code import remember_code
 from launcher import formatting
 from launcher.checks.hypergradient import check_hypergradient
 from launcher.checks.isolation import check_isolation
@@ -30,6 +31,7 @@ BARELY_MIXES = 0.99
 
 def check_run(plan: Plan) -> None:
     console = Console()
+    remember_code(plan.run)
     try:
         Availability(plan)  # reads any traces
         with process_settings(plan.run):

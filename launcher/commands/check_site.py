@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -22,11 +23,13 @@ from dsbo_node.plan import Plan
 from dsbo_node.privacy.curator import requested_budget
 from dsbo_node.privacy.disclosures import Disclosure
 from dsbo_node.problems.catalog import build_problem
+from dsbo_node.problems.problem import Problem
+from dsbo_node.trusted_code import code_of, remember_code
 
 TIMEOUT = 5.0
 
 
-def check_site(plan: Plan, name: str) -> None:
+def check_site(plan: Plan, name: str, trust_code: bool = False) -> None:
     agent, tls, failed = plan.index(name), plan.run.tls, dict[str, int]()
     credentials, loader = None, None
 
@@ -44,14 +47,20 @@ def check_site(plan: Plan, name: str) -> None:
 
     def data() -> str:
         nonlocal loader
-        with process_settings(plan.run):
-            problem, held = build_problem(plan.run.problem), range(agent, agent + 1)
+        with process_settings(plan.run, runs_user_code=may_run_code):
+            is_built = may_run_code or not plan.run.problem.names_code
+            problem = build_problem(plan.run.problem) if is_built else Problem()
+            held = range(agent, agent + 1)
             loader = Loader(plan, problem, held, print, is_real_node=True)
         if plan.run.privacy and isinstance(plan.run.data, TableData):
             require_declared_levels(plan.run.data)
         return loader.describe_alone()
 
-    report("data", data)
+    may_run_code = _review_code(plan.run, trust_code)
+    if may_run_code or plan.run.data or not plan.run.problem.names_code:
+        report("data", data)
+    else:
+        print("skipped  data: the problem's own code loads it")
     report("certificate", certificate)
     for peer in plan.graph.arcs(range(agent, agent + 1)).target.tolist():
         report(f"edge to {plan.graph.names[peer]}", partial(_edge, plan, agent, peer, credentials))
@@ -60,6 +69,25 @@ def check_site(plan: Plan, name: str) -> None:
     if failed:
         kind = InputError if InputError.exit_code in failed.values() else RunError
         raise kind(f"{name} is not ready: {some(failed)}")
+
+
+def _review_code(run: Run, trust_code: bool) -> bool:
+    """List every file of code that the run names, and give whether this check may run them."""
+    code = code_of(run)
+    for key, each in code.items():
+        print(f"code     {key}: {each.reference}")
+        for file in each.files[1:]:
+            print(f"{'':<9}  it imports {file}")
+    if trust_code:
+        remember_code(run)
+    may_run = trust_code or all(each.has_run_in_place for each in code.values())
+    if not may_run:
+        print(
+            "skipped  code: you have not run it here before, and a node would run it with your "
+            "rights; read it, then add --trust-code to test it too"
+        )
+    sys.stdout.flush()  # so that the list is out before any of the code runs
+    return may_run
 
 
 def _what_is_sent(run: Run, name: str, loader: Loader) -> Iterator[str]:

@@ -8,10 +8,10 @@ from dsbo_node.storage import write_atomically, writing
 from launcher.prediction.model import TrainedModel
 
 
-def export(folder: Path, out: Path) -> None:
+def export(folder: Path, out: Path, trust_code: bool = False) -> None:
     if out.exists():
         raise InputError(f"--out: {out} exists; choose a new name")
-    model = TrainedModel(folder)
+    model = TrainedModel(folder, trust_code)
     if out.suffix.lower() == ".onnx":
         from launcher.prediction.onnx_export import to_onnx
 

@@ -12,11 +12,11 @@ from launcher.prediction.model import TrainedModel
 
 
 def write_predictions(
-    folder: Path, file: Path, out: Path | None, options: Mapping[str, Any]
+    folder: Path, file: Path, out: Path | None, options: Mapping[str, Any], trust_code: bool = False
 ) -> None:
     if out and out.exists():
         raise InputError(f"--out: {out} exists; choose a new file")
-    table = TrainedModel(folder).predict(file, options)
+    table = TrainedModel(folder, trust_code).predict(file, options)
     text = to_csv(table.column_names, zip(*(c.to_pylist() for c in table.columns), strict=True))
     if out:
         write_atomically(out, text.encode("utf-8-sig"))

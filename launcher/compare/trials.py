@@ -16,7 +16,6 @@ from launcher.checks.isolation import require_isolated
 from launcher.compare.design import Trial
 from launcher.compare.equal import within
 from launcher.compare.results import Outcome
-from launcher.result import Result
 from launcher.running import run_plan
 
 
@@ -92,9 +91,9 @@ class TrialFolder:
     def outcome(self, trial: Trial) -> Outcome | None:
         if not (verdict := self._verdict(trial)):
             return None
-        result = Result(self._path / trial.name)
-        final = result.summary.get("metrics", {})
-        return Outcome(trial, verdict["status"], verdict["cause"], result.metrics, final)
+        folder = RunFolder(self._path / trial.name)  # a trial that was refused has none
+        final = (read_json(folder.summary) or {}).get("metrics", {})
+        return Outcome(trial, verdict["status"], verdict["cause"], folder.read_metrics(), final)
 
     def _verdict(self, trial: Trial) -> dict[str, Any] | None:
         """One from before users' algorithms were checked does not count for those."""

@@ -22,10 +22,10 @@ from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.saving.tensor_files import read_tensors, under
 from dsbo_node.engine.start.description import Description, base_checksum, blank_data
 from dsbo_node.errors import InputError, SettingError, explained
-from dsbo_node.folders import LOCAL, PROBLEM_COPY, RESULT, NodeFolder
-from dsbo_node.local_code import imports_digest
+from dsbo_node.folders import LOCAL, RESULT, NodeFolder
 from dsbo_node.problems.catalog import build_problem
 from dsbo_node.problems.hyper_representation import HyperRepresentation
+from dsbo_node.problems.label_correction import LabelCorrection
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.linear import LinearProblem
 from dsbo_node.problems.problem import Variables, defines
@@ -34,7 +34,9 @@ from dsbo_node.problems.task import as_logits
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.storage import read_json
 from launcher.console import warn
+from launcher.prediction.calibration import calibrate
 from launcher.prediction.rows import NewRows
+from launcher.stored_code import StoredCode
 
 
 class TrainedModel:
@@ -43,7 +45,7 @@ class TrainedModel:
     `x` and `y` have the form that the problem's `init` gave them, with modules in eval mode.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, trust_code: bool = False) -> None:
         local = NodeFolder(folder).private / LOCAL
         if (
             not (folder / RESULT).is_file()
@@ -55,16 +57,18 @@ class TrainedModel:
         if not stored or not (folder / RESULT).is_file():
             raise InputError(f"{folder} holds no result; name a finished run's or node's directory")
         self._folder, self._source = folder, stored["source"]
-        self.run = Run.from_stored(stored["run"] | {"device": "cpu"})
+        self._code = StoredCode(folder, stored["identity"], trust_code)
+        # Predicting needs no algorithm, and a user's own would put its folder on the import path.
+        needed = stored["run"] | {"device": "cpu", "algorithm": {"name": "dsgda-local"}}
+        self.run = self._code.with_problem(Run.from_stored(needed))
         self.settings = (
             self.run.data if isinstance(self.run.data, TableData) else TableData(name="table")
         )
         tensors, header = read_tensors(folder / RESULT)
         self.description = cast(Description, header)
         tensors |= read_tensors(local)[0] if local.exists() else {}
-        self._warn_of_changed_imports(stored["identity"])
         with self.running():
-            self.problem = build_problem(self.run.problem.with_code(self._code()))
+            self.problem = build_problem(self.run.problem)
             torch.default_generator.manual_seed(self.run.seed)
             with user_code():
                 x, y = self.problem.init(blank_data(self.description))
@@ -110,6 +114,7 @@ class TrainedModel:
         return torch.cat([s if s.shape[:1] == (n,) else s.reshape(n, -1) for s, n in found])
 
     def module(self) -> nn.Module:
+        """Give the model as a module. This may change y, so do not predict afterwards."""
         if isinstance(self.problem, HyperRepresentation):
             return nn.Sequential(self.x, self.y)
         if isinstance(self.problem, LinearProblem):
@@ -119,6 +124,8 @@ class TrainedModel:
             return linear
         if not isinstance(self.y, nn.Module):
             raise InputError("this problem's y is no module; its tensors are in result.model")
+        if isinstance(self.problem, LabelCorrection):
+            calibrate(self.y, *self.problem.calibration(self.x))
         return self.y
 
     @cached_property
@@ -150,28 +157,6 @@ class TrainedModel:
             module.eval()
         views = {name: v for name, v in layout.views(flat).items() if name not in layout.per_row}
         return layout, layout.present(views, lambda variables: variables)
-
-    def _code(self) -> str:
-        """The original file, beside what it imports, while it is unchanged; else the run's copy."""
-        original, copy = self.run.problem.code[1], self._folder / PROBLEM_COPY
-        file, _, name = original.rpartition(":")
-        if not self.run.problem.names_code or not copy.is_file():
-            return original
-        is_unchanged = Path(file).is_file() and Path(file).read_bytes() == copy.read_bytes()
-        return original if is_unchanged else f"{copy.absolute()}:{name}"
-
-    def _warn_of_changed_imports(self, identity: Mapping[str, Any]) -> None:
-        """The run directory has a copy of the problem's file, but not of what that imports."""
-        file = Path(self.run.problem.code[1].rpartition(":")[0])
-        if (
-            (before := identity.get("problem imports"))
-            and file.is_file()
-            and imports_digest(file) != before
-        ):
-            warn(
-                f"the files that {file} imports have changed since the run, "
-                "so predictions may be wrong"
-            )
 
     def _usual_dialect(self, file: Path) -> Dialect:
         """As the site's own files were saved, or else the run's."""

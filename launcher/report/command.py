@@ -15,7 +15,7 @@ from launcher.report.run_page import run_page, simulator_page
 COMPARISON = "comparison.json"
 
 
-def write_reports(path: Path, alone: bool = False) -> list[Path]:
+def write_reports(path: Path, alone: bool = False, trust_code: bool = False) -> list[Path]:
     """The page that anyone may read, and then one for each site whose private files are there."""
     if comparison := read_json(path / COMPARISON):
         from launcher.report.comparison import report_comparison
@@ -26,7 +26,7 @@ def write_reports(path: Path, alone: bool = False) -> list[Path]:
     if folder.is_simulated and len(names) > MOST_SCORED_AGENTS:
         names = []
     if alone:
-        train_sites_alone(folder, names, Console())
+        train_sites_alone(folder, names, Console(), trust_code)
     own = _write_site_pages(records, names)
     links = {
         f"{site}'s own report": page.resolve().relative_to(path.resolve()).as_posix()

@@ -36,7 +36,7 @@ def read_rows(path):
 
 def assert_predicts_as_stored(commit, name):
     stored = read_rows(STORED / commit / f"{name}.csv")
-    found = predictions(model_folder(name), new_rows(name))
+    found = predictions(model_folder(name), new_rows(name), trust_code=True)
     assert len(found) == len(stored) > 0
     for ours, theirs in zip(found, stored, strict=True):
         assert ours.keys() == theirs.keys()

@@ -190,3 +190,16 @@ def test_a_site_with_more_of_one_class_is_told_from_one_that_mislabels(shift, fl
     start = torch.tensor([[0.9, 0.1], [0.1, 0.9]]).double()
     confusion = likeliest_account(beliefs, torch.tensor(labels).long(), start).confusion
     assert [confusion[0, 1], confusion[1, 0]] == pytest.approx([flips, 0.08], abs=0.04)
+
+
+@pytest.mark.parametrize(("model", "classes"), [("linear", 2), ("linear", 3), ("mlp", 3)])
+def test_the_module_scores_as_predict_does_with_temperature_and_class_weights(run, model, classes):
+    x, y = rows_of(300, classes=classes)
+    settings = two_sites(x, y, "label-correction", rounds=8, data={"standardize": False})
+    settings["problem"]["params"] = {"model": model, "class_weights": {"1": 4}}
+    result = run(settings)
+    assert model == "mlp" or result.x["log_temperature"].abs() > 0.01
+    scores = result.module()(torch.tensor(x, dtype=torch.float32)).detach()
+    chances = scores.sigmoid()[:, 0] if classes == 2 else scores.softmax(1)[:, 1]
+    predicted = result.predict({f"x{number}": column for number, column in enumerate(x.T)})
+    assert chances.tolist() == pytest.approx(predicted["p_1"].to_pylist(), abs=1e-5)

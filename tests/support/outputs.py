@@ -49,8 +49,8 @@ def final_state(out, done, names=None):
     }
 
 
-def predictions(folder, file, **options):
-    write_predictions(Path(folder), Path(file), Path("predicted.csv"), options)
+def predictions(folder, file, trust_code=False, **options):
+    write_predictions(Path(folder), Path(file), Path("predicted.csv"), options, trust_code)
     text = Path("predicted.csv").read_text("utf-8-sig")
     Path("predicted.csv").unlink()
     return list(csv.DictReader(io.StringIO(text)))
