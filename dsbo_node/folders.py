@@ -298,8 +298,8 @@ class RunFolder:
                 write_json(self.summary, summary | {"warnings": joined})
 
     def record_full_cause(self, cause: str) -> None:
-        """Keep the cause of this node's or simulator's failure, if the summary tells of one."""
-        if self.status == "failed":
+        """Keep the cause of this node's or simulator's failure, unless an earlier result stands."""
+        if self.status in (None, "failed"):
             text = f"{cause}\n".encode(errors="backslashreplace")
             write_atomically(self.private / FAILURE, text)
 

@@ -20,8 +20,9 @@ class Console:
             with suppress(BrokenPipeError):  # `| head` must not end the run
                 print(text, flush=True)
 
-    def warn(self, warning: RunWarning | str) -> None:
-        message = str(warning)
+    def warn(self, warning: RunWarning | str, full_text: str | None = None) -> None:
+        """`full_text` is shown in place of a message that had to leave out a private cause."""
+        message = full_text or str(warning)
         if self._warns and message not in self._warnings:  # every node may say the same
             self._warnings.add(message)
             warn(message)

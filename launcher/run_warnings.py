@@ -36,7 +36,7 @@ class LauncherWarnings:
 
     def warn(self, warning: RunWarning, full_text: str | None = None) -> None:
         """`full_text` takes the place of the message in the terminal, and is not stored."""
-        self._console.warn(full_text or warning)
+        self._console.warn(warning, full_text)
         if warning.is_shared:
             with suppress(DsboError):
                 self._own.add(warning)

@@ -116,7 +116,7 @@ def _run_baselines(plan: Plan, backend: str, folder: RunFolder, console: Console
         except DsboError as error:
             loss = "the run with x frozen has failed"
             warning = RunWarning(WarningKind.BASELINE_FAILED, f"{loss}: {error.public_message}")
-            console.warn(f"{loss}: {error}")
+            console.warn(warning, f"{loss}: {error}")
             folder.add_warnings([warning.message])
     elif plan.run.privacy:
         console.note("There is no run with x frozen, since it would spend the privacy budget again")

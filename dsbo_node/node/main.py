@@ -13,7 +13,7 @@ import uvloop
 from dsbo_node.engine.saving.checkpoints import Checkpoints
 from dsbo_node.errors import INTERRUPTED, DsboError
 from dsbo_node.events import Event
-from dsbo_node.folders import LEDGER, RESULT, NodeFolder, RunFolder, Status
+from dsbo_node.folders import FAILURE, LEDGER, RESULT, NodeFolder, RunFolder, Status
 from dsbo_node.lifecycle import times
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import ending_after
@@ -105,9 +105,11 @@ async def _live(
         details = {"cause": ending.message} if ending.cause else {"kept": ending.kept.describe()}
         log.info(ending.status, **details)
         is_root = node.conductor.lifecycle.is_root and not node.conductor.lifecycle.wait
-        if ending.status != "finished" and not ending.contained:
-            with suppress(DsboError):  # the disk may be what failed
+        with suppress(DsboError):  # the disk may be what failed
+            if ending.status != "finished" and not ending.contained:
                 _record_early_ending(ending, own, folder if is_root else None)
+            if ending.censored:
+                own.copy.record_full_cause(ending.message)
         _report(ending, pipe)
         await node.leave(ending)
         if give_back_stderr:
@@ -140,7 +142,7 @@ def _record_early_ending(ending: Ending, own: NodeFolder, top: RunFolder | None)
         folder.record_ending(ending.status, ending.for_others().message)
         if was_open:
             folder.add_warnings(lasting_shared_warnings(own.private))
-    own.copy.record_full_cause(ending.message)
+    (own.private / FAILURE).unlink(missing_ok=True)  # of an earlier failure
 
 
 def _report(ending: Ending, pipe: LauncherPipe | None) -> None:

@@ -122,9 +122,9 @@ class Host:
         )
         if briefing.files is not None:  # the plan names them from inside the run directory
             make_private_folder(self._folder.private)
-            protect_run(self._folder)
             for name, content in briefing.files.items():
                 write_atomically(self._folder.path / name, base64.b64decode(content), mode=0o600)
+            protect_run(self._folder)
             os.chdir(self._folder.path)
         self._plan = Plan.from_json(briefing.plan)
         self._patience = times.for_neighbour(self._plan.run.timeouts)
