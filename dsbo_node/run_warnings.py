@@ -31,7 +31,6 @@ class WarningKind(StrEnum):
     NOISY_STOP_METRIC = auto()
     NO_TRUE_HYPERGRADIENT = auto()
     BUDGET_ENDS_EARLY = auto()
-    STRAY_STATE = auto()
 
     # Resuming and recovering.
     DAMAGED_CHECKPOINT = auto()
@@ -81,7 +80,6 @@ SHARED = frozenset(
         WarningKind.UNDEFINED_METRIC,
         WarningKind.NOISY_STOP_METRIC,
         WarningKind.BUDGET_ENDS_EARLY,
-        WarningKind.STRAY_STATE,
         WarningKind.ROUNDS_REPEATED,
         WarningKind.EVALUATIONS_LOST,
         WarningKind.NEWER_RESULT_KEPT,

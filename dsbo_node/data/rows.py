@@ -75,7 +75,8 @@ class LazyRows:
 
     loaders: Mapping[str, Callable[[Rows], Rows]]  # by split
     example: Rows  # two loaded rows, for their shapes and types
-    fingerprint: int  # stands for the rows' content when a run resumes
+    fingerprint: int  # a quick checksum of a part of the rows, which all checkpoints hold
+    full_checksum: Callable[[], int]  # reads every row at its first call
 
 
 @dataclass(frozen=True)

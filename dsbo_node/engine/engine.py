@@ -220,6 +220,8 @@ class Engine:
             self._emit(Reached(runner.done))
             runner.note_late_loss()
             runner.step()
+            if runner.done == 1:  # so that the usual mistake need not wait for a checkpoint
+                running.stray_state.require_none()
             if runner.done % run.eval_every == 0:
                 self._evaluate(running, is_regular=True)
 
@@ -251,8 +253,7 @@ class Engine:
 
     def _commit(self, running: _Running) -> None:
         runner, began = running.runner, time.perf_counter()
-        if complaint := running.stray_state.complaint():
-            self._warn(RunWarning(WarningKind.STRAY_STATE, complaint))
+        running.stray_state.require_none()
         running.buffers.require_unchanged()
         running.books.sync()  # a checkpoint must not outlive the lines before it
         snapshot = runner.snapshot()

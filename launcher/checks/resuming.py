@@ -11,7 +11,7 @@ from dsbo_node.engine.saving.stray_state import StrayState
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.errors import SettingError
 from dsbo_node.plan import Plan
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.run_warnings import Warn
 from launcher.sim.whole import whole_stage
 
 ROUNDS = 3  # before the checkpoint, and again after it
@@ -34,12 +34,11 @@ def check_resuming(plan: Plan, setup: Setup, warn: Warn) -> str:
     saved = unbroken.snapshot()
     saved = Snapshot(copy.deepcopy(saved.parts), {k: v.clone() for k, v in saved.tensors.items()})
     expected, found = advance(unbroken), advance(start(saved))
-    complaint = stray_state.complaint()
+    stray_state.require_none()
     if not (torch.equal(expected.x, found.x) and torch.equal(expected.y, found.y)):
-        cause = complaint or (
-            "keep all that changes in the State, and draw random numbers from self.context.random"
+        raise SettingError(
+            "algorithm",
+            "resuming from a checkpoint gives another result: keep all that changes in the State, "
+            "and draw random numbers from self.context.random",
         )
-        raise SettingError("algorithm", f"resuming from a checkpoint gives another result: {cause}")
-    if complaint:
-        warn(RunWarning(WarningKind.STRAY_STATE, complaint))
     return "a checkpoint goes on to the same bytes"

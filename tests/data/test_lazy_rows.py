@@ -56,7 +56,8 @@ def test_an_evaluation_loads_no_more_rows_than_its_budget(run):
         lazy.Counted.loads = 0
         result = run(settings(form="dataset", rows=rows) | {"eval_rows": 10})
         assert result.metrics[-1]["test_rows"] == 3 * 10
-        return lazy.Counted.loads - 3 * rows  # each row is ranked once, at the end
+        # Each row is read once for its checksum at the start, and once for its rank at the end.
+        return lazy.Counted.loads - 2 * 3 * rows
 
     assert loads(100) == loads(1000)
     assert run(settings() | {"eval_rows": 10}).metrics[-1]["test_rows"] == 3 * 10
@@ -82,6 +83,48 @@ def test_random_rows_and_views_are_the_same_after_resuming(run):
     whole, half = run(random_rows(12), "local"), run(random_rows(6), "local")
     run(random_rows(12), "local", out=half.path, resume=True)
     assert result_bytes(half.path) == result_bytes(whole.path)
+
+
+class Edited(lazy.Rows):
+    """Its Datasets have one label reversed, if a file names the split and the row."""
+
+    def load(self, agent):
+        data = super().load(agent)
+        if agent.index == 2 and Path("edit").exists():
+            split, row = Path("edit").read_text().split()
+            getattr(data, split).y[int(row)] ^= 1
+        return data
+
+
+@pytest.mark.parametrize("edit", ["train 37", "val 19", "test 1"])
+def test_resuming_refuses_a_change_of_any_row_of_a_dataset(run, edit):
+    def noisy(rounds):
+        return settings(Edited, rounds, form="dataset", noisy=True)
+
+    run(noisy(2), out="out")
+    Path("edit").write_text(edit)
+    with pytest.raises(InputError, match="the data of node-2 has changed"):
+        run(noisy(3), out="out", resume=True)
+    Path("edit").unlink()
+    assert run(noisy(3), out="out", resume=True).summary["rounds"] == 3
+
+
+def test_resuming_refuses_an_image_that_has_changed_but_kept_its_size(run):
+    def draw(number, shade):
+        Path(f"a/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("L", (2, 2), shade).save(f"a/{number % 2}/{number}.bmp")
+
+    for number in range(40):
+        draw(number, shade=number)
+    images = settings(rounds=2) | {
+        "topology": {"kind": "path", "nodes": {"a": {"data": "a"}}},
+        "problem": {"name": "l2-tuning"},
+        "data": {"name": "images", "size": 2},
+    }
+    run(images, out="out")
+    draw(17, shade=255)
+    with pytest.raises(InputError, match="the data of a has changed"):
+        run(images, out="out", resume=True, overrides={"algorithm.rounds": 3})
 
 
 @pytest.fixture

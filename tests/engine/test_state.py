@@ -14,7 +14,7 @@ from dsbo_node.engine.saving.state import Snapshot, StateRegistry
 from dsbo_node.plan import Plan
 from launcher.commands.check import check_run
 from tests.support.builders import PROBLEMS, small
-from tests.support.outputs import result_bytes
+from tests.support.outputs import metrics_of, result_bytes
 
 
 def own(kind, **settings):
@@ -36,16 +36,20 @@ def test_state_and_random_numbers_survive_a_resume(run, capsys, kind):
 
 @pytest.mark.parametrize(
     ("kind", "cause"),
-    [("CountsOnSelf", "changes self.count"), ("DrawsFromPython", "context.random")],
+    [
+        ("CountsOnSelf", "changes self.count"),
+        ("DrawsFromPython", "another result: .*context.random"),
+    ],
 )
 def test_check_catches_what_no_checkpoint_holds(kind, cause):
-    with pytest.raises(InputError, match=f"gives another result: .*{cause}"):
+    with pytest.raises(InputError, match=cause):
         check_run(Plan.read(own(kind)))
 
 
-def test_a_run_warns_of_state_on_self(run, capsys):
-    run(own("CountsOnSelf"))
-    assert "the algorithm changes self.count" in capsys.readouterr().err
+def test_a_run_with_state_on_self_is_refused_after_its_first_round(run):
+    with pytest.raises(InputError, match=r"changes self\.count, which no checkpoint holds"):
+        run(own("CountsOnSelf", eval_every=1), out="out")
+    assert [line["round"] for line in metrics_of("out")] == [0]
 
 
 def test_state_that_cannot_be_saved_is_refused_before_round_1(run):

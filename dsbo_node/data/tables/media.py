@@ -14,6 +14,7 @@ from dsbo_node.data.partition import Indices
 from dsbo_node.data.pictures import pixels
 from dsbo_node.data.pretrained import Pretrained
 from dsbo_node.data.tables.sheet import Sheet
+from dsbo_node.errors import DataError
 
 
 class Media:
@@ -45,6 +46,17 @@ class Media:
         for item in map(str, sheet.media):
             known = item if self._reads_text else f"{Path(item).name} {Path(item).stat().st_size}"
             start = zlib.crc32(known.encode(), start)
+        return start
+
+    def full_checksum(self, start: int, sheet: Sheet) -> int:
+        """Continue the checksum `start` over the texts, or over the bytes of the image files."""
+        if self._reads_text:
+            return self.checksum(start, sheet)
+        for path in map(str, sheet.media):
+            try:
+                start = zlib.crc32(Path(path).read_bytes(), start)
+            except OSError as error:
+                raise DataError(f"cannot read the image {path}: {error.strerror}") from None
         return start
 
     def example(self, sheet: Sheet) -> Tensor:

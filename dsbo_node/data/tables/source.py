@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from operator import or_
 from typing import Any
 
@@ -212,11 +212,13 @@ class TableSource:
             return media.features(sheet, stored[0].cpu().numpy()), *stored[1:]
 
         sheets = {split: part.sheet for split, part in holding.parts.items()}
+        distinct = list({id(sheet): sheet for sheet in sheets.values()}.values())
         rest = (tensor.new_zeros(2) for tensor in placed(train[1:], "cpu"))
         return LazyRows(
             {split: partial(load, sheet) for split, sheet in sheets.items()},
             (media.example(sheets["train"]), *rest),
-            reduce(media.checksum, {id(sheet): sheet for sheet in sheets.values()}.values(), 0),
+            reduce(media.checksum, distinct, 0),
+            cache(lambda: reduce(media.full_checksum, distinct, 0)),
         )
 
     def _tensors(self, part: Part) -> Rows:

@@ -21,6 +21,7 @@ class Inputs:
     untrained: float | None = None  # the norm of frozen parameters and constant buffers
     numerics: dict[str, str] | None = None
     by_node: dict[str, int] | None = None  # they stay right when other nodes come or go
+    lazy_by_node: dict[str, int] = field(default_factory=dict)  # of all rows that load lazily
 
     @classmethod
     def of(cls, setup: Setup) -> "Inputs":
@@ -38,13 +39,18 @@ class Inputs:
         by_node = {
             agent.name: _own_checksum(setup, held) for held, agent in enumerate(setup.agents)
         }
-        return cls(data, math.hypot(*norms), describe_numerics(setup.run), by_node)
+        lazy_by_node = {
+            agent.name: origin.lazy.full_checksum()
+            for agent, origin in zip(setup.agents, setup.origins, strict=True)
+            if origin.lazy
+        }
+        return cls(data, math.hypot(*norms), describe_numerics(setup.run), by_node, lazy_by_node)
 
     def require_same_as(self, before: "Inputs", plan: Plan, name: str, warn: Warn) -> None:
         old, new = before.by_node, self.by_node or {}
         # The simulator's older checksums are of all nodes' rows together.
         is_comparable = len(new) == 1 or not plan.former_rosters
-        changed = [node for node in new if old and old.get(node, new[node]) != new[node]]
+        changed = _changed(old or {}, new) or _changed(before.lazy_by_node, self.lazy_by_node)
         if changed or (not old and is_comparable and before.data != self.data):
             raise InputError(
                 f"cannot resume: the data of {some(changed or [name])} has changed since the "
@@ -63,6 +69,11 @@ class Inputs:
         ):
             message = f"{change}, so the result may differ from an unbroken run's in its last bits"
             warn(RunWarning(WarningKind.OTHER_NUMERICS, message))
+
+
+def _changed(before: dict[str, int], now: dict[str, int]) -> list[str]:
+    """List the nodes that have a checksum in both, and not the same one."""
+    return [node for node, found in now.items() if before.get(node, found) != found]
 
 
 def _own_checksum(setup: Setup, held: int) -> int:

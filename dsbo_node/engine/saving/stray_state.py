@@ -1,4 +1,4 @@
-"""Notices a user's algorithm that keeps what changes on `self`, where no checkpoint looks."""
+"""Refuses a user's algorithm that keeps what changes on `self`, where no checkpoint looks."""
 
 import json
 import zlib
@@ -6,21 +6,23 @@ from contextlib import suppress
 
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.saving.state import Snapshot, Unsaveable
+from dsbo_node.errors import SettingError
 
 
 class StrayState:
     def __init__(self, algorithm: object) -> None:
         self._algorithm, self._at_start = algorithm, _checksums(algorithm)
 
-    def complaint(self) -> str | None:
+    def require_none(self) -> None:
         now = _checksums(self._algorithm)
         changed = [f"self.{name}" for name in now if now[name] != self._at_start.get(name)]
-        if not changed:
-            return None
-        return (
-            f"the algorithm changes {', '.join(changed)}, but checkpoints hold only its State; "
-            "keep it there, or a run that recovers or resumes may end differently"
-        )
+        if changed:
+            raise SettingError(
+                "algorithm",
+                f"it changes {', '.join(changed)}, which no checkpoint holds, so a run that "
+                "recovers or resumes would go wrong; keep all that changes in the State",
+                public=True,
+            )
 
 
 def _checksums(algorithm: object) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.problem import Problem, defines
 from dsbo_node.problems.user_code import user_code
+
+ROWS_AT_ONCE = 16  # of a Dataset, whose rows may be large
 
 
 def load_own_rows(problem: Problem, agent: Agent, seed: int, device: str) -> SourcedData:
@@ -94,16 +96,31 @@ def _numbered(data: Data, datasets: dict[str, Any], agent: Agent) -> tuple[dict[
     def load(split: str, numbers: Rows) -> Rows:
         return _checked(_collate(datasets[split], numbers[0].tolist()), form, agent, split)
 
+    @cache
+    def full_checksum() -> int:
+        found = 0
+        with seeded(0):
+            for split, dataset in datasets.items():
+                for start in range(0, len(dataset), ROWS_AT_ONCE):
+                    numbers = torch.arange(start, min(start + ROWS_AT_ONCE, len(dataset)))
+                    found = _checksum_of(placed(load(split, (numbers,)), "cpu"), found)
+        return found
+
     example = placed(_checked(first, form, agent, "train"), "cpu")
     lazy = LazyRows(
         {split: partial(load, split) for split in (*SPLITS, "holdout")},
         example,
-        checksum(part for tensor in example for part in stored(tensor)),
+        _checksum_of(example),
+        full_checksum,
     )
     splits: dict[str, Rows] = {
         split: (torch.arange(len(rows)),) for split, rows in datasets.items()
     }
     return splits, Origin({}, form=form, lazy=lazy, as_given=data)
+
+
+def _checksum_of(rows: Rows, start: int = 0) -> int:
+    return checksum((part for tensor in rows for part in stored(tensor)), start)
 
 
 def _collate(dataset: Any, numbers: Sequence[int]) -> Any:
