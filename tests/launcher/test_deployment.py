@@ -153,6 +153,22 @@ def test_gather_refuses_the_output_of_another_experiment(run):
         gather(["deploy"], Path("all"))
 
 
+def test_gather_heeds_a_connection_that_fails_after_some_files(run, monkeypatch, tmp_path):
+    out = run(small(1, rounds=20)).path
+    ssh = tmp_path / "bin" / "ssh"
+    ssh.parent.mkdir()
+    monkeypatch.setenv("PATH", str(ssh.parent), prepend=":")
+    script = f"#!/bin/sh\ntar -cf - -C '{out}' run.json metrics.jsonl\n"
+    ssh.write_text(script + "exit 255\n")
+    ssh.chmod(0o700)
+    with pytest.raises(InputError, match="ssh or tar exited with code 255"):
+        gather(["host:out"], Path("all"))
+    assert not Path("all").exists()
+    ssh.write_text(script)
+    gather(["host:out"], Path("all"))
+    assert Path("all/metrics.jsonl").read_bytes() == (out / "metrics.jsonl").read_bytes()
+
+
 def test_containers_get_a_networks_folder_and_a_gpu_but_no_column_of_image_paths():
     Path("network").mkdir()
     settings = sites([NORTH], text="seal") | {"device": "cuda"}

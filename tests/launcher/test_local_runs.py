@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -15,6 +16,7 @@ from nbclient import NotebookClient
 import dsbo
 from tests.support.builders import (
     awkward,
+    sites,
     small,
     write,
 )
@@ -225,3 +227,12 @@ def test_run_works_in_a_jupyter_kernel_and_in_an_unguarded_script(tmp_path):
     assert "shape 1 8" in "".join(output.text for output in notebook.cells[0].outputs)
     (tmp_path / "script.py").write_text(code)
     assert subprocess.check_output([sys.executable, "script.py"], text=True).count("shape") == 1
+
+
+def test_a_refused_run_removes_only_a_folder_that_it_has_made(run):
+    Path("mine").mkdir()
+    for out in ("mine", "new"):
+        with pytest.raises(dsbo.InputError, match=r"a\.csv"):
+            run(sites([None]), out=out)
+    assert list(Path("mine").iterdir()) == []
+    assert not Path("new").exists()

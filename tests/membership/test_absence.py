@@ -67,8 +67,8 @@ def test_sites_start_late_wait_in_a_minority_and_return_with_or_without_a_disk(
     settings = paced(addressed("abc"), 100_000, compression="8-bit")
     file = write(tmp_path, settings)
 
-    def start(name):
-        return spawn("node", file, "--name", name, "--out", name)
+    def start(name, *flags):
+        return spawn("node", file, "--name", name, "--out", name, *flags)
 
     def wait_for_members(name, count):
         def has_committed():
@@ -79,10 +79,10 @@ def test_sites_start_late_wait_in_a_minority_and_return_with_or_without_a_disk(
         reached = (metrics_of(Path(name, "nodes", name)) or [{"round": 0}])[-1]["round"]
         wait_until(has_committed)
 
-    b = start("b")
+    b = start("b", "--new-run")
     wait_until(lambda: "only 1 of 3 nodes are together" in log_of("b", "b"))
     assert "waiting: only 1 of 3" in cli("status", file).stdout
-    c = start("c")
+    c = start("c", "--new-run")
     wait_for_members("b", 2)
     assert "The run goes on without a." in cli("status", file).stdout
     a = start("a")
@@ -129,7 +129,7 @@ def test_sites_start_late_wait_in_a_minority_and_return_with_or_without_a_disk(
 def test_a_site_that_finds_the_run_finished_says_where_the_result_is(spawn, tmp_path):
     settings = paced(addressed("abc"), 20)
     file = write(tmp_path, settings)
-    nodes = [spawn("node", file, "--name", name, "--out", "out") for name in "bc"]
+    nodes = [spawn("node", file, "--name", name, "--out", "out", "--new-run") for name in "bc"]
     assert [node.wait() for node in nodes] == [0, 0]
     late = cli("node", file, "--name", "a", "--out", "out")
     assert (late.returncode, "the result is in out" in late.stdout) == (0, True)
@@ -142,7 +142,7 @@ def test_a_site_that_cannot_join_fails_alone(spawn, tmp_path):
     for name, node in addressed("abc")["nodes"].items():
         settings["topology"]["nodes"][name] |= node
     file = write(tmp_path, settings | {"checkpoint_every": 20, "eval_every": 20})
-    members = [spawn("node", file, "--name", name, "--out", name) for name in "ab"]
+    members = [spawn("node", file, "--name", name, "--out", name, "--new-run") for name in "ab"]
     wait_for_round("a", 40)
     header, rest = SOUTH.split("\n", 1)
     for content, changes, message in [
