@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.config.data import SyntheticData, TableData
+from dsbo_node.config.data import SyntheticData, TableData, TableFile
 from dsbo_node.config.run import RunSource
-from dsbo_node.data.tables.findings import ABOVE_THE_FIXES
+from dsbo_node.data.tables.findings import ABOVE_THE_FIXES, FileKey
 from dsbo_node.errors import DsboError, InputError, SettingError, explained, suggest
 from dsbo_node.events import Event, Sink, Started, to_all
 from dsbo_node.folders import RunFolder
@@ -138,6 +138,24 @@ def _require_runnable(plan: Plan, backend: str) -> None:
         except SettingError as error:
             raise explained(error, plan.source) from None
     require_distributable(plan)
+    if backend == "local":
+        _require_different_files(plan)
+
+
+def _require_different_files(plan: Plan) -> None:
+    """A node sees only its own files, so it cannot tell that another one tests on them."""
+    data, nodes = plan.run.data, plan.run.topology.nodes.items()
+    if not isinstance(data, TableData):
+        return
+    files: dict[FileKey, TableFile] = {
+        (name, split): file
+        for name, node in nodes
+        for split, file in (node.data.by_split(data) if node.data else {}).items()
+    }
+    if any(split != "train" for _, split in files):
+        from dsbo_node.data.tables.overlap import require_different_files  # imports Arrow
+
+        require_different_files(files)
 
 
 def run_plan(

@@ -30,7 +30,8 @@ def write_for_tables(
     folder: Path, tables: Sequence[Path], target: str, options: Mapping[str, Any]
 ) -> None:
     """One site for each table. Whatever a run would ask to have added is added."""
-    from launcher.commands.init_columns import describe_columns  # imports Arrow and torch
+    from dsbo_node.data.tables.labels import has_unsent_classes  # these import Arrow and torch
+    from launcher.commands.init_columns import describe_columns
 
     path = _new_file(folder)
     nodes = {name: {"data": {"train": str(table.absolute())}} for name, table in _sites(tables)}
@@ -44,6 +45,11 @@ def write_for_tables(
         }
     )
     print("\n".join(describe_columns(source)))
+    if has_unsent_classes(source.sheets.values()):  # a run would ask for their names
+        levels = {source.schema.target.name: source.schema.target.levels} | settings["data"].get(
+            "levels", {}
+        )
+        settings["data"]["levels"] = levels
     if added := [name for name in settings["data"] if name not in ("name", "target", *own)]:
         print(f"To read them so, it added under data: {', '.join(added)}")
     if "columns" in added and "skip_rows" not in added:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from launcher.commands.init import write_for_tables
 from tests.support.builders import NORTH, ROOT, SOUTH
 from tests.support.processes import cli
 
@@ -49,3 +50,9 @@ def test_the_four_hospitals_files_run_as_they_are(run):
     result = run(shutil.copy(ROOT / "docs/examples/heart/run.yaml", "heart"))
     assert result.summary["positive_class"] == "sick"
     assert result.summary["metrics"]["holdout_auc"] > 0.85
+
+
+def test_init_lists_the_classes_if_one_is_too_rare_to_be_sent(run):
+    Path("north.csv").write_text(NORTH.replace(",worn", ",broken", 3))
+    write_for_tables(Path("study"), [Path("north.csv")], "state", {})
+    assert run("study/run.yaml").classes == ["broken", "sound", "worn"]

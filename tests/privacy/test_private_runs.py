@@ -181,8 +181,8 @@ def test_without_privacy_levels_of_few_rows_stay_at_their_site(run, capsys):
         return f"x,2000,0,{level},worn,0\n" * count
 
     contents = [
-        table(0, 90) + rows("attic", 4) + rows("roof", 1),
-        table(1, 90) + rows("Roof", 5) + rows("attic", 4),
+        table(0, 90) + rows("attic", 9) + rows("roof", 1),
+        table(1, 90) + rows("Roof", 10) + rows("attic", 9),
     ]
     settings = private_sites(contents) | {"privacy": None}
     for backend in ("sim", "local"):
@@ -192,8 +192,10 @@ def test_without_privacy_levels_of_few_rows_stay_at_their_site(run, capsys):
             "Roof",
             "west",
         ]
-        assert "levels of 'hall' that fewer than 5 rows hold" in capsys.readouterr().err
-    assert "attic" in fields(run(settings, overrides={"data.min_level_rows": 1}))["hall"]["levels"]
+        assert "levels of 'hall' that fewer than 10 rows hold" in capsys.readouterr().err
+    for fewest, levels in ((1, 4), (11, 3)):  # the setting can only be stricter
+        found = fields(run(settings, overrides={"data.min_level_rows": fewest}))
+        assert len(found["hall"]["levels"]) == levels
     check_site(Plan.read(settings), "a")
     assert "hall: east, middle, west\n" in capsys.readouterr().out
 

@@ -124,7 +124,7 @@ def test_bad_weights_are_named(run, changes, message):
         run(two_sites(*rows_of(40)), overrides=changes)
 
 
-def test_a_new_run_inherits_weights_by_name(run, capsys):
+def test_a_new_run_inherits_weights_by_name(run):
     x, truth = rows_of(ROWS)
     settings = two_sites(
         x, np.where(IDS < 500, truth, 1 - truth), "source-weighting", 30, trusted=IDS < 80
@@ -139,7 +139,7 @@ def test_a_new_run_inherits_weights_by_name(run, capsys):
     assert second.x["source_logits"].tolist() == pytest.approx(
         [2, *first.x["source_logits"].flip(0).tolist()], abs=1e-4
     )
-    assert "may have been fitted on this run's held-out rows" in capsys.readouterr().err
+    assert second.metrics[0]["holdout_rows"] == 2 * first.metrics[0]["holdout_rows"]
     own = json.loads((first.path / "nodes/south/private/scores.json").read_text())
     assert own["train_accuracy"] < 0.2
 

@@ -33,10 +33,11 @@ def test_it_is_in_reading_order_and_keeps_names_as_text(run):
 
 def test_the_matrix_and_the_curves_are_scikit_learns(run):
     settings = sites([NORTH, SOUTH], rounds=40)
-    for name, other in ("ab", "ba"):
+    for name, table in (("a", SOUTH), ("b", NORTH)):
+        Path(f"{name}-test.csv").write_text(table)
         settings["topology"]["nodes"][name]["data"] = {
             "train": f"{name}.csv",
-            "test": f"{other}.csv",
+            "test": f"{name}-test.csv",
         }
     result = run(settings)
     write_reports(result.path / "nodes/a")

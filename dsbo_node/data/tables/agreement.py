@@ -25,6 +25,7 @@ from dsbo_node.data.tables.indexed import index_of
 from dsbo_node.data.tables.labels import (
     LabelCheck,
     LabelCounts,
+    classes_sent,
     join_labels,
     labels_of,
     named_labels,
@@ -294,8 +295,10 @@ class Agreement:
             n for n in columns if "text" in columns[n]["kinds"] and n not in self._declared
         ):
             own = [c for part in parts if isinstance(c := self._column(part, name), Categories)]
-            fewest = self._min_rows if name == self._target else self._min_level_rows
-            contents[name] = {"levels": common_levels(own, fewest)}
+            if name == self._target:
+                contents[name] = {"levels": classes_sent(own, self._min_rows)}
+            else:
+                contents[name] = {"levels": common_levels(own, self._min_level_rows)}
         return contents
 
     def _exact_moments(self, part: Part, columns: Outline) -> Contents:
@@ -400,7 +403,8 @@ class Agreement:
         for (node, split), sheet in self._sheets.items():
             rows = Part.whole(sheet).rows
             counted = rows if counts_all_rows else trained.get(id(sheet), rows[:0])
-            found.append(labels_of(_owner(node, split), sheet, split == "test", counted))
+            if counts_all_rows or len(rows) >= self._min_rows:
+                found.append(labels_of(_owner(node, split), sheet, split == "test", counted))
         return reduce(join_labels, found)
 
     def _require_agreed_classes(self, target: Field) -> None:

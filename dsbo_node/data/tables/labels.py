@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.tables.cells import Categories
+from dsbo_node.data.small_numbers import MIN_ROWS
+from dsbo_node.data.tables.cells import Categories, common_levels
 from dsbo_node.data.tables.findings import Finding
 from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.spelling import ordered
@@ -28,6 +29,21 @@ _YES_AND_NO = [
 _ESCAPE = "or, if they really are different classes, list all of them under data.levels"
 
 LabelCounts = dict[str, Any]  # "counts" by label, and "sets" as [owner, is a test file, labels]
+
+
+def classes_sent(columns: Sequence[Categories], min_rows: int) -> list[str]:
+    """The common classes, and those whose names, such as `yes` or `3`, can tell of nobody."""
+    words = {word for pair in _YES_AND_NO for word in pair}
+    present = (label for column in columns for label in column.present())
+    plain = [x for x in present if x.casefold() in words or re.fullmatch(r"-?\d\d?", x)]
+    return ordered([*common_levels(columns, min_rows), *plain])
+
+
+def has_unsent_classes(sheets: Iterable[Sheet]) -> bool:
+    """Whether some class is so rare that none of these sites, with a sheet each, would name it."""
+    columns = [sheet.target for sheet in sheets if isinstance(sheet.target, Categories)]
+    sent = {name.casefold() for each in columns for name in classes_sent([each], MIN_ROWS)}
+    return any(name.casefold() not in sent for each in columns for name in each.present())
 
 
 def labels_of(owner: str, sheet: Sheet, is_test: bool, counted: Indices) -> LabelCounts:

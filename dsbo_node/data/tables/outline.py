@@ -40,13 +40,13 @@ def outline_of(
         "most_rows": len(part.rows),
         "columns": {
             name: {"name": sheet.names.get(name, name), "at": owner, "lacking": None}
-            | _summary(owner, column, part)
+            | _summary(owner, column, part, min_rows)
             for name, column in columns.items()
         },
     }
 
 
-def _summary(owner: str, column: Column, part: Part) -> Outline:
+def _summary(owner: str, column: Column, part: Part, min_rows: int) -> Outline:
     distinct, has_hours = 0, False
     if isinstance(column, Categories):
         kind = "text" if column.numbers is None else "codes"
@@ -56,8 +56,11 @@ def _summary(owner: str, column: Column, part: Part) -> Outline:
         kind, filled = "numbers", int((~np.isnan(quantities(column, part.rows))).sum())
         if isinstance(column, Times):
             kind, has_hours = "dates" if column.has_date else "times", column.has_hours(part.rows)
+    kinds = {kind: owner} if filled or kind == "text" else {}
+    if filled < min_rows:
+        filled, distinct, has_hours = 0, 0, False
     return {
-        "kinds": {kind: owner} if filled or kind == "text" else {},
+        "kinds": kinds,
         "most": distinct,
         "largest": [filled, distinct] if isinstance(column, Categories) else [0, 0],
         "hours": has_hours,

@@ -85,9 +85,12 @@ class Uncovered(Logistic):
         self.how = how
 
     def load(self, agent):
-        features, labels = torch.randn(20, 3), torch.arange(20) % 2
-        rows = (features.to_sparse() if self.how == "sparse" else features), labels
-        return Data(*[list(zip(*rows, strict=True)) if self.how == "lazy" else rows] * 2)
+        def split():
+            features, labels = torch.randn(20, 3), torch.arange(20) % 2
+            rows = (features.to_sparse() if self.how == "sparse" else features), labels
+            return list(zip(*rows, strict=True)) if self.how == "lazy" else rows
+
+        return Data(split(), split())
 
     def init(self, data):
         x = {"weight": Variable(torch.zeros(()), per_row=self.how == "per_row")}
@@ -104,7 +107,7 @@ class Augmenting(Uncovered):
 class Failing(Logistic):
     def load(self, agent):
         rows = torch.randn(20, 3), torch.arange(20) % 2
-        return Data(rows, rows) if agent.index == 0 else {"Mrs Example": rows}
+        return Data(rows, (-rows[0], rows[1])) if agent.index == 0 else {"Mrs Example": rows}
 
 
 class Breaking(Logistic):
