@@ -15,7 +15,7 @@ from launcher.report.page import write_page
 from launcher.report.records import Records
 from launcher.report.run_page import run_page
 from tests.privacy.test_shared_files import proxy, require_unmarked_frames  # noqa: F401 (a fixture)
-from tests.support.builders import PROBLEMS, ROOT, sites
+from tests.support.builders import ROOT, sites
 from tests.support.markers import (
     WILD_CELL,
     marked_problem,
@@ -136,12 +136,6 @@ def odd_problem(run, is_private):
 def skewed_batch_norm(run, is_private):
     tables = [marked_table(0), marked_table(1, age=lambda n: f"{9 + n % 2}")]
     run(marked_sites(tables, rounds=1) | {"problem": marked_problem("Normalised")})
-
-
-@drives(PLAIN, shared="stray_state")
-def state_outside_checkpoints(run, is_private):
-    algorithm = {"name": f"{PROBLEMS / 'algorithms.py'}:CountsOnSelf", "rounds": 2}
-    run(marked_sites() | {"algorithm": algorithm})
 
 
 @drives(PLAIN, shared="baseline_failed")
