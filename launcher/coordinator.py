@@ -37,10 +37,12 @@ class Coordinator:
         self._lead = plan.run.lead
         self._host_of = {name: host for host in backend.hosts for name in host.nodes}
         hosts = {host.label: host.nodes for host in backend.hosts}
+        # Nodes that see the result check it themselves, and may repeat its rounds after damage.
+        is_checked = plan.run.absence and backend.shares_folder
         self._supervisor = Supervisor(
             plan.run,
             hosts,
-            result_round(backend.folder.path / RESULT),
+            0 if is_checked else result_round(backend.folder.path / RESULT),
             plan.timetable if plan.run.absence else None,
             is_new_run=not backend.folder.furthest().progress().has_rounds,
         )

@@ -63,6 +63,7 @@ class Inventory:
     since: int | None = None  # the first term of this folder, or 0 if it took part from round 0
     committed_in: int = 0  # the term in which it noted `committed`
     settled: int = 0  # the newest round whose commit it knows all members to have noted
+    own_result: int = 0  # `result` may be another node's, at the top of a shared directory
     is_new_run: bool = False  # the operator says that no earlier round exists anywhere
 
     def remembers(self, term: int) -> bool:

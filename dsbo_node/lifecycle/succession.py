@@ -91,10 +91,8 @@ def plan_succession(
         reason = f"only {some(source.holders)} can pass round {source.round:,} on"
     if reason:
         return Wait(reason, planned)
-    if not any(each.lineages for each in inventories):
-        found = plan_recovery(inventories)
-        if isinstance(found, Refusal) and not found.culprits:
-            return found
+    if refusal := _refuse_lost_rounds(inventories, source, has_absence):
+        return refusal
     known_cuts = {frozenset(edge) for edge in (*before.cut, *planned.cut)}
     lost = tuple(e for e in down if staying.issuperset(e) and frozenset(e) not in known_cuts)
     # After damage the lost rounds are repeated. Under `absence` they may have other members.
@@ -121,6 +119,26 @@ def plan_among_all(inventories: Sequence[Inventory], timetable: Timetable) -> Re
     if isinstance(found, Wait):
         return Refusal((), found.reason)
     return found.resumption if isinstance(found, Succession) else found
+
+
+def _refuse_lost_rounds(
+    inventories: Sequence[Inventory], source: _Candidate, has_absence: bool
+) -> Refusal | None:
+    """Refuse nodes that could go on, if their folders lack what a result shows to have existed."""
+    if not any(each.lineages for each in inventories):
+        found = plan_recovery(inventories)
+        if isinstance(found, Refusal) and not found.culprits:
+            return found
+    result = max(each.result for each in inventories)
+    reached = max(source.round, *(each.own_result for each in inventories))
+    if not has_absence or result <= reached:
+        return None
+    return Refusal(
+        (),
+        f"its result is of round {result:,}, but the nodes' folders hold only round {reached:,}, "
+        "as after restoring a backup; put the newer folders back, or to give those rounds up, move "
+        "result.safetensors out of the run directory",
+    )
 
 
 def _knows_of_commit(inventory: Inventory, done: int) -> bool:

@@ -77,6 +77,7 @@ class Disk:
             since=self.since,
             committed_in=self.committed_in,
             settled=self.settled,
+            own_result=len(self.result),
         )
 
     @property

@@ -57,16 +57,19 @@ def live_through(seed):
 
 def finish(world):
     """Start every node, and do as the refusals say."""
-    for _ in world.places:
+    for _ in range(len(world.places) + 1):
         world.refusals.clear()
         world.launch(supervised=False)
         world.run_out()
         world.check_gather()
         for name, ending in world.refusals:
-            if not ending.contained:
-                assert not any(any(disk.work) for disk in world.disks.values()), ending.cause
+            if ending.contained:
+                world.put_disk(name, Disk())
+            elif "move result.safetensors" in ending.cause:
+                world.top_result = 0
+            else:
+                assert not any(disk.work for disk in world.disks.values()), ending.cause
                 return
-            world.put_disk(name, Disk())
         if not world.refusals:
             break
     assert world.has_result, "the healed run did not finish"
@@ -82,9 +85,15 @@ def histories(seeds):
     return seen
 
 
-@pytest.mark.parametrize("count", [200, pytest.param(10_000, marks=pytest.mark.slow)])
-def test_one_group_goes_on_and_no_committed_view_is_undone(count):
-    seen = histories(range(count))
+# The 10,000 come in parts, so that the cores share them.
+PARTS = [range(first, first + 2500) for first in range(0, 10_000, 2500)]
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(250), *(pytest.param(part, marks=pytest.mark.slow) for part in PARTS)], ids=str
+)
+def test_one_group_goes_on_and_no_committed_view_is_undone(seeds):
+    seen, count = histories(seeds), len(seeds)
     outcomes = ["without the first node", "caught up", "over fewer edges", "a majority was left"]
     assert all(seen[each] > count / 50 for each in [*FAULTS, *LONG_FAULTS, *outcomes, "damage"]), (
         seen
@@ -127,7 +136,7 @@ BROKEN_RULES = {
     "the second agreement": (ChangingWorld, "await_all_marks", lambda *_: (), "undone|intact run"),
     "committing again": (ChangingWorld, "commits_again", lambda *_: False, "may be given up"),
     "a round before a stop": (Lifecycle, "_may_stop", True, "may be given up"),
-    "crash loops": (backoff.Backoff, "note_loss", lambda *_: False, "round in circles"),
+    "crash loops": (backoff.Backoff, "note_loss", lambda *_: False, "round in circles|no verdict"),
     "a lost first folder": (succession, "_source", refusing_at_once, "an intact run was refused"),
     "the end in a shared folder": (members.Members, "is_left_out", lambda *_: False, "was over"),
     "gather's result": (FolderProgress, "rank", ranked_by("metrics_lines"), "gather took"),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from dsbo import InputError
 from tests.support.builders import PROBLEMS, addressed, small, write
 from tests.support.outputs import (
     card,
@@ -102,6 +103,23 @@ def test_a_restored_backup_forks_the_run_by_name_and_replaces_nothing(run, start
     assert "the run has forked" in said("a")
     assert "the run has forked" in cli("gather", *"abc", "--out", "all").stderr
     assert cli("gather", *"ac", "--out", "all").returncode == 0
+
+
+def test_folders_behind_the_result_are_refused_but_torn_checkpoints_are_made_again(run):
+    run(three_sites(20), "local", out="out")
+    shutil.copytree("out/nodes", "backup")
+    history = run(three_sites(40), "local", out="out", resume=True).metrics
+    Path("out/nodes").rename("newer")
+    Path("backup").rename("out/nodes")
+    with pytest.raises(InputError, match="result is of round 40, but the nodes' folders hold only"):
+        run(three_sites(50), "local", out="out", resume=True)
+    assert metrics_of("out") == history
+
+    shutil.rmtree("out/nodes")
+    Path("newer").rename("out/nodes")
+    for checkpoint in Path("out").glob("nodes/*/private/checkpoint-40.*"):
+        os.truncate(checkpoint, 100)
+    assert run(three_sites(50), "local", out="out", resume=True).summary["rounds"] == 50
 
 
 def test_a_site_that_keeps_crashing_becomes_absent_however_often_it_is_restarted(run):

@@ -79,6 +79,7 @@ class Archive:
             self._marker.get("since", 0 if any(stamps) else None),
             committed_in=self._marker.get("committed_in", 0),
             settled=self._settled,
+            own_result=result_round(self._results[0]),
         )
 
     def _infer_settled(self, lineages: Mapping[int, Lineage]) -> int:
