@@ -47,8 +47,8 @@ def _show(what: str, scores: list[float], goal: str = "") -> None:
 def mnist() -> None:
     bad = {"problem.params.log_l2": 6}
     for what, epsilon, overrides, goal in (
-        ("ε = 4", 4, {}, "0.9"),
-        ("ε = 1", 1, {}, "0.885"),
+        ("ε = 4", 4, {}, "0.905"),
+        ("ε = 1", 1, {}, "0.89"),
         ("ε = 4, from x = 6", 4, bad, "0.895"),
         ("ε = 4, frozen at x = 6", 4, bad | FROZEN, ""),
         ("ε = 4, frozen at x = 0", 4, FROZEN, ""),
@@ -86,6 +86,8 @@ def search() -> None:
 def _table_score(job: Job, problem: str, epsilon: float | None, overrides: dict) -> float:
     folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
     settings = USUAL | job.write(folder) | {"problem": {"name": problem}}
+    if job.table.classifies:
+        settings["data"]["levels"] = {"y": np.unique(job.labels).astype(str).tolist()}
     result = _run(settings, epsilon, overrides)
     if not job.table.classifies:
         return _exact(result, "test_r2")
