@@ -56,18 +56,18 @@ class Disclosure(Enum):
         _has_table,
     )
     INDICES = Forms(
-        "From a LIBSVM file, each index in use, how many rows have it, and its values' total size",
+        "From a LIBSVM file, the range of its indices, and each common one's count and total size",
         None,
         _has_table,
     )
     LEVELS = Forms(
-        "The classes, the sources, and the levels that at least `min_level_rows` rows hold",
+        "The classes, sources and levels that enough rows hold, unless `levels` lists them",
         "A feature's levels whose noised count passes a threshold, unless `levels` lists them",
         _has_table,
         paid_by=(Use.LEVELS,),
     )
     MOMENTS = Forms(
-        "Each numeric column's count, mean and variance",
+        "Each numeric column's count, mean and variance, if enough of its cells are filled",
         "Each numeric column's noised count, mean and variance, unless `ranges` has the column",
         _has_table,
         paid_by=(Use.RANGES,),
@@ -79,7 +79,9 @@ class Disclosure(Enum):
         paid_by=(Use.CLASSES,),
     )
     EARLIER_RUN = Forms(
-        "The shared variables and the preprocessing of `init_from`", None, lambda run: run.init_from
+        "The shared variables and the preprocessing of `init_from`, and its sites' names",
+        None,
+        lambda run: run.init_from,
     )
     STEP_SIZES = Forms(
         "Curvatures, mean gradients, their norms and squares, and sketches of second moments",
@@ -96,7 +98,7 @@ class Disclosure(Enum):
         "The statistics of any BatchNorm layers", None, lambda run: run.problem.names_code
     )
     SCORES = Forms(
-        "Sums of losses and metrics, counts by true and predicted class, and histograms of scores",
+        "Sums of losses and metrics, counts by true and predicted class, and smoothed scores",
         "Noised sums of bounded losses, right answers and histograms, but none of training rows",
         paid_by=(Use.SCORES, Use.LAST_SCORES),
     )

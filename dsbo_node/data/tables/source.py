@@ -31,6 +31,7 @@ from dsbo_node.data.tables.cells import Categories, common_levels
 from dsbo_node.data.tables.few_cells import without_nearly_empty_columns
 from dsbo_node.data.tables.fields import Field
 from dsbo_node.data.tables.holdings import Holding, Part, deal
+from dsbo_node.data.tables.labels import classes_sent
 from dsbo_node.data.tables.media import Media
 from dsbo_node.data.tables.overlap import require_different_files, require_different_rows
 from dsbo_node.data.tables.private_agreement import PrivateAgreement
@@ -103,11 +104,12 @@ class TableSource:
         fewest = dict.fromkeys(sheets[0].features, max(given.min_level_rows, MIN_ROWS))
         if given.source:
             columns[key(given.source)] = [sheets[0].sources]
-        return listed, {
-            names.get(name, name): common_levels(own, fewest.get(name, MIN_ROWS))
-            for name, found in columns.items()
-            if name not in declared and (own := [c for c in found if isinstance(c, Categories)])
-        }
+        levels = {}
+        for name, found in columns.items():
+            if name not in declared and (own := [c for c in found if isinstance(c, Categories)]):
+                sent = classes_sent if name == key(given.target) else common_levels
+                levels[names.get(name, name)] = sent(own, fewest.get(name, MIN_ROWS))
+        return listed, levels
 
     def split(
         self,
