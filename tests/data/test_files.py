@@ -137,7 +137,7 @@ def test_one_report_covers_all_sites_of_a_local_run(run):
 
 
 def test_one_file_of_a_node_can_differ_from_its_others(run):
-    Path("test.csv").write_text("|a title\n" + SOUTH)
+    Path("test.csv").write_text("|a title\n" + "".join(NORTH.splitlines(True)[:81]))
     settings = with_south("b.csv", SOUTH, test="test.csv")
     mended = pasted(settings, refusal(run, settings))
     assert mended["topology"]["nodes"]["b"]["data"]["test"]["skip_rows"] == 1

@@ -173,10 +173,11 @@ def test_the_starter_and_comparisons_select_on_held_out_rows(run, capsys):
 
 
 def test_a_frozen_x_is_never_blamed(run):
-    """North validates on its training rows, so that loss falls while the model overfits."""
-    settings = two_sites(*rows_of(160, features=100, signal=0.01), data={"val_fraction": 0.01})
+    """North validates on nearly its training rows, so that loss falls while the model overfits."""
+    x, y = rows_of(160, features=100, signal=0.01)
+    settings = two_sites(x, y, data={"val_fraction": 0.01})
     north = settings["topology"]["nodes"]["north"]["data"]
-    north["val"] = north["train"]
+    north["val"] = write_table("val.csv", x[:80] + 0.001, y[:80])
     changes = {"algorithm": FAST | {"rounds": 40, "eta_x": 0}, "problem.params.log_l2": -20}
     changes |= {"weighting": {"north": 20}, "data.holdout_fraction": 0.4, "eval_every": 2}
     summary = run(settings, overrides=changes).summary

@@ -56,7 +56,7 @@ def test_changed_test_rows_are_refused_too(run, tmp_path):
     )
     (tmp_path / "t.csv").write_text(SOUTH)
     out = run(settings, overrides=overrides).path
-    (tmp_path / "t.csv").write_text(NORTH)
+    (tmp_path / "t.csv").write_text(SOUTH.replace("worn", "sound", 1))
     with pytest.raises(InputError, match="has changed since"):
         run(settings, overrides=overrides, out=out, resume=True)
 

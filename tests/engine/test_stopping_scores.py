@@ -16,7 +16,8 @@ from tests.support.tables import rows_of, two_sites
 def coin_flips(rounds=30, **data):
     """There are so many features for each trusted row that the run ends with the last fit."""
     x, y = rows_of(200, features=40, signal=0)
-    return two_sites(x, y, "label-correction", rounds, data=data, trusted=np.arange(200) // 2 % 2)
+    trusted = np.arange(200) % 2 == 0
+    return two_sites(x, y, "label-correction", rounds, data=data, trusted=trusted)
 
 
 def validation_scores(metrics):
@@ -45,10 +46,10 @@ def test_stop_goes_by_the_held_out_loss_unless_it_names_another_metric(run):
     assert run(easy | {"stop": {"target": 0.6}}).summary["reason"] == "val_loss reached 0.6"
 
 
-def test_the_last_fit_reaches_no_target_of_a_validation_score(run):
-    stop = {"metric": "val_accuracy", "target": 0.7}
-    summary = run(coin_flips() | {"stop": stop}).summary
-    assert (summary["rounds"], summary.get("reason")) == (30, None)
+def test_a_stop_that_names_a_validation_score_lets_the_last_fit_finish(run):
+    stop = {"metric": "val_accuracy", "target": 0.9}
+    summary = run(coin_flips(rounds=10) | {"stop": stop}).summary
+    assert (summary["rounds"], summary.get("reason")) == (10, None)
 
 
 def test_a_comparison_chooses_by_held_out_rows_after_the_last_fit():

@@ -18,17 +18,15 @@ from dsbo_node.data.rows import Merge
 from dsbo_node.data.small_numbers import NO_MINIMUM
 from dsbo_node.data.tables import index_agreement
 from dsbo_node.data.tables.cells import Categories, common_levels
+from dsbo_node.data.tables.class_agreement import all_labels, labels_to_send, unsent_classes
 from dsbo_node.data.tables.fields import Field, quantities
-from dsbo_node.data.tables.findings import FileKey, Finding, Unreadable
+from dsbo_node.data.tables.findings import FileKey, Finding, Unreadable, owner_of
 from dsbo_node.data.tables.holdings import Holding, Part
 from dsbo_node.data.tables.indexed import index_of
 from dsbo_node.data.tables.labels import (
     LabelCheck,
-    LabelCounts,
     classes_sent,
     join_labels,
-    labels_of,
-    named_labels,
 )
 from dsbo_node.data.tables.outline import (
     Outline,
@@ -76,7 +74,7 @@ class Agreement:
         self._declared = {key(name): [*map(spelling, x)] for name, x in run.data.levels.items()}
         self._training = [holding.parts["train"] for holding in holdings]
         self._parts = [
-            (_owner(holding.agent.name, split), split, part)
+            (owner_of(holding.agent.name, split), split, part)
             for holding in holdings
             for split, part in sorted(holding.parts.items(), key=lambda item: item[0] != "train")
             if len(part.rows)
@@ -380,51 +378,24 @@ class Agreement:
     def _check_classes(self, target: Field) -> None:
         if target.levels is None:
             return
-        if self._target not in self._declared:
-            self._require_agreed_classes(target)
+        is_declared = self._target in self._declared
+        if not is_declared and (findings := unsent_classes(self._sheets, target, self._min_rows)):
+            report = self._survey.disagreement(findings)
+            raise Unreadable(findings, str(report), report.to_paste)  # which stays at this site
         if len(target.levels) < 2:
             message = f"every row has the same '{target.name}'; nothing can be learnt"
             raise SettingError("data.target", message)
-        if self._target in self._declared:
+        if is_declared:
             return
-        # Every node has read files that are divided. Of its own files, a site counts only the
-        # training rows, or the difference from their counts would tell of a few other rows.
-        is_sent = not self._settings.train
-        agreed = self._own_labels(counts_all_rows=not is_sent or self._min_rows == NO_MINIMUM)
-        if is_sent:
-            agreed = self._merge(agreed, join_labels)
+        if self._settings.train:  # every node has read the same files
+            agreed = all_labels(self._sheets)
+        else:
+            own = labels_to_send(self._sheets, self._training, self._min_rows)
+            agreed = self._merge(own, join_labels)
         check = LabelCheck(agreed, target.name)
         self._refuse_if_strict(check.mistakes())
         for message in check.doubts():
             self._warn(RunWarning(WarningKind.DOUBTFUL_CLASSES, message))
-
-    def _own_labels(self, counts_all_rows: bool) -> LabelCounts:
-        trained, found = {id(part.sheet): part.rows for part in self._training}, []
-        for (node, split), sheet in self._sheets.items():
-            rows = Part.whole(sheet).rows
-            counted = rows if counts_all_rows else trained.get(id(sheet), rows[:0])
-            if counts_all_rows or len(rows) >= self._min_rows:
-                found.append(labels_of(_owner(node, split), sheet, split == "test", counted))
-        return reduce(join_labels, found)
-
-    def _require_agreed_classes(self, target: Field) -> None:
-        """A rare class has not been sent, so it is judged here, and the message stays here."""
-        own, agreed = self._own_labels(counts_all_rows=True), target.levels or []
-        known = set(map(str.casefold, agreed))
-        present = ordered([label for _, _, labels in own["sets"] for label in labels])
-        if not (rare := [label for label in present if label.casefold() not in known]):
-            return
-        both = join_labels(named_labels("the run", agreed), own) if agreed else own
-        check = LabelCheck(both, target.name)
-        findings = check.mistakes() or [check.too_rare(rare, agreed, self._min_rows)]
-        report = self._survey.disagreement(findings)
-        raise Unreadable(findings, str(report), report.to_paste)
-
-
-def _owner(node: str | None, split: str) -> str:
-    if node is None:
-        return f"the {split} file"
-    return node if split == "train" else f"{node} ({split})"
 
 
 def join_contents(a: Contents, b: Contents) -> Contents:

@@ -11,6 +11,13 @@ ABOVE_THE_FIXES = "If that is what the data means, add this to the run file:"
 FileKey = tuple[str | None, str]  # a node and a split; no node for the files under `data`
 
 
+def owner_of(node: str | None, split: str) -> str:
+    """How a message names the file of a split."""
+    if node is None:
+        return f"the {split} file"
+    return node if split == "train" else f"{node} ({split})"
+
+
 @dataclass(frozen=True)
 class Finding:
     """`fix` holds keys of `data`, where the file itself shows what they should be.

@@ -1,0 +1,56 @@
+"""What a site tells the others of its classes, and what it must judge by itself."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+
+from dsbo_node.data.tables.fields import Field
+from dsbo_node.data.tables.findings import FileKey, Finding, owner_of
+from dsbo_node.data.tables.holdings import Part
+from dsbo_node.data.tables.labels import (
+    LabelCheck,
+    LabelCounts,
+    join_labels,
+    labels_of,
+    named_labels,
+)
+from dsbo_node.data.tables.sheet import Sheet
+from dsbo_node.data.tables.spelling import ordered
+
+
+def all_labels(sheets: Mapping[FileKey, Sheet]) -> LabelCounts:
+    own = (
+        labels_of(owner_of(node, split), sheet, split == "test", Part.whole(sheet).rows)
+        for (node, split), sheet in sheets.items()
+    )
+    return reduce(join_labels, own)
+
+
+def labels_to_send(
+    sheets: Mapping[FileKey, Sheet], training: Sequence[Part], min_rows: int
+) -> LabelCounts:
+    """Files of too few rows are left out.
+
+    Only training rows are counted, since their counts are sent later, and the difference between
+    two counts would tell of a few other rows.
+    """
+    trained = {id(part.sheet): part.rows for part in training}
+    own = (
+        labels_of(
+            owner_of(node, split), sheet, split == "test", trained.get(id(sheet), sheet.numbers[:0])
+        )
+        for (node, split), sheet in sheets.items()
+        if len(sheet.numbers) >= min_rows
+    )
+    return reduce(join_labels, own)
+
+
+def unsent_classes(sheets: Mapping[FileKey, Sheet], target: Field, min_rows: int) -> list[Finding]:
+    """Find the classes that the agreed `target` lacks. The findings must stay at this site."""
+    own, agreed = all_labels(sheets), target.levels or []
+    known = set(map(str.casefold, agreed))
+    present = ordered([label for _, _, labels in own["sets"] for label in labels])
+    if not (rare := [label for label in present if label.casefold() not in known]):
+        return []
+    both = join_labels(named_labels("the run", agreed), own) if agreed else own
+    check = LabelCheck(both, target.name)
+    return check.mistakes() or [check.too_rare(rare, agreed, min_rows)]
