@@ -20,13 +20,14 @@ def site_notes(records: Records, site: NodeFolder) -> Iterator[Block]:
 def simulator_notes(records: Records, with_warnings: bool) -> Iterator[Block]:
     """The cause of a simulation's failure may quote any site's rows, so no site's page has it."""
     warnings = read_warnings(records.folder.simulator) if with_warnings else []
-    return _notes(records, records.folder.read_full_cause(), warnings)
+    cause = records.folder.read_full_cause()
+    return _notes(records, None if cause == records.summary.get("error") else cause, warnings)
 
 
 def _notes(records: Records, cause: str | None, warnings: list[RunWarning]) -> Iterator[Block]:
-    if cause and cause != records.summary.get("error"):
+    if cause:
         yield Code(cause, is_failure=True)
-    for warning in warnings:
+    for warning in sorted(warnings, key=lambda each: each.kind not in ABOUT_THE_OUTCOME):
         is_stale = warning.kind in ABOUT_THE_OUTCOME and not records.model_file
         if not (warning.is_shared or is_stale):
             yield Paragraph(f"Warning: {warning}.", "warning")

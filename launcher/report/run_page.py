@@ -62,7 +62,8 @@ def _opening(records: Records, name: str | None, is_live: bool) -> Iterator[Bloc
     if name:
         yield Paragraph(f"This page is {name}'s own. It tells of its rows, so keep it at the site.")
         yield from site_notes(records, records.folder.node(name))
-    if error := summary.get("error"):
+    has_full_cause = name and records.folder.node(name).copy.read_full_cause()
+    if (error := summary.get("error")) and not has_full_cause:
         yield Code(error, is_failure=True)
     for warning in summary.get("warnings", ()):
         yield Paragraph(f"Warning: {warning}.", "warning")

@@ -68,9 +68,8 @@ def open_to_others(folder):
 
 def require_nothing_shared(*folders, more=()):
     """Check these run directories, and what `gather` collects from them."""
-    for folder in folders:
-        assert marked_files(folder, more) == []
-        assert open_to_others(folder) == []
+    assert [path for folder in folders for path in marked_files(folder, more)] == []
+    assert [path for folder in folders for path in open_to_others(folder)] == []
     gathered = Path(f"gathered-{len(list(Path().glob('gathered-*')))}")
     gather(list(map(str, folders)), gathered)
     assert marked_files(gathered, more) == []
