@@ -18,7 +18,9 @@ def final_members(plan: Plan, folder: RunFolder) -> list[str] | None:
     """Return the members that have finished this very run in the folder, or None if none have."""
     with suppress(InputError):  # the folder holds another run, or damaged files
         summary = read_json(folder.summary) or {}
-        if summary.get("status") == "finished":
+        # A launcher stores a longer run's settings before its nodes remove the earlier summary.
+        is_at_end = summary.get("reason") or summary.get("rounds") == plan.run.algorithm.rounds
+        if summary.get("status") == "finished" and is_at_end:
             stored = Plan.stored_in(folder)
             if continuing(plan, folder.settings).shared_settings() == stored.shared_settings():
                 return list(summary.get("members", stored.graph.names))

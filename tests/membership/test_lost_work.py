@@ -147,7 +147,7 @@ def test_a_majority_of_empty_folders_waits_for_the_site_that_holds_the_run(run, 
     take_home("out", "a")
     write(tmp_path, three_sites(30))
     nodes = [start(name, name) for name in "bc"]
-    wait_until(lambda: "round 0 needs every node" in said("b") or "event=started" in said("b"))
+    wait_until(lambda: "round 0 needs every node" in said("b") or metrics_of("b/nodes/b"))
     assert not metrics_of("b/nodes/b")
     assert [node.wait() for node in (start("a", "a"), *nodes)] == [0, 0, 0]
     assert metrics_of("b/nodes/b")[: len(earlier)] == earlier
