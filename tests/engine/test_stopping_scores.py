@@ -52,6 +52,7 @@ def test_a_stop_that_names_a_validation_score_lets_the_last_fit_finish(run):
     assert (summary["rounds"], summary.get("reason")) == (10, None)
 
 
+@pytest.mark.slow
 def test_a_comparison_chooses_by_held_out_rows_after_the_last_fit():
     settings = coin_flips(rounds=10) | {"eval_every": 10}
     design = {"run": settings, "methods": {"dsgda-local": {}}, "seeds": [0]}

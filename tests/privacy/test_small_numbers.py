@@ -68,9 +68,8 @@ def own_scores(result, site):
     return json.loads((result.path / "nodes" / site / "private" / "scores.json").read_text())
 
 
-@pytest.mark.parametrize(
-    "task", ["regression", pytest.param("classification", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["regression", "classification"])
 def test_nothing_that_is_sent_depends_on_a_few_rows(run, task):
     """They are four test rows, three validation rows, a lone filled cell and a level of six."""
 
