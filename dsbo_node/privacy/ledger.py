@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -34,11 +34,15 @@ class SiteRows:
     digest: str
 
     @classmethod
-    def of(cls, splits: Mapping[str, tuple[int, str]]) -> "SiteRows":
-        """From each split's number of rows and digest."""
-        digest = hashlib.sha256(json.dumps(splits, sort_keys=True).encode()).hexdigest()
+    def of(cls, splits: Mapping[str, tuple[int, Iterable[memoryview]]]) -> "SiteRows":
+        """From each split's number of rows, and the bytes that stand for their content."""
+        hashed = hashlib.sha256()
+        for split, (rows, contents) in sorted(splits.items()):
+            hashed.update(f"{split} {rows}".encode())
+            for content in contents:
+                hashed.update(content)
         total = sum(rows for rows, _ in splits.values())
-        return cls(splits["train"][0], splits["val"][0], total, digest)
+        return cls(splits["train"][0], splits["val"][0], total, hashed.hexdigest())
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Which rows of which files each agent holds."""
 
-import hashlib
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -45,18 +43,6 @@ class Part:
 
     def subset(self, positions: Indices) -> "Part":
         return Part(self.sheet, self.rows[positions])
-
-    def digest(self) -> str:
-        """Of the cells that a model could learn from, however the file spells or orders columns."""
-        sheet, hashed = self.sheet, hashlib.sha256()
-        features = [sheet.features[name] for name in sorted(sheet.features)]
-        for column in (*features, sheet.target, sheet.sources):
-            if isinstance(column, Categories):
-                levels = [zlib.crc32(level.casefold().encode()) for level in column.levels]
-                hashed.update(np.array([*levels, -1])[column.codes[self.rows]].tobytes())
-            elif column is not None:
-                hashed.update(np.nan_to_num(quantities(column, self.rows), nan=np.inf).tobytes())
-        return hashed.hexdigest()
 
 
 @dataclass(frozen=True)

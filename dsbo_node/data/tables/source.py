@@ -87,8 +87,12 @@ class TableSource:
 
     def site_rows(self) -> list[SiteRows]:
         """Describe each agent's rows for its privacy ledger. Call it after `split`."""
+
+        def hashes(part: Part) -> list[memoryview]:
+            return [self._keys_of(part.sheet)[part.rows, 0].data]  # of whole rows, without ids
+
         return [
-            SiteRows.of({split: (len(p.rows), p.digest()) for split, p in each.parts.items()})
+            SiteRows.of({split: (len(p.rows), hashes(p)) for split, p in each.parts.items()})
             for each in self._holdings
         ]
 

@@ -1,6 +1,5 @@
 """Loads the rows of the agents that this process holds."""
 
-import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import reduce
@@ -240,17 +239,13 @@ class Loader:
 
 
 def _site_rows(loaded: Sequence[Data]) -> list[SiteRows]:
-    def describe(rows: Rows) -> tuple[int, str]:
-        hashed = hashlib.sha256()
-        for tensor in rows:
-            hashed.update(bytes_of(tensor))
-        return len(rows[0]), hashed.hexdigest()
+    def describe(data: Data) -> SiteRows:
+        splits = {split: getattr(data, split, None) for split in (*SPLITS, "holdout")}
+        return SiteRows.of(
+            {split: (len(rows[0]), map(bytes_of, rows)) for split, rows in splits.items() if rows}
+        )
 
-    splits = (*SPLITS, "holdout")
-    return [
-        SiteRows.of({s: describe(rows) for s in splits if (rows := getattr(data, s, None))})
-        for data in loaded
-    ]
+    return [describe(data) for data in loaded]
 
 
 def _count(data: SourcedData, run: Run, min_rows: int) -> Census:
