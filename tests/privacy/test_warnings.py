@@ -1,6 +1,7 @@
 """Drives every warning on marked tables, and checks who gets to read it."""
 
 import ast
+import json
 import os
 import signal
 from collections import Counter
@@ -14,10 +15,12 @@ from launcher.console import Console
 from launcher.report.page import write_page
 from launcher.report.records import Records
 from launcher.report.run_page import run_page
+from launcher.sim.transport import SimTransport
 from tests.privacy.test_shared_files import proxy, require_unmarked_frames  # noqa: F401 (a fixture)
 from tests.support.builders import ROOT, sites
 from tests.support.markers import (
     WILD_CELL,
+    is_marked,
     marked_problem,
     marked_sites,
     marked_table,
@@ -229,12 +232,24 @@ def require_audiences(given, expected):
 
 
 @pytest.mark.parametrize(("case", "is_private", "expected"), CASES)
-def test_a_warning_reaches_only_those_whom_it_concerns(run, given, case, is_private, expected):
+def test_a_warning_reaches_only_those_whom_it_concerns(
+    run, given, monkeypatch, case, is_private, expected
+):
+    sent, merge = [], SimTransport.merge  # the documents that real nodes would put into frames
+
+    def recorded(transport, document, combine):
+        sent.append(json.dumps(document).encode())
+        return merge(transport, document, combine)
+
     def run_in_out(settings, baselines=False, **overrides):
         run(settings, out="out", resume=True, baselines=baselines, overrides=overrides)
 
+    monkeypatch.setattr(SimTransport, "merge", recorded)
     case(run_in_out, is_private)
     require_audiences(given, expected)
+    own = [warning.message[-40:] for warning in given if not warning.is_shared]
+    assert sent
+    assert [document for document in sent if is_marked(document, own)] == []
 
 
 ON_NODES = {"node_lost": "shared", "waiting": "passing"}

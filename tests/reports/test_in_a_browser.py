@@ -104,7 +104,10 @@ def test_a_failed_run(run, browser):
     with pytest.raises(RunError):
         run(awkward(fault="step") | {"eval_every": 2}, "local", out="out")
     write_reports(Path("out"))
-    assert "Traceback" in look_at(browser, "out", "failed")
+    shared = look_at(browser, "out", "failed")
+    assert "the problem's code raised" in shared and "Traceback" not in shared
+    (cause, *_) = (p for p in Path("out").rglob("failure.log") if "Traceback" in p.read_text())
+    assert "Traceback" in look_at(browser, cause.parent, "failed-site")
 
 
 def test_a_fleet_of_1000_with_absences(run, browser):

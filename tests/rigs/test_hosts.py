@@ -108,7 +108,8 @@ def test_ssh_to_three_hosts_through_a_partition_and_a_death(hosts, run, spawn, t
     assert not list(Path("out").rglob("node.log"))
     assert [line["round"] for line in metrics_of("out")] == list(range(0, 1001, 50))
     assert [key.name for key in Path("home-h2").rglob("*.key")] == ["c.key"]
-    assert not [*Path("out").rglob("private"), *host_processes()]
+    assert [path.name for path in Path("out/private").iterdir()] == ["certs"]  # the launcher's own
+    assert not [*Path("out/nodes").rglob("private"), *host_processes()]
 
 
 def test_ssh_carries_init_from_and_leaves_each_site_its_report(hosts, run):
