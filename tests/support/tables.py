@@ -4,7 +4,6 @@ import csv
 from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from tests.support.files import table
 
@@ -56,5 +55,7 @@ def suspects_of(result):
 
 
 def auc_of(result, is_wrong, column="probability_wrong"):
+    from sklearn.metrics import roc_auc_score  # which the environments of `make versions` lack
+
     rows = suspects_of(result)
     return roc_auc_score(is_wrong[list(rows)], [float(row[column]) for row in rows.values()])
