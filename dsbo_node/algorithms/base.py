@@ -145,7 +145,6 @@ class Context:
     alpha: float  # for a first-order method that is given none
     # Where validation rows are worth more than training rows: the α at which y counts them alike.
     pooling_alpha: float | None
-    is_guarded: bool  # the run file's `guard`; without it, methods keep the rules of version 0.1
     # (agents,): the share of a usual device's steps that each has time for. None if all take all.
     pace: Tensor | None
     # Under `privacy`, what a method is told, since measuring it would cost budget.

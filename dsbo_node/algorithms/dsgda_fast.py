@@ -139,8 +139,7 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
         at, precondition = PenaltyPoint(s.x, s.theta, s.alpha), partial(self._precondition, s)
         before = s.curvature.largest
         self._curvature.update(s.curvature, at, done, batch, gradient, precondition)
-        softens = self._preconditioner.follows_curvature(s.preconditioner, s.x)
-        if softens and self.context.is_guarded:
+        if self._preconditioner.follows_curvature(s.preconditioner, s.x):
             # On a stiff entry P shrinks with L, so η P stays as it was, and a c that grew with η
             # would push the agents apart. This undoes what `_set_steps` is about to do for L. It
             # does so on all entries, since a factor from each agent's own x would shift c's mean.

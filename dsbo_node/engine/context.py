@@ -3,7 +3,7 @@
 import torch
 
 from dsbo_node.algorithms.base import Context
-from dsbo_node.algorithms.parts.schedule import ALPHA, PRIVATE_ALPHA, automatic_alpha, pooling_alpha
+from dsbo_node.algorithms.parts.schedule import PRIVATE_ALPHA, automatic_alpha, pooling_alpha
 from dsbo_node.engine.comm.gossip import Gossip
 from dsbo_node.engine.views.stage import Stage
 from dsbo_node.problems.oracle import Oracle
@@ -16,7 +16,6 @@ def context_for(
     run, private = setup.run, setup.private_scales
     waits = getattr(run.algorithm, "stragglers", "wait") == "wait"
     pace = graph.fleet.pace[stage.held]
-    alpha = automatic_alpha(setup.y, setup.rows.val) if run.guard else ALPHA
     return Context(
         oracle=oracle,
         mixer=gossip.mixer,
@@ -30,9 +29,8 @@ def context_for(
         hops=graph.hops,
         is_lossy=graph.fleet.is_lossy,
         exchange_cost=gossip.cost(waits),
-        alpha=PRIVATE_ALPHA if private else alpha,
+        alpha=PRIVATE_ALPHA if private else automatic_alpha(setup.y, setup.rows.val),
         pooling_alpha=pooling_alpha(setup.origins[0].census) if setup.needs_all_rows else None,
-        is_guarded=run.guard,
         pace=None if waits or pace.min() == 1 else setup.start.x.new_tensor(pace),
         private=private,
         cycle=gossip.cycle,

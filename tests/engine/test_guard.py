@@ -101,7 +101,7 @@ def test_the_guard_goes_on_exactly_from_a_checkpoint(run):
 def test_alpha_grows_with_the_features_for_each_validation_row(run):
     wide = two_sites(*rows_of(200, features=100), rounds=1)
     assert run(wide).metrics[0]["alpha"] == 100
-    assert run(wide | {"guard": False}).metrics[0]["alpha"] == 10
+    assert run(wide | {"guard": False}).metrics[0]["alpha"] == 100
     assert run(two_sites(*rows_of(200), rounds=1)).metrics[0]["alpha"] == 10
 
 
@@ -119,8 +119,8 @@ def test_nearly_equal_columns_are_told_apart(run):
     pooled = RidgeCV(np.logspace(-6, 2, 9)).fit(*train).score(*test)
     assert result.summary["metrics"]["test_r2"] > pooled - 0.005
     assert "warnings" not in result.summary
-    # Without the guard it is far from that, so the columns really are hard.
-    assert run(settings | {"guard": False}).metrics[-1]["test_r2"] < pooled - 0.1
+    # A method that does not whiten is far from that, so the columns really are hard.
+    assert run(settings | {"algorithm": {"name": "dsgda-gt"}}).metrics[-1]["test_r2"] < pooled - 0.1
 
 
 def test_a_run_that_is_cut_short_says_so(run):

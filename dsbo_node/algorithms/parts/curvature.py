@@ -35,7 +35,6 @@ class PenaltyPoint:
 class CurvatureState:
     probe: Tensor  # each agent's direction of largest curvature so far
     ride: Ride  # a measurement on its way
-    ride_hops: int  # 0 where the agents wait for an agreement instead
     largest: float = 0.0  # L, the largest curvature of g + f/α at any agent
     gradient_norm: float = 0.0  # the largest at any agent, smoothed over the checks
     backoff: float = 1.0  # the share of the stable step that is safe to take
@@ -94,8 +93,8 @@ class Curvature:
             state.ride.hops_left = -1
         else:
             measured = self._iterate(state, at, batch, gradient, LATER_ITERATIONS, precondition)
-            if state.ride_hops:
-                state.ride.set_out(measured, state.ride_hops)
+            if self._ride_hops:
+                state.ride.set_out(measured, self._ride_hops)
                 return
             curvature, norm = _read(self._mixer.agree(measured, "max"))
         usual = state.gradient_norm
@@ -110,12 +109,12 @@ class Curvature:
 
     def change_view(self, state: CurvatureState) -> None:
         """A maximum on its way might never reach some members, so it is measured again."""
-        state.ride.hops_left, state.ride_hops = -1, self._ride_hops
+        state.ride.hops_left = -1
 
     def _explore(
         self, at: PenaltyPoint, iterations: int, precondition: Precondition
     ) -> tuple[CurvatureState, Tensor]:
-        state = CurvatureState(first_probe(at), Ride(at.x.new_zeros(len(at.x), 2)), self._ride_hops)
+        state = CurvatureState(first_probe(at), Ride(at.x.new_zeros(len(at.x), 2)))
         if self._context.private:
             return state, self._declared(at, precondition)
         batch = self._oracle.draw()

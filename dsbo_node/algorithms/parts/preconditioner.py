@@ -43,7 +43,7 @@ class Preconditioner:
                 matrix, random = views[name].flatten(3), torch.Generator().manual_seed(0)
                 sketch = torch.randn(matrix.shape[-1], SKETCHES, generator=random).to(matrix.device)
                 sketches[name] = (matrix.mT @ (matrix @ sketch))[:, 0]
-        moments = self._whitening.measure() if self._context.is_guarded else []
+        moments = self._whitening.measure()
         agreed = agree_on_all(self._mixer, [*sketches.values(), *moments], "sum")
         sums, moments = agreed[: len(sketches)], agreed[len(sketches) :]
         whitening = self._whitening.start([total / self._context.agents for total in moments])

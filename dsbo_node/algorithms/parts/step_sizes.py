@@ -22,7 +22,6 @@ class StepSizes:
     alpha: float
     eta_x: float | None  # None until an automatic one has been chosen
     ride: Ride  # the steepest entry, on its way
-    ride_hops: int  # 0 where the agents wait for an agreement instead
     eta_y: float = 0.0
     eta_z: float = 0.0
     steepest: float = 0.0  # the largest entry of v at any agent, in units of x's scale
@@ -45,6 +44,7 @@ class StepRule:
     def __init__(self, context: Context, settings: DsgdaGtSettings) -> None:
         self._context, self._given, self._schedule = context, settings, Schedule(context)
         self._curvature = Curvature(context)
+        self._ride_hops = ride_hops(context)
         spectrum = context.spectrum
         self._connectivity = connectivity(context.mixing_pace * (1 - spectrum.second))
         # Tracking is stable while η L < (1 + λ_min)² / 2; a lone agent has λ_min = 1.
@@ -59,7 +59,6 @@ class StepRule:
             given.alpha or (ALPHA if given.eta_y or given.eta_z else self._context.alpha),
             given.eta_x,
             Ride(x.new_zeros(len(x), 1)),
-            ride_hops(self._context),
         )
         if given.eta_y or given.eta_z:
             steps.eta_z = given.eta_z or (given.eta_y or 0) * steps.alpha
@@ -85,7 +84,7 @@ class StepRule:
             self._set_lower_steps(steps, steps.curvature)
 
     def change_view(self, steps: StepSizes) -> None:
-        steps.ride.hops_left, steps.ride_hops = -1, ride_hops(self._context)
+        steps.ride.hops_left = -1
         if steps.curvature:
             self._curvature.change_view(steps.curvature)
             self._set_lower_steps(steps, steps.curvature)
@@ -104,7 +103,7 @@ class StepRule:
         scale = self._schedule.scale
         scaled = v * scale
         longest = X_STEP * self._connectivity * self._schedule.decay(done)
-        if steps.ride_hops:
+        if self._ride_hops:
             step = scaled.mul_(self._by_riding(steps, scaled, longest))
         else:
             step = scaled.mul_(self._by_agreeing(steps, scaled, longest, done))
@@ -124,7 +123,7 @@ class StepRule:
         if ride.has_arrived:
             steps.steepest = max(float(ride.values[0]), 0.8 * steps.steepest)
         if ride.hops_left <= 0:
-            ride.set_out(own, steps.ride_hops)
+            ride.set_out(own, self._ride_hops)
         if steps.steepest:
             steps.eta_x = longest / steps.steepest
             return steps.eta_x

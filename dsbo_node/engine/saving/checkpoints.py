@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from dsbo_node.data.tensor_bytes import checksum
-from dsbo_node.engine.saving.migrations import from_format_1
+from dsbo_node.engine.saving.migrations import drop_ride_hops, from_format_1
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.saving.tensor_files import read_versioned, write_tensors
 from dsbo_node.lifecycle.recovery import obsolete
@@ -36,6 +36,7 @@ class Checkpoints:
         values = header.get("values", {})
         if header.get("crc32") != _checksum(done, tensors, values):
             raise DamagedFile(f"{self._path(done)} is damaged: its checksum is wrong")
+        drop_ride_hops(values.get("state"))
         return from_format_1(tensors, values) if version == 1 else Snapshot(values, tensors)
 
     def try_load(self, done: int, warn: Warn) -> Snapshot | None:

@@ -44,19 +44,25 @@ def nest_state(snapshot: Snapshot, fresh: Any) -> None:
     """Give a flat state the shape of `fresh`, which the algorithm has just started with."""
     if "flat state" not in snapshot.parts:
         return
-    # Those runs waited for every agreement, and go on doing so: their `ride_hops` is 0.
     flat = snapshot.get("flat state")
     del snapshot.parts["flat state"]
     if is_dataclass(fresh) and type(fresh).__module__.startswith("dsbo_node."):
         if "probe" in flat:
-            flat["curvature"] = State(
-                ride_hops=0, **{new: flat.pop(old) for old, new in _CURVATURE.items()}
-            )
+            flat["curvature"] = State(**{new: flat.pop(old) for old, new in _CURVATURE.items()})
         if hasattr(fresh, "preconditioner"):
             directions = under("damped.", flat)
             flat = {name: value for name, value in flat.items() if not name.startswith("damped.")}
             flat["preconditioner"] = State(directions=directions)
         if hasattr(fresh, "steps"):
             names = flat.keys() & {*_STEP_SIZES, "curvature"}
-            flat["steps"] = State(ride_hops=0, **{name: flat.pop(name) for name in names})
+            flat["steps"] = State(**{name: flat.pop(name) for name in names})
     snapshot.put("state", State(**flat))
+
+
+def drop_ride_hops(packed: Any) -> None:
+    """Remove `ride_hops` from the step sizes and the curvature in a packed state."""
+    fields = packed.get("record", {}) if isinstance(packed, dict) else {}
+    if "ride" in fields:
+        fields.pop("ride_hops", None)
+    for value in fields.values():
+        drop_ride_hops(value)
