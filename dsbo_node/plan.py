@@ -16,7 +16,8 @@ from dsbo_node.config.run import Run, RunSource, split_class
 from dsbo_node.config.section import CLASSES_IN_PROCESS, Role
 from dsbo_node.errors import InputError, SettingError, explained, some, suggest
 from dsbo_node.folders import PROBLEM_COPY, RunFolder
-from dsbo_node.graph.graph import Graph, build_graph
+from dsbo_node.graph.builder import build_graph
+from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.reading import read_run
 from dsbo_node.graph.timetable import Timetable
 from dsbo_node.local_code import digest, imports_digest, methods_digest
@@ -60,7 +61,7 @@ class Plan:
         """To the way in which this run mixes."""
         name, needed = self.run.algorithm.name, self.run.algorithm.needed_weights
         fix = "use correction: tracking" if name == "d-soba" else "use dsgda-gt"
-        if needed == "symmetric" and self.graph.cycle:
+        if needed == "symmetric" and not self.graph.schedule.is_static_undirected:
             lack = "one symmetric W, and this graph is directed or changes"
             raise SettingError("algorithm.name", f"{name} needs {lack}; {fix}", public=True)
         if needed == "doubly-stochastic" and not self.graph.is_balanced:
@@ -77,7 +78,7 @@ class Plan:
             )
 
     def _require_fitting_membership(self) -> None:
-        if self.graph.cycle and self.graph.cycle.is_directed and self.is_elastic:
+        if self.graph.schedule.is_directed and self.is_elastic:
             raise SettingError(
                 "topology",
                 "a directed graph cannot go on without some of its nodes; remove `absence`, "

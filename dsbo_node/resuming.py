@@ -6,7 +6,7 @@ from pathlib import Path
 from dsbo_node.config.roles import difference, flat_settings, with_stored_values
 from dsbo_node.config.run import Run
 from dsbo_node.errors import InputError, some
-from dsbo_node.graph.graph import build_graph
+from dsbo_node.graph.builder import build_graph
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
 from dsbo_node.trusted_code import code_of

@@ -87,7 +87,7 @@ def title(plan: Plan) -> str:
     run = plan.run
     algorithm, problem = (part.name.rpartition(":")[2] for part in (run.algorithm, run.problem))
     data = f" ({run.data.name})" if run.data else ""
-    topology, phases = run.topology, plan.graph.phases
+    topology, phases = run.topology, plan.graph.schedule.phases
     if topology.sequence:
         graph = f"{counted(len(phases), 'graph')} in turn"
     else:

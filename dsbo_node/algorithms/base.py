@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from typing_extensions import TypeVar
 
-from dsbo_node.graph.cycle import Cycle
+from dsbo_node.graph.schedule import GraphSchedule
 from dsbo_node.graph.spectrum import Spectrum
 from dsbo_node.privacy.scales import PrivateScales
 from dsbo_node.problems.layout import VariableLayout
@@ -135,6 +135,7 @@ class Context:
     x_layout: VariableLayout
     y_layout: VariableLayout
     agents: int
+    graph_schedule: GraphSchedule  # the arcs and weights of each mix
     spectrum: Spectrum  # of one mix
     horizon: int  # the rounds planned at the first start; schedules keep it when a run is extended
     compressed: bool
@@ -149,7 +150,6 @@ class Context:
     pace: Tensor | None
     # Under `privacy`, what a method is told, since measuring it would cost budget.
     private: PrivateScales | None = None
-    cycle: Cycle | None = None  # what a mix does, where that is not one symmetric W
     mixing_pace: float = 1.0  # below 1 where an exchange carries only some of a vector's entries
 
 

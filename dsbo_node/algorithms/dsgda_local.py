@@ -56,15 +56,16 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
 
     def __init__(self, context: Context, settings: Any) -> None:
         super().__init__(context, settings)
-        lowest = 0.0 if context.cycle else context.spectrum.smallest
+        is_static = context.graph_schedule.is_static_undirected
+        lowest = context.spectrum.smallest if is_static else 0.0
         self._gain = safe_gain(context, lowest, LOWEST_EIGENVALUE)
         share = connectivity(self._gain * context.mixing_pace * (1 - context.spectrum.second))
         plain = NetworkUpdate if context.y_layout.has_hidden_layer else ConvexUpdate
         kind = PrivateUpdate if context.private else plain
         self._lower: LowerUpdate[Any] = kind(context, settings.eta_z, share)
         self._correction = self._lower.correction * context.mixing_pace
-        if context.cycle:  # news that goes round comes back late, and c would overshoot
-            self._correction *= CORRECTION_MARGIN * correction_limit(context.cycle)
+        if not is_static:  # news that goes round comes back late, and c would overshoot
+            self._correction *= CORRECTION_MARGIN * correction_limit(context.graph_schedule)
         self._upper = UpperUpdate(context, settings.eta_x, share)
         self._schedule = Schedule(context)
 

@@ -22,6 +22,7 @@ def context_for(
         x_layout=setup.x,
         y_layout=setup.y,
         agents=len(graph),
+        graph_schedule=gossip.schedule,
         spectrum=gossip.spectrum,
         horizon=horizon,
         compressed=bool(gossip.compressor),
@@ -33,6 +34,5 @@ def context_for(
         pooling_alpha=pooling_alpha(setup.origins[0].census) if setup.needs_all_rows else None,
         pace=None if waits or pace.min() == 1 else setup.start.x.new_tensor(pace),
         private=private,
-        cycle=gossip.cycle,
         mixing_pace=gossip.pace,
     )

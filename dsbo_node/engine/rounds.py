@@ -219,8 +219,9 @@ class RoundRunner:
     def message_bytes(self) -> int:
         """The mean size of an exchange's message on the busiest arc."""
         graph, sent = self.stage.graph, self._transport.meter.state.sent
-        phases_using = np.bincount(np.concatenate([*map(graph.numbers_of, graph.phases)]), None, 1)
-        most = int(sent.max(initial=0)) * len(graph.phases) // max(int(phases_using.max()), 1)
+        phases = graph.schedule.phases
+        phases_using = np.bincount(np.concatenate([*map(graph.numbers_of, phases)]), None, 1)
+        most = int(sent.max(initial=0)) * len(phases) // max(int(phases_using.max()), 1)
         return most // max(self.mixer.state.exchanges, 1)
 
     def step(self) -> None:

@@ -11,8 +11,9 @@ from dsbo_node.config.run import Run, RunSource
 from dsbo_node.config.section import Anchored, BadKey, FilePath, Section, anchored
 from dsbo_node.config.topology import Topology
 from dsbo_node.errors import suggest
+from dsbo_node.graph.builder import build_graph
 from dsbo_node.graph.files import read_graph_file
-from dsbo_node.graph.graph import Graph, build_graph
+from dsbo_node.graph.graph import Graph
 
 
 class _GraphFile(Section):

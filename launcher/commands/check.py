@@ -65,7 +65,10 @@ def _try_rounds(
 ) -> tuple[dict[str, float], float, list[tuple[str, str]]]:
     """One for each phase of the graph. Gives the steps, ρ of a mix, and rows to print."""
     stage, method = whole_stage(plan, setup), find_algorithm(plan.run.algorithm)
-    transport, rounds = stage.transport, min(len(plan.graph.phases), plan.run.algorithm.rounds)
+    transport, rounds = (
+        stage.transport,
+        min(len(plan.graph.schedule.phases), plan.run.algorithm.rounds),
+    )
     if plan.is_elastic:
         method.require_change_of_view(plan.run.algorithm.name)
     with torch.no_grad():
@@ -88,15 +91,16 @@ def _try_rounds(
 
 def _graph_rows(graph: Graph) -> list[tuple[str, str]]:
     summary = f"{formatting.counted(len(graph.edges), 'edge')}, degree {_span(graph.degrees)}"
-    if cycle := graph.cycle:
-        sending = [np.bincount(phase.senders, minlength=len(graph)) for phase in cycle.phases]
+    schedule = graph.schedule
+    if not schedule.is_static_undirected:
+        sending = [np.bincount(phase.senders, minlength=len(graph)) for phase in schedule.phases]
         weights = "doubly stochastic" if graph.is_balanced else "push-pull"
         summary += f"; a node sends to {_span(np.array(sending))} at a time, with {weights} weights"
     rows = [("graph", summary)]
-    if 1 < len(graph) <= LISTED_NODES and len(graph.phases) <= LISTED_PHASES:
-        arrow = " →" if cycle and cycle.is_directed else ":"
+    if 1 < len(graph) <= LISTED_NODES and len(schedule.phases) <= LISTED_PHASES:
+        arrow = " →" if schedule.is_directed else ":"
         for agent, name in enumerate(graph.names):
-            targets = (phase.receivers[phase.senders == agent] for phase in graph.phases)
+            targets = (phase.receivers[phase.senders == agent] for phase in schedule.phases)
             turns = (some(graph.names[peer] for peer in peers) or "nobody" for peers in targets)
             rows.append(("", f"{name}{arrow} {'; then '.join(turns)}"))
     return rows

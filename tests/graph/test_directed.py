@@ -25,7 +25,7 @@ def matrices(built):
     """R and C of each phase."""
     return [
         [np.column_stack([p.mix(unit, pushed) for unit in np.eye(len(built))]) for pushed in (0, 1)]
-        for p in built.phases
+        for p in built.schedule.phases
     ]
 
 
@@ -40,7 +40,8 @@ def test_edges_and_every_kind_of_file_give_the_same_weights():
     assert len(files) == 5
     for topology in [LOPSIDED, *files]:
         np.testing.assert_allclose(matrices(graph(topology)), [[R, C]], atol=1e-15)
-    assert graph("g.gml").cycle is None  # directions count only where the run file says so
+    # Directions count only where the run file says so.
+    assert graph("g.gml").schedule.is_static_undirected
     nx.write_gml(source.to_undirected(), "g.gml")
     with pytest.raises(InputError, match="says that its graph is undirected"):
         graph({"file": "g.gml", "directed": True})
@@ -50,7 +51,7 @@ def test_a_doubly_stochastic_matrix_serves_as_both():
     weights = 0.7 * np.eye(5) + 0.3 * np.roll(np.eye(5), 1, axis=0)
     built = graph(RING | {"weights": weights.tolist()})
     np.testing.assert_allclose(matrices(built), [[weights, weights]], atol=1e-15)
-    assert built.cycle.is_balanced
+    assert built.schedule.is_balanced
 
 
 @pytest.mark.parametrize("nodes", [2, 8, 11])

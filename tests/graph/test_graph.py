@@ -62,7 +62,7 @@ def test_metropolis_and_given_weights_match_the_fixture():
 
 @pytest.mark.parametrize("kind", ["random-regular", "star", "torus"])
 def test_large_graphs_get_their_spectrum_without_a_dense_matrix(kind):
-    built = graph(kind=kind, nodes=spectrum.EXACT_UP_TO + 100)
+    built = graph(kind=kind, nodes=spectrum.MAX_DENSE_AGENTS + 100)
     exact = np.linalg.eigvalsh(dense(built))
     assert (built.spectrum.second, built.spectrum.smallest) == pytest.approx(
         exact[[-2, 0]], abs=1e-6

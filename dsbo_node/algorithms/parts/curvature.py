@@ -161,7 +161,7 @@ def ride_hops(context: Context) -> int:
     Steps are short on such graphs, so the delay is safe. Lost exchanges would leave agents apart.
     """
     # They may ride on two channels in turn, each at its own phase of a changing graph.
-    hops = context.hops * (2 if context.cycle else 1)
+    hops = context.hops * (1 if context.graph_schedule.is_static_undirected else 2)
     return hops if context.hops > LONGEST_INTERVAL and not context.is_lossy else 0
 
 

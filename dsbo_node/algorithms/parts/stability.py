@@ -10,44 +10,45 @@ from functools import lru_cache
 
 import numpy as np
 
-from dsbo_node.graph.cycle import VANISHED, Cycle, Values
+from dsbo_node.graph.arrays import FloatArray
+from dsbo_node.graph.schedule import VANISHED, GraphSchedule
 
 CANDIDATES = [0.8**power for power in range(48)]
 BLOWN_UP = 1e6
 
 
 @lru_cache(maxsize=1)
-def tracking_limit(cycle: Cycle) -> float:
+def tracking_limit(schedule: GraphSchedule) -> float:
     """The largest η L at which gradient tracking is stable, if all agents have the curvature L."""
 
-    def errors(step: float) -> Iterator[Values]:
-        theta = cycle.disturbance()
+    def errors(step: float) -> Iterator[FloatArray]:
+        theta = schedule.disturbance()
         u, h = np.zeros_like(theta), np.zeros_like(theta)
-        for number in cycle.trial:
-            u, h = cycle.mix(u, number, pushed=True) + theta - h, theta
-            theta = cycle.mix(theta, number) - step * u
+        for number in schedule.trial_mixes:
+            u, h = schedule.mix(u, number, pushed=True) + theta - h, theta
+            theta = schedule.mix(theta, number) - step * u
             yield theta
 
     return _largest_stable(errors)
 
 
 @lru_cache(maxsize=1)
-def correction_limit(cycle: Cycle) -> float:
+def correction_limit(schedule: GraphSchedule) -> float:
     """The largest γ at which `dsgda-local`'s drift correction is stable where g is flat."""
 
-    def errors(gamma: float) -> Iterator[Values]:
-        theta = cycle.disturbance()
+    def errors(gamma: float) -> Iterator[FloatArray]:
+        theta = schedule.disturbance()
         c = np.zeros_like(theta)
-        for number in cycle.trial:
+        for number in schedule.trial_mixes:
             drifted = theta - c
-            theta = cycle.mix(drifted, number)
+            theta = schedule.mix(drifted, number)
             c = c - gamma * (theta - drifted)
             yield theta
 
     return _largest_stable(errors)
 
 
-def _largest_stable(errors: Callable[[float], Iterator[Values]]) -> float:
+def _largest_stable(errors: Callable[[float], Iterator[FloatArray]]) -> float:
     def is_stable(candidate: float) -> bool:
         sizes = []
         for error in errors(candidate):

@@ -50,8 +50,9 @@ class StepRule:
         # Tracking is stable while η L < (1 + λ_min)² / 2; a lone agent has λ_min = 1.
         smallest = spectrum.smallest if context.agents > 1 else 0.5
         self._step = MARGIN * (1 + smallest) ** 2 / 2 * self._connectivity
-        if context.cycle and not (settings.eta_y or settings.eta_z):
-            self._step = MARGIN * tracking_limit(context.cycle) * math.sqrt(context.mixing_pace)
+        graph = context.graph_schedule
+        if not (graph.is_static_undirected or settings.eta_y or settings.eta_z):
+            self._step = MARGIN * tracking_limit(graph) * math.sqrt(context.mixing_pace)
 
     def start(self, x: Tensor, theta: Tensor) -> StepSizes:
         given = self._given

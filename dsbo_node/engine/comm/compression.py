@@ -86,7 +86,7 @@ class PublicCopies(Compressor):
     ) -> None:
         super().__init__(transport, share, gain)
         self._names, self._codec = graph.names, cache(codec)
-        self._is_directed = bool(graph.cycle and graph.cycle.is_directed)
+        self._is_directed = graph.schedule.is_directed
 
     def mix(
         self,

@@ -10,7 +10,7 @@ from dsbo_node.engine.views.stage import Stage
 
 
 class Gossip:
-    """`mixer` is what an algorithm gets, and `spectrum` and `cycle` say what one mix does."""
+    """`mixer` is what an algorithm gets, and `spectrum` and `schedule` say what one mix does."""
 
     def __init__(self, stage: Stage) -> None:
         setup, graph, run = stage.setup, stage.graph, stage.setup.run
@@ -22,12 +22,13 @@ class Gossip:
         )
 
         self.pace = run.compression.pace if isinstance(run.compression, Sparsifying) else 1.0
-        self.cycle = graph.cycle and graph.cycle.repeated(self._steps)
-        self.spectrum = self.cycle.spectrum if self.cycle else graph.spectrum.repeated(self._steps)
+        self.schedule = graph.schedule.repeated(self._steps)
+        self.spectrum = self.schedule.spectrum
         self.mixer: Mixer = self.exchanges
         if self._steps > 1:
             # Chebyshev's recurrence holds for one W only, and would magnify compression's errors.
-            is_one_w = not (graph.cycle or graph.fleet.is_lossy or self.compressor)
+            is_exact = not (graph.fleet.is_lossy or self.compressor)
+            is_one_w = graph.schedule.is_static_undirected and is_exact
             chebyshev = Chebyshev(graph.spectrum, self._steps) if is_one_w else None
             self.mixer = MultiConsensus(self.exchanges, self._steps, chebyshev)
             self.spectrum = chebyshev.spectrum if chebyshev else self.spectrum

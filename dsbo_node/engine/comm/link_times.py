@@ -51,7 +51,7 @@ class LinkTimes:
 
     def as_scheduled(self, size: int) -> Iterator[tuple[Mask, NDArray[np.float64]]]:
         """For each phase of the graph, the arcs in use, and their delays. The others have 0."""
-        for phase in self._graph.phases:
+        for phase in self._graph.schedule.phases:
             used = np.zeros(len(self.arcs), dtype=bool)
             used[self._graph.numbers_of(phase)] = True
             yield used, self.delays(size, used, None) * used

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
-from dsbo_node.graph.cycle import Phase
 from dsbo_node.graph.graph import Graph
+from dsbo_node.graph.schedule import Phase
 
 Mask = NDArray[np.bool_]
 Values = TypeVar("Values", Tensor, NDArray[Any])
@@ -119,7 +119,7 @@ class MixingMatrix:
 
     @cached_property
     def _surplus(self) -> NDArray[np.float64]:
-        return self._phase.surplus(self.agents, self._is_up)
+        return self._phase.row_surplus(self._is_up)
 
     @cached_property
     def _pull(self) -> Tensor:
@@ -147,16 +147,16 @@ class WeightSchedule:
     def __init__(self, graph: Graph, held: range, seed: int) -> None:
         self._graph, self._held, self._seed = graph, held, seed
         self._loss_keys = hashed(seed, Purpose.LOSS, np.arange(len(graph.edges)))
-        self.period = len(graph.phases)
-        self.all_links = MixingMatrix(graph, held, graph.all_links)
+        self.period = len(graph.schedule.phases)
         self._of_phase = lru_cache(MATRICES_KEPT)(lambda phase: MixingMatrix(graph, held, phase))
+        self.all_links = self._of_phase(graph.all_links)
 
     def at(self, done: int, exchange: int, turn: int = 0) -> MixingMatrix:
         """`exchange` decides the losses, and `turn` which phase of a changing graph it is."""
-        graph, phase = self._graph, self._graph.phases[turn % self.period]
+        graph, phase = self._graph, self._graph.schedule.phases[turn % self.period]
         if graph.fleet.is_lossy:
             return MixingMatrix(graph, self._held, phase, self.edges_up(done, exchange))
-        return self._of_phase(phase) if graph.cycle else self.all_links
+        return self._of_phase(phase)
 
     def edges_up(self, done: int, exchange: int) -> Mask:
         fleet, online = self._graph.fleet, np.ones(len(self._graph), dtype=bool)
