@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from typing_extensions import TypeVar
 
+from dsbo_node.algorithms.known_scales import KnownScales
 from dsbo_node.graph.schedule import GraphSchedule
 from dsbo_node.graph.spectrum import Spectrum
-from dsbo_node.privacy.scales import PrivateScales
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.oracle import Oracle
 
@@ -148,8 +148,7 @@ class Context:
     pooling_alpha: float | None
     # (agents,): the share of a usual device's steps that each has time for. None if all take all.
     pace: Tensor | None
-    # Under `privacy`, what a method is told, since measuring it would cost budget.
-    private: PrivateScales | None = None
+    known_scales: KnownScales | None = None  # None if the algorithm may measure the problem
     mixing_pace: float = 1.0  # below 1 where an exchange carries only some of a vector's entries
 
 

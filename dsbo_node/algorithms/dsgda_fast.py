@@ -149,8 +149,8 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
         given, share = self.settings, s.curvature.backoff * self._connectivity
         norm = s.curvature.gradient_norm
         longest = s.stride / norm if s.stride and norm else math.inf
-        if self.context.private:
-            longest = self.context.private.step / share
+        if self.context.known_scales:
+            longest = self.context.known_scales.longest_step / share
         eta_x = X_STEP * share if given.eta_x is None else given.eta_x
         eta_z = given.eta_z or share * min(STEP / curvature, longest)
         return eta_z, 0.0 if s.x_is_held else eta_x

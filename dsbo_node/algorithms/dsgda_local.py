@@ -61,7 +61,7 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
         self._gain = safe_gain(context, lowest, LOWEST_EIGENVALUE)
         share = connectivity(self._gain * context.mixing_pace * (1 - context.spectrum.second))
         plain = NetworkUpdate if context.y_layout.has_hidden_layer else ConvexUpdate
-        kind = PrivateUpdate if context.private else plain
+        kind = PrivateUpdate if context.known_scales else plain
         self._lower: LowerUpdate[Any] = kind(context, settings.eta_z, share)
         self._correction = self._lower.correction * context.mixing_pace
         if not is_static:  # news that goes round comes back late, and c would overshoot

@@ -115,7 +115,7 @@ class Curvature:
         self, at: PenaltyPoint, iterations: int, precondition: Precondition
     ) -> tuple[CurvatureState, Tensor]:
         state = CurvatureState(first_probe(at), Ride(at.x.new_zeros(len(at.x), 2)))
-        if self._context.private:
+        if self._context.known_scales:
             return state, self._declared(at, precondition)
         batch = self._oracle.draw()
         gradient = self._oracle.penalty_gradients(at.x, at.theta, at.alpha, batch)[1]
@@ -131,7 +131,7 @@ class Curvature:
         precondition: Precondition,
     ) -> Tensor:
         """Moves the probe on, and gives each agent's curvature and gradient norm."""
-        if self._context.private:
+        if self._context.known_scales:
             return self._declared(at, precondition)
         guess = at.x.new_full((len(at.x), 1), state.largest)
         state.probe, curvature, norm = power_iteration(
@@ -141,9 +141,9 @@ class Curvature:
 
     def _declared(self, at: PenaltyPoint, precondition: Precondition) -> Tensor:
         """In place of a measurement. Clipped gradients cannot surge, so their norm is left 0."""
-        assert self._context.private
+        assert self._context.known_scales
         stiffness = precondition(stiffness_of_entries(self._context, at.x)[:, None]).amax(2)
-        return torch.cat([self._context.private.curvature + stiffness, 0 * stiffness], dim=1)
+        return torch.cat([self._context.known_scales.curvature + stiffness, 0 * stiffness], dim=1)
 
 
 def stiffness_of_entries(context: Context, x: Tensor) -> Tensor:

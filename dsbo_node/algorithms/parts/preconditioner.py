@@ -35,7 +35,7 @@ class Preconditioner:
 
     def start(self, stiffest: Tensor) -> PreconditionerState:
         """`stiffest` is each agent's direction of largest curvature, shaped like y."""
-        if self._context.private:
+        if self._context.known_scales:
             return PreconditionerState({}, None)
         views, sketches = self._layout.views(stiffest[:, None]), {}
         for name, span, shape in self._layout.spans:

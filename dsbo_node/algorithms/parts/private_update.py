@@ -10,7 +10,6 @@ from dsbo_node.algorithms.base import Context, Ride
 from dsbo_node.algorithms.parts.convex_update import AVERAGING, BETA, STEP
 from dsbo_node.algorithms.parts.curvature import PenaltyPoint, stiffness_of_entries
 from dsbo_node.algorithms.parts.lower_update import Active, LocalStep, Shareable, move_towards
-from dsbo_node.config.algorithms import PRIVATE_LOCAL_STEPS
 from dsbo_node.problems.oracle import Batch
 
 
@@ -27,13 +26,14 @@ class PrivateUpdate:
     correction, decay_power = 1.0, 1.0
 
     def __init__(self, context: Context, eta: float | None, connectivity: float) -> None:
-        assert context.private
-        stable = connectivity * STEP / context.private.curvature
-        self._context, self._eta = context, eta or min(stable, context.private.step)
+        assert context.known_scales
+        self._local_steps = context.known_scales.local_steps
+        stable = connectivity * STEP / context.known_scales.curvature
+        self._context, self._eta = context, eta or min(stable, context.known_scales.longest_step)
 
     def start(self, at: PenaltyPoint) -> tuple[PrivateState, int]:
         state = PrivateState(torch.zeros_like(at.theta), at.x.clone(), at.theta[:, 1].clone())
-        return state, PRIVATE_LOCAL_STEPS
+        return state, self._local_steps
 
     def begin_round(self, state: PrivateState, at: PenaltyPoint, local_steps: int) -> LocalStep:
         stiffness = stiffness_of_entries(self._context, at.x)

@@ -10,7 +10,6 @@ from dsbo_node.data.rows import Census
 from dsbo_node.problems.layout import VariableLayout
 
 ALPHA, LARGEST_ALPHA = 10.0, 1000.0
-PRIVATE_ALPHA = 100.0  # the noise in y − z biases δ by 1 / α, and its size does not depend on α
 ALPHA_PER_INPUT, ALPHA_PER_PARAMETER = 40.0, 4.0  # for one validation row
 X_STEP = 0.05  # of a variable's scale, per round
 WARM_UP_ROUNDS = 5

@@ -92,8 +92,8 @@ class StepRule:
 
     def _set_lower_steps(self, steps: StepSizes, curvature: CurvatureState) -> None:
         steps.eta_z = self._step * curvature.backoff / curvature.largest
-        if self._context.private:  # half, since this step does not fall as the run goes
-            steps.eta_z = min(steps.eta_z, self._context.private.step / 2)
+        if self._context.known_scales:  # half, since this step does not fall as the run goes
+            steps.eta_z = min(steps.eta_z, self._context.known_scales.longest_step / 2)
         steps.eta_y = steps.eta_z / steps.alpha  # so that y and z see the same noise
 
     def move_x(self, steps: StepSizes, mixed: Tensor, v: Tensor, done: int) -> Tensor:
