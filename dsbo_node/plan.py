@@ -21,7 +21,21 @@ from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.reading import read_run
 from dsbo_node.graph.timetable import Timetable
 from dsbo_node.local_code import digest, imports_digest, methods_digest
+from dsbo_node.migrations.run_record import RUN_RECORD_FORMAT, upgrade_run_record
 from dsbo_node.storage import read_json, write_atomically, write_json
+
+
+def read_run_record(path: Path) -> dict[str, Any] | None:
+    """Return the content of a `run.json` in the current format, or None if it is not there."""
+    stored = read_json(path, RUN_RECORD_FORMAT)
+    if stored is None:
+        return None
+    try:
+        return upgrade_run_record(stored)
+    except (KeyError, ValueError):
+        raise InputError(
+            f"{path} is not the run.json of a run or deployment; give a run file"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -101,7 +115,7 @@ class Plan:
     def _recorded(cls, path: Path) -> "Plan":
         """As a run directory or a deployment holds it."""
         try:
-            return cls.from_json(read_json(path) or {})
+            return cls.from_json(read_run_record(path) or {})
         except (KeyError, ValueError):
             raise InputError(
                 f"{path} is not the run.json of a run or deployment; give a run file"
@@ -109,19 +123,23 @@ class Plan:
 
     @classmethod
     def stored_in(cls, folder: RunFolder) -> "Plan":
-        if not (stored := read_json(folder.settings)):
+        if not (stored := read_run_record(folder.settings)):
             raise InputError(f"{folder.path} holds no run; name the folder that a run wrote")
         return cls.from_json(stored)
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Plan":
-        run = Run.from_stored(content["run"])
+        run = Run.model_validate(content["run"])
         former = tuple(map(tuple, content.get("former_rosters", ())))
         return cls(run, build_graph(run.topology), content["source"], former)
 
     def to_json(self) -> dict[str, Any]:
         former = {"former_rosters": self.former_rosters} if self.former_rosters else {}
-        return {"source": self.source, "run": stored_form(self.run)} | former
+        return {
+            "format": RUN_RECORD_FORMAT,
+            "source": self.source,
+            "run": stored_form(self.run),
+        } | former
 
     @cached_property
     def timetable(self) -> Timetable:

@@ -7,8 +7,7 @@ from dsbo_node.config.roles import difference, flat_settings, with_stored_values
 from dsbo_node.config.run import Run
 from dsbo_node.errors import InputError, some
 from dsbo_node.graph.builder import build_graph
-from dsbo_node.plan import Plan
-from dsbo_node.storage import read_json
+from dsbo_node.plan import Plan, read_run_record
 from dsbo_node.trusted_code import code_of
 
 
@@ -17,10 +16,10 @@ def continuing(given: Plan, path: Path) -> Plan:
 
     What the run file leaves out takes the stored value, so a new default changes no old run.
     """
-    if not (stored := read_json(path)):
+    if not (stored := read_run_record(path)):
         return given
     try:
-        earlier = Run.from_stored(stored["run"])
+        earlier = Run.model_validate(stored["run"])
     except (KeyError, ValueError):
         raise InputError(f"cannot resume: this dsbo cannot read {path}; upgrade it") from None
     former = tuple(map(tuple, stored.get("former_rosters", ())))

@@ -15,7 +15,6 @@ class WarningKind(StrEnum):
     RARE_LEVELS = auto()
     RARE_INDICES = auto()
     UNSEEN_LEVELS = auto()
-    LENIENT_READING = auto()
     DOUBTFUL_CLASSES = auto()
     WILD_CELLS = auto()
     HIDDEN_SCALES = auto()
@@ -50,7 +49,6 @@ class WarningKind(StrEnum):
     STALLED = auto()
     ALWAYS_AWAY = auto()
     EMPTY_ROUNDS = auto()
-    ALWAYS_OFFLINE = auto()
     WORSE_THAN_CHANCE = auto()
     BASELINE_FAILED = auto()
 
@@ -63,14 +61,12 @@ _FROM_POOLED_SCORES = (
     WarningKind.STALLED,
     WarningKind.ALWAYS_AWAY,
     WarningKind.EMPTY_ROUNDS,
-    WarningKind.ALWAYS_OFFLINE,
 )
 
 # The messages of these kinds are made only of settings, and of what the sites tell each other.
 SHARED = frozenset(
     {
         WarningKind.EMPTY_COLUMNS,
-        WarningKind.LENIENT_READING,
         WarningKind.DOUBTFUL_CLASSES,
         WarningKind.HIDDEN_SCALES,
         WarningKind.HIDDEN_LEVELS,

@@ -78,7 +78,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     write_atomically(path, json.dumps({"format": FORMAT} | content, indent=1).encode())
 
 
-def read_json(path: Path) -> dict[str, Any] | None:
+def read_json(path: Path, newest_format: int = FORMAT) -> dict[str, Any] | None:
     """None if the file is not there."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
@@ -86,7 +86,7 @@ def read_json(path: Path) -> dict[str, Any] | None:
         return None
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
-    check_format(path, content)
+    check_format(path, content, newest_format)
     return content
 
 

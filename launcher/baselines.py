@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from dsbo_node.errors import DsboError, InputError, SettingError, explained
 from dsbo_node.folders import RunFolder
-from dsbo_node.plan import Plan
-from dsbo_node.storage import read_json, write_json
+from dsbo_node.plan import Plan, read_run_record
+from dsbo_node.storage import write_json
 from launcher.console import Console
 from launcher.result import Result
 from launcher.stored_code import StoredCode
@@ -33,7 +33,7 @@ def train_sites_alone(
     plan, summary = Plan.stored_in(source), Result(source.path).summary
     if summary.get("status") != "finished":
         raise InputError(f"the run in {folder.path} has not finished; resume it first")
-    code = StoredCode(source.path, (read_json(source.settings) or {})["identity"], trust_code)
+    code = StoredCode(source.path, (read_run_record(source.settings) or {})["identity"], trust_code)
     plan = replace(plan, run=code.with_algorithm(code.with_problem(plan.run)))
     names = [n for n in names if n in summary.get("members", plan.graph.names)]
     if not (names := [name for name in names if folder.node(name).scores.exists()]):

@@ -193,7 +193,7 @@ class TableData(DataSettings, Files):
     min_level_rows: Count = 5
     standardize: bool = True
     sparse: Annotated[Literal["auto"] | bool, PlainValidator(_sparse)] = "auto"
-    strict: bool = True
+    clip_outliers: bool = True
     val_fraction: Annotated[Fraction, Field(gt=0)] = 0.2
     test_fraction: Fraction = 0.0
 

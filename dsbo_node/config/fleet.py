@@ -6,14 +6,12 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from dsbo_node.config.section import (
     BadKey,
-    Count,
     FilePath,
     NonNegative,
     Number,
     Positive,
     Seconds,
     Section,
-    Whole,
     listed,
     percent,
     with_units,
@@ -33,20 +31,6 @@ BytesPerSecond = Annotated[float, Field(ge=1), with_units(_RATES, "20Mbit/s")]
 Watts = Annotated[NonNegative, with_units({"mW": 1e-3, "W": 1, "kW": 1e3}, "2W")]
 JoulesPerByte = Annotated[NonNegative, with_units({"J/MB": 1e-6, "J/GB": 1e-9}, "3J/MB")]
 Chance = Annotated[NonNegative, Field(lt=1), BeforeValidator(percent)]
-
-
-class Offline(Section):
-    """A period of `rounds`: from round `start`, or else at random for a `share` of the time."""
-
-    rounds: Count
-    start: Whole | None = None
-    share: Chance | None = None
-
-    @model_validator(mode="after")
-    def _is_placed(self) -> Self:
-        if (self.start is None) == (self.share is None):
-            raise BadKey("start", "give either start, for one period, or share, for random ones")
-        return self
 
 
 class Available(Section):
@@ -106,7 +90,6 @@ class DeviceProfile(Profile):
     downlink: BytesPerSecond | None = None
     power: Watts | None = None  # while it computes
     available: Available | None = None
-    offline: Annotated[list[Offline], BeforeValidator(listed)] = Field(default_factory=list)
 
 
 class LinkProfile(Profile):

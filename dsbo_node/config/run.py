@@ -122,20 +122,6 @@ class Run(Section):
     insecure: Incidental[bool] = False
     ssh: Incidental[SshSettings] = Field(default_factory=SshSettings)
 
-    @classmethod
-    def from_stored(cls, content: Mapping[str, Any]) -> Self:
-        """From a run.json. A key that it lacks gets the value that does what its release did."""
-        data = content.get("data")
-        if data and data["name"] == "table":
-            data = {"sparse": False, "strict": False, "min_level_rows": 1} | data
-        if data and data["name"] == "images":  # earlier releases stored no null
-            data = {"format": None, "image": None, "id": None} | data
-        if content["algorithm"]["name"] == "dsgda-local":
-            content = {**content, "algorithm": {"stragglers": "wait"} | content["algorithm"]}
-        if "guard" not in content:
-            content, data = {**content, "guard": False}, data and data | {"holdout_fraction": 0}
-        return cls.model_validate({**content, "data": data})
-
     @model_validator(mode="after")
     def _weighs_its_nodes(self) -> Self:
         for name in self.site_weights:

@@ -19,7 +19,6 @@ class Purpose(IntEnum):
     LOAD = 6
     LABEL_NOISE = 7
     LOSS = 8
-    OFFLINE = 9
     JITTER = 10
     ALGORITHM = 11
     AUGMENT = 12

@@ -26,7 +26,6 @@ from dsbo_node.engine.evaluation.private_evaluator import PrivateEvaluator
 from dsbo_node.engine.evaluation.stopping import StopTracker
 from dsbo_node.engine.numerics import is_finite
 from dsbo_node.engine.progress import Progress
-from dsbo_node.engine.saving.migrations import nest_state
 from dsbo_node.engine.saving.state import Snapshot, StateRegistry
 from dsbo_node.engine.start.setup import Point
 from dsbo_node.engine.views.stage import Stage
@@ -76,7 +75,6 @@ class RoundRunner:
             warn(RunWarning(WarningKind.BATCH_NORM_PINNED, message))
         self.start_over()
         if saved:
-            nest_state(saved, self.state)
             self._restore(saved)
         else:
             self._registry().check_round_trip()
@@ -148,7 +146,6 @@ class RoundRunner:
             self.guard.state.x_held_from = x_held_from
 
     def change_view(self, change: ViewChange) -> None:
-        self.mixer.done = self.done
         with self._explaining_divergence():
             self.algorithm.change_view(self.state, change)
 
@@ -233,7 +230,6 @@ class RoundRunner:
             self.progress.round += 1
             self.cost_counter.first_round += 1
             return
-        self.mixer.done = self.done
         if self._is_users:  # ours draw nothing
             self._seed_generators(self.done + 1)
         with self._explaining_divergence():

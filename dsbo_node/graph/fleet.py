@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbo_node.config.fleet import DeviceProfile, LinkProfile, Offline, Profile
+from dsbo_node.config.fleet import DeviceProfile, LinkProfile, Profile
 from dsbo_node.config.topology import Topology
 
 P = TypeVar("P", bound=Profile)
@@ -96,16 +96,8 @@ class Fleet:
         return np.divide(self.usual_step, self.step, out=pace, where=is_slow)
 
     @cached_property
-    def offline(self) -> list[tuple[Offline, Numbers]]:
-        return [
-            (period, np.flatnonzero(self.device_of == kind))
-            for kind, device in enumerate(self.devices)
-            for period in device.offline
-        ]
-
-    @cached_property
     def is_lossy(self) -> bool:
-        return bool(self.loss.any() or self.offline)
+        return bool(self.loss.any())
 
     @cached_property
     def is_timed(self) -> bool:
@@ -125,11 +117,7 @@ class Fleet:
 
     def losses(self) -> bytes:
         """What a run's identity holds of its fleet."""
-        periods = [
-            (period.rounds, period.start, period.share, nodes.tolist())
-            for period, nodes in self.offline
-        ]
-        return self.loss.astype("<f8").tobytes() + repr(periods).encode() if self.is_lossy else b""
+        return self.loss.astype("<f8").tobytes() if self.is_lossy else b""
 
 
 def _column(profiles: Sequence[Profile], of: Numbers, name: str, otherwise: float) -> Values:

@@ -12,10 +12,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from dsbo_node.errors import InputError
+from dsbo_node.migrations.ledger import LEDGER_FORMAT, upgrade_ledger
 from dsbo_node.privacy.accounting import Budget, ReleasePlan, Use
 from dsbo_node.storage import check_format, sync, write_atomically, writing
-
-LEDGER_FORMAT = 2
 
 # A ledger answers a repeated query with the same noise, and for free. So raise this number with any
 # change to the noise, to what a query computes, or to the keys of a run's identity.
@@ -114,10 +113,9 @@ class PrivacyLedger:
             first, *lines = map(json.loads, whole.split(b"\n"))
             check_format(path, first, LEDGER_FORMAT)
             self.key = bytes.fromhex(first["key"])
-            for line in lines:
+            for line in upgrade_ledger(lines, first["format"]):
                 if "terms" in line:
-                    terms = _upgrade_terms(line["terms"], first["format"])
-                    self.add_terms(line["site"], _TERMS.validate_python(terms))
+                    self.add_terms(line["site"], _TERMS.validate_python(line["terms"]))
                 else:
                     self.add_release(line["site"], line["use"], line["digest"], tuple(line["at"]))
         except (OSError, ValueError, KeyError, TypeError):
@@ -128,22 +126,3 @@ class PrivacyLedger:
         self._needs_rewriting = bool(torn) or first["format"] < LEDGER_FORMAT
         if not self._needs_rewriting:
             self._waiting.clear()
-
-
-def _upgrade_terms(terms: dict[str, Any], ledger_format: int) -> dict[str, Any]:
-    """Format 1 had lists in place of records, and recorded neither the settings nor a digest."""
-    if ledger_format > 1:
-        return terms
-    epsilon, delta, train, val = terms["given"]
-    fields = ("noise", "count", "sampling")
-    return {
-        "requested": Budget(epsilon, delta),
-        "budget": Budget(epsilon, delta),
-        "schedule": {
-            split: {use: dict(zip(fields, values, strict=True)) for use, values in own.items()}
-            for split, own in terms["schedule"].items()
-        },
-        "rows": SiteRows(train, val, total=train + val, digest=""),
-        "settings": {},
-        "mechanism": 1,
-    }

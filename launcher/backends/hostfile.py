@@ -48,11 +48,3 @@ def stated_slots(lines: list[Line]) -> dict[str, int | None]:
         else:
             slots[line.host] = (slots.get(line.host) or 0) + (1 if stated is None else stated)
     return slots
-
-
-def slots_of_version_0_1(lines: list[Line]) -> dict[str, int]:
-    """Its runs must find their checkpoints on the same hosts. It knew only `slots`."""
-    slots: dict[str, int] = {}
-    for line in lines:
-        slots[line.host] = slots.get(line.host, 0) + line.keys.get("slots", 1)
-    return slots

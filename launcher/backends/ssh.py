@@ -25,9 +25,10 @@ from dsbo_node.messages import (
     File,
     HostLost,
 )
+from dsbo_node.migrations.remote import upgrade_remote
 from dsbo_node.storage import read_json, write_json
 from launcher.backends.host_pipe import HOST_ARGUMENTS, HostPipe
-from launcher.backends.hostfile import read_hostfile, slots_of_version_0_1, stated_slots
+from launcher.backends.hostfile import read_hostfile, stated_slots
 from launcher.backends.remote import RemoteBackend
 from launcher.certificates import keys_of
 from launcher.placement import host_of, spread
@@ -75,10 +76,8 @@ class SshBackend(RemoteBackend):
 
     def _slots(self, hostfile: Path) -> dict[str, int]:
         """A host's cores are counted once for a run, since its nodes must stay where they began."""
-        lines, stored = read_hostfile(hostfile), read_json(self.folder.remote)
-        if stored and "cores" not in stored:
-            return slots_of_version_0_1(lines)
-        slots, known = stated_slots(lines), stored["cores"] if stored else {}
+        slots, stored = stated_slots(read_hostfile(hostfile)), read_json(self.folder.remote)
+        known = upgrade_remote(stored, hosts=slots)["cores"] if stored else {}
         unknown = [host for host, count in slots.items() if count is None and host not in known]
         with ThreadPoolExecutor(16) as pool:
             self._cores = known | dict(

@@ -16,6 +16,7 @@ from dsbo_node.errors import InputError, RunError, some
 from dsbo_node.folders import RunFolder, furthest_of, is_public, require_unused
 from dsbo_node.lifecycle.forks import Branch
 from dsbo_node.lifecycle.recovery import Lineage, digests_of
+from dsbo_node.migrations.run_record import upgrade_run_record
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
 from launcher.backends.ssh import remote_path, ssh_command
@@ -61,13 +62,17 @@ def _copy_files(source: RunFolder, target: RunFolder, prefix: str) -> None:
 
 def _plan_of(folders: Sequence[RunFolder], sources: Sequence[str]) -> Plan:
     """Return the plan with the newest roster, and refuse folders of different runs."""
-    stored = [json.loads(each.settings.read_bytes()) for each in folders]
+    stored = [_parse_run_record(each.settings.read_bytes()) for each in folders]
     if not stored:
         raise InputError(f"no node's output is in {some(sources)}; name the nodes' --out folders")
     newest = max(stored, key=lambda each: len(each.get("former_rosters", ())))
     if any(_is_another_run(each, newest) for each in stored):
         raise InputError(f"{some(sources)} hold different runs; name the folders of one")
     return Plan.from_json(newest)
+
+
+def _parse_run_record(content: bytes) -> dict[str, Any]:
+    return upgrade_run_record(json.loads(content))
 
 
 def _require_one_branch(found: Mapping[str, RunFolder]) -> None:
@@ -118,7 +123,9 @@ def _read(source: str) -> Iterator[tuple[str, Files]]:
 def _require_deployed(files: Files, deployed: bytes, place: str) -> None:
     """Else an earlier experiment's output would pass for this one's."""
     for name in (name for name in files if name.endswith("run.json")):
-        found, expected = (Plan.from_json(json.loads(each)) for each in (files[name], deployed))
+        found, expected = (
+            Plan.from_json(_parse_run_record(each)) for each in (files[name], deployed)
+        )
         if change := found.difference_from(expected, "there", "as deployed"):
             raise InputError(
                 f"{place} holds another experiment: {change}; start this one, or remove that"

@@ -27,9 +27,7 @@ def compare(source: RunSource, out: Path, shard: str | None, quiet: bool = False
         raise InputError("other shards cannot reach a class of this process; put it in a file")
     _begin_or_join(out)
     folder, console = TrialFolder(out / "trials"), Console(quiet)
-    # Shares follow today's names, which are the same in every shard whatever the folder holds.
     distinct = list({trial.name: index for index, trial in enumerate(trials)}.values())
-    trials = folder.under_stored_names(trials)
     part = shares.own(out / "trials")
     for number, index in list(enumerate(distinct, 1))[part :: shares.count]:
         if not folder.is_settled(trial := trials[index]):

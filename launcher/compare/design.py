@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -138,7 +139,7 @@ class Trial:
     plan: Plan
     backend: str
     equal: Equal | None = None  # if given, the plan's rounds are still to be worked out
-    fixed_name: str = ""  # where the name does not follow from today's settings
+    fixed_name: str = ""  # where the name cannot follow from the settings
 
     @property
     def uses_class_in_process(self) -> bool:
@@ -148,14 +149,14 @@ class Trial:
     @cached_property
     def name(self) -> str:
         """From all that can change a result or a time, so that only equal trials are reused."""
-        return self.fixed_name or self.name_for(self.plan.identity(), self.plan.to_json()["run"])
-
-    def name_for(self, identity: Mapping[str, Any], run: Mapping[str, Any]) -> str:
+        if self.fixed_name:
+            return self.fixed_name
         paths = map(Path, data_paths(self.plan, self.plan.graph.names))
         files = [
             (found.st_size, found.st_mtime) for found in (p.stat() for p in paths if p.exists())
         ]
-        settings: list[Any] = [identity, run, files, self.backend]
+        run = self.plan.to_json()["run"]
+        settings: list[Any] = [version("dsbo"), self.plan.identity(), run, files, self.backend]
         if self.equal:
             settings.append([self.equal.cost, self.equal.amount])
         return hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:16]

@@ -1,14 +1,10 @@
 """The folder of a comparison's trials: running one, and reading what came of it."""
 
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
-from dsbo_node.config.run import Run
 from dsbo_node.errors import Divergence, DsboError, InputError, explained
 from dsbo_node.folders import RunFolder
 from dsbo_node.storage import PRIVATE, read_json, write_atomically, write_json
@@ -29,28 +25,6 @@ class TrialFolder:
         self._path = path
         self._isolated: set[str] = set()  # the candidates that have passed the check
 
-    def under_stored_names(self, trials: Sequence[Trial]) -> list[Trial]:
-        """A release with new settings names the same trial differently, but can use the old one."""
-        names = {trial.name for trial in trials}
-        others: dict[str, list[tuple[str, dict[str, Any]]]] = {}
-        for path in sorted(self._path.iterdir()):
-            with suppress(InputError, KeyError, ValueError):  # it is not a run that we can read
-                if path.name not in names and (stored := read_json(RunFolder(path).settings)):
-                    others.setdefault(_as_read_today(stored), []).append((path.name, stored))
-
-        def adopted(trial: Trial) -> Trial:
-            if trial.fixed_name or (self._path / trial.name).exists():
-                return trial
-            for name, stored in others.get(_as_read_today(trial.plan.to_json()), ()):
-                identity = stored.get("identity", {})
-                # The identity has the code's checksums, and the name the data files' times.
-                is_same = all(trial.plan.identity().get(k, v) == v for k, v in identity.items())
-                if is_same and trial.name_for(identity, stored["run"]) == name:
-                    return replace(trial, fixed_name=name)
-            return trial
-
-        return [adopted(trial) if others else trial for trial in trials]
-
     def is_settled(self, trial: Trial) -> bool:
         """A failure or a refusal may have been mended, so those are tried again."""
         verdict = self._verdict(trial)
@@ -69,7 +43,7 @@ class TrialFolder:
         except DsboError as error:
             status, cause = _status_after(error), str(explained(error, trial.plan.source))
             public_cause = self._keep_full_cause(trial, error, cause)
-        verdict = {"status": status, "cause": public_cause, "checked": True}
+        verdict = {"status": status, "cause": public_cause}
         write_json(self._path / f"{trial.name}.json", verdict)
         return f"{status}: {cause}" if cause else status
 
@@ -96,9 +70,7 @@ class TrialFolder:
         return Outcome(trial, verdict["status"], verdict["cause"], folder.read_metrics(), final)
 
     def _verdict(self, trial: Trial) -> dict[str, Any] | None:
-        """One from before users' algorithms were checked does not count for those."""
-        verdict = read_json(self._path / f"{trial.name}.json")
-        return None if verdict and _is_users(trial) and "checked" not in verdict else verdict
+        return read_json(self._path / f"{trial.name}.json")
 
     def _require_isolated(self, trial: Trial) -> None:
         """Always with one seed, so that all of a candidate's trials get the same answer."""
@@ -116,7 +88,3 @@ def _status_after(error: DsboError) -> str:
 
 def _is_users(trial: Trial) -> bool:
     return isinstance(trial.plan.run.algorithm, OwnAlgorithmSettings)
-
-
-def _as_read_today(stored: Mapping[str, Any]) -> str:
-    return Run.from_stored(stored["run"]).model_dump_json()

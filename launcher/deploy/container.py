@@ -15,7 +15,6 @@ from dsbo_node.config.run import Tls
 from dsbo_node.data.tables.readers.packing import whole_suffix
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_distributable
-from dsbo_node.storage import FORMAT
 from launcher.shipping import (
     data_paths,
     data_slots,
@@ -104,9 +103,7 @@ def contents(plan: Plan, tls: Tls | None, places: Mapping[str, Mapping[str, str]
         settings["tls"] = {"path": CERTS, "operator": tls.operator}
     settings.pop("ssh")
     files = move_code(plan, settings, lambda name: f"{CONFIG}/{name}")
-    return Contents(
-        files | {"run.json": json.dumps({"format": FORMAT, **stored}, indent=1).encode()}, data
-    )
+    return Contents(files | {"run.json": json.dumps(stored, indent=1).encode()}, data)
 
 
 def needed_extras(plan: Plan) -> list[str]:

@@ -23,6 +23,7 @@ from dsbo_node.engine.saving.tensor_files import read_tensors, under
 from dsbo_node.engine.start.description import Description, base_checksum, blank_data
 from dsbo_node.errors import InputError, SettingError, explained
 from dsbo_node.folders import LOCAL, RESULT, NodeFolder
+from dsbo_node.plan import read_run_record
 from dsbo_node.problems.catalog import build_problem
 from dsbo_node.problems.hyper_representation import HyperRepresentation
 from dsbo_node.problems.label_correction import LabelCorrection
@@ -53,14 +54,14 @@ class TrainedModel:
             and folder.absolute().parent.name == "nodes"
         ):
             folder = folder.absolute().parents[1]  # the simulator writes the shared files only once
-        stored = read_json(folder / "run.json")
+        stored = read_run_record(folder / "run.json")
         if not stored or not (folder / RESULT).is_file():
             raise InputError(f"{folder} holds no result; name a finished run's or node's directory")
         self._folder, self._source = folder, stored["source"]
         self._code = StoredCode(folder, stored["identity"], trust_code)
         # Predicting needs no algorithm, and a user's own would put its folder on the import path.
         needed = stored["run"] | {"device": "cpu", "algorithm": {"name": "dsgda-local"}}
-        self.run = self._code.with_problem(Run.from_stored(needed))
+        self.run = self._code.with_problem(Run.model_validate(needed))
         self.settings = (
             self.run.data if isinstance(self.run.data, TableData) else TableData(name="table")
         )

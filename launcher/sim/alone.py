@@ -17,7 +17,6 @@ from dsbo_node.errors import InputError
 from dsbo_node.folders import RESULT, RunFolder
 from dsbo_node.graph.timetable import View
 from dsbo_node.plan import Plan
-from dsbo_node.tensor_headers import read_header
 from launcher.console import ignore
 from launcher.sim.transport import SimTransport
 from launcher.sim.whole import whole_stage
@@ -30,25 +29,20 @@ def scores_alone(plan: Plan, folder: RunFolder, name: str) -> Scores:
     with process_settings(plan.run), torch.no_grad():
         preparation = Preparation(plan, range(number, number + 1), ignore)
         transport = SimTransport(alone.graph, plan.run.seed)
-        setup = preparation.agree(transport, _founding(folder, name), [name])
+        setup = preparation.agree(transport, _founding(plan, folder, name), [name])
         runner = _trained(alone, setup if setup.rows.val else _without_tuning(setup))
         (found,) = own_scores(setup, runner.kept_point(), runner.kept)
     return found
 
 
-def _founding(folder: RunFolder, name: str) -> Founding:
+def _founding(plan: Plan, folder: RunFolder, name: str) -> Founding:
     """What decided the splits and the preprocessing. Counts of rows become the site's own."""
     private = folder.simulator if folder.is_simulated else folder.node(name).private
-    checkpoints, agreed = Checkpoints(private), Founding()
-    if not (rounds := checkpoints.rounds()):
+    checkpoints = Checkpoints.of_run(private, plan, [folder.furthest().path / RESULT])
+    if not (rounds := checkpoints.rounds()) or not rounds[-1]:
         raise InputError(f"{private} has no checkpoint, which says how the rows were split")
-    if "founding" in (saved := checkpoints.load(rounds[-1])).parts:
-        saved.get("founding", agreed)
-    schema = agreed.schema or read_header(folder.furthest().path / RESULT)["schema"]
-    agreed.note_if_older()
-    return replace(
-        agreed, schema=schema, census=None, shapes=None, pinned_norms=None, private_scales=None
-    )
+    agreed: Founding = checkpoints.load(rounds[-1]).get("founding", Founding())
+    return replace(agreed, census=None, shapes=None, pinned_norms=None, private_scales=None)
 
 
 def _without_tuning(setup: Setup) -> Setup:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import dsbo
+from dsbo_node.errors import InputError
 from launcher.report.command import write_reports
 from tests.compatibility.store import INPUTS, STORED, backend_of, model_folder, new_rows
 from tests.support.outputs import metrics_of, predictions, result_bytes, summary_of
@@ -16,7 +17,6 @@ RUNS = [
     for folder in sorted(STORED.glob("*/*/run.json"))
 ]
 SIMULATED = [(commit, name) for commit, name in RUNS if backend_of(name) == "sim"]
-BEFORE_THE_GUARD = "79fea3f"
 COMPARISONS = [folder.parent.name for folder in sorted(STORED.glob("*/comparison"))]
 
 
@@ -98,6 +98,15 @@ def test_a_stored_checkpoint_restores_the_model_of_the_stored_result(commit, nam
     assert_predicts_as_stored(commit, name)
 
 
+@pytest.mark.parametrize("commit", [commit for commit, name in RUNS if name == "regression"])
+def test_a_stored_run_notices_that_a_file_has_changed(commit):
+    unpack(commit, "regression")
+    header, first, second, *others = Path("north.csv").read_text().splitlines()
+    Path("north.csv").write_text("\n".join([header, second, first, *others]))
+    with pytest.raises(InputError, match="has changed since the checkpoint"):
+        resume("regression")
+
+
 @pytest.mark.parametrize("commit", [commit for commit, name in RUNS if name == "table-on-nodes"])
 def test_a_new_run_starts_from_a_stored_one(run, commit):
     stored = dsbo.Result(unpack(commit, "table-on-nodes"))
@@ -110,7 +119,7 @@ def test_a_new_run_starts_from_a_stored_one(run, commit):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("commit", COMPARISONS)
-def test_a_stored_comparison_reports_and_keeps_its_trials(commit, capsys):
+def test_a_stored_comparison_reports_and_runs_its_trials_again(commit, capsys):
     folder = unpack(commit, "comparison")
     (before,) = read_rows(folder / "results.csv")
     assert "dsgda-gt" in write_reports(folder)[0].read_text()
@@ -123,5 +132,6 @@ def test_a_stored_comparison_reports_and_keeps_its_trials(commit, capsys):
     assert (now["status"], said.count(", seed 1")) == ("finished", 2)
     stored_trial = STORED / commit / "comparison" / "trials" / before["trial"]
     assert result_bytes(folder / "trials" / before["trial"]) == result_bytes(stored_trial)
-    if commit != BEFORE_THE_GUARD:  # whose trials do not compare with today's, and are run again
-        assert (now["trial"], said.count(", seed 0")) == (before["trial"], 0)
+    # Another release's trials do not compare with today's.
+    assert now["trial"] != before["trial"]
+    assert said.count(", seed 0") == 2

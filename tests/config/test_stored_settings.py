@@ -36,6 +36,6 @@ def test_a_run_with_an_explicit_null_resumes(run, stores_nulls):
     if not stores_nulls:  # as earlier releases did not
         stored = json.loads(Path("out/run.json").read_text())
         stored["run"]["data"].pop("id", None)
-        Path("out/run.json").write_text(json.dumps(stored))
+        Path("out/run.json").write_text(json.dumps(stored | {"format": 1}))
     resumed = run(images(id=None), out="out", resume=True, overrides={"algorithm.rounds": 3})
     assert resumed.summary["rounds"] == 3

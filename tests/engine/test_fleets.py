@@ -23,7 +23,7 @@ from tests.support.outputs import (
 )
 from tests.support.user_code.ridge import FIXTURE
 
-UNRELIABLE = {"links": {"loss": "20%"}, "devices": {"offline": {"share": 0.1, "rounds": 5}}}
+UNRELIABLE = {"links": {"loss": "20%"}}
 
 
 def fleet(nodes=4, rounds=20, kind="ring", **topology):
@@ -93,20 +93,10 @@ def test_rounding_errs_by_half_a_step_of_each_vectors_own_size(widths, bits):
             assert (vector - back).abs().max() <= 0.51 * vector.abs().max() / (2 ** (bits - 1) - 1)
 
 
-def test_links_and_devices_are_down_as_often_as_told():
-    nodes = {"a": {"device": {"offline": {"start": 11, "rounds": 5}}}, "b": {}}
-    weights = WeightSchedule(Plan.read(fleet(nodes)).graph, range(1), 0)
-    assert [done + 1 for done in range(30) if not weights.edges_up(done, done)[0]] == [
-        11,
-        12,
-        13,
-        14,
-        15,
-    ]
+def test_links_are_down_as_often_as_told():
     weights = WeightSchedule(Plan.read(fleet(300, **UNRELIABLE)).graph, range(1), 0)
-    assert np.mean([weights.edges_up(done, done) for done in range(200)]) == pytest.approx(
-        0.8 * 0.9**2, abs=0.01
-    )
+    share_up = np.mean([weights.edges_up(exchange) for exchange in range(200)])
+    assert share_up == pytest.approx(0.8, abs=0.01)
 
 
 MESSAGE = 6 * 8 * 8 + 28  # bytes: vectors × features × float64, and the frame

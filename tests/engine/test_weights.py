@@ -14,9 +14,9 @@ def test_both_forms_are_w_with_the_lost_edges_given_back(exchange):
     topology = {"kind": "erdos-renyi", "nodes": 9, "links": {"loss": 0.3}}
     graph = Plan.read(small(topology=topology)).graph
     schedule = WeightSchedule(graph, range(9), 0)
-    matrix = schedule.at(0, exchange)
+    matrix = schedule.at(exchange)
     w = dense(graph)
-    for a, b in graph.edges[~schedule.edges_up(0, exchange)]:
+    for a, b in graph.edges[~schedule.edges_up(exchange)]:
         w[[a, b], [a, b]] += w[a, b]
         w[a, b] = w[b, a] = 0
     values = torch.randn(9, 4, generator=torch.Generator().manual_seed(exchange))
@@ -24,7 +24,7 @@ def test_both_forms_are_w_with_the_lost_edges_given_back(exchange):
     differences = values[matrix.sources] - values[matrix.receivers]
     matrix.add_differences(mixed := values.clone(), differences, 0.5)
     torch.testing.assert_close(mixed, expected)
-    node, own = WeightSchedule(graph, range(3, 4), 0).at(0, exchange), values[3].numpy().copy()
+    node, own = WeightSchedule(graph, range(3, 4), 0).at(exchange), values[3].numpy().copy()
     node.add_differences(own, [values[peer].numpy() - own for peer in node.sources], 0.5)
     assert own.tolist() == mixed[3].tolist()
     torch.testing.assert_close(matrix.mix_all(values, 0.5), expected)

@@ -14,7 +14,7 @@ import yaml
 from dsbo import InputError
 from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan
-from launcher.backends.hostfile import read_hostfile, slots_of_version_0_1, stated_slots
+from launcher.backends.hostfile import read_hostfile, stated_slots
 from launcher.backends.slurm import expand_counts
 from launcher.backends.ssh import remote_path
 from launcher.commands.gather import gather
@@ -59,7 +59,6 @@ def test_hostfiles_and_allocations():
     Path("hosts").write_text("a slots=2 max_slots=4\r\n\nb:3 # big\nuser@c\na\nd cpu=4\n")
     lines = read_hostfile(Path("hosts"))
     assert stated_slots(lines) == {"a": 3, "b": 3, "user@c": None, "d": 4}
-    assert slots_of_version_0_1(lines) == {"a": 3, "b": 3, "user@c": 1, "d": 1}
     Path("hosts").write_text("a\n-oProxyCommand=x\n")
     with pytest.raises(InputError, match="hosts, line 2"):
         read_hostfile(Path("hosts"))

@@ -75,15 +75,17 @@ def test_a_bad_trace_is_refused_with_its_line(run, text, message):
         run(fleet({"step": "1s", "available": {"trace": "trace.csv"}}))
 
 
-def test_a_fleet_that_is_never_available_or_always_offline_says_so(run, capsys):
+def test_a_fleet_that_is_never_available_says_so(run, capsys):
     never = run(fleet({"preset": "phone", "available": {"share": 0}}))
     assert "nothing was learnt" in never.summary["warnings"][0]
     assert capsys.readouterr().err.count("warning:") == 1  # nothing blames the data
     assert never.summary["simulated_seconds"] == 0
-    offline = fleet({"preset": "phone", "offline": {"start": 0, "rounds": 1000}})
-    result = run(offline)
-    assert "each learnt alone" in result.summary["warnings"][0]
-    first = describe(result, Plan.read(offline)).splitlines()[1]
+
+
+def test_the_summary_of_a_fleet_begins_with_the_devices_own_models(run):
+    phones = fleet({"preset": "phone"})
+    result = run(phones)
+    first = describe(result, Plan.read(phones)).splitlines()[1]
     assert first.split()[:2] == ["own", "models"]
     assert f"{result.metrics[-1]['local_test_accuracy']:.2%}" in first
 

@@ -53,15 +53,15 @@ def drives(*modes, shared="", own="", passing="", is_slow=False):
 
 @drives(
     PLAIN,
-    shared="empty_columns doubtful_classes lenient_reading no_trusted_rows",
+    shared="empty_columns doubtful_classes no_trusted_rows",
     own="rare_levels",
 )
 def odd_tables(run, is_private):
     tables = [
         marked_table(seed, classes=classes, nothing=lambda n: "", load=lambda n: f"{n % 9}")
-        for seed, classes in enumerate([("fine", "worn"), ("good", "worn.")])
+        for seed, classes in enumerate([("fine", "worn"), ("good", "worn")])
     ]
-    settings = marked_sites(tables, trusted=None, ignore=["owner", "checked"], strict=False)
+    settings = marked_sites(tables, trusted=None, ignore=["owner", "checked"])
     run(settings | {"problem": {"name": "label-correction"}})
 
 
@@ -158,11 +158,10 @@ def all_are_away_for_a_round(run, is_private):
     run(marked_sites(is_private=is_private), **away)
 
 
-@drives(PLAIN, PRIVATE, shared="always_offline no_better_than_trivial")
-def coin_flips_offline(run, is_private):
-    devices = {"preset": "phone", "offline": {"start": 0, "rounds": 1000}}
+@drives(PLAIN, PRIVATE, shared="no_better_than_trivial")
+def coin_flips(run, is_private):
     tables = [marked_table(seed, signal=0) for seed in (0, 1)]
-    run(marked_sites(tables, is_private), **{"topology.devices": devices})
+    run(marked_sites(tables, is_private))
 
 
 @drives(PLAIN, shared="stalled")

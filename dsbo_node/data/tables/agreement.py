@@ -4,7 +4,7 @@ First the columns' names, kinds and counts of distinct values; then the levels a
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import chain
@@ -65,10 +65,12 @@ class Agreement:
         merge: Merge,
         warn: Warn,
         min_rows: int = NO_MINIMUM,
+        checked_sites: Collection[str] = (),
     ) -> None:
         assert isinstance(run.data, TableData)
         self._run, self._settings, self._survey = run, run.data, survey
         self._sheets, self._merge, self._warn = sheets, merge, warn
+        self._are_files_checked = {each.agent.name for each in holdings} <= set(checked_sites)
         self._target = key(run.data.target)
         self._min_rows, self._min_level_rows = min_rows, max(min_rows, run.data.min_level_rows)
         self._declared = {key(name): [*map(spelling, x)] for name, x in run.data.levels.items()}
@@ -169,6 +171,8 @@ class Agreement:
             message = f"{whose}'s columns differ in {some(changed)}; start afresh"
             raise SettingError(setting, message)
         self._require_known_classes(earlier, whose)
+        if self._are_files_checked:
+            return
         for (site, _), sheet in self._sheets.items():
             for message in earlier.unseen_levels(sheet):
                 self._warn(RunWarning(WarningKind.UNSEEN_LEVELS, message, site))
@@ -234,17 +238,16 @@ class Agreement:
         if found := list(findings):
             raise self._survey.disagreement(found)
 
-    def _refuse_if_strict(self, findings: Iterable[Finding]) -> None:
-        if self._settings.strict:
-            self._refuse(findings)
-        else:
-            for finding in findings:
-                self._warn(RunWarning(WarningKind.LENIENT_READING, finding.message))
+    def _refuse_likely_mistakes(self, findings: Iterable[Finding]) -> None:
+        """Refuse them, unless the run has already accepted these files and trained on them."""
+        found = list(findings)  # Finding them may take a merge, which every site must join.
+        if not self._are_files_checked:
+            self._refuse(found)
 
     def _census(self) -> index_agreement.IndexCensus | None:
         files = {place: sheet.indexed for place, sheet in self._sheets.items()}
         if census := index_agreement.take_census(files, self._merge, self._min_rows):
-            self._refuse_if_strict(
+            self._refuse_likely_mistakes(
                 index_agreement.doubts_about_first_index(
                     files, self._training, census, self._merge, self._min_rows
                 )
@@ -393,7 +396,7 @@ class Agreement:
             own = labels_to_send(self._sheets, self._training, self._min_rows)
             agreed = self._merge(own, join_labels)
         check = LabelCheck(agreed, target.name)
-        self._refuse_if_strict(check.mistakes())
+        self._refuse_likely_mistakes(check.mistakes())
         for message in check.doubts():
             self._warn(RunWarning(WarningKind.DOUBTFUL_CLASSES, message))
 

@@ -66,7 +66,7 @@ class Grid:
     def _require_header(self) -> None:
         """A target that is given by its number may be found in a first row of data."""
         given, fix = self._settings, self._table.layout or {}
-        if given.strict and given.target.isdecimal() and "columns" in fix:
+        if given.target.isdecimal() and "columns" in fix:
             raise self._misplaced_header(f"{self._path} starts with a row of values", "")
 
     def _leave_out_empty_rows(self) -> None:

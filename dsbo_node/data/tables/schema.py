@@ -37,7 +37,7 @@ class Schema:
         )
 
     def to_json(self) -> dict[str, Any]:
-        """What format 1 lacks is left out unless it is used."""
+        """Return the schema as JSON, without the optional keys that it does not use."""
 
         def plain(field: Field) -> dict[str, Any]:
             return {k: v for k, v in vars(field).items() if k != "cycles" or v is not None}

@@ -106,14 +106,14 @@ class SheetReader:
             raise unreadable(message, ignore=[""])
         if name in self._levels or name in map(key, given.categorical):
             return self._categories(cells)
-        if given.strict and cells.declared == "categories":
+        if cells.declared == "categories":
             return self._categories(cells)
         if cells.is_quantity and name not in self._forms:
             return self._numbers(cells, "list the column under data.ignore")
         if cells.is_temporal or name in self._forms or kinds.holds_iso_times(cells):
             return cells.as_times(self._forms.get(name))
         is_numeric = kinds.looks_numeric(cells)
-        if is_numeric and given.strict and kinds.is_typed_as_category(cells, given.max_levels):
+        if is_numeric and kinds.is_typed_as_category(cells, given.max_levels):
             numbers = np.where(cells.missing, np.nan, cells.parsed())
             are_all = (np.isnan(numbers) == cells.missing).all()
             return replace(self._categories(cells), numbers=numbers if are_all else None)
@@ -183,7 +183,7 @@ class SheetReader:
         is_sum = np.count_nonzero(others) >= FEWEST_SUMMED and math.isclose(
             sum(others), last, rel_tol=1e-6
         )
-        if self._settings.strict and is_sum and abs(last) > max(map(abs, others)):
+        if is_sum and abs(last) > max(map(abs, others)):
             cause = "is the sum of the rows above; leave a row of totals out with skip_footer"
             is_last = np.arange(len(values)) == len(others)
             raise cells.error(is_last, cause, skip_footer=(self._dialect.skip_footer or 0) + 1)

@@ -151,6 +151,7 @@ class TableSource:
         sources: list[str] | None = None,
         is_warm_start: bool = False,
         curators: Mapping[str, Curator] | None = None,
+        checked_sites: Collection[str] = (),
     ) -> None:
         """The founders decide what is not given, and all others must fit it."""
 
@@ -161,7 +162,9 @@ class TableSource:
             if curators:
                 return PrivateAgreement(*given, curators)
             return Agreement(
-                *given, min_rows=NO_MINIMUM if merge is merge_alone else self._min_rows
+                *given,
+                min_rows=NO_MINIMUM if merge is merge_alone else self._min_rows,
+                checked_sites=checked_sites,
             )
 
         held = {each.agent.name for each in self._holdings}
@@ -193,7 +196,8 @@ class TableSource:
             )
             rows = {split: self._tensors(part) for split, part in parts.items()}
             train, val, test, holdout = (rows[s] for s in ("train", "val", "test", "holdout"))
-            if self._run.guard and not self._run.privacy:  # one training row would move many others
+            # Under `privacy`, one training row must not move the values of other rows.
+            if self.settings.clip_outliers and not self._run.privacy:
                 site = holding.agent.name
                 for own, part in ((val, holding.parts["val"]), (holdout, holding.parts["holdout"])):
                     tame(own[0], train[0], names, part, site, warn)

@@ -61,7 +61,6 @@ class _Mixing:
 @dataclass
 class MixerState:
     exchanges: int = 0
-    lost: int = 0  # exchanges in which no edge at all was up
     # Each channel goes through a changing graph's phases by itself. With one count for all, a
     # channel that is used once in every turn would only ever meet one phase.
     turns: dict[str, int] = field(default_factory=dict)
@@ -81,7 +80,6 @@ class FusedMixer:
         self._transport, self._weights, self._compressor = transport, weights, compressor
         self._x, self._y = x, y
         self.state = MixerState()
-        self.done = 0  # set before each round, since rounds decide who is offline
 
     def send(
         self,
@@ -141,9 +139,7 @@ class FusedMixer:
         state.exchanges += 1
         if self._weights.period > 1:
             turn = state.turns[channel] = state.turns.get(channel, -1) + 1
-        matrix = self._weights.at(self.done, state.exchanges, turn)
-        state.lost += matrix is not self._weights.all_links and not matrix.arcs_up.any()
-        return matrix
+        return self._weights.at(state.exchanges, turn)
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         if not is_finite(values):

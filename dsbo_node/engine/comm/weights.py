@@ -145,28 +145,19 @@ class WeightSchedule:
     """Losses come from the seed, never from a clock, so both ends skip the same exchanges."""
 
     def __init__(self, graph: Graph, held: range, seed: int) -> None:
-        self._graph, self._held, self._seed = graph, held, seed
+        self._graph, self._held = graph, held
         self._loss_keys = hashed(seed, Purpose.LOSS, np.arange(len(graph.edges)))
         self.period = len(graph.schedule.phases)
         self._of_phase = lru_cache(MATRICES_KEPT)(lambda phase: MixingMatrix(graph, held, phase))
         self.all_links = self._of_phase(graph.all_links)
 
-    def at(self, done: int, exchange: int, turn: int = 0) -> MixingMatrix:
+    def at(self, exchange: int, turn: int = 0) -> MixingMatrix:
         """`exchange` decides the losses, and `turn` which phase of a changing graph it is."""
         graph, phase = self._graph, self._graph.schedule.phases[turn % self.period]
         if graph.fleet.is_lossy:
-            return MixingMatrix(graph, self._held, phase, self.edges_up(done, exchange))
+            return MixingMatrix(graph, self._held, phase, self.edges_up(exchange))
         return self._of_phase(phase)
 
-    def edges_up(self, done: int, exchange: int) -> Mask:
-        fleet, online = self._graph.fleet, np.ones(len(self._graph), dtype=bool)
-        for period, nodes in fleet.offline:
-            if period.start is not None:
-                online[nodes] &= not period.start <= done + 1 < period.start + period.rounds
-            else:  # each device's periods have their own phase
-                keys = hashed(self._seed, Purpose.OFFLINE, period.rounds, fleet.numbers[nodes])
-                block = (done + (uniform(keys) * period.rounds).astype(np.int64)) // period.rounds
-                online[nodes] &= uniform(absorb(keys, block)) >= (period.share or 0)
-        delivered = uniform(absorb(self._loss_keys, exchange)) >= fleet.loss
-        edges_up: Mask = delivered & online[self._graph.edges].all(axis=1)
+    def edges_up(self, exchange: int) -> Mask:
+        edges_up: Mask = uniform(absorb(self._loss_keys, exchange)) >= self._graph.fleet.loss
         return edges_up

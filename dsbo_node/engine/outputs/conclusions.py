@@ -66,22 +66,12 @@ def warnings_about_model(
 
 
 def _of_absence(runner: RoundRunner, attendance: Attendance) -> RunWarning | None:
-    done, graph = runner.done, runner.stage.graph
+    done = runner.done
     if empty := attendance.empty_rounds(done):
         return RunWarning(
             WarningKind.EMPTY_ROUNDS,
             f"nothing was learnt in {empty:,} of {done:,} rounds, in which all devices were away, "
             "or all that have validation rows",
-        )
-    if (
-        len(graph) > 1
-        and graph.fleet.offline
-        and runner.mixer.state.lost == runner.mixer.state.exchanges
-    ):
-        return RunWarning(
-            WarningKind.ALWAYS_OFFLINE,
-            "every device was offline in every round, so each learnt alone, and none holds the "
-            "mean model; `offline` only cuts links, so for devices that stop, use `available`",
         )
     return None
 

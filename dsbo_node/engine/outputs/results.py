@@ -14,14 +14,14 @@ from dsbo_node.engine.evaluation.classification import classify
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.evaluation.suspects import find_suspects
 from dsbo_node.engine.outputs.suspect_tables import suspect_tables
-from dsbo_node.engine.saving.tensor_files import RESULT_FORMAT, write_tensors
-from dsbo_node.engine.start.description import Description
+from dsbo_node.engine.saving.tensor_files import write_tensors
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.folders import CLASSIFICATION, LOCAL, MOST_SCORED_AGENTS, RESULT, RunFolder
 from dsbo_node.history import LAST_FIT_LOSS, Metrics
+from dsbo_node.migrations.result import RESULT_FORMAT
 from dsbo_node.problems.problem import Named, defines
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
-from dsbo_node.storage import FORMAT, write_atomically, write_json
+from dsbo_node.storage import write_atomically, write_json
 
 
 def write_results(
@@ -36,13 +36,17 @@ def write_results(
     header = {**setup.description, "round": done}
     if metrics["round"] != done:
         header["best_round"] = metrics["round"]
-    version = _format_of(setup.description)
     for each in shared:
-        write_tensors(each.path / RESULT, _export(setup, mean, 0, local=False), header, version)
+        write_tensors(
+            each.path / RESULT, _export(setup, mean, 0, local=False), header, RESULT_FORMAT
+        )
     for held, agent in enumerate(setup.agents):
         if setup.x.has_local or setup.y.has_local:
             write_tensors(
-                folder.node(agent.name).private / LOCAL, _export(setup, mean, held, True), {}
+                folder.node(agent.name).private / LOCAL,
+                _export(setup, mean, held, True),
+                {},
+                RESULT_FORMAT,
             )
     if defines(setup.problem, "suspicion"):
         loss = max(metrics.get(name, 0) for name in ("val_loss", LAST_FIT_LOSS, "holdout_loss"))
@@ -51,15 +55,6 @@ def write_results(
             for name, text in suspect_tables(setup, held, found).items():
                 # With the mark, Excel reads it as UTF-8.
                 write_atomically(private / name, text.encode("utf-8-sig"))
-
-
-def _format_of(description: Description) -> int:
-    """Format 1 knows no times, no sparse rows or dicts, and holds every frozen parameter."""
-    fields = (description["schema"] or {}).get("fields", ())
-    is_newer = description.keys() & {"sparse", "keys", "dataset", "base"} or any(
-        "cycles" in field for field in fields
-    )
-    return RESULT_FORMAT if is_newer else FORMAT
 
 
 def _scored_splits(metrics: Metrics) -> tuple[Split, ...]:

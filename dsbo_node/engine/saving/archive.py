@@ -31,7 +31,7 @@ class Archive:
         self, plan: Plan, name: str, private: Path, results: list[Path], warn: Warn
     ) -> None:
         self._plan, self._name, self._results, self._warn = plan, name, results, warn
-        self._checkpoints = Checkpoints(private)
+        self._checkpoints = Checkpoints.of_run(private, plan, results)
         self._inputs: tuple[Shards, Inputs] | None = None  # and which loading they are of
         self._newest: tuple[int, Snapshot] | None = None  # kept from `inventory` for `open`
         self._marker_path, self._marker = private / "committed.json", dict[str, int]()
@@ -58,7 +58,6 @@ class Archive:
                         is_last(saved, self._plan.run),
                         digests_of(attendance.views),
                     )
-        is_format_1 = self._newest is not None and "flat state" in self._newest[1].parts
         self._marker = {}
         with suppress(InputError):  # the checkpoints tell nearly as much
             self._marker = read_json(self._marker_path) or {}
@@ -73,10 +72,9 @@ class Archive:
             self._marker.get("round", 0),
             horizon,
             self._inputs is not None,
-            is_format_1,
-            lineages,
-            max(self._marker.get("term", 0), *(each.term for each in lineages.values()), 0),
-            self._marker.get("since", 0 if any(stamps) else None),
+            lineages=lineages,
+            term=max(self._marker.get("term", 0), *(each.term for each in lineages.values()), 0),
+            since=self._marker.get("since", 0 if any(stamps) else None),
             committed_in=self._marker.get("committed_in", 0),
             settled=self._settled,
             own_result=result_round(self._results[0]),
@@ -132,7 +130,7 @@ class Archive:
         # Where members change, the newest may be from a start that was given up, with other rows.
         if saved := used if self._plan.is_elastic or not newest else saved:
             before = saved.get("inputs", Inputs())
-            self._inputs[1].require_same_as(before, self._plan, self._name, self._warn)
+            self._inputs[1].require_same_as(before, setup, self._warn)
 
     def accept(self, done: int, is_newest: bool, transport: Transport) -> None:
         """Waits until every node has opened its checkpoint, and completes an interrupted commit."""

@@ -2,28 +2,43 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 
 from dsbo_node.data.tensor_bytes import checksum
-from dsbo_node.engine.saving.migrations import drop_ride_hops, from_format_1
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.saving.tensor_files import read_versioned, write_tensors
 from dsbo_node.lifecycle.recovery import obsolete
+from dsbo_node.migrations.checkpoint import CHECKPOINT_FORMAT, RunContext, upgrade_checkpoint
+from dsbo_node.plan import Plan
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
-from dsbo_node.tensor_headers import DamagedFile
-
-CHECKPOINT_FORMAT = 3
+from dsbo_node.tensor_headers import DamagedFile, read_header
 
 
 class Checkpoints:
     """One process's files. That of round 0 is empty, since the start can be worked out again."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, context: RunContext | None = None) -> None:
         self._folder = folder
+        self._context = context
+
+    @classmethod
+    def of_run(cls, folder: Path, plan: Plan, results: Sequence[Path]) -> "Checkpoints":
+        """Open the checkpoints that `plan` goes on from. `results` are where its result may be."""
+
+        def read_schema_of_result() -> dict[str, Any] | None:
+            for result in results:
+                with suppress(DamagedFile):
+                    if result.exists():
+                        return cast(dict[str, Any] | None, read_header(result)["schema"])
+            return None
+
+        context = RunContext(plan.run, plan.graph, plan.former_rosters, read_schema_of_result)
+        return cls(folder, context)
 
     def save(self, done: int, snapshot: Snapshot) -> None:
         tensors = snapshot.tensors
@@ -36,8 +51,7 @@ class Checkpoints:
         values = header.get("values", {})
         if header.get("crc32") != _checksum(done, tensors, values):
             raise DamagedFile(f"{self._path(done)} is damaged: its checksum is wrong")
-        drop_ride_hops(values.get("state"))
-        return from_format_1(tensors, values) if version == 1 else Snapshot(values, tensors)
+        return Snapshot(*upgrade_checkpoint(values, tensors, version, self._context))
 
     def try_load(self, done: int, warn: Warn) -> Snapshot | None:
         try:

@@ -13,10 +13,9 @@ import torch
 from torch import Tensor
 
 from dsbo_node.data.tensor_bytes import bytes_of
+from dsbo_node.migrations.result import RESULT_FORMAT, upgrade_result
 from dsbo_node.storage import FORMAT, check_format, write_atomically
 from dsbo_node.tensor_headers import read_table, reading
-
-RESULT_FORMAT = 2  # only a result that needs it has it, so that an older dsbo opens the others
 
 # In the order in which a file holds them, which keeps every tensor aligned.
 TYPE_NAMES = {
@@ -67,7 +66,10 @@ def write_tensors(
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    return read_versioned(path, RESULT_FORMAT)[:2]
+    tensors, header, version = read_versioned(path, RESULT_FORMAT)
+    header = upgrade_result(header | {"format": version})
+    del header["format"]
+    return tensors, header
 
 
 def read_versioned(path: Path, newest: int) -> tuple[dict[str, Tensor], dict[str, Any], int]:

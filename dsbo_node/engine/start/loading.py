@@ -170,7 +170,13 @@ class Loader:
                     curator.require_same_rows(rows)
             is_warm_start = founding.census is None and self._run.init_from is not None
             tables.agree(
-                merge, founders, founding.schema, founding.sources, is_warm_start, self.curators
+                merge,
+                founders,
+                schema=founding.schema,
+                sources=founding.sources,
+                is_warm_start=is_warm_start,
+                curators=self.curators,
+                checked_sites=founding.checked_sites,
             )
             founding.schema, founding.sources = tables.schema.to_json(), tables.source_names
         if not self._counts:

@@ -74,11 +74,12 @@ class Preparation:
             founding.schema = earlier.description["schema"]
         founders = set(founders or self._plan.graph.names)
         splits: Mapping[str, EarlierSplits] = {}
-        if self._warm_start and earlier and not founding.predates_split_rules:
+        if self._warm_start and earlier and founding.follows_earlier_splits:
             founding.earlier_sites = founding.earlier_sites or earlier.recording_sites
             splits = self._warm_start.earlier_splits(founding.earlier_sites or (), self._plan)
         self._loader.split(transport.merge, founding, founders, splits)
         self._loader.agree(transport.merge, founding, founders)
+        founding.checked_sites = founding.checked_sites or sorted(founders)
         if self._alone is None:
             self._alone = self._set_up_alone(founding)
         setup = self._alone
@@ -125,7 +126,8 @@ class Preparation:
         setup = Setup.alone(
             plan.run, self._problem, self._agents, loader.take(), self._warn, loader.min_rows
         )
-        if plan.run.init_from and founding.predates_split_rules:  # any row may have been fitted
+        if plan.run.init_from and not founding.follows_earlier_splits:
+            # Any row may have been fitted, so the splits promise nothing to a later run.
             setup = replace(setup, origins=[replace(o, split_record=None) for o in setup.origins])
         sites = sorted({*plan.everyone, *(founding.earlier_sites or ())})
         # Where one set is divided, a row that is new to a site may have been fitted at another.

@@ -140,13 +140,13 @@ class WarmStart:
 
     def _warn_of_held_out_rows(self, setup: Setup, earlier: dict[str, Any]) -> None:
         held_out = setup.description.get("held_out")
-        was_begun_by_an_earlier_release = not setup.origins[0].split_record
+        has_unrecorded_splits = not setup.origins[0].split_record
         if not held_out and setup.run.data and setup.run.holdout_fraction(True):
             message = (
                 "the earlier run may have been fitted on the rows that could be held out, so there "
                 "are no held-out scores; for a score to believe, give a test file of new rows"
             )
-        elif was_begun_by_an_earlier_release and held_out not in (None, earlier.get("held_out")):
+        elif has_unrecorded_splits and held_out not in (None, earlier.get("held_out")):
             message = (
                 "the earlier run held out other rows, or none, so its model may have been fitted "
                 "on this run's held-out rows; believe only scores on test rows"

@@ -29,7 +29,7 @@ class Attendance:
 
     @classmethod
     def of(cls, saved: Snapshot | None, first_roster: Sequence[str]) -> "Attendance":
-        """Before format 3, a run had all of its first roster in every round."""
+        """Read the attendance of a checkpoint. At round 0, the first roster is all there."""
         found = cls(list(first_roster), list(first_roster))
         if saved and "attendance" in saved.parts:
             saved.get("attendance", found)

@@ -21,9 +21,9 @@ def carry_counts(saved: Snapshot | None, runner: RoundRunner, joined: Mask) -> N
     meter.messages, meter.agreements = before.messages, before.agreements
     meter.agreement_seconds = before.agreement_seconds
     nothing = np.zeros(0, np.int64)
-    earlier = CostCounter(nothing, nothing, nothing)
-    if "ledger" in saved.parts:  # before format 3, nothing says which arcs were counted
-        progress, earlier = saved.get("progress"), saved.get("ledger", earlier)
+    earlier = saved.get("ledger", CostCounter(nothing, nothing, nothing))
+    if len(earlier.nodes):
+        progress = saved.get("progress")
         counter.earlier = earlier.total(before, progress.seconds, progress.round)
     if meter.is_simulated:
         # It begins when the last member is ready, or after a wait for someone to come.

@@ -15,7 +15,6 @@ from torch import Tensor
 from dsbo_node.engine.comm.handover import Handover
 from dsbo_node.engine.progress import Progress
 from dsbo_node.engine.rounds import RoundRunner
-from dsbo_node.engine.saving.migrations import nest_state
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.start.setup import Point
 from dsbo_node.engine.views.attendance import Attendance
@@ -99,8 +98,6 @@ class Regrouping:
         `saved` is the checkpoint that the run goes on from, or else the one that this node left at.
         """
         stage, blank = runner.stage, runner.snapshot().tensors
-        if saved:
-            nest_state(saved, runner.state)
         is_simulator = stage.transport.meter.state.is_simulated
         names = self.attendance.active if is_simulator else stage.held_names
         self._regroup(runner, stage, view, saved, names if saved else [], is_current, blank)

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from dsbo_node.algorithms.catalog import find_algorithm
-from dsbo_node.config.data import TableData
 from dsbo_node.engine.comm.private_transport import PrivateTransport
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.outputs.own_models import own_accuracies
@@ -97,7 +96,7 @@ class Staging:
         lacks_state = resumption.view and set(view.members).difference(resumption.holders)
         is_changed = bool(done and (view.fresh or lacks_state or not _is_on(attendance, graph)))
         if is_changed:
-            self._require_change_is_possible(founding)
+            self._method.require_change_of_view(plan.run.algorithm.name)
         if not is_current:
             saved = self._archive.open_last_before(attendance)
         if self._ledger is not None:
@@ -107,12 +106,7 @@ class Staging:
             last_round = 0 if self._fleet else min(last_round, done)
             require_whole_ledger(self._ledger, plan.run, saved, self._name, last_round)
 
-        # So long as nobody has come or gone, agreeing again also checks every site's files. Under
-        # `privacy` the ledger checks those, and the set-up is paid for only once.
-        is_settled = is_changed or attendance.views or founding.private_scales
-        if founding.predates_split_rules:  # agreeing again would give other splits and features
-            founding.graph, is_settled = founding.graph or graph.digest(), True
-        self._founding = founding if is_settled else Founding(graph.digest())
+        self._founding = founding or Founding(graph.digest())
         self._prepare(transport, self._founding, graph.names)
         self._archive.require_same_inputs(self._everyone, saved)
         stage = self._stage(
@@ -164,38 +158,28 @@ class Staging:
         }
 
     def _first_simulated_view(
-        self, transport: Transport, saved: Snapshot | None, founding: Founding
+        self, transport: Transport, saved: Snapshot | None, founding: Founding | None
     ) -> tuple[View, float]:
         assert self._fleet
         roster = self._plan.graph.names
-        if not saved:
+        if not (saved and founding):
             return self._fleet.view_after(0, 0.0, roster)
         done, now = saved.get("progress").round, float(saved.get("meter").clock.max())
         attendance = Attendance.of(saved, self._plan.first_roster)
         is_recorded = self._plan.timetable.has_recorded_view_after(done)
         if is_last(saved, self._plan.run) and not is_recorded:
             return self._plan.timetable.among(attendance.members, attendance.edges_cut), now
-        if founding.graph:
-            self._prepare(transport, founding, roster)
-        return self._fleet.view_after(done, now, self._validators if founding.graph else roster)
+        self._prepare(transport, founding, roster)
+        return self._fleet.view_after(done, now, self._validators)
 
-    def _require_change_is_possible(self, founding: Founding) -> None:
-        self._method.require_change_of_view(self._plan.run.algorithm.name)
-        if isinstance(self._plan.run.data, TableData) and not founding.schema:
-            raise SettingError(
-                "topology.nodes",
-                "an older dsbo wrote these checkpoints, without the tables' preprocessing; resume "
-                "for one more round with the nodes as they were, then change them",
-            )
-
-    def _recall(self, saved: Snapshot | None, transport: Transport) -> tuple[Attendance, Founding]:
-        """From any member that holds the checkpoint."""
+    def _recall(
+        self, saved: Snapshot | None, transport: Transport
+    ) -> tuple[Attendance, Founding | None]:
+        """Take both from any member that holds the checkpoint. Round 0 has no founding yet."""
         offer: Any = None
         shared = self._plan.shared_settings()
         if saved:
-            parts = {
-                name: saved.parts.get(name) for name in ("attendance", "founding", "description")
-            }
+            parts = {name: saved.parts[name] for name in ("attendance", "founding")}
             offer = [parts, self._name, shared]
         # A number that tells this try at the run from any other, unless it has one already.
         with disclosing(Disclosure.SETTINGS):
@@ -203,17 +187,10 @@ class Staging:
         agreed = offer[0] if offer else {}
         if offer:
             require_same(offer[2], f"at {offer[1]}", shared, f"at {self._name}")
-        past = Snapshot({name: part for name, part in agreed.items() if part})
-        founding = Founding()
-        if "founding" in past.parts:
-            past.get("founding", founding)
-        elif "description" in past.parts:  # a node's, before format 3
-            founding.schema = past.get("description")["schema"]
-        if agreed:
-            founding.note_if_older()
-        roster = self._plan.first_roster if agreed else self._plan.graph.names
-        attendance = Attendance.of(past, roster)
-        return attendance if agreed else replace(attendance, attempt=drawn), founding
+        if not agreed:
+            return replace(Attendance.of(None, self._plan.graph.names), attempt=drawn), None
+        past = Snapshot(agreed)
+        return Attendance.of(past, self._plan.first_roster), past.get("founding", Founding())
 
     def _kept_while_empty(self, attendance: Attendance) -> View:
         """Whose models a run without members shows."""
@@ -273,5 +250,5 @@ def _first_of_each(a: list[Any], b: list[Any]) -> list[Any]:
 
 
 def _is_on(attendance: Attendance, graph: Graph) -> bool:
-    """Whether the saved state is of this graph. Before format 3, its nodes tell."""
-    return attendance.active == list(graph.names) and attendance.graph in ("", graph.digest())
+    """Whether the saved state is of this graph."""
+    return attendance.active == list(graph.names) and attendance.graph == graph.digest()

@@ -1,0 +1,34 @@
+"""A run.json of format 1 has keys that no longer exist, in its settings and in its identity."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from dsbo_node.errors import InputError
+from dsbo_node.plan import Plan
+from dsbo_node.resuming import continuing
+from tests.support.builders import small
+
+RECORD = Path("out/run.json")
+
+
+def fleet(loss):
+    nodes = {"offline": {"device": "phone"}, "b": {}}
+    return Plan.read(small(topology={"kind": "path", "nodes": nodes, "links": {"loss": loss}}))
+
+
+def store_in_format_1(plan, periods):
+    plan.record(RECORD)
+    record = json.loads(RECORD.read_text()) | {"format": 1}
+    record["run"]["topology"]["nodes"]["offline"]["device"]["offline"] = periods
+    record["identity"]["topology"] = "a digest that covered the periods"
+    RECORD.write_text(json.dumps(record))
+
+
+@pytest.mark.parametrize(("loss", "periods"), [(0, [{"rounds": 5, "start": 3}]), (0.1, [])])
+def test_a_lossy_fleet_goes_on_without_its_offline_periods(loss, periods):
+    store_in_format_1(fleet(loss), periods)
+    assert continuing(fleet(loss), RECORD).run == fleet(loss).run
+    with pytest.raises(InputError, match="topology is"):
+        continuing(fleet(0.2), RECORD)
