@@ -8,9 +8,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from dsbo_node.config.algorithms import AlgorithmSettings
+from dsbo_node.config.compatibility import Combination, find_conflict
 from dsbo_node.config.compression import Sparsifying
 from dsbo_node.config.data import TableData
 from dsbo_node.config.document import Document
+from dsbo_node.config.features import Feature
 from dsbo_node.config.roles import difference, flat_settings, stored_form
 from dsbo_node.config.run import Run, RunSource, split_class
 from dsbo_node.config.section import CLASSES_IN_PROCESS, Role
@@ -63,42 +66,48 @@ class Plan:
                 raise InputError(f"--set cannot change {source}, a run's record; give a run file")
         plan = cls(*read_run(source, overrides or {}, base))
         try:
-            if not any_method:
-                plan.require_fitting_method()
-            plan._require_fitting_membership()
+            plan._require_compatible(None if any_method else plan.run.algorithm)
+            plan._require_cuts_are_edges()
             plan.identity()  # reads the user's source files, so a missing one is reported now
         except SettingError as error:
             raise explained(error, plan.source) from None
         return plan
 
     def require_fitting_method(self) -> None:
-        """To the way in which this run mixes."""
-        name, needed = self.run.algorithm.name, self.run.algorithm.needed_weights
-        fix = "use correction: tracking" if name == "d-soba" else "use dsgda-gt"
-        if needed == "symmetric" and not self.graph.schedule.is_static_undirected:
-            lack = "one symmetric W, and this graph is directed or changes"
-            raise SettingError("algorithm.name", f"{name} needs {lack}; {fix}", public=True)
-        if needed == "doubly-stochastic" and not self.graph.is_balanced:
-            losses = " while it loses links" * self.graph.fleet.is_lossy
-            lack = f"doubly stochastic weights, and this directed graph's are not{losses}"
-            raise SettingError("algorithm.name", f"{name} needs {lack}; {fix}", public=True)
-        # Exact diffusion takes a neighbour's old values for drift, and then overshoots.
-        if needed == "symmetric" and isinstance(sparse := self.run.compression, Sparsifying):
-            raise SettingError(
-                "compression",
-                f"{name}'s exact diffusion is unstable under {sparse.name}; "
-                "use 4-bit, or dsgda-local or dsgda-gt",
-                public=True,
-            )
+        """Refuse a method that does not support the way in which this run's agents mix."""
+        self._require_compatible(self.run.algorithm)
 
-    def _require_fitting_membership(self) -> None:
-        if self.graph.schedule.is_directed and self.is_elastic:
-            raise SettingError(
-                "topology",
-                "a directed graph cannot go on without some of its nodes; remove `absence`, "
-                "`away`, `available` and `views`, or use an undirected graph",
-                public=True,
-            )
+    def _require_compatible(self, method: AlgorithmSettings | None) -> None:
+        """Check all the run's features against each other, and against the method if given."""
+        compression = self.run.compression
+        combination = Combination(
+            features=self.run.used_features | self._mixing_features(),
+            method=method,
+            problem=self.run.problem,
+            compression=compression.name if isinstance(compression, Sparsifying) else compression,
+            has_lossy_links=self.graph.fleet.is_lossy,
+        )
+        if conflict := find_conflict(combination):
+            raise conflict.as_error()
+
+    def _mixing_features(self) -> set[Feature]:
+        """Return the features that say how the agents mix."""
+        features = set()
+        if self.graph.schedule.is_directed:
+            features.add(Feature.DIRECTED_GRAPH)
+        if not self.graph.schedule.is_static_undirected:
+            features.add(Feature.DIRECTED_OR_CHANGING_GRAPH)
+        if not self.graph.is_balanced:
+            features.add(Feature.UNBALANCED_WEIGHTS)
+        if self.run.compression != "none":
+            features.add(Feature.COMPRESSION)
+        if isinstance(self.run.compression, Sparsifying):
+            features.add(Feature.SPARSIFICATION)
+        if self.is_elastic:
+            features.add(Feature.MEMBERSHIP_CHANGES)
+        return features
+
+    def _require_cuts_are_edges(self) -> None:
         views = self.run.topology.views or []
         edges = {frozenset(pair) for pair in self._named_edges()} if views else set()
         for number, view in enumerate(views):
@@ -145,12 +154,11 @@ class Plan:
     def timetable(self) -> Timetable:
         return Timetable(self.run.topology, self._named_edges(), self.run.algorithm.rounds)
 
-    @property
+    @cached_property
     def is_elastic(self) -> bool:
         """Whether the run may go on without some of its nodes."""
-        return bool(
-            self.run.absence or self.timetable.has_entries or self.graph.fleet.comes_and_goes
-        )
+        has_planned_changes = self.run.topology.plans_membership_changes
+        return bool(self.run.absence) or has_planned_changes or self.graph.fleet.comes_and_goes
 
     @property
     def first_roster(self) -> tuple[str, ...]:
@@ -196,7 +204,7 @@ class Plan:
     def shared_settings(self) -> dict[str, Any]:
         """Settings that may change on resuming, but that all nodes must share."""
         shared = flat_settings(self.run, Role.SHARED)
-        if self.timetable.has_entries:
+        if self.run.topology.plans_membership_changes:
             topology = self.run.topology
             planned = repr([[node.away for node in topology.nodes.values()], topology.views])
             shared["the checksum of `away` and `views`"] = zlib.crc32(planned.encode())

@@ -13,6 +13,8 @@ from dsbo_node.algorithms.dsgda_fast import DsgdaFast
 from dsbo_node.algorithms.dsgda_gt import DsgdaGt
 from dsbo_node.algorithms.dsgda_local import DsgdaLocal
 from dsbo_node.config.algorithms import AlgorithmSettings, OwnAlgorithmSettings
+from dsbo_node.config.compatibility import describe_unsupported
+from dsbo_node.config.features import Feature
 from dsbo_node.errors import SettingError, suggest
 from dsbo_node.problems.user_code import import_class
 
@@ -29,29 +31,26 @@ BUILT_IN: dict[str, type[Algorithm[Any]]] = {
 
 @dataclass(frozen=True)
 class Method:
-    """An algorithm's class, and what it gets as `settings`."""
+    """A method is an algorithm's class, with what that gets as `settings`."""
 
     kind: type[Algorithm[Any]]
     settings: object
+    section: AlgorithmSettings  # the run file's, which a user's class does not get as it is
 
-    def require_change_of_view(self, name: str) -> None:
+    def require_change_of_view(self) -> None:
+        """Refuse a class without `change_view`, which is how a user's class declares support."""
         if self.kind.change_view is Algorithm.change_view:
-            is_own = self.kind not in BUILT_IN.values()
-            fix = "define `change_view`" if is_own else "use dsgda-local, dsgda-fast or dsgda-gt"
-            raise SettingError(
-                "algorithm.name",
-                f"{name.rpartition(':')[2]} cannot go on when nodes come or go; {fix}",
-                public=True,
-            )
+            raise describe_unsupported(self.section, Feature.MEMBERSHIP_CHANGES).as_error()
 
 
 def find_algorithm(settings: AlgorithmSettings) -> Method:
     if not isinstance(settings, OwnAlgorithmSettings):
-        return Method(BUILT_IN[settings.name], settings)
+        return Method(BUILT_IN[settings.name], settings=settings, section=settings)
     kind = import_class(settings.name, Algorithm, "algorithm.name")
     if unknown := sorted(settings.params.keys() - kind.defaults.keys()):
         name = unknown[0]
         fix = suggest(name, kind.defaults) if kind.defaults else "add it to the class's `defaults`"
         raise SettingError(f"algorithm.params.{name}", f"unknown key; {fix}", public=True)
     common = settings.model_dump(include={"rounds", "batch_size", "val_batch_size"})
-    return Method(kind, SimpleNamespace(**common | dict(kind.defaults) | settings.params))
+    own_settings = SimpleNamespace(**common | dict(kind.defaults) | settings.params)
+    return Method(kind, settings=own_settings, section=settings)

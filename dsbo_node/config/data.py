@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from dsbo_node.config.features import Feature
 from dsbo_node.config.section import (
     BadKey,
     Count,
@@ -48,6 +49,15 @@ class DataSettings(Section):
         if self.partition == "by-column" and not getattr(self, "site", None):
             raise BadKey("partition", "by-column needs a table, and `site` to name its column")
         return self
+
+    @property
+    def used_features(self) -> set[Feature]:
+        """The features that these settings turn on."""
+        return set()
+
+    @property
+    def is_regression(self) -> bool:
+        return False
 
 
 class SyntheticData(DataSettings):
@@ -215,6 +225,23 @@ class TableData(DataSettings, Files):
     def media(self) -> str | None:
         """The column of texts or images, which then is all that the model reads."""
         return self.text or self.image
+
+    @property
+    def used_features(self) -> set[Feature]:
+        features = set()
+        if self.source:
+            features.add(Feature.SOURCES)
+        if self.sparse is True:
+            features.add(Feature.SPARSE_ROWS)
+        if self.text:
+            features.add(Feature.TEXT)
+        if self.media:
+            features.add(Feature.TEXT_OR_IMAGE_FILES)
+        return features
+
+    @property
+    def is_regression(self) -> bool:
+        return self.task == "regression"
 
 
 class ImageFolders(TableData):

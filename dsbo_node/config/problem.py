@@ -1,9 +1,15 @@
-"""The `problem` section."""
+"""The `problem` section names a problem, and each problem has a declaration here.
 
+A declaration is all that the rest of dsbo may know of a problem without importing torch. Ask it
+about a problem, and never test the problem's name.
+"""
+
+from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, PlainValidator, ValidationInfo, field_validator
 
+from dsbo_node.config.features import Feature
 from dsbo_node.config.section import (
     Anchored,
     BadKey,
@@ -14,14 +20,44 @@ from dsbo_node.config.section import (
 )
 from dsbo_node.errors import suggest
 
-# These doubt the training rows, and so learn only from validation rows that the user vouches for.
-DOUBTING_PROBLEMS = ("label-correction", "source-weighting")
-BUILT_IN_PROBLEMS = ("l2-tuning", *DOUBTING_PROBLEMS, "data-cleaning", "hyper-representation")
-PRETRAINED = "hf:"
+PRETRAINED = "hf:"  # starts the name of a model from Hugging Face
 
 
-def _problem_name(name: Any, info: ValidationInfo) -> str:
-    if name in BUILT_IN_PROBLEMS:
+@dataclass(frozen=True, kw_only=True)
+class ProblemDeclaration:
+    """A declaration says what a problem supports, and what it needs of the rows."""
+
+    supported_features: frozenset[Feature] = frozenset()
+    # Such a problem suspects its training rows, and so is guided only by validation rows that the
+    # user vouches for.
+    needs_trusted_rows: bool = False
+    meaning_of_x: str | None = None  # completes a report's sentence "Tuning sets x, which is ..."
+
+
+BUILT_IN_PROBLEMS = {
+    "l2-tuning": ProblemDeclaration(
+        supported_features=frozenset({Feature.PRIVACY}),
+        meaning_of_x="how strongly to hold its weights back",
+    ),
+    "label-correction": ProblemDeclaration(
+        supported_features=frozenset({Feature.PRIVACY}),
+        needs_trusted_rows=True,
+        meaning_of_x="how each site's labels go wrong",
+    ),
+    "source-weighting": ProblemDeclaration(
+        supported_features=frozenset({Feature.PRIVACY, Feature.SOURCES}),
+        needs_trusted_rows=True,
+        meaning_of_x="how much each source should count",
+    ),
+    "data-cleaning": ProblemDeclaration(meaning_of_x="how much each training row should count"),
+    "hyper-representation": ProblemDeclaration(meaning_of_x="the features that it reads"),
+}
+# Whether `privacy` covers the variables and rows of the user's class is checked at set-up.
+OWN_PROBLEM = ProblemDeclaration(supported_features=frozenset({Feature.PRIVACY}))
+
+
+def _validate_problem_name(name: Any, info: ValidationInfo) -> str:
+    if isinstance(name, str) and name in BUILT_IN_PROBLEMS:
         return str(name)
     if not names_a_class(name):
         fix = suggest(str(name), [*BUILT_IN_PROBLEMS, "file.py:Class"])
@@ -33,26 +69,32 @@ def _names_a_file(model: Any) -> bool:
     return isinstance(model, str) and ".py" in model and not model.startswith(PRETRAINED)
 
 
-class ProblemSettings(Section):
-    """A built-in problem or the user's class. Its `__init__` validates `params`."""
+def _resolve_pretrained(model: str, info: ValidationInfo) -> str:
+    """Make `hf:FOLDER` absolute. A name that is no folder is the hub's, and stays as it is."""
+    name = model.removeprefix(PRETRAINED)
+    if not name:
+        raise BadKey("model", f"missing a name or a folder after '{PRETRAINED}'; add it")
+    if isinstance(model, Anchored):
+        name = Anchored.at(name, model.folder)
+    folder = resolve(name, info)
+    return f"{PRETRAINED}{folder}" if folder.is_dir() else model
 
-    name: Annotated[str, PlainValidator(_problem_name)]
+
+class ProblemSettings(Section):
+    """These settings name a built-in problem or the user's class, and give its `params`."""
+
+    name: Annotated[str, PlainValidator(_validate_problem_name)]
     params: dict[str, JsonValue] = Field(default_factory=dict)
 
     @field_validator("params", mode="before")
     @classmethod
     def _resolve_model(cls, params: Any, info: ValidationInfo) -> Any:
-        model: Any = params.get("model") if isinstance(params, dict) else None
-        if info.data.get("name") not in BUILT_IN_PROBLEMS:
+        """Make the path in a built-in problem's `model` absolute, if it has one."""
+        if info.data.get("name") not in BUILT_IN_PROBLEMS or not isinstance(params, dict):
             return params
+        model: Any = params.get("model")
         if isinstance(model, str) and model.startswith(PRETRAINED):
-            name = model.removeprefix(PRETRAINED)
-            folder = resolve(
-                Anchored.at(name, model.folder) if isinstance(model, Anchored) else name, info
-            )
-            return (
-                params | {"model": f"{PRETRAINED}{folder}"} if name and folder.is_dir() else params
-            )
+            return params | {"model": _resolve_pretrained(model, info)}
         if not _names_a_file(model):
             return params
         try:
@@ -61,40 +103,70 @@ class ProblemSettings(Section):
             raise BadKey("model", f"'{model}' is not of the form file.py:function") from None
 
     @property
+    def is_built_in(self) -> bool:
+        return self.name in BUILT_IN_PROBLEMS
+
+    @property
+    def declaration(self) -> ProblemDeclaration:
+        return BUILT_IN_PROBLEMS.get(self.name, OWN_PROBLEM)
+
+    def supports(self, feature: Feature) -> bool:
+        return feature in self.declaration.supported_features
+
+    @property
+    def needs_trusted_rows(self) -> bool:
+        return self.declaration.needs_trusted_rows
+
+    @property
+    def used_features(self) -> set[Feature]:
+        """The features that these settings turn on."""
+        features = set()
+        if self.network == "cnn":
+            features.add(Feature.CONVOLUTIONAL_MODEL)
+        if self.pretrained:
+            features.add(Feature.PRETRAINED_MODEL)
+        return features
+
+    @property
     def code(self) -> tuple[str, str]:
         """The key and the value that may name the user's code: a class, or a model's function."""
         model = self.params.get("model")
-        if self.name in BUILT_IN_PROBLEMS and _names_a_file(model):
+        if self.is_built_in and _names_a_file(model):
             return "problem.params.model", str(model)
         return "problem.name", self.name
 
     @property
-    def network(self) -> JsonValue:
-        """The kind of model that a built-in problem was asked for, if any."""
-        is_built_in = self.name in BUILT_IN_PROBLEMS
-        return self.params.get("model", self.params.get("backbone")) if is_built_in else None
+    def names_code(self) -> bool:
+        """Whether `code` refers to a file of the user's."""
+        _, reference = self.code
+        return ":" in reference
+
+    def with_code(self, reference: str) -> Self:
+        """Return these settings with another `file.py:name` in the place of `code`."""
+        key, _ = self.code
+        if key == "problem.name":
+            return self.model_copy(update={"name": reference})
+        return self.model_copy(update={"params": self.params | {"model": reference}})
 
     @property
-    def names_code(self) -> bool:
-        """Whether `code` is a file of the user's."""
-        return ":" in self.code[1]
+    def network(self) -> JsonValue:
+        """The kind of model that a built-in problem was asked for, if any."""
+        if not self.is_built_in:
+            return None
+        return self.params.get("model", self.params.get("backbone"))
 
     @property
     def pretrained(self) -> str | None:
-        """The NAME of `model: hf:NAME`."""
+        """The NAME in `model: hf:NAME`, if the model is a pretrained network."""
         name = str(self.network)
         return name.removeprefix(PRETRAINED) if name.startswith(PRETRAINED) else None
 
     @property
     def tunes_adapters(self) -> bool:
+        """Whether the pretrained network gets LoRA adapters, in place of embedding rows once."""
         return bool(self.pretrained) and self.params.get("lora") is not None
 
     @property
     def takes_sparse_rows(self) -> bool:
-        """A user's code is promised dense rows, unless the run file says otherwise."""
-        return self.name in BUILT_IN_PROBLEMS and self.network in (None, "linear", "mlp")
-
-    def with_code(self, reference: str) -> Self:
-        if self.code[0] == "problem.name":
-            return self.model_copy(update={"name": reference})
-        return self.model_copy(update={"params": self.params | {"model": reference}})
+        """Whether `sparse: auto` may choose sparse rows. The user's code is promised dense ones."""
+        return self.is_built_in and self.network in (None, "linear", "mlp")

@@ -17,12 +17,14 @@ from pydantic import (
     model_validator,
 )
 
-from dsbo_node.config.algorithms import AnyAlgorithm, DsgdaLocalSettings
+from dsbo_node.config.algorithms import AlgorithmSettings, AnyAlgorithm
+from dsbo_node.config.compatibility import Combination, find_conflict
 from dsbo_node.config.compression import AnyCompression
 from dsbo_node.config.data import AnyData, TableData
+from dsbo_node.config.features import Feature
 from dsbo_node.config.membership import Absence
 from dsbo_node.config.privacy import Privacy
-from dsbo_node.config.problem import DOUBTING_PROBLEMS, ProblemSettings
+from dsbo_node.config.problem import ProblemSettings
 from dsbo_node.config.section import (
     FORMAT,
     BadKey,
@@ -85,9 +87,10 @@ class Tls(Section):
     operator: NodeName = "operator"
 
 
-def _usual_eval_every(earlier: dict[str, Any]) -> int:
-    """A round with local steps does the work of ten or more without."""
-    return 5 if isinstance(earlier.get("algorithm"), DsgdaLocalSettings) else 50
+def _default_eval_every(earlier_fields: dict[str, Any]) -> int:
+    # The algorithm is missing here if it was refused.
+    algorithm: AlgorithmSettings = earlier_fields.get("algorithm", AlgorithmSettings)
+    return algorithm.default_eval_every
 
 
 class Run(Section):
@@ -107,7 +110,7 @@ class Run(Section):
     dtype: Literal["float32", "float64"] = "float32"
     device: Incidental[Annotated[str, AfterValidator(_device)]] = "cpu"
     threads: Incidental[Annotated[Count, Field(le=1024)]] = 1
-    eval_every: Shared[Count] = Field(default_factory=_usual_eval_every)
+    eval_every: Shared[Count] = Field(default_factory=_default_eval_every)
     eval_rows: Count | None = None
     stop: Shared[StopSettings | None] = None
     checkpoint_every: Shared[Count | None] = None
@@ -134,21 +137,9 @@ class Run(Section):
         return self
 
     @model_validator(mode="after")
-    def _uses_its_sources(self) -> Self:
-        if getattr(self.data, "source", None) and self.problem.name != "source-weighting":
-            raise BadKey(("data", "source"), "only source-weighting uses it; list it under ignore")
-        return self
-
-    @model_validator(mode="after")
-    def _has_a_model_for_its_rows(self) -> Self:
-        if getattr(self.data, "sparse", None) is True and self.problem.network == "cnn":
-            raise BadKey(("data", "sparse"), "a cnn needs dense rows; remove it")
-        if self.problem.pretrained is not None and not getattr(self.data, "media", None):
-            fix = "name a column as data.text or data.image, or use data: {name: images}"
-            raise BadKey(("problem", "params", "model"), f"it reads text or images; {fix}")
-        if getattr(self.data, "text", None) and not self.problem.pretrained:
-            fix = "set problem.params.model to such as hf:sentence-transformers/all-MiniLM-L6-v2"
-            raise BadKey(("data", "text"), f"text needs a pretrained network; {fix}")
+    def _check_compatibility(self) -> Self:
+        if conflict := find_conflict(Combination(self.used_features, self.algorithm, self.problem)):
+            raise BadKey(tuple(conflict.key.split(".")), conflict.message)
         return self
 
     @model_validator(mode="after")
@@ -160,26 +151,6 @@ class Run(Section):
             for key, own in node.privacy or ():
                 if own and own > getattr(self.privacy, key):
                     raise BadKey((*where, key), "is above the run's; a site can only be stricter")
-        return self
-
-    @model_validator(mode="after")
-    def _privacy_covers_it(self) -> Self:
-        uncovered = {
-            f"the method {self.algorithm.name.rpartition(':')[2]}; use dsgda-local, dsgda-fast or "
-            "dsgda-gt": not self.algorithm.name.startswith("dsgda-"),
-            f"{self.problem.name}; use l2-tuning, label-correction or source-weighting": (
-                self.problem.name in ("data-cleaning", "hyper-representation")
-            ),
-            "text or image files; give a table of their features": getattr(
-                self.data, "media", None
-            ),
-            "data.sparse; remove it": getattr(self.data, "sparse", None) is True,
-            "init_from, whose variables have read the rows already; remove it": self.init_from,
-            "true_hypergradient; turn it off": self.true_hypergradient,
-            "independent_batches; turn it off": getattr(self.algorithm, "independent_batches", 0),
-        }
-        if self.privacy and (found := [what for what, applies in uncovered.items() if applies]):
-            raise BadKey("privacy", f"it does not cover {found[0]}")
         return self
 
     @model_validator(mode="after")
@@ -229,7 +200,7 @@ class Run(Section):
     def has_lazy_tables(self) -> bool:
         """Whether texts or images are read for each batch, since they are not embedded once."""
         is_embedded = self.problem.pretrained and not self.problem.tunes_adapters
-        return bool(getattr(self.data, "media", None)) and not is_embedded
+        return isinstance(self.data, TableData) and bool(self.data.media) and not is_embedded
 
     @property
     def site_weights(self) -> Mapping[str, float]:
@@ -237,8 +208,18 @@ class Run(Section):
         return self.weighting if isinstance(self.weighting, dict) else {}
 
     @property
-    def doubts_training_rows(self) -> bool:
-        return self.problem.name in DOUBTING_PROBLEMS
+    def used_features(self) -> set[Feature]:
+        """The features that the settings turn on, apart from those of how the agents mix."""
+        features = self.algorithm.used_features | self.problem.used_features
+        if self.data:
+            features |= self.data.used_features
+        if self.privacy:
+            features.add(Feature.PRIVACY)
+        if self.init_from:
+            features.add(Feature.INIT_FROM)
+        if self.true_hypergradient:
+            features.add(Feature.TRUE_HYPERGRADIENT)
+        return features
 
     def holdout_fraction(self, of_validation_rows: bool, node: str = "") -> float:
         """The share of a node's validation rows to hold out, or else of its training rows."""
@@ -246,7 +227,7 @@ class Run(Section):
             return 0.0
         if self.data and self.data.holdout_fraction is not None:
             return self.data.holdout_fraction
-        if not (isinstance(self.data, TableData) or self.doubts_training_rows):
+        if not (isinstance(self.data, TableData) or self.problem.needs_trusted_rows):
             return 0.0
         return 0.25 if of_validation_rows else 0.125
 

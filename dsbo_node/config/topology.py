@@ -199,6 +199,11 @@ class Topology(Section):
         return self.directed or self.kind == "one-peer-exponential"
 
     @property
+    def plans_membership_changes(self) -> bool:
+        """Whether `views` or any node's `away` say that the members change."""
+        return bool(self.views) or any(node.away for node in self.nodes.values())
+
+    @property
     def listed_edges(self) -> Iterator[tuple[tuple[str | int, ...], Edge]]:
         """Each with its place in the file."""
         yield from ((("edges", index), edge) for index, edge in enumerate(self.edges or []))

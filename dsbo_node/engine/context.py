@@ -32,7 +32,7 @@ def context_for(
 ) -> Context:
     setup, graph = stage.setup, stage.graph
     run, known = setup.run, _known_scales(setup)
-    waits = getattr(run.algorithm, "stragglers", "wait") == "wait"
+    waits = run.algorithm.waits_for_stragglers
     pace = graph.fleet.pace[stage.held]
     return Context(
         oracle=oracle,

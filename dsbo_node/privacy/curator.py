@@ -190,7 +190,7 @@ def _schedule(run: Run, budget: Budget, rows: SiteRows) -> ReleasePlan:
         return float(2 ** (round(2 * math.log2(size / rows)) / 2))
 
     shares = dict(TABLE_SHARES) if isinstance(run.data, TableData) else {}
-    if run.data and getattr(run.data, "task", None) != "regression":
+    if run.data and not run.data.is_regression:
         is_weighted = run.problem.params.get("class_weights")
         shares[Use.CLASSES] = WEIGHTED_CLASSES_SHARE if is_weighted else CLASSES_SHARE
     return plan_releases(

@@ -36,7 +36,7 @@ def build_problem(settings: ProblemSettings) -> Problem:
     if kind is L2Tuning and settings.params.get("model", "linear") != "linear":
         kind = PenalisedModel
     _check_names(kind, settings)
-    if settings.name in BUILT_IN:
+    if settings.is_built_in:
         return _with_checked_types(kind, settings)
     with user_code():
         problem = kind(**settings.params)

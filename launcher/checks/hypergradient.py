@@ -38,6 +38,6 @@ def check_hypergradient(plan: Plan, alpha: float, console: Console) -> str:
             f"the hypergradient estimate is {gap:.0%} off, and a larger α does not mend it; "
             "check any closed-form gradients, and that g is strongly convex in y"
         )
-    elif getattr(plan.run.algorithm, "alpha", None):  # an automatic one is meant to be moderate
+    elif plan.run.algorithm.given_alpha:  # an automatic one is meant to be moderate
         console.warn(f"the hypergradient estimate is {gap:.0%} off; raise algorithm.alpha")
     return f"{verdict}, and at α = {FINER * alpha:g} within {finer_gap:.2%}"

@@ -63,7 +63,7 @@ def check_isolation(plan: Plan, setup: Setup) -> str:
             return "not checked: the algorithm does not repeat itself on the same inputs"
         raise SettingError(
             "algorithm",
-            f"{plan.run.algorithm.name.rpartition(':')[2]} reads other agents without the mixer, "
+            f"{plan.run.algorithm.short_name} reads other agents without the mixer, "
             f"so nodes and the simulator would differ: {leak}. Axis 0 of a tensor is the agents; "
             "reduce and index only the others, as in g.norm(dim=1, keepdim=True), and reach other "
             "agents by self.mixer.send or self.mixer.agree",

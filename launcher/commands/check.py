@@ -70,7 +70,7 @@ def _try_rounds(
         min(len(plan.graph.schedule.phases), plan.run.algorithm.rounds),
     )
     if plan.is_elastic:
-        method.require_change_of_view(plan.run.algorithm.name)
+        method.require_change_of_view()
     with torch.no_grad():
         runner = RoundRunner(stage, method, console.warn)
         runner.evaluate()

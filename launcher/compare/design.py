@@ -287,5 +287,5 @@ def _candidates(grid: Mapping[str, Any], size: int, budget: int) -> Iterator[dic
 def _automatic(plan: Plan) -> list[str]:
     given = plan.run.algorithm.model_dump(exclude_none=True)
     known = {*given, *(["eta_z"] if "eta_y" in given else [])}
-    chooses = given["name"] in ("dsgda-local", "dsgda-fast", "dsgda-gt")
+    chooses = plan.run.algorithm.can_choose_steps
     return [key for key in ("eta_x", "eta_z") if chooses and key not in known]

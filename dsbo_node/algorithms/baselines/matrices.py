@@ -13,10 +13,6 @@ def require_matrices_fit(name: str, context: Context, entries: int, like_bytes: 
         raise SettingError(
             "algorithm.name", f"{name} cannot keep local variables local; use d-soba", public=True
         )
-    if context.compressed:
-        raise SettingError(
-            "compression", f"{name} cannot compress its matrices; remove it", public=True
-        )
     if entries * like_bytes > MAX_BYTES:
         raise SettingError(
             "algorithm.name",

@@ -125,7 +125,7 @@ class TableSource:
     ) -> bool | None:
         """Into training, validation and held-out rows. Gives whether any founder trusts rows."""
         run, holdings = self._run, self._as_read
-        if run.doubts_training_rows:
+        if run.problem.needs_trusted_rows:
             if some_are_trusted is None:
                 own = (each.has_trusted_rows for each in holdings if each.agent.name in founders)
                 with disclosing(Disclosure.ROW_COUNTS):

@@ -54,7 +54,7 @@ def describe(data: Data, example: Rows, run: Run, *layouts: VariableLayout) -> D
         divisor=origin.divisor,
         schema=origin.schema,
     )
-    if run.doubts_training_rows:
+    if run.problem.needs_trusted_rows:
         description["sources"] = origin.sources
         description["class_counts"] = origin.census.by_class
     if origin.census.holdout:

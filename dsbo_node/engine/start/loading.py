@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from dsbo_node.config.data import ImageData, SyntheticData, TableData
+from dsbo_node.config.features import Feature
 from dsbo_node.config.run import Run
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.hashing import Purpose, hashed, uniform
@@ -290,7 +291,7 @@ def _noised(exact: Census, curator: Curator) -> Census:
 
 def _with_sources(data: SourcedData, agent: Agent, names: tuple[str, ...], run: Run) -> SourcedData:
     """Where no column names the sources, each site is one."""
-    if run.problem.name != "source-weighting" or data.origin.sources:
+    if not run.problem.supports(Feature.SOURCES) or data.origin.sources:
         return data
     marked: dict[str, Any] = {
         split: (rows[0], torch.full((len(rows[0]),), agent.index), rows[-1])

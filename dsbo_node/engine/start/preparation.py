@@ -136,7 +136,7 @@ class Preparation:
 
     def _sites_without_trusted_rows(self, setup: Setup) -> list[str]:
         """Return none if the problem does not need such rows."""
-        if not (setup.run.doubts_training_rows or defines(setup.problem, "suspicion")):
+        if not (setup.run.problem.needs_trusted_rows or defines(setup.problem, "suspicion")):
             return []
         held = zip(setup.agents, setup.origins, strict=True)
         return [agent.name for agent, origin in held if not origin.trusted]

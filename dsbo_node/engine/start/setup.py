@@ -213,7 +213,7 @@ class Setup:
         """
         is_watched = self.run.data is not None and self.rows.holdout > 1
         is_built_in = isinstance(self.problem, Supervised)
-        return self.run.doubts_training_rows or (
+        return self.run.problem.needs_trusted_rows or (
             self.train.is_sparse and is_built_in and is_watched
         )
 

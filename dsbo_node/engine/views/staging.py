@@ -68,7 +68,7 @@ class Staging:
         self._plan, self._archive, self._warn, self._fleet = plan, archive, warn, fleet
         self._name, self._method = plan.graph.names[held[0]], find_algorithm(plan.run.algorithm)
         if plan.is_elastic:
-            self._method.require_change_of_view(plan.run.algorithm.name)
+            self._method.require_change_of_view()
         self._number_of = {name: number for number, name in enumerate(plan.everyone)}
         self._preparation = Preparation(plan, held, warn, ledger, is_real_node=fleet is None)
         self._ledger = self._preparation.ledger
@@ -96,7 +96,7 @@ class Staging:
         lacks_state = resumption.view and set(view.members).difference(resumption.holders)
         is_changed = bool(done and (view.fresh or lacks_state or not _is_on(attendance, graph)))
         if is_changed:
-            self._method.require_change_of_view(plan.run.algorithm.name)
+            self._method.require_change_of_view()
         if not is_current:
             saved = self._archive.open_last_before(attendance)
         if self._ledger is not None:

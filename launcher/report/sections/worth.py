@@ -11,13 +11,6 @@ from launcher.report.blocks import Block, Chart, Charts, Facts, Heading, Paragra
 from launcher.report.records import Records
 from launcher.verdicts import Contrast, against_alone, against_frozen
 
-_WHAT_X_IS = {
-    "l2-tuning": "how strongly to hold its weights back",
-    "label-correction": "how each site's labels go wrong",
-    "source-weighting": "how much each source should count",
-    "data-cleaning": "how much each training row should count",
-    "hyper-representation": "the features that it reads",
-}
 _TONES: dict[int, Tone] = {1: "good", 0: "neutral", -1: "bad"}
 
 
@@ -57,7 +50,7 @@ def _task(records: Records) -> str:
     model += f" with {len(classes):,} classes" * (len(classes) > 2)
     if features := description.get("features"):
         model += f", from {formatting.counted(len(features), 'feature')}"
-    tuned = _WHAT_X_IS.get(run.problem.name)
+    tuned = run.problem.declaration.meaning_of_x
     return f"{model}. Tuning sets x{f', which is {tuned}' if tuned else ''}."
 
 

@@ -1,0 +1,36 @@
+"""Features are the things in a run that not every method or problem can cope with.
+
+Each method declares the features that it supports in `config/algorithms.py`, and each problem in
+`config/problem.py`. The table in `config/compatibility.py` checks a run against both.
+"""
+
+from enum import Enum, auto
+
+
+class Feature(Enum):
+    """A feature is something that a run uses, and that a compatibility rule speaks of."""
+
+    # These say how the agents mix. Every method copes with lost messages, except that they
+    # unbalance the weights of a directed graph.
+    DIRECTED_GRAPH = auto()
+    DIRECTED_OR_CHANGING_GRAPH = auto()  # The weights are not one symmetric W.
+    UNBALANCED_WEIGHTS = auto()  # Some exchanges are not doubly stochastic.
+    COMPRESSION = auto()
+    SPARSIFICATION = auto()  # The compression sends only some entries of each vector.
+    MEMBERSHIP_CHANGES = auto()
+
+    # These say how gradients are taken.
+    PRIVACY = auto()  # Rows' gradients are clipped, and their sums are noised.
+    INDEPENDENT_BATCHES = auto()
+    TRUE_HYPERGRADIENT = auto()
+
+    # These describe the rows.
+    SOURCES = auto()  # Each row is marked with the source that it came from.
+    SPARSE_ROWS = auto()
+    TEXT = auto()
+    TEXT_OR_IMAGE_FILES = auto()
+
+    # These describe the model.
+    CONVOLUTIONAL_MODEL = auto()
+    PRETRAINED_MODEL = auto()
+    INIT_FROM = auto()
