@@ -1,8 +1,13 @@
 import fcntl
 import os
+import subprocess
+import sys
 from pathlib import Path
 
+import pytest
+
 from dsbo_node import storage
+from dsbo_node.errors import InputError
 
 
 def test_where_fsync_stops_at_the_drives_cache_a_full_flush_is_asked_for(monkeypatch):
@@ -14,3 +19,26 @@ def test_where_fsync_stops_at_the_drives_cache_a_full_flush_is_asked_for(monkeyp
     storage.write_atomically(Path("ledger"), b"line")
     storage.sync(Path("ledger"))
     assert calls == [51, 51, 51]
+
+
+HOLD_THE_LOCK = """
+import sys, pathlib
+from dsbo_node.storage import lock
+with lock(pathlib.Path("out")):
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_a_lock_keeps_others_out_until_its_holder_is_killed():
+    command = [sys.executable, "-c", HOLD_THE_LOCK]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline()
+        inode = Path("out/.lock").stat().st_ino
+        with pytest.raises(InputError, match="another dsbo"), storage.lock(Path("out"), patience=0):
+            pass
+        holder.kill()
+    with storage.lock(Path("out"), patience=0):
+        pass
+    # A process that waits has this file open, so it must never be replaced.
+    assert Path("out/.lock").stat().st_ino == inode
