@@ -1,7 +1,9 @@
-"""Whether a run file may go on from a stored run, and with which settings."""
+"""Decides whether a run file may go on from a stored run, and with which settings."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dsbo_node.config.roles import difference, flat_settings, with_stored_values
 from dsbo_node.config.run import Run
@@ -12,35 +14,46 @@ from dsbo_node.trusted_code import code_of
 
 
 def continuing(given: Plan, path: Path) -> Plan:
-    """The plan as it goes on from the run whose settings are at `path`, if there is one.
+    """Return the plan as it goes on from the run whose `run.json` is at `path`, if there is one.
 
-    What the run file leaves out takes the stored value, so a new default changes no old run.
+    What the run file leaves out takes the stored value, so a new default changes no stored run.
+    Any other change of a setting that decides the result is refused, but nodes may come and go.
     """
-    if not (stored := read_run_record(path)):
+    record = read_run_record(path)
+    if not record:
         return given
     try:
-        earlier = Run.model_validate(stored["run"])
+        stored = Run.model_validate(record["run"])
     except (KeyError, ValueError):
         raise InputError(f"cannot resume: this dsbo cannot read {path}; upgrade it") from None
-    former = tuple(map(tuple, stored.get("former_rosters", ())))
-    plan = replace(_with_values_of(given, earlier), former_rosters=given.former_rosters or former)
+    plan = _fill_in_stored_values(given, stored)
     _require_known_code(plan.run, given.run, path.parent)
-    now = plan.identity()
-    # A release records no setting that came after it, and not always all of the user's code.
-    code = {key: value for key, value in now.items() if key.endswith((" imports", " methods"))}
-    before = code | flat_settings(earlier) | stored["identity"]
-    if earlier.topology.nodes.keys() != set(plan.graph.names):
-        if not given.former_rosters:  # else a launcher has seen to it
-            plan = _with_roster_after(plan, earlier, path.parent)
-        changed = earlier.topology.nodes.keys() ^ set(plan.graph.names)
-        for key in ("topology", *(f"weighting.{name}" for name in changed)):
-            before[key] = now.get(key)
-    if change := difference(before, "in the earlier run", now, "now"):
-        raise InputError(
-            f"cannot resume {path.parent}: {change}; "
-            "undo that, or start a new run (with init_from, from this one's variables)"
-        )
+    if not given.former_rosters:  # Otherwise a launcher has worked them out already.
+        plan = replace(plan, former_rosters=tuple(map(tuple, record.get("former_rosters", ()))))
+        if stored.topology.nodes.keys() != set(plan.graph.names):
+            plan = _record_change_of_roster(plan, stored, path.parent)
+    _require_same_identity(plan, stored, record["identity"], path.parent)
     return plan
+
+
+def _fill_in_stored_values(given: Plan, stored: Run) -> Plan:
+    """Return the plan with the stored value of each setting that its run file leaves out."""
+    run = with_stored_values(given.run, stored)
+    nodes = given.run.topology.nodes
+    if nodes.keys() != stored.topology.nodes.keys():
+        # The stored topology and weights are about other nodes.
+        changes: dict[str, Any] = {"topology": given.run.topology}
+        if run.site_weights:
+            changes["weighting"] = {
+                name: weight for name, weight in run.site_weights.items() if name in nodes
+            }
+        run = run.model_copy(update=changes)
+    if run.topology == given.run.topology:
+        return replace(given, run=run)
+    try:
+        return replace(given, run=run, graph=build_graph(run.topology))
+    except ValueError:  # The edges have changed, which the comparison of identities will report.
+        return given
 
 
 def _require_known_code(run: Run, given: Run, folder: Path) -> None:
@@ -54,29 +67,34 @@ def _require_known_code(run: Run, given: Run, folder: Path) -> None:
             )
 
 
-def _with_roster_after(given: Plan, earlier: Run, folder: Path) -> Plan:
-    plan = replace(given, former_rosters=(*given.former_rosters, tuple(earlier.topology.nodes)))
-    added = set(plan.graph.names).difference(*plan.former_rosters)
-    cause = None
-    if not earlier.topology.nodes.keys() & set(plan.graph.names):
+def _record_change_of_roster(plan: Plan, stored: Run, folder: Path) -> Plan:
+    """Add the stored nodes to the plan's former rosters, or refuse a change that cannot work."""
+    former_rosters = (*plan.former_rosters, tuple(stored.topology.nodes))
+    added = set(plan.graph.names).difference(*former_rosters)
+    if not stored.topology.nodes.keys() & set(plan.graph.names):
         cause = "none of its nodes is in the topology; keep one"
-    elif added and given.run.divides_rows:
+    elif added and plan.run.divides_rows:
         cause = f"its rows are all dealt, and none left for {some(sorted(added))}; undo that"
-    if cause:
-        raise InputError(f"cannot resume {folder}: {cause}, or start a new run with init_from")
-    return plan
+    else:
+        return replace(plan, former_rosters=former_rosters)
+    raise InputError(f"cannot resume {folder}: {cause}, or start a new run with init_from")
 
 
-def _with_values_of(given: Plan, earlier: Run) -> Plan:
-    run = with_stored_values(given.run, earlier)
-    if given.run.topology.nodes.keys() != earlier.topology.nodes.keys():
-        nodes = given.run.topology.nodes
-        weights = {name: w for name, w in run.site_weights.items() if name in nodes}
-        weighting = weights if run.site_weights else run.weighting
-        run = run.model_copy(update={"topology": given.run.topology, "weighting": weighting})
-    if run.topology == given.run.topology:
-        return replace(given, run=run)
-    try:
-        return replace(given, run=run, graph=build_graph(run.topology))
-    except ValueError:  # the edges have changed, which the identity will tell
-        return given
+def _require_same_identity(
+    plan: Plan, stored: Run, stored_identity: Mapping[str, Any], folder: Path
+) -> None:
+    """Refuse any change of what decides the result, apart from a change of roster."""
+    now = plan.identity()
+    # A checksum of code that the record lacks cannot be compared. A setting that it lacks has the
+    # value that the stored run was read with.
+    before = {key: value for key, value in now.items() if key.endswith((" imports", " methods"))}
+    before |= flat_settings(stored)
+    before |= stored_identity
+    if changed_nodes := stored.topology.nodes.keys() ^ set(plan.graph.names):
+        for key in ("topology", *(f"weighting.{name}" for name in changed_nodes)):
+            before[key] = now.get(key)
+    if change := difference(before, "in the earlier run", now, "now"):
+        raise InputError(
+            f"cannot resume {folder}: {change}; "
+            "undo that, or start a new run (with init_from, from this one's variables)"
+        )

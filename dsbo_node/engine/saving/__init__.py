@@ -1,1 +1,1 @@
-"""Checkpoints, and the files that they and results are made of."""
+"""Saves a run's state in checkpoints, restores it, and checks that nothing else has changed."""

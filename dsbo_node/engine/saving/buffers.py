@@ -9,10 +9,10 @@ from dsbo_node.errors import SettingError, some
 
 
 class ConstantBuffers:
-    """Only BatchNorm's buffers are pooled and saved.
+    """Checks that the modules' buffers still have the values that they had at the start.
 
-    Any other that changed would differ from site to site and after a resume, and the result would
-    hold whatever it had kept of one site's rows.
+    Only BatchNorm's buffers are pooled and saved. Any other that changed would differ from site to
+    site and after a resume, and the result would hold whatever it had kept of one site's rows.
     """
 
     def __init__(self, setup: Setup) -> None:
@@ -30,11 +30,12 @@ class ConstantBuffers:
             )
 
     def _checksums(self) -> dict[str, int]:
+        """Return a checksum of each buffer that must stay constant, by its name."""
         setup = self._setup
         pooled = {id(buffer) for layer in setup.batch_norms.layers for buffer in layer.buffers()}
-        return {
-            f"{level}.{name}": checksum(stored(tensor))
-            for level, layout in (("x", setup.x), ("y", setup.y))
-            for name, tensor in layout.untrained().items()
-            if not isinstance(tensor, nn.Parameter) and id(tensor) not in pooled
-        }
+        checksums = {}
+        for level, layout in (("x", setup.x), ("y", setup.y)):
+            for name, tensor in layout.untrained().items():
+                if not isinstance(tensor, nn.Parameter) and id(tensor) not in pooled:
+                    checksums[f"{level}.{name}"] = checksum(stored(tensor))
+        return checksums

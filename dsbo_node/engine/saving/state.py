@@ -1,10 +1,11 @@
-"""Saving and restoring. Each component keeps all that changes in one record, and registers it.
+"""Turns a run's state into a snapshot of JSON and tensors, and back.
 
-A record is a dataclass or a `State`. Its fields are found, not listed, so none can be missed.
+Each component keeps all that changes in one record, and registers that record. A record is a
+dataclass or a `State`. Its fields are found by inspection, so none can be forgotten.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, is_dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -25,6 +26,8 @@ UNREGISTERED_PARTS = frozenset(
 
 
 class Unsaveable(SettingError):
+    """The state holds a value of a kind that a checkpoint cannot store."""
+
     def __init__(self, path: str, what: str) -> None:
         super().__init__(
             "algorithm",
@@ -46,16 +49,23 @@ class UnknownState(InputError):
 
 @dataclass
 class Snapshot:
-    """Named parts as JSON, in which each tensor is a reference. The tensors are not copies."""
+    """A run's state as named parts of JSON, in which each tensor is a reference by name.
+
+    The tensors are not copies, so a snapshot is valid only until the run goes on.
+    """
 
     parts: dict[str, Any] = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
     def put(self, name: str, value: Any) -> None:
-        self.parts[name] = _Packer(self.tensors).pack(value, name, 0)
+        """Store a value as the part `name`. Its tensors are named by their paths in the part."""
+        self.parts[name] = _Packer(self.tensors).pack(value, name)
 
     def get(self, name: str, like: Any = None, device: str = "cpu") -> Any:
-        """Records are filled in where `like` has them, so they keep their classes.
+        """Return the value of a part, with its tensors on `device`.
+
+        Where `like` has a record, that record is filled in, and so keeps its class and the devices
+        of its tensors. A record that it lacks becomes a `State`.
 
         A dataclass's field that the snapshot lacks keeps its value. A stored field that the
         dataclass lacks is an error, so a field that is renamed or dropped needs a migration.
@@ -64,7 +74,7 @@ class Snapshot:
 
 
 class StateRegistry:
-    """The records that, with the run's files, decide all that a run does from here on."""
+    """Holds the records that, with the run's files, decide all that a run does from here on."""
 
     def __init__(self, device: str) -> None:
         self._device = device
@@ -83,7 +93,7 @@ class StateRegistry:
         return snapshot
 
     def restore(self, snapshot: Snapshot) -> None:
-        """In place, so that every component still holds its own record.
+        """Fill the records in place, so that every component still holds its own.
 
         A record that the snapshot lacks keeps its starting values. A part of the snapshot that
         nothing would read is an error.
@@ -95,7 +105,7 @@ class StateRegistry:
                 snapshot.get(name, record, self._device)
 
     def check_round_trip(self) -> None:
-        """Before round 1, so that state that cannot be saved costs nothing."""
+        """Refuse a state that saving would change. Call it before any round is spent on it."""
         before = self.save()
         text = json.dumps(before.parts)
         self.restore(Snapshot(json.loads(text), before.tensors))
@@ -104,44 +114,55 @@ class StateRegistry:
 
 
 def _is_record(value: Any) -> bool:
-    is_kind = isinstance(value, SimpleNamespace) or is_dataclass(value)
-    return is_kind and hasattr(value, "__dict__") and not isinstance(value, type)
+    if isinstance(value, type) or not hasattr(value, "__dict__"):
+        return False
+    return isinstance(value, SimpleNamespace) or is_dataclass(value)
 
 
 class _Packer:
+    """Turns one value into JSON, and collects its tensors. docs/formats.md describes the form."""
+
     def __init__(self, tensors: dict[str, Tensor]) -> None:
         self._tensors = tensors
-        self._names: dict[int, str] = {}  # so that one tensor under two names stays one
+        # A tensor that stands in two places is stored once, and so is restored as one.
+        self._name_by_id: dict[int, str] = {}
 
-    def pack(self, value: Any, path: str, depth: int, in_container: bool = False) -> Any:
-        def items(pairs: Any) -> Iterator[tuple[Any, Any]]:
-            inside = in_container or not _is_record(value)
-            return ((k, self.pack(v, f"{path}.{k}", depth + 1, inside)) for k, v in pairs)
-
+    def pack(self, value: Any, path: str, depth: int = 0, in_container: bool = False) -> Any:
+        """Return `value` as JSON. `in_container` says that a list, tuple or dict is above it."""
         if depth > MAX_DEPTH:
             raise Unsaveable(path[:60], f"nested more than {MAX_DEPTH} deep")
         if isinstance(value, Tensor):
-            if id(value) not in self._names:
-                self._names[id(value)] = self._store(value, path)
-            return {"tensor": self._names[id(value)]}
+            if id(value) not in self._name_by_id:
+                self._name_by_id[id(value)] = self._store(value, path)
+            return {"tensor": self._name_by_id[id(value)]}
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
             kind = "array" if isinstance(value, np.ndarray) else "scalar"
             return {kind: self._store(torch.from_numpy(np.array(value, order="C")), path)}
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if isinstance(value, list):
-            return [item for _, item in items(enumerate(value))]
+            return self._pack_items(enumerate(value), path, depth)
         if isinstance(value, tuple):
-            return {"tuple": [item for _, item in items(enumerate(value))]}
+            return {"tuple": self._pack_items(enumerate(value), path, depth)}
         if isinstance(value, dict):
             keys = self.pack(list(value), f"{path}'s keys", depth + 1)
-            return {"dict": [keys, [item for _, item in items(value.items())]]}
-        # Inside a container nothing would tell a record's class when it is restored.
+            return {"dict": [keys, self._pack_items(value.items(), path, depth)]}
+        # Inside a container, nothing would tell a record's class when it is restored.
         if _is_record(value) and (type(value) is State or not in_container):
-            return {"record": dict(items(vars(value).items()))}
+            fields = {
+                name: self.pack(item, f"{path}.{name}", depth + 1, in_container)
+                for name, item in vars(value).items()
+            }
+            return {"record": fields}
         raise Unsaveable(path, f"a {type(value).__name__}")
 
+    def _pack_items(self, items: Iterable[tuple[Any, Any]], path: str, depth: int) -> list[Any]:
+        return [
+            self.pack(item, f"{path}.{key}", depth + 1, in_container=True) for key, item in items
+        ]
+
     def _store(self, tensor: Tensor, name: str) -> str:
+        """Add a tensor under `name`, or under a variant of it that is free, and return that."""
         if tensor.layout != torch.strided or tensor.dtype not in TYPE_NAMES:
             raise Unsaveable(name, f"a tensor of {tensor.dtype} in {tensor.layout}")
         while name in self._tensors:
@@ -151,8 +172,11 @@ class _Packer:
 
 
 class _Unpacker:
+    """Turns the JSON of `_Packer` back into a value."""
+
     def __init__(self, tensors: dict[str, Tensor], device: str) -> None:
-        self._tensors, self._device = tensors, device
+        self._tensors = tensors
+        self._device = device
 
     def unpack(self, packed: Any, like: Any = None, path: str = "") -> Any:
         match packed:
@@ -172,20 +196,23 @@ class _Unpacker:
                 found = dict(zip(self.unpack(keys), self.unpack(values), strict=True))
                 if not isinstance(like, dict):
                     return found
-                like.clear()  # it may be a defaultdict
+                like.clear()  # It is filled in place, because it may be a defaultdict.
                 like.update(found)
                 return like
             case {"record": fields}:
-                record = like if _is_record(like) else State()
-                own = vars(record)
-                if is_dataclass(record) and (unknown := fields.keys() - own.keys()):
-                    raise UnknownState(f"{path}.{min(unknown)}")
-                found = {
-                    name: self.unpack(item, own.get(name), f"{path}.{name}")
-                    for name, item in fields.items()
-                }
-                if not is_dataclass(record):  # whose newer fields keep their starting values
-                    own.clear()
-                own.update(found)
-                return record
+                return self._fill_record(like if _is_record(like) else State(), fields, path)
         return packed
+
+    def _fill_record(self, record: Any, packed_fields: dict[str, Any], path: str) -> Any:
+        """Set a record's fields. A `State` loses all others, and a dataclass keeps them."""
+        fields = vars(record)
+        if is_dataclass(record) and (unknown := packed_fields.keys() - fields.keys()):
+            raise UnknownState(f"{path}.{min(unknown)}")
+        found = {
+            name: self.unpack(packed, fields.get(name), f"{path}.{name}")
+            for name, packed in packed_fields.items()
+        }
+        if not is_dataclass(record):
+            fields.clear()
+        fields.update(found)
+        return record

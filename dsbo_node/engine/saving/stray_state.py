@@ -10,8 +10,11 @@ from dsbo_node.errors import SettingError
 
 
 class StrayState:
+    """Checks that an algorithm's attributes still have the values that they had at the start."""
+
     def __init__(self, algorithm: object) -> None:
-        self._algorithm, self._at_start = algorithm, _checksums(algorithm)
+        self._algorithm = algorithm
+        self._at_start = _checksums(algorithm)
 
     def require_none(self) -> None:
         now = _checksums(self._algorithm)
@@ -26,9 +29,10 @@ class StrayState:
 
 
 def _checksums(algorithm: object) -> dict[str, int]:
+    """Return a checksum of each attribute that a checkpoint could hold, by its name."""
     found = {}
     for name, value in vars(algorithm).items():
-        with suppress(Unsaveable):  # such as the oracle
+        with suppress(Unsaveable):  # The oracle is one such attribute.
             snapshot = Snapshot()
             snapshot.put(name, value)
             of_text = zlib.crc32(json.dumps(snapshot.parts).encode())
