@@ -1,46 +1,57 @@
-"""The JSON header of dsbo's safetensors files, read without torch."""
+"""Opens dsbo's safetensors files, and reads their JSON headers without importing torch."""
 
 import json
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, Literal
+
+from safetensors import SafetensorError, safe_open
 
 from dsbo_node.errors import InputError
+from dsbo_node.migrations.result import upgrade_result
+
+METADATA_KEY = "dsbo"
 
 
 class DamagedFile(InputError):
-    """The bytes are wrong. A file that cannot be read just now is not damaged."""
+    """A file's bytes are wrong. A file that cannot be opened just now is not damaged."""
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def open_tensor_file(
+    path: Path, framework: Literal["numpy", "pt"]
+) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Yield the library's reader of a file, and dsbo's header as it is stored."""
     try:
-        yield
+        # The library takes only paths that are UTF-8, so it gets the file by its descriptor. With
+        # `pread` it does not map the file, which would count a second time as memory in use.
+        with (
+            path.open("rb") as file,
+            safe_open(f"/dev/fd/{file.fileno()}", framework, backend="pread") as reader,
+        ):
+            header = json.loads(reader.metadata()[METADATA_KEY])
+            if header["format"] < 1:
+                raise ValueError("it names no format")
+            yield reader, header
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; fix that, and try again") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+        cause = error.strerror or error
+        raise InputError(f"cannot read {path}: {cause}; fix that, and try again") from None
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
         raise DamagedFile(f"{path} is damaged ({error})") from None
 
 
-def read_table(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Where each tensor lies, and dsbo's header. The file is left at the first tensor."""
-    length = min(int.from_bytes(file.read(8), "little"), os.fstat(file.fileno()).st_size)
-    table = json.loads(file.read(length))
-    header = json.loads(table.pop("__metadata__")["dsbo"])
-    if header["format"] < 1:
-        raise ValueError("it names no format")
-    return table, header
-
-
 def read_header(path: Path) -> dict[str, Any]:
-    with reading(path), path.open("rb") as file:
-        return read_table(file)[1]
+    """Return the header of a result in the current format."""
+    with open_tensor_file(path, "numpy") as (_, header):
+        return upgrade_result(header)
 
 
 def result_round(path: Path) -> int:
-    """0 if there is no result, or only a damaged one."""
-    with suppress(DamagedFile):
-        return int(read_header(path).get("round", 0)) if path.exists() else 0
-    return 0
+    """Return the round of a result, or 0 if there is none, or only a damaged one."""
+    if not path.exists():
+        return 0
+    try:
+        return int(read_header(path).get("round", 0))
+    except DamagedFile:
+        return 0

@@ -122,9 +122,9 @@ class Result:
         return path
 
     def _tensors(self, prefix: str) -> "dict[str, Tensor]":
-        from dsbo_node.engine.saving.tensor_files import read_tensors, under  # imports torch
+        from dsbo_node.engine.saving.tensor_files import read_result, under  # imports torch
 
-        return under(prefix, read_tensors(self.path / RESULT)[0])
+        return under(prefix, read_result(self.path / RESULT)[0])
 
 
 def _require_run(path: Path) -> None:

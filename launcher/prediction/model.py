@@ -19,7 +19,7 @@ from dsbo_node.data.tables.readers import FORMATS
 from dsbo_node.data.tables.readers.packing import inner_suffix
 from dsbo_node.engine.evaluation.scores import by_label, guesses
 from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.saving.tensor_files import read_tensors, under
+from dsbo_node.engine.saving.tensor_files import read_result, under
 from dsbo_node.engine.start.description import Description, base_checksum, blank_data
 from dsbo_node.errors import InputError, SettingError, explained
 from dsbo_node.folders import LOCAL, RESULT, NodeFolder
@@ -65,9 +65,9 @@ class TrainedModel:
         self.settings = (
             self.run.data if isinstance(self.run.data, TableData) else TableData(name="table")
         )
-        tensors, header = read_tensors(folder / RESULT)
+        tensors, header = read_result(folder / RESULT)
         self.description = cast(Description, header)
-        tensors |= read_tensors(local)[0] if local.exists() else {}
+        tensors |= read_result(local)[0] if local.exists() else {}
         with self.running():
             self.problem = build_problem(self.run.problem)
             torch.default_generator.manual_seed(self.run.seed)

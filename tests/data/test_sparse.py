@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import dsbo
 from dsbo import InputError
-from dsbo_node.engine.saving.tensor_files import read_versioned
+from dsbo_node.engine.saving.tensor_files import read_tensors
 from tests.support.builders import NORTH, SITES, SOUTH, sites
 from tests.support.outputs import predictions, result_bytes, schema_of
 
@@ -64,7 +64,7 @@ def test_sparse_rows_give_pooled_logistic_regression(run):
         [float(row[f"p_{c}"]) for c in range(3)] for row in predictions(result.path, "new.svm")
     ]
     np.testing.assert_allclose(found, pooled.predict_proba(new), atol=1e-3)
-    assert read_versioned(result.path / "result.safetensors", 2)[2] == 2
+    assert read_tensors(result.path / "result.safetensors", 2)[1]["format"] == 2
 
 
 SECOND_ORDER = {"eta_x": 0.05, "eta_y": 0.05}

@@ -1,6 +1,7 @@
-"""Our streaming reader and writer, against the safetensors library."""
+"""Our writer must give the bytes of the safetensors library, which reads them."""
 
 import json
+import os
 
 import pytest
 import torch
@@ -21,7 +22,8 @@ def test_the_bytes_are_the_librarys_and_read_back(tmp_path):
     metadata = {"dsbo": json.dumps({"format": 1, "note": "é"})}
     assert (tmp_path / "file").read_bytes() == save(TENSORS, metadata)
     tensors, header = read_tensors(tmp_path / "file")
-    assert (save(tensors), header) == (save(TENSORS), {"note": "é"})
+    assert (save(tensors), header) == (save(TENSORS), {"format": 1, "note": "é"})
+    assert all(tensor.data_ptr() % 64 == 0 for tensor in tensors.values())
 
 
 def test_views_of_any_stride_are_written(tmp_path):
@@ -29,6 +31,11 @@ def test_views_of_any_stride_are_written(tmp_path):
     views = {"lone": grid[1:, 1], "column": grid[:, 2], "expanded": torch.tensor(1.0).expand(1)}
     write_tensors(tmp_path / "file", views, {})
     torch.testing.assert_close(read_tensors(tmp_path / "file")[0], views)
+
+
+def test_a_path_need_not_be_utf_8(tmp_path):
+    write_tensors(path := tmp_path / os.fsdecode(b"caf\xe9"), {"w": torch.ones(2)}, {})
+    assert read_tensors(path)[0]["w"].tolist() == [1, 1]
 
 
 def test_every_cut_and_a_false_size_are_damage(tmp_path):

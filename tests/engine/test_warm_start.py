@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import dsbo
 from dsbo import InputError
-from dsbo_node.engine.saving.tensor_files import read_tensors, write_tensors
+from dsbo_node.engine.saving.tensor_files import read_result, write_tensors
 from tests.support.builders import NORTH, SOUTH, network, sites
 from tests.support.outputs import result_bytes, schema_of
 
@@ -25,7 +25,7 @@ def test_init_from_carries_on_when_a_site_leaves_and_another_joins(run):
     assert schema_of(new)["schema"] == schema_of(old)["schema"]
     # A run that failed has checkpoints newer than its result; the site that left took its own.
     shutil.rmtree(old.path / "nodes/a")
-    tensors, header = read_tensors(old.path / "result.safetensors")
+    tensors, header = read_result(old.path / "result.safetensors")
     stale = {name: value + 1 for name, value in tensors.items()}
     write_tensors(old.path / "result.safetensors", stale, header | {"round": 20})
     own = load_file(old.path / "nodes/b/private/checkpoint-100.safetensors")["own.model.weight"]

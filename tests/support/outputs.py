@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from dsbo_node.engine.saving.tensor_files import read_tensors
+from dsbo_node.engine.saving.tensor_files import read_result
 from launcher.commands.predict import write_predictions
 from tests.support.processes import wait_until
 
@@ -57,7 +57,7 @@ def predictions(folder, file, trust_code=False, **options):
 
 
 def schema_of(result):
-    return read_tensors(result.path / "result.safetensors")[1]
+    return read_result(result.path / "result.safetensors")[1]
 
 
 def contents(folder):

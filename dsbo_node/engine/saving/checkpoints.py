@@ -1,4 +1,4 @@
-"""A folder of checkpoints, each one file that carries its own checksum."""
+"""Saves, loads and deletes the checkpoint files in a folder."""
 
 import json
 import zlib
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.saving.state import Snapshot
-from dsbo_node.engine.saving.tensor_files import read_versioned, write_tensors
+from dsbo_node.engine.saving.tensor_files import read_tensors, write_tensors
 from dsbo_node.lifecycle.recovery import obsolete
 from dsbo_node.migrations.checkpoint import CHECKPOINT_FORMAT, RunContext, upgrade_checkpoint
 from dsbo_node.plan import Plan
@@ -20,7 +20,11 @@ from dsbo_node.tensor_headers import DamagedFile, read_header
 
 
 class Checkpoints:
-    """One process's files. That of round 0 is empty, since the start can be worked out again."""
+    """The checkpoints of one process. Each is one file, which carries its own checksum.
+
+    The checkpoint of round 0 is empty, since the start can be worked out again. Only `of_run`
+    upgrades all parts of an older checkpoint, because that takes the run's settings.
+    """
 
     def __init__(self, folder: Path, context: RunContext | None = None) -> None:
         self._folder = folder
@@ -41,19 +45,22 @@ class Checkpoints:
         return cls(folder, context)
 
     def save(self, done: int, snapshot: Snapshot) -> None:
+        """Write the checkpoint of the state after `done` rounds."""
         tensors = snapshot.tensors
         header = {"values": snapshot.parts, "crc32": _checksum(done, tensors, snapshot.parts)}
         # A record's fields keep their order, which a user's algorithm may depend on.
         write_tensors(self._path(done), tensors, header, CHECKPOINT_FORMAT, sort_keys=False)
 
     def load(self, done: int) -> Snapshot:
-        tensors, header, version = read_versioned(self._path(done), CHECKPOINT_FORMAT)
-        values = header.get("values", {})
-        if header.get("crc32") != _checksum(done, tensors, values):
+        """Read a checkpoint, verify its checksum, and upgrade it to the current format."""
+        tensors, header = read_tensors(self._path(done), CHECKPOINT_FORMAT)
+        parts = header.get("values", {})
+        if header.get("crc32") != _checksum(done, tensors, parts):
             raise DamagedFile(f"{self._path(done)} is damaged: its checksum is wrong")
-        return Snapshot(*upgrade_checkpoint(values, tensors, version, self._context))
+        return Snapshot(*upgrade_checkpoint(parts, tensors, header["format"], self._context))
 
     def try_load(self, done: int, warn: Warn) -> Snapshot | None:
+        """Load a checkpoint, or warn and return None if it is damaged."""
         try:
             return self.load(done)
         except DamagedFile as error:
@@ -61,22 +68,24 @@ class Checkpoints:
             return None
 
     def prune(self, previous: int, committed: int) -> None:
+        """Delete the files that no recovery needs once all nodes hold the round `committed`."""
         for done in obsolete(self.rounds(), previous, committed):
             self._path(done).unlink()
-        for draft in self._folder.glob(".checkpoint-*"):  # left by a crash while writing
+        for draft in self._folder.glob(".checkpoint-*"):  # A crash while writing leaves one.
             draft.unlink()
 
     def rounds(self) -> list[int]:
-        names = (
-            path.stem.partition("-")[2] for path in self._folder.glob("checkpoint-*.safetensors")
-        )
-        return sorted(int(name) for name in names if name.isdecimal())
+        """List the rounds that have a file, whether it is damaged or not, in rising order."""
+        paths = self._folder.glob("checkpoint-*.safetensors")
+        numbers = [path.stem.removeprefix("checkpoint-") for path in paths]
+        return sorted(int(number) for number in numbers if number.isdecimal())
 
     def _path(self, done: int) -> Path:
         return self._folder / f"checkpoint-{done}.safetensors"
 
 
 def _checksum(done: int, tensors: Mapping[str, Tensor], values: Mapping[str, Any]) -> int:
+    """Return a checksum of all that a file holds. It covers the round, so renaming is noticed."""
     layout = {name: [str(tensor.dtype), *tensor.shape] for name, tensor in tensors.items()}
     of_text = zlib.crc32(json.dumps([done, layout, values], sort_keys=True).encode())
     return checksum((tensors[name] for name in sorted(tensors)), of_text)

@@ -1,7 +1,9 @@
-"""safetensors files with a JSON header.
+"""Writes and reads safetensors files that have a JSON header.
 
-They are streamed to and from the tensors' own memory. The safetensors library writes the same
-bytes, but holds two more copies of a model meanwhile, and takes only paths that are UTF-8.
+The safetensors library reads them. They are written here, one tensor at a time, with the bytes
+that the library would write. Its `save_file` refuses tensors that share memory or are not
+contiguous, and copies all of a GPU's tensors at once, so a checkpoint would need more copies of
+the model. It also makes a file that only its owner may read, which a result must not be.
 """
 
 import json
@@ -15,9 +17,9 @@ from torch import Tensor
 from dsbo_node.data.tensor_bytes import bytes_of
 from dsbo_node.migrations.result import RESULT_FORMAT, upgrade_result
 from dsbo_node.storage import FORMAT, check_format, write_atomically
-from dsbo_node.tensor_headers import read_table, reading
+from dsbo_node.tensor_headers import METADATA_KEY, open_tensor_file
 
-# In the order in which a file holds them, which keeps every tensor aligned.
+# A file holds the types in this order, which keeps every tensor aligned.
 TYPE_NAMES = {
     torch.uint64: "U64",
     torch.int64: "I64",
@@ -36,7 +38,6 @@ TYPE_NAMES = {
     torch.uint8: "U8",
     torch.bool: "BOOL",
 }
-_TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 
 
 def write_tensors(
@@ -46,50 +47,53 @@ def write_tensors(
     version: int = FORMAT,
     sort_keys: bool = True,
 ) -> None:
-    names = sorted(tensors, key=lambda name: (list(TYPE_NAMES).index(tensors[name].dtype), name))
-    text = json.dumps({"format": version, **header}, sort_keys=sort_keys)
-    table: dict[str, Any] = {"__metadata__": {"dsbo": text}}
-    end = 0
+    """Write a file atomically. `version` is stored as the header's `format`."""
+    types = list(TYPE_NAMES)
+    names = sorted(tensors, key=lambda name: (types.index(tensors[name].dtype), name))
+    header_text = json.dumps({"format": version, **header}, sort_keys=sort_keys)
+    table: dict[str, Any] = {"__metadata__": {METADATA_KEY: header_text}}
+    start = 0
     for name in names:
-        tensor, start = tensors[name], end
-        end += tensor.numel() * tensor.element_size()
-        kind = TYPE_NAMES[tensor.dtype]
-        table[name] = {"dtype": kind, "shape": list(tensor.shape), "data_offsets": [start, end]}
-    opening = json.dumps(table, separators=(",", ":"), ensure_ascii=False).encode()
-    opening += b" " * (-len(opening) % 8)
+        tensor = tensors[name]
+        end = start + tensor.numel() * tensor.element_size()
+        table[name] = {
+            "dtype": TYPE_NAMES[tensor.dtype],
+            "shape": list(tensor.shape),
+            "data_offsets": [start, end],
+        }
+        start = end
+    table_bytes = json.dumps(table, separators=(",", ":"), ensure_ascii=False).encode()
+    table_bytes += b" " * (-len(table_bytes) % 8)
 
     def pieces() -> Iterator[bytes | memoryview]:
-        yield len(opening).to_bytes(8, "little") + opening
-        yield from (bytes_of(tensors[name]) for name in names)
+        yield len(table_bytes).to_bytes(8, "little") + table_bytes
+        for name in names:
+            yield bytes_of(tensors[name])
 
     write_atomically(path, pieces())
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    tensors, header, version = read_versioned(path, RESULT_FORMAT)
-    header = upgrade_result(header | {"format": version})
+def read_tensors(
+    path: Path, newest_format: int = FORMAT
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return a file's tensors and its header as it is stored, which has the `format`."""
+    with open_tensor_file(path, "pt") as (reader, header):
+        check_format(path, header, newest_format)
+        # The library's buffers are less aligned than torch's own. Kernels may round differently
+        # on them, and a resumed run must give the bytes of an unbroken one.
+        return {name: reader.get_tensor(name).clone() for name in sorted(reader.keys())}, header
+
+
+def read_result(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return the tensors of a result or of a site's local variables, and the upgraded header."""
+    tensors, stored_header = read_tensors(path, RESULT_FORMAT)
+    header = upgrade_result(stored_header)
     del header["format"]
     return tensors, header
 
 
-def read_versioned(path: Path, newest: int) -> tuple[dict[str, Tensor], dict[str, Any], int]:
-    """The tensors, the header and the format."""
-    tensors = {}
-    with reading(path), path.open("rb") as file:
-        table, header = read_table(file)
-        check_format(path, header, newest)
-        origin, size = file.tell(), path.stat().st_size
-        for name, entry in sorted(table.items()):
-            (start, end), dtype = entry["data_offsets"], _TYPES[entry["dtype"]]
-            expected = torch.Size(entry["shape"]).numel() * dtype.itemsize
-            if not (0 <= start <= end <= size - origin and end - start == expected):
-                raise ValueError(f"{name} does not lie within it")
-            tensors[name] = torch.empty(entry["shape"], dtype=dtype)
-            file.seek(origin + start)
-            file.readinto(bytes_of(tensors[name]))
-    return tensors, header, header.pop("format")
-
-
 def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries whose names start with `prefix`, without it."""
-    return {name.removeprefix(prefix): v for name, v in named.items() if name.startswith(prefix)}
+    """Return the entries whose names start with `prefix`, without it."""
+    return {
+        name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)
+    }

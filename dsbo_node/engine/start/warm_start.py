@@ -15,7 +15,7 @@ from dsbo_node.data.rows import Agent
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.saving.checkpoints import Checkpoints
 from dsbo_node.engine.saving.state import Snapshot
-from dsbo_node.engine.saving.tensor_files import read_tensors, under
+from dsbo_node.engine.saving.tensor_files import read_result, under
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.engine.start.split_records import read_split_record
 from dsbo_node.engine.views.attendance import Attendance
@@ -197,7 +197,7 @@ class WarmStart:
 def _from_result(folder: Path) -> EarlierRun | None:
     if not (folder / RESULT).is_file():
         return None
-    variables, description = read_tensors(folder / RESULT)
+    variables, description = read_result(folder / RESULT)
     return EarlierRun(description.pop("round"), description, variables, untrained=variables)
 
 
@@ -206,7 +206,7 @@ def _newest(folder: RunFolder, name: str, shared: EarlierRun | None) -> EarlierR
     result, checkpoints = shared or _from_result(own.path), Checkpoints(own.private)
     has_local = (own.private / LOCAL).is_file()
     if result and has_local:
-        variables = result.variables | read_tensors(own.private / LOCAL)[0]
+        variables = result.variables | read_result(own.private / LOCAL)[0]
         result = replace(result, variables=variables, untrained=variables)
     for done in reversed(checkpoints.rounds()):
         is_newer = done > (result.done if result else 0)
