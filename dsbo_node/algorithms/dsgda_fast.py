@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +10,8 @@ from torch import Tensor
 from dsbo_node.algorithms.base import AutomaticAlgorithm, Context, ViewChange
 from dsbo_node.algorithms.parts.curvature import Curvature, CurvatureState, PenaltyPoint
 from dsbo_node.algorithms.parts.drift import safe_gain
-from dsbo_node.algorithms.parts.preconditioner import Preconditioner, PreconditionerState
+from dsbo_node.algorithms.parts.input_damping import InputDamping, InputDampingState
+from dsbo_node.algorithms.parts.preconditioner import Preconditioner
 from dsbo_node.algorithms.parts.schedule import X_STEP, Schedule, connectivity
 from dsbo_node.config.algorithms import DsgdaFastSettings
 from dsbo_node.problems.oracle import Batch
@@ -34,7 +34,7 @@ class DsgdaFastState:
     c: Tensor  # exact diffusion's correction
     mean_x: Tensor
     mean_z: Tensor
-    preconditioner: PreconditionerState
+    preconditioner: InputDampingState
     curvature: CurvatureState
     alpha: float
     stride: float  # the longest step that θ may take, or 0 for no limit
@@ -61,7 +61,7 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
 
     def __init__(self, context: Context, settings: Any) -> None:
         super().__init__(context, settings)
-        self._schedule, self._preconditioner = Schedule(context), Preconditioner(context)
+        self._schedule, self._preconditioner = Schedule(context), InputDamping(context)
         self._curvature = Curvature(context)
         self._gain = safe_gain(context, context.spectrum.smallest)
         self._connectivity = connectivity(self._gain * (1 - context.spectrum.second))
@@ -69,8 +69,10 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
     def start(self, x: Tensor, y: Tensor) -> DsgdaFastState:
         theta, zeros = torch.stack([y, y], dim=1), torch.zeros_like
         at = PenaltyPoint(x, theta, self.settings.alpha or self.context.alpha)
-        preconditioner = self._preconditioner.start(self._curvature.stiffest(at))
-        precondition = partial(self._preconditioner.apply, preconditioner, x, 0.0)
+        preconditioner = InputDampingState({}, None)
+        if not self.context.known_scales:
+            preconditioner = self._preconditioner.start(self._curvature.stiffest(at))
+        precondition = self._preconditioner.make_preconditioner(preconditioner, x, 0.0)
         # Stacked layers' curvature changes as much as their weights do, so also limit each stride.
         sizes = [y.norm(dim=1)] if self.context.y_layout.is_network else []
         curvature, largest_size = self._curvature.start(at, precondition, sizes)
@@ -100,7 +102,7 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
             self._check_curvature(s, done, batch, gradient)
         self._set_steps(s, done)
 
-        gradient = self._precondition(s, gradient)
+        gradient = self._precondition(s)(gradient)
         s.curvature.clip_gradient(gradient)
         s.m.lerp_(gradient, 1 - BETA)
         p = torch.sub(s.theta, gradient.lerp_(s.m, BETA), alpha=s.eta_z)
@@ -116,9 +118,9 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
         s.d.add_(change)
         s.v = v.add_(change)
         s.squares.lerp_(s.v.square(), 1 - BETA_SQUARES)
-        unbiased = s.eta_x * (1 - BETA_SQUARES ** (done + 1)) ** 0.5
-        direction = s.v / s.squares.sqrt().add_(1e-13)
-        s.x = self._schedule.clamp(x.addcmul_(direction, self._schedule.scale, value=-unbiased))
+        unbiased = math.sqrt(1 - BETA_SQUARES ** (done + 1))
+        direction = (s.v / s.squares.sqrt().add_(1e-13)).mul_(unbiased)
+        s.x = self._schedule.clamp(x.addcmul_(direction, self._schedule.scale, value=-s.eta_x))
 
     def change_view(self, s: DsgdaFastState, change: ViewChange) -> None:
         of_x = [each[:, : self.context.x_layout.shared] for each in (s.v, s.squares)]
@@ -130,13 +132,13 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
         change.restore_means(x=[(s.v, s.d)], y=[(s.c, 0.0)])
         self._curvature.change_view(s.curvature)
 
-    def _precondition(self, s: DsgdaFastState, gradients: Tensor) -> Tensor:
-        return self._preconditioner.apply(s.preconditioner, s.x, s.curvature.largest, gradients)
+    def _precondition(self, s: DsgdaFastState) -> Preconditioner:
+        return self._preconditioner.make_preconditioner(s.preconditioner, s.x, s.curvature.largest)
 
     def _check_curvature(
         self, s: DsgdaFastState, done: int, batch: Batch, gradient: Tensor
     ) -> None:
-        at, precondition = PenaltyPoint(s.x, s.theta, s.alpha), partial(self._precondition, s)
+        at, precondition = PenaltyPoint(s.x, s.theta, s.alpha), self._precondition(s)
         before = s.curvature.largest
         self._curvature.update(s.curvature, at, done, batch, gradient, precondition)
         if self._preconditioner.follows_curvature(s.preconditioner, s.x):
@@ -149,10 +151,11 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
         given, share = self.settings, s.curvature.backoff * self._connectivity
         norm = s.curvature.gradient_norm
         longest = s.stride / norm if s.stride and norm else math.inf
-        if self.context.known_scales:
-            longest = self.context.known_scales.longest_step / share
         eta_x = X_STEP * share if given.eta_x is None else given.eta_x
-        eta_z = given.eta_z or share * min(STEP / curvature, longest)
+        eta_z = share * min(STEP / curvature, longest)
+        if self.context.known_scales:
+            eta_z = min(eta_z, self.context.known_scales.longest_step)
+        eta_z = given.eta_z or eta_z
         return eta_z, 0.0 if s.x_is_held else eta_x
 
     def _set_steps(self, s: DsgdaFastState, done: int) -> None:

@@ -111,13 +111,6 @@ class VariableLayout:
                 return False
         return self.is_network
 
-    def linear_weight(self, features: int) -> str | None:
-        """The weight's name, if all is shaped like a shared linear model of so many features."""
-        weight, *rest = sorted(self.entries, key=lambda entry: -math.prod(entry.shape))
-        outputs = math.prod(weight.shape[:-1])
-        fits = weight.shape[-1:] == (features,) and not self.has_local and len(rest) <= 1
-        return weight.name if fits and all(math.prod(e.shape) == outputs for e in rest) else None
-
     def lend_start(self, flat: Tensor) -> None:
         """The modules' own parameters become views of `flat`, which saves a copy of the model."""
         views = self.views(flat)

@@ -245,6 +245,12 @@ class Oracle:
         """See `Problem.stiffness`; here as it would be at the heaviest agent."""
         with user_code():
             found = self._problem.stiffness(self._call.x_views(x, None))
+        if unknown := found.keys() - {entry.name for entry in self._call.y.entries}:
+            raise SettingError(
+                "problem",
+                f"`stiffness` names '{min(unknown)}', which is not in y; use the names of y's "
+                "tensors, or of its module's parameters",
+            )
         return {name: v * self._weights[1] for name, v in found.items()} if self._weights else found
 
     def _by_autograd(

@@ -178,8 +178,8 @@ def test_a_table_may_have_trusted_rows_at_one_site_but_not_at_none(run):
 @pytest.mark.parametrize("rank", [0, 3, 6])
 def test_a_sketch_gives_a_low_rank_matrixs_own_directions(rank):
     factor = torch.randn(20, rank, generator=torch.Generator().manual_seed(rank)).double()
-    matrix, omega = factor @ factor.T, low_rank.probing_vectors(20, 6, factor)
-    directions, values = low_rank.top_directions(matrix @ omega, omega)
+    matrix, omega = factor @ factor.T, low_rank.make_test_matrix(20, 6, factor)
+    directions, values = low_rank.find_top_directions(matrix @ omega, omega)
     torch.testing.assert_close(values, torch.linalg.eigvalsh(matrix)[-6:], rtol=0, atol=1e-6)
     torch.testing.assert_close(directions * values @ directions.T, matrix, rtol=0, atol=1e-6)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Context, Ride, agree_on_all
+from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.parts.curvature import (
     PenaltyPoint,
     Precondition,
@@ -20,6 +21,7 @@ from dsbo_node.algorithms.parts.lower_update import (
     move_towards,
     stretched,
 )
+from dsbo_node.algorithms.parts.preconditioner import Preconditioner, read_stiffness
 from dsbo_node.algorithms.parts.whitening import Whitening, WhiteningState
 from dsbo_node.problems.oracle import Batch
 
@@ -64,7 +66,9 @@ class ConvexUpdate:
     correction, decay_power = 1.0, 2.0
 
     def __init__(self, context: Context, eta: float | None, connectivity: float) -> None:
-        self._context, self._oracle, self._whitening = context, context.oracle, Whitening(context)
+        self._context, self._oracle = context, context.oracle
+        self._block = Block.from_layout(context.y_layout)
+        self._whitening = Whitening(context.oracle, self._block)
         self._given_eta, self._connectivity = eta, connectivity
         self._step = STEP * connectivity * (REGRESSION_SHARE if self._oracle.samples_floats else 1)
 
@@ -81,7 +85,7 @@ class ConvexUpdate:
         whitening = self._whitening.start(moments)
 
         zero = at.x.new_zeros(len(at.x), 1)
-        precondition = self._whitening.at(whitening, at.x, zero)
+        precondition = self._preconditioner(whitening, at.x, zero)
         probe, curvature = self._measure(
             at, batches[1], second, first_probe(at), zero, 3, precondition
         )
@@ -97,7 +101,7 @@ class ConvexUpdate:
         return state, stretched(usual, 2 * usual, float(cost))
 
     def begin_round(self, state: ConvexState, at: PenaltyPoint, local_steps: int) -> LocalStep:
-        precondition = self._whitening.at(state.whitening, at.x, state.curvature)
+        precondition = self._preconditioner(state.whitening, at.x, state.curvature)
         model, eta = at.theta[:, 0 if state.model_is_y else 1], self._eta(state)
         interval = WHEN_WHITENED if state.whitening.floor else STEPS_BETWEEN_CHECKS
 
@@ -120,6 +124,14 @@ class ConvexUpdate:
             state.mean_x.lerp_(at.x, AVERAGING / (steps_done + AVERAGING))
 
         return step
+
+    def _preconditioner(
+        self, whitening: WhiteningState, x: Tensor, curvature: Tensor
+    ) -> Preconditioner:
+        if whitening.is_active:
+            return self._whitening.make_preconditioner(whitening, x)
+        reach = torch.where(curvature > 0, 1 / (0.5 * curvature), 0.0)
+        return Preconditioner(read_stiffness(self._oracle, self._block, x), reach)
 
     def _check(
         self,

@@ -1,64 +1,71 @@
-"""The few directions along which a weight matrix's inputs vary most.
+"""These functions find and damp the few directions along which a matrix's inputs vary most.
 
-A loss is as many times stiffer along them, so they limit every step. Under a skewed split they
-are also where agents disagree. Damping them is what lets local steps be long.
+A loss is stiffest along those directions, so they limit every step. Under a skewed split they
+are also where the agents disagree. Damping them is what lets local steps be long.
 """
 
 import torch
 from torch import Tensor
 
 
-def probing_vectors(size: int, rank: int, like: Tensor) -> Tensor:
-    """Ω, the same at every agent. A sketch of a matrix M is M Ω."""
+def make_test_matrix(size: int, rank: int, like: Tensor) -> Tensor:
+    """Return the random matrix Ω, which is the same at every agent. M Ω is a sketch of M."""
     random = torch.Generator().manual_seed(0)
     return torch.randn(size, min(rank, size), generator=random).to(like)
 
 
-def top_directions(sketch: Tensor, omega: Tensor) -> tuple[Tensor, Tensor]:
-    """Eigenvectors (..., size, rank) and rising eigenvalues (..., rank), by Nyström's method.
+def find_top_directions(sketch: Tensor, test_matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Estimate the top eigenvectors of a matrix M from its sketch, by Nyström's method.
 
-    M must be positive semi-definite. Where its rank is lower, both are zero.
+    M must be positive semi-definite. The result is the eigenvectors, of shape (..., size, rank),
+    and their eigenvalues in rising order. Where M's rank is lower than the sketch's, the surplus
+    vectors and values are zero.
     """
-    tiny, noise = torch.finfo(torch.float64).tiny ** 0.5, 10 * torch.finfo(sketch.dtype).eps
+    tiny = torch.finfo(torch.float64).tiny ** 0.5
+    rounding = 10 * torch.finfo(sketch.dtype).eps
 
     def inverse_root(values: Tensor) -> Tensor:
-        is_real = values > noise * values[..., -1:] + tiny
+        is_real = values > rounding * values[..., -1:] + tiny
         return values.clamp_min(tiny).rsqrt().mul_(is_real).unsqueeze(-2)
 
-    wide = sketch.double()
-    values, vectors = torch.linalg.eigh(omega.double().mT @ wide)
-    factor = wide @ (vectors * inverse_root(values))  # M is about factor factorᵀ
+    precise = sketch.double()
+    values, vectors = torch.linalg.eigh(test_matrix.double().mT @ precise)
+    factor = precise @ (vectors * inverse_root(values))  # M is about factor factorᵀ.
     values, vectors = torch.linalg.eigh(factor.mT @ factor)
-    return (factor @ (vectors * inverse_root(values))).to(sketch.dtype), values.clamp_min(0).to(
-        sketch.dtype
-    )
+    directions = factor @ (vectors * inverse_root(values))
+    return directions.to(sketch.dtype), values.clamp_min(0).to(sketch.dtype)
 
 
 class Damping:
-    """I + U diag(d) Uᵀ for each agent, with d between −1 and 0, applied to rows in place."""
+    """A damping multiplies the rows of a matrix by I + U diag(d) Uᵀ, with a U for each agent.
+
+    Args:
+        directions: U, of shape (agents, size, rank).
+        factors: d, of shape (agents, rank). Each lies between −1 and 0.
+    """
 
     def __init__(self, directions: Tensor, factors: Tensor) -> None:
-        """U is (agents, size, rank), and d (agents, rank)."""
+        self.size = directions.shape[1]
         self._directions = directions
         self._scaled = (factors.unsqueeze(2) * directions.mT).contiguous()
 
     def apply(self, rows: Tensor) -> None:
-        """`rows` is (agents, points, rows, size)."""
-        if len(rows) == 1:  # one product for all points, as in a node
+        """Damp `rows`, of shape (agents, points, rows, size), in place."""
+        if len(rows) == 1:  # A node has one agent, so one product serves all of its points.
             points = rows[0]
-            directions, scaled = (
-                m.expand(len(points), -1, -1) for m in (self._directions, self._scaled)
-            )
+            directions = self._directions.expand(len(points), -1, -1)
+            scaled = self._scaled.expand(len(points), -1, -1)
             points.baddbmm_(torch.bmm(points, directions), scaled)
         else:
             for point in rows.unbind(1):
                 point.baddbmm_(torch.bmm(point, self._directions), self._scaled)
 
 
-def inverse_of_identity_plus(factor: Tensor) -> Damping:
-    """(I + B Bᵀ)⁻¹ for B of shape (agents, columns, rank), by Woodbury's identity."""
+def invert_identity_plus(factor: Tensor) -> Damping:
+    """Return (I + B Bᵀ)⁻¹ for B of shape (agents, size, rank), by Woodbury's identity."""
     inner = factor.mT @ factor
     inner.diagonal(dim1=1, dim2=2).add_(1)
-    root = torch.linalg.cholesky_ex(inner).L  # the engine explains values that are not finite
+    # This form raises no error, because the engine explains values that are not finite.
+    root = torch.linalg.cholesky_ex(inner).L
     directions = torch.linalg.solve_triangular(root, factor.mT, upper=False).mT
     return Damping(directions, torch.full_like(inner[:, 0], -1))

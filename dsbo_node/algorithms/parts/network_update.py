@@ -64,7 +64,7 @@ class _Layer:
         self._state, self._omega, self._eta = state, omega, eta[:, None, None, None]
         self._damping: low_rank.Damping | None = None
         if omega.numel():
-            directions, variances = low_rank.top_directions(state.sketch, omega)
+            directions, variances = low_rank.find_top_directions(state.sketch, omega)
             floor = torch.maximum(STRONGEST_DAMPING**2 * variances[:, -1:], variances[:, :1])
             factors = (floor / variances).nan_to_num(1.0).clamp(max=1).sqrt() - 1
             self._damping = low_rank.Damping(directions, factors)
@@ -121,9 +121,9 @@ class _Layer:
 def _probing_vectors(entry: Entry, like: Tensor) -> Tensor:
     columns = math.prod(entry.shape[1:] or entry.shape)
     if len(entry.shape) < 2 or entry.variable.pretrained:
-        return low_rank.probing_vectors(columns, 0, like)
+        return low_rank.make_test_matrix(columns, 0, like)
     # Damping most of a narrow layer's directions would only shorten its steps.
-    return low_rank.probing_vectors(columns, min(RANK, max(columns // 4, 2)), like)
+    return low_rank.make_test_matrix(columns, min(RANK, max(columns // 4, 2)), like)
 
 
 def _share_of_step(entry: Entry) -> float:

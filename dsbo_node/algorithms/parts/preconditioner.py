@@ -1,81 +1,68 @@
-"""Damps the few directions of y whose curvature would otherwise limit every step.
+"""A preconditioner shortens the steps of y along the directions in which its loss is stiffest.
 
-Two kinds. Inputs that are not centred, such as pixels or ReLU outputs, make a weight matrix many
-times stiffer along their mean. And a penalty that x drives up makes single entries stiff. Agents
-that agree on x damp alike, so the solution does not move.
+A few stiff directions would otherwise limit every step. They come from two sources. A penalty
+that x drives up makes single entries stiff, and the problem reports that as its `stiffness`.
+Features that are correlated, or not centred, make whole directions of a weight matrix stiff.
 
-Where a linear model's features are nearly copies of each other, that is too little, and
-`Whitening` takes over.
+Every preconditioner here is symmetric and positive definite, and agents that agree on x use the
+same one. It therefore changes how fast y converges, but not where.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Context, agree_on_all
-from dsbo_node.algorithms.parts.whitening import Whitening, WhiteningState
-
-DAMPING = 1 / 8
-SKETCHES = 4
-
-
-@dataclass
-class PreconditionerState:
-    directions: dict[str, Tensor]  # by weight matrix, the dominant direction of its inputs
-    whitening: WhiteningState | None
+from dsbo_node.algorithms.parts.blocks import Block
+from dsbo_node.algorithms.parts.low_rank import Damping
+from dsbo_node.problems.oracle import Oracle
 
 
 class Preconditioner:
-    """P, a symmetric positive matrix that is applied to gradients in y and never formed."""
+    """This transform multiplies gradients by P = S D S, without forming that matrix.
 
-    def __init__(self, context: Context) -> None:
-        self._mixer, self._oracle, self._layout = context.mixer, context.oracle, context.y_layout
-        self._whitening, self._context = Whitening(context), context
+    S is diagonal, with the entries (1 + reach × stiffness)^(−1/2). D damps some input directions
+    of the weight matrices.
 
-    def start(self, stiffest: Tensor) -> PreconditionerState:
-        """`stiffest` is each agent's direction of largest curvature, shaped like y."""
-        if self._context.known_scales:
-            return PreconditionerState({}, None)
-        views, sketches = self._layout.views(stiffest[:, None]), {}
-        for name, span, shape in self._layout.spans:
-            if len(shape) > 1 and span.start < span.stop <= self._layout.shared:
-                matrix, random = views[name].flatten(3), torch.Generator().manual_seed(0)
-                sketch = torch.randn(matrix.shape[-1], SKETCHES, generator=random).to(matrix.device)
-                sketches[name] = (matrix.mT @ (matrix @ sketch))[:, 0]
-        moments = self._whitening.measure()
-        agreed = agree_on_all(self._mixer, [*sketches.values(), *moments], "sum")
-        sums, moments = agreed[: len(sketches)], agreed[len(sketches) :]
-        whitening = self._whitening.start([total / self._context.agents for total in moments])
-        directions = (
-            torch.linalg.svd(total, full_matrices=False).U[:, 0].contiguous() for total in sums
-        )
-        expanded = (direction.expand(len(stiffest), -1) for direction in directions)
-        return PreconditionerState(
-            dict(zip(sketches, expanded, strict=True)),
-            whitening if whitening.is_nearly_singular else None,
-        )
+    Args:
+        stiffness: The curvature that penalties give each entry, of shape (agents, size), or None.
+        reach: Under S, no entry's stiffness is larger than 1 / reach. It is one number, or a
+            column with one for each agent.
+        dampings: The span of each damped weight matrix, with the damping of its rows.
+    """
 
-    def follows_curvature(self, state: PreconditionerState, x: Tensor) -> bool:
-        """Whether P changes when L does."""
-        return not state.whitening and bool(self._oracle.stiffness(x))
+    def __init__(
+        self,
+        stiffness: Tensor | None,
+        reach: Tensor | float,
+        dampings: Sequence[tuple[slice, Damping]] = (),
+    ) -> None:
+        self._dampings = dampings
+        self._softening = None
+        if stiffness is not None:
+            self._softening = find_softening(stiffness, reach).unsqueeze(1)
 
-    def apply(
-        self, state: PreconditionerState, x: Tensor, curvature: float, gradients: Tensor
-    ) -> Tensor:
-        """In place, on (agents, points, q). `curvature` is L, or 0 before it is known."""
-        if state.whitening:
-            return self._whitening.at(state.whitening, x, x.new_tensor(curvature))(gradients)
-        views, softening = self._layout.views(gradients), {}
-        if curvature:  # no entry stays stiffer than half of L
-            for name, stiffness in self._oracle.stiffness(x).items():
-                softening[name] = stiffness.mul(2 / curvature).add_(1).rsqrt_().unsqueeze(1)
-        # Half before and half after keeps the whole symmetric, and so positive.
-        for name, factor in softening.items():
-            views[name].mul_(factor)
-        for name, directions in state.directions.items():
-            matrix, direction = views[name].flatten(3), directions[0]
-            matrix.addcmul_((matrix @ direction).unsqueeze(-1), direction, value=DAMPING - 1)
-        for name, factor in softening.items():
-            views[name].mul_(factor)
+    def __call__(self, gradients: Tensor) -> Tensor:
+        if self._softening is not None:
+            gradients.mul_(self._softening)
+        for span, damping in self._dampings:
+            damping.apply(gradients[:, :, span].unflatten(2, (-1, damping.size)))
+        if self._softening is not None:
+            gradients.mul_(self._softening)
         return gradients
+
+
+def find_softening(stiffness: Tensor, reach: Tensor | float) -> Tensor:
+    """Return the diagonal of a `Preconditioner`'s S."""
+    return (stiffness * reach).add_(1).rsqrt_()
+
+
+def read_stiffness(oracle: Oracle, block: Block, x: Tensor) -> Tensor | None:
+    """Return the problem's `stiffness` for each entry of a block, or None if it reports none."""
+    reported = oracle.stiffness(x)
+    if not reported:
+        return None
+    stiffness = x.new_zeros(len(x), block.size)
+    for entry, span in block.entries:
+        if entry.name in reported:
+            stiffness[:, span].view(len(x), *entry.shape).copy_(reported[entry.name])
+    return stiffness

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Context, Ride
+from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.parts.convex_update import AVERAGING, BETA, STEP
-from dsbo_node.algorithms.parts.curvature import PenaltyPoint, stiffness_of_entries
+from dsbo_node.algorithms.parts.curvature import PenaltyPoint
 from dsbo_node.algorithms.parts.lower_update import Active, LocalStep, Shareable, move_towards
+from dsbo_node.algorithms.parts.preconditioner import Preconditioner, read_stiffness
 from dsbo_node.problems.oracle import Batch
 
 
@@ -36,13 +38,15 @@ class PrivateUpdate:
         return state, self._local_steps
 
     def begin_round(self, state: PrivateState, at: PenaltyPoint, local_steps: int) -> LocalStep:
-        stiffness = stiffness_of_entries(self._context, at.x)
-        eta = (self._eta / (1 + self._eta * stiffness)).unsqueeze(1)
+        block = Block.from_layout(self._context.y_layout)
+        stiffness = read_stiffness(self._context.oracle, block, at.x)
+        precondition = Preconditioner(stiffness, self._eta)
+        eta = at.x.new_tensor(self._eta)
 
         def step(
             gradient: Tensor, batch: Batch, c: Tensor, rate: float, steps_done: int, active: Active
         ) -> None:
-            update = torch.addcmul(c, gradient, eta, out=gradient)
+            update = torch.addcmul(c, precondition(gradient), eta, out=gradient)
             update.lerp_(move_towards(state.m, update, 1 - BETA, active), BETA)
             at.theta.sub_(update if active is None else update * active[:, None, None], alpha=rate)
             state.mean_z.lerp_(at.theta[:, 1], AVERAGING / (steps_done + AVERAGING))

@@ -1,8 +1,8 @@
-"""P for a convex y: it evens out the curvature that the features and the penalties give.
+"""Whitening evens out the curvature that its features and penalties give a linear model.
 
-A linear model's Hessian is about κ Σ + D, where Σ is the features' second moment and D the
-problem's `stiffness`. The agents agree on Σ's top directions once. Any other y gets only the part
-that D gives. P is symmetric and positive, and the same where x is, so it moves no solution.
+A linear model's Hessian is about κ Σ + D, where Σ is the features' second moment and D is the
+problem's `stiffness`. The agents agree on the top directions of Σ once, and the preconditioner
+is proportional to the inverse of that Hessian at the current x.
 """
 
 from collections.abc import Sequence
@@ -11,24 +11,24 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Context
 from dsbo_node.algorithms.parts import low_rank
-from dsbo_node.algorithms.parts.curvature import Precondition, stiffness_of_entries
-
-RANK = 32
-MOST_VALUES = 2**22  # in the sketch, which lowers the rank for very many features
-ROWS = 256  # of each agent
-KAPPA = 0.25  # a loss's curvature in its scores: 1 for least squares, at most 1/4 for a logit
-STRONGEST_DAMPING = 1e-3
+from dsbo_node.algorithms.parts.blocks import Block
+from dsbo_node.algorithms.parts.preconditioner import Preconditioner, find_softening, read_stiffness
+from dsbo_node.problems.oracle import Oracle
 
 
 @dataclass
 class WhiteningState:
-    """Σ is about U diag(variances) Uᵀ + floor I. They are empty unless y is a linear model."""
+    """Σ is about U diag(variances) Uᵀ + floor I, where U is `directions`."""
 
     directions: Tensor
     variances: Tensor
     floor: float
+
+    @property
+    def is_active(self) -> bool:
+        """Whether Σ is known. It is not unless the block is a linear model."""
+        return self.floor > 0
 
     @property
     def is_nearly_singular(self) -> bool:
@@ -37,63 +37,71 @@ class WhiteningState:
         return self.floor < small / 5 and float(self.variances.median()) < small
 
 
+@dataclass
 class Whitening:
-    """Estimates the features' second moment Σ from sketches, and divides gradients by it."""
+    """This part estimates the features' second moment Σ, and builds preconditioners from it.
 
-    def __init__(self, context: Context) -> None:
-        self._context, self._oracle, self._layout = context, context.oracle, context.y_layout
-        self._weight = self._layout.linear_weight(self._oracle.feature_count)
+    Attributes:
+        rank: How many of Σ's directions are estimated.
+        largest_sketch: The most values in the sketch. It lowers the rank for very many features.
+        rows: How many training rows each agent uses.
+        loss_curvature: κ, the curvature of a loss in its scores. It is at most 1/4 for a logit.
+        strongest_damping: No direction is shortened to less than this share of its length.
+    """
+
+    oracle: Oracle
+    block: Block
+    rank: int = 32
+    largest_sketch: int = 2**22
+    rows: int = 256
+    loss_curvature: float = 0.25
+    strongest_damping: float = 1e-3
+
+    def __post_init__(self) -> None:
+        self._weight = self.block.find_linear_weight(self.oracle.feature_count)
 
     def measure(self) -> list[Tensor]:
-        """Each agent's sketch of Σ, and its trace."""
-        if not self._weight:
+        """Return each agent's sketch and trace of Σ, or nothing if the block is not linear."""
+        if self._weight is None:
             return []
         sketches, traces = [], []
-        for rows in self._oracle.features(ROWS):
+        for rows in self.oracle.features(self.rows):
             cells = rows.values()[None, None] if rows.is_sparse else rows
-            sketch = rows.mT @ (rows @ self._omega(cells)) / ROWS
+            sketch = rows.mT @ (rows @ self._make_test_matrix(cells)) / self.rows
             sketches.append(sketch.view(len(cells), *sketch.shape[-2:]))
-            traces.append(cells.square().sum((1, 2)) / ROWS)
+            traces.append(cells.square().sum((1, 2)) / self.rows)
         return [torch.cat(sketches), torch.cat(traces)]
 
     def start(self, means: Sequence[Tensor]) -> WhiteningState:
-        """From the agents' means of what they measured."""
+        """Estimate Σ from the agents' means of what `measure` gave."""
         if not means or not means[1] > 0:
             return WhiteningState(torch.zeros(0), torch.zeros(0), 0.0)
         sketch, trace = means
-        directions, variances = low_rank.top_directions(sketch, self._omega(sketch))
-        rest = float(trace - variances.sum()) / len(variances)
-        return WhiteningState(
-            directions, variances, max(rest, STRONGEST_DAMPING * float(variances[-1]))
-        )
+        directions, variances = low_rank.find_top_directions(sketch, self._make_test_matrix(sketch))
+        remainder = float(trace - variances.sum()) / len(variances)
+        floor = max(remainder, self.strongest_damping * float(variances[-1]))
+        return WhiteningState(directions, variances, floor)
 
-    def _omega(self, like: Tensor) -> Tensor:
-        size = self._oracle.feature_count
-        return low_rank.probing_vectors(size, min(RANK, max(MOST_VALUES // size, 1)), like)
+    def make_preconditioner(self, state: WhiteningState, x: Tensor) -> Preconditioner:
+        """Return the preconditioner at this x. The state must be active."""
+        assert self._weight is not None
+        stiffness = read_stiffness(self.oracle, self.block, x)
+        if stiffness is None:
+            stiffness = x.new_zeros(len(x), self.block.size)
+        for _, span in self.block.entries:
+            if span != self._weight:  # A bias is the weight of a feature that is always 1.
+                stiffness[:, span].add_(self.loss_curvature)
 
-    def at(self, state: WhiteningState, x: Tensor, curvature: Tensor) -> Precondition:
-        """P at this x, to apply in place on (agents, points, q). `curvature` is L, or 0."""
-        stiffness = stiffness_of_entries(self._context, x)
-        views = self._layout.views(stiffness)
-        if not state.floor:  # no entry stays stiffer than half of L
-            softening = torch.where(curvature > 0, curvature / (curvature + 2 * stiffness), 1.0)
-            return lambda gradients: gradients.mul_(softening.unsqueeze(1))
+        # With B = S U √(variances / floor), the inverse is proportional to S (I + B Bᵀ)⁻¹ S.
+        # All outputs share one B, which takes each feature's S from its least stiff weight.
+        reach = 1 / (self.loss_curvature * state.floor)
+        by_output = stiffness[:, self._weight].unflatten(1, (-1, len(state.directions)))
+        softening = find_softening(by_output.amin(1), reach).unsqueeze(2)
+        spread = state.directions * (state.variances / state.floor).sqrt()
+        damping = low_rank.invert_identity_plus(softening * spread)
+        return Preconditioner(stiffness, reach, [(self._weight, damping)])
 
-        assert self._weight
-        base, size = KAPPA * state.floor, len(state.directions)
-        for name in views.keys() - {self._weight}:
-            views[name].add_(KAPPA)  # a bias is a feature that is always 1
-        # With S = (I + D / base)^−½ and B = S U √(variances / floor), P is S (I + B Bᵀ)⁻¹ S.
-        softening = stiffness.div_(base).add_(1).rsqrt_().unsqueeze(1)
-        by_feature = views[self._weight].reshape(len(x), -1, size).amax(1).unsqueeze(2)
-        damping = low_rank.inverse_of_identity_plus(
-            by_feature * (state.directions * (state.variances / state.floor).sqrt())
-        )
-        span = next(span for name, span, _ in self._layout.spans if name == self._weight)
-
-        def precondition(gradients: Tensor) -> Tensor:
-            rows = gradients.mul_(softening)[:, :, span].unflatten(2, (-1, size))
-            damping.apply(rows)
-            return gradients.mul_(softening)
-
-        return precondition
+    def _make_test_matrix(self, like: Tensor) -> Tensor:
+        features = self.oracle.feature_count
+        rank = min(self.rank, max(self.largest_sketch // features, 1))
+        return low_rank.make_test_matrix(features, rank, like)
