@@ -1,9 +1,12 @@
-"""What a process has stored of a run: what it finds at a start, and what it adds at a commit."""
+"""Finds what a process has stored of a run at a start, and adds to it at each commit.
+
+A commit has three steps. Each node writes its checkpoint, all nodes wait for each other, and each
+then records the round as committed. Only after that may a node delete older checkpoints.
+"""
 
 import json
 import zlib
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from dsbo_node.config.run import Run
@@ -11,170 +14,218 @@ from dsbo_node.data.shards import Shards
 from dsbo_node.engine.comm.transport import Transport, barrier
 from dsbo_node.engine.evaluation.stopping import StopTracker
 from dsbo_node.engine.saving.checkpoints import Checkpoints
+from dsbo_node.engine.saving.commit_record import CommitRecord
 from dsbo_node.engine.saving.inputs import Inputs
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.views.attendance import Attendance
-from dsbo_node.errors import InputError
 from dsbo_node.lifecycle.recovery import Inventory, Lineage, digests_of
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.run_warnings import Warn
-from dsbo_node.storage import read_json, write_json
 from dsbo_node.tensor_headers import result_round
 
 
 class Archive:
-    """Does the I/O for the decisions of `lifecycle.recovery`."""
+    """A process's checkpoints and its record of commits.
+
+    The `lifecycle` package decides where a run goes on from. This class does the reading and
+    writing for those decisions.
+    """
 
     def __init__(
         self, plan: Plan, name: str, private: Path, results: list[Path], warn: Warn
     ) -> None:
-        self._plan, self._name, self._results, self._warn = plan, name, results, warn
+        """`results` are the paths at which this process may write a result, its own one first."""
+        self._plan = plan
+        self._name = name
+        self._results = results
+        self._warn = warn
         self._checkpoints = Checkpoints.of_run(private, plan, results)
-        self._inputs: tuple[Shards, Inputs] | None = None  # and which loading they are of
-        self._newest: tuple[int, Snapshot] | None = None  # kept from `inventory` for `open`
-        self._marker_path, self._marker = private / "committed.json", dict[str, int]()
-        self._previous = self._settled = 0
+        self._record = CommitRecord(private)
+        self._inputs: Inputs | None = None
+        # The checksums are slow, so they are computed again only if these rows are replaced.
+        self._rows_of_inputs: Shards | None = None
+        # The newest intact checkpoint is kept from `inventory`, so that it is read only once.
+        self._newest: Snapshot | None = None
+        self._newest_round = 0
+        self._previous_round = 0  # The run went on from this round, or last committed it.
+        self._settled_round = 0
 
     def inventory(self) -> Inventory:
-        """It changes no file."""
-        stamps: dict[int, int | None] = {}
-        lineages = {}
-        self._newest = None
-        for done in self._checkpoints.rounds():
-            stamps[done] = None
-            if saved := self._checkpoints.try_load(done, self._warn):
-                attendance = Attendance.of(saved, self._plan.first_roster)
-                stamps[done], self._newest = _stamp(saved, attendance), (done, saved)
-                if done and (
-                    self._plan.is_elastic or self._plan.former_rosters or attendance.views
-                ):
-                    lineages[done] = Lineage(
-                        attendance.term,
-                        tuple(attendance.members),
-                        attendance.edges_cut,
-                        attendance.attempt,
-                        is_last(saved, self._plan.run),
-                        digests_of(attendance.views),
-                    )
-        self._marker = {}
-        with suppress(InputError):  # the checkpoints tell nearly as much
-            self._marker = read_json(self._marker_path) or {}
-        horizon = self._marker.get("horizon", 0)
-        if self._newest and self._newest[0]:
-            horizon = self._newest[1].get("progress").horizon
-        self._settled = self._marker.get("settled", self._infer_settled(lineages))
+        """Describe what the folder holds, without changing any file."""
+        stamps, lineages = self._read_checkpoints()
+        record = self._record
+        record.reload()
+        horizon = record["horizon"]
+        if self._newest and self._newest_round:
+            horizon = self._newest.get("progress").horizon
+        if "settled" in record:
+            self._settled_round = record["settled"]
+        else:
+            self._settled_round = self._infer_settled_round(lineages)
         return Inventory(
-            self._name,
-            stamps,
-            max(map(result_round, self._results)),
-            self._marker.get("round", 0),
-            horizon,
-            self._inputs is not None,
+            name=self._name,
+            checkpoints=stamps,
+            result=max(map(result_round, self._results)),
+            committed=record["round"],
+            horizon=horizon,
+            has_run=self._inputs is not None,
             lineages=lineages,
-            term=max(self._marker.get("term", 0), *(each.term for each in lineages.values()), 0),
-            since=self._marker.get("since", 0 if any(stamps) else None),
-            committed_in=self._marker.get("committed_in", 0),
-            settled=self._settled,
+            term=max([record["term"], *(lineage.term for lineage in lineages.values())]),
+            since=self._first_term(),
+            committed_in=record["committed_in"],
+            settled=self._settled_round,
             own_result=result_round(self._results[0]),
         )
 
-    def _infer_settled(self, lineages: Mapping[int, Lineage]) -> int:
-        """Give the round that a result, or the same group's next commit, proves to be settled."""
-        committed = self._marker.get("round", 0)
+    def _read_checkpoints(self) -> tuple[dict[int, int | None], dict[int, Lineage]]:
+        """Return each round's stamp, which is None for a damaged file, and its lineage.
+
+        There are lineages only where the run's members may change.
+        """
+        plan = self._plan
+        stamps: dict[int, int | None] = {}
+        lineages: dict[int, Lineage] = {}
+        self._newest = None
+        self._newest_round = 0
+        for done in self._checkpoints.rounds():
+            saved = self._checkpoints.try_load(done, self._warn)
+            if saved is None:
+                stamps[done] = None
+                continue
+            self._newest = saved
+            self._newest_round = done
+            attendance = Attendance.of(saved, plan.first_roster)
+            stamps[done] = _compute_stamp(saved, attendance)
+            if done and (plan.is_elastic or plan.former_rosters or attendance.views):
+                lineages[done] = Lineage(
+                    term=attendance.term,
+                    members=tuple(attendance.members),
+                    cut=attendance.edges_cut,
+                    attempt=attendance.attempt,
+                    is_last=is_last(saved, plan.run),
+                    digests=digests_of(attendance.views),
+                )
+        return stamps, lineages
+
+    def _infer_settled_round(self, lineages: Mapping[int, Lineage]) -> int:
+        """Return the round that a result, or the same group's next commit, proves to be settled."""
+        committed = self._record["round"]
         if committed not in lineages:
             return 0
         if result_round(self._results[0]) == committed:
             return committed
-        same_term = (d for d, each in lineages.items() if each.term == lineages[committed].term)
-        return max((done for done in same_term if done < committed), default=0)
+        term = lineages[committed].term
+        rounds_of_term = [done for done, lineage in lineages.items() if lineage.term == term]
+        return max((done for done in rounds_of_term if done < committed), default=0)
+
+    def _first_term(self) -> int | None:
+        """Return the term since which this folder exists, or None if it has taken part in none."""
+        if "since" in self._record:
+            return self._record["since"]
+        return 0 if any(self._checkpoints.rounds()) else None
 
     def promise(self, term: int, done: int) -> None:
         """Store the term of a group that goes on from round `done`.
 
         Call it before any agreement that could lead another node to a checkpoint of this term.
         """
-        if term <= self._marker.get("term", 0):
+        if term <= self._record["term"]:
             return
-        since = self._marker.get("since", 0 if any(self._checkpoints.rounds()) else term)
-        if done < self._settled:  # damage has taken that round from all
-            self._marker["settled"] = 0
-        self._mark(term=term, since=since if done else 0)
-
-    def _mark(self, **changes: int) -> None:
-        self._marker |= changes
-        write_json(self._marker_path, self._marker)
+        first_term = self._first_term() if done else 0
+        changes = {"term": term, "since": term if first_term is None else first_term}
+        if done < self._settled_round:  # Damage has taken that round from all nodes.
+            changes["settled"] = 0
+        self._record.update(**changes)
 
     def open(self, done: int) -> Snapshot | None:
-        """The checkpoint to go on from, or None for round 0."""
-        self._previous = done
-        if self._newest and self._newest[0] == done:
-            return self._newest[1] if done else None
-        return self._checkpoints.load(done) if done else None
+        """Return the checkpoint that the run goes on from, or None for round 0."""
+        self._previous_round = done
+        if not done:
+            return None
+        if self._newest and self._newest_round == done:
+            return self._newest
+        return self._checkpoints.load(done)
 
     def open_last_before(self, attendance: Attendance) -> Snapshot | None:
-        """For a node that returns: the checkpoint that it left at, if it still has that."""
+        """Return the checkpoint at which this absent node left, if it still has that one."""
         done = attendance.last_round_of(self._name)
         if self._name in attendance.members or not done or done not in self._checkpoints.rounds():
             return None
         saved = self._checkpoints.try_load(done, self._warn)
-        is_ours = saved and attendance.follows(Attendance.of(saved, self._plan.first_roster), done)
-        return saved if is_ours else None
+        if saved and attendance.follows(Attendance.of(saved, self._plan.first_roster), done):
+            return saved
+        return None
 
     def require_same_inputs(self, setup: Setup, used: Snapshot | None) -> None:
-        """As the checkpoints here were computed from."""
-        if not self._inputs or self._inputs[0] is not setup.train:
-            self._inputs = setup.train, Inputs.of(setup)
-        (newest, saved), self._newest = self._newest or (0, None), None
+        """Refuse other rows or frozen layers than the checkpoints here were computed from.
+
+        `used` is the checkpoint that this process goes on from.
+        """
+        if self._inputs is None or self._rows_of_inputs is not setup.train:
+            self._inputs = Inputs.of(setup)
+            self._rows_of_inputs = setup.train
         # Where members change, the newest may be from a start that was given up, with other rows.
-        if saved := used if self._plan.is_elastic or not newest else saved:
-            before = saved.get("inputs", Inputs())
-            self._inputs[1].require_same_as(before, setup, self._warn)
+        if self._newest and self._newest_round and not self._plan.is_elastic:
+            reference: Snapshot | None = self._newest
+        else:
+            reference = used
+        self._newest = None  # A large model has no room for this copy during the rounds.
+        if reference:
+            self._inputs.require_same_as(reference.get("inputs", Inputs()), setup, self._warn)
 
     def accept(self, done: int, is_newest: bool, transport: Transport) -> None:
-        """Waits until every node has opened its checkpoint, and completes an interrupted commit."""
+        """Wait until every node has opened its checkpoint, and complete an interrupted commit."""
         with disclosing(Disclosure.PROGRESS):
             common = transport.merge(self._checkpoints.rounds(), lambda a, b: sorted({*a} & {*b}))
         if is_newest and (earlier := [each for each in common if each < done]):
             self._checkpoints.prune(earlier[-1], done)
 
     def mark_start(self) -> None:
-        """Before any agreement that could lead another node to its first checkpoint."""
+        """Write the empty checkpoint of round 0, which shows that this node has taken part.
+
+        Call it before any agreement that could lead another node to its first checkpoint.
+        """
         self._checkpoints.save(0, Snapshot())
 
     def write(self, done: int, snapshot: Snapshot) -> None:
+        """Write a checkpoint, with the checksums that `require_same_inputs` has computed."""
         assert self._inputs
-        snapshot.put("inputs", self._inputs[1])
+        snapshot.put("inputs", self._inputs)
         self._checkpoints.save(done, snapshot)
 
     def commit(self, done: int, horizon: int, transport: Transport) -> None:
-        """Once all nodes have written this round's checkpoint, older ones can go."""
+        """Wait until all members have written this round's checkpoint, and delete older ones."""
         self.note_commit(done, horizon, transport)
-        self._checkpoints.prune(self._previous, done)
-        self._previous = done
+        self._checkpoints.prune(self._previous_round, done)
+        self._previous_round = done
 
     def note_commit(self, done: int, horizon: int, transport: Transport) -> None:
         """Wait until all members hold this round, and store that; see `lifecycle.succession`."""
         barrier(transport)
         # A later term may have gone on from an earlier round, and then it is the one that counts.
-        if term := self._marker.get("term"):
-            self._mark(round=done, horizon=horizon, committed_in=term)
-        elif done > self._marker.get("round", 0):
-            self._mark(round=done, horizon=horizon)
+        if term := self._record["term"]:
+            self._record.update(round=done, horizon=horizon, committed_in=term)
+        elif done > self._record["round"]:
+            self._record.update(round=done, horizon=horizon)
         if term and self._plan.run.absence:
             barrier(transport)
-            self._mark(settled=done)
+            self._record.update(settled=done)
 
 
 def is_last(saved: Snapshot, run: Run) -> bool:
-    """Whether the run has no round left after this checkpoint."""
-    done, tracker = saved.get("progress").round, saved.get("stop", StopTracker())
+    """Return whether the run has no round left after this checkpoint."""
+    done = saved.get("progress").round
+    tracker = saved.get("stop", StopTracker())
     return done >= run.algorithm.rounds or bool(tracker.reason_to_stop(run.stop, done))
 
 
-def _stamp(saved: Snapshot, attendance: Attendance) -> int:
-    """Tells apart two runs, or two tries at one round, whose settings differ in what may change."""
+def _compute_stamp(saved: Snapshot, attendance: Attendance) -> int:
+    """Return a checksum of what all nodes' checkpoints of one round must have in common.
+
+    It tells apart two runs, or two tries at one round, whose settings differ in what may change.
+    """
     if "progress" not in saved.parts:
         return 0
     shared = [
