@@ -107,6 +107,15 @@ def test_a_stored_run_notices_that_a_file_has_changed(commit):
         resume("regression")
 
 
+@pytest.mark.parametrize("commit", [commit for commit, name in RUNS if name == "regression"])
+def test_a_stored_run_takes_a_new_site_and_keeps_its_features(commit):
+    features = dsbo.Result(unpack(commit, "regression")).features
+    changes = {"topology.nodes.west": {"data": "west.csv"}, "algorithm.rounds": 14}
+    result = resume("regression", **changes)
+    assert result.summary["members"] == ["north", "south", "west"]
+    assert (result.summary["rounds"], result.features) == (14, features)
+
+
 @pytest.mark.parametrize("commit", [commit for commit, name in RUNS if name == "table-on-nodes"])
 def test_a_new_run_starts_from_a_stored_one(run, commit):
     stored = dsbo.Result(unpack(commit, "table-on-nodes"))

@@ -32,3 +32,15 @@ def test_a_lossy_fleet_goes_on_without_its_offline_periods(loss, periods):
     assert continuing(fleet(loss), RECORD).run == fleet(loss).run
     with pytest.raises(InputError, match="topology is"):
         continuing(fleet(0.2), RECORD)
+
+
+@pytest.mark.parametrize("guard", [True, False])
+def test_a_table_loses_strict_and_clips_outliers_only_if_it_did(guard):
+    topology = {"kind": "path", "nodes": {"a": {"data": "a.csv"}}}
+    plan = Plan.read(small(topology=topology, data={"name": "table"}, guard=guard))
+    plan.record(RECORD)
+    record = json.loads(RECORD.read_text()) | {"format": 1}
+    del record["run"]["data"]["clip_outliers"], record["identity"]["data.clip_outliers"]
+    record["run"]["data"]["strict"] = record["identity"]["data.strict"] = False
+    RECORD.write_text(json.dumps(record))
+    assert continuing(plan, RECORD).run.data.clip_outliers == guard
