@@ -10,7 +10,7 @@ from typing import Any
 
 from dsbo_node.config.algorithms import AlgorithmSettings
 from dsbo_node.config.compatibility import Combination, find_conflict
-from dsbo_node.config.compression import Sparsifying
+from dsbo_node.config.compression import Sparsification
 from dsbo_node.config.data import TableData
 from dsbo_node.config.document import Document
 from dsbo_node.config.features import Feature
@@ -84,7 +84,9 @@ class Plan:
             features=self.run.used_features | self._mixing_features(),
             method=method,
             problem=self.run.problem,
-            compression=compression.name if isinstance(compression, Sparsifying) else compression,
+            compression=compression.name
+            if isinstance(compression, Sparsification)
+            else compression,
             has_lossy_links=self.graph.fleet.is_lossy,
         )
         if conflict := find_conflict(combination):
@@ -101,7 +103,7 @@ class Plan:
             features.add(Feature.UNBALANCED_WEIGHTS)
         if self.run.compression != "none":
             features.add(Feature.COMPRESSION)
-        if isinstance(self.run.compression, Sparsifying):
+        if isinstance(self.run.compression, Sparsification):
             features.add(Feature.SPARSIFICATION)
         if self.is_elastic:
             features.add(Feature.MEMBERSHIP_CHANGES)

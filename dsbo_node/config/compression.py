@@ -1,4 +1,4 @@
-"""The `compression` setting."""
+"""The `compression` setting is "none", a quantiser's name, or a section for sparsification."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -8,30 +8,32 @@ from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, Val
 from dsbo_node.config.section import Positive, Section, choose, percent, shown
 from dsbo_node.errors import suggest
 
-_PLAIN, _SPARSE = ("none", "8-bit", "4-bit"), ("top-k", "random-k")
+_DENSE_NAMES = ("none", "8-bit", "4-bit")
+_SPARSE_NAMES = ("top-k", "random-k")
 
 
-class Sparsifying(Section):
-    """Only a `share` of each vector's entries travels in an exchange."""
+class Sparsification(Section):
+    """Under sparsification, only a `share` of each vector's entries travels in an exchange."""
 
     name: Literal["top-k", "random-k"]
     share: Annotated[Positive, Field(le=1), BeforeValidator(percent)] = 0.1
     gain: Annotated[Positive, Field(le=1)] | None = None
 
     @property
-    def pace(self) -> float:
-        """About how fast agents come to agree, against sending all entries."""
+    def relative_mixing_rate(self) -> float:
+        """About how fast the agents come to agree, where 1 is the rate with all entries sent."""
         return min(2 * self.share, 1.0)
 
 
-def _compression(value: Any, info: ValidationInfo) -> Any:
+def _validate_compression(value: Any, info: ValidationInfo) -> str | Sparsification:
     if isinstance(value, Mapping):
-        return choose("name", dict.fromkeys(_SPARSE, Sparsifying), value, info)
-    if value in _SPARSE:
-        return Sparsifying(name=value)
-    if value not in _PLAIN:
-        raise ValueError(f"unknown kind {shown(value)}; {suggest(str(value), _PLAIN + _SPARSE)}")
+        return choose("name", dict.fromkeys(_SPARSE_NAMES, Sparsification), value, info)
+    if value in _SPARSE_NAMES:
+        return Sparsification(name=value)
+    if value not in _DENSE_NAMES:
+        fix = suggest(str(value), _DENSE_NAMES + _SPARSE_NAMES)
+        raise ValueError(f"unknown kind {shown(value)}; {fix}")
     return str(value)
 
 
-AnyCompression = Annotated[Any, PlainValidator(_compression), SerializeAsAny()]
+AnyCompression = Annotated[Any, PlainValidator(_validate_compression), SerializeAsAny()]

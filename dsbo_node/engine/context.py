@@ -28,29 +28,29 @@ def _known_scales(setup: Setup) -> KnownScales | None:
 
 
 def context_for(
-    stage: Stage, gossip: Gossip, oracle: Oracle, horizon: int, random: torch.Generator
+    stage: Stage, mixers: Gossip, oracle: Oracle, horizon: int, random: torch.Generator
 ) -> Context:
     setup, graph = stage.setup, stage.graph
     run, known = setup.run, _known_scales(setup)
     waits = run.algorithm.waits_for_stragglers
-    pace = graph.fleet.pace[stage.held]
+    pace = graph.fleet.relative_speed[stage.held]
     return Context(
         oracle=oracle,
-        mixer=gossip.mixer,
+        mixer=mixers.mixer,
         x_layout=setup.x,
         y_layout=setup.y,
         agents=len(graph),
-        graph_schedule=gossip.schedule,
-        spectrum=gossip.spectrum,
+        graph_schedule=mixers.schedule,
+        spectrum=mixers.spectrum,
         horizon=horizon,
-        compressed=bool(gossip.compressor),
+        compressed=bool(mixers.compressor),
         random=random,
         hops=graph.hops,
         is_lossy=graph.fleet.is_lossy,
-        exchange_cost=gossip.cost(waits),
+        exchange_cost=mixers.estimate_cost(waits),
         alpha=known.alpha if known else automatic_alpha(setup.y, setup.rows.val),
         pooling_alpha=pooling_alpha(setup.origins[0].census) if setup.needs_all_rows else None,
         pace=None if waits or pace.min() == 1 else setup.start.x.new_tensor(pace),
         known_scales=known,
-        mixing_pace=gossip.pace,
+        mixing_pace=mixers.relative_mixing_rate,
     )

@@ -42,7 +42,7 @@ def build_graph(topology: Topology) -> Graph:
         weight_rule=rule,
         parents=tuple(tree[agent] for agent in range(len(names))),
         tree_order=tuple(tree),
-        fleet=Fleet.of(topology, edges),
+        fleet=Fleet.from_topology(topology, edges),
     )
 
 

@@ -102,7 +102,7 @@ class Graph:
         order = np.lexsort(both.T[::-1])
         return Arcs(both[order, 0], both[order, 1], order % max(len(self.edges), 1))
 
-    def span_of(self, agents: range) -> slice:
+    def arc_slice(self, agents: range) -> slice:
         """Return the slice of `all_arcs` that holds the arcs that leave these agents."""
         start, stop = np.searchsorted(self.all_arcs.source, [agents.start, agents.stop]).tolist()
         return slice(start, stop)
@@ -110,7 +110,7 @@ class Graph:
     def arcs(self, agents: range) -> Arcs:
         """Return the arcs that leave these agents."""
         arcs = self.all_arcs
-        leaving = self.span_of(agents)
+        leaving = self.arc_slice(agents)
         return Arcs(arcs.source[leaving], arcs.target[leaving], arcs.edge[leaving])
 
     def numbers_of(self, phase: Phase, reverse: bool = False) -> IntArray:
@@ -164,7 +164,7 @@ class Graph:
             weight_rule=self.weight_rule,
             parents=tuple(tree[agent] for agent in range(len(names))),
             tree_order=tuple(tree),
-            fleet=self.fleet.among(members, kept),
+            fleet=self.fleet.subset(members, kept),
         )
 
     def digest(self) -> str:
@@ -173,7 +173,7 @@ class Graph:
             " ".join(self.names).encode(),
             self.edges.astype("<i8").tobytes(),
             self.weights.astype("<f8").tobytes(),
-            self.fleet.losses(),
+            self.fleet.identity_bytes(),
             self.schedule.identity_bytes(),
         ]
         return hashlib.sha256(b"".join(parts)).hexdigest()[:16]

@@ -5,7 +5,7 @@ import pytest
 import torch
 from numpy.polynomial.chebyshev import Chebyshev as Polynomial
 
-from dsbo_node.engine.comm.consensus import Chebyshev
+from dsbo_node.engine.comm.multi_step_mixer import ChebyshevAcceleration
 from dsbo_node.graph.spectrum import Spectrum
 from dsbo_node.plan import Plan
 from tests.support.answers import dense, distance_to_solution, push_pull_weights
@@ -35,7 +35,7 @@ def test_a_mix_is_chebyshevs_polynomial_of_w(run):
 @pytest.mark.parametrize("steps", [2, 3, 10, 200])
 @pytest.mark.parametrize("ends", [(0.997, -0.33), (0.9, 0.2), (0.0, 0.0), (0.5, 0.5)])
 def test_the_stated_spectrum_is_true_and_reaches_no_lower_than_ws(steps, ends):
-    rule, w = Chebyshev(Spectrum(*ends), steps), np.linspace(*ends, 2001)
+    rule, w = ChebyshevAcceleration(Spectrum(*ends), steps), np.linspace(*ends, 2001)
     earlier = now = np.ones_like(w)
     for omega in rule.omegas:
         earlier, now = now, earlier + omega * ((1 + rule.gain * (w - 1)) * now - earlier)

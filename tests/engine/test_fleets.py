@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dsbo import InputError
 from dsbo_node.engine.comm.codecs import Quantiser
-from dsbo_node.engine.comm.weights import WeightSchedule
+from dsbo_node.engine.comm.weights import MixingMatrices
 from dsbo_node.plan import Plan
 from tests.support.builders import (
     ROOT,
@@ -94,7 +94,7 @@ def test_rounding_errs_by_half_a_step_of_each_vectors_own_size(widths, bits):
 
 
 def test_links_are_down_as_often_as_told():
-    weights = WeightSchedule(Plan.read(fleet(300, **UNRELIABLE)).graph, range(1), 0)
+    weights = MixingMatrices(Plan.read(fleet(300, **UNRELIABLE)).graph, range(1), 0)
     share_up = np.mean([weights.edges_up(exchange) for exchange in range(200)])
     assert share_up == pytest.approx(0.8, abs=0.01)
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from dsbo_node.engine.comm.weights import WeightSchedule
+from dsbo_node.engine.comm.weights import MixingMatrices
 from dsbo_node.plan import Plan
 from tests.support.answers import dense
 from tests.support.builders import small
@@ -13,7 +13,7 @@ from tests.support.builders import small
 def test_both_forms_are_w_with_the_lost_edges_given_back(exchange):
     topology = {"kind": "erdos-renyi", "nodes": 9, "links": {"loss": 0.3}}
     graph = Plan.read(small(topology=topology)).graph
-    schedule = WeightSchedule(graph, range(9), 0)
+    schedule = MixingMatrices(graph, range(9), 0)
     matrix = schedule.at(exchange)
     w = dense(graph)
     for a, b in graph.edges[~schedule.edges_up(exchange)]:
@@ -24,7 +24,7 @@ def test_both_forms_are_w_with_the_lost_edges_given_back(exchange):
     differences = values[matrix.sources] - values[matrix.receivers]
     matrix.add_differences(mixed := values.clone(), differences, 0.5)
     torch.testing.assert_close(mixed, expected)
-    node, own = WeightSchedule(graph, range(3, 4), 0).at(exchange), values[3].numpy().copy()
+    node, own = MixingMatrices(graph, range(3, 4), 0).at(exchange), values[3].numpy().copy()
     node.add_differences(own, [values[peer].numpy() - own for peer in node.sources], 0.5)
     assert own.tolist() == mixed[3].tolist()
     torch.testing.assert_close(matrix.mix_all(values, 0.5), expected)

@@ -1,1 +1,1 @@
-"""What agents send each other, whatever carries it."""
+"""This package carries tensors between agents: the mixers, compression, and the transport."""

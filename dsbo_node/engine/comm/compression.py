@@ -1,4 +1,4 @@
-"""Mixing with fewer bytes. A message is made of vectors with given `widths`."""
+"""Compressors mix the agents' variables with fewer bytes than the transport alone would send."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsbo_node.config.compression import Sparsifying
+from dsbo_node.config.compression import Sparsification
 from dsbo_node.data.hashing import Purpose, hashed
 from dsbo_node.engine.comm.codecs import Codec, Quantiser, TopK, kept_counts
 from dsbo_node.engine.comm.transport import Transport
@@ -20,102 +20,130 @@ from dsbo_node.graph.graph import Graph
 
 Widths = tuple[int, ...]
 
+_QUANTISER_BITS = {"8-bit": 8, "4-bit": 4}
+_TOP_K_INDEX_BYTES = 2
+
 
 @dataclass
 class CompressorState:
-    # By channel, (2, arcs, size): our public copy on each arc, and the neighbour's.
+    """This is what checkpoints hold of a compressor."""
+
+    # Each channel has a tensor of shape (2, arcs, size): our copy on each arc, and the neighbour's.
     copies: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Compressor:
-    """`share` is of a plain message's bytes, and `gain` multiplies the one that is asked for."""
+    """A compressor stands in for `Transport.mix`, and sends a `share` of its bytes.
 
-    def __init__(self, transport: Transport, share: float, gain: float) -> None:
-        self._transport, self.share, self.gain = transport, share, gain
+    The mixer multiplies the gain that a method asks for by the compressor's `gain`.
+    """
+
+    def __init__(self, transport: Transport, *, share: float, gain: float) -> None:
+        self._transport = transport
+        self.share = share
+        self.gain = gain
         self.state = CompressorState()
 
     def mix(
         self,
         channel: str,
         values: Tensor,
+        *,
         widths: Widths,
         matrix: MixingMatrix,
         gain: float,
         pushed: Mask | None,
         exchange: int,
     ) -> Callable[[], Tensor]:
-        """As `Transport.mix`. All agents give the same number of the `exchange`."""
+        """Send `values`, and return a function that waits for them mixed, as `Transport.mix` does.
+
+        Each row of `values` is made of vectors with these `widths`. `exchange` counts the
+        exchanges, and is the same at all agents.
+        """
         raise NotImplementedError
 
 
-def compressor_of(stage: Stage) -> Compressor | None:
-    run, transport, like = stage.setup.run, stage.transport, stage.setup.start.x
-    codec: Callable[[Widths], Codec]
-    match run.compression:
-        case "none":
-            return None
-        case Sparsifying(name="random-k") as given:
-            return RandomK(transport, given.share, given.gain or 1.0, run.seed)
-        case Sparsifying() as given:
-            codec = partial(TopK, share=given.share, device=like.device)
-            # Most of a copy lags behind, so only a part of the difference between two is trusted.
-            share, gain = given.share * (1 + 2 / like.element_size()), given.gain or given.pace
-        case given:
-            bits = {"8-bit": 8, "4-bit": 4}[given]
-            codec = partial(Quantiser, bits=bits, device=like.device)
-            share, gain = bits / 8 / like.element_size(), 1.0
-    return PublicCopies(transport, share, gain, stage.graph, codec)
+def build_compressor(stage: Stage) -> Compressor | None:
+    """Build the compressor that the run file asks for, if it asks for one."""
+    run = stage.setup.run
+    setting = run.compression
+    if setting == "none":
+        return None
+    device = stage.setup.start.x.device
+    entry_bytes = stage.setup.start.x.element_size()
+    if not isinstance(setting, Sparsification):
+        bits = _QUANTISER_BITS[setting]
+        return DifferenceCompressor(
+            stage.transport,
+            stage.graph,
+            build_codec=partial(Quantiser, bits=bits, device=device),
+            share=bits / 8 / entry_bytes,
+            gain=1.0,
+        )
+    if setting.name == "random-k":
+        return RandomKCompressor(
+            stage.transport, share=setting.share, gain=setting.gain or 1.0, seed=run.seed
+        )
+    return DifferenceCompressor(
+        stage.transport,
+        stage.graph,
+        build_codec=partial(TopK, share=setting.share, device=device),
+        share=setting.share * (1 + _TOP_K_INDEX_BYTES / entry_bytes),
+        # Most of a copy lags behind, so only a part of the difference between two is trusted.
+        gain=setting.gain or setting.relative_mixing_rate,
+    )
 
 
-class PublicCopies(Compressor):
-    """Both ends of an arc hold â, the sum of all that was sent on it, and only a − â travels:
+class DifferenceCompressor(Compressor):
+    """This compressor sends only how a value a differs from a copy â that both ends of an arc hold.
 
         â ← â + compress(a − â);   mix(a) takes the differences â_j − â_i
 
-    What compression loses is sent later, and both ends subtract the same numbers, so the mean is
-    kept. The copies must stay equal at both ends.
+    What compression loses is sent later, and both ends subtract the same numbers, so the agents'
+    mean is kept. The copies must stay equal at both ends.
     """
 
     def __init__(
         self,
         transport: Transport,
+        graph: Graph,
+        *,
+        build_codec: Callable[[Widths], Codec],
         share: float,
         gain: float,
-        graph: Graph,
-        codec: Callable[[Widths], Codec],
     ) -> None:
-        super().__init__(transport, share, gain)
-        self._names, self._codec = graph.names, cache(codec)
+        super().__init__(transport, share=share, gain=gain)
+        self._names = graph.names
         self._is_directed = graph.schedule.is_directed
+        self._codec_for = cache(build_codec)
 
     def mix(
         self,
         channel: str,
         values: Tensor,
+        *,
         widths: Widths,
         matrix: MixingMatrix,
         gain: float,
         pushed: Mask | None,
         exchange: int,
     ) -> Callable[[], Tensor]:
-        copies, arcs = self.state.copies, len(self._transport.meter.arcs)
-        if channel not in copies:
-            copies[channel] = values.new_zeros(2, arcs, values.shape[1])
-        (ours, theirs), codec = copies[channel], self._codec(widths)
-        # A copy advances only when its arc is used.
-        sending, receiving = (
-            slice(None) if len(used) == arcs else used
-            for used in (matrix.sending, matrix.receiving)
-        )
+        arcs = len(self._transport.meter.arcs)
+        if channel not in self.state.copies:
+            self.state.copies[channel] = values.new_zeros(2, arcs, values.shape[1])
+        ours, theirs = self.state.copies[channel]
+        # A copy advances only when its arc is used. If all are, a slice saves gathering them.
+        sending = slice(None) if len(matrix.sending) == arcs else matrix.sending
+        receiving = slice(None) if len(matrix.receiving) == arcs else matrix.receiving
+
+        codec = self._codec_for(widths)
         payloads = codec.encode(values[matrix.senders] - ours[sending])
         receive = self._transport.swap(channel, payloads, matrix)
         ours[sending] += codec.decode(payloads, values.dtype)
 
         def finish() -> Tensor:
             received = codec.decode(receive(), values.dtype)
-            if not is_finite(received):
-                name = self._names[matrix.sources[int(received.isfinite().all(1).int().argmin())]]
-                raise RunError(f"{name} sent values that are not finite; see its log", public=True)
+            self._require_finite(received, matrix)
             theirs[receiving] += received
             if self._is_directed:
                 matrix.add_copies(values, ours[sending], theirs[receiving], gain, pushed)
@@ -125,22 +153,30 @@ class PublicCopies(Compressor):
 
         return finish
 
+    def _require_finite(self, received: Tensor, matrix: MixingMatrix) -> None:
+        if not is_finite(received):
+            first_bad_row = int(received.isfinite().all(1).int().argmin())
+            name = self._names[matrix.sources[first_bad_row]]
+            raise RunError(f"{name} sent values that are not finite; see its log", public=True)
 
-class RandomK(Compressor):
-    """Mixes a share of each vector's entries exactly, and leaves the rest.
 
-    The seed picks them for all agents alike, so no places travel and no copies are kept. Vectors of
-    one width get the same entries, since α would multiply any difference in how y and z mix.
+class RandomKCompressor(Compressor):
+    """This compressor mixes a random share of each vector's entries exactly, and leaves the rest.
+
+    The seed picks the entries for all agents alike, so no indices travel and no copies are kept.
+    Vectors of one width get the same entries, since α would multiply any difference in how y and z
+    mix.
     """
 
-    def __init__(self, transport: Transport, share: float, gain: float, seed: int) -> None:
-        super().__init__(transport, share, gain)
+    def __init__(self, transport: Transport, *, share: float, gain: float, seed: int) -> None:
+        super().__init__(transport, share=share, gain=gain)
         self._seed = seed
 
     def mix(
         self,
         channel: str,
         values: Tensor,
+        *,
         widths: Widths,
         matrix: MixingMatrix,
         gain: float,
@@ -148,12 +184,14 @@ class RandomK(Compressor):
         exchange: int,
     ) -> Callable[[], Tensor]:
         draws = hashed(self._seed, Purpose.SPARSIFY, exchange, np.arange(max(widths)))
-        starts, counts = np.cumsum(widths) - widths, kept_counts(widths, self.share)
-        lowest = (
+        starts = np.cumsum(widths) - widths
+        counts = kept_counts(widths, self.share)
+        lowest_draws = [
             start + np.argpartition(draws[:width], count - 1)[:count]
             for start, width, count in zip(starts, widths, counts, strict=True)
-        )
-        picked = np.sort(np.concatenate([*lowest]))  # the order of a partition differs by machine
+        ]
+        # The order within a partition differs by machine, so the columns are sorted.
+        picked = np.sort(np.concatenate(lowest_draws))
         columns = torch.from_numpy(picked).to(values.device)
         marks = None if pushed is None else pushed[picked]
         receive = self._transport.mix(channel, values[:, columns], matrix, gain, pushed=marks)

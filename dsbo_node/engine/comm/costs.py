@@ -1,67 +1,82 @@
-"""What a run has cost over all its views. A meter counts only for one."""
+"""A run's costs are added up over all its views, whereas a meter counts only for one view."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dsbo_node.engine.comm.transport import MeterState
+from dsbo_node.graph.arrays import FloatArray, IntArray
 from dsbo_node.graph.graph import Arcs
 
-Numbers = NDArray[np.int64]
-Table = NDArray[np.float64]
+Numbers = IntArray
 
-_KEY_BASE = 2**24  # more than any run has nodes
+_KEY_BASE = 2**24  # An arc's key is source × base + target, and no run has so many nodes.
 
 
 @dataclass
 class Costs:
-    """Nodes go by their place in `Plan.everyone`. Each arc and node is listed once."""
+    """Costs list the traffic of each arc, and the work of each node, once.
 
-    arc_keys: Numbers = field(default_factory=lambda: np.zeros(0, np.int64))
-    by_arc: Table = field(default_factory=lambda: np.zeros((0, 2)))  # bytes, and seconds waited
-    nodes: Numbers = field(default_factory=lambda: np.zeros(0, np.int64))
-    by_node: Table = field(default_factory=lambda: np.zeros((0, 2)))  # seconds computed, rounds
+    Nodes are numbered by their place in `Plan.everyone`. The columns of `by_arc` are the bytes sent
+    and the seconds waited. Those of `by_node` are the seconds computed and the rounds taken.
+    """
+
+    arc_keys: IntArray = field(default_factory=lambda: np.zeros(0, np.int64))
+    by_arc: FloatArray = field(default_factory=lambda: np.zeros((0, 2)))
+    nodes: IntArray = field(default_factory=lambda: np.zeros(0, np.int64))
+    by_node: FloatArray = field(default_factory=lambda: np.zeros((0, 2)))
 
     @property
-    def ends(self) -> tuple[Numbers, Numbers]:
+    def ends(self) -> tuple[IntArray, IntArray]:
+        """The source and the target of each arc."""
         return np.divmod(self.arc_keys, _KEY_BASE)
 
     def plus(self, other: "Costs") -> "Costs":
-        return Costs(
-            *_summed([self.arc_keys, other.arc_keys], [self.by_arc, other.by_arc]),
-            *_summed([self.nodes, other.nodes], [self.by_node, other.by_node]),
-        )
+        """Return the sum of both costs, over the arcs and nodes that either has."""
+        arc_keys, by_arc = _sum_by_key([self.arc_keys, other.arc_keys], [self.by_arc, other.by_arc])
+        nodes, by_node = _sum_by_key([self.nodes, other.nodes], [self.by_node, other.by_node])
+        return Costs(arc_keys=arc_keys, by_arc=by_arc, nodes=nodes, by_node=by_node)
 
 
 @dataclass
 class CostCounter:
-    """The costs of the earlier views, and what the meter of this one is about."""
+    """A cost counter adds the current view's meter to the costs of the earlier views."""
 
-    arc_keys: Numbers
-    nodes: Numbers  # those held
-    senders: Numbers  # of each arc, among those held
-    first_round: int = 0
-    began: Table = field(default_factory=lambda: np.zeros(1))  # on each held agent's clock
+    arc_keys: IntArray  # of the arcs that the meter counts
+    nodes: IntArray  # the agents that this process holds
+    senders: IntArray  # the source of each arc, as an index into `nodes`
+    first_round: int = 0  # the rounds that were done when the view began
+    began: FloatArray = field(default_factory=lambda: np.zeros(1))  # on each held agent's clock
     earlier: Costs = field(default_factory=Costs)
 
     @classmethod
-    def of(cls, numbers: Numbers, held: range, arcs: Arcs) -> "CostCounter":
-        """`numbers` are the members' places in `Plan.everyone`."""
-        keys = numbers[arcs.source] * _KEY_BASE + numbers[arcs.target]
-        return cls(keys, numbers[held.start : held.stop], arcs.source - held.start)
+    def of(cls, numbers: IntArray, held: range, arcs: Arcs) -> "CostCounter":
+        """Start counting for a view whose members have these `numbers` in `Plan.everyone`."""
+        return cls(
+            arc_keys=numbers[arcs.source] * _KEY_BASE + numbers[arcs.target],
+            nodes=numbers[held.start : held.stop],
+            senders=arcs.source - held.start,
+        )
 
     def total(self, meter: MeterState, seconds: float, done: int) -> Costs:
-        """`seconds` are a node's own. The simulator goes by the meter's clock."""
-        spent = (meter.clock if meter.is_simulated else seconds) - self.began
-        computed = (spent - np.bincount(self.senders, meter.waited, len(self.nodes))).clip(0)
+        """Return the costs of all views, after `done` rounds and `seconds` on a real node's clock.
+
+        The simulator's time comes from the meter's clock instead.
+        """
+        elapsed = (meter.clock if meter.is_simulated else seconds) - self.began
+        waited = np.bincount(self.senders, meter.waited, len(self.nodes))
         rounds = np.full(len(self.nodes), done - self.first_round)
-        by_arc = np.column_stack([meter.sent, meter.waited])
-        own = Costs(self.arc_keys, by_arc, self.nodes, np.column_stack([computed, rounds]))
-        return self.earlier.plus(own)
+        current = Costs(
+            arc_keys=self.arc_keys,
+            by_arc=np.column_stack([meter.sent, meter.waited]),
+            nodes=self.nodes,
+            by_node=np.column_stack([(elapsed - waited).clip(0), rounds]),
+        )
+        return self.earlier.plus(current)
 
 
-def _summed(keys: list[Numbers], tables: list[Table]) -> tuple[Numbers, Table]:
-    distinct, places = np.unique(np.concatenate(keys), return_inverse=True)
-    columns = [np.bincount(places, column, len(distinct)) for column in np.concatenate(tables).T]
+def _sum_by_key(keys: list[IntArray], tables: list[FloatArray]) -> tuple[IntArray, FloatArray]:
+    """Return the distinct keys, and for each the sum of the tables' rows that have it."""
+    distinct, groups = np.unique(np.concatenate(keys), return_inverse=True)
+    columns = [np.bincount(groups, column, len(distinct)) for column in np.concatenate(tables).T]
     return distinct, np.column_stack(columns).astype(float)

@@ -1,45 +1,59 @@
-"""Puts a view's mixer together, as the run file asks for it."""
+"""This module puts a view's mixers together, as the run file asks for them."""
 
 from dsbo_node.algorithms.base import Mixer
-from dsbo_node.config.compression import Sparsifying
-from dsbo_node.engine.comm.compression import compressor_of
-from dsbo_node.engine.comm.consensus import Chebyshev, MultiConsensus
+from dsbo_node.config.compression import Sparsification
+from dsbo_node.engine.comm.compression import build_compressor
 from dsbo_node.engine.comm.mixer import FusedMixer
-from dsbo_node.engine.comm.weights import WeightSchedule
+from dsbo_node.engine.comm.multi_step_mixer import ChebyshevAcceleration, MultiStepMixer
+from dsbo_node.engine.comm.weights import MixingMatrices
 from dsbo_node.engine.views.stage import Stage
 
 
 class Gossip:
-    """`mixer` is what an algorithm gets, and `spectrum` and `schedule` say what one mix does."""
+    """The stack holds the layers between an algorithm and the transport.
+
+    The algorithm gets `mixer`, of which `schedule` and `spectrum` describe one mix. Beneath it,
+    `exchanges` makes single exchanges with the `weights`, through any `compressor`.
+    """
 
     def __init__(self, stage: Stage) -> None:
-        setup, graph, run = stage.setup, stage.graph, stage.setup.run
-        self._stage, self._steps = stage, run.algorithm.consensus_steps
-        self.weights = WeightSchedule(graph, stage.held, run.seed)
-        self.compressor = compressor_of(stage)
+        setup, graph = stage.setup, stage.graph
+        self._stage = stage
+        self._steps = setup.run.algorithm.consensus_steps
+        self.weights = MixingMatrices(graph, stage.held, setup.run.seed)
+        self.compressor = build_compressor(stage)
         self.exchanges = FusedMixer(
-            stage.transport, self.weights, setup.x, setup.y, self.compressor
+            stage.transport,
+            self.weights,
+            x_layout=setup.x,
+            y_layout=setup.y,
+            compressor=self.compressor,
         )
 
-        self.pace = run.compression.pace if isinstance(run.compression, Sparsifying) else 1.0
+        self.mixer: Mixer = self.exchanges
         self.schedule = graph.schedule.repeated(self._steps)
         self.spectrum = self.schedule.spectrum
-        self.mixer: Mixer = self.exchanges
         if self._steps > 1:
             # Chebyshev's recurrence holds for one W only, and would magnify compression's errors.
-            is_exact = not (graph.fleet.is_lossy or self.compressor)
-            is_one_w = graph.schedule.is_static_undirected and is_exact
-            chebyshev = Chebyshev(graph.spectrum, self._steps) if is_one_w else None
-            self.mixer = MultiConsensus(self.exchanges, self._steps, chebyshev)
-            self.spectrum = chebyshev.spectrum if chebyshev else self.spectrum
+            acceleration = None
+            if graph.schedule.is_static_undirected and not (
+                graph.fleet.is_lossy or self.compressor
+            ):
+                acceleration = ChebyshevAcceleration(graph.spectrum, self._steps)
+                self.spectrum = acceleration.spectrum
+            self.mixer = MultiStepMixer(self.exchanges, self._steps, acceleration)
 
-    def cost(self, waits_for_slowest: bool) -> float:
-        """Of one mix, in first-order steps, by the link and device profiles."""
+    @property
+    def relative_mixing_rate(self) -> float:
+        """About how fast the agents come to agree, where 1 is the rate without sparsification."""
+        compression = self._stage.setup.run.compression
+        return compression.relative_mixing_rate if isinstance(compression, Sparsification) else 1.0
+
+    def estimate_cost(self, waits_for_slowest: bool) -> float:
+        """Estimate the time of one mix in first-order steps, from the link and device profiles."""
         setup = self._stage.setup
-        values = 2 * (setup.x.shared + setup.y.shared)  # x and y, each with a companion
-        size = (
-            values
-            * setup.start.x.element_size()
-            * (self.compressor.share if self.compressor else 1)
-        )
+        entries = 2 * (setup.x.shared + setup.y.shared)  # x and y each travel with a companion.
+        size: float = entries * setup.start.x.element_size()
+        if self.compressor:
+            size *= self.compressor.share
         return self._steps * self._stage.transport.link_times.exchange_cost(size, waits_for_slowest)

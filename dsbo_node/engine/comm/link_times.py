@@ -1,63 +1,77 @@
-"""How long a message takes. The simulator and slowed nodes share this one model."""
+"""This module models how long messages and steps take, for the simulator and for slowed nodes."""
 
 from collections.abc import Iterator
 from statistics import fmean
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
 from dsbo_node.engine.comm.weights import Mask
+from dsbo_node.graph.arrays import FloatArray
 from dsbo_node.graph.graph import Graph
 
-FRAME_BYTES = 28  # about what a node's frame and gRPC add to a message
-UNSTATED_STEP = 0.003  # seconds; a laptop's, where only the links have profiles
+FRAME_BYTES = 28  # A node's frame and gRPC add about so much to a message.
+DEFAULT_STEP_SECONDS = 0.003  # A laptop's step is assumed where only the links have profiles.
 
 
 class LinkTimes:
-    """Over all arcs of the graph. Jitter comes from the seed, never from a clock."""
+    """This class gives the delay on each arc of a graph, and the time of each device's step.
+
+    Both follow from the run file's profiles. Jitter comes from the seed, never from a clock.
+    """
 
     def __init__(self, graph: Graph, seed: int) -> None:
-        self._graph, self._fleet = graph, graph.fleet
-        self.arcs = arcs = graph.arcs(range(len(graph)))
-        self.step = graph.fleet.step  # each device's, for this model and batch size
-        self._jitter_keys = hashed(seed, Purpose.JITTER, np.arange(len(arcs)))
+        self._graph = graph
+        self._fleet = graph.fleet
+        self.arcs = graph.all_arcs
+        self.step = graph.fleet.step  # each device's seconds, for this model and batch size
+        self._jitter_keys = hashed(seed, Purpose.JITTER, np.arange(len(self.arcs)))
+        # These mark the arcs of the spanning tree, towards its root and away from it.
         parents = np.array(graph.parents)
-        self.upward: Mask = parents[arcs.source] == arcs.target
-        self.downward: Mask = parents[arcs.target] == arcs.source
+        self.upward: Mask = parents[self.arcs.source] == self.arcs.target
+        self.downward: Mask = parents[self.arcs.target] == self.arcs.source
 
     def set_work(self, relative: float) -> None:
-        """A step is so many times the work that the presets' times are for."""
+        """Scale the presets' step times, for a step that is `relative` times the presets' work."""
         self.step = self._fleet.step * np.where(self._fleet.has_preset_step, relative, 1.0)
 
-    def transfer_times(self, size: int, used: Mask) -> dict[str, NDArray[np.float64]]:
-        """By arc, under each limit alone. The `used` arcs share a device's uplink and downlink."""
-        fleet, arcs, count = self._fleet, self.arcs, len(self._graph)
-        leaving, entering = (np.bincount(ends, used, count) for ends in (arcs.source, arcs.target))
+    def transfer_times(self, size: int, used: Mask) -> dict[str, FloatArray]:
+        """Return each arc's time for `size` bytes under each limit alone, by the limit's name.
+
+        The `used` arcs of a device share its uplink and its downlink.
+        """
+        fleet, arcs = self._fleet, self.arcs
+        leaving = np.bincount(arcs.source, used, len(self._graph))
+        entering = np.bincount(arcs.target, used, len(self._graph))
         return {
             "the sender's uplink": (size * leaving / fleet.uplink)[arcs.source],
             "the link's bandwidth": (size / fleet.bandwidth)[arcs.edge],
             "the receiver's downlink": (size * entering / fleet.downlink)[arcs.target],
         }
 
-    def delays(self, size: int, used: Mask, step: int | None) -> NDArray[np.float64]:
-        """From sending to arrival, by arc. Without a `step`, with the mean jitter."""
-        draws = 0.5 if step is None else uniform(absorb(self._jitter_keys, step))
-        travel = self._fleet.latency[self.arcs.edge] + draws * self._fleet.jitter[self.arcs.edge]
-        delays: NDArray[np.float64] = travel + np.maximum.reduce(
-            [*self.transfer_times(size, used).values()]
-        )
-        return delays
+    def delays(self, size: int, used: Mask, message: int | None) -> FloatArray:
+        """Return each arc's time from sending `size` bytes until they arrive.
 
-    def as_scheduled(self, size: int) -> Iterator[tuple[Mask, NDArray[np.float64]]]:
-        """For each phase of the graph, the arcs in use, and their delays. The others have 0."""
+        The number of the `message` decides the jitter. Without one, the jitter is its mean.
+        """
+        edge = self.arcs.edge
+        draws = 0.5 if message is None else uniform(absorb(self._jitter_keys, message))
+        latency = self._fleet.latency[edge] + draws * self._fleet.jitter[edge]
+        transfer: FloatArray = np.maximum.reduce(list(self.transfer_times(size, used).values()))
+        return np.asarray(latency + transfer)
+
+    def delays_by_phase(self, size: int) -> Iterator[tuple[Mask, FloatArray]]:
+        """Yield the arcs that each phase uses, and their mean delays. Other arcs have 0."""
         for phase in self._graph.schedule.phases:
             used = np.zeros(len(self.arcs), dtype=bool)
             used[self._graph.numbers_of(phase)] = True
-            yield used, self.delays(size, used, None) * used
+            yield used, np.where(used, self.delays(size, used, None), 0.0)
 
     def exchange_cost(self, size: float, waits_for_slowest: bool) -> float:
-        """The slowest link's time for a message, in steps of the device that sets the pace."""
-        delay = fmean(delays.max(initial=0) for _, delays in self.as_scheduled(int(size)))
-        steps = self.step if waits_for_slowest else self.step * self._fleet.pace
-        return float(delay / (steps.max() or UNSTATED_STEP))
+        """Return the slowest link's time for a message, in steps of the slowest device.
+
+        Unless the others wait for it, a slow device counts as the median one.
+        """
+        delay = fmean(delays.max(initial=0) for _, delays in self.delays_by_phase(int(size)))
+        steps = self.step if waits_for_slowest else self.step * self._fleet.relative_speed
+        return float(delay / (steps.max() or DEFAULT_STEP_SECONDS))

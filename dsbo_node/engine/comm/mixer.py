@@ -1,4 +1,4 @@
-"""Fuses an algorithm's tensors into one message, and keeps local variables out of it."""
+"""The mixer fuses an algorithm's tensors into one message, and keeps local variables out of it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,73 +12,76 @@ from torch import Tensor
 from dsbo_node.algorithms.base import Pushed, Reduction, Ride, Sent, unwrapped
 from dsbo_node.engine.comm.compression import Compressor
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.comm.weights import Mask, MixingMatrix, WeightSchedule
+from dsbo_node.engine.comm.weights import Mask, MixingMatrices, MixingMatrix
 from dsbo_node.engine.numerics import is_finite
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.layout import VariableLayout
 
+# A message under way is a function that waits for it mixed, and the shapes of the tensors in it.
+_Message = tuple[Callable[[], Tensor], list[torch.Size]]
+
 
 class NotFinite(BaseException):
-    """A value about to be sent is infinite or NaN. The engine finds out which."""
-
-
-@cache
-def _inner_strides(shape: torch.Size) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis:]) for axis in range(2, len(shape) + 1))
-
-
-def _pieces(message: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
-    """Views of the tensors that were flattened and joined into `message`."""
-    (agents, width), offset, pieces = message.shape, message.storage_offset(), []
-    for shape in shapes:
-        # One call where slicing and reshaping take two, on the hottest path that there is.
-        pieces.append(message.as_strided(shape, (width, *_inner_strides(shape)), offset))
-        offset += math.prod(shape) // agents
-    return pieces
+    """A value that was about to be sent is infinite or NaN. The engine finds out which."""
 
 
 @dataclass
-class _Mixing:
-    messages: list[tuple[Callable[[], Tensor], list[torch.Size]]]
+class MixerState:
+    """This is what checkpoints hold of the mixer."""
+
+    exchanges: int = 0
+    # Each channel counts its own turns through a changing graph's phases. With one count for all, a
+    # channel that is used once in every period would only ever meet one phase.
+    turns: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class _PendingExchange:
+    """This is the `Mixing` of one exchange, which takes its messages apart when they arrive."""
+
+    messages: list[_Message]
     variables: list[tuple[Tensor, Tensor]]  # each tensor, and its shared part
     rides: Sequence[Ride]
     mixed: list[Tensor] | None = None
 
     def wait(self) -> list[Tensor]:
-        if self.mixed is None:
-            mixed = [
-                each for receive, shapes in self.messages for each in _pieces(receive(), shapes)
-            ]
-            for index, (whole, shared) in enumerate(self.variables):
-                if shared is not whole:
-                    mixed[index] = torch.cat([mixed[index], whole[..., shared.shape[-1] :]], dim=-1)
-            for ride in reversed(self.rides):
-                ride.values, ride.hops_left = mixed.pop().clone(), max(ride.hops_left - 1, 0)
-            self.mixed = mixed
-        return self.mixed
-
-
-@dataclass
-class MixerState:
-    exchanges: int = 0
-    # Each channel goes through a changing graph's phases by itself. With one count for all, a
-    # channel that is used once in every turn would only ever meet one phase.
-    turns: dict[str, int] = field(default_factory=dict)
+        if self.mixed is not None:
+            return self.mixed
+        mixed = []
+        for receive, shapes in self.messages:
+            mixed += _unflatten(receive(), shapes)
+        for index, (whole, shared) in enumerate(self.variables):
+            if shared is not whole:
+                local = whole[..., shared.shape[-1] :]
+                mixed[index] = torch.cat([mixed[index], local], dim=-1)
+        for ride in reversed(self.rides):
+            ride.values = mixed.pop().clone()
+            ride.hops_left = max(ride.hops_left - 1, 0)
+        self.mixed = mixed
+        return mixed
 
 
 class FusedMixer:
-    """One exchange for each mix. Nothing that is local or not finite gets past it."""
+    """This `Mixer` makes one exchange for each mix, and sends nothing local or not finite.
+
+    All tensors travel in one message. With a compressor, the variables travel in a compressed
+    message, and the rest in a plain one.
+    """
 
     def __init__(
         self,
         transport: Transport,
-        weights: WeightSchedule,
-        x: VariableLayout,
-        y: VariableLayout,
+        matrices: MixingMatrices,
+        *,
+        x_layout: VariableLayout,
+        y_layout: VariableLayout,
         compressor: Compressor | None,
     ) -> None:
-        self._transport, self._weights, self._compressor = transport, weights, compressor
-        self._x, self._y = x, y
+        self._transport = transport
+        self._matrices = matrices
+        self._x_layout = x_layout
+        self._y_layout = y_layout
+        self._compressor = compressor
         self.state = MixerState()
 
     def send(
@@ -90,75 +93,114 @@ class FusedMixer:
         *,
         means: Sequence[Sent] = (),
         rides: Sequence[Ride] = (),
-    ) -> _Mixing:
-        if self._compressor and any(isinstance(mean, Pushed) for mean in means):
-            raise SettingError(
-                "compression",
-                "push-sum's weight is not compressed, so it would mix further than the variables "
-                "that it divides; remove compression",
-                public=True,
-            )
+    ) -> _PendingExchange:
         variables = [
-            (value, value[..., : layout.shared] if layout.has_local else value)
-            for values, layout in ((x, self._x), (y, self._y))
-            for value in map(unwrapped, values)
+            (tensor, tensor[..., : layout.shared] if layout.has_local else tensor)
+            for tensors, layout in ((x, self._x_layout), (y, self._y_layout))
+            for tensor in map(unwrapped, tensors)
         ]
-        matrix, messages = self._next_matrix(channel), []
-        parts = [part for _, part in variables]
-        parts += [*map(unwrapped, means), *(ride.values for ride in rides)]
-        given, packed = [*x, *y, *means, *rides], len(variables) if self._compressor else 0
-        gain *= self._compressor.gain if self._compressor else 1
+        given = [*x, *y, *means, *rides]
+        parts = [shared for _, shared in variables]
+        parts += map(unwrapped, means)
+        parts += [ride.values for ride in rides]
+        matrix = self._next_matrix(channel)
 
-        def pushed(span: slice) -> Mask | None:
-            return None if matrix.is_balanced else _pushed_columns(given[span], parts[span])
-
-        if self._compressor and (shared := parts[:packed]):
-            widths = tuple(
-                part.shape[-1] for part in shared for _ in range(math.prod(part.shape[1:-1]))
-            )
-            receive = self._compressor.mix(
-                channel,
-                _joined(shared),
-                widths,
-                matrix,
-                gain,
-                pushed(slice(packed)),
-                self.state.exchanges,
-            )
-            messages.append((receive, [part.shape for part in shared]))
-        if plain := parts[packed:]:
+        messages: list[_Message] = []
+        if self._compressor:
+            _refuse_pushed_means(means)
+            gain *= self._compressor.gain
+            count = len(variables)
+            if count:
+                receive = self._compressor.mix(
+                    channel,
+                    _flatten(parts[:count]),
+                    widths=_vector_widths(parts[:count]),
+                    matrix=matrix,
+                    gain=gain,
+                    pushed=_pushed_columns(matrix, given[:count], parts[:count]),
+                    exchange=self.state.exchanges,
+                )
+                messages.append((receive, [part.shape for part in parts[:count]]))
+            given, parts = given[count:], parts[count:]
+        if parts:
             maxima = sum(ride.values.shape[1] for ride in rides)
-            receive = self._transport.mix(
-                channel, _joined(plain), matrix, gain, maxima, pushed(slice(packed, None))
-            )
-            messages.append((receive, [part.shape for part in plain]))
-        return _Mixing(messages, variables, rides)
-
-    def _next_matrix(self, channel: str) -> MixingMatrix:
-        state, turn = self.state, 0
-        state.exchanges += 1
-        if self._weights.period > 1:
-            turn = state.turns[channel] = state.turns.get(channel, -1) + 1
-        return self._weights.at(state.exchanges, turn)
+            pushed = _pushed_columns(matrix, given, parts)
+            receive = self._transport.mix(channel, _flatten(parts), matrix, gain, maxima, pushed)
+            messages.append((receive, [part.shape for part in parts]))
+        return _PendingExchange(messages, variables, rides)
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         if not is_finite(values):
             raise NotFinite
         return self._transport.agree(values, reduction)
 
+    def _next_matrix(self, channel: str) -> MixingMatrix:
+        """Count one more exchange on this channel, and return its weights."""
+        state = self.state
+        state.exchanges += 1
+        turn = 0
+        if self._matrices.period > 1:
+            turn = state.turns[channel] = state.turns.get(channel, -1) + 1
+        return self._matrices.at(state.exchanges, turn)
 
-def _pushed_columns(given: Sequence[Sent | Ride], parts: Sequence[Tensor]) -> Mask:
-    marks = [isinstance(each, Pushed) for each in given]
-    return np.repeat(marks, [part[0].numel() for part in parts])
+
+def _refuse_pushed_means(means: Sequence[Sent]) -> None:
+    if any(isinstance(mean, Pushed) for mean in means):
+        raise SettingError(
+            "compression",
+            "push-sum's weight is not compressed, so it would mix further than the variables "
+            "that it divides; remove compression",
+            public=True,
+        )
+
+
+def _vector_widths(tensors: Sequence[Tensor]) -> tuple[int, ...]:
+    """List the widths of the vectors in one agent's message, each of which is a last axis."""
+    widths: list[int] = []
+    for tensor in tensors:
+        widths += [tensor.shape[-1]] * math.prod(tensor.shape[1:-1])
+    return tuple(widths)
+
+
+def _pushed_columns(
+    matrix: MixingMatrix, given: Sequence[Sent | Ride], parts: Sequence[Tensor]
+) -> Mask | None:
+    """Mark the columns of a message that come from `Pushed` tensors, if the matrix needs that."""
+    if matrix.is_balanced:
+        return None
+    is_pushed = [isinstance(each, Pushed) for each in given]
+    return np.repeat(is_pushed, [part[0].numel() for part in parts])
 
 
 @np.errstate(all="ignore")
-def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    if tensors[0].is_cpu and len(tensors[0]) == 1:  # in a node, NumPy dispatches much faster
+def _flatten(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors into a message with one row for each agent, or raise `NotFinite`."""
+    if tensors[0].is_cpu and len(tensors[0]) == 1:
+        # A node holds one agent, and there NumPy dispatches much faster than torch.
         flat = np.concatenate([tensor.numpy(force=True).reshape(-1) for tensor in tensors])
-        message, is_sound = torch.from_numpy(flat[None]), math.isfinite(flat @ flat)
+        message = torch.from_numpy(flat[None])
+        if math.isfinite(flat @ flat):  # This quick test also fails if only the squares overflow.
+            return message
     else:
-        message, is_sound = torch.cat([tensor.flatten(1) for tensor in tensors], dim=1), False
-    if not (is_sound or is_finite(message)):
+        message = torch.cat([tensor.flatten(1) for tensor in tensors], dim=1)
+    if not is_finite(message):
         raise NotFinite
     return message
+
+
+def _unflatten(message: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
+    """Return views of the tensors that `_flatten` joined into this message."""
+    agents, width = message.shape
+    offset = message.storage_offset()
+    tensors = []
+    for shape in shapes:
+        # Slicing and reshaping would take two calls, on the hottest path that there is.
+        tensors.append(message.as_strided(shape, (width, *_inner_strides(shape)), offset))
+        offset += math.prod(shape) // agents
+    return tensors
+
+
+@cache
+def _inner_strides(shape: torch.Size) -> tuple[int, ...]:
+    """Return the strides of a contiguous tensor of this shape, without that of the agent axis."""
+    return tuple(math.prod(shape[axis:]) for axis in range(2, len(shape) + 1))

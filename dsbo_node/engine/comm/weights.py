@@ -1,15 +1,15 @@
-"""The mixing formula, and the schedule that gives each exchange its weights.
+"""A mixing matrix applies one exchange's weights to the agents' values, by this formula:
 
     mix(a)_i = a_i + gain (Σ_j w_ij (a_j − a_i) + s_i a_i)
 
-This is Σ_j w_ij a_j for a gain of 1, but in this form rounding does not move the agents' mean,
-and an edge that is down gives its weight back to both ends. s is 0, except for values that are
-pushed over a directed graph: their w is C, and s_i is what row i of C has over 1.
+For a gain of 1 this is Σ_j w_ij a_j. But in this form rounding does not move the agents' mean, and
+an edge that is down gives its weight back to both ends. s is 0, except for values that are pushed
+over a directed graph: their w is C, and s_i is by how much row i of C sums to more than 1.
 """
 
 import warnings
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,82 +18,104 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
+from dsbo_node.graph.arrays import FloatArray, IntArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.schedule import Phase
 
 Mask = NDArray[np.bool_]
-Values = TypeVar("Values", Tensor, NDArray[Any])
+TensorOrArray = TypeVar("TensorOrArray", Tensor, NDArray[Any])
 
-MATRICES_KEPT = 64
+MAX_CACHED_MATRICES = 64
 
 
 class MixingMatrix:
-    """One exchange's weights, for the `held` agents. It knows nothing of how values travel.
+    """A mixing matrix holds one exchange's weights, for the agents that this process holds.
 
-    Where its methods take `pushed`, that marks the columns whose sum over the agents must be
-    kept. A doubly stochastic W keeps every sum, and needs no such mask.
+    It knows nothing of how values travel. Where a method takes `pushed`, that marks the columns
+    whose sum over the agents must be kept. A doubly stochastic W keeps every sum, and needs no such
+    mask.
     """
 
-    def __init__(self, graph: Graph, held: range, phase: Phase, edges_up: Mask | None = None):
-        self.agents, self.is_balanced = len(graph), graph.is_balanced
-        self._phase, self._held = phase, held
+    def __init__(
+        self, graph: Graph, held: range, phase: Phase, edges_up: Mask | None = None
+    ) -> None:
+        self.agents = len(graph)
+        self.is_balanced = graph.is_balanced
+        self._phase = phase
+        self._held = held
         self._is_up = np.ones(len(phase.edge), bool) if edges_up is None else edges_up[phase.edge]
-        arcs, own = graph.all_arcs, graph.span_of(held)
-        numbers = graph.numbers_of(phase)
-        self.arcs_up: Mask = np.zeros(len(arcs), dtype=bool)  # of all agents
-        self.arcs_up[numbers] = self._is_up
+        arcs = graph.all_arcs
+        own_arcs = graph.arc_slice(held)
+        indices = graph.numbers_of(phase)
+        self.arcs_up: Mask = np.zeros(len(arcs), dtype=bool)  # over all agents' arcs
+        self.arcs_up[indices] = self._is_up
 
-        # Of the held agents' arcs, those on which they send, and those whose other end does.
-        self.sending: NDArray[np.int64] = np.flatnonzero(self.arcs_up[own])
-        self.senders = torch.from_numpy(arcs.source[own][self.sending] - held.start)
-        self.targets: list[int] = arcs.target[own][self.sending].tolist()
-        self._heard = self._is_up & (held.start <= phase.receivers) & (phase.receivers < held.stop)
-        self.incoming: NDArray[np.int64] = numbers[self._heard]  # among all arcs
-        self.receiving = graph.numbers_of(phase, reverse=True)[self._heard] - own.start
-        self.receivers = torch.from_numpy(phase.receivers[self._heard] - held.start)
-        self.sources: list[int] = phase.senders[self._heard].tolist()
-        self.weights = phase.pull[self._heard]
-        self._weights: list[float] = self.weights.tolist()
+        # The held agents send on the arcs `sending`, which index their own arcs. For each of those,
+        # `senders` has the row of the held agent, and `targets` the number of the other end.
+        self.sending: IntArray = np.flatnonzero(self.arcs_up[own_arcs])
+        self.senders = torch.from_numpy(arcs.source[own_arcs][self.sending] - held.start)
+        self.targets: list[int] = arcs.target[own_arcs][self.sending].tolist()
+
+        # The held agents receive on the arcs `incoming`, which index all arcs. For each of those,
+        # `receiving` has the opposite arc among their own, `receivers` the row of the held agent,
+        # and `sources` the number of the other end.
+        self._is_received = self._is_up & self._is_held(phase.receivers)
+        self.incoming: IntArray = indices[self._is_received]
+        self.receiving = graph.numbers_of(phase, reverse=True)[self._is_received] - own_arcs.start
+        self.receivers = torch.from_numpy(phase.receivers[self._is_received] - held.start)
+        self.sources: list[int] = phase.senders[self._is_received].tolist()
+        self.weights = phase.pull[self._is_received]
+        self._weight_list: list[float] = self.weights.tolist()
+
+    def _is_held(self, agents: IntArray) -> Mask:
+        return (self._held.start <= agents) & (agents < self._held.stop)
 
     def add_differences(
-        self, mixed: Values, differences: Iterable[Values], gain: float, pushed: Mask | None = None
+        self,
+        mixed: TensorOrArray,
+        differences: Iterable[TensorOrArray],
+        gain: float,
+        pushed: Mask | None = None,
     ) -> None:
-        """The formula, in place: `mixed` starts as a, and each source has its a_j − a_i.
+        """Apply the formula in place. `mixed` starts as a, and each source has its a_j − a_i.
 
-        They may be any range of a message's columns. A node gives NumPy arrays, because a small
-        message's time is all dispatch, and torch's costs several times as much.
+        The arguments may be any range of a message's columns. A node gives NumPy arrays, because a
+        small message's time is all dispatch, and torch's costs several times as much.
         """
-        if isinstance(mixed, Tensor):  # all arcs at once
+        if isinstance(mixed, Tensor):
             assert isinstance(differences, Tensor) and pushed is None
             weights = mixed.new_tensor(gain * self.weights[:, None])
             mixed.index_add_(0, self.receivers.to(mixed.device), differences.mul_(weights))
             return
-        by_source: Iterable[Any] = self._weights
+        weight_by_source: Iterable[Any] = self._weight_list
         if pushed is not None:
-            mixed += (gain * self._surplus[self._held.start]) * mixed * pushed
-            pairs = zip(self._phase.push[self._heard], self.weights, strict=True)
-            by_source = (np.where(pushed, *pair) for pair in pairs)
-        for difference, weight in zip(differences, by_source, strict=True):
+            mixed += (gain * self._row_surplus[self._held.start]) * mixed * pushed
+            weight_by_source = (
+                np.where(pushed, push, pull)
+                for push, pull in zip(
+                    self._phase.push[self._is_received], self.weights, strict=True
+                )
+            )
+        for difference, weight in zip(differences, weight_by_source, strict=True):
             difference *= gain * weight
             mixed += difference
 
     def add_copies(
         self, mixed: Tensor, ours: Tensor, theirs: Tensor, gain: float, pushed: Mask | None
     ) -> None:
-        """As `add_differences` on a directed graph, from what each arc's receiver takes a to be.
+        """Apply the formula in place on a directed graph, from a compressor's copies of the values.
 
-        `ours` has a row for each target, and `theirs` for each source. A sender gives up just
-        what its receiver gets, so sums are kept however far the copies are from the values.
+        `ours` has a row for each target, and `theirs` for each source. A sender gives up just what
+        its receiver gets, so sums are kept however far the copies are from the values.
         """
         phase, device = self._phase, mixed.device
-        sent = self._is_up & (self._held.start <= phase.senders) & (phase.senders < self._held.stop)
-        given = phase.push[sent][np.argsort(phase.senders[sent], kind="stable")]
+        is_sent = self._is_up & self._is_held(phase.senders)
+        sent_weights = phase.push[is_sent][np.argsort(phase.senders[is_sent], kind="stable")]
+        inflow = theirs * mixed.new_tensor(phase.push[self._is_received][:, None])
+        outflow = ours * mixed.new_tensor(sent_weights[:, None])
         change = torch.zeros_like(mixed)
-        for agents, copies, weights in (
-            (self.receivers, theirs, phase.push[self._heard]),
-            (self.senders, ours, -given),
-        ):
-            change.index_add_(0, agents.to(device), copies * mixed.new_tensor(weights[:, None]))
+        change.index_add_(0, self.receivers.to(device), inflow)
+        change.index_add_(0, self.senders.to(device), outflow.neg_())
         if pushed is not None:
             pulled = torch.zeros_like(mixed)
             self.add_differences(pulled, theirs - mixed[self.receivers], 1.0)
@@ -101,63 +123,75 @@ class MixingMatrix:
         mixed.add_(change, alpha=gain)
 
     def largest(self, values: Tensor) -> Tensor:
-        """Of each agent's and its sources' values, where all agents are held."""
+        """Return the largest of each agent's and its sources' values. All agents must be held."""
         receivers = self.receivers.to(values.device)[:, None].expand(-1, values.shape[1])
         return values.scatter_reduce(0, receivers, values[self.sources], "amax")
 
     def mix_all(self, values: Tensor, gain: float, pushed: Mask | None = None) -> Tensor:
-        """The formula as one product, where all agents are held. It forms no difference by arc."""
-        # W − I ignores what all agents share. Taking that out first keeps rounding as small as
-        # the agents' differences, as it is in a node.
-        mixed = torch.addmm(values, self._pull.to(values.device), values - values[0], alpha=gain)
+        """Apply the formula as one sparse product. All agents must be held."""
+        # W − I ignores what all agents share. Taking that out first keeps rounding errors as small
+        # as the agents' differences, as they are in a node.
+        pull = self._pull_differences.to(values.device)
+        mixed = torch.addmm(values, pull, values - values[0], alpha=gain)
         if pushed is not None:
+            push = self._push_differences.to(values.device)
             columns = torch.from_numpy(pushed).to(values.device)
             own = values[:, columns]
-            kept = own * values.new_tensor(1 + gain * self._surplus[:, None])
-            mixed[:, columns] = kept.addmm_(self._push.to(values.device), own - own[0], alpha=gain)
+            kept = own * values.new_tensor(1 + gain * self._row_surplus[:, None])
+            mixed[:, columns] = kept.addmm_(push, own - own[0], alpha=gain)
         return mixed
 
     @cached_property
-    def _surplus(self) -> NDArray[np.float64]:
+    def _row_surplus(self) -> FloatArray:
         return self._phase.row_surplus(self._is_up)
 
     @cached_property
-    def _pull(self) -> Tensor:
-        return self._flow(self._phase.pull)
+    def _pull_differences(self) -> Tensor:
+        return self._difference_matrix(self._phase.pull)
 
     @cached_property
-    def _push(self) -> Tensor:
-        return self._flow(self._phase.push)
+    def _push_differences(self) -> Tensor:
+        return self._difference_matrix(self._phase.push)
 
-    def _flow(self, by_arc: NDArray[np.float64]) -> Tensor:
-        """The sparse matrix that gives Σ_j w_ij (a_j − a_i)."""
-        phase, agents, weights = self._phase, np.arange(self.agents), by_arc * self._is_up
-        places = np.concatenate([[phase.receivers, phase.senders], [agents, agents]], axis=1)
-        entries = np.concatenate([weights, -np.bincount(phase.receivers, weights, len(agents))])
-        with warnings.catch_warnings(action="ignore"):  # "sparse CSR support is in beta"
+    def _difference_matrix(self, arc_weights: FloatArray) -> Tensor:
+        """Build the sparse matrix whose product with a is Σ_j w_ij (a_j − a_i)."""
+        phase = self._phase
+        agents = np.arange(self.agents)
+        weights = arc_weights * self._is_up
+        diagonal = -np.bincount(phase.receivers, weights, self.agents)
+        indices = np.concatenate([[phase.receivers, phase.senders], [agents, agents]], axis=1)
+        entries = np.concatenate([weights, diagonal])
+        with warnings.catch_warnings(action="ignore"):  # torch says that sparse CSR is in beta.
             matrix = torch.sparse_coo_tensor(
-                torch.from_numpy(places), torch.from_numpy(entries), dtype=torch.get_default_dtype()
+                torch.from_numpy(indices),
+                torch.from_numpy(entries),
+                dtype=torch.get_default_dtype(),
             )
             return matrix.to_sparse_csr()
 
 
-class WeightSchedule:
-    """Losses come from the seed, never from a clock, so both ends skip the same exchanges."""
+class MixingMatrices:
+    """This class gives each exchange its matrix: a phase of the graph, less the edges that fail.
+
+    Failures come from the seed, never from a clock, so an edge's ends skip the same exchanges.
+    """
 
     def __init__(self, graph: Graph, held: range, seed: int) -> None:
-        self._graph, self._held = graph, held
+        self._graph = graph
+        self._held = held
         self._loss_keys = hashed(seed, Purpose.LOSS, np.arange(len(graph.edges)))
+        self._matrix_of_phase = lru_cache(MAX_CACHED_MATRICES)(partial(MixingMatrix, graph, held))
         self.period = len(graph.schedule.phases)
-        self._of_phase = lru_cache(MATRICES_KEPT)(lambda phase: MixingMatrix(graph, held, phase))
-        self.all_links = self._of_phase(graph.all_links)
+        self.all_links = self._matrix_of_phase(graph.all_links)
 
     def at(self, exchange: int, turn: int = 0) -> MixingMatrix:
-        """`exchange` decides the losses, and `turn` which phase of a changing graph it is."""
-        graph, phase = self._graph, self._graph.schedule.phases[turn % self.period]
-        if graph.fleet.is_lossy:
-            return MixingMatrix(graph, self._held, phase, self.edges_up(exchange))
-        return self._of_phase(phase)
+        """Return an exchange's matrix. Its number decides the losses, and its `turn` the phase."""
+        phase = self._graph.schedule.phases[turn % self.period]
+        if self._graph.fleet.is_lossy:
+            return MixingMatrix(self._graph, self._held, phase, self.edges_up(exchange))
+        return self._matrix_of_phase(phase)
 
     def edges_up(self, exchange: int) -> Mask:
+        """Mark the edges that deliver their messages in the exchange with this number."""
         edges_up: Mask = uniform(absorb(self._loss_keys, exchange)) >= self._graph.fleet.loss
         return edges_up

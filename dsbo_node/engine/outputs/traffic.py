@@ -82,7 +82,7 @@ def bottlenecks(graph: Graph, link_times: LinkTimes, size: int) -> dict[str, Any
         "slowest_device": {"node": graph.names[device], "seconds": float(link_times.step[device])}
     }
     if len(graph) > 1:
-        used, delays = max(link_times.as_scheduled(size), key=lambda phase: phase[1].max())
+        used, delays = max(link_times.delays_by_phase(size), key=lambda phase: phase[1].max())
         arcs, arc = link_times.arcs, int(delays.argmax())
         parts = {name: times[arc] for name, times in link_times.transfer_times(size, used).items()}
         parts["latency"] = delays[arc] - max(parts.values())

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsbo_node.engine.comm.handover import Handover
+from dsbo_node.engine.comm.state_transfer import StateTransfer
 from dsbo_node.engine.progress import Progress
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.saving.state import Snapshot
@@ -156,7 +156,7 @@ class Regrouping:
         # Where nobody stayed, those that return go on from what they had.
         informed = ~is_blank if joined.all() else ~joined
         if informed.any():
-            runner.change_view(Handover(stage, runner.mixer, informed, joined, is_blank))
+            runner.change_view(StateTransfer(stage, runner.mixer, informed, joined, is_blank))
         else:
             runner.start_over()
 

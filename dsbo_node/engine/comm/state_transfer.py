@@ -1,0 +1,96 @@
+"""When the members change, state is transferred from those that have it to those that join."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.base import Mixer, agree_on_all
+from dsbo_node.engine.comm.weights import Mask, MixingMatrix
+from dsbo_node.engine.views.stage import Stage
+from dsbo_node.graph.arrays import IntArray
+
+
+class StateTransfer:
+    """This is the `ViewChange` that an algorithm's `change_view` gets.
+
+    Values spread one hop at a time from the members that are `informed`, over only the edges that
+    lead away from them. Local variables are never sent. Members that are `blank` have nothing from
+    an earlier view, so their local variables start afresh. The masks are over all members.
+    """
+
+    def __init__(
+        self, stage: Stage, mixer: Mixer, informed: Mask, joined: Mask, blank: Mask
+    ) -> None:
+        self._stage = stage
+        self._mixer = mixer
+        self._distances = _distances_from(informed, stage.graph.edges)
+        device = stage.setup.start.x.device
+        held = slice(stage.held.start, stage.held.stop)
+        self.joined = torch.from_numpy(joined[held]).to(device)
+        self._is_blank = torch.from_numpy(blank[held]).to(device)
+        self._own_distances = torch.from_numpy(self._distances[held]).to(device)
+
+    def catch_up(
+        self, x: Sequence[Tensor] = (), y: Sequence[Tensor] = (), means: Sequence[Tensor] = ()
+    ) -> None:
+        setup = self._stage.setup
+        shared = list(means)
+        for tensors, layout, start in ((x, setup.x, setup.start.x), (y, setup.y, setup.start.y)):
+            for tensor in tensors:
+                self._reset_local_variables(tensor, start, first_local=layout.shared)
+                shared.append(tensor[..., : layout.shared])
+        for distance in range(1, int(self._distances.max()) + 1):
+            self._pass_on(shared, distance)
+
+    def _reset_local_variables(self, tensor: Tensor, start: Tensor, first_local: int) -> None:
+        """Give the blank agents the starting values of their local variables."""
+        initial = start[self._is_blank, first_local:]
+        while initial.dim() < tensor.dim():  # The tensor may stack several points for each agent.
+            initial = initial.unsqueeze(1)
+        tensor[self._is_blank, ..., first_local:] = initial
+
+    def _pass_on(self, tensors: Sequence[Tensor], distance: int) -> None:
+        """Give each agent at this distance a weighted mean of its neighbours that are nearer."""
+        stage = self._stage
+        gives = self._own_distances == distance - 1
+        takes = self._own_distances == distance
+        ends = self._distances[stage.graph.edges]
+        is_used = (ends.min(1) == distance - 1) & (ends.max(1) == distance)
+        matrix = MixingMatrix(stage.graph, stage.held, stage.graph.all_links, is_used)
+
+        # A column of ones comes back as the sum of the weights, by which the rest is divided.
+        ones = stage.setup.start.x.new_ones(len(gives), 1)
+        flat = [tensor.reshape(len(tensor), tensor[0].numel()) for tensor in tensors]
+        message = torch.cat([ones, *flat], dim=1).masked_fill_(~gives[:, None], 0)
+        receive = stage.transport.mix("view", message, matrix, 1.0)
+        sums = receive()[takes]
+        means = (sums[:, 1:] / sums[:, :1]).split([part.shape[1] for part in flat], dim=1)
+        for tensor, mean in zip(tensors, means, strict=True):
+            tensor[takes] = mean.reshape(len(mean), *tensor.shape[1:]).to(tensor.dtype)
+
+    def restore_means(
+        self,
+        x: Sequence[tuple[Tensor, Tensor | float]] = (),
+        y: Sequence[tuple[Tensor, Tensor | float]] = (),
+    ) -> None:
+        setup = self._stage.setup
+        shared_parts, gaps = [], []
+        for pairs, layout in ((x, setup.x), (y, setup.y)):
+            for tensor, target in pairs:
+                shared_parts.append(tensor[..., : layout.shared])
+                gaps.append((target - tensor)[..., : layout.shared])
+        totals = agree_on_all(self._mixer, gaps, "sum")
+        for part, total in zip(shared_parts, totals, strict=True):
+            part.add_(total / len(self._stage.graph))
+
+
+def _distances_from(sources: Mask, edges: IntArray) -> IntArray:
+    """Count the hops from each agent to the nearest of the sources."""
+    distances = np.zeros(len(sources), np.int64)
+    is_reached = sources.copy()
+    while not is_reached.all():
+        distances[~is_reached] += 1
+        is_reached[edges[is_reached[edges].any(axis=1)]] = True
+    return distances
