@@ -5,6 +5,9 @@ import os
 from dsbo_node.config.run import Run
 
 RESOLVER = "native"  # gRPC's own knows only DNS and /etc/hosts, and so no such name as pi.local
+# gRPC's own log would get a line for each failed TLS handshake, without limit, and it goes straight
+# to the terminal. Every error that matters also arrives as a call's status.
+GRPC_VERBOSITY = "NONE"
 
 
 def node_environment(run: Run) -> dict[str, str]:
@@ -17,7 +20,7 @@ def node_environment(run: Run) -> dict[str, str]:
         # model's copies then add a sixth to a node's memory.
         "MALLOC_MMAP_THRESHOLD_": str(8 * 10**6),
         "MALLOC_TRIM_THRESHOLD_": str(64 * 10**6),
-        "GRPC_VERBOSITY": "INFO" if run.tls else "ERROR",  # see `log_tls_refusals`
+        "GRPC_VERBOSITY": os.environ.get("GRPC_VERBOSITY", GRPC_VERBOSITY),
         "GRPC_DNS_RESOLVER": os.environ.get("GRPC_DNS_RESOLVER", RESOLVER),
         "GRPC_ENABLE_FORK_SUPPORT": "0",  # nodes are forked before gRPC starts
     }

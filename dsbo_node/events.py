@@ -1,4 +1,9 @@
-"""What the engine tells as a run goes. Logs, displays and the lifecycle are sinks of these."""
+"""The events that the engine emits as a run goes on.
+
+A sink is any function that takes an event. The node's log, the Control service, the lifecycle and
+the launcher's display are all sinks, so the engine need not know of any of them. Rounds are counted
+by how many are complete, so `round=0` is the state before the first one.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,18 +14,27 @@ from dsbo_node.run_warnings import RunWarning
 
 @dataclass(frozen=True)
 class Started:
-    """Set-up is over. Every recovery tells this again, with the round that it went back to."""
+    """Set-up is over and the rounds begin. Every recovery emits this again.
+
+    Attributes:
+        round: The round that the run goes on from.
+        achieved: The newest round that was ever committed. It lies beyond `round` if damaged
+            checkpoints make the run repeat rounds.
+        steps: The algorithm's step sizes, by name.
+        classes: The number of rows of each class, apart from test rows.
+        members: The nodes that take part, or None if all do.
+    """
 
     round: int
-    achieved: int  # beyond `round` if damage makes the run repeat rounds that it had saved
+    achieved: int
     steps: dict[str, float]
-    classes: dict[str, int] = field(default_factory=dict)  # with their rows, apart from test rows
-    members: list[str] | None = None  # None if all nodes are, as is usual
+    classes: dict[str, int] = field(default_factory=dict)
+    members: list[str] | None = None
 
 
 @dataclass(frozen=True)
 class ViewChanged:
-    """The rounds after `round` have other members."""
+    """The rounds after `round` have other members. `members` is their new number."""
 
     round: int
     members: int
@@ -30,27 +44,29 @@ class ViewChanged:
 
 @dataclass(frozen=True)
 class Reached:
-    """The next round is about to begin. A sink may block, to hold it back."""
+    """The round after `round` is about to begin. A sink may block in order to hold it back."""
 
     round: int
 
 
 @dataclass(frozen=True)
 class Evaluated:
+    """The model has been evaluated. `metrics` is the new line of `metrics.jsonl`."""
+
     metrics: Metrics
 
 
 @dataclass(frozen=True)
 class Committed:
-    """Every member holds this round's checkpoint."""
+    """Every member holds this round's checkpoint, and this node wrote its own in `seconds`."""
 
     round: int
-    seconds: float  # that this node took to write it
+    seconds: float
 
 
 @dataclass(frozen=True)
 class ResultsWritten:
-    """Every member holds a checkpoint and a result of this round."""
+    """Every member holds a checkpoint and a result of this round, without the `absent` sites."""
 
     round: int
     absent: tuple[str, ...] = ()
@@ -58,6 +74,8 @@ class ResultsWritten:
 
 @dataclass(frozen=True)
 class Warned:
+    """The engine has a warning for the user."""
+
     warning: RunWarning
 
 
@@ -66,6 +84,8 @@ Sink = Callable[[Event], None]
 
 
 def to_all(*sinks: Sink) -> Sink:
+    """Combine sinks into one that passes each event to all of them, in order."""
+
     def emit(event: Event) -> None:
         for sink in sinks:
             sink(event)

@@ -74,7 +74,7 @@ class FolderProgress:
     """How far one copy of a run's shared files has come."""
 
     result: int  # its round, or 0 without one
-    term: int  # of the last group of members that wrote here; see `lifecycle.succession`
+    term: int  # of the last group of members that wrote here; see `lifecycle.view_decision`
     metrics_lines: int
     has_summary: bool
 

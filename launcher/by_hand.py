@@ -26,7 +26,7 @@ def start_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bool = Fals
 
 
 class _Site:
-    """The node's `Observer`."""
+    """The node's `NodeObserver`."""
 
     def __init__(self, plan: Plan, name: str, folder: RunFolder) -> None:
         self._plan, self._name, self._folder = plan, name, folder

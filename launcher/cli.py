@@ -12,7 +12,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from dsbo_node.config.document import parse_assignment
-from dsbo_node.environment import RESOLVER
+from dsbo_node.environment import GRPC_VERBOSITY, RESOLVER
 from dsbo_node.errors import INTERRUPTED, DsboError, InputError
 from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan
@@ -329,7 +329,7 @@ def watch(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack ρ
-    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    os.environ.setdefault("GRPC_VERBOSITY", GRPC_VERBOSITY)
     os.environ.setdefault("GRPC_DNS_RESOLVER", RESOLVER)
     try:
         app(prog_name="dsbo")

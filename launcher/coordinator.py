@@ -1,18 +1,18 @@
-"""Sees a run through on its hosts: carries out the supervisor's decisions, and issues gates."""
+"""The launcher's main loop, which sees a run through on its hosts."""
 
 import queue
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 from dsbo_node.events import Evaluated, Event, Reached, Sink, Started, Warned, to_all
 from dsbo_node.folders import RESULT, RunFolder
 from dsbo_node.history import History
-from dsbo_node.lifecycle import times
+from dsbo_node.lifecycle import time_limits
+from dsbo_node.lifecycle.actions import EndRun, TellUser
 from dsbo_node.lifecycle.ending import Ending
-from dsbo_node.lifecycle.supervisor import Reported, Supervisor
-from dsbo_node.lifecycle.vocabulary import End, Note, StopAsked, Tick
-from dsbo_node.messages import Command, Ended, Gate, Heartbeat, HostLost, Spawn
+from dsbo_node.lifecycle.inputs import StopRequested, Tick
+from dsbo_node.lifecycle.supervisor import HostReport, Supervisor, SupervisorInput
+from dsbo_node.messages import AbortRun, Command, Heartbeat, LimitRounds, SpawnNode, StopRun
 from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.tensor_headers import result_round
 from launcher.backends.local import Backend
@@ -21,113 +21,100 @@ from launcher.run_warnings import LauncherWarnings
 
 
 class Coordinator:
-    """The supervisor's I/O. The launcher's sinks get one stream of events for the whole run.
+    """Feeds the supervisor with the hosts' reports, and carries out its actions.
 
-    What the supervisor says goes into shared files, so it hears only the public form of a cause.
-    The full cause goes to the terminal.
+    It also merges the nodes' events into one stream for the launcher's sinks, and limits how far
+    any node gets ahead of the slowest.
     """
 
     def __init__(
         self, backend: Backend, display: Display, warnings: LauncherWarnings, sink: Sink
     ) -> None:
+        plan = backend.plan
+        self._backend = backend
+        self._display = display
         self._warnings = warnings
-        self._failures: dict[str, Ending] = {}  # as their nodes have reported them
-        self._full_causes: dict[str, str] = {}  # by their public form, which names the node or host
-        plan, self._backend, self._display = backend.plan, backend, display
-        self._lead = plan.run.lead
         self._host_of = {name: host for host in backend.hosts for name in host.nodes}
-        hosts = {host.label: host.nodes for host in backend.hosts}
         # Nodes that see the result check it themselves, and may repeat its rounds after damage.
-        is_checked = plan.run.absence and backend.shares_folder
+        nodes_check_result = plan.run.absence and backend.shares_folder
         self._supervisor = Supervisor(
             plan.run,
-            hosts,
-            0 if is_checked else result_round(backend.folder.path / RESULT),
-            plan.timetable if plan.run.absence else None,
+            hosts={host.label: host.nodes for host in backend.hosts},
+            result_round=0 if nodes_check_result else result_round(backend.folder.path / RESULT),
+            timetable=plan.timetable if plan.run.absence else None,
             is_new_run=not backend.folder.furthest().progress().has_rounds,
         )
-        mirror = [] if backend.shares_folder else [_Mirror(backend.folder)]
-        self._emit: Sink = to_all(*mirror, sink)
-        self._rounds, self._gate = dict.fromkeys(plan.graph.names, 0), 0
+        self._emit = sink if backend.shares_folder else to_all(_MetricsMirror(backend.folder), sink)
+        self._max_lead = plan.run.lead
+        self._rounds_done = dict.fromkeys(plan.graph.names, 0)
+        self._last_allowed_round = 0
 
     def run(self) -> Ending:
-        clock, interrupts = times.WakingClock(time.monotonic()), self._backend.interrupts
+        """Start every node, and return once the run has ended."""
+        clock = time_limits.AwakeClock(time.monotonic())
         for name, host in self._host_of.items():
-            host.tell(self._supervisor.spawn(name))
-        beat = 0.0
+            host.tell(self._supervisor.spawn_command(name))
+        next_heartbeat = 0.0
         while True:
-            heard: list[Tick | StopAsked | Reported] = []
-            with suppress(queue.Empty):
-                heard.append(self._backend.reports.get(timeout=0.1))
-            if interrupts.count:
-                heard.insert(0, StopAsked(at_once=interrupts.count > 1))
-            if (now := clock.read(time.monotonic())) > beat:
-                beat = now + times.HEARTBEAT
+            inputs = self._wait_for_inputs()
+            now = clock.read(time.monotonic())
+            if now > next_heartbeat:
+                next_heartbeat = now + time_limits.HEARTBEAT_INTERVAL
                 self._tell_all(Heartbeat())
-            for each in [*heard, Tick()]:
-                for decision in self._supervisor.handle(self._censored(each), now):
-                    match decision:
-                        case End(ending=ending):
-                            return self._with_full_cause(ending)
-                        case Note(text=text, is_warning=True):
-                            warning = RunWarning(WarningKind.NODE_LOST, text)
-                            self._warnings.warn(warning, self._in_full(text))
-                        case Note(text=text):
-                            self._display.note(text)
-                        case Spawn(name=name):
-                            self._host_of[name].tell(decision)
-                        case _:
-                            self._tell_all(decision)
-                if isinstance(each, Reported) and isinstance(each.message, Event):
+            for each in inputs:
+                for action in self._supervisor.handle(each, now):
+                    if isinstance(action, EndRun):
+                        return action.ending
+                    self._carry_out(action)
+                if isinstance(each, HostReport) and isinstance(each.message, Event):
                     self._pass_on(each.node, each.message)
 
-    def _censored(self, heard: Tick | StopAsked | Reported) -> Tick | StopAsked | Reported:
-        match heard:
-            case Reported(node=name, message=Ended(ending=ending)) if ending.censored:
-                public = replace(ending, cause=ending.censored, censored="")
-                self._full_causes[public.message] = ending.message
-                self._failures[public.origin] = ending
-                return Reported(name, Ended(public))
-            case Reported(node=name, message=HostLost(reason=reason)):
-                # The reason is the host's last line of standard error, which may be anything.
-                public_reason = f"the process for {name} has ended"
-                self._full_causes[public_reason] = reason
-                return Reported(name, HostLost(public_reason))
-        return heard
+    def _wait_for_inputs(self) -> list[SupervisorInput]:
+        """Wait briefly for a host's report. A Ctrl-C comes before that, and a tick after it."""
+        inputs: list[SupervisorInput] = [Tick()]
+        with suppress(queue.Empty):
+            inputs.insert(0, self._backend.reports.get(timeout=0.1))
+        if interrupts := self._backend.interrupts.count:
+            inputs.insert(0, StopRequested(at_once=interrupts > 1))
+        return inputs
 
-    def _in_full(self, text: str) -> str:
-        for public, full in self._full_causes.items():
-            text = text.replace(public, full)
-        return text
-
-    def _with_full_cause(self, ending: Ending) -> Ending:
-        own = self._failures.get(ending.origin)
-        is_its_own = own and own.censored == ending.cause
-        cause = own.cause if own and is_its_own else self._in_full(ending.cause)
-        return replace(ending, cause=cause, censored=ending.cause)
+    def _carry_out(self, action: TellUser | SpawnNode | StopRun | AbortRun) -> None:
+        match action:
+            case TellUser(is_warning=True):
+                warning = RunWarning(WarningKind.NODE_LOST, action.text)
+                self._warnings.warn(warning, full_text=action.private_text)
+            case TellUser():
+                self._display.note(action.text)
+            case SpawnNode(name=name):
+                self._host_of[name].tell(action)
+            case _:
+                self._tell_all(action)
 
     def _pass_on(self, name: str, event: Event) -> None:
-        if self._supervisor.has_failed:  # hosts that lost their folders must not rewind ours
+        """Give the sinks the root's events, every node's warnings, and the slowest one's round."""
+        if self._supervisor.has_failed:  # Hosts that have lost their folders must not rewind ours.
             return
         if isinstance(event, Started):
-            self._gate = -1  # after a recovery the same gate may have to be sent again
+            self._last_allowed_round = -1  # After a recovery, the same limit must be sent again.
             if event.members:
-                # A node that someone has started by hand tells us nothing, and heeds no gate.
+                # A node that someone has started by hand reports nothing, and heeds no limit.
                 ours = self._supervisor.running.intersection(event.members)
-                self._rounds = {each: self._rounds.get(each, event.round) for each in ours}
+                self._rounds_done = {
+                    each: self._rounds_done.get(each, event.round) for each in ours
+                }
                 self._backend.root = event.members[0]
-        if isinstance(event, Started | Reached) and name in self._rounds:
-            self._move_gate(name, event.round)
-        is_ours = name == self._backend.root and not isinstance(event, Reached)
-        if is_ours or isinstance(event, Warned):
+        if isinstance(event, Started | Reached) and name in self._rounds_done:
+            self._note_round(name, event.round)
+        is_from_root = name == self._backend.root and not isinstance(event, Reached)
+        if is_from_root or isinstance(event, Warned):
             self._emit(event)
 
-    def _move_gate(self, name: str, done: int) -> None:
-        self._rounds[name] = done
-        slowest = min(self._rounds.values())
-        if slowest + self._lead != self._gate:
-            self._gate = slowest + self._lead
-            self._tell_all(Gate(self._gate))
+    def _note_round(self, name: str, done: int) -> None:
+        self._rounds_done[name] = done
+        slowest = min(self._rounds_done.values())
+        if slowest + self._max_lead != self._last_allowed_round:
+            self._last_allowed_round = slowest + self._max_lead
+            self._tell_all(LimitRounds(self._last_allowed_round))
             self._emit(Reached(slowest))
 
     def _tell_all(self, command: Command) -> None:
@@ -135,11 +122,12 @@ class Coordinator:
             host.tell(command)
 
 
-class _Mirror:
+class _MetricsMirror:
     """Keeps the launcher's metrics up to date where the root writes into another folder."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._history = folder, History(folder.metrics)
+        self._folder = folder
+        self._history = History(folder.metrics)
 
     def __call__(self, event: Event) -> None:
         match event:

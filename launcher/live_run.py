@@ -4,22 +4,42 @@ import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from pathlib import Path
 from typing import Any
 
 import grpc
 
-from dsbo_node.config.topology import split_address
 from dsbo_node.errors import RunError, SettingError, explained, some
 from dsbo_node.folders import RunFolder, locate
+from dsbo_node.net.channels import accepts_connections, open_channel
+from dsbo_node.net.control_messages import CONTROL_SERVICE
 from dsbo_node.net.gen.control_pb2 import StatusReply, StopRequest
-from dsbo_node.net.security import CONTROL_SERVICE, TOKEN_KEY, Credentials, open_channel
-from dsbo_node.net.tokens import tokens_for
+from dsbo_node.net.security import TlsCredentials
+from dsbo_node.net.tokens import Tokens
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
 
 TIMEOUT = 3.0
-NO_KEY = "only its own site and the operator may ask"
+
+
+class NoReplyKind(IntEnum):
+    """The reasons why a node gives no reply, with the one that tells the user most first."""
+
+    NOT_ADMITTED = auto()  # It may be running, but cannot be asked in this way.
+    NOT_RUNNING = auto()
+    NOT_ASKED = auto()
+
+
+@dataclass(frozen=True)
+class NoReply:
+    """Says why a node has not replied. `cause` is for the user."""
+
+    kind: NoReplyKind
+    cause: str
+
+
+_NO_KEY = NoReply(NoReplyKind.NOT_ASKED, "only its own site and the operator may ask")
 
 
 @dataclass(frozen=True)
@@ -40,12 +60,12 @@ class LiveRun:
     def summary(self) -> dict[str, Any] | None:
         return read_json(self.folder.furthest().summary)
 
-    async def ask(self, method: str, names: Sequence[str] = ()) -> dict[str, StatusReply | str]:
+    async def ask(self, method: str, names: Sequence[str] = ()) -> dict[str, StatusReply | NoReply]:
         """Each node's reply, or why there is none. By default, all are asked."""
         names, keys = names or self.plan.graph.names, self._keys(method)
 
-        async def ask(name: str) -> StatusReply | str:
-            reply: StatusReply | str = NO_KEY
+        async def ask(name: str) -> StatusReply | NoReply:
+            reply: StatusReply | NoReply = _NO_KEY
             for address in self._addresses(name, keys[name]) if name in keys else ():
                 reply = await self._ask(name, address, method, keys[name])
                 if isinstance(reply, StatusReply):
@@ -54,7 +74,7 @@ class LiveRun:
 
         return dict(zip(names, await asyncio.gather(*map(ask, names)), strict=True))
 
-    def _keys(self, method: str) -> dict[str, Credentials | None]:
+    def _keys(self, method: str) -> dict[str, TlsCredentials | None]:
         """By node. Without the operator's key, a site's own is good for its node's status."""
         tls, names = self.plan.run.tls, self.plan.graph.names
         if not tls:
@@ -62,12 +82,12 @@ class LiveRun:
         own = [name for name in names if (tls.path / f"{name}.key").exists()]
         try:
             if own and method == "Status" and not (tls.path / f"{tls.operator}.key").exists():
-                return {name: Credentials.read(tls, name) for name in own}
-            return dict.fromkeys(names, Credentials.read(tls, tls.operator))
+                return {name: TlsCredentials.read(tls, name) for name in own}
+            return dict.fromkeys(names, TlsCredentials.read(tls, tls.operator))
         except SettingError as error:
             raise explained(error, self.plan.source) from None
 
-    def _addresses(self, name: str, credentials: Credentials | None) -> list[str | None]:
+    def _addresses(self, name: str, credentials: TlsCredentials | None) -> list[str | None]:
         card = read_json(self.folder.node(name).card) or {}
         address = self.plan.run.topology.nodes[name].address or card.get("address")
         # A site often cannot reach its own public address. TLS makes sure of who answers here.
@@ -77,11 +97,13 @@ class LiveRun:
         return [address]
 
     async def _ask(
-        self, name: str, address: str | None, method: str, credentials: Credentials | None
-    ) -> StatusReply | str:
+        self, name: str, address: str | None, method: str, credentials: TlsCredentials | None
+    ) -> StatusReply | NoReply:
         settings = self.plan.run.topology.nodes[name]
+        if not address and settings.inbound:
+            return NoReply(NoReplyKind.NOT_RUNNING, "no known address")
         if not address:
-            return "no known address" if settings.inbound else "it only dials out"
+            return NoReply(NoReplyKind.NOT_ADMITTED, "it only dials out")
         async with open_channel(
             address, name, credentials, self.plan.run.timeouts.silence
         ) as channel:
@@ -93,46 +115,48 @@ class LiveRun:
                 reply = await call(
                     request,
                     timeout=None if waits else TIMEOUT,
-                    metadata=[(TOKEN_KEY, tokens_for(self.plan, self.folder, name))],
+                    metadata=Tokens.for_recipient(self.plan, self.folder, name).to_metadata(),
                 )
             except grpc.aio.AioRpcError as error:
                 if error.code() == grpc.StatusCode.PERMISSION_DENIED:
-                    return f"refused us: {error.details()}"
+                    return NoReply(NoReplyKind.NOT_ADMITTED, f"refused us: {error.details()}")
                 is_cut_off = error.code() == grpc.StatusCode.UNAVAILABLE and not waits
-                if is_cut_off and await _is_listening(address):
-                    fix = "give the nodes' own `tls` setting and authority"
-                    return f"{address} is open, but the handshake failed, probably on TLS; {fix}"
-                return f"no answer at {address}"
+                if is_cut_off and await accepts_connections(address, TIMEOUT):
+                    cause = (
+                        f"{address} is open, but the handshake failed, probably on TLS; "
+                        "give the nodes' own `tls` setting and authority"
+                    )
+                    return NoReply(NoReplyKind.NOT_ADMITTED, cause)
+                return NoReply(NoReplyKind.NOT_RUNNING, f"no answer at {address}")
         return StatusReply.FromString(reply)
 
 
-async def _is_listening(address: str) -> bool:
-    host, port = split_address(address)
-    try:
-        async with asyncio.timeout(TIMEOUT):
-            _, writer = await asyncio.open_connection(host, port)
-    except OSError:
-        return False
-    writer.close()
-    return True
+def describe_activity(reply: StatusReply) -> str:
+    phase = describe_phase(reply)
+    if reply.wait_reason:
+        return f"{phase}: {reply.wait_reason}"
+    if reply.waiting_for:
+        return f"{phase}, waiting for {', '.join(reply.waiting_for)}"
+    return phase
 
 
-def activity(reply: StatusReply) -> str:
-    waiting = f", waiting for {', '.join(reply.waiting_for)}" if reply.waiting_for else ""
-    return reply.phase + (f": {reply.why}" if reply.why else waiting)
+def describe_phase(reply: StatusReply) -> str:
+    return StatusReply.Phase.Name(reply.phase).lower()
 
 
-def require_answers(replies: Mapping[str, StatusReply | str]) -> list[StatusReply]:
-    answers = [reply for reply in replies.values() if isinstance(reply, StatusReply)]
-    if not answers:
-        causes = {name: str(why) for name, why in replies.items()}
-        name = min(causes, key=lambda n: (causes[n] == NO_KEY, causes[n].startswith("no ")))
-        fix = "; if the run was killed, resume it" * causes[name].startswith("no ")
-        raise RunError(f"no node answers ({name}: {causes[name]}){fix}")
-    return answers
+def require_answers(replies: Mapping[str, StatusReply | NoReply]) -> list[StatusReply]:
+    """Return the nodes' replies. If there are none, raise an error with the most telling cause."""
+    if answers := [reply for reply in replies.values() if isinstance(reply, StatusReply)]:
+        return answers
+    failures = {name: reply for name, reply in replies.items() if isinstance(reply, NoReply)}
+    name = min(failures, key=lambda each: failures[each].kind)
+    message = f"no node answers ({name}: {failures[name].cause})"
+    if failures[name].kind == NoReplyKind.NOT_RUNNING:
+        message += "; if the run was killed, resume it"
+    raise RunError(message)
 
 
 def describe_absent(answers: Sequence[StatusReply]) -> str | None:
-    """As the node that is furthest on knows it."""
-    absent = max(answers, key=lambda reply: (reply.phase == "running", reply.round)).absent
-    return f"The run goes on without {some(absent, 12)}." if absent else None
+    """Say which nodes are absent, as the node that is furthest on knows it."""
+    furthest = max(answers, key=lambda reply: (reply.phase == StatusReply.RUNNING, reply.round))
+    return f"The run goes on without {some(furthest.absent, 12)}." if furthest.absent else None

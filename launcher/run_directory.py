@@ -27,8 +27,8 @@ def require_same_backend(folder: RunFolder, backend: str) -> None:
 
 
 def close_books(folder: RunFolder, ending: Ending, earlier_settings: bytes | None) -> None:
-    is_refused = ending.exit_code == InputError.exit_code
-    never_started = ending.kept.checkpoint is None
+    is_refused = ending.failure is not None and ending.failure.kind.is_input_error
+    never_started = not ending.saved.has_started
     has_spent = any(folder.path.rglob(LEDGER))
     if is_refused and earlier_settings and never_started:
         write_atomically(folder.settings, earlier_settings)  # the folder is as it was
@@ -38,9 +38,9 @@ def close_books(folder: RunFolder, ending: Ending, earlier_settings: bytes | Non
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     elif ending.status != "finished":
         with suppress(DsboError):  # the disk may be what failed
-            folder.record_ending(ending.status, ending.for_others().message)
-            if folder.is_simulated:
-                folder.record_full_cause(ending.message)
+            folder.record_ending(ending.status, ending.public_error)
+            if folder.is_simulated and ending.failure:
+                folder.record_full_cause(ending.failure.message)
 
 
 @contextmanager

@@ -8,13 +8,13 @@ from typing import Any
 
 from dsbo_node.config.data import SyntheticData, TableData, TableFile
 from dsbo_node.config.run import RunSource
-from dsbo_node.data.tables.findings import ABOVE_THE_FIXES, FileKey
-from dsbo_node.errors import DsboError, InputError, SettingError, explained, suggest
+from dsbo_node.data.tables.findings import FileKey
+from dsbo_node.errors import DsboError, ErrorKind, InputError, SettingError, explained, suggest
 from dsbo_node.events import Event, Sink, Started, to_all
 from dsbo_node.folders import RunFolder
 from dsbo_node.history import Metrics
 from dsbo_node.lifecycle.ending import Ending
-from dsbo_node.lifecycle.failure import ending_after
+from dsbo_node.lifecycle.failure import Failure
 from dsbo_node.limits import require_synthetic_fits
 from dsbo_node.plan import Plan
 from dsbo_node.private_files import protect_run
@@ -189,14 +189,14 @@ def run_plan(
     logs.close(ending.status)
     warnings.add_to_summary()
     users_function.close()
-    if ending.status == "failed":
-        if backend == "local" and ABOVE_THE_FIXES in ending.cause:
+    if ending.failure:
+        if backend == "local" and ending.failure.kind == ErrorKind.FIXABLE_TABLE:
             _report_all_files(plan)
-        raise ending.error()
+        raise ending.failure.to_error()
     result = Result(folder.path)
     display.note(describe(result, plan))
     if ending.status == "stopped":
-        display.note(ending.kept.describe())
+        display.note(ending.saved.describe())
         display.note(f"To go on, repeat the command with: --resume --out {folder.path}")
     if interrupts.count:  # even if the run finished, whatever called it must not go on
         raise KeyboardInterrupt
@@ -234,13 +234,13 @@ def _execute(
         with _backend(backend)(plan, folder, interrupts) as hosts:
             hosts.start()
             ending = Coordinator(hosts, display, warnings, sink).run()
-            if not ending.contained and interrupts.count < 2:
+            if not ending.is_local_failure and interrupts.count < 2:
                 hosts.collect()
             return ending
     except KeyboardInterrupt:  # before any node started
         return Ending("stopped")
     except DsboError as error:
-        return ending_after(error, plan)
+        return Ending.failed(Failure.from_exception(error, plan))
 
 
 def _backend(name: str) -> type[Backend]:

@@ -35,8 +35,9 @@ from dsbo_node.events import (
 )
 from dsbo_node.folders import FAILURE, LEDGER, MOST_SCORED_AGENTS, RESULT, RunFolder, Status
 from dsbo_node.history import History, Metrics
-from dsbo_node.lifecycle.recovery import Inventory, Resumption
-from dsbo_node.lifecycle.vocabulary import Order
+from dsbo_node.lifecycle.actions import EngineCommand
+from dsbo_node.lifecycle.inventory import FolderInventory
+from dsbo_node.lifecycle.recovery import Resumption
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
@@ -74,7 +75,7 @@ class _Running:
 class Engine:
     """Runs the `held` agents: one in a node, all in the simulator. Use it in `process_settings`.
 
-    It tells `emit` what happens, and asks `next_order` between any two rounds. It may be
+    It tells `emit` what happens, and asks `next_command` between any two rounds. It may be
     abandoned at any point, since every file is replaced whole, and only by something newer.
     """
 
@@ -84,12 +85,12 @@ class Engine:
         held: range,
         folder: RunFolder,
         emit: Sink,
-        next_order: Callable[[int], Order],
+        next_command: Callable[[int], EngineCommand],
         fleet: SimulatedFleet | None = None,
         more_metrics: MoreMetrics | None = None,
     ) -> None:
         self._plan, self._run, self._folder = plan, plan.run, folder
-        self._emit, self._next_order, self._more_metrics = emit, next_order, more_metrics
+        self._emit, self._next_command, self._more_metrics = emit, next_command, more_metrics
         self._held_names = plan.graph.names[held.start : held.stop]
         # They go back if the run stops short of their result.
         self._earlier_summaries: dict[RunFolder, bytes] = {}
@@ -106,7 +107,7 @@ class Engine:
         self._archive = Archive(plan, name, private, results, self._warn)
         self._staging = Staging(plan, held, self._archive, self._warn, fleet, private / LEDGER)
 
-    def inventory(self) -> Inventory:
+    def inventory(self) -> FolderInventory:
         return self._archive.inventory()
 
     def run(self, transport: Transport, resumption: Resumption) -> Outcome:
@@ -192,18 +193,20 @@ class Engine:
     def _go_round(self, running: _Running) -> Outcome:
         runner, run, saved_round = running.runner, self._run, running.runner.done
         while True:
-            order, is_complete = self._next_order(runner.done), self._is_complete(running)
-            is_last = is_complete or order == Order.STOP
+            command, is_complete = self._next_command(runner.done), self._is_complete(running)
+            is_last = is_complete or command == EngineCommand.STOP
             if is_last and not runner.is_evaluated:
                 self._evaluate(running, is_regular=False)
             # A run that is over changes its view only to replay one that lost a member just then.
             may_change = not is_last or self._plan.timetable.has_recorded_view_after(runner.done)
             regroups = (
-                may_change and order != Order.STOP and self._staging.is_epoch_over(runner.done)
+                may_change
+                and command != EngineCommand.STOP
+                and self._staging.is_epoch_over(runner.done)
             )
             every = run.rounds_between_checkpoints
             is_due = bool(every and runner.done % every == 0)
-            is_due = is_due or is_last or regroups or order == Order.CHECKPOINT
+            is_due = is_due or is_last or regroups or command == EngineCommand.CHECKPOINT
             if is_due and runner.done > saved_round:
                 self._commit(running)
                 saved_round = runner.done
@@ -273,7 +276,9 @@ class Engine:
     def _write_outputs(self, running: _Running, outcome: Status) -> None:
         runner, transport, attendance = running.runner, running.transport, self._staging.attendance
         if running.resumption.keeps_result(runner.done):
-            message = f"the result of round {running.resumption.result:,} is newer, and is kept"
+            message = (
+                f"the result of round {running.resumption.result_round:,} is newer, and is kept"
+            )
             self._warn(RunWarning(WarningKind.NEWER_RESULT_KEPT, message))
             for each in running.shared:
                 if each in self._earlier_summaries:
@@ -328,7 +333,7 @@ class Engine:
     def _was_finished_by_others(self, running: _Running) -> bool:
         """Whether this round has all its outputs, from a view that has changed since."""
         views, done = self._staging.attendance.views, running.runner.done
-        if not (views and views[-1]["from"] > done and running.resumption.result == done):
+        if not (views and views[-1]["from"] > done and running.resumption.result_round == done):
             return False
         summary = read_json(self._folder.summary) if running.is_root else None
         with disclosing(Disclosure.PROGRESS):

@@ -336,14 +336,11 @@ class RoundRunner:
                 yield
         except NotFinite:
             variables = self.algorithm.variables(self.state) if self.state else {}
-            broken = (
-                f"{name} at {agent.name}"
-                for name, value in variables.items()
-                for agent, own in zip(self._setup.agents, torch.atleast_1d(value), strict=False)
-                if not is_finite(own)
-            )
-            what = next(broken, "a gradient")
-            raise Divergence.of(what, self.done, self._advice()) from None
+            for name, value in variables.items():
+                for agent, own in zip(self._setup.agents, torch.atleast_1d(value), strict=False):
+                    if not is_finite(own):
+                        raise Divergence.of(name, self.done, self._advice(), agent.name) from None
+            raise Divergence.of("a gradient", self.done, self._advice()) from None
 
     def _advice(self) -> str:
         if not self.done and not self.progress.evaluations:  # it has failed at the very start

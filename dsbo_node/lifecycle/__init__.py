@@ -1,4 +1,4 @@
-"""Decides where a run goes on from, when it saves, and how it ends. Nothing here does I/O.
+"""The lifecycle decides where a run goes on from, when it saves, and how it ends.
 
-Start at `machine.py`.
+Nothing in this package does I/O or reads a clock. Start at `state_machine.py`.
 """

@@ -1,25 +1,40 @@
-"""How a run ended for one node."""
+"""How a run has ended for one process, and what it has saved."""
 
 from dataclasses import dataclass, replace
 
-from dsbo_node.errors import DsboError, InputError, RunError, some
-from dsbo_node.events import Committed, Event, ResultsWritten, Started
+from dsbo_node.errors import some
+from dsbo_node.events import Committed, ResultsWritten, Started
 from dsbo_node.folders import Status
+from dsbo_node.lifecycle.failure import Failure
 
 
 @dataclass(frozen=True)
-class Kept:
-    """What the members hold, so far as one node knows."""
+class SavedProgress:
+    """Describes what the members hold on disk, so far as one node knows.
 
-    checkpoint: int | None = None  # None until the nodes have compared their folders
-    has_result: bool = False  # of the same round
-    absent: tuple[str, ...] = ()  # the sites that have no part in that result
-    is_outdated: bool = False  # the run may have gone on without this node
+    Attributes:
+        checkpoint: The round of their newest checkpoint. It is None until they have started.
+        has_result: Whether they hold a result of that round too.
+        absent: The sites that have no part in that result.
+        is_outdated: Whether the run may have gone on without this node.
+    """
 
-    def after(self, event: Event) -> "Kept":
+    checkpoint: int | None = None
+    has_result: bool = False
+    absent: tuple[str, ...] = ()
+    is_outdated: bool = False
+
+    @classmethod
+    def after(cls, event: Started | Committed | ResultsWritten) -> "SavedProgress":
+        """Return what the members hold once the engine has emitted this event."""
         if isinstance(event, ResultsWritten):
-            return Kept(event.round, has_result=True, absent=event.absent)
-        return Kept(event.round) if isinstance(event, Started | Committed) else self
+            return cls(event.round, has_result=True, absent=event.absent)
+        return cls(event.round)
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the nodes have compared their folders and set up together, at least once."""
+        return self.checkpoint is not None
 
     def describe(self) -> str:
         if self.is_outdated:
@@ -40,34 +55,30 @@ class Kept:
 
 @dataclass(frozen=True)
 class Ending:
-    """A verdict. The fields after `kept` describe a failure."""
+    """Says whether a run has finished, stopped or failed. Only a failed one has a `failure`."""
 
     status: Status
-    kept: Kept = Kept()
-    origin: str = ""  # the node where it began
-    cause: str = ""
-    exit_code: int = 0
-    relayed: bool = False  # we only heard of it from a neighbour or the launcher
-    censored: str = ""  # replaces a cause that must stay at its site
-    contained: bool = False  # only this process is wrong, and the others wait for the right one
+    saved: SavedProgress = SavedProgress()
+    failure: Failure | None = None
 
     @classmethod
-    def of(cls, error: DsboError, origin: str = "") -> "Ending":
-        cause = str(error)
-        censored = "" if error.public_message == cause else error.public_message
-        return cls(
-            "failed", origin=origin, cause=cause, exit_code=error.exit_code, censored=censored
-        )
-
-    def for_others(self) -> "Ending":
-        return replace(self, cause=self.censored or self.cause, censored="", relayed=True)
+    def failed(cls, failure: Failure) -> "Ending":
+        return cls("failed", failure=failure)
 
     @property
-    def message(self) -> str:
-        unnamed = self.origin and f" at {self.origin} " not in self.cause
-        return f"{self.origin}: {self.cause}" if unnamed else self.cause
+    def exit_code(self) -> int:
+        return self.failure.kind.exit_code if self.failure else 0
 
-    def error(self) -> DsboError:
-        error = (InputError if self.exit_code == InputError.exit_code else RunError)(self.message)
-        error.public_message = self.for_others().message
-        return error
+    @property
+    def is_local_failure(self) -> bool:
+        """Whether one process has failed in a way that does not end the run for the others."""
+        return self.failure is not None and self.failure.is_local
+
+    @property
+    def public_error(self) -> str:
+        """The `error` of the run's summary. It is empty unless the run has failed."""
+        return self.failure.public_message if self.failure else ""
+
+    def for_others(self) -> "Ending":
+        """Return the ending as other sites may know it."""
+        return replace(self, failure=self.failure.for_others()) if self.failure else self

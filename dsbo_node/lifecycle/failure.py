@@ -1,19 +1,97 @@
-"""Turns an exception into an ending that has one cause for its site and one for everyone else."""
+"""A run's failure, as a value that can be sent to other processes."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
-from dsbo_node.errors import explained
-from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.errors import Divergence, DsboError, ErrorKind, InputError, RunError, explained
 from dsbo_node.plan import Plan
 
-_UNDER_PRIVACY = "it has failed; under privacy, only its own log has the cause"
+_CAUSE_UNDER_PRIVACY = "it has failed; under privacy, only its own log has the cause"
+_ERROR_CLASSES: dict[ErrorKind, type[DsboError]] = {
+    ErrorKind.RUN: RunError,
+    ErrorKind.DIVERGENCE: Divergence,
+    ErrorKind.INPUT: InputError,
+    ErrorKind.FIXABLE_TABLE: InputError,
+}
 
 
-def ending_after(error: BaseException, plan: Plan, origin: str = "") -> Ending:
-    """Use this wherever rows may have been read. `origin` names the node that has failed.
+@dataclass(frozen=True)
+class Failure:
+    """Describes why a run has failed. Send other sites only the result of `for_others`.
 
-    Under `privacy` even the kind of an error might tell of a row, so others learn nothing of it.
+    Attributes:
+        kind: What a receiver goes by. It never looks into the cause.
+        cause: The explanation for the user, which may quote a site's rows.
+        redacted_cause: What others are told in place of the cause, or None if that is public.
+        origin: The node where the failure began. It is empty if no single node is to blame.
+        names_origin: Whether the cause names that node already.
+        is_relayed: Whether this process has only heard of it, from a neighbour or the launcher.
+        is_local: Whether only the process that has failed must end. The other nodes then wait for
+            a process to replace it, or go on without it.
     """
-    shown = explained(error, plan.source)
-    censored = _UNDER_PRIVACY if plan.run.privacy else shown.public_message
-    return replace(Ending.of(shown, origin), censored=censored)
+
+    kind: ErrorKind
+    cause: str
+    redacted_cause: str | None = None
+    origin: str = ""
+    names_origin: bool = False
+    is_relayed: bool = False
+    is_local: bool = False
+
+    @classmethod
+    def from_error(cls, error: DsboError, origin: str = "") -> Self:
+        """Describe an error that does not depend on any rows. Otherwise use `from_exception`."""
+        return cls(
+            kind=error.kind,
+            cause=str(error),
+            redacted_cause=error.redacted_message,
+            origin=origin,
+            names_origin=error.names_its_node,
+        )
+
+    @classmethod
+    def from_exception(cls, error: BaseException, plan: Plan, origin: str = "") -> Self:
+        """Describe any exception of code that may have read rows.
+
+        Under `privacy`, even the summary of an error might tell of a row, so it is left out too.
+        """
+        failure = cls.from_error(explained(error, plan.source), origin)
+        if plan.run.privacy:
+            return replace(failure, redacted_cause=_CAUSE_UNDER_PRIVACY)
+        return failure
+
+    @property
+    def is_public(self) -> bool:
+        return self.redacted_cause is None
+
+    @property
+    def message(self) -> str:
+        """The cause, with the name of the node where it began."""
+        if self.origin and not self.names_origin:
+            return f"{self.origin}: {self.cause}"
+        return self.cause
+
+    @property
+    def public_message(self) -> str:
+        return self.for_others().message
+
+    def for_others(self) -> Self:
+        """Return the failure as other sites and shared files may know it."""
+        if self.redacted_cause is None:
+            return replace(self, is_relayed=True)
+        # The exact kind is as private as the cause. Others need only the exit code.
+        return replace(
+            self,
+            kind=ErrorKind.INPUT if self.kind.is_input_error else ErrorKind.RUN,
+            cause=self.redacted_cause,
+            redacted_cause=None,
+            names_origin=False,
+            is_relayed=True,
+        )
+
+    def to_error(self) -> DsboError:
+        """Build the error that a launcher raises to its caller."""
+        error = _ERROR_CLASSES[self.kind](self.message, public=True)
+        if not self.is_public:
+            error.redacted_message = self.public_message
+        return error

@@ -1,7 +1,7 @@
-"""Finds folders whose work does not lie on one line.
+"""The detection of forks, in which two folders hold work that does not lie on one line.
 
-The rules of `succession.py` keep a run on one line so long as no node forgets without knowing it.
-A folder that was restored from a backup does just that. It can complete a majority that goes on
+The rules of `view_decision.py` keep a run on one line so long as no node forgets without knowing
+it. A folder that was restored from a backup does just that. It can complete a majority that goes on
 from an old round, while an absent node holds later ones. When the two branches meet, neither may
 replace the other, so the nodes of one are refused and a person chooses.
 """
@@ -10,50 +10,51 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dsbo_node.errors import some
-from dsbo_node.lifecycle.recovery import Inventory, Lineage, Refusal, refuse_folders
+from dsbo_node.lifecycle.inventory import CheckpointLineage, FolderInventory
+from dsbo_node.lifecycle.recovery import ResumeRefusal, refuse_folders
 
 
 @dataclass(frozen=True)
 class Branch:
-    """A checkpoint, with all rounds that led to it."""
+    """A checkpoint, together with all rounds that led to it."""
 
     round: int
-    lineage: Lineage
+    lineage: CheckpointLineage
 
     def contains(self, other: "Branch") -> bool:
-        """Whether the other's rounds are the first of ours. The same views give the same bytes."""
-        return (
-            other.lineage.attempt == self.lineage.attempt
-            and other.round <= self.round
-            and self.lineage.digest_at(other.round) in (other.lineage.digest_at(other.round), None)
-        )
+        """Return whether the other branch's rounds are the first of this one's.
+
+        The same views give the same bytes, so it is enough to compare the views. Those that are too
+        old to be listed any more are taken to be equal.
+        """
+        if other.lineage.attempt != self.lineage.attempt or other.round > self.round:
+            return False
+        ours = self.lineage.checksum_at(other.round)
+        return ours is None or ours == other.lineage.checksum_at(other.round)
 
 
-def settled_branches(inventories: Sequence[Inventory]) -> dict[str, Branch]:
-    """Give each node's newest work that no group may undo."""
+def find_settled_branches(inventories: Sequence[FolderInventory]) -> dict[str, Branch]:
+    """Return, for each node that has some, its newest work that no group may undo."""
     return {
-        each.name: Branch(each.settled, each.lineages[each.settled])
+        each.name: Branch(each.settled_round, each.lineages[each.settled_round])
         for each in inventories
-        if each.settled in each.lineages
+        if each.settled_round in each.lineages
     }
 
 
 def choose_branch(
-    branches: Mapping[str, Branch], inventories: Sequence[Inventory]
-) -> Branch | Refusal:
-    """Give the branch that contains those of all nodes, or refuse the nodes that have left it.
+    branches: Mapping[str, Branch], inventories: Sequence[FolderInventory]
+) -> Branch | ResumeRefusal:
+    """Return the branch that contains those of all nodes, or refuse the nodes that have left it.
 
     A stray process must not end a run that is under way, so the nodes that have been running count
     first, then all nodes, and only then the rounds.
     """
-    running = {each.name for each in inventories if each.has_run}
-
-    def nodes_on(branch: Branch) -> list[str]:
-        return [name for name, own in branches.items() if branch.contains(own)]
+    running = {each.name for each in inventories if each.has_taken_part}
 
     def support(branch: Branch) -> tuple[int, ...]:
-        names = nodes_on(branch)
-        return len(running.intersection(names)), len(names), branch.round
+        nodes = [name for name, own in branches.items() if branch.contains(own)]
+        return len(running.intersection(nodes)), len(nodes), branch.round
 
     chosen = max(branches.values(), key=support)
     others = {name: own for name, own in branches.items() if not chosen.contains(own)}
@@ -62,7 +63,7 @@ def choose_branch(
     if all(own.lineage.attempt != chosen.lineage.attempt for own in others.values()):
         return refuse_folders(tuple(others), chosen.round)
     holders = [name for name, own in branches.items() if own.contains(chosen)]
-    return Refusal(
+    return ResumeRefusal(
         tuple(others),
         f"the run has forked, as it can after a folder is restored from a backup: one branch has "
         f"reached round {max(own.round for own in others.values()):,} at {some(others)}, and "

@@ -1,4 +1,9 @@
-"""What a launcher adds to its nodes' verdicts: restarts, and the faults that no node can see."""
+"""The state machine that a launcher runs over all its nodes.
+
+Each node's own lifecycle decides how the run ends for it. A launcher adds what no node can do: it
+restarts nodes that have crashed, notices hosts that are lost, tells every node of a failure, and
+picks the one ending that the user is shown. Like `Lifecycle`, the supervisor does no I/O.
+"""
 
 import math
 import signal
@@ -7,169 +12,233 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from dsbo_node.config.run import Run
-from dsbo_node.errors import InputError, RunError
+from dsbo_node.errors import ErrorKind
 from dsbo_node.events import Committed, Started
 from dsbo_node.graph.timetable import Timetable
-from dsbo_node.lifecycle import times
-from dsbo_node.lifecycle.ending import Ending, Kept
-from dsbo_node.lifecycle.vocabulary import End, Note, StopAsked, Tick
-from dsbo_node.messages import Abort, Ended, Exited, HostLost, Interrupted, Message, Spawn, Stop
+from dsbo_node.lifecycle import time_limits
+from dsbo_node.lifecycle.actions import EndRun, TellUser
+from dsbo_node.lifecycle.ending import Ending, SavedProgress
+from dsbo_node.lifecycle.failure import Failure
+from dsbo_node.lifecycle.inputs import StopRequested, Tick
+from dsbo_node.messages import (
+    AbortRun,
+    HostInterrupted,
+    HostLost,
+    Message,
+    NodeEnded,
+    NodeExited,
+    SpawnNode,
+    StopRun,
+)
 
-STOPPING = "Stopping at a checkpoint, once the round is over. Ctrl-C again ends at once."
+STOPPING_NOTE = "Stopping at a checkpoint, once the round is over. Ctrl-C again ends at once."
 
 
 @dataclass(frozen=True)
-class Reported:
-    """A host's own messages come under the name of its first node."""
+class HostReport:
+    """A message from a host, about `node`. A host's own messages bear its first node's name."""
 
     node: str
     message: Message
 
 
-Decision = Spawn | Stop | Abort | Note | End
+SupervisorInput = Tick | StopRequested | HostReport
+SupervisorAction = SpawnNode | StopRun | AbortRun | TellUser | EndRun
 
 
 class Supervisor:
-    """Inputs in and decisions out, like `Lifecycle`. It begins with every node spawned.
+    """Decides what a launcher does about its nodes. It begins with every node spawned.
 
-    `hosts` gives each host's nodes, and `result` is the round of the launcher's own result.
-    With `absence` and a `timetable`, nodes that are lost for good end the run only if the rest can
-    never be a majority. `is_new_run` says that the run directory holds no round yet.
+    Args:
+        run: The run's settings.
+        hosts: The names of each host's nodes, by the host's label.
+        result_round: The round of the result in the launcher's own folder, if the nodes cannot see
+            that one themselves.
+        timetable: The run's graph. With it, and under `absence`, nodes that are lost for good end
+            the run only if the others can never be a majority.
+        is_new_run: Whether the run directory holds no round yet.
     """
 
     def __init__(
         self,
         run: Run,
         hosts: Mapping[str, Sequence[str]],
-        result: int = 0,
+        result_round: int = 0,
         timetable: Timetable | None = None,
         is_new_run: bool = False,
     ) -> None:
-        self._is_new_run = is_new_run
+        self._run = run
+        self._hosts = hosts
+        self._result_round = result_round
         self._timetable = timetable if run.absence else None
-        self._run, self._hosts, self._result = run, hosts, result
+        self._is_new_run = is_new_run
         self._host_of = {name: label for label, names in hosts.items() for name in names}
+        self._lease = time_limits.host_lease(run.timeouts)
+
         self.running = set(self._host_of)
-        lease = times.lease(run.timeouts)
-        self._host_deadlines = dict.fromkeys(hosts, max(lease, run.timeouts.start))
-        self._endings: list[Ending] = []
-        self._kept = Kept()
+        self._host_deadlines = dict.fromkeys(hosts, max(self._lease, run.timeouts.start))
         self._restarts: Counter[str] = Counter()
+        self._saved = SavedProgress()
+        self._endings: list[Ending] = []
         self._is_stopping = False
-        self._now, self._deadline = 0.0, math.inf
+        self._now = 0.0
+        self._end_at = math.inf
 
     @property
     def has_failed(self) -> bool:
-        return any(ending.status == "failed" for ending in self._endings)
+        return any(ending.failure for ending in self._endings)
 
-    def spawn(self, name: str) -> Spawn:
-        """Give the order to start a node. Once the nodes have started, the run is no longer new."""
-        return Spawn(name, self._is_new_run and self._kept.checkpoint is None)
+    def spawn_command(self, name: str) -> SpawnNode:
+        """Return the command that starts a node. A run is new only until the nodes have started."""
+        return SpawnNode(name, is_new_run=self._is_new_run and not self._saved.has_started)
 
-    def handle(self, heard: Tick | StopAsked | Reported, now: float) -> list[Decision]:
+    def handle(self, event: SupervisorInput, now: float) -> list[SupervisorAction]:
+        """Take one input, and return what to do. `now` counts seconds from this object's birth."""
         self._now = now
-        decisions = self._react(heard)
-        if not self.running or now >= self._deadline:
-            decisions.append(End(self._verdict()))
-        return decisions
-
-    def _react(self, heard: Tick | StopAsked | Reported) -> list[Decision]:
-        if isinstance(heard, Reported):
-            host = self._host_of[heard.node]
-            self._host_deadlines[host] = self._now + times.lease(self._run.timeouts)
-        match heard:
+        actions: list[SupervisorAction] = []
+        match event:
             case Tick():
-                return self._check_hosts()
-            case StopAsked(at_once=True):
-                self._deadline = self._now
-            case StopAsked() | Reported(message=Interrupted()) if not self._is_stopping:
-                self._is_stopping = True
-                return [Note(STOPPING), Stop()]
-            case Reported(message=Started(achieved=achieved)) if achieved < self._result:
-                cause = (
-                    f"cannot resume: the result here is of round {self._result:,}, but the hosts "
-                    "hold none of its checkpoints; put their folders back, or use init_from"
-                )
-                return self._record(
-                    replace(Ending.of(InputError(cause, public=True)), contained=True)
-                )
-            case Reported(message=Started() | Committed() as event):
-                self._kept = self._kept.after(event)
-            case Reported(node=name, message=Ended(ending=ending)) if self._can_spare(ending):
-                self.running.discard(name)
-                return self._go_on_or_fail(ending.message, "mend that, then use --resume")
-            case Reported(message=Ended(ending=ending)):
-                return self._record(ending)
-            case Reported(node=name, message=Exited(code=code)):
-                return self._replace_node(name, code)
-            case Reported(message=HostLost(reason=reason)):
-                # Slurm ends the hosts with the same signal that asks us to stop.
-                return self._lose_host(host, reason, is_expected=self._is_stopping)
-        return []
+                actions = self._check_hosts()
+            case StopRequested(at_once=True):
+                self._end_at = now
+            case StopRequested():
+                actions = self._request_stop()
+            case HostReport(node=node, message=message):
+                self._host_deadlines[self._host_of[node]] = now + self._lease
+                actions = self._on_report(node, message)
+        if not self.running or now >= self._end_at:
+            actions.append(EndRun(self._choose_ending()))
+        return actions
 
-    def _can_spare(self, ending: Ending) -> bool:
-        """Before the run is under way, a mistake is better mended than worked around."""
-        is_under_way = self._kept.checkpoint is not None and not self._endings
-        return bool(self._timetable and ending.contained and is_under_way)
-
-    def _record(self, ending: Ending) -> list[Decision]:
-        self._endings.append(ending)
-        # A node ends only when all have written their outputs, or none will.
-        self._deadline = min(self._deadline, self._now + times.END_GRACE)
-        is_news = ending.status == "failed" and not ending.relayed
-        return [Abort(ending.for_others())] if is_news else []
-
-    def _replace_node(self, name: str, code: int) -> list[Decision]:
-        was_needed = name in self.running
-        self.running.discard(name)
-        if self._endings or not was_needed:
-            return []
-        how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with code {code}"
-        most = self._run.max_restarts
-        # Where the others can go on without a node, it must not use up their restarts.
-        used = self._restarts[name] if self._timetable else self._restarts.total()
-        if used < most:  # even while stopping, so that it gets its result
-            self._restarts[name] += 1
-            self.running.add(name)
-            note = Note(f"{name} {how}; restart {used + 1} of {most}", is_warning=True)
-            return [note, self.spawn(name), *([Stop()] if self._is_stopping else [])]
+    def _request_stop(self) -> list[SupervisorAction]:
         if self._is_stopping:
             return []
-        cause = f"{name} {how}, and max_restarts ({most}) is spent"
+        self._is_stopping = True
+        return [TellUser(STOPPING_NOTE), StopRun()]
+
+    def _on_report(self, node: str, message: Message) -> list[SupervisorAction]:
+        match message:
+            case HostInterrupted():
+                return self._request_stop()
+            case Started(achieved=achieved) if achieved < self._result_round:
+                cause = (
+                    f"cannot resume: the result here is of round {self._result_round:,}, but the "
+                    "hosts hold none of its checkpoints; put their folders back, or use init_from"
+                )
+                return self._record(Ending.failed(Failure(ErrorKind.INPUT, cause, is_local=True)))
+            case Started() | Committed():
+                self._saved = SavedProgress.after(message)
+            case NodeEnded(ending=Ending(failure=Failure() as failure)) if self._can_spare(failure):
+                self.running.discard(node)
+                public_cause = None if failure.is_public else failure.public_message
+                fix = "mend that, then use --resume"
+                return self._go_on_or_fail(failure.message, fix, public_cause)
+            case NodeEnded(ending=ending):
+                return self._record(ending)
+            case NodeExited(code=code):
+                return self._on_node_exit(node, code)
+            case HostLost(last_error_line=reason):
+                host = self._host_of[node]
+                if not self._is_stopping:
+                    return self._on_host_lost(host, reason, f"the process for {node} has ended")
+                # Slurm ends the hosts with the same signal that asks the launcher to stop.
+                self.running.difference_update(self._hosts[host])
+        return []
+
+    def _can_spare(self, failure: Failure) -> bool:
+        """Return whether the run may go on without a node that has failed in this way.
+
+        Before the run is under way, a mistake is better mended than worked around.
+        """
+        is_under_way = self._saved.has_started and not self._endings
+        return self._timetable is not None and failure.is_local and is_under_way
+
+    def _record(self, ending: Ending) -> list[SupervisorAction]:
+        """Note an ending, and tell all nodes if it is a failure that has just begun."""
+        self._endings.append(ending)
+        # A node ends only when all have written their outputs, or when none will.
+        self._end_at = min(self._end_at, self._now + time_limits.END_GRACE)
+        if ending.failure and not ending.failure.is_relayed:
+            return [AbortRun(ending.failure.for_others())]
+        return []
+
+    def _on_node_exit(self, name: str, code: int) -> list[SupervisorAction]:
+        """Restart a node that has exited without an ending, if restarts are left."""
+        was_running = name in self.running
+        self.running.discard(name)
+        if self._endings or not was_running:
+            return []
+        how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with code {code}"
+        limit = self._run.max_restarts
+        # Where the others can go on without a node, it must not use up their restarts.
+        used = self._restarts[name] if self._timetable else self._restarts.total()
+        if used < limit:
+            self._restarts[name] += 1
+            self.running.add(name)
+            warning = TellUser(f"{name} {how}; restart {used + 1} of {limit}", is_warning=True)
+            actions: list[SupervisorAction] = [warning, self.spawn_command(name)]
+            if self._is_stopping:  # The node comes back only in order to get its result.
+                actions.append(StopRun())
+            return actions
+        if self._is_stopping:
+            return []
+        cause = f"{name} {how}, and max_restarts ({limit}) is spent"
         return self._go_on_or_fail(cause, f"see nodes/{name}/private/node.log, then use --resume")
 
-    def _go_on_or_fail(self, cause: str, fix: str) -> list[Decision]:
-        if self._timetable:
-            if 2 * len(self._timetable.among(self.running).members) > len(self._host_of):
-                return [Note(f"{cause}; the others go on", is_warning=True)]
-            cause += ", and no majority is left together"
-        return self._record(Ending.of(RunError(f"{cause}; {fix}", public=True)))
+    def _check_hosts(self) -> list[SupervisorAction]:
+        actions = []
+        for host, deadline in self._host_deadlines.items():
+            if self._now > deadline:
+                reason = f"silent for {self._lease:g} s, so frozen or unreachable"
+                actions += self._on_host_lost(host, reason)
+        return actions
 
-    def _check_hosts(self) -> list[Decision]:
-        silence = f"silent for {times.lease(self._run.timeouts):g} s, so frozen or unreachable"
-        late = [host for host, deadline in self._host_deadlines.items() if self._now > deadline]
-        return [each for host in late for each in self._lose_host(host, silence, False)]
-
-    def _lose_host(self, host: str, reason: str, is_expected: bool) -> list[Decision]:
+    def _on_host_lost(
+        self, host: str, reason: str, public_reason: str | None = None
+    ) -> list[SupervisorAction]:
+        """Give up a host's nodes. `public_reason` replaces a private reason in shared files."""
         lost = self.running.intersection(self._hosts[host])
         self.running -= lost
-        if not lost or self._endings or is_expected:
+        if not lost or self._endings:
             return []
-        return self._go_on_or_fail(f"lost the nodes on {host} ({reason})", "use --resume")
+        loss = f"lost the nodes on {host}"
+        public_cause = f"{loss} ({public_reason})" if public_reason else None
+        return self._go_on_or_fail(f"{loss} ({reason})", "use --resume", public_cause)
 
-    def _verdict(self) -> Ending:
-        """The first cause of a failure, else the ending that kept the most."""
+    def _go_on_or_fail(
+        self, cause: str, fix: str, public_cause: str | None = None
+    ) -> list[SupervisorAction]:
+        """Go on after nodes are lost for good if a majority is left, and otherwise fail the run.
+
+        `public_cause` replaces a private cause in shared files and at other sites.
+        """
+        sequel = f"; {fix}"
+        if self._timetable:
+            largest_group = self._timetable.among(self.running).members
+            if 2 * len(largest_group) > len(self._host_of):
+                text = f"{public_cause or cause}; the others go on"
+                return [TellUser(text, is_warning=True, private_text=f"{cause}; the others go on")]
+            sequel = f", and no majority is left together; {fix}"
+        failure = Failure(ErrorKind.RUN, cause + sequel)
+        if public_cause:
+            failure = replace(failure, redacted_cause=public_cause + sequel)
+        return self._record(Ending.failed(failure))
+
+    def _choose_ending(self) -> Ending:
+        """Return the first cause of a failure, or else the ending that has saved the most."""
 
         def rank(ending: Ending) -> tuple[bool, ...]:
-            failed = ending.status == "failed"
-            finished = ending.status == "finished"
-            is_current = not ending.kept.is_outdated
-            first = failed and not ending.relayed
-            return failed, first, finished, is_current, ending.kept.has_result
+            has_failed = ending.failure is not None
+            is_first_cause = ending.failure is not None and not ending.failure.is_relayed
+            has_finished = ending.status == "finished"
+            is_current = not ending.saved.is_outdated
+            return has_failed, is_first_cause, has_finished, is_current, ending.saved.has_result
 
-        return max(self._endings, key=rank, default=Ending("stopped", self._kept))
+        return max(self._endings, key=rank, default=Ending("stopped", self._saved))
 
 
 def _signal_name(number: int) -> str:
-    known = {each.value: each.name for each in signal.Signals}
-    return known.get(number, f"signal {number}")
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

@@ -1,1 +1,6 @@
-"""The Mixing service: links, frames and epochs."""
+"""The network between neighbouring nodes, which is the Mixing service of `proto/mixing.proto`.
+
+`connector.py` opens a gRPC stream for each edge, `link.py` keeps one stream going, and `mesh.py`
+holds all of a node's links. Those run on the event loop. `transport.py` runs in the engine's
+thread, and reaches them only through the queues of an `Epoch`.
+"""

@@ -1,110 +1,107 @@
-"""One epoch's inboxes: the event loop fills them and the engine's thread drains them."""
+"""The queues of one epoch, which the event loop fills and the engine's thread drains."""
 
 import queue
-import time
-from contextlib import suppress
 
+from dsbo_node.lifecycle.actions import EngineCommand
 from dsbo_node.lifecycle.recovery import Resumption
-from dsbo_node.lifecycle.vocabulary import Order
-from dsbo_node.net.frames import Piece
+from dsbo_node.net.frames import ReceivedChunk
 
-BASE_BUDGET_BYTES = 8 * 2**20
-FRAME_OVERHEAD_BYTES = 1024  # so that a flood of tiny frames is bounded too
+BASE_INBOX_BYTES = 8 * 2**20
+FRAME_OVERHEAD_BYTES = 1024  # Each frame counts this much more, so that tiny ones are bounded too.
 
 
-class Abandoned(BaseException):
-    """A link changed, so the round is lost and all nodes return to a checkpoint.
+class EpochEnded(BaseException):
+    """A link has changed, so the current round is lost and all nodes return to a checkpoint.
 
-    Not an Exception, so that it passes through a user's algorithm untouched.
+    It is not an `Exception`, so that it passes through a user's algorithm untouched.
     """
 
 
 class Inbox:
+    """Holds the chunks from one neighbour that the engine has not taken yet."""
+
     def __init__(self) -> None:
-        self._queue: queue.SimpleQueue[tuple[Piece, int] | None] = queue.SimpleQueue()
-        # Each counter has one writing thread, so they need no lock.
-        self._added = self._taken = 0
+        self._queue: queue.SimpleQueue[tuple[ReceivedChunk, int] | None] = queue.SimpleQueue()
+        # Only one thread writes each of these counters, so they need no lock.
+        self._bytes_added = 0
+        self._bytes_taken = 0
 
     @property
     def held_bytes(self) -> int:
-        return self._added - self._taken
+        return self._bytes_added - self._bytes_taken
 
-    def put(self, piece: Piece, size: int) -> None:
-        self._added += size + FRAME_OVERHEAD_BYTES
-        self._queue.put((piece, size + FRAME_OVERHEAD_BYTES))
+    def put(self, chunk: ReceivedChunk, frame_bytes: int) -> None:
+        size = frame_bytes + FRAME_OVERHEAD_BYTES
+        self._bytes_added += size
+        self._queue.put((chunk, size))
 
-    def get(self, timeout: float) -> Piece:
-        """Raises queue.Empty at the deadline."""
+    def get(self, timeout: float) -> ReceivedChunk:
+        """Wait for the next chunk. This raises `queue.Empty` at the timeout, or `EpochEnded`."""
         item = self._queue.get(timeout=timeout)
         if item is None:
-            raise Abandoned
-        self._taken += item[1]
-        return item[0]
+            raise EpochEnded
+        chunk, size = item
+        self._bytes_taken += size
+        return chunk
 
     def close(self) -> None:
         self._queue.put(None)
 
 
 class Epoch:
-    """A stretch of the run in which no link changes."""
+    """A stretch of the run in which no link changes, with all that the engine can wait for in it.
+
+    When the epoch ends, each of those waits raises `EpochEnded`.
+
+    Attributes:
+        inboxes: The chunks that have arrived, by neighbour.
+        commands: What the lifecycle tells the engine between rounds.
+        resumptions: Where the lifecycle lets the engine start, if the members may change.
+        is_engine_held: Whether the engine waits for a barrier's decision. That message may lie
+            behind chunks that nobody is taking, so the inboxes have no limit meanwhile.
+    """
 
     def __init__(self, number: int, peers: list[str]) -> None:
         self.number = number
         self.inboxes = {peer: Inbox() for peer in peers}
-        self.orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
-        self.convocations: queue.SimpleQueue[Resumption | None] = queue.SimpleQueue()
-        self.abandoned = False
-        # While a poll holds the engine, its answer may lie behind data that nobody is taking.
-        self.is_held = False
-        self._budget = BASE_BUDGET_BYTES
+        self.commands: queue.SimpleQueue[EngineCommand | None] = queue.SimpleQueue()
+        self.resumptions: queue.SimpleQueue[Resumption | None] = queue.SimpleQueue()
+        self.has_ended = False
+        self.is_engine_held = False
+        self._inbox_limit = BASE_INBOX_BYTES
 
-    def expect(self, size: int) -> None:
-        """We have `size` bytes under way. Neighbours send the same, and may be ahead by as much."""
-        self._budget = max(self._budget, BASE_BUDGET_BYTES + 2 * size)
+    def reserve(self, size: int) -> None:
+        """Make room in the inboxes, given that this node has `size` bytes under way.
 
-    def is_full(self, peer: str) -> bool:
-        return self.inboxes[peer].held_bytes > self._budget and not (self.abandoned or self.is_held)
+        Its neighbours send as much, and may be ahead by as much again.
+        """
+        self._inbox_limit = max(self._inbox_limit, BASE_INBOX_BYTES + 2 * size)
 
-    def next_order(self, timeout: float | None) -> Order | None:
-        """None at the deadline."""
-        with suppress(queue.Empty):
-            if order := self.orders.get(timeout=timeout):
-                return order
-            raise Abandoned
-        return None
+    def is_inbox_full(self, peer: str) -> bool:
+        if self.has_ended or self.is_engine_held:
+            return False
+        return self.inboxes[peer].held_bytes > self._inbox_limit
 
-    def await_convocation(self) -> Resumption:
-        """A node that is no member waits until the epoch ends."""
-        if resumption := self.convocations.get():
-            return resumption
-        raise Abandoned
+    def wait_for_command(self, timeout: float | None) -> EngineCommand | None:
+        """Return the lifecycle's next command, or None at the timeout."""
+        try:
+            command = self.commands.get(timeout=timeout)
+        except queue.Empty:
+            return None
+        if command is None:
+            raise EpochEnded
+        return command
 
-    def abandon(self) -> None:
-        self.abandoned = True
-        self.orders.put(None)
-        self.convocations.put(None)
+    def wait_for_resumption(self) -> Resumption:
+        """Wait until this node is a member. If it is not, this waits until the epoch ends."""
+        resumption = self.resumptions.get()
+        if resumption is None:
+            raise EpochEnded
+        return resumption
+
+    def end(self) -> None:
+        self.has_ended = True
+        self.commands.put(None)
+        self.resumptions.put(None)
         for inbox in self.inboxes.values():
             inbox.close()
-
-
-class Activity:
-    """Whom the engine's thread waits for, or else how long it has been computing."""
-
-    def __init__(self) -> None:
-        self.awaited: str | None = None
-        self._busy_since = time.perf_counter()
-
-    @property
-    def busy_for(self) -> float:
-        return 0.0 if self.awaited is not None else time.perf_counter() - self._busy_since
-
-    def waiting_for(self, whom: str) -> "Activity":
-        """For a `with` block."""
-        self.awaited = whom
-        return self
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        self._busy_since, self.awaited = time.perf_counter(), None

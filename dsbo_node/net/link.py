@@ -1,4 +1,4 @@
-"""One live stream to a neighbour."""
+"""One live gRPC stream to a neighbour."""
 
 import asyncio
 import time
@@ -10,79 +10,93 @@ import grpc
 
 from dsbo_node.net.gen.mixing_pb2 import Frame
 
-PING, PONG = Frame(ping=True).SerializeToString(), Frame(pong=True).SerializeToString()
-_SIGN_OF_LIFE = Frame().SerializeToString()
+PING = Frame(ping=True).SerializeToString()
+PONG = Frame(pong=True).SerializeToString()
+_HEARTBEAT = Frame().SerializeToString()
+
+# gRPC reports a broken stream in all of these ways.
+STREAM_ERRORS = (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
 
 
 class Stream(Protocol):
-    """A client's call or a server's context."""
+    """Either end of a bidirectional gRPC call: the client's call or the server's context."""
 
     async def read(self) -> Any: ...
 
     async def write(self, message: bytes, /) -> None: ...
 
 
-# gRPC reports a broken stream in all of these ways.
-BROKEN = (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
-
-
 class Link:
-    """gRPC allows one writer for a stream, and cancelling a read kills it: hence a task each."""
+    """Writes queued frames to a neighbour's stream, and passes each that arrives to `deliver`.
+
+    gRPC allows only one writer for a stream, and cancelling a read ends the call. So one task does
+    all the writing, and another does all the reading.
+
+    Attributes:
+        instance: The random name of the process at the other end.
+        last_heard_at: When the last frame arrived, by `time.monotonic`.
+    """
 
     def __init__(
         self, stream: Stream, deliver: Callable[[bytes], Awaitable[None]], instance: str
     ) -> None:
-        self.instance = instance  # of the process at the other end
-        self._stream, self._deliver = stream, deliver
+        self.instance = instance
+        self.last_heard_at = time.monotonic()
+        self.goodbye_received = asyncio.Event()
+        self.pong_received = asyncio.Event()
+        self._stream = stream
+        self._deliver = deliver
+        self._last_heartbeat_at = self.last_heard_at
         self._outbox: asyncio.Queue[tuple[bytes, float]] = asyncio.Queue()
-        self._writer = asyncio.create_task(self._write())
-        self._reader = asyncio.create_task(self._read())
-        self.heard_goodbye, self.heard_pong = asyncio.Event(), asyncio.Event()
-        self._shown_at = self.heard_at = time.monotonic()
+        self._writer = asyncio.create_task(self._write_frames())
+        self._reader = asyncio.create_task(self._read_frames())
 
-    def post(self, frames: Iterable[bytes], due: float = 0.0) -> None:
+    def send(self, frames: Iterable[bytes], not_before: float = 0.0) -> None:
+        """Queue frames, which are written no earlier than `not_before` by `time.monotonic`."""
         for frame in frames:
-            self._outbox.put_nowait((frame, due))
+            self._outbox.put_nowait((frame, not_before))
 
-    def show_life(self, interval: float) -> None:
-        """So that a neighbour who is sending us much data hears something, and sends no ping.
+    def send_heartbeat(self, interval: float) -> None:
+        """Send an empty frame if nothing is queued and the last one is `interval` seconds old.
 
-        Its ping would queue behind that data, and on a slow link time out.
+        A neighbour that is sending us much data then hears something, so its gRPC sends no
+        keepalive ping. That ping would queue behind the data, and would time out on a slow link.
         """
-        if self._outbox.empty() and time.monotonic() > self._shown_at + interval:
-            self._shown_at = time.monotonic()
-            self.post([_SIGN_OF_LIFE])
+        if self._outbox.empty() and time.monotonic() > self._last_heartbeat_at + interval:
+            self._last_heartbeat_at = time.monotonic()
+            self.send([_HEARTBEAT])
 
-    async def answers(self) -> bool:
-        """Waits until the other end answers, or the stream ends."""
-        self.heard_pong.clear()
-        self.post([PING])
-        return await self._unless_gone(self.heard_pong.wait())
+    async def ping(self) -> bool:
+        """Return True once the other end answers, or False once the stream ends."""
+        self.pong_received.clear()
+        self.send([PING])
+        return await self._wait_while_open(self.pong_received.wait())
 
     def discard_unsent(self) -> None:
         while not self._outbox.empty():
             self._outbox.get_nowait()
             self._outbox.task_done()
 
-    async def hold(self) -> None:
-        """Until the stream ends or is dropped. Raises BadFrame."""
+    async def wait_closed(self) -> None:
+        """Wait until the stream ends or is closed. This raises what `deliver` has raised."""
         try:
             await asyncio.wait([self._reader])
             if not self._reader.cancelled():
                 self._reader.result()
         finally:
-            self.drop()
+            self.close()
 
-    def drop(self) -> None:
+    def close(self) -> None:
         self._reader.cancel()
         self._writer.cancel()
 
-    async def parted(self) -> None:
-        """Until our frames are out and the neighbour has said goodbye too, or is gone."""
-        if await self._unless_gone(self._outbox.join()):
-            await self._unless_gone(self.heard_goodbye.wait())
+    async def wait_for_goodbye(self) -> None:
+        """Wait until our frames are out and the neighbour has said goodbye too, or is gone."""
+        if await self._wait_while_open(self._outbox.join()):
+            await self._wait_while_open(self.goodbye_received.wait())
 
-    async def _unless_gone(self, work: Coroutine[Any, Any, Any]) -> bool:
+    async def _wait_while_open(self, work: Coroutine[Any, Any, Any]) -> bool:
+        """Wait for `work` or for the end of the stream, and return whether that is still open."""
         task = asyncio.create_task(work)
         try:
             await asyncio.wait([task, self._reader], return_when=asyncio.FIRST_COMPLETED)
@@ -90,17 +104,18 @@ class Link:
         finally:
             task.cancel()
 
-    async def _write(self) -> None:
-        with suppress(*BROKEN):  # the reader may still have a goodbye to find
+    async def _write_frames(self) -> None:
+        # A failed write does not close the link, since the reader may still find a goodbye.
+        with suppress(*STREAM_ERRORS):
             while True:
-                frame, due = await self._outbox.get()
-                if due:
-                    await asyncio.sleep(due - time.monotonic())
+                frame, not_before = await self._outbox.get()
+                if not_before:
+                    await asyncio.sleep(not_before - time.monotonic())
                 await self._stream.write(frame)
                 self._outbox.task_done()
 
-    async def _read(self) -> None:
-        with suppress(*BROKEN):
+    async def _read_frames(self) -> None:
+        with suppress(*STREAM_ERRORS):
             while isinstance(raw := await self._stream.read(), bytes):
-                self.heard_at = time.monotonic()
+                self.last_heard_at = time.monotonic()
                 await self._deliver(raw)

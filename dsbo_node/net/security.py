@@ -1,4 +1,4 @@
-"""Who is at the other end: by certificate, else by a token that only our user can read."""
+"""The check of who is at the other end of a connection: by certificate, or else by tokens."""
 
 import hmac
 from dataclasses import dataclass
@@ -9,38 +9,48 @@ import grpc
 
 from dsbo_node.config.run import Tls
 from dsbo_node.errors import SettingError
-from dsbo_node.net.gen import control_pb2
-from dsbo_node.net.options import channel_options
-from dsbo_node.net.tokens import UserSecret
-
-CONTROL_SERVICE = control_pb2.DESCRIPTOR.services_by_name["Control"].full_name
-TOKEN_KEY = "dsbo-token"
+from dsbo_node.net.tokens import Tokens, UserSecret
 
 
 @dataclass(frozen=True)
-class Credentials:
-    """PEM texts."""
+class TlsCredentials:
+    """The authority's certificate, a private key and that key's certificate chain, in PEM."""
 
     authority: bytes
     key: bytes
     chain: bytes
 
     @classmethod
-    def read(cls, tls: Tls, name: str) -> "Credentials":
-        paths = [tls.path / file for file in ("ca.pem", f"{name}.key", f"{name}.pem")]
+    def read(cls, tls: Tls, name: str) -> "TlsCredentials":
+        """Read and check the credentials of a node, or of the operator."""
+        chain_path = tls.path / f"{name}.pem"
         try:
-            credentials = cls(*(path.read_bytes() for path in paths))
-            credentials._check(name)
+            credentials = cls(
+                authority=(tls.path / "ca.pem").read_bytes(),
+                key=(tls.path / f"{name}.key").read_bytes(),
+                chain=chain_path.read_bytes(),
+            )
+            credentials._validate(name)
         except OSError as error:
             raise SettingError(
                 "tls.path", f"cannot read {error.filename}: {error.strerror}; see `dsbo certs`"
             ) from None
         except (ValueError, TypeError) as error:
-            raise SettingError("tls.path", f"{paths[2]}: {error}; issue it again") from None
+            raise SettingError("tls.path", f"{chain_path}: {error}; issue it again") from None
         return credentials
 
-    def _check(self, name: str) -> None:
-        """Peers would only say "socket closed", so find our own certificate's faults here."""
+    def for_server(self) -> grpc.ServerCredentials:
+        pairs = [(self.key, self.chain)]
+        return grpc.ssl_server_credentials(pairs, self.authority, require_client_auth=True)
+
+    def for_client(self) -> grpc.ChannelCredentials:
+        return grpc.ssl_channel_credentials(self.authority, self.key, self.chain)
+
+    def _validate(self, name: str) -> None:
+        """Raise ValueError if a peer would reject our certificate.
+
+        The peer would only close the socket, so this is the one place that can give the reason.
+        """
         from cryptography import x509
         from cryptography.exceptions import InvalidSignature
         from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -62,54 +72,40 @@ class Credentials:
             raise ValueError(f"it does not belong to {name}.key")
         for authority in x509.load_pem_x509_certificates(self.authority):
             try:
-                return chain[-1].verify_directly_issued_by(authority)
+                chain[-1].verify_directly_issued_by(authority)
             except (ValueError, InvalidSignature):
                 continue
+            return
         raise ValueError("it was not signed by ca.pem")
-
-    def for_server(self) -> grpc.ServerCredentials:
-        pairs = [(self.key, self.chain)]
-        return grpc.ssl_server_credentials(pairs, self.authority, require_client_auth=True)
-
-
-def open_channel(
-    address: str,
-    name: str,
-    credentials: Credentials | None,
-    silence: float,
-    proxy: str | None = None,
-) -> grpc.aio.Channel:
-    """Under TLS the server must prove that it is `name`, whatever its address."""
-    options = channel_options(silence, proxy)
-    target = f"dns:///{address}"  # or a host called "unix" would be taken for a scheme
-    if credentials is None:
-        return grpc.aio.insecure_channel(target, options)
-    secure = grpc.ssl_channel_credentials(credentials.authority, credentials.key, credentials.chain)
-    return grpc.aio.secure_channel(
-        target, secure, [*options, ("grpc.ssl_target_name_override", name)]
-    )
 
 
 @dataclass(frozen=True)
 class Authenticator:
-    """Decides whether the other end of a connection is who it says."""
+    """Decides whether the other end of a connection is who it says.
 
-    credentials: Credentials | None
-    token: str = ""  # the one in this node's folder; empty where none is asked for
+    Each check returns the reason for rejecting the other end, or None if it passes.
+
+    Attributes:
+        credentials: This node's own, if the run uses TLS.
+        run_token: The token in this node's folder, or an empty text if it asks for none.
+        user_secret: The user's secret, if the node asks for a token that is signed with it.
+    """
+
+    credentials: TlsCredentials | None
+    run_token: str = ""
     user_secret: UserSecret | None = None
 
-    def rejection(self, context: Any, name: str, token: str) -> str | None:
-        """Why the caller cannot be taken for `name`, if it cannot."""
+    def check_caller(self, context: Any, name: str, tokens: Tokens) -> str | None:
+        """Check that the client of a gRPC call may be taken for `name`."""
         if self.credentials:
             proven = [raw.decode(errors="replace") for raw in context.peer_identities() or ()]
             if name.lower() not in map(str.lower, proven):
                 return f"its certificate names {proven}, not {name!r}"
-        return self.token_rejection(token)
+        return self.check_tokens(tokens)
 
-    def token_rejection(self, tokens: str) -> str | None:
-        shown = tokens.split(" ", 1)
-        if self.token and not hmac.compare_digest(self.token.encode(), shown[0].encode()):
+    def check_tokens(self, tokens: Tokens) -> str | None:
+        if self.run_token and not hmac.compare_digest(self.run_token.encode(), tokens.run.encode()):
             return "it lacks this run's token; start all nodes as one user with one --out"
-        if self.user_secret and not self.user_secret.accepts(shown[-1]):
+        if self.user_secret and not self.user_secret.accepts(tokens.user):
             return "it lacks this user's secret; start all nodes as one user, or use tls"
         return None

@@ -1,4 +1,4 @@
-"""How a caller proves, without TLS, that it belongs to the user who started a node.
+"""The tokens by which a caller proves, without TLS, that it belongs to the user of a node.
 
 Nodes that share a run directory read each other's tokens from `private/`. Nodes that are started
 by hand on loopback addresses may each have a folder of their own, so they use a secret of the user.
@@ -8,7 +8,9 @@ import hmac
 import math
 import secrets
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from dsbo_node.config.topology import split_address
 from dsbo_node.errors import InputError
@@ -17,27 +19,47 @@ from dsbo_node.plan import Plan
 from dsbo_node.storage import lock, write_atomically
 from dsbo_node.user_state import user_state_folder
 
-SECRET = "loopback-secret"
+SECRET_FILE = "loopback-secret"
+_RUN_TOKEN_KEY = "dsbo-token"
+_USER_TOKEN_KEY = "dsbo-user-token"
 
 
 def uses_user_secret(plan: Plan) -> bool:
-    """Whether nodes of this run ask for the user's secret when they are started by hand."""
+    """Return whether nodes of this run ask for the user's secret when they are started by hand."""
     has_addresses = any(node.address for node in plan.run.topology.nodes.values())
     return has_addresses and not (plan.run.tls or plan.run.insecure)
 
 
-def tokens_for(plan: Plan, folder: RunFolder, name: str) -> str:
-    """Return what to show to the node `name`, with a space between two tokens.
+@dataclass(frozen=True)
+class Tokens:
+    """What a caller shows to a node: the token of its folder, and one from the user's secret.
 
     A caller cannot know whether a launcher or a person has started that node, so it shows both.
     """
-    if plan.run.tls:
-        return ""
-    tokens = [folder.node(name).read_token()]
-    if uses_user_secret(plan):
-        with suppress(InputError):  # without a folder for it, no node of this user asks for it
-            tokens.append(UserSecret(plan, name).new_token())
-    return " ".join(filter(None, tokens))
+
+    run: str = ""
+    user: str = ""
+
+    @classmethod
+    def for_recipient(cls, plan: Plan, folder: RunFolder, name: str) -> "Tokens":
+        """Collect the tokens that this process can show to the node `name`."""
+        if plan.run.tls:
+            return cls()
+        user_token = ""
+        if uses_user_secret(plan):
+            # If the user has no folder for the secret, then none of their nodes asks for it.
+            with suppress(InputError):
+                user_token = UserSecret(plan, name).new_token()
+        return cls(run=folder.node(name).read_token(), user=user_token)
+
+    @classmethod
+    def from_metadata(cls, metadata: Iterable[tuple[str, str]]) -> "Tokens":
+        values = dict(metadata)
+        return cls(run=values.get(_RUN_TOKEN_KEY, ""), user=values.get(_USER_TOKEN_KEY, ""))
+
+    def to_metadata(self) -> list[tuple[str, str]]:
+        """Return the tokens as the metadata of a gRPC call."""
+        return [(_RUN_TOKEN_KEY, self.run), (_USER_TOKEN_KEY, self.user)]
 
 
 class UserSecret:
@@ -54,26 +76,26 @@ class UserSecret:
         self._valid_from = math.inf
 
     def accept_from_now_on(self) -> None:
-        """Call this once the node holds its port."""
+        """Accept the tokens that are made after this moment. Call it once the port is bound."""
         self._valid_from = time.time()
 
     def new_token(self) -> str:
-        return self._signed(repr(time.time()))
+        return self._sign(repr(time.time()))
 
     def accepts(self, token: str) -> bool:
         moment = token.partition("/")[0]
-        is_genuine = hmac.compare_digest(self._signed(moment).encode(), token.encode())
+        is_genuine = hmac.compare_digest(self._sign(moment).encode(), token.encode())
         return is_genuine and float(moment) >= self._valid_from
 
-    def _signed(self, moment: str) -> str:
+    def _sign(self, moment: str) -> str:
         signature = hmac.digest(self._secret, f"{self._recipient} {moment}".encode(), "sha256")
         return f"{moment}/{signature.hex()}"
 
 
 def _read_or_create_secret() -> bytes:
-    path = user_state_folder() / SECRET
+    path = user_state_folder() / SECRET_FILE
     if not path.exists():
-        with lock(path.parent):  # nodes that start together must end up with the same one
+        with lock(path.parent):  # Nodes that start together must end up with the same secret.
             if not path.exists():
                 write_atomically(path, secrets.token_hex(32).encode(), mode=0o600)
     return path.read_bytes()

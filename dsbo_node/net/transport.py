@@ -1,4 +1,9 @@
-"""Mixing and agreement over a node's links, for one epoch. Runs in the engine's thread."""
+"""The engine's `Transport` on a real node. Everything here runs in the engine's thread.
+
+All nodes run the same program, so they make the same exchanges and agreements in the same order.
+Each node numbers those as steps, from 1 in each epoch. A receiver therefore always knows which
+message is due next from a neighbour, and how large it must be.
+"""
 
 import json
 import math
@@ -20,48 +25,61 @@ from dsbo_node.engine.comm.transport import Json, Meter, reduce_agents
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.errors import RunError
 from dsbo_node.graph.graph import Graph
-from dsbo_node.net.epoch import Abandoned, Activity, Epoch
+from dsbo_node.net.engine_activity import EngineActivity
+from dsbo_node.net.epoch import Epoch, EpochEnded
 from dsbo_node.net.frames import (
     CHUNK_BYTES,
     GRPC_PREFIX_BYTES,
-    BadFrame,
-    Piece,
-    assemble,
-    chunks,
-    encode,
+    ProtocolError,
+    ReceivedChunk,
+    encode_chunks,
+    read_chunks,
+    read_message,
 )
-from dsbo_node.net.mesh import Mesh
-from dsbo_node.net.shaper import Shaper
+from dsbo_node.net.mesh import Mesh, OutgoingFrames
+from dsbo_node.net.traffic_shaper import TrafficShaper
 from dsbo_node.problems.oracle import Work
 from dsbo_node.problems.problem import Array
 
-# Of a message that is being mixed. Sending no further ahead bounds what every node must hold.
+# A node sends only this many chunks of a message ahead of those that it has mixed. That bounds the
+# memory that each of its neighbours needs.
 CHUNKS_AHEAD = 8
 MAX_DOCUMENT_BYTES = 32 * 2**20
-_COMBINE = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+_REDUCTIONS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
 class LinkTransport:
-    """Numbers every exchange and agreement of its epoch, so that it knows which frame is due."""
+    """Mixes tensors with neighbours and agrees on values with all nodes, for one epoch.
+
+    Peers go by their numbers in the graph here.
+
+    Attributes:
+        timeout: The seconds to wait for each chunk from a neighbour.
+    """
 
     def __init__(
-        self, mesh: Mesh, epoch: Epoch, activity: Activity, graph: Graph, seed: int
+        self, mesh: Mesh, epoch: Epoch, activity: EngineActivity, graph: Graph, seed: int
     ) -> None:
-        self._mesh, self._epoch, self._activity = mesh, epoch, activity
         agent = graph.number_of[mesh.name]
-        self.patience = 0.0  # seconds to wait for a chunk
-        arcs, self._names = graph.arcs(range(agent, agent + 1)), graph.names
-        self.meter, self.link_times = Meter(arcs), LinkTimes(graph, seed)
-        self._shaper = Shaper(graph, self.link_times, agent, self.meter)
-        self._arc: dict[int, int] = {peer: arc for arc, peer in enumerate(arcs.target.tolist())}
+        arcs = graph.arcs(range(agent, agent + 1))
+        self.timeout = 0.0
+        self.meter = Meter(arcs)
+        self.link_times = LinkTimes(graph, seed)
+        self._mesh = mesh
+        self._epoch = epoch
+        self._activity = activity
+        self._shaper = TrafficShaper(graph, self.link_times, agent, self.meter)
+        self._names = graph.names
+        self._arc_to: dict[int, int] = {peer: arc for arc, peer in enumerate(arcs.target.tolist())}
         self._parent = graph.parents[agent]
-        self._children = [peer for peer in self._arc if graph.parents[peer] == agent]
-        # A neighbour that does not wait for us in every exchange can get so many ahead. Its inbox
-        # must hold them, or a poll behind them would never be read.
-        self._lead = graph.hops if graph.cycle else 1
-        self._step = self._message = 0
-        self._post_rest: Callable[[], None] = lambda: None
-        self._unfinished: deque[Callable[[], Any]] = deque()
+        self._children = [peer for peer in self._arc_to if graph.parents[peer] == agent]
+        # A neighbour that does not wait for us in every exchange can get this many exchanges ahead.
+        # Its inbox must hold them all, or a barrier's poll behind them would never be read.
+        self._max_lead = 1 if graph.schedule.is_static_undirected else graph.hops
+        self._step = 0
+        self._message_number = 0
+        self._send_remaining_chunks: Callable[[], None] = lambda: None
+        self._unfinished_exchanges: deque[Callable[[], Any]] = deque()
 
     def mix(
         self,
@@ -72,38 +90,49 @@ class LinkTransport:
         maxima: int = 0,
         pushed: Mask | None = None,
     ) -> Callable[[], Tensor]:
-        step, ours, peers = self._next_step(), values.cpu().numpy(), matrix.sources
-        send_more = self._send(
+        step = self._begin_step()
+        ours = values.cpu().numpy()
+        peers = matrix.sources
+        send_next_chunk = self._send(
             matrix.targets, step, channel, _to_bytes(ours), matrix.arcs_up, CHUNKS_AHEAD
         )
 
         def finish() -> Tensor:
-            # In place and a chunk at a time, so that a large model is never held twice.
-            flat, size = ours[0], range(ours.nbytes, ours.nbytes + 1)
+            # This mixes in place and a chunk at a time, so that a large model is never held twice.
+            flat = ours[0]
+            sizes = _exactly(ours.nbytes)
             streams = [
-                chunks(partial(self._next_piece, peer), step, channel, size) for peer in peers
+                read_chunks(partial(self._next_chunk, peer), step, channel, sizes) for peer in peers
             ]
-            largest, width = flat[len(flat) - maxima :].copy(), CHUNK_BYTES // flat.itemsize
+            # The last `maxima` entries are not mixed. Each takes the largest value that it meets.
+            maxima_start = len(flat) - maxima
+            largest = flat[maxima_start:].copy()
+            width = CHUNK_BYTES // flat.itemsize
             for first in range(0, max(len(flat), 1), width):
                 own = flat[first : first + width]
-                send_more()
-                theirs = [self._next_chunk(*each, own) for each in zip(peers, streams, strict=True)]
-                if (beyond := first + len(own) - (len(flat) - maxima)) > 0:
-                    tail = largest[max(beyond - len(own), 0) : beyond]
+                send_next_chunk()
+                theirs = [
+                    self._next_values(peer, stream, like=own)
+                    for peer, stream in zip(peers, streams, strict=True)
+                ]
+                maxima_seen = first + len(own) - maxima_start
+                if maxima_seen > 0:
+                    tail = largest[max(maxima_seen - len(own), 0) : maxima_seen]
                     np.max([tail, *(chunk[-len(tail) :] for chunk in theirs)], axis=0, out=tail)
                 marks = None if pushed is None else pushed[first : first + width]
                 matrix.add_differences(own, [chunk - own for chunk in theirs], gain, marks)
-                if not math.isfinite(own @ own):  # the cheapest pass that any NaN spoils
+                if not math.isfinite(own @ own):  # This is the cheapest pass that any NaN spoils.
                     for peer, chunk in zip(peers, theirs, strict=True):
                         self._require_finite(chunk, peer)
-            flat[len(flat) - maxima :] = largest
+            flat[maxima_start:] = largest
             return values if values.is_cpu else torch.from_numpy(ours).to(values.device)
 
-        return self._in_turn(finish)
+        return self._enqueue_exchange(finish)
 
     def swap(self, channel: str, payloads: Tensor, matrix: MixingMatrix) -> Callable[[], Tensor]:
-        step, ours = self._next_step(), payloads.cpu().numpy()
-        self._expect(ours.shape[1])  # also where nobody is sent to
+        step = self._begin_step()
+        ours = payloads.cpu().numpy()
+        self._reserve_inboxes(ours.shape[1])  # A node may receive although it sends to nobody.
         for peer, row in zip(matrix.targets, ours, strict=True):
             self._send([peer], step, channel, _to_bytes(row), matrix.arcs_up)
 
@@ -113,10 +142,10 @@ class LinkTransport:
                 row[:] = self._receive_like(row, peer, step, channel)
             return torch.from_numpy(theirs).to(payloads.device)
 
-        return self._in_turn(finish)
+        return self._enqueue_exchange(finish)
 
     def compute(self, steps: Work) -> None:
-        self._shaper.compute(float(np.sum(steps)), self._activity.busy_for)
+        self._shaper.stretch_steps(float(np.sum(steps)), self._activity.busy_for)
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         ours = reduce_agents(values, reduction).cpu().numpy()
@@ -124,34 +153,35 @@ class LinkTransport:
         def receive(peer: int, step: int) -> Array:
             return self._require_finite(self._receive_like(ours, peer, step, "agree"), peer)
 
-        agreed = self._through_tree(ours, _COMBINE[reduction], _to_bytes, receive)
+        agreed = self._all_reduce(ours, _REDUCTIONS[reduction], _to_bytes, receive)
         return torch.tensor(agreed, device=values.device)
 
     def merge(self, document: Json, combine: Callable[[Json, Json], Json]) -> Json:
         def receive(peer: int, step: int) -> Any:
+            payload = self._receive(peer, step, "agree", range(MAX_DOCUMENT_BYTES))
             try:
-                return json.loads(
-                    bytes(self._receive(peer, step, "agree", range(MAX_DOCUMENT_BYTES)))
-                )
+                return json.loads(bytes(payload))
             except (ValueError, RecursionError):
-                raise BadFrame("text that is not JSON").blaming(self._names[peer]) from None
+                error = ProtocolError("text that is not JSON")
+                raise error.as_run_error(self._names[peer]) from None
 
         def to_bytes(value: Any) -> memoryview:
             return memoryview(json.dumps(value, separators=(",", ":")).encode())
 
-        merged: Json = self._through_tree(document, combine, to_bytes, receive)
+        merged: Json = self._all_reduce(document, combine, to_bytes, receive)
         return merged
 
-    def _through_tree(
+    def _all_reduce(
         self,
         value: Any,
         combine: Callable[[Any, Any], Any],
         to_bytes: Callable[[Any], memoryview],
         receive: Callable[[int, int], Any],
     ) -> Any:
-        step = self._next_step()
-        while self._unfinished:
-            self._unfinished.popleft()()
+        """Combine all nodes' values up the spanning tree, and send the result back down."""
+        step = self._begin_step()
+        while self._unfinished_exchanges:
+            self._unfinished_exchanges.popleft()()
         began = time.perf_counter()
         for child in self._children:
             value = combine(value, receive(child, step))
@@ -163,24 +193,27 @@ class LinkTransport:
         self.meter.count_agreement(time.perf_counter() - began)
         return value
 
-    def _in_turn(self, finish: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        """Messages arrive in the order sent, so waiting for one first finishes those before it."""
+    def _enqueue_exchange(self, finish: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        """Return a function that waits for this exchange's result.
+
+        Messages arrive in the order in which they were sent, so it first finishes earlier ones.
+        """
         result: list[Tensor] = []
-        self._unfinished.append(lambda: result.append(finish()))
+        self._unfinished_exchanges.append(lambda: result.append(finish()))
 
         def wait() -> Tensor:
             while not result:
-                self._unfinished.popleft()()
+                self._unfinished_exchanges.popleft()()
             return result[0]
 
         return wait
 
-    def _next_step(self) -> int:
-        if self._epoch.abandoned:
-            raise Abandoned
-        self._post_rest()  # a message's chunks are consecutive
+    def _begin_step(self) -> int:
+        if self._epoch.has_ended:
+            raise EpochEnded
+        self._send_remaining_chunks()  # The chunks of one message must be consecutive.
         self._step += 1
-        self._message = self.meter.next_message()
+        self._message_number = self.meter.next_message()
         return self._step
 
     def _send(
@@ -189,67 +222,82 @@ class LinkTransport:
         step: int,
         channel: str,
         payload: memoryview,
-        used: Mask,
-        ahead: int | None = None,
+        used_arcs: Mask,
+        chunks_ahead: int | None = None,
     ) -> Callable[[], None]:
-        """Posts `ahead` chunks, or all. The result posts one more.
+        """Send the first `chunks_ahead` chunks of a message, or all of them.
 
-        `used` says which arcs of the whole graph carry a message now.
+        `used_arcs` says which arcs of the whole graph carry a message now.
+
+        Returns:
+            A function that sends one more chunk.
         """
-        frames, sent = encode(self._epoch.number, step, channel, payload), self.meter.state.sent
-        self._expect(len(payload))
-        due = self._shaper.due(len(payload) + FRAME_BYTES, used, self._message)
+        frames = encode_chunks(self._epoch.number, step, channel, payload)
+        bytes_sent = self.meter.state.sent
+        self._reserve_inboxes(len(payload))
+        send_times = self._shaper.schedule_message(
+            len(payload) + FRAME_BYTES, used_arcs, self._message_number
+        )
 
-        def post(count: int | None) -> None:
-            if batch := list(islice(frames, count)):
-                self._mesh.send(
-                    self._epoch, [(self._names[p], batch, due[self._arc[p]]) for p in peers]
-                )
-                size = sum(map(len, batch)) + GRPC_PREFIX_BYTES * len(batch)
-                for peer in peers:
-                    sent[self._arc[peer]] += size
+        def send_chunks(count: int | None) -> None:
+            batch = list(islice(frames, count))
+            if not batch:
+                return
+            size = sum(map(len, batch)) + GRPC_PREFIX_BYTES * len(batch)
+            outgoing = []
+            for peer in peers:
+                arc = self._arc_to[peer]
+                outgoing.append(OutgoingFrames(self._names[peer], batch, send_times[arc]))
+                bytes_sent[arc] += size
+            self._mesh.send(self._epoch, outgoing)
 
-        post(ahead)
-        self._post_rest = partial(post, None)
-        return partial(post, 1)
+        send_chunks(chunks_ahead)
+        self._send_remaining_chunks = partial(send_chunks, None)
+        return partial(send_chunks, 1)
 
-    def _expect(self, size: int) -> None:
-        self._epoch.expect(size * (self._lead + len(self._unfinished)))
+    def _reserve_inboxes(self, message_bytes: int) -> None:
+        self._epoch.reserve(message_bytes * (self._max_lead + len(self._unfinished_exchanges)))
 
     def _receive_like(self, like: Array, peer: int, step: int, channel: str) -> Array:
-        payload = self._receive(peer, step, channel, range(like.nbytes, like.nbytes + 1))
+        """Receive an array that has the shape and type of `like`."""
+        payload = self._receive(peer, step, channel, _exactly(like.nbytes))
         return np.frombuffer(payload, like.dtype).reshape(like.shape)
-
-    def _require_finite(self, values: Array, peer: int) -> Array:
-        if not np.isfinite(values).all():
-            raise BadFrame("values that are not finite").blaming(self._names[peer])
-        return values
-
-    def _next_chunk(self, peer: int, stream: Iterator[memoryview], like: Array) -> Array:
-        try:
-            return np.frombuffer(next(stream), like.dtype)
-        except BadFrame as error:
-            raise error.blaming(self._names[peer]) from None
 
     def _receive(self, peer: int, step: int, channel: str, sizes: range) -> memoryview:
         try:
-            return assemble(partial(self._next_piece, peer), step, channel, sizes)
-        except BadFrame as error:
-            raise error.blaming(self._names[peer]) from None
+            return read_message(partial(self._next_chunk, peer), step, channel, sizes)
+        except ProtocolError as error:
+            raise error.as_run_error(self._names[peer]) from None
 
-    def _next_piece(self, peer: int) -> Piece:
-        name, began = self._names[peer], time.perf_counter()
+    def _next_values(self, peer: int, stream: Iterator[memoryview], like: Array) -> Array:
+        try:
+            return np.frombuffer(next(stream), like.dtype)
+        except ProtocolError as error:
+            raise error.as_run_error(self._names[peer]) from None
+
+    def _next_chunk(self, peer: int) -> ReceivedChunk:
+        name = self._names[peer]
+        began = time.perf_counter()
         try:
             with self._activity.waiting_for(name):
-                return self._epoch.inboxes[name].get(self.patience)
+                return self._epoch.inboxes[name].get(self.timeout)
         except queue.Empty:
             raise RunError(
-                f"{name} is linked but has sent nothing for {self.patience:g} s; "
+                f"{name} is linked but has sent nothing for {self.timeout:g} s; "
                 "see its log, or raise timeouts.step",
                 public=True,
             ) from None
         finally:
-            self.meter.state.waited[self._arc[peer]] += time.perf_counter() - began
+            self.meter.state.waited[self._arc_to[peer]] += time.perf_counter() - began
+
+    def _require_finite(self, values: Array, peer: int) -> Array:
+        if not np.isfinite(values).all():
+            raise ProtocolError("values that are not finite").as_run_error(self._names[peer])
+        return values
+
+
+def _exactly(size: int) -> range:
+    return range(size, size + 1)
 
 
 def _to_bytes(values: Array) -> memoryview:

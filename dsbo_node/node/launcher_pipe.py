@@ -1,4 +1,4 @@
-"""The socket between a node and its launcher's host. When it closes, the launcher has died."""
+"""A node's end of the socket to the host process that a launcher has started it under."""
 
 import asyncio
 import math
@@ -9,88 +9,106 @@ from contextlib import suppress
 
 from dsbo_node.errors import RunError
 from dsbo_node.events import Evaluated, Event, Reached, Started, Warned
-from dsbo_node.lifecycle import times
-from dsbo_node.lifecycle.machine import Phase
-from dsbo_node.lifecycle.vocabulary import Failed, StopAsked
-from dsbo_node.messages import Abort, Decoder, Gate, Message, Stop, encode
-from dsbo_node.net.epoch import Abandoned
-from dsbo_node.node.conductor import Conductor
+from dsbo_node.lifecycle import time_limits
+from dsbo_node.lifecycle.inputs import FailureReported, StopRequested
+from dsbo_node.lifecycle.state_machine import Phase
+from dsbo_node.messages import (
+    AbortRun,
+    LimitRounds,
+    Message,
+    MessageDecoder,
+    StopRun,
+    encode_message,
+)
+from dsbo_node.net.epoch import EpochEnded
+from dsbo_node.node.lifecycle_driver import LifecycleDriver
 from dsbo_node.plan import Plan
 from dsbo_node.run_warnings import RunWarning, WarningKind
 
-GATE = "the launcher's gate"
-
 
 class LauncherPipe:
-    """It exists before the node does, so that even a failure to start can be told."""
+    """Sends messages to the launcher. It exists first, so that a failure to start can be told."""
 
     def __init__(self, descriptor: int) -> None:
         self.socket = socket.socket(fileno=descriptor)
-        self._writing = threading.Lock()
+        self._write_lock = threading.Lock()
 
-    def tell(self, message: Message) -> None:
-        """From any thread."""
-        with self._writing, suppress(OSError):  # a dead launcher is noticed by the reader
-            self.socket.sendall(encode(message))
+    def send(self, message: Message) -> None:
+        """Send a message from any thread. If the launcher is dead, the reader will notice that."""
+        with self._write_lock, suppress(OSError):
+            self.socket.sendall(encode_message(message))
 
 
-class LauncherSink:
-    """Reports the engine's events, holds it at the launcher's gate, and obeys the launcher."""
+class LauncherClient:
+    """Reports the engine's events to the launcher, and obeys the launcher's commands.
 
-    def __init__(self, pipe: LauncherPipe, plan: Plan, conductor: Conductor) -> None:
-        self._pipe, self._conductor = pipe, conductor
-        self._lead, self._patience = plan.run.lead, times.for_neighbour(plan.run.timeouts)
-        self._gate, self._gate_moved, self._reported = math.inf, threading.Event(), 0
-        self._decoder, self._loop = Decoder(), asyncio.get_running_loop()
-        conductor.on_wait = lambda reason: pipe.tell(
-            Warned(RunWarning(WarningKind.WAITING, reason))
-        )
-        self._loop.add_reader(pipe.socket, self._read)
-        pipe.socket.setblocking(True)  # uvloop's add_reader turned that off
+    It is a sink of the engine's events. As such it can block the engine between two rounds, which
+    keeps this node from getting more than `max_lead` rounds ahead of the slowest one.
+    """
+
+    def __init__(self, pipe: LauncherPipe, plan: Plan, driver: LifecycleDriver) -> None:
+        self._pipe = pipe
+        self._driver = driver
+        self._max_lead = plan.run.lead
+        self._timeout = time_limits.neighbour_timeout(plan.run.timeouts)
+        self._last_allowed_round = math.inf
+        self._limit_raised = threading.Event()
+        self._last_reported_round = 0
+        self._decoder = MessageDecoder()
+        self._loop = asyncio.get_running_loop()
+        driver.on_wait = self._report_wait
+        self._loop.add_reader(pipe.socket, self._read_commands)
+        pipe.socket.setblocking(True)  # uvloop's `add_reader` has turned that off.
 
     def __call__(self, event: Event) -> None:
         match event:
             case Reached(round=done):
-                # Reporting twice a lead lets the gate move on before anyone reaches it.
-                if done - self._reported >= max(self._lead // 2, 1):
-                    self._reported = done
-                    self._pipe.tell(event)
-                if done >= self._gate:
-                    self._wait_at_gate(done)
+                # Two reports within each lead let the limit move on before any node reaches it.
+                if done - self._last_reported_round >= max(self._max_lead // 2, 1):
+                    self._last_reported_round = done
+                    self._pipe.send(event)
+                if done >= self._last_allowed_round:
+                    self._wait_for_higher_limit(done)
             case Started(round=done):
-                self._reported, self._gate = done, done + self._lead  # all start here together
-                self._pipe.tell(event)
-            case Evaluated() if not self._conductor.lifecycle.is_root:
-                pass  # the root's are the same
+                # All nodes start from this round together, so none is slower yet.
+                self._last_reported_round = done
+                self._last_allowed_round = done + self._max_lead
+                self._pipe.send(event)
+            case Evaluated() if not self._driver.lifecycle.is_root:
+                pass  # The root reports the same metrics.
             case _:
-                self._pipe.tell(event)
+                self._pipe.send(event)
 
-    def _wait_at_gate(self, done: int) -> None:
-        deadline = time.monotonic() + self._patience
-        with self._conductor.activity.waiting_for(GATE):
-            while done >= self._gate and not self._conductor.lifecycle.is_stopping:
-                if self._conductor.lifecycle.phase != Phase.RUNNING:
-                    raise Abandoned
+    def _report_wait(self, reason: str) -> None:
+        self._pipe.send(Warned(RunWarning(WarningKind.WAITING, reason)))
+
+    def _wait_for_higher_limit(self, done: int) -> None:
+        lifecycle = self._driver.lifecycle
+        deadline = time.monotonic() + self._timeout
+        with self._driver.activity.waiting_for("the launcher's gate"):
+            while done >= self._last_allowed_round and not lifecycle.is_stopping:
+                if lifecycle.phase != Phase.RUNNING:
+                    raise EpochEnded
                 if time.monotonic() > deadline:
                     raise RunError(
                         f"the launcher held round {done + 1} back for too long", public=True
                     )
-                self._gate_moved.wait(0.05)
-                self._gate_moved.clear()
+                self._limit_raised.wait(0.05)
+                self._limit_raised.clear()
 
-    def _read(self) -> None:
+    def _read_commands(self) -> None:
         data = b""
         with suppress(ConnectionError):
             data = self._pipe.socket.recv(65536)
-        if not data:
+        if not data:  # The launcher has died, so the run stops at a checkpoint.
             self._loop.remove_reader(self._pipe.socket)
-            self._conductor.tell(StopAsked())
+            self._driver.notify(StopRequested())
         for command, _ in self._decoder.feed(data):
             match command:
-                case Gate(round=through):
-                    self._gate = through
-                    self._gate_moved.set()
-                case Stop():
-                    self._conductor.tell(StopAsked())
-                case Abort(ending=ending):
-                    self._conductor.tell(Failed(ending))
+                case LimitRounds(last_round=last_round):
+                    self._last_allowed_round = last_round
+                    self._limit_raised.set()
+                case StopRun():
+                    self._driver.notify(StopRequested())
+                case AbortRun(failure=failure):
+                    self._driver.notify(FailureReported(failure))

@@ -1,4 +1,4 @@
-"""A node's log: a file in its folder, and the terminal too if a person started it."""
+"""A node's log, which goes to a file in its folder, and to the terminal if a person started it."""
 
 import logging
 import sys
@@ -8,26 +8,32 @@ import structlog
 
 from dsbo_node.errors import some
 from dsbo_node.events import Committed, Evaluated, Event, Started, ViewChanged, Warned
+from dsbo_node.lifecycle.ending import Ending
+
+_LOGGED_METRICS = ("val_loss", "test_accuracy", "disagreement")
+_MAX_LISTED = 50
+_FILE_ONLY = "file only"
 
 log = structlog.get_logger()
+_file_only_log = structlog.get_logger(_FILE_ONLY)
 
 
 def configure_logs(path: Path, to_terminal: bool) -> None:
-    logging.raiseExceptions = False  # a full disk is reported once, by the write that matters
-    logger = logging.Logger("dsbo", logging.INFO)
-    logger.addHandler(logging.FileHandler(path, encoding="utf-8", errors="backslashreplace"))
+    logging.raiseExceptions = False  # A full disk is reported once, by the write that matters.
+    file = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    usual_logger = logging.Logger("dsbo", logging.INFO)
+    usual_logger.addHandler(file)
     if to_terminal:
-        terminal = logging.StreamHandler(sys.stdout)
-        # The terminal gets a failure once, readably, when the node exits.
-        terminal.addFilter(lambda record: " event=failed " not in record.getMessage())
-        logger.addHandler(terminal)
+        usual_logger.addHandler(logging.StreamHandler(sys.stdout))
+    file_logger = logging.Logger(_FILE_ONLY, logging.INFO)
+    file_logger.addHandler(file)
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.LogfmtRenderer(key_order=["timestamp", "level", "event"]),
         ],
-        logger_factory=lambda: logger,
+        logger_factory=lambda name=None: file_logger if name == _FILE_ONLY else usual_logger,
     )
 
 
@@ -35,16 +41,28 @@ def log_event(event: Event) -> None:
     match event:
         case Started():
             if event.classes:
-                log.info("classes", rows=some((f"{c}: {n}" for c, n in event.classes.items()), 50))
+                counts = [f"{name}: {rows}" for name, rows in event.classes.items()]
+                log.info("classes", rows=some(counts, _MAX_LISTED))
             log.info("started", round=event.round, **event.steps)
         case ViewChanged():
-            changes = {"left": some(event.left, 50), "joined": some(event.joined, 50)}
-            log.info("view", round=event.round, members=event.members, **changes)
+            log.info(
+                "view",
+                round=event.round,
+                members=event.members,
+                left=some(event.left, _MAX_LISTED),
+                joined=some(event.joined, _MAX_LISTED),
+            )
         case Evaluated(metrics=metrics):
-            shown = ("val_loss", "test_accuracy", "disagreement")
-            scores = {name: f"{metrics[name]:.4g}" for name in shown if name in metrics}
+            scores = {name: f"{metrics[name]:.4g}" for name in _LOGGED_METRICS if name in metrics}
             log.info("evaluated", round=metrics["round"], **scores)
         case Committed():
             log.info("committed", round=event.round)
         case Warned():
             log.warning(event.warning.message)
+
+
+def log_ending(ending: Ending) -> None:
+    if ending.failure:  # The terminal gets a failure only once, readably, when the node exits.
+        _file_only_log.info(ending.status, cause=ending.failure.message)
+    else:
+        log.info(ending.status, kept=ending.saved.describe())

@@ -1,4 +1,4 @@
-"""A node's life from start to exit."""
+"""The entry point of a node's process, which takes it from its start to its exit."""
 
 import asyncio
 import os
@@ -14,15 +14,15 @@ from dsbo_node.engine.saving.checkpoints import Checkpoints
 from dsbo_node.errors import INTERRUPTED, DsboError
 from dsbo_node.events import Event
 from dsbo_node.folders import FAILURE, LEDGER, RESULT, NodeFolder, RunFolder, Status
-from dsbo_node.lifecycle import times
+from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.ending import Ending
-from dsbo_node.lifecycle.failure import ending_after
-from dsbo_node.lifecycle.vocabulary import RunIsNew, StopAsked
-from dsbo_node.messages import Ended
-from dsbo_node.net.refusals import log_tls_refusals
-from dsbo_node.node.finished import final_members, watch_for_finish
+from dsbo_node.lifecycle.failure import Failure
+from dsbo_node.lifecycle.inputs import RunDeclaredNew, StopRequested
+from dsbo_node.messages import NodeEnded
+from dsbo_node.node.finished_run import read_final_members, watch_for_finish
 from dsbo_node.node.launcher_pipe import LauncherPipe
-from dsbo_node.node.logs import configure_logs
+from dsbo_node.node.lifecycle_driver import LifecycleDriver
+from dsbo_node.node.logs import configure_logs, log_ending
 from dsbo_node.node.node import Node
 from dsbo_node.plan import Plan
 from dsbo_node.private_files import protect_node, remove_revealing_report
@@ -34,13 +34,13 @@ from dsbo_node.warning_log import lasting_shared_warnings
 log = structlog.get_logger()
 
 
-class Observer(Protocol):
+class NodeObserver(Protocol):
     """A sink of the engine's events that is also told how the run has ended."""
 
     def __call__(self, event: Event, /) -> None: ...
 
     def close(self, status: Status, is_root: bool) -> None:
-        """The node has left its neighbours, so this may take its time."""
+        """Finish up. The node has left its neighbours, so this may take its time."""
 
 
 def run_node(
@@ -48,112 +48,136 @@ def run_node(
     name: str,
     folder: RunFolder,
     pipe_fd: int | None = None,
-    observer: Observer | None = None,
+    observer: NodeObserver | None = None,
     is_new_run: bool = False,
 ) -> NoReturn:
+    """Run one node in this process, and exit when the run has ended for it.
+
+    Args:
+        plan: The run.
+        name: The node to be.
+        folder: The run directory.
+        pipe_fd: The socket to a launcher's host process, if a launcher has started the node.
+        observer: What a node that was started by hand has in place of a launcher.
+        is_new_run: Whether the operator says that no node holds a round of this run yet.
+    """
     pipe = LauncherPipe(pipe_fd) if pipe_fd is not None else None
-    # One node's SIGTERM is a crash, so that an eviction does not end the run. As PID 1 it
-    # would be ignored without a handler.
+    # A SIGTERM for one node counts as a crash, so that an eviction does not end the whole run. The
+    # handler is needed because a process with id 1 would otherwise ignore the signal.
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
-        uvloop.run(_live(plan, name, folder, pipe, observer, is_new_run))
+        uvloop.run(_main(plan, name, folder, pipe, observer, is_new_run))
     except Exception as error:
-        ending = ending_after(error, plan, name)
-        if pipe:  # standard error is then the node's log
-            print(f"error: {ending.message}", file=sys.stderr)
-        _report(ending, pipe)
-        _exit(ending.exit_code)
+        failure = Failure.from_exception(error, plan, name)
+        if pipe:  # Under a launcher, standard error is the node's log.
+            print(f"error: {failure.message}", file=sys.stderr)
+        _report_ending(Ending.failed(failure), pipe)
+        _exit_at_once(failure.kind.exit_code)
 
 
-async def _live(
+async def _main(
     plan: Plan,
     name: str,
     folder: RunFolder,
     pipe: LauncherPipe | None,
-    observer: Observer | None,
+    observer: NodeObserver | None,
     is_new_run: bool,
 ) -> NoReturn:
-    own, keeps_books = folder.node(name), plan.index(name) == 0 and not pipe
-    with lock(own.path, times.FOR_ORPHANS if pipe else times.PARTING):
-        plan = _settle_plan(plan, own, folder if keeps_books else None)
+    own = folder.node(name)
+    # Without a launcher, the first node looks after the files at the top of the run directory.
+    top = folder if plan.index(name) == 0 and not pipe else None
+    with lock(own.path, time_limits.FOLDER_LOCK_WAIT if pipe else time_limits.GOODBYE_WAIT):
+        plan = _reconcile_with_stored_plan(plan, own, top)
         protect_node(own)
-        if keeps_books:
-            remove_revealing_report(folder)
+        if top:
+            remove_revealing_report(top)
         configure_logs(own.log, to_terminal=not pipe)
-        may_miss_the_end = plan.is_elastic and not pipe  # a launcher ends its nodes itself
-        if may_miss_the_end and name not in (final_members(plan, folder) or [name]):
+        may_miss_the_end = plan.is_elastic and not pipe  # A launcher ends its nodes itself.
+        final_members = read_final_members(plan, folder) if may_miss_the_end else None
+        if final_members and name not in final_members:
             log.info(f"the run has finished without {name}; the result is in {folder.path}")
-            _exit(0)
-        give_back_stderr = log_tls_refusals() if plan.run.tls else None
-        node, interrupted = Node(plan, name, folder, pipe, observer), asyncio.Event()
+            _exit_at_once(0)
 
-        def interrupt() -> None:
-            node.conductor.tell(StopAsked(at_once=interrupted.is_set()))
-            interrupted.set()
-
-        loop = asyncio.get_running_loop()
-        loop.add_signal_handler(signal.SIGINT, interrupt)
-        loop.add_signal_handler(signal.SIGUSR1, node.conductor.tell, StopAsked())  # Slurm's warning
+        node = Node(plan, name, folder, pipe, observer)
+        interrupted = _handle_signals(node.driver)
         if is_new_run:
-            node.conductor.tell(RunIsNew())
+            node.driver.notify(RunDeclaredNew())
         watcher = None
         if may_miss_the_end:
-            watcher = asyncio.create_task(watch_for_finish(plan, folder, node.conductor))
+            watcher = asyncio.create_task(watch_for_finish(plan, folder, node.driver))
         ending = await node.run()
         if watcher:
             watcher.cancel()
-        details = {"cause": ending.message} if ending.cause else {"kept": ending.kept.describe()}
-        log.info(ending.status, **details)
-        is_root = node.conductor.lifecycle.is_root and not node.conductor.lifecycle.wait
-        with suppress(DsboError):  # the disk may be what failed
-            if ending.status != "finished" and not ending.contained:
-                _record_early_ending(ending, own, folder if is_root else None)
-            if ending.censored:
-                own.copy.record_full_cause(ending.message)
-        _report(ending, pipe)
+
+        log_ending(ending)
+        is_root = node.driver.lifecycle.is_root and not node.driver.lifecycle.wait
+        with suppress(DsboError):  # The disk may be what has failed.
+            _record_ending(ending, own, folder if is_root else None)
+        _report_ending(ending, pipe)
         await node.leave(ending)
-        if give_back_stderr:
-            give_back_stderr()
         if observer:
             observer.close(ending.status, is_root)
-        stopped_here = interrupted.is_set() and ending.status == "stopped"
-        _exit(INTERRUPTED if stopped_here else ending.exit_code)
+        was_stopped_here = interrupted.is_set() and ending.status == "stopped"
+        _exit_at_once(INTERRUPTED if was_stopped_here else ending.exit_code)
 
 
-def _settle_plan(plan: Plan, own: NodeFolder, top: RunFolder | None) -> Plan:
-    """Stored settings bind only a folder that holds work. They are updated once the run goes on."""
-    has_spent = (own.private / LEDGER).exists()
-    has_work = has_spent or any(Checkpoints(own.private).rounds()) or (own.path / RESULT).exists()
-    paths = [own.settings, *([top.settings] if top else [])]
+def _handle_signals(driver: LifecycleDriver) -> asyncio.Event:
+    """Turn signals into requests to stop, and return an event that the first Ctrl-C sets."""
+    interrupted = asyncio.Event()
+
+    def on_interrupt() -> None:
+        driver.notify(StopRequested(at_once=interrupted.is_set()))
+        interrupted.set()
+
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGINT, on_interrupt)
+    # Slurm sends this one as a warning before its time limit.
+    loop.add_signal_handler(signal.SIGUSR1, driver.notify, StopRequested())
+    return interrupted
+
+
+def _reconcile_with_stored_plan(plan: Plan, own: NodeFolder, top: RunFolder | None) -> Plan:
+    """Return the plan as it goes on from the stored settings, and store it where there are none.
+
+    Stored settings bind only a folder that holds work. They are updated once the run goes on.
+    """
+    has_spent_privacy = (own.private / LEDGER).exists()
+    has_checkpoints = any(Checkpoints(own.private).rounds())
+    has_work = has_spent_privacy or has_checkpoints or (own.path / RESULT).exists()
+    paths = [own.settings, top.settings] if top else [own.settings]
+    binding = [path for path in paths if has_work or (path.parent / RESULT).exists()]
+    for path in binding:
+        plan = continuing(plan, path)
     for path in paths:
-        if has_work or (path.parent / RESULT).exists():
-            plan = continuing(plan, path)
-    for path in paths:
-        if not path.exists() or not (has_work or (path.parent / RESULT).exists()):
+        if path not in binding or not path.exists():
             plan.record(path)
-    plan.identity()  # read now, before the user's files can change under the running code
+    plan.identity()  # This reads the user's files now, before they can change under the run.
     remember_code(plan.run)
     return plan
 
 
-def _record_early_ending(ending: Ending, own: NodeFolder, top: RunFolder | None) -> None:
-    for folder in filter(None, [own.copy, top]):
-        was_open = folder.status in (None, "failed")
-        folder.record_ending(ending.status, ending.for_others().message)
-        if was_open:
-            folder.add_warnings(lasting_shared_warnings(own.private))
-    (own.private / FAILURE).unlink(missing_ok=True)  # of an earlier failure
+def _record_ending(ending: Ending, own: NodeFolder, top: RunFolder | None) -> None:
+    """Write the summary of a run that has ended early, and a cause that must stay at this site."""
+    if ending.status != "finished" and not ending.is_local_failure:
+        for folder in filter(None, [own.copy, top]):
+            had_no_final_summary = folder.status in (None, "failed")
+            folder.record_ending(ending.status, ending.public_error)
+            if had_no_final_summary:
+                folder.add_warnings(lasting_shared_warnings(own.private))
+        (own.private / FAILURE).unlink(missing_ok=True)  # It told of an earlier failure.
+    if ending.failure and not ending.failure.is_public:
+        own.copy.record_full_cause(ending.failure.message)
 
 
-def _report(ending: Ending, pipe: LauncherPipe | None) -> None:
+def _report_ending(ending: Ending, pipe: LauncherPipe | None) -> None:
     if pipe:
-        pipe.tell(Ended(ending))
-    elif ending.status == "failed":
-        print(f"error: {ending.message}", file=sys.stderr)
+        pipe.send(NodeEnded(ending))
+    elif ending.failure:
+        print(f"error: {ending.failure.message}", file=sys.stderr)
 
 
-def _exit(code: int) -> NoReturn:
-    """At once: gRPC's own shutdown can hang, and the engine's thread may be inside a step."""
+def _exit_at_once(code: int) -> NoReturn:
+    """Exit without any clean-up, since gRPC's can hang and the engine may be inside a step."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()

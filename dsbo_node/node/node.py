@@ -1,32 +1,33 @@
-"""One agent's process: its server, its links, and the clock that its lifecycle goes by."""
+"""The assembly of one node: its gRPC server, its links, its engine's thread and its clock."""
 
 import asyncio
 import os
 import secrets
-import threading
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
 import grpc
 import structlog
+from grpc_health.v1 import health, health_pb2_grpc
 
 from dsbo_node.engine.numerics import describe_numerics
 from dsbo_node.errors import InputError
 from dsbo_node.events import Sink, to_all
 from dsbo_node.folders import RunFolder
-from dsbo_node.lifecycle import times
+from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.ending import Ending
-from dsbo_node.lifecycle.vocabulary import Tick
-from dsbo_node.net.edges import Edges
-from dsbo_node.net.options import server_options
-from dsbo_node.net.security import Authenticator, Credentials
+from dsbo_node.lifecycle.inputs import Tick
+from dsbo_node.net.connector import LinkConnector
+from dsbo_node.net.grpc_options import server_options
+from dsbo_node.net.security import Authenticator, TlsCredentials
 from dsbo_node.net.tokens import UserSecret, uses_user_secret
-from dsbo_node.node.conductor import Conductor
-from dsbo_node.node.control import Control
-from dsbo_node.node.launcher_pipe import LauncherPipe, LauncherSink
+from dsbo_node.node.control_service import ControlService
+from dsbo_node.node.engine_thread import EngineThread
+from dsbo_node.node.finished_run import FinishMarker
+from dsbo_node.node.launcher_pipe import LauncherClient, LauncherPipe
+from dsbo_node.node.lifecycle_driver import LifecycleDriver
 from dsbo_node.node.logs import log_event
-from dsbo_node.node.worker import FinishMarker, Worker
 from dsbo_node.plan import Plan
 from dsbo_node.storage import write_atomically, write_json
 
@@ -34,106 +35,135 @@ log = structlog.get_logger()
 
 
 class Node:
-    """Wires the parts together on the event loop. Its conductor's lifecycle decides the rest."""
+    """Connects a node's parts on the event loop and starts them. Its lifecycle does the rest."""
 
     def __init__(
         self, plan: Plan, name: str, folder: RunFolder, pipe: LauncherPipe | None, sink: Sink | None
     ) -> None:
-        self._plan, self._name, self._own = plan, name, folder.node(name)
+        self._plan = plan
+        self._name = name
+        self._own_folder = folder.node(name)
         self._has_launcher = pipe is not None
-        marker = FinishMarker(self._own.private / "finished.json", plan)
-        self.conductor = conductor = Conductor(plan, plan.index(name), marker.read())
-        self._authenticator = self._make_authenticator()
-        self._edges = Edges(
-            plan,
-            name,
-            folder,
-            conductor.mesh,
-            self._authenticator,
-            conductor.tell,
-            conductor.lifecycle.refuses,
-        )
-        self._control = Control(plan, self._authenticator, conductor)
-        sinks: list[Sink] = [log_event, self._control.note, *([sink] if sink else [])]
-        if pipe:
-            sinks.append(LauncherSink(pipe, plan, conductor))
-        self._worker = Worker(plan, folder, marker, conductor, to_all(*sinks), self._has_launcher)
         self._tasks: list[asyncio.Task[None]] = []
+
+        marker = FinishMarker(self._own_folder.private / "finished.json", plan)
+        self.driver = LifecycleDriver(plan, name, marker.read())
+        self._authenticator = self._make_authenticator()
+        self._connector = LinkConnector(
+            plan,
+            folder,
+            mesh=self.driver.mesh,
+            authenticator=self._authenticator,
+            notify=self.driver.notify,
+            is_refused=self.driver.lifecycle.refuses,
+        )
+        self._control = ControlService(plan, self._authenticator, self.driver)
+        sinks: list[Sink] = [log_event, self._control.record_event]
+        if sink:
+            sinks.append(sink)
+        if pipe:
+            sinks.append(LauncherClient(pipe, plan, self.driver))
+        self._engine_thread = EngineThread(
+            plan,
+            folder,
+            marker=marker,
+            driver=self.driver,
+            sink=to_all(*sinks),
+            has_launcher=self._has_launcher,
+        )
+
+    async def run(self) -> Ending:
+        """Run until the run has ended for this node. Call `leave` next."""
+        await self._start_server()
+        for peer in self._connector.peers_to_dial:
+            self._start_task(self._connector.keep_dialling(peer))
+        self._start_task(self._keep_ticking())
+        self._engine_thread.start()
+        return await self.driver.ending
+
+    async def leave(self, ending: Ending) -> None:
+        """Tell the neighbours, and any caller that waits, how the run has ended."""
+        linger = 0.0
+        # Neighbours that start late must hear of a failure too. A launcher tells them itself.
+        if ending.failure and not ending.failure.is_local and not self._has_launcher:
+            linger = time_limits.LINGER_AFTER_FAILURE - self.driver.age
+        await asyncio.gather(self.driver.mesh.say_goodbye(ending, linger), self._control.flush())
 
     def _make_authenticator(self) -> Authenticator:
         run = self._plan.run
         if run.tls:
-            return Authenticator(Credentials.read(run.tls, self._name))
-        # Without addresses, or under the launcher, all nodes share the run directory.
-        shared = self._has_launcher or not any(node.address for node in run.topology.nodes.values())
-        token = secrets.token_hex(16) if shared else ""
-        write_atomically(self._own.token, token.encode(), mode=0o600)
-        asks_for_secret = not shared and uses_user_secret(self._plan)
-        user_secret = UserSecret(self._plan, self._name) if asks_for_secret else None
-        return Authenticator(None, token, user_secret)
+            return Authenticator(TlsCredentials.read(run.tls, self._name))
+        # Without addresses, or under a launcher, all nodes share the run directory.
+        has_addresses = any(node.address for node in run.topology.nodes.values())
+        shares_folder = self._has_launcher or not has_addresses
+        run_token = secrets.token_hex(16) if shares_folder else ""
+        write_atomically(self._own_folder.token, run_token.encode(), mode=0o600)
+        user_secret = None
+        if not shares_folder and uses_user_secret(self._plan):
+            user_secret = UserSecret(self._plan, self._name)
+        return Authenticator(credentials=None, run_token=run_token, user_secret=user_secret)
 
-    async def run(self) -> Ending:
-        """Until the run ends for this node. Call `leave` next."""
-        await self._serve()
-        for peer in self._edges.dialled:
-            self._spawn(self._edges.dial(peer))
-        self._spawn(self._tick())
-        # A daemon, so that a stuck step cannot keep the process alive.
-        threading.Thread(target=self._worker.run, name="engine", daemon=True).start()
-        return await self.conductor.ending
+    async def _start_server(self) -> None:
+        # gRPC shuts down a server that is garbage-collected, so this one is kept in an attribute.
+        self._server = grpc.aio.server(options=server_options(self._plan.run.silence))
+        self._server.add_generic_rpc_handlers(
+            [self._connector.rpc_handler(), self._control.rpc_handler()]
+        )
+        health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), self._server)
+        port = self._bind_port()
+        if self._authenticator.user_secret:
+            self._authenticator.user_secret.accept_from_now_on()
+        await self._server.start()
+        self._publish_address(port)
 
-    async def leave(self, ending: Ending) -> None:
-        # A launcher tells late nodes of a failure by itself.
-        lingers = ending.status == "failed" and not ending.contained and not self._has_launcher
-        patience = times.LINGER - self.conductor.age if lingers else 0
-        await asyncio.gather(self.conductor.mesh.leave(ending, patience), self._control.close())
-
-    async def _serve(self) -> None:
-        run = self._plan.run
-        settings = run.topology.nodes[self._name]
-        # The attribute keeps it alive: gRPC shuts down a server that is collected.
-        self._server = server = grpc.aio.server(options=server_options(run.silence))
-        server.add_generic_rpc_handlers([self._edges.handler()])
-        self._control.add_to(server)
+    def _bind_port(self) -> int:
+        bind = self._plan.run.topology.nodes[self._name].bind
+        credentials = self._authenticator.credentials
         try:
-            if self._authenticator.credentials:
-                port = server.add_secure_port(
-                    settings.bind, self._authenticator.credentials.for_server()
-                )
-            else:
-                port = server.add_insecure_port(settings.bind)
+            if credentials:
+                return self._server.add_secure_port(bind, credentials.for_server())
+            return self._server.add_insecure_port(bind)
         except RuntimeError:
             raise InputError(
                 f"{self._plan.source}: topology.nodes.{self._name}.address: cannot listen on "
-                f"{settings.bind}; the port is taken or the address is not this machine's. "
+                f"{bind}; the port is taken or the address is not this machine's. "
                 f"If {self._name} is not running already, choose another port"
             ) from None
-        if self._authenticator.user_secret:
-            self._authenticator.user_secret.accept_from_now_on()
-        await server.start()
+
+    def _publish_address(self, port: int) -> None:
+        """Write `node.json`, by which neighbours and `dsbo status` find this node."""
+        settings = self._plan.run.topology.nodes[self._name]
         listen = f"{settings.bind.rpartition(':')[0]}:{port}"
-        address = settings.address if settings.address and settings.inbound else listen
-        card = {"name": self._name, "pid": os.getpid(), "address": address, "listen": listen}
-        numerics = describe_numerics(run)
-        write_json(self._own.card, card | {"numerics": numerics})
-        neighbours = ",".join(self.conductor.mesh.peers)
+        numerics = describe_numerics(self._plan.run)
+        card = {
+            "name": self._name,
+            "pid": os.getpid(),
+            "address": settings.address if settings.address and settings.inbound else listen,
+            "listen": listen,
+            "numerics": numerics,
+        }
+        write_json(self._own_folder.card, card)
+        neighbours = ",".join(self.driver.mesh.peers)
         log.info("listening", address=listen, neighbours=neighbours, **numerics)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        async def guarded() -> None:
+    def _start_task(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run a coroutine in the background, and fail the run if it raises an exception."""
+
+        async def report_exceptions() -> None:
             try:
                 await work
             except Exception as error:
-                self.conductor.fail(error)
+                self.driver.report_exception(error)
 
-        self._tasks.append(asyncio.create_task(guarded()))
+        self._tasks.append(asyncio.create_task(report_exceptions()))
 
-    async def _tick(self) -> None:
-        beat = self._plan.run.silence / 6  # twice as often as gRPC would ping
+    async def _keep_ticking(self) -> None:
+        """Let the lifecycle check its deadlines, and show neighbours and probes that we live."""
+        heartbeat_interval = self._plan.run.silence / 6  # This is twice as often as gRPC pings.
         while True:
-            await asyncio.sleep(min(times.TICK, beat / 2))
-            self.conductor.tell(Tick(self.conductor.activity.busy_for))
-            for link in self.conductor.mesh.links.values():
-                link.show_life(beat)
+            await asyncio.sleep(min(time_limits.TICK_INTERVAL, heartbeat_interval / 2))
+            self.driver.notify(Tick(self.driver.activity.busy_for))
+            for link in self.driver.mesh.links.values():
+                link.send_heartbeat(heartbeat_interval)
             with suppress(OSError):
-                os.utime(self._own.card)  # see dsbo_node.health
+                os.utime(self._own_folder.card)  # The probe in `dsbo_node.health` reads this time.

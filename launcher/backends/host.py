@@ -18,31 +18,31 @@ import tempfile
 import time
 import traceback
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from dsbo_node.errors import DsboError
 from dsbo_node.folders import RunFolder
-from dsbo_node.lifecycle import times
+from dsbo_node.lifecycle import time_limits
 from dsbo_node.messages import (
-    Briefing,
-    Decoder,
-    Exited,
-    Fetch,
-    Fetched,
-    File,
+    FetchComplete,
+    FetchOutputs,
     Heartbeat,
     Hello,
-    Interrupted,
-    Kill,
+    HostInterrupted,
+    KillNodes,
     Message,
-    Probe,
-    Probed,
-    Spawn,
-    Stop,
-    encode,
+    MessageDecoder,
+    NodeExited,
+    OutputFile,
+    PrepareRun,
+    ProbeHost,
+    ProbeResult,
+    SpawnNode,
+    StopRun,
+    encode_message,
 )
 from dsbo_node.node.main import run_node
 from dsbo_node.plan import Plan
@@ -54,12 +54,23 @@ from launcher.console import Console
 FRESH_INTERPRETERS = sys.platform != "linux" or "DSBO_NO_FORK" in os.environ
 
 
+@dataclass(frozen=True)
+class NodeArguments:
+    """What a node that runs in a fresh interpreter reads from its standard input, as JSON."""
+
+    plan: dict[str, Any]
+    name: str
+    out: str
+    pipe_fd: int
+    is_new_run: bool
+
+
 @dataclass
 class Child:
     name: str
     pid: int
     pipe: socket.socket
-    decoder: Decoder = field(default_factory=Decoder)
+    decoder: MessageDecoder = field(default_factory=MessageDecoder)
 
 
 class Host:
@@ -68,9 +79,9 @@ class Host:
     def __init__(self) -> None:
         self._selector = selectors.PollSelector()
         self._selector.register(0, selectors.EVENT_READ)
-        self._commands = Decoder()
+        self._commands = MessageDecoder()
         self._children: dict[str, Child] = {}
-        self._clock = times.WakingClock(time.monotonic())
+        self._clock = time_limits.AwakeClock(time.monotonic())
         self._now = self._heard_at = 0.0
         self._lease = self._kill_at = math.inf
         self._is_orphan = False
@@ -87,7 +98,7 @@ class Host:
             self._now = self._clock.read(time.monotonic())
             if interrupts:
                 interrupts.clear()
-                _emit(Interrupted())
+                _emit(HostInterrupted())
             for key, _ in ready:
                 if key.data:
                     self._relay(key.data)
@@ -95,12 +106,12 @@ class Host:
                     self._read_commands()
             self._reap()
             if self._now > beat:
-                beat = self._now + times.HEARTBEAT
+                beat = self._now + time_limits.HEARTBEAT_INTERVAL
                 _emit(Heartbeat())
             if not self._is_orphan and self._now > self._heard_at + self._lease:
                 self._lose_launcher()  # a dead network closes no pipe
             if self._now > self._kill_at:
-                self._obey(Kill())
+                self._obey(KillNodes())
 
     def _read_commands(self) -> None:
         data = os.read(0, 2**20)
@@ -113,21 +124,21 @@ class Host:
     def _lose_launcher(self) -> None:
         self._selector.unregister(0)
         self._is_orphan, self._kill_at = True, self._now + self._patience
-        self._obey(Stop())
+        self._obey(StopRun())
 
-    def _prepare(self, briefing: Briefing) -> None:
+    def _prepare(self, command: PrepareRun) -> None:
         self._folder, self._lease = (
-            RunFolder(Path(briefing.out).absolute()),
-            briefing.lease or math.inf,
+            RunFolder(Path(command.out).absolute()),
+            command.lease or math.inf,
         )
-        if briefing.files is not None:  # the plan names them from inside the run directory
+        if command.files is not None:  # the plan names them from inside the run directory
             make_private_folder(self._folder.private)
-            for name, content in briefing.files.items():
+            for name, content in command.files.items():
                 write_atomically(self._folder.path / name, base64.b64decode(content), mode=0o600)
             protect_run(self._folder)
             os.chdir(self._folder.path)
-        self._plan = Plan.from_json(briefing.plan)
-        self._patience = times.for_neighbour(self._plan.run.timeouts)
+        self._plan = Plan.from_json(command.plan)
+        self._patience = time_limits.neighbour_timeout(self._plan.run.timeouts)
         self._plan.graph.spectrum  # noqa: B018 (computed once, before the forks)
         gc.freeze()  # or each node's collector would copy the pages that they share
 
@@ -135,11 +146,10 @@ class Host:
         for name in self._folder.public_files():
             parts = name.split("/")
             if (parts[1] if len(parts) > 1 else root) in names:
-                _emit(
-                    File(name, base64.b64encode((self._folder.path / name).read_bytes()).decode())
-                )
+                content = (self._folder.path / name).read_bytes()
+                _emit(OutputFile(name, base64.b64encode(content).decode()))
         self._write_reports(names)
-        _emit(Fetched())
+        _emit(FetchComplete())
 
     def _write_reports(self, names: list[str]) -> None:
         """The launcher cannot, since private files stay here. No node is forked after this."""
@@ -152,17 +162,16 @@ class Host:
 
     def _obey(self, command: Message) -> None:
         match command:
-            case Probe(paths=paths, ports=ports):
-                _emit(
-                    Probed([path for path in paths if not Path(path).exists()], _free_ports(ports))
-                )
-            case Briefing():
+            case ProbeHost(paths=paths, port_count=port_count):
+                missing = [path for path in paths if not Path(path).exists()]
+                _emit(ProbeResult(missing, _free_ports(port_count)))
+            case PrepareRun():
                 self._prepare(command)
-            case Fetch(names=names, root=root):
+            case FetchOutputs(names=names, root=root):
                 self._send_output(names, root)
-            case Spawn():
+            case SpawnNode():
                 self._spawn(command)
-            case Kill():
+            case KillNodes():
                 for child in self._children.values():
                     os.kill(child.pid, signal.SIGKILL)
             case Heartbeat():
@@ -170,9 +179,9 @@ class Host:
             case _:
                 for child in self._children.values():
                     with suppress(OSError):  # a frozen or dead node must not block the others
-                        child.pipe.send(encode(command))
+                        child.pipe.send(encode_message(command))
 
-    def _spawn(self, order: Spawn) -> None:
+    def _spawn(self, order: SpawnNode) -> None:
         name, (ours, theirs) = order.name, socket.socketpair()
         if (pid := os.fork()) == 0:
             try:
@@ -204,13 +213,14 @@ class Host:
             with suppress(OSError):
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         if FRESH_INTERPRETERS:
-            plan = tempfile.TemporaryFile()  # noqa: SIM115 (the new interpreter reads it)
-            plan.write(json.dumps(self._plan.to_json()).encode())
-            plan.seek(0)
-            os.dup2(plan.fileno(), 0)
+            out = str(self._folder.path)
+            arguments = NodeArguments(self._plan.to_json(), name, out, pipe, is_new_run)
+            file = tempfile.TemporaryFile()  # noqa: SIM115 (the new interpreter reads it)
+            file.write(json.dumps(asdict(arguments)).encode())
+            file.seek(0)
+            os.dup2(file.fileno(), 0)
             os.set_inheritable(pipe, True)
-            node = [name, str(self._folder.path), str(pipe), str(int(is_new_run))]
-            os.execv(sys.executable, [sys.executable, "-P", "-m", __spec__.name, *node])
+            os.execv(sys.executable, [sys.executable, "-P", "-m", __spec__.name, "--node"])
         run_node(self._plan, name, self._folder, pipe, is_new_run=is_new_run)
 
     def _relay(self, child: Child) -> None:
@@ -235,9 +245,9 @@ class Host:
             self._forget_pipe(child)
             child.pipe.close()
             del self._children[child.name]
-            _emit(Exited(os.waitstatus_to_exitcode(ended[1])), child.name)
+            _emit(NodeExited(os.waitstatus_to_exitcode(ended[1])), child.name)
             if self._is_orphan:  # the stop is over, or cannot be completed
-                self._kill_at = min(self._kill_at, self._now + times.ORPHAN_GRACE)
+                self._kill_at = min(self._kill_at, self._now + time_limits.ORPHAN_GRACE)
 
 
 def _free_ports(count: int) -> list[int]:
@@ -249,16 +259,25 @@ def _free_ports(count: int) -> list[int]:
 
 
 def _emit(message: Message, node: str | None = None) -> None:
-    line = encode(message, node)
+    line = encode_message(message, node)
     with suppress(BrokenPipeError):
         while line:
             line = line[os.write(1, line) :]
 
 
+def _run_node_from_stdin() -> NoReturn:
+    arguments = NodeArguments(**json.load(sys.stdin))
+    run_node(
+        Plan.from_json(arguments.plan),
+        arguments.name,
+        RunFolder(Path(arguments.out)),
+        pipe_fd=arguments.pipe_fd,
+        is_new_run=arguments.is_new_run,
+    )
+
+
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        name, out, pipe, is_new = sys.argv[1:]
-        plan = Plan.from_json(json.load(sys.stdin))
-        run_node(plan, name, RunFolder(Path(out)), int(pipe), is_new_run=is_new == "1")
+    if sys.argv[1:] == ["--node"]:
+        _run_node_from_stdin()
     Host().run()
     os._exit(0)  # unloading torch takes longer than some runs

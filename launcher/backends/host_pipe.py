@@ -9,8 +9,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from dsbo_node.lifecycle.supervisor import Reported
-from dsbo_node.messages import Command, Decoder, HostLost, Kill, encode
+from dsbo_node.lifecycle.supervisor import HostReport
+from dsbo_node.messages import Command, HostLost, KillNodes, MessageDecoder, encode_message
 
 # -P keeps the working directory off the path, where a user's launcher.py would shadow ours.
 HOST_ARGUMENTS = ("-P", "-m", "launcher.backends.host")
@@ -24,7 +24,7 @@ class HostPipe:
         label: str,
         command: Sequence[str],
         nodes: Sequence[str],
-        reports: "queue.SimpleQueue[Reported]",
+        reports: "queue.SimpleQueue[HostReport]",
         environment: Mapping[str, str],
     ) -> None:
         self.label, self.nodes = label, nodes
@@ -43,14 +43,14 @@ class HostPipe:
         threading.Thread(target=self._write, daemon=True).start()
 
     def tell(self, command: Command) -> None:
-        self._outbox.put(encode(command))
+        self._outbox.put(encode_message(command))
 
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
     def dismiss(self) -> None:
-        self.tell(Kill())
+        self.tell(KillNodes())
         self._outbox.put(None)
 
     def close(self, patience: float) -> None:
@@ -68,16 +68,19 @@ class HostPipe:
                 pipe.write(line)
                 pipe.flush()
 
-    def _read(self, reports: "queue.SimpleQueue[Reported]") -> None:
+    def _read(self, reports: "queue.SimpleQueue[HostReport]") -> None:
         assert self._process.stdout
-        decoder = Decoder()
+        decoder = MessageDecoder()
         with self._process.stdout as lines, self._errors:
             for line in lines:
                 for message, node in decoder.feed(line):
                     reports.put(
-                        Reported(node if node and node in self.nodes else self.nodes[0], message)
+                        HostReport(node if node and node in self.nodes else self.nodes[0], message)
                     )
-            reports.put(Reported(self.nodes[0], HostLost(self._stderr_tail())))
+            with suppress(subprocess.TimeoutExpired):  # It closes its output just before it exits.
+                self._process.wait(timeout=1)
+            loss = HostLost(self._stderr_tail(), exit_code=self._process.returncode)
+            reports.put(HostReport(self.nodes[0], loss))
 
     def _stderr_tail(self) -> str:
         self._errors.seek(0)

@@ -7,8 +7,8 @@ from typing import Self
 
 from dsbo_node.environment import node_environment
 from dsbo_node.folders import RunFolder
-from dsbo_node.lifecycle.supervisor import Reported
-from dsbo_node.messages import Briefing
+from dsbo_node.lifecycle.supervisor import HostReport
+from dsbo_node.messages import PrepareRun
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_tls
 from launcher.backends.host_pipe import HOST_ARGUMENTS, HostPipe
@@ -23,14 +23,14 @@ class Backend:
 
     def __init__(self, plan: Plan, folder: RunFolder, interrupts: Interrupts) -> None:
         self.plan, self.folder, self.interrupts = plan, folder, interrupts
-        self.reports: queue.SimpleQueue[Reported] = queue.SimpleQueue()
+        self.reports: queue.SimpleQueue[HostReport] = queue.SimpleQueue()
         self.root = plan.graph.names[0]  # the first member, whose host has the run's top files
         self.hosts: list[HostPipe] = []
 
     def start(self) -> None:
         require_tls(self.plan)
         host = self._open("this machine", [sys.executable, *HOST_ARGUMENTS], self.plan.graph.names)
-        host.tell(Briefing(self.plan.to_json(), str(self.folder.path.absolute())))
+        host.tell(PrepareRun(self.plan.to_json(), str(self.folder.path.absolute())))
 
     def collect(self) -> None:
         """Bring the nodes' output into the run directory."""

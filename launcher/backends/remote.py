@@ -9,12 +9,12 @@ from importlib.metadata import version
 from dsbo_node.config.topology import join_address
 from dsbo_node.errors import InputError, some
 from dsbo_node.messages import (
-    Briefing,
     Hello,
     HostLost,
     Message,
-    Probe,
-    Probed,
+    PrepareRun,
+    ProbeHost,
+    ProbeResult,
 )
 from dsbo_node.plan import Plan
 from launcher.backends.host_pipe import HostPipe
@@ -23,6 +23,9 @@ from launcher.certificates import ensure_tls
 from launcher.shipping import data_paths
 
 ANSWER_DEADLINE = 180.0  # seconds; a cold import of torch over NFS is slow
+# Python exits with 1 if it lacks a module, and with 2 if it is too old for an option. A shell exits
+# with 126 or 127 if it cannot run a program. ssh's own failures give 255.
+_CANNOT_START_PYTHON = (1, 2, 126, 127)
 
 
 class RemoteBackend(Backend):
@@ -42,9 +45,9 @@ class RemoteBackend(Backend):
     def network_name(self, host: str) -> str:
         return host
 
-    def briefing(self, host: HostPipe) -> Briefing:
+    def preparation_for(self, host: HostPipe) -> PrepareRun:
         """Tells a host the plan, and where to work."""
-        return Briefing(self.plan.to_json(), str(self.folder.path.absolute()))
+        return PrepareRun(self.plan.to_json(), str(self.folder.path.absolute()))
 
     def start(self) -> None:
         if not shutil.which(self.program):
@@ -54,7 +57,7 @@ class RemoteBackend(Backend):
         self.plan = self.plan.with_settings(tls=tls)
         for label, nodes in self.place().items():
             host = self._open(label, self.command(label, nodes), nodes)
-            host.tell(Probe(data_paths(self.plan, nodes), len(nodes)))
+            host.tell(ProbeHost(data_paths(self.plan, nodes), len(nodes)))
         answers = self._hear_from_all()
         settings = self.plan.to_json()
         for host in self.hosts:
@@ -65,9 +68,9 @@ class RemoteBackend(Backend):
         self.plan = Plan.from_json(settings)
         self.plan.record(self.folder.settings)  # so that `dsbo status` finds the nodes
         for host in self.hosts:
-            host.tell(self.briefing(host))
+            host.tell(self.preparation_for(host))
 
-    def _hear_from_all(self) -> dict[str, Probed]:
+    def _hear_from_all(self) -> dict[str, ProbeResult]:
         waiting = {host.nodes[0]: host for host in self.hosts}
         answers, faults, deadline = {}, {}, time.monotonic() + ANSWER_DEADLINE
         while waiting and (left := deadline - time.monotonic()) > 0 and not self.interrupts.count:
@@ -79,7 +82,7 @@ class RemoteBackend(Backend):
                 if fault := _fault(report.message):
                     faults[host.label] = fault
                     del waiting[report.node]
-                elif isinstance(report.message, Probed):
+                elif isinstance(report.message, ProbeResult):
                     answers[report.node] = report.message
                     del waiting[report.node]
         if self.interrupts.count:
@@ -97,14 +100,12 @@ class RemoteBackend(Backend):
 
 def _fault(message: Message) -> str | None:
     match message:
-        case HostLost(reason=said):
-            signs = ("No module named", "No such file", "not found", "Unknown option")
-            missing = any(sign in said for sign in signs)
-            return (
-                f"{said}; install dsbo there, or name its Python as ssh.python" if missing else said
-            )
+        case HostLost(last_error_line=line, exit_code=code) if code in _CANNOT_START_PYTHON:
+            return f"{line}; if it is missing, install dsbo there, or name its Python as ssh.python"
+        case HostLost(last_error_line=line):
+            return line
         case Hello(version=theirs) if theirs != version("dsbo"):
             return f"it has dsbo {theirs} and this machine {version('dsbo')}; install the same"
-        case Probed(missing=[_, *_] as paths):
+        case ProbeResult(missing_paths=[_, *_] as paths):
             return f"no file {some(paths)}; data is never copied, so put it there"
     return None

@@ -17,13 +17,13 @@ from pathlib import Path, PurePosixPath
 from dsbo_node.environment import node_environment
 from dsbo_node.errors import InputError, RunError, some
 from dsbo_node.folders import RunFolder
-from dsbo_node.lifecycle import times
+from dsbo_node.lifecycle import time_limits
 from dsbo_node.messages import (
-    Briefing,
-    Fetch,
-    Fetched,
-    File,
+    FetchComplete,
+    FetchOutputs,
     HostLost,
+    OutputFile,
+    PrepareRun,
 )
 from dsbo_node.migrations.remote import upgrade_remote
 from dsbo_node.storage import read_json, write_json
@@ -59,7 +59,7 @@ class SshBackend(RemoteBackend):
 
     @property
     def _lease(self) -> float:
-        return times.lease(self.plan.run.timeouts)
+        return time_limits.host_lease(self.plan.run.timeouts)
 
     def place(self) -> dict[str, list[str]]:
         run, hosts, homeless = self.plan.run, dict[str, list[str]](), list[str]()
@@ -123,7 +123,7 @@ class SshBackend(RemoteBackend):
         )
         return found[1] if found else host
 
-    def briefing(self, host: HostPipe) -> Briefing:
+    def preparation_for(self, host: HostPipe) -> PrepareRun:
         plan, shipped = self.plan.to_json(), PurePosixPath("private", host.nodes[0])
         files = move_code(self.plan, plan["run"], lambda name: str(shipped / name))
         tls = self.plan.run.tls
@@ -134,7 +134,7 @@ class SshBackend(RemoteBackend):
         encoded = {
             str(shipped / name): base64.b64encode(raw).decode() for name, raw in files.items()
         }
-        return Briefing(plan, self._remote_name(), encoded, self._lease)
+        return PrepareRun(plan, self._remote_name(), encoded, self._lease)
 
     def _move_earlier_run(
         self, settings: Settings, shipped: PurePosixPath, nodes: Sequence[str]
@@ -162,15 +162,15 @@ class SshBackend(RemoteBackend):
     def collect(self) -> None:
         waiting = {host.nodes[0]: host for host in self.hosts if host.is_alive}
         for host in waiting.values():
-            host.tell(Fetch(list(host.nodes), self.root))
+            host.tell(FetchOutputs(list(host.nodes), self.root))
         deadline = time.monotonic() + FETCH_DEADLINE
         with suppress(queue.Empty):
             while waiting:
                 report = self.reports.get(timeout=max(deadline - time.monotonic(), 0))
-                if isinstance(file := report.message, File):
+                if isinstance(file := report.message, OutputFile):
                     self.folder.store_public(file.path, base64.b64decode(file.content))
                     deadline = time.monotonic() + FETCH_DEADLINE
-                elif isinstance(report.message, Fetched | HostLost):
+                elif isinstance(report.message, FetchComplete | HostLost):
                     waiting.pop(report.node, None)
         if waiting:
             labels = some(host.label for host in waiting.values())

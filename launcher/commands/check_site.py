@@ -16,9 +16,10 @@ from dsbo_node.data.small_numbers import MIN_ROWS
 from dsbo_node.data.tables.private_agreement import require_declared_levels
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.start.loading import Loader
-from dsbo_node.errors import DsboError, InputError, RunError, explained, some
-from dsbo_node.net.edges import dials
-from dsbo_node.net.security import Credentials, open_channel
+from dsbo_node.errors import DsboError, ErrorKind, InputError, RunError, explained, some
+from dsbo_node.net.channels import open_channel
+from dsbo_node.net.connector import is_dialler
+from dsbo_node.net.security import TlsCredentials
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.curator import requested_budget
 from dsbo_node.privacy.disclosures import Disclosure
@@ -30,19 +31,19 @@ TIMEOUT = 5.0
 
 
 def check_site(plan: Plan, name: str, trust_code: bool = False) -> None:
-    agent, tls, failed = plan.index(name), plan.run.tls, dict[str, int]()
+    agent, tls, failed = plan.index(name), plan.run.tls, dict[str, ErrorKind]()
     credentials, loader = None, None
 
     def report(what: str, check: Callable[[], str]) -> None:
         try:
             print(f"ok       {what}: {check()}")
         except DsboError as error:
-            failed[what] = error.exit_code
+            failed[what] = error.kind
             print(f"BLOCKED  {what}: {explained(error, plan.source)}")
 
     def certificate() -> str:
         nonlocal credentials
-        credentials = Credentials.read(tls, name) if tls else None
+        credentials = TlsCredentials.read(tls, name) if tls else None
         return f"valid for {name}" if tls else "not needed"
 
     def data() -> str:
@@ -67,8 +68,9 @@ def check_site(plan: Plan, name: str, trust_code: bool = False) -> None:
     if loader:
         print(*_what_is_sent(plan.run, name, loader), sep="\n")
     if failed:
-        kind = InputError if InputError.exit_code in failed.values() else RunError
-        raise kind(f"{name} is not ready: {some(failed)}")
+        has_bad_input = any(kind.is_input_error for kind in failed.values())
+        error_class = InputError if has_bad_input else RunError
+        raise error_class(f"{name} is not ready: {some(failed)}")
 
 
 def _review_code(run: Run, trust_code: bool) -> bool:
@@ -111,10 +113,10 @@ def _what_is_sent(run: Run, name: str, loader: Loader) -> Iterator[str]:
             yield from (f"{'':<18}{line}" for line in details.get(item, ()))
 
 
-def _edge(plan: Plan, agent: int, peer: int, credentials: Credentials | None) -> str:
+def _edge(plan: Plan, agent: int, peer: int, credentials: TlsCredentials | None) -> str:
     name = plan.graph.names[peer]
     address = plan.run.topology.nodes[name].address
-    if not dials(plan, agent, peer):
+    if not is_dialler(plan, agent, peer):
         return f"not tested here, because {name} dials; run this check there while this node runs"
     if not address:
         return "it has no address, and is found through the run directory"
@@ -139,7 +141,7 @@ def _edge(plan: Plan, agent: int, peer: int, credentials: Credentials | None) ->
 
 
 async def _ask_health(
-    address: str, name: str, credentials: Credentials | None, proxy: str | None = None
+    address: str, name: str, credentials: TlsCredentials | None, proxy: str | None = None
 ) -> None:
     async with open_channel(address, name, credentials, 3 * TIMEOUT, proxy) as channel:
         try:

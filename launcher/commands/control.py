@@ -1,14 +1,21 @@
 """`dsbo status` and `dsbo stop`."""
 
 import asyncio
-import json
 import time
 
 from dsbo_node.errors import RunError
+from dsbo_node.net.control_messages import decode_saved_progress
 from dsbo_node.net.gen.control_pb2 import StatusReply
 from launcher import formatting
 from launcher.facts import presence_facts
-from launcher.live_run import LiveRun, activity, describe_absent, require_answers
+from launcher.live_run import (
+    LiveRun,
+    NoReply,
+    describe_absent,
+    describe_activity,
+    describe_phase,
+    require_answers,
+)
 
 FOLLOW_PAUSE = 2.0
 
@@ -37,13 +44,14 @@ def _show_once(live: LiveRun) -> bool:
     replies = asyncio.run(live.ask("Status"))
     width = max(map(len, replies))
     for name, reply in replies.items():
-        print(f"{name:<{width}}  {reply if isinstance(reply, str) else _describe(reply)}")
+        print(f"{name:<{width}}  {_describe(reply)}")
     answers = require_answers(replies)
     if absent := describe_absent(answers):
         print(absent)
-    metrics = [json.loads(reply.metrics) for reply in answers]
-    if newest := max(metrics, key=lambda line: line.get("round", -1)):
-        print(f"At round {newest['round']:,}: {formatting.headline(newest)}")
+    evaluations = [r.latest_evaluation for r in answers if r.HasField("latest_evaluation")]
+    if evaluations:
+        newest = max(evaluations, key=lambda evaluation: evaluation.round)
+        print(f"At round {newest.round:,}: {formatting.headline(dict(newest.metrics))}")
     return True
 
 
@@ -56,8 +64,10 @@ def _full_cause(live: LiveRun) -> str | None:
     return next((cause for cause in causes if cause and cause != public), None)
 
 
-def _describe(reply: StatusReply) -> str:
-    return f"round {reply.round}/{reply.rounds}  {activity(reply)}"
+def _describe(reply: StatusReply | NoReply) -> str:
+    if isinstance(reply, NoReply):
+        return reply.cause
+    return f"round {reply.round}/{reply.rounds}  {describe_activity(reply)}"
 
 
 def stop(live: LiveRun) -> None:
@@ -73,9 +83,11 @@ def stop(live: LiveRun) -> None:
         print(f"The run has already {summary['status']}.")
         return
     # Only a member knows what the run has kept.
-    last = min(asyncio.run(stop_and_wait()), key=lambda r: r.name in r.absent or bool(r.why))
-    if last.phase == "failed":
+    last = min(
+        asyncio.run(stop_and_wait()), key=lambda r: r.name in r.absent or bool(r.wait_reason)
+    )
+    if last.phase == StatusReply.FAILED:
         raise RunError(f"the run failed before it could stop; see the log of {last.name}")
-    print(f"The run has {last.phase}. {last.kept}")
-    if last.phase == "stopped":
+    print(f"The run has {describe_phase(last)}. {decode_saved_progress(last.saved).describe()}")
+    if last.phase == StatusReply.STOPPED:
         print("Resume with `dsbo run --resume`, or start the nodes again.")

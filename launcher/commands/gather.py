@@ -15,7 +15,7 @@ import yaml
 from dsbo_node.errors import InputError, RunError, some
 from dsbo_node.folders import RunFolder, furthest_of, is_public, require_unused
 from dsbo_node.lifecycle.forks import Branch
-from dsbo_node.lifecycle.recovery import Lineage, digests_of
+from dsbo_node.lifecycle.inventory import CheckpointLineage, digest_views
 from dsbo_node.migrations.run_record import upgrade_run_record
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
@@ -81,7 +81,8 @@ def _require_one_branch(found: Mapping[str, RunFolder]) -> None:
     for place, folder in found.items():
         summary = read_json(folder.furthest().summary) or {}
         if "members" in summary:  # else it was not written with a result
-            lineage = Lineage(0, (), digests=digests_of(summary.get("views", ())))
+            digests = digest_views(summary.get("views", ()))
+            lineage = CheckpointLineage(term=0, members=(), view_digests=digests)
             branches[place] = Branch(summary["rounds"], lineage)
     for place, branch in branches.items():
         furthest = max(branches, key=lambda each: branches[each].round)

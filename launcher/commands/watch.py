@@ -15,7 +15,7 @@ from dsbo_node.errors import DsboError, InputError
 from dsbo_node.folders import locate
 from dsbo_node.net.gen.control_pb2 import StatusReply
 from launcher import formatting
-from launcher.live_run import LiveRun, activity, describe_absent
+from launcher.live_run import LiveRun, NoReply, describe_absent, describe_activity
 from launcher.report.blocks import Block, Facts, Paragraph
 from launcher.report.page import render
 from launcher.report.records import Records
@@ -70,12 +70,13 @@ def _now(records: Records) -> Iterator[Block]:
         yield Paragraph("No node answers. If the run was killed, resume it.", "warning")
     elif absent := describe_absent(answers):
         yield Paragraph(absent, "warning")
-    yield Facts(
-        [
-            (name, reply if isinstance(reply, str) else f"round {reply.round:,}, {activity(reply)}")
-            for name, reply in replies.items()
-        ]
-    )
+    yield Facts([(name, _describe(reply)) for name, reply in replies.items()])
+
+
+def _describe(reply: StatusReply | NoReply) -> str:
+    if isinstance(reply, NoReply):
+        return reply.cause
+    return f"round {reply.round:,}, {describe_activity(reply)}"
 
 
 class _Server(ThreadingHTTPServer):

@@ -49,7 +49,7 @@ class TrialFolder:
 
     def _keep_full_cause(self, trial: Trial, error: DsboError, cause: str) -> str:
         """Return what the comparison's tables may say, since the full cause may quote a cell."""
-        if cause.endswith(error.public_message):
+        if error.is_public:
             self._log(trial).unlink(missing_ok=True)
             return cause
         write_atomically(self._log(trial), cause.encode(errors="backslashreplace"))
@@ -83,7 +83,7 @@ class TrialFolder:
 def _status_after(error: DsboError) -> str:
     if isinstance(error, InputError):
         return "refused"
-    return "diverged" if Divergence.is_cause_of(error) else "failed"
+    return "diverged" if isinstance(error, Divergence) else "failed"
 
 
 def _is_users(trial: Trial) -> bool:

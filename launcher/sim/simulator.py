@@ -16,23 +16,21 @@ from dsbo_node.folders import RunFolder
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.timetable import View
 from dsbo_node.history import Metrics
+from dsbo_node.lifecycle.actions import EndRun, EngineCommand, ReleaseEngine
 from dsbo_node.lifecycle.ending import Ending
-from dsbo_node.lifecycle.failure import ending_after
-from dsbo_node.lifecycle.machine import Lifecycle
-from dsbo_node.lifecycle.meeting import Place
-from dsbo_node.lifecycle.recovery import Refusal, plan_recovery
-from dsbo_node.lifecycle.supervisor import STOPPING
-from dsbo_node.lifecycle.vocabulary import (
-    Arrived,
-    Done,
-    End,
-    Failed,
+from dsbo_node.lifecycle.failure import Failure
+from dsbo_node.lifecycle.inputs import (
+    BoundaryReached,
+    EngineDone,
+    FailureReported,
     Input,
-    Order,
-    Proceed,
-    Refused,
-    StopAsked,
+    ResumeRefused,
+    StopRequested,
 )
+from dsbo_node.lifecycle.recovery import ResumeRefusal, plan_recovery
+from dsbo_node.lifecycle.state_machine import Lifecycle
+from dsbo_node.lifecycle.supervisor import STOPPING_NOTE
+from dsbo_node.lifecycle.tree_position import TreePosition
 from dsbo_node.plan import Plan
 from dsbo_node.problems.second_order import NoSecondDerivative
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
@@ -49,11 +47,10 @@ class Simulation:
     def __init__(self, plan: Plan, display: Display, sink: Sink, interrupts: Interrupts) -> None:
         self._sink = sink
         self._plan, self._display, self._interrupts = plan, display, interrupts
-        self._lifecycle, self._began = (
-            Lifecycle(Place(plan.graph.names[0]), plan.run),
-            time.monotonic(),
-        )
-        self._order, self._ending = Order.GO_ON, Ending("stopped")
+        self._lifecycle = Lifecycle(TreePosition(plan.graph.names[0]), plan.run)
+        self._began = time.monotonic()
+        self._command = EngineCommand.CONTINUE
+        self._ending = Ending("stopped")
 
     def run(self, folder: RunFolder) -> Ending:
         with _leaving_no_garbage():
@@ -61,44 +58,44 @@ class Simulation:
                 with self._interrupts.second_raises(), process_settings(self._plan.run):
                     self._run_engine(folder)
             except KeyboardInterrupt:
-                self._tell(StopAsked(at_once=True))
+                self._notify(StopRequested(at_once=True))
             except DsboError as error:
-                self._tell(Failed(ending_after(error, self._plan)))
+                self._notify(FailureReported(Failure.from_exception(error, self._plan)))
         return self._ending
 
     def _run_engine(self, folder: RunFolder) -> None:
-        plan, emit = self._plan, to_all(self._tell, self._sink)
+        plan, emit = self._plan, to_all(self._notify, self._sink)
         exact = true_hypergradient if plan.run.true_hypergradient else None
         engine = Engine(
             plan,
             range(len(plan.graph)),
             folder,
             emit,
-            self._next_order,
+            self._next_command,
             fleet=_Fleet(plan),
             more_metrics=exact,
         )
         resumption = plan_recovery([engine.inventory()])
-        if isinstance(resumption, Refusal):
-            self._tell(Refused(resumption))
+        if isinstance(resumption, ResumeRefusal):
+            self._notify(ResumeRefused(resumption))
         else:
             outcome = engine.run(SimTransport(plan.graph, plan.run.seed), resumption)
             assert outcome != "regroup"
-            self._tell(Done(outcome))
+            self._notify(EngineDone(outcome))
 
-    def _next_order(self, done: int) -> Order:
+    def _next_command(self, done: int) -> EngineCommand:
         if self._interrupts.count and not self._lifecycle.is_stopping:
-            self._display.note(STOPPING)
-            self._tell(StopAsked())
-        self._tell(Arrived(done))
-        return self._order
+            self._display.note(STOPPING_NOTE)
+            self._notify(StopRequested())
+        self._notify(BoundaryReached(done))
+        return self._command
 
-    def _tell(self, heard: Input) -> None:
-        for decision in self._lifecycle.handle(heard, time.monotonic() - self._began):
-            match decision:
-                case Proceed(order=order):
-                    self._order = order
-                case End(ending=ending):
+    def _notify(self, event: Input) -> None:
+        for action in self._lifecycle.handle(event, time.monotonic() - self._began):
+            match action:
+                case ReleaseEngine(command=command):
+                    self._command = command
+                case EndRun(ending=ending):
                     self._ending = ending
 
 

@@ -19,9 +19,11 @@ from dsbo_node.config.topology import Topology
 from dsbo_node.events import Committed, ResultsWritten, Started
 from dsbo_node.folders import FolderProgress
 from dsbo_node.graph.timetable import Timetable
-from dsbo_node.lifecycle import vocabulary as v
-from dsbo_node.lifecycle.meeting import Place
-from dsbo_node.lifecycle.recovery import Inventory, Lineage, digests_of, obsolete
+from dsbo_node.lifecycle import inputs
+from dsbo_node.lifecycle.actions import EngineCommand
+from dsbo_node.lifecycle.inventory import CheckpointLineage, FolderInventory, digest_views
+from dsbo_node.lifecycle.recovery import find_obsolete_rounds
+from dsbo_node.lifecycle.tree_position import TreePosition
 from tests.lifecycle.world import ROUNDS, TIMEOUTS, TORN, Process, World
 
 ABSENCE = Absence(after=3, patience=30)
@@ -43,7 +45,9 @@ def lineage_of(saved):
         if not done or view != past[done - 1]
     ]
     is_last = len(past) == ROUNDS
-    return Lineage(saved.term, last.members, last.cut, saved.attempt, is_last, digests_of(views))
+    return CheckpointLineage(
+        saved.term, last.members, last.cut, saved.attempt, is_last, digest_views(views)
+    )
 
 
 @dataclass(eq=False)
@@ -64,20 +68,20 @@ class Disk:
     # The world's own record of the last checkpoint that the node has announced.
     announced: Checkpoint | None = None
 
-    def inventory(self, name, top_result, has_run):
+    def inventory(self, name, top_result, has_taken_part):
         stamps = {done: saved and hash(saved) for done, saved in self.checkpoints.items()}
-        return Inventory(
+        return FolderInventory(
             name,
             stamps,
             max(len(self.result), top_result),
             self.marker,
-            has_run=has_run,
+            has_taken_part=has_taken_part,
             lineages={d: lineage_of(saved) for d, saved in self.checkpoints.items() if saved and d},
             term=self.term,
-            since=self.since,
-            committed_in=self.committed_in,
-            settled=self.settled,
-            own_result=len(self.result),
+            first_term=self.since,
+            commit_term=self.committed_in,
+            settled_round=self.settled,
+            own_result_round=len(self.result),
         )
 
     @property
@@ -110,11 +114,11 @@ class Member(Process):
                 disk.settled = self.done
 
         yield
-        has_run = self.lifecycle.kept.checkpoint is not None
+        has_taken_part = self.lifecycle.saved.has_started
         top = world.top_result if world.run.absence or self.name == "a" else 0
-        self.tell(v.Surveyed(disk.inventory(self.name, top, has_run)))
-        yield lambda: self.orders
-        plan = self.orders.popleft()
+        self.tell(inputs.InventoryTaken(disk.inventory(self.name, top, has_taken_part)))
+        yield lambda: self.commands
+        plan = self.commands.popleft()
         view, self.done, previous = plan.view, plan.round, plan.round
         since = plan.term if disk.since is None else disk.since
         disk.term, disk.since = plan.term, since if plan.round else 0
@@ -131,19 +135,21 @@ class Member(Process):
         disk.has_summary &= self.done == ROUNDS
         self.tell(Started(self.done, plan.achieved, {}))
         while True:
-            self.tell(v.Arrived(self.done))
-            yield lambda: self.orders
-            order = self.orders.popleft()
-            is_last = self.done == ROUNDS or order == v.Order.STOP
+            self.tell(inputs.BoundaryReached(self.done))
+            yield lambda: self.commands
+            command = self.commands.popleft()
+            is_last = self.done == ROUNDS or command == EngineCommand.STOP
             regroups = not is_last and self.done > plan.round
             regroups = regroups and world.timetable.changes_after(self.done)
-            is_due = order == v.Order.CHECKPOINT or self.done % world.run.checkpoint_every == 0
+            is_due = (
+                command == EngineCommand.CHECKPOINT or self.done % world.run.checkpoint_every == 0
+            )
             if (is_due or is_last or regroups) and self.done > previous:
                 disk.checkpoints[self.done] = Checkpoint(plan.term, past, attempt)
                 yield from note_commit()
                 disk.announced = disk.checkpoints[self.done]
                 yield
-                for done in obsolete(list(disk.checkpoints), previous, self.done):
+                for done in find_obsolete_rounds(list(disk.checkpoints), previous, self.done):
                     del disk.checkpoints[done]
                 previous = self.done
                 self.tell(Committed(self.done, 0.0))
@@ -157,7 +163,7 @@ class Member(Process):
                 break
             if self.crashes():
                 yield lambda: False
-            yield from meet([n for n in self.lifecycle.place.neighbours if n in view.members])
+            yield from meet([n for n in self.lifecycle.position.neighbours if n in view.members])
             self.done, past = self.done + 1, (*past, view)
             disk.evaluated = self.done
         yield from meet(view.members)
@@ -171,10 +177,10 @@ class Member(Process):
         for written in ("here", "everywhere"):
             if self.done == ROUNDS:
                 disk.written = written
-                self.tell(v.OutputsWritten(written))
+                self.tell(inputs.OutputsWritten(written))
             yield from meet(view.members)
         world.ended_term = max(world.ended_term, plan.term)
-        self.tell(v.Done("finished" if self.done == ROUNDS else "stopped"))
+        self.tell(inputs.EngineDone("finished" if self.done == ROUNDS else "stopped"))
 
 
 class ChangingWorld(World):
@@ -186,7 +192,7 @@ class ChangingWorld(World):
         self.edges, self.down = sorted(tree | others), set()
         absence = ABSENCE if seed % 5 else None
         self.timetable = self._timetable(names, absence, is_planned=seed % 5 < 2)
-        self.places = {name: Place(name, self.timetable.neighbours[name]) for name in names}
+        self.places = {name: TreePosition(name, self.timetable.neighbours[name]) for name in names}
         self.run = Run.model_construct(
             timeouts=TIMEOUTS, checkpoint_every=rng.choice([1, 2, 3]), absence=absence
         )
@@ -217,7 +223,7 @@ class ChangingWorld(World):
 
     def say_that_the_run_is_new(self):
         for process in self.processes:
-            process.tell(v.RunIsNew())
+            process.tell(inputs.RunDeclaredNew())
 
     def can_dial(self, a, b):
         is_refused = a.lifecycle.refuses(b.name) or b.lifecycle.refuses(a.name)
@@ -228,7 +234,7 @@ class ChangingWorld(World):
         super().tick(seconds)
         if self.run.absence and self.finished_at <= self.now:
             for process in self.processes:
-                process.tell(v.FinishedElsewhere("out"))
+                process.tell(inputs.FinishedElsewhere("out"))
 
     # Two rules of the engine, apart so that a test can remove them.
 
@@ -240,14 +246,14 @@ class ChangingWorld(World):
 
     def judge(self, process, ending):
         self.seen[ending.status] += 1
-        assert ending.status != "failed" or ending.cause, "a failure without a cause"
+        assert ending.status != "failed" or ending.failure.cause, "a failure without a cause"
         assert ending.status != "finished" or self.has_result, "finished without a result"
         if self.run.absence and ending.exit_code == 1:
             self.first_failure = min(self.first_failure, self.now)
             assert self.now < self.finished_at + 10, "a node waited for a run that was over"
         if ending.exit_code == 2:
             assert self.may_lose_rounds or self.has_restored, "an intact run was refused"
-            self.seen["fork named"] += "has forked" in ending.cause
+            self.seen["fork named"] += "has forked" in ending.failure.cause
             self.refusals.append((process.name, ending))
 
     @property

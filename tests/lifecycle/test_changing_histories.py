@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 
 from dsbo_node.folders import FolderProgress
-from dsbo_node.lifecycle import backoff, members, recovery, roll_call, succession
-from dsbo_node.lifecycle.machine import Lifecycle
+from dsbo_node.lifecycle import backoff, recovery, view_change, view_decision, view_tracker
+from dsbo_node.lifecycle.inventory import FolderInventory
+from dsbo_node.lifecycle.state_machine import Lifecycle
 from tests.lifecycle.changing_world import ChangingWorld, Disk
 
 # These take several steps, and strike hardest at a run that is still whole.
@@ -63,12 +64,12 @@ def finish(world):
         world.run_out()
         world.check_gather()
         for name, ending in world.refusals:
-            if ending.contained:
+            if ending.is_local_failure:
                 world.put_disk(name, Disk())
-            elif "move result.safetensors" in ending.cause:
+            elif "move result.safetensors" in ending.failure.cause:
                 world.top_result = 0
             else:
-                assert not any(disk.work for disk in world.disks.values()), ending.cause
+                assert not any(disk.work for disk in world.disks.values()), ending.failure.cause
                 return
         if not world.refusals:
             break
@@ -103,14 +104,16 @@ def test_one_group_goes_on_and_no_committed_view_is_undone(seeds):
     assert all(seen[each] >= count / 250 for each in rare), seen
 
 
-REMEMBERS, SOURCE = recovery.Inventory.remembers, succession._source
+REMEMBERS, CHOOSE_CHECKPOINT = FolderInventory.remembers, view_decision._choose_checkpoint
 
 
 def refusing_at_once(inventories, *others):
     """As if a folder that is alone with a result could tell that all checkpoints are gone."""
-    if any(each.result for each in inventories) and not any(e.checkpoints for e in inventories):
-        return recovery.Refusal((), "it has a result but no checkpoints")
-    return SOURCE(inventories, *others)
+    if any(each.result_round for each in inventories) and not any(
+        e.checkpoints for e in inventories
+    ):
+        return recovery.ResumeRefusal((), "it has a result but no checkpoints")
+    return CHOOSE_CHECKPOINT(inventories, *others)
 
 
 def ranked_by(*fields):
@@ -118,27 +121,42 @@ def ranked_by(*fields):
 
 
 BROKEN_RULES = {
-    "a majority": (succession, "_lacks_majority", lambda *_: None, "a minority goes on|again"),
+    "a majority": (view_decision, "_check_majority", lambda *_: None, "a minority goes on|again"),
     "lost disks": (
-        recovery.Inventory,
+        FolderInventory,
         "remembers",
         lambda inventory, term: bool(term) or REMEMBERS(inventory, term),
         "undone|two groups",
     ),
-    "giving up": (roll_call.RollCall, "give_up", lambda *_: [], "no verdict"),
+    "giving up": (view_change.ViewChangeProtocol, "report_absence", lambda *_: [], "no verdict"),
     "every node at round 0": (
-        recovery.Inventory,
+        FolderInventory,
         "remembers",
         lambda inventory, term: not term or REMEMBERS(inventory, term),
         "the run began again",
     ),
-    "forks": (succession, "settled_branches", lambda _: {}, "a node's work was replaced"),
+    "forks": (view_decision, "find_settled_branches", lambda _: {}, "a node's work was replaced"),
     "the second agreement": (ChangingWorld, "await_all_marks", lambda *_: (), "undone|intact run"),
     "committing again": (ChangingWorld, "commits_again", lambda *_: False, "may be given up"),
     "a round before a stop": (Lifecycle, "_may_stop", True, "may be given up"),
-    "crash loops": (backoff.Backoff, "note_loss", lambda *_: False, "round in circles|no verdict"),
-    "a lost first folder": (succession, "_source", refusing_at_once, "an intact run was refused"),
-    "the end in a shared folder": (members.Members, "is_left_out", lambda *_: False, "was over"),
+    "crash loops": (
+        backoff.LinkBackoff,
+        "note_loss",
+        lambda *_: False,
+        "round in circles|no verdict",
+    ),
+    "a lost first folder": (
+        view_decision,
+        "_choose_checkpoint",
+        refusing_at_once,
+        "an intact run was refused",
+    ),
+    "the end in a shared folder": (
+        view_tracker.ViewTracker,
+        "is_left_out",
+        lambda *_: False,
+        "was over",
+    ),
     "gather's result": (FolderProgress, "rank", ranked_by("metrics_lines"), "gather took"),
     "gather's term": (
         FolderProgress,

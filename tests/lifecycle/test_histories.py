@@ -4,9 +4,8 @@ from collections import Counter
 
 import pytest
 
-from dsbo_node.lifecycle import recovery
-from dsbo_node.lifecycle import vocabulary as v
-from dsbo_node.lifecycle.machine import Lifecycle
+from dsbo_node.lifecycle import inputs, inventory, recovery
+from dsbo_node.lifecycle.state_machine import Lifecycle
 from tests.lifecycle import world as model
 from tests.lifecycle.world import ROUNDS, World
 
@@ -56,8 +55,13 @@ def test_no_history_loses_a_committed_round_or_ends_without_a_verdict(count):
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "found"),
     [
-        (model, "obsolete", lambda rounds, _, now: [r for r in rounds if r != now], "deleted"),
-        (recovery.Inventory, "proves_a_start", False, "an empty folder was let in"),
+        (
+            model,
+            "find_obsolete_rounds",
+            lambda rounds, _, now: [r for r in rounds if r != now],
+            "deleted",
+        ),
+        (inventory.FolderInventory, "proves_a_start", False, "an empty folder was let in"),
         (recovery.Resumption, "keeps_result", lambda *_: False, "replaced by an older"),
         (Lifecycle, "_check_links", lambda _: [], "no verdict"),
     ],
@@ -77,7 +81,7 @@ def test_a_stop_waits_for_slow_rounds_and_takes_effect_at_the_next(seed):
         while not all(process.done for process in processes):
             world.step()
         for process in processes:
-            process.tell(v.StopAsked())
+            process.tell(inputs.StopRequested())
         furthest = max(process.done for process in processes)
         for _ in range(100):  # a round of 200 s, while signals travel
             world.tick(2.0)
@@ -85,6 +89,6 @@ def test_a_stop_waits_for_slow_rounds_and_takes_effect_at_the_next(seed):
                 for peer in [peer for peer, link in process.links.items() if link[1]]:
                     process.receive(peer)
         world.run_out()
-        (kept,) = {process.ending.kept for process in processes}
+        (kept,) = {process.ending.saved for process in processes}
         assert kept.has_result
         assert furthest <= kept.checkpoint <= min(furthest + 1, ROUNDS)

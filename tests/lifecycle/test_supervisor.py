@@ -1,8 +1,8 @@
 """What a launcher adds under `absence`."""
 
 from dsbo_node.events import Started
-from dsbo_node.lifecycle.supervisor import Reported, Supervisor
-from dsbo_node.messages import Exited, Spawn
+from dsbo_node.lifecycle.supervisor import HostReport, Supervisor
+from dsbo_node.messages import HostLost, NodeExited, SpawnNode
 from dsbo_node.plan import Plan
 from tests.support.builders import small
 
@@ -13,8 +13,8 @@ def supervisor(**options):
 
 
 def restarts(supervisor, name):
-    decisions = supervisor.handle(Reported(name, Exited(-9)), 0.0)
-    return [decision for decision in decisions if isinstance(decision, Spawn)]
+    actions = supervisor.handle(HostReport(name, NodeExited(-9)), 0.0)
+    return [action for action in actions if isinstance(action, SpawnNode)]
 
 
 def test_a_node_that_keeps_crashing_leaves_the_others_their_restarts():
@@ -25,6 +25,14 @@ def test_a_node_that_keeps_crashing_leaves_the_others_their_restarts():
 
 def test_a_launchers_run_is_new_only_until_it_has_started():
     launcher = supervisor(is_new_run=True)
-    assert restarts(launcher, "a") == [Spawn("a", is_new_run=True)]
-    launcher.handle(Reported("a", Started(0, 0, {})), 0.0)
-    assert restarts(launcher, "a") == [Spawn("a", is_new_run=False)]
+    assert restarts(launcher, "a") == [SpawnNode("a", is_new_run=True)]
+    launcher.handle(HostReport("a", Started(0, 0, {})), 0.0)
+    assert restarts(launcher, "a") == [SpawnNode("a", is_new_run=False)]
+
+
+def test_a_lost_hosts_last_words_reach_the_terminal_but_not_the_other_sites():
+    decisions = supervisor().handle(HostReport("a", HostLost("KeyError: 'Ada'")), 0.0)
+    abort, end = decisions
+    assert "Ada" in str(end.ending.failure.to_error())
+    assert "Ada" not in repr(abort) + end.ending.public_error
+    assert "the process for a has ended" in abort.failure.cause

@@ -11,12 +11,15 @@ from dataclasses import dataclass, field, replace
 
 from dsbo_node.config.run import Run, Timeouts
 from dsbo_node.events import Committed, ResultsWritten, Started
-from dsbo_node.lifecycle import vocabulary as v
-from dsbo_node.lifecycle.machine import Lifecycle
-from dsbo_node.lifecycle.meeting import Place
-from dsbo_node.lifecycle.recovery import Inventory, Refusal, obsolete, plan_recovery
-from dsbo_node.lifecycle.supervisor import Reported, Supervisor
-from dsbo_node.messages import Abort, Ended, Exited, Heartbeat, Spawn, Stop
+from dsbo_node.lifecycle import actions, inputs
+from dsbo_node.lifecycle.actions import EngineCommand
+from dsbo_node.lifecycle.inventory import FolderInventory
+from dsbo_node.lifecycle.peer_messages import StopNotice
+from dsbo_node.lifecycle.recovery import ResumeRefusal, find_obsolete_rounds, plan_recovery
+from dsbo_node.lifecycle.state_machine import Lifecycle
+from dsbo_node.lifecycle.supervisor import HostReport, Supervisor
+from dsbo_node.lifecycle.tree_position import TreePosition
+from dsbo_node.messages import AbortRun, Heartbeat, NodeEnded, NodeExited, SpawnNode, StopRun
 
 ROUNDS = 6
 LONGEST_LIFE = 400  # seconds after the last fault, far beyond every timeout
@@ -39,7 +42,7 @@ class Process:
         self.world, self.name, self.disk, self.born = world, name, disk, world.now
         self.lifecycle = Lifecycle(world.places[name], world.run, disk.written, world.timetable)
         self.links = {}  # by peer: its process, and the frames on their way to us
-        self.epoch, self.orders, self.done = next(world.epochs), deque(), 0
+        self.epoch, self.commands, self.done = next(world.epochs), deque(), 0
         self.is_alive, self.is_loaded, self.ending = True, False, None
         self.engine, self.ready = self._load(), None
         self.wants_new_epoch = False
@@ -50,18 +53,18 @@ class Process:
             self.world.doomed.append(self)
         return self.name == self.world.looping
 
-    def tell(self, heard):
-        for decision in self.lifecycle.handle(heard, self.world.now - self.born):
-            match decision:
-                case v.Proceed(order=order):
-                    self.orders.append(order)
-                case v.Convene(resumption=resumption):
-                    self.orders.append(resumption)
-                case v.Renew():
+    def tell(self, event):
+        for action in self.lifecycle.handle(event, self.world.now - self.born):
+            match action:
+                case actions.ReleaseEngine(command=command):
+                    self.commands.append(command)
+                case actions.StartEngine(resumption=resumption):
+                    self.commands.append(resumption)
+                case actions.BeginEpoch():
                     self.wants_new_epoch = True
-                case v.Send(peer=peer, signal=signal):
-                    self.send(peer, signal)
-                case v.End(ending=ending):
+                case actions.SendMessage(peer=peer, message=message):
+                    self.send(peer, message)
+                case actions.EndRun(ending=ending):
                     assert self.ending is None, "two verdicts"
                     self.ending = ending
                     self.world.judge(self, ending)
@@ -72,10 +75,10 @@ class Process:
             other.links[self.name][1].append((self.epoch, content))
 
     def advance(self, epoch):
-        self.epoch, self.orders, self.wants_new_epoch = epoch, deque(), False
+        self.epoch, self.commands, self.wants_new_epoch = epoch, deque(), False
         for peer in self.links:
             self.send(peer, None)
-        self.tell(v.NewEpoch())
+        self.tell(inputs.EpochBegan())
         if self.is_loaded:
             self.engine, self.ready = self._run(), None
 
@@ -83,24 +86,24 @@ class Process:
         epoch, content = self.links[peer][1].popleft()
         if content == "closed":
             del self.links[peer]
-            self.tell(v.LinkDown(peer))
+            self.tell(inputs.LinkDown(peer))
             return self.advance(next(self.world.epochs))
         if epoch > self.epoch:
             self.advance(epoch)
-        if isinstance(content, v.Left):
+        if isinstance(content, inputs.GoodbyeReceived):
             self.tell(content)
-        elif content and (epoch == self.epoch or content == v.StopWanted()):
-            self.tell(v.Heard(peer, content))
+        elif content and (epoch == self.epoch or content == StopNotice()):
+            self.tell(inputs.MessageReceived(peer, content))
         return None
 
     def _load(self):
         yield
         self.is_loaded = True
-        self.tell(v.Loaded())
+        self.tell(inputs.DataLoaded())
         yield from self._run()
 
     def _run(self):
-        """The order of `Worker` and `Engine`. Each `yield` is a moment at which it may die."""
+        """The order of `EngineThread` and `Engine`. It may die at each `yield`."""
         world, disk, steps = self.world, self.disk, itertools.count()
         neighbours = world.places[self.name].neighbours
 
@@ -111,16 +114,16 @@ class Process:
             return arrived
 
         yield lambda: len(self.links) == len(neighbours)
-        has_run = self.lifecycle.kept.checkpoint is not None
-        inventory = Inventory(
-            self.name, dict(disk.checkpoints), disk.result, disk.marker, 0, has_run
+        has_taken_part = self.lifecycle.saved.has_started
+        inventory = FolderInventory(
+            self.name, dict(disk.checkpoints), disk.result, disk.marker, 0, has_taken_part
         )
         found = yield from meet(world.places, (inventory, disk))
         inventories, disks = zip(*(found[name] for name in world.places), strict=True)
         plan = plan_recovery(inventories)
         world.check_recovery(plan, inventories, disks)
-        if isinstance(plan, Refusal):
-            self.tell(v.Refused(plan))
+        if isinstance(plan, ResumeRefusal):
+            self.tell(inputs.ResumeRefused(plan))
             yield lambda: False
         world.disks, disk.company = dict(zip(world.places, disks, strict=True)), disks
         self.done = previous = plan.round
@@ -130,12 +133,14 @@ class Process:
         world.report(self, Started(self.done, plan.achieved, {}))
         yield from meet(world.places)
         while True:
-            self.tell(v.Arrived(self.done))
-            yield lambda: self.orders
-            order = self.orders.popleft()
+            self.tell(inputs.BoundaryReached(self.done))
+            yield lambda: self.commands
+            command = self.commands.popleft()
             every = world.run.checkpoint_every
-            is_last = self.done == ROUNDS or order == v.Order.STOP
-            is_due = is_last or order == v.Order.CHECKPOINT or (every and self.done % every == 0)
+            is_last = self.done == ROUNDS or command == EngineCommand.STOP
+            is_due = (
+                is_last or command == EngineCommand.CHECKPOINT or (every and self.done % every == 0)
+            )
             if is_due and self.done > previous:
                 disk.checkpoints[self.done] = INTACT
                 rounds = yield from meet(world.places, self.done)
@@ -145,7 +150,7 @@ class Process:
                 yield
                 disk.marker = max(disk.marker, self.done)
                 yield
-                for done in obsolete(list(disk.checkpoints), previous, self.done):
+                for done in find_obsolete_rounds(list(disk.checkpoints), previous, self.done):
                     del disk.checkpoints[done]
                 previous = self.done
                 self.tell(Committed(self.done, 0.0))
@@ -163,9 +168,9 @@ class Process:
         for written in ("here", "everywhere"):
             if self.done == ROUNDS:
                 disk.written = written
-                self.tell(v.OutputsWritten(written))
+                self.tell(inputs.OutputsWritten(written))
             yield from meet(world.places)
-        self.tell(v.Done("finished" if self.done == ROUNDS else "stopped"))
+        self.tell(inputs.EngineDone("finished" if self.done == ROUNDS else "stopped"))
 
 
 class World:
@@ -178,7 +183,7 @@ class World:
         self.edges = {(parent, name) for name, parent in parents.items() if parent}
         self.edges = sorted(self.edges | ({(names[0], names[-1])} if len(names) > 2 else set()))
         self.places = {
-            name: Place(
+            name: TreePosition(
                 name,
                 [b if a == name else a for a, b in self.edges if name in (a, b)],
                 parents[name],
@@ -249,40 +254,42 @@ class World:
     def tick(self, seconds):
         self.now += seconds
         for process in list(self.processes):
-            process.tell(v.Tick())
+            process.tell(inputs.Tick())
         due, self.later = (
             [each for each in self.later if (each[0] <= self.now) == is_due]
             for is_due in (True, False)
         )
         for _, name, disk in due:
             self.start(name, disk or self.disks[name])
-        self.supervise(Reported("a", Heartbeat()))
-        self.supervise(v.Tick())
+        self.supervise(HostReport("a", Heartbeat()))
+        self.supervise(inputs.Tick())
 
     def can_dial(self, a, b):
         held = b.links.get(a.name)
         is_taken = held and held[0] is not a and held[0].is_alive
-        return not is_taken or a.lifecycle.kept.checkpoint is None
+        return not is_taken or a.lifecycle.saved.checkpoint is None
 
     def dial(self, pair):
         a, b = pair
         if held := b.links.get(a.name):
             if held[0] is not a and held[0].is_alive:
                 self.seen["duplicate refused"] += 1
-                return a.tell(v.NotLinked(b.name, "", "we are a duplicate"))
+                return a.tell(
+                    inputs.HandshakeFailed(b.name, "", inputs.HandshakeError.DUPLICATE_NODE)
+                )
             del b.links[a.name]
-            b.tell(v.LinkDown(a.name))
+            b.tell(inputs.LinkDown(a.name))
         epoch = next(self.epochs)
         a.links[b.name], b.links[a.name] = (b, deque()), (a, deque())
         for end, other in ((a, b), (b, a)):
-            end.tell(v.LinkUp(other.name))
+            end.tell(inputs.LinkUp(other.name))
             end.advance(epoch)
         return None
 
     def leave(self, process):
         for peer in process.links:
-            process.send(peer, v.Left(process.name, process.ending.for_others()))
-        self.report(process, Ended(process.ending))
+            process.send(peer, inputs.GoodbyeReceived(process.name, process.ending.for_others()))
+        self.report(process, NodeEnded(process.ending))
         self.remove(process, process.ending.exit_code)
 
     def remove(self, process, code):
@@ -291,23 +298,25 @@ class World:
                 process.send(peer, "closed")
             process.is_alive = False
             self.processes.remove(process)
-            self.report(process, Exited(code))
+            self.report(process, NodeExited(code))
 
     def report(self, process, message):
-        self.supervise(Reported(process.name, message))
+        self.supervise(HostReport(process.name, message))
 
-    def supervise(self, heard):
+    def supervise(self, event):
         if not self.supervisor or self.verdict:
             return
-        for decision in self.supervisor.handle(heard, self.now - self.launched_at):
-            match decision:
-                case Spawn(name=name):
+        for action in self.supervisor.handle(event, self.now - self.launched_at):
+            match action:
+                case SpawnNode(name=name):
                     self.start(name, self.disks[name])
-                case Stop() | Abort():
-                    order = v.Failed(decision.ending) if decision != Stop() else v.StopAsked()
+                case StopRun():
                     for process in list(self.processes):
-                        process.tell(order)
-                case v.End(ending=ending):
+                        process.tell(inputs.StopRequested())
+                case AbortRun(failure=failure):
+                    for process in list(self.processes):
+                        process.tell(inputs.FailureReported(failure))
+                case actions.EndRun(ending=ending):
                     self.verdict = ending
                     self.check_ending(ending, self.disks.values())
                     for process in self.processes:
@@ -373,11 +382,15 @@ class World:
             frames.append((0, "closed"))
 
     def stop(self, process):
-        self.supervise(v.StopAsked()) if self.supervisor else process.tell(v.StopAsked())
+        self.supervise(inputs.StopRequested()) if self.supervisor else process.tell(
+            inputs.StopRequested()
+        )
 
     def stop_at_once(self, process):
         self.stop(process)
-        self.supervise(v.StopAsked(True)) if self.supervisor else process.tell(v.StopAsked(True))
+        self.supervise(inputs.StopRequested(True)) if self.supervisor else process.tell(
+            inputs.StopRequested(True)
+        )
 
     def slow_round(self, _):
         for _ in range(4):
@@ -392,9 +405,9 @@ class World:
     def check_recovery(self, plan, inventories, disks):
         empty = {each.name for each in inventories if not each.checkpoints}
         if empty and any(disk.committed for disk in disks):
-            assert isinstance(plan, Refusal), "an empty folder was let into a run"
-            assert empty <= set(plan.culprits), "the wrong node was blamed"
-        if isinstance(plan, Refusal):
+            assert isinstance(plan, ResumeRefusal), "an empty folder was let into a run"
+            assert empty <= set(plan.refused_nodes), "the wrong node was blamed"
+        if isinstance(plan, ResumeRefusal):
             assert list(disks) != list(self.disks.values()), "the right folders were refused"
             self.seen["folder refused"] += 1
             return
@@ -411,8 +424,8 @@ class World:
         self.check_ending(ending, process.disk.company)
 
     def check_ending(self, ending, disks):
-        assert ending.status != "failed" or ending.cause, "a failure without a cause"
+        assert ending.status != "failed" or ending.failure.cause, "a failure without a cause"
         if ending.status == "finished":
             assert {disk.result for disk in disks} == {ROUNDS}, "finished without results"
-        if ending.kept.has_result:
-            assert min(disk.result for disk in disks) >= ending.kept.checkpoint, "no such result"
+        if ending.saved.has_result:
+            assert min(disk.result for disk in disks) >= ending.saved.checkpoint, "no such result"

@@ -3,10 +3,7 @@
 import selectors
 import socket
 import socketserver
-import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -89,12 +86,19 @@ def test_of_two_nodes_that_cannot_meet_the_dialler_gives_the_cause(run):
         run(settings, "local")
 
 
-def test_only_grpcs_notes_are_taken_from_standard_error():
-    lines = ["I0101 a note", "E0101 an error", "W0101 a warning", "another library's last words"]
-    Path("lines").write_text("\n".join(lines) + "\n")
-    script = (
-        "import os; from dsbo_node.net.refusals import log_tls_refusals as sift; end = sift(); "
-        "os.write(2, open('lines', 'rb').read()); end(); os._exit(0)"
-    )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stderr.splitlines() == lines[1:]
+@pytest.mark.slow
+def test_both_ends_name_tls_when_their_authorities_differ(spawn, tmp_path):
+    settings = small(topology=addressed("ab"), tls={"path": "certs"})
+    file = write(tmp_path, settings)
+    for folder in ("certs", "foreign"):
+        assert cli("certs", file, "--out", folder).returncode == 0
+    dialler = spawn("node", file, "--name", "a", "--out", "a", "--set=tls.path=foreign")
+    wait_until(lambda: "listening" in log_of("a", "a"))
+    listener = spawn("node", file, "--name", "b", "--out", "b", "--set=timeouts.start=1s")
+    wait_until(lambda: "the TLS handshake failed" in log_of("a", "a"))
+    assert listener.wait() == 1
+    (line,) = listener.stderr.read().splitlines()
+    assert "it has not dialled in, or its TLS handshake failed" in line
+    assert log_of("a", "a").count("cannot link") == 1
+    dialler.kill()
+    assert dialler.stderr.read() == ""

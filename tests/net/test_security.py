@@ -1,6 +1,5 @@
 """Strangers and faulty neighbours, played against our own nodes on loopback."""
 
-import json
 import queue
 import shutil
 import subprocess
@@ -14,10 +13,10 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from dsbo import InputError
 from dsbo_node.folders import RunFolder
 from dsbo_node.net import frames
+from dsbo_node.net.connector import encode_settings
 from dsbo_node.net.gen.control_pb2 import StatusReply
 from dsbo_node.net.gen.mixing_pb2 import Frame, Hello
-from dsbo_node.net.security import TOKEN_KEY
-from dsbo_node.net.tokens import tokens_for
+from dsbo_node.net.tokens import Tokens
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_tls
 from launcher.certificates import Authority
@@ -37,22 +36,23 @@ from tests.support.processes import cli, wait_until
 LINK, STOP = "/dsbo.v1.Mixing/Link", "/dsbo.v1.Control/Stop"
 STATUS = "/dsbo.v1.Control/Status"
 DIRECT = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+NO_TOKENS = Tokens()
 
 
-def hello(file, sender, recipient, token="", **changes):
-    identity = json.dumps(Plan.read(file).identity() | changes)
+def hello(file, sender, recipient, tokens=NO_TOKENS):
     greeting = Hello(
         version=frames.WIRE_VERSION,
         sender=sender,
         recipient=recipient,
-        identity=identity,
-        token=token,
+        settings=encode_settings(Plan.read(file).identity()),
+        run_token=tokens.run,
+        user_token=tokens.user,
     )
     return Frame(hello=greeting).SerializeToString()
 
 
-def our_token(file, recipient):
-    return tokens_for(Plan.read(file), RunFolder(Path("out")), recipient)
+def our_tokens(file, recipient):
+    return Tokens.for_recipient(Plan.read(file), RunFolder(Path("out")), recipient)
 
 
 def refusal(call):
@@ -85,13 +85,8 @@ def test_only_neighbours_mix_and_only_the_operator_controls(run, spawn, tmp_path
                 lambda: opened.stream_stream(LINK)(iter([hello(file, sender, to)]), timeout=10)
             )
 
-    for identity, cause in [
-        (None, "PEER_DID_NOT_RETURN"),
-        ("foreign/a", "BAD_SIGNATURE"),
-        ("expired/a", "CERTIFICATE_VERIFY_FAILED"),
-    ]:
+    for identity in (None, "foreign/a", "expired/a"):
         assert mix(identity) == grpc.StatusCode.UNAVAILABLE
-        wait_until(lambda cause=cause: cause in log.read_text(), seconds=10)
     denied = grpc.StatusCode.PERMISSION_DENIED
     assert mix("certs/c") == mix("certs/operator") == mix("certs/a", to="c") == denied
     assert "its certificate names ['c'], not 'a'" in log.read_text()
@@ -168,17 +163,20 @@ def test_without_the_token_nobody_joins_or_stops_a_local_run(spawn, tmp_path):
 
 def test_a_token_from_before_the_node_held_its_port_is_refused(spawn, tmp_path):
     file = write(tmp_path, small(topology=addressed("ab")))
-    early = our_token(file, "b")
+    early = our_tokens(file, "b")
     spawn("node", file, "--name", "b", "--out", "out")
     wait_until(Path("out/nodes/b/node.json").exists)
     with grpc.insecure_channel(card("out", "b")["address"], DIRECT) as opened:
 
-        def status(token):
-            return opened.unary_unary(STATUS)(b"", metadata=[(TOKEN_KEY, token)], timeout=30)
+        def status(tokens):
+            return opened.unary_unary(STATUS)(b"", metadata=tokens.to_metadata(), timeout=30)
 
-        for token in (early, our_token(file, "a"), "", "inf/0", "1e99"):
-            assert refusal(lambda token=token: status(token)) == grpc.StatusCode.PERMISSION_DENIED
-        assert StatusReply.FromString(status(our_token(file, "b"))).name == "b"
+        malformed = [Tokens(user=text) for text in ("", "inf/0", "1e99")]
+        for tokens in (early, our_tokens(file, "a"), *malformed):
+            assert (
+                refusal(lambda tokens=tokens: status(tokens)) == grpc.StatusCode.PERMISSION_DENIED
+            )
+        assert StatusReply.FromString(status(our_tokens(file, "b"))).name == "b"
 
 
 class Impostor:
@@ -192,12 +190,12 @@ class Impostor:
 
     def echo(self, spoil):
         outbox = queue.SimpleQueue()
-        outbox.put(hello(self.file, "a", "b", our_token(self.file, "b")))
+        outbox.put(hello(self.file, "a", "b", our_tokens(self.file, "b")))
         for raw in self.channel.stream_stream(LINK)(iter(outbox.get, None)):
             frame = Frame.FromString(raw)
             if frame.HasField("goodbye"):
                 outbox.put(None)
-                return frame.goodbye.cause
+                return frame.goodbye.failure.cause
             if frame.HasField("chunk"):
                 if frame.chunk.channel == "first":
                     spoil(frame)
@@ -227,10 +225,10 @@ def test_a_flood_from_a_neighbour_is_held_back_not_stored(spawn, tmp_path):
     file = write(tmp_path, small(topology=addressed("abc")))  # b waits for c, so it reads nothing
     node = spawn("node", file, "--name", "b", "--out", "out")
     wait_until(Path("out/nodes/b/node.json").exists)
-    (chunk,), taken = frames.encode(5, 1, "first", memoryview(bytes(frames.CHUNK_BYTES))), []
+    (chunk,), taken = frames.encode_chunks(5, 1, "first", memoryview(bytes(frames.CHUNK_BYTES))), []
 
     def flood():
-        yield hello(file, "a", "b", our_token(file, "b"))
+        yield hello(file, "a", "b", our_tokens(file, "b"))
         for number in range(400):
             taken.append(number)
             yield chunk

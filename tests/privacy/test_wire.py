@@ -34,8 +34,8 @@ def frames(stream):
         end = 5 + int.from_bytes(body[1:5])
         frame, body = Frame.FromString(body[5:end]), body[end:]
         if frame.WhichOneof("body") not in (None, "ping", "pong"):  # signs of life go by the clock
-            if frame.HasField("hello"):  # these two are drawn for each process
-                frame.hello.instance = frame.hello.token = ""
+            if frame.HasField("hello"):  # these are drawn for each process
+                frame.hello.instance = frame.hello.run_token = frame.hello.user_token = ""
             yield frame.SerializeToString()
 
 

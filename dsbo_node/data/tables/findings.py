@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dsbo_node.errors import DataError
-
-ABOVE_THE_FIXES = "If that is what the data means, add this to the run file:"
+from dsbo_node.errors import DataError, ErrorKind
 
 FileKey = tuple[str | None, str]  # a node and a split; no node for the files under `data`
 
@@ -39,6 +37,8 @@ class Unreadable(DataError):
     ) -> None:
         super().__init__(text or "\n".join(finding.message for finding in findings))
         self.findings, self.to_paste = findings, to_paste or {}
+        if to_paste:
+            self.kind = ErrorKind.FIXABLE_TABLE
 
 
 class Disagreement(Unreadable):
@@ -46,7 +46,7 @@ class Disagreement(Unreadable):
 
     def __init__(self, findings: Sequence[Finding], text: str, to_paste: dict[str, Any]) -> None:
         super().__init__(findings, text, to_paste)
-        self.public_message = str(self)
+        self.redacted_message = None
 
 
 def unreadable(message: str, **fix: Any) -> Unreadable:

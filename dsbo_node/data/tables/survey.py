@@ -13,7 +13,6 @@ from dsbo_node.config.data import Dialect, Files, TableData, TableFile
 from dsbo_node.config.document import as_yaml
 from dsbo_node.config.topology import Topology
 from dsbo_node.data.tables.findings import (
-    ABOVE_THE_FIXES,
     Disagreement,
     FileKey,
     Finding,
@@ -78,7 +77,7 @@ class Survey:
             ]
         if to_paste := self._to_paste(findings):
             lines += [
-                ABOVE_THE_FIXES,
+                "If that is what the data means, add this to the run file:",
                 as_yaml(to_paste),
             ]
         return "\n".join(lines).rstrip(), to_paste

@@ -19,7 +19,7 @@ from dsbo_node.engine.saving.inputs import Inputs
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.views.attendance import Attendance
-from dsbo_node.lifecycle.recovery import Inventory, Lineage, digests_of
+from dsbo_node.lifecycle.inventory import CheckpointLineage, FolderInventory, digest_views
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.run_warnings import Warn
@@ -52,7 +52,7 @@ class Archive:
         self._previous_round = 0  # The run went on from this round, or last committed it.
         self._settled_round = 0
 
-    def inventory(self) -> Inventory:
+    def inventory(self) -> FolderInventory:
         """Describe what the folder holds, without changing any file."""
         stamps, lineages = self._read_checkpoints()
         record = self._record
@@ -64,29 +64,29 @@ class Archive:
             self._settled_round = record["settled"]
         else:
             self._settled_round = self._infer_settled_round(lineages)
-        return Inventory(
+        return FolderInventory(
             name=self._name,
             checkpoints=stamps,
-            result=max(map(result_round, self._results)),
-            committed=record["round"],
+            result_round=max(map(result_round, self._results)),
+            committed_round=record["round"],
             horizon=horizon,
-            has_run=self._inputs is not None,
+            has_taken_part=self._inputs is not None,
             lineages=lineages,
             term=max([record["term"], *(lineage.term for lineage in lineages.values())]),
-            since=self._first_term(),
-            committed_in=record["committed_in"],
-            settled=self._settled_round,
-            own_result=result_round(self._results[0]),
+            first_term=self._first_term(),
+            commit_term=record["committed_in"],
+            settled_round=self._settled_round,
+            own_result_round=result_round(self._results[0]),
         )
 
-    def _read_checkpoints(self) -> tuple[dict[int, int | None], dict[int, Lineage]]:
+    def _read_checkpoints(self) -> tuple[dict[int, int | None], dict[int, CheckpointLineage]]:
         """Return each round's stamp, which is None for a damaged file, and its lineage.
 
         There are lineages only where the run's members may change.
         """
         plan = self._plan
         stamps: dict[int, int | None] = {}
-        lineages: dict[int, Lineage] = {}
+        lineages: dict[int, CheckpointLineage] = {}
         self._newest = None
         self._newest_round = 0
         for done in self._checkpoints.rounds():
@@ -99,17 +99,17 @@ class Archive:
             attendance = Attendance.of(saved, plan.first_roster)
             stamps[done] = _compute_stamp(saved, attendance)
             if done and (plan.is_elastic or plan.former_rosters or attendance.views):
-                lineages[done] = Lineage(
+                lineages[done] = CheckpointLineage(
                     term=attendance.term,
                     members=tuple(attendance.members),
                     cut=attendance.edges_cut,
                     attempt=attendance.attempt,
                     is_last=is_last(saved, plan.run),
-                    digests=digests_of(attendance.views),
+                    view_digests=digest_views(attendance.views),
                 )
         return stamps, lineages
 
-    def _infer_settled_round(self, lineages: Mapping[int, Lineage]) -> int:
+    def _infer_settled_round(self, lineages: Mapping[int, CheckpointLineage]) -> int:
         """Return the round that a result, or the same group's next commit, proves to be settled."""
         committed = self._record["round"]
         if committed not in lineages:
@@ -202,7 +202,7 @@ class Archive:
         self._previous_round = done
 
     def note_commit(self, done: int, horizon: int, transport: Transport) -> None:
-        """Wait until all members hold this round, and store that; see `lifecycle.succession`."""
+        """Wait until all members hold this round, and store that; see `lifecycle.view_decision`."""
         barrier(transport)
         # A later term may have gone on from an earlier round, and then it is the one that counts.
         if term := self._record["term"]:

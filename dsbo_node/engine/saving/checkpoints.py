@@ -12,7 +12,7 @@ from torch import Tensor
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.saving.tensor_files import read_tensors, write_tensors
-from dsbo_node.lifecycle.recovery import obsolete
+from dsbo_node.lifecycle.recovery import find_obsolete_rounds
 from dsbo_node.migrations.checkpoint import CHECKPOINT_FORMAT, RunContext, upgrade_checkpoint
 from dsbo_node.plan import Plan
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
@@ -69,7 +69,7 @@ class Checkpoints:
 
     def prune(self, previous: int, committed: int) -> None:
         """Delete the files that no recovery needs once all nodes hold the round `committed`."""
-        for done in obsolete(self.rounds(), previous, committed):
+        for done in find_obsolete_rounds(self.rounds(), previous, committed):
             self._path(done).unlink()
         for draft in self._folder.glob(".checkpoint-*"):  # A crash while writing leaves one.
             draft.unlink()

@@ -20,7 +20,7 @@ class Attendance:
     cut: list[list[str]] = field(default_factory=list)
     graph: str = ""  # the digest of the active ones' graph
     views: list[Entry] = field(default_factory=list)
-    term: int = 0  # see `lifecycle.succession`
+    term: int = 0  # see `lifecycle.view_decision`
     attempt: int = 0  # drawn at round 0, to tell apart two tries with the same settings
 
     @property

@@ -14,19 +14,29 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64sbo_node/net/gen/control.proto\x12\x07\x64sbo.v1\"\x0f\n\rStatusRequest\"\x1b\n\x0bStopRequest\x12\x0c\n\x04wait\x18\x01 \x01(\x08\"\x9a\x01\n\x0bStatusReply\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05phase\x18\x02 \x01(\t\x12\r\n\x05round\x18\x03 \x01(\x04\x12\x0e\n\x06rounds\x18\x04 \x01(\x04\x12\x13\n\x0bwaiting_for\x18\x05 \x03(\t\x12\x0f\n\x07metrics\x18\x06 \x01(\t\x12\x0c\n\x04kept\x18\x07 \x01(\t\x12\x0e\n\x06\x61\x62sent\x18\x08 \x03(\t\x12\x0b\n\x03why\x18\t \x01(\t2u\n\x07\x43ontrol\x12\x36\n\x06Status\x12\x16.dsbo.v1.StatusRequest\x1a\x14.dsbo.v1.StatusReply\x12\x32\n\x04Stop\x12\x14.dsbo.v1.StopRequest\x1a\x14.dsbo.v1.StatusReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x64sbo_node/net/gen/control.proto\x12\x07\x64sbo.v1\"\x0f\n\rStatusRequest\"\x1b\n\x0bStopRequest\x12\x0c\n\x04wait\x18\x01 \x01(\x08\"\x95\x03\n\x0bStatusReply\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x05phase\x18\n \x01(\x0e\x32\x1a.dsbo.v1.StatusReply.Phase\x12\r\n\x05round\x18\x03 \x01(\x04\x12\x0e\n\x06rounds\x18\x04 \x01(\x04\x12\x13\n\x0bwaiting_for\x18\x05 \x03(\t\x12\x0e\n\x06\x61\x62sent\x18\x08 \x03(\t\x12\x13\n\x0bwait_reason\x18\t \x01(\t\x12.\n\x11latest_evaluation\x18\x0b \x01(\x0b\x32\x13.dsbo.v1.Evaluation\x12%\n\x05saved\x18\x0c \x01(\x0b\x32\x16.dsbo.v1.SavedProgress\"\x8a\x01\n\x05Phase\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x0b\n\x07LOADING\x10\x01\x12\x0e\n\nCONNECTING\x10\x02\x12\x0b\n\x07RUNNING\x10\x03\x12\x0b\n\x07WAITING\x10\x04\x12\x08\n\x04\x41WAY\x10\x05\x12\x0c\n\x08STOPPING\x10\x06\x12\x0c\n\x08\x46INISHED\x10\x07\x12\x0b\n\x07STOPPED\x10\x08\x12\n\n\x06\x46\x41ILED\x10\tJ\x04\x08\x02\x10\x03J\x04\x08\x06\x10\x07J\x04\x08\x07\x10\x08\"~\n\nEvaluation\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x31\n\x07metrics\x18\x02 \x03(\x0b\x32 .dsbo.v1.Evaluation.MetricsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"p\n\rSavedProgress\x12\x17\n\ncheckpoint\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x12\n\nhas_result\x18\x02 \x01(\x08\x12\x0e\n\x06\x61\x62sent\x18\x03 \x03(\t\x12\x13\n\x0bis_outdated\x18\x04 \x01(\x08\x42\r\n\x0b_checkpoint2u\n\x07\x43ontrol\x12\x36\n\x06Status\x12\x16.dsbo.v1.StatusRequest\x1a\x14.dsbo.v1.StatusReply\x12\x32\n\x04Stop\x12\x14.dsbo.v1.StopRequest\x1a\x14.dsbo.v1.StatusReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dsbo_node.net.gen.control_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
+  _globals['_EVALUATION_METRICSENTRY']._options = None
+  _globals['_EVALUATION_METRICSENTRY']._serialized_options = b'8\001'
   _globals['_STATUSREQUEST']._serialized_start=44
   _globals['_STATUSREQUEST']._serialized_end=59
   _globals['_STOPREQUEST']._serialized_start=61
   _globals['_STOPREQUEST']._serialized_end=88
   _globals['_STATUSREPLY']._serialized_start=91
-  _globals['_STATUSREPLY']._serialized_end=245
-  _globals['_CONTROL']._serialized_start=247
-  _globals['_CONTROL']._serialized_end=364
+  _globals['_STATUSREPLY']._serialized_end=496
+  _globals['_STATUSREPLY_PHASE']._serialized_start=340
+  _globals['_STATUSREPLY_PHASE']._serialized_end=478
+  _globals['_EVALUATION']._serialized_start=498
+  _globals['_EVALUATION']._serialized_end=624
+  _globals['_EVALUATION_METRICSENTRY']._serialized_start=578
+  _globals['_EVALUATION_METRICSENTRY']._serialized_end=624
+  _globals['_SAVEDPROGRESS']._serialized_start=626
+  _globals['_SAVEDPROGRESS']._serialized_end=738
+  _globals['_CONTROL']._serialized_start=740
+  _globals['_CONTROL']._serialized_end=857
 # @@protoc_insertion_point(module_scope)

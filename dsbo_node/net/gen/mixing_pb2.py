@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x64sbo_node/net/gen/mixing.proto\x12\x07\x64sbo.v1\"\xe9\x02\n\x05\x46rame\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x1f\n\x05hello\x18\x03 \x01(\x0b\x32\x0e.dsbo.v1.HelloH\x00\x12\x1f\n\x05\x63hunk\x18\x04 \x01(\x0b\x32\x0e.dsbo.v1.ChunkH\x00\x12\x1d\n\x04stop\x18\x05 \x01(\x0b\x32\r.dsbo.v1.StopH\x00\x12#\n\x07goodbye\x18\x06 \x01(\x0b\x32\x10.dsbo.v1.GoodbyeH\x00\x12\x1d\n\x04poll\x18\x07 \x01(\x0b\x32\r.dsbo.v1.PollH\x00\x12\x12\n\x08\x66urthest\x18\x08 \x01(\x04H\x00\x12+\n\x0b\x61ppointment\x18\t \x01(\x0b\x32\x14.dsbo.v1.AppointmentH\x00\x12\x0e\n\x04ping\x18\n \x01(\x08H\x00\x12\x0e\n\x04pong\x18\x0b \x01(\x08H\x00\x12\x11\n\x07present\x18\x0c \x01(\tH\x00\x12\"\n\x07gave_up\x18\r \x01(\x0b\x32\x0f.dsbo.v1.GaveUpH\x00\x42\x06\n\x04\x62ody\"n\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0e\n\x06sender\x18\x02 \x01(\t\x12\x11\n\trecipient\x18\x03 \x01(\t\x12\x10\n\x08identity\x18\x04 \x01(\t\x12\r\n\x05token\x18\x05 \x01(\t\x12\x10\n\x08instance\x18\x06 \x01(\t\"E\n\x05\x43hunk\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x0f\n\x07\x63hannel\x18\x02 \x01(\t\x12\r\n\x05total\x18\x03 \x01(\x04\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"\x06\n\x04Stop\"\x06\n\x04Poll\"*\n\x0b\x41ppointment\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x0c\n\x04stop\x18\x02 \x01(\x08\"$\n\x06GaveUp\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04peer\x18\x02 \x01(\t\"\xc0\x01\n\x07Goodbye\x12\'\n\x06status\x18\x01 \x01(\x0e\x32\x17.dsbo.v1.Goodbye.Status\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\x12\x11\n\texit_code\x18\x04 \x01(\r\x12\x11\n\tcontained\x18\x05 \x01(\x08\"G\n\x06Status\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\x0c\n\x08\x46INISHED\x10\x01\x12\x0b\n\x07STOPPED\x10\x02\x12\n\n\x06\x46\x41ILED\x10\x03\x32\x34\n\x06Mixing\x12*\n\x04Link\x12\x0e.dsbo.v1.Frame\x1a\x0e.dsbo.v1.Frame(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x64sbo_node/net/gen/mixing.proto\x12\x07\x64sbo.v1\"\xe5\x03\n\x05\x46rame\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\r\n\x05\x65poch\x18\x02 \x01(\x04\x12\x1f\n\x05hello\x18\x03 \x01(\x0b\x32\x0e.dsbo.v1.HelloH\x00\x12\x1f\n\x05\x63hunk\x18\x04 \x01(\x0b\x32\x0e.dsbo.v1.ChunkH\x00\x12*\n\x0bstop_notice\x18\x05 \x01(\x0b\x32\x13.dsbo.v1.StopNoticeH\x00\x12#\n\x07goodbye\x18\x06 \x01(\x0b\x32\x10.dsbo.v1.GoodbyeH\x00\x12,\n\x0c\x62\x61rrier_poll\x18\x07 \x01(\x0b\x32\x14.dsbo.v1.BarrierPollH\x00\x12.\n\rbarrier_reply\x18\x0e \x01(\x0b\x32\x15.dsbo.v1.BarrierReplyH\x00\x12\x34\n\x10\x62\x61rrier_decision\x18\t \x01(\x0b\x32\x18.dsbo.v1.BarrierDecisionH\x00\x12\x0e\n\x04ping\x18\n \x01(\x08H\x00\x12\x0e\n\x04pong\x18\x0b \x01(\x08H\x00\x12\x32\n\x0fpresence_report\x18\x0f \x01(\x0b\x32\x17.dsbo.v1.PresenceReportH\x00\x12\x30\n\x0e\x61\x62sence_report\x18\r \x01(\x0b\x32\x16.dsbo.v1.AbsenceReportH\x00\x42\x06\n\x04\x62odyJ\x04\x08\x08\x10\tJ\x04\x08\x0c\x10\r\"\x9e\x01\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0e\n\x06sender\x18\x02 \x01(\t\x12\x11\n\trecipient\x18\x03 \x01(\t\x12\x11\n\trun_token\x18\x05 \x01(\t\x12\x12\n\nuser_token\x18\x08 \x01(\t\x12\x10\n\x08instance\x18\x06 \x01(\t\x12\"\n\x08settings\x18\x07 \x03(\x0b\x32\x10.dsbo.v1.SettingJ\x04\x08\x04\x10\x05\"%\n\x07Setting\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"E\n\x05\x43hunk\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x0f\n\x07\x63hannel\x18\x02 \x01(\t\x12\r\n\x05total\x18\x03 \x01(\x04\x12\x0e\n\x06offset\x18\x04 \x01(\x04\"\x0c\n\nStopNotice\"\r\n\x0b\x42\x61rrierPoll\"\x1d\n\x0c\x42\x61rrierReply\x12\r\n\x05round\x18\x01 \x01(\x04\".\n\x0f\x42\x61rrierDecision\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x0c\n\x04stop\x18\x02 \x01(\x08\"Z\n\x0ePresenceReport\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05links\x18\x02 \x03(\t\x12+\n\tinventory\x18\x03 \x01(\x0b\x32\x18.dsbo.v1.FolderInventory\"+\n\rAbsenceReport\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04peer\x18\x02 \x01(\t\"\xa3\x02\n\x0f\x46olderInventory\x12(\n\x0b\x63heckpoints\x18\x01 \x03(\x0b\x32\x13.dsbo.v1.Checkpoint\x12\x14\n\x0cresult_round\x18\x02 \x01(\x04\x12\x17\n\x0f\x63ommitted_round\x18\x03 \x01(\x04\x12\x0f\n\x07horizon\x18\x04 \x01(\x04\x12\x16\n\x0ehas_taken_part\x18\x05 \x01(\x08\x12\x0c\n\x04term\x18\x06 \x01(\x04\x12\x17\n\nfirst_term\x18\x07 \x01(\x04H\x00\x88\x01\x01\x12\x13\n\x0b\x63ommit_term\x18\x08 \x01(\x04\x12\x15\n\rsettled_round\x18\t \x01(\x04\x12\x18\n\x10own_result_round\x18\n \x01(\x04\x12\x12\n\nis_new_run\x18\x0b \x01(\x08\x42\r\n\x0b_first_term\"f\n\nCheckpoint\x12\r\n\x05round\x18\x01 \x01(\x04\x12\x12\n\x05stamp\x18\x02 \x01(\rH\x00\x88\x01\x01\x12+\n\x07lineage\x18\x03 \x01(\x0b\x32\x1a.dsbo.v1.CheckpointLineageB\x08\n\x06_stamp\"\x9b\x01\n\x11\x43heckpointLineage\x12\x0c\n\x04term\x18\x01 \x01(\x04\x12\x0f\n\x07members\x18\x02 \x03(\t\x12\x1a\n\x03\x63ut\x18\x03 \x03(\x0b\x32\r.dsbo.v1.Edge\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\x04\x12\x0f\n\x07is_last\x18\x05 \x01(\x08\x12)\n\x0cview_digests\x18\x06 \x03(\x0b\x32\x13.dsbo.v1.ViewDigest\"%\n\x04\x45\x64ge\x12\r\n\x05\x66irst\x18\x01 \x01(\t\x12\x0e\n\x06second\x18\x02 \x01(\t\"3\n\nViewDigest\x12\x13\n\x0b\x66irst_round\x18\x01 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x02 \x01(\r\"\xa4\x01\n\x07Goodbye\x12\'\n\x06status\x18\x01 \x01(\x0e\x32\x17.dsbo.v1.Goodbye.Status\x12!\n\x07\x66\x61ilure\x18\x06 \x01(\x0b\x32\x10.dsbo.v1.Failure\"G\n\x06Status\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\x0c\n\x08\x46INISHED\x10\x01\x12\x0b\n\x07STOPPED\x10\x02\x12\n\n\x06\x46\x41ILED\x10\x03J\x04\x08\x02\x10\x06\"\xb4\x01\n\x07\x46\x61ilure\x12#\n\x04kind\x18\x01 \x01(\x0e\x32\x15.dsbo.v1.Failure.Kind\x12\r\n\x05\x63\x61use\x18\x02 \x01(\t\x12\x0e\n\x06origin\x18\x03 \x01(\t\x12\x14\n\x0cnames_origin\x18\x04 \x01(\x08\x12\x10\n\x08is_local\x18\x05 \x01(\x08\"=\n\x04Kind\x12\x07\n\x03RUN\x10\x00\x12\x0e\n\nDIVERGENCE\x10\x01\x12\t\n\x05INPUT\x10\x02\x12\x11\n\rFIXABLE_TABLE\x10\x03\x32\x34\n\x06Mixing\x12*\n\x04Link\x12\x0e.dsbo.v1.Frame\x1a\x0e.dsbo.v1.Frame(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,23 +22,43 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dsbo_node.net.gen.mixing_pb
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_FRAME']._serialized_start=44
-  _globals['_FRAME']._serialized_end=405
-  _globals['_HELLO']._serialized_start=407
-  _globals['_HELLO']._serialized_end=517
-  _globals['_CHUNK']._serialized_start=519
-  _globals['_CHUNK']._serialized_end=588
-  _globals['_STOP']._serialized_start=590
-  _globals['_STOP']._serialized_end=596
-  _globals['_POLL']._serialized_start=598
-  _globals['_POLL']._serialized_end=604
-  _globals['_APPOINTMENT']._serialized_start=606
-  _globals['_APPOINTMENT']._serialized_end=648
-  _globals['_GAVEUP']._serialized_start=650
-  _globals['_GAVEUP']._serialized_end=686
-  _globals['_GOODBYE']._serialized_start=689
-  _globals['_GOODBYE']._serialized_end=881
-  _globals['_GOODBYE_STATUS']._serialized_start=810
-  _globals['_GOODBYE_STATUS']._serialized_end=881
-  _globals['_MIXING']._serialized_start=883
-  _globals['_MIXING']._serialized_end=935
+  _globals['_FRAME']._serialized_end=529
+  _globals['_HELLO']._serialized_start=532
+  _globals['_HELLO']._serialized_end=690
+  _globals['_SETTING']._serialized_start=692
+  _globals['_SETTING']._serialized_end=729
+  _globals['_CHUNK']._serialized_start=731
+  _globals['_CHUNK']._serialized_end=800
+  _globals['_STOPNOTICE']._serialized_start=802
+  _globals['_STOPNOTICE']._serialized_end=814
+  _globals['_BARRIERPOLL']._serialized_start=816
+  _globals['_BARRIERPOLL']._serialized_end=829
+  _globals['_BARRIERREPLY']._serialized_start=831
+  _globals['_BARRIERREPLY']._serialized_end=860
+  _globals['_BARRIERDECISION']._serialized_start=862
+  _globals['_BARRIERDECISION']._serialized_end=908
+  _globals['_PRESENCEREPORT']._serialized_start=910
+  _globals['_PRESENCEREPORT']._serialized_end=1000
+  _globals['_ABSENCEREPORT']._serialized_start=1002
+  _globals['_ABSENCEREPORT']._serialized_end=1045
+  _globals['_FOLDERINVENTORY']._serialized_start=1048
+  _globals['_FOLDERINVENTORY']._serialized_end=1339
+  _globals['_CHECKPOINT']._serialized_start=1341
+  _globals['_CHECKPOINT']._serialized_end=1443
+  _globals['_CHECKPOINTLINEAGE']._serialized_start=1446
+  _globals['_CHECKPOINTLINEAGE']._serialized_end=1601
+  _globals['_EDGE']._serialized_start=1603
+  _globals['_EDGE']._serialized_end=1640
+  _globals['_VIEWDIGEST']._serialized_start=1642
+  _globals['_VIEWDIGEST']._serialized_end=1693
+  _globals['_GOODBYE']._serialized_start=1696
+  _globals['_GOODBYE']._serialized_end=1860
+  _globals['_GOODBYE_STATUS']._serialized_start=1783
+  _globals['_GOODBYE_STATUS']._serialized_end=1854
+  _globals['_FAILURE']._serialized_start=1863
+  _globals['_FAILURE']._serialized_end=2043
+  _globals['_FAILURE_KIND']._serialized_start=1982
+  _globals['_FAILURE_KIND']._serialized_end=2043
+  _globals['_MIXING']._serialized_start=2045
+  _globals['_MIXING']._serialized_end=2097
 # @@protoc_insertion_point(module_scope)

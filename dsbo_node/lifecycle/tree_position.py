@@ -1,0 +1,29 @@
+"""Where a node stands in the spanning tree that barriers travel along."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dsbo_node.graph.timetable import Timetable, View
+
+
+@dataclass(frozen=True)
+class TreePosition:
+    """A node's name and neighbours, and which of those are its parent and its children.
+
+    The root has no parent.
+    """
+
+    name: str
+    neighbours: Sequence[str] = ()
+    parent: str | None = None
+    children: Sequence[str] = ()
+
+    def in_view(self, view: View, timetable: Timetable) -> "TreePosition":
+        """Return the node's position in a tree over the members and edges of a view.
+
+        Its neighbours remain all those that the run file gives it.
+        """
+        unused_edges = {frozenset(edge) for edge in view.cut}
+        parents = timetable.tree(view.members[0], set(view.members), unused_edges)
+        children = [peer for peer in self.neighbours if parents.get(peer) == self.name]
+        return TreePosition(self.name, self.neighbours, parents.get(self.name), children)

@@ -1,0 +1,40 @@
+"""The slowing of a real node to the speeds that the run file gives its device and its links."""
+
+import time
+
+from dsbo_node.engine.comm.link_times import LinkTimes
+from dsbo_node.engine.comm.transport import Meter
+from dsbo_node.engine.comm.weights import Mask
+from dsbo_node.graph.graph import Graph
+
+
+class TrafficShaper:
+    """Delays messages and stretches steps, by the same model of time that the simulator uses."""
+
+    def __init__(self, graph: Graph, link_times: LinkTimes, agent: int, meter: Meter) -> None:
+        self._link_times = link_times
+        self._meter = meter
+        self._agent = agent
+        self._is_timed = graph.fleet.is_timed
+        self._own_arcs = link_times.arcs.source == agent
+        self._device_free_at = 0.0
+
+    def schedule_message(self, size: int, used_arcs: Mask, message_number: int) -> list[float]:
+        """Return, for each of this node's arcs, when a message that is sent now may go out.
+
+        The times are those of `time.monotonic`, or 0 if there is no delay.
+        """
+        if not self._is_timed or self._meter.paused:
+            return [0.0] * len(self._meter.arcs)
+        delays = self._link_times.delays(size, used_arcs, message_number)[self._own_arcs]
+        times: list[float] = (time.monotonic() + delays).tolist()
+        return times
+
+    def stretch_steps(self, steps: float, busy_for: float) -> None:
+        """Sleep until the device would have done these steps, which took `busy_for` seconds."""
+        seconds_per_step = float(self._link_times.step[self._agent])
+        if seconds_per_step and not self._meter.paused:
+            now = time.monotonic()
+            began = max(self._device_free_at, now - busy_for)
+            self._device_free_at = began + steps * seconds_per_step
+            time.sleep(max(self._device_free_at - now, 0))
