@@ -10,6 +10,7 @@ from dsbo_node.events import Event
 from dsbo_node.folders import RunFolder, Status
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_distributable, require_tls
+from dsbo_node.run_outcome import add_warnings
 from launcher.console import Console
 from launcher.run_warnings import LauncherWarnings
 from launcher.sinks.logs import Logs
@@ -43,7 +44,7 @@ class _Site:
         self._warnings.add_to_summary()
         if is_root:
             with suppress(DsboError):  # the disk may be what failed
-                self._folder.add_warnings(self._warnings.own)
+                add_warnings(self._folder, self._warnings.own)
         if status == "finished" and self._plan.run.report:
             from launcher.report.command import write_run_report, write_site_reports
 

@@ -14,9 +14,10 @@ from dsbo_node.config.document import read_limited
 from dsbo_node.config.run import Tls
 from dsbo_node.errors import InputError
 from dsbo_node.folders import RunFolder
+from dsbo_node.migrations.run_directory import move_certificates
 from dsbo_node.plan import Plan
 from dsbo_node.private_files import restrict_to_owner
-from dsbo_node.storage import make_private_folder, write_atomically, writing
+from dsbo_node.storage import make_private_folder, write_atomically
 
 PEM = serialization.Encoding.PEM
 AUTHORITY_DAYS = 3650
@@ -124,11 +125,9 @@ def ensure_tls(plan: Plan, out: Path) -> Tls | None:
     """Return the run's own certificates, or else make some in `private/certs` of `out`."""
     if plan.run.tls or plan.run.insecure:
         return plan.run.tls
-    folder, earlier = RunFolder(out).certificates, out / "certs"
+    folder = RunFolder(out).certificates
     make_private_folder(folder.parent)
-    if (earlier / "ca.key").exists() and not folder.exists():  # where earlier releases made them
-        with writing(folder):
-            earlier.rename(folder)
+    move_certificates(out, folder)
     operator = "operator"
     while operator in map(str.lower, plan.graph.names):
         operator += "-1"

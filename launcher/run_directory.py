@@ -12,6 +12,7 @@ from pathlib import Path
 from dsbo_node.errors import DsboError, InputError
 from dsbo_node.folders import LEDGER, RunFolder, require_unused
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.run_outcome import record_ending, record_full_cause
 from dsbo_node.storage import write_atomically
 
 
@@ -38,9 +39,9 @@ def close_books(folder: RunFolder, ending: Ending, earlier_settings: bytes | Non
             shutil.rmtree(path) if path.is_dir() else path.unlink()
     elif ending.status != "finished":
         with suppress(DsboError):  # the disk may be what failed
-            folder.record_ending(ending.status, ending.public_error)
+            record_ending(folder, ending.status, ending.public_error)
             if folder.is_simulated and ending.failure:
-                folder.record_full_cause(ending.failure.message)
+                record_full_cause(folder, ending.failure.message)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dsbo_node.errors import DsboError
 from dsbo_node.events import Event, Started, Warned
 from dsbo_node.folders import RunFolder
+from dsbo_node.run_outcome import add_warnings
 from dsbo_node.run_warnings import ABOUT_THE_OUTCOME, PASSING, RunWarning, WarningKind
 from dsbo_node.warning_log import WarningLog, lasting_shared_warnings
 from launcher.console import Console
@@ -52,4 +53,4 @@ class LauncherWarnings:
             # A resume that was refused leaves the earlier summary as it was.
             if self._has_started or self._folder.status == "failed":
                 stored = lasting_shared_warnings(self._folder.private)
-                self._folder.add_warnings([*stored, *self._heard, *self.own])
+                add_warnings(self._folder, [*stored, *self._heard, *self.own])

@@ -20,6 +20,7 @@ from dsbo_node.plan import Plan
 from dsbo_node.private_files import protect_run
 from dsbo_node.requirements import require_distributable
 from dsbo_node.resuming import continuing
+from dsbo_node.run_outcome import add_warnings
 from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.storage import lock, make_private_folder
 from dsbo_node.trusted_code import remember_code
@@ -117,7 +118,7 @@ def _run_baselines(plan: Plan, backend: str, folder: RunFolder, console: Console
             loss = "the run with x frozen has failed"
             warning = RunWarning(WarningKind.BASELINE_FAILED, f"{loss}: {error.public_message}")
             console.warn(warning, f"{loss}: {error}")
-            folder.add_warnings([warning.message])
+            add_warnings(folder, [warning.message])
     elif plan.run.privacy:
         console.note("There is no run with x frozen, since it would spend the privacy budget again")
     train_sites_alone(folder, folder.sites_here(), console)

@@ -40,6 +40,7 @@ from dsbo_node.lifecycle.inventory import FolderInventory
 from dsbo_node.lifecycle.recovery import Resumption
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.disclosures import Disclosure, disclosing
+from dsbo_node.run_outcome import record_ending, write_summary
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.storage import read_json, write_atomically
 from dsbo_node.warning_log import WarningLog
@@ -284,7 +285,7 @@ class Engine:
                 if each in self._earlier_summaries:
                     write_atomically(each.summary, self._earlier_summaries[each])
                 else:
-                    each.record_ending(outcome, "")
+                    record_ending(each, outcome, "")
             return
         if self._was_finished_by_others(running):
             return
@@ -308,7 +309,8 @@ class Engine:
         doubts = warnings_about_model(runner, attendance, lines) if outcome == "finished" else []
         for each in running.shared:
             write_traffic(self._plan.graph, traffic, accuracies, each)
-            each.write_summary(
+            write_summary(
+                each,
                 outcome,
                 lines[runner.done],
                 reason=runner.reason_to_stop,

@@ -19,14 +19,16 @@ from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import Failure
 from dsbo_node.lifecycle.inputs import RunDeclaredNew, StopRequested
 from dsbo_node.messages import NodeEnded
+from dsbo_node.migrations.run_directory import remove_revealing_report
 from dsbo_node.node.finished_run import read_final_members, watch_for_finish
 from dsbo_node.node.launcher_pipe import LauncherPipe
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
 from dsbo_node.node.logs import configure_logs, log_ending
 from dsbo_node.node.node import Node
 from dsbo_node.plan import Plan
-from dsbo_node.private_files import protect_node, remove_revealing_report
+from dsbo_node.private_files import protect_node
 from dsbo_node.resuming import continuing
+from dsbo_node.run_outcome import add_warnings, record_ending, record_full_cause
 from dsbo_node.storage import lock
 from dsbo_node.trusted_code import remember_code
 from dsbo_node.warning_log import lasting_shared_warnings
@@ -90,7 +92,7 @@ async def _main(
         plan = _reconcile_with_stored_plan(plan, own, top)
         protect_node(own)
         if top:
-            remove_revealing_report(top)
+            remove_revealing_report(top.path)
         configure_logs(own.log, to_terminal=not pipe)
         may_miss_the_end = plan.is_elastic and not pipe  # A launcher ends its nodes itself.
         final_members = read_final_members(plan, folder) if may_miss_the_end else None
@@ -161,12 +163,12 @@ def _record_ending(ending: Ending, own: NodeFolder, top: RunFolder | None) -> No
     if ending.status != "finished" and not ending.is_local_failure:
         for folder in filter(None, [own.copy, top]):
             had_no_final_summary = folder.status in (None, "failed")
-            folder.record_ending(ending.status, ending.public_error)
+            record_ending(folder, ending.status, ending.public_error)
             if had_no_final_summary:
-                folder.add_warnings(lasting_shared_warnings(own.private))
+                add_warnings(folder, lasting_shared_warnings(own.private))
         (own.private / FAILURE).unlink(missing_ok=True)  # It told of an earlier failure.
     if ending.failure and not ending.failure.is_public:
-        own.copy.record_full_cause(ending.failure.message)
+        record_full_cause(own.copy, ending.failure.message)
 
 
 def _report_ending(ending: Ending, pipe: LauncherPipe | None) -> None:

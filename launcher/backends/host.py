@@ -47,6 +47,7 @@ from dsbo_node.messages import (
 from dsbo_node.node.main import run_node
 from dsbo_node.plan import Plan
 from dsbo_node.private_files import protect_run
+from dsbo_node.public_files import list_public_files
 from dsbo_node.storage import make_private_folder, read_json, write_atomically
 from launcher.console import Console
 
@@ -143,7 +144,7 @@ class Host:
         gc.freeze()  # or each node's collector would copy the pages that they share
 
     def _send_output(self, names: list[str], root: str) -> None:
-        for name in self._folder.public_files():
+        for name in list_public_files(self._folder):
             parts = name.split("/")
             if (parts[1] if len(parts) > 1 else root) in names:
                 content = (self._folder.path / name).read_bytes()

@@ -26,6 +26,7 @@ from dsbo_node.messages import (
     PrepareRun,
 )
 from dsbo_node.migrations.remote import upgrade_remote
+from dsbo_node.public_files import store_public_file
 from dsbo_node.storage import read_json, write_json
 from launcher.backends.host_pipe import HOST_ARGUMENTS, HostPipe
 from launcher.backends.hostfile import read_hostfile, stated_slots
@@ -168,7 +169,7 @@ class SshBackend(RemoteBackend):
             while waiting:
                 report = self.reports.get(timeout=max(deadline - time.monotonic(), 0))
                 if isinstance(file := report.message, OutputFile):
-                    self.folder.store_public(file.path, base64.b64decode(file.content))
+                    store_public_file(self.folder, file.path, base64.b64decode(file.content))
                     deadline = time.monotonic() + FETCH_DEADLINE
                 elif isinstance(report.message, FetchComplete | HostLost):
                     waiting.pop(report.node, None)

@@ -6,6 +6,7 @@ import time
 from dsbo_node.errors import RunError
 from dsbo_node.net.control_messages import decode_saved_progress
 from dsbo_node.net.gen.control_pb2 import StatusReply
+from dsbo_node.run_outcome import read_full_cause
 from launcher import formatting
 from launcher.facts import presence_facts
 from launcher.live_run import (
@@ -60,7 +61,7 @@ def _full_cause(live: LiveRun) -> str | None:
     if (public := (live.summary or {}).get("error")) is None:
         return None
     folders = [live.folder, *(live.folder.node(name).copy for name in live.folder.sites_here())]
-    causes = (folder.read_full_cause() for folder in folders)
+    causes = (read_full_cause(folder) for folder in folders)
     return next((cause for cause in causes if cause and cause != public), None)
 
 

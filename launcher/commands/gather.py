@@ -13,11 +13,12 @@ from typing import Any
 import yaml
 
 from dsbo_node.errors import InputError, RunError, some
-from dsbo_node.folders import RunFolder, furthest_of, is_public, require_unused
+from dsbo_node.folders import RunFolder, furthest_of, require_unused
 from dsbo_node.lifecycle.forks import Branch
 from dsbo_node.lifecycle.inventory import CheckpointLineage, digest_views
 from dsbo_node.migrations.run_record import upgrade_run_record
 from dsbo_node.plan import Plan
+from dsbo_node.public_files import is_public, list_public_files, store_public_file
 from dsbo_node.storage import read_json
 from launcher.backends.ssh import remote_path, ssh_command
 from launcher.deploy.kubernetes import deployed_settings, reader_pods
@@ -36,7 +37,7 @@ def gather(sources: Sequence[str], out: Path) -> None:
         for number, (place, files) in enumerate(each for s in sources for each in _read(s)):
             found[place] = RunFolder(Path(scratch, str(number)))
             for name, content in files.items():
-                found[place].store_public(name, content)
+                store_public_file(found[place], name, content)
         copies = [copy for each in found.values() for copy in each.copies()]
         tops = [each for each in found.values() if each.settings.exists()]
         plan = _plan_of([*tops, *copies], sources)
@@ -57,7 +58,7 @@ def gather(sources: Sequence[str], out: Path) -> None:
 def _copy_files(source: RunFolder, target: RunFolder, prefix: str) -> None:
     for file in source.path.iterdir():
         if file.is_file():
-            target.store_public(prefix + file.name, file.read_bytes())
+            store_public_file(target, prefix + file.name, file.read_bytes())
 
 
 def _plan_of(folders: Sequence[RunFolder], sources: Sequence[str]) -> Plan:
@@ -107,7 +108,9 @@ def _read(source: str) -> Iterator[tuple[str, Files]]:
     if path.is_dir():
         # A deployment's folder holds one run directory for each node.
         for root in [path, *path.glob("out/*"), *path.glob("*/out/*")]:
-            files = {name: (root / name).read_bytes() for name in RunFolder(root).public_files()}
+            files = {
+                name: (root / name).read_bytes() for name in list_public_files(RunFolder(root))
+            }
             deployed = root.parent.parent / "config" / "run.json"
             if root != path and deployed.is_file():
                 _require_deployed(files, deployed.read_bytes(), str(root))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dsbo_node.folders import NodeFolder
+from dsbo_node.run_outcome import read_full_cause
 from dsbo_node.run_warnings import ABOUT_THE_OUTCOME, RunWarning
 from dsbo_node.warning_log import read_warnings
 from launcher.report.blocks import Block, Code, Paragraph
@@ -14,13 +15,13 @@ def site_notes(records: Records, site: NodeFolder) -> Iterator[Block]:
     warnings = read_warnings(site.private)
     if records.folder.is_simulated:
         warnings += read_warnings(records.folder.simulator)
-    return _notes(records, site.copy.read_full_cause(), warnings)
+    return _notes(records, read_full_cause(site.copy), warnings)
 
 
 def simulator_notes(records: Records, with_warnings: bool) -> Iterator[Block]:
     """The cause of a simulation's failure may quote any site's rows, so no site's page has it."""
     warnings = read_warnings(records.folder.simulator) if with_warnings else []
-    cause = records.folder.read_full_cause()
+    cause = read_full_cause(records.folder)
     return _notes(records, None if cause == records.summary.get("error") else cause, warnings)
 
 

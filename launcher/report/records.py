@@ -7,8 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.folders import RESULT, RunFolder, public_summary
+from dsbo_node.folders import RESULT, RunFolder
 from dsbo_node.history import Metrics
+from dsbo_node.migrations.run_directory import upgrade_summary
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.statement import PrivacyStatement
 from dsbo_node.spreadsheet import unguarded
@@ -40,7 +41,7 @@ class Records:
 
     @property
     def summary(self) -> dict[str, Any]:
-        return public_summary(self.result.summary)
+        return upgrade_summary(self.result.summary)
 
     @property
     def kept(self) -> Metrics:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from dsbo_node.run_outcome import read_full_cause
 from launcher import facts, formatting
 from launcher.report.blocks import Block, Code, Page, Paragraph
 from launcher.report.own_notes import simulator_notes, site_notes
@@ -62,7 +63,7 @@ def _opening(records: Records, name: str | None, is_live: bool) -> Iterator[Bloc
     if name:
         yield Paragraph(f"This page is {name}'s own. It tells of its rows, so keep it at the site.")
         yield from site_notes(records, records.folder.node(name))
-    has_full_cause = name and records.folder.node(name).copy.read_full_cause()
+    has_full_cause = name and read_full_cause(records.folder.node(name).copy)
     if (error := summary.get("error")) and not has_full_cause:
         yield Code(error, is_failure=True)
     for warning in summary.get("warnings", ()):

@@ -14,6 +14,7 @@ import yaml
 from dsbo import InputError
 from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan
+from dsbo_node.public_files import store_public_file
 from launcher.backends.hostfile import read_hostfile, stated_slots
 from launcher.backends.slurm import expand_counts
 from launcher.backends.ssh import remote_path
@@ -70,7 +71,7 @@ def test_hostfiles_and_allocations():
     "name", ["../x", "/run.json", "nodes/../run.json", "nodes/a/private/token", "certs/ca.key"]
 )
 def test_another_machine_cannot_name_what_is_written(tmp_path, name):
-    RunFolder(tmp_path / "out").store_public(name, b"")
+    store_public_file(RunFolder(tmp_path / "out"), name, b"")
     assert not list(tmp_path.rglob("*"))
 
 
