@@ -6,6 +6,7 @@ MAX_VARIABLES = 2**29  # values of x and y in one process; a run needs 20 or mor
 MAX_BATCH_VALUES = 2**30  # in one agent's batch
 MAX_BATCH_ROWS = 2**26  # in one process
 LARGE_BATCH = 2**16  # rows; a larger batch must be no larger than the data
+MAX_FEATURES = 2_000_000  # of sparse rows
 MAX_SYNTHETIC_CELLS = 10**9  # of each split, on one machine
 MAX_TARGET_VALUES = 250_000_000  # of one split, where `load` gives them sparse
 

@@ -12,11 +12,11 @@ from torch import Tensor
 from dsbo_node.data.earlier_splits import SplitRecord
 from dsbo_node.data.sparse import row_range
 from dsbo_node.limits import require_dense_targets_fit
+from dsbo_node.summaries.rows import RowCounts
 
 _TARGET_KEYS = ("labels", "label", "target", "y")
 
 Rows = tuple[Tensor, ...]
-Merge = Callable[[Any, Callable[[Any, Any], Any]], Any]  # `Transport.merge`
 
 
 @dataclass(frozen=True)
@@ -88,30 +88,6 @@ class RowNames:
 
 
 @dataclass(frozen=True)
-class Census:
-    """Counts of rows: of some agents, and after an agreement of all."""
-
-    agents: int = 0
-    train: int = 0
-    val: int = 0
-    holdout: int = 0
-    by_class: Sequence[int] = ()  # of the training rows
-    by_class_but_test: Sequence[int] = ()
-    squares: float = 0.0  # the sum over the training features, if they are sparse
-
-    def join(self, other: "Census") -> "Census":
-        return Census(
-            self.agents + other.agents,
-            self.train + other.train,
-            self.val + other.val,
-            self.holdout + other.holdout,
-            [a + b for a, b in zip(self.by_class, other.by_class, strict=True)],
-            [a + b for a, b in zip(self.by_class_but_test, other.by_class_but_test, strict=True)],
-            self.squares + other.squares,
-        )
-
-
-@dataclass(frozen=True)
 class Origin:
     """Where an agent's rows came from."""
 
@@ -121,7 +97,7 @@ class Origin:
     trusted: bool = True  # False if the validation rows are a random share of the same file
     divisor: float = 1.0  # what the stored features were divided by
     schema: dict[str, Any] | None = None  # a table's preprocessing
-    census: Census = Census()  # of all agents
+    census: RowCounts = field(default_factory=RowCounts)  # of all agents
     sources: tuple[str, ...] = ()  # if any, each row's second tensor is its source's number
     form: BatchForm = BatchForm()
     lazy: LazyRows | None = None
@@ -139,11 +115,6 @@ class SourcedData(Data):
     test: Rows | None = None
     origin: Origin = field(default_factory=lambda: Origin({}))
     holdout: Rows | None = None
-
-
-def merge_alone(document: Any, _combine: object) -> Any:
-    """The `Merge` of a site that sends nothing."""
-    return document
 
 
 def agents_of(names: Iterable[str], everyone: Sequence[str]) -> list[Agent]:

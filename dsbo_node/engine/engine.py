@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from operator import or_
 from typing import Literal
 
 import torch
@@ -36,13 +35,13 @@ from dsbo_node.events import (
 from dsbo_node.folders import FAILURE, LEDGER, MOST_SCORED_AGENTS, RESULT, RunFolder, Status
 from dsbo_node.history import History, Metrics
 from dsbo_node.lifecycle.actions import EngineCommand
-from dsbo_node.lifecycle.inventory import FolderInventory
 from dsbo_node.lifecycle.recovery import Resumption
 from dsbo_node.plan import Plan
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.run_outcome import record_ending, write_summary
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.storage import read_json, write_atomically
+from dsbo_node.summaries.inventory import FolderInventory
+from dsbo_node.summaries.progress import FinishedFlag, SharedWarnings
 from dsbo_node.warning_log import WarningLog
 
 Outcome = Literal["finished", "stopped", "regroup"]
@@ -328,9 +327,9 @@ class Engine:
     def _shared_warnings(self, transport: Transport) -> list[str]:
         """Pool them, because a member that came later has missed the earlier ones."""
         own = [warning.message for warning in self._warnings if warning.is_shared]
-        with disclosing(Disclosure.WARNINGS):
-            pooled: list[str] = transport.merge(own, lambda a, b: list(dict.fromkeys([*a, *b])))
-        return pooled
+        # A path in a message may hold bytes that are not UTF-8, which JSON cannot carry.
+        messages = tuple(message.encode(errors="backslashreplace").decode() for message in own)
+        return list(transport.merge(SharedWarnings(messages)).messages)
 
     def _was_finished_by_others(self, running: _Running) -> bool:
         """Whether this round has all its outputs, from a view that has changed since."""
@@ -338,8 +337,8 @@ class Engine:
         if not (views and views[-1]["from"] > done and running.resumption.result_round == done):
             return False
         summary = read_json(self._folder.summary) if running.is_root else None
-        with disclosing(Disclosure.PROGRESS):
-            return running.transport.merge(bool(summary and summary["status"] == "finished"), or_)
+        is_finished = bool(summary and summary["status"] == "finished")
+        return running.transport.merge(FinishedFlag(is_finished)).is_finished
 
     def _warn(self, warning: RunWarning) -> None:
         if self._warnings.add(warning):

@@ -20,7 +20,8 @@ from dsbo_node.engine.comm.gossip import Gossip
 from dsbo_node.engine.comm.mixer import NotFinite
 from dsbo_node.engine.context import context_for
 from dsbo_node.engine.evaluation import metrics_line
-from dsbo_node.engine.evaluation.evaluator import Evaluation, Evaluator
+from dsbo_node.engine.evaluation.averaging import ModelAverager
+from dsbo_node.engine.evaluation.evaluator import Evaluation, ExactEvaluator
 from dsbo_node.engine.evaluation.guard import Guard, late_round
 from dsbo_node.engine.evaluation.private_evaluator import PrivateEvaluator
 from dsbo_node.engine.evaluation.stopping import StopTracker
@@ -31,7 +32,6 @@ from dsbo_node.engine.start.setup import Point
 from dsbo_node.engine.views.stage import Stage
 from dsbo_node.errors import Divergence
 from dsbo_node.history import Metrics
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.problems.anchors import Anchors
 from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
@@ -70,7 +70,7 @@ class RoundRunner:
         self._origin, meter.state.waited[:] = time.perf_counter(), 0
         # The agreements before the clock starts wait for nodes that are still loading.
         meter.state.agreements, meter.state.agreement_seconds = 0, 0.0
-        if method.kind.pins_batch_norms and self.evaluator.pin_batch_norms_if_skewed():
+        if method.kind.pins_batch_norms and self._averager.pin_batch_norms_if_skewed():
             message = "the sites' rows differ much, so BatchNorm keeps the statistics of the start"
             warn(RunWarning(WarningKind.BATCH_NORM_PINNED, message))
         self.start_over()
@@ -91,11 +91,12 @@ class RoundRunner:
         if isinstance(setup.problem, Supervised) and setup.problem.anchors:
             self._oracle.anchor(Anchors(setup.problem.anchors, setup.x))
         self._oracle.on_work = transport.compute
-        self._evaluated_here, links = -1, gossip.weights.all_links
+        self._evaluated_here = -1
+        self._averager = averager = ModelAverager(setup, gossip.weights.all_links, transport)
         self.evaluator = (
-            PrivateEvaluator(setup, links, transport, lambda: (self.done, self.is_complete))
+            PrivateEvaluator(setup, averager, transport, lambda: (self.done, self.is_complete))
             if run.privacy
-            else Evaluator(setup, links, transport)
+            else ExactEvaluator(setup, averager, transport)
         )
         self._random = torch.Generator(run.device)
         self._first_seed = int(hashed(run.seed, Purpose.ALGORITHM, setup.agents[0].index)[0])
@@ -267,7 +268,7 @@ class RoundRunner:
     def kept_point(self) -> Point:
         """The mean model that `kept` describes."""
         is_earlier = self.guard and self.kept["round"] != self.done
-        return self.evaluator.mean(
+        return self._averager.average(
             self.guard.best_point if self.guard and is_earlier else self.point
         )
 
@@ -276,8 +277,10 @@ class RoundRunner:
         is_due = self.done == late_round(self._setup.run.algorithm.rounds)
         if self.guard and is_due and not self.fits_validation_rows:
             self._require_finite()
+            assert isinstance(self.evaluator, ExactEvaluator)  # A private run has no guard.
             with self.off_the_clock():
-                self.guard.state.late_val_loss = self.done, self.evaluator.val_loss(self.point)
+                loss = self.evaluator.compute_validation_loss(self.point)
+            self.guard.state.late_val_loss = self.done, loss
 
     def evaluate(self, is_regular: bool = False) -> Metrics:
         metrics, evaluation = self._evaluate()
@@ -294,18 +297,16 @@ class RoundRunner:
         self._require_finite()
         seconds, meter, progress = self.seconds, self._transport.meter.state, self.progress
         members = len(self.stage.graph)
-        counters = metrics_line.counters(self.costs, self.cost_counter.nodes, members)
+        costs = metrics_line.sum_costs(self.costs, self.cost_counter.nodes, members)
         simulated = {"simulated_seconds": float(meter.clock.max())} if meter.is_simulated else {}
         with self.off_the_clock():
             with user_code("algorithm"):
                 hypergradient = self.algorithm.hypergradient(self.state)
             earlier = self.guard.state.held_out_losses if self.guard else None
-            evaluation = self.evaluator.evaluate(
-                self.point, hypergradient, counters, seconds, earlier
-            )
+            evaluation = self.evaluator.evaluate(self.point, hypergradient, costs, seconds, earlier)
             found = self._without_undefined(evaluation.metrics)
         if self.fits_validation_rows:
-            found = metrics_line.without_validation_scores(found)
+            found = metrics_line.drop_validation_scores(found)
         progress.evaluations += progress.evaluated != self.done
         progress.evaluated = self._evaluated_here = self.done
         sent = round(found.pop("bytes_sent") * members)
@@ -316,23 +317,23 @@ class RoundRunner:
             "bytes_sent": progress.all_bytes(sent, self.cost_counter.first_round),
             "exchanges": self.mixer.state.exchanges,
             "oracle_calls": self._oracle.state.calls,
-            **metrics_line.in_order(found),
+            **metrics_line.sort_scores(found),
             **self.steps,
         }, evaluation
 
     def _without_undefined(self, metrics: dict[str, float]) -> dict[str, float]:
         undefined = [name for name, value in metrics.items() if not math.isfinite(value)]
-        if vital := [name for name in metrics_line.VITAL if name in undefined]:
+        if vital := [name for name in metrics_line.MUST_BE_FINITE if name in undefined]:
             raise Divergence.of(vital[0], self.done, self._advice())
         self.undefined_metrics = undefined
-        for warning in metrics_line.warnings_about(undefined, self._setup.run):
+        for warning in metrics_line.explain_undefined_metrics(undefined, self._setup.run):
             self._warn(warning)
         return {name: value for name, value in metrics.items() if name not in undefined}
 
     @contextmanager
     def _explaining_divergence(self) -> Iterator[None]:
         try:
-            with user_code("algorithm"), disclosing(Disclosure.VARIABLES):
+            with user_code("algorithm"):
                 yield
         except NotFinite:
             variables = self.algorithm.variables(self.state) if self.state else {}

@@ -12,11 +12,11 @@ from dsbo_node.engine.views.attendance import Attendance
 from dsbo_node.errors import InputError
 from dsbo_node.folders import MOST_SCORED_AGENTS, PRIVACY, RunFolder
 from dsbo_node.privacy.curator import Curator
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.privacy.statement import PrivacySpent
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.storage import write_json
+from dsbo_node.summaries.progress import AffordableSteps, MostPrivacySpent
 
 
 def require_whole_ledger(
@@ -42,8 +42,8 @@ def limit_rounds(runner: RoundRunner, attendance: Attendance, warn: Warn) -> Non
     for curator in setup.curators:
         curator.follow(attendance.graph, attendance.views)
     steps = min(curator.steps_left(runner.draws) for curator in setup.curators)
-    with disclosing(Disclosure.PROGRESS), runner.off_the_clock():
-        steps = runner.stage.transport.merge(steps, min)
+    with runner.off_the_clock():
+        steps = runner.stage.transport.merge(AffordableSteps(steps)).steps
     last = runner.last_affordable_round = runner.done + steps // setup.run.algorithm.private_steps
     if last < setup.run.algorithm.rounds and not attendance.views:
         message = f"the privacy budget lasts only until round {last:,}, where the run will end"
@@ -61,11 +61,5 @@ def account_for_privacy(
     if len(statements) <= MOST_SCORED_AGENTS:
         for site, statement in statements.items():
             write_json(folder.node(site).private / PRIVACY, statement.to_json())
-    own = asdict(PrivacySpent.most_of(each.spent for each in statements.values()))
-    with disclosing(Disclosure.PROGRESS):
-        spent: dict[str, Any] = transport.merge(own, _most_of_both)
-    return spent
-
-
-def _most_of_both(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
-    return asdict(PrivacySpent.most_of([PrivacySpent(**a), PrivacySpent(**b)]))
+    own = PrivacySpent.most_of(each.spent for each in statements.values())
+    return asdict(transport.merge(MostPrivacySpent(own)).spent)

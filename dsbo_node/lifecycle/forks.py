@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dsbo_node.errors import some
-from dsbo_node.lifecycle.inventory import CheckpointLineage, FolderInventory
 from dsbo_node.lifecycle.recovery import ResumeRefusal, refuse_folders
+from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory
 
 
 @dataclass(frozen=True)

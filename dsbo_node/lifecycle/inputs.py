@@ -7,9 +7,9 @@ from typing import Literal
 from dsbo_node.events import Event
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import Failure
-from dsbo_node.lifecycle.inventory import FolderInventory
 from dsbo_node.lifecycle.peer_messages import PeerMessage
 from dsbo_node.lifecycle.recovery import ResumeRefusal
+from dsbo_node.summaries.inventory import FolderInventory
 
 # This says where the final outputs are known to have been written. A node stores it, because it
 # may be restarted after its neighbours have finished and left.

@@ -5,7 +5,7 @@
 
 from dataclasses import dataclass
 
-from dsbo_node.lifecycle.inventory import FolderInventory
+from dsbo_node.summaries.inventory import FolderInventory
 
 
 @dataclass(frozen=True)

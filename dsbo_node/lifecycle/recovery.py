@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from dsbo_node.errors import some
 from dsbo_node.graph.timetable import View
-from dsbo_node.lifecycle.inventory import FolderInventory
+from dsbo_node.summaries.inventory import FolderInventory
 
 
 @dataclass(frozen=True)

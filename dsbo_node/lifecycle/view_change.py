@@ -13,10 +13,10 @@ from collections.abc import Collection
 
 from dsbo_node.graph.timetable import Pair, Timetable
 from dsbo_node.lifecycle.actions import Action, SendMessage
-from dsbo_node.lifecycle.inventory import FolderInventory
 from dsbo_node.lifecycle.peer_messages import AbsenceReport, PresenceReport
 from dsbo_node.lifecycle.recovery import ResumeRefusal, Resumption
 from dsbo_node.lifecycle.view_decision import ViewDecision, WaitForMembers, decide_view
+from dsbo_node.summaries.inventory import FolderInventory
 
 
 class ViewChangeProtocol:

@@ -28,8 +28,8 @@ from dataclasses import dataclass, replace
 from dsbo_node.errors import some
 from dsbo_node.graph.timetable import Pair, Timetable, View
 from dsbo_node.lifecycle.forks import Branch, choose_branch, find_settled_branches
-from dsbo_node.lifecycle.inventory import CheckpointLineage, FolderInventory
 from dsbo_node.lifecycle.recovery import ResumeRefusal, Resumption, plan_recovery, refuse_folders
+from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory
 
 
 @dataclass(frozen=True)

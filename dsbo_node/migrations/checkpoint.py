@@ -144,6 +144,7 @@ def _upgrade_to_format_4(checkpoint: CheckpointEditor, context: RunContext) -> N
     checkpoint.set("founding.min_rows", 1)
     checkpoint.set("founding.follows_earlier_splits", False)
     checkpoint.set("founding.checked_sites", checkpoint.get("attendance.active"))
+    _name_founding_fields(checkpoint)
     _renew_graph_digest(checkpoint, context)
 
     if checkpoint.get("inputs.by_node"):
@@ -156,6 +157,27 @@ def _upgrade_to_format_4(checkpoint: CheckpointEditor, context: RunContext) -> N
         checkpoint.drop("state.curvature.ride_hops")
     if context.algorithm == "dsgda-gt":
         checkpoint.drop("state.steps.ride_hops", "state.steps.curvature.ride_hops")
+
+
+def _name_founding_fields(checkpoint: CheckpointEditor) -> None:
+    """Turn the row counts and the private scales, which were stored as lists, into records."""
+    if census := checkpoint.get("founding.census"):
+        agents, train, val, holdout, by_class, by_class_but_test, squares = census
+        row_counts = Record(
+            agents=agents,
+            train=train,
+            val=val,
+            holdout=holdout,
+            by_class=tuple(by_class),
+            by_class_but_test=tuple(by_class_but_test),
+            squares=squares,
+        )
+        checkpoint.set("founding.row_counts", row_counts)
+    checkpoint.drop("founding.census")
+    if scales := checkpoint.get("founding.private_scales"):
+        norm, noise, steps, size = scales
+        named_scales = Record(norm=norm, noise=noise, steps=steps, size=size)
+        checkpoint.set("founding.private_scales", named_scales)
 
 
 def _renew_graph_digest(checkpoint: CheckpointEditor, context: RunContext) -> None:

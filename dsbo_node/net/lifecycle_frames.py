@@ -3,7 +3,6 @@
 from dsbo_node.errors import ErrorKind
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import Failure
-from dsbo_node.lifecycle.inventory import CheckpointLineage, FolderInventory, ViewDigest
 from dsbo_node.lifecycle.peer_messages import (
     AbsenceReport,
     BarrierDecision,
@@ -14,6 +13,7 @@ from dsbo_node.lifecycle.peer_messages import (
     StopNotice,
 )
 from dsbo_node.net.gen import mixing_pb2
+from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory, ViewDigest
 
 MAX_CAUSE_LENGTH = 20_000  # A longer cause is cut, so that a goodbye fits into one frame.
 

@@ -5,15 +5,15 @@ Each node numbers those as steps, from 1 in each epoch. A receiver therefore alw
 message is due next from a neighbour, and how large it must be.
 """
 
-import json
 import math
 import queue
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
 from dsbo_node.engine.comm.link_times import FRAME_BYTES, LinkTimes
-from dsbo_node.engine.comm.transport import Json, Meter, reduce_agents
+from dsbo_node.engine.comm.transport import Meter, reduce_agents
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.errors import RunError
 from dsbo_node.graph.graph import Graph
@@ -40,12 +40,17 @@ from dsbo_node.net.mesh import Mesh, OutgoingFrames
 from dsbo_node.net.traffic_shaper import TrafficShaper
 from dsbo_node.problems.oracle import Work
 from dsbo_node.problems.problem import Array
+from dsbo_node.summaries.base import MalformedSummary, Summary, SummaryT, require_sendable
+from dsbo_node.summaries.encoding import decode_summary, encode_summary
+from dsbo_node.summaries.tensors import TensorContent
 
 # A node sends only this many chunks of a message ahead of those that it has mixed. That bounds the
 # memory that each of its neighbours needs.
 CHUNKS_AHEAD = 8
 MAX_DOCUMENT_BYTES = 32 * 2**20
 _REDUCTIONS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+
+_Value = TypeVar("_Value")
 
 
 class LinkTransport:
@@ -89,6 +94,8 @@ class LinkTransport:
         gain: float,
         maxima: int = 0,
         pushed: Mask | None = None,
+        *,
+        content: TensorContent,
     ) -> Callable[[], Tensor]:
         step = self._begin_step()
         ours = values.cpu().numpy()
@@ -129,7 +136,9 @@ class LinkTransport:
 
         return self._enqueue_exchange(finish)
 
-    def swap(self, channel: str, payloads: Tensor, matrix: MixingMatrix) -> Callable[[], Tensor]:
+    def swap(
+        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorContent
+    ) -> Callable[[], Tensor]:
         step = self._begin_step()
         ours = payloads.cpu().numpy()
         self._reserve_inboxes(ours.shape[1])  # A node may receive although it sends to nobody.
@@ -147,49 +156,67 @@ class LinkTransport:
     def compute(self, steps: Work) -> None:
         self._shaper.stretch_steps(float(np.sum(steps)), self._activity.busy_for)
 
-    def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
+    def agree(self, values: Tensor, reduction: Reduction, *, content: TensorContent) -> Tensor:
         ours = reduce_agents(values, reduction).cpu().numpy()
 
         def receive(peer: int, step: int) -> Array:
             return self._require_finite(self._receive_like(ours, peer, step, "agree"), peer)
 
-        agreed = self._all_reduce(ours, _REDUCTIONS[reduction], _to_bytes, receive)
+        def combine(own: Array, peer: int, step: int) -> Array:
+            return np.asarray(_REDUCTIONS[reduction](own, receive(peer, step)))
+
+        agreed = self._all_reduce(ours, "agree", _to_bytes, receive, combine)
         return torch.tensor(agreed, device=values.device)
 
-    def merge(self, document: Json, combine: Callable[[Json, Json], Json]) -> Json:
-        def receive(peer: int, step: int) -> Any:
-            payload = self._receive(peer, step, "agree", range(MAX_DOCUMENT_BYTES))
-            try:
-                return json.loads(bytes(payload))
-            except (ValueError, RecursionError):
-                error = ProtocolError("text that is not JSON")
-                raise error.as_run_error(self._names[peer]) from None
+    def merge(self, summary: SummaryT) -> SummaryT:
+        """Join all nodes' summaries. They travel on a channel that is named after their type."""
+        require_sendable(summary)
+        channel = type(summary).__name__
 
-        def to_bytes(value: Any) -> memoryview:
-            return memoryview(json.dumps(value, separators=(",", ":")).encode())
+        def receive(peer: int, step: int) -> SummaryT:
+            payload = self._receive(peer, step, channel, range(MAX_DOCUMENT_BYTES))
+            with self._blaming_for_malformed(peer, channel):
+                return decode_summary(type(summary), bytes(payload))
 
-        merged: Json = self._all_reduce(document, combine, to_bytes, receive)
-        return merged
+        def combine(own: SummaryT, peer: int, step: int) -> SummaryT:
+            theirs = receive(peer, step)
+            with self._blaming_for_malformed(peer, channel):
+                return own.join(theirs)
+
+        return self._all_reduce(summary, channel, _summary_to_bytes, receive, combine)
+
+    @contextmanager
+    def _blaming_for_malformed(self, peer: int, type_name: str) -> Iterator[None]:
+        try:
+            yield
+        except MalformedSummary as fault:
+            error = ProtocolError(f"a malformed {type_name} ({fault})")
+            raise error.as_run_error(self._names[peer]) from None
 
     def _all_reduce(
         self,
-        value: Any,
-        combine: Callable[[Any, Any], Any],
-        to_bytes: Callable[[Any], memoryview],
-        receive: Callable[[int, int], Any],
-    ) -> Any:
-        """Combine all nodes' values up the spanning tree, and send the result back down."""
+        value: _Value,
+        channel: str,
+        to_bytes: Callable[[_Value], memoryview],
+        receive: Callable[[int, int], _Value],
+        combine: Callable[[_Value, int, int], _Value],
+    ) -> _Value:
+        """Combine all nodes' values up the spanning tree, and send the result back down.
+
+        `receive(peer, step)` reads a peer's value, and `combine(value, peer, step)` reads one and
+        combines it with the given value.
+        """
         step = self._begin_step()
         while self._unfinished_exchanges:
             self._unfinished_exchanges.popleft()()
         began = time.perf_counter()
         for child in self._children:
-            value = combine(value, receive(child, step))
+            value = combine(value, child, step)
         if self._parent >= 0:
-            self._send([self._parent], step, "agree", to_bytes(value), self.link_times.upward)
+            self._send([self._parent], step, channel, to_bytes(value), self.link_times.upward)
             value = receive(self._parent, step)
         if self._children:
-            self._send(self._children, step, "agree", to_bytes(value), self.link_times.downward)
+            self._send(self._children, step, channel, to_bytes(value), self.link_times.downward)
         self.meter.count_agreement(time.perf_counter() - began)
         return value
 
@@ -302,3 +329,15 @@ def _exactly(size: int) -> range:
 
 def _to_bytes(values: Array) -> memoryview:
     return values.ravel().view(np.uint8).data
+
+
+def _summary_to_bytes(summary: Summary) -> memoryview:
+    document = encode_summary(summary)
+    if len(document) >= MAX_DOCUMENT_BYTES:
+        raise RunError(
+            f"the sites' {type(summary).__name__} is larger than the "
+            f"{MAX_DOCUMENT_BYTES // 2**20} MiB that a message may have; use fewer columns, "
+            "levels or evaluations",
+            public=True,
+        )
+    return memoryview(document)

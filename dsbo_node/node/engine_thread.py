@@ -6,7 +6,6 @@ from typing import Literal, NoReturn
 
 import numpy as np
 import structlog
-from pydantic import TypeAdapter
 
 from dsbo_node.engine.comm.transport import barrier
 from dsbo_node.engine.engine import Engine
@@ -17,7 +16,6 @@ from dsbo_node.folders import RunFolder
 from dsbo_node.graph.graph import Graph
 from dsbo_node.lifecycle import inputs, time_limits
 from dsbo_node.lifecycle.actions import EngineCommand
-from dsbo_node.lifecycle.inventory import FolderInventory
 from dsbo_node.lifecycle.recovery import ResumeRefusal, Resumption
 from dsbo_node.lifecycle.view_decision import decide_with_all_nodes
 from dsbo_node.net.epoch import EpochEnded
@@ -25,6 +23,7 @@ from dsbo_node.net.transport import LinkTransport
 from dsbo_node.node.finished_run import FinishMarker
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
 from dsbo_node.plan import Plan
+from dsbo_node.summaries.inventory import FolderInventories
 
 log = structlog.get_logger()
 
@@ -117,9 +116,7 @@ class EngineThread(threading.Thread):
         """Exchange inventories with all nodes, and decide from them where the run goes on from."""
         transport = self._make_transport(self._plan.graph)
         transport.timeout = time_limits.first_agreement_timeout(self._plan.run.timeouts)
-        adapter = TypeAdapter(list[FolderInventory])
-        own = adapter.dump_python([engine.inventory()], mode="json")
-        inventories = adapter.validate_python(transport.merge(own, lambda a, b: [*a, *b]))
+        inventories = transport.merge(FolderInventories((engine.inventory(),))).inventories
         decision = decide_with_all_nodes(inventories, self._plan.timetable)
         if isinstance(decision, ResumeRefusal):
             self._driver.notify(inputs.ResumeRefused(decision))

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, one_hot
 
-from dsbo_node.data.rows import Census
 from dsbo_node.problems.anchors import Anchor
 from dsbo_node.problems.label_accounts import REFITS, USUAL_RATE, likeliest_account
 from dsbo_node.problems.problem import Named, Variable
 from dsbo_node.problems.supervised import Review
 from dsbo_node.problems.task import as_logits
+from dsbo_node.summaries.rows import RowCounts
 
 CONFUSION_PULL, OUTLIER_PULL = 20.0, 0.1  # for one validation row
 LIKELIHOOD = 0.3  # at 2, a network learns a site's flips as if they were right
@@ -26,7 +26,7 @@ BOLD_SCALE, CAREFUL_SCALE = 0.6, 0.2
 class Confusion:
     """T[a, b] is the chance that class a is labelled b. x holds its logits, at each site."""
 
-    def __init__(self, census: Census, features: int, is_linear: bool) -> None:
+    def __init__(self, census: RowCounts, features: int, is_linear: bool) -> None:
         self._classes = classes = len(census.by_class)
         # Mistakes explain at most a third of a label's rows, or a rare class would vanish.
         shares = (torch.tensor(census.by_class) + 1) / (sum(census.by_class) + 1)
@@ -55,7 +55,7 @@ class Confusion:
 class Outliers:
     """An error is normal with a narrow spread, or for a share of a site's rows with a broad one."""
 
-    def __init__(self, census: Census) -> None:
+    def __init__(self, census: RowCounts) -> None:
         self.variables = {
             "log_spread": Variable(torch.full((), -0.5), bounds=(-4, 1)),
             "wrong_logit": Variable(torch.full((), -2.0), local=True, bounds=(-8, 8)),

@@ -22,9 +22,10 @@ from dsbo_node.net.connector import is_dialler
 from dsbo_node.net.security import TlsCredentials
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.curator import requested_budget
-from dsbo_node.privacy.disclosures import Disclosure
 from dsbo_node.problems.catalog import build_problem
 from dsbo_node.problems.problem import Problem
+from dsbo_node.summaries.catalog import describe_what_is_sent
+from dsbo_node.summaries.disclosure import Topic
 from dsbo_node.trusted_code import code_of, remember_code
 
 TIMEOUT = 5.0
@@ -94,23 +95,21 @@ def _review_code(run: Run, trust_code: bool) -> bool:
 
 def _what_is_sent(run: Run, name: str, loader: Loader) -> Iterator[str]:
     columns, levels = loader.names_sent()
-    details = {Disclosure.COLUMNS: [", ".join(columns)]}
+    details = {Topic.COLUMNS: [", ".join(columns)]}
     if run.privacy:
         budget = requested_budget(run, name)
         yield f"\n{name} would send this, within ε = {budget.epsilon:g}, δ = {budget.delta:g}:"
     else:
-        details[Disclosure.LEVELS] = [
-            f"{at}: {', '.join(own) or 'none'}" for at, own in levels.items()
-        ]
+        details[Topic.LEVELS] = [f"{at}: {', '.join(own) or 'none'}" for at, own in levels.items()]
         yield f"\n{name} would send this, without any guarantee of privacy:"
         if (
             batch := min(size or MIN_ROWS for size in run.algorithm.batch_rows.values())
         ) < MIN_ROWS:
-            details[Disclosure.VARIABLES] = [f"a gradient is of only {batch} rows, and shows them"]
-    for item in Disclosure:
-        if form := item.form_in(run):
-            yield f"  {item.label:<13} {form}"
-            yield from (f"{'':<18}{line}" for line in details.get(item, ()))
+            details[Topic.VARIABLES] = [f"a gradient is of only {batch} rows, and shows them"]
+    for description in describe_what_is_sent(run):
+        yield f"  {description.topic:<13} {description.text}"
+        for line in details.get(description.topic, ()):
+            yield f"{'':<18}{line}"
 
 
 def _edge(plan: Plan, agent: int, peer: int, credentials: TlsCredentials | None) -> str:

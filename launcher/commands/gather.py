@@ -15,11 +15,11 @@ import yaml
 from dsbo_node.errors import InputError, RunError, some
 from dsbo_node.folders import RunFolder, furthest_of, require_unused
 from dsbo_node.lifecycle.forks import Branch
-from dsbo_node.lifecycle.inventory import CheckpointLineage, digest_views
 from dsbo_node.migrations.run_record import upgrade_run_record
 from dsbo_node.plan import Plan
 from dsbo_node.public_files import is_public, list_public_files, store_public_file
 from dsbo_node.storage import read_json
+from dsbo_node.summaries.inventory import CheckpointLineage, digest_views
 from launcher.backends.ssh import remote_path, ssh_command
 from launcher.deploy.kubernetes import deployed_settings, reader_pods
 from launcher.facts import describe

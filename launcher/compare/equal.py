@@ -4,9 +4,8 @@ Schedules depend on the total number of rounds, so a run cannot simply stop when
 spent. A pilot in the simulator measures the start, an evaluation and the first rounds instead.
 """
 
-import json
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -15,12 +14,13 @@ from statistics import mean
 import torch
 
 from dsbo_node.algorithms.catalog import find_algorithm
-from dsbo_node.engine.comm.transport import Json
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.errors import InputError, RunError
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
+from dsbo_node.summaries.base import SummaryT
+from dsbo_node.summaries.encoding import encode_summary
 from launcher import formatting
 from launcher.compare.design import Equal
 from launcher.console import ignore
@@ -63,9 +63,9 @@ class Pilot:
 class _AsOnNodes(SimTransport):
     """Also counts the documents of set-up and evaluation, which only real nodes send."""
 
-    def merge(self, document: Json, combine: Callable[[Json, Json], Json]) -> Json:
-        self._through_tree(len(json.dumps(document, separators=(",", ":"))))
-        return document
+    def merge(self, summary: SummaryT) -> SummaryT:
+        self._through_tree(len(encode_summary(summary)))
+        return super().merge(summary)
 
 
 def within(plan: Plan, equal: Equal, backend: str = "sim") -> Plan:

@@ -17,7 +17,7 @@ from dsbo_node.config.run import Run
 from dsbo_node.data.tables.media import Media
 from dsbo_node.data.tables.readers import FORMATS
 from dsbo_node.data.tables.readers.packing import inner_suffix
-from dsbo_node.engine.evaluation.scores import by_label, guesses
+from dsbo_node.engine.evaluation.class_scores import flatten_labels, predict_classes
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.saving.tensor_files import read_result, under
 from dsbo_node.engine.start.description import Description, base_checksum, blank_data
@@ -179,9 +179,9 @@ class TrainedModel:
         description = self.description
         labels = description["tensors"][-1][1:]  # the shape of a row's target
         if description["classifies"] and math.prod(labels) > 1:
-            each = guesses(by_label(scores, torch.zeros(len(scores), *labels))[0]).view(
-                len(scores), -1
-            )
+            each = predict_classes(
+                flatten_labels(scores, torch.zeros(len(scores), *labels))[0]
+            ).view(len(scores), -1)
             return {f"prediction_{i}": column for i, column in enumerate(each.T.tolist())}
         scores = scores.reshape(len(scores), -1)
         if not description["classifies"]:
@@ -191,7 +191,7 @@ class TrainedModel:
         classes = description["classes"] or range(logits.shape[1])
         chances = zip((f"p_{name}" for name in classes), logits.softmax(1).T.tolist(), strict=True)
         return {
-            "prediction": [classes[guess] for guess in guesses(scores).tolist()],
+            "prediction": [classes[guess] for guess in predict_classes(scores).tolist()],
             **dict(chances),
         }
 

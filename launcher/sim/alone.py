@@ -5,18 +5,18 @@ from dataclasses import replace
 import torch
 
 from dsbo_node.algorithms.catalog import find_algorithm
-from dsbo_node.engine.evaluation.scores import Scores
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.outputs.results import own_scores
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.saving.checkpoints import Checkpoints
 from dsbo_node.engine.start.founding import Founding
 from dsbo_node.engine.start.preparation import Preparation
-from dsbo_node.engine.start.setup import RowCounts, Setup
+from dsbo_node.engine.start.setup import Setup, measure_splits
 from dsbo_node.errors import InputError
 from dsbo_node.folders import RESULT, RunFolder
 from dsbo_node.graph.timetable import View
 from dsbo_node.plan import Plan
+from dsbo_node.summaries.scores import Scores
 from launcher.console import ignore
 from launcher.sim.transport import SimTransport
 from launcher.sim.whole import whole_stage
@@ -41,17 +41,19 @@ def _founding(plan: Plan, folder: RunFolder, name: str) -> Founding:
     checkpoints = Checkpoints.of_run(private, plan, [folder.furthest().path / RESULT])
     if not (rounds := checkpoints.rounds()) or not rounds[-1]:
         raise InputError(f"{private} has no checkpoint, which says how the rows were split")
-    agreed: Founding = checkpoints.load(rounds[-1]).get("founding", Founding())
-    return replace(agreed, census=None, shapes=None, pinned_norms=None, private_scales=None)
+    agreed = Founding.from_snapshot(checkpoints.load(rounds[-1]))
+    return replace(agreed, row_counts=None, shapes=None, pinned_norms=None, private_scales=None)
 
 
 def _without_tuning(setup: Setup) -> Setup:
     """For a site that relied on the others' validation rows. Its training rows only stand in."""
     run = setup.run.model_copy(update={"algorithm": setup.run.algorithm.with_x_frozen()})
-    rows = RowCounts.of(setup.train, setup.train, setup.test, setup.holdout, setup.masses)
+    rows, extremes = measure_splits(
+        setup.train, setup.train, setup.test, setup.holdout, setup.masses
+    )
     (origin,) = setup.origins
     origin = replace(origin, census=replace(origin.census, val=rows.val))
-    return replace(setup, run=run, val=setup.train, rows=rows, origins=[origin])
+    return replace(setup, run=run, val=setup.train, rows=rows, extremes=extremes, origins=[origin])
 
 
 def _trained(plan: Plan, setup: Setup) -> RoundRunner:

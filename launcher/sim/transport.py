@@ -7,10 +7,12 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
 from dsbo_node.engine.comm.link_times import FRAME_BYTES, LinkTimes
-from dsbo_node.engine.comm.transport import Json, Meter, reduce_agents
+from dsbo_node.engine.comm.transport import Meter, reduce_agents
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.graph.graph import Graph
 from dsbo_node.problems.oracle import Work
+from dsbo_node.summaries.base import SummaryT, require_sendable
+from dsbo_node.summaries.tensors import TensorContent
 from launcher.sim.clock import VirtualClock
 
 
@@ -32,6 +34,8 @@ class SimTransport:
         gain: float,
         maxima: int = 0,
         pushed: Mask | None = None,
+        *,
+        content: TensorContent,
     ) -> Callable[[], Tensor]:
         wait = self._send(values[0].nbytes, matrix.arcs_up)
 
@@ -44,7 +48,9 @@ class SimTransport:
 
         return finish
 
-    def swap(self, channel: str, payloads: Tensor, matrix: MixingMatrix) -> Callable[[], Tensor]:
+    def swap(
+        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorContent
+    ) -> Callable[[], Tensor]:
         used = matrix.arcs_up
         wait = self._send(payloads.shape[1], used)
 
@@ -54,12 +60,14 @@ class SimTransport:
 
         return finish
 
-    def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
+    def agree(self, values: Tensor, reduction: Reduction, *, content: TensorContent) -> Tensor:
         self._through_tree(values[0].nbytes)
         return reduce_agents(values, reduction)
 
-    def merge(self, document: Json, combine: Callable[[Json, Json], Json]) -> Json:
-        return document
+    def merge(self, summary: SummaryT) -> SummaryT:
+        """Return the summary as it is, since it already speaks for all agents."""
+        require_sendable(summary)
+        return summary
 
     def compute(self, steps: Work) -> None:
         self._clock.compute(steps)

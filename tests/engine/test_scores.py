@@ -11,9 +11,10 @@ from torch.nn import functional
 
 import dsbo
 from dsbo_node.data.small_numbers import MIN_ROWS
-from dsbo_node.engine.evaluation import scores
-from dsbo_node.engine.evaluation.ranking import Ranking
+from dsbo_node.engine.evaluation.prediction_sums import sum_predictions
+from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.plan import Plan
+from dsbo_node.summaries.scores import SplitScores
 from launcher.facts import describe
 from tests.support.builders import small
 from tests.support.outputs import predictions
@@ -22,16 +23,15 @@ from tests.support.tables import rows_of, two_sites, write_table
 
 def scored(outputs, targets, classifies=True):
     """In two parts, as two agents would."""
-    sums = {}
+    sums = SplitScores()
     for rows in (slice(0, 70), slice(70, None)):
         own = torch.tensor(outputs[rows]), torch.tensor(targets[rows])
-        tallies, ranking = scores.tally(*own, classifies), Ranking(MIN_ROWS)
+        ranking = ScoreHistogramBuilder(MIN_ROWS)
+        sums = sums.join(sum_predictions(*own, classifies))
         if classifies:
             ranking.add(slice(0, 1), *own)
-        if counts := ranking.histograms():
-            tallies["ranking"] = counts
-        sums = scores.add(sums, {f"s:{kind}": total for kind, total in tallies.items()})
-    return {name.removeprefix("s_"): value for name, value in scores.finish(sums).items()}
+        sums = sums.join(SplitScores(ranking=ranking.build()))
+    return sums.metrics()
 
 
 def test_scores_of_a_rare_class():

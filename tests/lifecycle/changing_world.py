@@ -21,9 +21,9 @@ from dsbo_node.folders import FolderProgress
 from dsbo_node.graph.timetable import Timetable
 from dsbo_node.lifecycle import inputs
 from dsbo_node.lifecycle.actions import EngineCommand
-from dsbo_node.lifecycle.inventory import CheckpointLineage, FolderInventory, digest_views
 from dsbo_node.lifecycle.recovery import find_obsolete_rounds
 from dsbo_node.lifecycle.tree_position import TreePosition
+from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory, digest_views
 from tests.lifecycle.world import ROUNDS, TIMEOUTS, TORN, Process, World
 
 ABSENCE = Absence(after=3, patience=30)

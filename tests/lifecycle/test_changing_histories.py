@@ -6,8 +6,8 @@ import pytest
 
 from dsbo_node.folders import FolderProgress
 from dsbo_node.lifecycle import backoff, recovery, view_change, view_decision, view_tracker
-from dsbo_node.lifecycle.inventory import FolderInventory
 from dsbo_node.lifecycle.state_machine import Lifecycle
+from dsbo_node.summaries.inventory import FolderInventory
 from tests.lifecycle.changing_world import ChangingWorld, Disk
 
 # These take several steps, and strike hardest at a run that is still whole.

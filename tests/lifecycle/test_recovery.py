@@ -2,8 +2,8 @@
 
 import pytest
 
-from dsbo_node.lifecycle.inventory import FolderInventory
 from dsbo_node.lifecycle.recovery import Resumption, plan_recovery
+from dsbo_node.summaries.inventory import FolderInventory
 
 
 def holding(name, *rounds, **facts):

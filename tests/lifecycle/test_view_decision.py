@@ -2,8 +2,8 @@ from dataclasses import replace
 
 from dsbo_node.config.topology import Topology
 from dsbo_node.graph.timetable import Timetable
-from dsbo_node.lifecycle.inventory import CheckpointLineage, FolderInventory, digest_views
 from dsbo_node.lifecycle.view_decision import decide_view
+from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory, digest_views
 
 TIMETABLE = Timetable(Topology(nodes=list("abc"), kind="ring"), ["ab", "bc", "ac"], 1000)
 

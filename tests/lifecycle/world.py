@@ -13,13 +13,13 @@ from dsbo_node.config.run import Run, Timeouts
 from dsbo_node.events import Committed, ResultsWritten, Started
 from dsbo_node.lifecycle import actions, inputs
 from dsbo_node.lifecycle.actions import EngineCommand
-from dsbo_node.lifecycle.inventory import FolderInventory
 from dsbo_node.lifecycle.peer_messages import StopNotice
 from dsbo_node.lifecycle.recovery import ResumeRefusal, find_obsolete_rounds, plan_recovery
 from dsbo_node.lifecycle.state_machine import Lifecycle
 from dsbo_node.lifecycle.supervisor import HostReport, Supervisor
 from dsbo_node.lifecycle.tree_position import TreePosition
 from dsbo_node.messages import AbortRun, Heartbeat, NodeEnded, NodeExited, SpawnNode, StopRun
+from dsbo_node.summaries.inventory import FolderInventory
 
 ROUNDS = 6
 LONGEST_LIFE = 400  # seconds after the last fault, far beyond every timeout

@@ -11,7 +11,6 @@ from dsbo_node.errors import Divergence, ErrorKind, RunError
 from dsbo_node.lifecycle import peer_messages
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import Failure
-from dsbo_node.lifecycle.inventory import CheckpointLineage, FolderInventory, ViewDigest
 from dsbo_node.messages import MessageDecoder, NodeEnded, encode_message
 from dsbo_node.net.frames import parse_frame
 from dsbo_node.net.lifecycle_frames import (
@@ -20,6 +19,7 @@ from dsbo_node.net.lifecycle_frames import (
     encode_goodbye,
     encode_peer_message,
 )
+from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory, ViewDigest
 
 NUMBERS = st.integers(0, 2**32 - 1)
 NAMES = st.text("abc", min_size=1, max_size=3)

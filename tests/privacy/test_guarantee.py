@@ -19,6 +19,8 @@ from dsbo_node.privacy.curator import Curator
 from dsbo_node.privacy.randomness import Secret
 from dsbo_node.privacy.scales import PrivateScales
 from dsbo_node.problems import row_gradients
+from dsbo_node.summaries.scores import Mean, SplitScores
+from dsbo_node.summaries.tensors import TensorContent
 from launcher.sim.transport import SimTransport
 from tests.privacy.support import own, private, private_sites, statement, table
 from tests.support.user_code.private import planted
@@ -143,9 +145,21 @@ def test_a_second_accountant_agrees(run, epsilon):
     assert result.summary["privacy"]["epsilon"] <= epsilon
 
 
-def test_what_is_not_listed_cannot_be_sent(run, monkeypatch):
+@pytest.mark.parametrize(
+    "send",
+    [
+        lambda transport: transport.merge("a row"),
+        lambda transport: transport.merge(Mean(1.0, 1.0)),
+        lambda transport: transport.merge(SplitScores(rows=1)),
+        lambda transport: transport.agree(
+            torch.ones(2, 1), "sum", content=TensorContent.BATCH_NORM_MOMENTS
+        ),
+    ],
+    ids=["no summary", "no disclosure", "exact scores", "exact tensor"],
+)
+def test_what_has_no_private_form_cannot_be_sent(run, monkeypatch, send):
     def chatty(self, transport, *rest):
-        transport.merge("a row", max)
+        send(transport)
 
     monkeypatch.setattr(staging.Staging, "_prepare", chatty)
     with pytest.raises(RunError, match="about to send what `privacy` does not cover"):
@@ -155,9 +169,9 @@ def test_what_is_not_listed_cannot_be_sent(run, monkeypatch):
 def test_every_release_is_on_disk_before_anything_is_sent(run, monkeypatch):
     asked, ask, mix = [], Curator.ask, SimTransport.mix
 
-    def checked(*given):
+    def checked(*given, **named):
         assert Path("out/private/ledger.jsonl").read_text().count('"use"') == len(asked) > 0
-        return mix(*given)
+        return mix(*given, **named)
 
     monkeypatch.setattr(
         Curator, "ask", lambda *query, **about: asked.append(1) or ask(*query, **about)

@@ -8,7 +8,8 @@ import pytest
 from dsbo import DsboError, InputError
 from dsbo_node.engine.comm.private_transport import PrivateTransport
 from dsbo_node.plan import Plan
-from dsbo_node.privacy.disclosures import Disclosure, being_disclosed
+from dsbo_node.summaries.catalog import describe_disclosures, find_disclosures
+from dsbo_node.summaries.disclosure import Topic
 from launcher.commands.check_site import check_site
 from tests.privacy.support import exact_scores, own, private, private_sites, statement, table
 from tests.support.builders import ROOT, needs_mnist, write
@@ -162,16 +163,20 @@ def test_the_summary_and_the_report_say_what_was_spent():
 
 
 def test_check_lists_what_a_private_site_really_sends(run, monkeypatch, capsys):
-    settings, sent, opened = private_sites([table(0), table(1)]), set(), PrivateTransport._opened
-    monkeypatch.setattr(
-        PrivateTransport, "_opened", lambda self: sent.add(being_disclosed.get()) or opened(self)
-    )
+    settings, sent = private_sites([table(0), table(1)]), []
+    prepare = PrivateTransport._prepare_to_send
+
+    def record(transport, disclosures):
+        sent.extend(disclosures)
+        prepare(transport, disclosures)
+
+    monkeypatch.setattr(PrivateTransport, "_prepare_to_send", record)
     run(settings)
     check_site(Plan.read(settings), "a")
     printed = capsys.readouterr().out
-    assert {item for item in Disclosure if f"\n  {item.label} " in printed} == sent | {
-        Disclosure.ERRORS
-    }
+    topics = {each.topic for each in sent if each.private}
+    assert {topic for topic in Topic if f"\n  {topic} " in printed} == topics | {Topic.ERRORS}
+    assert all(each.private[1:] in printed for each in sent if each.private)
     assert "year, load, hall, state" in printed
     assert "ε = 4, δ = 1e-05" in printed
 
@@ -205,7 +210,10 @@ def test_the_manual_has_the_codes_list():
     table_in_manual = manual.partition("| With `privacy` |\n|---|---|---|\n")[2].partition("\n\n")[
         0
     ]
+    plain, noised = (
+        {each.topic: each.text for each in describe_disclosures(find_disclosures(), is_private)}
+        for is_private in (False, True)
+    )
     assert table_in_manual.splitlines() == [
-        f"| {item.label} | {item.value.plain} | {item.value.private or 'Nothing'} |"
-        for item in Disclosure
+        f"| {topic} | {plain[topic]} | {noised.get(topic, 'Nothing')} |" for topic in Topic
     ]

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dsbo import InputError, RunError
+from dsbo import InputError, RunError, State
+from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.start import preparation
 from dsbo_node.engine.start.founding import Founding
 from dsbo_node.plan import Plan
@@ -136,8 +137,10 @@ def test_clipping_does_not_cancel_class_weights(run):
 @pytest.mark.parametrize("norm", [0.0, -1.0, 1e-40, float("inf"), float("nan")])
 def test_a_clipping_bound_from_other_sites_cannot_turn_privacy_off(norm):
     plan = Plan.read(private(2))
-    told = Founding(private_scales=[norm, 0.01, 60, 9])
+    stored = Snapshot()
+    stored.put("founding", State(private_scales=State(norm=norm, noise=0.01, steps=60, size=9)))
     with pytest.raises(RunError, match="not a usable positive number"):
+        told = Founding.from_snapshot(stored)
         preparation.Preparation(plan, range(2), print).agree(SimTransport(plan.graph, 0), told)
 
 

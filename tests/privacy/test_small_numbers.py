@@ -9,11 +9,12 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from dsbo import InputError
+from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder, space_evenly
 from dsbo_node.net.gen.mixing_pb2 import Frame
 from dsbo_node.plan import Plan
 from launcher.commands.check import check_run
 from launcher.commands.check_site import check_site
-from tests.privacy.test_wire import frames
+from tests.privacy.test_wire import frames, read_document
 from tests.support.builders import SITES, sites, small
 from tests.support.outputs import schema_of
 from tests.support.proxy import Proxy
@@ -26,19 +27,17 @@ def two_tables(task, **files_of_b):
     return settings | {"algorithm": {"name": "dsgda-local", "rounds": 2}, "eval_every": 1}
 
 
-def without_times(message):
+def without_times(frame):
     """A JSON document as it is read, and tensors as their bytes."""
-    try:
-        document = json.loads(message)
-    except ValueError:
-        return message
-    match document:
-        case [{"compute_seconds": _} as sums, _]:
-            # The times' digits count among the bytes.
-            return {k: total for k, total in sums.items() if not k.endswith(("seconds", "sent"))}
-        case [None, int()] | [[[str(), str(), int(), float()], *_], _]:
-            return None  # the number that is drawn for each try at a run, and the links' times
-    return document
+    document = read_document(frame)
+    match frame.chunk.channel:
+        case "ExactEvaluationSummary":
+            del document["seconds"], document["costs"]  # The times' digits count among the bytes.
+        case "RunRecordOffer":
+            del document["attempt"]  # It is drawn for each try at a run.
+        case "Traffic":
+            return None
+    return frame.data if document is None else document
 
 
 def run_recorded(run, settings):
@@ -50,7 +49,7 @@ def run_recorded(run, settings):
     streams = [[*map(Frame.FromString, frames(stream))] for stream in proxy.streams]
     by_sender = {own[0].hello.sender: own for own in streams if own}
     return result, {
-        sender: [without_times(frame.data) for frame in own if frame.HasField("chunk")]
+        sender: [without_times(frame) for frame in own if frame.HasField("chunk")]
         for sender, own in by_sender.items()
     }
 
@@ -106,8 +105,9 @@ def test_a_site_of_forty_rows_sends_sums_of_at_least_ten(run):
     write_table("a.csv", *rows_of(200, 1, classes=0))
     write_table("b.csv", *rows_of(40, 2, classes=0))
     result, sent = run_recorded(run, two_tables("regression"))
-    counts = {sums[0] for ending in (":values", "moments") for sums in entries(sent["b"], ending)}
-    assert counts == {10, 20}
+    moments = [each for columns in entries(sent["b"], "moments") for each in columns.values()]
+    assert {sums["count"] for sums in entries(sent["b"], "regression")} == {10}
+    assert {sums["count"] for sums in moments} == {20}
     assert result.summary["metrics"]["holdout_rows"] == 30
 
 
@@ -121,7 +121,8 @@ def test_the_indices_and_values_of_a_few_sparse_rows_are_not_named(run):
             Path(f"{name}.svm").write_text("\n".join(lines))
         settings = sites([None, None], ".svm", 1, target="y", id=None, sparse=True)
         result, sent = run_recorded(run, settings)
-        return schema_of(result)["schema"], [each for each in sent["b"] if isinstance(each, str)]
+        arrays = [*entries(sent["b"], "indices"), *entries(sent["b"], "totals")]
+        return schema_of(result)["schema"], [each for each in arrays if isinstance(each, str)]
 
     first, second = set_up_with(123), set_up_with(456)
     assert len(first[1]) == 3  # the indices, their counts and their sizes
@@ -176,20 +177,17 @@ def test_a_column_that_no_site_fills_gives_no_feature(run):
 
 
 def test_histograms_show_no_rows_score_but_keep_the_auc():
-    from dsbo_node.engine.evaluation import scores
-    from dsbo_node.engine.evaluation.ranking import Ranking, evenly_spaced
-
     random, errors = np.random.default_rng(0), []
     for _ in range(50):
         labels = random.integers(2, size=(4, 20))
-        margins, ranking = 2 * labels - 1 + random.normal(size=(4, 20)), Ranking(10)
+        margins, ranking = 2 * labels - 1 + random.normal(size=(4, 20)), ScoreHistogramBuilder(10)
         ranking.add(slice(0, 4), torch.tensor(margins.ravel()), torch.tensor(labels.ravel()))
-        auc = scores.finish({"s:ranking": ranking.histograms()})["s_auc"]
+        auc = ranking.build().auc()
         errors.append(auc - roc_auc_score(labels.ravel(), margins.ravel()))
     assert abs(np.mean(errors)) < 0.005
     assert np.max(np.abs(errors)) < 0.025  # about half the standard error of such an AUC
     # Any ten scores in this order, with this mean and deviation, give the same histogram.
     first, second = np.sort(random.normal(size=10)), np.sort(random.exponential(size=10))
     second = first.mean() + (second - second.mean()) / second.std() * first.std()
-    np.testing.assert_allclose(evenly_spaced(first, 10), evenly_spaced(second, 10))
-    assert not evenly_spaced(np.zeros(25), 10).any()
+    np.testing.assert_allclose(space_evenly(first, 10), space_evenly(second, 10))
+    assert not space_evenly(np.zeros(25), 10).any()

@@ -1,7 +1,6 @@
 """Drives every warning on marked tables, and checks who gets to read it."""
 
 import ast
-import json
 import os
 import signal
 from collections import Counter
@@ -11,6 +10,7 @@ import pytest
 
 from dsbo_node.folders import RunFolder
 from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.summaries.encoding import encode_summary
 from launcher.console import Console
 from launcher.report.page import write_page
 from launcher.report.records import Records
@@ -236,9 +236,9 @@ def test_a_warning_reaches_only_those_whom_it_concerns(
 ):
     sent, merge = [], SimTransport.merge  # the documents that real nodes would put into frames
 
-    def recorded(transport, document, combine):
-        sent.append(json.dumps(document).encode())
-        return merge(transport, document, combine)
+    def recorded(transport, summary):
+        sent.append(encode_summary(summary))
+        return merge(transport, summary)
 
     def run_in_out(settings, baselines=False, **overrides):
         run(settings, out="out", resume=True, baselines=baselines, overrides=overrides)

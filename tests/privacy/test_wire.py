@@ -10,11 +10,16 @@ import pandas as pd
 import pytest
 
 from dsbo_node.net.gen.mixing_pb2 import Frame
+from dsbo_node.summaries.base import disclosures_of
+from dsbo_node.summaries.catalog import find_summary_types
+from dsbo_node.summaries.disclosure import are_allowed_under_privacy
+from dsbo_node.summaries.encoding import decode_summary
 from tests.privacy.support import own, private, private_sites, table
 from tests.support.builders import PROBLEMS, addressed, write
 from tests.support.proxy import Proxy
 
 TAPED = PROBLEMS / "taped.py"
+SUMMARY_TYPES = {each.__name__: each for each in find_summary_types()}
 OWN = {"name": f"{TAPED}:Taped"}
 BUILT_IN = {"name": "label-correction", "params": {"model": f"{TAPED}:mlp"}}
 # A training row and a validation row each, with a level that no other row has.
@@ -37,6 +42,17 @@ def frames(stream):
             if frame.HasField("hello"):  # these are drawn for each process
                 frame.hello.instance = frame.hello.run_token = frame.hello.user_token = ""
             yield frame.SerializeToString()
+
+
+def read_document(frame):
+    """Return a summary as JSON, or None for a tensor. Any document must be of a listed type."""
+    if summary_type := SUMMARY_TYPES.get(frame.chunk.channel):
+        assert disclosures_of(summary_type)
+        decode_summary(summary_type, frame.data)
+        return json.loads(frame.data)
+    with pytest.raises(ValueError):
+        json.loads(frame.data)
+    return None
 
 
 @pytest.fixture
@@ -89,8 +105,18 @@ def sent_by_b(run, settings):
         result = run(settings, "local")
     answers = (stream for stream in proxy.streams if not stream.startswith(b"PRI"))
     sent = [Frame.FromString(frame) for stream in answers for frame in frames(stream)]
-    texts = [bytes(frame.data) for frame in sent if frame.chunk.channel == "agree"]
-    return result, [json.loads(text) for text in texts if re.match(rb'[{[][\s\w"[{]', text)]
+    for channel in {frame.chunk.channel for frame in sent} & SUMMARY_TYPES.keys():
+        assert are_allowed_under_privacy(disclosures_of(SUMMARY_TYPES[channel]))
+    documents = [read_document(frame) for frame in sent if frame.HasField("chunk")]
+    return result, [document for document in documents if document is not None]
+
+
+def numbers_in(document):
+    if isinstance(document, dict):
+        document = list(document.values())
+    if not isinstance(document, list):
+        return [document]
+    return [number for item in document for number in numbers_in(item)]
 
 
 def is_singled_out(noised, true_counts, rows):
@@ -114,16 +140,17 @@ def test_the_search_does_not_single_out_a_sites_counts(run):
     Path("test.csv").write_text(table(2, 100))
     settings["topology"]["nodes"]["b"]["data"] = {"train": "b.csv", "test": "test.csv"}
     result, documents = sent_by_b(run, settings)
-    scores = [each for each in documents if isinstance(each, dict) and "test:classes" in each]
-    noised = np.reshape(scores[-1]["test:classes"], (2, 2))  # right and wrong answers, by class
+    scores = [each["splits"] for each in documents if "splits" in each]
+    classes = scores[-1]["test"]["classes"]
+    noised = np.array([classes["correct"], classes["wrong"]])
 
     truth = pd.read_csv("test.csv").state
     is_right = truth == np.array(result.predict("test.csv")["prediction"])
     for column, name in enumerate(["fine", "worn"]):
         counts = [(is_right & (truth == name)).sum(), (~is_right & (truth == name)).sum()]
         assert not is_singled_out(noised[:, column], counts, rows=100)
-    sums = [v for each in scores for k, v in each.items() if ":" in k and "variance" not in k]
-    assert all(number == round(number) for values in sums for number in values)
+    splits = [split | {"noise_variance": 0} for each in scores for split in each.values()]
+    assert all(isinstance(number, int) for number in numbers_in(splits))
 
 
 @pytest.mark.slow

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Context
-from dsbo_node.data.rows import Census
 from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.summaries.rows import RowCounts
 
 ALPHA, LARGEST_ALPHA = 10.0, 1000.0
 ALPHA_PER_INPUT, ALPHA_PER_PARAMETER = 40.0, 4.0  # for one validation row
@@ -58,6 +58,6 @@ def automatic_alpha(y: VariableLayout, val_rows: int) -> float:
     return min(max(freedom / val_rows, ALPHA), LARGEST_ALPHA)
 
 
-def pooling_alpha(census: Census) -> float:
+def pooling_alpha(census: RowCounts) -> float:
     """With it, a validation row counts for y as a training row does, or less if they are many."""
     return max(census.train / census.val, ALPHA)

@@ -4,17 +4,14 @@ First the columns' names, kinds and counts of distinct values; then the levels a
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.data.rows import Merge
 from dsbo_node.data.small_numbers import NO_MINIMUM
 from dsbo_node.data.tables import index_agreement
 from dsbo_node.data.tables.cells import Categories, common_levels
@@ -23,31 +20,31 @@ from dsbo_node.data.tables.fields import Field, quantities
 from dsbo_node.data.tables.findings import FileKey, Finding, Unreadable, owner_of
 from dsbo_node.data.tables.holdings import Holding, Part
 from dsbo_node.data.tables.indexed import index_of
-from dsbo_node.data.tables.labels import (
-    LabelCheck,
-    classes_sent,
-    join_labels,
-)
-from dsbo_node.data.tables.outline import (
-    Outline,
-    conflicts,
-    join_outlines,
-    outline_of,
-    settle_codes,
-    too_many_levels,
-)
-from dsbo_node.data.tables.readers.table import MAX_FEATURES, fits_dense, require_size
+from dsbo_node.data.tables.labels import LabelCheck, classes_sent
+from dsbo_node.data.tables.outline import conflicts, outline_of, settle_codes, too_many_levels
+from dsbo_node.data.tables.readers.table import fits_dense, require_size
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sheet import Column, Sheet
 from dsbo_node.data.tables.spelling import key, ordered, spelling
 from dsbo_node.data.tables.survey import Survey
 from dsbo_node.errors import DataError, SettingError, some
+from dsbo_node.limits import MAX_FEATURES
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.summaries.base import Merge, SummaryT, join_all
+from dsbo_node.summaries.tables import (
+    ColumnCardinality,
+    ColumnContents,
+    ColumnHeader,
+    Levels,
+    Moments,
+    SourceNames,
+    TableOutline,
+)
 
 # Sparse rows take five times the room for a value, and pay only where few are stored.
 FEWEST_SPARSE_FEATURES, MOST_SPARSE_SHARE = 500, 0.1
 
-Contents = dict[str, Any]  # by column: a list of levels, or [count, mean, sum of squared gaps]
+Columns = Mapping[str, ColumnHeader]  # by key
 
 
 class Agreement:
@@ -90,31 +87,26 @@ class Agreement:
             and self._stays_sparse(len(census.used), census.values / census.rows, census.most_rows)
         )
         outline = self._outline(spreads_indices=not is_sparse)
-        columns = outline["columns"]
+        columns = outline.header.columns
         self._refuse(
             finding
             for name, column in columns.items()
-            if "text" in column["kinds"] and name not in self._declared
-            for finding in too_many_levels(
-                column["name"], column["most"], column["largest"], self._settings
-            )
+            if "text" in column.kinds and name not in self._declared
+            for finding in too_many_levels(column.name, outline.cardinalities[name], self._settings)
         )
         contents = self._agree(
             chain(
                 (self._levels_sent(parts, columns) for parts in self._parts_by_site()),
                 (self._exact_moments(part, columns) for part in self._training),
-            ),
-            join_contents,
+            )
         )
-        fields = {
-            name: self._field(name, column, contents.get(name)) for name, column in columns.items()
-        }
+        fields = {name: self._field(name, outline, contents) for name in columns}
         self._refuse(
             finding
             for name, field in fields.items()
             if name not in self._declared
             for finding in too_many_levels(
-                field.name, len(field.levels or ()), [0, 0], self._settings
+                field.name, ColumnCardinality(most_levels=len(field.levels or ())), self._settings
             )
         )
         self._warn_of_empty_columns(columns, contents)
@@ -122,7 +114,7 @@ class Agreement:
         target = fields.pop(self._target)
         self._check_classes(target)
         features = list(fields.values())
-        if not outline["complete_at"]:
+        if not outline.header.complete_owner:
             features.sort(key=lambda field: index_of(field.name) or 0)
         if census and is_sparse:
             standardize = self._settings.standardize
@@ -146,7 +138,7 @@ class Agreement:
                 "data", f"{width:,} features pass the limit of {MAX_FEATURES:,}; use fewer levels"
             )
         stored = sum(1 + len(field.cycles or ()) for field in features)
-        return replace(dense, sparse=self._stays_sparse(width, stored, outline["most_rows"]))
+        return replace(dense, sparse=self._stays_sparse(width, stored, outline.header.most_rows))
 
     def require_fit(self, earlier: Schema, is_warm_start: bool) -> None:
         """To an earlier run's schema, or to that of this run's first round.
@@ -159,12 +151,14 @@ class Agreement:
         if earlier.indexed and not (census and census.all_indexed):
             raise SettingError(setting, f"{whose} had sparse LIBSVM files; start afresh")
         outline = self._outline(spreads_indices=False, earlier=earlier.fields)
-        columns = outline["columns"]
+        columns = outline.header.columns
         fields = {key(field.name): field for field in [*earlier.fields, earlier.target]}
         changed = self._new_columns(columns, fields)
         for name, field in fields.items():
-            is_gone = name not in columns and (outline["complete_at"] or index_of(name) is None)
-            kinds = columns.get(name, {}).get("kinds", {}).keys()
+            is_gone = name not in columns and (
+                outline.header.complete_owner or index_of(name) is None
+            )
+            kinds = set(columns[name].kinds if name in columns else ())
             if is_gone or (field.levels != [] and kinds - {field.kind}):
                 changed.append(field.name)
         if changed:
@@ -177,8 +171,8 @@ class Agreement:
             for message in earlier.unseen_levels(sheet):
                 self._warn(RunWarning(WarningKind.UNSEEN_LEVELS, message, site))
 
-    def _new_columns(self, columns: Outline, fields: dict[str, Field]) -> list[str]:
-        return [column["name"] for name, column in columns.items() if name not in fields]
+    def _new_columns(self, columns: Columns, fields: dict[str, Field]) -> list[str]:
+        return [column.name for name, column in columns.items() if name not in fields]
 
     def _require_known_classes(self, earlier: Schema, whose: str) -> None:
         for sheet in self._sheets.values():
@@ -199,12 +193,15 @@ class Agreement:
             assert part.sheet.sources
             present = part.sheet.sources.present(part.rows)
             if key(name) not in self._declared:
-                counts = [len(part.rows), len(present)]
-                self._refuse(too_many_levels(name, len(present), counts, self._settings))
+                cardinality = ColumnCardinality(
+                    most_levels=len(present), filled_cells=len(part.rows), levels=len(present)
+                )
+                self._refuse(too_many_levels(name, cardinality, self._settings))
                 trained = replace(part.sheet.sources, codes=part.sheet.sources.codes[part.rows])
                 present = common_levels([trained], self._min_rows)
             own.update(present)
-        agreed = Field(name, self._merge(ordered(sorted(own)), lambda a, b: ordered(a + b)))
+        names = self._merge(SourceNames(Levels(tuple(ordered(sorted(own)))))).levels.names
+        agreed = Field(name, ordered(list(names)))
         for part in self._training:
             assert part.sheet.sources
             if (agreed.encode(part.sheet.sources, part.rows) < 0).any():
@@ -231,8 +228,8 @@ class Agreement:
                 "no weight for them; start the run with such a site",
             )
 
-    def _agree(self, documents: Iterable[Any], combine: Callable[[Any, Any], Any]) -> Any:
-        return self._merge(reduce(combine, documents), combine)
+    def _agree(self, summaries: Iterable[SummaryT]) -> SummaryT:
+        return self._merge(join_all(summaries))
 
     def _refuse(self, findings: Iterable[Finding]) -> None:
         if found := list(findings):
@@ -263,7 +260,7 @@ class Agreement:
         is_needed = not fits_dense(most_rows, width)
         return is_needed or (pays and self._run.problem.takes_sparse_rows)
 
-    def _outline(self, spreads_indices: bool, earlier: Iterable[Field] = ()) -> Outline:
+    def _outline(self, spreads_indices: bool, earlier: Iterable[Field] = ()) -> TableOutline:
         for sheet in self._sheets.values():
             if spreads_indices and sheet.indexed:
                 fix = "give every site a LIBSVM file and leave data.sparse on, or use fewer"
@@ -272,9 +269,9 @@ class Agreement:
             outline_of(owner, part, spreads_indices, self._target, self._min_rows)
             for owner, _, part in self._parts
         )
-        outline: Outline = self._agree(outlines, join_outlines)
-        settle_codes(outline, self._settings, {key(field.name): field.kind for field in earlier})
-        self._refuse(conflicts(outline))
+        earlier_kinds = {key(field.name): field.kind for field in earlier}
+        outline = settle_codes(self._agree(outlines), self._settings, earlier_kinds)
+        self._refuse(conflicts(outline.header))
         return outline
 
     def _column(self, part: Part, name: str) -> Column:
@@ -289,48 +286,48 @@ class Agreement:
             by_site.setdefault(node, []).append(Part.whole(sheet))
         return list(by_site.values())
 
-    def _levels_sent(self, parts: Sequence[Part], columns: Outline) -> Contents:
+    def _levels_sent(self, parts: Sequence[Part], columns: Columns) -> ColumnContents:
         """What is declared need not be sent."""
-        contents: Contents = {}
-        for name in (
-            n for n in columns if "text" in columns[n]["kinds"] and n not in self._declared
-        ):
+        levels = {}
+        for name in (n for n in columns if "text" in columns[n].kinds and n not in self._declared):
             own = [c for part in parts if isinstance(c := self._column(part, name), Categories)]
             if name == self._target:
-                contents[name] = {"levels": classes_sent(own, self._min_rows)}
+                levels[name] = Levels(tuple(classes_sent(own, self._min_rows)))
             else:
-                contents[name] = {"levels": common_levels(own, self._min_level_rows)}
-        return contents
+                levels[name] = Levels(tuple(common_levels(own, self._min_level_rows)))
+        return ColumnContents(levels=levels, moments={})
 
-    def _exact_moments(self, part: Part, columns: Outline) -> Contents:
-        contents: Contents = {}
-        for name in (name for name, column in columns.items() if "text" not in column["kinds"]):
+    def _exact_moments(self, part: Part, columns: Columns) -> ColumnContents:
+        moments = {}
+        for name in (name for name, column in columns.items() if "text" not in column.kinds):
             values = quantities(self._column(part, name), part.rows)
             values = values[~np.isnan(values)]
             # An indexed column is zero in the rows that do not list it.
             is_indexed = name != self._target and name not in part.sheet.features
             listed = np.count_nonzero(values) if is_indexed else len(values)
             if len(values) and not 0 < listed < self._min_rows:
-                contents[name] = {
-                    "moments": [len(values), values.mean(), values.var() * len(values)]
-                }
-        return contents
+                squared_deviations = float(values.var() * len(values))
+                moments[name] = Moments(len(values), float(values.mean()), squared_deviations)
+        return ColumnContents(levels={}, moments=moments)
 
-    def _field(self, name: str, column: Outline, found: Contents | None) -> Field:
-        shown, kinds = column["name"], column["kinds"]
+    def _field(self, name: str, outline: TableOutline, contents: ColumnContents) -> Field:
+        column = outline.header.columns[name]
+        shown, kinds = column.name, column.kinds
         if name in self._declared:
             return Field(shown, self._declared[name])
         if "text" in kinds:
-            return Field(shown, found["levels"] if found else [])
-        if kinds and not found and self._min_rows > NO_MINIMUM:
+            return Field(shown, ordered(list(contents.levels.get(name, Levels(())).names)))
+        if kinds and name not in contents.moments and self._min_rows > NO_MINIMUM:
             return Field(shown, [])  # nothing is known of its scale, so it gives no feature
-        count, mean, squares = map(float, found["moments"] if found else (1, 0, 0))
-        spread = math.sqrt(squares / count)
+        moments = contents.moments.get(name, Moments(count=1, mean=0.0, squared_deviations=0.0))
+        mean = moments.mean
+        spread = math.sqrt(moments.squared_deviations / moments.count)
         scaled = Field(
             shown, shift=mean, scale=spread if spread > 1e-12 * abs(mean) else 1.0, fill=mean
         )
         if "dates" in kinds:
-            return replace(scaled, cycles=["month", "weekday", *["hour"] * column["hours"]])
+            hour = ["hour"] if outline.cardinalities[name].has_hours else []
+            return replace(scaled, cycles=["month", "weekday", *hour])
         if "times" in kinds:
             return replace(scaled, cycles=["hour"])
         return (
@@ -339,11 +336,12 @@ class Agreement:
             else Field(shown, fill=mean)
         )
 
-    def _warn_of_empty_columns(self, columns: Outline, contents: Contents) -> None:
+    def _warn_of_empty_columns(self, columns: Columns, contents: ColumnContents) -> None:
         empty = [
-            repr(column["name"])
+            repr(column.name)
             for name, column in columns.items()
-            if name not in contents and name not in self._declared
+            if name not in contents.levels and name not in contents.moments
+            if name not in self._declared
         ]
         if empty:
             message = f"no row has a value in {some(empty)}"
@@ -394,21 +392,8 @@ class Agreement:
             agreed = all_labels(self._sheets)
         else:
             own = labels_to_send(self._sheets, self._training, self._min_rows)
-            agreed = self._merge(own, join_labels)
+            agreed = self._merge(own)
         check = LabelCheck(agreed, target.name)
         self._refuse_likely_mistakes(check.mistakes())
         for message in check.doubts():
             self._warn(RunWarning(WarningKind.DOUBTFUL_CLASSES, message))
-
-
-def join_contents(a: Contents, b: Contents) -> Contents:
-    joined = a | b
-    for name in a.keys() & b.keys():
-        if "levels" in a[name]:
-            joined[name] = {"levels": ordered(a[name]["levels"] + b[name]["levels"])}
-        else:
-            (m, mean, squares), (n, other, more) = a[name]["moments"], b[name]["moments"]
-            gap = other - mean
-            total = [m + n, mean + gap * n / (m + n), squares + more + gap * gap * m * n / (m + n)]
-            joined[name] = {"moments": total}
-    return joined

@@ -1,20 +1,15 @@
 """What a site tells the others of its classes, and what it must judge by itself."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 
 from dsbo_node.data.tables.fields import Field
 from dsbo_node.data.tables.findings import FileKey, Finding, owner_of
 from dsbo_node.data.tables.holdings import Part
-from dsbo_node.data.tables.labels import (
-    LabelCheck,
-    LabelCounts,
-    join_labels,
-    labels_of,
-    named_labels,
-)
+from dsbo_node.data.tables.labels import LabelCheck, labels_of, named_labels
 from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.spelling import ordered
+from dsbo_node.summaries.base import join_all
+from dsbo_node.summaries.tables import LabelCounts
 
 
 def all_labels(sheets: Mapping[FileKey, Sheet]) -> LabelCounts:
@@ -22,7 +17,7 @@ def all_labels(sheets: Mapping[FileKey, Sheet]) -> LabelCounts:
         labels_of(owner_of(node, split), sheet, split == "test", Part.whole(sheet).rows)
         for (node, split), sheet in sheets.items()
     )
-    return reduce(join_labels, own)
+    return join_all(own)
 
 
 def labels_to_send(
@@ -41,16 +36,16 @@ def labels_to_send(
         for (node, split), sheet in sheets.items()
         if len(sheet.numbers) >= min_rows
     )
-    return reduce(join_labels, own)
+    return join_all(own)
 
 
 def unsent_classes(sheets: Mapping[FileKey, Sheet], target: Field, min_rows: int) -> list[Finding]:
     """Find the classes that the agreed `target` lacks. The findings must stay at this site."""
     own, agreed = all_labels(sheets), target.levels or []
     known = set(map(str.casefold, agreed))
-    present = ordered([label for _, _, labels in own["sets"] for label in labels])
+    present = ordered([label for file in own.files for label in file.labels])
     if not (rare := [label for label in present if label.casefold() not in known]):
         return []
-    both = join_labels(named_labels("the run", agreed), own) if agreed else own
+    both = named_labels("the run", agreed).join(own) if agreed else own
     check = LabelCheck(both, target.name)
     return check.mistakes() or [check.too_rare(rare, agreed, min_rows)]

@@ -1,27 +1,33 @@
 """Sites with LIBSVM files agree on the indices: where they start, and whether rows stay sparse."""
 
-import base64
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.rows import Merge
 from dsbo_node.data.small_numbers import NO_MINIMUM
 from dsbo_node.data.tables.fields import IndexedFields
 from dsbo_node.data.tables.findings import FileKey, Finding
 from dsbo_node.data.tables.holdings import Part
 from dsbo_node.data.tables.indexed import IndexedCells, evidence_of_shift, look_up
-from dsbo_node.data.tables.readers.table import MAX_FEATURES
-from dsbo_node.errors import InputError
+from dsbo_node.limits import MAX_FEATURES
+from dsbo_node.summaries.base import Merge
+from dsbo_node.summaries.sparse_tables import (
+    MOST_NAMED_FILES,
+    FileName,
+    IndexTotals,
+    PossiblyShiftedFiles,
+    ShiftEvidence,
+    SparseFiles,
+    SparseFileTotals,
+    UsedIndices,
+)
 
 CLEAR = 3.0  # standard errors
-MOST_NAMED = 20  # files
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class IndexCensus:
     most_rows: int  # in one file
     values: int
     any_stated: bool  # `first_index`
-    with_zero: list[list[Any]]  # the places of files that have the index 0
+    with_zero: tuple[FileName, ...]  # the files that have the index 0
 
 
 def take_census(
@@ -43,19 +49,31 @@ def take_census(
     """None if no site has a LIBSVM file."""
     own = {place: cells for place, cells in files.items() if cells}
     rows = [len(cells.starts) - 1 for cells in own.values()]
-    totals = [sum(rows), sum(len(cells.indices) for cells in own.values())]
-    stated = any(cells.first_index is not None for cells in own.values())
-    zeros = [list(place) for place, cells in own.items() if _has_zero(cells)]
-    (rows_in_all, values), (lacking, most_rows, stated), zeros = merge(
-        [totals, [len(own) < len(files), max(rows, default=0), stated], zeros],
-        lambda a, b: [np.add(a[0], b[0]).tolist(), [*map(max, a[1], b[1])], a[2] + b[2]],
+    values = sum(len(cells.indices) for cells in own.values())
+    agreed = merge(
+        SparseFiles(
+            totals=SparseFileTotals(rows=sum(rows), values=values),
+            most_rows=max(rows, default=0),
+            all_are_sparse=len(own) == len(files),
+            any_states_first_index=any(cells.first_index is not None for cells in own.values()),
+            with_index_zero=tuple(FileName(*at) for at, cells in own.items() if _has_zero(cells)),
+        )
     )
-    if not rows_in_all:
+    if not agreed.totals.rows:
         return None
-    sent = (_indices_sent(cells, 0 if zeros else 1, min_rows) for cells in own.values())
-    own_used = reduce(_union, sent, np.zeros(0, np.int64))
-    used = _merge_arrays(own_used, _union, merge)
-    return IndexCensus(not lacking, used, rows_in_all, most_rows, values, stated, zeros)
+    first_index = 0 if agreed.with_index_zero else 1
+    own_used = UsedIndices(np.zeros(0, np.int64))
+    for cells in own.values():
+        own_used = own_used.join(UsedIndices(_indices_sent(cells, first_index, min_rows)))
+    return IndexCensus(
+        all_indexed=agreed.all_are_sparse,
+        used=merge(own_used).indices,
+        rows=agreed.totals.rows,
+        most_rows=agreed.most_rows,
+        values=agreed.totals.values,
+        any_stated=agreed.any_states_first_index,
+        with_zero=agreed.with_index_zero,
+    )
 
 
 def _indices_sent(cells: IndexedCells, first: int, min_rows: int) -> Indices:
@@ -73,14 +91,6 @@ def _indices_sent(cells: IndexedCells, first: int, min_rows: int) -> Indices:
 
 def _has_zero(cells: IndexedCells) -> bool:
     return bool(cells.used[0][:1].tolist() == [0])
-
-
-def _union(a: Indices, b: Indices) -> Indices:
-    if len(union := np.union1d(a, b)) > MAX_FEATURES:
-        raise InputError(
-            f"the files use more than the limit of {MAX_FEATURES:,} indices; drop the rare ones"
-        )
-    return union
 
 
 def doubts_about_first_index(
@@ -101,28 +111,29 @@ def doubts_about_first_index(
     from_zero = [part for part in training if part.sheet.indexed and _has_zero(part.sheet.indexed)]
     counts = _summed(_common_cells(from_zero, min_rows), census.used, merge)
     judged = [
-        [*place, evidence]
+        ShiftEvidence(FileName(*place), float(evidence))
         for place, cells in own.items()
         if not _has_zero(cells) and cells.first_index is None
         if (evidence := evidence_of_shift(cells, census.used, counts)) > -CLEAR
     ]
-    doubtful = merge(judged[:MOST_NAMED], lambda a, b: (a + b)[:MOST_NAMED])
+    doubtful = merge(PossiblyShiftedFiles(tuple(judged[:MOST_NAMED_FILES]))).files
     if not doubtful and not census.any_stated:
         return
-    for node, split in census.with_zero:
-        message = f"{_file(node, split)} has the index 0, so it counts from 0; set first_index"
-        yield Finding(message, {"first_index": 0}, (node, split))
-    for node, split, evidence in doubtful:
-        message = f"{_file(node, split)} has no index 0, so it may count from 1"
-        if evidence > CLEAR:
+    for file in census.with_zero:
+        message = f"{_describe_file(file)} has the index 0, so it counts from 0; set first_index"
+        yield Finding(message, {"first_index": 0}, (file.node, file.split))
+    for shifted in doubtful:
+        file = shifted.file
+        message = f"{_describe_file(file)} has no index 0, so it may count from 1"
+        if shifted.standard_errors > CLEAR:
             message += ", and its indices fit the others' that way; set first_index"
-            yield Finding(message, {"first_index": 1}, (node, split))
+            yield Finding(message, {"first_index": 1}, (file.node, file.split))
         else:
             yield Finding(f"{message}; set its first_index to 0 or 1")
 
 
-def _file(node: str | None, split: str) -> str:
-    return f"the {split} file" + (f" of {node}" if node else "")
+def _describe_file(file: FileName) -> str:
+    return f"the {file.split} file" + (f" of {file.node}" if file.node else "")
 
 
 def agree_on_indexed_fields(
@@ -165,19 +176,4 @@ def _summed(
     total = np.zeros(len(used))
     for number, cells in enumerate(own):
         np.add.at(total, look_up(used, cells.indices), weights[number] * 1.0 if weights else 1.0)
-    return _merge_arrays(total, np.add, merge)
-
-
-def _merge_arrays(
-    own: NDArray[Any], combine: Callable[..., NDArray[Any]], merge: Merge
-) -> NDArray[Any]:
-    """As bytes, since so many numbers would not fit a message as JSON."""
-    dtype = own.dtype.newbyteorder("<")
-
-    def pack(array: NDArray[Any]) -> str:
-        return base64.b64encode(array.astype(dtype).tobytes()).decode()
-
-    def unpack(text: str) -> NDArray[Any]:
-        return np.frombuffer(base64.b64decode(text), dtype)
-
-    return unpack(merge(pack(own), lambda a, b: pack(combine(unpack(a), unpack(b)))))
+    return merge(IndexTotals(total)).totals

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
@@ -18,8 +17,8 @@ from dsbo_node.data.tables.findings import Finding
 from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.spelling import ordered
 from dsbo_node.errors import some
+from dsbo_node.summaries.tables import MOST_LABEL_SETS, FileLabels, LabelCounts
 
-MOST_SETS = 64  # different sets of labels that are compared
 RARE = 0.02  # of the rows of a label that is spelt nearly alike
 # Ways to say no and yes. Where two meet, the later one is renamed.
 _YES_AND_NO = [
@@ -27,8 +26,6 @@ _YES_AND_NO = [
     ("f", "t"), ("0", "1"), ("-1", "1"),
 ]  # fmt: skip
 _ESCAPE = "or, if they really are different classes, list all of them under data.levels"
-
-LabelCounts = dict[str, Any]  # "counts" by label, and "sets" as [owner, is a test file, labels]
 
 
 def classes_sent(columns: Sequence[Categories], min_rows: int) -> list[str]:
@@ -58,22 +55,13 @@ def labels_of(owner: str, sheet: Sheet, is_test: bool, counted: Indices) -> Labe
     for level, count in zip(target.levels, rows, strict=False):
         counts[level.casefold()] += count
     counts |= Counter(map(str.casefold, present))
-    return {"counts": counts, "sets": [[owner, is_test, present]]}
+    return LabelCounts(dict(counts), (FileLabels(owner, is_test, tuple(present)),))
 
 
 def named_labels(owner: str, labels: Sequence[str]) -> LabelCounts:
     """For classes of which only the names are known."""
-    return {"counts": Counter(map(str.casefold, labels)), "sets": [[owner, False, list(labels)]]}
-
-
-def join_labels(a: LabelCounts, b: LabelCounts) -> LabelCounts:
-    sets: dict[Any, Any] = {}
-    for entry in [*a["sets"], *b["sets"]]:
-        sets.setdefault((entry[1], *map(str.casefold, entry[2])), entry)
-    return {
-        "counts": Counter(a["counts"]) + Counter(b["counts"]),
-        "sets": [*sets.values()][:MOST_SETS],
-    }
+    counts = Counter(map(str.casefold, labels))
+    return LabelCounts(dict(counts), (FileLabels(owner, is_test=False, labels=tuple(labels)),))
 
 
 def _likely_meant(label: str, common: Sequence[str]) -> str | None:
@@ -104,8 +92,8 @@ class LabelCheck:
     """Over all sites' files. What is surely a mistake is refused, and what may be is a warning."""
 
     def __init__(self, agreed: LabelCounts, target: str) -> None:
-        self._target, self._counts = target, agreed["counts"]
-        self._sides = [_Side(*entry) for entry in agreed["sets"]]
+        self._target, self._counts = target, agreed.counts
+        self._sides = [_Side(file.owner, file.is_test, file.labels) for file in agreed.files]
         self._spelling = {label.casefold(): label for s in self._sides for label in s.labels}
 
     def mistakes(self) -> list[Finding]:
@@ -193,7 +181,7 @@ class LabelCheck:
     def _only_tested(self) -> Iterator[Finding]:
         trained = [label for side in self._sides if not side.is_test for label in side.labels]
         learnt = _Side("the other rows' file", False, ordered(trained))
-        for side in self._sides if len(self._sides) < MOST_SETS else ():
+        for side in self._sides if len(self._sides) < MOST_LABEL_SETS else ():
             if new := [label for label in side.labels if label.casefold() not in learnt.folded]:
                 cause = f"has {some(map(repr, new))} only in test rows"
                 yield self._finding(

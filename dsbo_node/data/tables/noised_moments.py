@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from dsbo_node.privacy.accounting import BISECTIONS, Use
 from dsbo_node.privacy.curator import Curator
+from dsbo_node.summaries.tables import Moments
 
 Values = NDArray[np.float64]
 
@@ -37,14 +38,14 @@ def rows_needed(curator: Curator, columns: int) -> int:
     return math.ceil(ROWS_PER_DEVIATION * curator.deviation_of_counts(Use.RANGES, columns))
 
 
-def noised_moments(curator: Curator, columns: Mapping[str, Values]) -> dict[str, list[float]]:
+def noised_moments(curator: Curator, columns: Mapping[str, Values]) -> dict[str, Moments]:
     """Give each column's count, mean and sum of squared gaps from the mean.
 
     A column is left out if the noise hides all of its values.
     """
     filled = {name: values[~np.isnan(values)] for name, values in columns.items()}
     sizes = dict(zip(filled, _count_sizes(curator, filled), strict=True))
-    moments = {name: [round(own[0]), 0.0, 0.0] for name, own in sizes.items() if own[0]}
+    moments = {name: Moments(round(own[0]), 0.0, 0.0) for name, own in sizes.items() if own[0]}
     magnitudes = {name: _SIZES[own > 0][-1] for name, own in sizes.items() if own[1:].any()}
     if not magnitudes:
         return moments
@@ -59,7 +60,7 @@ def noised_moments(curator: Curator, columns: Mapping[str, Values]) -> dict[str,
         count = zeros + others
         squares = _sum_squares(distances, deviation, others) + median**2 * others * zeros / count
         mean, size = median * others / count, magnitudes[name]
-        moments[name] = [round(count), float(mean * size), float(squares * size**2)]
+        moments[name] = Moments(round(count), float(mean * size), float(squares * size**2))
     return moments
 
 

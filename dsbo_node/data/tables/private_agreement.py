@@ -1,27 +1,39 @@
 """How sites agree on a schema under `privacy`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.data.rows import Merge
-from dsbo_node.data.tables.agreement import Agreement, Contents, join_contents
+from dsbo_node.data.tables.agreement import Agreement, Columns
 from dsbo_node.data.tables.cells import Categories
 from dsbo_node.data.tables.fields import Field, quantities
 from dsbo_node.data.tables.findings import FileKey
 from dsbo_node.data.tables.holdings import Holding, Part
 from dsbo_node.data.tables.noised_levels import noised_levels
 from dsbo_node.data.tables.noised_moments import noised_moments, rows_needed
-from dsbo_node.data.tables.outline import Outline, conflicts, join_outlines, outline_of
-from dsbo_node.data.tables.readers.table import MAX_FEATURES
+from dsbo_node.data.tables.outline import conflicts, outline_of
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.spelling import key
 from dsbo_node.data.tables.survey import Survey
 from dsbo_node.errors import SettingError, some, suggest
+from dsbo_node.limits import MAX_FEATURES
 from dsbo_node.privacy.curator import Curator
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.summaries.base import Merge
+from dsbo_node.summaries.tables import (
+    ColumnCardinality,
+    ColumnContents,
+    ColumnHeader,
+    Levels,
+    Moments,
+    NoisedLevels,
+    NoisedMoments,
+    RowsForNoisedMoments,
+    TableHeader,
+    TableOutline,
+)
 
 SMALLEST_SPREAD = 1e-4  # of the mean; sites' estimates of one constant may differ by so much
 
@@ -49,8 +61,9 @@ class PrivateAgreement(Agreement):
     def schema(self) -> Schema:
         """All that can be refused from public facts is refused before anything is spent."""
         require_declared_levels(self._settings)
-        columns = self._outline(spreads_indices=False)["columns"]
-        numeric = [name for name, column in columns.items() if "text" not in column["kinds"]]
+        outline = self._outline(spreads_indices=False)
+        columns = outline.header.columns
+        numeric = [name for name, column in columns.items() if "text" not in column.kinds]
         if unknown := sorted(self._ranges.keys() - numeric):
             fix = suggest(unknown[0], numeric)
             raise SettingError(
@@ -58,13 +71,11 @@ class PrivateAgreement(Agreement):
             )
         measured = sorted(set(numeric) - self._ranges.keys() - self._declared.keys())
         needing_scales = [name for name in measured if self._is_scaled(name, columns[name])]
-        self._require_enough_rows([columns[name]["name"] for name in needing_scales], len(measured))
+        self._require_enough_rows([columns[name].name for name in needing_scales], len(measured))
 
         contents = self._agree_on_contents(columns, measured)
-        fields = {
-            name: self._field(name, each, contents.get(name)) for name, each in columns.items()
-        }
-        hidden = [name for name in needing_scales if not _has_spread(contents.get(name))]
+        fields = {name: self._field(name, outline, contents) for name in columns}
+        hidden = [name for name in needing_scales if not _has_spread(contents.moments.get(name))]
         if self._target in hidden:
             raise _needs_ranges(
                 f"so few values of the target '{fields[self._target].name}' differ that the noise "
@@ -89,17 +100,19 @@ class PrivateAgreement(Agreement):
         name = self._settings.source or ""
         return Field(name, self._declared[key(name)])
 
-    def _is_scaled(self, name: str, column: Outline) -> bool:
-        is_time = column["kinds"].keys() & {"dates", "times"}
+    def _is_scaled(self, name: str, column: ColumnHeader) -> bool:
+        is_time = column.kinds.keys() & {"dates", "times"}
         return bool(self._settings.standardize or is_time or name == self._target)
 
     def _require_enough_rows(self, names: Sequence[str], measured: int) -> None:
         """Some site must have enough to find the columns' scales through its noise."""
         if not names:
             return
-        own = ([len(part.rows), rows_needed(curator, measured)] for curator, part in self._sites)
-        with disclosing(Disclosure.ROW_COUNTS):
-            rows, needed = self._agree(own, lambda a, b: max(a, b, key=lambda x: x[0] / x[1]))
+        best = self._agree(
+            RowsForNoisedMoments(rows=len(part.rows), rows_needed=rows_needed(curator, measured))
+            for curator, part in self._sites
+        )
+        rows, needed = best.rows, best.rows_needed
         if rows < needed:
             raise _needs_ranges(
                 f"finding the scale of {some(map(repr, names))} takes {needed:,} training rows at "
@@ -107,52 +120,52 @@ class PrivateAgreement(Agreement):
                 names[0],
             )
 
-    def _agree_on_contents(self, columns: Outline, measured: Sequence[str]) -> Contents:
-        with disclosing(Disclosure.LEVELS):
-            levels = (self._levels(*site, columns) for site in self._sites)
-            contents: Contents = self._agree(levels, join_contents)
-        with disclosing(Disclosure.MOMENTS):
-            moments = (self._moments(*site, measured) for site in self._sites)
-            contents |= self._agree(moments, join_contents)
-        for name, (low, high) in self._ranges.items():
-            contents[name] = {"moments": [1, (low + high) / 2, ((high - low) / 4) ** 2]}
-        return contents
+    def _agree_on_contents(self, columns: Columns, measured: Sequence[str]) -> ColumnContents:
+        levels = self._agree(self._levels(*site, columns) for site in self._sites)
+        moments = self._agree(self._moments(*site, measured) for site in self._sites)
+        declared = {
+            name: Moments(
+                count=1, mean=(low + high) / 2, squared_deviations=((high - low) / 4) ** 2
+            )
+            for name, (low, high) in self._ranges.items()
+        }
+        return ColumnContents(levels=levels.columns, moments=moments.columns | declared)
 
-    def _new_columns(self, columns: Outline, fields: dict[str, Field]) -> list[str]:
+    def _new_columns(self, columns: Columns, fields: dict[str, Field]) -> list[str]:
         """None counts as new, since a schema leaves out the columns that the noise has hidden."""
         return []
 
-    def _outline(self, spreads_indices: bool, earlier: object = ()) -> Outline:
-        with disclosing(Disclosure.COLUMNS):
-            outline: Outline = self._agree(
-                (self._names_and_kinds(owner, part) for owner, _, part in self._parts),
-                join_outlines,
-            )
-        self._refuse(conflicts(outline))
-        return outline
+    def _outline(self, spreads_indices: bool, earlier: object = ()) -> TableOutline:
+        """Agree only on the header. No counts are known, and any time may have an hour."""
+        header = self._agree(self._names_and_kinds(owner, part) for owner, _, part in self._parts)
+        self._refuse(conflicts(header))
+        return TableOutline(
+            header, dict.fromkeys(header.columns, ColumnCardinality(has_hours=True))
+        )
 
-    def _names_and_kinds(self, owner: str, part: Part) -> Outline:
-        outline = outline_of(owner, Part.whole(part.sheet), False, self._target)
-        for column in outline["columns"].values():
-            kinds = {"text" if kind == "codes" else kind: owner for kind in column["kinds"]}
-            column |= {"kinds": kinds, "most": 0, "largest": [0, 0], "hours": True}
-        return outline
+    def _names_and_kinds(self, owner: str, part: Part) -> TableHeader:
+        header = outline_of(owner, Part.whole(part.sheet), False, self._target).header
+        columns = {}
+        for name, column in header.columns.items():
+            kinds = {"text" if kind == "codes" else kind: owner for kind in column.kinds}
+            columns[name] = replace(column, kinds=kinds)
+        return replace(header, columns=columns)
 
-    def _levels(self, curator: Curator, part: Part, columns: Outline) -> Contents:
+    def _levels(self, curator: Curator, part: Part, columns: Columns) -> NoisedLevels:
         found = {
             name: column
-            for name, outline in sorted(columns.items())
-            if "text" in outline["kinds"] and name not in self._declared
+            for name in sorted(columns)
+            if "text" in columns[name].kinds and name not in self._declared
             if isinstance(column := self._column(part, name), Categories)
         }
         levels = noised_levels(curator, found, part.rows)
-        return {name: {"levels": own} for name, own in levels.items()}
+        return NoisedLevels({name: Levels(tuple(own)) for name, own in levels.items()})
 
-    def _moments(self, curator: Curator, part: Part, names: Sequence[str]) -> Contents:
+    def _moments(self, curator: Curator, part: Part, names: Sequence[str]) -> NoisedMoments:
         if not names or len(part.rows) < rows_needed(curator, len(names)):
-            return {}
+            return NoisedMoments({})
         found = {name: quantities(self._column(part, name), part.rows) for name in names}
-        return {name: {"moments": own} for name, own in noised_moments(curator, found).items()}
+        return NoisedMoments(noised_moments(curator, found))
 
     def _warn_of_hidden(self, unscaled: Sequence[Field], fields: Mapping[str, Field]) -> None:
         if names := some(repr(field.name) for field in unscaled):
@@ -185,11 +198,10 @@ def require_declared_levels(settings: TableData) -> None:
             )
 
 
-def _has_spread(contents: Contents | None) -> bool:
-    if not contents:
+def _has_spread(moments: Moments | None) -> bool:
+    if moments is None:
         return False
-    count, mean, squares = contents["moments"]
-    return bool(squares > count * (SMALLEST_SPREAD * mean) ** 2)
+    return moments.squared_deviations > moments.count * (SMALLEST_SPREAD * moments.mean) ** 2
 
 
 def _needs_ranges(cause: str, example: str) -> SettingError:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial, reduce
-from operator import or_
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,11 @@ from dsbo_node.data.earlier_splits import EarlierSplits, RowKeys
 from dsbo_node.data.rows import (
     Agent,
     LazyRows,
-    Merge,
     Origin,
     RowNames,
     Rows,
     SourcedData,
     agents_of,
-    merge_alone,
     placed,
 )
 from dsbo_node.data.small_numbers import MIN_ROWS, NO_MINIMUM, SiteSize
@@ -42,9 +39,10 @@ from dsbo_node.data.tables.spelling import key
 from dsbo_node.data.tables.survey import Survey
 from dsbo_node.data.tables.wild_cells import tame
 from dsbo_node.privacy.curator import Curator
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.ledger import SiteRows
 from dsbo_node.run_warnings import Warn
+from dsbo_node.summaries.base import Merge, merge_alone
+from dsbo_node.summaries.rows import TrustedRowsFlag
 
 
 class TableSource:
@@ -128,8 +126,7 @@ class TableSource:
         if run.problem.needs_trusted_rows:
             if some_are_trusted is None:
                 own = (each.has_trusted_rows for each in holdings if each.agent.name in founders)
-                with disclosing(Disclosure.ROW_COUNTS):
-                    some_are_trusted = merge(any(own), or_)
+                some_are_trusted = merge(TrustedRowsFlag(any(own))).any_site_has_some
             holdings = [
                 each.relying_on_others()
                 if some_are_trusted

@@ -17,6 +17,7 @@ from dsbo_node.engine.numerics import is_finite
 from dsbo_node.engine.views.stage import Stage
 from dsbo_node.errors import RunError
 from dsbo_node.graph.graph import Graph
+from dsbo_node.summaries.tensors import TensorContent
 
 Widths = tuple[int, ...]
 
@@ -138,7 +139,9 @@ class DifferenceCompressor(Compressor):
 
         codec = self._codec_for(widths)
         payloads = codec.encode(values[matrix.senders] - ours[sending])
-        receive = self._transport.swap(channel, payloads, matrix)
+        receive = self._transport.swap(
+            channel, payloads, matrix, content=TensorContent.ALGORITHM_MESSAGE
+        )
         ours[sending] += codec.decode(payloads, values.dtype)
 
         def finish() -> Tensor:
@@ -194,5 +197,12 @@ class RandomKCompressor(Compressor):
         picked = np.sort(np.concatenate(lowest_draws))
         columns = torch.from_numpy(picked).to(values.device)
         marks = None if pushed is None else pushed[picked]
-        receive = self._transport.mix(channel, values[:, columns], matrix, gain, pushed=marks)
+        receive = self._transport.mix(
+            channel,
+            values[:, columns],
+            matrix,
+            gain,
+            pushed=marks,
+            content=TensorContent.ALGORITHM_MESSAGE,
+        )
         return lambda: values.index_copy_(1, columns, receive())

@@ -16,6 +16,7 @@ from dsbo_node.engine.comm.weights import Mask, MixingMatrices, MixingMatrix
 from dsbo_node.engine.numerics import is_finite
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.summaries.tensors import TensorContent
 
 # A message under way is a function that waits for it mixed, and the shapes of the tensors in it.
 _Message = tuple[Callable[[], Tensor], list[torch.Size]]
@@ -125,14 +126,22 @@ class FusedMixer:
         if parts:
             maxima = sum(ride.values.shape[1] for ride in rides)
             pushed = _pushed_columns(matrix, given, parts)
-            receive = self._transport.mix(channel, _flatten(parts), matrix, gain, maxima, pushed)
+            receive = self._transport.mix(
+                channel,
+                _flatten(parts),
+                matrix,
+                gain,
+                maxima,
+                pushed,
+                content=TensorContent.ALGORITHM_MESSAGE,
+            )
             messages.append((receive, [part.shape for part in parts]))
         return _PendingExchange(messages, variables, rides)
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         if not is_finite(values):
             raise NotFinite
-        return self._transport.agree(values, reduction)
+        return self._transport.agree(values, reduction, content=TensorContent.ALGORITHM_MESSAGE)
 
     def _next_matrix(self, channel: str) -> MixingMatrix:
         """Count one more exchange on this channel, and return its weights."""

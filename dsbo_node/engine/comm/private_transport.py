@@ -1,26 +1,31 @@
-"""What stands between a private run's engine and its transport."""
+"""A private run's engine sends everything through the gate that this module defines."""
 
 from collections.abc import Callable
 
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
-from dsbo_node.engine.comm.transport import Json, Transport
+from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.errors import RunError
-from dsbo_node.privacy.disclosures import being_disclosed
 from dsbo_node.privacy.ledger import PrivacyLedger
+from dsbo_node.summaries.base import SummaryT, disclosures_of
+from dsbo_node.summaries.disclosure import Disclosure, are_allowed_under_privacy
+from dsbo_node.summaries.tensors import TensorContent
 
 
 class PrivateTransport:
-    """A `Transport` that sends only listed disclosures, and only once the ledger is on disk.
+    """This `Transport` sends only what has a private form, and only once the ledger is on disk.
 
     So code that was written without privacy in mind fails in a private run, and does not leak.
     """
 
     def __init__(self, inner: Transport, ledger: PrivacyLedger) -> None:
-        self._inner, self._ledger = inner, ledger
-        self.meter, self.link_times, self.compute = inner.meter, inner.link_times, inner.compute
+        self._inner = inner
+        self._ledger = ledger
+        self.meter = inner.meter
+        self.link_times = inner.link_times
+        self.compute = inner.compute
 
     def mix(
         self,
@@ -30,21 +35,28 @@ class PrivateTransport:
         gain: float,
         maxima: int = 0,
         pushed: Mask | None = None,
+        *,
+        content: TensorContent,
     ) -> Callable[[], Tensor]:
-        return self._opened().mix(channel, values, matrix, gain, maxima, pushed)
+        self._prepare_to_send(content.disclosures)
+        return self._inner.mix(channel, values, matrix, gain, maxima, pushed, content=content)
 
-    def swap(self, channel: str, payloads: Tensor, matrix: MixingMatrix) -> Callable[[], Tensor]:
-        return self._opened().swap(channel, payloads, matrix)
+    def swap(
+        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorContent
+    ) -> Callable[[], Tensor]:
+        self._prepare_to_send(content.disclosures)
+        return self._inner.swap(channel, payloads, matrix, content=content)
 
-    def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
-        return self._opened().agree(values, reduction)
+    def agree(self, values: Tensor, reduction: Reduction, *, content: TensorContent) -> Tensor:
+        self._prepare_to_send(content.disclosures)
+        return self._inner.agree(values, reduction, content=content)
 
-    def merge(self, document: Json, combine: Callable[[Json, Json], Json]) -> Json:
-        return self._opened().merge(document, combine)
+    def merge(self, summary: SummaryT) -> SummaryT:
+        summary_type: type = type(summary)
+        self._prepare_to_send(disclosures_of(summary_type))
+        return self._inner.merge(summary)
 
-    def _opened(self) -> Transport:
-        item = being_disclosed.get()
-        if not (item and item.value.private):
+    def _prepare_to_send(self, disclosures: tuple[Disclosure, ...]) -> None:
+        if not (disclosures and are_allowed_under_privacy(disclosures)):
             raise RunError("dsbo was about to send what `privacy` does not cover; please report it")
         self._ledger.sync()
-        return self._inner

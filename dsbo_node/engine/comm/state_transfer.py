@@ -10,6 +10,7 @@ from dsbo_node.algorithms.base import Mixer, agree_on_all
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.engine.views.stage import Stage
 from dsbo_node.graph.arrays import IntArray
+from dsbo_node.summaries.tensors import TensorContent
 
 
 class StateTransfer:
@@ -64,7 +65,7 @@ class StateTransfer:
         ones = stage.setup.start.x.new_ones(len(gives), 1)
         flat = [tensor.reshape(len(tensor), tensor[0].numel()) for tensor in tensors]
         message = torch.cat([ones, *flat], dim=1).masked_fill_(~gives[:, None], 0)
-        receive = stage.transport.mix("view", message, matrix, 1.0)
+        receive = stage.transport.mix("view", message, matrix, 1.0, content=TensorContent.VARIABLES)
         sums = receive()[takes]
         means = (sums[:, 1:] / sums[:, :1]).split([part.shape[1] for part in flat], dim=1)
         for tensor, mean in zip(tensors, means, strict=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,10 @@ from dsbo_node.algorithms.base import Reduction
 from dsbo_node.engine.comm.link_times import LinkTimes
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.graph.graph import Arcs
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.problems.oracle import Work
-
-Json = TypeVar("Json")
+from dsbo_node.summaries.base import SummaryT
+from dsbo_node.summaries.progress import Barrier
+from dsbo_node.summaries.tensors import TensorContent
 
 
 @dataclass
@@ -58,7 +58,11 @@ def reduce_agents(values: Tensor, reduction: Reduction) -> Tensor:
 
 
 class Transport(Protocol):
-    """Every agent must make the same calls in the same order."""
+    """A transport carries tensors and summaries between the agents.
+
+    Every agent must make the same calls in the same order. Each call declares what it discloses:
+    a summary by its type, and a tensor by its `content`.
+    """
 
     meter: Meter
     link_times: LinkTimes
@@ -71,6 +75,8 @@ class Transport(Protocol):
         gain: float,
         maxima: int = 0,
         pushed: Mask | None = None,
+        *,
+        content: TensorContent,
     ) -> Callable[[], Tensor]:
         """Send `values`, of shape (agents, size). The result waits for them mixed.
 
@@ -78,19 +84,21 @@ class Transport(Protocol):
         `pushed` is as for `MixingMatrix`, and `values` may be overwritten.
         """
 
-    def swap(self, channel: str, payloads: Tensor, matrix: MixingMatrix) -> Callable[[], Tensor]:
+    def swap(
+        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorContent
+    ) -> Callable[[], Tensor]:
         """Send a row of bytes to each target. The result waits for a row from each source."""
 
     def compute(self, steps: Work) -> None:
         """The agents have just done this many gradient steps' worth of work."""
 
-    def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
+    def agree(self, values: Tensor, reduction: Reduction, *, content: TensorContent) -> Tensor:
         """Reduce axis 0 over all agents."""
 
-    def merge(self, document: Json, combine: Callable[[Json, Json], Json]) -> Json:
-        """`agree` for JSON. `document` speaks for all the agents that this process holds."""
+    def merge(self, summary: SummaryT) -> SummaryT:
+        """Join all processes' summaries. Each speaks for all the agents that its process holds."""
 
 
 def barrier(transport: Transport) -> None:
-    with disclosing(Disclosure.PROGRESS):
-        transport.merge(None, lambda a, b: None)
+    """Wait until every agent has come to this call."""
+    transport.merge(Barrier())

@@ -1,1 +1,1 @@
-"""Scores, and the decision that a run has done enough."""
+"""This package scores models on the sites' rows, and decides what follows from the scores."""

@@ -1,4 +1,4 @@
-"""BatchNorm's rule.
+"""BatchNorm layers get their statistics from this module, not from running averages.
 
 While training, a layer normalises by its batch and keeps no running statistics. Before each
 evaluation and the export, they are measured afresh at the mean model and pooled over the agents.
@@ -10,112 +10,131 @@ statistics: they are pooled once at the start, and hold for training and evaluat
 """
 
 from collections.abc import Sequence
-from itertools import chain
+from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from dsbo_node.data.rows import Rows
 from dsbo_node.data.shards import Block
-from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.batched_call import BatchedCall
 from dsbo_node.problems.layout import VariableLayout
-from dsbo_node.problems.problem import Problem
+from dsbo_node.problems.problem import Named, Problem
 from dsbo_node.problems.user_code import user_code
 
-ROWS = 512  # of each agent's training split
-MOST_SKEW = 0.003  # the share of a layer's variance that lies between agents, over the layers
+# The statistics are measured on so many of each agent's training rows.
+ROWS = 512
+# The skew is the share of a layer's variance that lies between the agents, averaged over the
+# layers. Above this value, the statistics are pinned.
+MOST_SKEW = 0.003
 
 
 class BatchNorms:
-    """The layers whose statistics dsbo measures. It owns their buffers."""
+    """This finds the BatchNorm layers whose statistics dsbo measures, and owns their buffers."""
 
     def __init__(self, *layouts: VariableLayout) -> None:
         self.layers: list[_BatchNorm] = []
-        self._layouts, self.are_pinned = layouts, False
+        self.are_pinned = False
+        self._layouts = layouts
         for layout in layouts:
             for module, variable in layout.modules():
-                if (
-                    isinstance(module, _BatchNorm)
-                    and module.training
-                    and module.track_running_stats
-                ):
-                    if variable.local:
-                        raise SettingError(
-                            "problem",
-                            "a local module cannot pool BatchNorm statistics; "
-                            "use LayerNorm, or track_running_stats=False",
-                        )
-                    module.track_running_stats, module.momentum = False, 1.0
-                    self.layers.append(module)
+                if not isinstance(module, _BatchNorm):
+                    continue
+                if not (module.training and module.track_running_stats):
+                    continue
+                if variable.local:
+                    raise SettingError(
+                        "problem",
+                        "a local module cannot pool BatchNorm statistics; "
+                        "use LayerNorm, or track_running_stats=False",
+                    )
+                module.track_running_stats = False
+                module.momentum = 1.0  # While a layer is measured, one batch replaces its buffers.
+                self.layers.append(module)
 
-    def measure(
+    def measure_moments(
         self,
+        *,
         problem: Problem,
         call: BatchedCall,
-        x: torch.Tensor,
-        y: torch.Tensor,
+        x: Tensor,
+        y: Tensor,
         blocks: list[Block],
-        transport: Transport,
-        counts: Sequence[int],
-    ) -> float:
-        """Call it with the modules in eval mode, and a block of ROWS for each agent.
+        training_rows: Sequence[int],
+    ) -> Tensor:
+        """Return each held agent's moments of all layers' inputs, as (agents, 4, channels).
 
-        Gives the skew that `MOST_SKEW` bounds. `counts` are the agents' training rows.
+        The four are a count of 1, the mean, the mean square, and the variance that the agents'
+        pooled rows would have if all were drawn alike. Call it with the modules in eval mode, and
+        with a block of `ROWS` rows for each agent.
         """
+
+        def compute_loss(x_views: Any, y_views: Any, rows: Rows) -> Named:
+            return {"loss": problem.lower(x_views, y_views, call.form.batch(rows))}
+
         moments = []
-        for layer in self.layers:
-            layer.training = layer.track_running_stats = True
-        for block, count in zip(blocks, counts, strict=True):
-            one = block.agents
-            views = call.x_views(x[one], block.rows), call.y.views(y[one])
+        self._set_measuring(True)
+        for block, row_count in zip(blocks, training_rows, strict=True):
+            x_views = call.x_views(x[block.agents], block.rows)
+            y_views = call.y.views(y[block.agents])
             with user_code():
-                call(
-                    lambda x, y, batch: {"g": problem.lower(x, y, call.form.batch(batch))},
-                    *views,
-                    block,
-                    0,
-                )
-            mean, variance = (torch.cat(buffers).double() for buffers in self._buffers())
-            chance = variance / min(count, ROWS)  # by which an agent's mean differs anyway
-            moments.append(
-                torch.stack(
-                    [torch.ones_like(mean), mean, variance + mean.square(), variance + chance]
-                )
+                call(compute_loss, x_views, y_views, block, 0)
+            mean = torch.cat(self._get_buffers("running_mean")).double()
+            variance = torch.cat(self._get_buffers("running_var")).double()
+            variance_of_mean = variance / min(row_count, ROWS)
+            own = (
+                torch.ones_like(mean),
+                mean,
+                variance + mean.square(),
+                variance + variance_of_mean,
             )
-        for layer in self.layers:
-            layer.training = layer.track_running_stats = False
-            layer.get_buffer("num_batches_tracked").fill_(1)
-        agents, means, squares, within = transport.agree(torch.stack(moments), "sum")
+            moments.append(torch.stack(own))
+        self._set_measuring(False)
+        return torch.stack(moments)
+
+    def set_statistics(self, total_moments: Tensor) -> float:
+        """Set the buffers from the sum of all agents' `measure_moments`, and return the skew."""
+        agents, means, squares, variance_within = total_moments
         mean = means / agents
-        for buffers, pooled in zip(
-            self._buffers(), (mean, squares / agents - mean.square()), strict=True
-        ):
-            for buffer, values in zip(
-                buffers, pooled.split([len(b) for b in buffers]), strict=True
-            ):
-                buffer.copy_(values)
-        between = (1 - within / (squares - agents * mean.square())).nan_to_num(0, 0, 0)
-        sizes = [layer.num_features for layer in self.layers]
-        return sum(float(layer.mean()) for layer in between.split(sizes)) / len(sizes)
+        variance = squares / agents - mean.square()
+        channels = [layer.num_features for layer in self.layers]
+        self._fill_buffers([*mean.split(channels), *variance.split(channels)])
+        share_between = 1 - variance_within / (squares - agents * mean.square())
+        by_layer = share_between.nan_to_num(0, 0, 0).split(channels)
+        return sum(float(shares.mean()) for shares in by_layer) / len(by_layer)
 
     def pin(self) -> None:
+        """Keep the current statistics from now on, in training too."""
         self.are_pinned = True
         for layout in self._layouts:
             layout.keep_in_eval_mode(self.layers)
 
     def pinned_statistics(self) -> list[list[float]]:
-        """Empty unless they are pinned."""
-        buffers = chain(*self._buffers()) if self.are_pinned else ()
-        return [buffer.tolist() for buffer in buffers]
+        """Return all layers' means and then their variances, or nothing unless they are pinned."""
+        if not self.are_pinned:
+            return []
+        return [buffer.tolist() for buffer in self._get_statistics()]
 
     def pin_to(self, statistics: list[list[float]]) -> None:
-        for buffer, values in zip(chain(*self._buffers()), statistics, strict=True):
-            buffer.copy_(buffer.new_tensor(values))
-        for layer in self.layers:
-            layer.get_buffer("num_batches_tracked").fill_(1)
+        """Pin the layers to what `pinned_statistics` returned at an earlier start."""
+        self._fill_buffers([torch.tensor(values, dtype=torch.float64) for values in statistics])
         self.pin()
 
-    def _buffers(self) -> list[list[torch.Tensor]]:
-        names = ("running_mean", "running_var")
-        return [[layer.get_buffer(name) for layer in self.layers] for name in names]
+    def _set_measuring(self, is_measuring: bool) -> None:
+        for layer in self.layers:
+            layer.training = is_measuring
+            layer.track_running_stats = is_measuring
+
+    def _fill_buffers(self, statistics: Sequence[Tensor]) -> None:
+        for buffer, values in zip(self._get_statistics(), statistics, strict=True):
+            buffer.copy_(values)
+        for buffer in self._get_buffers("num_batches_tracked"):
+            buffer.fill_(1)
+
+    def _get_statistics(self) -> list[Tensor]:
+        return self._get_buffers("running_mean") + self._get_buffers("running_var")
+
+    def _get_buffers(self, name: str) -> list[Tensor]:
+        return [layer.get_buffer(name) for layer in self.layers]

@@ -1,43 +1,49 @@
-"""What goes into a line of metrics.jsonl beside the scores, and in which order."""
+"""These functions shape a line of metrics.jsonl: its costs, its order, and what it leaves out."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from dsbo_node.config.run import Run
-from dsbo_node.engine.comm.costs import Costs, Numbers
+from dsbo_node.engine.comm.costs import Costs
+from dsbo_node.graph.arrays import IntArray
 from dsbo_node.history import LAST_FIT_LOSS
 from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.summaries.evaluation import CostSums
+from dsbo_node.summaries.scores import Mean, Scores
 
-# If one of these is not finite, the run has diverged. Any other metric is only undefined.
-VITAL = ("train_loss", "val_loss", "disagreement", "x_disagreement", "hypergradient_norm")
+# If one of these is not finite, the run has diverged. Any other metric is then only undefined.
+MUST_BE_FINITE = ("train_loss", "val_loss", "disagreement", "x_disagreement", "hypergradient_norm")
 _LEADING = ("train_loss", "val_loss", "test_accuracy", "local_test_accuracy")
 
 
-def counters(costs: Costs, held: Numbers, members: int) -> dict[str, list[float]]:
-    """A sum and a weight each, from which an evaluation takes the mean over the members."""
+def sum_costs(costs: Costs, held: IntArray, members: int) -> CostSums:
+    """Return the held agents' share of the members' mean costs."""
     computed = costs.by_node[np.isin(costs.nodes, held), 0].sum()
     waited = costs.by_arc[np.isin(costs.ends[0], held), 1].sum()
-    return {
-        "bytes_sent": [float(costs.by_arc[:, 0].sum()) / members, len(held) / members],
-        "compute_seconds": [float(computed), len(held)],
-        "wait_seconds": [float(waited), len(held)],
-    }
+    sent = costs.by_arc[:, 0].sum()
+    return CostSums(
+        bytes_sent=Mean(total=float(sent) / members, weight=len(held) / members),
+        compute_seconds=Mean(total=float(computed), weight=len(held)),
+        wait_seconds=Mean(total=float(waited), weight=len(held)),
+    )
 
 
-def without_validation_scores(scores: dict[str, float]) -> dict[str, float]:
-    """Removes the scores that the last fit turns into training scores. The loss is renamed."""
+def drop_validation_scores(scores: Scores) -> Scores:
+    """Remove the scores that the last fit turns into training scores, and rename their loss."""
     others = {name: value for name, value in scores.items() if not name.startswith("val_")}
     return others | {LAST_FIT_LOSS: scores["val_loss"]}
 
 
-def in_order(scores: dict[str, float]) -> dict[str, float]:
+def sort_scores(scores: Scores) -> Scores:
+    """Put the leading scores first, and the others in alphabetical order."""
     names = dict.fromkeys([*_LEADING, *sorted(scores)])
     return {name: scores[name] for name in names if name in scores}
 
 
-def warnings_about(undefined: Sequence[str], run: Run) -> Iterator[RunWarning]:
-    for name in undefined:
+def explain_undefined_metrics(names: Sequence[str], run: Run) -> Iterator[RunWarning]:
+    """Yield warnings about metrics that are not finite. Under `privacy` that is to be expected."""
+    for name in names:
         if not run.privacy:
             yield RunWarning(
                 WarningKind.UNDEFINED_METRIC,

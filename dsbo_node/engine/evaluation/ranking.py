@@ -1,4 +1,4 @@
-"""Histograms of scores, for an AUC, that show no single row's score.
+"""This module builds histograms of scores, for an AUC, that show no single row's score.
 
 The bins are so fine that most would hold one row. Its scores under the models of a few evaluations
 would then be enough to solve for its features. So a site sorts its rows into groups of neighbours,
@@ -13,53 +13,88 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.engine.evaluation import scores
+from dsbo_node.engine.evaluation.class_scores import compute_margins, flatten_labels
+from dsbo_node.summaries.scores import ScoreHistogram
+
+BINS = 1024
 
 
-class Ranking:
-    """Collects each held agent's scores, since groups are formed over all its rows."""
+class ScoreHistogramBuilder:
+    """This collects each held agent's scores, because groups are formed over all of its rows.
+
+    A group has at least `min_rows` rows. With a `min_rows` of 1, the scores stay as they are.
+    """
 
     def __init__(self, min_rows: int) -> None:
         self._min_rows = min_rows
-        self._pieces: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        self._margins: dict[int, list[Tensor]] = defaultdict(list)
+        self._is_positive: dict[int, list[Tensor]] = defaultdict(list)
 
     def add(self, agents: slice, outputs: Tensor, targets: Tensor) -> None:
-        """The rows of a block's agents are joined on axis 0. Only two classes have a ranking."""
-        by_label, labels = scores.by_label(outputs, targets)
-        if by_label.shape[1] > 2:
+        """Add equally many rows of each of these agents, which follow each other on axis 0.
+
+        Outputs for more than two classes are ignored, since they have no single ranking.
+        """
+        outputs, labels = flatten_labels(outputs, targets)
+        if outputs.shape[1] > 2:
             return
-        count = agents.stop - agents.start
-        shape = count, len(targets) // count, -1
-        margins, positive = (t.reshape(shape).cpu() for t in (scores.margins(by_label), labels > 0))
-        for held, own in enumerate(zip(margins, positive, strict=True), agents.start):
-            self._pieces[held].append(own)
+        agent_count = agents.stop - agents.start
+        shape = (agent_count, len(targets) // agent_count, -1)
+        margins = compute_margins(outputs).reshape(shape).cpu()
+        is_positive = (labels > 0).reshape(shape).cpu()
+        for held, (own_margins, own_is_positive) in enumerate(
+            zip(margins, is_positive, strict=True), agents.start
+        ):
+            self._margins[held].append(own_margins)
+            self._is_positive[held].append(own_is_positive)
 
-    def histograms(self) -> list[float]:
-        """Those of all agents together. The list is empty if there are no rows."""
-        margins, positive = [], []
-        for pieces in self._pieces.values():
-            own, labels = (torch.cat(column) for column in zip(*pieces, strict=True))
-            if self._min_rows > 1:
-                values = own.double().nan_to_num(0, 1e9, -1e9).flatten().numpy()
-                own = torch.from_numpy(evenly_spaced(values, self._min_rows * own.shape[1]))
-            margins.append(own.flatten())
-            positive.append(labels.flatten())
-        return scores.histograms(torch.cat(margins), torch.cat(positive)) if margins else []
+    def build(self) -> ScoreHistogram | None:
+        """Return the histogram of all agents together, or None if no rows were added."""
+        if not self._margins:
+            return None
+        margins = [self._smooth(torch.cat(pieces)) for pieces in self._margins.values()]
+        is_positive = [piece.flatten() for own in self._is_positive.values() for piece in own]
+        return _count_in_bins(torch.cat(margins), torch.cat(is_positive))
+
+    def _smooth(self, margins: Tensor) -> Tensor:
+        """Flatten one agent's margins of the shape (rows, labels), and hide the single ones."""
+        if self._min_rows <= 1:
+            return margins.flatten()
+        values = margins.double().nan_to_num(0, 1e9, -1e9).flatten().numpy()
+        return torch.from_numpy(space_evenly(values, self._min_rows * margins.shape[1]))
 
 
-def evenly_spaced(values: NDArray[np.float64], group_size: int) -> NDArray[np.float64]:
+def _count_in_bins(margins: Tensor, is_positive: Tensor) -> ScoreHistogram:
+    """Use bins that widen away from zero, to suit weak and confident models alike."""
+    position = ((margins.double().nan_to_num() * 1000).asinh() / 24 + 0.5) * BINS
+    bins = position.clamp(0, BINS - 1).long() + BINS * is_positive
+    counts = torch.bincount(bins, minlength=2 * BINS).tolist()
+    return ScoreHistogram(negative=tuple(counts[:BINS]), positive=tuple(counts[BINS:]))
+
+
+def space_evenly(values: NDArray[np.float64], group_size: int) -> NDArray[np.float64]:
     """Replace the values by ones that tell only their order and their groups' two moments."""
-    order, ranks = np.argsort(values, kind="stable"), np.arange(len(values))
+    order = np.argsort(values, kind="stable")
+    ascending = values[order]
+    ranks = np.arange(len(values))
     groups = ranks * max(len(values) // group_size, 1) // len(values)
 
-    def means(of: NDArray[np.generic], by: NDArray[np.int64]) -> NDArray[np.float64]:
-        return np.asarray(np.bincount(by, of.astype(float)) / np.bincount(by))[by]
+    centres = _average_in_groups(ascending, groups)
+    variances = _average_in_groups((ascending - centres) ** 2, groups)
+    offsets = ranks - _average_in_groups(ranks, groups)
+    offset_variances = _average_in_groups(offsets**2, groups).clip(0.25)
+    spaced = np.sort(centres + offsets * np.sqrt(variances / offset_variances))
 
-    rising = values[order]
-    centres, offsets = means(rising, groups), ranks - means(ranks, groups)
-    variances = means((rising - centres) ** 2, groups)
-    spaced = np.sort(centres + offsets * np.sqrt(variances / means(offsets**2, groups).clip(0.25)))
-    replaced = np.empty_like(values)
     # Equal values stay equal, or the order of the file would count as a ranking.
-    replaced[order] = means(spaced, np.unique(rising, return_inverse=True)[1])
+    _, ties = np.unique(ascending, return_inverse=True)
+    replaced = np.empty_like(values)
+    replaced[order] = _average_in_groups(spaced, ties)
     return replaced
+
+
+def _average_in_groups(
+    values: NDArray[np.generic], groups: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """Return, in the place of each value, the mean of its group."""
+    means = np.bincount(groups, values.astype(float)) / np.bincount(groups)
+    return np.asarray(means)[groups]

@@ -1,7 +1,7 @@
-"""Applies the problem to whole splits, and sums up how well it does on them."""
+"""The scorer applies the problem to whole splits, and sums up how well a model does on them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,175 +13,226 @@ from dsbo_node.data.rows import Rows
 from dsbo_node.data.shards import Block
 from dsbo_node.data.small_numbers import NO_MINIMUM
 from dsbo_node.data.sparse import row_range
-from dsbo_node.engine.evaluation import scores
-from dsbo_node.engine.evaluation.ranking import Ranking
-from dsbo_node.engine.evaluation.scores import Sums
+from dsbo_node.engine.evaluation.class_scores import predict_classes
+from dsbo_node.engine.evaluation.prediction_sums import sum_predictions
+from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.problems.batched_call import Function
 from dsbo_node.problems.oracle import scalar
 from dsbo_node.problems.problem import Named, defines
 from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
+from dsbo_node.summaries.scores import Mean, SplitScores
 
 ROWS_AT_ONCE = 4096
 # A user's loss comes only as a mean, so its standard error comes from groups of a block's rows.
-MOST_GROUPS, FEWEST_ROWS = 16, 4
-_SCORES = "(scores)"  # no metric is named so
+MOST_GROUPS = 16
+FEWEST_ROWS_IN_GROUP = 4
+# The model's outputs come back beside the problem's metrics, under a name that no metric has.
+_OUTPUTS = "(outputs)"
 
 
 @dataclass(frozen=True)
 class RowLosses:
-    """One for each held-out row of this process, always in the same order."""
+    """These are the losses of this process's held-out rows, always in the same order.
+
+    `groups` says how many of them are independent.
+    """
 
     values: Tensor
-    groups: int  # how many of them are independent
+    groups: int
+
+
+@dataclass(frozen=True)
+class _CheckedPredictions:
+    """These say which of a block's rows were classified correctly, by agent and row."""
+
+    agents: slice
+    labels: Tensor
+    is_correct: Tensor
 
 
 class Scorer:
-    """It uses only this process's rows, and never the transport.
+    """A scorer scores models on this process's rows. It sends nothing itself.
 
-    Its sums are exact, unless they are `for_sending`, and so follow the rule for small numbers.
+    Args:
+        setup: The problem and the rows.
+        all_rows: Whether to use every row, even if `eval_rows` limits evaluations.
+        for_sending: Whether the sums will leave the site, and so must follow the rule for small
+            numbers. Otherwise they are exact.
     """
 
     def __init__(self, setup: Setup, all_rows: bool = False, for_sending: bool = False) -> None:
         self._setup = setup.without_small_splits() if for_sending else setup
-        self._form, self.min_rows = setup.call.form, setup.min_rows if for_sending else NO_MINIMUM
-        self._budget = None if all_rows else setup.eval_rows
+        self.min_rows = setup.min_rows if for_sending else NO_MINIMUM
+        self._form = setup.call.form
+        self._most_rows = None if all_rows else setup.eval_rows
         self._rows_at_once = max(64, ROWS_AT_ONCE // len(setup.agents))
-        if setup.eval_rows and isinstance(size := setup.run.algorithm.batch_size, int):
-            self._rows_at_once = size  # a model that needs a budget may fit no more in memory
+        batch_size = setup.run.algorithm.batch_size
+        if setup.eval_rows and isinstance(batch_size, int):
+            # A model whose evaluations are limited may fit no more than a batch in memory.
+            self._rows_at_once = batch_size
 
     def apply(
         self, function: Function, point: Point, split: Split
     ) -> Iterator[tuple[Block, Named]]:
-        """A problem's function on the rows of a split, some at a time, in eval mode."""
+        """Yield each block of the split's rows, with what `function` gives for it in eval mode."""
         setup = self._setup
-        for block in getattr(setup, split).blocks(self._rows_at_once, self._budget):
-            at_x = point.x[block.agents]
-            x = setup.call.x_views(at_x, block.rows if split == "train" else None)
+        for block in getattr(setup, split).blocks(self._rows_at_once, self._most_rows):
+            x = setup.call.x_views(point.x[block.agents], block.rows if split == "train" else None)
             with setup.x.evaluating(), setup.y.evaluating(), user_code():
                 results = setup.call(function, x, setup.y.views(point.y[block.agents]), block, 0)
             yield block, results
 
-    def sums(self, point: Point, split: Split) -> Sums:
-        sums, ranking = Sums(), Ranking(self.min_rows)
-        for block, results in self.apply(partial(self._measure, split), point, split):
-            sums = scores.add(sums, self._tally(split, block, results, ranking))
-        return sums | _ranked(split, ranking)
-
-    def sums_by_agent(self, point: Point, split: Split) -> list[Sums]:
-        found: list[Sums] = [{} for _ in self._setup.agents]
-        rankings = [Ranking(self.min_rows) for _ in found]
-        measure = partial(self._measure, "test" if split == "train" else split)
+    def score(self, point: Point, split: Split) -> SplitScores:
+        """Return the sums of all held agents together. On training rows, there is only a loss."""
+        measure = self._measure_lower_loss if split == "train" else partial(self._measure, split)
+        total = SplitScores()
+        histogram = ScoreHistogramBuilder(self.min_rows)
         for block, results in self.apply(measure, point, split):
-            for held in range(block.agents.start, block.agents.stop):
-                one = slice(held - block.agents.start, held - block.agents.start + 1)
-                targets = (block.tensors[-1][one],) if _SCORES in results else ()
-                own = Block(slice(held, held + 1), block.rows[one], partial(tuple, targets))
-                of_agent = {name: values[one] for name, values in results.items()}
-                sums = self._tally(split, own, of_agent, rankings[held])
-                found[held] = scores.add(found[held], sums)
-        return [own | _ranked(split, each) for own, each in zip(found, rankings, strict=True)]
+            total = total.join(self._sum_block(split, block, results, histogram))
+        return replace(total, ranking=histogram.build())
 
-    def local_sums(self, own: Point) -> Sums:
-        """Each agent's own model on its test rows: as they are, and in its own mix of classes."""
-        setup, sums, hits = self._setup, Sums(), []
+    def score_each_agent(self, point: Point, split: Split) -> list[SplitScores]:
+        """Return each held agent's own sums. Training rows are scored as test rows would be."""
+        totals = [SplitScores() for _ in self._setup.agents]
+        histograms = [ScoreHistogramBuilder(self.min_rows) for _ in totals]
+        for block, results in self.apply(partial(self._measure, split), point, split):
+            for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
+                one = slice(offset, offset + 1)
+                # Rows that load lazily are read only if their targets are needed.
+                targets = (block.tensors[-1][one],) if _OUTPUTS in results else ()
+                own_block = Block(slice(held, held + 1), block.rows[one], partial(tuple, targets))
+                own_results = {name: values[one] for name, values in results.items()}
+                sums = self._sum_block(split, own_block, own_results, histograms[held])
+                totals[held] = totals[held].join(sums)
+        return [
+            replace(total, ranking=histogram.build())
+            for total, histogram in zip(totals, histograms, strict=True)
+        ]
+
+    def score_own_models(self, own: Point) -> tuple[SplitScores, Mean | None]:
+        """Score each agent's own model on its test rows.
+
+        For a classifier, also return the accuracy in each agent's own mix of classes.
+        """
+        setup = self._setup
+        total = SplitScores()
+        checked = []
         for block, results in self.apply(partial(self._measure, "test"), own, "test"):
-            sums = scores.add(sums, self._tally("test", block, results, prefix="local_test"))
+            total = total.join(self._sum_block("test", block, results, histogram=None))
             labels = block.tensors[-1]
-            has_classes = setup.description["classifies"] and labels.dim() == 2
-            if _SCORES in results and has_classes and not setup.train.is_lazy:
-                guessed = scores.guesses(results[_SCORES].reshape(labels.numel(), -1))
-                hits.append((block.agents, labels.long(), guessed.view_as(labels) == labels))
-        return sums | ({"own_test_accuracy": self._in_own_mix(hits)} if hits else {})
+            has_one_label = setup.description["classifies"] and labels.dim() == 2
+            if _OUTPUTS in results and has_one_label and not setup.train.is_lazy:
+                predicted = predict_classes(results[_OUTPUTS].reshape(labels.numel(), -1))
+                is_correct = predicted.view_as(labels) == labels
+                checked.append(_CheckedPredictions(block.agents, labels.long(), is_correct))
+        return total, self._weigh_by_training_classes(checked) if checked else None
 
-    def _in_own_mix(self, hits: list[tuple[slice, Tensor, Tensor]]) -> list[float]:
-        """Each class counts as much as it does among the agent's training rows."""
+    def _weigh_by_training_classes(self, checked: list[_CheckedPredictions]) -> Mean:
+        """Return the agents' mean accuracy if each class counts as in its agent's training rows."""
         setup = self._setup
         classes = 1 + max(int(split.tensors[-1].max()) for split in (setup.train, setup.test))
-        trained, tested, right = setup.start.x.new_zeros(3, len(setup.agents), classes)
+        trained, tested, correct = setup.start.x.new_zeros(3, len(setup.agents), classes)
         for block in setup.train.blocks():
             labels = block.tensors[-1].long()
-            counted = (labels >= 0).to(trained)
-            trained[block.agents].scatter_add_(1, labels.clamp_min(0), counted)
-        for agents, labels, is_right in hits:
-            tested[agents].scatter_add_(1, labels, torch.ones_like(labels).to(tested))
-            right[agents].scatter_add_(1, labels, is_right.to(right))
-        shares = trained * (tested > 0)
-        accuracy = (shares * right / tested.clamp_min(1)).sum(1) / shares.sum(1)
-        return [float(accuracy.nansum()), int(accuracy.isfinite().sum())]
+            is_labelled = (labels >= 0).to(trained)
+            trained[block.agents].scatter_add_(1, labels.clamp_min(0), is_labelled)
+        for each in checked:
+            ones = torch.ones_like(each.labels).to(tested)
+            tested[each.agents].scatter_add_(1, each.labels, ones)
+            correct[each.agents].scatter_add_(1, each.labels, each.is_correct.to(correct))
+        weights = trained * (tested > 0)
+        accuracies = (weights * correct / tested.clamp_min(1)).sum(1) / weights.sum(1)
+        return Mean(total=float(accuracies.nansum()), weight=int(accuracies.isfinite().sum()))
 
-    def held_out_losses(self, point: Point) -> RowLosses:
+    def compute_held_out_losses(self, point: Point) -> RowLosses:
+        has_row_losses = isinstance(self._setup.problem, Supervised)
+        pieces = [point.y.new_zeros(0)]
+        groups = 0
+        for _, results in self.apply(self._measure_row_losses, point, "holdout"):
+            agents, rows = results["loss"].shape[:2]
+            pieces.append(results["loss"].flatten())
+            groups += agents * (rows if has_row_losses else _count_groups(rows))
+        return RowLosses(torch.cat(pieces), groups)
+
+    def _measure_row_losses(self, x: Any, y: Any, rows: Rows) -> Named:
+        """Return each row's loss. Under a user's problem, that is the mean loss of its group."""
         problem = self._setup.problem
+        if isinstance(problem, Supervised):
+            return {"loss": problem.row_losses(x, y, rows)}
+        losses = []
+        for numbers in torch.arange(len(rows[0])).tensor_split(_count_groups(len(rows[0]))):
+            group = tuple(row_range(part, int(numbers[0]), int(numbers[-1]) + 1) for part in rows)
+            mean_loss = scalar(problem.upper(x, y, self._form.batch(group)), "upper")
+            losses.append(mean_loss.expand(len(numbers)))
+        return {"loss": torch.cat(losses)}
 
-        def losses(x: Any, y: Any, rows: Rows) -> Named:
-            if isinstance(problem, Supervised):
-                return {"loss": problem.row_losses(x, y, rows)}
-            spans = torch.arange(len(rows[0])).tensor_split(_groups(len(rows[0])))
-            groups = (tuple(row_range(t, int(s[0]), int(s[-1]) + 1) for t in rows) for s in spans)
-            means = [
-                scalar(problem.upper(x, y, self._form.batch(g)), "upper").expand(len(g[0]))
-                for g in groups
-            ]
-            return {"loss": torch.cat(means)}
-
-        found = [results["loss"] for _, results in self.apply(losses, point, "holdout")]
-        count = int if isinstance(problem, Supervised) else _groups
-        return RowLosses(
-            torch.cat([point.y.new_zeros(0), *(each.flatten() for each in found)]),
-            sum(len(each) * count(each.shape[1]) for each in found),
-        )
+    def _measure_lower_loss(self, x: Any, y: Any, rows: Rows) -> Named:
+        return {"loss": scalar(self._setup.problem.lower(x, y, self._form.batch(rows)), "lower")}
 
     def _measure(self, split: Split, x: Any, y: Any, rows: Rows) -> Named:
-        problem, batch = self._setup.problem, self._form.batch(rows)
-        if split == "train":
-            return {"loss": scalar(problem.lower(x, y, batch), "lower")}
-        means = {
+        """Return the problem's metrics, the model's outputs, and on validation rows the loss."""
+        problem = self._setup.problem
+        batch = self._form.batch(rows)
+        results = {
             name: scalar(torch.as_tensor(value), "metrics")
             for name, value in problem.metrics(x, y, batch).items()
         }
         if split == "val":
-            means["loss"] = scalar(problem.upper(x, y, batch), "upper")
+            results["loss"] = scalar(problem.upper(x, y, batch), "upper")
         if defines(problem, "predict"):
-            means[_SCORES] = problem.predict(x, y, self._form.features(rows))
-        return means
+            results[_OUTPUTS] = problem.predict(x, y, self._form.features(rows))
+        return results
 
-    def _tally(
-        self,
-        split: Split,
-        block: Block,
-        results: Named,
-        ranking: Ranking | None = None,
-        prefix: str = "",
-    ) -> Sums:
-        """The rows' scores also go into `ranking`, if the split has an AUC."""
-        setup, means, prefix = self._setup, dict(results), prefix or split
-        rows, sums = block.rows.shape[1], Sums()
-        if split != "train" or _SCORES in means:
-            sums[f"{prefix}:rows"] = [block.rows.numel()]
-        if _SCORES in means:
-            targets = block.tensors[-1].flatten(0, 1)
-            outputs = means.pop(_SCORES)
-            is_by_row = outputs.dim() > 1 and outputs.shape[1] == rows
-            outputs = outputs.flatten(0, 1) if is_by_row else outputs.reshape(len(targets), -1)
-            tallies = scores.tally(outputs, targets, setup.description["classifies"])
-            has_auc = split in ("test", "holdout") or (split == "val" and not setup.rows.has_test)
-            if ranking and has_auc and setup.description["classifies"]:
-                ranking.add(block.agents, outputs, targets)
-            sums |= {f"{prefix}:{kind}": total for kind, total in tallies.items()}
-        if "loss" in means:  # agents count as in the objective
-            counts = getattr(setup, split).counts_within(self._budget)
-            shares = setup.weights[block.agents] * rows / counts[block.agents]
-            total = float(means.pop("loss").cpu().numpy() @ shares)
-            sums[f"{prefix}_loss"] = [total, float(shares.sum())]
-        for name, values in means.items():
-            sums[f"{prefix}_{name}"] = [float(values.double().sum()) * rows, block.rows.numel()]
+    def _sum_block(
+        self, split: Split, block: Block, results: Named, histogram: ScoreHistogramBuilder | None
+    ) -> SplitScores:
+        """Sum up one block's results. Its outputs also go into `histogram`, if that is given."""
+        means = dict(results)
+        outputs = means.pop(_OUTPUTS, None)
+        losses = means.pop("loss", None)
+        sums = SplitScores()
+        if outputs is not None:
+            sums = self._sum_outputs(split, block, outputs, histogram)
+        rows_of_each_agent = block.rows.shape[1]
+        user_metrics = {
+            name: Mean(float(values.double().sum()) * rows_of_each_agent, block.rows.numel())
+            for name, values in means.items()
+        }
+        reports_rows = split != "train" or outputs is not None
+        return replace(
+            sums,
+            rows=block.rows.numel() if reports_rows else 0,
+            loss=None if losses is None else self._weigh_losses(split, block, losses),
+            user_metrics=user_metrics,
+        )
+
+    def _sum_outputs(
+        self, split: Split, block: Block, outputs: Tensor, histogram: ScoreHistogramBuilder | None
+    ) -> SplitScores:
+        setup = self._setup
+        targets = block.tensors[-1].flatten(0, 1)
+        if outputs.dim() > 1 and outputs.shape[1] == block.rows.shape[1]:
+            outputs = outputs.flatten(0, 1)
+        else:
+            outputs = outputs.reshape(len(targets), -1)
+        classifies = setup.description["classifies"]
+        sums = sum_predictions(outputs, targets, classifies)
+        has_auc = split in ("test", "holdout") or (
+            split == "val" and not setup.extremes.any_has_test
+        )
+        if histogram and classifies and has_auc:
+            histogram.add(block.agents, outputs, targets)
         return sums
 
+    def _weigh_losses(self, split: Split, block: Block, losses: Tensor) -> Mean:
+        """Weigh each agent's mean loss on the block, so that agents count as in the objective."""
+        setup = self._setup
+        scored_rows = getattr(setup, split).counts_within(self._most_rows)
+        weights = setup.weights[block.agents] * block.rows.shape[1] / scored_rows[block.agents]
+        return Mean(total=float(losses.cpu().numpy() @ weights), weight=float(weights.sum()))
 
-def _ranked(split: Split, ranking: Ranking) -> Sums:
-    return {f"{split}:ranking": counts} if (counts := ranking.histograms()) else {}
 
-
-def _groups(rows: int) -> int:
-    return max(min(MOST_GROUPS, rows // FEWEST_ROWS), 1)
+def _count_groups(rows: int) -> int:
+    return max(min(MOST_GROUPS, rows // FEWEST_ROWS_IN_GROUP), 1)

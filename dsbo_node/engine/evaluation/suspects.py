@@ -1,92 +1,102 @@
-"""Ranks each site's unchecked rows by how likely their labels are wrong."""
+"""This module ranks each site's unchecked rows by how likely their labels are to be wrong."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from dsbo_node.data.partition import Split
-from dsbo_node.data.rows import Rows
-from dsbo_node.engine.evaluation import scores
-from dsbo_node.engine.evaluation.ranking import Ranking
+from dsbo_node.data.rows import Origin, Rows
+from dsbo_node.engine.evaluation.class_scores import predict_classes
+from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.problems.problem import Named, defines
 from dsbo_node.problems.supervised import Review, Supervised
+from dsbo_node.summaries.scores import ScoreHistogram
+
+_ALL_SPLITS: tuple[Split, ...] = ("train", "val", "holdout", "test")
 
 
 @dataclass(frozen=True)
 class Suspects:
-    """One agent's rows, in the order of `splits`."""
+    """This says how suspect each of one agent's labels is. The rows follow the order of `splits`.
+
+    `predicted` is None if the problem has no `predict`. Only built-in problems give a `review`.
+    """
 
     splits: list[Split]
     suspicion: Tensor
     labels: Tensor
-    predicted: Tensor | None
+    predicted: Tensor | None = None
     review: Review | None = None
 
 
 def find_suspects(setup: Setup, point: Point, val_loss: float) -> Iterator[Suspects]:
-    """For each held agent."""
-    # A user's `suspicion` is promised training rows, with their per-row variables.
-    others: list[Split] = (
-        ["val", "holdout", "test"] if isinstance(setup.problem, Supervised) else []
-    )
-    splits = [
-        cast(list[Split], ["train", *(split for split in others if split in origin.unchecked)])
-        for origin in setup.origins
-    ]
-    pieces: list[list[Named]] = [[] for _ in setup.agents]
-    for split in ("train", *(s for s in others if any(s in own for own in splits))):
-        for block, columns in Scorer(setup, all_rows=True).apply(
-            partial(_judge, setup), point, split
-        ):
+    """Yield the suspects of each held agent."""
+    splits_by_agent = [_select_splits(setup, origin) for origin in setup.origins]
+    pieces_by_agent: list[list[Named]] = [[] for _ in setup.agents]
+    scorer = Scorer(setup, all_rows=True)
+    for split in _ALL_SPLITS:
+        if not any(split in splits for splits in splits_by_agent):
+            continue
+        for block, columns in scorer.apply(partial(_measure_suspicion, setup), point, split):
             for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
-                if split in splits[held]:
-                    pieces[held].append({name: each[offset] for name, each in columns.items()})
-    for held, own in enumerate(pieces):
-        joined = {name: torch.cat([piece[name] for piece in own]) for name in own[0]}
-        yield _reviewed(setup, point.x[held], splits[held], joined, val_loss)
+                if split in splits_by_agent[held]:
+                    piece = {name: values[offset] for name, values in columns.items()}
+                    pieces_by_agent[held].append(piece)
+    for held, pieces in enumerate(pieces_by_agent):
+        columns = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+        yield _review_labels(setup, point.x[held], splits_by_agent[held], columns, val_loss)
 
 
-def _judge(setup: Setup, x: Any, y: Any, rows: Rows) -> Named:
-    columns = {
-        "suspicion": setup.problem.suspicion(x, y, setup.call.form.batch(rows)),
-        "labels": rows[-1],
-    }
-    if defines(setup.problem, "predict"):
-        columns["scores"] = setup.problem.predict(x, y, setup.call.form.features(rows)).reshape(
-            len(rows[0]), -1
-        )
+def _select_splits(setup: Setup, origin: Origin) -> list[Split]:
+    if not isinstance(setup.problem, Supervised):
+        # A user's `suspicion` is promised training rows, with their per-row variables.
+        return ["train"]
+    return [split for split in _ALL_SPLITS if split == "train" or split in origin.unchecked]
+
+
+def _measure_suspicion(setup: Setup, x: Any, y: Any, rows: Rows) -> Named:
+    problem, form = setup.problem, setup.call.form
+    columns = {"suspicion": problem.suspicion(x, y, form.batch(rows)), "labels": rows[-1]}
+    if defines(problem, "predict"):
+        columns["outputs"] = problem.predict(x, y, form.features(rows)).reshape(len(rows[0]), -1)
     return columns
 
 
-def _reviewed(
+def _review_labels(
     setup: Setup, x: Tensor, splits: list[Split], columns: Named, val_loss: float
 ) -> Suspects:
-    found = Suspects(splits, columns["suspicion"], columns["labels"], None)
-    if (outputs := columns.get("scores")) is None:
-        return found
-    predicted = scores.guesses(outputs) if setup.description["classifies"] else outputs[:, 0]
-    if isinstance(setup.problem, Supervised) and (
-        review := setup.problem.review(setup.x.views(x), outputs, found.labels, val_loss)
-    ):
-        found = replace(found, suspicion=review.suspicion, review=review)
-    return replace(found, predicted=predicted)
+    """Add the model's predictions, and let a built-in problem judge all the rows together."""
+    suspects = Suspects(splits, columns["suspicion"], columns["labels"])
+    if "outputs" not in columns:
+        return suspects
+    outputs = columns["outputs"]
+    predicted = predict_classes(outputs) if setup.description["classifies"] else outputs[:, 0]
+    suspects = replace(suspects, predicted=predicted)
+    if isinstance(setup.problem, Supervised):
+        review = setup.problem.review(setup.x.views(x), outputs, suspects.labels, val_loss)
+        if review:
+            return replace(suspects, suspicion=review.suspicion, review=review)
+    return suspects
 
 
-def tally_suspects(setup: Setup, point: Point) -> scores.Sums:
-    """How well the ranking finds the labels that `label_noise` changed."""
+def rank_changed_labels(setup: Setup, point: Point) -> ScoreHistogram | None:
+    """Count the training rows by their suspicion, and by whether `label_noise` changed them.
+
+    Return None unless the run has such labels and its problem looks for them.
+    """
     if not defines(setup.problem, "suspicion") or setup.origins[0].true_labels is None:
-        return {}
-    ranking = Ranking(setup.min_rows)
+        return None
+    histogram = ScoreHistogramBuilder(setup.min_rows)
     # Only a regression's review uses the validation loss, and `label_noise` needs classes.
-    for held, found in enumerate(find_suspects(setup, point, 0.0)):
+    for held, suspects in enumerate(find_suspects(setup, point, val_loss=0.0)):
         true_labels = setup.origins[held].true_labels
         assert true_labels is not None
-        is_wrong = found.labels[: len(true_labels)].cpu() != true_labels
-        ranking.add(slice(held, held + 1), found.suspicion[: len(true_labels)], is_wrong)
-    return {"suspect:auc": ranking.histograms()}
+        is_wrong = suspects.labels[: len(true_labels)].cpu() != true_labels
+        histogram.add(slice(held, held + 1), suspects.suspicion[: len(true_labels)], is_wrong)
+    return histogram.build()

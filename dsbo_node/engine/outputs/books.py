@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from itertools import accumulate
 from operator import itemgetter
-from typing import Any
 
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.history import History, Metrics
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
+from dsbo_node.summaries.membership import MetricsHistory, MetricsLine
 
 
 class Books:
@@ -33,13 +32,12 @@ class Books:
         }
         kept = sorted(own.values(), key=itemgetter("round"))
         if among:
-            sent: dict[str, Any] = {
-                str(done): [is_current, line if sends_times else _untimed(line)]
+            lines = {
+                done: MetricsLine(line if sends_times else _untimed(line), is_current)
                 for done, line in own.items()
             }
-            with disclosing(Disclosure.SCORES):
-                pooled = among.merge(sent, _pooled)
-            kept = sorted((line for _, line in pooled.values()), key=itemgetter("round"))
+            pooled = among.merge(MetricsHistory(lines)).lines
+            kept = [pooled[done].metrics for done in sorted(pooled)]
             if not sends_times:
                 # The first copy is this node's. Other nodes may have written in the second.
                 clock = {line["round"]: line["seconds"] for line in self._copies[0].read()}
@@ -63,7 +61,3 @@ class Books:
 
 def _untimed(line: Metrics) -> Metrics:
     return {name: 0.0 if name.endswith("seconds") else value for name, value in line.items()}
-
-
-def _pooled(a: dict[str, Any], b: dict[str, Any]) -> dict[str, Any]:
-    return b | {done: entry for done, entry in a.items() if entry[0] or done not in b}

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from dsbo_node.engine.evaluation import scores
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.start.setup import Point, Setup
 
@@ -14,6 +13,6 @@ def own_accuracies(everyone: Setup, names: Sequence[str], point: Point | None) -
     if not (point and rows and everyone.description["classifies"]):
         return {}
     setup = everyone.among([names[row] for row in rows])
-    by_agent = Scorer(setup).sums_by_agent(Point(point.x[rows], point.y[rows]), "test")
-    found = (scores.finish(sums).get("test_accuracy") for sums in by_agent)
+    by_agent = Scorer(setup).score_each_agent(Point(point.x[rows], point.y[rows]), "test")
+    found = (sums.metrics().get("accuracy") for sums in by_agent)
     return {a.name: own for a, own in zip(setup.agents, found, strict=True) if own is not None}

@@ -1,16 +1,13 @@
 """Writes what a run leaves for its users."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from operator import or_
 
 import numpy as np
 
 from dsbo_node import doubts
 from dsbo_node.data.partition import Split
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.evaluation import scores
-from dsbo_node.engine.evaluation.classification import classify
+from dsbo_node.engine.evaluation.confusion import count_confusions, format_confusions
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.evaluation.suspects import find_suspects
 from dsbo_node.engine.outputs.suspect_tables import suspect_tables
@@ -22,6 +19,7 @@ from dsbo_node.migrations.result import RESULT_FORMAT
 from dsbo_node.problems.problem import Named, defines
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.storage import write_atomically, write_json
+from dsbo_node.summaries.scores import Scores, add_prefix
 
 
 def write_results(
@@ -62,15 +60,19 @@ def _scored_splits(metrics: Metrics) -> tuple[Split, ...]:
     return ("test", "holdout") if LAST_FIT_LOSS in metrics else ("test", "holdout", "val")
 
 
-def own_scores(setup: Setup, mean: Point, metrics: Metrics) -> Iterator[scores.Scores]:
+def own_scores(setup: Setup, mean: Point, metrics: Metrics) -> Iterator[Scores]:
     """For each held agent. One that has no other rows is scored on those that it trains on."""
     scorer, splits = Scorer(setup), _scored_splits(metrics)
     unscored = np.sum([getattr(setup, split).counts for split in splits], axis=0) == 0
-    by_split = [scorer.sums_by_agent(mean, split) for split in splits]
-    on_train = scorer.sums_by_agent(mean, "train") if unscored.any() else []
+    by_split = {split: scorer.score_each_agent(mean, split) for split in splits}
+    on_train = scorer.score_each_agent(mean, "train") if unscored.any() else []
     for held in range(len(setup.agents)):
-        sums = on_train[held] if unscored[held] else reduce(or_, (s[held] for s in by_split))
-        yield {name: value for name, value in scores.finish(sums).items() if np.isfinite(value)}
+        found: Scores = {}
+        for split, by_agent in by_split.items():
+            found |= add_prefix(split, by_agent[held].metrics())
+        if unscored[held]:
+            found |= add_prefix("train", on_train[held].metrics())
+        yield {name: value for name, value in found.items() if np.isfinite(value)}
 
 
 def write_classification(
@@ -82,19 +84,23 @@ def write_classification(
     shared: Sequence[RunFolder],
 ) -> None:
     """Each site's own, and without `privacy` their sum, on the rows that give the leading score."""
-    split: Split = "test" if setup.rows.has_test else "holdout" if setup.rows.holdout else "val"
+    split: Split = (
+        "test" if setup.extremes.any_has_test else "holdout" if setup.rows.holdout else "val"
+    )
     if split not in _scored_splits(metrics):
         return
     if len(setup.agents) <= MOST_SCORED_AGENTS:
-        own = classify(setup, mean, split, for_sending=False)
-        for agent, sums in zip(setup.agents, own.sums, strict=True):
-            if sums:
-                write_json(folder.node(agent.name).private / CLASSIFICATION, own.document(sums))
+        by_agent = count_confusions(setup, mean, split, for_sending=False)
+        for agent, counts in zip(setup.agents, by_agent, strict=True):
+            if counts.matrix:
+                path = folder.node(agent.name).private / CLASSIFICATION
+                write_json(path, format_confusions(counts, split))
     if not setup.run.privacy:
-        sent = classify(setup, mean, split, for_sending=True)
-        if pooled := transport.merge(sent.sums[0], scores.add):
+        (own,) = count_confusions(setup, mean, split, for_sending=True)
+        pooled = transport.merge(own)
+        if pooled.matrix:
             for each in shared:
-                write_json(each.path / CLASSIFICATION, sent.document(pooled))
+                write_json(each.path / CLASSIFICATION, format_confusions(pooled, split))
 
 
 def write_own_scores(

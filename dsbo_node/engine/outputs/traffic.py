@@ -10,27 +10,24 @@ from dsbo_node.engine.comm.link_times import LinkTimes
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.folders import RunFolder
 from dsbo_node.graph.graph import Graph
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.spreadsheet import to_csv
 from dsbo_node.storage import write_atomically
-
-Traffic = list[list[list[Any]]]  # [from, to, bytes, seconds waited], and [node, seconds, rounds]
+from dsbo_node.summaries.progress import LinkUsage, NodeUsage, Traffic
 
 
 def gather_traffic(
     costs: Costs, everyone: Sequence[str], transport: Transport, with_times: bool
 ) -> Traffic:
-    arcs = zip(*(ends.tolist() for ends in costs.ends), costs.by_arc.tolist(), strict=True)
-    nodes = zip(costs.nodes.tolist(), costs.by_node.tolist(), strict=True)
-    own = [
-        [
-            [everyone[a], everyone[b], int(sent), waited * with_times]
-            for a, b, (sent, waited) in arcs
-        ],
-        [[everyone[node], seconds * with_times, int(rounds)] for node, (seconds, rounds) in nodes],
-    ]
-    with disclosing(Disclosure.PROGRESS):
-        return transport.merge(own, lambda a, b: [a[0] + b[0], a[1] + b[1]])
+    """Pool the costs of all links and nodes. Without `with_times`, every time is sent as zero."""
+    links = []
+    sources, targets = (ends.tolist() for ends in costs.ends)
+    for source, target, (sent, waited) in zip(sources, targets, costs.by_arc.tolist(), strict=True):
+        wait_seconds = waited if with_times else 0.0
+        links.append(LinkUsage(everyone[source], everyone[target], int(sent), wait_seconds))
+    nodes = []
+    for node, (seconds, rounds) in zip(costs.nodes.tolist(), costs.by_node.tolist(), strict=True):
+        nodes.append(NodeUsage(everyone[node], seconds if with_times else 0.0, int(rounds)))
+    return transport.merge(Traffic(links=tuple(links), nodes=tuple(nodes)))
 
 
 def write_traffic(
@@ -38,11 +35,13 @@ def write_traffic(
 ) -> None:
     """For today's nodes and edges."""
     names, fleet, arcs = graph.names, graph.fleet, graph.arcs(range(len(graph)))
-    counted = {(a, b): rest for a, b, *rest in traffic[0]}
+    counted = {
+        (link.source, link.target): (link.bytes_sent, link.wait_seconds) for link in traffic.links
+    }
     pairs = [(names[a], names[b]) for a, b in zip(arcs.source, arcs.target, strict=True)]
     links = [[*pair, *counted.get(pair, (0, 0.0))] for pair in pairs]
     sent, waited = np.array([link[2:] for link in links]).reshape(-1, 2).T
-    worked = {name: rest for name, *rest in traffic[1]}
+    worked = {usage.node: (usage.compute_seconds, usage.rounds) for usage in traffic.nodes}
     seconds, rounds = np.array([worked.get(name, (0.0, 0)) for name in names]).T
 
     def by_node(values: np.ndarray, ends: np.ndarray = arcs.source) -> np.ndarray:

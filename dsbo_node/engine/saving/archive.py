@@ -19,10 +19,10 @@ from dsbo_node.engine.saving.inputs import Inputs
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.views.attendance import Attendance
-from dsbo_node.lifecycle.inventory import CheckpointLineage, FolderInventory, digest_views
 from dsbo_node.plan import Plan
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.run_warnings import Warn
+from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory, digest_views
+from dsbo_node.summaries.progress import CommonCheckpoints
 from dsbo_node.tensor_headers import result_round
 
 
@@ -177,8 +177,7 @@ class Archive:
 
     def accept(self, done: int, is_newest: bool, transport: Transport) -> None:
         """Wait until every node has opened its checkpoint, and complete an interrupted commit."""
-        with disclosing(Disclosure.PROGRESS):
-            common = transport.merge(self._checkpoints.rounds(), lambda a, b: sorted({*a} & {*b}))
+        common = transport.merge(CommonCheckpoints(tuple(self._checkpoints.rounds()))).rounds
         if is_newest and (earlier := [each for each in common if each < done]):
             self._checkpoints.prune(earlier[-1], done)
 

@@ -8,7 +8,6 @@ import torch
 from dsbo_node.config.run import Run
 from dsbo_node.data.rows import (
     BatchForm,
-    Census,
     Data,
     Origin,
     Rows,
@@ -17,6 +16,7 @@ from dsbo_node.data.rows import (
 )
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.summaries.rows import RowCounts
 
 
 class Description(TypedDict):
@@ -81,7 +81,8 @@ def blank_data(description: Description) -> Data:
     )
     classes = tuple(description["classes"] or ()) or None
     names = tuple(description["features"] or ()) or None
-    census = Census(1, 2, 2, 0, description.get("class_counts", [1] * len(classes or ())))
+    by_class = description.get("class_counts", [1] * len(classes or ()))
+    census = RowCounts(agents=1, train=2, val=2, by_class=tuple(by_class))
     sources = tuple(description.get("sources", ()))
     origin = Origin({}, schema=description["schema"], census=census, sources=sources)
     form = BatchForm(tuple(description.get("keys", ())))

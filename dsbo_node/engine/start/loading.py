@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import astuple, replace
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,10 @@ from dsbo_node.data.images import load_images
 from dsbo_node.data.partition import SPLITS
 from dsbo_node.data.rows import (
     Agent,
-    Census,
     Data,
-    Merge,
     Rows,
     SourcedData,
     agents_of,
-    merge_alone,
     no_rows,
     placed,
     with_origin,
@@ -49,11 +45,12 @@ from dsbo_node.errors import SettingError
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.accounting import Use
 from dsbo_node.privacy.curator import Curator
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.ledger import PrivacyLedger, SiteRows
 from dsbo_node.problems.attributes import OwnAttributes
 from dsbo_node.problems.problem import Problem
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.summaries.base import Merge, join_all, merge_alone
+from dsbo_node.summaries.rows import NoisedRowCounts, RowCounts
 
 
 class Loader:
@@ -82,8 +79,8 @@ class Loader:
         self._loaded: list[Data] = []
         self._split_rows: list[SourcedData] = []
         self._prepared: list[SourcedData] = []
-        self._counts: dict[str, Census] = {}
-        self._census = Census()
+        self._counts: dict[str, RowCounts] = {}
+        self._census = RowCounts()
         self._tables = None
         match run.data:
             case TableData():
@@ -169,7 +166,7 @@ class Loader:
             if self.curators:  # other founders may have moved the rows between the splits
                 for curator, rows in zip(self.curators.values(), tables.site_rows(), strict=True):
                     curator.require_same_rows(rows)
-            is_warm_start = founding.census is None and self._run.init_from is not None
+            is_warm_start = founding.row_counts is None and self._run.init_from is not None
             tables.agree(
                 merge,
                 founders,
@@ -189,17 +186,16 @@ class Loader:
                 a.name: _count(d, self._run, self.min_rows)
                 for a, d in zip(self.agents, self._prepared, strict=True)
             }
-        if founding.census is None:
-            counts = (
-                _noised(each, self.curators[name]) if self.curators else each
-                for name, each in self._counts.items()
-                if name in founders
-            )
-            own = reduce(Census.join, counts)
-            with disclosing(Disclosure.CLASS_COUNTS if own.by_class else Disclosure.ROW_COUNTS):
-                agreed = merge(astuple(own), lambda a, b: astuple(Census(*a).join(Census(*b))))
-            founding.census = list(agreed)
-        self._census = Census(*founding.census)
+        if founding.row_counts is None:
+            founding.row_counts = self._agree_on_row_counts(merge, founders)
+        self._census = founding.row_counts
+
+    def _agree_on_row_counts(self, merge: Merge, founders: Collection[str]) -> RowCounts:
+        exact = {name: counts for name, counts in self._counts.items() if name in founders}
+        if not self.curators:
+            return merge(join_all(exact.values()))
+        noised = (_noised(counts, self.curators[name]) for name, counts in exact.items())
+        return merge(join_all(noised)).to_row_counts()
 
     def _appoint_curators(self, site_rows: Callable[[], Sequence[SiteRows]]) -> None:
         if self._ledger is None or self.curators:
@@ -255,7 +251,7 @@ def _site_rows(loaded: Sequence[Data]) -> list[SiteRows]:
     return [describe(data) for data in loaded]
 
 
-def _count(data: SourcedData, run: Run, min_rows: int) -> Census:
+def _count(data: SourcedData, run: Run, min_rows: int) -> RowCounts:
     def by_class(*splits: Rows | None) -> list[int]:
         labels = torch.cat([rows[-1] for rows in splits if rows])
         return labels.bincount(minlength=len(data.classes)).tolist() if data.classes else []
@@ -273,10 +269,18 @@ def _count(data: SourcedData, run: Run, min_rows: int) -> Census:
         if not 0 < len(rows[0]) - (scored_rows(run, bool(data.origin.lazy)) or 0) < min_rows
     ]
     but_test = by_class(data.train, *others)
-    return Census(1, len(features), val, held_out, by_class(data.train), but_test, squares)
+    return RowCounts(
+        agents=1,
+        train=len(features),
+        val=val,
+        holdout=held_out,
+        by_class=tuple(by_class(data.train)),
+        by_class_but_test=tuple(but_test),
+        squares=squares,
+    )
 
 
-def _noised(exact: Census, curator: Curator) -> Census:
+def _noised(exact: RowCounts, curator: Curator) -> NoisedRowCounts:
     """Keep the public counts, and add noise to those of the training rows' classes.
 
     No class's count is left far below its noise, since its weight would then be far too large.
@@ -286,7 +290,13 @@ def _noised(exact: Census, curator: Curator) -> Census:
         noised = curator.noised_counts(Use.CLASSES, np.array(exact.by_class), columns=["class"])
         fewest = max(curator.deviation_of_counts(Use.CLASSES, columns=1) / 2, 1)
         by_class = [round(max(count, fewest)) for count in noised.tolist()]
-    return Census(exact.agents, exact.train, exact.val, exact.holdout, by_class)
+    return NoisedRowCounts(
+        agents=exact.agents,
+        train=exact.train,
+        val=exact.val,
+        holdout=exact.holdout,
+        by_class=tuple(by_class),
+    )
 
 
 def _with_sources(data: SourcedData, agent: Agent, names: tuple[str, ...], run: Run) -> SourcedData:

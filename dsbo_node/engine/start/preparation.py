@@ -1,11 +1,9 @@
 """From a plan to a `Setup`: files are read once, and the agents agree at every start."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from dsbo_node.config.roles import difference
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.seeding import seed_torch
 from dsbo_node.engine.comm.transport import Transport
@@ -13,16 +11,15 @@ from dsbo_node.engine.start.founding import Founding
 from dsbo_node.engine.start.loading import Loader
 from dsbo_node.engine.start.private_coverage import require_covered
 from dsbo_node.engine.start.private_start import agree_on_scales
-from dsbo_node.engine.start.setup import RowCounts, Setup
+from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.warm_start import WarmStart, has_own_rows
-from dsbo_node.errors import InputError, some
+from dsbo_node.errors import some
 from dsbo_node.plan import Plan
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.ledger import PrivacyLedger
-from dsbo_node.privacy.scales import PrivateScales
 from dsbo_node.problems.catalog import build_problem
 from dsbo_node.problems.problem import defines
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.summaries.setup import SetupSummary, require_same
 
 
 class Preparation:
@@ -70,8 +67,8 @@ class Preparation:
             self._load()  # the run has begun again with other members, and so another schema
         self._founded_by = founding.graph
         earlier = self._warm_start.survey(transport) if self._warm_start else None
-        if earlier and not founding.schema:
-            founding.schema = earlier.description["schema"]
+        if earlier and earlier.inputs and not founding.schema:
+            founding.schema = earlier.inputs.schema
         founders = set(founders or self._plan.graph.names)
         splits: Mapping[str, EarlierSplits] = {}
         if self._warm_start and earlier and founding.follows_earlier_splits:
@@ -87,15 +84,16 @@ class Preparation:
         require_same(
             founding.shapes, "in the run so far", setup.shapes(), f"at {self._agents[0].name}"
         )
-        claim: list[Any] = [
-            self._agents[0].name,
-            self._plan.shared_settings() | setup.shapes(),
-            astuple(setup.rows),
-            self._sites_without_trusted_rows(setup),
-        ]
-        with disclosing(Disclosure.ROW_COUNTS):
-            _, _, counts, untrusted = transport.merge(claim, _join_claims)
-        if untrusted:
+        agreed = transport.merge(
+            SetupSummary(
+                site=self._agents[0].name,
+                settings=self._plan.shared_settings() | setup.shapes(),
+                totals=setup.rows,
+                extremes=setup.extremes,
+                sites_without_trusted_rows=tuple(self._sites_without_trusted_rows(setup)),
+            )
+        )
+        if untrusted := agreed.sites_without_trusted_rows:
             message = (
                 f"no trusted rows at {some(sorted(untrusted))}, so validation there uses labels "
                 "that may be wrong too; give a `val` file, or name a column as data.trusted"
@@ -103,18 +101,16 @@ class Preparation:
             self._warn(RunWarning(WarningKind.NO_TRUSTED_ROWS, message))
         setup = replace(
             setup,
-            rows=RowCounts(*counts),
+            rows=agreed.totals,
+            extremes=agreed.extremes,
             norms_are_settled=founding.pinned_norms is not None,
             curators=list(self._loader.curators.values()),
         )
         if setup.curators:
             require_covered(setup)
-            known = founding.private_scales
-            scales = PrivateScales(*known) if known else agree_on_scales(setup, founders, transport)
-            founding.private_scales, setup = (
-                [*astuple(scales)],
-                replace(setup, private_scales=scales),
-            )
+            if founding.private_scales is None:
+                founding.private_scales = agree_on_scales(setup, founders, transport)
+            setup = replace(setup, private_scales=founding.private_scales)
         if self._warm_start and earlier:
             setup = replace(setup, start=self._warm_start.apply(setup, earlier, transport))
         if founding.pinned_norms:
@@ -140,13 +136,3 @@ class Preparation:
             return []
         held = zip(setup.agents, setup.origins, strict=True)
         return [agent.name for agent, origin in held if not origin.trusted]
-
-
-def require_same(a: Mapping[str, Any], at_a: str, b: Mapping[str, Any], at_b: str) -> None:
-    if change := difference(a, at_a, b, at_b):
-        raise InputError(f"{change}; they must be the same at every node", public=True)
-
-
-def _join_claims(a: list[Any], b: list[Any]) -> list[Any]:
-    require_same(a[1], f"at {a[0]}", b[1], f"at {b[0]}")
-    return [a[0], a[1], astuple(RowCounts(*a[2]).join(RowCounts(*b[2]))), a[3] + b[3]]

@@ -8,39 +8,49 @@ import numpy as np
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.privacy.accounting import Use
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.privacy.scales import PrivateScales
 from dsbo_node.problems.clipping import row_norms
 from dsbo_node.problems.private_oracle import RowWeights
 from dsbo_node.problems.row_gradients import differentiator
 from dsbo_node.problems.user_code import user_code
+from dsbo_node.summaries.setup import NoisedGradientNorms
 
 BINS = 41  # of gradient norms: powers of two, with 1 in the middle
 CLEAR_PEAK = 4.0  # deviations of the noise
 
 
 def agree_on_scales(setup: Setup, founders: Collection[str], transport: Transport) -> PrivateScales:
-    # The histogram, the variances of its noise and of the gradients', the weights, and the steps.
-    own, class_weights = np.zeros(BINS + 4), RowWeights(setup.problem, "lower")
+    """Pool the founders' noised gradient norms, and derive the run's scales from them."""
+    class_weights = RowWeights(setup.problem, "lower")
+    own = NoisedGradientNorms(histogram=(0.0,) * BINS)
     for held, agent in enumerate(setup.agents):
         if agent.name in founders:
-            curator, weight = setup.curators[held], setup.masses[held]
-            step = curator.schedule["train"][Use.STEP]
-            histogram, deviation = curator.sampled_histogram(_bins_of_norms(setup, held), BINS)
-            rows_in_a_step = step.sampling * setup.train.counts[held]
-            on_mean = class_weights.largest * step.noise / (rows_in_a_step * math.sqrt(step.count))
-            totals = deviation**2, (weight * on_mean) ** 2, weight, weight * step.count
-            own += np.append(histogram, totals)
-    with disclosing(Disclosure.STEP_SIZES):
-        agreed = transport.merge(own.tolist(), lambda a, b: np.add(a, b).tolist())
-    *counts, variance, on_sum, mass, steps = agreed
-    usual = _peak(np.array(counts), math.sqrt(variance)) or math.sqrt(setup.train.row_size) / 2
+            own = own.join(_release_gradient_norms(setup, held, class_weights))
+    agreed = transport.merge(own)
+    peak = _peak(np.array(agreed.histogram), math.sqrt(agreed.histogram_variance))
     return PrivateScales(
-        norm=usual,
-        noise=math.sqrt(on_sum) / mass,
-        steps=round(steps / mass),
+        norm=peak or math.sqrt(setup.train.row_size) / 2,
+        noise=math.sqrt(agreed.gradient_variance) / agreed.mass,
+        steps=round(agreed.weighted_steps / agreed.mass),
         size=setup.y.size,
         has_class_weights=bool(class_weights),
+    )
+
+
+def _release_gradient_norms(
+    setup: Setup, held: int, class_weights: RowWeights
+) -> NoisedGradientNorms:
+    curator, mass = setup.curators[held], setup.masses[held]
+    step = curator.schedule["train"][Use.STEP]
+    histogram, deviation = curator.sampled_histogram(_bins_of_norms(setup, held), BINS)
+    rows_in_a_step = step.sampling * setup.train.counts[held]
+    noise_on_mean = class_weights.largest * step.noise / (rows_in_a_step * math.sqrt(step.count))
+    return NoisedGradientNorms(
+        histogram=tuple(histogram.tolist()),
+        histogram_variance=float(deviation**2),
+        gradient_variance=float((mass * noise_on_mean) ** 2),
+        mass=float(mass),
+        weighted_steps=float(mass * step.count),
     )
 
 

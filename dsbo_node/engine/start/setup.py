@@ -38,6 +38,7 @@ from dsbo_node.problems.problem import Problem, Variables
 from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.run_warnings import Warn
+from dsbo_node.summaries.rows import SplitExtremes, SplitTotals
 
 USUAL_LAZY_EVAL_ROWS = 1000
 
@@ -55,59 +56,31 @@ class Point:
     y: Tensor
 
 
-@dataclass(frozen=True)
-class RowCounts:
-    """Over some agents, and after an agreement over all. A mass is an agent's unscaled weight.
-
-    Splits of fewer than `min_rows` rows do not count.
-    """
-
-    val: int
-    holdout: int
-    most_train: int  # at one agent
-    has_test: bool
-    mass: float
-    most_mass: float
-    validating_mass: float  # of the agents that have validation rows
-    all_validate: bool
-    agents: int
-
-    @classmethod
-    def of(
-        cls,
-        train: Shards,
-        val: Shards,
-        test: Shards,
-        holdout: Shards,
-        masses: NDArray[np.float64],
-        min_rows: int = NO_MINIMUM,
-    ) -> "RowCounts":
-        val, test, holdout = (split.with_at_least(min_rows) for split in (val, test, holdout))
-        validates = val.counts > 0
-        return cls(
-            int(val.counts.sum()),
-            int(holdout.counts.sum()),
-            int(train.counts.max()),
-            bool(test.counts.any()),
-            float(masses.sum()),
-            float(masses.max()),
-            float(masses[validates].sum()),
-            bool(validates.all()),
-            len(masses),
-        )
-
-    def join(self, other: "RowCounts") -> "RowCounts":
-        return RowCounts(
-            self.val + other.val,
-            self.holdout + other.holdout,
-            max(self.most_train, other.most_train),
-            self.has_test or other.has_test,
-            self.mass + other.mass,
-            max(self.most_mass, other.most_mass),
-            self.validating_mass + other.validating_mass,
-            self.all_validate and other.all_validate,
-            self.agents + other.agents,
-        )
+def measure_splits(
+    train: Shards,
+    val: Shards,
+    test: Shards,
+    holdout: Shards,
+    masses: NDArray[np.float64],
+    min_rows: int = NO_MINIMUM,
+) -> tuple[SplitTotals, SplitExtremes]:
+    """Summarise the sizes of these agents' splits. Those of fewer than `min_rows` do not count."""
+    val, test, holdout = (split.with_at_least(min_rows) for split in (val, test, holdout))
+    validates = val.counts > 0
+    totals = SplitTotals(
+        agents=len(masses),
+        val=int(val.counts.sum()),
+        holdout=int(holdout.counts.sum()),
+        mass=float(masses.sum()),
+        validating_mass=float(masses[validates].sum()),
+    )
+    extremes = SplitExtremes(
+        most_train_rows=int(train.counts.max()),
+        most_mass=float(masses.max()),
+        any_has_test=bool(test.counts.any()),
+        all_validate=bool(validates.all()),
+    )
+    return totals, extremes
 
 
 @dataclass(frozen=True)
@@ -125,7 +98,9 @@ class Setup:
     test: Shards
     holdout: Shards
     masses: NDArray[np.float64]  # see `weights`
-    rows: RowCounts
+    # These two describe the held agents, and after `Preparation.agree` all members.
+    rows: SplitTotals
+    extremes: SplitExtremes
     origins: Sequence[Origin]
     description: Description  # what a result must record for its model to be used
     batch_norms: BatchNorms
@@ -162,13 +137,29 @@ class Setup:
         val, test, holdout = (shards(split, Purpose.VAL) for split in ("val", "test", "holdout"))
         given = np.array([run.site_weights.get(agent.name, 1.0) for agent in agents], dtype=float)
         masses = given * train.counts if run.weighs_by_rows else given
-        rows = RowCounts.of(train, val, test, holdout, masses, min_rows)
+        rows, extremes = measure_splits(train, val, test, holdout, masses, min_rows)
         call = BatchedCall(x, y, numbers, run.seed, warn, origins[0].form)
         description = describe(data[0], train.example, run, x, y)
         return cls(
-            run, problem, agents, x, y, start, train, val, test, holdout, masses, rows, origins,
-            description, BatchNorms(x, y), call, min_rows,
-        )  # fmt: skip
+            run=run,
+            problem=problem,
+            agents=agents,
+            x=x,
+            y=y,
+            start=start,
+            train=train,
+            val=val,
+            test=test,
+            holdout=holdout,
+            masses=masses,
+            rows=rows,
+            extremes=extremes,
+            origins=origins,
+            description=description,
+            batch_norms=BatchNorms(x, y),
+            call=call,
+            min_rows=min_rows,
+        )
 
     def among(self, names: Sequence[str]) -> "Setup":
         """Where all agents are held: as if these were all. They share the rows and the modules."""
@@ -179,6 +170,7 @@ class Setup:
         train, val, test, holdout = (
             split.among(held) for split in (self.train, self.val, self.test, self.holdout)
         )
+        rows, extremes = measure_splits(train, val, test, holdout, self.masses[held], self.min_rows)
         return replace(
             self,
             agents=[self.agents[each] for each in held],
@@ -188,7 +180,8 @@ class Setup:
             test=test,
             holdout=holdout,
             masses=self.masses[held],
-            rows=RowCounts.of(train, val, test, holdout, self.masses[held], self.min_rows),
+            rows=rows,
+            extremes=extremes,
             origins=[self.origins[each] for each in held],
             call=self.call.among(held),
             curators=[self.curators[each] for each in held] if self.curators else (),
@@ -236,7 +229,9 @@ class Setup:
                 raise SettingError(
                     f"algorithm.{key}", "rows that load lazily need one; give a number"
                 )
-            most = max(self.rows.most_train, self.rows.val if key == "val_batch_size" else 0)
+            most = max(
+                self.extremes.most_train_rows, self.rows.val if key == "val_batch_size" else 0
+            )
             require_batch_fits(key, size or 1, most, len(self.agents), self.train.row_size)
         if not self.rows.val and self.min_rows > NO_MINIMUM:
             raise refusal_without_validation_rows()
@@ -259,12 +254,12 @@ class Setup:
             )
         else:
             oracle = Oracle(self.problem, self.call, val.filled_from(self.train), self.train, rows)
-        if not self.rows.all_validate:
+        if not self.extremes.all_validate:
             # Those with validation rows make up for the others, so that f keeps its size.
             factor = self.rows.mass / self.rows.validating_mass
             oracle.weigh_upper(self.start.x.new_tensor(factor * (val.counts > 0)))
         if self.run.weighs_by_rows or self.run.site_weights:
-            heaviest = self.rows.most_mass * (self.rows.agents / self.rows.mass)
+            heaviest = self.extremes.most_mass * (self.rows.agents / self.rows.mass)
             oracle.weigh(self.start.x.new_tensor(self.weights), heaviest)
         return oracle
 

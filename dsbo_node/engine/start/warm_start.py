@@ -26,6 +26,8 @@ from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import Named
 from dsbo_node.problems.supervised import Supervised
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.summaries.setup import EarlierInputs, EarlierProgress, EarlierRunSummary
+from dsbo_node.summaries.tensors import TensorContent
 
 
 @dataclass(frozen=True)
@@ -40,25 +42,22 @@ class EarlierRun:
     members: list[str] = field(default_factory=list)  # that wrote the checkpoint, if it says
 
     @property
-    def standing(self) -> list[Any]:
-        return [self.done, not self.is_checkpoint, self.members]
+    def progress(self) -> EarlierProgress:
+        return EarlierProgress(self.done, not self.is_checkpoint, tuple(self.members))
 
+    @property
+    def inputs(self) -> EarlierInputs:
+        return EarlierInputs(
+            schema=self.description["schema"],
+            base_checksum=self.description.get("base"),
+            held_out=self.description.get("held_out"),
+        )
 
-@dataclass(frozen=True)
-class AgreedEarlierRun:
-    """What all agents together find of it."""
-
-    description: dict[str, Any]
-    some_lack_a_result: bool
-    newest: list[Any]  # the `standing` of the newest that any has
-    recording_sites: list[str] | None  # see `Setup`
-
-    def counts(self, name: str, earlier: EarlierRun) -> bool:
+    def is_up_to_date(self, site: str, newest: EarlierProgress) -> bool:
         """A result is stale beside later checkpoints, and so is all that an absent site has."""
-        done, is_result, members = self.newest
-        if is_result:
-            return not earlier.is_checkpoint and bool(earlier.done == done)
-        return earlier.is_checkpoint and name in (members or [name])
+        if newest.is_result:
+            return not self.is_checkpoint and self.done == newest.round
+        return self.is_checkpoint and (not newest.members or site in newest.members)
 
 
 def add_own_variables(snapshot: Snapshot, setup: Setup, point: Point) -> None:
@@ -87,23 +86,22 @@ class WarmStart:
         self._found = [_newest(RunFolder(path), agent.name, shared) for agent in agents]
         self._records = {a.name: read_split_record(RunFolder(path).node(a.name)) for a in agents}
 
-    def survey(self, transport: Transport) -> AgreedEarlierRun:
+    def survey(self, transport: Transport) -> EarlierRunSummary:
         found = [earlier for earlier in self._found if earlier]
-        own: list[Any] = [
-            found[0].description if found else None,
-            not any(earlier.untrained for earlier in found),
-            max((earlier.standing for earlier in found), default=[]),
-            next((found[1] for found in self._records.values() if found), None),
-        ]
-        agreed: Any = transport.merge(
-            own, lambda a, b: [a[0] or b[0], a[1] or b[1], max(a[2], b[2]), a[3] or b[3]]
+        agreed = transport.merge(
+            EarlierRunSummary(
+                inputs=found[0].inputs if found else None,
+                newest=max((earlier.progress for earlier in found), default=None),
+                some_lack_a_result=not any(earlier.untrained for earlier in found),
+                recording_sites=next((each[1] for each in self._records.values() if each), None),
+            )
         )
-        if agreed[0] is None:
+        if agreed.inputs is None:
             raise SettingError(
                 "init_from",
                 f"no node finds a result or checkpoint in {self._path}; name a run directory",
             )
-        return AgreedEarlierRun(*agreed)
+        return agreed
 
     def earlier_splits(self, sites: Sequence[str], plan: Plan) -> dict[str, EarlierSplits]:
         """By site. The rows of a site that has left may now be anywhere, under another name."""
@@ -114,14 +112,15 @@ class WarmStart:
             splits[name] = EarlierSplits(found[0] if found else NO_RECORD, is_complete)
         return splits
 
-    def apply(self, setup: Setup, survey: AgreedEarlierRun, transport: Transport) -> Point:
+    def apply(self, setup: Setup, survey: EarlierRunSummary, transport: Transport) -> Point:
         """The starting point. Frozen layers go into the modules, which no checkpoint holds."""
-        found = zip(setup.agents, self._found, strict=True)
-        counts = [bool(earlier and survey.counts(a.name, earlier)) for a, earlier in found]
-        self._warn_of_held_out_rows(setup, survey.description)
-        if setup.description.get("base") != survey.description.get(
-            "base", setup.description.get("base")
-        ):
+        assert survey.inputs and survey.newest
+        counts = [
+            earlier is not None and earlier.is_up_to_date(agent.name, survey.newest)
+            for agent, earlier in zip(setup.agents, self._found, strict=True)
+        ]
+        self._warn_of_held_out_rows(setup, survey.inputs)
+        if survey.inputs.base_checksum not in (None, setup.description.get("base")):
             raise SettingError("init_from", "the earlier run had another pretrained network")
         starts = []
         for prefix, layout, usual in (
@@ -131,14 +130,15 @@ class WarmStart:
             start = self._load(prefix, layout, usual.clone(), setup)
             # In float64 the mean of equal float32 values is exact.
             held = start.new_tensor(counts).double()[:, None]
-            sums = transport.agree(torch.cat([held, start[:, : layout.shared] * held], 1), "sum")
+            weighted = torch.cat([held, start[:, : layout.shared] * held], 1)
+            sums = transport.agree(weighted, "sum", content=TensorContent.EARLIER_VARIABLES)
             start[:, : layout.shared] = sums[1:] / sums[0]
             starts.append(start)
             if survey.some_lack_a_result:
                 self._share_untrained(layout, transport)
         return Point(*starts)
 
-    def _warn_of_held_out_rows(self, setup: Setup, earlier: dict[str, Any]) -> None:
+    def _warn_of_held_out_rows(self, setup: Setup, earlier: EarlierInputs) -> None:
         held_out = setup.description.get("held_out")
         has_unrecorded_splits = not setup.origins[0].split_record
         if not held_out and setup.run.data and setup.run.holdout_fraction(True):
@@ -146,7 +146,7 @@ class WarmStart:
                 "the earlier run may have been fitted on the rows that could be held out, so there "
                 "are no held-out scores; for a score to believe, give a test file of new rows"
             )
-        elif has_unrecorded_splits and held_out not in (None, earlier.get("held_out")):
+        elif has_unrecorded_splits and held_out not in (None, earlier.held_out):
             message = (
                 "the earlier run held out other rows, or none, so its model may have been fitted "
                 "on this run's held-out rows; believe only scores on test rows"
@@ -188,7 +188,7 @@ class WarmStart:
         has_them = any(earlier and earlier.untrained for earlier in self._found)
         # A mask may hold infinities, which cannot travel. Those entries are left as they are.
         offered = own.where(own.isfinite() & has_them, lowest)
-        agreed = transport.agree(offered[None], "max")
+        agreed = transport.agree(offered[None], "max", content=TensorContent.EARLIER_VARIABLES)
         pieces = agreed.where(agreed > lowest, own).split([tensor.numel() for tensor in tensors])
         for tensor, piece in zip(tensors, pieces, strict=True):
             tensor.copy_(piece.view(tensor.shape))

@@ -6,7 +6,6 @@ it from a checkpoint, and the simulator, which does it between two rounds, get t
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +21,8 @@ from dsbo_node.engine.views.carried_counts import carry_counts
 from dsbo_node.engine.views.stage import Stage
 from dsbo_node.errors import SettingError
 from dsbo_node.graph.timetable import View
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
+from dsbo_node.summaries.membership import CommonState, CommonStateOffer, MemberStatus, TensorSpec
+from dsbo_node.summaries.tensors import TensorContent
 
 _COMMON_PARTS = ("state", "progress", "stop", "oracle", "mixer")  # no site's own data is in them
 _OWN_X, _OWN_MODEL = "x", "model"  # beside the state's tensors, whose names all start with "state"
@@ -116,27 +116,25 @@ class Regrouping:
         common_names, lost = runner.algorithm.common_state, set(view.fresh)
         own = AgentRows(list(names), _by_agent(saved, common_names, len(names)) if saved else {})
         known = {*names, *self._parked.names} - lost
-        claim = [
-            [name for name in names if is_current and name not in lost],
-            [name for name in stage.held_names if name not in known],
-        ]
-        with disclosing(Disclosure.PROGRESS):
-            stayed, blanks = map(set, stage.transport.merge(claim, _joined_lists))
-        members = stage.graph.names
-        with disclosing(Disclosure.VARIABLES):
-            snapshot, shapes, x_held_from = _common_part(
-                stage, saved if is_current else None, own, stayed
+        status = stage.transport.merge(
+            MemberStatus(
+                stayed=tuple(name for name in names if is_current and name not in lost),
+                without_state=tuple(name for name in stage.held_names if name not in known),
             )
+        )
+        stayed, blanks = set(status.stayed), set(status.without_state)
+        members = stage.graph.names
+        snapshot, common = _share_common_state(stage, saved if is_current else None, own, stayed)
 
         if not stage.sends_times:  # so each node goes on with its own clock
             _set_seconds(snapshot, saved.get("progress").seconds if saved else 0.0)
 
         count, rows = len(stage.held), AgentRows(stage.held_names)
-        for path, (dtype, shape) in shapes.items():
+        for path, spec in common.agent_tensors.items():
             like = blank.get(path, own.tensors.get(path))  # local variables differ in size
-            size = shape if like is None else like.shape[1:]
+            size = spec.shape if like is None else like.shape[1:]
             rows.tensors[path] = stage.setup.start.x.new_zeros(
-                count, *size, dtype=getattr(torch, dtype)
+                count, *size, dtype=getattr(torch, spec.dtype)
             )
         for store in (self._parked, own):
             (store.without(lost) if lost else store).copy_into(rows)
@@ -151,7 +149,7 @@ class Regrouping:
 
         joined = np.array([name not in stayed for name in members])
         is_blank = np.array([name in blanks for name in members])
-        runner.enter(stage, snapshot, x_held_from)
+        runner.enter(stage, snapshot, common.x_held_from)
         carry_counts(saved, runner, joined)
         # Where nobody stayed, those that return go on from what they had.
         informed = ~is_blank if joined.all() else ~joined
@@ -177,50 +175,60 @@ def _by_agent(saved: Snapshot, common_names: Collection[str], count: int) -> dic
     return found
 
 
-def _common_part(
+def _share_common_state(
     stage: Stage, current: Snapshot | None, own: AgentRows, stayed: set[str]
-) -> tuple[Snapshot, dict[str, Any], int | None]:
-    """What all agents have alike, from one that stayed.
+) -> tuple[Snapshot, CommonState]:
+    """Give every member what all agents have alike, from the first one that stayed.
 
-    That is a snapshot without the tensors that are by agent, their shapes, and `x_held_from`.
+    The snapshot has the common tensors, but none of those that have a row for each agent.
     """
     donor = next((name for name in stage.graph.names if name in stayed), None)
-    offer, common = None, {}
+    offer, tensors = None, {}
     if current and (donor is None or donor in stage.held_names):
-        common = {
+        tensors = {
             path: tensor
             for path, tensor in current.tensors.items()
             if path.startswith("state.") and path not in own.tensors
         }
-        guard = current.get("guard") if "guard" in current.parts else None
-        offered_parts = Snapshot({name: current.parts[name] for name in _COMMON_PARTS})
-        if not stage.sends_times:
-            _set_seconds(offered_parts, 0.0)
-        offer = {
-            "parts": offered_parts.parts,
-            "x_held_from": guard and guard.x_held_from,
-            "by agent": {
-                path: [_type_name(tensor), tensor.shape[1:]]
-                for path, tensor in own.tensors.items()
-                if path.startswith("state.")
-            },
-            "common": {
-                path: [_type_name(tensor), tensor.shape, None if tensor.dim() else tensor.item()]
-                for path, tensor in common.items()
-            },
-        }
-    agreed: Any = stage.transport.merge(offer, lambda a, b: a or b)
-    snapshot = Snapshot(agreed["parts"])
-    for path, (type_name, shape, value) in agreed["common"].items():
-        dtype = getattr(torch, type_name)
-        if value is not None:  # it may be an infinity, which no agreement takes
-            snapshot.tensors[path] = torch.tensor(value, dtype=dtype)
+        offer = _describe_common_state(stage, current, own, tensors)
+    agreed = stage.transport.merge(CommonStateOffer(offer)).state
+    assert agreed, "a view begins only if one of its members holds the checkpoint"
+
+    snapshot = Snapshot(agreed.stored_parts)
+    for path, spec in agreed.common_tensors.items():
+        dtype = getattr(torch, spec.dtype)
+        if spec.value is not None:  # It may be an infinity, which no agreement takes.
+            snapshot.tensors[path] = torch.tensor(spec.value, dtype=dtype)
         elif len(stage.held) == len(stage.graph):
-            snapshot.tensors[path] = common[path]
+            snapshot.tensors[path] = tensors[path]
         else:
-            offered = common.get(path, torch.zeros(shape)).double()
-            snapshot.tensors[path] = stage.transport.agree(offered[None], "sum").to(dtype)
-    return snapshot, agreed["by agent"], agreed["x_held_from"]
+            offered = tensors.get(path, torch.zeros(spec.shape)).double()
+            total = stage.transport.agree(offered[None], "sum", content=TensorContent.VARIABLES)
+            snapshot.tensors[path] = total.to(dtype)
+    return snapshot, agreed
+
+
+def _describe_common_state(
+    stage: Stage, current: Snapshot, own: AgentRows, common_tensors: Mapping[str, Tensor]
+) -> CommonState:
+    offered = Snapshot({name: current.parts[name] for name in _COMMON_PARTS})
+    if not stage.sends_times:
+        _set_seconds(offered, 0.0)
+    return CommonState(
+        stored_parts=offered.parts,
+        x_held_from=current.get("guard").x_held_from if "guard" in current.parts else None,
+        agent_tensors={
+            path: TensorSpec(_type_name(tensor), tuple(tensor.shape[1:]))
+            for path, tensor in own.tensors.items()
+            if path.startswith("state.")
+        },
+        common_tensors={
+            path: TensorSpec(
+                _type_name(tensor), tuple(tensor.shape), None if tensor.dim() else tensor.item()
+            )
+            for path, tensor in common_tensors.items()
+        },
+    )
 
 
 def _set_seconds(snapshot: Snapshot, seconds: float) -> None:
@@ -229,7 +237,3 @@ def _set_seconds(snapshot: Snapshot, seconds: float) -> None:
 
 def _type_name(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
-
-
-def _joined_lists(a: list[list[str]], b: list[list[str]]) -> list[list[str]]:
-    return [ours + theirs for ours, theirs in zip(a, b, strict=True)]

@@ -17,7 +17,7 @@ from dsbo_node.engine.saving.archive import Archive, is_last
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.spending import account_for_privacy, limit_rounds, require_whole_ledger
 from dsbo_node.engine.start.founding import Founding
-from dsbo_node.engine.start.preparation import Preparation, require_same
+from dsbo_node.engine.start.preparation import Preparation
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.engine.views.attendance import Attendance
 from dsbo_node.engine.views.regrouping import Regrouping
@@ -29,8 +29,9 @@ from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.timetable import View
 from dsbo_node.lifecycle.recovery import Resumption
 from dsbo_node.plan import Plan
-from dsbo_node.privacy.disclosures import Disclosure, disclosing
 from dsbo_node.run_warnings import Warn
+from dsbo_node.summaries.membership import RunRecordOffer, StoredRunRecord
+from dsbo_node.summaries.setup import require_same
 
 
 class SimulatedFleet(Protocol):
@@ -176,21 +177,19 @@ class Staging:
         self, saved: Snapshot | None, transport: Transport
     ) -> tuple[Attendance, Founding | None]:
         """Take both from any member that holds the checkpoint. Round 0 has no founding yet."""
-        offer: Any = None
-        shared = self._plan.shared_settings()
+        settings = self._plan.shared_settings()
+        own_record = None
         if saved:
             parts = {name: saved.parts[name] for name in ("attendance", "founding")}
-            offer = [parts, self._name, shared]
-        # A number that tells this try at the run from any other, unless it has one already.
-        with disclosing(Disclosure.SETTINGS):
-            offer, drawn = transport.merge([offer, secrets.randbits(31)], _first_of_each)
-        agreed = offer[0] if offer else {}
-        if offer:
-            require_same(offer[2], f"at {offer[1]}", shared, f"at {self._name}")
-        if not agreed:
-            return replace(Attendance.of(None, self._plan.graph.names), attempt=drawn), None
-        past = Snapshot(agreed)
-        return Attendance.of(past, self._plan.first_roster), past.get("founding", Founding())
+            own_record = StoredRunRecord(site=self._name, settings=settings, stored_parts=parts)
+        agreed = transport.merge(RunRecordOffer(own_record, attempt=secrets.randbits(31)))
+        if agreed.record is None:
+            attendance = Attendance.of(None, self._plan.graph.names)
+            return replace(attendance, attempt=agreed.attempt), None
+        record = agreed.record
+        require_same(record.settings, f"at {record.site}", settings, f"at {self._name}")
+        past = Snapshot(record.stored_parts)
+        return Attendance.of(past, self._plan.first_roster), Founding.from_snapshot(past)
 
     def _kept_while_empty(self, attendance: Attendance) -> View:
         """Whose models a run without members shows."""
@@ -243,10 +242,6 @@ class Staging:
             return {}
         absent = own_accuracies(self._everyone, *self._regrouping.absent_models)
         return absent | own_accuracies(self._everyone, runner.stage.held_names, runner.point)
-
-
-def _first_of_each(a: list[Any], b: list[Any]) -> list[Any]:
-    return [ours or theirs for ours, theirs in zip(a, b, strict=True)]
 
 
 def _is_on(attendance: Attendance, graph: Graph) -> bool:

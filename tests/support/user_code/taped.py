@@ -18,6 +18,7 @@ from dsbo_node.engine import engine, rounds
 from dsbo_node.engine.comm.private_transport import PrivateTransport
 from dsbo_node.engine.start import loading, setup
 from dsbo_node.privacy.curator import Curator
+from dsbo_node.summaries.rows import NoisedRowCounts
 
 
 class Taped(Logistic):
@@ -48,15 +49,19 @@ def _tape():
     secrets.randbits = lambda bits: 1  # it tells two tries at a run apart, and reads no rows
 
 
+def _without_noise(exact, curator):
+    return NoisedRowCounts(exact.agents, exact.train, exact.val, exact.holdout, exact.by_class)
+
+
 def _take_out(protection):
     oracle, gather = setup.Setup.oracle, engine.gather_traffic
-    PrivateTransport._opened = lambda self: self._inner
+    PrivateTransport._prepare_to_send = lambda self, disclosures: None
     owner, name, replacement = {
         "gradients": (setup.Setup, "oracle", lambda self: oracle(self, exact=True)),
-        "scores": (rounds, "PrivateEvaluator", lambda *given: rounds.Evaluator(*given[:3])),
+        "scores": (rounds, "PrivateEvaluator", lambda *given: rounds.ExactEvaluator(*given[:3])),
         "tables": (source, "PrivateAgreement", lambda *given: source.Agreement(*given[:-1])),
         "threshold": (noised_levels, "NormalDist", lambda: SimpleNamespace(inv_cdf=lambda p: 99)),
-        "classes": (loading, "_noised", lambda exact, curator: exact),
+        "classes": (loading, "_noised", _without_noise),
         "histograms": (
             Curator,
             "sampled_histogram",

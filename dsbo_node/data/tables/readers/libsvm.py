@@ -15,9 +15,10 @@ from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.findings import Finding, Unreadable
 from dsbo_node.data.tables.indexed import IndexedCells
 from dsbo_node.data.tables.readers.packing import count_lines, first_text, text_lines
-from dsbo_node.data.tables.readers.table import MAX_FEATURES, RawColumn, Table
+from dsbo_node.data.tables.readers.table import RawColumn, Table
 from dsbo_node.data.tables.spelling import marker_values
 from dsbo_node.errors import DataError
+from dsbo_node.limits import MAX_FEATURES
 
 MOST_NAMED = 5
 CHARACTERS_AT_ONCE = 4 * 2**20

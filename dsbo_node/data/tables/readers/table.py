@@ -13,7 +13,6 @@ from dsbo_node.errors import DataError
 MAX_BYTES = 2 * 2**30  # unpacked
 MAX_VALUES = 250_000_000  # that are stored: every cell of a table, and the pairs of a LIBSVM file
 MAX_COLUMNS = 20_000  # named or dense ones
-MAX_FEATURES = 2_000_000  # of sparse rows
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ import json
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
-from dsbo_node.graph.timetable import Pair
+from dsbo_node.summaries.base import Summary
+from dsbo_node.summaries.signals import PROGRESS
 
 # A lineage lists no more views than this, so that a `PresenceReport` fits into one frame.
 MAX_VIEW_DIGESTS = 2000
@@ -34,7 +35,7 @@ def digest_views(views: Iterable[Mapping[str, Any]]) -> tuple[ViewDigest, ...]:
 
 @dataclass(frozen=True)
 class CheckpointLineage:
-    """Says who wrote a checkpoint, and which views led to it; see `view_decision.py`.
+    """Says who wrote a checkpoint, and which views led to it; see `lifecycle.view_decision`.
 
     Attributes:
         term: The term of the members that wrote it.
@@ -47,7 +48,7 @@ class CheckpointLineage:
 
     term: int
     members: tuple[str, ...]
-    cut: tuple[Pair, ...] = ()
+    cut: tuple[tuple[str, str], ...] = ()
     attempt: int = 0
     is_last: bool = False
     view_digests: tuple[ViewDigest, ...] = (_BEFORE_ANY_VIEW,)
@@ -120,3 +121,15 @@ class FolderInventory:
     def lacks(self, done: int, stamp: int) -> bool:
         """Return whether the node has never written this checkpoint. A damaged file may be it."""
         return done not in self.checkpoints or self.checkpoints[done] not in (stamp, None)
+
+
+@dataclass(frozen=True)
+class FolderInventories(Summary):
+    """This lists all nodes' inventories. Where members may change, signals carry them instead."""
+
+    disclosures = (PROGRESS,)
+
+    inventories: tuple[FolderInventory, ...]
+
+    def join(self, other: Self) -> "FolderInventories":
+        return FolderInventories(self.inventories + other.inventories)

@@ -1,0 +1,83 @@
+"""These functions turn a model's outputs on some rows into the exact sums of `summaries.scores`."""
+
+import torch
+from torch import Tensor
+
+from dsbo_node.engine.evaluation.class_scores import count_classes, flatten_labels, predict_classes
+from dsbo_node.errors import SettingError
+from dsbo_node.summaries.scores import (
+    ClassCounts,
+    LossMoments,
+    MultiLabelCounts,
+    RegressionMoments,
+    SplitScores,
+)
+
+
+def sum_predictions(outputs: Tensor, targets: Tensor, classifies: bool) -> SplitScores:
+    """Compare the outputs with the targets. The first axis of both is the rows."""
+    if classifies:
+        return SplitScores(classes=_sum_classification(outputs, targets))
+    outputs = outputs.reshape(len(targets), -1)
+    targets = targets.reshape(len(targets), -1)
+    return SplitScores(
+        regression=_sum_regression(outputs, targets),
+        multi_label=_sum_as_labels(outputs, targets) if targets.shape[1] > 1 else None,
+    )
+
+
+def _sum_classification(outputs: Tensor, targets: Tensor) -> ClassCounts:
+    outputs, labels = flatten_labels(outputs, targets)
+    classes = count_classes(outputs)
+    if labels.min() < 0 or labels.max() >= classes:
+        raise SettingError(
+            "problem",
+            f"`predict` scores the classes 0 to {classes - 1}, but other labels occur; "
+            "number classes from 0, or make a regression's targets floats",
+        )
+    return _count_by_class(outputs, labels)
+
+
+def _count_by_class(outputs: Tensor, labels: Tensor) -> ClassCounts:
+    classes = count_classes(outputs)
+    correct_labels = labels[predict_classes(outputs) == labels]
+    return ClassCounts(
+        correct=tuple(correct_labels.bincount(minlength=classes).tolist()),
+        rows=tuple(labels.bincount(minlength=classes).tolist()),
+    )
+
+
+def _sum_regression(outputs: Tensor, targets: Tensor) -> RegressionMoments:
+    values = targets.double()
+    errors = (outputs - values).square()
+    return RegressionMoments(
+        count=values.numel(),
+        t=float(values.sum()),
+        t2=float((values**2).sum()),
+        t3=float((values**3).sum()),
+        t4=float((values**4).sum()),
+        e=float(errors.sum()),
+        et=float((errors * values).sum()),
+        et2=float((errors * values**2).sum()),
+        e2=float(errors.square().sum()),
+    )
+
+
+def _sum_as_labels(outputs: Tensor, targets: Tensor) -> MultiLabelCounts:
+    is_binary = torch.logical_or(targets == 0, targets == 1)
+    return MultiLabelCounts(
+        values_not_binary=int((~is_binary).sum()),
+        rows_not_one_hot=int((targets.sum(1) != 1).sum()),
+        as_labels=_count_by_class(outputs.reshape(-1, 1), (targets > 0).long().flatten()),
+    )
+
+
+def sum_row_losses(losses: Tensor, groups: int) -> LossMoments:
+    """Sum one loss for each row, where the rows of a group all have that group's mean loss."""
+    values = losses.double()
+    return LossMoments(
+        total=float(values.sum()),
+        squares=float(values.square().sum()),
+        rows=values.numel(),
+        groups=groups,
+    )

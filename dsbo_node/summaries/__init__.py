@@ -1,0 +1,13 @@
+"""This package defines everything that a site sends to other sites, apart from protocol framing.
+
+A site sends three kinds of message:
+
+- A summary goes through `Transport.merge`. `base` says what a summary is, and the modules `setup`,
+  `rows`, `tables`, `sparse_tables`, `scores`, `noised_scores`, `evaluation`, `progress`,
+  `membership` and `inventory` define all that exist.
+- A tensor goes through `Transport.mix`, `swap` or `agree`, with a `tensors.TensorContent`.
+- Handshakes and the lifecycle's signals go over the links themselves; see `signals`.
+
+Each declares its `disclosure.Disclosure`s. From those, `catalog` derives the list that users see,
+and a private run's transport decides what may pass. Nothing here imports torch.
+"""

@@ -1,0 +1,66 @@
+"""A disclosure says, in words for users, what a message tells about the site that sends it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from dsbo_node.config.run import Run
+from dsbo_node.privacy.accounting import Use
+
+
+class Topic(StrEnum):
+    """A topic is one line of the list of what leaves a site. The list has this order."""
+
+    SETTINGS = "settings"
+    ROW_COUNTS = "row counts"
+    COLUMNS = "columns"
+    INDICES = "indices"
+    LEVELS = "levels"
+    MOMENTS = "moments"
+    CLASS_COUNTS = "class counts"
+    EARLIER_RUN = "earlier run"
+    STEP_SIZES = "step sizes"
+    VARIABLES = "variables"
+    BATCH_NORM = "batch norm"
+    SCORES = "scores"
+    TIMES = "times"
+    PROGRESS = "progress"
+    WARNINGS = "warnings"
+    ERRORS = "errors"
+
+
+def _always(run: Run) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    """A disclosure describes one thing that a message holds, without and with `privacy`.
+
+    Attributes:
+        topic: The line of the list on which the description stands.
+        plain: What is sent without `privacy`, or None if only private runs send it.
+        private: What is sent under `privacy`. If it is None, a private run refuses the message.
+        is_left_out_under_privacy: The sender omits or zeroes this part in a private run, so the
+            rest of the message may pass although this part has no private form.
+        paid_by: The noised releases that the private form is made from. Without any, that form is
+            public, and outside the guarantee.
+        applies_to: Says whether a run with the given settings can send it at all.
+    """
+
+    topic: Topic
+    plain: str | None = None
+    private: str | None = None
+    is_left_out_under_privacy: bool = False
+    paid_by: tuple[Use, ...] = ()
+    applies_to: Callable[[Run], bool] = _always
+
+    @classmethod
+    def public(cls, topic: Topic, description: str) -> "Disclosure":
+        """Describe something that is sent in the same form with and without `privacy`."""
+        return cls(topic, plain=description, private=description)
+
+
+def are_allowed_under_privacy(disclosures: Iterable[Disclosure]) -> bool:
+    """Say whether a private run may send a message that makes all of these disclosures."""
+    return all(each.private or each.is_left_out_under_privacy for each in disclosures)
