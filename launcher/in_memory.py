@@ -68,16 +68,14 @@ class TableFiles:
             try:
                 yield files
             except DsboError as error:
-                message = str(error)
-                if files.are_used:  # advice on how a file was saved does not apply
-                    message = re.sub("; for another separator set delimiter.*", "", message)
-                for path, name in files._names.items():
-                    message = message.replace(f"train: {path}", "train: ...").replace(path, name)
-                if message == str(error):
-                    raise
-                raise (InputError if isinstance(error, InputError) else type(error))(
-                    message
-                ) from None
+                error.args = (files._name_tables_in(str(error)),)
+                raise
+
+    def _name_tables_in(self, message: str) -> str:
+        """Replace the temporary paths, which mean nothing to the user, by the tables' names."""
+        for path, name in self._names.items():
+            message = message.replace(path, name)
+        return message
 
     @property
     def are_used(self) -> bool:

@@ -89,6 +89,17 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None)
 
 
+def _character_at(error: yaml.MarkedYAMLError, text: bytes | str) -> str:
+    """Return the character at which the parser has given up, or an empty text."""
+    if isinstance(text, bytes):
+        text = text.decode("utf-8-sig", errors="replace")
+    lines = text.splitlines()
+    mark = error.problem_mark
+    if mark is None or mark.line >= len(lines):
+        return ""
+    return lines[mark.line][mark.column : mark.column + 1]
+
+
 def _parse(text: bytes | str, name: str) -> tuple[Any, yaml.Node | None]:
     try:
         loader = _Loader(text)
@@ -97,9 +108,9 @@ def _parse(text: bytes | str, name: str) -> tuple[Any, yaml.Node | None]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
-        is_tab = "tab" in problem or "cannot start any token" in problem
-        tabs = "; indent with spaces, not tabs, and quote text that starts with a sign" * is_tab
-        raise InputError(f"{name}{line}: not valid YAML: {problem}{tabs}") from None
+        if _character_at(error, text) in ("\t", "@", "`", "%"):
+            problem += "; indent with spaces, not tabs, and quote text that starts with a sign"
+        raise InputError(f"{name}{line}: not valid YAML: {problem}") from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"{name}: not text ({error.reason}); save it as UTF-8") from None
     except (ValueError, LookupError, AttributeError) as error:  # as from `!!bool maybe`

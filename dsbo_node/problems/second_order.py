@@ -21,15 +21,23 @@ def require_twice_differentiable(loss: Tensor, y: Tensor) -> None:
     # `once_differentiable` marks its dead end only if what flows back into it has a gradient.
     seed = torch.ones_like(loss, requires_grad=True)
     (gradient,) = torch.autograd.grad(loss, y, seed, create_graph=True)
-    seen, ahead = set(), [gradient.grad_fn]
-    while ahead:
-        if (node := ahead.pop()) is not None and node not in seen:
-            if node.name() in _DEAD_ENDS:
-                raise NoSecondDerivative
-            seen.add(node)
-            ahead += [following for following, _ in node.next_functions]
-    if not seen:
+    if gradient.grad_fn is None or _has_dead_end(gradient):
         raise NoSecondDerivative
+
+
+def _has_dead_end(gradient: Tensor) -> bool:
+    """Return whether the graph that has computed a gradient holds a step without a derivative."""
+    seen = set()
+    pending = [gradient.grad_fn]
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen:
+            continue
+        if node.name() in _DEAD_ENDS:
+            return True
+        seen.add(node)
+        pending += [following for following, _ in node.next_functions]
+    return False
 
 
 def products(gradient: Tensor, inputs: tuple[Tensor, ...], along: Tensor) -> tuple[Tensor, ...]:
@@ -39,6 +47,6 @@ def products(gradient: Tensor, inputs: tuple[Tensor, ...], along: Tensor) -> tup
             gradient, inputs, along, retain_graph=True, materialize_grads=True
         )
     except RuntimeError as error:
-        if "not implemented" in str(error):
+        if isinstance(error, NotImplementedError) or _has_dead_end(gradient):
             raise NoSecondDerivative from None
         raise

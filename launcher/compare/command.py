@@ -117,7 +117,7 @@ def _warnings(design: Design, outcomes: Sequence[Outcome], rows: Sequence[Row]) 
         who = row["method"] + (f" in {row['scenario']}" if row["scenario"] else "")
         if row["edge"]:
             yield f"the best candidate of {who} is at the edge of its grid ({row['edge']})"
-        if row["status"].startswith("refused"):
+        if row["was_refused"]:
             yield f"{who} was refused: {row['cause']}"
         if design.equal and (missed := missed_amount(design.equal, row["histories"])):
             yield f"{who} {missed}; compare its curves at equal cost, and not its last scores"

@@ -74,6 +74,7 @@ def best_rows(design: Design, outcomes: Sequence[Outcome]) -> list[Row]:
         row |= _totals(finished) | {
             "edge": "; ".join(f"{key}: try {way}" for key, way in edges.items()),
             "cause": next((o.cause for o in best if o.cause), ""),
+            "was_refused": any(o.status == "refused" for o in best),
             "seeds": [o.trial.seed for o in finished],
             "histories": [o.history for o in finished],
         }
@@ -88,7 +89,9 @@ def _totals(seeds: list[Outcome]) -> Row:
 
 
 def without_curves(row: Row) -> Row:
-    return {key: value for key, value in row.items() if key not in ("seeds", "histories")}
+    return {
+        key: value for key, value in row.items() if key not in ("was_refused", "seeds", "histories")
+    }
 
 
 def _merit(design: Design, seeds: list[Outcome]) -> tuple[int, float]:

@@ -139,6 +139,22 @@ def test_a_tag_on_the_wrong_text_is_an_input_error(value):
         Plan.read("run.yaml")
 
 
+@pytest.mark.parametrize(
+    ("text", "has_advice"),
+    [
+        ("data:\n\tname: synthetic", True),
+        ("data:\n  name: synthetic\n\trows: 9", True),
+        ("data: {target: é, id: @id}", True),
+        ("data: {name: synthetic", False),
+    ],
+)
+def test_advice_on_tabs_and_signs_comes_only_where_one_is_the_cause(text, has_advice):
+    Path("run.yaml").write_text(text, "utf-8")
+    with pytest.raises(InputError, match="not valid YAML") as refusal:
+        Plan.read("run.yaml")
+    assert ("indent with spaces" in str(refusal.value)) == has_advice
+
+
 def test_a_name_with_a_tilde_that_is_no_users_is_a_plain_name():
     Path("~graph.yaml").write_text("{kind: ring, nodes: 2}")
     plan = Plan.read(small(topology="~graph.yaml", init_from="~old/run"))

@@ -106,6 +106,7 @@ def test_an_error_names_the_table_and_never_prints_its_rows(run):
             in_memory([secret], target="stat"),
             "the table at topology.nodes.a.data has no column 'stat'",
         ),
+        (in_memory([secret], target="zzz"), "has no column 'zzz'.*; its header is [^;]*$"),
         (in_memory([secret]) | {"data": secret}, "data: a table cannot stand here"),
         (in_memory([secret]) | {"seed": secret}, "seed: a table cannot stand here"),
         (in_memory([secret[["pump", "age"]].to_numpy().tolist()]), "expected a path, got a list"),

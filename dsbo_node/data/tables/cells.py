@@ -90,11 +90,11 @@ class Cells:
         value = str(self.texts.values[self.texts.codes[row]])[:40]
         return f"{self._path}, row {self._numbers[row]}, column '{self.name}': {value!r}"
 
-    def error(self, wrong: Mask, cause: str, **fix: Any) -> Unreadable:
+    def error(self, wrong: Mask, cause: str, advice: str, **fix: Any) -> Unreadable:
+        """Build the error that names the first wrong cell, its `cause`, and what to do about it."""
         count = int(wrong.sum())
         more = f" ({count:,} such cells)" if count > 1 else ""
-        what, semicolon, advice = cause.partition(";")
-        return unreadable(f"{self.describe(wrong)} {what}{more}{semicolon}{advice}", **fix)
+        return unreadable(f"{self.describe(wrong)} {cause}{more}; {advice}", **fix)
 
     @cached_property
     def texts(self) -> Texts:
@@ -162,7 +162,7 @@ class Cells:
         if (wrong := np.isnan(values) & ~self.missing).any():
             raise NotNumbers(self, values, wrong, other_fix)
         if (huge := abs(values) > 1e30).any():
-            raise self.error(huge, "is too large; list it under missing if it stands for unknown")
+            raise self.error(huge, "is too large", "list it under missing if it stands for unknown")
         return values
 
     def as_times(self, form: str | None) -> Times:
@@ -181,7 +181,7 @@ class Cells:
         if (wrong := (np.isnan(seconds) | (dated != has_date)) & ~self.missing).any():
             expected = f"of the form {form}" if form else "a date or time like the column's others"
             advice = "fix the cell, list it under missing, or give the column's form under dates"
-            raise self.error(wrong, f"is not {expected}; {advice}")
+            raise self.error(wrong, f"is not {expected}", advice)
         return Times(np.where(self.missing, np.nan, seconds), has_date)
 
     def _iso(self, texts: Sequence[str]) -> NDArray[np.float64]:
@@ -197,13 +197,11 @@ class Cells:
         texts, names = self.texts, names or {}
         too_long = _mask(compute.greater(compute.binary_length(texts.values), LONGEST_CATEGORY))
         if (wrong := too_long[texts.codes]).any():
-            cause = (
-                f"passes the limit of {LONGEST_CATEGORY:,} bytes for a category; ignore the column"
-            )
-            raise self.error(wrong, cause, ignore=[self.name])
+            cause = f"passes the limit of {LONGEST_CATEGORY:,} bytes for a category"
+            raise self.error(wrong, cause, "ignore the column", ignore=[self.name])
         if (broken := texts.matching("\n")).any():
-            cause = 'spans lines; close its quote ("), or ignore the column'
-            raise self.error(broken, cause, ignore=[self.name])
+            advice = 'close its quote ("), or ignore the column'
+            raise self.error(broken, "spans lines", advice, ignore=[self.name])
         spelt = [spelling(text) for text in texts.values.to_pylist()]
         renamed = np.array([level.casefold() in names for level in spelt])[texts.codes]
         levels = (
@@ -213,7 +211,7 @@ class Cells:
         listed = np.array([level.casefold() in known for level in levels])[texts.codes]
         missing = self.missing & ~listed & ~renamed  # NA may be a real category
         if only and declared and (unknown := ~listed & ~missing).any():
-            raise self.error(unknown, "is not among data.levels; fix the cell, or add it there")
+            raise self.error(unknown, "is not among data.levels", "fix the cell, or add it there")
         return Categories(levels, np.where(missing, -1, texts.codes))
 
 
@@ -224,11 +222,11 @@ class NotNumbers(Unreadable):
         self, cells: Cells, values: NDArray[np.float64], wrong: Mask, other_fix: str
     ) -> None:
         other = "," if cells.decimal == "." else "."
-        cause = (
-            f"is not a number; fix the cell (no thousands separators), set decimal: '{other}' if "
+        advice = (
+            f"fix the cell (no thousands separators), set decimal: '{other}' if "
             f"that is its decimal mark, list it under missing, or {other_fix}"
         )
-        super().__init__(cells.error(wrong, cause).findings)
+        super().__init__(cells.error(wrong, "is not a number", advice).findings)
         self.values, self.wrong = values, wrong
 
 

@@ -14,7 +14,7 @@ from dsbo_node.data.tables.indexed import IndexedCells, index_of
 from dsbo_node.data.tables.readers import layout, read_table
 from dsbo_node.data.tables.readers.table import RawColumn
 from dsbo_node.data.tables.spelling import folded, key
-from dsbo_node.errors import some, suggest
+from dsbo_node.errors import find_close_match, some, suggest
 
 ROLES = ("id", "site", "source", "trusted")
 
@@ -57,11 +57,15 @@ class Grid:
             return self.columns[key(name)]
         symptom = f"{self._path} has no column '{name}', which {user} needs"
         headers = [cells.name[:40] for cells in self.columns.values()]
-        is_misspelt = (fix := suggest(name, headers)).endswith("?") and not name.isdecimal()
+        is_misspelt = find_close_match(name, headers) is not None and not name.isdecimal()
         if is_misspelt and "delimiter" not in (self._table.layout or {}):
-            raise unreadable(f"{symptom}; {fix}")
-        found = f"its header is {some(map(repr, headers))}; {layout.HINT}"
-        raise self._misplaced_header(symptom, found)
+            raise unreadable(f"{symptom}; {suggest(name, headers)}")
+        found = f"its header is {some(map(repr, headers))}"
+        raise self._misplaced_header(symptom, self._with_layout_hint(found))
+
+    def _with_layout_hint(self, message: str) -> str:
+        """Add advice on separators and headers, unless the file's format names its own columns."""
+        return message if self._table.layout is None else f"{message}; {layout.HINT}"
 
     def _require_header(self) -> None:
         """A target that is given by its number may be found in a first row of data."""
@@ -88,7 +92,7 @@ class Grid:
 
     def _require_rows(self) -> None:
         if not len(self._table.numbers):
-            raise unreadable(f"{self._path} has no rows below its header; {layout.HINT}")
+            raise unreadable(self._with_layout_hint(f"{self._path} has no rows below its header"))
 
     def _name_indexed_columns(self, lowest_index: int) -> None:
         """Those of a LIBSVM file that the settings speak of become ordinary columns."""

@@ -52,13 +52,13 @@ def explain(
         is_ambiguous = all(re.fullmatch(_WITH_THOUSANDS, t) for t in cells.texts.among(with_mark))
         if is_ambiguous or file_uses_mark():
             return doubt
-        cause = f"is not a number; set decimal: '{mark}' if that is the file's decimal mark"
-        return cells.error(with_mark, cause, decimal=mark)
+        advice = f"set decimal: '{mark}' if that is the file's decimal mark"
+        return cells.error(with_mark, "is not a number", advice, decimal=mark)
     are_signs = not any(character.isalnum() for text in others for character in text)
     are_words = len(numbers) > FEW_LEVELS and all(_is_word(text) for text in others)
     if len(others) <= MOST_MARKERS and (are_signs or are_words):
-        cause = "is not a number; list it under missing if it stands for an unknown value"
-        return cells.error(wrong, cause, missing=others)
+        advice = "list it under missing if it stands for an unknown value"
+        return cells.error(wrong, "is not a number", advice, missing=others)
     if max_levels is None:
         return doubt
     if as_dates := explain_dates(cells):
@@ -71,11 +71,9 @@ def explain(
         shown = cells.texts.matching(_STARTS_LIKE_A_NUMBER) & ~cells.missing
         what = "starts like a number, but other cells are text"
     if len(numbers) + len(others) > max_levels:
-        cause = f"{what}; remove units and signs from numbers, or list the column under ignore"
-        return cells.error(shown, cause, ignore=[cells.name])
-    return cells.error(
-        shown, f"{what}; list the column under categorical", categorical=[cells.name]
-    )
+        advice = "remove units and signs from numbers, or list the column under ignore"
+        return cells.error(shown, what, advice, ignore=[cells.name])
+    return cells.error(shown, what, "list the column under categorical", categorical=[cells.name])
 
 
 def explain_dates(cells: Cells) -> Unreadable | None:
@@ -85,9 +83,13 @@ def explain_dates(cells: Cells) -> Unreadable | None:
     forms = times.fitting_formats(texts[:: len(texts) // 1000 + 1]) if texts else []
     if len(forms) > 1:
         choices = " or ".join(f'{{{cells.name}: "{form}"}}' for form in forms)
-        return cells.error(filled, f"is a date that can be read in two ways; set dates: {choices}")
-    cause = "is a date or time; give its form under dates"
-    return cells.error(filled, cause, dates={cells.name: forms[0]}) if forms else None
+        return cells.error(
+            filled, "is a date that can be read in two ways", f"set dates: {choices}"
+        )
+    if not forms:
+        return None
+    advice = "give its form under dates"
+    return cells.error(filled, "is a date or time", advice, dates={cells.name: forms[0]})
 
 
 def _is_word(text: str) -> bool:

@@ -83,7 +83,7 @@ class SheetReader:
                 found = cells.as_times(self._forms.get(key(field.name)))
                 if found.has_date != (field.kind == "dates") and not cells.missing.all():
                     raise cells.error(
-                        ~cells.missing, f"does not fit; the model learnt from {field.kind}"
+                        ~cells.missing, "does not fit", f"the model learnt from {field.kind}"
                     )
                 return found
             return self._numbers(cells, "empty it")
@@ -169,12 +169,14 @@ class SheetReader:
                 if marker.lower() not in (*BUILT_IN_MARKERS, "?"):
                     raise cells.error(
                         missing,
-                        f"counts as missing, but may be a class; give labels: {{'{marker}': null}} "
+                        "counts as missing, but may be a class",
+                        f"give labels: {{'{marker}': null}} "
                         f"to leave such rows out, or {{'{marker}': '{marker}'}} to keep it",
                     )
         if missing.any():
-            cause = "is no target; fill it in, or leave such rows out under labels"
-            raise cells.error(missing, cause, labels=dict.fromkeys(cells.texts.among(missing)))
+            advice = "fill it in, or leave such rows out under labels"
+            labels = dict.fromkeys(cells.texts.among(missing))
+            raise cells.error(missing, "is no target", advice, labels=labels)
         return column
 
     def _refuse_row_of_totals(self, cells: Cells, values: NDArray[np.float64]) -> None:
@@ -184,21 +186,26 @@ class SheetReader:
             sum(others), last, rel_tol=1e-6
         )
         if is_sum and abs(last) > max(map(abs, others)):
-            cause = "is the sum of the rows above; leave a row of totals out with skip_footer"
             is_last = np.arange(len(values)) == len(others)
-            raise cells.error(is_last, cause, skip_footer=(self._dialect.skip_footer or 0) + 1)
+            raise cells.error(
+                is_last,
+                "is the sum of the rows above",
+                "leave a row of totals out with skip_footer",
+                skip_footer=(self._dialect.skip_footer or 0) + 1,
+            )
 
     def _classes(self, cells: Cells, names: dict[str, str]) -> Categories:
         given, declared = self._settings, self._levels.get(key(cells.name), [])
         labels = cells.as_categories(declared, names=names)
         present = [] if declared else labels.present()
-        if any(re.fullmatch(r"[-+]?\d*[.,]\d+", label) for label in present):
+        has_fractions = any(re.fullmatch(r"[-+]?\d*[.,]\d+", label) for label in present)
+        if has_fractions:
             cause = "has fractions"
         elif len(present) > given.max_levels:
             cause = f"has more than {given.max_levels} different values"
         else:
             return labels
-        is_numeric = 2 * np.isnan(cells.parsed()).sum() < len(labels.codes) or "fractions" in cause
+        is_numeric = 2 * np.isnan(cells.parsed()).sum() < len(labels.codes) or has_fractions
         raise unreadable(
             f"{self._path}: the target '{cells.name}' {cause}; set task: regression if it is a "
             "quantity, else list its classes under data.levels",
@@ -214,7 +221,7 @@ class SheetReader:
         folder = self._path if self._path.is_dir() else self._path.parent
         paths = [os.path.join(folder, item) for item in items.to_pylist()]  # noqa: PTH118 (faster)
         if (absent := ~np.array([*map(os.path.isfile, paths)])).any():
-            raise cells.error(absent, f"is no file; paths start at {folder}")
+            raise cells.error(absent, "is no file", f"paths start at {folder}")
         return pa.array(paths)
 
     def _sheet(self, features: dict[str, Column | None], target: Column | None) -> Sheet:
@@ -247,6 +254,6 @@ def _flags(cells: Cells) -> NDArray[np.bool_]:
     words = np.array([level.casefold() for level in found.levels])
     filled = found.codes >= 0
     if (wrong := filled & ~np.isin(words, _YES + _NO)[found.codes]).any():
-        raise cells.error(wrong, "is neither yes nor no; write yes, no, 1, 0 or nothing")
+        raise cells.error(wrong, "is neither yes nor no", "write yes, no, 1, 0 or nothing")
     flags: NDArray[np.bool_] = filled & np.isin(words, _YES)[found.codes]
     return flags
