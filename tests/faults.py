@@ -124,15 +124,18 @@ class Trial:
             command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
         )
 
-    def wait_for(self, condition):
-        """False if the run ended first. It spins, because some moments are very short."""
-        deadline = time.monotonic() + 60
-        while not condition():
-            assert time.monotonic() < deadline, "the run hangs"
-            if self.launcher.poll() is not None:
-                return False
-            time.sleep(0.0002)
-        return True
+    def wait_for(self, condition, interval=0.0002):
+        """Wait until the condition holds, and return False if the run has ended first.
+
+        By default it looks very often, because some moments are very short.
+        """
+
+        def outcome():
+            if condition():
+                return "happened"
+            return "ended" if self.launcher.poll() is not None else None
+
+        return wait_until(outcome, interval=interval) == "happened"
 
     def signal(self, name, number):
         """To a process that the launcher started, never to a stranger with a recycled id."""
@@ -172,7 +175,7 @@ class Trial:
             lambda: card(self.out, name)["pid"] != before
         ):
             return False
-        time.sleep(self.random.uniform(0, 0.08))
+        time.sleep(self.random.uniform(0, 0.08))  # This picks the moment of the second kill.
         return self.signal(self.random.choice(NAMES), signal.SIGKILL)
 
     def tear_and_kill(self, name):
@@ -195,11 +198,10 @@ class Trial:
         before = [self.count(name, "started") for name in NAMES]
 
         def all_started():
-            time.sleep(0.02)
             now = (self.count(name, "started") for name in NAMES)
             return all(map(int.__gt__, now, before))
 
-        self.wait_for(all_started)
+        self.wait_for(all_started, interval=0.02)
         return True
 
     def count(self, name, event):
@@ -207,7 +209,7 @@ class Trial:
 
     def freeze(self, name):
         frozen = self.signal(name, signal.SIGSTOP)
-        time.sleep(self.random.uniform(0.2, 2 * SILENCE))
+        time.sleep(self.random.uniform(0.2, 2 * SILENCE))  # This is the freeze's duration.
         return self.signal(name, signal.SIGCONT) and frozen
 
     def cut_connections(self, _):
@@ -221,7 +223,7 @@ class Trial:
         """These two relays carry every edge between {a, d} and {b, c}, and a-d too."""
         for proxy in self.proxies[1::2]:
             proxy.flowing.clear()
-        time.sleep(self.random.uniform(SILENCE, 2 * SILENCE))
+        time.sleep(self.random.uniform(SILENCE, 2 * SILENCE))  # This is its duration.
         for proxy in self.proxies:
             proxy.flowing.set()
         return True
@@ -254,15 +256,14 @@ class Trial:
         before = self.count(other, "view")
 
         def have_gone_on():
-            time.sleep(0.02)
             return f"left={name}" in "".join(
                 log_of(self.out, other).split("event=view")[before + 1 :]
             )
 
         if not (self.wait_until_whole() and self.signal(name, signal.SIGSTOP)):
             return False
-        self.wait_for(have_gone_on)
-        time.sleep(self.random.uniform(0, 0.3))
+        self.wait_for(have_gone_on, interval=0.02)
+        time.sleep(self.random.uniform(0, 0.3))  # The absence lasts this much longer.
         return self.signal(name, signal.SIGCONT)
 
     def lose_disk(self, name):
@@ -324,18 +325,16 @@ class Trial:
         """Until all nodes hold the newest checkpoint, so that losing one folder loses no round."""
 
         def is_whole():
-            time.sleep(0.005)
             held = [set(checkpoints_of(self.out / "nodes" / name)) for name in NAMES]
             return max(set.intersection(*held), default=0) == max(set.union(*held), default=0) > 0
 
-        return self.wait_for(is_whole)
+        return self.wait_for(is_whole, interval=0.005)
 
     def reach(self, done):
         def there():
-            time.sleep(0.005)
             return any(line["round"] >= done for line in metrics_of(self.out))
 
-        return self.wait_for(there)
+        return self.wait_for(there, interval=0.005)
 
     def finish(self):
         _, errors = self.launcher.communicate(timeout=90)

@@ -1,7 +1,6 @@
 """The thread that runs a node's engine, from the top again in every epoch."""
 
 import threading
-from contextlib import suppress
 from typing import Literal, NoReturn
 
 import numpy as np
@@ -54,6 +53,7 @@ class EngineThread(threading.Thread):
         self._has_launcher = has_launcher
         self._epoch = driver.mesh.epoch
         self._term = 0
+        self._has_started = False  # This says whether the current epoch has got as far as rounds.
 
     def run(self) -> None:
         driver = self._driver
@@ -69,9 +69,13 @@ class EngineThread(threading.Thread):
                 while True:
                     with driver.activity.waiting_for("its links"):
                         self._epoch = driver.mesh.wait_for_usable_epoch()
-                    with suppress(EpochEnded):
+                    self._has_started = False
+                    try:
                         driver.notify(inputs.EngineDone(self._run_epoch(engine)))
                         return
+                    except EpochEnded:
+                        if self._has_started:
+                            log.info("interrupted", epoch=self._epoch.number)
         except BaseException as error:
             driver.report_exception(error)
 
@@ -141,6 +145,7 @@ class EngineThread(threading.Thread):
         if isinstance(event, Started):
             self._record_start()
             self._driver.notify(event, self._epoch)
+            self._has_started = True
         elif isinstance(event, Committed | ResultsWritten):
             self._driver.notify(event)
 

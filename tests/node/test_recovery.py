@@ -127,6 +127,10 @@ def start_by_hand(spawn, file, name, out=None):
     return spawn("node", file, "--name", name, "--out", out or name)
 
 
+def has_left_its_rounds(name):
+    return "event=interrupted" in log_of(name, name).rpartition("event=started")[2]
+
+
 @pytest.mark.slow
 def test_a_wrong_folder_and_a_second_copy_are_refused_and_the_rest_go_on(run, spawn, tmp_path):
     file = write(tmp_path, small(rounds=2000, topology=addressed("abc"), checkpoint_every=50))
@@ -134,7 +138,8 @@ def test_a_wrong_folder_and_a_second_copy_are_refused_and_the_rest_go_on(run, sp
     wait_for_round("a", 200)
     b.kill()
     wait_until(lambda: "link lost" in log_of("a", "a") and "link lost" in log_of("c", "c"))
-    time.sleep(0.5)  # for a file that was being written
+    # Until its engine has given up the epoch, a node may still be writing a checkpoint.
+    wait_until(lambda: all(has_left_its_rounds(name) for name in "ac"))
     before = contents("a") | contents("c")
     lost = start_by_hand(spawn, file, "b", "wrong")
     assert lost.wait() == 2
@@ -177,7 +182,7 @@ def test_a_link_that_keeps_breaking_allows_progress_or_is_named(spawn, tmp_path,
         launcher = spawn("run", file, "--out", "out")
         wait_for_round("out", 0)
         while launcher.poll() is None:
-            time.sleep(1.5)
+            time.sleep(1.5)  # This is the fault: each connection lasts only so long.
             proxy.cut()
     if pause < 1:
         assert (launcher.returncode, summary_of("out")["rounds"]) == (0, 300)

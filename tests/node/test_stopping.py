@@ -2,17 +2,24 @@
 
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
 import dsbo
 from tests.support.builders import awkward, small, write
-from tests.support.outputs import checkpoints_of, metrics_of, schema_of, summary_of, wait_for_round
+from tests.support.outputs import checkpoints_of, log_of, metrics_of, schema_of, summary_of
 from tests.support.processes import cli, wait_until
 
 RARELY = {"eval_every": 10**6}
+
+
+def wait_for_slow_step():
+    """Wait until the problem `Slow` is in a step, and has worked on it since this call."""
+    working = Path("working")
+    wait_until(working.exists)
+    size = working.stat().st_size
+    wait_until(lambda: working.stat().st_size >= size + 2)
 
 
 @pytest.mark.parametrize(
@@ -21,8 +28,7 @@ RARELY = {"eval_every": 10**6}
 def test_a_stop_waits_for_slow_rounds_and_leaves_a_result_everywhere(spawn, tmp_path, how, pause):
     file = write(tmp_path, awkward(rounds=10**6, kind="Slow", pause=pause) | RARELY)
     launcher = spawn("run", file, "--out", "out", stdout=subprocess.PIPE)
-    wait_for_round("out", 0)
-    time.sleep(0.5)
+    wait_for_slow_step()
     if how == "sigterm":
         launcher.terminate()
     else:
@@ -41,11 +47,13 @@ def test_a_stop_waits_for_slow_rounds_and_leaves_a_result_everywhere(spawn, tmp_
 def test_a_second_ctrl_c_ends_a_round_at_once(spawn, tmp_path, command):
     file = write(tmp_path, awkward(1, kind="Slow", pause=600))
     process = spawn(command[0], file, *command[1:], "--out", "out", stdout=subprocess.PIPE)
-    wait_for_round("out", 0)
-    for _ in range(2):
-        time.sleep(0.5)
-        assert process.poll() is None
-        process.send_signal(signal.SIGINT)
+    wait_for_slow_step()
+    process.send_signal(signal.SIGINT)
+    if "--backend=sim" not in command:
+        wait_until(lambda: "event=stopping" in log_of("out", "node-0"))
+    wait_for_slow_step()  # The simulator handles signals in the thread that does this step.
+    assert process.poll() is None
+    process.send_signal(signal.SIGINT)
     assert process.wait(30) == 130
     assert "No checkpoint had been written yet" in process.stdout.read()
     assert summary_of("out")["status"] == "stopped"

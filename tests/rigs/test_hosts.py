@@ -95,16 +95,16 @@ def test_ssh_to_three_hosts_through_a_partition_and_a_death(hosts, run, spawn, t
     launcher = spawn("run", file, "--backend", "ssh", "--out", "out")
     wait_for_round("out", 200)
     assert "running" in cli("status", "out").stdout
+    (log,) = Path().glob("home-*/*/*/nodes/b/private/node.log")
     sh("ip", "link", "set", "h2", "nomaster")
-    time.sleep(5)
+    time.sleep(5)  # This is the partition's least duration, which ssh must outlast.
+    wait_until(lambda: "link lost" in log.read_text())
     sh("ip", "link", "set", "h2", "master", "rig")
     wait_for_round("out", metrics_of("out")[-1]["round"] + 200)
     (card,) = Path("home-h3").glob("*/*/nodes/d/node.json")
     os.kill(json.loads(card.read_text())["pid"], signal.SIGKILL)
     assert launcher.wait(120) == 0, launcher.stderr.read()
     assert result_bytes("out") == result_bytes("out/nodes/d") == expected
-    (log,) = Path().glob("home-*/*/*/nodes/b/private/node.log")
-    assert "link lost" in log.read_text()
     assert not list(Path("out").rglob("node.log"))
     assert [line["round"] for line in metrics_of("out")] == list(range(0, 1001, 50))
     assert [key.name for key in Path("home-h2").rglob("*.key")] == ["c.key"]

@@ -82,7 +82,7 @@ def test_two_groups_never_both_advance_and_all_converge_after_healing(move, daem
     move("abcd", "right")
     wait_until(lambda: all("only 4 of 8 nodes" in log_of(name, name) for name in NAMES))
     stuck = [latest(name) for name in NAMES]
-    time.sleep(5)
+    time.sleep(5)  # This is the partition's duration, which is well beyond `absence.after`.
     assert [latest(name) for name in NAMES] == stuck
     move("abcd", "left")
 

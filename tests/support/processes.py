@@ -18,11 +18,12 @@ def cli(*arguments, **options):
     return subprocess.run([*DSBO, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, interval=0.01):
+    """Look every `interval` until the condition gives a true value, and return that value."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        time.sleep(interval)
     return found
 
 

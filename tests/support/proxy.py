@@ -59,7 +59,8 @@ class Proxy:
         with suppress(OSError):
             while data := source.recv(2**14 if self.rate else 2**20):
                 self.flowing.wait()
-                time.sleep(len(data) / self.rate if self.rate else 0)
+                if self.rate:
+                    time.sleep(len(data) / self.rate)  # This is the slow link.
                 seen += data if self.record else b""
                 sink.sendall(data)
         self.flowing.wait()

@@ -29,7 +29,7 @@ class Held(Descent):
 
     def step(self, s, done):
         while Path(f"hold-{done}").exists():
-            time.sleep(0.01)
+            time.sleep(0.01)  # This is the slow step, whose length the test decides.
         super().step(s, done)
 
 

@@ -1,6 +1,7 @@
 """Problems that are slow, large or wrong on purpose."""
 
 import time
+from pathlib import Path
 
 import torch
 
@@ -33,7 +34,7 @@ class Mean(Problem):
         losses = (y["w"] - batch[0].mean()).square()
         self.steps += torch.is_grad_enabled()
         if self.faulty and self.steps == 7 and torch.is_grad_enabled():
-            time.sleep(self.pause)
+            time.sleep(self.pause)  # This is the slow or stuck step.
             if self.fault == "step":
                 return 1 / 0
         return losses if self.fault == "vector" else losses.mean()
@@ -110,10 +111,14 @@ class Deep(Problem):
 
 
 class Slow(Mean):
-    """Every gradient takes `pause` seconds."""
+    """Every gradient takes `pause` seconds, during which the file `working` keeps growing."""
 
     def upper(self, x, y, batch):
-        time.sleep(self.pause * torch.is_grad_enabled())
+        end = time.monotonic() + (self.pause if torch.is_grad_enabled() else 0)
+        while (left := end - time.monotonic()) > 0:
+            with Path("working").open("a") as file:
+                file.write(".")
+            time.sleep(min(left, 0.05))  # This is the slow step.
         return (y["w"] - batch[0].mean()).square().mean()
 
 
