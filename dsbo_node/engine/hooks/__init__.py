@@ -1,0 +1,1 @@
+"""Hooks add behaviour to the round loop: stopping rules, the best model, and checkpoints."""
