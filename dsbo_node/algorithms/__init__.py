@@ -1,1 +1,1 @@
-"""The methods: mathematics over tensors, an oracle and a mixer."""
+"""The algorithms are mathematics over tensors, written against an oracle and a mixer."""

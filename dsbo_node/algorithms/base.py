@@ -1,5 +1,11 @@
-"""The interface that every method is written against."""
+"""This is the interface that every algorithm is written against.
 
+An algorithm gets gradients from an oracle and reaches other agents through a mixer. Every tensor
+has a leading agent axis, which holds one agent on a node and all of them in the simulator, so the
+same code runs on both.
+"""
+
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -20,32 +26,46 @@ S = TypeVar("S", default=Any)
 
 
 class State(SimpleNamespace):
-    """All that a user's method carries from round to round, by name. Checkpoints save it whole.
+    """A state holds, by name, all that a user's method carries from round to round.
 
-    It may hold tensors, arrays, numbers and text, also inside lists, tuples, dicts and other
-    states. The built-in methods use dataclasses instead, which are saved in the same way.
+    Checkpoints save it whole. It may hold tensors, arrays, numbers and text, also inside lists,
+    tuples, dicts and other states. The built-in methods use dataclasses instead, which are saved
+    in the same way.
     """
 
 
 @dataclass
-class Ride:
-    """A maximum that spreads with the exchanges, one hop in each, so that nobody waits for it."""
+class MaxGossip:
+    """This is a maximum that spreads by one hop with each exchange, so that nobody waits for it.
 
-    values: Tensor  # (agents, size): the largest that each agent has heard of
-    hops_left: int = -1  # below 0 while it is not under way
+    Attributes:
+        values: The largest values that each agent has heard of, of shape (agents, size).
+        hops_left: The exchanges until they have reached every agent, or −1 if it has stopped.
+    """
+
+    values: Tensor
+    hops_left: int = -1
+
+    @property
+    def is_spreading(self) -> bool:
+        return self.hops_left > 0
 
     @property
     def has_arrived(self) -> bool:
-        """Unless an exchange was lost on the way, all agents now have the same values."""
+        """Whether all agents have the same values, unless an exchange was lost on the way."""
         return self.hops_left == 0
 
-    def set_out(self, values: Tensor, hops: int) -> None:
-        self.values, self.hops_left = values, hops
+    def start(self, values: Tensor, hops: int) -> None:
+        self.values = values
+        self.hops_left = hops
+
+    def stop(self) -> None:
+        self.hops_left = -1
 
 
 @dataclass(frozen=True)
 class Pushed:
-    """Marks a tensor in `Mixer.send` whose sum over the agents must be kept, as a tracker's must.
+    """This marks a tensor in `Mixer.send` whose sum over the agents must be kept, like a tracker.
 
     On a directed graph it mixes with column-stochastic weights, and the rest with row-stochastic
     ones. Doubly stochastic weights are both, so there it changes nothing.
@@ -62,14 +82,17 @@ def unwrapped(sent: Sent) -> Tensor:
 
 
 class Mixing(Protocol):
-    """An exchange that is under way."""
+    """This is an exchange that is under way."""
 
     def wait(self) -> list[Tensor]:
-        """mix(a) = Σ_j w_ij a_j for each tensor sent, in the order x, y, means."""
+        """Return mix(a) = Σ_j w_ij a_j for each tensor sent, in the order x, y, means."""
 
 
 class Mixer(Protocol):
-    """A method's only way to other agents. All must make the same calls in the same order."""
+    """A mixer is a method's only way to other agents.
+
+    All agents must make the same calls in the same order.
+    """
 
     def send(
         self,
@@ -79,13 +102,18 @@ class Mixer(Protocol):
         gain: float = 1.0,
         *,
         means: Sequence[Sent] = (),
-        rides: Sequence[Ride] = (),
+        maxima: Sequence[MaxGossip] = (),
     ) -> Mixing:
-        """Start one mix with the neighbours, of tensors whose last axis is like x or like y.
+        """Start one mix with the neighbours.
 
-        Local variables stay out of the message and come back unchanged. A `channel` always
-        carries the same tensors. A `gain` below 1 mixes with I + gain (W − I).
-        `means` are statistics of any shape, and are never compressed. Waiting moves `rides` on.
+        Args:
+            channel: A name for this kind of message, which always carries the same tensors.
+            x: Tensors whose last axis is like that of x. Local variables stay out of the message
+                and come back unchanged.
+            y: The same for tensors that are like y.
+            gain: A gain below 1 mixes with I + gain (W − I).
+            means: Statistics of any shape, which are never compressed.
+            maxima: Each of these spreads by one hop, in place, when the mix is waited for.
         """
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
@@ -93,17 +121,21 @@ class Mixer(Protocol):
 
 
 class ViewChange(Protocol):
-    """The members have changed. Both methods work in place, and leave local variables alone.
+    """This helps a method to adapt its state after the members have changed.
 
-    An agent that joins has the tensors that it had when it left, or zeros if it has none.
+    Both methods work in place, and leave local variables alone. An agent that joins has the
+    tensors that it had when it left, or zeros if it has none.
+
+    Attributes:
+        joined: By agent, whether it did not take part in the last round.
     """
 
-    joined: Tensor  # (agents,), true for those that did not take part in the last round
+    joined: Tensor
 
     def catch_up(
         self, x: Sequence[Tensor] = (), y: Sequence[Tensor] = (), means: Sequence[Tensor] = ()
     ) -> None:
-        """Those that join take their neighbours' values. The arguments are as for `Mixer.send`.
+        """Give the agents that join their neighbours' values. The arguments are as for `send`.
 
         An agent that has nothing from before also gets the starting values of its local
         variables in each of `x` and `y`.
@@ -118,7 +150,7 @@ class ViewChange(Protocol):
 
 
 def agree_on_all(mixer: Mixer, tensors: Sequence[Tensor], reduction: Reduction) -> list[Tensor]:
-    """Several tensors in one agreement, since each agreement crosses the graph twice."""
+    """Reduce several tensors in one agreement, since each agreement crosses the graph twice."""
     if not tensors:
         return []
     flat = [tensor.reshape(len(tensor), tensor[0].numel()) for tensor in tensors]
@@ -128,50 +160,79 @@ def agree_on_all(mixer: Mixer, tensors: Sequence[Tensor], reduction: Reduction) 
 
 @dataclass(frozen=True)
 class Context:
-    """What the engine gives a method to work with."""
+    """A context holds all that the engine gives a method to work with.
+
+    Attributes:
+        agents: The number of all agents, also of those in other processes.
+        graph_schedule: The arcs and the weights of each mix.
+        spectrum: The eigenvalues of one mix.
+        horizon: The rounds planned at the first start. Schedules keep it when a run is extended.
+        compressed: Whether the messages are compressed.
+        random: It is seeded anew for each round, so a repeated round repeats its draws.
+        hops: So many exchanges carry a value to every agent, and an agreement takes as many.
+        is_lossy: Whether an exchange may be lost on some links.
+        exchange_cost: The time of one mix, in first-order steps, by the link and device profiles.
+        alpha: The α for a first-order method that is given none.
+        pooling_alpha: The α at which y counts validation and training rows alike. It is None
+            unless the validation rows are worth more than the training rows.
+        relative_speed: By agent, the share of a usual device's steps that it has time for. It is
+            None if all agents take all steps.
+        known_scales: What the method must assume where it may not measure the problem, or None.
+        relative_mixing_rate: It is below 1 where an exchange carries only some of the entries.
+    """
 
     oracle: Oracle
     mixer: Mixer
     x_layout: VariableLayout
     y_layout: VariableLayout
     agents: int
-    graph_schedule: GraphSchedule  # the arcs and weights of each mix
-    spectrum: Spectrum  # of one mix
-    horizon: int  # the rounds planned at the first start; schedules keep it when a run is extended
+    graph_schedule: GraphSchedule
+    spectrum: Spectrum
+    horizon: int
     compressed: bool
-    random: torch.Generator  # seeded anew for each round, so a repeated round repeats its draws
-    hops: int  # enough for news to reach every agent; an agreement takes as many
+    random: torch.Generator
+    hops: int
     is_lossy: bool
-    exchange_cost: float  # in first-order steps, by the link and device profiles
-    alpha: float  # for a first-order method that is given none
-    # Where validation rows are worth more than training rows: the α at which y counts them alike.
+    exchange_cost: float
+    alpha: float
     pooling_alpha: float | None
-    # (agents,): the share of a usual device's steps that each has time for. None if all take all.
-    pace: Tensor | None
-    known_scales: KnownScales | None = None  # None if the algorithm may measure the problem
-    mixing_pace: float = 1.0  # below 1 where an exchange carries only some of a vector's entries
+    relative_speed: Tensor | None
+    known_scales: KnownScales | None = None
+    relative_mixing_rate: float = 1.0
+
+    @property
+    def longest_step(self) -> float:
+        """The limit of an automatic step of y and z, which is infinite unless it is known."""
+        return self.known_scales.longest_step if self.known_scales else math.inf
 
 
 class Algorithm(Generic[S]):
-    """A decentralized bilevel method. Every tensor has a leading agent axis.
+    """An algorithm is a decentralized bilevel method. S is the type of its state.
 
-    A user's subclass lists its settings in `defaults`. The run file's `algorithm.params` replace
-    them, and they become the attributes of `self.settings`. Whatever changes from round to round
-    belongs in the state, because a recovery builds the object afresh and calls `start` again.
+    Whatever changes from round to round belongs in the state, because a recovery builds the
+    object afresh and calls `start` again.
+
+    Attributes:
+        defaults: A user's subclass lists its settings here. The run file's `algorithm.params`
+            replace them, and they become the attributes of `self.settings`.
+        pins_batch_norms: Whether BatchNorm keeps its first statistics under skew. Local steps
+            would otherwise fit each site's own batch statistics, which no mean model has.
+        common_state: The names in the state whose tensors have no agent axis, because they are
+            alike at all agents. Only a method with `change_view` needs them.
     """
 
     defaults: ClassVar[Mapping[str, Any]] = {}
-    # Local steps would fit each site's own batch statistics, which no mean model has.
     pins_batch_norms: ClassVar[bool] = False
-    # For `change_view`: names in the state whose tensors are alike everywhere, with no agent axis.
     common_state: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, context: Context, settings: Any) -> None:
-        self.context, self.oracle, self.mixer = context, context.oracle, context.mixer
+        self.context = context
+        self.oracle = context.oracle
+        self.mixer = context.mixer
         self.settings = settings
 
     def start(self, x: Tensor, y: Tensor) -> S:
-        """The state before round 1."""
+        """Return the state before round 1."""
         raise NotImplementedError
 
     def step(self, s: S, done: int) -> None:
@@ -186,32 +247,33 @@ class Algorithm(Generic[S]):
         raise NotImplementedError
 
     def result(self, s: S) -> tuple[Tensor, Tensor]:
-        """x and the model, which estimates y*(x): what is evaluated and exported."""
+        """Return x and the model, which estimates y*(x). They are evaluated and exported."""
         named = vars(s)
         return named["x"], named["y"]
 
     def hypergradient(self, s: S) -> Tensor | None:
-        """Each agent's estimate of the hypergradient, if the method keeps one."""
+        """Return each agent's estimate of the hypergradient, if the method keeps one."""
         return None
 
     def steps(self, s: S) -> dict[str, float]:
-        """The step sizes in force, to be printed and saved."""
+        """Return the step sizes in force, which are printed and saved."""
         return {}
 
     def variables(self, s: S) -> dict[str, Tensor]:
-        """The state under the names that a message about divergence should use."""
+        """Return the state's tensors under the names that a message about divergence should use."""
         return {name: value for name, value in vars(s).items() if isinstance(value, Tensor)}
 
     def culprit(self, s: S) -> str:
-        """The setting to lower after a divergence."""
+        """Name the setting that the user should lower after a divergence."""
         return "the algorithm's step sizes"
 
 
 class AutomaticAlgorithm(Algorithm[S]):
-    """A method that can choose its own steps. Its runs are then guarded against overfitting."""
+    """This is a method that can choose its own steps. Its runs are guarded against overfitting."""
 
     @property
     def is_automatic(self) -> bool:
+        """Whether it does choose them in this run."""
         return True
 
     def hold_x(self, s: S, x: Tensor) -> None:
@@ -219,5 +281,5 @@ class AutomaticAlgorithm(Algorithm[S]):
         raise NotImplementedError
 
     def fits_validation_rows(self, s: S) -> bool:
-        """Whether the model has been trained on them too, so that their loss says little."""
+        """Return whether the model has been trained on them too, so that their loss says little."""
         return False

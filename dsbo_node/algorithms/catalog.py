@@ -1,4 +1,4 @@
-"""Finds the method that a run file names."""
+"""This module finds the method that a run file names."""
 
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -35,7 +35,7 @@ class Method:
 
     kind: type[Algorithm[Any]]
     settings: object
-    section: AlgorithmSettings  # the run file's, which a user's class does not get as it is
+    section: AlgorithmSettings  # This is the run file's, which a user's class does not get.
 
     def require_change_of_view(self) -> None:
         """Refuse a class without `change_view`, which is how a user's class declares support."""

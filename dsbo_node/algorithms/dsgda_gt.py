@@ -1,4 +1,4 @@
-"""DSGDA-GT: Algorithms 1 and 2 of Wang, Chen, Ma and Zhang."""
+"""DSGDA-GT is the method of Algorithms 1 and 2 of Wang, Chen, Ma and Zhang."""
 
 import math
 from dataclasses import dataclass
@@ -9,29 +9,33 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import AutomaticAlgorithm, Context, Pushed, ViewChange
-from dsbo_node.algorithms.parts.step_sizes import StepRule, StepSizes
+from dsbo_node.algorithms.parts.gt_step_sizes import GtStepSizes, GtStepSizesState
+from dsbo_node.algorithms.parts.power_iteration import GradientSample
 from dsbo_node.config.algorithms import DsgdaGtSettings
 
 
 @lru_cache(maxsize=4)
 def _column(for_y: float, for_z: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Return two factors in the shape that multiplies y and z in θ."""
     return torch.tensor([[for_y], [for_z]], dtype=dtype, device=device)
 
 
 @dataclass
 class DsgdaGtState:
     x: Tensor
-    v: Tensor  # tracks the agents' mean of δ
+    v: Tensor  # This tracks the agents' mean of δ.
     delta: Tensor
-    theta: Tensor  # y and z, on axis 1
-    u: Tensor  # tracks the agents' mean of h
+    theta: Tensor  # Axis 1 holds y and z.
+    u: Tensor  # This tracks the agents' mean of h.
     h: Tensor
-    steps: StepSizes
+    steps: GtStepSizesState
     x_is_held: bool = False
 
 
 class DsgdaGt(AutomaticAlgorithm[DsgdaGtState]):
-    """Gradient descent ascent with gradient tracking on f(x, y) + α (g(x, y) − g(x, z)).
+    """This method is gradient descent ascent, with gradient tracking, on a penalised problem.
+
+    Its objective is f(x, y) + α (g(x, y) − g(x, z)).
 
     δ⁺ = ∇x f(x, y) + α (∇x g(x, y) − ∇x g(x, z))
     T times, for θ = (y, z):
@@ -46,12 +50,19 @@ class DsgdaGt(AutomaticAlgorithm[DsgdaGtState]):
 
     def __init__(self, context: Context, settings: Any) -> None:
         super().__init__(context, settings)
-        self._rule = StepRule(context, settings)
+        self._step_sizes = GtStepSizes(context, settings)
 
     def start(self, x: Tensor, y: Tensor) -> DsgdaGtState:
-        theta, zeros = torch.stack([y, y], dim=1), torch.zeros_like
-        steps = self._rule.start(x, theta)
-        return DsgdaGtState(x, zeros(x), zeros(x), theta, zeros(theta), zeros(theta), steps)
+        theta = torch.stack([y, y], dim=1)
+        return DsgdaGtState(
+            x=x,
+            v=torch.zeros_like(x),
+            delta=torch.zeros_like(x),
+            theta=theta,
+            u=torch.zeros_like(theta),
+            h=torch.zeros_like(theta),
+            steps=self._step_sizes.start(x, theta),
+        )
 
     def step(self, s: DsgdaGtState, done: int) -> None:
         steps = s.steps
@@ -61,16 +72,17 @@ class DsgdaGt(AutomaticAlgorithm[DsgdaGtState]):
                 "first" if first else "inner",
                 x=[s.x, Pushed(s.v)] if first else [],
                 y=[s.theta, Pushed(s.u)],
-                rides=steps.rides,
+                maxima=steps.maxima(),
             )
             batch = self.oracle.draw()
             in_x, h = self.oracle.penalty_gradients(s.x, s.theta, steps.alpha, batch)
-            if self.settings.independent_batches:  # δ keeps its one batch, as in Algorithm 1
+            if self.settings.independent_batches:  # δ keeps its batch, as in Algorithm 1.
                 h[:, 1] = self.oracle.lower_gradient(s.x, s.theta[:, 1], self.oracle.draw())
-            *upper, theta, u = mixing.wait()
+            *mixed_like_x, theta, u = mixing.wait()
             if first:
-                delta, (x, v) = in_x, upper
-                self._rule.update(steps, s.x, s.theta, done, batch, h)
+                delta = in_x
+                x, v = mixed_like_x
+                self._step_sizes.update(steps, s.x, s.theta, GradientSample(batch, h), done)
             h.mul_(_column(steps.alpha, 1.0, h.dtype, h.device))
             s.u = u.add_(h).sub_(s.h)
             s.theta = theta.addcmul_(
@@ -80,7 +92,8 @@ class DsgdaGt(AutomaticAlgorithm[DsgdaGtState]):
         s.v = v.add_(delta).sub_(s.delta)
         s.delta = delta
         if done >= self.settings.warm_start and not s.x_is_held:
-            s.x = self._rule.move_x(steps, x, s.v, done)
+            self._step_sizes.move_x(steps, x, s.v, done)
+            s.x = x
 
     def change_view(self, s: DsgdaGtState, change: ViewChange) -> None:
         # An agent that returns keeps its last h and δ, so only their change since then disturbs
@@ -91,14 +104,16 @@ class DsgdaGt(AutomaticAlgorithm[DsgdaGtState]):
         ]
         change.catch_up(x=[s.x], y=[s.theta], means=trackers)
         change.restore_means(x=[(s.v, s.delta)], y=[(s.u, s.h)])
-        self._rule.change_view(s.steps)
+        self._step_sizes.change_view(s.steps)
 
     @property
     def is_automatic(self) -> bool:
         return not (self.settings.eta_y or self.settings.eta_z)
 
     def hold_x(self, s: DsgdaGtState, x: Tensor) -> None:
-        s.x, s.x_is_held, s.steps.eta_x = x.clone(), True, 0.0
+        s.x = x.clone()
+        s.x_is_held = True
+        s.steps.eta_x = 0.0
 
     def result(self, s: DsgdaGtState) -> tuple[Tensor, Tensor]:
         return s.x, s.theta[:, 1]

@@ -1,161 +1,242 @@
-"""Several first-order steps for each exchange. The paper's theorem does not cover it."""
+"""`dsgda-local` takes several first-order steps for each exchange.
+
+It is not the paper's method, and the paper's theorem does not cover it.
+"""
 
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import AutomaticAlgorithm, Context, ViewChange
-from dsbo_node.algorithms.parts.convex_update import ConvexState, ConvexUpdate
-from dsbo_node.algorithms.parts.curvature import PenaltyPoint
-from dsbo_node.algorithms.parts.drift import safe_gain
-from dsbo_node.algorithms.parts.lower_update import LowerUpdate
-from dsbo_node.algorithms.parts.network_update import NetworkUpdate
-from dsbo_node.algorithms.parts.private_update import PrivateUpdate
-from dsbo_node.algorithms.parts.schedule import Schedule, connectivity
-from dsbo_node.algorithms.parts.stability import correction_limit
-from dsbo_node.algorithms.parts.upper_update import UpperState, UpperUpdate
+from dsbo_node.algorithms.base import AutomaticAlgorithm, Context, State, ViewChange
+from dsbo_node.algorithms.parts.averages import update_running_average
+from dsbo_node.algorithms.parts.drift import find_safe_gain
+from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPoint
+from dsbo_node.algorithms.parts.schedules import connectivity_factor, cosine_decay, linear_warm_up
+from dsbo_node.algorithms.parts.stability import find_correction_limit
+from dsbo_node.algorithms.parts.x_adam import XAdam, XAdamState
+from dsbo_node.algorithms.update_rules.base import LocalStep, Round, RoundUpdate, UpdateRule
+from dsbo_node.algorithms.update_rules.catalog import choose_update_rules, is_in_network
 from dsbo_node.config.algorithms import DsgdaLocalSettings
-
-LOWEST_EIGENVALUE = -0.2  # of W as it is used; the drift correction is unstable below −1/3
-CORRECTION_MARGIN = 0.8  # of the stable γ, on a directed or changing graph
-WARM_UP_STEPS = 4
-LAST_FIT = 0.6  # the share of the run after which it begins
 
 
 @dataclass
 class DsgdaLocalState:
     x: Tensor
-    theta: Tensor  # y and z, on axis 1
-    c: Tensor  # the drift correction; its mean over the agents stays zero
-    lower: Any  # the state of the `LowerUpdate`
-    upper: UpperState
+    theta: Tensor  # Axis 1 holds y and z.
+    c: Tensor  # This is the drift correction, whose mean over the agents stays zero.
+    model: Tensor
+    mean_x: Tensor | None  # The running average of x, if all of the model is one too.
+    blocks: State  # This holds the state of each block's update rule.
+    upper: XAdamState
     alpha: float
     local_steps: int
     steps_done: int = 0
+    is_in_last_fit: bool = False
 
 
 class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
-    """A round is H local steps and then one exchange.
+    """A round of this method is H local steps and then one exchange.
 
         H times:  G = (∇y g(y) + ∇y f(y) / α, ∇y g(z));   θ ← θ − r (update(G) + c)
         θ⁺ = mix(θ);   c ← c − γ (θ⁺ − θ) / Σ r;   θ ← θ⁺
 
     r is the schedule's rate. Left alone, each agent would drift towards the best model for its
-    own rows. c learns that drift from what mixing takes back, and cancels it. `update` is a
-    `ConvexUpdate`, `NetworkUpdate` or `PrivateUpdate`. x follows the mean δ (`UpperUpdate`).
+    own rows. c learns that drift from what mixing takes back, and cancels it. Each block of y has
+    its own `UpdateRule`, which gives `update` and γ. x follows the round's mean δ, by `XAdam`.
 
     A slow agent leaves out some of the H steps. The answer does not lean away from it: all come
     to rest where update(G) = −c, however many steps they take, and the mean of c is zero.
+
+    Args:
+        lowest_eigenvalue: The mix is made lazy until W has no lower eigenvalue. The drift
+            correction is unstable below −1/3.
+        correction_margin: The share of the stable γ that is used on a directed or changing graph.
+        warm_up_steps: The local steps over which the rate rises at the start.
+        last_fit_start: The share of the run after which the last fit begins, if there is one.
     """
 
     settings: DsgdaLocalSettings
     pins_batch_norms = True
     common_state = ("whitening",)
 
-    def __init__(self, context: Context, settings: Any) -> None:
+    def __init__(
+        self,
+        context: Context,
+        settings: Any,
+        *,
+        lowest_eigenvalue: float = -0.2,
+        correction_margin: float = 0.8,
+        warm_up_steps: int = 4,
+        last_fit_start: float = 0.6,
+    ) -> None:
         super().__init__(context, settings)
-        is_static = context.graph_schedule.is_static_undirected
-        lowest = context.spectrum.smallest if is_static else 0.0
-        self._gain = safe_gain(context, lowest, LOWEST_EIGENVALUE)
-        share = connectivity(self._gain * context.mixing_pace * (1 - context.spectrum.second))
-        plain = NetworkUpdate if context.y_layout.has_hidden_layer else ConvexUpdate
-        kind = PrivateUpdate if context.known_scales else plain
-        self._lower: LowerUpdate[Any] = kind(context, settings.eta_z, share)
-        self._correction = self._lower.correction * context.mixing_pace
-        if not is_static:  # news that goes round comes back late, and c would overshoot
-            self._correction *= CORRECTION_MARGIN * correction_limit(context.graph_schedule)
-        self._upper = UpperUpdate(context, settings.eta_x, share)
-        self._schedule = Schedule(context)
+        self._warm_up_steps = warm_up_steps
+        self._last_fit_start = last_fit_start
+
+        graph = context.graph_schedule
+        if graph.is_static_undirected:
+            self._gain = find_safe_gain(context, context.spectrum.smallest, lowest_eigenvalue)
+            self._graph_correction = 1.0
+        else:  # What goes round such a graph comes back late, and c would overshoot.
+            self._gain = find_safe_gain(context, 0.0, lowest_eigenvalue)
+            self._graph_correction = correction_margin * find_correction_limit(graph)
+        gap = self._gain * context.relative_mixing_rate * (1 - context.spectrum.second)
+        connectivity = connectivity_factor(gap)
+
+        rules = choose_update_rules(context, settings.eta_z, connectivity)
+        self._rules = {f"block_{index}": rule for index, rule in enumerate(rules)}
+        self._decay_power = max(rule.decay_power for rule in rules)
+        layout = context.y_layout
+        self._has_network = any(is_in_network(layout, entry) for entry in layout.entries)
+        self._x_adam = XAdam(context, settings.eta_x, connectivity, self._has_network)
 
     def start(self, x: Tensor, y: Tensor) -> DsgdaLocalState:
         at = PenaltyPoint(x, torch.stack([y, y], dim=1), self.settings.alpha or self.context.alpha)
-        lower, local_steps = self._lower.start(at)
+        blocks = {}
+        suitable_steps = []
+        for name, rule in self._rules.items():
+            blocks[name], local_steps = rule.start(at)
+            suitable_steps.append(local_steps)
+        # A model fits only the x that it was trained under, so x is averaged along with it.
+        is_averaged = all(rule.is_averaged for rule in self._rules.values())
         return DsgdaLocalState(
             x=x,
             theta=at.theta,
             c=torch.zeros_like(at.theta),
-            lower=lower,
-            upper=self._upper.start(x),
+            model=y.clone(),
+            mean_x=x.clone() if is_averaged else None,
+            blocks=State(**blocks),
+            upper=self._x_adam.start(x),
             alpha=at.alpha,
-            local_steps=self.settings.local_steps or local_steps,
+            local_steps=self.settings.local_steps or min(suitable_steps),
         )
 
     def step(self, s: DsgdaLocalState, done: int) -> None:
-        # A round in which every device is away takes no step, so this may come later than planned.
-        if done >= LAST_FIT * self.context.horizon and not self.fits_validation_rows(s):
-            self._begin_last_fit(s)
-        rate = self._schedule.decay(done, self._lower.decay_power)
-        mean_delta = self._take_local_steps(s, done, rate)
-        means, rides = self._lower.statistics(s.lower)
-        shared = self._upper.outgoing(s.upper, s.x, mean_delta)
-        mixing = self.mixer.send("all", shared, [s.theta], self._gain, means=means, rides=rides)
-        x, v, theta, *means = mixing.wait()
-        # In place, since a large model has no room for more copies.
-        s.c.add_(s.theta.sub_(theta), alpha=self._correction / (rate * s.local_steps))
-        s.theta.copy_(theta)
-        self._lower.after_exchange(s.lower, s.theta, means)
-        s.x = self._upper.after_exchange(s.upper, x, v, done, s.local_steps)
+        self._begin_last_fit_if_due(s, done)
+        rate = cosine_decay(done, self.context.horizon, power=self._decay_power)
+        round_ = Round(PenaltyPoint(s.x, s.theta, s.alpha), s.c, s.model, s.local_steps)
+        updates = [rule.begin_round(state, round_) for rule, state in self._rules_with_states(s)]
+        mean_delta = self._take_local_steps(s, updates, done, rate)
+        self._x_adam.track(s.upper, mean_delta)
+        self._exchange(s, updates, rate)
+        self._x_adam.move_shared_entries(s.upper, s.x, done, s.local_steps)
 
-    def change_view(self, s: DsgdaLocalState, change: ViewChange) -> None:
-        # An agent that returns keeps its c, since its rows set it apart as they did before.
-        x, y, statistics = self._lower.change_view(s.lower, change.joined)
-        change.catch_up([s.x, *x], [s.theta, *y], [*statistics, *self._upper.statistics(s.upper)])
-        change.restore_means(x=[(s.upper.v, s.upper.d)], y=[(s.c, 0.0)])
-
-    def _begin_last_fit(self, s: DsgdaLocalState) -> None:
-        """A linear model with many features needs its few trusted rows to learn from, too.
-
-        x stays as it is, α falls until y is the fit of all rows, and y becomes the model.
-        """
-        alpha = self.context.pooling_alpha
-        if (
-            alpha
-            and alpha < s.alpha
-            and not self.settings.alpha
-            and isinstance(s.lower, ConvexState)
-        ):
-            s.alpha, s.upper.is_held, s.lower.model_is_y = alpha, True, True
-
-    def fits_validation_rows(self, s: DsgdaLocalState) -> bool:
-        return isinstance(s.lower, ConvexState) and s.lower.model_is_y
-
-    def _take_local_steps(self, s: DsgdaLocalState, done: int, rate: float) -> Tensor:
-        """Gives the mean of δ."""
-        gradient, total = torch.empty_like(s.theta), torch.zeros_like(s.x)
-        at = PenaltyPoint(s.x, s.theta, s.alpha)
-        step = self._lower.begin_round(s.lower, at, s.local_steps)
-        pace = self.context.pace
-        counts = None if pace is None else (pace * s.local_steps).round().clamp_min(1)
+    def _take_local_steps(
+        self, s: DsgdaLocalState, updates: list[RoundUpdate], done: int, rate: float
+    ) -> Tensor:
+        """Take a round's steps of θ and of the local entries of x, and return the mean of δ."""
+        gradient = torch.empty_like(s.theta)
+        total_delta = torch.zeros_like(s.x)
+        counts = None
+        if self.context.relative_speed is not None:
+            counts = (self.context.relative_speed * s.local_steps).round().clamp_min(1)
         for number in range(s.local_steps):
-            active = None if counts is None else (number < counts).to(total)
+            active = None if counts is None else (number < counts).to(total_delta)
             batch = self.oracle.draw()
             with self.oracle.only_for(active):
                 delta, gradient = self.oracle.penalty_gradients(
-                    s.x, s.theta, s.alpha, batch, gradient
+                    s.x, s.theta, s.alpha, batch, spare=gradient
                 )
-            warm_up = min(1.0, (s.steps_done + 1) / WARM_UP_STEPS)
-            step(gradient, batch, s.c, rate * warm_up, s.steps_done, active)
-            self._upper.local_step(s.upper, s.x, delta, done, active)
-            total.add_(delta)
+            warm_up = linear_warm_up(s.steps_done, length=self._warm_up_steps)
+            step = LocalStep(GradientSample(batch, gradient), s.steps_done, rate * warm_up, active)
+            for update in updates:
+                update.observe(step)
+            for update in updates:
+                update.apply(step)
+            self._update_averages(s)
+            self._x_adam.move_local_entries(s.upper, s.x, delta, done, active)
+            total_delta.add_(delta)
             s.steps_done += 1
-        return total.div_(s.local_steps if counts is None else counts[:, None])
+        return total_delta.div_(s.local_steps if counts is None else counts[:, None])
+
+    def _update_averages(self, s: DsgdaLocalState) -> None:
+        point = 0 if s.is_in_last_fit else 1
+        for rule in self._rules.values():
+            if rule.is_averaged:
+                span = rule.block.span
+                update_running_average(s.model[:, span], s.theta[:, point, span], s.steps_done)
+        if s.mean_x is not None:
+            update_running_average(s.mean_x, s.x, s.steps_done)
+
+    def _exchange(self, s: DsgdaLocalState, updates: list[RoundUpdate], rate: float) -> None:
+        """Mix with the neighbours, and learn the drift from how far that moves θ."""
+        means = [update.means() for update in updates]
+        mixing = self.mixer.send(
+            "all",
+            x=[s.x, s.upper.v],
+            y=[s.theta],
+            gain=self._gain,
+            means=[mean for own in means for mean in own],
+            maxima=[maximum for update in updates for maximum in update.maxima()],
+        )
+        x, v, theta, *mixed_means = mixing.wait()
+        # Views would keep the whole message alive, and a large model has no room for a copy of θ.
+        s.x = x.clone()
+        s.upper.v = v.clone()
+        drift = s.theta.sub_(theta)
+        for rule in self._rules.values():
+            gain = rule.correction_gain * self.context.relative_mixing_rate * self._graph_correction
+            span = rule.block.span
+            s.c[:, :, span].add_(drift[:, :, span], alpha=gain / (rate * s.local_steps))
+        s.theta.copy_(theta)
+
+        remaining = iter(mixed_means)
+        for update, own in zip(updates, means, strict=True):
+            update.finish(list(islice(remaining, len(own))))
+
+    def _begin_last_fit_if_due(self, s: DsgdaLocalState, done: int) -> None:
+        """Let a convex model with many features learn from its few trusted rows too.
+
+        x then stays as it is, α falls until y is the fit of all rows, and y becomes the model.
+        """
+        # A round in which every device is away takes no step, so the planned one may have passed.
+        if done < self._last_fit_start * self.context.horizon:
+            return
+        if self._has_network or self.context.known_scales or self.settings.alpha:
+            return
+        alpha = self.context.pooling_alpha
+        if alpha and alpha < s.alpha:
+            s.alpha = alpha
+            s.upper.is_held = True
+            s.is_in_last_fit = True
+
+    def _rules_with_states(self, s: DsgdaLocalState) -> list[tuple[UpdateRule[Any], Any]]:
+        return [(rule, getattr(s.blocks, name)) for name, rule in self._rules.items()]
+
+    def change_view(self, s: DsgdaLocalState, change: ViewChange) -> None:
+        means = []
+        for rule, state in self._rules_with_states(s):
+            means += rule.change_view(state, change.joined)
+        means += self._x_adam.shared_statistics(s.upper)
+        like_x = [s.x] if s.mean_x is None else [s.x, s.mean_x]
+        # An agent that returns keeps its c, since its rows set it apart as they did before.
+        change.catch_up(x=like_x, y=[s.theta, s.model], means=means)
+        change.restore_means(x=[(s.upper.v, s.upper.d)], y=[(s.c, 0.0)])
+
+    def fits_validation_rows(self, s: DsgdaLocalState) -> bool:
+        return s.is_in_last_fit
 
     def hold_x(self, s: DsgdaLocalState, x: Tensor) -> None:
-        s.x, s.upper.is_held = x.clone(), True
+        s.x = x.clone()
+        s.upper.is_held = True
 
     def result(self, s: DsgdaLocalState) -> tuple[Tensor, Tensor]:
-        return self._lower.result(s.lower, s.x)
+        return (s.x if s.mean_x is None else s.mean_x), s.model
 
     def hypergradient(self, s: DsgdaLocalState) -> Tensor:
         return s.upper.v
 
     def steps(self, s: DsgdaLocalState) -> dict[str, float]:
-        eta_x = self._upper.peak_step(s.upper, s.local_steps)
-        return {"alpha": s.alpha, "local_steps": s.local_steps, "eta_x": eta_x} | self._lower.steps(
-            s.lower
-        )
+        """Return the step sizes. Those of the second block end in `_2`, and so on."""
+        eta_x = self._x_adam.peak_step(s.upper, s.local_steps)
+        steps = {"alpha": s.alpha, "local_steps": s.local_steps, "eta_x": eta_x}
+        for number, (rule, state) in enumerate(self._rules_with_states(s), start=1):
+            suffix = f"_{number}" if number > 1 else ""
+            steps |= {name + suffix: value for name, value in rule.steps(state).items()}
+        return steps
 
     def variables(self, s: DsgdaLocalState) -> dict[str, Tensor]:
         return {"z": s.theta[:, 1], "y": s.theta[:, 0], "x": s.x, "v": s.upper.v}

@@ -1,10 +1,10 @@
-"""All that an algorithm is told of its run."""
+"""This module gathers all that an algorithm is told of its run."""
 
 import torch
 
 from dsbo_node.algorithms.base import Context
 from dsbo_node.algorithms.known_scales import KnownScales
-from dsbo_node.algorithms.parts.schedule import automatic_alpha, pooling_alpha
+from dsbo_node.algorithms.parts.alpha import choose_alpha, choose_pooling_alpha
 from dsbo_node.config.algorithms import PRIVATE_LOCAL_STEPS
 from dsbo_node.engine.comm.gossip import Gossip
 from dsbo_node.engine.start.setup import Setup
@@ -33,7 +33,14 @@ def context_for(
     setup, graph = stage.setup, stage.graph
     run, known = setup.run, _known_scales(setup)
     waits = run.algorithm.waits_for_stragglers
-    pace = graph.fleet.relative_speed[stage.held]
+    speed = graph.fleet.relative_speed[stage.held]
+    relative_speed = None
+    if not waits and speed.min() < 1:
+        relative_speed = setup.start.x.new_tensor(speed)
+    pooling_alpha = None
+    if setup.needs_all_rows:
+        rows = setup.origins[0].census
+        pooling_alpha = choose_pooling_alpha(rows.train, rows.val)
     return Context(
         oracle=oracle,
         mixer=mixers.mixer,
@@ -48,9 +55,9 @@ def context_for(
         hops=graph.hops,
         is_lossy=graph.fleet.is_lossy,
         exchange_cost=mixers.estimate_cost(waits),
-        alpha=known.alpha if known else automatic_alpha(setup.y, setup.rows.val),
-        pooling_alpha=pooling_alpha(setup.origins[0].census) if setup.needs_all_rows else None,
-        pace=None if waits or pace.min() == 1 else setup.start.x.new_tensor(pace),
+        alpha=known.alpha if known else choose_alpha(setup.y, setup.rows.val),
+        pooling_alpha=pooling_alpha,
+        relative_speed=relative_speed,
         known_scales=known,
-        mixing_pace=mixers.relative_mixing_rate,
+        relative_mixing_rate=mixers.relative_mixing_rate,
     )

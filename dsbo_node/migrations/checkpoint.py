@@ -154,9 +154,32 @@ def _upgrade_to_format_4(checkpoint: CheckpointEditor, context: RunContext) -> N
     checkpoint.drop("mixer.lost")
 
     if context.algorithm == "dsgda-fast":
-        checkpoint.drop("state.curvature.ride_hops")
+        _upgrade_agreed_curvature(checkpoint, "state.curvature")
+        checkpoint.move("state.stride", "state.longest_move")
     if context.algorithm == "dsgda-gt":
-        checkpoint.drop("state.steps.ride_hops", "state.steps.curvature.ride_hops")
+        _upgrade_agreed_curvature(checkpoint, "state.steps.curvature")
+        checkpoint.drop("state.steps.ride_hops")
+        checkpoint.move("state.steps.ride", "state.steps.x_descent.gossip")
+        checkpoint.move("state.steps.steepest", "state.steps.x_descent.steepest")
+    if context.algorithm == "dsgda-local":
+        _upgrade_update_rule(checkpoint)
+
+
+def _upgrade_agreed_curvature(checkpoint: CheckpointEditor, path: str) -> None:
+    checkpoint.drop(f"{path}.ride_hops")
+    checkpoint.move(f"{path}.ride", f"{path}.gossip")
+
+
+def _upgrade_update_rule(checkpoint: CheckpointEditor) -> None:
+    """Make the state of `dsgda-local`'s one rule for all of y that of its first block."""
+    checkpoint.move("state.lower.mean_x", "state.mean_x")
+    checkpoint.move("state.lower.mean_z", "state.model")
+    checkpoint.move("state.lower.mixed_z", "state.model")
+    checkpoint.move("state.lower.model_is_y", "state.is_in_last_fit")
+    for name in ("probe", "own", "agreed", "checked_at"):
+        checkpoint.move(f"state.lower.{name}", f"state.lower.curvature.{name}")
+    checkpoint.move("state.lower.wave", "state.lower.curvature.gossip")
+    checkpoint.move("state.lower", "state.blocks.block_0")
 
 
 def _name_founding_fields(checkpoint: CheckpointEditor) -> None:

@@ -23,6 +23,8 @@ class Variable:
               for a module's parameters it is at most 0.05.
     pretrained: the module's frozen parameters come from elsewhere. Results leave them out, and
               all agents check that theirs are the same.
+    convex:   `lower` is convex in this variable of y while the others stand still. Beside a
+              network, `dsgda-local` then gives it the update of a linear model.
     """
 
     value: Tensor | nn.Module
@@ -31,6 +33,7 @@ class Variable:
     bounds: tuple[float, float] | None = None
     scale: float | None = None
     pretrained: bool = False
+    convex: bool = False
 
 
 Variables = Mapping[str, Tensor | nn.Module | Variable] | nn.Module | Variable

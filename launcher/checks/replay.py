@@ -140,7 +140,9 @@ class Recorder:
 
         def wait() -> Any:
             mixed = answer.wait()
-            self._record("wait", [mixed, [(r.values, r.hops_left) for r in given.get("rides", ())]])
+            self._record(
+                "wait", [mixed, [(r.values, r.hops_left) for r in given.get("maxima", ())]]
+            )
             return _mapped(mixed, _packed)
 
         return _Exchange(wait)
@@ -168,8 +170,8 @@ class Replayer:
 
         def wait() -> Any:
             mixed, moved = _mapped(self._next("wait"), _packed)
-            for ride, (values, hops_left) in zip(given.get("rides", ()), moved, strict=True):
-                ride.values, ride.hops_left = values, hops_left
+            for gossip, (values, hops_left) in zip(given.get("maxima", ()), moved, strict=True):
+                gossip.values, gossip.hops_left = values, hops_left
             return mixed
 
         return _Exchange(wait)

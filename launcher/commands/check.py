@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dsbo_node.algorithms.catalog import find_algorithm
-from dsbo_node.algorithms.parts.schedule import ALPHA
+from dsbo_node.algorithms.parts.alpha import SMALLEST_ALPHA
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.rounds import RoundRunner
@@ -42,7 +42,7 @@ def check_run(plan: Plan) -> None:
                 trial.append(("isolation", check_isolation(plan, setup)))
         if is_small(setup):
             trial.append(
-                ("gradient", check_hypergradient(plan, steps.get("alpha", ALPHA), console))
+                ("gradient", check_hypergradient(plan, steps.get("alpha", SMALLEST_ALPHA), console))
             )
         else:
             trial.append(("gradient", "not checked; for that, try fewer rows or a smaller model"))

@@ -133,7 +133,7 @@ def test_a_local_networks_statistics_stay_at_its_site(run):
             stacked(2, personal=True) | {"topology": topology, "dtype": "float64"}, "local"
         )
     state = load_file(result.path / "nodes/b/private/checkpoint-2.safetensors")
-    statistics = torch.cat([v.flatten() for k, v in state.items() if "lower.layers" in k]).numpy()
+    statistics = torch.cat([v.flatten() for k, v in state.items() if "block_0.layers" in k]).numpy()
     traffic = b"".join(proxy.streams)
     assert len(statistics) > 100
     assert not any(value.tobytes() in traffic for value in statistics if value)

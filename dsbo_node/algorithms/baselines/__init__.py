@@ -1,1 +1,1 @@
-"""The second-order methods that the paper compares with."""
+"""These are the second-order methods that the paper compares with."""

@@ -1,4 +1,4 @@
-"""D-SOBA (Kong et al., 2024), optionally with a drift correction and without second derivatives."""
+"""This is D-SOBA (Kong et al., 2024), with options to correct drift and to avoid Hessians."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +17,14 @@ class DSobaState:
     x: Tensor
     y: Tensor
     z: Tensor
-    h: Tensor  # a moving average of the hypergradient
-    corrections: list[Tensor]  # of the drift of x, y and z
+    h: Tensor  # This is a moving average of the hypergradient.
+    corrections: list[Tensor]  # These correct the drift of x, y and z.
 
 
 class DSoba(Algorithm[DSobaState]):
-    """One exchange a round. z solves H z = ∇y f, and every oracle reads the old x, y and z.
+    """This method makes one exchange a round, while z solves H z = ∇y f.
+
+    Every gradient is taken at the old x, y and z.
 
     x ← mix(x − η_x h);   y ← mix(y − η_y ∇y g);   z ← mix(z − η_z (H z − ∇y f))
     h ← (1 − θ) h + θ (∇x f − J z)
@@ -40,17 +42,17 @@ class DSoba(Algorithm[DSobaState]):
 
     def step(self, s: DSobaState, done: int) -> None:
         given = self.settings
-        terms = self.oracle.implicit_terms if given.products == "exact" else self._by_differences
+        terms = self.oracle.implicit_terms if given.products == "exact" else self._estimate_terms
         g_y, residual, estimate = terms(s.x, s.y, s.z, self.oracle.draw())
         steps = given.eta_x, given.eta_y, given.eta_z or given.eta_y
         finish = self._descent.step([s.x, s.y, s.z], [s.h, g_y, residual], steps, s.corrections)
         s.h = s.h.lerp(estimate, given.theta)
         s.x, s.y, s.z = finish()
 
-    def _by_differences(
+    def _estimate_terms(
         self, x: Tensor, y: Tensor, z: Tensor, batch: Batch
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """As `Oracle.implicit_terms`, from the gradients of g at y ± ε z."""
+        """Return what `Oracle.implicit_terms` does, from the gradients of g at y ± ε z."""
         numbers = torch.finfo(y.dtype)
         # A central difference's rounding and its truncation are equal at about this distance.
         distance = numbers.eps ** (1 / 3) * (1 + y.norm(dim=1, keepdim=True))

@@ -1,4 +1,4 @@
-"""DSBO with the Jacobian-Hessian-inverse product (Chen, Huang and Ma, 2024)."""
+"""This is DSBO with the Jacobian-Hessian-inverse product (Chen, Huang and Ma, 2024)."""
 
 from dataclasses import dataclass
 
@@ -14,14 +14,14 @@ from dsbo_node.config.algorithms import DoubleLoopSettings
 class DsboJhipState:
     x: Tensor
     y: Tensor
-    estimate: Tensor  # of the hypergradient
+    estimate: Tensor  # This estimates the hypergradient.
     Z: Tensor
-    Y: Tensor  # tracks the agents' mean of E
-    E: Tensor  # the residual of H Z = Jᵀ
+    Y: Tensor  # This tracks the agents' mean of E.
+    E: Tensor  # This is the residual of H Z = Jᵀ.
 
 
 class DsboJhip(Algorithm[DsboJhipState]):
-    """Sends q × p matrices. Z solves H Z = Jᵀ; Z, Y and E persist from round to round.
+    """This method sends q × p matrices. Z solves H Z = Jᵀ, and Z, Y and E last across rounds.
 
     T times:  y ← mix(y) − η_y ∇y g
     N times:  Z ← mix(Z) − η_z Y;   E⁺ = H Z − Jᵀ;   Y ← mix(Y) + E⁺ − E
@@ -31,7 +31,8 @@ class DsboJhip(Algorithm[DsboJhipState]):
     settings: DoubleLoopSettings
 
     def start(self, x: Tensor, y: Tensor) -> DsboJhipState:
-        (agents, p), q = x.shape, y.shape[1]
+        agents, p = x.shape
+        q = y.shape[1]
         require_matrices_fit("dsbo-jhip", self.context, q * q + 4 * q * p, x[:, 0].nbytes)
         matrices = {name: x.new_zeros(agents, q, p) for name in "ZYE"}
         return DsboJhipState(x=x, y=y, estimate=x * 0, **matrices)
@@ -45,7 +46,8 @@ class DsboJhip(Algorithm[DsboJhipState]):
             solution, tracker = mixing.wait()
             s.Z = solution.sub_(s.Y, alpha=given.eta_z or given.eta_y)
             residual = hessian @ s.Z - cross.mT
-            s.Y, s.E = tracker.add_(residual).sub_(s.E), residual
+            s.Y = tracker.add_(residual).sub_(s.E)
+            s.E = residual
         mixing = self.mixer.send("x", x=[s.x])
         f_x, f_y = self.oracle.upper_gradients(s.x, s.y, self.oracle.draw())
         s.estimate = f_x - (f_y[:, None] @ s.Z)[:, 0]

@@ -1,4 +1,4 @@
-"""Gossip-based DSBO (Yang, Zhang and Wang, 2022)."""
+"""This is gossip-based DSBO (Yang, Zhang and Wang, 2022)."""
 
 from dataclasses import dataclass
 
@@ -14,14 +14,14 @@ from dsbo_node.config.algorithms import GbdsboSettings
 class GbdsboState:
     x: Tensor
     y: Tensor
-    s: Tensor  # this and the rest are the running averages
+    s: Tensor  # This and the rest are the running averages.
     h: Tensor
     U: Tensor
     V: Tensor
 
 
 class Gbdsbo(Algorithm[GbdsboState]):
-    """One exchange a round, of x, y and running averages that include K Hessians.
+    """This method exchanges x, y and running averages that include K Hessians, once a round.
 
     x ← mix(x) − η_x (s − U Q h);   y ← mix(y) − η_y ∇y g
     for (A, sample) in (s, ∇x f), (h, ∇y f), (U, J), (V_k, H_k):  A ← (1 − θ) mix(A) + θ sample
@@ -31,23 +31,34 @@ class Gbdsbo(Algorithm[GbdsboState]):
     settings: GbdsboSettings
 
     def start(self, x: Tensor, y: Tensor) -> GbdsboState:
-        (agents, p), q, terms = x.shape, y.shape[1], self.settings.terms
+        agents, p = x.shape
+        q = y.shape[1]
+        terms = self.settings.terms
         require_matrices_fit("gbdsbo", self.context, terms * q * q + p * q, x[:, 0].nbytes)
-        zeros = torch.zeros_like
-        cross, hessians = x.new_zeros(agents, p, q), x.new_zeros(agents, terms, q, q)
-        return GbdsboState(x=x, y=y, s=zeros(x), h=zeros(y), U=cross, V=hessians)
+        return GbdsboState(
+            x=x,
+            y=y,
+            s=torch.zeros_like(x),
+            h=torch.zeros_like(y),
+            U=x.new_zeros(agents, p, q),
+            V=x.new_zeros(agents, terms, q, q),
+        )
 
     def step(self, s: GbdsboState, done: int) -> None:
         given, oracle = self.settings, self.oracle
         mixing = self.mixer.send("all", x=[s.x, s.s], y=[s.y, s.h, s.U, s.V])
-        estimate, batch = self.hypergradient(s), oracle.draw()
+        estimate = self.hypergradient(s)
+        batch = oracle.draw()
         f_x, f_y = oracle.upper_gradients(s.x, s.y, batch)
         g_y, hessian, cross = oracle.lower_matrices(s.x, s.y, batch)
         # The K Hessians are independent samples, unless every batch is all rows.
-        others = range(0 if given.batch_size == "full" else given.terms - 1)
-        hessians = [hessian, *(oracle.lower_matrices(s.x, s.y, oracle.draw())[1] for _ in others)]
+        hessians = [hessian]
+        if given.batch_size != "full":
+            for _ in range(given.terms - 1):
+                hessians.append(oracle.lower_matrices(s.x, s.y, oracle.draw())[1])
         x, s.s, y, s.h, s.U, s.V = mixing.wait()
-        s.x, s.y = x.sub_(estimate, alpha=given.eta_x), y.sub_(g_y, alpha=given.eta_y)
+        s.x = x.sub_(estimate, alpha=given.eta_x)
+        s.y = y.sub_(g_y, alpha=given.eta_y)
         for average, sample in (
             (s.s, f_x),
             (s.h, f_y),
@@ -57,7 +68,7 @@ class Gbdsbo(Algorithm[GbdsboState]):
             average.lerp_(sample, given.theta or min(given.eta_y, 1.0))
 
     def hypergradient(self, s: GbdsboState) -> Tensor:
-        """P is only ever applied to h, so it is never formed."""
+        """Return s − U Q h. P is only ever applied to h, so it is never formed."""
         series = h = s.h.unsqueeze(2)
         for hessian in s.V.unbind(1):
             series = h + series - hessian @ series / self.settings.curvature

@@ -1,4 +1,4 @@
-"""MA-DSBO (Chen et al., 2023)."""
+"""This is MA-DSBO (Chen et al., 2023)."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ from dsbo_node.config.algorithms import MaDsboSettings
 
 
 def descend_lower(method: Algorithm[Any], x: Tensor, y: Tensor) -> Tensor:
-    """T times: y ← mix(y) − η_y ∇y g."""
+    """Return y after T steps of y ← mix(y) − η_y ∇y g."""
     for _ in range(method.settings.inner_steps):
         mixing = method.mixer.send("y", y=[y])
         g_y = method.oracle.lower_gradient(x, y, method.oracle.draw())
@@ -22,15 +22,15 @@ def descend_lower(method: Algorithm[Any], x: Tensor, y: Tensor) -> Tensor:
 @dataclass
 class MaDsboState:
     x: Tensor
-    r: Tensor  # a moving average of the hypergradient
+    r: Tensor  # This is a moving average of the hypergradient.
     y: Tensor
     z: Tensor
-    d: Tensor  # tracks the agents' mean of e
-    e: Tensor  # the residual of H z = ∇y f
+    d: Tensor  # This tracks the agents' mean of e.
+    e: Tensor  # This is the residual of H z = ∇y f.
 
 
 class MaDsbo(Algorithm[MaDsboState]):
-    """T + N + 1 exchanges a round. z, d and e persist from round to round.
+    """This method makes T + N + 1 exchanges a round. z, d and e last across rounds.
 
     T times:  y ← mix(y) − η_y ∇y g
     N times:  z ← mix(z) − η_z d;   e⁺ = H z − ∇y f;   d ← mix(d) + e⁺ − e
@@ -50,7 +50,8 @@ class MaDsbo(Algorithm[MaDsboState]):
             z, d = self.mixer.send("z", y=[s.z, s.d]).wait()
             s.z = z.sub_(s.d, alpha=given.eta_z or given.eta_y)
             _, e, estimate = self.oracle.implicit_terms(s.x, s.y, s.z, self.oracle.draw())
-            s.d, s.e = d.add_(e).sub_(s.e), e
+            s.d = d.add_(e).sub_(s.e)
+            s.e = e
         s.x = self.mixer.send("x", x=[s.x]).wait()[0].sub_(s.r, alpha=given.eta_x)
         s.r.lerp_(estimate, given.theta or min(given.eta_x, 1.0))
 

@@ -1,6 +1,6 @@
-"""Three ways to descend along directions that differ between agents, in one exchange.
+"""These are three ways to descend, in one exchange, along directions that differ by agent.
 
-Without a correction, each agent stays a little towards its own optimum, by the size of the step.
+Without a correction, each agent drifts a little towards its own optimum, by the size of the step.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,20 +14,26 @@ from dsbo_node.algorithms.base import Context, Pushed
 Finish = Callable[[], list[Tensor]]
 
 
-def safe_gain(context: Context, lowest: float, lowest_allowed: float = 0.0) -> float:
-    """The share of a mix that lifts W's `lowest` eigenvalue to the one that is allowed.
+def find_safe_gain(
+    context: Context, lowest: float, lowest_allowed: float = 0.0, *, compressed_share: float = 0.75
+) -> float:
+    """Return the share of a mix that lifts W's lowest eigenvalue to the one that is allowed.
 
-    Exact diffusion needs them clear of −1/3, so by default they all become non-negative.
+    Args:
+        lowest: That eigenvalue.
+        lowest_allowed: Exact diffusion needs all eigenvalues clear of −1/3, so by default they all
+            become non-negative.
+        compressed_share: The share of that gain which leaves room for the noise of compression.
     """
     gain = min(1.0, (1 - lowest_allowed) / (1 - lowest))
-    return gain * 0.75 if context.compressed else gain  # leaves room for rounding's noise
+    return gain * compressed_share if context.compressed else gain
 
 
 class Descent(Protocol):
-    """Of several variables: the first is like x, and the others like y."""
+    """A descent moves and mixes several variables. The first is like x, and the others like y."""
 
     def start(self, values: Sequence[Tensor]) -> list[Tensor]:
-        """Its memory, which belongs in the method's state."""
+        """Return the descent's memory, which belongs in the method's state."""
 
     def step(
         self,
@@ -36,11 +42,11 @@ class Descent(Protocol):
         steps: Sequence[float],
         memory: list[Tensor],
     ) -> Finish:
-        """Sends. The result waits, gives the new values, and renews `memory` in place."""
+        """Send, and return a function that waits, renews `memory` and gives the new values."""
 
 
-class Plain:
-    """a ← mix(a − η g)"""
+class PlainDescent:
+    """This descent does not correct the drift: a ← mix(a − η g)."""
 
     def __init__(self, context: Context) -> None:
         self._mixer = context.mixer
@@ -55,15 +61,19 @@ class Plain:
         steps: Sequence[float],
         memory: list[Tensor],
     ) -> Finish:
-        x, *y = _moved(values, directions, steps)
+        x, *y = _descend(values, directions, steps)
         return self._mixer.send("all", x=[x], y=y).wait
 
 
 class ExactDiffusion:
-    """p = a − η g;   a ← mix(p + c);   c ← a − p.   It sends no more than `Plain` does."""
+    """This descent corrects the drift, and sends no more than a `PlainDescent` does.
+
+    p = a − η g;   a ← mix(p + c);   c ← a − p
+    """
 
     def __init__(self, context: Context) -> None:
-        self._mixer, self._gain = context.mixer, safe_gain(context, context.spectrum.smallest)
+        self._mixer = context.mixer
+        self._gain = find_safe_gain(context, context.spectrum.smallest)
 
     def start(self, values: Sequence[Tensor]) -> list[Tensor]:
         return [torch.zeros_like(value) for value in values]
@@ -75,7 +85,7 @@ class ExactDiffusion:
         steps: Sequence[float],
         memory: list[Tensor],
     ) -> Finish:
-        moved = _moved(values, directions, steps)
+        moved = _descend(values, directions, steps)
         x, *y = (p + c for p, c in zip(moved, memory, strict=True))
         mixing = self._mixer.send("all", x=[x], y=y, gain=self._gain)
 
@@ -87,8 +97,11 @@ class ExactDiffusion:
         return finish
 
 
-class Tracking:
-    """u = c + g;   a ← mix(a − η u);   c ← mix(u) − g.   u tracks the agents' mean of g."""
+class GradientTracking:
+    """This descent follows a tracker u of the agents' mean of g, and so sends twice as much.
+
+    u = c + g;   a ← mix(a − η u);   c ← mix(u) − g
+    """
 
     def __init__(self, context: Context) -> None:
         self._mixer = context.mixer
@@ -104,12 +117,13 @@ class Tracking:
         memory: list[Tensor],
     ) -> Finish:
         trackers = [c + g for c, g in zip(memory, directions, strict=True)]
-        (x, *y), (of_x, *of_y) = _moved(values, trackers, steps), map(Pushed, trackers)
-        mixing = self._mixer.send("all", x=[x, of_x], y=[*y, *of_y])
+        x, *y = _descend(values, trackers, steps)
+        x_tracker, *y_trackers = map(Pushed, trackers)
+        mixing = self._mixer.send("all", x=[x, x_tracker], y=[*y, *y_trackers])
 
         def finish() -> list[Tensor]:
-            x, of_x, *rest = mixing.wait()
-            mixed = [of_x, *rest[len(y) :]]
+            x, x_tracker, *rest = mixing.wait()
+            mixed = [x_tracker, *rest[len(y) :]]
             memory[:] = [u - g for u, g in zip(mixed, directions, strict=True)]
             return [x, *rest[: len(y)]]
 
@@ -117,13 +131,13 @@ class Tracking:
 
 
 DESCENTS: dict[str, Callable[[Context], Descent]] = {
-    "none": Plain,
+    "none": PlainDescent,
     "exact-diffusion": ExactDiffusion,
-    "tracking": Tracking,
+    "tracking": GradientTracking,
 }
 
 
-def _moved(
+def _descend(
     values: Sequence[Tensor], directions: Sequence[Tensor], steps: Sequence[float]
 ) -> list[Tensor]:
     triples = zip(values, directions, steps, strict=True)

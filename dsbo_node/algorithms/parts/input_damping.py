@@ -1,4 +1,4 @@
-"""The preconditioning of `dsgda-fast`, which suits any model.
+"""`dsgda-fast` preconditions any model by damping its inputs' dominant direction.
 
 Inputs that are not centred, such as pixels or ReLU outputs, make a weight matrix many times
 stiffer along their mean. So each matrix is damped along its one dominant input direction. Where
@@ -14,7 +14,9 @@ from torch import Tensor
 from dsbo_node.algorithms.base import Context, agree_on_all
 from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.parts.low_rank import Damping
+from dsbo_node.algorithms.parts.power_iteration import PenaltyPoint, PowerIteration
 from dsbo_node.algorithms.parts.preconditioner import Preconditioner, read_stiffness
+from dsbo_node.algorithms.parts.transforms import identity
 from dsbo_node.algorithms.parts.whitening import Whitening, WhiteningState
 
 
@@ -30,12 +32,14 @@ class InputDamping:
 
     Attributes:
         share: The share of a gradient's length that is left along that direction.
-        sketch_rank: The columns of the sketch from which the direction is found.
+        iterations: The power iterations by which each agent finds its stiffest direction in y.
+        sketch_rank: The columns of the sketch from which the agents' common direction is found.
         stiffest_share: No entry's penalty stays stiffer than this share of the largest curvature.
     """
 
     context: Context
     share: float = 1 / 8
+    iterations: int = 3
     sketch_rank: int = 4
     stiffest_share: float = 0.5
 
@@ -43,8 +47,12 @@ class InputDamping:
         self._block = Block.from_layout(self.context.y_layout)
         self._whitening = Whitening(self.context.oracle, self._block)
 
-    def start(self, stiffest: Tensor) -> InputDampingState:
-        """Agree on the directions, from each agent's direction of largest curvature in y."""
+    def start(self, at: PenaltyPoint) -> InputDampingState:
+        """Agree on the directions. There are none where the problem may not be measured."""
+        if self.context.known_scales:
+            return InputDampingState({}, None)
+        power_iteration = PowerIteration(self.context.oracle, self._block)
+        stiffest = power_iteration.measure(at, identity, iterations=self.iterations).probe
         sketches = {}
         for entry, span in self._block.entries:
             if len(entry.shape) > 1 and span.start < span.stop and not entry.local:

@@ -1,7 +1,8 @@
-"""How long a step may be on a directed or changing graph, where no eigenvalue tells.
+"""These functions find the longest stable steps on a directed or changing graph.
 
-Each limit is found by trying a method's linear part on one number at each agent. All nodes get
-the same, since it is one of a few candidates and the trial draws nothing anew.
+No eigenvalue gives the limits there, so each is found by trying a method's linear part on one
+number at each agent. All nodes get the same limit, since it is one of a few candidates and the
+trial draws no new random numbers.
 """
 
 from bisect import bisect_left
@@ -18,23 +19,24 @@ BLOWN_UP = 1e6
 
 
 @lru_cache(maxsize=1)
-def tracking_limit(schedule: GraphSchedule) -> float:
-    """The largest η L at which gradient tracking is stable, if all agents have the curvature L."""
+def find_tracking_limit(schedule: GraphSchedule) -> float:
+    """Return the largest η L at which gradient tracking is stable, if every curvature is L."""
 
     def errors(step: float) -> Iterator[FloatArray]:
         theta = schedule.disturbance()
         u, h = np.zeros_like(theta), np.zeros_like(theta)
         for number in schedule.trial_mixes:
-            u, h = schedule.mix(u, number, pushed=True) + theta - h, theta
+            u = schedule.mix(u, number, pushed=True) + theta - h
+            h = theta
             theta = schedule.mix(theta, number) - step * u
             yield theta
 
-    return _largest_stable(errors)
+    return _find_largest_stable(errors)
 
 
 @lru_cache(maxsize=1)
-def correction_limit(schedule: GraphSchedule) -> float:
-    """The largest γ at which `dsgda-local`'s drift correction is stable where g is flat."""
+def find_correction_limit(schedule: GraphSchedule) -> float:
+    """Return the largest γ at which `dsgda-local`'s drift correction is stable where g is flat."""
 
     def errors(gamma: float) -> Iterator[FloatArray]:
         theta = schedule.disturbance()
@@ -45,10 +47,12 @@ def correction_limit(schedule: GraphSchedule) -> float:
             c = c - gamma * (theta - drifted)
             yield theta
 
-    return _largest_stable(errors)
+    return _find_largest_stable(errors)
 
 
-def _largest_stable(errors: Callable[[float], Iterator[FloatArray]]) -> float:
+def _find_largest_stable(errors: Callable[[float], Iterator[FloatArray]]) -> float:
+    """Return the largest candidate for which the errors vanish, or at least keep falling."""
+
     def is_stable(candidate: float) -> bool:
         sizes = []
         for error in errors(candidate):

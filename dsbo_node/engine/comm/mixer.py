@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Pushed, Reduction, Ride, Sent, unwrapped
+from dsbo_node.algorithms.base import MaxGossip, Pushed, Reduction, Sent, unwrapped
 from dsbo_node.engine.comm.compression import Compressor
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.comm.weights import Mask, MixingMatrices, MixingMatrix
@@ -42,7 +42,7 @@ class _PendingExchange:
 
     messages: list[_Message]
     variables: list[tuple[Tensor, Tensor]]  # each tensor, and its shared part
-    rides: Sequence[Ride]
+    maxima: Sequence[MaxGossip]
     mixed: list[Tensor] | None = None
 
     def wait(self) -> list[Tensor]:
@@ -55,9 +55,9 @@ class _PendingExchange:
             if shared is not whole:
                 local = whole[..., shared.shape[-1] :]
                 mixed[index] = torch.cat([mixed[index], local], dim=-1)
-        for ride in reversed(self.rides):
-            ride.values = mixed.pop().clone()
-            ride.hops_left = max(ride.hops_left - 1, 0)
+        for gossip in reversed(self.maxima):
+            gossip.values = mixed.pop().clone()
+            gossip.hops_left = max(gossip.hops_left - 1, 0)
         self.mixed = mixed
         return mixed
 
@@ -93,17 +93,17 @@ class FusedMixer:
         gain: float = 1.0,
         *,
         means: Sequence[Sent] = (),
-        rides: Sequence[Ride] = (),
+        maxima: Sequence[MaxGossip] = (),
     ) -> _PendingExchange:
         variables = [
             (tensor, tensor[..., : layout.shared] if layout.has_local else tensor)
             for tensors, layout in ((x, self._x_layout), (y, self._y_layout))
             for tensor in map(unwrapped, tensors)
         ]
-        given = [*x, *y, *means, *rides]
+        given = [*x, *y, *means, *maxima]
         parts = [shared for _, shared in variables]
         parts += map(unwrapped, means)
-        parts += [ride.values for ride in rides]
+        parts += [gossip.values for gossip in maxima]
         matrix = self._next_matrix(channel)
 
         messages: list[_Message] = []
@@ -124,19 +124,19 @@ class FusedMixer:
                 messages.append((receive, [part.shape for part in parts[:count]]))
             given, parts = given[count:], parts[count:]
         if parts:
-            maxima = sum(ride.values.shape[1] for ride in rides)
+            maximum_columns = sum(gossip.values.shape[1] for gossip in maxima)
             pushed = _pushed_columns(matrix, given, parts)
             receive = self._transport.mix(
                 channel,
                 _flatten(parts),
                 matrix,
                 gain,
-                maxima,
+                maximum_columns,
                 pushed,
                 content=TensorContent.ALGORITHM_MESSAGE,
             )
             messages.append((receive, [part.shape for part in parts]))
-        return _PendingExchange(messages, variables, rides)
+        return _PendingExchange(messages, variables, maxima)
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         if not is_finite(values):
@@ -172,7 +172,7 @@ def _vector_widths(tensors: Sequence[Tensor]) -> tuple[int, ...]:
 
 
 def _pushed_columns(
-    matrix: MixingMatrix, given: Sequence[Sent | Ride], parts: Sequence[Tensor]
+    matrix: MixingMatrix, given: Sequence[Sent | MaxGossip], parts: Sequence[Tensor]
 ) -> Mask | None:
     """Mark the columns of a message that come from `Pushed` tensors, if the matrix needs that."""
     if matrix.is_balanced:

@@ -16,7 +16,7 @@ from functools import cache
 
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Mixer, Mixing, Pushed, Reduction, Ride, Sent, unwrapped
+from dsbo_node.algorithms.base import MaxGossip, Mixer, Mixing, Pushed, Reduction, Sent, unwrapped
 from dsbo_node.graph.spectrum import DIGITS, Spectrum
 
 
@@ -72,7 +72,7 @@ class MultiStepMixer:
         gain: float = 1.0,
         *,
         means: Sequence[Sent] = (),
-        rides: Sequence[Ride] = (),
+        maxima: Sequence[MaxGossip] = (),
     ) -> Mixing:
         given = [*x, *y, *means]
         variables = len(x) + len(y)
@@ -89,7 +89,7 @@ class MultiStepMixer:
                 y=sent[len(x) : variables],
                 gain=1.0 if acceleration else gain,
                 means=sent[variables:],
-                rides=rides,
+                maxima=maxima,
             )
 
         first = exchange([unwrapped(each) for each in given])

@@ -1,0 +1,124 @@
+"""`dsgda-local` follows the largest curvature L without waiting for any agreement.
+
+Steps must be equal at all agents, or the answer would lean towards some of them. So the largest
+measurement spreads by gossip, and a new gossip starts as soon as one has reached every agent.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dsbo_node.algorithms.base import Context, MaxGossip
+from dsbo_node.algorithms.parts.blocks import Block
+from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPoint, PowerIteration
+from dsbo_node.algorithms.parts.transforms import Transform
+
+
+@dataclass
+class GossipedCurvatureState:
+    """The curvatures have the shape (agents, 1), since each agent has its own view of them."""
+
+    probe: Tensor  # This is each agent's direction of largest curvature so far.
+    own: Tensor  # The largest that the agent has measured since the current gossip started.
+    gossip: MaxGossip
+    agreed: Tensor  # The largest that the earlier gossip brought.
+    checked_at: int = 0  # The number of the local step at which it was last measured.
+
+
+@dataclass
+class GossipedCurvature:
+    """This part measures the largest curvature of a block at each agent, and spreads the maximum.
+
+    Attributes:
+        interval: The least number of local steps between two measurements.
+        memory: L keeps at least this share of its value when a gossip arrives.
+        own_margin: An agent's own L may pass the shared one by this factor and still be stable.
+            Beyond that, the agent shortens its own steps at once.
+        first_iterations: The power iterations at the start.
+        later_iterations: Those of each later measurement, which goes on from the last direction.
+    """
+
+    context: Context
+    block: Block
+    interval: int = 8
+    memory: float = 0.8
+    own_margin: float = 1.15
+    first_iterations: int = 3
+    later_iterations: int = 2
+
+    def __post_init__(self) -> None:
+        self._source = PowerIteration(self.context.oracle, self.block, preconditions_step=True)
+
+    def start(
+        self, at: PenaltyPoint, sample: GradientSample, precondition: Transform
+    ) -> GossipedCurvatureState:
+        found = self._source.measure(
+            at, precondition, iterations=self.first_iterations, sample=sample
+        )
+        # Where g is flat there is nothing to measure yet, and the next measurement will tell.
+        largest = float(self.context.mixer.agree(found.curvature, "max")) or 1.0
+        return GossipedCurvatureState(
+            probe=found.probe,
+            own=torch.zeros_like(found.curvature),
+            gossip=MaxGossip(torch.zeros_like(found.curvature), self.context.hops),
+            agreed=torch.full_like(found.curvature, largest),
+        )
+
+    def largest(self, state: GossipedCurvatureState) -> Tensor:
+        """Return L as each agent knows it."""
+        shared = torch.maximum(state.agreed, state.gossip.values)
+        return torch.maximum(shared, state.own / self.own_margin)
+
+    def is_due(self, state: GossipedCurvatureState, steps_done: int) -> bool:
+        return steps_done - state.checked_at >= self.interval
+
+    def measure(
+        self,
+        state: GossipedCurvatureState,
+        at: PenaltyPoint,
+        sample: GradientSample,
+        precondition: Transform,
+        steps_done: int,
+    ) -> None:
+        """Measure the largest curvature again, and keep the larger value.
+
+        A slow agent measures only as often as the steps that it takes call for.
+        """
+        state.checked_at = steps_done
+        active = None
+        if (speed := self.context.relative_speed) is not None:
+            turn = steps_done // self.interval
+            active = (turn % speed.reciprocal().round() == 0).to(sample.gradient)
+        with self.context.oracle.only_for(active):
+            probe, curvature, _ = self._source.measure(
+                at,
+                precondition,
+                iterations=self.later_iterations,
+                sample=sample,
+                probe=state.probe,
+                guess=self.largest(state),
+            )
+        if active is not None:
+            probe = torch.where(active[:, None] > 0, probe, state.probe)
+            curvature = curvature * active[:, None]
+        state.probe = probe
+        state.own = torch.maximum(state.own, curvature)
+
+    def after_exchange(self, state: GossipedCurvatureState) -> None:
+        """Take in a gossip that has arrived, and start the next."""
+        if not state.gossip.has_arrived:
+            return
+        state.agreed = torch.maximum(state.gossip.values, self.memory * state.agreed)
+        state.gossip.start(state.own, self.context.hops)
+        speed = self.context.relative_speed
+        if speed is None:
+            state.own = torch.zeros_like(state.own)
+        else:  # A slow agent keeps its value, since it may not measure before the next gossip.
+            state.own = torch.where(speed[:, None] < 1, state.own, 0.0)
+
+    def change_view(self, state: GossipedCurvatureState) -> None:
+        """Agree on L at once, because a gossip under way might never reach some members."""
+        own = torch.maximum(self.largest(state), state.own)
+        state.agreed.copy_(self.context.mixer.agree(own, "max"))
+        state.gossip.values.zero_()

@@ -1,0 +1,45 @@
+"""This module chooses an update rule for each variable of y."""
+
+from itertools import groupby
+from typing import Any
+
+from dsbo_node.algorithms.base import Context
+from dsbo_node.algorithms.parts.blocks import Block
+from dsbo_node.algorithms.update_rules.adafactor import AdafactorRule
+from dsbo_node.algorithms.update_rules.base import UpdateRule
+from dsbo_node.algorithms.update_rules.nesterov import FixedStepNesterovRule, NesterovRule
+from dsbo_node.problems.layout import Entry, VariableLayout
+
+
+def is_in_network(layout: VariableLayout, entry: Entry) -> bool:
+    """Return whether an entry of y counts as a part of a network.
+
+    Where y stacks weight matrices, all of its variables do, except those declared `convex`.
+    """
+    return layout.has_hidden_layer and not entry.variable.convex
+
+
+def choose_update_rules(
+    context: Context, step_size: float | None, connectivity: float
+) -> list[UpdateRule[Any]]:
+    """Return rules whose blocks cover y. Neighbouring variables of one kind share a block.
+
+    Args:
+        step_size: The run file's `eta_z`, or None for automatic steps.
+        connectivity: The factor by which a graph that mixes badly shortens automatic steps.
+    """
+    layout = context.y_layout
+    if context.known_scales:  # The other rules measure the problem.
+        block = Block.from_layout(layout)
+        return [
+            FixedStepNesterovRule(context, block, step_size, connectivity, context.known_scales)
+        ]
+
+    rules: list[UpdateRule[Any]] = []
+    start = 0
+    for in_network, entries in groupby(layout.entries, lambda entry: is_in_network(layout, entry)):
+        block = Block.from_entries(list(entries), start)
+        kind = AdafactorRule if in_network else NesterovRule
+        rules.append(kind(context, block, step_size, connectivity))
+        start += block.size
+    return rules
