@@ -1,4 +1,4 @@
-"""A validated run with its graph, and what identifies it across nodes and restarts."""
+"""A plan is a validated run with its graph. It identifies the run across nodes and restarts."""
 
 import zlib
 from collections.abc import Iterator, Mapping
@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.config.algorithms import AlgorithmSettings
+from dsbo_node.config.class_references import CLASSES_IN_PROCESS, split_class
 from dsbo_node.config.compatibility import Combination, find_conflict
 from dsbo_node.config.compression import Sparsification
 from dsbo_node.config.data import TableData
 from dsbo_node.config.document import Document
 from dsbo_node.config.features import Feature
-from dsbo_node.config.roles import difference, flat_settings, stored_form
-from dsbo_node.config.run import Run, RunSource, split_class
-from dsbo_node.config.section import CLASSES_IN_PROCESS, Role
+from dsbo_node.config.roles import difference, dump_settings, flatten_settings
+from dsbo_node.config.run import Run, RunSource
+from dsbo_node.config.section import IdentityRole
 from dsbo_node.errors import InputError, SettingError, explained, some, suggest
 from dsbo_node.folders import PROBLEM_COPY, RunFolder
 from dsbo_node.graph.builder import build_graph
@@ -42,8 +43,36 @@ def read_run_record(path: Path) -> dict[str, Any] | None:
 
 
 @dataclass(frozen=True)
+class _UserCodeSnapshot:
+    """This is the user's code as it was first read. A later edit is not what this process runs."""
+
+    identity: dict[str, Any]  # the names of the classes, without their files, and checksums
+    problem_source: bytes | None
+
+    @classmethod
+    def take(cls, run: Run) -> "_UserCodeSnapshot":
+        identity: dict[str, Any] = {}
+        problem_source = None
+        for section, (key, reference) in run.user_code.items():
+            file, name = split_class(reference, key)
+            identity[key] = name
+            identity[f"{section} source"] = digest(file)
+            if imported := imports_digest(file):
+                identity[f"{section} imports"] = imported
+            if section == "problem":
+                problem_source = file.read_bytes()
+        for section, name in (("problem", run.problem.name), ("algorithm", run.algorithm.name)):
+            if name in CLASSES_IN_PROCESS:
+                identity[f"{section} methods"] = methods_digest(CLASSES_IN_PROCESS[name])
+        return cls(identity, problem_source)
+
+
+@dataclass(frozen=True)
 class Plan:
-    """All that is known of a run before any data is read. Nodes and launchers pass it as JSON."""
+    """A plan is all that is known of a run before any data is read.
+
+    Launchers pass it to their nodes as JSON, and a run directory stores it as `run.json`.
+    """
 
     run: Run
     graph: Graph
@@ -58,17 +87,22 @@ class Plan:
         base: Path | None = None,
         any_method: bool = False,
     ) -> "Plan":
-        """With `any_method`, the caller must see to `require_fitting_method`."""
+        """Read and check a run file, the content of one, or a stored `run.json`.
+
+        `overrides` replace settings by dotted key, and their relative paths start at `base`. With
+        `any_method`, the caller must call `require_fitting_method` before it runs the plan.
+        """
         if not isinstance(source, Mapping) and Path(source).name == "run.json":
             if not overrides:
-                return cls._recorded(Path(source))
+                return cls._read_record(Path(source))
             if "run" in Document.read(Path(source)).content:
                 raise InputError(f"--set cannot change {source}, a run's record; give a run file")
-        plan = cls(*read_run(source, overrides or {}, base))
+        run, graph, name = read_run(source, overrides or {}, base)
+        plan = cls(run, graph, name)
         try:
             plan._require_compatible(None if any_method else plan.run.algorithm)
             plan._require_cuts_are_edges()
-            plan.identity()  # reads the user's source files, so a missing one is reported now
+            plan.identity()  # This reads the user's source files, and so reports a missing one.
         except SettingError as error:
             raise explained(error, plan.source) from None
         return plan
@@ -110,8 +144,11 @@ class Plan:
         return features
 
     def _require_cuts_are_edges(self) -> None:
-        views = self.run.topology.views or []
-        edges = {frozenset(pair) for pair in self._named_edges()} if views else set()
+        """Refuse a recorded view that cuts an edge that the graph does not have."""
+        views = self.run.topology.views
+        if not views:
+            return
+        edges = {frozenset(pair) for pair in self._named_edges()}
         for number, view in enumerate(views):
             for a, b in view.cut:
                 if frozenset((a, b)) not in edges:
@@ -123,8 +160,8 @@ class Plan:
         return ((names[a], names[b]) for a, b in self.graph.edges.tolist())
 
     @classmethod
-    def _recorded(cls, path: Path) -> "Plan":
-        """As a run directory or a deployment holds it."""
+    def _read_record(cls, path: Path) -> "Plan":
+        """Read the `run.json` of a run directory or of a deployment."""
         try:
             return cls.from_json(read_run_record(path) or {})
         except (KeyError, ValueError):
@@ -134,26 +171,31 @@ class Plan:
 
     @classmethod
     def stored_in(cls, folder: RunFolder) -> "Plan":
+        """Return the plan of the run that wrote this folder."""
         if not (stored := read_run_record(folder.settings)):
             raise InputError(f"{folder.path} holds no run; name the folder that a run wrote")
         return cls.from_json(stored)
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Plan":
+        """Rebuild a plan from what `to_json` gave, in the current format."""
         run = Run.model_validate(content["run"])
         former = tuple(map(tuple, content.get("former_rosters", ())))
         return cls(run, build_graph(run.topology), content["source"], former)
 
     def to_json(self) -> dict[str, Any]:
-        former = {"former_rosters": self.former_rosters} if self.former_rosters else {}
-        return {
+        content: dict[str, Any] = {
             "format": RUN_RECORD_FORMAT,
             "source": self.source,
-            "run": stored_form(self.run),
-        } | former
+            "run": dump_settings(self.run),
+        }
+        if self.former_rosters:
+            content["former_rosters"] = self.former_rosters
+        return content
 
     @cached_property
     def timetable(self) -> Timetable:
+        """The views that the run file plans."""
         return Timetable(self.run.topology, self._named_edges(), self.run.algorithm.rounds)
 
     @cached_property
@@ -164,7 +206,8 @@ class Plan:
 
     @property
     def first_roster(self) -> tuple[str, ...]:
-        return (*self.former_rosters, self.graph.names)[0]
+        """The nodes with which the run began."""
+        return self.former_rosters[0] if self.former_rosters else self.graph.names
 
     @cached_property
     def everyone(self) -> tuple[str, ...]:
@@ -172,65 +215,68 @@ class Plan:
         return tuple(dict.fromkeys(chain(*self.former_rosters, self.graph.names)))
 
     def index(self, name: str) -> int:
+        """Return the number of the node that `--name` names."""
         if name not in self.graph.names:
             fix = suggest(name, self.graph.names)
             raise InputError(f"--name: {self.source} has no node '{name}'; {fix}")
         return self.graph.names.index(name)
 
     def identity(self) -> dict[str, Any]:
-        """The settings that decide the result, by dotted key."""
-        return self._as_first_read[0]
+        """Return the settings that decide the result, by dotted key, and checksums of user code."""
+        return self._deciding_settings | self._user_code.identity
 
     @cached_property
-    def _as_first_read(self) -> tuple[dict[str, Any], bytes | None]:
-        """The identity and the problem's source. A later edit is not what this process runs."""
-        problem_source = None
-        identity = flat_settings(self.run) | {"topology": self.graph.digest()}
-        if self.run.init_from:  # each site may keep the earlier run in another place
-            identity["init_from"] = "given"
-        if Path(self.run.problem.pretrained or "").is_absolute():  # its checksum is compared
-            identity["problem.params.model"] = "a folder"
-        for section, (key, reference) in self.run.user_code.items():
-            file, identity[key] = split_class(reference, key)
-            identity[f"{section} source"] = digest(file)
-            if imported := imports_digest(file):
-                identity[f"{section} imports"] = imported
-            if section == "problem":
-                problem_source = file.read_bytes()
-        names = {"problem": self.run.problem.name, "algorithm": self.run.algorithm.name}
-        for section, name in names.items():
-            if name in CLASSES_IN_PROCESS:
-                identity[f"{section} methods"] = methods_digest(CLASSES_IN_PROCESS[name])
-        return identity, problem_source
+    def _deciding_settings(self) -> dict[str, Any]:
+        settings = flatten_settings(self.run) | {"topology": self.graph.digest()}
+        # Each site may keep these in another place, so checksums of their content are compared.
+        if self.run.init_from:
+            settings["init_from"] = "given"
+        if Path(self.run.problem.pretrained or "").is_absolute():
+            settings["problem.params.model"] = "a folder"
+        return settings
+
+    @cached_property
+    def _user_code(self) -> _UserCodeSnapshot:
+        return _UserCodeSnapshot.take(self.run)
 
     def shared_settings(self) -> dict[str, Any]:
-        """Settings that may change on resuming, but that all nodes must share."""
-        shared = flat_settings(self.run, Role.SHARED)
-        if self.run.topology.plans_membership_changes:
-            topology = self.run.topology
+        """Return the settings that may change on resuming, but must be the same at all nodes."""
+        shared = flatten_settings(self.run, IdentityRole.SAME_AT_ALL_NODES)
+        topology = self.run.topology
+        if topology.plans_membership_changes:
             planned = repr([[node.away for node in topology.nodes.values()], topology.views])
             shared["the checksum of `away` and `views`"] = zlib.crc32(planned.encode())
+        # Unless the nodes have files of their own, a node's place in `everyone` picks its rows.
         has_own_files = isinstance(self.run.data, TableData) and not self.run.divides_rows
-        if self.everyone != self.graph.names and not has_own_files:  # a node's place picks its rows
-            shared["the list of all nodes so far, from a member's run.json,"] = some(
-                self.everyone, 256
-            )
+        if self.everyone != self.graph.names and not has_own_files:
+            everyone = some(self.everyone, 256)
+            shared["the list of all nodes so far, from a member's run.json,"] = everyone
         return shared
 
     def difference_from(self, other: "Plan", here: str, there: str) -> str | None:
-        """The first setting that makes the other another experiment. It reads no file."""
+        """Describe the first setting that makes `other` another experiment. No file is read.
 
-        def settings(plan: Plan) -> dict[str, Any]:
-            graph = {"topology": plan.graph.digest()}
-            return flat_settings(plan.run) | graph | flat_settings(plan.run, Role.SHARED)
+        `here` and `there` say where each of the two plans comes from.
+        """
 
-        return difference(settings(self), here, settings(other), there)
+        def settings_of(plan: Plan) -> dict[str, Any]:
+            return (
+                flatten_settings(plan.run)
+                | {"topology": plan.graph.digest()}
+                | flatten_settings(plan.run, IdentityRole.SAME_AT_ALL_NODES)
+            )
+
+        return difference(settings_of(self), here, settings_of(other), there)
 
     def with_settings(self, **changes: Any) -> "Plan":
-        """For sections of the run other than its topology."""
+        """Return this plan with other settings, which are not validated, and the same graph."""
         return replace(self, run=self.run.model_copy(update=changes))
 
     def record(self, path: Path) -> None:
-        if source := self._as_first_read[1]:  # so that the folder can predict after a move
+        """Write the plan as a `run.json`, with a copy of the user's problem beside it.
+
+        The copy lets the folder predict after it has been moved.
+        """
+        if source := self._user_code.problem_source:
             write_atomically(path.with_name(PROBLEM_COPY), source)
         write_json(path, self.to_json() | {"identity": self.identity()})

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.config.roles import difference, flat_settings, with_stored_values
+from dsbo_node.config.roles import difference, fill_from_stored, flatten_settings
 from dsbo_node.config.run import Run
 from dsbo_node.errors import InputError, some
 from dsbo_node.graph.builder import build_graph
@@ -38,7 +38,7 @@ def continuing(given: Plan, path: Path) -> Plan:
 
 def _fill_in_stored_values(given: Plan, stored: Run) -> Plan:
     """Return the plan with the stored value of each setting that its run file leaves out."""
-    run = with_stored_values(given.run, stored)
+    run = fill_from_stored(given.run, stored)
     nodes = given.run.topology.nodes
     if nodes.keys() != stored.topology.nodes.keys():
         # The stored topology and weights are about other nodes.
@@ -88,7 +88,7 @@ def _require_same_identity(
     # A checksum of code that the record lacks cannot be compared. A setting that it lacks has the
     # value that the stored run was read with.
     before = {key: value for key, value in now.items() if key.endswith((" imports", " methods"))}
-    before |= flat_settings(stored)
+    before |= flatten_settings(stored)
     before |= stored_identity
     if changed_nodes := stored.topology.nodes.keys() ^ set(plan.graph.names):
         for key in ("topology", *(f"weighting.{name}" for name in changed_nodes)):

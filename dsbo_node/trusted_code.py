@@ -12,7 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dsbo_node.config.run import Run, split_class
+from dsbo_node.config.class_references import split_class
+from dsbo_node.config.run import Run
 from dsbo_node.errors import InputError
 from dsbo_node.local_code import imported_files
 from dsbo_node.user_state import user_state_folder

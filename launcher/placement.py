@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from dsbo_node.config.topology import NodeSettings, is_loopback, split_address
+from dsbo_node.config.addresses import is_loopback, split_address
+from dsbo_node.config.topology import NodeSettings
 
 
 def host_of(node: NodeSettings) -> str | None:

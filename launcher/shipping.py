@@ -7,9 +7,9 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
+from dsbo_node.config.class_references import split_class
 from dsbo_node.config.data import TableData
 from dsbo_node.config.document import read_limited
-from dsbo_node.config.run import split_class
 from dsbo_node.errors import InputError
 from dsbo_node.folders import LOCAL, RESULT, SPLIT_RECORD, RunFolder
 from dsbo_node.local_code import imported_files

@@ -1,1 +1,1 @@
-"""The typed model of run files. Imports no torch, so mistakes are reported at once."""
+"""This package defines the settings of a run file, and reads and validates them."""

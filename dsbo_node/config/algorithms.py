@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from dsbo_node.config.class_references import names_a_class, resolve_class
 from dsbo_node.config.features import Feature
 from dsbo_node.config.section import (
     BadKey,
@@ -23,12 +24,10 @@ from dsbo_node.config.section import (
     Count,
     NonNegative,
     Positive,
+    SameAtAllNodes,
     Section,
-    Shared,
     Whole,
-    choose,
-    names_a_class,
-    resolve_class,
+    validate_by_name,
 )
 from dsbo_node.errors import SettingError
 
@@ -52,7 +51,7 @@ class AlgorithmSettings(Section):
     default_eval_every: ClassVar[int] = 50
 
     name: str
-    rounds: Shared[Count] = 1000
+    rounds: SameAtAllNodes[Count] = 1000
     batch_size: BatchSize = 128
     val_batch_size: BatchSize | None = None
     consensus_steps: Annotated[Count, Field(le=10_000)] = 1
@@ -167,7 +166,7 @@ class DsgdaLocalSettings(DsgdaFastSettings):
     )
     default_eval_every = 5  # A round with local steps does the work of ten or more without.
 
-    rounds: Shared[Count] = 100
+    rounds: SameAtAllNodes[Count] = 100
     local_steps: Annotated[Count, Field(le=100_000)] | None = None
     stragglers: Literal["fewer-steps", "wait"] = "fewer-steps"
 
@@ -275,7 +274,7 @@ BUILT_IN_METHODS: dict[str, type[AlgorithmSettings]] = {
 def _validate_algorithm(value: Any, info: ValidationInfo) -> AlgorithmSettings:
     if isinstance(value, Mapping) and names_a_class(value.get("name")):
         return OwnAlgorithmSettings.model_validate(value, context=info.context)
-    return choose("name", BUILT_IN_METHODS, value, info)
+    return validate_by_name(BUILT_IN_METHODS, value, info)
 
 
 AnyAlgorithm = Annotated[AlgorithmSettings, PlainValidator(_validate_algorithm), SerializeAsAny()]

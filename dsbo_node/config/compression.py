@@ -5,7 +5,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, ValidationInfo
 
-from dsbo_node.config.section import Positive, Section, choose, percent, shown
+from dsbo_node.config.section import (
+    Positive,
+    Section,
+    describe_value,
+    parse_percentage,
+    validate_by_name,
+)
 from dsbo_node.errors import suggest
 
 _DENSE_NAMES = ("none", "8-bit", "4-bit")
@@ -16,7 +22,7 @@ class Sparsification(Section):
     """Under sparsification, only a `share` of each vector's entries travels in an exchange."""
 
     name: Literal["top-k", "random-k"]
-    share: Annotated[Positive, Field(le=1), BeforeValidator(percent)] = 0.1
+    share: Annotated[Positive, Field(le=1), BeforeValidator(parse_percentage)] = 0.1
     gain: Annotated[Positive, Field(le=1)] | None = None
 
     @property
@@ -27,12 +33,12 @@ class Sparsification(Section):
 
 def _validate_compression(value: Any, info: ValidationInfo) -> str | Sparsification:
     if isinstance(value, Mapping):
-        return choose("name", dict.fromkeys(_SPARSE_NAMES, Sparsification), value, info)
+        return validate_by_name(dict.fromkeys(_SPARSE_NAMES, Sparsification), value, info)
     if value in _SPARSE_NAMES:
         return Sparsification(name=value)
     if value not in _DENSE_NAMES:
         fix = suggest(str(value), _DENSE_NAMES + _SPARSE_NAMES)
-        raise ValueError(f"unknown kind {shown(value)}; {fix}")
+        raise ValueError(f"unknown kind {describe_value(value)}; {fix}")
     return str(value)
 
 

@@ -1,4 +1,4 @@
-"""The `data` section, and a node's own files."""
+"""The `data` section says where the rows come from. A node may also name files of its own."""
 
 import codecs
 import re
@@ -18,17 +18,16 @@ from pydantic import (
 )
 
 from dsbo_node.config.features import Feature
+from dsbo_node.config.paths import FilePath, resolve_path
 from dsbo_node.config.section import (
     BadKey,
     Count,
-    FilePath,
-    Incidental,
     NonNegative,
+    NotInIdentity,
     Positive,
     Section,
     Whole,
-    choose,
-    resolve,
+    validate_by_name,
 )
 
 IMAGE_COLUMN = "file"
@@ -38,6 +37,8 @@ Fraction = Annotated[NonNegative, Field(lt=1)]
 
 
 class DataSettings(Section):
+    """These settings are common to all sources of rows, and say how agents get their shares."""
+
     name: str
     partition: Literal["iid", "by-label", "dirichlet", "by-column"] = "iid"
     concentration: Positive = 0.5
@@ -45,7 +46,7 @@ class DataSettings(Section):
     holdout_fraction: Fraction | None = None
 
     @model_validator(mode="after")
-    def _has_columns(self) -> Self:
+    def _check_partition(self) -> Self:
         if self.partition == "by-column" and not getattr(self, "site", None):
             raise BadKey("partition", "by-column needs a table, and `site` to name its column")
         return self
@@ -61,38 +62,42 @@ class DataSettings(Section):
 
 
 class SyntheticData(DataSettings):
+    """These settings describe the synthetic task, whose `rows` are drawn for each agent."""
+
     features: Annotated[Count, Field(le=1_000_000)] = 100
     rows: Annotated[Count, Field(le=10_000_000)] = 1000
     noise: NonNegative = 0.1
     scale: Positive = 1.0
 
     @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def _check_size(self) -> Self:
         if self.features * self.rows > 10**8:
             raise BadKey("rows", "rows × features may be at most 100 million; lower one")
         return self
 
 
 class ImageData(DataSettings):
-    path: Incidental[FilePath | None] = None
+    """These settings describe MNIST or Fashion-MNIST, which are downloaded if need be."""
+
+    path: NotInIdentity[FilePath | None] = None
     train_rows: Count = 50_000
     val_rows: Count = 10_000
 
 
-def _delimiter(value: str) -> str:
+def _parse_delimiter(value: str) -> str:
     value = "\t" if value in ("tab", "\\t") else value
     if value != "whitespace" and (len(value.encode()) != 1 or value in '"\r\n'):
         raise ValueError("expected one character, such as ';', or tab or whitespace")
     return value
 
 
-def _quote(value: str) -> str:
+def _check_quote(value: str) -> str:
     if value != "none" and (len(value.encode()) != 1 or value.isspace()):
         raise ValueError("expected one character, or none")
     return value
 
 
-def _encoding(value: str) -> str:
+def _parse_encoding(value: str) -> str:
     try:
         "".encode(value)
     except LookupError:
@@ -100,7 +105,7 @@ def _encoding(value: str) -> str:
     return codecs.lookup(value).name
 
 
-def _date_form(form: str) -> str:
+def _check_date_format(form: str) -> str:
     try:
         example = datetime(2031, 1, 31, tzinfo=UTC).strftime(form)
         datetime.strptime(example, form)
@@ -109,83 +114,93 @@ def _date_form(form: str) -> str:
     return form
 
 
-def _one_or_more(value: Any) -> Any:
+def _wrap_scalar_in_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
-def _as_text(value: Any) -> Any:
+def _bool_as_text(value: Any) -> Any:
+    """Take back YAML's reading of a name such as `true`, and keep it as text."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
-Text = Annotated[str, BeforeValidator(_as_text)]
-Names = Annotated[list[Text], BeforeValidator(_one_or_more)]
+Text = Annotated[str, BeforeValidator(_bool_as_text)]
+Names = Annotated[list[Text], BeforeValidator(_wrap_scalar_in_list)]
 
 
 class Dialect(Section):
-    """How a table was saved. Nothing is guessed."""
+    """A dialect says how a table was saved. Nothing about that is guessed."""
 
-    format: Incidental[FileFormat | None] = None
-    columns: Incidental[list[Text] | None] = None
-    missing: Incidental[Names | None] = None
-    labels: Incidental[dict[Text, Text | None] | None] = None
-    dates: Incidental[dict[str, Annotated[str, AfterValidator(_date_form)]] | None] = None
-    delimiter: Incidental[Annotated[str, AfterValidator(_delimiter)] | None] = None
-    decimal: Incidental[Literal[".", ","] | None] = None
-    quote: Incidental[Annotated[str, AfterValidator(_quote)] | None] = None
-    encoding: Incidental[Annotated[str, AfterValidator(_encoding)] | None] = None
-    skip_rows: Incidental[Annotated[Whole, Field(le=10_000)] | None] = None
-    skip_footer: Incidental[Annotated[Whole, Field(le=10_000)] | None] = None
-    sheet: Incidental[str | None] = None
-    first_index: Incidental[Annotated[Whole, Field(le=1)] | None] = None
+    format: NotInIdentity[FileFormat | None] = None
+    columns: NotInIdentity[list[Text] | None] = None
+    missing: NotInIdentity[Names | None] = None
+    labels: NotInIdentity[dict[Text, Text | None] | None] = None
+    dates: NotInIdentity[dict[str, Annotated[str, AfterValidator(_check_date_format)]] | None] = (
+        None
+    )
+    delimiter: NotInIdentity[Annotated[str, AfterValidator(_parse_delimiter)] | None] = None
+    decimal: NotInIdentity[Literal[".", ","] | None] = None
+    quote: NotInIdentity[Annotated[str, AfterValidator(_check_quote)] | None] = None
+    encoding: NotInIdentity[Annotated[str, AfterValidator(_parse_encoding)] | None] = None
+    skip_rows: NotInIdentity[Annotated[Whole, Field(le=10_000)] | None] = None
+    skip_footer: NotInIdentity[Annotated[Whole, Field(le=10_000)] | None] = None
+    sheet: NotInIdentity[str | None] = None
+    first_index: NotInIdentity[Annotated[Whole, Field(le=1)] | None] = None
 
     def over(self, defaults: "Dialect") -> "Dialect":
-        """Our values come first, also among the entries of a mapping."""
-        merged = {}
+        """Return this dialect with its gaps filled from `defaults`, also inside mappings."""
+        merged: dict[str, Any] = {}
         for name in Dialect.model_fields:
             ours, theirs = getattr(self, name), getattr(defaults, name)
-            is_mapping = isinstance(ours, dict) and isinstance(theirs, dict)
-            merged[name] = theirs | ours if is_mapping else theirs if ours is None else ours
+            if isinstance(ours, dict) and isinstance(theirs, dict):
+                merged[name] = theirs | ours
+            elif ours is None:
+                merged[name] = theirs
+            else:
+                merged[name] = ours
         return Dialect(**merged)
 
 
 class TableFile(Dialect):
-    """A file that was saved otherwise than its node's other ones."""
+    """This is a file with a dialect of its own, for one saved unlike its node's other files."""
 
-    file: Incidental[FilePath]
+    file: NotInIdentity[FilePath]
 
 
-def _file(value: Any, info: ValidationInfo) -> Path | TableFile | None:
+def _validate_file(value: Any, info: ValidationInfo) -> Path | TableFile | None:
     if isinstance(value, Mapping):
         return TableFile.model_validate(value, context=info.context)
-    return None if value is None else Path(resolve(value, info))
+    return None if value is None else Path(resolve_path(value, info))
 
 
-AnyFile = Annotated[Path | TableFile | None, PlainValidator(_file), SerializeAsAny()]
+AnyFile = Annotated[Path | TableFile | None, PlainValidator(_validate_file), SerializeAsAny()]
 
 
 class Files(Dialect):
-    train: Incidental[AnyFile] = None
-    val: Incidental[AnyFile] = None
-    test: Incidental[AnyFile] = None
+    """These are a file for each split, and the dialect that they share."""
+
+    train: NotInIdentity[AnyFile] = None
+    val: NotInIdentity[AnyFile] = None
+    test: NotInIdentity[AnyFile] = None
 
     def by_split(self, defaults: Dialect) -> dict[str, TableFile]:
-        """Each file with all that describes it."""
-        files, usual = {}, self.over(defaults)
+        """Return the file of each split that has one, with its whole dialect."""
+        shared = self.over(defaults)
+        files = {}
         for split in ("train", "val", "test"):
             if given := getattr(self, split):
                 own = given if isinstance(given, TableFile) else TableFile(file=given)
-                files[split] = TableFile(file=own.file, **dict(own.over(usual)))
+                files[split] = TableFile(file=own.file, **dict(own.over(shared)))
         return files
 
 
-def _sparse(value: Any) -> Any:
+def _check_sparse(value: Any) -> Any:
     if value != "auto" and not isinstance(value, bool):
         raise ValueError(f"expected auto, true or false, got {value!r}")
     return value
 
 
 class TableData(DataSettings, Files):
-    """The user's own files, and what their columns mean."""
+    """These settings name the user's own files, and say what their columns mean."""
 
     target: str = "y"
     task: Literal["classification", "regression"] = "classification"
@@ -202,13 +217,13 @@ class TableData(DataSettings, Files):
     max_levels: Count = 50
     min_level_rows: Count = 5
     standardize: bool = True
-    sparse: Annotated[Literal["auto"] | bool, PlainValidator(_sparse)] = "auto"
+    sparse: Annotated[Literal["auto"] | bool, PlainValidator(_check_sparse)] = "auto"
     clip_outliers: bool = True
     val_fraction: Annotated[Fraction, Field(gt=0)] = 0.2
     test_fraction: Fraction = 0.0
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.val_fraction + self.test_fraction >= 1:
             raise BadKey("test_fraction", "with val_fraction it leaves no training rows; lower one")
         if self.task == "regression" and (self.partition == "dirichlet" or self.label_noise):
@@ -223,7 +238,7 @@ class TableData(DataSettings, Files):
 
     @property
     def media(self) -> str | None:
-        """The column of texts or images, which then is all that the model reads."""
+        """The column of texts or images, if the model reads such a column and no other."""
         return self.text or self.image
 
     @property
@@ -245,16 +260,16 @@ class TableData(DataSettings, Files):
 
 
 class ImageFolders(TableData):
-    """A table whose rows are a folder's image files, and whose target is their subfolder."""
+    """This is a table whose rows are a folder's image files, and whose target is the subfolder."""
 
-    format: Incidental[FileFormat | None] = "images"
+    format: NotInIdentity[FileFormat | None] = "images"
     image: str | None = IMAGE_COLUMN
     id: str | None = IMAGE_COLUMN
     target: str = "label"
     max_levels: Count = 10_000
 
 
-_KINDS: dict[str, type[DataSettings]] = {
+_DATA_SOURCES: dict[str, type[DataSettings]] = {
     "synthetic": SyntheticData,
     "mnist": ImageData,
     "fashion-mnist": ImageData,
@@ -263,13 +278,14 @@ _KINDS: dict[str, type[DataSettings]] = {
 }
 
 
-def _data(value: Any, info: ValidationInfo) -> DataSettings | None:
-    return None if value is None else choose("name", _KINDS, value, info)
+def _validate_data(value: Any, info: ValidationInfo) -> DataSettings | None:
+    return None if value is None else validate_by_name(_DATA_SOURCES, value, info)
 
 
-def _files(value: Any) -> Any:
+def _expand_training_file(value: Any) -> Any:
+    """Let a node's `data` be just the path of its training file."""
     return value if isinstance(value, Mapping) else {"train": value}
 
 
-AnyData = Annotated[DataSettings | None, PlainValidator(_data), SerializeAsAny()]
-NodeFiles = Annotated[Files, BeforeValidator(_files)]
+AnyData = Annotated[DataSettings | None, PlainValidator(_validate_data), SerializeAsAny()]
+NodeFiles = Annotated[Files, BeforeValidator(_expand_training_file)]

@@ -1,50 +1,50 @@
-"""Devices and links: how fast and how reliable the fleet is."""
+"""Profiles say how fast and how reliable a topology's devices and links are."""
 
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from dsbo_node.config.paths import FilePath
 from dsbo_node.config.section import (
     BadKey,
-    FilePath,
     NonNegative,
     Number,
     Positive,
     Seconds,
     Section,
-    listed,
-    percent,
+    parse_percentage,
     with_units,
+    wrap_in_list,
 )
 from dsbo_node.errors import suggest
 
-MBIT = 1e6 / 8
+MBIT = 1e6 / 8  # in bytes
 _PREFIXES = {"": 1, "k": 1e3, "M": 1e6, "G": 1e9}
-_RATES = {
+_RATE_UNITS = {
     f"{prefix}{unit}": factor * size
     for unit, size in (("bit/s", 1 / 8), ("bps", 1 / 8), ("B/s", 1))
     for prefix, factor in _PREFIXES.items()
 }
 
 
-BytesPerSecond = Annotated[float, Field(ge=1), with_units(_RATES, "20Mbit/s")]
+BytesPerSecond = Annotated[float, Field(ge=1), with_units(_RATE_UNITS, "20Mbit/s")]
 Watts = Annotated[NonNegative, with_units({"mW": 1e-3, "W": 1, "kW": 1e3}, "2W")]
 JoulesPerByte = Annotated[NonNegative, with_units({"J/MB": 1e-6, "J/GB": 1e-9}, "3J/MB")]
-Chance = Annotated[NonNegative, Field(lt=1), BeforeValidator(percent)]
+Probability = Annotated[NonNegative, Field(lt=1), BeforeValidator(parse_percentage)]
 
 
-class Available(Section):
-    """When a device is there, by the simulator's clock."""
+class AvailabilitySettings(Section):
+    """These settings say when a device is there, by the simulator's clock."""
 
-    share: Annotated[Number, Field(ge=0, le=1), BeforeValidator(percent)] | None = None
+    share: Annotated[Number, Field(ge=0, le=1), BeforeValidator(parse_percentage)] | None = None
     cycle: Annotated[Seconds, Field(gt=0)] = 86400.0
-    start: Seconds | None = None  # within the cycle; without it, each device has its own
-    spread: Seconds = 0.0  # each device starts later by up to this much
+    start: Seconds | None = None  # within the cycle; by default random for each device
+    spread: Seconds = 0.0  # the most by which a device starts later than that
     trace: FilePath | None = None
-    lifetime: Annotated[Seconds, Field(gt=0)] | None = None  # the mean, until it leaves for good
+    lifetime: Annotated[Seconds, Field(gt=0)] | None = None  # the mean time until it leaves
 
     @model_validator(mode="after")
-    def _has_one_pattern(self) -> Self:
+    def _check_pattern(self) -> Self:
         if self.trace and self.share is not None:
             raise BadKey("trace", "give either share, for a cycle, or trace")
         if self.share is None and not (self.trace or self.lifetime):
@@ -55,29 +55,34 @@ class Available(Section):
 
 
 class Profile(Section):
-    """Values given beside a `preset` replace the preset's."""
+    """A profile describes a `share` of the devices or links. Its own values override a preset's."""
 
     presets: ClassVar[dict[str, dict[str, float]]]
     preset: str | None = None
-    share: Annotated[Positive, BeforeValidator(percent)] = 1.0
+    share: Annotated[Positive, BeforeValidator(parse_percentage)] = 1.0
 
     @model_validator(mode="after")
-    def _preset_exists(self) -> Self:
+    def _check_preset(self) -> Self:
         if self.preset is not None and self.preset not in self.presets:
             raise BadKey(
                 "preset", f"unknown preset '{self.preset}'; {suggest(self.preset, self.presets)}"
             )
         return self
 
-    def value(self, name: str, otherwise: float) -> float:
+    def value(self, name: str, default: float) -> float:
+        """Return the setting with this name: as it is given, else the preset's, else `default`."""
         given: float | None = getattr(self, name)
-        return (
-            self.presets.get(self.preset or "", {}).get(name, otherwise) if given is None else given
-        )
+        if given is not None:
+            return given
+        if self.preset is not None:
+            return self.presets[self.preset].get(name, default)
+        return default
 
 
 class DeviceProfile(Profile):
-    # Estimates, for 10,000 parameters and batches of 128. Measure your own before you buy.
+    """A device's profile gives the time of one gradient step, and the rates of its connection."""
+
+    # These are estimates, for 10,000 parameters and batches of 128 rows.
     presets = {  # noqa: RUF012 (a ClassVar of the base)
         "server": {"step": 0.001, "uplink": 1000 * MBIT, "downlink": 1000 * MBIT, "power": 150},
         "laptop": {"step": 0.003, "uplink": 40 * MBIT, "downlink": 200 * MBIT, "power": 25},
@@ -88,12 +93,14 @@ class DeviceProfile(Profile):
     step: Seconds | None = None
     uplink: BytesPerSecond | None = None
     downlink: BytesPerSecond | None = None
-    power: Watts | None = None  # while it computes
-    available: Available | None = None
+    power: Watts | None = None  # drawn while the device computes
+    available: AvailabilitySettings | None = None
 
 
 class LinkProfile(Profile):
-    # Estimates. They lose nothing, because TCP resends; give `loss` for rounds that are missed.
+    """A link's profile gives its delay and bandwidth, and the chance that an exchange is lost."""
+
+    # These are estimates. They have no `loss`, because TCP sends a lost packet again.
     presets = {  # noqa: RUF012 (a ClassVar of the base)
         "lan": {"latency": 0.0003, "bandwidth": 1000 * MBIT, "energy": 0.01e-6},
         "wifi": {"latency": 0.004, "jitter": 0.004, "bandwidth": 100 * MBIT, "energy": 0.2e-6},
@@ -104,15 +111,15 @@ class LinkProfile(Profile):
     latency: Seconds | None = None
     jitter: Seconds | None = None
     bandwidth: BytesPerSecond | None = None
-    loss: Chance | None = None
-    energy: JoulesPerByte | None = None  # that the sender spends
+    loss: Probability | None = None
+    energy: JoulesPerByte | None = None  # spent by the sender
 
 
-def _by_name(value: Any) -> Any:
+def _expand_preset_name(value: Any) -> Any:
     return {"preset": value} if isinstance(value, str) else value
 
 
-OneDevice = Annotated[DeviceProfile, BeforeValidator(_by_name)]
-OneLink = Annotated[LinkProfile, BeforeValidator(_by_name)]
-Devices = Annotated[list[OneDevice], BeforeValidator(listed)]
-Links = Annotated[list[OneLink], BeforeValidator(listed)]
+OneDevice = Annotated[DeviceProfile, BeforeValidator(_expand_preset_name)]
+OneLink = Annotated[LinkProfile, BeforeValidator(_expand_preset_name)]
+Devices = Annotated[list[OneDevice], BeforeValidator(wrap_in_list)]
+Links = Annotated[list[OneLink], BeforeValidator(wrap_in_list)]

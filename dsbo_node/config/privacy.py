@@ -1,4 +1,4 @@
-"""The `privacy` section, and a node's own budget."""
+"""The `privacy` section gives a run's budget of differential privacy. A node may tighten it."""
 
 from typing import Annotated, Self
 
@@ -10,20 +10,22 @@ Epsilon = Annotated[Number, Field(ge=0.05, le=100)]
 Delta = Annotated[Number, Field(ge=1e-12, le=0.01)]
 
 
-class OwnBudget(Section):
-    """What it leaves out is the run's."""
+class NodePrivacyBudget(Section):
+    """This is one node's own, stricter budget. What it leaves out is the run's."""
 
     epsilon: Epsilon | None = None
     delta: Delta | None = None
 
 
-class Privacy(Section):
+class PrivacySettings(Section):
+    """These settings give each site's (ε, δ), and the public `ranges` of any columns."""
+
     epsilon: Epsilon
     delta: Delta = 1e-5
     ranges: dict[str, tuple[Number, Number]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _ranges_rise(self) -> Self:
+    def _check_ranges(self) -> Self:
         for name, (low, high) in self.ranges.items():
             if not low < high:
                 raise BadKey(("ranges", name), "expected [lowest, highest], such as [0, 120]")

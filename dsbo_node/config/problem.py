@@ -9,15 +9,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, PlainValidator, ValidationInfo, field_validator
 
+from dsbo_node.config.class_references import names_a_class, resolve_class
 from dsbo_node.config.features import Feature
-from dsbo_node.config.section import (
-    Anchored,
-    BadKey,
-    Section,
-    names_a_class,
-    resolve,
-    resolve_class,
-)
+from dsbo_node.config.paths import resolve_path, with_folder_of
+from dsbo_node.config.section import BadKey, Section
 from dsbo_node.errors import suggest
 
 PRETRAINED = "hf:"  # starts the name of a model from Hugging Face
@@ -74,9 +69,7 @@ def _resolve_pretrained(model: str, info: ValidationInfo) -> str:
     name = model.removeprefix(PRETRAINED)
     if not name:
         raise BadKey("model", f"missing a name or a folder after '{PRETRAINED}'; add it")
-    if isinstance(model, Anchored):
-        name = Anchored.at(name, model.folder)
-    folder = resolve(name, info)
+    folder = resolve_path(with_folder_of(model, name), info)
     return f"{PRETRAINED}{folder}" if folder.is_dir() else model
 
 

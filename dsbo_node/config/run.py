@@ -1,10 +1,9 @@
-"""The run file as a whole."""
+"""`Run` is the model of a whole run file, with the checks that span several of its sections."""
 
 import math
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -20,41 +19,41 @@ from pydantic import (
 from dsbo_node.config.algorithms import AlgorithmSettings, AnyAlgorithm
 from dsbo_node.config.compatibility import Combination, find_conflict
 from dsbo_node.config.compression import AnyCompression
-from dsbo_node.config.data import AnyData, TableData
+from dsbo_node.config.data import AnyData, SyntheticData, TableData
 from dsbo_node.config.features import Feature
-from dsbo_node.config.membership import Absence
-from dsbo_node.config.privacy import Privacy
+from dsbo_node.config.membership import AbsenceSettings
+from dsbo_node.config.paths import FilePath
+from dsbo_node.config.privacy import PrivacySettings
 from dsbo_node.config.problem import ProblemSettings
 from dsbo_node.config.section import (
     FORMAT,
     BadKey,
     Count,
-    FilePath,
     Format,
-    Incidental,
     NonNegative,
+    NotInIdentity,
+    SameAtAllNodes,
     Seconds,
     Section,
-    Shared,
     Whole,
-    listed,
+    wrap_in_list,
 )
 from dsbo_node.config.ssh import SshSettings
 from dsbo_node.config.stop import StopSettings
 from dsbo_node.config.topology import NodeName, Topology
-from dsbo_node.errors import SettingError, suggest
+from dsbo_node.errors import suggest
 
-SHORTEST_SILENCE = 3.0  # seconds; a busy machine may take nearly that long to answer a ping
-PRIVATE_CHECKPOINTS = 20
+SHORTEST_SILENCE = 3.0  # A busy machine may take nearly so many seconds to answer a ping.
+PRIVATE_CHECKPOINTS = 20  # A run with `privacy` and `absence` saves so often by default.
 
 
-def _device(name: str) -> str:
+def _check_device(name: str) -> str:
     if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
         raise ValueError(f"expected cpu, cuda or cuda:N, got '{name}'")
     return name
 
 
-def _weighting(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+def _validate_weighting(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
     try:
         return handler(value)
     except ValidationError:
@@ -63,26 +62,32 @@ def _weighting(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         ) from None
 
 
-Weighting = Annotated[Literal["equal", "rows"] | dict[str, NonNegative], WrapValidator(_weighting)]
-LogStores = Annotated[list[Literal["tensorboard", "mlflow"]], BeforeValidator(listed)]
+Weighting = Annotated[
+    Literal["equal", "rows"] | dict[str, NonNegative], WrapValidator(_validate_weighting)
+]
+LogStores = Annotated[list[Literal["tensorboard", "mlflow"]], BeforeValidator(wrap_in_list)]
 Deadline = Annotated[Seconds, Field(ge=0.1)]
 
 
-def _fits_grpc(seconds: float) -> float:
-    # gRPC gets two thirds of it, in milliseconds, as a 32-bit integer.
+def _check_fits_grpc(seconds: float) -> float:
+    # gRPC gets two thirds of this time, in milliseconds, as a 32-bit integer.
     if seconds > 37 * 86400:
         raise ValueError("expected at most 37d; a lost link is noticed only after this time")
     return seconds
 
 
 class Timeouts(Section):
+    """These are the seconds that a node waits for each thing before it gives up."""
+
     start: Deadline = 600.0
     reconnect: Deadline = 300.0
-    silence: Annotated[Deadline, AfterValidator(_fits_grpc)] = 30.0
+    silence: Annotated[Deadline, AfterValidator(_check_fits_grpc)] = 30.0
     step: Deadline = 3600.0
 
 
 class Tls(Section):
+    """These settings name the folder of certificates, and the operator's identity among them."""
+
     path: FilePath
     operator: NodeName = "operator"
 
@@ -94,7 +99,7 @@ def _default_eval_every(earlier_fields: dict[str, Any]) -> int:
 
 
 class Run(Section):
-    """A validated run file. Every setting decides the result, unless it has a `Role`."""
+    """A run is a validated run file. Each setting decides the result, unless its role says not."""
 
     format: Format = FORMAT
     topology: Topology
@@ -104,35 +109,35 @@ class Run(Section):
     weighting: Weighting | None = None
     guard: bool = True
     compression: AnyCompression = "none"
-    privacy: Privacy | None = None
+    privacy: PrivacySettings | None = None
     init_from: FilePath | None = None
     seed: Whole = 0
     dtype: Literal["float32", "float64"] = "float32"
-    device: Incidental[Annotated[str, AfterValidator(_device)]] = "cpu"
-    threads: Incidental[Annotated[Count, Field(le=1024)]] = 1
-    eval_every: Shared[Count] = Field(default_factory=_default_eval_every)
+    device: NotInIdentity[Annotated[str, AfterValidator(_check_device)]] = "cpu"
+    threads: NotInIdentity[Annotated[Count, Field(le=1024)]] = 1
+    eval_every: SameAtAllNodes[Count] = Field(default_factory=_default_eval_every)
     eval_rows: Count | None = None
-    stop: Shared[StopSettings | None] = None
-    checkpoint_every: Shared[Count | None] = None
-    absence: Shared[Absence | None] = None
-    true_hypergradient: Incidental[bool] = False
-    report: Incidental[bool] = True
-    log_to: Incidental[LogStores | None] = None
-    max_lead: Incidental[Count | None] = None
-    max_restarts: Incidental[Whole] = 10
-    timeouts: Incidental[Timeouts] = Field(default_factory=Timeouts)
-    tls: Incidental[Tls | None] = None
-    insecure: Incidental[bool] = False
-    ssh: Incidental[SshSettings] = Field(default_factory=SshSettings)
+    stop: SameAtAllNodes[StopSettings | None] = None
+    checkpoint_every: SameAtAllNodes[Count | None] = None
+    absence: SameAtAllNodes[AbsenceSettings | None] = None
+    true_hypergradient: NotInIdentity[bool] = False
+    report: NotInIdentity[bool] = True
+    log_to: NotInIdentity[LogStores | None] = None
+    max_lead: NotInIdentity[Count | None] = None
+    max_restarts: NotInIdentity[Whole] = 10
+    timeouts: NotInIdentity[Timeouts] = Field(default_factory=Timeouts)
+    tls: NotInIdentity[Tls | None] = None
+    insecure: NotInIdentity[bool] = False
+    ssh: NotInIdentity[SshSettings] = Field(default_factory=SshSettings)
 
     @model_validator(mode="after")
-    def _weighs_its_nodes(self) -> Self:
+    def _check_weighting(self) -> Self:
         for name in self.site_weights:
             if name not in self.topology.nodes:
                 raise BadKey(
                     ("weighting", name), f"no such node; {suggest(name, self.topology.nodes)}"
                 )
-        if self.site_weights and not any(self.site_weights.get(n, 1) for n in self.topology.nodes):
+        if all(self.site_weights.get(name) == 0 for name in self.topology.nodes):
             raise BadKey("weighting", "every node has the weight 0; raise one")
         return self
 
@@ -143,41 +148,47 @@ class Run(Section):
         return self
 
     @model_validator(mode="after")
-    def _has_no_looser_budgets(self) -> Self:
+    def _check_node_budgets(self) -> Self:
         for name, node in self.topology.nodes.items():
+            if not node.privacy:
+                continue
             where = ("topology", "nodes", name, "privacy")
-            if node.privacy and not self.privacy:
+            if not self.privacy:
                 raise BadKey(where, "the run has no `privacy`; add that, which this then tightens")
-            for key, own in node.privacy or ():
+            for key, own in node.privacy:
                 if own and own > getattr(self.privacy, key):
                     raise BadKey((*where, key), "is above the run's; a site can only be stricter")
         return self
 
     @model_validator(mode="after")
-    def _has_tls_or_not(self) -> Self:
-        if self.tls and self.insecure:
+    def _check_tls(self) -> Self:
+        if not self.tls:
+            return self
+        if self.insecure:
             raise BadKey("insecure", "contradicts tls; remove one")
-        if self.tls and self.tls.operator.lower() in map(str.lower, self.topology.nodes):
+        names = {name.lower() for name in self.topology.nodes}
+        operator = self.tls.operator.lower()
+        if operator in names:
             raise BadKey(
                 ("tls", "operator"), f"'{self.tls.operator}' is a node; choose another name"
             )
-        if self.tls and "ca" in map(str.lower, [*self.topology.nodes, self.tls.operator]):
+        if "ca" in names or operator == "ca":
             raise BadKey("tls", "the name 'ca' is the authority's; rename that node")
         return self
 
     @model_validator(mode="after")
-    def _has_its_files(self) -> Self:
-        own_files = isinstance(self.data, TableData) and not self.data.train
+    def _check_data_files(self) -> Self:
+        nodes_have_files = isinstance(self.data, TableData) and not self.data.train
         for name, node in self.topology.nodes.items():
-            if own_files and not (node.data and node.data.train):
+            if nodes_have_files and not (node.data and node.data.train):
                 fix = (
                     "give every node `data: FILE` in the topology, or give one data.train to divide"
                 )
                 raise BadKey("data", f"node {name} has no training file; {fix}")
-            if node.data and not own_files:
+            if node.data and not nodes_have_files:
                 fix = "use {name: table} without `train`, or remove the node's files"
                 raise BadKey("data", f"node {name} names its own files; {fix}")
-        if isinstance(self.data, TableData) and own_files:
+        if nodes_have_files:
             for key in ("val", "test", "partition"):
                 if getattr(self.data, key) not in (None, "iid"):
                     raise BadKey(("data", key), "applies to one file that is divided; remove it")
@@ -185,6 +196,7 @@ class Run(Section):
 
     @property
     def weighs_by_rows(self) -> bool:
+        """Whether a node counts in proportion to its rows, as it does by default for tables."""
         if isinstance(self.weighting, str):
             return self.weighting == "rows"
         return isinstance(self.data, TableData)
@@ -194,7 +206,9 @@ class Run(Section):
         """Whether a node's rows depend on how many nodes there are."""
         if isinstance(self.data, TableData):
             return bool(self.data.train)
-        return bool(self.data and (self.data.name, self.data.partition) != ("synthetic", "iid"))
+        if isinstance(self.data, SyntheticData):
+            return self.data.partition != "iid"
+        return self.data is not None
 
     @property
     def has_lazy_tables(self) -> bool:
@@ -204,7 +218,7 @@ class Run(Section):
 
     @property
     def site_weights(self) -> Mapping[str, float]:
-        """Factors of the nodes' usual shares. A node that is not named has 1."""
+        """The factors on the nodes' usual weights. A node that is not named has 1."""
         return self.weighting if isinstance(self.weighting, dict) else {}
 
     @property
@@ -222,8 +236,8 @@ class Run(Section):
         return features
 
     def holdout_fraction(self, of_validation_rows: bool, node: str = "") -> float:
-        """The share of a node's validation rows to hold out, or else of its training rows."""
-        if self.site_weights.get(node) == 0:  # its rows must not steer the guard either
+        """Return the share that a node holds out of its validation rows, or its training rows."""
+        if self.site_weights.get(node) == 0:  # Its rows must not steer the guard either.
             return 0.0
         if self.data and self.data.holdout_fraction is not None:
             return self.data.holdout_fraction
@@ -233,34 +247,36 @@ class Run(Section):
 
     @property
     def user_code(self) -> dict[str, tuple[str, str]]:
-        """By section, the key and the value of each `file.py:name`."""
+        """The key and the value of each setting that is a `file.py:name`, by its section."""
         named = {"problem": self.problem.code, "algorithm": ("algorithm.name", self.algorithm.name)}
-        return {section: code for section, code in named.items() if ":" in code[1]}
+        return {
+            section: (key, reference)
+            for section, (key, reference) in named.items()
+            if ":" in reference
+        }
 
     @property
     def silence(self) -> float:
-        """Seconds after which a silent link is dropped. An absence must be noticed in time."""
-        most = max(self.absence.after, SHORTEST_SILENCE) if self.absence else math.inf
-        return min(self.timeouts.silence, most)
+        """The seconds after which a silent link is dropped, in time to notice an absence."""
+        if not self.absence:
+            return self.timeouts.silence
+        return min(self.timeouts.silence, max(self.absence.after, SHORTEST_SILENCE))
 
     @property
     def rounds_between_checkpoints(self) -> int | None:
-        """Rounds that a change of view undoes are paid for twice, so `privacy` keeps them few."""
-        is_costly = self.privacy and self.absence
-        usual = math.ceil(self.algorithm.rounds / PRIVATE_CHECKPOINTS) if is_costly else None
-        return self.checkpoint_every or usual
+        """The rounds from one checkpoint to the next, or None if they are taken by time."""
+        if self.checkpoint_every:
+            return self.checkpoint_every
+        if self.privacy and self.absence:
+            # The rounds that a change of view undoes spend the budget twice, so they must be few.
+            return math.ceil(self.algorithm.rounds / PRIVATE_CHECKPOINTS)
+        return None
 
     @property
     def lead(self) -> int:
+        """The most rounds by which the launcher lets a node get ahead of the slowest."""
         return self.max_lead or self.eval_every
 
 
+# A run is given as the path of its run file, or as that file's content.
 RunSource = str | os.PathLike[str] | Mapping[str, Any]
-
-
-def split_class(reference: str, key: str) -> tuple[Path, str]:
-    """The file and class of a resolved `file.py:Class`."""
-    file, _, name = reference.rpartition(":")
-    if not Path(file).is_file():
-        raise SettingError(key, f"no file {file}; paths start at the run file's folder")
-    return Path(file), name

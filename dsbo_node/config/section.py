@@ -1,6 +1,5 @@
-"""The base of every mapping in a run file, and the value types that they share."""
+"""`Section` is the base class of every mapping in a run file. The values that they share follow."""
 
-import os
 import re
 from collections.abc import Mapping
 from enum import Enum, auto
@@ -20,48 +19,37 @@ from pydantic import (
 from dsbo_node.errors import suggest
 
 FORMAT = 1
-LARGEST_NUMBER = 1e30  # leaves float32 some room above it
-LONGEST_PATH = 4096
-IN_PROCESS = "class "  # starts the name of a class from a notebook, which has no file
-CLASSES_IN_PROCESS: dict[str, type] = {}
+LARGEST_NUMBER = 1e30  # This leaves float32 some room above it.
 
 
 class BadKey(ValueError):
-    """Lets a validator of a whole mapping point at one key inside it."""
+    """With this error, the validator of a whole mapping points at one key inside it."""
 
     def __init__(self, key: str | tuple[str | int, ...], message: str) -> None:
         super().__init__(message)
         self.key = (key,) if isinstance(key, str) else key
 
 
-class Anchored(str):
-    """Text that replaces a run file's: as a path it starts at `folder`, not at the run file."""
+class IdentityRole(Enum):
+    """A role takes a setting out of the run's identity, or says how else it is compared.
 
-    folder: Path
+    A setting without a role decides the result. It must be the same at all nodes, and cannot change
+    when the run is resumed.
+    """
 
-    @classmethod
-    def at(cls, text: str | Path, folder: Path) -> "Anchored":
-        anchored = cls(text)
-        anchored.folder = folder
-        return anchored
-
-
-class Role(Enum):
-    """What a setting means for a run's identity. A setting without a role decides the result."""
-
-    INCIDENTAL = auto()  # may change on resuming, and differ between nodes
-    SHARED = auto()  # may change on resuming, but all nodes must have the same
-    SHAPES_GRAPH = auto()  # decides the result through the graph, whose digest is compared
+    NOT_IN_IDENTITY = auto()  # It may change on resuming, and differ between nodes.
+    SAME_AT_ALL_NODES = auto()  # It may change on resuming, but only at all nodes alike.
+    IN_GRAPH_DIGEST = auto()  # It decides the result through the graph, whose digest is compared.
 
 
 T = TypeVar("T")
-Incidental = Annotated[T, Role.INCIDENTAL]
-Shared = Annotated[T, Role.SHARED]
-ShapesGraph = Annotated[T, Role.SHAPES_GRAPH]
+NotInIdentity = Annotated[T, IdentityRole.NOT_IN_IDENTITY]
+SameAtAllNodes = Annotated[T, IdentityRole.SAME_AT_ALL_NODES]
+InGraphDigest = Annotated[T, IdentityRole.IN_GRAPH_DIGEST]
 
 
 class Section(BaseModel):
-    """A mapping of a run file: frozen, and without unknown keys."""
+    """A section is a validated mapping of a run file. It is frozen, and has no unknown keys."""
 
     model_config = ConfigDict(
         frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
@@ -81,105 +69,52 @@ class Section(BaseModel):
 S = TypeVar("S", bound=Section)
 
 
-def choose(key: str, kinds: Mapping[str, type[S]], value: Any, info: ValidationInfo) -> S:
-    """Validate `value` as the kind of section that its `key` names."""
+def validate_by_name(classes: Mapping[str, type[S]], value: Any, info: ValidationInfo) -> S:
+    """Validate a mapping as the class of section that its key `name` picks from `classes`."""
     if not isinstance(value, Mapping):
-        raise ValueError(f"expected a mapping such as {{{key}: {next(iter(kinds))}}}")
-    if value.get(key) is None:
-        raise BadKey(key, f"missing; choose from {', '.join(kinds)}")
-    kind = str(value[key])
-    if kind not in kinds:
-        raise BadKey(key, f"unknown {key} '{kind}'; {suggest(kind, kinds)}")
-    return kinds[kind].model_validate(value, context=info.context)
+        raise ValueError(f"expected a mapping such as {{name: {next(iter(classes))}}}")
+    if value.get("name") is None:
+        raise BadKey("name", f"missing; choose from {', '.join(classes)}")
+    name = str(value["name"])
+    if name not in classes:
+        raise BadKey("name", f"unknown name '{name}'; {suggest(name, classes)}")
+    return classes[name].model_validate(value, context=info.context)
 
 
-def listed(value: Any) -> Any:
-    """A list of one may be written without its brackets."""
+def wrap_in_list(value: Any) -> Any:
+    """Let a list of one text or mapping be written without its brackets."""
     return [value] if isinstance(value, str | Mapping) else value
 
 
-def percent(value: Any) -> Any:
-    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+def parse_percentage(value: Any) -> Any:
+    """Let a share be written as a percentage, such as 10%."""
+    if isinstance(value, str) and value.endswith("%"):
+        return float(value[:-1]) / 100
+    return value
 
 
-def shown(value: Any) -> str:
-    """For a message. A table that was given in the wrong place must not show its rows."""
+def describe_value(value: Any) -> str:
+    """Quote a short, plain value for a message, and name only the type of any other.
+
+    A table that was given in the wrong place must not show its rows.
+    """
     items = list(value.values()) if isinstance(value, Mapping) else value
     if isinstance(items, list | tuple):
         is_plain = all(isinstance(item, str | int | float | None) for item in items)
+        may_show = is_plain and len(items) <= 8
     else:
-        is_plain = isinstance(value, str | int | float | Path | None)
-    is_short = not isinstance(items, list | tuple) or len(items) <= 8
-    return repr(str(value)[:60]) if is_plain and is_short else f"a {type(value).__name__}"
-
-
-def resolve(value: Any, info: ValidationInfo) -> Any:
-    """Make a path absolute, starting at the file that names it."""
-    if not isinstance(value, str | Path):
-        raise ValueError(f"expected a path, got {shown(value)}")
-    if len(str(value)) > LONGEST_PATH or "\n" in str(value):
-        raise ValueError("expected a path, got what may be a file's content")
-    usual = info.context["folder"] if info.context else Path.cwd()
-    base = value.folder if isinstance(value, Anchored) else usual
-    return anchored(value, base)
-
-
-def anchored(path: str | Path, base: Path) -> Path:
-    """Unlike `Path.expanduser`, this leaves a name such as ~data.csv as it is."""
-    return base / os.path.expanduser(path)  # noqa: PTH111
-
-
-def names_a_class(value: Any) -> bool:
-    return isinstance(value, type) or (
-        isinstance(value, str) and (".py" in value or value.startswith(IN_PROCESS))
-    )
-
-
-def resolve_class(value: str | type, info: ValidationInfo) -> str:
-    """Make the file of a `file.py:Class` reference absolute, or remember a class given as such."""
-    if isinstance(value, type):
-        CLASSES_IN_PROCESS[IN_PROCESS + value.__name__] = value
-        return IN_PROCESS + value.__name__
-    if value.startswith(IN_PROCESS):
-        return value
-    file, _, name = value.rpartition(":")
-    if not file.endswith(".py") or not name.isidentifier():
-        raise ValueError(f"'{value}' is not of the form file.py:Class")
-    place = Anchored.at(file, value.folder) if isinstance(value, Anchored) else file
-    return f"{resolve(place, info)}:{name}"
-
-
-def _refuse_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"expected a number, got {str(value).lower()}")
-    return value
-
-
-def _not_too_large(value: float) -> float:
-    if abs(value) > LARGEST_NUMBER:
-        raise ValueError(f"expected a size of at most {LARGEST_NUMBER:g}, got {value:g}")
-    return value
-
-
-def _known_format(value: int) -> int:
-    if value != FORMAT:
-        raise ValueError(f"this dsbo reads format {FORMAT}, not {value}; upgrade dsbo")
-    return value
-
-
-def _batch_size(value: Any) -> Any:
-    if isinstance(value, str) and value.isdecimal():
-        value = int(value)
-    if value != "full" and not (type(value) is int and 1 <= value <= 2**24):
-        raise ValueError(f"expected 'full' or a number of rows from 1 to 2^24, got {value!r}")
-    return value
+        may_show = isinstance(value, str | int | float | Path | None)
+    return repr(str(value)[:60]) if may_show else f"a {type(value).__name__}"
 
 
 def with_units(units: Mapping[str, float], example: str) -> BeforeValidator:
-    """A quantity such as `40ms`. A bare number is refused, since its unit would be a guess."""
+    """Build the validator of a quantity such as `40ms`, from each unit's size in base units.
+
+    A bare number other than 0 is refused, since its unit would be a guess.
+    """
 
     def parse(value: Any, info: ValidationInfo) -> Any:
-        if info.mode == "json" or not info.context:  # already in base units
+        if info.mode == "json" or not info.context:  # Stored settings are in base units already.
             return value
         found = re.fullmatch(r"([\d.]+(?:[eE][-+]?\d+)?)\s*(\D+)", str(value).strip())
         if found and found[2] in units:
@@ -194,16 +129,41 @@ def with_units(units: Mapping[str, float], example: str) -> BeforeValidator:
     return BeforeValidator(parse)
 
 
-_NUMBER = BeforeValidator(_refuse_bool)
-_IN_RANGE = AfterValidator(_not_too_large)
-Count = Annotated[int, Field(ge=1, le=2**53), _NUMBER]
-Whole = Annotated[int, Field(ge=0, le=2**53), _NUMBER]
-Number = Annotated[float, _NUMBER, _IN_RANGE]
-Positive = Annotated[float, Field(gt=0), _NUMBER, _IN_RANGE]
-NonNegative = Annotated[float, Field(ge=0), _NUMBER, _IN_RANGE]
-Format = Incidental[Annotated[int, AfterValidator(_known_format)]]
-FilePath = Annotated[Path, BeforeValidator(resolve)]
-BatchSize = Annotated[int | Literal["full"], BeforeValidator(_batch_size)]
+def _refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, got {str(value).lower()}")
+    return value
+
+
+def _check_size(value: float) -> float:
+    if abs(value) > LARGEST_NUMBER:
+        raise ValueError(f"expected a size of at most {LARGEST_NUMBER:g}, got {value:g}")
+    return value
+
+
+def _check_format(value: int) -> int:
+    if value != FORMAT:
+        raise ValueError(f"this dsbo reads format {FORMAT}, not {value}; upgrade dsbo")
+    return value
+
+
+def _parse_batch_size(value: Any) -> Any:
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
+    if value != "full" and not (type(value) is int and 1 <= value <= 2**24):
+        raise ValueError(f"expected 'full' or a number of rows from 1 to 2^24, got {value!r}")
+    return value
+
+
+_NOT_BOOL = BeforeValidator(_refuse_bool)
+_NOT_HUGE = AfterValidator(_check_size)
+Count = Annotated[int, Field(ge=1, le=2**53), _NOT_BOOL]
+Whole = Annotated[int, Field(ge=0, le=2**53), _NOT_BOOL]
+Number = Annotated[float, _NOT_BOOL, _NOT_HUGE]
+Positive = Annotated[float, Field(gt=0), _NOT_BOOL, _NOT_HUGE]
+NonNegative = Annotated[float, Field(ge=0), _NOT_BOOL, _NOT_HUGE]
+Format = NotInIdentity[Annotated[int, AfterValidator(_check_format)]]
+BatchSize = Annotated[int | Literal["full"], BeforeValidator(_parse_batch_size)]
 Seconds = Annotated[
     float,
     Field(ge=0, le=1e8),

@@ -1,17 +1,20 @@
-"""The `ssh` section."""
+"""The `ssh` section says how the launcher starts nodes on other machines."""
 
 from typing import Literal
 
 from pydantic import Field
 
-from dsbo_node.config.section import FilePath, Section
+from dsbo_node.config.paths import FilePath
+from dsbo_node.config.section import Section
 
 
 class SshSettings(Section):
+    """These settings name the hosts, and the Python or the container image to run on them."""
+
     hostfile: FilePath | None = None
-    config: FilePath | None = None  # in place of ~/.ssh/config
+    config: FilePath | None = None  # a file to use in place of ~/.ssh/config
     python: str = "python3"
     image: str | None = None
     engine: Literal["docker", "podman"] = "docker"
     workdir: str = "dsbo-runs"
-    ship: list[FilePath] = Field(default_factory=list)  # modules that the problem file imports
+    ship: list[FilePath] = Field(default_factory=list)  # what the problem's file imports

@@ -1,4 +1,4 @@
-"""The `stop` section."""
+"""The `stop` section ends a run early, when a metric reaches a target or stops improving."""
 
 from collections.abc import Container
 from difflib import get_close_matches
@@ -8,17 +8,23 @@ from pydantic import model_validator
 
 from dsbo_node.config.section import BadKey, Count, NonNegative, Number, Section
 
+# The end of a metric's name says which way is better.
 _FRACTIONS = ("accuracy", "auc", "recall", "precision")
-_HIGHER = (*_FRACTIONS, "r2")
-_LOWER = ("loss", "norm", "disagreement")
-_SCORES = ("loss", "balanced_accuracy", "average_precision", *_HIGHER)
-_USUAL_METRICS = [
+_HIGHER_IS_BETTER = (*_FRACTIONS, "r2")
+_LOWER_IS_BETTER = ("loss", "norm", "disagreement")
+
+_SCORES = ("loss", "balanced_accuracy", "average_precision", *_HIGHER_IS_BETTER)
+_BUILT_IN_METRICS = [
     *(f"{split}_{score}" for split in ("val", "holdout", "test") for score in _SCORES),
-    *("train_loss", "hypergradient_norm", "disagreement"),
+    "train_loss",
+    "hypergradient_norm",
+    "disagreement",
 ]
 
 
 class StopSettings(Section):
+    """These settings give a `target` for a metric, a `patience` in rounds, or both."""
+
     metric: str | None = None
     target: Number | None = None
     patience: Count | None = None
@@ -26,13 +32,13 @@ class StopSettings(Section):
     better: Literal["lower", "higher"] | None = None
 
     @model_validator(mode="after")
-    def _is_a_condition(self) -> Self:
+    def _check_condition(self) -> Self:
         if self.target is None and self.patience is None:
             raise BadKey("target", "missing; give a target, a patience in rounds, or both")
         if self.metric is None:
             return self
-        if not self.better and not self.metric.endswith(_HIGHER + _LOWER):
-            if meant := get_close_matches(self.metric.lower(), _USUAL_METRICS, n=1, cutoff=0.8):
+        if not self.better and not self.metric.endswith(_HIGHER_IS_BETTER + _LOWER_IS_BETTER):
+            if meant := get_close_matches(self.metric.lower(), _BUILT_IN_METRICS, n=1, cutoff=0.8):
                 fix = f"did you mean '{meant[0]}'? A metric of your own needs `better`"
                 raise BadKey("metric", f"dsbo has no metric '{self.metric}'; {fix}")
             raise BadKey("better", f"missing; say whether lower or higher {self.metric} is better")
@@ -42,18 +48,23 @@ class StopSettings(Section):
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        """The names of the metrics that it may watch, in order of preference."""
+        """The names of the metrics that may be watched, in order of preference."""
         return (self.metric,) if self.metric else ("holdout_loss", "val_loss")
 
     def metric_in(self, available: Container[str]) -> str:
-        """The name of the metric that it watches in an evaluation, which may also lack it."""
-        return next((name for name in self.metrics if name in available), self.metrics[-1])
+        """Name the first of `metrics` that an evaluation has, or the last if it has none."""
+        for name in self.metrics:
+            if name in available:
+                return name
+        return self.metrics[-1]
 
     @property
     def sign(self) -> int:
-        """Times the metric, higher is better."""
-        higher = self.better == "higher" if self.better else self.metrics[0].endswith(_HIGHER)
-        return 1 if higher else -1
+        """1 if a higher value of the metric is better, and -1 if a lower one is."""
+        if self.better:
+            return 1 if self.better == "higher" else -1
+        return 1 if self.metrics[0].endswith(_HIGHER_IS_BETTER) else -1
 
     def is_reached_by(self, value: float) -> bool:
+        """Say whether there is a target, and this value of the metric is at least as good."""
         return self.target is not None and self.sign * (value - self.target) >= 0

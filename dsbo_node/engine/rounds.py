@@ -218,7 +218,7 @@ class RoundRunner:
         """The mean size of an exchange's message on the busiest arc."""
         graph, sent = self.stage.graph, self._transport.meter.state.sent
         phases = graph.schedule.phases
-        phases_using = np.bincount(np.concatenate([*map(graph.numbers_of, phases)]), None, 1)
+        phases_using = np.bincount(np.concatenate([*map(graph.arc_indices, phases)]), None, 1)
         most = int(sent.max(initial=0)) * len(phases) // max(int(phases_using.max()), 1)
         return most // max(self.mixer.state.exchanges, 1)
 

@@ -1,1 +1,1 @@
-"""Topologies, mixing weights and their spectrum."""
+"""This package builds the graph of a run from its topology: edges, weights and devices."""

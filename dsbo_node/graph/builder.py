@@ -7,7 +7,7 @@ from dsbo_node.config.topology import Topology
 from dsbo_node.errors import some
 from dsbo_node.graph.arrays import IntArray
 from dsbo_node.graph.fleet import Fleet
-from dsbo_node.graph.generators import Pairs, candidates
+from dsbo_node.graph.generators import Pairs, generate_candidates
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.schedule import GraphSchedule
 from dsbo_node.graph.spanning import spanning_tree_of_edges
@@ -51,7 +51,7 @@ def _first_connected_candidate(
 ) -> tuple[list[IntArray], IntArray, dict[int, int]]:
     """Return the pairs of each phase, the edges that they use, and a spanning tree of those."""
     names = list(topology.nodes)
-    for candidate in candidates(topology):
+    for candidate in generate_candidates(topology):
         pairs_by_phase = [_distinct_pairs(pairs, topology.is_directed) for pairs in candidate]
         edges = pairs_by_phase[0]
         if topology.is_directed or len(pairs_by_phase) > 1:

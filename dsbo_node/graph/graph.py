@@ -83,11 +83,6 @@ class Graph:
             depth += 1
         return 2 * depth
 
-    @property
-    def cycle(self) -> bool:
-        """Whether the graph is directed or changes."""
-        return not self.schedule.is_static_undirected
-
     @cached_property
     def all_links(self) -> Phase:
         """The phase that uses every edge both ways, with the symmetric `weights`."""
@@ -113,7 +108,7 @@ class Graph:
         leaving = self.arc_slice(agents)
         return Arcs(arcs.source[leaving], arcs.target[leaving], arcs.edge[leaving])
 
-    def numbers_of(self, phase: Phase, reverse: bool = False) -> IntArray:
+    def arc_indices(self, phase: Phase, reverse: bool = False) -> IntArray:
         """Return the indices in `all_arcs` of a phase's arcs, or of the arcs opposite to them."""
         is_from_higher = (phase.senders > phase.receivers) != reverse
         return np.asarray(self._arc_indices_by_edge[phase.edge, is_from_higher.astype(int)])

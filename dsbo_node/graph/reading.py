@@ -1,4 +1,4 @@
-"""Reads a topology wherever it is written: in the run file, a topology file or a graph file."""
+"""This module reads a run file and its topology, which may be in a topology or graph file."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,8 +7,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from dsbo_node.config.document import Document
+from dsbo_node.config.paths import FilePath, absolute_path
 from dsbo_node.config.run import Run, RunSource
-from dsbo_node.config.section import Anchored, BadKey, FilePath, Section, anchored
+from dsbo_node.config.section import BadKey, Section
 from dsbo_node.config.topology import Topology
 from dsbo_node.errors import suggest
 from dsbo_node.graph.builder import build_graph
@@ -16,7 +17,9 @@ from dsbo_node.graph.files import read_graph_file
 from dsbo_node.graph.graph import Graph
 
 
-class _GraphFile(Section):
+class _GraphFileSettings(Section):
+    """These keys of a topology say how to read a graph file, whose content then replaces them."""
+
     file: FilePath
     directed: bool = False
     attributes: dict[Literal["latency", "jitter", "bandwidth", "loss"], tuple[str, str]] = Field(
@@ -27,35 +30,40 @@ class _GraphFile(Section):
 def read_run(
     source: RunSource, overrides: Mapping[str, Any], base: Path | None = None
 ) -> tuple[Run, Graph, str]:
-    """The run, its graph, and the run file's name for messages. Overrides start at `base`."""
+    """Return the validated run, its graph, and the run file's name for messages.
+
+    Relative paths in the `overrides` start at `base`, or else at the working directory.
+    """
     if isinstance(source, Mapping):
         document = Document(dict(source), "the run settings", Path.cwd())
     else:
         document = Document.read(Path(source))
     for key, value in overrides.items():
         document.set(key, value, base or Path.cwd())
-    given = document.content.get("topology")
-    if isinstance(given, str | Path):
-        folder = given.folder if isinstance(given, Anchored) else document.folder
-        if not (path := anchored(given, folder)).is_file():
-            raise document.error(
-                ["topology"], f"no file {path}; give a topology file or {{kind: ...}}"
-            )
-        is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json")
-        section = Document.read(path) if is_yaml else Document({"file": path}, str(path), folder)
-    elif isinstance(given, Mapping):
-        section = document.inside("topology")
-    else:
-        raise document.error(
-            ["topology"], "expected a topology file, or such as {kind: ring, nodes: 8}"
-        )
-    document.content["topology"], graph = read_topology(section)
+    topology, graph = read_topology(_find_topology(document))
+    document.content["topology"] = topology
     return document.validate(Run), graph, document.name
 
 
+def _find_topology(run: Document) -> Document:
+    """Return the run file's `topology` section, or the file that it names."""
+    given = run.content.get("topology")
+    if isinstance(given, Mapping):
+        return run.subsection("topology")
+    if not isinstance(given, str | Path):
+        raise run.error(["topology"], "expected a topology file, or such as {kind: ring, nodes: 8}")
+    path = absolute_path(given, run.folder)
+    if not path.is_file():
+        raise run.error(["topology"], f"no file {path}; give a topology file or {{kind: ...}}")
+    if path.suffix.lower() in (".yaml", ".yml", ".json"):
+        return Document.read(path)
+    return Document({"file": path}, str(path), path.parent)
+
+
 def read_topology(document: Document) -> tuple[Topology, Graph]:
+    """Validate a topology, with any graph file that it names, and build its graph."""
     if "file" in document.content:
-        document = _with_graph_file(document)
+        _expand_graph_file(document)
     topology = document.validate(Topology)
     try:
         return topology, build_graph(topology)
@@ -63,30 +71,35 @@ def read_topology(document: Document) -> tuple[Topology, Graph]:
         raise document.error(error.key, str(error)) from None
 
 
-def _with_graph_file(document: Document) -> Document:
-    rest = dict(document.content)
-    document.content = {key: rest.pop(key) for key in _GraphFile.model_fields if key in rest}
-    source = document.validate(_GraphFile)
-    attributes = {str(key): pair for key, pair in source.attributes.items()}
-    usual_link = _usual_link(rest.get("links"))
-    content = read_graph_file(source.file, attributes, usual_link, source.directed)
-    own = rest.pop("nodes", {})
-    if not isinstance(own, Mapping):
+def _expand_graph_file(document: Document) -> None:
+    """Replace the document's `file` and `attributes` by the nodes and edges that they give."""
+    others = dict(document.content)
+    document.content = {
+        key: others.pop(key) for key in _GraphFileSettings.model_fields if key in others
+    }
+    settings = document.validate(_GraphFileSettings)
+    content = read_graph_file(
+        settings.file,
+        attributes={str(key): pair for key, pair in settings.attributes.items()},
+        default_link=_default_link(others.get("links")),
+        is_directed=settings.directed,
+    )
+
+    node_settings = others.pop("nodes", {})
+    if not isinstance(node_settings, Mapping):
         raise document.error(
             ["nodes"], "the file gives the nodes; remove this, or give settings by name"
         )
-    if unknown := [name for name in own if name not in content["nodes"]]:
-        name = unknown[0]
-        raise document.error(
-            ["nodes", name], f"not in {source.file}; {suggest(str(name), content['nodes'])}"
-        )
-    content["nodes"] |= own
-    document.content = content | rest | {"directed": source.directed}
-    return document
+    for name in node_settings:
+        if name not in content["nodes"]:
+            fix = suggest(str(name), content["nodes"])
+            raise document.error(["nodes", name], f"not in {settings.file}; {fix}")
+    content["nodes"] |= node_settings
+    document.content = content | others | {"directed": settings.directed}
 
 
-def _usual_link(links: Any) -> dict[str, Any]:
-    """The topology's one kind of link, or the first of its mix."""
+def _default_link(links: Any) -> dict[str, Any]:
+    """Return the topology's one profile of links, or the first of several, not yet validated."""
     first = links[0] if isinstance(links, list) and links else links
     if isinstance(first, str):
         return {"preset": first}

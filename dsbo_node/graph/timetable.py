@@ -1,4 +1,7 @@
-"""Views, and those that the run file plans. Nodes go by their names here."""
+"""A view says which nodes take part in a round. The run file may plan when the view changes.
+
+Nodes go by their names in this module. The roster is all nodes of the run file, in its order.
+"""
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence, Set
@@ -12,113 +15,138 @@ Pair = tuple[str, str]
 
 @dataclass(frozen=True)
 class View:
-    """Who computes, and over which edges. The members are connected, and the first is the root."""
+    """A view says who computes, and over which edges.
+
+    Its members are connected, and the first of them is the root.
+    """
 
     members: tuple[str, ...]  # in the roster's order
-    cut: tuple[Pair, ...] = ()  # edges among them that are not used
-    fresh: tuple[str, ...] = ()  # members that must not use what they held before
+    cut: tuple[Pair, ...] = ()  # the edges among them that are not used
+    fresh: tuple[str, ...] = ()  # the members that must not use what they held before
 
 
 class Timetable:
-    """A function of the run file alone, so every node knows whom to expect in each round."""
+    """This class gives the view that the topology's `away` and `views` plan for each round.
+
+    It depends on the run file alone, so every node knows whom to expect.
+    """
 
     def __init__(self, topology: Topology, edges: Iterable[Pair], rounds: int) -> None:
-        self.roster, self._rounds = tuple(topology.nodes), rounds
-        self.neighbours: dict[str, list[str]] = {name: [] for name in self.roster}
+        self.roster = tuple(topology.nodes)
+        self.has_entries = topology.plans_membership_changes
+        self._rounds = rounds
         self._edges = list(edges)
+        self.neighbours: dict[str, list[str]] = {name: [] for name in self.roster}
         for a, b in self._edges:
             self.neighbours[a].append(b)
             self.neighbours[b].append(a)
-        self._away = [(name, p) for name, node in topology.nodes.items() for p in node.away or ()]
-        self._recorded = topology.views or []
-        ends = {period.last + 1 for _, period in self._away if period.last is not None}
-        starts = ends | {period.first for _, period in self._away}
-        self._first_rounds = sorted(
-            {1, *(first for first in starts if 1 < first <= rounds)}
-            | {view.first for view in self._recorded}
-        )
-        # A node whose first mention is that it joins was added to the roster then.
-        moves = ((view.joined, view.left) for view in reversed(self._recorded))
-        joins_first = {name: name in joined for joined, left in moves for name in (*joined, *left)}
-        self._added = {name for name, joins in joins_first.items() if joins}
-        self._latest: tuple[int, View] | None = None
 
-    @property
-    def has_entries(self) -> bool:
-        return bool(self._away or self._recorded)
+        self._away = [
+            (name, period) for name, node in topology.nodes.items() for period in node.away or ()
+        ]
+        self._recorded = topology.views or []
+        self._first_rounds = self._find_first_rounds()
+        self._added_later = self._find_nodes_added_later()
+        self._cached_view: tuple[int, View] | None = None  # with its first round
+
+    def _find_first_rounds(self) -> list[int]:
+        """List the rounds, counted from 1, with which a planned view begins."""
+        departures = {period.first for _, period in self._away}
+        returns = {period.last + 1 for _, period in self._away if period.last is not None}
+        within_run = {first for first in departures | returns if 1 < first <= self._rounds}
+        return sorted({1} | within_run | {view.first for view in self._recorded})
+
+    def _find_nodes_added_later(self) -> set[str]:
+        """Find the nodes that the recorded views first mention as joining. They were added then."""
+        added, mentioned = set[str](), set[str]()
+        for view in self._recorded:
+            added |= set(view.joined) - mentioned
+            mentioned.update(view.joined, view.left)
+        return added
 
     @property
     def changes(self) -> list[int]:
-        """How many rounds are done where a planned view begins."""
+        """For each planned view, the number of rounds that are done when it begins."""
         return [first - 1 for first in self._first_rounds]
 
     def changes_after(self, done: int) -> bool:
-        return done > 0 and self._beginning(done) == done + 1
+        """Say whether a planned view, other than the first, begins after `done` rounds."""
+        return done > 0 and self._first_round_of_view_after(done) == done + 1
 
     def has_recorded_view_after(self, done: int) -> bool:
+        """Say whether an entry of `views` begins after exactly `done` rounds."""
         return any(view.first == done + 1 for view in self._recorded)
 
     def view_after(self, done: int) -> View:
-        """For the round that follows `done` others. Whom an absence cuts off is absent too."""
-        first = self._beginning(done)
-        if not self._latest or self._latest[0] != first:
-            self._latest = first, self._view(first)
-        view = self._latest[1]
-        return view if first == done + 1 else View(view.members, view.cut)
+        """Return the planned view for the round that follows `done` others.
+
+        Nodes that an absence cuts off from the largest group are absent too.
+        """
+        first = self._first_round_of_view_after(done)
+        if self._cached_view is None or self._cached_view[0] != first:
+            self._cached_view = first, self._build_view(first)
+        _, view = self._cached_view
+        if first == done + 1:
+            return view
+        return View(view.members, view.cut)  # Members are fresh only in a view's first round.
 
     def among(
         self, names: Collection[str], cut: Iterable[Pair] = (), needed: Set[str] | None = None
     ) -> View:
-        """The largest connected group of these nodes, and of equal ones the earliest.
+        """Return the view of the largest group of these nodes that is connected without `cut`.
 
-        With `needed`, only groups count that have one of those.
+        Of equal groups, the earliest in the roster wins. With `needed`, only groups count that have
+        one of those nodes.
         """
         down = {frozenset(edge) for edge in cut}
-        unseen, largest = set(names), list[str]()
+        unseen = set(names)
+        largest: list[str] = []
         for name in self.roster:
             if name not in unseen:
                 continue
             group = [name, *self.tree(name, unseen, down)]
             unseen.difference_update(group)
-            if needed is None or not needed.isdisjoint(group):
-                largest = max(largest, group, key=len)
+            counts = needed is None or not needed.isdisjoint(group)
+            if counts and len(group) > len(largest):
+                largest = group
+
         inside = set(largest)
-        edges = self.edges_among(inside) if down else []
-        return View(
-            tuple(name for name in self.roster if name in inside),
-            tuple(edge for edge in edges if frozenset(edge) in down),
-        )
+        members = tuple(name for name in self.roster if name in inside)
+        if not down:
+            return View(members)
+        return View(members, tuple(e for e in self.edges_among(inside) if frozenset(e) in down))
 
     def tree(self, root: str, names: Set[str], down: Set[frozenset[str]]) -> dict[str, str]:
-        """The parents of the nodes that `root` reaches through `names`, by edges not `down`."""
+        """Return the parents of the nodes that `root` reaches through `names`, avoiding `down`."""
 
-        def linked(node: str) -> list[str]:
+        def usable_neighbours(node: str) -> list[str]:
             return [
                 peer
                 for peer in self.neighbours[node]
                 if peer in names and not (down and frozenset((node, peer)) in down)
             ]
 
-        return spanning_tree(root, linked)
+        return spanning_tree(root, usable_neighbours)
 
     def edges_among(self, names: Collection[str]) -> list[Pair]:
         return [(a, b) for a, b in self._edges if a in names and b in names]
 
-    def _beginning(self, done: int) -> int:
+    def _first_round_of_view_after(self, done: int) -> int:
         return self._first_rounds[bisect_right(self._first_rounds, done + 1) - 1]
 
-    def _view(self, first: int) -> View:
-        there = set(self.roster) - self._added
+    def _build_view(self, first_round: int) -> View:
+        present = set(self.roster) - self._added_later
         cut: Sequence[Pair] = ()
         fresh: Collection[str] = ()
         for recorded in self._recorded:
-            if recorded.first <= first:
-                there.difference_update(recorded.left)
-                there.update(recorded.joined)
-                cut, fresh = recorded.cut, recorded.fresh if recorded.first == first else ()
-        now = min(first, self._rounds)
+            if recorded.first <= first_round:
+                present.difference_update(recorded.left)
+                present.update(recorded.joined)
+                cut = recorded.cut
+                fresh = recorded.fresh if recorded.first == first_round else ()
         for name, period in self._away:
-            if period.first <= now <= (now if period.last is None else period.last):
-                there.discard(name)
-        view = self.among(there, cut)
-        return View(view.members, view.cut, tuple(n for n in view.members if n in fresh))
+            # A recorded view may begin after the last round, whose absences then still hold.
+            if period.includes(min(first_round, self._rounds)):
+                present.discard(name)
+        view = self.among(present, cut)
+        return View(view.members, view.cut, tuple(name for name in view.members if name in fresh))

@@ -4,7 +4,7 @@ import asyncio
 
 import grpc
 
-from dsbo_node.config.topology import split_address
+from dsbo_node.config.addresses import split_address
 from dsbo_node.net.grpc_options import channel_options
 from dsbo_node.net.security import TlsCredentials
 

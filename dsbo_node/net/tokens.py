@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dsbo_node.config.topology import split_address
+from dsbo_node.config.addresses import split_address
 from dsbo_node.errors import InputError
 from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan

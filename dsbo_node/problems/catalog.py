@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from pydantic import ValidationError, validate_call
 
-from dsbo_node.config.document import describe
+from dsbo_node.config.document import describe_validation_error
 from dsbo_node.config.problem import ProblemSettings
 from dsbo_node.errors import SettingError, suggest
 from dsbo_node.problems.data_cleaning import DataCleaning
@@ -65,6 +65,6 @@ def _with_checked_types(kind: type[Problem], settings: ProblemSettings) -> Probl
     try:
         validate_call(kind.__init__)(problem, **settings.params)
     except ValidationError as error:
-        key, message = describe(error.errors()[0])
+        key, message = describe_validation_error(error.errors()[0])
         raise SettingError(f"problem.params.{key[0]}", message) from None
     return problem

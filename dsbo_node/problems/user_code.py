@@ -7,8 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from dsbo_node.config.run import split_class
-from dsbo_node.config.section import CLASSES_IN_PROCESS, IN_PROCESS
+from dsbo_node.config.class_references import CLASSES_IN_PROCESS, IN_PROCESS, split_class
 from dsbo_node.errors import DsboError, SettingError, UserCodeError, suggest
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from dsbo_node.config.addresses import HOST
 from dsbo_node.config.document import MAX_BYTES, read_limited
-from dsbo_node.config.topology import HOST
 from dsbo_node.errors import InputError
 
 _LINE = r"([^\s:]+)(?::([1-9]\d{0,3}))?((?:\s+[\w-]+\s*=\s*\d{1,4})*)"

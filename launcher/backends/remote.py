@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from dsbo_node.config.topology import join_address
+from dsbo_node.config.addresses import join_address
 from dsbo_node.errors import InputError, some
 from dsbo_node.messages import (
     Hello,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dsbo_node.config.document import Document
 from dsbo_node.config.run import Tls
-from dsbo_node.config.topology import node_name
+from dsbo_node.config.topology import check_node_name
 from dsbo_node.errors import InputError, some, suggest
 from dsbo_node.graph.reading import read_run, read_topology
 from launcher.certificates import Authority, read_request, write_request
@@ -13,7 +13,7 @@ from launcher.certificates import Authority, read_request, write_request
 def request(name: str, out: Path | None) -> None:
     folder = out or Path("certs")
     try:
-        write_request(folder, node_name(name))
+        write_request(folder, check_node_name(name))
     except ValueError as error:
         raise InputError(f"--request: {error}") from None
     print(f"Send {folder / name}.csr to the operator. {folder / name}.key stays here.")

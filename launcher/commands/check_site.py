@@ -9,9 +9,9 @@ from functools import partial
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from dsbo_node.config.addresses import split_address
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.config.topology import split_address
 from dsbo_node.data.small_numbers import MIN_ROWS
 from dsbo_node.data.tables.private_agreement import require_declared_levels
 from dsbo_node.engine.numerics import process_settings

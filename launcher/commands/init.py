@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.config.document import as_yaml
+from dsbo_node.config.yaml_text import as_yaml
 from dsbo_node.errors import InputError, SettingError, explained
 from launcher.console import warn
 

@@ -16,12 +16,12 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
+from dsbo_node.config.class_references import CLASSES_IN_PROCESS, IN_PROCESS
 from dsbo_node.config.document import Document
+from dsbo_node.config.paths import resolve_path
 from dsbo_node.config.run import RunSource
 from dsbo_node.config.section import (
-    CLASSES_IN_PROCESS,
     FORMAT,
-    IN_PROCESS,
     BadKey,
     Count,
     Format,
@@ -29,9 +29,8 @@ from dsbo_node.config.section import (
     Positive,
     Section,
     Whole,
-    listed,
-    resolve,
     with_units,
+    wrap_in_list,
 )
 from dsbo_node.config.stop import StopSettings
 from dsbo_node.errors import InputError
@@ -50,7 +49,7 @@ Bytes = Annotated[
 
 
 def _file_or_settings(value: Any, info: ValidationInfo) -> Any:
-    return value if isinstance(value, Mapping) else str(resolve(value, info))
+    return value if isinstance(value, Mapping) else str(resolve_path(value, info))
 
 
 class Target(Section):
@@ -94,7 +93,7 @@ class Design(Section):
     select: str = "val_loss"
     target: Target | None = None
     equal: Equal | None = None
-    figures: Annotated[list[str], BeforeValidator(listed)] | None = None
+    figures: Annotated[list[str], BeforeValidator(wrap_in_list)] | None = None
     backend: Literal["sim", "local"] = "sim"
 
     @model_validator(mode="after")

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
+from dsbo_node.config.addresses import join_address, split_address
 from dsbo_node.config.run import Tls
-from dsbo_node.config.topology import join_address, split_address
 from dsbo_node.errors import InputError, some
 from dsbo_node.folders import require_unused
 from dsbo_node.plan import Plan

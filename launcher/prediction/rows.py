@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.config.data import Dialect, TableData
-from dsbo_node.config.document import as_yaml
+from dsbo_node.config.yaml_text import as_yaml
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse import stored
 from dsbo_node.data.tables.fields import Field, IndexedFields

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbo_node.config.fleet import Available
+from dsbo_node.config.fleet import AvailabilitySettings
 from dsbo_node.data.hashing import Purpose, hashed, uniform
 from dsbo_node.errors import InputError, SettingError, some
 from dsbo_node.plan import Plan
@@ -41,7 +41,9 @@ class Availability:
             self._follow(path, nodes, names)
         self._table = np.array(self._periods).reshape(-1, 3)
 
-    def _describe(self, node: int, available: Available, phase: float, life: float) -> None:
+    def _describe(
+        self, node: int, available: AvailabilitySettings, phase: float, life: float
+    ) -> None:
         if available.share is not None:
             self._share[node], self._cycle[node] = available.share, available.cycle
             spread = available.cycle if available.start is None else available.spread

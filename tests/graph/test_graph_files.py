@@ -57,6 +57,8 @@ def test_files_from_other_projects():
         ("g.edges", "3\n0 1\n1 3\n", "line 3: nodes run from 0 to 2"),
         ("g.edges", "3\n0 1\n", "node-0 cannot reach node-2"),
         ("g.edges", "999999999\n", "more than the limit"),
+        ("g.edges", "0\n0 1\n", "line 1: expected two nodes"),
+        ("g.edges", "# a comment\n\n2\n0 1\n5\n", "line 5: expected two nodes"),
         ("g.edges", "", "holds no nodes"),
         ("g.gml", "graph [\n node [ id 0 ]\n node [ id ? ]\n]", "g.gml, line 3"),
         ("g.gml", "graph [\n node [ id 0 ]\n edge [ source 0 target 7 ]\n]", "g.gml, line 3"),
@@ -72,6 +74,14 @@ def test_a_malformed_file_names_its_line(name, content, message):
     Path(name).write_text(content)
     with pytest.raises(InputError, match=message):
         graph(name)
+
+
+def test_an_edge_list_keeps_the_order_of_its_names_and_its_directions():
+    Path("g.txt").write_text("south north 2.5\nnorth east {'km': 3}  # slow\n\neast south\n")
+    built = graph({"file": "g.txt", "directed": True})
+    assert built.names == ("south", "north", "east")
+    (phase,) = built.schedule.phases
+    assert (phase.senders.tolist(), phase.receivers.tolist()) == ([2, 0, 1], [0, 1, 2])
 
 
 def test_geometric_graphs_join_exactly_the_near_points():

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
-from dsbo_node.config.membership import Absence
+from dsbo_node.config.membership import AbsenceSettings
 from dsbo_node.config.run import Run
 from dsbo_node.config.topology import Topology
 from dsbo_node.events import Committed, ResultsWritten, Started
@@ -26,7 +26,7 @@ from dsbo_node.lifecycle.tree_position import TreePosition
 from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory, digest_views
 from tests.lifecycle.world import ROUNDS, TIMEOUTS, TORN, Process, World
 
-ABSENCE = Absence(after=3, patience=30)
+ABSENCE = AbsenceSettings(after=3, patience=30)
 STOPS = ("stop", "stop_in_recovery")
 
 

@@ -10,8 +10,8 @@ from functools import reduce
 from typing import Any
 
 from dsbo_node.config.data import Dialect, Files, TableData, TableFile
-from dsbo_node.config.document import as_yaml
 from dsbo_node.config.topology import Topology
+from dsbo_node.config.yaml_text import as_yaml
 from dsbo_node.data.tables.findings import (
     Disagreement,
     FileKey,

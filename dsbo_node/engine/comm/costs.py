@@ -8,8 +8,6 @@ from dsbo_node.engine.comm.transport import MeterState
 from dsbo_node.graph.arrays import FloatArray, IntArray
 from dsbo_node.graph.graph import Arcs
 
-Numbers = IntArray
-
 _KEY_BASE = 2**24  # An arc's key is source × base + target, and no run has so many nodes.
 
 

@@ -64,7 +64,7 @@ class LinkTimes:
         """Yield the arcs that each phase uses, and their mean delays. Other arcs have 0."""
         for phase in self._graph.schedule.phases:
             used = np.zeros(len(self.arcs), dtype=bool)
-            used[self._graph.numbers_of(phase)] = True
+            used[self._graph.arc_indices(phase)] = True
             yield used, np.where(used, self.delays(size, used, None), 0.0)
 
     def exchange_cost(self, size: float, waits_for_slowest: bool) -> float:

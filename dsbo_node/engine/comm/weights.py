@@ -46,7 +46,7 @@ class MixingMatrix:
         self._is_up = np.ones(len(phase.edge), bool) if edges_up is None else edges_up[phase.edge]
         arcs = graph.all_arcs
         own_arcs = graph.arc_slice(held)
-        indices = graph.numbers_of(phase)
+        indices = graph.arc_indices(phase)
         self.arcs_up: Mask = np.zeros(len(arcs), dtype=bool)  # over all agents' arcs
         self.arcs_up[indices] = self._is_up
 
@@ -61,7 +61,7 @@ class MixingMatrix:
         # and `sources` the number of the other end.
         self._is_received = self._is_up & self._is_held(phase.receivers)
         self.incoming: IntArray = indices[self._is_received]
-        self.receiving = graph.numbers_of(phase, reverse=True)[self._is_received] - own_arcs.start
+        self.receiving = graph.arc_indices(phase, reverse=True)[self._is_received] - own_arcs.start
         self.receivers = torch.from_numpy(phase.receivers[self._is_received] - held.start)
         self.sources: list[int] = phase.senders[self._is_received].tolist()
         self.weights = phase.pull[self._is_received]
