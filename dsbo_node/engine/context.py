@@ -6,7 +6,7 @@ from dsbo_node.algorithms.base import Context
 from dsbo_node.algorithms.known_scales import KnownScales
 from dsbo_node.algorithms.parts.alpha import choose_alpha, choose_pooling_alpha
 from dsbo_node.config.algorithms import PRIVATE_LOCAL_STEPS
-from dsbo_node.engine.comm.gossip import Gossip
+from dsbo_node.engine.comm.mixer_stack import MixerStack
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.views.stage import Stage
 from dsbo_node.problems.oracle import Oracle
@@ -28,7 +28,7 @@ def _known_scales(setup: Setup) -> KnownScales | None:
 
 
 def context_for(
-    stage: Stage, mixers: Gossip, oracle: Oracle, horizon: int, random: torch.Generator
+    stage: Stage, mixers: MixerStack, oracle: Oracle, horizon: int, random: torch.Generator
 ) -> Context:
     setup, graph = stage.setup, stage.graph
     run, known = setup.run, _known_scales(setup)

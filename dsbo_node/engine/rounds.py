@@ -16,8 +16,8 @@ from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.data.hashing import Purpose, hashed
 from dsbo_node.data.seeding import seed_torch
 from dsbo_node.engine.comm.costs import CostCounter, Costs
-from dsbo_node.engine.comm.gossip import Gossip
 from dsbo_node.engine.comm.mixer import NotFinite
+from dsbo_node.engine.comm.mixer_stack import MixerStack
 from dsbo_node.engine.context import context_for
 from dsbo_node.engine.evaluation import metrics_line
 from dsbo_node.engine.evaluation.averaging import ModelAverager
@@ -85,14 +85,14 @@ class RoundRunner:
         self._setup, self._transport, run = setup, transport, setup.run
         transport.link_times.set_work(stage.work)
         self.cost_counter = CostCounter.of(stage.numbers, stage.held, transport.meter.arcs)
-        gossip = Gossip(stage)
-        self.mixer, self.compressor = gossip.exchanges, gossip.compressor
+        mixers = MixerStack(stage)
+        self.mixer, self.compressor = mixers.fused_mixer, mixers.compressor
         self._oracle = setup.oracle()
         if isinstance(setup.problem, Supervised) and setup.problem.anchors:
             self._oracle.anchor(Anchors(setup.problem.anchors, setup.x))
         self._oracle.on_work = transport.compute
         self._evaluated_here = -1
-        self._averager = averager = ModelAverager(setup, gossip.weights.all_links, transport)
+        self._averager = averager = ModelAverager(setup, mixers.matrices.all_links, transport)
         self.evaluator = (
             PrivateEvaluator(setup, averager, transport, lambda: (self.done, self.is_complete))
             if run.privacy
@@ -100,7 +100,7 @@ class RoundRunner:
         )
         self._random = torch.Generator(run.device)
         self._first_seed = int(hashed(run.seed, Purpose.ALGORITHM, setup.agents[0].index)[0])
-        context = context_for(stage, gossip, self._oracle, self.progress.horizon, self._random)
+        context = context_for(stage, mixers, self._oracle, self.progress.horizon, self._random)
         self._seed_generators(0)
         with self._explaining_divergence():
             self.algorithm: Algorithm[Any] = self._method.kind(context, self._method.settings)

@@ -9,28 +9,28 @@ from dsbo_node.engine.comm.weights import MixingMatrices
 from dsbo_node.engine.views.stage import Stage
 
 
-class Gossip:
+class MixerStack:
     """The stack holds the layers between an algorithm and the transport.
 
     The algorithm gets `mixer`, of which `schedule` and `spectrum` describe one mix. Beneath it,
-    `exchanges` makes single exchanges with the `weights`, through any `compressor`.
+    `fused_mixer` makes single exchanges with the `matrices`, through any `compressor`.
     """
 
     def __init__(self, stage: Stage) -> None:
         setup, graph = stage.setup, stage.graph
         self._stage = stage
         self._steps = setup.run.algorithm.consensus_steps
-        self.weights = MixingMatrices(graph, stage.held, setup.run.seed)
+        self.matrices = MixingMatrices(graph, stage.held, setup.run.seed)
         self.compressor = build_compressor(stage)
-        self.exchanges = FusedMixer(
+        self.fused_mixer = FusedMixer(
             stage.transport,
-            self.weights,
+            self.matrices,
             x_layout=setup.x,
             y_layout=setup.y,
             compressor=self.compressor,
         )
 
-        self.mixer: Mixer = self.exchanges
+        self.mixer: Mixer = self.fused_mixer
         self.schedule = graph.schedule.repeated(self._steps)
         self.spectrum = self.schedule.spectrum
         if self._steps > 1:
@@ -41,7 +41,7 @@ class Gossip:
             ):
                 acceleration = ChebyshevAcceleration(graph.spectrum, self._steps)
                 self.spectrum = acceleration.spectrum
-            self.mixer = MultiStepMixer(self.exchanges, self._steps, acceleration)
+            self.mixer = MultiStepMixer(self.fused_mixer, self._steps, acceleration)
 
     @property
     def relative_mixing_rate(self) -> float:
