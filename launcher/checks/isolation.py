@@ -119,7 +119,7 @@ class _Player:
             real,
             oracle=Proxy("oracle", real.oracle, self.handler),  # type: ignore[arg-type]
             mixer=Proxy("mixer", real.mixer, self.handler),
-            pace=self.viewpoint.seen(real.pace),
+            relative_speed=self.viewpoint.seen(real.relative_speed),
         )
         self.algorithm = self.method.kind(context, self.method.settings)
         self.state = self.algorithm.start(*self.viewpoint.seen([x, y]))
