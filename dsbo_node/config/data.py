@@ -119,10 +119,11 @@ def _wrap_scalar_in_list(value: Any) -> Any:
 
 
 def _bool_as_text(value: Any) -> Any:
-    """Take back YAML's reading of a name such as `true`, and keep it as text."""
+    """Turn a name such as `true`, which YAML has read as a boolean, back into text."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
+DateFormat = Annotated[str, AfterValidator(_check_date_format)]
 Text = Annotated[str, BeforeValidator(_bool_as_text)]
 Names = Annotated[list[Text], BeforeValidator(_wrap_scalar_in_list)]
 
@@ -134,9 +135,7 @@ class Dialect(Section):
     columns: NotInIdentity[list[Text] | None] = None
     missing: NotInIdentity[Names | None] = None
     labels: NotInIdentity[dict[Text, Text | None] | None] = None
-    dates: NotInIdentity[dict[str, Annotated[str, AfterValidator(_check_date_format)]] | None] = (
-        None
-    )
+    dates: NotInIdentity[dict[str, DateFormat] | None] = None
     delimiter: NotInIdentity[Annotated[str, AfterValidator(_parse_delimiter)] | None] = None
     decimal: NotInIdentity[Literal[".", ","] | None] = None
     quote: NotInIdentity[Annotated[str, AfterValidator(_check_quote)] | None] = None

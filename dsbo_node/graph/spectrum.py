@@ -51,7 +51,12 @@ def _dense_eigenvalues(agents: int, edges: IntArray, weights: FloatArray) -> Flo
 
 
 def _lanczos_eigenvalues(agents: int, edges: IntArray, weights: FloatArray) -> FloatArray:
-    """Return the Ritz values of W on the vectors that sum to zero, in ascending order."""
+    """Return the Ritz values of W on the vectors that sum to zero, in ascending order.
+
+    The number of steps is fixed, so every node stops at the same estimate, however slowly the graph
+    mixes. SciPy's `eigsh` iterates to a tolerance and gives nothing if it misses it, and on a large
+    ring, whose eigenvalues lie very close together, thousands of steps do not reach it.
+    """
     low, high = edges.T
     previous = np.zeros(agents)
     current = np.random.default_rng(0).standard_normal(agents)
