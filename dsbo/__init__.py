@@ -8,8 +8,8 @@ from dsbo_node.errors import DsboError, InputError, RunError
 from dsbo_node.problems.oracle import Oracle
 from dsbo_node.problems.problem import Problem, Variable
 from launcher.compare.api import Comparison, compare
-from launcher.result import Result
-from launcher.running import run
+from launcher.results.result import Result
+from launcher.runner.api import run
 
 __version__ = _version("dsbo")
 __all__ = [

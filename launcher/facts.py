@@ -10,7 +10,7 @@ from dsbo_node.errors import some
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
 from launcher import formatting
-from launcher.result import Result
+from launcher.results.result import Result
 
 Rows = Iterator[tuple[str, str]]
 

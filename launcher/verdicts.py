@@ -10,8 +10,8 @@ from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
 from launcher import formatting
-from launcher.baselines import frozen_plan
-from launcher.result import Result
+from launcher.baselines.frozen_x import plan_with_x_frozen
+from launcher.results.result import Result
 
 _SCORES = [
     *(f"{split}_{score}" for split in UNFITTED_SPLITS for score in ("accuracy", "r2")),
@@ -61,7 +61,7 @@ def frozen_run(folder: RunFolder, plan: Plan) -> Result | None:
         result = Result(source.path)
         if result.summary.get("status") != "finished":
             return None
-        expected, found = frozen_plan(plan), Plan.read(source.settings)
+        expected, found = plan_with_x_frozen(plan), Plan.read(source.settings)
     except DsboError:  # as where there is no such run
         return None
     return result if expected and not found.difference_from(expected, "", "") else None

@@ -49,7 +49,7 @@ from dsbo_node.plan import Plan
 from dsbo_node.private_files import protect_run
 from dsbo_node.public_files import list_public_files
 from dsbo_node.storage import make_private_folder, read_json, write_atomically
-from launcher.console import Console
+from launcher.terminal.console import Console
 
 # macOS's system libraries do not survive a fork, so there each node is a fresh interpreter.
 FRESH_INTERPRETERS = sys.platform != "linux" or "DSBO_NO_FORK" in os.environ

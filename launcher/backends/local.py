@@ -12,7 +12,7 @@ from dsbo_node.messages import PrepareRun
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_tls
 from launcher.backends.host_pipe import HOST_ARGUMENTS, HostPipe
-from launcher.interrupts import Interrupts
+from launcher.terminal.interrupts import InterruptCounter
 
 
 class Backend:
@@ -21,7 +21,7 @@ class Backend:
     shares_folder = True
     closing_patience = 1.0
 
-    def __init__(self, plan: Plan, folder: RunFolder, interrupts: Interrupts) -> None:
+    def __init__(self, plan: Plan, folder: RunFolder, interrupts: InterruptCounter) -> None:
         self.plan, self.folder, self.interrupts = plan, folder, interrupts
         self.reports: queue.SimpleQueue[HostReport] = queue.SimpleQueue()
         self.root = plan.graph.names[0]  # the first member, whose host has the run's top files

@@ -19,8 +19,8 @@ from dsbo_node.messages import (
 from dsbo_node.plan import Plan
 from launcher.backends.host_pipe import HostPipe
 from launcher.backends.local import Backend
-from launcher.certificates import ensure_tls
-from launcher.shipping import data_paths
+from launcher.provisioning.certificates import ensure_tls
+from launcher.provisioning.node_files import data_paths
 
 ANSWER_DEADLINE = 180.0  # seconds; a cold import of torch over NFS is slow
 # Python exits with 1 if it lacks a module, and with 2 if it is too old for an option. A shell exits

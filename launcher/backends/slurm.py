@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dsbo_node.errors import InputError
 from launcher.backends.host_pipe import HOST_ARGUMENTS
 from launcher.backends.remote import RemoteBackend
-from launcher.placement import spread
+from launcher.provisioning.placement import spread
 
 
 def expand_counts(text: str) -> list[int]:

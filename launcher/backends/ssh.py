@@ -31,9 +31,15 @@ from dsbo_node.storage import read_json, write_json
 from launcher.backends.host_pipe import HOST_ARGUMENTS, HostPipe
 from launcher.backends.hostfile import read_hostfile, stated_slots
 from launcher.backends.remote import RemoteBackend
-from launcher.certificates import keys_of
-from launcher.placement import host_of, spread
-from launcher.shipping import Settings, data_paths, earlier_files, move_code, require_mountable
+from launcher.provisioning.certificates import keys_of
+from launcher.provisioning.node_files import (
+    Settings,
+    data_paths,
+    earlier_files,
+    move_code,
+    require_mountable,
+)
+from launcher.provisioning.placement import host_of, spread
 
 FETCH_DEADLINE = 60.0  # seconds for each file
 

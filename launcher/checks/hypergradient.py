@@ -3,9 +3,9 @@
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.plan import Plan
 from dsbo_node.problems.second_order import NoSecondDerivative
-from launcher.console import Console
 from launcher.sim.pooled import CannotSolve, Pooled
 from launcher.sim.whole import whole_setup
+from launcher.terminal.console import Console
 
 ROUGH_ESTIMATE = 0.25
 FINER = 100  # times α, to tell the bias of a small α from a wrong gradient

@@ -34,8 +34,8 @@ from launcher.checks.replay import (
     Viewpoint,
     are_alike,
 )
-from launcher.console import ignore
 from launcher.sim.whole import whole_setup, whole_stage
+from launcher.terminal.console import ignore
 
 # Small problems get more rounds, for what an algorithm does only now and then.
 FEWEST_ROUNDS, MOST_ROUNDS, VALUES_IN_ALL_ROUNDS = 5, 120, 2_000_000

@@ -7,7 +7,7 @@ from dsbo_node.config.run import Tls
 from dsbo_node.config.topology import check_node_name
 from dsbo_node.errors import InputError, some, suggest
 from dsbo_node.graph.reading import read_run, read_topology
-from launcher.certificates import Authority, read_request, write_request
+from launcher.provisioning.certificates import Authority, read_request, write_request
 
 
 def request(name: str, out: Path | None) -> None:

@@ -20,10 +20,10 @@ from launcher import formatting
 from launcher.checks.hypergradient import check_hypergradient
 from launcher.checks.isolation import check_isolation
 from launcher.checks.resuming import check_resuming
-from launcher.console import Console
 from launcher.sim.availability import Availability
 from launcher.sim.pooled import is_small
 from launcher.sim.whole import whole_setup, whole_stage
+from launcher.terminal.console import Console
 
 LISTED_NODES, LISTED_PHASES = 16, 4
 BARELY_MIXES = 0.99

@@ -9,7 +9,7 @@ from dsbo_node.net.gen.control_pb2 import StatusReply
 from dsbo_node.run_outcome import read_full_cause
 from launcher import formatting
 from launcher.facts import presence_facts
-from launcher.live_run import (
+from launcher.monitoring.control_client import (
     LiveRun,
     NoReply,
     describe_absent,

@@ -23,7 +23,7 @@ from dsbo_node.summaries.inventory import CheckpointLineage, digest_views
 from launcher.backends.ssh import remote_path, ssh_command
 from launcher.deploy.kubernetes import deployed_settings, reader_pods
 from launcher.facts import describe
-from launcher.result import Result
+from launcher.results.result import Result
 
 Files = dict[str, bytes]  # of one run directory
 _UNWANTED = ("private", "node.log", ".*.draft", "lost+found")  # earlier releases' logs lay outside

@@ -10,7 +10,7 @@ from typing import Any
 
 from dsbo_node.config.yaml_text import as_yaml
 from dsbo_node.errors import InputError, SettingError, explained
-from launcher.console import warn
+from launcher.terminal.console import warn
 
 MOST_TRIES = 6  # each mends all that the last one found
 _ABOVE = """\

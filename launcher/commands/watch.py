@@ -15,7 +15,7 @@ from dsbo_node.errors import DsboError, InputError
 from dsbo_node.folders import locate
 from dsbo_node.net.gen.control_pb2 import StatusReply
 from launcher import formatting
-from launcher.live_run import LiveRun, NoReply, describe_absent, describe_activity
+from launcher.monitoring.control_client import LiveRun, NoReply, describe_absent, describe_activity
 from launcher.report.blocks import Block, Facts, Paragraph
 from launcher.report.page import render
 from launcher.report.records import Records

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.config.run import RunSource
-from launcher.arguments import require_flags, require_path, require_source, require_type
+from launcher.inputs.argument_types import require_flags, require_path, require_source, require_type
 
 
 @dataclass(frozen=True)

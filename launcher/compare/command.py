@@ -15,8 +15,8 @@ from launcher.compare.equal import missed_amount, spelt
 from launcher.compare.results import Outcome, Row, best_rows, readable, trial_rows, without_curves
 from launcher.compare.shares import Shares
 from launcher.compare.trials import TrialFolder
-from launcher.console import Console
 from launcher.report.command import COMPARISON, write_reports
+from launcher.terminal.console import Console
 
 
 def compare(source: RunSource, out: Path, shard: str | None, quiet: bool = False) -> list[Row]:

@@ -35,7 +35,7 @@ from dsbo_node.config.section import (
 from dsbo_node.config.stop import StopSettings
 from dsbo_node.errors import InputError
 from dsbo_node.plan import Plan
-from launcher.shipping import data_paths
+from launcher.provisioning.node_files import data_paths
 
 MAX_TRIALS = 10_000
 PILOT_ROUNDS = 1000  # under `equal`, what a trial plans until its pilot has found the real number

@@ -23,9 +23,9 @@ from dsbo_node.summaries.base import SummaryT
 from dsbo_node.summaries.encoding import encode_summary
 from launcher import formatting
 from launcher.compare.design import Equal
-from launcher.console import ignore
 from launcher.sim.transport import SimTransport
 from launcher.sim.whole import whole_setup, whole_stage
+from launcher.terminal.console import ignore
 
 # A pilot ends when the amount is spent, or once it has both these rounds and this share of it.
 FEWEST_PILOT_ROUNDS, PILOT_SHARE = 120, 0.2

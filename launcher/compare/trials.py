@@ -12,7 +12,7 @@ from launcher.checks.isolation import require_isolated
 from launcher.compare.design import Trial
 from launcher.compare.equal import within
 from launcher.compare.results import Outcome
-from launcher.running import run_plan
+from launcher.runner.api import run_plan
 
 
 class TrialFolder:

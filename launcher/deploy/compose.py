@@ -15,10 +15,10 @@ from dsbo_node.folders import require_unused
 from dsbo_node.plan import Plan
 from dsbo_node.private_files import restrict_to_owner
 from dsbo_node.storage import PRIVATE, make_private_folder, write_atomically
-from launcher.certificates import ensure_tls, keys_of
 from launcher.deploy import container
 from launcher.deploy.container import PORT, Contents, label
-from launcher.placement import host_of
+from launcher.provisioning.certificates import ensure_tls, keys_of
+from launcher.provisioning.placement import host_of
 
 
 def write_compose(plan: Plan, image: str, out: Path) -> None:

@@ -15,7 +15,7 @@ from dsbo_node.config.run import Tls
 from dsbo_node.data.tables.readers.packing import whole_suffix
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_distributable
-from launcher.shipping import (
+from launcher.provisioning.node_files import (
     data_paths,
     data_slots,
     earlier_files,

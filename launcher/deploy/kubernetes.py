@@ -13,9 +13,9 @@ from dsbo_node.errors import InputError
 from dsbo_node.folders import require_unused
 from dsbo_node.plan import Plan
 from dsbo_node.storage import PRIVATE, write_atomically
-from launcher.certificates import ensure_tls, keys_of
 from launcher.deploy import container
 from launcher.deploy.container import PORT, label
+from launcher.provisioning.certificates import ensure_tls, keys_of
 
 Manifest = dict[str, Any]
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.errors import InputError
-from launcher.console import warn
-from launcher.in_memory import TableFiles, is_table
+from launcher.inputs.in_memory_tables import TemporaryTableFiles, is_table
 from launcher.prediction.model import TrainedModel
+from launcher.terminal.console import warn
 
 
 def predict_on(model: TrainedModel, table: Any, how_saved: Mapping[str, Any]) -> pa.Table:
@@ -27,7 +27,7 @@ def predict_on(model: TrainedModel, table: Any, how_saved: Mapping[str, Any]) ->
     elif not is_table(table) and not isinstance(table, Mapping):
         raise InputError(f"cannot predict on a {type(table).__name__}; give a table or a path")
     schema = Schema.from_json(model.description["schema"]) if model.description["schema"] else None
-    with TableFiles.temporary(dict(model.settings)) as files:
+    with TemporaryTableFiles.temporary(dict(model.settings)) as files:
         file = files.write(table, "the table", _names_of_array(model, schema, table))
         for width in files.sparse_widths:
             _check_sparse_width(model, schema, width)

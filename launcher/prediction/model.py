@@ -34,10 +34,10 @@ from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.task import as_logits
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.storage import read_json
-from launcher.console import warn
+from launcher.inputs.stored_user_code import StoredUserCode
 from launcher.prediction.calibration import calibrate
 from launcher.prediction.rows import NewRows
-from launcher.stored_code import StoredCode
+from launcher.terminal.console import warn
 
 
 class TrainedModel:
@@ -58,7 +58,7 @@ class TrainedModel:
         if not stored or not (folder / RESULT).is_file():
             raise InputError(f"{folder} holds no result; name a finished run's or node's directory")
         self._folder, self._source = folder, stored["source"]
-        self._code = StoredCode(folder, stored["identity"], trust_code)
+        self._code = StoredUserCode(folder, stored["identity"], trust_code)
         # Predicting needs no algorithm, and a user's own would put its folder on the import path.
         needed = stored["run"] | {"device": "cpu", "algorithm": {"name": "dsgda-local"}}
         self.run = self._code.with_problem(Run.model_validate(needed))

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from dsbo_node.folders import MOST_SCORED_AGENTS, REPORT, RunFolder, locate
 from dsbo_node.storage import read_json
-from launcher.baselines import train_sites_alone
-from launcher.console import Console
+from launcher.baselines.sites_alone import train_sites_alone
 from launcher.report.blocks import Links
 from launcher.report.page import write_page
 from launcher.report.records import Records
 from launcher.report.run_page import run_page, simulator_page
+from launcher.terminal.console import Console
 
 COMPARISON = "comparison.json"
 

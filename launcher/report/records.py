@@ -15,7 +15,7 @@ from dsbo_node.privacy.statement import PrivacyStatement
 from dsbo_node.spreadsheet import unguarded
 from dsbo_node.tensor_headers import read_header
 from launcher.privacy_spent import most_spent, read_statements
-from launcher.result import Result
+from launcher.results.result import Result
 from launcher.verdicts import frozen_run
 
 

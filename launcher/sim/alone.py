@@ -17,9 +17,9 @@ from dsbo_node.folders import RESULT, RunFolder
 from dsbo_node.graph.timetable import View
 from dsbo_node.plan import Plan
 from dsbo_node.summaries.scores import Scores
-from launcher.console import ignore
 from launcher.sim.transport import SimTransport
 from launcher.sim.whole import whole_stage
+from launcher.terminal.console import ignore
 
 
 def scores_alone(plan: Plan, folder: RunFolder, name: str) -> Scores:

@@ -34,17 +34,19 @@ from dsbo_node.lifecycle.tree_position import TreePosition
 from dsbo_node.plan import Plan
 from dsbo_node.problems.second_order import NoSecondDerivative
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
-from launcher.display import Display
-from launcher.interrupts import Interrupts
 from launcher.sim.availability import Availability
 from launcher.sim.pooled import CannotSolve, Pooled
 from launcher.sim.transport import SimTransport
+from launcher.terminal.interrupts import InterruptCounter
+from launcher.terminal.progress import ProgressDisplay
 
 
 class Simulation:
     """Runs every agent in this thread, under the lifecycle of a node without neighbours."""
 
-    def __init__(self, plan: Plan, display: Display, sink: Sink, interrupts: Interrupts) -> None:
+    def __init__(
+        self, plan: Plan, display: ProgressDisplay, sink: Sink, interrupts: InterruptCounter
+    ) -> None:
         self._sink = sink
         self._plan, self._display, self._interrupts = plan, display, interrupts
         self._lifecycle = Lifecycle(TreePosition(plan.graph.names[0]), plan.run)

@@ -6,8 +6,8 @@ from dsbo_node.events import Event
 from dsbo_node.folders import RunFolder
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
-from launcher.interrupts import Interrupts
 from launcher.sinks.feed import Feed
+from launcher.terminal.interrupts import InterruptCounter
 
 
 class Callback:
@@ -18,7 +18,7 @@ class Callback:
         plan: Plan,
         folder: RunFolder,
         function: Callable[[Metrics], object] | None,
-        interrupts: Interrupts,
+        interrupts: InterruptCounter,
     ) -> None:
         self._function, self._interrupts = function, interrupts
         self._error: Exception | None = None

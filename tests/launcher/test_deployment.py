@@ -22,7 +22,7 @@ from launcher.commands.gather import gather
 from launcher.compare.shares import Shares
 from launcher.deploy.compose import write_compose
 from launcher.deploy.kubernetes import deployed_settings, write_kubernetes
-from launcher.placement import spread
+from launcher.provisioning.placement import spread
 from tests.support.builders import (
     NORTH,
     SOUTH,

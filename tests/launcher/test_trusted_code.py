@@ -8,7 +8,7 @@ import pytest
 
 import dsbo
 from dsbo import InputError
-from launcher.cli import app
+from launcher.cli.subcommands import app
 from launcher.report.command import write_reports
 from tests.support.builders import NORTH, PROBLEMS, SITES, SOUTH, sites, write
 from tests.support.processes import cli

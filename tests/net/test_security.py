@@ -19,8 +19,8 @@ from dsbo_node.net.gen.mixing_pb2 import Frame, Hello
 from dsbo_node.net.tokens import Tokens
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_tls
-from launcher.certificates import Authority
 from launcher.commands import certs
+from launcher.provisioning.certificates import Authority
 from tests.support.builders import (
     addressed,
     small,

@@ -11,11 +11,11 @@ import pytest
 from dsbo_node.folders import RunFolder
 from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.summaries.encoding import encode_summary
-from launcher.console import Console
 from launcher.report.page import write_page
 from launcher.report.records import Records
 from launcher.report.run_page import run_page
 from launcher.sim.transport import SimTransport
+from launcher.terminal.console import Console
 from tests.privacy.test_shared_files import proxy, require_unmarked_frames  # noqa: F401 (a fixture)
 from tests.support.builders import ROOT, sites
 from tests.support.markers import (
@@ -288,9 +288,9 @@ WITHOUT_A_RUN = ("launcher/checks/", "launcher/commands/", "launcher/prediction/
 # How many calls in these files give a bare text.
 ELSEWHERE = {
     "launcher/compare/command.py": 1,  # a comparison's page has them
-    "launcher/baselines.py": 2,  # a site's page has a section on its training alone
+    "launcher/baselines/sites_alone.py": 2,  # a site's page has a section on its training alone
     "launcher/sinks/logs.py": 1,  # the launcher gives this one its kind
-    "launcher/console.py": 2,  # it prints the others, and says that there is no report
+    "launcher/terminal/console.py": 2,  # it prints the others, and says that there is no report
 }
 
 

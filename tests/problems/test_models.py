@@ -9,7 +9,7 @@ import yaml
 
 import dsbo
 from dsbo_node.plan import Plan
-from launcher.shipping import move_code
+from launcher.provisioning.node_files import move_code
 from tests.support.outputs import predictions
 from tests.support.tables import rows_of, two_sites
 

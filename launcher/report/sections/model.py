@@ -14,7 +14,7 @@ from launcher import facts
 from launcher.report.blocks import Bars, Block, Chart, Charts, Facts, Heading, Paragraph, Table
 from launcher.report.records import Records, read_rows
 from launcher.report.shared_x import extremes, shared_x
-from launcher.result import Result
+from launcher.results.result import Result
 
 MOST_ROWS = 20
 MOST_CLASSES = 20  # in a matrix; of more, only the commonest mistakes are listed

@@ -11,9 +11,9 @@ from dsbo_node.folders import RunFolder, Status
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_distributable, require_tls
 from dsbo_node.run_outcome import add_warnings
-from launcher.console import Console
-from launcher.run_warnings import LauncherWarnings
+from launcher.sinks.launcher_warnings import LauncherWarnings
 from launcher.sinks.logs import Logs
+from launcher.terminal.console import Console
 
 
 def start_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bool = False) -> NoReturn:

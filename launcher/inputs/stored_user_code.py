@@ -17,7 +17,7 @@ from dsbo_node.local_code import digest, imports_digest
 from dsbo_node.trusted_code import UserCode
 
 
-class StoredCode:
+class StoredUserCode:
     """Points the settings of the run in `folder` at code that is unchanged and trusted.
 
     Code runs in its own folder only if the user has run it there, or says `trust_code`. Elsewhere,

@@ -8,7 +8,7 @@ from dsbo_node.folders import RunFolder
 from dsbo_node.run_outcome import add_warnings
 from dsbo_node.run_warnings import ABOUT_THE_OUTCOME, PASSING, RunWarning, WarningKind
 from dsbo_node.warning_log import WarningLog, lasting_shared_warnings
-from launcher.console import Console
+from launcher.terminal.console import Console
 
 
 class LauncherWarnings:

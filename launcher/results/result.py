@@ -10,7 +10,7 @@ from dsbo_node.errors import InputError, suggest
 from dsbo_node.folders import RESULT, SUSPECTS, RunFolder, locate
 from dsbo_node.storage import read_json
 from dsbo_node.tensor_headers import read_header
-from launcher.arguments import require_flags, require_path
+from launcher.inputs.argument_types import require_flags, require_path
 
 if TYPE_CHECKING:
     import pyarrow as pa

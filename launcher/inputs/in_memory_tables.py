@@ -51,7 +51,7 @@ def _takes_file(place: tuple[str, ...]) -> bool:
     return False
 
 
-class TableFiles:
+class TemporaryTableFiles:
     """Owns the temporary files, and calls them by their place in the settings in any error."""
 
     def __init__(self, folder: Path, data: Mapping[str, Any]) -> None:
@@ -61,7 +61,7 @@ class TableFiles:
 
     @classmethod
     @contextmanager
-    def temporary(cls, data: Mapping[str, Any]) -> Iterator["TableFiles"]:
+    def temporary(cls, data: Mapping[str, Any]) -> Iterator["TemporaryTableFiles"]:
         """`data` is that section of the settings."""
         with tempfile.TemporaryDirectory(prefix="dsbo-") as folder:
             files = cls(Path(folder), data)
@@ -107,7 +107,7 @@ class TableFiles:
 
     def write(self, table: Any, name: str, columns: Sequence[str] | None) -> dict[str, Any]:
         """The file's settings. `columns` name those of a bare array."""
-        from launcher.conversion import write_table  # imports Arrow
+        from launcher.inputs.table_writer import write_table  # imports Arrow
 
         # Warnings name the file, so its name tells which table it is.
         stem = self._folder / str(len(self._names)) / re.sub(r"[^A-Za-z0-9]+", "-", name)[:200]

@@ -16,8 +16,8 @@ from dsbo_node.messages import AbortRun, Command, Heartbeat, LimitRounds, SpawnN
 from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.tensor_headers import result_round
 from launcher.backends.local import Backend
-from launcher.display import Display
-from launcher.run_warnings import LauncherWarnings
+from launcher.sinks.launcher_warnings import LauncherWarnings
+from launcher.terminal.progress import ProgressDisplay
 
 
 class Coordinator:
@@ -28,7 +28,7 @@ class Coordinator:
     """
 
     def __init__(
-        self, backend: Backend, display: Display, warnings: LauncherWarnings, sink: Sink
+        self, backend: Backend, display: ProgressDisplay, warnings: LauncherWarnings, sink: Sink
     ) -> None:
         plan = backend.plan
         self._backend = backend

@@ -9,7 +9,7 @@ from typing import Any, Self
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)  # the last is Slurm's warning
 
 
-class Interrupts:
+class InterruptCounter:
     """Owns the signal handlers for the length of a `with` block."""
 
     def __init__(self) -> None:

@@ -25,7 +25,11 @@ from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.storage import lock, make_private_folder
 from dsbo_node.trusted_code import remember_code
 from launcher import formatting
-from launcher.arguments import (
+from launcher.backends.local import Backend
+from launcher.baselines.frozen_x import plan_with_x_frozen
+from launcher.baselines.sites_alone import train_sites_alone
+from launcher.facts import describe
+from launcher.inputs.argument_types import (
     require_callback,
     require_flags,
     require_overrides,
@@ -33,20 +37,17 @@ from launcher.arguments import (
     require_source,
     require_type,
 )
-from launcher.backends.local import Backend
-from launcher.baselines import frozen_plan, train_sites_alone
-from launcher.console import Console
-from launcher.coordinator import Coordinator
-from launcher.display import Display
-from launcher.facts import describe
-from launcher.in_memory import TableFiles, data_section
-from launcher.interrupts import Interrupts
-from launcher.result import Result
-from launcher.run_directory import close_books, require_same_backend, run_folder
-from launcher.run_warnings import LauncherWarnings
+from launcher.inputs.in_memory_tables import TemporaryTableFiles, data_section
+from launcher.results.result import Result
+from launcher.runner.coordinator import Coordinator
+from launcher.runner.run_directory import close_books, require_same_backend, run_folder
 from launcher.sinks.callback import Callback
+from launcher.sinks.launcher_warnings import LauncherWarnings
 from launcher.sinks.logs import Logs
 from launcher.sinks.stores import require_stores
+from launcher.terminal.console import Console
+from launcher.terminal.interrupts import InterruptCounter
+from launcher.terminal.progress import ProgressDisplay
 from launcher.verdicts import describe_verdicts
 
 BACKENDS = ("local", "sim", "ssh", "slurm")
@@ -84,7 +85,7 @@ def run(
     if backend not in BACKENDS:
         raise InputError(f"unknown backend '{backend}'; {suggest(backend, BACKENDS)}")
     stem = "run" if isinstance(source, Mapping) else Path(source).stem
-    with TableFiles.temporary(data_section(source, overrides or {})) as files:
+    with TemporaryTableFiles.temporary(data_section(source, overrides or {})) as files:
         changes = {
             k: files.replace_in(v, tuple(k.split("."))) for k, v in (overrides or {}).items()
         }
@@ -93,7 +94,7 @@ def run(
             raise InputError(f"tables in memory do not reach the hosts of {backend}; give files")
         _require_runnable(plan, backend)
         if baselines:
-            frozen_plan(plan)  # so that a refusal comes before the run
+            plan_with_x_frozen(plan)  # so that a refusal comes before the run
         require_stores(plan)
         with run_folder(stem, out, resume) as folder:
             result = run_plan(plan, backend, folder, quiet, callback)
@@ -110,7 +111,7 @@ def run(
 
 
 def _run_baselines(plan: Plan, backend: str, folder: RunFolder, console: Console) -> None:
-    if frozen := frozen_plan(plan):
+    if frozen := plan_with_x_frozen(plan):
         console.note("Running again with x frozen")
         try:
             run_plan(frozen, backend, folder.frozen, quiet=True, warns=False)
@@ -167,7 +168,7 @@ def run_plan(
     callback: Callable[[Metrics], object] | None = None,
     warns: bool = True,
 ) -> Result:
-    with lock(folder.path, patience=0), Interrupts() as interrupts:
+    with lock(folder.path, patience=0), InterruptCounter() as interrupts:
         require_same_backend(folder, backend)
         if backend == "sim":
             make_private_folder(folder.simulator)
@@ -176,7 +177,9 @@ def run_plan(
         earlier = folder.settings.read_bytes() if folder.settings.exists() else None
         plan.record(folder.settings)
         remember_code(plan.run)
-        display = Display(plan.run.algorithm.rounds, quiet, plan.graph.fleet.has_profiles, warns)
+        display = ProgressDisplay(
+            plan.run.algorithm.rounds, quiet, plan.graph.fleet.has_profiles, warns
+        )
         warnings = LauncherWarnings(folder, display)
         logs = Logs(plan, folder, warnings.warn_of_store)
         users_function = Callback(plan, folder, callback, interrupts)
@@ -222,10 +225,10 @@ def _execute(
     backend: str,
     plan: Plan,
     folder: RunFolder,
-    display: Display,
+    display: ProgressDisplay,
     warnings: LauncherWarnings,
     sink: Sink,
-    interrupts: Interrupts,
+    interrupts: InterruptCounter,
 ) -> Ending:
     if backend == "sim":
         from launcher.sim.simulator import Simulation  # imports torch

@@ -3,24 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dsbo_node.errors import DsboError, InputError, SettingError, explained
+from dsbo_node.errors import DsboError, InputError, explained
 from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan, read_run_record
 from dsbo_node.storage import write_json
-from launcher.console import Console
-from launcher.result import Result
-from launcher.stored_code import StoredCode
-
-
-def frozen_plan(plan: Plan) -> Plan | None:
-    """None where x is frozen already, and under `privacy`, where it would spend a second budget."""
-    try:
-        algorithm = plan.run.algorithm.with_x_frozen()
-    except SettingError as error:
-        raise explained(error, plan.source) from None
-    if plan.run.privacy or algorithm == plan.run.algorithm:
-        return None
-    return plan.with_settings(algorithm=algorithm, report=False, log_to=None)
+from launcher.inputs.stored_user_code import StoredUserCode
+from launcher.results.result import Result
+from launcher.terminal.console import Console
 
 
 def train_sites_alone(
@@ -33,7 +22,9 @@ def train_sites_alone(
     plan, summary = Plan.stored_in(source), Result(source.path).summary
     if summary.get("status") != "finished":
         raise InputError(f"the run in {folder.path} has not finished; resume it first")
-    code = StoredCode(source.path, (read_run_record(source.settings) or {})["identity"], trust_code)
+    code = StoredUserCode(
+        source.path, (read_run_record(source.settings) or {})["identity"], trust_code
+    )
     plan = replace(plan, run=code.with_algorithm(code.with_problem(plan.run)))
     names = [n for n in names if n in summary.get("members", plan.graph.names)]
     if not (names := [name for name in names if folder.node(name).scores.exists()]):

@@ -13,13 +13,13 @@ from rich.text import Text
 from dsbo_node.events import Evaluated, Event, Reached, Started, ViewChanged, Warned
 from dsbo_node.history import Metrics
 from launcher import formatting
-from launcher.console import Console
+from launcher.terminal.console import Console
 
 SECONDS_BETWEEN_LINES = 1.0
 MOST_VIEWS = 8  # that get a line
 
 
-class Display(Console):
+class ProgressDisplay(Console):
     """A sink of a run's events."""
 
     def __init__(

@@ -1,8 +1,5 @@
 """The `dsbo` command. Subcommands import their own work, so that none waits for torch in vain."""
 
-import io
-import os
-import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,8 +9,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from dsbo_node.config.document import parse_assignment
-from dsbo_node.environment import GRPC_VERBOSITY, RESOLVER
-from dsbo_node.errors import INTERRUPTED, DsboError, InputError
+from dsbo_node.errors import INTERRUPTED, InputError
 from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_tls
@@ -131,9 +127,9 @@ def run(
     ] = False,
 ) -> None:
     """Start every agent and see the run through."""
-    from launcher import running
+    from launcher.runner import api
 
-    result = running.run(
+    result = api.run(
         file,
         backend=backend,
         overrides=_overrides(assignments),
@@ -162,7 +158,7 @@ def node(
     ] = False,
 ) -> None:
     """Run one agent. It waits for its neighbours, and resumes by itself."""
-    from launcher.by_hand import start_node
+    from launcher.runner.standalone_node import start_node
 
     plan = Plan.read(file, _overrides(assignments))
     start_node(plan, name, RunFolder(out or Path("runs", file.stem)), new_run)
@@ -216,7 +212,7 @@ def status(
 ) -> None:
     """Show each node's round, and whom it waits for."""
     from launcher.commands.control import show_status
-    from launcher.live_run import LiveRun
+    from launcher.monitoring.control_client import LiveRun
 
     show_status(LiveRun.find(path, _overrides(assignments)), follow)
 
@@ -225,7 +221,7 @@ def status(
 def stop(path: Running, assignments: Assignments = None) -> None:
     """Stop a run at a checkpoint."""
     from launcher.commands import control
-    from launcher.live_run import LiveRun
+    from launcher.monitoring.control_client import LiveRun
 
     control.stop(LiveRun.find(path, _overrides(assignments)))
 
@@ -324,15 +320,3 @@ def watch(
     from launcher.commands import watch
 
     watch.watch(folder, port)
-
-
-def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack ρ
-    os.environ.setdefault("GRPC_VERBOSITY", GRPC_VERBOSITY)
-    os.environ.setdefault("GRPC_DNS_RESOLVER", RESOLVER)
-    try:
-        app(prog_name="dsbo")
-    except DsboError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)

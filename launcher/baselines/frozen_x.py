@@ -1,0 +1,15 @@
+"""The baseline that repeats a run with x frozen at its start."""
+
+from dsbo_node.errors import SettingError, explained
+from dsbo_node.plan import Plan
+
+
+def plan_with_x_frozen(plan: Plan) -> Plan | None:
+    """None where x is frozen already, and under `privacy`, where it would spend a second budget."""
+    try:
+        algorithm = plan.run.algorithm.with_x_frozen()
+    except SettingError as error:
+        raise explained(error, plan.source) from None
+    if plan.run.privacy or algorithm == plan.run.algorithm:
+        return None
+    return plan.with_settings(algorithm=algorithm, report=False, log_to=None)

@@ -1,0 +1,25 @@
+"""The `dsbo` command line.
+
+`main` is the entry point. `subcommands` declares every subcommand with its options, and hands the
+work to the packages below this one.
+"""
+
+import io
+import os
+import sys
+
+from dsbo_node.environment import GRPC_VERBOSITY, RESOLVER
+from dsbo_node.errors import DsboError
+from launcher.cli.subcommands import app
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack ρ
+    os.environ.setdefault("GRPC_VERBOSITY", GRPC_VERBOSITY)
+    os.environ.setdefault("GRPC_DNS_RESOLVER", RESOLVER)
+    try:
+        app(prog_name="dsbo")
+    except DsboError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

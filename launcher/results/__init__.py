@@ -1,0 +1,1 @@
+"""Reads a run directory for its user. Start with `result`, which holds `dsbo.Result`."""
