@@ -167,7 +167,6 @@ class Context:
         graph_schedule: The arcs and the weights of each mix.
         spectrum: The eigenvalues of one mix.
         horizon: The rounds planned at the first start. Schedules keep it when a run is extended.
-        compressed: Whether the messages are compressed.
         random: It is seeded anew for each round, so a repeated round repeats its draws.
         hops: So many exchanges carry a value to every agent, and an agreement takes as many.
         is_lossy: Whether an exchange may be lost on some links.
@@ -189,7 +188,6 @@ class Context:
     graph_schedule: GraphSchedule
     spectrum: Spectrum
     horizon: int
-    compressed: bool
     random: torch.Generator
     hops: int
     is_lossy: bool

@@ -18,7 +18,7 @@ from dsbo_node.algorithms.parts.input_damping import InputDamping, InputDampingS
 from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPoint
 from dsbo_node.algorithms.parts.preconditioner import Preconditioner
 from dsbo_node.algorithms.parts.schedules import connectivity_factor, cosine_decay, linear_warm_up
-from dsbo_node.algorithms.parts.transforms import chain, clip_by_norm, nesterov, scale_by_rms
+from dsbo_node.algorithms.parts.transforms import chain, nesterov, scale_by_rms
 from dsbo_node.algorithms.parts.x_space import X_STEP, XSpace
 from dsbo_node.config.algorithms import DsgdaFastSettings
 
@@ -60,8 +60,6 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
         step_times_curvature: η L. With the default β, it is stable below 13.6.
         longest_move_share: A step moves a network by at most this share of its starting weights'
             norm, because the curvature of stacked layers changes as much as their weights do.
-        clip_factor: A gradient is cut to this many times the usual norm, so that an instability
-            stays small until the next check of the curvature.
     """
 
     settings: DsgdaFastSettings
@@ -75,17 +73,15 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
         momentum: float = 0.9,
         step_times_curvature: float = 12.0,
         longest_move_share: float = 0.1,
-        clip_factor: float = 8.0,
     ) -> None:
         super().__init__(context, settings)
         self._momentum = momentum
         self._step_times_curvature = step_times_curvature
         self._longest_move_share = longest_move_share
-        self._clip_factor = clip_factor
         self._damping = InputDamping(context)
         self._curvature = AgreedCurvature(context)
         self._x_space = XSpace(context.x_layout)
-        self._gain = find_safe_gain(context, context.spectrum.smallest)
+        self._gain = find_safe_gain(context.spectrum.smallest)
         self._connectivity = connectivity_factor(self._gain * (1 - context.spectrum.second))
 
     def start(self, x: Tensor, y: Tensor) -> DsgdaFastState:
@@ -121,11 +117,7 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
             self._check_curvature(s, GradientSample(batch, gradient), done)
         self._set_step_sizes(s, done)
 
-        transform = chain(
-            self._make_preconditioner(s),
-            clip_by_norm(self._clip_factor * s.curvature.gradient_norm),
-            nesterov(s.m, decay=self._momentum),
-        )
+        transform = chain(self._make_preconditioner(s), nesterov(s.m, decay=self._momentum))
         moved = torch.sub(s.theta, transform(gradient), alpha=s.eta_z)
         maxima = select_spreading(s.curvature.gossip)
         mixing = self.mixer.send(
@@ -166,14 +158,14 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
         stable = self._step_times_curvature / curvature
         if s.longest_move and s.curvature.gradient_norm:
             stable = min(stable, s.longest_move / s.curvature.gradient_norm)
-        return min(s.curvature.backoff * self._connectivity * stable, self.context.longest_step)
+        return min(self._connectivity * stable, self.context.longest_step)
 
     def _peak_eta_x(self, s: DsgdaFastState) -> float:
         if s.x_is_held:
             return 0.0
         if self.settings.eta_x is not None:
             return self.settings.eta_x
-        return X_STEP * (s.curvature.backoff * self._connectivity)
+        return X_STEP * self._connectivity
 
     def change_view(self, s: DsgdaFastState, change: ViewChange) -> None:
         shared = self.context.x_layout.shared

@@ -50,7 +50,6 @@ def context_for(
         graph_schedule=mixers.schedule,
         spectrum=mixers.spectrum,
         horizon=horizon,
-        compressed=bool(mixers.compressor),
         random=random,
         hops=graph.hops,
         is_lossy=graph.fleet.is_lossy,

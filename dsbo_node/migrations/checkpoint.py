@@ -166,7 +166,7 @@ def _upgrade_to_format_4(checkpoint: CheckpointEditor, context: RunContext) -> N
 
 
 def _upgrade_agreed_curvature(checkpoint: CheckpointEditor, path: str) -> None:
-    checkpoint.drop(f"{path}.ride_hops")
+    checkpoint.drop(f"{path}.ride_hops", f"{path}.backoff")
     checkpoint.move(f"{path}.ride", f"{path}.gossip")
 
 

@@ -33,8 +33,6 @@ class GossipedCurvature:
     Attributes:
         interval: The least number of local steps between two measurements.
         memory: L keeps at least this share of its value when a gossip arrives.
-        own_margin: An agent's own L may pass the shared one by this factor and still be stable.
-            Beyond that, the agent shortens its own steps at once.
         first_iterations: The power iterations at the start.
         later_iterations: Those of each later measurement, which goes on from the last direction.
     """
@@ -43,7 +41,6 @@ class GossipedCurvature:
     block: Block
     interval: int = 8
     memory: float = 0.8
-    own_margin: float = 1.15
     first_iterations: int = 3
     later_iterations: int = 2
 
@@ -67,8 +64,7 @@ class GossipedCurvature:
 
     def largest(self, state: GossipedCurvatureState) -> Tensor:
         """Return L as each agent knows it."""
-        shared = torch.maximum(state.agreed, state.gossip.values)
-        return torch.maximum(shared, state.own / self.own_margin)
+        return torch.maximum(state.agreed, state.gossip.values)
 
     def is_due(self, state: GossipedCurvatureState, steps_done: int) -> bool:
         return steps_done - state.checked_at >= self.interval

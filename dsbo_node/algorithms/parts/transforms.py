@@ -95,23 +95,6 @@ def scale_and_add(step_size: Tensor, offset: Tensor) -> Transform:
     return lambda updates: torch.addcmul(offset, updates, step_size, out=updates)
 
 
-def clip_by_norm(limit: float) -> Transform:
-    """Shorten the updates of θ = (y, z) alike, at each agent where y's is longer than `limit`.
-
-    A limit of 0 stands for none.
-    """
-
-    def apply(updates: Tensor) -> Tensor:
-        if not limit:
-            return updates
-        excess = torch.linalg.vector_norm(updates[:, 0], dim=1, keepdim=True) / limit
-        if excess.max() > 1:
-            updates.div_(excess.clamp_(min=1).unsqueeze(2))
-        return updates
-
-    return apply
-
-
 def clip_by_usual_norm(
     usual_norm: Tensor, *, factor: float = 3.0, decay: float = 0.9, active: Active = None
 ) -> Transform:

@@ -24,13 +24,11 @@ class XNormalizedDescent:
     Attributes:
         connectivity: The factor by which a graph that mixes badly shortens the steps.
         interval: The rounds between two agreements on the steepest entry.
-        memory: The steepest entry is taken to be at least this share of the one before.
     """
 
     context: Context
     connectivity: float
     interval: int = 20
-    memory: float = 0.8
 
     def __post_init__(self) -> None:
         self._space = XSpace(self.context.x_layout)
@@ -70,4 +68,4 @@ class XNormalizedDescent:
 
     def _receive_steepest(self, state: XNormalizedState) -> None:
         if arrived := self._maximum.receive(state.gossip):
-            state.steepest = max(arrived[0], self.memory * state.steepest)
+            state.steepest = arrived[0]
