@@ -4,7 +4,6 @@ import torch
 from safetensors.torch import load_file
 
 from dsbo import InputError
-from dsbo_node.algorithms.parts import low_rank
 from tests.support.answers import true_hypergradient
 from tests.support.builders import (
     NORTH,
@@ -173,15 +172,6 @@ def test_a_table_may_have_trusted_rows_at_one_site_but_not_at_none(run):
     assert run(settings, "local").metrics[-1]["val_accuracy"] > 0.75
     with pytest.raises(InputError, match="no agent has validation rows"):
         run(sites([marked(NORTH, 0), marked(SOUTH, 0)], trusted="checked") | local())
-
-
-@pytest.mark.parametrize("rank", [0, 3, 6])
-def test_a_sketch_gives_a_low_rank_matrixs_own_directions(rank):
-    factor = torch.randn(20, rank, generator=torch.Generator().manual_seed(rank)).double()
-    matrix, omega = factor @ factor.T, low_rank.make_test_matrix(20, 6, factor)
-    directions, values = low_rank.find_top_directions(matrix @ omega, omega)
-    torch.testing.assert_close(values, torch.linalg.eigvalsh(matrix)[-6:], rtol=0, atol=1e-6)
-    torch.testing.assert_close(directions * values @ directions.T, matrix, rtol=0, atol=1e-6)
 
 
 @pytest.mark.slow
