@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from dsbo_node.config.data import SyntheticData, TableData, TableFile
 from dsbo_node.config.run import RunSource
 from dsbo_node.data.tables.findings import FileKey
 from dsbo_node.errors import DsboError, ErrorKind, InputError, SettingError, explained, suggest
-from dsbo_node.events import Event, Sink, Started, to_all
+from dsbo_node.events import Sink, to_all
 from dsbo_node.folders import RunFolder
 from dsbo_node.history import Metrics
 from dsbo_node.lifecycle.ending import Ending
@@ -185,9 +184,7 @@ def run_plan(
         users_function = Callback(plan, folder, callback, interrupts)
         with display:
             display.note(formatting.title(plan))
-            sink = to_all(
-                display, warnings, logs, users_function, partial(_discard_report, plan, folder)
-            )
+            sink = to_all(display, warnings, logs, users_function)
             ending = _execute(backend, plan, folder, display, warnings, sink, interrupts)
         close_books(folder, ending, earlier)
     logs.close(ending.status)
@@ -205,12 +202,6 @@ def run_plan(
     if interrupts.count:  # even if the run finished, whatever called it must not go on
         raise KeyboardInterrupt
     return result
-
-
-def _discard_report(plan: Plan, folder: RunFolder, event: Event) -> None:
-    """Nodes on other hosts cannot remove the page that a launcher has written here."""
-    if isinstance(event, Started) and event.round < plan.run.algorithm.rounds:
-        folder.discard_report()
 
 
 def _report_all_files(plan: Plan) -> None:

@@ -44,7 +44,9 @@ class Coordinator:
             timetable=plan.timetable if plan.run.absence else None,
             is_new_run=not backend.folder.furthest().progress().has_rounds,
         )
-        self._emit = sink if backend.shares_folder else to_all(_MetricsMirror(backend.folder), sink)
+        self._emit = sink
+        if not backend.shares_folder:
+            self._emit = to_all(_FolderMirror(backend.folder, plan.run.algorithm.rounds), sink)
         self._max_lead = plan.run.lead
         self._rounds_done = dict.fromkeys(plan.graph.names, 0)
         self._last_allowed_round = 0
@@ -122,17 +124,20 @@ class Coordinator:
             host.tell(command)
 
 
-class _MetricsMirror:
-    """Keeps the launcher's metrics up to date where the root writes into another folder."""
+class _FolderMirror:
+    """Keeps the launcher's folder up to date, where the root's engine writes into another one."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, rounds: int) -> None:
         self._folder = folder
+        self._rounds = rounds
         self._history = History(folder.metrics)
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Started(achieved=achieved):
+            case Started(round=done, achieved=achieved):
                 self._history.truncate(achieved or -1)
                 self._folder.summary.unlink(missing_ok=True)
+                if done < self._rounds:
+                    self._folder.discard_report()
             case Evaluated(metrics=metrics):
                 self._history.add(metrics)
