@@ -20,7 +20,7 @@ from launcher import formatting
 from launcher.checks.hypergradient import check_hypergradient
 from launcher.checks.isolation import check_isolation
 from launcher.checks.resuming import check_resuming
-from launcher.sim.availability import Availability
+from launcher.sim.availability import DeviceAvailability
 from launcher.sim.pooled import is_small
 from launcher.sim.whole import whole_setup, whole_stage
 from launcher.terminal.console import Console
@@ -33,7 +33,7 @@ def check_run(plan: Plan) -> None:
     console = Console()
     remember_code(plan.run)
     try:
-        Availability(plan)  # reads any traces
+        DeviceAvailability(plan)  # reads any traces
         with process_settings(plan.run):
             setup = whole_setup(plan, console.warn)
             steps, rho, trial = _try_rounds(plan, setup, console)

@@ -64,7 +64,7 @@ class _AsOnNodes(SimTransport):
     """Also counts the documents of set-up and evaluation, which only real nodes send."""
 
     def merge(self, summary: SummaryT) -> SummaryT:
-        self._through_tree(len(encode_summary(summary)))
+        self._count_agreement(len(encode_summary(summary)))
         return super().merge(summary)
 
 

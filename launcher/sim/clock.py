@@ -1,77 +1,97 @@
-"""Each device's virtual time."""
+"""This module advances each simulated device's time as it computes and waits for messages."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dsbo_node.engine.comm.link_times import LinkTimes
 from dsbo_node.engine.comm.transport import Meter
 from dsbo_node.engine.comm.weights import Mask
+from dsbo_node.graph.arrays import FloatArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.problems.oracle import Work
 
 
-class VirtualClock:
-    """Advances the meter's clock. A device waits for a message that arrives after it is ready."""
+class _Hop(NamedTuple):
+    """A hop is one arc of the spanning tree, over which an agreement passes."""
 
-    def __init__(
-        self, graph: Graph, link_times: LinkTimes, meter: Meter, reverse: NDArray[np.int64]
-    ) -> None:
-        self._fleet, self._link_times, self._meter = graph.fleet, link_times, meter
-        self._arcs, self._reverse = link_times.arcs, reverse
-        meter.state.clock = np.zeros(len(graph))
-        self._first_arcs = np.searchsorted(self._arcs.source, np.arange(len(graph)))
-        downward = dict(
-            zip(
-                self._arcs.target[link_times.downward].tolist(),
-                np.flatnonzero(link_times.downward).tolist(),
-                strict=True,
-            )
-        )
-        # (arc, parent, child), with every parent before its children
-        self._tree = [(downward[node], graph.parents[node], node) for node in graph.tree_order[1:]]
+    arc: int
+    sender: int
+    receiver: int
+
+
+class VirtualClock:
+    """A virtual clock keeps a time for each device, in the meter's state.
+
+    A device waits for a message that arrives after it is ready, and the meter counts that wait on
+    the device's own arc to the sender.
+    """
+
+    def __init__(self, graph: Graph, link_times: LinkTimes, meter: Meter) -> None:
+        self._fleet = graph.fleet
+        self._link_times = link_times
+        self._meter = meter
+        self._arcs = arcs = link_times.arcs
+        self._opposite_arc = np.lexsort((arcs.source, arcs.target))
+        self._first_arc_of_node = np.searchsorted(arcs.source, np.arange(len(graph)))
+
+        arcs_down = np.flatnonzero(link_times.downward)
+        arc_down_to = dict(zip(arcs.target[arcs_down].tolist(), arcs_down.tolist(), strict=True))
+        # On the way down every parent comes before its children, and on the way up after them.
+        self._hops_down = [
+            _Hop(arc_down_to[node], graph.parents[node], node) for node in graph.tree_order[1:]
+        ]
+        self._hops_up = [
+            _Hop(self._opposite_arc[arc], child, parent)
+            for arc, parent, child in reversed(self._hops_down)
+        ]
 
     @property
-    def _now(self) -> NDArray[np.float64]:
+    def _times(self) -> FloatArray:
         return self._meter.state.clock
 
     @property
-    def _running(self) -> bool:
+    def _is_running(self) -> bool:
         return self._fleet.is_timed and not self._meter.paused
 
-    def compute(self, steps: Work) -> None:
-        if self._running:
-            self._now[:] += steps * self._link_times.step
+    def time_steps(self, steps: Work) -> None:
+        """Let each device take so many gradient steps."""
+        if self._is_running:
+            self._times[:] += steps * self._link_times.step
 
-    def exchange(self, size: int, used: Mask, step: int) -> Callable[[], None]:
-        """Messages leave now; call the result when their receivers want them."""
-        if not self._running or not used.any():
+    def time_exchange(self, size: int, used: Mask, message: int) -> Callable[[], None]:
+        """Send `size` bytes on the `used` arcs now, and return a function that waits for them."""
+        if not self._is_running or not used.any():
             return lambda: None
-        arrivals = self._now[self._arcs.source] + self._link_times.delays(size, used, step)
-        incoming = np.where(used, arrivals, 0.0)[self._reverse]
+        arrivals = self._times[self._arcs.source] + self._link_times.delays(size, used, message)
+        # Each device's arcs lie together, so this groups the arrivals by their receivers.
+        incoming = np.where(used, arrivals, 0.0)[self._opposite_arc]
 
         def wait() -> None:
-            latest = np.maximum.reduceat(incoming, self._first_arcs)
-            last = np.where(incoming == latest[self._arcs.source], np.arange(len(incoming)), 0)
-            self._meter.state.waited[np.maximum.reduceat(last, self._first_arcs)] += (
-                latest - self._now
-            ).clip(0)
-            np.maximum(self._now, latest, out=self._now)
+            last_arrival = np.maximum.reduceat(incoming, self._first_arc_of_node)
+            is_last = incoming == last_arrival[self._arcs.source]
+            last_arcs = np.where(is_last, np.arange(len(incoming)), 0)
+            awaited_arc = np.maximum.reduceat(last_arcs, self._first_arc_of_node)
+            self._meter.state.waited[awaited_arc] += (last_arrival - self._times).clip(0)
+            np.maximum(self._times, last_arrival, out=self._times)
 
         return wait
 
-    def agreement(self, size: int, step: int) -> None:
-        if not self._running:
+    def time_agreement(self, size: int, message: int) -> None:
+        """Send `size` bytes up the spanning tree, and then down again."""
+        if not self._is_running:
             return
-        link_times, now = self._link_times, self._now.tolist()
-        up, down = (
-            link_times.delays(size, used, step).tolist()
-            for used in (link_times.upward, link_times.downward)
-        )
-        hops = [(self._reverse[arc], child, parent, up) for arc, parent, child in self._tree[::-1]]
-        for arc, sender, receiver, delays in hops + [(*hop, down) for hop in self._tree]:
-            if (late := now[sender] + delays[arc] - now[receiver]) > 0:
-                self._meter.state.waited[self._reverse[arc]] += late
-                now[receiver] += late
-        self._now[:] = now
+        link_times = self._link_times
+        times = self._times.tolist()
+        for hops, used in (
+            (self._hops_up, link_times.upward),
+            (self._hops_down, link_times.downward),
+        ):
+            delays = link_times.delays(size, used, message).tolist()
+            for arc, sender, receiver in hops:
+                wait = times[sender] + delays[arc] - times[receiver]
+                if wait > 0:
+                    self._meter.state.waited[self._opposite_arc[arc]] += wait
+                    times[receiver] += wait
+        self._times[:] = times

@@ -34,7 +34,7 @@ from dsbo_node.lifecycle.tree_position import TreePosition
 from dsbo_node.plan import Plan
 from dsbo_node.problems.second_order import NoSecondDerivative
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
-from launcher.sim.availability import Availability
+from launcher.sim.availability import DeviceAvailability
 from launcher.sim.pooled import CannotSolve, Pooled
 from launcher.sim.transport import SimTransport
 from launcher.terminal.interrupts import InterruptCounter
@@ -119,14 +119,14 @@ class _Fleet:
     """The engine's `SimulatedFleet`."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._availability = plan, Availability(plan)
+        self._plan, self._availability = plan, DeviceAvailability(plan)
 
     def view_after(self, done: int, now: float, needed: Collection[str]) -> tuple[View, float]:
         timetable, names = self._plan.timetable, self._plan.graph.names
         view = timetable.view_after(done)
         awaited = set(needed).intersection(view.members)
         if awaited and self._plan.graph.fleet.comes_and_goes:
-            there_at = self._availability.next_time(now)
+            there_at = self._availability.find_next_times(now)
             if math.isinf(soonest := float(there_at[[name in awaited for name in names]].min())):
                 return View(()), now
             there = set(view.members).difference(compress(names, there_at > soonest))

@@ -1,8 +1,7 @@
-"""Mixing and agreement among agents that share a process."""
+"""This module mixes and agrees among agents that share one process."""
 
 from collections.abc import Callable
 
-import numpy as np
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
@@ -17,14 +16,12 @@ from launcher.sim.clock import VirtualClock
 
 
 class SimTransport:
-    """Moves nothing, but counts the bytes and the time that real links would take."""
+    """This `Transport` moves nothing, but counts the bytes and the time that real links take."""
 
     def __init__(self, graph: Graph, seed: int) -> None:
         self.link_times = LinkTimes(graph, seed)
-        arcs = self.link_times.arcs
-        self.meter = Meter(arcs)
-        reverse = np.lexsort((arcs.source, arcs.target))
-        self._clock = VirtualClock(graph, self.link_times, self.meter, reverse)
+        self.meter = Meter(self.link_times.arcs, virtual_clocks=len(graph))
+        self._clock = VirtualClock(graph, self.link_times, self.meter)
 
     def mix(
         self,
@@ -37,7 +34,7 @@ class SimTransport:
         *,
         content: TensorContent,
     ) -> Callable[[], Tensor]:
-        wait = self._send(values[0].nbytes, matrix.arcs_up)
+        wait = self._count_exchange(values[0].nbytes, matrix.arcs_up)
 
         def finish() -> Tensor:
             wait()
@@ -52,7 +49,7 @@ class SimTransport:
         self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorContent
     ) -> Callable[[], Tensor]:
         used = matrix.arcs_up
-        wait = self._send(payloads.shape[1], used)
+        wait = self._count_exchange(payloads.shape[1], used)
 
         def finish() -> Tensor:
             wait()
@@ -61,7 +58,7 @@ class SimTransport:
         return finish
 
     def agree(self, values: Tensor, reduction: Reduction, *, content: TensorContent) -> Tensor:
-        self._through_tree(values[0].nbytes)
+        self._count_agreement(values[0].nbytes)
         return reduce_agents(values, reduction)
 
     def merge(self, summary: SummaryT) -> SummaryT:
@@ -70,16 +67,17 @@ class SimTransport:
         return summary
 
     def compute(self, steps: Work) -> None:
-        self._clock.compute(steps)
+        self._clock.time_steps(steps)
 
-    def _send(self, size: int, used: Mask) -> Callable[[], None]:
+    def _count_exchange(self, size: int, used: Mask) -> Callable[[], None]:
+        """Count a message on each of the `used` arcs, and return a function that waits for them."""
         self.meter.state.sent[used] += size + FRAME_BYTES
-        return self._clock.exchange(size + FRAME_BYTES, used, self.meter.next_message())
+        return self._clock.time_exchange(size + FRAME_BYTES, used, self.meter.next_message())
 
-    def _through_tree(self, size: int) -> None:
-        self.meter.state.sent[self.link_times.upward | self.link_times.downward] += (
-            size + FRAME_BYTES
-        )
-        before = self.meter.state.clock.max()
-        self._clock.agreement(size + FRAME_BYTES, self.meter.next_message())
-        self.meter.count_agreement(float(self.meter.state.clock.max() - before))
+    def _count_agreement(self, size: int) -> None:
+        """Count a message that goes up the spanning tree, and down again."""
+        tree_arcs = self.link_times.upward | self.link_times.downward
+        self.meter.state.sent[tree_arcs] += size + FRAME_BYTES
+        began = self.meter.virtual_time
+        self._clock.time_agreement(size + FRAME_BYTES, self.meter.next_message())
+        self.meter.count_agreement(self.meter.virtual_time - began)

@@ -10,7 +10,7 @@ import torch
 from dsbo import InputError
 from dsbo_node.plan import Plan
 from launcher.facts import describe
-from launcher.sim.availability import Availability
+from launcher.sim.availability import DeviceAvailability
 from tests.support.answers import exact_solution
 from tests.support.builders import PROBLEMS, ridge, small
 
@@ -27,8 +27,8 @@ def devices_of(result):
 
 def there(available, times, nodes=1000):
     plan = Plan.read(fleet({"step": "1s", "available": available}, nodes, kind="ring"))
-    availability = Availability(plan)
-    return np.array([availability.next_time(time) == time for time in times])
+    availability = DeviceAvailability(plan)
+    return np.array([availability.find_next_times(time) == time for time in times])
 
 
 def test_cycles_and_lifetimes_have_their_shares():

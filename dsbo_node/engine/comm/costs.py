@@ -56,6 +56,20 @@ class CostCounter:
             senders=arcs.source - held.start,
         )
 
+    def begin_view(self, earlier: Costs, meter: MeterState, seconds: float, done: int) -> None:
+        """Count from now on, on top of the `earlier` views. The others are as for `total`."""
+        self.earlier = earlier
+        self.first_round = done
+        self.began = meter.clock.copy() if meter.is_simulated else np.full(1, seconds)
+
+    def skip_round(self) -> None:
+        """Leave out a round in which every device was away."""
+        self.first_round += 1
+
+    def skip_time(self, starts: FloatArray, end: float) -> None:
+        """Leave out a virtual time in which every device was away, each from its own start."""
+        self.began = self.began + end - starts
+
     def total(self, meter: MeterState, seconds: float, done: int) -> Costs:
         """Return the costs of all views, after `done` rounds and `seconds` on a real node's clock.
 

@@ -1,6 +1,7 @@
-"""What a node or the simulator supplies to the engine."""
+"""This module defines the transport that a node or the simulator gives the engine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,11 +21,21 @@ from dsbo_node.summaries.tensors import TensorContent
 
 @dataclass
 class MeterState:
-    sent: NDArray[np.int64]  # bytes, by arc
-    waited: NDArray[np.float64]  # seconds, for each arc's other end
-    clock: NDArray[np.float64]  # each agent's virtual time, in the simulator
+    """This is what a meter has counted in the current view.
+
+    Attributes:
+        sent: The bytes on each arc.
+        waited: The seconds for which each arc's source has waited for its target.
+        clock: Each agent's virtual time. It is empty on a real node.
+        messages: The number of messages that were timed.
+        agreements: The number of agreements that were timed, which took `agreement_seconds`.
+    """
+
+    sent: NDArray[np.int64]
+    waited: NDArray[np.float64]
+    clock: NDArray[np.float64]
     messages: int = 0
-    agreements: int = 0  # on the clock, and the seconds that they took
+    agreements: int = 0
     agreement_seconds: float = 0.0
 
     @property
@@ -33,12 +44,28 @@ class MeterState:
 
 
 class Meter:
-    """Counts what travels on the held agents' arcs, and how long they wait."""
+    """A meter counts what travels on the held agents' arcs, and how long the agents wait.
 
-    def __init__(self, arcs: Arcs) -> None:
+    The simulator asks for `virtual_clocks`, one for each agent.
+    """
+
+    def __init__(self, arcs: Arcs, virtual_clocks: int = 0) -> None:
         self.arcs = arcs
-        self.state = MeterState(np.zeros(len(arcs), np.int64), np.zeros(len(arcs)), np.zeros(0))
-        self.paused = False  # evaluation takes no time, real or virtual
+        self.state = MeterState(
+            sent=np.zeros(len(arcs), np.int64),
+            waited=np.zeros(len(arcs)),
+            clock=np.zeros(virtual_clocks),
+        )
+        self.paused = False
+
+    @contextmanager
+    def pause(self) -> Iterator[None]:
+        """Count the bytes of a block, but none of its time, whether real or virtual."""
+        waited = self.state.waited.copy()
+        self.paused = True
+        yield
+        self.paused = False
+        self.state.waited[:] = waited
 
     def count_agreement(self, seconds: float) -> None:
         if not self.paused:
@@ -46,9 +73,43 @@ class Meter:
             self.state.agreement_seconds += seconds
 
     def next_message(self) -> int:
-        """Numbers the timed messages, so that nodes and the simulator draw the same jitter."""
-        self.state.messages += not self.paused
+        """Number the timed messages, so that nodes and the simulator draw the same jitter."""
+        if not self.paused:
+            self.state.messages += 1
         return self.state.messages
+
+    @property
+    def virtual_time(self) -> float:
+        """The time of the agent that is furthest, in the simulator."""
+        return float(self.state.clock.max())
+
+    def set_virtual_time(self, now: float) -> None:
+        self.state.clock[:] = now
+
+    def describe_virtual_time(self) -> dict[str, float]:
+        """Return the virtual time as a metric, which a real node does not have."""
+        return {"simulated_seconds": self.virtual_time} if self.state.is_simulated else {}
+
+    def forget_waiting(self) -> None:
+        self.state.waited[:] = 0
+        self.state.agreements = 0
+        self.state.agreement_seconds = 0.0
+
+    def forget_costs(self) -> None:
+        """Forget the bytes and all times."""
+        self.forget_waiting()
+        self.state.sent[:] = 0
+        self.set_virtual_time(0.0)
+
+    def continue_from(self, earlier: MeterState) -> None:
+        """Take over the counts that run on from an earlier view, which are those not by arc."""
+        state = self.state
+        state.messages = earlier.messages
+        state.agreements = earlier.agreements
+        state.agreement_seconds = earlier.agreement_seconds
+        if state.is_simulated:
+            # The view begins when the last member is ready, or after a wait for someone to come.
+            np.maximum(state.clock, earlier.clock.max(), out=state.clock)
 
 
 def reduce_agents(values: Tensor, reduction: Reduction) -> Tensor:

@@ -1,8 +1,9 @@
-"""Reads a CSV file of the periods in which devices were there."""
+"""This module reads a trace, which is a CSV file of the periods in which devices were there."""
 
 import csv
 import io
 import math
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from dsbo_node.config.document import read_limited
@@ -15,14 +16,14 @@ Period = tuple[float, float]
 
 
 def read_trace(path: Path) -> dict[str, list[Period]]:
-    """By device, in seconds from the run's start. An empty `to` is for ever."""
-    trace: dict[str, list[Period]] = {}
+    """Return each device's periods, in seconds from the run's start. An empty `to` is for ever."""
     try:
         text = read_limited(path, MAX_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
     reader = csv.reader(io.StringIO(text, newline=""), strict=True)
-    rows = ([cell.strip() for cell in row] for row in reader if any(map(str.strip, row)))
+    rows = _strip_rows(reader)
+    trace: dict[str, list[Period]] = {}
     try:
         header = [name.lower() for name in next(rows, [])]
         if any(header.count(name) != 1 for name in COLUMNS):
@@ -30,8 +31,8 @@ def read_trace(path: Path) -> dict[str, list[Period]]:
         for row in rows:
             if any(row[len(header) :]):
                 raise ValueError("more cells than the header has; write decimals with a point")
-            cells = dict(zip(header, [*row, *[""] * len(header)], strict=False))
-            trace.setdefault(cells["device"], []).append(_period(cells))
+            cells = dict.fromkeys(header, "") | dict(zip(header, row, strict=False))
+            trace.setdefault(cells["device"], []).append(_parse_period(cells))
     except (ValueError, csv.Error) as error:
         raise InputError(f"{path}, line {max(reader.line_num, 1)}: {error}") from None
     if not trace:
@@ -39,11 +40,19 @@ def read_trace(path: Path) -> dict[str, list[Period]]:
     return trace
 
 
-def _period(cells: dict[str, str]) -> Period:
+def _strip_rows(rows: Iterable[list[str]]) -> Iterator[list[str]]:
+    """Yield the rows that are not blank, without the spaces around their cells."""
+    for row in rows:
+        cells = [cell.strip() for cell in row]
+        if any(cells):
+            yield cells
+
+
+def _parse_period(cells: dict[str, str]) -> Period:
     try:
-        first, last = float(cells["from"]), float(cells["to"] or math.inf)
+        start, end = float(cells["from"]), float(cells["to"] or math.inf)
     except ValueError:
-        first = last = math.nan
-    if not (cells["device"] and 0 <= first <= last and first < math.inf):
+        start = end = math.nan
+    if not (cells["device"] and 0 <= start <= end and start < math.inf):
         raise ValueError("give a device, and `from` and `to` in seconds, such as phone-1,0,3600")
-    return first, last
+    return start, end
