@@ -14,7 +14,7 @@ from dsbo_node.algorithms.base import AutomaticAlgorithm, Context, State, ViewCh
 from dsbo_node.algorithms.parts.averages import update_running_average
 from dsbo_node.algorithms.parts.drift import find_safe_gain
 from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPoint
-from dsbo_node.algorithms.parts.schedules import connectivity_factor, cosine_decay
+from dsbo_node.algorithms.parts.schedules import connectivity_factor, cosine_decay, linear_warm_up
 from dsbo_node.algorithms.parts.stability import find_correction_limit
 from dsbo_node.algorithms.parts.x_adam import XAdam, XAdamState
 from dsbo_node.algorithms.update_rules.base import LocalStep, Round, RoundUpdate, UpdateRule
@@ -54,6 +54,7 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
         lowest_eigenvalue: The mix is made lazy until W has no lower eigenvalue. The drift
             correction is unstable below −1/3.
         correction_margin: The share of the stable γ that is used on a directed or changing graph.
+        warm_up_steps: The local steps over which the rate rises at the start.
         last_fit_start: The share of the run after which the last fit begins, if there is one.
     """
 
@@ -68,9 +69,11 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
         *,
         lowest_eigenvalue: float = -0.2,
         correction_margin: float = 0.8,
+        warm_up_steps: int = 4,
         last_fit_start: float = 0.6,
     ) -> None:
         super().__init__(context, settings)
+        self._warm_up_steps = warm_up_steps
         self._last_fit_start = last_fit_start
 
         graph = context.graph_schedule
@@ -137,7 +140,8 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
                 delta, gradient = self.oracle.penalty_gradients(
                     s.x, s.theta, s.alpha, batch, spare=gradient
                 )
-            step = LocalStep(GradientSample(batch, gradient), s.steps_done, rate, active)
+            warm_up = linear_warm_up(s.steps_done, length=self._warm_up_steps)
+            step = LocalStep(GradientSample(batch, gradient), s.steps_done, rate * warm_up, active)
             for update in updates:
                 update.observe(step)
             for update in updates:
