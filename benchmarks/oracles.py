@@ -10,8 +10,11 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from dsbo import Agent, Data, Problem
+from dsbo_node.data.small_numbers import NO_MINIMUM
 from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.release.exact import ExactSetupRelease
+from dsbo_node.engine.start.local_setup import build_local_setup
+from dsbo_node.engine.start.oracles import build_exact_oracle
 from dsbo_node.plan import Plan
 
 
@@ -43,8 +46,17 @@ if __name__ == "__main__":
     ).run
     with process_settings(run):
         rows = torch.randn(512, 1, 28, 28), torch.randint(10, (512,))
-        setup = Setup.alone(run, DecayedCnn(), [Agent(0, 1, "")], [Data(rows, rows, rows)], print)
-        oracle, x, y, before = setup.oracle(), setup.start.x, setup.start.y, peak_kib()
+        setup = build_local_setup(
+            run=run,
+            problem=DecayedCnn(),
+            agents=[Agent(0, 1, "")],
+            data=[Data(rows, rows, rows)],
+            release=ExactSetupRelease(),
+            min_rows=NO_MINIMUM,
+            warn=print,
+        )
+        oracle = build_exact_oracle(setup, priors=None)
+        x, y, before = setup.start.x, setup.start.y, peak_kib()
         call = {
             "gradient": lambda: oracle.lower_gradient(x, y, oracle.draw()),
             "first-order": lambda: oracle.penalty_gradients(

@@ -15,11 +15,10 @@ from benchmarks.harness import SCRATCH, SEEDS, in_process, show
 from benchmarks.real_tables import Job
 from dsbo_node.algorithms.catalog import find_algorithm
 from dsbo_node.engine.rounds import RoundRunner
-from dsbo_node.engine.start.preparation import Preparation
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.accounting import LEVELS_DELTA
-from launcher.sim.transport import SimTransport
-from launcher.sim.whole import whole_stage
+from dsbo_node.privacy.factory import choose_release_policy
+from launcher.sim.whole import whole_setup, whole_stage
 
 DELTA = 1e-5
 USUAL = {"algorithm": {"name": "dsgda-local"}, "problem": {"name": "l2-tuning"}, "report": False}
@@ -143,15 +142,15 @@ def step() -> None:
 
 def _rounds(plan: Plan):
     ledger = Path(tempfile.mkdtemp(dir=SCRATCH.name), "ledger")
-    preparation = Preparation(plan, range(1), print, ledger)
-    stage = whole_stage(plan, preparation.agree(SimTransport(plan.graph, 0)))
+    release = choose_release_policy(plan, ledger)
+    stage = whole_stage(plan, whole_setup(plan, release, print), release)
     runner = RoundRunner(stage, find_algorithm(plan.run.algorithm), print)
 
     def seconds() -> float:
         began = time.perf_counter()
         runner.step()
-        if preparation.ledger is not None:
-            preparation.ledger.sync()
+        if plan.run.privacy:
+            release.ledger.sync()
         return time.perf_counter() - began
 
     return seconds

@@ -19,15 +19,14 @@ def leading_score(metrics: Metrics) -> str | None:
     return next((name for name in names if name in metrics), None)
 
 
-def noise_margin(name: str, metrics: Metrics, is_noised: bool) -> float:
-    """How far the noise of `privacy` may have moved a metric."""
-    return float(ERRORS * metrics.get(f"{name}_se", 0)) if is_noised else 0.0
+def compute_error_margin(name: str, metrics: Metrics) -> float:
+    """Return how far a metric may be off, by its standard error. Without one, that is 0."""
+    return float(ERRORS * metrics.get(f"{name}_se", 0))
 
 
-def has_reached_target(stop: StopSettings, metrics: Metrics, is_noised: bool) -> bool:
-    """Whether an evaluation meets the target of `stop` by more than its noise could explain."""
+def has_reached_target(stop: StopSettings, metrics: Metrics, margin: float) -> bool:
+    """Say whether an evaluation meets the target of `stop` with `margin` to spare."""
     name = stop.metric_in(metrics)
-    margin = noise_margin(name, metrics, is_noised)
     return name in metrics and stop.is_reached_by(metrics[name] - stop.sign * margin)
 
 

@@ -5,7 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dsbo_node.data.small_numbers import MIN_ROWS
-from dsbo_node.doubts import UNFITTED_SPLITS, has_reached_target, leading_score
+from dsbo_node.doubts import (
+    UNFITTED_SPLITS,
+    compute_error_margin,
+    has_reached_target,
+    leading_score,
+)
 from dsbo_node.errors import some
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
@@ -84,12 +89,15 @@ def privacy_facts(spent: dict[str, Any] | None, plan: Plan) -> Rows:
 
 def _missed_target(plan: Plan, history: list[Metrics]) -> Rows:
     """Without this line, the run's time would pass for the time to the target."""
-    stop, is_noised = plan.run.stop, bool(plan.run.privacy)
+    stop = plan.run.stop
     if not stop or stop.target is None:
         return
-    if not any(has_reached_target(stop, line, is_noised) for line in history):
-        name = stop.metric_in({name for line in history for name in line})
-        yield "target", f"{name} has not reached {stop.target:g}"
+    for line in history:
+        margin = compute_error_margin(stop.metric_in(line), line) if plan.run.privacy else 0.0
+        if has_reached_target(stop, line, margin):
+            return
+    name = stop.metric_in({name for line in history for name in line})
+    yield "target", f"{name} has not reached {stop.target:g}"
 
 
 def describe(result: Result, plan: Plan) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 from dsbo_node.folders import LEDGER, RunFolder
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.ledger import PrivacyLedger
-from dsbo_node.privacy.statement import PrivacySpent, PrivacyStatement
+from dsbo_node.privacy.statement import PrivacyStatement
+from dsbo_node.summaries.progress import PrivacySpent
 
 
 def read_statements(folder: RunFolder, plan: Plan) -> dict[str, PrivacyStatement]:
@@ -17,9 +18,9 @@ def read_statements(folder: RunFolder, plan: Plan) -> dict[str, PrivacyStatement
     holders = [folder.simulator, *(folder.node(site).private for site in folder.sites_here())]
     paths = [path for private in holders if os.access(path := private / LEDGER, os.R_OK)]
     return {
-        site: PrivacyStatement.of(ledger, site)
+        site: PrivacyStatement.from_ledger(ledger, site)
         for ledger in map(PrivacyLedger, paths)
-        for site in ledger.terms
+        for site in ledger.plans
     }
 
 

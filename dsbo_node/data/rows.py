@@ -17,6 +17,8 @@ from dsbo_node.summaries.rows import RowCounts
 _TARGET_KEYS = ("labels", "label", "target", "y")
 
 Rows = tuple[Tensor, ...]
+# By split, this has the number of a site's rows and bytes that stand for their content.
+SplitContents = Mapping[str, tuple[int, Iterable[memoryview]]]
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ class Origin:
     trusted: bool = True  # False if the validation rows are a random share of the same file
     divisor: float = 1.0  # what the stored features were divided by
     schema: dict[str, Any] | None = None  # a table's preprocessing
-    census: RowCounts = field(default_factory=RowCounts)  # of all agents
+    row_counts: RowCounts = field(default_factory=RowCounts)  # of all agents
     sources: tuple[str, ...] = ()  # if any, each row's second tensor is its source's number
     form: BatchForm = BatchForm()
     lazy: LazyRows | None = None
@@ -141,18 +143,6 @@ def for_init(data: Data) -> Data:
         return origin.as_given or replace(data, train=example, val=example, test=example)
     train, val, test = map(origin.form.batch, (data.train, data.val, data.test))
     return replace(origin.as_given or data, train=train, val=val, test=test)
-
-
-def blanked(data: Data) -> SourcedData:
-    """As many rows of zeros, and nothing else that tells of the rows."""
-    data = with_origin(data)
-    splits: dict[str, Any] = {
-        split: tuple(tensor.new_zeros(()).expand_as(tensor) for tensor in rows)
-        for split in ("train", "val", "test", "holdout")
-        if (rows := getattr(data, split))
-    }
-    origin = replace(data.origin, unchecked={}, true_labels=None, as_given=None, split_record=None)
-    return replace(data, origin=origin, **splits)
 
 
 def no_rows(like: Rows) -> Rows:

@@ -3,35 +3,17 @@
 import torch
 
 from dsbo_node.algorithms.base import Context
-from dsbo_node.algorithms.known_scales import KnownScales
 from dsbo_node.algorithms.parts.alpha import choose_alpha, choose_pooling_alpha
-from dsbo_node.config.algorithms import PRIVATE_LOCAL_STEPS
 from dsbo_node.engine.comm.mixer_stack import MixerStack
-from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.views.stage import Stage
 from dsbo_node.problems.oracle import Oracle
-
-# The noise in y − z biases δ by 1 / α, and its size does not depend on α.
-PRIVATE_ALPHA = 100.0
-
-
-def _known_scales(setup: Setup) -> KnownScales | None:
-    scales = setup.private_scales
-    if scales is None:
-        return None
-    return KnownScales(
-        curvature=scales.curvature,
-        longest_step=scales.step,
-        local_steps=PRIVATE_LOCAL_STEPS,
-        alpha=PRIVATE_ALPHA,
-    )
 
 
 def context_for(
     stage: Stage, mixers: MixerStack, oracle: Oracle, horizon: int, random: torch.Generator
 ) -> Context:
     setup, graph = stage.setup, stage.graph
-    run, known = setup.run, _known_scales(setup)
+    run, known = setup.run, stage.release.find_known_scales(setup)
     waits = run.algorithm.waits_for_stragglers
     speed = graph.fleet.relative_speed[stage.held]
     relative_speed = None
@@ -39,7 +21,7 @@ def context_for(
         relative_speed = setup.start.x.new_tensor(speed)
     pooling_alpha = None
     if setup.needs_all_rows:
-        rows = setup.origins[0].census
+        rows = setup.origins[0].row_counts
         pooling_alpha = choose_pooling_alpha(rows.train, rows.val)
     return Context(
         oracle=oracle,

@@ -13,6 +13,7 @@ from dsbo_node.engine.outputs.books import Books
 from dsbo_node.engine.outputs.conclusions import conclude, warnings_about_model
 from dsbo_node.engine.outputs.results import write_classification, write_own_scores, write_results
 from dsbo_node.engine.outputs.traffic import bottlenecks, gather_traffic, write_traffic
+from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.saving.archive import Archive
 from dsbo_node.engine.saving.buffers import ConstantBuffers
@@ -32,7 +33,7 @@ from dsbo_node.events import (
     ViewChanged,
     Warned,
 )
-from dsbo_node.folders import FAILURE, LEDGER, MOST_SCORED_AGENTS, RESULT, RunFolder, Status
+from dsbo_node.folders import FAILURE, MOST_SCORED_AGENTS, RESULT, RunFolder, Status
 from dsbo_node.history import History, Metrics
 from dsbo_node.lifecycle.actions import EngineCommand
 from dsbo_node.lifecycle.recovery import Resumption
@@ -86,6 +87,7 @@ class Engine:
         folder: RunFolder,
         emit: Sink,
         next_command: Callable[[int], EngineCommand],
+        release: ReleasePolicy,
         fleet: SimulatedFleet | None = None,
         more_metrics: MoreMetrics | None = None,
     ) -> None:
@@ -105,7 +107,7 @@ class Engine:
         self._warnings = WarningLog(private, {site: folder.node(site).private for site in sites})
         self._failure = private / FAILURE
         self._archive = Archive(plan, name, private, results, self._warn)
-        self._staging = Staging(plan, held, self._archive, self._warn, fleet, private / LEDGER)
+        self._staging = Staging(plan, held, self._archive, self._warn, fleet, release)
 
     def inventory(self) -> FolderInventory:
         return self._archive.inventory()
@@ -236,7 +238,7 @@ class Engine:
                 metrics |= self._more_metrics(running.setup, runner.point, self._warn)
             # Only regular evaluations count, so that an interruption cannot change the outcome.
             # A metric may also be missing because the nodes that have its rows are absent.
-            # Or under `privacy`, because interruptions have used up the evaluations.
+            # Or because interruptions have used up the budget for evaluations.
             # Or because it is a validation score, and the last fit has begun.
             is_partial = (
                 len(runner.stage.graph) < len(self._plan.graph) or "val_loss" not in metrics
@@ -245,8 +247,11 @@ class Engine:
                 name = stop.metric_in(metrics)
                 is_missing = name not in metrics and is_partial
                 if not (is_missing or name in runner.undefined_metrics):
-                    runner.stop_tracker.note(stop, metrics, is_noised=bool(self._run.privacy))
-        if self._run.privacy and runner.is_complete and not was_complete:
+                    runner.stop_tracker.note(
+                        stop, metrics, runner.stage.release.compute_noise_margin
+                    )
+        hook = runner.stage.release.budget_hook
+        if hook and hook.repeats_last_evaluation and runner.is_complete and not was_complete:
             metrics = runner.evaluate()  # this one is known to be the last, and so has less noise
         with runner.off_the_clock():
             if self._plan.is_elastic or self._staging.attendance.views:
@@ -297,8 +302,8 @@ class Engine:
             traffic = gather_traffic(
                 runner.costs, self._plan.everyone, transport, runner.stage.sends_times
             )
-            spent = self._staging.privacy_spent(transport, self._folder)
-            write_classification(setup, mean, runner.kept, transport, self._folder, running.shared)
+            spent = self._staging.report_spending(transport, self._folder)
+            write_classification(runner.stage, mean, runner.kept, self._folder, running.shared)
             warnings = self._shared_warnings(transport)
         members = set(attendance.members)
         absent = tuple(name for name in self._plan.graph.names if name not in members)

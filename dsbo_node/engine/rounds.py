@@ -21,9 +21,8 @@ from dsbo_node.engine.comm.mixer_stack import MixerStack
 from dsbo_node.engine.context import context_for
 from dsbo_node.engine.evaluation import metrics_line
 from dsbo_node.engine.evaluation.averaging import ModelAverager
-from dsbo_node.engine.evaluation.evaluator import Evaluation, ExactEvaluator
+from dsbo_node.engine.evaluation.evaluator import Evaluation, EvaluationRequest, ExactEvaluator
 from dsbo_node.engine.evaluation.guard import Guard, late_round
-from dsbo_node.engine.evaluation.private_evaluator import PrivateEvaluator
 from dsbo_node.engine.evaluation.stopping import StopTracker
 from dsbo_node.engine.numerics import is_finite
 from dsbo_node.engine.progress import Progress
@@ -32,8 +31,6 @@ from dsbo_node.engine.start.setup import Point
 from dsbo_node.engine.views.stage import Stage
 from dsbo_node.errors import Divergence
 from dsbo_node.history import Metrics
-from dsbo_node.problems.anchors import Anchors
-from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
@@ -64,7 +61,6 @@ class RoundRunner:
         self.is_idle = False  # nobody is there, so rounds pass and nothing changes
         self.undefined_metrics: list[str] = []  # in the last evaluation
         self.kept: Metrics = {}  # of the model to write if the run ends at the last evaluation
-        self.last_affordable_round: int | None = None  # under `privacy`
         self._take(stage)
 
         self._origin, meter.state.waited[:] = time.perf_counter(), 0
@@ -87,17 +83,11 @@ class RoundRunner:
         self.cost_counter = CostCounter.of(stage.numbers, stage.held, transport.meter.arcs)
         mixers = MixerStack(stage)
         self.mixer, self.compressor = mixers.fused_mixer, mixers.compressor
-        self._oracle = setup.oracle()
-        if isinstance(setup.problem, Supervised) and setup.problem.anchors:
-            self._oracle.anchor(Anchors(setup.problem.anchors, setup.x))
+        self._oracle = stage.release.build_oracle(setup)
         self._oracle.on_work = transport.compute
         self._evaluated_here = -1
         self._averager = averager = ModelAverager(setup, mixers.matrices.all_links, transport)
-        self.evaluator = (
-            PrivateEvaluator(setup, averager, transport, lambda: (self.done, self.is_complete))
-            if run.privacy
-            else ExactEvaluator(setup, averager, transport)
-        )
+        self.evaluator = stage.release.build_evaluator(setup, averager, transport)
         self._random = torch.Generator(run.device)
         self._first_seed = int(hashed(run.seed, Purpose.ALGORITHM, setup.agents[0].index)[0])
         context = context_for(stage, mixers, self._oracle, self.progress.horizon, self._random)
@@ -107,7 +97,9 @@ class RoundRunner:
         is_automatic = (
             isinstance(self.algorithm, AutomaticAlgorithm) and self.algorithm.is_automatic
         )
-        self.guard = Guard(setup) if run.guard and is_automatic and not run.privacy else None
+        self.guard = (
+            Guard(setup) if run.guard and is_automatic and stage.release.allows_guard else None
+        )
 
     def start_over(self) -> None:
         start = self._setup.start
@@ -193,9 +185,9 @@ class RoundRunner:
 
     @property
     def reason_to_stop(self) -> str | None:
-        last = self.last_affordable_round
-        if last is not None and last <= self.done < self._setup.run.algorithm.rounds:
-            return "the privacy budget is spent"
+        budget_hook = self.stage.release.budget_hook
+        if budget_hook and (reason := budget_hook.find_reason_to_stop(self.done)):
+            return reason
         return self.stop_tracker.reason_to_stop(self._setup.run.stop, self.done)
 
     @property
@@ -277,9 +269,9 @@ class RoundRunner:
         is_due = self.done == late_round(self._setup.run.algorithm.rounds)
         if self.guard and is_due and not self.fits_validation_rows:
             self._require_finite()
-            assert isinstance(self.evaluator, ExactEvaluator)  # A private run has no guard.
+            evaluator = ExactEvaluator(self._setup, self._averager, self._transport)
             with self.off_the_clock():
-                loss = self.evaluator.compute_validation_loss(self.point)
+                loss = evaluator.compute_validation_loss(self.point)
             self.guard.state.late_val_loss = self.done, loss
 
     def evaluate(self, is_regular: bool = False) -> Metrics:
@@ -303,7 +295,17 @@ class RoundRunner:
             with user_code("algorithm"):
                 hypergradient = self.algorithm.hypergradient(self.state)
             earlier = self.guard.state.held_out_losses if self.guard else None
-            evaluation = self.evaluator.evaluate(self.point, hypergradient, costs, seconds, earlier)
+            evaluation = self.evaluator.evaluate(
+                EvaluationRequest(
+                    point=self.point,
+                    hypergradient=hypergradient,
+                    round=self.done,
+                    is_last=self.is_complete,
+                    costs=costs,
+                    seconds=seconds,
+                    earlier_losses=earlier,
+                )
+            )
             found = self._without_undefined(evaluation.metrics)
         if self.fits_validation_rows:
             found = metrics_line.drop_validation_scores(found)
@@ -326,8 +328,9 @@ class RoundRunner:
         if vital := [name for name in metrics_line.MUST_BE_FINITE if name in undefined]:
             raise Divergence.of(vital[0], self.done, self._advice())
         self.undefined_metrics = undefined
-        for warning in metrics_line.explain_undefined_metrics(undefined, self._setup.run):
-            self._warn(warning)
+        for name in undefined:
+            if warning := self.stage.release.explain_undefined_metric(name):
+                self._warn(warning)
         return {name: value for name, value in metrics.items() if name not in undefined}
 
     @contextmanager

@@ -11,7 +11,7 @@ from dsbo_node.engine.engine import Engine
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.views.staging import NoValidationRows
 from dsbo_node.events import Committed, Event, ResultsWritten, Sink, Started, to_all
-from dsbo_node.folders import RunFolder
+from dsbo_node.folders import LEDGER, RunFolder
 from dsbo_node.graph.graph import Graph
 from dsbo_node.lifecycle import inputs, time_limits
 from dsbo_node.lifecycle.actions import EngineCommand
@@ -22,6 +22,7 @@ from dsbo_node.net.transport import LinkTransport
 from dsbo_node.node.finished_run import FinishMarker
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
 from dsbo_node.plan import Plan
+from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.summaries.inventory import FolderInventories
 
 log = structlog.get_logger()
@@ -63,7 +64,15 @@ class EngineThread(threading.Thread):
         try:
             with process_settings(self._plan.run, agent):
                 held = range(agent, agent + 1)
-                engine = Engine(self._plan, held, self._folder, self._emit, self._wait_for_command)
+                ledger_path = self._folder.node(driver.name).private / LEDGER
+                engine = Engine(
+                    plan=self._plan,
+                    held=held,
+                    folder=self._folder,
+                    emit=self._emit,
+                    next_command=self._wait_for_command,
+                    release=choose_release_policy(self._plan, ledger_path),
+                )
                 log.info("loaded")
                 driver.notify(inputs.DataLoaded())
                 while True:

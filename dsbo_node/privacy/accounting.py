@@ -1,4 +1,4 @@
-"""From a budget to the noise, and from what was released back to ε.
+"""The accountant finds the noise that a budget needs, and the ε that given releases have spent.
 
 Google's dp-accounting composes the releases as Gaussian mechanisms, by their privacy loss
 distributions. A row lies in one split, so each split has the whole budget.
@@ -12,134 +12,121 @@ to 30 digits, and such post-processing costs no privacy.
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cache
-from typing import Any
 
 from dsbo_node.extras import require
 
-LEVELS_DELTA = 0.1  # the share of δ for the chance that a level of a single row is sent
-PRECISION = 1.002  # of a noise multiplier
-BISECTIONS = 16  # in the search for a column's median
-
-
-class Use(StrEnum):
-    STEP = "step"
-    CLASSES = "classes"
-    LEVELS = "levels"
-    RANGES = "ranges"
-    MEDIANS = "medians"
-    MOMENTS = "moments"
-    SCORES = "scores"
-    LAST_SCORES = "last scores"
-
-
-# Of a split's budget, as a share of 1 / σ². The steps take what these leave.
-TABLE_SHARES = {Use.LEVELS: 0.05, Use.RANGES: 0.06, Use.MEDIANS: 0.04, Use.MOMENTS: 0.04}
-CLASSES_SHARE, WEIGHTED_CLASSES_SHARE = 0.003, 0.03  # class weights need more exact counts
-_VAL_SHARES = {Use.SCORES: 0.1, Use.LAST_SCORES: 0.1}
-_UNFITTED_SHARES = {Use.SCORES: 0.49, Use.LAST_SCORES: 0.49}
+# This share of δ is set aside for the chance that a level which one row holds is sent.
+LEVELS_DELTA = 0.1
+# A noise multiplier is at most this many times as large as it needs to be.
+NOISE_PRECISION = 1.002
 
 
 @dataclass(frozen=True)
-class Budget:
+class EpsilonDelta:
+    """These are the two parameters of a guarantee of differential privacy."""
+
     epsilon: float
     delta: float
 
 
 @dataclass(frozen=True)
-class Mechanism:
-    """Up to `count` sums over a Poisson sample of the rows, each with noise of `noise` bounds."""
+class GaussianMechanism:
+    """This describes a series of noised sums. Ledgers and statements store the fields by name.
+
+    Attributes:
+        noise: The noise multiplier, which is the noise's deviation over the sum's sensitivity.
+        count: The number of sums.
+        sampling: The chance that a row is in a sum's Poisson sample.
+    """
 
     noise: float
     count: int = 1
     sampling: float = 1.0
 
 
-# By split and use. Held-out rows have the mechanisms of "test".
-ReleasePlan = dict[str, dict[str, Mechanism]]
+# The keys are the split and then the `ReleaseKind`. Held-out rows have the mechanisms of "test".
+ReleaseSchedule = dict[str, dict[str, GaussianMechanism]]
 
 
-def plan_releases(
-    budget: Budget,
-    sampling: Mapping[str, float],
-    steps: int,
-    evaluations: int,
-    set_up_shares: Mapping[Use, float],
-) -> ReleasePlan:
-    """`sampling` has the rates of "train" and "val". The set-up reads only training rows."""
-    whole = _least_noise(lambda noise: [Mechanism(noise)], budget)
-    counts = {Use.SCORES: evaluations, Use.MEDIANS: BISECTIONS}
-    schedule: ReleasePlan = {}
-    for split, shares in (
-        ("train", set_up_shares),
-        ("val", _VAL_SHARES),
-        ("test", _UNFITTED_SHARES),
-    ):
-        own: dict[str, Mechanism] = {
-            use: Mechanism(whole * math.sqrt(counts.get(use, 1) / share), counts.get(use, 1))
-            for use, share in shares.items()
-        }
-        if split in sampling:
-            own[Use.STEP] = _steps_beside(tuple(own.values()), budget, steps, sampling[split])
-        schedule[split] = own
-    return schedule
-
-
-def epsilon_spent(releases: ReleasePlan, budget: Budget, exchanged: bool = False) -> float:
-    """Give ε for a row of the split that has paid most, if it is blanked or else `exchanged`."""
-    return max(
-        _epsilon(tuple(each for each in own.values() if each.count), budget, exchanged)
-        for own in releases.values()
-    )
+def calibrate_single_release(limit: EpsilonDelta) -> float:
+    """Return the noise multiplier of one release that may spend the whole budget."""
+    return _find_least_noise(lambda noise: [GaussianMechanism(noise)], limit)
 
 
 @cache
-def _steps_beside(
-    others: tuple[Mechanism, ...], budget: Budget, steps: int, sampling: float
-) -> Mechanism:
-    noise = _least_noise(lambda noise: [*others, Mechanism(noise, steps, sampling)], budget)
-    return Mechanism(noise, steps, sampling)
+def calibrate_steps(
+    others: tuple[GaussianMechanism, ...], limit: EpsilonDelta, steps: int, sampling: float
+) -> GaussianMechanism:
+    """Return the mechanism for so many steps that spends what the `others` leave."""
+    noise = _find_least_noise(
+        lambda noise: [*others, GaussianMechanism(noise, steps, sampling)], limit
+    )
+    return GaussianMechanism(noise, steps, sampling)
 
 
-def _least_noise(mechanisms: Callable[[float], Iterable[Mechanism]], budget: Budget) -> float:
-    """By bisection, from above, since the accountant is slow where the noise is far too small."""
+def compute_epsilon_spent(
+    releases: Mapping[str, Mapping[str, GaussianMechanism]],
+    limit: EpsilonDelta,
+    is_row_exchanged: bool,
+) -> float:
+    """Return ε for a row of the split that has paid most.
+
+    The guarantee is for a row that is blanked. With `is_row_exchanged`, ε is for a row that is
+    exchanged for another.
+    """
+    by_split = []
+    for mechanisms in releases.values():
+        used = tuple(mechanism for mechanism in mechanisms.values() if mechanism.count)
+        by_split.append(_compute_epsilon(used, limit, is_row_exchanged))
+    return max(by_split)
+
+
+def _find_least_noise(
+    list_mechanisms: Callable[[float], Iterable[GaussianMechanism]], limit: EpsilonDelta
+) -> float:
+    """Bisect for the least noise multiplier with which the mechanisms keep within the limit.
+
+    The search comes from above, since the accountant is slow where the noise is far too small.
+    """
 
     def is_enough(noise: float) -> bool:
-        return _epsilon(tuple(mechanisms(noise)), budget) <= budget.epsilon
+        return _compute_epsilon(tuple(list_mechanisms(noise)), limit, False) <= limit.epsilon
 
     low = high = 4.0
     while not is_enough(high):
         low, high = high, 4 * high
     while is_enough(low):
         low, high = low / 1.5, low
-    while high > PRECISION * low:
+    while high > NOISE_PRECISION * low:
         middle = math.sqrt(low * high)
-        low, high = (low, middle) if is_enough(middle) else (middle, high)
+        if is_enough(middle):
+            high = middle
+        else:
+            low = middle
     return high
 
 
 @cache
-def _epsilon(mechanisms: tuple[Mechanism, ...], budget: Budget, exchanged: bool = False) -> float:
-    """An upper bound, whose grid is fine enough to be within about 0.3% of the truth."""
+def _compute_epsilon(
+    mechanisms: tuple[GaussianMechanism, ...], limit: EpsilonDelta, is_row_exchanged: bool
+) -> float:
+    """Return an upper bound on ε, whose grid is fine enough to be within about 0.3% of it."""
     if not mechanisms:
         return 0.0
-    losses = _accountant()
-    relation = losses.NeighborRel.REPLACE_ONE if exchanged else losses.NeighborRel.REPLACE_SPECIAL
-    grid = budget.epsilon / max(50 * math.sqrt(sum(each.count for each in mechanisms)), 1000)
-    total = losses.identity(grid)
-    for each in mechanisms:
-        if each.sampling == 1:  # these compose exactly
-            each = Mechanism(each.noise / math.sqrt(each.count))
-        one = losses.from_gaussian_mechanism(
-            each.noise,
-            sampling_prob=each.sampling,
+    pld = require("dp_accounting.pld.privacy_loss_distribution", "privacy", "`privacy`")
+    relation = pld.NeighborRel.REPLACE_ONE if is_row_exchanged else pld.NeighborRel.REPLACE_SPECIAL
+    releases = sum(mechanism.count for mechanism in mechanisms)
+    grid = limit.epsilon / max(50 * math.sqrt(releases), 1000)
+    total = pld.identity(grid)
+    for mechanism in mechanisms:
+        if mechanism.sampling == 1:  # Without sampling, Gaussian mechanisms compose exactly.
+            mechanism = GaussianMechanism(mechanism.noise / math.sqrt(mechanism.count))
+        one_release = pld.from_gaussian_mechanism(
+            mechanism.noise,
+            sampling_prob=mechanism.sampling,
             value_discretization_interval=grid,
             neighboring_relation=relation,
         )
-        total = total.compose(one.self_compose(each.count))
-    return float(total.get_epsilon_for_delta((1 - LEVELS_DELTA) * budget.delta))
-
-
-def _accountant() -> Any:
-    return require("dp_accounting.pld.privacy_loss_distribution", "privacy", "`privacy`")
+        total = total.compose(one_release.self_compose(mechanism.count))
+    return float(total.get_epsilon_for_delta((1 - LEVELS_DELTA) * limit.delta))

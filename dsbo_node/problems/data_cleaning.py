@@ -9,7 +9,7 @@ from torch import Tensor
 from dsbo_node.config.section import Positive
 from dsbo_node.data.rows import Data, Rows, origin_of
 from dsbo_node.problems import linear
-from dsbo_node.problems.anchors import Anchor
+from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import ArrayRows, Arrays, Named, Variable, Variables
 from dsbo_node.problems.task import ClassWeights, sigmoid
 
@@ -36,10 +36,10 @@ class DataCleaning(linear.LinearProblem):
         if self._tune_l2:
             bounds = min(self._log_l2, -30), max(self._log_l2, 4)
             x["log_l2"] = Variable(torch.full((1,), self._log_l2), bounds=bounds)
-        if (census := origin_of(data).census).holdout:
+        if (row_counts := origin_of(data).row_counts).holdout:
             # Few validation rows give each row's hypergradient a noise of about this size.
-            noise = census.agents / census.train / math.sqrt(max(census.val, 1))
-            self.anchors = {"belief": Anchor(pull=noise)}
+            noise = row_counts.agents / row_counts.train / math.sqrt(max(row_counts.val, 1))
+            self.priors = {"belief": Prior(pull=noise)}
         return x, self.start(data)
 
     def lower(self, x: Named, y: Named, batch: Rows) -> Tensor:

@@ -36,8 +36,8 @@ class L2Tuning(linear.LinearProblem):
         y, origin = self.start(data), origin_of(data)
         outputs, features = y["weight"].shape
         self._k = 2 / (outputs * features) if outputs > 1 else 1.0
-        firmness = 0.25 if origin.census.holdout else 1
-        usual = firmness / origin.census.val if origin.schema and origin.census.val else 0.0
+        firmness = 0.25 if origin.row_counts.holdout else 1
+        usual = firmness / origin.row_counts.val if origin.schema and origin.row_counts.val else 0.0
         self._pooling = usual if self._given_pooling is None else self._given_pooling
         start = self._usual_log_l2(data) if self._log_l2 is None else self._log_l2
         bounds = min(start, -30.0), max(start, math.log(100 / self._k))

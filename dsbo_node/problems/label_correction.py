@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.data.rows import Data, Rows, origin_of
-from dsbo_node.problems.anchors import Anchor
 from dsbo_node.problems.label_noise import Confusion, Outliers
 from dsbo_node.problems.penalised_model import PenalisedModel
+from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import Named, Variable, Variables
 from dsbo_node.problems.supervised import Review
 
@@ -25,22 +25,26 @@ class LabelCorrection(PenalisedModel):
 
     def init(self, data: Data) -> tuple[dict[str, Variable], Variables]:
         x, y = super().init(data)
-        classes, census = self.task.classes, origin_of(data).census
+        classes, row_counts = self.task.classes, origin_of(data).row_counts
         self._noise = (
-            Confusion(census, self.features, self.is_linear) if classes else Outliers(census)
+            Confusion(row_counts, self.features, self.is_linear)
+            if classes
+            else Outliers(row_counts)
         )
         if classes and self.is_linear:
             # Without it, the log loss would punish a well-regularised model for its small scores.
             x["log_temperature"] = Variable(torch.zeros(()), bounds=(-3, 3), scale=0.5)
         # A loss that forgives mistakes never punishes huge weights, and so would let them grow.
-        sizes = dict.fromkeys(x if self.is_linear else (), Anchor(SIZE_PULL / max(census.val, 1)))
-        self.anchors = self._noise.anchors | sizes
+        sizes = dict.fromkeys(
+            x if self.is_linear else (), Prior(SIZE_PULL / max(row_counts.val, 1))
+        )
+        self.priors = self._noise.priors | sizes
         return x | self._noise.variables, y
 
     def _usual_log_l2(self, data: Data) -> float:
         # So few trusted rows barely move the penalty from its start. The temperature makes up
         # for one that is too strong, but one that is too weak lets y learn the wrong labels.
-        is_wide = self.is_linear and self.features > origin_of(data).census.val
+        is_wide = self.is_linear and self.features > origin_of(data).row_counts.val
         caution = WIDE_CAUTION if is_wide and self.task.classes else 1.0
         return super()._usual_log_l2(data) + math.log(caution)
 

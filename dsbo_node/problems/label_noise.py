@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, one_hot
 
-from dsbo_node.problems.anchors import Anchor
 from dsbo_node.problems.label_accounts import REFITS, USUAL_RATE, likeliest_account
+from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import Named, Variable
 from dsbo_node.problems.supervised import Review
 from dsbo_node.problems.task import as_logits
@@ -26,19 +26,19 @@ BOLD_SCALE, CAREFUL_SCALE = 0.6, 0.2
 class Confusion:
     """T[a, b] is the chance that class a is labelled b. x holds its logits, at each site."""
 
-    def __init__(self, census: RowCounts, features: int, is_linear: bool) -> None:
-        self._classes = classes = len(census.by_class)
+    def __init__(self, row_counts: RowCounts, features: int, is_linear: bool) -> None:
+        self._classes = classes = len(row_counts.by_class)
         # Mistakes explain at most a third of a label's rows, or a rare class would vanish.
-        shares = (torch.tensor(census.by_class) + 1) / (sum(census.by_class) + 1)
+        shares = (torch.tensor(row_counts.by_class) + 1) / (sum(row_counts.by_class) + 1)
         mistakes = (shares / 3).clamp_max(USUAL_RATE / (classes - 1))
         start = (mistakes + torch.eye(classes) * (1 - mistakes.sum())).log()
         # A free T drifts to where labels say nothing, which lets y fit the trusted rows. That is
         # the easier, and the hypergradient the noisier, the more features each of them has.
-        val_rows = max(census.val, 1)
+        val_rows = max(row_counts.val, 1)
         pull = CONFUSION_PULL * (features / val_rows) / val_rows / classes**2
         scale = BOLD_SCALE if is_linear and features < val_rows else CAREFUL_SCALE
         self.variables = {"confusion": Variable(start, local=True, bounds=(-25, 10), scale=scale)}
-        self.anchors = {"confusion": Anchor(pull, LIKELIHOOD)}
+        self.priors = {"confusion": Prior(pull, LIKELIHOOD)}
 
     def losses(self, x: Named, scores: Tensor, labels: Tensor) -> Tensor:
         given_class = x["confusion"].log_softmax(1).T[labels]
@@ -55,13 +55,13 @@ class Confusion:
 class Outliers:
     """An error is normal with a narrow spread, or for a share of a site's rows with a broad one."""
 
-    def __init__(self, census: RowCounts) -> None:
+    def __init__(self, row_counts: RowCounts) -> None:
         self.variables = {
             "log_spread": Variable(torch.full((), -0.5), bounds=(-4, 1)),
             "wrong_logit": Variable(torch.full((), -2.0), local=True, bounds=(-8, 8)),
             "log_broadening": Variable(torch.full((), 1.5), local=True, bounds=(0.5, 5)),
         }
-        self.anchors = dict.fromkeys(self.variables, Anchor(OUTLIER_PULL / max(census.val, 1)))
+        self.priors = dict.fromkeys(self.variables, Prior(OUTLIER_PULL / max(row_counts.val, 1)))
 
     def losses(self, x: Named, scores: Tensor, labels: Tensor) -> Tensor:
         """Scaled so that a small error costs what it does in least squares."""

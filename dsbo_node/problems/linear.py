@@ -37,9 +37,9 @@ class LinearProblem(Supervised):
 
 def usual_penalty(data: Data) -> float:
     """The λ of ½ λ ‖w‖² that goes with SCORE_VARIANCE. Dense features count as standardised."""
-    census = origin_of(data).census
-    squared_norm = census.squares / census.train or data.train[0].shape[1]
-    return squared_norm / (SCORE_VARIANCE * census.train)
+    row_counts = origin_of(data).row_counts
+    squared_norm = row_counts.squares / row_counts.train or data.train[0].shape[1]
+    return squared_norm / (SCORE_VARIANCE * row_counts.train)
 
 
 def batched_scores(y: Arrays, features: Array) -> Array:

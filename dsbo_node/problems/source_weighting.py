@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.data.rows import Data, Rows, origin_of
-from dsbo_node.problems.anchors import Anchor
 from dsbo_node.problems.penalised_model import PenalisedModel
+from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import Named, Variable, Variables
 
 FIRST_LOGIT = 2.0  # near the top, so that a weight which grows hardly stiffens g
@@ -26,7 +26,7 @@ class SourceWeighting(PenalisedModel):
             bounds=(-10, 2 * FIRST_LOGIT),
             scale=2,
         )
-        self.anchors = {"source_logits": Anchor(PULL / max(origin.census.val, 1))}
+        self.priors = {"source_logits": Prior(PULL / max(origin.row_counts.val, 1))}
         return x, y
 
     def training_losses(self, x: Named, y: nn.Module, batch: Rows) -> Tensor:

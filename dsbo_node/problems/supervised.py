@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from dsbo_node.data.rows import Rows
-from dsbo_node.problems.anchors import Anchor
+from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import Named, Problem
 from dsbo_node.problems.task import Task
 
@@ -25,7 +25,7 @@ class Supervised(Problem):
     """A model that predicts a target, with its mean validation loss as f."""
 
     task: Task  # `init` sets both
-    anchors: Mapping[str, Anchor] = {}  # by variable of x
+    priors: Mapping[str, Prior] = {}  # by variable of x
 
     def row_losses(self, x: Any, y: Any, batch: Rows) -> Tensor:
         """Of the predictions alone, without any penalty."""

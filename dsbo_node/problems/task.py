@@ -44,7 +44,7 @@ class Task:
             return cls(len(names))
         if not names:
             raise SettingError("problem.params.class_weights", "a regression has none; remove it")
-        counts = np.array(origin_of(data).census.by_class)
+        counts = np.array(origin_of(data).row_counts.by_class)
         if isinstance(class_weights, Mapping):
             weights = _by_name(class_weights, names)
         else:

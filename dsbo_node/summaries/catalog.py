@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 from dsbo_node import summaries
 from dsbo_node.config.run import Run
-from dsbo_node.privacy.accounting import Use
 from dsbo_node.summaries.base import Summary
-from dsbo_node.summaries.disclosure import Disclosure, Topic
+from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 from dsbo_node.summaries.signals import SIGNAL_DISCLOSURES
 from dsbo_node.summaries.tensors import TensorContent
 
@@ -23,7 +22,7 @@ class TopicDescription:
 
     topic: Topic
     text: str
-    paid_by: frozenset[Use]
+    paid_by: frozenset[ReleaseKind]
 
 
 def find_summary_types() -> list[type[Summary]]:
@@ -58,7 +57,7 @@ def describe_disclosures(
 ) -> list[TopicDescription]:
     """Gather the disclosures by topic. A topic on which nothing is sent is left out."""
     texts: dict[Topic, list[str]] = {topic: [] for topic in Topic}
-    paid_by: dict[Topic, set[Use]] = {topic: set() for topic in Topic}
+    paid_by: dict[Topic, set[ReleaseKind]] = {topic: set() for topic in Topic}
     for disclosure in disclosures:
         text = disclosure.private if is_private else disclosure.plain
         if text and text not in texts[disclosure.topic]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from dsbo_node.config.run import Run
-from dsbo_node.privacy.accounting import Use
 
 
 class Topic(StrEnum):
@@ -27,6 +26,19 @@ class Topic(StrEnum):
     PROGRESS = "progress"
     WARNINGS = "warnings"
     ERRORS = "errors"
+
+
+class ReleaseKind(StrEnum):
+    """These are the kinds of noised release that a private site pays for. Ledgers store them."""
+
+    STEP = "step"
+    CLASSES = "classes"
+    LEVELS = "levels"
+    RANGES = "ranges"
+    MEDIANS = "medians"
+    MOMENTS = "moments"
+    SCORES = "scores"
+    LAST_SCORES = "last scores"
 
 
 def _always(run: Run) -> bool:
@@ -52,7 +64,7 @@ class Disclosure:
     plain: str | None = None
     private: str | None = None
     is_left_out_under_privacy: bool = False
-    paid_by: tuple[Use, ...] = ()
+    paid_by: tuple[ReleaseKind, ...] = ()
     applies_to: Callable[[Run], bool] = _always
 
     @classmethod

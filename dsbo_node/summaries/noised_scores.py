@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsbo_node.privacy.accounting import Use
 from dsbo_node.summaries.base import Sum
-from dsbo_node.summaries.disclosure import Disclosure, Topic
+from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 from dsbo_node.summaries.scores import ScoreHistogram, Scores, compute_accuracies
 
 # A row's loss and the size of its standardised target are clipped to these.
@@ -21,7 +20,7 @@ NOISED_SCORES = Disclosure(
     private=(
         "noised sums of bounded losses, right answers and histograms, but none of training rows"
     ),
-    paid_by=(Use.SCORES, Use.LAST_SCORES),
+    paid_by=(ReleaseKind.SCORES, ReleaseKind.LAST_SCORES),
 )
 
 

@@ -1,9 +1,9 @@
 """These summaries say how far the sites have come, and what the run has cost them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from dsbo_node.privacy.statement import PrivacySpent
 from dsbo_node.summaries.base import Summary
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.evaluation import EXACT_TIMES
@@ -58,6 +58,34 @@ class AffordableSteps(Summary):
 
     def join(self, other: Self) -> "AffordableSteps":
         return AffordableSteps(min(self.steps, other.steps))
+
+
+@dataclass(frozen=True)
+class PrivacySpent:
+    """This says what a site has spent. Summaries and statements store the fields by name.
+
+    Attributes:
+        epsilon: The ε for a row that is blanked.
+        delta: The δ that goes with it.
+        epsilon_exchanged: The ε for a row that is exchanged for another.
+        uses: The kinds of release that were made.
+    """
+
+    epsilon: float
+    delta: float
+    epsilon_exchanged: float
+    uses: list[str]
+
+    @classmethod
+    def most_of(cls, spent: Iterable["PrivacySpent"]) -> "PrivacySpent":
+        """Return the largest figures of any site, and every kind of release that any has made."""
+        sites = list(spent)
+        return cls(
+            epsilon=max(site.epsilon for site in sites),
+            delta=max(site.delta for site in sites),
+            epsilon_exchanged=max(site.epsilon_exchanged for site in sites),
+            uses=sorted({kind for site in sites for kind in site.uses}),
+        )
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from dsbo_node.config.run import Run
-from dsbo_node.privacy.accounting import Use
 from dsbo_node.summaries.base import Sum, Summary
-from dsbo_node.summaries.disclosure import Disclosure, Topic
+from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 
 
 def _may_have_classes(run: Run) -> bool:
@@ -47,7 +46,7 @@ class NoisedRowCounts(Sum):
         Disclosure(
             Topic.CLASS_COUNTS,
             private="a noised count of each class among the training rows",
-            paid_by=(Use.CLASSES,),
+            paid_by=(ReleaseKind.CLASSES,),
             applies_to=_may_have_classes,
         ),
     )

@@ -7,9 +7,8 @@ from typing import Any, Self
 from dsbo_node.config.roles import difference
 from dsbo_node.config.run import Run
 from dsbo_node.errors import InputError
-from dsbo_node.privacy.accounting import Use
 from dsbo_node.summaries.base import Sum, Summary
-from dsbo_node.summaries.disclosure import Disclosure, Topic
+from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 from dsbo_node.summaries.rows import SplitExtremes, SplitTotals
 from dsbo_node.summaries.signals import SETTINGS
 
@@ -76,7 +75,7 @@ class NoisedGradientNorms(Sum):
         Disclosure(
             Topic.STEP_SIZES,
             private="one noised histogram of the rows' gradient norms",
-            paid_by=(Use.STEP,),
+            paid_by=(ReleaseKind.STEP,),
         ),
     )
 
@@ -89,7 +88,7 @@ class NoisedGradientNorms(Sum):
 
 @dataclass(frozen=True)
 class EarlierInputs:
-    """This is what a warm start must know of the earlier run's `Description`."""
+    """This is what a warm start must know of the earlier run's `InputSpec`."""
 
     schema: dict[str, Any] | None  # This is a table's preprocessing, as a result stores it.
     base_checksum: int | None

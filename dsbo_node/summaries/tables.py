@@ -10,9 +10,8 @@ from typing import Self
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.privacy.accounting import Use
 from dsbo_node.summaries.base import Summary, join_by_key
-from dsbo_node.summaries.disclosure import Disclosure, Topic
+from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 from dsbo_node.summaries.rows import EXACT_CLASS_COUNTS, ROWS_IN_SPLITS
 
 MOST_LABEL_SETS = 64  # No more different sets of labels are kept and compared.
@@ -257,7 +256,7 @@ class NoisedLevels(Summary):
                 "a feature's levels whose noised count passes a threshold, "
                 "unless `levels` lists them"
             ),
-            paid_by=(Use.LEVELS,),
+            paid_by=(ReleaseKind.LEVELS,),
             applies_to=has_table,
         ),
     )
@@ -279,7 +278,7 @@ class NoisedMoments(Summary):
                 "each numeric column's noised count, mean and variance, "
                 "unless `ranges` has the column"
             ),
-            paid_by=(Use.RANGES,),
+            paid_by=(ReleaseKind.RANGES,),
             applies_to=has_table,
         ),
     )

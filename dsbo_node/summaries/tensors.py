@@ -3,8 +3,7 @@
 from enum import Enum
 
 from dsbo_node.config.run import Run
-from dsbo_node.privacy.accounting import Use
-from dsbo_node.summaries.disclosure import Disclosure, Topic
+from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 from dsbo_node.summaries.setup import EARLIER_RUN
 
 
@@ -20,7 +19,7 @@ SHARED_VARIABLES = Disclosure(
     Topic.VARIABLES,
     plain="the shared variables and their trackers, which are built from gradients",
     private="the shared variables and their trackers, built from clipped gradients with noise",
-    paid_by=(Use.STEP,),
+    paid_by=(ReleaseKind.STEP,),
 )
 _STEP_SIZE_MEASUREMENTS = Disclosure(
     Topic.STEP_SIZES,

@@ -2,6 +2,7 @@
 
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.plan import Plan
+from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.problems.second_order import NoSecondDerivative
 from launcher.sim.pooled import CannotSolve, Pooled
 from launcher.sim.whole import whole_setup
@@ -15,7 +16,7 @@ def check_hypergradient(plan: Plan, alpha: float, console: Console) -> str:
     """At the starting x, in float64, on all rows, with both inner problems solved exactly."""
     exact = plan.with_settings(dtype="float64")
     with process_settings(exact.run):
-        setup = whole_setup(exact, console.warn)
+        setup = whole_setup(exact, choose_release_policy(exact, ledger_path=None), console.warn)
         try:
             pooled, x, y = Pooled(setup), setup.start.x, setup.start.y
             truth, estimate = pooled.hypergradient(x, y), pooled.penalty_estimate(x, y, alpha)

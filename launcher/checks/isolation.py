@@ -20,10 +20,12 @@ from torch import Tensor
 from dsbo_node.algorithms.base import Algorithm, Context
 from dsbo_node.algorithms.catalog import Method, find_algorithm
 from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.errors import RunError, SettingError, UserCodeError, some
 from dsbo_node.plan import Plan
+from dsbo_node.privacy.factory import choose_release_policy
 from launcher import formatting
 from launcher.checks.replay import (
     Differs,
@@ -43,11 +45,12 @@ FEWEST_ROUNDS, MOST_ROUNDS, VALUES_IN_ALL_ROUNDS = 5, 120, 2_000_000
 
 def require_isolated(plan: Plan) -> None:
     with process_settings(plan.run):
-        check_isolation(plan, whole_setup(plan, ignore))
+        release = choose_release_policy(plan, ledger_path=None)
+        check_isolation(plan, whole_setup(plan, release, ignore), release)
 
 
 @torch.no_grad()
-def check_isolation(plan: Plan, setup: Setup) -> str:
+def check_isolation(plan: Plan, setup: Setup, release: ReleasePolicy) -> str:
     agents = len(plan.graph)
     if agents == 1:
         return "not checked: there is only one agent"
@@ -55,10 +58,10 @@ def check_isolation(plan: Plan, setup: Setup) -> str:
     rounds = min(max(affordable, FEWEST_ROUNDS), MOST_ROUNDS, plan.run.algorithm.rounds)
     try:
         # Two, since one may be the very agent that `y[0]` or a maximum picks.
-        done = _run_shadowed(plan, setup, [agents - 1, 0], rounds)
+        done = _run_shadowed(plan, setup, release, [agents - 1, 0], rounds)
     except _Leak as leak:
         try:
-            _run_shadowed(plan, setup, [None], leak.round)
+            _run_shadowed(plan, setup, release, [None], leak.round)
         except _Leak:  # even a shadow that sees all rows differs
             return "not checked: the algorithm does not repeat itself on the same inputs"
         raise SettingError(
@@ -72,13 +75,17 @@ def check_isolation(plan: Plan, setup: Setup) -> str:
     return f"in {formatting.counted(done, 'round')}, agents met only through the mixer"
 
 
-def _run_shadowed(plan: Plan, setup: Setup, watched: Sequence[int | None], rounds: int) -> int:
+def _run_shadowed(
+    plan: Plan, setup: Setup, release: ReleasePolicy, watched: Sequence[int | None], rounds: int
+) -> int:
     """Gives the rounds that it got through."""
     # Each instance has its file run afresh, as in a process of its own.
     methods = [find_algorithm(plan.run.algorithm) for _ in range(1 + len(watched))]
     cast = _Cast(methods, watched, setup.start.x.device)
     runner = RoundRunner(
-        whole_stage(plan, setup), replace(methods[0], kind=_Shadowed, settings=cast), ignore
+        whole_stage(plan, setup, release),
+        replace(methods[0], kind=_Shadowed, settings=cast),
+        ignore,
     )
     try:
         while runner.done < rounds:

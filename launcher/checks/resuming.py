@@ -5,6 +5,7 @@ import copy
 import torch
 
 from dsbo_node.algorithms.catalog import find_algorithm
+from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.saving.stray_state import StrayState
@@ -18,10 +19,10 @@ ROUNDS = 3  # before the checkpoint, and again after it
 
 
 @torch.no_grad()
-def check_resuming(plan: Plan, setup: Setup, warn: Warn) -> str:
+def check_resuming(plan: Plan, setup: Setup, release: ReleasePolicy, warn: Warn) -> str:
     def start(saved: Snapshot | None) -> RoundRunner:
         method = find_algorithm(plan.run.algorithm)  # its file is run afresh, as in a new process
-        return RoundRunner(whole_stage(plan, setup), method, warn, saved)
+        return RoundRunner(whole_stage(plan, setup, release), method, warn, saved)
 
     def advance(runner: RoundRunner) -> Point:
         for _ in range(min(ROUNDS, plan.run.algorithm.rounds - runner.done)):

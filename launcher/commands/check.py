@@ -9,12 +9,15 @@ from dsbo_node.algorithms.catalog import find_algorithm
 from dsbo_node.algorithms.parts.alpha import SMALLEST_ALPHA
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.errors import SettingError, explained, some
 from dsbo_node.graph.graph import Graph
 from dsbo_node.plan import Plan
-from dsbo_node.privacy.accounting import Use
+from dsbo_node.privacy.factory import choose_release_policy
+from dsbo_node.privacy.policy import PrivateReleasePolicy
+from dsbo_node.summaries.disclosure import ReleaseKind
 from dsbo_node.trusted_code import remember_code
 from launcher import formatting
 from launcher.checks.hypergradient import check_hypergradient
@@ -35,11 +38,12 @@ def check_run(plan: Plan) -> None:
     try:
         DeviceAvailability(plan)  # reads any traces
         with process_settings(plan.run):
-            setup = whole_setup(plan, console.warn)
-            steps, rho, trial = _try_rounds(plan, setup, console)
+            release = choose_release_policy(plan, ledger_path=None)
+            setup = whole_setup(plan, release, console.warn)
+            steps, rho, trial = _try_rounds(plan, setup, release, console)
             if isinstance(plan.run.algorithm, OwnAlgorithmSettings):
-                trial.append(("resuming", check_resuming(plan, setup, console.warn)))
-                trial.append(("isolation", check_isolation(plan, setup)))
+                trial.append(("resuming", check_resuming(plan, setup, release, console.warn)))
+                trial.append(("isolation", check_isolation(plan, setup, release)))
         if is_small(setup):
             trial.append(
                 ("gradient", check_hypergradient(plan, steps.get("alpha", SMALLEST_ALPHA), console))
@@ -61,10 +65,10 @@ def check_run(plan: Plan) -> None:
 
 
 def _try_rounds(
-    plan: Plan, setup: Setup, console: Console
+    plan: Plan, setup: Setup, release: ReleasePolicy, console: Console
 ) -> tuple[dict[str, float], float, list[tuple[str, str]]]:
     """One for each phase of the graph. Gives the steps, ρ of a mix, and rows to print."""
-    stage, method = whole_stage(plan, setup), find_algorithm(plan.run.algorithm)
+    stage, method = whole_stage(plan, setup, release), find_algorithm(plan.run.algorithm)
     transport, rounds = (
         stage.transport,
         min(len(plan.graph.schedule.phases), plan.run.algorithm.rounds),
@@ -85,7 +89,11 @@ def _try_rounds(
         f"{formatting.size(busiest / rounds)} from the busiest node, "
         f"{formatting.size(total * plan.run.algorithm.rounds)} in all"
     )
-    rows = [*_problem_rows(setup), ("steps", formatting.steps(steps)), ("traffic", traffic)]
+    rows = [
+        *_problem_rows(setup, release),
+        ("steps", formatting.steps(steps)),
+        ("traffic", traffic),
+    ]
     return steps, runner.algorithm.context.spectrum.rho, rows
 
 
@@ -113,7 +121,7 @@ def _mixing_row(plan: Plan, rho: float) -> tuple[str, str]:
     return "mixing", f"ρ = {rho:.6g}{f' for {steps} exchanges' * (steps > 1)}; {pace}"
 
 
-def _problem_rows(setup: Setup) -> list[tuple[str, str]]:
+def _problem_rows(setup: Setup, release: ReleasePolicy) -> list[tuple[str, str]]:
     splits = {"training": setup.train, "validation": setup.val, "test": setup.test}
     splits |= {"held out": setup.holdout} if setup.rows.holdout else {}
     rows = [
@@ -122,9 +130,10 @@ def _problem_rows(setup: Setup) -> list[tuple[str, str]]:
             ", ".join(f"{_span(s.counts)} {name}" for name, s in splits.items()) + " per agent",
         )
     ]
-    if scales := setup.private_scales:
-        noise = max(each.schedule["train"][Use.STEP].noise for each in setup.curators)
-        clipping = f"rows' gradients are clipped to about {scales.bound:.2g}"
+    if isinstance(release, PrivateReleasePolicy):
+        steps = [budget.schedule["train"][ReleaseKind.STEP] for budget in release.budgets.values()]
+        noise = max(step.noise for step in steps)
+        clipping = f"rows' gradients are clipped to about {release.setup.scales.clipping_bound:.2g}"
         rows.append(("privacy", f"{clipping}; the noise multiplier is at most {noise:.3g}"))
     if classes := setup.description["classes"]:
         rows.append(("classes", formatting.classes(setup.classes) or some(classes, 12)))

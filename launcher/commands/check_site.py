@@ -13,17 +13,19 @@ from dsbo_node.config.addresses import split_address
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.small_numbers import MIN_ROWS
-from dsbo_node.data.tables.private_agreement import require_declared_levels
 from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.start.loading import Loader
+from dsbo_node.engine.start.data_pipeline import DataPipeline
+from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.errors import DsboError, ErrorKind, InputError, RunError, explained, some
 from dsbo_node.net.channels import open_channel
 from dsbo_node.net.connector import is_dialler
 from dsbo_node.net.security import TlsCredentials
 from dsbo_node.plan import Plan
-from dsbo_node.privacy.curator import requested_budget
+from dsbo_node.privacy.factory import choose_release_policy
+from dsbo_node.privacy.planning import find_requested_limit
 from dsbo_node.problems.catalog import build_problem
 from dsbo_node.problems.problem import Problem
+from dsbo_node.summaries.base import merge_alone
 from dsbo_node.summaries.catalog import describe_what_is_sent
 from dsbo_node.summaries.disclosure import Topic
 from dsbo_node.trusted_code import code_of, remember_code
@@ -33,7 +35,7 @@ TIMEOUT = 5.0
 
 def check_site(plan: Plan, name: str, trust_code: bool = False) -> None:
     agent, tls, failed = plan.index(name), plan.run.tls, dict[str, ErrorKind]()
-    credentials, loader = None, None
+    credentials, pipeline = None, None
 
     def report(what: str, check: Callable[[], str]) -> None:
         try:
@@ -48,15 +50,23 @@ def check_site(plan: Plan, name: str, trust_code: bool = False) -> None:
         return f"valid for {name}" if tls else "not needed"
 
     def data() -> str:
-        nonlocal loader
+        nonlocal pipeline
         with process_settings(plan.run, runs_user_code=may_run_code):
             is_built = may_run_code or not plan.run.problem.names_code
             problem = build_problem(plan.run.problem) if is_built else Problem()
-            held = range(agent, agent + 1)
-            loader = Loader(plan, problem, held, print, is_real_node=True)
-        if plan.run.privacy and isinstance(plan.run.data, TableData):
-            require_declared_levels(plan.run.data)
-        return loader.describe_alone()
+            release = choose_release_policy(plan, ledger_path=None).setup
+            pipeline = DataPipeline(
+                plan=plan,
+                problem=problem,
+                held=range(agent, agent + 1),
+                release=release,
+                warn=print,
+                is_real_node=True,
+            )
+        if isinstance(plan.run.data, TableData):
+            release.for_tables().require_valid_settings(plan.run.data)
+        (size,) = pipeline.split(merge_alone, SharedMetadata(), [name], earlier={})
+        return f"{size.train:,} training and {size.val:,} validation rows"
 
     may_run_code = _review_code(plan.run, trust_code)
     if may_run_code or plan.run.data or not plan.run.problem.names_code:
@@ -66,8 +76,8 @@ def check_site(plan: Plan, name: str, trust_code: bool = False) -> None:
     report("certificate", certificate)
     for peer in plan.graph.arcs(range(agent, agent + 1)).target.tolist():
         report(f"edge to {plan.graph.names[peer]}", partial(_edge, plan, agent, peer, credentials))
-    if loader:
-        print(*_what_is_sent(plan.run, name, loader), sep="\n")
+    if pipeline:
+        print(*_what_is_sent(plan.run, name, pipeline), sep="\n")
     if failed:
         has_bad_input = any(kind.is_input_error for kind in failed.values())
         error_class = InputError if has_bad_input else RunError
@@ -93,11 +103,11 @@ def _review_code(run: Run, trust_code: bool) -> bool:
     return may_run
 
 
-def _what_is_sent(run: Run, name: str, loader: Loader) -> Iterator[str]:
-    columns, levels = loader.names_sent()
+def _what_is_sent(run: Run, name: str, pipeline: DataPipeline) -> Iterator[str]:
+    columns, levels = pipeline.source.list_names_sent()
     details = {Topic.COLUMNS: [", ".join(columns)]}
     if run.privacy:
-        budget = requested_budget(run, name)
+        budget = find_requested_limit(run, name)
         yield f"\n{name} would send this, within ε = {budget.epsilon:g}, δ = {budget.delta:g}:"
     else:
         details[Topic.LEVELS] = [f"{at}: {', '.join(own) or 'none'}" for at, own in levels.items()]

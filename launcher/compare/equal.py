@@ -19,6 +19,7 @@ from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.errors import InputError, RunError
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
+from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.summaries.base import SummaryT
 from dsbo_node.summaries.encoding import encode_summary
 from launcher import formatting
@@ -93,8 +94,11 @@ def _run_pilot(plan: Plan, equal: Equal, transport: type[SimTransport]) -> Pilot
         return int(sum(each.meter.state.sent.sum() for each in (setting_up, stage.transport)))
 
     setting_up = transport(plan.graph, plan.run.seed)
-    setup = whole_setup(plan, ignore, setting_up)
-    stage = replace(whole_stage(plan, setup), transport=transport(plan.graph, plan.run.seed))
+    release = choose_release_policy(plan, ledger_path=None)
+    setup = whole_setup(plan, release, ignore, setting_up)
+    stage = replace(
+        whole_stage(plan, setup, release), transport=transport(plan.graph, plan.run.seed)
+    )
     runner = RoundRunner(stage, find_algorithm(plan.run.algorithm), ignore)
     start = spent()
     runner.evaluate()

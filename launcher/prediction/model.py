@@ -20,7 +20,7 @@ from dsbo_node.data.tables.readers.packing import inner_suffix
 from dsbo_node.engine.evaluation.class_scores import flatten_labels, predict_classes
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.saving.tensor_files import read_result, under
-from dsbo_node.engine.start.description import Description, base_checksum, blank_data
+from dsbo_node.engine.start.input_spec import InputSpec, compute_base_checksum, make_blank_data
 from dsbo_node.errors import InputError, SettingError, explained
 from dsbo_node.folders import LOCAL, RESULT, NodeFolder
 from dsbo_node.plan import read_run_record
@@ -66,17 +66,17 @@ class TrainedModel:
             self.run.data if isinstance(self.run.data, TableData) else TableData(name="table")
         )
         tensors, header = read_result(folder / RESULT)
-        self.description = cast(Description, header)
+        self.description = cast(InputSpec, header)
         tensors |= read_result(local)[0] if local.exists() else {}
         with self.running():
             self.problem = build_problem(self.run.problem)
             torch.default_generator.manual_seed(self.run.seed)
             with user_code():
-                x, y = self.problem.init(blank_data(self.description))
+                x, y = self.problem.init(make_blank_data(self.description))
             in_x, self.x = self._restore("x", "x.", x, tensors)
             in_y, self.y = self._restore("y", "model.", y, tensors)
             of_inputs = self._media.fingerprint if self._media else None
-            if base_checksum(of_inputs, in_x, in_y) != self.description.get("base"):
+            if compute_base_checksum(of_inputs, in_x, in_y) != self.description.get("base"):
                 raise SettingError(
                     "problem", "the pretrained network has changed since the run; put it back"
                 )

@@ -23,7 +23,7 @@ from dsbo_node.data.tables.fields import Field
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.spelling import marker_values
 from dsbo_node.data.tables.times import CYCLES, DAY
-from dsbo_node.engine.start.description import Description
+from dsbo_node.engine.start.input_spec import InputSpec
 from dsbo_node.errors import InputError, RunError
 from dsbo_node.extras import require
 from dsbo_node.problems.task import as_logits
@@ -207,7 +207,7 @@ def _variants() -> dict[str, list[str]]:
     return found
 
 
-def _name_outputs(onnx: Any, graph: Any, description: Description) -> None:
+def _name_outputs(onnx: Any, graph: Any, description: InputSpec) -> None:
     helper, traced = onnx.helper, graph.output.pop()
     taken = {each.name for each in graph.input}
 

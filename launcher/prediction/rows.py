@@ -26,7 +26,7 @@ from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.sheet_reader import SheetReader
 from dsbo_node.data.tables.spelling import key
 from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
-from dsbo_node.engine.start.description import Description
+from dsbo_node.engine.start.input_spec import InputSpec
 from dsbo_node.errors import DataError, InputError
 
 MEDIA_AT_ONCE = 32
@@ -41,7 +41,7 @@ class NewRows:
     given: Dialect
     usual: Dialect
     settings: TableData
-    description: Description
+    description: InputSpec
 
     def read(
         self, media: Media | None, warn: Callable[[str], None]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from dsbo_node.engine.start.oracles import build_exact_oracle
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.second_order import products, require_twice_differentiable
@@ -28,7 +29,7 @@ class Pooled:
     """Its vectors hold the shared variables once, then every agent's local ones."""
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._oracle = setup, setup.oracle(exact=True)
+        self._setup, self._oracle = setup, build_exact_oracle(setup, priors=None)
         self._batch, self._agents = self._oracle.everything(), len(setup.agents)
         self._shares = setup.start.x.new_tensor(setup.weights / self._agents)
         self._precision = torch.finfo(self._shares.dtype).eps ** 0.6

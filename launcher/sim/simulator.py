@@ -12,7 +12,7 @@ from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.errors import DsboError, SettingError
 from dsbo_node.events import Sink, to_all
-from dsbo_node.folders import RunFolder
+from dsbo_node.folders import LEDGER, RunFolder
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.timetable import View
 from dsbo_node.history import Metrics
@@ -32,6 +32,7 @@ from dsbo_node.lifecycle.state_machine import Lifecycle
 from dsbo_node.lifecycle.supervisor import STOPPING_NOTE
 from dsbo_node.lifecycle.tree_position import TreePosition
 from dsbo_node.plan import Plan
+from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.problems.second_order import NoSecondDerivative
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from launcher.sim.availability import DeviceAvailability
@@ -74,6 +75,7 @@ class Simulation:
             folder,
             emit,
             self._next_command,
+            release=choose_release_policy(plan, folder.simulator / LEDGER),
             fleet=_Fleet(plan),
             more_metrics=exact,
         )

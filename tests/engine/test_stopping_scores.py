@@ -9,6 +9,7 @@ import pytest
 import dsbo
 from dsbo import InputError
 from dsbo_node.config.stop import StopSettings
+from dsbo_node.doubts import compute_error_margin
 from dsbo_node.engine.evaluation.stopping import StopTracker
 from tests.support.tables import rows_of, two_sites
 
@@ -67,7 +68,7 @@ def stopping_round(stop, losses, noise):
     tracker, stop = StopTracker(), StopSettings(**stop)
     for done, loss in enumerate(losses):
         line = {"round": done, "holdout_loss": loss, "holdout_loss_se": noise}
-        tracker.note(stop, line, is_noised=True)
+        tracker.note(stop, line, compute_error_margin)
         if tracker.reason_to_stop(stop, done):
             return done
     return None

@@ -5,11 +5,11 @@ import torch
 
 import dsbo
 from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.start.preparation import Preparation
+from dsbo_node.engine.release.exact import ExactReleasePolicy
 from dsbo_node.plan import Plan
 from launcher.checks.isolation import check_isolation
 from launcher.commands.check import check_run
-from launcher.sim.transport import SimTransport
+from launcher.sim.whole import whole_setup
 from tests.support.builders import PROBLEMS, ROOT, network, small
 
 SECOND_ORDER = {"eta_x": 0.05, "eta_y": 0.003}
@@ -23,8 +23,8 @@ def verdict(algorithm, settings=None, rounds=16):
     algorithm = algorithm | {"rounds": rounds, "batch_size": 8}
     plan = Plan.read((settings or small(4)) | {"algorithm": algorithm})
     with process_settings(plan.run):
-        setup = Preparation(plan, range(len(plan.graph)), print).agree(SimTransport(plan.graph, 0))
-        return check_isolation(plan, setup)
+        release = ExactReleasePolicy()
+        return check_isolation(plan, whole_setup(plan, release, print), release)
 
 
 @pytest.mark.parametrize(

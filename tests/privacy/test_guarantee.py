@@ -11,17 +11,19 @@ from prv_accountant import PoissonSubsampledGaussianMechanism, PRVAccountant
 from scipy import stats
 
 from dsbo import RunError
-from dsbo_node.engine.start.preparation import Preparation
-from dsbo_node.engine.views import staging
+from dsbo_node.engine.release.exact import ExactReleasePolicy
+from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.accounting import LEVELS_DELTA
-from dsbo_node.privacy.curator import Curator
-from dsbo_node.privacy.randomness import Secret
-from dsbo_node.privacy.scales import PrivateScales
-from dsbo_node.problems import row_gradients
+from dsbo_node.privacy.budget import PrivacyBudget
+from dsbo_node.privacy.factory import choose_release_policy
+from dsbo_node.privacy.gradients import per_row
+from dsbo_node.privacy.noise import NoiseSource
+from dsbo_node.privacy.setup.scales import PrivateScales
 from dsbo_node.summaries.scores import Mean, SplitScores
 from dsbo_node.summaries.tensors import TensorContent
 from launcher.sim.transport import SimTransport
+from launcher.sim.whole import whole_setup
 from tests.privacy.support import own, private, private_sites, statement, table
 from tests.support.user_code.private import planted
 
@@ -39,8 +41,8 @@ PROBLEMS = {
 
 
 def test_the_samples_are_poisson():
-    secret = Secret(bytes(32))
-    samples = [secret.sample(200, 0.1) for _ in range(4000)]
+    source = NoiseSource(bytes(32))
+    samples = [source.sample_rows(200, 0.1) for _ in range(4000)]
     sizes = np.array([len(set(each)) for each in samples])
     assert (sizes.mean(), sizes.var()) == pytest.approx((20, 18), rel=0.05)
     by_row = np.bincount(np.concatenate(samples))
@@ -52,19 +54,20 @@ def test_the_samples_are_poisson():
 def test_without_clipping_and_noise_the_gradients_are_the_plain_ones(problem, monkeypatch):
     if "class_weights" in problem.get("params", ()):
         problem = problem | {"params": {"class_weights": {"+1": 20}}}
-    monkeypatch.setattr(Secret, "noised", lambda self, values, *noise: values)
-    monkeypatch.setattr("dsbo_node.problems.private_oracle.X_BOUND", 1e9)
-    monkeypatch.setattr(PrivateScales, "bound", 1e9)
-    monkeypatch.setattr(row_gradients._LayerByLayer, "rows_at_once", 16)
+    monkeypatch.setattr(NoiseSource, "add_noise", lambda self, values, *noise: values)
+    monkeypatch.setattr("dsbo_node.privacy.gradients.oracle.X_BOUND", 1e9)
+    monkeypatch.setattr(PrivateScales, "clipping_bound", 1e9)
+    monkeypatch.setattr(per_row._LayerByLayer, "rows_at_once", 16)
     data = {"name": "synthetic", "features": 8, "rows": 40}
     plan = Plan.read(private(2, problem=problem, data=data), {"algorithm.batch_size": "full"})
-    setup = Preparation(plan, range(2), lambda _: None).agree(SimTransport(plan.graph, 0))
+    release = choose_release_policy(plan, ledger_path=None)
+    setup = whole_setup(plan, release, lambda _: None)
     random = torch.Generator().manual_seed(0)
     x = setup.start.x + torch.randn(setup.start.x.shape, generator=random) / 3
     theta = torch.randn(2, 2, setup.y.size, generator=random) / 3
     ours, plain = (
         oracle.penalty_gradients(x, theta, 3.0, oracle.draw())
-        for oracle in (setup.oracle(), setup.oracle(exact=True))
+        for oracle in (release.build_oracle(setup), ExactReleasePolicy().build_oracle(setup))
     )
     torch.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-4)
 
@@ -76,11 +79,11 @@ def test_no_row_moves_a_release_by_more_than_its_noise_allows(run, monkeypatch, 
 
     One row is replaced by an extreme one, which is two steps of the guarantee apart.
     """
-    releases, ask = [[], []], Curator.ask
+    releases, try_spend = [[], []], PrivacyBudget.try_spend
 
     def spy(self, use, *query, **about):
-        secret, sums = ask(self, use, *query, **about), []
-        noised, number, parts = secret.noised, len(releases[second]), count()
+        source, sums = try_spend(self, use, *query, **about), []
+        noised, number, parts = source.add_noise, len(releases[second]), count()
         noise = [m.noise for at in (split, "train") if (m := self.schedule[at].get(use))]
         releases[second].append((use, noise, sums))
 
@@ -89,10 +92,10 @@ def test_no_row_moves_a_release_by_more_than_its_noise_allows(run, monkeypatch, 
             sums.append((values / math.prod(noise), answer))
             return answer
 
-        secret.noised = recorded
-        return secret
+        source.add_noise = recorded
+        return source
 
-    monkeypatch.setattr(Curator, "ask", spy)
+    monkeypatch.setattr(PrivacyBudget, "try_spend", spy)
     for second, row in enumerate(["x,1950,9e4,west,fine", "x,2400,1e7,east,worn"]):  # noqa: B007
         rows = table(1, 900) + f"{row},{int(split == 'val')}\n"
         settings = private_sites([table(0, 900), rows], 2, holdout_fraction=0)
@@ -119,10 +122,10 @@ def test_canaries_stay_below_the_stated_epsilon_and_pass_it_without_noise(
     run, known_key, monkeypatch
 ):
     assert audited_epsilon(run) < 2
-    noised = Secret.noised
+    noised = NoiseSource.add_noise
     for share in (0.1, 1e-9):
         monkeypatch.setattr(
-            Secret, "noised", lambda s, v, d, m, share=share: noised(s, v, d, share * m)
+            NoiseSource, "add_noise", lambda s, v, d, m, share=share: noised(s, v, d, share * m)
         )
         assert audited_epsilon(run) > 2
 
@@ -161,20 +164,22 @@ def test_what_has_no_private_form_cannot_be_sent(run, monkeypatch, send):
     def chatty(self, transport, *rest):
         send(transport)
 
-    monkeypatch.setattr(staging.Staging, "_prepare", chatty)
+    monkeypatch.setattr(SetupBuilder, "build", chatty)
     with pytest.raises(RunError, match="about to send what `privacy` does not cover"):
         run(private())
 
 
 def test_every_release_is_on_disk_before_anything_is_sent(run, monkeypatch):
-    asked, ask, mix = [], Curator.ask, SimTransport.mix
+    asked, try_spend, mix = [], PrivacyBudget.try_spend, SimTransport.mix
 
     def checked(*given, **named):
         assert Path("out/private/ledger.jsonl").read_text().count('"use"') == len(asked) > 0
         return mix(*given, **named)
 
     monkeypatch.setattr(
-        Curator, "ask", lambda *query, **about: asked.append(1) or ask(*query, **about)
+        PrivacyBudget,
+        "try_spend",
+        lambda *query, **about: asked.append(1) or try_spend(*query, **about),
     )
     monkeypatch.setattr(SimTransport, "mix", checked)
     run(private(method="dsgda-gt"), out="out")

@@ -11,14 +11,14 @@ import pytest
 
 from dsbo import InputError, RunError
 from dsbo_node.plan import Plan
-from dsbo_node.privacy.accounting import Use
-from dsbo_node.privacy.curator import Curator
-from dsbo_node.privacy.ledger import PrivacyLedger, SiteRows
+from dsbo_node.privacy.budget import PrivacyBudget
+from dsbo_node.privacy.ledger import PrivacyLedger, RowsFingerprint
+from dsbo_node.summaries.disclosure import ReleaseKind
 from tests.privacy.support import BUDGET, private, private_sites, statement, table
 from tests.support.builders import addressed, write
 from tests.support.outputs import card, log_of, result_bytes, summary_of, wait_for_round
 
-ROWS = SiteRows(train=1000, val=200, total=1200, digest="")
+ROWS = RowsFingerprint(train=1000, val=200, total=1200, digest="")
 
 
 def only_the_keys(finished, folder):
@@ -157,12 +157,12 @@ def test_noise_is_never_reused_after_the_sites_agree_otherwise(run):
 def test_counts_of_other_columns_are_another_release():
     """Or the same noise at two scales would cancel."""
     settings = Plan.read(private_sites([table(0), table(1)])).run
-    curator, counts = Curator(PrivacyLedger(None), settings, {}, "a", ROWS), np.array([70, 90])
-    first = curator.noised_counts(Use.LEVELS, counts, ["hall"])
-    curator.rely_on("a schema")
-    assert (curator.noised_counts(Use.LEVELS, counts, ["hall"]) == first).all()
+    budget, counts = PrivacyBudget(PrivacyLedger(None), settings, {}, "a", ROWS), np.array([70, 90])
+    first = budget.release_counts(ReleaseKind.LEVELS, counts, ["hall"])
+    budget.record_dependencies("a schema")
+    assert (budget.release_counts(ReleaseKind.LEVELS, counts, ["hall"]) == first).all()
     with pytest.raises(RunError, match="no privacy budget left"):
-        curator.noised_counts(Use.LEVELS, counts, ["hall", "note"])
+        budget.release_counts(ReleaseKind.LEVELS, counts, ["hall", "note"])
 
 
 def test_a_table_is_repeated_for_free_from_a_checkpoint_or_the_start(run):
@@ -223,16 +223,16 @@ def test_a_ledger_binds_a_hand_started_node_to_its_settings(spawn):
     "other",
     [
         {"settings": {"problem.params.class_weights": "balanced"}},
-        {"rows": SiteRows(train=1000, val=200, total=1200, digest="other")},
+        {"rows": RowsFingerprint(train=1000, val=200, total=1200, digest="other")},
         {"version": 3},
     ],
 )
 @pytest.mark.usefixtures("known_key")
 def test_the_settings_the_rows_and_the_mechanism_are_in_every_key(other, monkeypatch):
     def noise(settings=None, rows=ROWS, version=2):
-        monkeypatch.setattr("dsbo_node.privacy.curator.MECHANISM_VERSION", version)
-        curator = Curator(PrivacyLedger(None), run, settings or {}, "a", rows)
-        return curator.noised_counts(Use.LEVELS, np.zeros(1), ["hall"])[0]
+        monkeypatch.setattr("dsbo_node.privacy.budget.MECHANISM_VERSION", version)
+        budget = PrivacyBudget(PrivacyLedger(None), run, settings or {}, "a", rows)
+        return budget.release_counts(ReleaseKind.LEVELS, np.zeros(1), ["hall"])[0]
 
     run = Plan.read(private_sites([table(0), table(1)])).run
     assert noise() == noise() != noise(**other)

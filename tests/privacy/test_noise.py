@@ -6,14 +6,14 @@ from scipy import stats
 
 from dsbo import RunError
 from dsbo_node.privacy.discrete_gaussian import LARGEST_SIGMA, DiscreteGaussian
-from dsbo_node.privacy.randomness import NOISE_MARGIN, Secret, grid_spacing
+from dsbo_node.privacy.noise import NOISE_MARGIN, NoiseSource, compute_grid_spacing
 
 DRAWS = 2_000_000
 
 
 def fit(sampler):
     """The p-value of a chi-squared test on every number, with the far tails in one bin each."""
-    sigma, drawn = sampler.sigma, sampler.sample(DRAWS, Secret(bytes(32))._words)
+    sigma, drawn = sampler.sigma, sampler.sample(DRAWS, NoiseSource(bytes(32))._draw_words)
     numbers, edge = np.arange(-20 * sigma, 20 * sigma + 1), int(3.5 * sigma)
     chances = np.exp(-(numbers**2) / (2 * sigma**2))
     expected = np.bincount(numbers.clip(-edge, edge) + edge, chances / chances.sum() * DRAWS)
@@ -47,7 +47,7 @@ def test_the_tiles_cover_the_density_out_to_its_far_tails():
 
 
 def test_at_the_sigma_of_releases_the_shape_and_the_low_bits_are_right():
-    drawn = DiscreteGaussian(LARGEST_SIGMA).sample(DRAWS, Secret(bytes(32))._words)
+    drawn = DiscreteGaussian(LARGEST_SIGMA).sample(DRAWS, NoiseSource(bytes(32))._draw_words)
     assert (drawn == drawn.round()).all()
     assert stats.kstest(drawn / LARGEST_SIGMA, "norm").pvalue > 0.01
     assert stats.chisquare(np.bincount(drawn.astype(np.int64) % 1024)).pvalue > 0.01
@@ -56,19 +56,19 @@ def test_at_the_sigma_of_releases_the_shape_and_the_low_bits_are_right():
 
 def test_a_release_lies_on_a_grid_that_does_not_depend_on_the_values():
     values = np.random.default_rng(0).normal(size=100_000)
-    spacing = grid_spacing(sensitivity=0.3, multiplier=10, size=values.size)
-    noised = Secret(bytes(32)).noised(values, 0.3, 10)
+    spacing = compute_grid_spacing(sensitivity=0.3, multiplier=10, size=values.size)
+    noised = NoiseSource(bytes(32)).add_noise(values, 0.3, 10)
     assert (noised == (noised / spacing).round() * spacing).all()
     assert (noised - values).std() == pytest.approx(3 * NOISE_MARGIN, rel=0.01)
     # What lies between two points of the grid leaves no trace.
     nudged = (values / spacing).round() * spacing + spacing / 4
-    assert (Secret(bytes(32)).noised(nudged, 0.3, 10) == noised).all()
+    assert (NoiseSource(bytes(32)).add_noise(nudged, 0.3, 10) == noised).all()
 
 
 @pytest.mark.parametrize("size", [1, 10**4, 10**8])
 @pytest.mark.parametrize("multiplier", [0.3, 5, 3000])
 def test_the_noise_pays_for_the_rounding(size, multiplier):
-    spacing = grid_spacing(2.0, multiplier, size)
+    spacing = compute_grid_spacing(2.0, multiplier, size)
     after_rounding = 1.001 * 2.0 + spacing * size**0.5
     assert (LARGEST_SIGMA**2 - 4) ** 0.5 * spacing >= multiplier * after_rounding
 
@@ -79,4 +79,4 @@ def test_the_noise_pays_for_the_rounding(size, multiplier):
 )
 def test_a_release_that_the_noise_would_not_cover_is_refused(sensitivity, multiplier, size):
     with pytest.raises(RunError, match="privacy cannot cover"):
-        grid_spacing(sensitivity, multiplier, size)
+        compute_grid_spacing(sensitivity, multiplier, size)

@@ -9,9 +9,10 @@ import pytest
 
 from dsbo import InputError, RunError, State
 from dsbo_node.engine.saving.state import Snapshot
-from dsbo_node.engine.start import preparation
-from dsbo_node.engine.start.founding import Founding
+from dsbo_node.engine.start.setup_builder import SetupBuilder
+from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.plan import Plan
+from dsbo_node.privacy.factory import choose_release_policy
 from launcher.commands.check_site import check_site
 from launcher.sim.transport import SimTransport
 from tests.privacy.support import BUDGET, own, private, private_sites, statement, table
@@ -30,6 +31,13 @@ def two_sites(rows, privacy, rounds=60, **data):
 def with_states(**columns):
     rows = pd.DataFrame(columns)
     return rows.assign(state=np.where(np.arange(len(rows)) % 4 < 2, "fine", "worn"))
+
+
+def starter(plan):
+    """Return a function that starts the same sites again, under what it is told was agreed."""
+    release = choose_release_policy(plan, ledger_path=None)
+    builder = SetupBuilder(plan, range(2), release.setup, print, is_real_node=False)
+    return lambda told: builder.build(SimTransport(plan.graph, 0), told, plan.graph.names)
 
 
 CLASSES = {"state": ["fine", "worn"]}
@@ -140,17 +148,17 @@ def test_a_clipping_bound_from_other_sites_cannot_turn_privacy_off(norm):
     stored = Snapshot()
     stored.put("founding", State(private_scales=State(norm=norm, noise=0.01, steps=60, size=9)))
     with pytest.raises(RunError, match="not a usable positive number"):
-        told = Founding.from_snapshot(stored)
-        preparation.Preparation(plan, range(2), print).agree(SimTransport(plan.graph, 0), told)
+        told = SharedMetadata.from_snapshot(stored)
+        starter(plan)(told)
 
 
 def test_other_sites_cannot_move_rows_between_the_splits():
     settings = private_sites([table(0), table(1)]) | {"problem": {"name": "label-correction"}}
     plan = Plan.read(settings)
-    site, transport = preparation.Preparation(plan, range(2), print), SimTransport(plan.graph, 0)
-    site.agree(transport, agreed := Founding())
+    start = starter(plan)
+    start(agreed := SharedMetadata())
     with pytest.raises(InputError, match="or the splits that they lie in, have changed"):
-        site.agree(transport, replace(agreed, some_are_trusted=False))
+        start(replace(agreed, some_are_trusted=False))
 
 
 def test_delta_falls_with_the_number_of_rows(run):

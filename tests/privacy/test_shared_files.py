@@ -160,7 +160,7 @@ def test_ssh_collects_no_marker_and_keeps_its_keys_private(run, monkeypatch, tmp
 def test_a_deployment_has_its_keys_only_in_private(engine):
     file = write(Path(), small(2))
     assert cli("deploy", engine, file, "--out", "deploy").returncode == 0
-    keys = ["PRIVATE KEY", "kind: Secret"]
+    keys = ["PRIVATE KEY", "kind: NoiseSource"]
     assert (marked_files("deploy", keys), open_to_others("deploy")) == ([], [])
     if engine == "compose":
         services = yaml.safe_load(Path("deploy/compose.yaml").read_text())["services"]

@@ -3,8 +3,11 @@ import torch
 from torch.nn.functional import cross_entropy, softplus
 
 from dsbo import Agent, Data, Problem
+from dsbo_node.data.small_numbers import NO_MINIMUM
 from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.release.exact import ExactSetupRelease
+from dsbo_node.engine.start.local_setup import build_local_setup
+from dsbo_node.engine.start.oracles import build_exact_oracle
 from dsbo_node.plan import Plan
 from dsbo_node.problems.data_cleaning import DataCleaning
 from dsbo_node.problems.l2_tuning import L2Tuning
@@ -42,8 +45,16 @@ def test_closed_forms_equal_autograd(kind, params, classes, batch_size):
         ]
         agents, found = [Agent(index, 3, "") for index in range(3)], []
         for problem in (kind(**params), by_autograd(kind)(**params)):
-            setup = Setup.alone(run, problem, agents, data, warn=pytest.fail)
-            oracle = setup.oracle()
+            setup = build_local_setup(
+                run=run,
+                problem=problem,
+                agents=agents,
+                data=data,
+                release=ExactSetupRelease(),
+                min_rows=NO_MINIMUM,
+                warn=pytest.fail,
+            )
+            oracle = build_exact_oracle(setup, priors=None)
             assert (oracle._closed_form is None) == bool(found)
             torch.manual_seed(1)
             x, theta = torch.randn(3, setup.x.size), torch.randn(3, 2, setup.y.size)

@@ -16,6 +16,7 @@ from dsbo import Agent, InputError
 from dsbo_node.config.data import SyntheticData
 from dsbo_node.data.synthetic import load_synthetic
 from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.release.exact import ExactReleasePolicy
 from dsbo_node.plan import Plan
 from launcher.commands import check
 from launcher.sim.pooled import Pooled
@@ -134,7 +135,7 @@ def test_no_local_variable_appears_in_any_frame(run, problem, algorithm, local, 
 def test_the_checks_implicit_hypergradient_is_the_fixtures():
     plan = Plan.read(ridge(**STEPS))
     with process_settings(plan.run):
-        setup = whole_setup(plan, print)
+        setup = whole_setup(plan, ExactReleasePolicy(), print)
         found = Pooled(setup).hypergradient(setup.start.x, setup.start.y)
         errors = [
             (Pooled(setup).penalty_estimate(setup.start.x, setup.start.y, alpha) - found).norm()

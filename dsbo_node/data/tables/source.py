@@ -1,6 +1,6 @@
 """Tables as a source of data."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial, reduce
 from typing import Any
@@ -19,27 +19,26 @@ from dsbo_node.data.rows import (
     RowNames,
     Rows,
     SourcedData,
+    SplitContents,
     agents_of,
     placed,
 )
 from dsbo_node.data.small_numbers import MIN_ROWS, NO_MINIMUM, SiteSize
-from dsbo_node.data.tables.agreement import Agreement
+from dsbo_node.data.tables.agreement import Agreement, AgreementInputs, TableRelease
 from dsbo_node.data.tables.cells import Categories, common_levels
+from dsbo_node.data.tables.exact_agreement import ExactTableRelease
 from dsbo_node.data.tables.few_cells import without_nearly_empty_columns
 from dsbo_node.data.tables.fields import Field
 from dsbo_node.data.tables.holdings import Holding, Part, deal
 from dsbo_node.data.tables.labels import classes_sent
 from dsbo_node.data.tables.media import Media
 from dsbo_node.data.tables.overlap import require_different_files, require_different_rows
-from dsbo_node.data.tables.private_agreement import PrivateAgreement
 from dsbo_node.data.tables.row_hashes import keys_of_rows
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sheet import Sheet
 from dsbo_node.data.tables.spelling import key
 from dsbo_node.data.tables.survey import Survey
 from dsbo_node.data.tables.wild_cells import tame
-from dsbo_node.privacy.curator import Curator
-from dsbo_node.privacy.ledger import SiteRows
 from dsbo_node.run_warnings import Warn
 from dsbo_node.summaries.base import Merge, merge_alone
 from dsbo_node.summaries.rows import TrustedRowsFlag
@@ -54,10 +53,12 @@ class TableSource:
         settings: TableData,
         agents: Sequence[Agent],
         everyone: Sequence[str],
+        release: TableRelease,
         warn: Warn,
     ) -> None:
         self._run, self.settings, self._warn = run, settings, warn
-        self._survey = Survey(settings, run.topology, limits_levels=not run.privacy)
+        self._release = release
+        self._survey = Survey(settings, run.topology, limits_levels=release.limits_levels)
         self.sheets = self._survey.read(agent.name for agent in agents)
         self._keys: dict[int, RowKeys] = {}
         require_different_files({at: self._survey.files(at[0])[at[1]] for at in self.sheets})
@@ -83,16 +84,14 @@ class TableSource:
         """Call it after `split`."""
         return [each.size for each in self._holdings]
 
-    def site_rows(self) -> list[SiteRows]:
-        """Describe each agent's rows for its privacy ledger. Call it after `split`."""
-
-        def hashes(part: Part) -> list[memoryview]:
-            return [self._keys_of(part.sheet)[part.rows, 0].data]  # of whole rows, without ids
-
-        return [
-            SiteRows.of({split: (len(p.rows), hashes(p)) for split, p in each.parts.items()})
-            for each in self._holdings
-        ]
+    def iterate_split_contents(self) -> Iterator[tuple[str, SplitContents]]:
+        """Yield each site's name, and hashes of its whole rows without their ids, by split."""
+        for holding in self._holdings:
+            contents: dict[str, tuple[int, list[memoryview]]] = {}
+            for split, part in holding.parts.items():
+                hashes = self._keys_of(part.sheet)[part.rows, 0]
+                contents[split] = (len(part.rows), [hashes.data])
+            yield holding.agent.name, contents
 
     def names_sent(self) -> tuple[list[str], dict[str, list[str]]]:
         """Of one site: its columns, and by column the levels that it sends without `privacy`."""
@@ -116,16 +115,18 @@ class TableSource:
     def split(
         self,
         merge: Merge,
-        founders: Collection[str],
-        some_are_trusted: bool | None = None,
-        min_rows: int = NO_MINIMUM,
-        earlier: Mapping[str, EarlierSplits] | None = None,
+        first_members: Collection[str],
+        some_are_trusted: bool | None,
+        min_rows: int,
+        earlier: Mapping[str, EarlierSplits],
     ) -> bool | None:
-        """Into training, validation and held-out rows. Gives whether any founder trusts rows."""
+        """Give each row its split, and return whether any first member has trusted rows."""
         run, holdings = self._run, self._as_read
         if run.problem.needs_trusted_rows:
             if some_are_trusted is None:
-                own = (each.has_trusted_rows for each in holdings if each.agent.name in founders)
+                own = (
+                    each.has_trusted_rows for each in holdings if each.agent.name in first_members
+                )
                 some_are_trusted = merge(TrustedRowsFlag(any(own))).any_site_has_some
             holdings = [
                 each.relying_on_others()
@@ -137,44 +138,47 @@ class TableSource:
         for each in holdings:
             name = each.agent.name
             drawn = each.holding_out(run.holdout_fraction(each.trusted, name), run.seed, min_rows)
-            self._holdings.append(drawn.following((earlier or {}).get(name), self._keys_of))
+            self._holdings.append(drawn.following(earlier.get(name), self._keys_of))
         return some_are_trusted
 
     def agree(
         self,
         merge: Merge,
-        founders: Collection[str],
+        first_members: Collection[str],
         schema: dict[str, Any] | None = None,
         sources: list[str] | None = None,
         is_warm_start: bool = False,
-        curators: Mapping[str, Curator] | None = None,
         checked_sites: Collection[str] = (),
     ) -> None:
-        """The founders decide what is not given, and all others must fit it."""
+        """The first members decide what is not given, and all others must fit it."""
 
         def among(names: Collection[str], merge: Merge = merge) -> Agreement:
             sheets = {at: sheet for at, sheet in self.sheets.items() if not at[0] or at[0] in names}
             holdings = [each for each in self._holdings if each.agent.name in names]
-            given = self._run, self._survey, sheets, holdings, merge, self._warn
-            if curators:
-                return PrivateAgreement(*given, curators)
-            return Agreement(
-                *given,
-                min_rows=NO_MINIMUM if merge is merge_alone else self._min_rows,
-                checked_sites=checked_sites,
+            return self._release.build_agreement(
+                AgreementInputs(
+                    run=self._run,
+                    survey=self._survey,
+                    sheets=sheets,
+                    holdings=holdings,
+                    merge=merge,
+                    warn=self._warn,
+                    min_rows=NO_MINIMUM if merge is merge_alone else self._min_rows,
+                    checked_sites=checked_sites,
+                )
             )
 
         held = {each.agent.name for each in self._holdings}
         # Variables that have been trained mean something only under their schema.
-        self.schema = Schema.from_json(schema) if schema else among(founders).schema()
+        self.schema = Schema.from_json(schema) if schema else among(first_members).schema()
         # A site that comes later checks itself, so that its mistake is no other site's error.
-        if schema or held.difference(founders):
+        if schema or held.difference(first_members):
             among(held, merge if is_warm_start else merge_alone).require_fit(
                 self.schema, is_warm_start
             )
         if name := self.settings.source:
-            self._sources = Field(name, sources) if sources else among(founders).sources()
-            if sources or held.difference(founders):
+            self._sources = Field(name, sources) if sources else among(first_members).sources()
+            if sources or held.difference(first_members):
                 among(held, merge_alone).require_sources_within(self._sources)
 
     @property
@@ -193,8 +197,7 @@ class TableSource:
             )
             rows = {split: self._tensors(part) for split, part in parts.items()}
             train, val, test, holdout = (rows[s] for s in ("train", "val", "test", "holdout"))
-            # Under `privacy`, one training row must not move the values of other rows.
-            if self.settings.clip_outliers and not self._run.privacy:
+            if self.settings.clip_outliers and self._release.allows_outlier_clipping:
                 site = holding.agent.name
                 for own, part in ((val, holding.parts["val"]), (holdout, holding.parts["holdout"])):
                     tame(own[0], train[0], names, part, site, warn)
@@ -246,11 +249,11 @@ class TableSource:
 
 
 def read_pooled(run: Run, warn: Warn) -> TableSource:
-    """All sites' tables in this process, with their schema."""
+    """Read all sites' tables in this process, and find their schema. Nothing is sent."""
     assert isinstance(run.data, TableData)
     names = list(run.topology.nodes)
-    source = TableSource(run, run.data, agents_of(names, names), names, warn)
-    source.split(merge_alone, names)
+    source = TableSource(run, run.data, agents_of(names, names), names, ExactTableRelease(), warn)
+    source.split(merge_alone, names, some_are_trusted=None, min_rows=NO_MINIMUM, earlier={})
     source.agree(merge_alone, names)
     return source
 

@@ -1,7 +1,8 @@
-"""Without `privacy`, sites evaluate the run by adding up exact sums. That never changes the run."""
+"""An evaluator scores the run together with all other sites. That never changes the run."""
 
 import math
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from torch import Tensor
 
@@ -22,6 +23,29 @@ from dsbo_node.summaries.scores import LossMoments, Scores, SplitScores
 
 
 @dataclass(frozen=True)
+class EvaluationRequest:
+    """This is what one process brings to an evaluation.
+
+    Attributes:
+        point: The held agents' own variables.
+        hypergradient: Their estimates of the hypergradient, if the algorithm has any.
+        round: The number of rounds so far.
+        is_last: Whether the run is known to end with this round.
+        costs: This process's costs so far.
+        seconds: Its time so far.
+        earlier_losses: The `held_out_losses` of the model that the rise is measured from.
+    """
+
+    point: Point
+    hypergradient: Tensor | None
+    round: int
+    is_last: bool
+    costs: CostSums
+    seconds: float
+    earlier_losses: Tensor | None
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """This is the outcome of one evaluation. All sites get the same numbers, but their own tensors.
 
@@ -39,6 +63,13 @@ class Evaluation:
     rise: tuple[float, float] = (0.0, math.inf)
 
 
+class Evaluator(Protocol):
+    """An evaluator pools the sites' scores, in the way that the `ReleasePolicy` allows."""
+
+    def evaluate(self, request: EvaluationRequest) -> Evaluation:
+        """Evaluate the held agents' variables, together with all other sites."""
+
+
 class ExactEvaluator:
     """An exact evaluator scores the agents' mean model and their own models, without noise."""
 
@@ -48,24 +79,13 @@ class ExactEvaluator:
         self._transport = transport
         self._scorer = Scorer(setup, for_sending=True)
 
-    def evaluate(
-        self,
-        own: Point,
-        hypergradient: Tensor | None,
-        costs: CostSums,
-        seconds: float,
-        earlier_losses: Tensor | None,
-    ) -> Evaluation:
-        """Evaluate the held agents' variables, together with all other sites.
-
-        `costs` and `seconds` are this process's, and are pooled in the same message as the scores.
-        `earlier_losses` are the `held_out_losses` of the model that the rise is measured from.
-        """
-        mean, convergence = self._averager.average_and_measure(own, hypergradient)
-        scores, held_out_losses = self._score_models(own, mean, earlier_losses)
+    def evaluate(self, request: EvaluationRequest) -> Evaluation:
+        """Pool the scores, and in the same message the costs and the time."""
+        mean, convergence = self._averager.average_and_measure(request.point, request.hypergradient)
+        scores, held_out_losses = self._score_models(request.point, mean, request.earlier_losses)
         pooled = self._transport.merge(
             ExactEvaluationSummary(
-                scores=scores, convergence=convergence, costs=costs, seconds=seconds
+                scores=scores, convergence=convergence, costs=request.costs, seconds=request.seconds
             )
         )
         evaluation = Evaluation(pooled.metrics(), mean, held_out_losses)

@@ -95,7 +95,7 @@ class Guard:
 
     def _has_reached_target(self, metrics: Metrics) -> bool:
         stop = self._setup.run.stop
-        return stop is not None and has_reached_target(stop, metrics, is_noised=False)
+        return stop is not None and has_reached_target(stop, metrics, margin=0.0)
 
     def _loss_to_best(self, metrics: Metrics) -> float:
         return float(self._sign * (self.state.metrics[self._metric] - metrics[self._metric]))

@@ -1,14 +1,10 @@
 """These functions shape a line of metrics.jsonl: its costs, its order, and what it leaves out."""
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
 
-from dsbo_node.config.run import Run
 from dsbo_node.engine.comm.costs import Costs
 from dsbo_node.graph.arrays import IntArray
 from dsbo_node.history import LAST_FIT_LOSS
-from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.summaries.evaluation import CostSums
 from dsbo_node.summaries.scores import Mean, Scores
 
@@ -39,19 +35,3 @@ def sort_scores(scores: Scores) -> Scores:
     """Put the leading scores first, and the others in alphabetical order."""
     names = dict.fromkeys([*_LEADING, *sorted(scores)])
     return {name: scores[name] for name in names if name in scores}
-
-
-def explain_undefined_metrics(names: Sequence[str], run: Run) -> Iterator[RunWarning]:
-    """Yield warnings about metrics that are not finite. Under `privacy` that is to be expected."""
-    for name in names:
-        if not run.privacy:
-            yield RunWarning(
-                WarningKind.UNDEFINED_METRIC,
-                f"{name} is left out where it is not a finite number, as 0 / 0 is not",
-            )
-        elif run.stop and run.stop.metric == name:
-            yield RunWarning(
-                WarningKind.NOISY_STOP_METRIC,
-                f"under privacy, noise swamps {name} in some evaluations, which `stop` skips; "
-                "raise eval_every, or stop on a loss",
-            )

@@ -62,7 +62,7 @@ class Scorer:
             numbers. Otherwise they are exact.
     """
 
-    def __init__(self, setup: Setup, all_rows: bool = False, for_sending: bool = False) -> None:
+    def __init__(self, setup: Setup, *, for_sending: bool, all_rows: bool = False) -> None:
         self._setup = setup.without_small_splits() if for_sending else setup
         self.min_rows = setup.min_rows if for_sending else NO_MINIMUM
         self._form = setup.call.form

@@ -1,10 +1,10 @@
 """Decides from agreed metrics, and so at one common round, that a run has done enough."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from dsbo_node.config.stop import StopSettings
-from dsbo_node.doubts import noise_margin
 from dsbo_node.errors import SettingError, suggest
 from dsbo_node.history import Metrics
 
@@ -23,12 +23,17 @@ class StopTracker:
     best: float = 0.0
     best_round: int = 0
 
-    def note(self, stop: StopSettings, metrics: Metrics, is_noised: bool) -> None:
+    def note(
+        self,
+        stop: StopSettings,
+        metrics: Metrics,
+        compute_noise_margin: Callable[[str, Metrics], float],
+    ) -> None:
         name = stop.metric_in(metrics)
         if name not in metrics:
             fix = suggest(name, metrics)
             raise SettingError("stop.metric", f"this run has no metric '{name}'; {fix}")
-        value, margin = metrics[name], noise_margin(name, metrics, is_noised)
+        value, margin = metrics[name], compute_noise_margin(name, metrics)
         self.latest, self.latest_round = value - stop.sign * margin, metrics["round"]
         gain, needed = stop.sign * (value - self.best), stop.tolerance * abs(self.best)
         if self.metric != name or gain > needed:

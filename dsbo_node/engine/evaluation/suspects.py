@@ -39,7 +39,7 @@ def find_suspects(setup: Setup, point: Point, val_loss: float) -> Iterator[Suspe
     """Yield the suspects of each held agent."""
     splits_by_agent = [_select_splits(setup, origin) for origin in setup.origins]
     pieces_by_agent: list[list[Named]] = [[] for _ in setup.agents]
-    scorer = Scorer(setup, all_rows=True)
+    scorer = Scorer(setup, for_sending=False, all_rows=True)
     for split in _ALL_SPLITS:
         if not any(split in splits for splits in splits_by_agent):
             continue

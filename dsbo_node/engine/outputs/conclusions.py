@@ -47,19 +47,15 @@ def warnings_about_model(
         return [RunWarning(WarningKind.ALWAYS_AWAY, message)]
     found = [_of_absence(runner, attendance)]
     could_weigh = isinstance(setup.problem, Supervised) and not setup.problem.task.weights
-    if trivial := doubts.no_better_than_trivial(kept, could_weigh):
-        if setup.run.privacy:  # a good model looks the same on few rows
-            trivial = (
-                "the noised scores do not show that the model beats the trivial prediction; "
-                "judge it by each site's exact scores, in its private/scores.json"
-            )
+    release = runner.stage.release
+    if trivial := release.explain_trivial_scores(kept, could_weigh):
         found.append(RunWarning(WarningKind.NO_BETTER_THAN_TRIVIAL, trivial))
     if not runner.fits_validation_rows:
         if overfitted := doubts.overfitted_validation(kept):
             found.append(RunWarning(WarningKind.OVERFITTED_VALIDATION, overfitted))
         else:
             found.append(_of_the_course(runner, kept, lines))
-    is_exact = 0 in lines and not setup.run.privacy  # noise may hide a fall
+    is_exact = 0 in lines and release.shares_exact_scores  # noise may hide a fall
     if is_exact and (stalled := doubts.stalled(lines[0], lines[max(lines)])):
         found.append(RunWarning(WarningKind.STALLED, stalled))
     return list(filter(None, found))

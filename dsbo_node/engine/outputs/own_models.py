@@ -13,6 +13,8 @@ def own_accuracies(everyone: Setup, names: Sequence[str], point: Point | None) -
     if not (point and rows and everyone.description["classifies"]):
         return {}
     setup = everyone.among([names[row] for row in rows])
-    by_agent = Scorer(setup).score_each_agent(Point(point.x[rows], point.y[rows]), "test")
+    by_agent = Scorer(setup, for_sending=False).score_each_agent(
+        Point(point.x[rows], point.y[rows]), "test"
+    )
     found = (sums.metrics().get("accuracy") for sums in by_agent)
     return {a.name: own for a, own in zip(setup.agents, found, strict=True) if own is not None}

@@ -6,13 +6,13 @@ import numpy as np
 
 from dsbo_node import doubts
 from dsbo_node.data.partition import Split
-from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.confusion import count_confusions, format_confusions
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.evaluation.suspects import find_suspects
 from dsbo_node.engine.outputs.suspect_tables import suspect_tables
 from dsbo_node.engine.saving.tensor_files import write_tensors
 from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.views.stage import Stage
 from dsbo_node.folders import CLASSIFICATION, LOCAL, MOST_SCORED_AGENTS, RESULT, RunFolder
 from dsbo_node.history import LAST_FIT_LOSS, Metrics
 from dsbo_node.migrations.result import RESULT_FORMAT
@@ -62,7 +62,7 @@ def _scored_splits(metrics: Metrics) -> tuple[Split, ...]:
 
 def own_scores(setup: Setup, mean: Point, metrics: Metrics) -> Iterator[Scores]:
     """For each held agent. One that has no other rows is scored on those that it trains on."""
-    scorer, splits = Scorer(setup), _scored_splits(metrics)
+    scorer, splits = Scorer(setup, for_sending=False), _scored_splits(metrics)
     unscored = np.sum([getattr(setup, split).counts for split in splits], axis=0) == 0
     by_split = {split: scorer.score_each_agent(mean, split) for split in splits}
     on_train = scorer.score_each_agent(mean, "train") if unscored.any() else []
@@ -76,14 +76,14 @@ def own_scores(setup: Setup, mean: Point, metrics: Metrics) -> Iterator[Scores]:
 
 
 def write_classification(
-    setup: Setup,
+    stage: Stage,
     mean: Point,
     metrics: Metrics,
-    transport: Transport,
     folder: RunFolder,
     shared: Sequence[RunFolder],
 ) -> None:
-    """Each site's own, and without `privacy` their sum, on the rows that give the leading score."""
+    """Write each site's confusion matrix for the leading score, and their sum if that may leave."""
+    setup = stage.setup
     split: Split = (
         "test" if setup.extremes.any_has_test else "holdout" if setup.rows.holdout else "val"
     )
@@ -95,9 +95,9 @@ def write_classification(
             if counts.matrix:
                 path = folder.node(agent.name).private / CLASSIFICATION
                 write_json(path, format_confusions(counts, split))
-    if not setup.run.privacy:
+    if stage.release.shares_exact_scores:
         (own,) = count_confusions(setup, mean, split, for_sending=True)
-        pooled = transport.merge(own)
+        pooled = stage.transport.merge(own)
         if pooled.matrix:
             for each in shared:
                 write_json(each.path / CLASSIFICATION, format_confusions(pooled, split))

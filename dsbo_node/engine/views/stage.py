@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.graph.graph import Graph
 
@@ -17,6 +18,7 @@ class Stage:
     setup: Setup
     graph: Graph
     transport: Transport
+    release: ReleasePolicy
     numbers: NDArray[np.int64]  # each member's place in `Plan.everyone`
     work: float  # of a step, relative to that of the device presets
 
@@ -35,5 +37,4 @@ class Stage:
 
     @property
     def sends_times(self) -> bool:
-        """Under `privacy` a real node keeps its times, which tell of its secret samples' sizes."""
-        return not self.setup.run.privacy or self.transport.meter.state.is_simulated
+        return self.release.may_send_times(self.transport)

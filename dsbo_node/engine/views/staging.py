@@ -3,22 +3,20 @@
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from dsbo_node.algorithms.catalog import find_algorithm
-from dsbo_node.engine.comm.private_transport import PrivateTransport
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.outputs.own_models import own_accuracies
+from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.saving.archive import Archive, is_last
 from dsbo_node.engine.saving.state import Snapshot
-from dsbo_node.engine.spending import account_for_privacy, limit_rounds, require_whole_ledger
-from dsbo_node.engine.start.founding import Founding
-from dsbo_node.engine.start.preparation import Preparation
 from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup_builder import SetupBuilder
+from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.views.attendance import Attendance
 from dsbo_node.engine.views.regrouping import Regrouping
 from dsbo_node.engine.views.stage import Stage
@@ -64,15 +62,16 @@ class Staging:
         archive: Archive,
         warn: Warn,
         fleet: SimulatedFleet | None,
-        ledger: Path,
+        release: ReleasePolicy,
     ) -> None:
         self._plan, self._archive, self._warn, self._fleet = plan, archive, warn, fleet
         self._name, self._method = plan.graph.names[held[0]], find_algorithm(plan.run.algorithm)
         if plan.is_elastic:
             self._method.require_change_of_view()
         self._number_of = {name: number for number, name in enumerate(plan.everyone)}
-        self._preparation = Preparation(plan, held, warn, ledger, is_real_node=fleet is None)
-        self._ledger = self._preparation.ledger
+        self._release = release
+        self._budget_hook = release.budget_hook
+        self._builder = SetupBuilder(plan, held, release.setup, warn, is_real_node=fleet is None)
 
     @property
     def attendance(self) -> Attendance:
@@ -85,7 +84,11 @@ class Staging:
 
     def start(self, transport: Transport, resumption: Resumption) -> RoundRunner:
         """A node's `transport` is among the members that `resumption` names."""
-        plan, done, transport = self._plan, resumption.round, self._gated(transport)
+        plan, done, transport = (
+            self._plan,
+            resumption.round,
+            self._release.wrap_transport(transport),
+        )
         self._archive.promise(resumption.term, done)
         is_current = resumption.view is None or self._name in resumption.holders
         saved = self._archive.open(done) if is_current else None
@@ -100,18 +103,21 @@ class Staging:
             self._method.require_change_of_view()
         if not is_current:
             saved = self._archive.open_last_before(attendance)
-        if self._ledger is not None:
+        if self._budget_hook is not None:
             is_member = self._name in attendance.members
             last_round = done if is_member else attendance.last_round_of(self._name) or 0
             # The simulator has one ledger for all its devices, which its checkpoint vouches for.
             last_round = 0 if self._fleet else min(last_round, done)
-            require_whole_ledger(self._ledger, plan.run, saved, self._name, last_round)
+            self._budget_hook.require_whole_ledger(saved, self._name, last_round)
 
-        self._founding = founding or Founding(graph.digest())
+        self._founding = founding or SharedMetadata(graph.digest())
         self._prepare(transport, self._founding, graph.names)
         self._archive.require_same_inputs(self._everyone, saved)
         stage = self._stage(
-            graph, self._gated(self._fleet.transport(graph, now)) if self._fleet else transport
+            graph,
+            self._release.wrap_transport(self._fleet.transport(graph, now))
+            if self._fleet
+            else transport,
         )
         if len(graph) < len(plan.graph) and not stage.setup.rows.validating_mass:
             raise NoValidationRows(done)
@@ -134,24 +140,31 @@ class Staging:
         self._limit_rounds(runner)
         return runner
 
-    def _gated(self, transport: Transport) -> Transport:
-        return transport if self._ledger is None else PrivateTransport(transport, self._ledger)
-
     def _limit_rounds(self, runner: RoundRunner) -> None:
-        if self._ledger is not None:
-            limit_rounds(runner, self.attendance, self._warn)
+        if self._budget_hook is None:
+            return
+        with runner.off_the_clock():
+            warning = self._budget_hook.limit_rounds(
+                setup=runner.stage.setup,
+                transport=runner.stage.transport,
+                graph_digest=self.attendance.graph,
+                views=self.attendance.views,
+                done=runner.done,
+                draws=runner.draws,
+            )
+        if warning:
+            self._warn(warning)
 
-    def privacy_spent(self, transport: Transport, folder: RunFolder) -> dict[str, Any] | None:
-        """The most at any site. Each site also gets a statement of its own."""
-        if not (privacy := self._plan.run.privacy):
+    def report_spending(self, transport: Transport, folder: RunFolder) -> dict[str, Any] | None:
+        if self._budget_hook is None:
             return None
-        spent = account_for_privacy(self._everyone.curators, transport, folder)
-        # A real site that is absent cannot say, and may have spent more than the members.
-        is_unknown = not self._fleet and len(self.attendance.members) < len(self._plan.everyone)
-        return {"epsilon": privacy.epsilon, "delta": privacy.delta} if is_unknown else spent
+        is_complete = bool(self._fleet) or len(self.attendance.members) >= len(self._plan.everyone)
+        return self._budget_hook.report_spending(transport, folder, is_complete)
 
-    def _prepare(self, transport: Transport, founding: Founding, founders: Sequence[str]) -> None:
-        self._everyone = everyone = self._preparation.agree(transport, founding, founders)
+    def _prepare(
+        self, transport: Transport, founding: SharedMetadata, founders: Sequence[str]
+    ) -> None:
+        self._everyone = everyone = self._builder.build(transport, founding, founders)
         self._work = relative_work(everyone, self._plan.graph.fleet)
         counts = everyone.masses * everyone.without_small_splits().val.counts
         self._validators = {
@@ -159,7 +172,7 @@ class Staging:
         }
 
     def _first_simulated_view(
-        self, transport: Transport, saved: Snapshot | None, founding: Founding | None
+        self, transport: Transport, saved: Snapshot | None, founding: SharedMetadata | None
     ) -> tuple[View, float]:
         assert self._fleet
         roster = self._plan.graph.names
@@ -175,7 +188,7 @@ class Staging:
 
     def _recall(
         self, saved: Snapshot | None, transport: Transport
-    ) -> tuple[Attendance, Founding | None]:
+    ) -> tuple[Attendance, SharedMetadata | None]:
         """Take both from any member that holds the checkpoint. Round 0 has no founding yet."""
         settings = self._plan.shared_settings()
         own_record = None
@@ -189,7 +202,7 @@ class Staging:
         record = agreed.record
         require_same(record.settings, f"at {record.site}", settings, f"at {self._name}")
         past = Snapshot(record.stored_parts)
-        return Attendance.of(past, self._plan.first_roster), Founding.from_snapshot(past)
+        return Attendance.of(past, self._plan.first_roster), SharedMetadata.from_snapshot(past)
 
     def _kept_while_empty(self, attendance: Attendance) -> View:
         """Whose models a run without members shows."""
@@ -200,7 +213,7 @@ class Staging:
     def _stage(self, graph: Graph, transport: Transport) -> Stage:
         setup = self._everyone.among(graph.names) if self._fleet else self._everyone
         numbers = np.array([self._number_of[name] for name in graph.names])
-        return Stage(setup, graph, transport, numbers, self._work)
+        return Stage(setup, graph, transport, self._release, numbers, self._work)
 
     def is_epoch_over(self, done: int) -> bool:
         """For a node: whether the run file plans other members from here on."""
@@ -221,24 +234,25 @@ class Staging:
             runner.wait_until(now)
         else:
             graph = self._plan.graph.among(view)
-            stage = self._stage(graph, self._gated(self._fleet.transport(graph, now)))
+            stage = self._stage(
+                graph, self._release.wrap_transport(self._fleet.transport(graph, now))
+            )
             self._regrouping.in_process(runner, stage, view)
             self._limit_rounds(runner)
         return True
 
     def save_into(self, snapshot: Snapshot, own: Point) -> None:
-        if self._ledger is not None:
-            self._ledger.sync()
-            snapshot.put("releases", len(self._ledger))
+        if self._budget_hook is not None:
+            self._budget_hook.save_into(snapshot)
         snapshot.put("founding", self._founding)
         self._regrouping.save_into(snapshot, own if self._fleet and self._plan.is_elastic else None)
 
     def own_accuracies(self, runner: RoundRunner) -> dict[str, float]:
         """Of the simulator's devices, also of those that have left.
 
-        They are exact, and go into a shared file, so a private run has none.
+        They are exact, and go into a shared file, so the release policy may forbid them.
         """
-        if not self._fleet or self._plan.run.privacy:
+        if not self._fleet or not self._release.shares_exact_scores:
             return {}
         absent = own_accuracies(self._everyone, *self._regrouping.absent_models)
         return absent | own_accuracies(self._everyone, runner.stage.held_names, runner.point)

@@ -13,11 +13,14 @@ import numpy as np
 from private import Logistic
 from torch import nn
 
-from dsbo_node.data.tables import noised_levels, source
-from dsbo_node.engine import engine, rounds
-from dsbo_node.engine.comm.private_transport import PrivateTransport
-from dsbo_node.engine.start import loading, setup
-from dsbo_node.privacy.curator import Curator
+from dsbo_node.data.tables.exact_agreement import ExactAgreement
+from dsbo_node.engine.release.exact import ExactReleasePolicy, ExactSetupRelease
+from dsbo_node.privacy.budget import PrivacyBudget
+from dsbo_node.privacy.policy import PrivateReleasePolicy
+from dsbo_node.privacy.setup import release, table_levels
+from dsbo_node.privacy.setup.release import PrivateSetupRelease
+from dsbo_node.privacy.setup.table_agreement import PrivateTableRelease
+from dsbo_node.privacy.transport import PrivateTransport
 from dsbo_node.summaries.rows import NoisedRowCounts
 
 
@@ -30,11 +33,11 @@ def mlp(features, outputs):
 
 
 def _tape():
-    ask, numbers = Curator.ask, count()
+    try_spend, numbers = PrivacyBudget.try_spend, count()
 
-    def taped_ask(self, *query, **about):
-        secret = ask(self, *query, **about)
-        noised = secret.noised
+    def taped_try_spend(self, *query, **about):
+        source = try_spend(self, *query, **about)
+        noised = source.add_noise
 
         def taped_noised(values, *noise):
             file = Path(os.environ["TAPE"], f"{self.site}-{next(numbers)}.npy")
@@ -42,33 +45,36 @@ def _tape():
                 np.save(file, noised(values, *noise))
             return np.load(file)
 
-        secret.noised = taped_noised
-        return secret
+        source.add_noise = taped_noised
+        return source
 
-    Curator.ask = taped_ask
+    PrivacyBudget.try_spend = taped_try_spend
     secrets.randbits = lambda bits: 1  # it tells two tries at a run apart, and reads no rows
 
 
-def _without_noise(exact, curator):
+def _without_noise(exact, budget):
     return NoisedRowCounts(exact.agents, exact.train, exact.val, exact.holdout, exact.by_class)
 
 
 def _take_out(protection):
-    oracle, gather = setup.Setup.oracle, engine.gather_traffic
     PrivateTransport._prepare_to_send = lambda self, disclosures: None
     owner, name, replacement = {
-        "gradients": (setup.Setup, "oracle", lambda self: oracle(self, exact=True)),
-        "scores": (rounds, "PrivateEvaluator", lambda *given: rounds.ExactEvaluator(*given[:3])),
-        "tables": (source, "PrivateAgreement", lambda *given: source.Agreement(*given[:-1])),
-        "threshold": (noised_levels, "NormalDist", lambda: SimpleNamespace(inv_cdf=lambda p: 99)),
-        "classes": (loading, "_noised", _without_noise),
+        "gradients": (PrivateReleasePolicy, "build_oracle", ExactReleasePolicy.build_oracle),
+        "scores": (PrivateReleasePolicy, "build_evaluator", ExactReleasePolicy.build_evaluator),
+        "tables": (
+            PrivateTableRelease,
+            "build_agreement",
+            lambda self, inputs: ExactAgreement(inputs),
+        ),
+        "threshold": (table_levels, "NormalDist", lambda: SimpleNamespace(inv_cdf=lambda p: 99)),
+        "classes": (release, "release_row_counts", _without_noise),
         "histograms": (
-            Curator,
-            "sampled_histogram",
+            PrivacyBudget,
+            "release_sampled_histogram",
             lambda self, bins, size: (np.bincount(bins, minlength=size).astype(float), 1.0),
         ),
-        "init": (setup, "blanked", lambda data: data),
-        "times": (engine, "gather_traffic", lambda *given: gather(*given[:3], True)),
+        "init": (PrivateSetupRelease, "prepare_for_init", ExactSetupRelease.prepare_for_init),
+        "times": (PrivateReleasePolicy, "may_send_times", ExactReleasePolicy.may_send_times),
     }[protection]
     setattr(owner, name, replacement)
 

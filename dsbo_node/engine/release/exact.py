@@ -1,0 +1,97 @@
+"""The exact release policy adds no noise. Only the rule for small numbers protects a row."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from dsbo_node import doubts
+from dsbo_node.data.rows import Agent, SourcedData, SplitContents
+from dsbo_node.data.small_numbers import MIN_ROWS
+from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.evaluation.averaging import ModelAverager
+from dsbo_node.engine.evaluation.evaluator import ExactEvaluator
+from dsbo_node.engine.start.oracles import build_exact_oracle, build_priors
+from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.start.shared_metadata import SharedMetadata
+from dsbo_node.engine.start.split_overlap import require_different_rows
+from dsbo_node.history import Metrics
+from dsbo_node.problems.exact_oracle import ExactOracle
+from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.summaries.base import Merge, join_all
+from dsbo_node.summaries.rows import RowCounts
+
+if TYPE_CHECKING:
+    from dsbo_node.data.tables.agreement import TableRelease
+
+
+class ExactSetupRelease:
+    """This `SetupRelease` sends exact statistics of enough rows. It has no accounts to keep."""
+
+    min_rows = MIN_ROWS
+
+    def reset(self) -> None:
+        pass
+
+    def for_tables(self) -> "TableRelease":
+        from dsbo_node.data.tables.exact_agreement import ExactTableRelease  # It imports Arrow.
+
+        return ExactTableRelease()
+
+    def check_loaded_rows(self, data: SourcedData, agent: Agent) -> None:
+        require_different_rows(data, agent, allows_placeholders=True)
+
+    def record_rows(self, sites: Iterable[tuple[str, SplitContents]]) -> None:
+        pass
+
+    def record_agreement(self, *values: object) -> None:
+        pass
+
+    def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: Merge) -> RowCounts:
+        return merge(join_all(own.values()))
+
+    def prepare_for_init(self, data: SourcedData) -> SourcedData:
+        return data
+
+    def finish(
+        self,
+        setup: Setup,
+        metadata: SharedMetadata,
+        first_members: Collection[str],
+        transport: Transport,
+    ) -> None:
+        pass
+
+
+class ExactReleasePolicy:
+    """This `ReleasePolicy` sends gradients, scores and times as they are, without any limit."""
+
+    setup = ExactSetupRelease()
+    budget_hook = None
+    allows_guard = True
+    shares_exact_scores = True
+
+    def wrap_transport(self, transport: Transport) -> Transport:
+        return transport
+
+    def may_send_times(self, transport: Transport) -> bool:
+        return True
+
+    def build_oracle(self, setup: Setup) -> ExactOracle:
+        return build_exact_oracle(setup, build_priors(setup))
+
+    def find_known_scales(self, setup: Setup) -> None:
+        return None
+
+    def build_evaluator(
+        self, setup: Setup, averager: ModelAverager, transport: Transport
+    ) -> ExactEvaluator:
+        return ExactEvaluator(setup, averager, transport)
+
+    def compute_noise_margin(self, name: str, metrics: Metrics) -> float:
+        return 0.0
+
+    def explain_undefined_metric(self, name: str) -> RunWarning:
+        message = f"{name} is left out where it is not a finite number, as 0 / 0 is not"
+        return RunWarning(WarningKind.UNDEFINED_METRIC, message)
+
+    def explain_trivial_scores(self, metrics: Metrics, could_weigh_classes: bool) -> str | None:
+        return doubts.no_better_than_trivial(metrics, could_weigh_classes)

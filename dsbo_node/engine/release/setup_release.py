@@ -1,0 +1,60 @@
+"""This module defines the part of a release policy that acts before round 1."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Protocol
+
+from dsbo_node.data.rows import Agent, SourcedData, SplitContents
+from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.start.shared_metadata import SharedMetadata
+from dsbo_node.summaries.base import Merge
+from dsbo_node.summaries.rows import RowCounts
+
+if TYPE_CHECKING:  # The tables import Arrow, which only a run with a table needs.
+    from dsbo_node.data.tables.agreement import TableRelease
+
+
+class SetupRelease(Protocol):
+    """This releases the statistics that sites need in order to set a run up together.
+
+    The methods stand in the order of their first call. To add a statistic, give `SharedMetadata` a
+    field for it, and agree on it in a new method here. A statistic of a table's raw columns belongs
+    to the `TableRelease` instead.
+    """
+
+    @property
+    def min_rows(self) -> int:
+        """This is the fewest rows of which a real node may send a statistic."""
+
+    def reset(self) -> None:
+        """Forget all that was recorded and agreed, because the rows are being read afresh."""
+
+    def for_tables(self) -> "TableRelease":
+        """Return the part that releases a table's columns, levels and moments."""
+
+    def check_loaded_rows(self, data: SourcedData, agent: Agent) -> None:
+        """Refuse rows from a problem's own `load` that the run cannot use."""
+
+    def record_rows(self, sites: Iterable[tuple[str, SplitContents]]) -> None:
+        """Take note of each held site's rows, before any statistic of them is released.
+
+        `sites` is lazy, so a policy that keeps no record costs nothing.
+        """
+
+    def record_agreement(self, *values: object) -> None:
+        """Take note of agreed values that shape the rows or the losses from here on."""
+
+    def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: Merge) -> RowCounts:
+        """Return the counts of all first members, given the exact ones of those that are held."""
+
+    def prepare_for_init(self, data: SourcedData) -> SourcedData:
+        """Return what a problem's `init` may see of the rows, since its variables will be sent."""
+
+    def finish(
+        self,
+        setup: Setup,
+        metadata: SharedMetadata,
+        first_members: Collection[str],
+        transport: Transport,
+    ) -> None:
+        """Check the finished set-up, and add to `metadata` what needs the problem's variables."""

@@ -1,0 +1,110 @@
+"""A result describes its model's inputs, so that the model can be rebuilt without any rows."""
+
+from collections.abc import Sequence
+from typing import Any, NotRequired, TypedDict
+
+import torch
+
+from dsbo_node.config.run import Run
+from dsbo_node.data.rows import BatchForm, Data, Origin, Rows, SourcedData
+from dsbo_node.data.tensor_bytes import checksum
+from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.summaries.rows import RowCounts
+
+
+class InputSpec(TypedDict):
+    """This describes the rows that a model takes. Results and checkpoints store it as JSON.
+
+    The optional keys stand only where they apply.
+
+    Attributes:
+        classes: The names of the classes.
+        classifies: Whether the targets are classes, with or without names.
+        features: The names of the features.
+        tensors: The dtype, and then the shape, of each part of a row.
+        divisor: What the stored features were divided by.
+        schema: A table's preprocessing.
+        sources: The names of the sources.
+        class_counts: The number of training rows of each class.
+        held_out: The seed and the counts that decide which rows are held out.
+        keys: The keys of a batch that is a dict.
+        dataset: Whether `load` gave Datasets.
+        sparse: The positions of the sparse parts of a row.
+        base: The result of `compute_base_checksum`.
+    """
+
+    classes: Sequence[str] | None
+    classifies: bool
+    features: Sequence[str] | None
+    tensors: list[list[Any]]
+    divisor: float
+    schema: dict[str, Any] | None
+    sources: NotRequired[Sequence[str]]
+    class_counts: NotRequired[Sequence[int]]
+    held_out: NotRequired[list[int]]
+    keys: NotRequired[Sequence[str]]
+    dataset: NotRequired[bool]
+    sparse: NotRequired[list[int]]
+    base: NotRequired[int]
+
+
+def compute_base_checksum(of_inputs: int | None, *layouts: VariableLayout) -> int | None:
+    """Return a checksum of all that is pretrained, and so is not in a result.
+
+    `of_inputs` is the checksum of a network that has prepared the features, if one has.
+    """
+    frozen = [tensor for layout in layouts for tensor in layout.pretrained()]
+    return checksum(frozen, of_inputs or 0) if frozen else of_inputs
+
+
+def describe_inputs(
+    data: SourcedData, example: Rows, run: Run, *layouts: VariableLayout
+) -> InputSpec:
+    """Describe one agent's rows. The result is the same at every agent."""
+    origin = data.origin
+    spec = InputSpec(
+        classes=data.classes,
+        classifies=bool(data.classes) or not example[-1].is_floating_point(),
+        features=data.features,
+        tensors=[[str(part.dtype).removeprefix("torch."), *part.shape[1:]] for part in example],
+        divisor=origin.divisor,
+        schema=origin.schema,
+    )
+    if run.problem.needs_trusted_rows:
+        spec["sources"] = origin.sources
+        spec["class_counts"] = origin.row_counts.by_class
+    if origin.row_counts.holdout:
+        spec["held_out"] = [run.seed, origin.row_counts.train, origin.row_counts.holdout]
+    if origin.form.keys:
+        spec["keys"] = origin.form.keys
+    if origin.lazy and origin.as_given:
+        spec["dataset"] = True
+    if sparse := [position for position, tensor in enumerate(example) if tensor.is_sparse]:
+        spec["sparse"] = sparse
+    base = compute_base_checksum(origin.base, *layouts)
+    if base is not None:
+        spec["base"] = base
+    return spec
+
+
+def make_blank_data(spec: InputSpec) -> Data:
+    """Return two rows of zeros like the run's, for `init` where the real ones are not at hand."""
+    tensors = []
+    for position, (dtype, *shape) in enumerate(spec["tensors"]):
+        zeros = torch.zeros(2, *shape, dtype=getattr(torch, dtype))
+        tensors.append(zeros.to_sparse() if position in spec.get("sparse", ()) else zeros)
+    form = BatchForm(tuple(spec.get("keys", ())))
+    split = form.batch(tuple(tensors))
+    if spec.get("dataset"):
+        split = [form.batch(row) for row in zip(*tensors, strict=True)]
+
+    classes = tuple(spec["classes"] or ())
+    features = tuple(spec["features"] or ())
+    by_class = spec.get("class_counts", [1] * len(classes))
+    origin = Origin(
+        unchecked={},
+        schema=spec["schema"],
+        row_counts=RowCounts(agents=1, train=2, val=2, by_class=tuple(by_class)),
+        sources=tuple(spec.get("sources", ())),
+    )
+    return SourcedData(split, split, split, classes or None, features or None, origin)

@@ -1,0 +1,121 @@
+"""This module builds the part of a set-up that needs no other site: variables and shards."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from dsbo_node.config.run import Run
+from dsbo_node.data.hashing import Purpose
+from dsbo_node.data.partition import Split
+from dsbo_node.data.rows import Agent, Data, SourcedData, for_init, no_rows, with_origin
+from dsbo_node.data.seeding import seed_torch
+from dsbo_node.data.shards import Shards
+from dsbo_node.engine.evaluation.batch_norm import BatchNorms
+from dsbo_node.engine.release.setup_release import SetupRelease
+from dsbo_node.engine.start.input_spec import describe_inputs
+from dsbo_node.engine.start.setup import Point, Setup, measure_splits
+from dsbo_node.errors import SettingError
+from dsbo_node.limits import require_variables_fit
+from dsbo_node.problems.attributes import OwnAttributes
+from dsbo_node.problems.batched_call import BatchedCall
+from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.problem import Problem, Variables
+from dsbo_node.problems.user_code import user_code
+from dsbo_node.run_warnings import Warn
+
+
+def build_local_setup(
+    *,
+    run: Run,
+    problem: Problem,
+    agents: Sequence[Agent],
+    data: Sequence[Data],
+    release: SetupRelease,
+    min_rows: int,
+    warn: Warn,
+) -> Setup:
+    """Return the set-up that these agents would have if there were no others."""
+    sites = [with_origin(each) for each in data]
+    origins = [site.origin for site in sites]
+    numbers = [agent.index for agent in agents]
+    x, y, start = _initialize_variables(run, problem, sites, release)
+
+    train = _build_shards(sites, "train", numbers, run.seed)
+    val = _build_shards(sites, "val", numbers, run.seed)
+    test = _build_shards(sites, "test", numbers, run.seed)
+    holdout = _build_shards(sites, "holdout", numbers, run.seed)
+    masses = np.array([run.site_weights.get(agent.name, 1.0) for agent in agents], dtype=float)
+    if run.weighs_by_rows:
+        masses = masses * train.counts
+    totals, extremes = measure_splits(train, val, test, holdout, masses, min_rows)
+    return Setup(
+        run=run,
+        problem=problem,
+        agents=agents,
+        x=x,
+        y=y,
+        start=start,
+        train=train,
+        val=val,
+        test=test,
+        holdout=holdout,
+        masses=masses,
+        rows=totals,
+        extremes=extremes,
+        origins=origins,
+        call=BatchedCall(x, y, numbers, run.seed, warn, origins[0].form),
+        description=describe_inputs(sites[0], train.example, run, x, y),
+        batch_norms=BatchNorms(x, y),
+        min_rows=min_rows,
+    )
+
+
+def _build_shards(
+    sites: Sequence[SourcedData], split: Split, numbers: list[int], seed: int
+) -> Shards:
+    rows = [getattr(site, split) or no_rows(site.val) for site in sites]
+    lazy = [site.origin.lazy for site in sites if site.origin.lazy]
+    loaders = [each.loaders[split] for each in lazy]
+    example = lazy[0].example if lazy else ()
+    purpose = Purpose.TRAIN if split == "train" else Purpose.VAL
+    return Shards(rows, numbers, seed, purpose, loaders, example)
+
+
+def _initialize_variables(
+    run: Run, problem: Problem, sites: Sequence[SourcedData], release: SetupRelease
+) -> tuple[VariableLayout, VariableLayout, Point]:
+    """Call the problem's `init` for each agent, and return the layouts of x and y and the start."""
+    attributes = OwnAttributes(problem)
+
+    def call_init(site: SourcedData) -> tuple[Variables, Variables]:
+        seed_torch(run.seed, run.device)
+        with user_code():
+            variables = problem.init(for_init(release.prepare_for_init(site)))
+        if not isinstance(variables, tuple | list) or len(variables) != 2:
+            raise SettingError("problem", "`init` must return two things, x and y")
+        attributes.require_unchanged("init")
+        return variables
+
+    first_x, first_y = call_init(sites[0])
+    most_rows = max(len(site.train[0]) for site in sites)
+    x = VariableLayout("x", first_x, most_rows, run.device)
+    y = VariableLayout("y", first_y, 0, run.device)
+    if x.parameter_ids() & y.parameter_ids():
+        raise SettingError(
+            "problem",
+            "`init` put one trainable module or parameter into both x and y; "
+            "give it to one of them, since both losses get both",
+        )
+    require_variables_fit(x.size + y.size, len(sites), "problem")
+
+    x_starts = [x.start(first_x)]
+    y_starts = [y.start(first_y)]
+    for site in sites[1:]:
+        own_x, own_y = call_init(site)
+        x_starts.append(x.start(own_x))
+        y_starts.append(y.start(own_y))
+    start = Point(torch.stack(x_starts), torch.stack(y_starts))
+    x.lend_start(start.x[0])
+    y.lend_start(start.y[0])
+    return x, y, start

@@ -1,0 +1,71 @@
+"""These functions build an oracle, and the parts that every oracle needs, from a set-up."""
+
+from dsbo_node.data.small_numbers import NO_MINIMUM, refusal_without_validation_rows
+from dsbo_node.engine.start.setup import Setup
+from dsbo_node.errors import SettingError
+from dsbo_node.limits import require_batch_fits
+from dsbo_node.problems.exact_oracle import ExactOracle
+from dsbo_node.problems.oracle import ObjectiveWeights
+from dsbo_node.problems.priors import Priors
+from dsbo_node.problems.supervised import Supervised
+
+
+def build_exact_oracle(setup: Setup, priors: Priors | None) -> ExactOracle:
+    """Return an oracle without noise. To train, ask the `ReleasePolicy` for an oracle instead."""
+    weights = compute_objective_weights(setup)
+    return ExactOracle(
+        problem=setup.problem,
+        call=setup.call,
+        val=setup.without_small_splits().val.filled_from(setup.train),
+        train=setup.train,
+        batch_rows=setup.run.algorithm.batch_rows,
+        weights=weights,
+        priors=priors,
+    )
+
+
+def build_priors(setup: Setup) -> Priors | None:
+    """Return the priors on x, if the problem has any."""
+    if isinstance(setup.problem, Supervised) and setup.problem.priors:
+        return Priors(setup.problem.priors, setup.x)
+    return None
+
+
+def compute_objective_weights(setup: Setup) -> ObjectiveWeights:
+    """Return how much each agent's f and g count, or refuse rows that cannot be trained on."""
+    _require_usable_batches(setup)
+    _require_validation_rows(setup)
+    totals = setup.rows
+    upper = None
+    if not setup.extremes.all_validate:
+        # Those with validation rows make up for the others, so that f keeps its size.
+        validates = setup.without_small_splits().val.counts > 0
+        upper = setup.start.x.new_tensor(totals.mass / totals.validating_mass * validates)
+    if not (setup.run.weighs_by_rows or setup.run.site_weights):
+        return ObjectiveWeights(upper=upper)
+    return ObjectiveWeights(
+        agents=setup.start.x.new_tensor(setup.weights),
+        heaviest=setup.extremes.most_mass * (totals.agents / totals.mass),
+        upper=upper,
+    )
+
+
+def _require_usable_batches(setup: Setup) -> None:
+    sizes = setup.run.algorithm.batch_rows
+    most_train_rows = setup.extremes.most_train_rows
+    for key, size, most_rows in (
+        ("batch_size", sizes["train"], most_train_rows),
+        ("val_batch_size", sizes["val"], max(most_train_rows, setup.rows.val)),
+    ):
+        if setup.train.is_lazy and not size:
+            raise SettingError(f"algorithm.{key}", "rows that load lazily need one; give a number")
+        require_batch_fits(key, size or 1, most_rows, len(setup.agents), setup.train.row_size)
+
+
+def _require_validation_rows(setup: Setup) -> None:
+    if not setup.rows.val and setup.min_rows > NO_MINIMUM:
+        raise refusal_without_validation_rows()
+    if not setup.rows.val:
+        raise SettingError("data", "no agent has validation rows; give some to at least one")
+    if not setup.rows.validating_mass:
+        raise SettingError("weighting", "all nodes with validation rows have 0; raise one")

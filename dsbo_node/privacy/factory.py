@@ -1,0 +1,23 @@
+"""This is the one place that decides whether a site's releases are exact or private."""
+
+from pathlib import Path
+
+from dsbo_node.engine.release.exact import ExactReleasePolicy
+from dsbo_node.engine.release.policy import ReleasePolicy
+from dsbo_node.plan import Plan
+
+
+def choose_release_policy(plan: Plan, ledger_path: Path | None) -> ReleasePolicy:
+    """Return the policy that the run file asks for. One policy serves one process's set-up.
+
+    Args:
+        plan: The run.
+        ledger_path: Where a private run keeps its ledger. Give None only for a trial from which
+            nothing is sent or stored, since what it spends is then forgotten.
+    """
+    if plan.run.privacy is None:
+        return ExactReleasePolicy()
+    # An exact run need not load any of the private code.
+    from dsbo_node.privacy.policy import PrivateReleasePolicy
+
+    return PrivateReleasePolicy(plan, plan.run.privacy, ledger_path)

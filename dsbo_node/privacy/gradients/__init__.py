@@ -1,0 +1,1 @@
+"""These modules release the gradients of each step: `oracle` adds noise to clipped sums."""

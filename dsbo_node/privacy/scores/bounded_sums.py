@@ -1,0 +1,128 @@
+"""Under `privacy`, a model is scored by sums to which each row adds a vector of at most length 1.
+
+The sums that this module gives are still exact. `evaluator` adds the noise.
+"""
+
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from dsbo_node.data.partition import Split
+from dsbo_node.data.rows import Rows
+from dsbo_node.engine.evaluation.class_scores import compute_margins, count_classes, predict_classes
+from dsbo_node.engine.evaluation.scorer import Scorer
+from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.privacy.gradients.per_row import apply_to_each_row
+from dsbo_node.problems.oracle import scalar
+from dsbo_node.problems.problem import Named, defines
+from dsbo_node.problems.supervised import Supervised
+from dsbo_node.summaries.noised_scores import LARGEST_LOSS, LARGEST_TARGET
+
+# The histogram for an AUC has so many bins for each class, between plus and minus this margin.
+BINS = 24
+WIDEST_MARGIN = 6.0
+
+
+class Statistic(IntEnum):
+    """A statistic is one of the sums over a split's rows.
+
+    A query lists its sums in this order, and they get their noise in it. So a change of the order
+    is a change of the privacy mechanism.
+    """
+
+    CLASS_OUTCOMES = auto()  # These count the correct rows of each class, and then the wrong ones.
+    SQUARED_ERRORS = auto()
+    LOSSES = auto()
+    SCORE_HISTOGRAM = auto()  # This has the first class's bins, and then the second's.
+    CORRECT_MINUS_WRONG = auto()
+    ROWS = auto()  # This count is public, and gets no noise.
+    SQUARED_TARGETS = auto()
+    TARGETS = auto()
+
+
+@dataclass
+class BoundedSums:
+    """These are one agent's exact sums over one split. They must not leave the site."""
+
+    totals: dict[Statistic, NDArray[Any]] = field(default_factory=dict)
+
+    def add(self, statistic: Statistic, values: NDArray[Any]) -> None:
+        if statistic in self.totals:
+            values = self.totals[statistic] + values
+        self.totals[statistic] = values
+
+
+def sum_bounded_scores(
+    setup: Setup, scorer: Scorer, point: Point, split: Split
+) -> list[BoundedSums]:
+    """Return each held agent's sums. The model sees one row at a time, so rows cannot interact."""
+
+    def measure(x: Any, y: Any, rows: Rows) -> Named:
+        return apply_to_each_row(partial(_measure_row, setup, split, x, y), rows)
+
+    sums = [BoundedSums() for _ in setup.agents]
+    for block, results in scorer.apply(measure, point, split):
+        for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
+            own = {name: values[offset].double().nan_to_num() for name, values in results.items()}
+            for statistic, by_row in _bound_rows(own, setup.description["classifies"]).items():
+                sums[held].add(statistic, by_row.sum(0).reshape(-1).numpy(force=True))
+            sums[held].add(Statistic.ROWS, np.array([block.rows.shape[1]]))
+    return sums
+
+
+def _measure_row(setup: Setup, split: Split, x: Any, y: Any, row: Rows) -> Named:
+    problem, form = setup.problem, setup.call.form
+    found = {"targets": row[-1].flatten()}
+    if defines(problem, "predict"):
+        found["outputs"] = problem.predict(x, y, form.features(row)).flatten()
+    if split != "test":
+        compute_loss = problem.row_losses if isinstance(problem, Supervised) else problem.upper
+        found["loss"] = scalar(compute_loss(x, y, form.batch(row)), "upper")
+    return found
+
+
+def _bound_rows(measured: Named, classifies: bool) -> dict[Statistic, Tensor]:
+    """Return what each row adds to each statistic. Rows with several targets add only a loss."""
+    bounded = {}
+    if "loss" in measured:
+        bounded[Statistic.LOSSES] = _clip_and_centre(measured["loss"], LARGEST_LOSS)
+    if "outputs" in measured and measured["targets"].shape[1] == 1:
+        bound = _bound_classification if classifies else _bound_regression
+        bounded |= bound(measured["outputs"], measured["targets"][:, 0])
+    return bounded
+
+
+def _bound_regression(outputs: Tensor, targets: Tensor) -> dict[Statistic, Tensor]:
+    squared_errors = (outputs[:, 0] - targets).square()
+    return {
+        Statistic.SQUARED_ERRORS: _clip_and_centre(squared_errors, LARGEST_TARGET**2),
+        Statistic.TARGETS: (targets / LARGEST_TARGET).clamp(-1, 1),
+        Statistic.SQUARED_TARGETS: _clip_and_centre(targets.square(), LARGEST_TARGET**2),
+    }
+
+
+def _bound_classification(outputs: Tensor, targets: Tensor) -> dict[Statistic, Tensor]:
+    classes = count_classes(outputs)
+    labels = targets.clamp(0, classes - 1).long()
+    is_correct = predict_classes(outputs) == labels
+    outcomes = labels.where(is_correct, labels + classes)
+    bounded = {
+        Statistic.CORRECT_MINUS_WRONG: 2 * is_correct.double() - 1,
+        Statistic.CLASS_OUTCOMES: one_hot(outcomes, 2 * classes).double(),
+    }
+    if classes == 2:
+        position = (compute_margins(outputs) / WIDEST_MARGIN + 1) * BINS / 2
+        bins = position.clamp(0, BINS - 1).long()
+        bounded[Statistic.SCORE_HISTOGRAM] = one_hot(bins + BINS * labels, 2 * BINS).double()
+    return bounded
+
+
+def _clip_and_centre(values: Tensor, largest: float) -> Tensor:
+    """Map the range from 0 to `largest` onto −1 to 1, which halves the noise that it needs."""
+    return 2 * (values / largest).clamp(0, 1) - 1

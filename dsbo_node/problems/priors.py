@@ -1,0 +1,38 @@
+"""Priors keep parts of x sensible where a few validation rows cannot.
+
+A prior is no part of f. So it also acts at sites without validation rows, and `val_loss` stays the
+plain loss.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dsbo_node.problems.layout import VariableLayout
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A variable with a prior also descends ½ pull ‖x − its start‖² + likelihood × g(x, z).
+
+    The second term needs autograd, since closed forms give only the sum of the gradients in x.
+    """
+
+    pull: float = 0.0
+    likelihood: float = 0.0
+
+
+class Priors:
+    """These are the priors of all x's variables, with one value for each entry of the flat x."""
+
+    def __init__(self, by_variable: Mapping[str, Prior], x: VariableLayout) -> None:
+        none = Prior()
+        self._start = x.start(x.variables)
+        self._pull = x.each_entry(lambda entry: by_variable.get(entry.name, none).pull)
+        self.likelihood = x.each_entry(lambda entry: by_variable.get(entry.name, none).likelihood)
+
+    def add_pull(self, in_x: Tensor, x: Tensor) -> Tensor:
+        """Return the gradient `in_x` plus that of the pull towards the start."""
+        return torch.addcmul(in_x, x - self._start, self._pull)
