@@ -36,7 +36,7 @@ def recovery() -> None:
 
 def overheads() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        certs.issue(CONFIGS / "paper-mnist.yaml", Path(folder), [], days=1)
+        certs.issue_certificates(CONFIGS / "paper-mnist.yaml", Path(folder), [], days=1)
         variants = [{"checkpoint_every": 10**9}, {}, {"tls.path": folder}, {"checkpoint_every": 5}]
         times = [
             [

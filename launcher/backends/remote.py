@@ -1,104 +1,106 @@
-"""What SSH and Slurm share: check every host, give out addresses, and set up TLS."""
+"""The start-up that SSH and Slurm share: set up TLS, check every host, and give out addresses."""
 
 import queue
 import shutil
 import time
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
 from dsbo_node.config.addresses import join_address
 from dsbo_node.errors import InputError, some
-from dsbo_node.messages import (
-    Hello,
-    HostLost,
-    Message,
-    PrepareRun,
-    ProbeHost,
-    ProbeResult,
-)
+from dsbo_node.messages import Hello, HostLost, Message, PrepareRun, ProbeHost, ProbeResult
 from dsbo_node.plan import Plan
-from launcher.backends.host_pipe import HostPipe
-from launcher.backends.local import Backend
+from launcher.backends.base import Backend
+from launcher.backends.host_connection import HostConnection
 from launcher.provisioning.certificates import ensure_tls
 from launcher.provisioning.node_files import data_paths
 
-ANSWER_DEADLINE = 180.0  # seconds; a cold import of torch over NFS is slow
+PROBE_TIMEOUT = 180.0  # This is in seconds. A cold import of torch over NFS is slow.
 # Python exits with 1 if it lacks a module, and with 2 if it is too old for an option. A shell exits
 # with 126 or 127 if it cannot run a program. ssh's own failures give 255.
 _CANNOT_START_PYTHON = (1, 2, 126, 127)
 
 
 class RemoteBackend(Backend):
-    """Starts no node until every host has answered that it can run its own."""
+    """Runs nodes on other machines, and starts none until every host can run its own.
+
+    Attributes:
+        program: The program on this machine through which the hosts are reached.
+    """
 
     program: str
-    closing_patience = 5.0
+    close_timeout = 5.0
 
-    def place(self) -> dict[str, list[str]]:
-        """The nodes of each host."""
-        raise NotImplementedError
+    @abstractmethod
+    def place_nodes(self) -> dict[str, list[str]]:
+        """Decide where the nodes run, and return their names for each host."""
 
-    def command(self, host: str, nodes: Sequence[str]) -> list[str]:
-        """Runs a host process there."""
-        raise NotImplementedError
+    @abstractmethod
+    def build_host_command(self, host: str, nodes: Sequence[str]) -> list[str]:
+        """Return the command that runs a host process on `host`."""
 
-    def network_name(self, host: str) -> str:
-        return host
+    @abstractmethod
+    def resolve_host(self, host: str) -> str:
+        """Return the name or address under which other hosts reach `host`."""
 
-    def preparation_for(self, host: HostPipe) -> PrepareRun:
-        """Tells a host the plan, and where to work."""
-        return PrepareRun(self.plan.to_json(), str(self.folder.path.absolute()))
+    def build_preparation(self, host: HostConnection) -> PrepareRun:
+        """Return the command that gives a host the plan and its run directory."""
+        return PrepareRun(self.plan.to_json(), out=str(self.folder.path.absolute()))
 
-    def start(self) -> None:
+    def start_hosts(self) -> None:
         if not shutil.which(self.program):
             raise InputError(f"this backend needs `{self.program}`, which is not on the PATH")
-        # TLS first, because the hosts' environment depends on it.
-        tls = ensure_tls(self.plan, self.folder.path)
-        self.plan = self.plan.with_settings(tls=tls)
-        for label, nodes in self.place().items():
-            host = self._open(label, self.command(label, nodes), nodes)
-            host.tell(ProbeHost(data_paths(self.plan, nodes), len(nodes)))
-        answers = self._hear_from_all()
-        settings = self.plan.to_json()
+        # TLS comes first, because the hosts' environment depends on it.
+        self.plan = self.plan.with_settings(tls=ensure_tls(self.plan, self.folder.path))
+        for label, nodes in self.place_nodes().items():
+            host = self._start_host(label, self.build_host_command(label, nodes), nodes)
+            host.send(ProbeHost(data_paths(self.plan, nodes), port_count=len(nodes)))
+        self.plan = self._assign_addresses(self._wait_for_probes())
+        self.plan.record(self.folder.settings)  # `dsbo status` finds the nodes' addresses there.
         for host in self.hosts:
-            for name, port in zip(host.nodes, answers[host.nodes[0]].ports, strict=True):
-                node = settings["run"]["topology"]["nodes"][name]
-                if node["inbound"] and "address" not in node:
-                    node["address"] = join_address(self.network_name(host.label), port)
-        self.plan = Plan.from_json(settings)
-        self.plan.record(self.folder.settings)  # so that `dsbo status` finds the nodes
-        for host in self.hosts:
-            host.tell(self.preparation_for(host))
+            host.send(self.build_preparation(host))
 
-    def _hear_from_all(self) -> dict[str, ProbeResult]:
-        waiting = {host.nodes[0]: host for host in self.hosts}
-        answers, faults, deadline = {}, {}, time.monotonic() + ANSWER_DEADLINE
-        while waiting and (left := deadline - time.monotonic()) > 0 and not self.interrupts.count:
+    def _wait_for_probes(self) -> dict[str, ProbeResult]:
+        """Return each host's answer by its label, or raise an error that lists the faulty hosts."""
+        waiting = {host.nodes[0]: host.label for host in self.hosts}
+        results: dict[str, ProbeResult] = {}
+        faults: dict[str, str] = {}
+        deadline = time.monotonic() + PROBE_TIMEOUT
+        while waiting and time.monotonic() < deadline and not self.interrupts.count:
             try:
-                report = self.reports.get(timeout=min(left, 0.1))
+                report = self.reports.get(timeout=0.1)
             except queue.Empty:
                 continue
-            if host := waiting.get(report.node):
-                if fault := _fault(report.message):
-                    faults[host.label] = fault
-                    del waiting[report.node]
-                elif isinstance(report.message, ProbeResult):
-                    answers[report.node] = report.message
-                    del waiting[report.node]
+            if report.node not in waiting:
+                continue
+            if fault := _describe_fault(report.message):
+                faults[waiting.pop(report.node)] = fault
+            elif isinstance(report.message, ProbeResult):
+                results[waiting.pop(report.node)] = report.message
         if self.interrupts.count:
             raise KeyboardInterrupt
-        faults |= {host.label: "it does not answer" for host in waiting.values()}
+        for label in waiting.values():
+            faults[label] = "it does not answer"
         if faults:
-            lines = (
-                f"\n  {host.label}: {faults[host.label]}"
-                for host in self.hosts
-                if host.label in faults
-            )
-            raise InputError(f"nothing was started, because of these hosts:{''.join(lines)}")
-        return answers
+            faulty = [host.label for host in self.hosts if host.label in faults]
+            lines = "".join(f"\n  {label}: {faults[label]}" for label in faulty)
+            raise InputError(f"nothing was started, because of these hosts:{lines}")
+        return results
+
+    def _assign_addresses(self, probes: Mapping[str, ProbeResult]) -> Plan:
+        """Return the plan with a free port of its host for each node that needs an address."""
+        record = self.plan.to_json()
+        for host in self.hosts:
+            for name, port in zip(host.nodes, probes[host.label].ports, strict=True):
+                node = record["run"]["topology"]["nodes"][name]
+                if node["inbound"] and "address" not in node:
+                    node["address"] = join_address(self.resolve_host(host.label), port)
+        return Plan.from_json(record)
 
 
-def _fault(message: Message) -> str | None:
+def _describe_fault(message: Message) -> str | None:
+    """Say why a host cannot run its nodes, if its message shows that it cannot."""
     match message:
         case HostLost(last_error_line=line, exit_code=code) if code in _CANNOT_START_PYTHON:
             return f"{line}; if it is missing, install dsbo there, or name its Python as ssh.python"
@@ -106,6 +108,6 @@ def _fault(message: Message) -> str | None:
             return line
         case Hello(version=theirs) if theirs != version("dsbo"):
             return f"it has dsbo {theirs} and this machine {version('dsbo')}; install the same"
-        case ProbeResult(missing_paths=[_, *_] as paths):
+        case ProbeResult(missing_paths=paths) if paths:
             return f"no file {some(paths)}; data is never copied, so put it there"
     return None

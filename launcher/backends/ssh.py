@@ -1,8 +1,6 @@
-"""Hosts reached through the system's `ssh`, with the user's own keys and configuration."""
+"""The `ssh` backend reaches hosts through the system's `ssh`, with the user's own keys."""
 
 import base64
-import csv
-import io
 import queue
 import re
 import secrets
@@ -11,195 +9,155 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from dsbo_node.environment import node_environment
 from dsbo_node.errors import InputError, RunError, some
 from dsbo_node.folders import RunFolder
 from dsbo_node.lifecycle import time_limits
-from dsbo_node.messages import (
-    FetchComplete,
-    FetchOutputs,
-    HostLost,
-    OutputFile,
-    PrepareRun,
-)
+from dsbo_node.messages import FetchComplete, FetchOutputs, HostLost, OutputFile, PrepareRun
 from dsbo_node.migrations.remote import upgrade_remote
 from dsbo_node.public_files import store_public_file
 from dsbo_node.storage import read_json, write_json
-from launcher.backends.host_pipe import HOST_ARGUMENTS, HostPipe
-from launcher.backends.hostfile import read_hostfile, stated_slots
+from launcher.backends.host_connection import HostConnection
+from launcher.backends.mpi_hostfile import read_hostfile
 from launcher.backends.remote import RemoteBackend
-from launcher.provisioning.certificates import keys_of
-from launcher.provisioning.node_files import (
-    Settings,
-    data_paths,
-    earlier_files,
-    move_code,
-    require_mountable,
-)
-from launcher.provisioning.placement import host_of, spread
+from launcher.backends.ssh_commands import build_host_script, build_ssh_command
+from launcher.provisioning.certificates import read_key_files
+from launcher.provisioning.node_files import RunSettings, find_init_from_files, relocate_code
+from launcher.provisioning.placement import find_stated_host, spread_nodes
 
-FETCH_DEADLINE = 60.0  # seconds for each file
-
-
-def ssh_command(config: Path | None, patience: float = 60) -> list[str]:
-    """Never asks a question, and outlasts a partition of `patience` seconds."""
-    options = {
-        "BatchMode": "yes",
-        "ConnectTimeout": 15,
-        "RemoteCommand": "none",  # with one in the user's configuration, ssh would refuse ours
-        "ServerAliveInterval": 5,
-        "ServerAliveCountMax": int(patience / 5) + 1,
-    }
-    flags = [f"-o{name}={value}" for name, value in options.items()]
-    return ["ssh", "-T", *(["-F", str(config)] if config else []), *flags]
+FETCH_TIMEOUT = 60.0  # A host gets this many seconds for each file.
 
 
 class SshBackend(RemoteBackend):
-    """Hosts keep their own folders, so code and keys are shipped, and the output is fetched."""
+    """Runs nodes on hosts that each keep a run directory of their own.
+
+    The user's code and the nodes' keys are sent to the hosts before the run, and the public files
+    are fetched after it. Data is never copied.
+    """
 
     program = "ssh"
     shares_folder = False
-    _cores: Mapping[str, int] = {}  # of the hostfile's hosts that it gives no number for
+    # These are the cores of those hosts for which the hostfile gives no number of slots.
+    _cores_by_host: Mapping[str, int] = {}
 
     @property
     def _lease(self) -> float:
         return time_limits.host_lease(self.plan.run.timeouts)
 
-    def place(self) -> dict[str, list[str]]:
-        run, hosts, homeless = self.plan.run, dict[str, list[str]](), list[str]()
-        for name, node in run.topology.nodes.items():
-            (hosts.setdefault(host, []) if (host := host_of(node)) else homeless).append(name)
-        if homeless and not run.ssh.hostfile:
+    def place_nodes(self) -> dict[str, list[str]]:
+        """Put each node on the host that it states, and spread the rest over `ssh.hostfile`."""
+        nodes_by_host: dict[str, list[str]] = {}
+        unplaced = []
+        for name, node in self.plan.run.topology.nodes.items():
+            if host := find_stated_host(node):
+                nodes_by_host.setdefault(host, []).append(name)
+            else:
+                unplaced.append(name)
+        if not unplaced:
+            return nodes_by_host
+        hostfile = self.plan.run.ssh.hostfile
+        if not hostfile:
             raise InputError(
-                f"{self.plan.source}: {some(homeless)}: no host; give `host`, or ssh.hostfile"
+                f"{self.plan.source}: {some(unplaced)}: no host; give `host`, or ssh.hostfile"
             )
-        if homeless and run.ssh.hostfile:
-            for host, names in spread(homeless, self._slots(run.ssh.hostfile)).items():
-                hosts.setdefault(host, []).extend(names)
-        return hosts
+        for host, names in spread_nodes(unplaced, self._count_slots(hostfile)).items():
+            nodes_by_host.setdefault(host, []).extend(names)
+        return nodes_by_host
 
-    def _slots(self, hostfile: Path) -> dict[str, int]:
-        """A host's cores are counted once for a run, since its nodes must stay where they began."""
-        slots, stored = stated_slots(read_hostfile(hostfile)), read_json(self.folder.remote)
-        known = upgrade_remote(stored, hosts=slots)["cores"] if stored else {}
-        unknown = [host for host, count in slots.items() if count is None and host not in known]
+    def _count_slots(self, hostfile: Path) -> dict[str, int]:
+        """Return each host's slots, which are its cores where the hostfile gives no number.
+
+        Cores are counted only once for a run, since its nodes must stay where they began.
+        """
+        slots = read_hostfile(hostfile)
+        stored = read_json(self.folder.remote)
+        cores = dict(upgrade_remote(stored, hosts=slots)["cores"]) if stored else {}
+        uncounted = [host for host, count in slots.items() if count is None and host not in cores]
         with ThreadPoolExecutor(16) as pool:
-            self._cores = known | dict(
-                zip(unknown, pool.map(self._count_cores, unknown), strict=True)
-            )
-        return {host: self._cores[host] if n is None else n for host, n in slots.items()}
+            cores.update(zip(uncounted, pool.map(self._count_cores, uncounted), strict=True))
+        self._cores_by_host = cores
+        return {host: cores[host] if count is None else count for host, count in slots.items()}
 
     def _count_cores(self, host: str) -> int:
-        """1 where it cannot be reached, which the check of all hosts will then explain."""
-        query = [*ssh_command(self.plan.run.ssh.config), "--", host, "getconf _NPROCESSORS_ONLN"]
-        said = subprocess.run(query, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        return int(found[0]) if (found := re.search(r"\d+$", said.stdout)) else 1
+        """Ask a host for its cores. One that is unreachable gets 1, and its probe will say why."""
+        ssh = build_ssh_command(self.plan.run.ssh.config)
+        query = [*ssh, "--", host, "getconf _NPROCESSORS_ONLN"]
+        answer = subprocess.run(query, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        found = re.search(r"\d+$", answer.stdout)
+        return int(found[0]) if found else 1
 
-    def command(self, host: str, nodes: Sequence[str]) -> list[str]:
-        ssh = self.plan.run.ssh
-        variables = [f"{name}={value}" for name, value in node_environment(self.plan.run).items()]
-        workdir = remote_path(ssh.workdir)
-        if ssh.image:
-            require_mountable(self.plan)
-            is_podman = ssh.engine == "podman"
-            mounts = [f"--mount={_bind(path, is_podman)}" for path in data_paths(self.plan, nodes)]
-            if self.plan.run.device != "cpu":
-                mounts.append("--device=nvidia.com/gpu=all" if is_podman else "--gpus=all")
-            # Without root, Podman would give our id to another user, who cannot write here.
-            same_user = '$(test "$(id -u)" = 0 || echo --userns=keep-id) ' * is_podman
-            options = ["--rm", "-i", "--init", "--network=host", "--entrypoint=python3", *mounts]
-            program = (
-                f'{ssh.engine} run {same_user}--user="$(id -u):$(id -g)" --volume="$PWD:/out:z" '
-                + shlex.join([*options, *(f"--env={v}" for v in variables), "--", ssh.image])
-            )
-        else:
-            program = f"env {shlex.join(variables)} {remote_path(ssh.python)}"
-        script = f"mkdir -p -- {workdir} && cd -- {workdir} && "
-        script += f"exec {program} {shlex.join(HOST_ARGUMENTS)}"
-        # Through sh, because the login shell may be any.
-        return [*ssh_command(ssh.config, self._lease), "--", host, shlex.join(["sh", "-c", script])]
+    def build_host_command(self, host: str, nodes: Sequence[str]) -> list[str]:
+        ssh = build_ssh_command(self.plan.run.ssh.config, max_silence=self._lease)
+        # The script goes through sh, because the login shell may be of any kind.
+        return [*ssh, "--", host, shlex.join(["sh", "-c", build_host_script(self.plan, nodes)])]
 
-    def network_name(self, host: str) -> str:
-        """An alias from the user's configuration means nothing to other hosts."""
-        query = [*ssh_command(self.plan.run.ssh.config), "-G", "--", host]
-        found = re.search(
-            r"^hostname (.*)$", subprocess.check_output(query, text=True), re.MULTILINE
-        )
+    def resolve_host(self, host: str) -> str:
+        """Look up the host's real name, because other hosts do not know the user's aliases."""
+        query = [*build_ssh_command(self.plan.run.ssh.config), "-G", "--", host]
+        configuration = subprocess.check_output(query, text=True)
+        found = re.search(r"^hostname (.*)$", configuration, re.MULTILINE)
         return found[1] if found else host
 
-    def preparation_for(self, host: HostPipe) -> PrepareRun:
-        plan, shipped = self.plan.to_json(), PurePosixPath("private", host.nodes[0])
-        files = move_code(self.plan, plan["run"], lambda name: str(shipped / name))
+    def build_preparation(self, host: HostConnection) -> PrepareRun:
+        """Pack the files that this host's nodes need, and point the plan at their places there."""
+        record = self.plan.to_json()
+        settings = record["run"]
+        destination = PurePosixPath("private", host.nodes[0])
+        files = relocate_code(self.plan, settings, destination)
         tls = self.plan.run.tls
         if tls and all((tls.path / f"{name}.key").exists() for name in host.nodes):
-            files |= keys_of(tls, host.nodes)
-            plan["run"]["tls"]["path"] = str(shipped)
-        files |= self._move_earlier_run(plan["run"], shipped, host.nodes)
+            files |= read_key_files(tls, host.nodes)
+            settings["tls"]["path"] = str(destination)
+        files |= self._relocate_init_from(settings, destination, host.nodes)
         encoded = {
-            str(shipped / name): base64.b64encode(raw).decode() for name, raw in files.items()
+            str(destination / name): base64.b64encode(content).decode()
+            for name, content in files.items()
         }
-        return PrepareRun(plan, self._remote_name(), encoded, self._lease)
+        return PrepareRun(record, out=self._name_remote_folder(), files=encoded, lease=self._lease)
 
-    def _move_earlier_run(
-        self, settings: Settings, shipped: PurePosixPath, nodes: Sequence[str]
+    def _relocate_init_from(
+        self, settings: RunSettings, destination: PurePosixPath, nodes: Sequence[str]
     ) -> dict[str, bytes]:
-        """Points `init_from` at the hosts' own folders of an SSH run, or else at what we ship."""
-        if not (earlier := self.plan.run.init_from):
+        """Point `init_from` at the earlier run on the host, and return the files to send for it."""
+        earlier = self.plan.run.init_from
+        if not earlier:
             return {}
-        if stored := read_json(RunFolder(earlier).remote):
-            settings["init_from"] = f"../{stored['folder']}"
+        if remote := read_json(RunFolder(earlier).remote):
+            # That run used SSH too, so each host still has its own part of it.
+            settings["init_from"] = f"../{remote['folder']}"
             return {}
-        settings["init_from"] = str(shipped / "earlier")
-        files = {at: f for name in nodes for at, f in earlier_files(self.plan, name).items()}
-        return {f"earlier/{at}": file.read_bytes() for at, file in files.items()}
+        settings["init_from"] = str(destination / "earlier")
+        paths: dict[str, Path] = {}
+        for name in nodes:
+            paths |= find_init_from_files(self.plan, name)
+        return {f"earlier/{relative}": path.read_bytes() for relative, path in paths.items()}
 
-    def _remote_name(self) -> str:
-        """Unlike any other run's, and the same on resuming."""
-        path = self.folder.remote
-        stored = read_json(path) or {
-            "folder": f"{self.folder.path.resolve().name}-{secrets.token_hex(4)}",
-            "cores": self._cores,
-        }
-        write_json(path, stored)
-        return str(stored["folder"])
+    def _name_remote_folder(self) -> str:
+        """Return the run directory's name on the hosts. It is unique, and stored for a resume."""
+        remote = read_json(self.folder.remote)
+        if not remote:
+            name = f"{self.folder.path.resolve().name}-{secrets.token_hex(4)}"
+            remote = {"folder": name, "cores": self._cores_by_host}
+        write_json(self.folder.remote, remote)
+        return str(remote["folder"])
 
-    def collect(self) -> None:
+    def fetch_outputs(self) -> None:
         waiting = {host.nodes[0]: host for host in self.hosts if host.is_alive}
         for host in waiting.values():
-            host.tell(FetchOutputs(list(host.nodes), self.root))
-        deadline = time.monotonic() + FETCH_DEADLINE
-        with suppress(queue.Empty):
-            while waiting:
+            host.send(FetchOutputs(list(host.nodes), self.root))
+        deadline = time.monotonic() + FETCH_TIMEOUT
+        while waiting:
+            try:
                 report = self.reports.get(timeout=max(deadline - time.monotonic(), 0))
-                if isinstance(file := report.message, OutputFile):
-                    store_public_file(self.folder, file.path, base64.b64decode(file.content))
-                    deadline = time.monotonic() + FETCH_DEADLINE
-                elif isinstance(report.message, FetchComplete | HostLost):
+            except queue.Empty:
+                labels = some(host.label for host in waiting.values())
+                raise RunError(
+                    f"cannot fetch the output of {labels}; use --resume to try again"
+                ) from None
+            match report.message:
+                case OutputFile(path=path, content=content):
+                    store_public_file(self.folder, path, base64.b64decode(content))
+                    deadline = time.monotonic() + FETCH_TIMEOUT
+                case FetchComplete() | HostLost():
                     waiting.pop(report.node, None)
-        if waiting:
-            labels = some(host.label for host in waiting.values())
-            raise RunError(f"cannot fetch the output of {labels}; use --resume to try again")
-
-
-def remote_path(path: str) -> str:
-    """Quoted, except that it may start at the home folder."""
-    is_at_home = path == "~" or path.startswith("~/")
-    return f'"$HOME"/{shlex.quote(path[2:])}' if is_at_home else shlex.quote(path)
-
-
-def _bind(path: str, relabels: bool) -> str:
-    """--mount takes one line of CSV."""
-    line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(
-        [
-            "type=bind",
-            f"source={path}",
-            f"target={path}",
-            "readonly",
-            *["relabel=shared"] * relabels,
-        ]
-    )
-    return line.getvalue()

@@ -1,11 +1,14 @@
-"""The baseline that repeats a run with x frozen at its start."""
+"""The baseline that repeats a run with x frozen at its start, to show whether tuning helped."""
 
 from dsbo_node.errors import SettingError, explained
 from dsbo_node.plan import Plan
 
 
 def plan_with_x_frozen(plan: Plan) -> Plan | None:
-    """None where x is frozen already, and under `privacy`, where it would spend a second budget."""
+    """Return the baseline's plan, which writes no report and logs to no store.
+
+    There is none if x is frozen already, or under `privacy`, where it would spend a second budget.
+    """
     try:
         algorithm = plan.run.algorithm.with_x_frozen()
     except SettingError as error:

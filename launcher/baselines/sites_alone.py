@@ -1,4 +1,4 @@
-"""What a run is set against: itself with x frozen, and each site alone."""
+"""The baseline that trains each site on its own rows only, to show whether joining helped."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,28 +15,36 @@ from launcher.terminal.console import Console
 def train_sites_alone(
     folder: RunFolder, names: Sequence[str], console: Console, trust_code: bool = False
 ) -> None:
-    """One after another, in this process. Each result stays in its site's private folder."""
-    from launcher.sim.alone import scores_alone  # imports torch
+    """Train these sites of a finished run one after another, in this process.
 
-    source = folder.furthest()
-    plan, summary = Plan.stored_in(source), Result(source.path).summary
+    Each site's scores, or the error that it met, are written to its private folder. Sites that
+    were not members at the end, or whose own scores are not here, are left out.
+    """
+    from launcher.sim.alone import scores_alone  # This imports torch.
+
+    newest = folder.furthest()
+    plan = Plan.stored_in(newest)
+    summary = Result(newest.path).summary
     if summary.get("status") != "finished":
         raise InputError(f"the run in {folder.path} has not finished; resume it first")
-    code = StoredUserCode(
-        source.path, (read_run_record(source.settings) or {})["identity"], trust_code
-    )
+    record = read_run_record(newest.settings) or {}
+    # This object owns any temporary copy of the code, so it must live until all have trained.
+    code = StoredUserCode(newest.path, record["identity"], trust_code)
     plan = replace(plan, run=code.with_algorithm(code.with_problem(plan.run)))
-    names = [n for n in names if n in summary.get("members", plan.graph.names)]
-    if not (names := [name for name in names if folder.node(name).scores.exists()]):
+
+    members = summary.get("members", plan.graph.names)
+    sites = [name for name in names if name in members and folder.node(name).scores.exists()]
+    if not sites:
         console.warn(
             "no site was trained alone, since none has a private/scores.json here; where the sites "
             "are elsewhere, run `dsbo report DIR --alone` at each"
         )
-    for name in names:
+    for name in sites:
         console.note(f"Training {name} alone")
+        outcome = {"beside_round": summary["rounds"]}
         try:
-            found: dict[str, object] = {"scores": scores_alone(plan, folder, name)}
+            outcome["scores"] = scores_alone(plan, folder, name)
         except DsboError as error:
-            found = {"error": str(explained(error, plan.source))}
-            console.warn(f"{name} cannot train alone: {found['error']}")
-        write_json(folder.node(name).scores_alone, {"beside_round": summary["rounds"]} | found)
+            outcome["error"] = str(explained(error, plan.source))
+            console.warn(f"{name} cannot train alone: {outcome['error']}")
+        write_json(folder.node(name).scores_alone, outcome)

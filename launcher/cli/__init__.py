@@ -14,8 +14,10 @@ from launcher.cli.subcommands import app
 
 
 def main() -> None:
+    """Run the command, and turn a `DsboError` into a message and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack ρ
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack letters like ρ.
+    # gRPC reads these when a subcommand imports it.
     os.environ.setdefault("GRPC_VERBOSITY", GRPC_VERBOSITY)
     os.environ.setdefault("GRPC_DNS_RESOLVER", RESOLVER)
     try:

@@ -1,4 +1,8 @@
-"""The `dsbo` command. Subcommands import their own work, so that none waits for torch in vain."""
+"""Declares the subcommands of `dsbo` and their options.
+
+A subcommand's docstring is its help text. Each imports its work only when it is called, so that no
+command waits for torch, gRPC or Arrow unless it needs them.
+"""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -26,13 +30,18 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Replace a setting, such as algorithm.rounds=100."),
 ]
+ModelFolder = Annotated[Path, Argument(metavar="RUN_DIR", help="A run's or a node's directory.")]
+RunFolderOrFile = Annotated[
+    Path,
+    Argument(metavar="RUN", help="The run directory, or the run file of nodes with addresses."),
+]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Let the run's own code run, although it is new to you.")
 ]
 
 
-def _overrides(assignments: list[str] | None) -> dict[str, Any]:
-    return dict(map(parse_assignment, assignments or []))
+def _parse_overrides(assignments: list[str] | None) -> dict[str, Any]:
+    return dict(parse_assignment(text) for text in assignments or [])
 
 
 def _show_version(asked: bool) -> None:
@@ -42,7 +51,7 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _declare_global_options(
     _: Annotated[
         bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
@@ -50,21 +59,22 @@ def _options(
     """Decentralized bilevel optimization. Start with `dsbo init`."""
 
 
-class _ManyFiles(TyperCommand):
-    """Lets `--data a.csv b.csv` name both, as a shell's `*.csv` needs."""
+class _MultipleDataFilesCommand(TyperCommand):
+    """Reads `--data a.csv b.csv` as `--data a.csv --data b.csv`, so that `*.csv` works."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        spread, option = list[str](), ""
+        expanded: list[str] = []
+        last_option = None
         for argument in args:
             if argument.startswith("-"):
-                option = argument
-            elif option == "--data" and spread[-1] != option:
-                spread.append(option)
-            spread.append(argument)
-        return super().parse_args(ctx, spread)
+                last_option = argument
+            elif last_option == "--data" and expanded[-1] != "--data":
+                expanded.append("--data")
+            expanded.append(argument)
+        return super().parse_args(ctx, expanded)
 
 
-@app.command(cls=_ManyFiles)
+@app.command(cls=_MultipleDataFilesCommand)
 def init(
     folder: Annotated[Path, Argument(help="Where to write it.")] = Path(),
     data: Annotated[
@@ -82,7 +92,7 @@ def init(
     from launcher.commands.init import write_for_tables, write_starter
 
     if data:
-        write_for_tables(folder, data, target or "y", _overrides(assignments))
+        write_for_tables(folder, data, target or "y", _parse_overrides(assignments))
     elif target or assignments:
         raise InputError("--target and --set describe your tables; name those with --data FILE...")
     else:
@@ -99,7 +109,7 @@ def check(
     trust_code: TrustCode = False,
 ) -> None:
     """Validate a run, try one round, and describe its graph and traffic."""
-    plan = Plan.read(file, _overrides(assignments))
+    plan = Plan.read(file, _parse_overrides(assignments))
     # Only SSH and `dsbo deploy` read `host`, and they make certificates for a run without any.
     if name or not any(node.host for node in plan.run.topology.nodes.values()):
         require_tls(plan)
@@ -132,7 +142,7 @@ def run(
     result = api.run(
         file,
         backend=backend,
-        overrides=_overrides(assignments),
+        overrides=_parse_overrides(assignments),
         out=out,
         resume=resume,
         baselines=baselines,
@@ -158,15 +168,16 @@ def node(
     ] = False,
 ) -> None:
     """Run one agent. It waits for its neighbours, and resumes by itself."""
-    from launcher.runner.standalone_node import start_node
+    from launcher.runner.standalone_node import run_standalone_node
 
-    plan = Plan.read(file, _overrides(assignments))
-    start_node(plan, name, RunFolder(out or Path("runs", file.stem)), new_run)
+    plan = Plan.read(file, _parse_overrides(assignments))
+    folder = RunFolder(out or Path("runs", file.stem))
+    run_standalone_node(plan, name, folder, is_new_run=new_run)
 
 
 @app.command()
 def predict(
-    folder: Annotated[Path, Argument(metavar="RUN_DIR", help="A run's or a node's directory.")],
+    folder: ModelFolder,
     file: Annotated[Path, Argument(help="A table with the run's columns, or a folder of images.")],
     out: Annotated[
         Path | None,
@@ -181,49 +192,43 @@ def predict(
     """Apply a run's model to new rows."""
     from launcher.commands.predict import write_predictions
 
-    write_predictions(folder, file, out, _overrides(assignments), trust_code)
+    write_predictions(folder, file, out, _parse_overrides(assignments), trust_code)
 
 
 @app.command()
 def export(
-    folder: Annotated[Path, Argument(metavar="RUN_DIR", help="A run's or a node's directory.")],
+    folder: ModelFolder,
     out: Annotated[
         Path, Option(metavar="FILE.onnx", help="The new file, or a folder for peft's adapters.")
     ] = Path("model.onnx"),
     trust_code: TrustCode = False,
 ) -> None:
     """Write a run's model, with its preprocessing, for use without dsbo."""
-    from launcher.commands import export
+    from launcher.commands.export import export_model
 
-    export.export(folder, out, trust_code)
-
-
-Running = Annotated[
-    Path,
-    Argument(metavar="RUN", help="The run directory, or the run file of nodes with addresses."),
-]
+    export_model(folder, out, trust_code)
 
 
 @app.command()
 def status(
-    path: Running,
+    path: RunFolderOrFile,
     assignments: Assignments = None,
     follow: Annotated[bool, Option("--follow", help="Repeat until the run ends.")] = False,
 ) -> None:
     """Show each node's round, and whom it waits for."""
-    from launcher.commands.control import show_status
-    from launcher.monitoring.control_client import LiveRun
+    from launcher.commands.status import show_status
+    from launcher.monitoring.control_client import ControlClient
 
-    show_status(LiveRun.find(path, _overrides(assignments)), follow)
+    show_status(ControlClient.from_path(path, _parse_overrides(assignments)), follow)
 
 
 @app.command()
-def stop(path: Running, assignments: Assignments = None) -> None:
+def stop(path: RunFolderOrFile, assignments: Assignments = None) -> None:
     """Stop a run at a checkpoint."""
-    from launcher.commands import control
-    from launcher.monitoring.control_client import LiveRun
+    from launcher.commands.stop import stop_run
+    from launcher.monitoring.control_client import ControlClient
 
-    control.stop(LiveRun.find(path, _overrides(assignments)))
+    stop_run(ControlClient.from_path(path, _parse_overrides(assignments)))
 
 
 @app.command()
@@ -239,12 +244,12 @@ def certs(
     days: Annotated[int, Option(min=1, max=3650, help="How long certificates last.")] = 365,
 ) -> None:
     """Issue certificates for mutual TLS."""
-    from launcher.commands import certs
+    from launcher.commands.certs import issue_certificates, request_certificate
 
     if request and not sign:
-        certs.request(request, out)
+        request_certificate(request, out)
     elif file and not request:
-        certs.issue(file, out, sign or [], days)
+        issue_certificates(file, out, requests=sign or [], days=days)
     else:
         raise InputError("give a run or topology file, or else --request NAME")
 
@@ -262,8 +267,11 @@ def deploy(
     """Write a Compose project or Kubernetes manifests."""
     from launcher.deploy import compose, kubernetes
 
-    write = compose.write_compose if engine == "compose" else kubernetes.write_kubernetes
-    write(Plan.read(file, _overrides(assignments)), image, out)
+    plan = Plan.read(file, _parse_overrides(assignments))
+    if engine == "compose":
+        compose.write_compose(plan, image, out)
+    else:
+        kubernetes.write_kubernetes(plan, image, out)
 
 
 @app.command()
@@ -272,9 +280,9 @@ def gather(
     out: Annotated[Path, Option(metavar="DIR", help="The new run directory.")],
 ) -> None:
     """Collect the output of nodes that others started. Nothing private is copied."""
-    from launcher.commands import gather
+    from launcher.commands.gather import gather_outputs
 
-    gather.gather(sources, out)
+    gather_outputs(sources, out)
 
 
 @app.command()
@@ -317,6 +325,6 @@ def watch(
     port: Annotated[int, Option(min=0, max=65535, help="On loopback. 0 takes a free one.")] = 0,
 ) -> None:
     """Serve the report live, with each node's round and whom it waits for."""
-    from launcher.commands import watch
+    from launcher.commands.watch import watch_run
 
-    watch.watch(folder, port)
+    watch_run(folder, port)

@@ -1,5 +1,6 @@
-"""`dsbo certs`."""
+"""`dsbo certs` issues certificates, or makes a site's request for one."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from dsbo_node.config.document import Document
@@ -7,45 +8,60 @@ from dsbo_node.config.run import Tls
 from dsbo_node.config.topology import check_node_name
 from dsbo_node.errors import InputError, some, suggest
 from dsbo_node.graph.reading import read_run, read_topology
-from launcher.provisioning.certificates import Authority, read_request, write_request
+from launcher.provisioning.certificates import (
+    CertificateAuthority,
+    read_signing_request,
+    write_signing_request,
+)
 
 
-def request(name: str, out: Path | None) -> None:
+def request_certificate(name: str, out: Path | None) -> None:
+    """Make a site's key, which never leaves it, and the request that the operator signs."""
     folder = out or Path("certs")
     try:
-        write_request(folder, check_node_name(name))
+        write_signing_request(folder, check_node_name(name))
     except ValueError as error:
         raise InputError(f"--request: {error}") from None
     print(f"Send {folder / name}.csr to the operator. {folder / name}.key stays here.")
     print(f"Put the {name}.pem and ca.pem that come back beside it.")
 
 
-def issue(file: Path, out: Path | None, requests: list[Path], days: int) -> None:
-    """Whatever the folder lacks: for the sites that sent requests, or else for all."""
-    nodes, tls = _identities(file)
+def issue_certificates(file: Path, out: Path | None, requests: Sequence[Path], days: int) -> None:
+    """Sign the sites' requests, or without any, issue a key and a certificate for every node.
+
+    The operator gets both in either case. A key is made only for a name that has no certificate.
+    """
+    nodes, tls = _read_nodes_and_tls(file)
     folder = out or tls.path
-    signed = dict(map(read_request, requests))
-    if unknown := sorted(signed.keys() - {*nodes, tls.operator}):
-        name = unknown[0]
-        raise InputError(f"--sign: {file} has no node '{name}'; {suggest(name, nodes)}")
-    wanted = [tls.operator] if requests else [*nodes, tls.operator]
-    made = [name for name in wanted if name not in signed and not (folder / f"{name}.pem").exists()]
-    authority = Authority(folder)
-    for name in made:
+    requested_keys = dict(read_signing_request(path) for path in requests)
+    for name in sorted(requested_keys):
+        if name not in (*nodes, tls.operator):
+            raise InputError(f"--sign: {file} has no node '{name}'; {suggest(name, nodes)}")
+    candidates = [tls.operator] if requests else [*nodes, tls.operator]
+    needing_keys = [
+        name
+        for name in candidates
+        if name not in requested_keys and not (folder / f"{name}.pem").exists()
+    ]
+    authority = CertificateAuthority(folder)
+    for name in needing_keys:
         authority.issue(name, days)
-    for name, key in signed.items():
+    for name, key in requested_keys.items():
         authority.sign(name, key, days)
-    print(f"Issued in {folder}: {some([*signed, *made], 20) or 'nothing; all are there'}.")
+    issued = some([*requested_keys, *needing_keys], 20) or "nothing; all are there"
+    print(f"Issued in {folder}: {issued}.")
     own = "NAME.pem" if requests else "NAME.pem and NAME.key"
     print(
         f"Give each site ca.pem and its own {own}. Keep ca.key and {tls.operator}.key to yourself."
     )
 
 
-def _identities(file: Path) -> tuple[list[str], Tls]:
-    """`file` is a run file, which need not mention TLS yet, or a topology file."""
-    document, usual = Document.read(file), Tls(path=file.parent / "certs")
+def _read_nodes_and_tls(file: Path) -> tuple[list[str], Tls]:
+    """Read a run file, which need not mention TLS yet, or a topology file."""
+    document = Document.read(file)
+    default_tls = Tls(path=file.parent / "certs")
     if "topology" not in document.content:
-        return list(read_topology(document)[0].nodes), usual
+        topology = read_topology(document)[0]
+        return list(topology.nodes), default_tls
     run = read_run(file, {})[0]
-    return list(run.topology.nodes), run.tls or usual
+    return list(run.topology.nodes), run.tls or default_tls

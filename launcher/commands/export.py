@@ -1,4 +1,4 @@
-"""`dsbo export`."""
+"""`dsbo export` writes a run's model in a format that needs no dsbo."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,8 @@ from dsbo_node.storage import write_atomically, writing
 from launcher.prediction.model import TrainedModel
 
 
-def export(folder: Path, out: Path, trust_code: bool = False) -> None:
+def export_model(folder: Path, out: Path, trust_code: bool = False) -> None:
+    """Write the model as an ONNX file if `out` ends in .onnx, or else as a folder of adapters."""
     if out.exists():
         raise InputError(f"--out: {out} exists; choose a new name")
     model = TrainedModel(folder, trust_code)
@@ -17,9 +18,9 @@ def export(folder: Path, out: Path, trust_code: bool = False) -> None:
 
         write_atomically(out, to_onnx(model))
     elif hasattr(model.y, "peft_config"):
-        adapted: Any = model.y
+        peft_model: Any = model.y
         with writing(out):
-            adapted.save_pretrained(out, save_embedding_layers=False)
+            peft_model.save_pretrained(out, save_embedding_layers=False)
     else:
         raise InputError(
             "--out: name a file that ends in .onnx; only peft's adapters go to a folder"

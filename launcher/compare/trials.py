@@ -12,7 +12,7 @@ from launcher.checks.isolation import require_isolated
 from launcher.compare.design import Trial
 from launcher.compare.equal import within
 from launcher.compare.results import Outcome
-from launcher.runner.api import run_plan
+from launcher.runner.execution import run_plan
 
 
 class TrialFolder:

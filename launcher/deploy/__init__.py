@@ -1,1 +1,7 @@
-"""Files for the engines that place and restart nodes."""
+"""Deployments in containers, where an engine rather than a launcher starts and restarts nodes.
+
+`compose` and `kubernetes` write the files of `dsbo deploy`. Start with `container`, which says what
+a node's container holds under either engine. `resource_names` names services, Jobs and volumes.
+After the run, `output_sources` reads the nodes' output for `dsbo gather`, on Kubernetes through
+the pods of `kubernetes_reader_pods`.
+"""

@@ -1,13 +1,11 @@
-"""How a node looks from inside its container, under any engine."""
+"""The paths, files and command of a node's container, which are the same under every engine."""
 
-import hashlib
 import json
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from dsbo_node.config.data import ImageData
 from dsbo_node.config.problem import PRETRAINED
@@ -16,97 +14,123 @@ from dsbo_node.data.tables.readers.packing import whole_suffix
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_distributable
 from launcher.provisioning.node_files import (
-    data_paths,
-    data_slots,
-    earlier_files,
-    move_code,
-    pretrained_folder,
+    DataPathSetting,
+    RunSettings,
+    find_data_settings,
+    find_init_from_files,
+    find_pretrained_folder,
+    relocate_code,
     require_mountable,
 )
 
 PORT = 7400
-USER = 10001
-CONFIG, CERTS, DATA, OUT = "/config", "/certs", "/data", "/out"
-EARLIER, NETWORK = f"{DATA}/earlier", f"{DATA}/network"
-MLFLOW_VARIABLES = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
-HEALTH = ["python3", "-m", "dsbo_node.health", OUT]
+USER_ID = 10001
 
+CONFIG_DIR = "/config"
+CERTS_DIR = "/certs"
+DATA_DIR = "/data"
+OUT_DIR = "/out"
+INIT_FROM_DIR = f"{DATA_DIR}/earlier"
+PRETRAINED_DIR = f"{DATA_DIR}/network"
 
-def label(name: str, room: int = 63) -> str:
-    """A DNS label. Names that need changing get a suffix, so that they stay distinct."""
-    plain = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
-    if plain == name and name[:1].isalpha() and len(name) <= room:
-        return name
-    return f"n-{plain[: room - 9].strip('-')}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
-
-
-def family_name(plan: Plan) -> str:
-    """What all experiments from one run file share."""
-    return label(f"dsbo-{Path(plan.source).stem}", room=24)
-
-
-def experiment_name(plan: Plan, image: str) -> str:
-    """Another experiment must not meet this one's finished Jobs, volumes or containers."""
-    files = [Path(path) for path in data_paths(plan, plan.graph.names)]
-    files += [f for name in plan.graph.names for f in earlier_files(plan, name).values()]
-    changed = [file.stat().st_mtime for file in files if file.is_file()]
-    return f"{family_name(plan)}-{digest([plan.to_json()['run'], plan.identity(), image, changed])}"
-
-
-def digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:8]
-
-
-def print_extras(plan: Plan, image: str) -> None:
-    if extras := needed_extras(plan):
-        build = ["--build-arg", f"EXTRAS={','.join(extras)}", "-t", image]
-        print(f"Image:   docker build {shlex.join(build)} .")
-
-
-def node_arguments(name: str) -> list[str]:
-    return ["node", f"{CONFIG}/run.json", "--name", name, "--out", OUT]
+HEALTH_COMMAND = ["python3", "-m", "dsbo_node.health", OUT_DIR]
 
 
 @dataclass(frozen=True)
-class Contents:
-    config: dict[str, bytes]  # the files in CONFIG, the same for all nodes
-    data: dict[str, dict[str, str]]  # for each node: the place in the container, and the source
+class ContainerFiles:
+    """The files that the containers of a run need, apart from keys.
+
+    Attributes:
+        config: The content of each file in `CONFIG_DIR`, which is the same for all nodes.
+        data_mounts: For each node, the source on this machine of each path in `DATA_DIR`.
+    """
+
+    config: dict[str, bytes]
+    data_mounts: dict[str, dict[str, str]]
 
 
-def contents(plan: Plan, tls: Tls | None, places: Mapping[str, Mapping[str, str]]) -> Contents:
-    """`places` gives each node its `address` and `listen`."""
-    stored = plan.to_json()
-    settings, sources = stored["run"], dict[str, str]()
+def build_container_files(
+    plan: Plan, tls: Tls | None, endpoints: Mapping[str, Mapping[str, str]]
+) -> ContainerFiles:
+    """Rewrite the run's settings for the paths inside a container, and list what to put there.
+
+    `endpoints` gives each node its `address` and `listen`.
+    """
     require_distributable(plan)
     require_mountable(plan)
-    root = os.environ.get("DSBO_DATA_DIR")
-    if isinstance(images := plan.run.data, ImageData) and root and Path(root, images.name).is_dir():
-        settings["data"].setdefault("path", str(Path(root, images.name).absolute()))
-    network = pretrained_folder(plan)
-    data: dict[str, dict[str, str]] = {name: {} for name in plan.graph.names}
-    for name in plan.graph.names:
-        for slot in data_slots(settings, name):
-            if (path := slot.holder[slot.key]) not in sources:
-                owner = "" if slot.is_shared else f"{name}-"
-                suffix = whole_suffix(Path(path)) if slot.role != "path" else ""
-                slot.holder[slot.key] = f"{DATA}/{owner}{slot.role}{suffix}"
-                sources[slot.holder[slot.key]] = path
-            data[name][slot.holder[slot.key]] = sources[slot.holder[slot.key]]
-        settings["topology"]["nodes"][name] |= places[name]
-        data[name] |= {f"{EARLIER}/{at}": str(f) for at, f in earlier_files(plan, name).items()}
-        data[name] |= {NETWORK: network} if network else {}
+    record = plan.to_json()
+    settings = record["run"]
+    _name_downloaded_images(plan, settings)
+    data_mounts = _relocate_data(plan, settings)
     if plan.run.init_from:
-        settings["init_from"] = EARLIER
-    if network:
-        settings["problem"]["params"]["model"] = PRETRAINED + NETWORK
+        settings["init_from"] = INIT_FROM_DIR
+        for name, mounts in data_mounts.items():
+            for relative, source in find_init_from_files(plan, name).items():
+                mounts[f"{INIT_FROM_DIR}/{relative}"] = str(source)
+    if network := find_pretrained_folder(plan):
+        settings["problem"]["params"]["model"] = PRETRAINED + PRETRAINED_DIR
+        for mounts in data_mounts.values():
+            mounts[PRETRAINED_DIR] = network
+    for name in plan.graph.names:
+        settings["topology"]["nodes"][name] |= endpoints[name]
     if tls:
-        settings["tls"] = {"path": CERTS, "operator": tls.operator}
-    settings.pop("ssh")
-    files = move_code(plan, settings, lambda name: f"{CONFIG}/{name}")
-    return Contents(files | {"run.json": json.dumps(stored, indent=1).encode()}, data)
+        settings["tls"] = {"path": CERTS_DIR, "operator": tls.operator}
+    del settings["ssh"]
+    config = relocate_code(plan, settings, PurePosixPath(CONFIG_DIR))
+    config["run.json"] = json.dumps(record, indent=1).encode()
+    return ContainerFiles(config, data_mounts)
 
 
-def needed_extras(plan: Plan) -> list[str]:
-    run = plan.run
-    needed = {"hf": run.problem.pretrained, "privacy": run.privacy}
-    return sorted({*filter(needed.get, needed), *(run.log_to or ())})
+def build_node_arguments(name: str) -> list[str]:
+    """Return the arguments of `dsbo`, which is the image's entry point."""
+    return ["node", f"{CONFIG_DIR}/run.json", "--name", name, "--out", OUT_DIR]
+
+
+def list_forwarded_variables(plan: Plan) -> list[str]:
+    """Name the user's environment variables that the nodes need too."""
+    if "mlflow" in (plan.run.log_to or ()):
+        return ["MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"]
+    return []
+
+
+def print_build_command(plan: Plan, image: str) -> None:
+    """Tell the user how to build the image, if the run needs extras that the plain one lacks."""
+    extras: set[str] = set(plan.run.log_to or ())
+    if plan.run.problem.pretrained:
+        extras.add("hf")
+    if plan.run.privacy:
+        extras.add("privacy")
+    if extras:
+        options = ["--build-arg", f"EXTRAS={','.join(sorted(extras))}", "-t", image]
+        print(f"Image:   docker build {shlex.join(options)} .")
+
+
+def _name_downloaded_images(plan: Plan, settings: RunSettings) -> None:
+    """Name this machine's copy of a built-in image data set as `data.path`, to have it mounted."""
+    data_dir = os.environ.get("DSBO_DATA_DIR")
+    if data_dir and isinstance(plan.run.data, ImageData):
+        folder = Path(data_dir, plan.run.data.name)
+        if folder.is_dir():
+            settings["data"].setdefault("path", str(folder.absolute()))
+
+
+def _relocate_data(plan: Plan, settings: RunSettings) -> dict[str, dict[str, str]]:
+    """Point `settings` at data in `DATA_DIR`, and return each node's mounts of that data."""
+    sources: dict[str, str] = {}  # This maps a path in the container to the one on this machine.
+    data_mounts: dict[str, dict[str, str]] = {}
+    for name in plan.graph.names:
+        data_mounts[name] = {}
+        for setting in find_data_settings(settings, name):
+            if setting.path not in sources:  # A shared setting is changed only for the first node.
+                target = _choose_data_path(setting, name)
+                sources[target] = setting.path
+                setting.replace_path(target)
+            data_mounts[name][setting.path] = sources[setting.path]
+    return data_mounts
+
+
+def _choose_data_path(setting: DataPathSetting, node: str) -> str:
+    prefix = "" if setting.is_shared else f"{node}-"
+    # A file keeps its suffix, which tells its format. The key `path` names a folder.
+    suffix = "" if setting.key == "path" else whole_suffix(Path(setting.path))
+    return f"{DATA_DIR}/{prefix}{setting.key}{suffix}"

@@ -1,4 +1,4 @@
-"""`dsbo deploy kubernetes`: a Job for each node, so that each has only its own key and volumes."""
+"""`dsbo deploy kubernetes` writes a Job for each node, which has only its own key and volumes."""
 
 import base64
 import os
@@ -9,189 +9,240 @@ from typing import Any
 
 import yaml
 
-from dsbo_node.errors import InputError
+from dsbo_node.errors import ErrorKind, InputError
 from dsbo_node.folders import require_unused
 from dsbo_node.plan import Plan
 from dsbo_node.storage import PRIVATE, write_atomically
 from launcher.deploy import container
-from launcher.deploy.container import PORT, label
-from launcher.provisioning.certificates import ensure_tls, keys_of
+from launcher.deploy.container import PORT, ContainerFiles
+from launcher.deploy.resource_names import digest_json, name_experiment, name_run_file, to_dns_label
+from launcher.provisioning.certificates import ensure_tls, read_key_files
 
 Manifest = dict[str, Any]
 
-MOST_CONFIG_BYTES = 2**20
-RECONNECT = 1800.0  # seconds
+MAX_CONFIG_MAP_BYTES = 2**20
+DEFAULT_RECONNECT_SECONDS = 1800.0
+_MAX_NODE_LABEL_LENGTH = 23  # A Job's whole name must be a DNS label too.
 
 
 def write_kubernetes(plan: Plan, image: str, out: Path) -> None:
+    """Write the manifests into the new folder `out`, and print how to use them."""
     require_unused(out)
-    run, family = container.experiment_name(plan, image), container.family_name(plan)
-    plan = _patient(plan)
-    jobs = {name: f"{run}-{label(name, room=23)}" for name in plan.graph.names}
+    experiment = name_experiment(plan, image)
+    plan = _with_long_reconnect(plan)
     tls = ensure_tls(plan, out)
-    places = {
-        name: {"address": f"{job}.{run}:{PORT}", "listen": f"[::]:{PORT}"}
-        for name, job in jobs.items()
-    }
-    contents = container.contents(plan, tls, places)
-    if sum(map(len, contents.config.values())) > MOST_CONFIG_BYTES:
+    builder = ManifestBuilder(plan, image, experiment, has_keys=tls is not None)
+    files = container.build_container_files(plan, tls, builder.list_endpoints())
+    if sum(map(len, files.config.values())) > MAX_CONFIG_MAP_BYTES:
         raise InputError(
             f"{plan.source}: its settings and code pass the 1 MiB that a ConfigMap holds; "
             "install large modules in the image instead of shipping them"
         )
+    manifests = [builder.build_service(), builder.build_config_map(files)]
+    secrets = []
+    for name, data_mounts in files.data_mounts.items():
+        data_claim = None
+        if data_mounts:
+            data_claim = _name_data_claim(plan, name, data_mounts)
+            print(f"Make the volume claim {data_claim}, holding {_describe_data(data_mounts)}")
+        manifests.append(builder.build_output_claim(name))
+        manifests.append(builder.build_job(name, data_claim))
+        if tls:
+            secrets.append(builder.build_secret(name, read_key_files(tls, [name])))
 
-    def manifest(kind: str, name: str, version: str = "v1", **body: Any) -> Manifest:
+    manifests_file = out / "kubernetes.yaml"
+    write_atomically(manifests_file, _to_yaml(manifests), mode=0o600)
+    file_options = f"-f {shlex.quote(str(manifests_file))}"
+    if secrets:
+        secrets_file = out / PRIVATE / "secrets.yaml"
+        write_atomically(secrets_file, _to_yaml(secrets))
+        file_options = f"-f {shlex.quote(str(secrets_file))} {file_options}"
+
+    container.print_build_command(plan, image)
+    # A plain `apply` copies each object into an annotation, which holds only 256 KiB.
+    print(f"Start:   kubectl apply --server-side {file_options}")
+    print(f"Watch:   kubectl logs -f job/{builder.name_job(plan.graph.names[0])}")
+    print(f"Results: dsbo gather {shlex.quote(str(manifests_file))} --out DIR")
+    print(f"Remove:  kubectl delete {file_options}")
+
+
+def extract_run_record(manifests: list[Manifest]) -> bytes:
+    """Return the run.json that these manifests deploy."""
+    (config_map,) = (manifest for manifest in manifests if manifest["kind"] == "ConfigMap")
+    return base64.b64decode(config_map["binaryData"]["run.json"])
+
+
+class ManifestBuilder:
+    """Builds the Kubernetes objects of one experiment.
+
+    The Service and the ConfigMap have the experiment's name. A node's output claim and its Secret
+    have the name of its Job.
+    """
+
+    def __init__(self, plan: Plan, image: str, experiment: str, has_keys: bool) -> None:
+        self._plan = plan
+        self._image = image
+        self._experiment = experiment
+        self._has_keys = has_keys
+
+    def name_job(self, node: str) -> str:
+        return f"{self._experiment}-{to_dns_label(node, _MAX_NODE_LABEL_LENGTH)}"
+
+    def list_endpoints(self) -> dict[str, dict[str, str]]:
+        """Return each node's `address` under the Service, and its `listen`."""
         return {
-            "apiVersion": version,
-            "kind": kind,
-            "metadata": {"name": name, "labels": {"dsbo/run": run}},
-            **body,
+            node: {
+                "address": f"{self.name_job(node)}.{self._experiment}:{PORT}",
+                "listen": f"[::]:{PORT}",
+            }
+            for node in self._plan.graph.names
         }
 
-    # Nodes must find each other before they are ready.
-    service = {
-        "clusterIP": "None",
-        "publishNotReadyAddresses": True,
-        "selector": {"dsbo/run": run},
-        "ports": [{"port": PORT}],
-    }
-    manifests = [
-        manifest("Service", run, spec=service),
-        manifest("ConfigMap", run, binaryData=_encoded(contents.config)),
-    ]
-    secrets: list[Manifest] = []
-    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    for name, job in jobs.items():
+    def build_service(self) -> Manifest:
+        """Build the headless Service that gives each pod a name in DNS."""
+        spec = {
+            "clusterIP": "None",
+            "publishNotReadyAddresses": True,  # Nodes must find each other before they are ready.
+            "selector": self._build_labels(),
+            "ports": [{"port": PORT}],
+        }
+        return self._build_object("Service", self._experiment, spec=spec)
+
+    def build_config_map(self, files: ContainerFiles) -> Manifest:
+        content = _encode_files(files.config)
+        return self._build_object("ConfigMap", self._experiment, binaryData=content)
+
+    def build_output_claim(self, node: str) -> Manifest:
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+        return self._build_object("PersistentVolumeClaim", self.name_job(node), spec=spec)
+
+    def build_secret(self, node: str, key_files: Mapping[str, bytes]) -> Manifest:
+        return self._build_object("Secret", self.name_job(node), data=_encode_files(key_files))
+
+    def build_job(self, node: str, data_claim: str | None) -> Manifest:
+        """Build a node's Job. `data_claim` names the volume with its data, if it has any."""
+        is_evicted = {"type": "DisruptionTarget", "status": "True"}
+        has_bad_input = {"operator": "In", "values": [ErrorKind.INPUT.exit_code]}
+        failure_rules = [
+            {"action": "Ignore", "onPodConditions": [is_evicted]},
+            {"action": "FailJob", "onExitCodes": has_bad_input},  # A restart would not mend it.
+        ]
+        spec = {
+            "backoffLimit": self._plan.run.max_restarts,
+            "podFailurePolicy": {"rules": failure_rules},
+            "template": {
+                "metadata": {"labels": self._build_labels()},
+                "spec": self._build_pod_spec(node, data_claim),
+            },
+        }
+        return self._build_object("Job", self.name_job(node), api_version="batch/v1", spec=spec)
+
+    def _build_pod_spec(self, node: str, data_claim: str | None) -> Manifest:
+        volumes = self._list_volumes(node, data_claim)
+        node_container = self._build_container(node)
+        node_container["volumeMounts"] = [
+            {"name": name_volume(path), "mountPath": path} for path in volumes
+        ]
+        spec: Manifest = {"restartPolicy": "Never", "automountServiceAccountToken": False}
+        if host := self._plan.run.topology.nodes[node].host:
+            spec["nodeSelector"] = {"kubernetes.io/hostname": host}
+        return spec | {
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": container.USER_ID,
+                "runAsGroup": container.USER_ID,
+                "fsGroup": container.USER_ID,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [node_container],
+            "volumes": [{"name": name_volume(path), **source} for path, source in volumes.items()],
+            "hostname": self.name_job(node),
+            "subdomain": self._experiment,
+        }
+
+    def _list_volumes(self, node: str, data_claim: str | None) -> dict[str, Manifest]:
+        """Return the source of each of the node's volumes, by the path where it is mounted."""
+        job = self.name_job(node)
         volumes: dict[str, Manifest] = {
-            container.CONFIG: {"configMap": {"name": run}},
-            container.OUT: {"persistentVolumeClaim": {"claimName": job}},
+            container.CONFIG_DIR: {"configMap": {"name": self._experiment}},
+            container.OUT_DIR: {"persistentVolumeClaim": {"claimName": job}},
             "/tmp": {"emptyDir": {}},
         }
-        manifests.append(manifest("PersistentVolumeClaim", job, spec=claim))
-        if tls:
-            secrets.append(manifest("Secret", job, data=_encoded(keys_of(tls, [name]))))
-            volumes[container.CERTS] = {"secret": {"secretName": job, "defaultMode": 0o440}}
-        if files := contents.data[name]:
-            # A later experiment on the same files uses it too, and one on others must not.
-            held = f"{family}-{label(name, room=23)}-data-{container.digest(files)}"
-            volumes[container.DATA] = {
-                "persistentVolumeClaim": {"claimName": held, "readOnly": True}
-            }
-            wanted = ", ".join(
-                f"{source} as {PurePosixPath(place).relative_to(container.DATA)}"
-                for place, source in files.items()
-            )
-            print(f"Make the volume claim {held}, holding {wanted}")
-        pod = _pod(plan, name, image, volumes) | {"hostname": job, "subdomain": run}
-        manifests.append(manifest("Job", job, "batch/v1", spec=_job(plan, run, pod)))
-    file = out / "kubernetes.yaml"
-    write_atomically(file, yaml.safe_dump_all(manifests, sort_keys=False).encode(), mode=0o600)
-    files_option = f"-f {shlex.quote(str(file))}"
-    if secrets:
-        keys = out / PRIVATE / "secrets.yaml"
-        write_atomically(keys, yaml.safe_dump_all(secrets, sort_keys=False).encode())
-        files_option = f"-f {shlex.quote(str(keys))} {files_option}"
-    container.print_extras(plan, image)
-    # A plain `apply` copies each object into an annotation, which holds only 256 KiB.
-    print(f"Start:   kubectl apply --server-side {files_option}")
-    print(f"Watch:   kubectl logs -f job/{next(iter(jobs.values()))}")
-    print(f"Results: dsbo gather {shlex.quote(str(file))} --out DIR")
-    print(f"Remove:  kubectl delete {files_option}")
+        if self._has_keys:
+            volumes[container.CERTS_DIR] = {"secret": {"secretName": job, "defaultMode": 0o440}}
+        if data_claim:
+            claim = {"claimName": data_claim, "readOnly": True}
+            volumes[container.DATA_DIR] = {"persistentVolumeClaim": claim}
+        return volumes
+
+    def _build_container(self, node: str) -> Manifest:
+        run = self._plan.run
+        spec: Manifest = {
+            "name": "node",
+            "image": self._image,
+            "imagePullPolicy": "IfNotPresent",
+            "args": container.build_node_arguments(node),
+        }
+        # Kubernetes expands $(NAME) in a value, unless the dollar sign is doubled.
+        variables = [
+            {"name": name, "value": os.environ[name].replace("$", "$$")}
+            for name in container.list_forwarded_variables(self._plan)
+            if name in os.environ
+        ]
+        if variables:
+            spec["env"] = variables
+        spec["resources"] = {"requests": {"cpu": str(run.threads), "memory": "512Mi"}}
+        if run.device != "cpu":
+            spec["resources"]["limits"] = {"nvidia.com/gpu": 1}
+        probe = {
+            "exec": {"command": container.HEALTH_COMMAND},
+            "periodSeconds": 15,
+            "timeoutSeconds": 10,
+        }
+        spec["startupProbe"] = probe | {"failureThreshold": 20}
+        spec["livenessProbe"] = probe | {"failureThreshold": 4}
+        spec["securityContext"] = {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+        }
+        return spec
+
+    def _build_object(self, kind: str, name: str, api_version: str = "v1", **body: Any) -> Manifest:
+        metadata = {"name": name, "labels": self._build_labels()}
+        return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+
+    def _build_labels(self) -> dict[str, str]:
+        return {"dsbo/run": self._experiment}
 
 
-def _patient(plan: Plan) -> Plan:
-    """A Job waits up to 6 minutes to replace a pod, and the neighbours must outwait that."""
+def name_volume(mount_path: str) -> str:
+    return mount_path.removeprefix("/")
+
+
+def _with_long_reconnect(plan: Plan) -> Plan:
+    """Raise the default of `timeouts.reconnect`, as a Job may take 6 minutes to replace a pod."""
     timeouts = plan.run.timeouts
     if "reconnect" not in timeouts.model_fields_set:
-        timeouts = timeouts.model_copy(update={"reconnect": RECONNECT})
+        timeouts = timeouts.model_copy(update={"reconnect": DEFAULT_RECONNECT_SECONDS})
     return plan.with_settings(timeouts=timeouts)
 
 
-def deployed_settings(manifests: list[Manifest]) -> bytes:
-    (config,) = (manifest for manifest in manifests if manifest["kind"] == "ConfigMap")
-    return base64.b64decode(config["binaryData"]["run.json"])
+def _name_data_claim(plan: Plan, node: str, data_mounts: Mapping[str, str]) -> str:
+    """Name the claim by its files, so that only experiments on the same files share it."""
+    label = to_dns_label(node, _MAX_NODE_LABEL_LENGTH)
+    return f"{name_run_file(plan)}-{label}-data-{digest_json(data_mounts)}"
 
 
-def _encoded(files: Mapping[str, bytes]) -> dict[str, str]:
+def _describe_data(data_mounts: Mapping[str, str]) -> str:
+    return ", ".join(
+        f"{source} as {PurePosixPath(target).relative_to(container.DATA_DIR)}"
+        for target, source in data_mounts.items()
+    )
+
+
+def _encode_files(files: Mapping[str, bytes]) -> dict[str, str]:
     return {name: base64.b64encode(content).decode() for name, content in files.items()}
 
 
-def _job(plan: Plan, run: str, pod: Manifest) -> Manifest:
-    rules = [
-        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
-        {
-            "action": "FailJob",
-            "onExitCodes": {"operator": "In", "values": [2]},
-        },  # bad input stays bad
-    ]
-    return {
-        "backoffLimit": plan.run.max_restarts,
-        "podFailurePolicy": {"rules": rules},
-        "template": {"metadata": {"labels": {"dsbo/run": run}}, "spec": pod},
-    }
-
-
-def _pod(plan: Plan, name: str, image: str, volumes: Mapping[str, Manifest]) -> Manifest:
-    probe = {"exec": {"command": container.HEALTH}, "periodSeconds": 15, "timeoutSeconds": 10}
-    gpu = {"limits": {"nvidia.com/gpu": 1}} if plan.run.device != "cpu" else {}
-    host = plan.run.topology.nodes[name].host
-    variables = [
-        {"name": key, "value": os.environ[key].replace("$", "$$")}
-        for key in container.MLFLOW_VARIABLES
-        if "mlflow" in (plan.run.log_to or ()) and key in os.environ
-    ]
-    return {
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": False,
-        **({"nodeSelector": {"kubernetes.io/hostname": host}} if host else {}),
-        "securityContext": {
-            "runAsNonRoot": True,
-            **dict.fromkeys(("runAsUser", "runAsGroup", "fsGroup"), container.USER),
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-        "containers": [
-            {
-                "name": "node",
-                "image": image,
-                "imagePullPolicy": "IfNotPresent",
-                "args": container.node_arguments(name),
-                **({"env": variables} if variables else {}),
-                "resources": {"requests": {"cpu": str(plan.run.threads), "memory": "512Mi"}, **gpu},
-                "startupProbe": probe | {"failureThreshold": 20},
-                "livenessProbe": probe | {"failureThreshold": 4},
-                "securityContext": {
-                    "allowPrivilegeEscalation": False,
-                    "capabilities": {"drop": ["ALL"]},
-                },
-                "volumeMounts": [{"name": path[1:], "mountPath": path} for path in volumes],
-            }
-        ],
-        "volumes": [{"name": path[1:], **source} for path, source in volumes.items()],
-    }
-
-
-def reader_pods(manifests: list[Manifest]) -> list[Manifest]:
-    """For each Job, an idle pod with only its output volume."""
-    pods = []
-    for job in (manifest for manifest in manifests if manifest["kind"] == "Job"):
-        spec = job["spec"]["template"]["spec"]
-        (node,) = spec["containers"]
-        reader = {
-            key: node[key] for key in ("name", "image", "imagePullPolicy", "securityContext")
-        } | {
-            "command": ["sleep", "600"],
-            "volumeMounts": [{"name": "out", "mountPath": container.OUT, "readOnly": True}],
-        }
-        own = {key: spec[key] for key in ("restartPolicy", "securityContext")} | {
-            "containers": [reader],
-            "volumes": [volume for volume in spec["volumes"] if volume["name"] == "out"],
-        }
-        pods.append(
-            {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "metadata": {"name": f"{job['metadata']['name']}-read"},
-                "spec": own,
-            }
-        )
-    return pods
+def _to_yaml(manifests: list[Manifest]) -> bytes:
+    return yaml.safe_dump_all(manifests, sort_keys=False).encode()

@@ -10,7 +10,7 @@ from dsbo_node.errors import InputError
 
 
 def require_type(name: str, value: object, kind: Any, expected: str) -> None:
-    """`kind` is a type or a union of types, and `expected` says the same in words."""
+    """Refuse an argument that is not of `kind`, a type or a union that `expected` puts in words."""
     if not isinstance(value, kind):
         raise InputError(f"{name}: expected {expected}, got {type(value).__name__}")
 

@@ -1,7 +1,7 @@
-"""DataFrames and arrays, wherever settings take a data file.
+"""Lets DataFrames and arrays stand wherever a run's settings take a data file.
 
-Nodes are other processes, so each table becomes a Parquet file in a private temporary folder. It
-is then read, and judged, by the code that reads any file.
+Nodes are other processes, so each table becomes a file in a private temporary folder. It is then
+read and checked by the same code as any other file.
 """
 
 import re
@@ -9,41 +9,161 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from dsbo_node.config.data import Files
 from dsbo_node.config.document import Document
 from dsbo_node.config.run import RunSource
 from dsbo_node.errors import DsboError, InputError
 
+KeyPath = tuple[str, ...]  # This is a dotted key in parts, such as ("data", "train").
+
 _SPLITS = ("train", "val", "test")
-_MATRICES = (("topology", "weights"), ("topology", "edges"), ("topology", "sequence"))
+_KEYS_THAT_TAKE_MATRICES = (
+    ("topology", "weights"),
+    ("topology", "edges"),
+    ("topology", "sequence"),
+)
+
+
+class TemporaryTableFiles:
+    """Writes tables into `folder`. `data_section` is the `data` of the run's settings.
+
+    Attributes:
+        sparse_widths: The number of columns of the sparse matrices written so far, if any.
+    """
+
+    def __init__(self, folder: Path, data_section: Mapping[str, Any]) -> None:
+        self._folder = folder
+        self._data_section = data_section
+        self._labels_by_path: dict[str, str] = {}
+        self.sparse_widths: set[int] = set()
+
+    @classmethod
+    @contextmanager
+    def temporary(cls, data_section: Mapping[str, Any]) -> Iterator[Self]:
+        """Provide an instance whose files last for the `with` block.
+
+        The files' paths would mean nothing to the user, so in any error that leaves the block they
+        are replaced by the tables' labels.
+        """
+        with tempfile.TemporaryDirectory(prefix="dsbo-") as folder:
+            files = cls(Path(folder), data_section)
+            try:
+                yield files
+            except DsboError as error:
+                message = str(error)
+                for path, label in files._labels_by_path.items():
+                    message = message.replace(path, label)
+                error.args = (message,)
+                raise
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self._labels_by_path)
+
+    def replace_tables(self, value: Any, key_path: KeyPath = (), columns: Any = None) -> Any:
+        """Return a copy of some settings in which a file stands for each table.
+
+        Args:
+            value: The settings, or a part of them.
+            key_path: The key at which `value` stands.
+            columns: The `columns` of the nearest enclosing section that has any.
+        """
+        if _takes_data_file(key_path) and is_table(value):
+            return self._replace_table(value, key_path, columns)
+        if isinstance(value, Mapping):
+            columns = value.get("columns", columns)
+            return {
+                key: self.replace_tables(item, (*key_path, str(key)), columns)
+                for key, item in value.items()
+            }
+        _refuse_misplaced_table(value, key_path)
+        return value
+
+    def write(self, table: Any, label: str, columns: Sequence[str] | None) -> dict[str, Any]:
+        """Write one table, and return the settings under which its file is read.
+
+        `label` names the table in messages, and `columns` names the columns of a bare array.
+        """
+        from launcher.inputs.table_writer import write_table  # This imports Arrow.
+
+        folder = self._folder / str(len(self._labels_by_path))
+        folder.mkdir()
+        # Warnings name the file, so its name must tell which table it is.
+        stem = folder / re.sub(r"[^A-Za-z0-9]+", "-", label)[:200]
+        path = write_table(table, stem, label, columns, self._data_section)
+        self._labels_by_path[str(path)] = label
+        file_format = path.suffix.removeprefix(".")
+        if file_format == "libsvm":
+            matrix = table[0] if isinstance(table, tuple) else table
+            self._record_sparse_width(matrix.shape[1])
+        return {"file": str(path), "format": file_format, "skip_rows": 0, "first_index": 1}
+
+    def _replace_table(self, table: Any, key_path: KeyPath, columns: Any) -> Any:
+        """Write a table, and return its file in the form that this key takes."""
+        if columns is None:
+            columns = self._data_section.get("columns")
+        label = f"the table at {'.'.join(key_path)}"
+        file_settings = self.write(table, label, None if columns is None else list(columns))
+        if key_path[-1] == "file":
+            return file_settings["file"]
+        if key_path[-1] in _SPLITS:
+            return file_settings
+        return {"train": file_settings}
+
+    def _record_sparse_width(self, width: int) -> None:
+        self.sparse_widths.add(width)
+        if len(self.sparse_widths) > 1:
+            widths = " and ".join(f"{each:,}" for each in sorted(self.sparse_widths))
+            raise InputError(f"sparse matrices have {widths} columns; give all the same ones")
+
+
+def peek_data_section(source: RunSource, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `data` settings before they are validated, since they name an array's columns."""
+    if isinstance(source, Mapping):
+        settings = source
+    elif any(_contains_table(value) for value in overrides.values()):
+        settings = Document.read(Path(source)).content
+    else:
+        return {}  # There is no table in memory, so the file need not be read twice.
+    given = overrides.get("data", settings.get("data"))
+    section = dict(given) if isinstance(given, Mapping) else {}
+    for key, value in overrides.items():
+        if key.startswith("data."):
+            section[key.removeprefix("data.")] = value
+    return section
 
 
 def is_table(value: Any) -> bool:
-    """A DataFrame, an array, a dict of columns, or a pair of features and targets."""
+    """Tell whether this is a DataFrame, an array, a dict of columns, or (features, targets)."""
     if isinstance(value, Mapping):
-        are_columns = bool(value) and all(map(_is_array, value.values()))
-        return are_columns and not value.keys() <= {*Files.model_fields, "file"}
+        # A dict such as {"train": array, "test": array} is a section of the settings.
+        is_section = value.keys() <= {*Files.model_fields, "file"}
+        return not is_section and all(_is_array(item) for item in value.values())
     if isinstance(value, tuple):
         return len(value) == 2 and _is_array(value[0])
     return _is_array(value)
 
 
-def holds_table(value: Any) -> bool:
-    return is_table(value) or (isinstance(value, Mapping) and any(map(holds_table, value.values())))
+def _contains_table(value: Any) -> bool:
+    if is_table(value):
+        return True
+    return isinstance(value, Mapping) and any(_contains_table(item) for item in value.values())
 
 
 def _is_array(value: Any) -> bool:
-    return hasattr(value, "__arrow_c_stream__") or bool(_shape(value))
+    return hasattr(value, "__arrow_c_stream__") or _count_axes(value) > 0
 
 
-def _shape(value: Any) -> tuple[int, ...]:
-    return () if isinstance(value, type) else getattr(value, "shape", ())
+def _count_axes(value: Any) -> int:
+    if isinstance(value, type):  # A class may have `shape` as a property.
+        return 0
+    return len(getattr(value, "shape", ()))
 
 
-def _takes_file(place: tuple[str, ...]) -> bool:
-    match place:
+def _takes_data_file(key_path: KeyPath) -> bool:
+    match key_path:
         case ("topology", "nodes", _, "data"):
             return True
         case (*_, "data", split) | (*_, "data", split, "file"):
@@ -51,83 +171,14 @@ def _takes_file(place: tuple[str, ...]) -> bool:
     return False
 
 
-class TemporaryTableFiles:
-    """Owns the temporary files, and calls them by their place in the settings in any error."""
-
-    def __init__(self, folder: Path, data: Mapping[str, Any]) -> None:
-        self._folder, self._data = folder, data
-        self._names: dict[str, str] = {}
-        self.sparse_widths: set[int] = set()
-
-    @classmethod
-    @contextmanager
-    def temporary(cls, data: Mapping[str, Any]) -> Iterator["TemporaryTableFiles"]:
-        """`data` is that section of the settings."""
-        with tempfile.TemporaryDirectory(prefix="dsbo-") as folder:
-            files = cls(Path(folder), data)
-            try:
-                yield files
-            except DsboError as error:
-                error.args = (files._name_tables_in(str(error)),)
-                raise
-
-    def _name_tables_in(self, message: str) -> str:
-        """Replace the temporary paths, which mean nothing to the user, by the tables' names."""
-        for path, name in self._names.items():
-            message = message.replace(path, name)
-        return message
-
-    @property
-    def are_used(self) -> bool:
-        return bool(self._names)
-
-    def replace_in(self, value: Any, place: tuple[str, ...] = (), columns: Any = None) -> Any:
-        """The settings with a file for each table. `place` is the key of `value`."""
-        if _takes_file(place) and is_table(value):
-            names = self._data.get("columns") if columns is None else columns
-            file = self.write(
-                value, f"the table at {'.'.join(place)}", None if names is None else list(names)
-            )
-            if place[-1] == "file":
-                return file["file"]
-            return file if place[-1] in _SPLITS else {"train": file}
-        if isinstance(value, Mapping):
-            own = value.get("columns", columns)
-            return {
-                key: self.replace_in(item, (*place, str(key)), own) for key, item in value.items()
-            }
-        # A message about such a value would quote its rows.
-        items = value if isinstance(value, list | tuple) and not _takes_file(place) else [value]
-        if place[:2] not in _MATRICES and any(len(_shape(item)) > 1 for item in items):
-            raise InputError(
-                f"{'.'.join(place)}: a table cannot stand here; give it as a node's `data`, or as "
-                "data.train"
-            )
-        return value
-
-    def write(self, table: Any, name: str, columns: Sequence[str] | None) -> dict[str, Any]:
-        """The file's settings. `columns` name those of a bare array."""
-        from launcher.inputs.table_writer import write_table  # imports Arrow
-
-        # Warnings name the file, so its name tells which table it is.
-        stem = self._folder / str(len(self._names)) / re.sub(r"[^A-Za-z0-9]+", "-", name)[:200]
-        stem.parent.mkdir()
-        path = write_table(table, stem, name, columns, self._data)
-        self._names[str(path)] = name
-        if path.suffix == ".libsvm":
-            self.sparse_widths.add((table[0] if isinstance(table, tuple) else table).shape[1])
-            if len(self.sparse_widths) > 1:
-                widths = " and ".join(f"{width:,}" for width in sorted(self.sparse_widths))
-                raise InputError(f"sparse matrices have {widths} columns; give all the same ones")
-        return {"file": str(path), "format": path.suffix[1:], "skip_rows": 0, "first_index": 1}
-
-
-def data_section(source: RunSource, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Before it is validated, since it says what an array's columns are called."""
-    is_file = not isinstance(source, Mapping)
-    if is_file and not any(map(holds_table, overrides.values())):
-        return {}
-    content = source if isinstance(source, Mapping) else Document.read(Path(source)).content
-    section = overrides.get("data", content.get("data"))
-    changed = {k.removeprefix("data."): v for k, v in overrides.items() if k.startswith("data.")}
-    return (dict(section) if isinstance(section, Mapping) else {}) | changed
+def _refuse_misplaced_table(value: Any, key_path: KeyPath) -> None:
+    """Refuse a table at a key that takes none, where validation's message would quote its rows."""
+    if key_path[:2] in _KEYS_THAT_TAKE_MATRICES:
+        return
+    is_sequence = isinstance(value, list | tuple) and not _takes_data_file(key_path)
+    items = value if is_sequence else [value]
+    if any(_count_axes(item) > 1 for item in items):
+        raise InputError(
+            f"{'.'.join(key_path)}: a table cannot stand here; give it as a node's `data`, or as "
+            "data.train"
+        )

@@ -1,4 +1,4 @@
-"""Calls to each node's Control service."""
+"""Calls the Control service of a run's nodes, to ask for their status or to stop them."""
 
 import asyncio
 import re
@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 import grpc
 
-from dsbo_node.errors import RunError, SettingError, explained, some
+from dsbo_node.errors import RunError, SettingError, explained
 from dsbo_node.folders import RunFolder, locate
 from dsbo_node.net.channels import accepts_connections, open_channel
 from dsbo_node.net.control_messages import CONTROL_SERVICE
@@ -20,7 +20,9 @@ from dsbo_node.net.tokens import Tokens
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
 
-TIMEOUT = 3.0
+STATUS_TIMEOUT = 3.0  # This is in seconds.
+
+_Method = Literal["Status", "Stop"]
 
 
 class NoReplyKind(IntEnum):
@@ -39,114 +41,109 @@ class NoReply:
     cause: str
 
 
-_NO_KEY = NoReply(NoReplyKind.NOT_ASKED, "only its own site and the operator may ask")
+RepliesByNode = dict[str, StatusReply | NoReply]
 
 
 @dataclass(frozen=True)
-class LiveRun:
-    """A run, named by its directory or, for nodes on other machines, by its run file."""
+class ControlClient:
+    """Calls the nodes of one run, all at the same time."""
 
     plan: Plan
     folder: RunFolder
 
     @classmethod
-    def find(cls, path: Path, overrides: Mapping[str, Any]) -> "LiveRun":
+    def from_path(cls, path: Path, overrides: Mapping[str, Any]) -> Self:
+        """Find the run by its directory or, for nodes on other machines, by its run file."""
         if not path.is_dir():
             return cls(Plan.read(path, overrides), RunFolder(Path("runs", path.stem)))
         folder, _ = locate(path)
         return cls(Plan.stored_in(folder.furthest()), folder)
 
-    @property
-    def summary(self) -> dict[str, Any] | None:
+    def read_summary(self) -> dict[str, Any] | None:
+        """Return the run's summary, which exists only once the run has ended."""
         return read_json(self.folder.furthest().summary)
 
-    async def ask(self, method: str, names: Sequence[str] = ()) -> dict[str, StatusReply | NoReply]:
-        """Each node's reply, or why there is none. By default, all are asked."""
-        names, keys = names or self.plan.graph.names, self._keys(method)
+    async def ask_status(self, names: Sequence[str] | None = None) -> RepliesByNode:
+        """Ask these nodes for their status. By default, all are asked."""
+        return await self._call_nodes("Status", names or self.plan.graph.names)
 
-        async def ask(name: str) -> StatusReply | NoReply:
-            reply: StatusReply | NoReply = _NO_KEY
-            for address in self._addresses(name, keys[name]) if name in keys else ():
-                reply = await self._ask(name, address, method, keys[name])
-                if isinstance(reply, StatusReply):
-                    break
-            return reply
+    async def stop(self, names: Sequence[str]) -> RepliesByNode:
+        """Ask these nodes to stop at a checkpoint, and wait until they have."""
+        return await self._call_nodes("Stop", names)
 
-        return dict(zip(names, await asyncio.gather(*map(ask, names)), strict=True))
+    async def _call_nodes(self, method: _Method, names: Sequence[str]) -> RepliesByNode:
+        credentials = self._read_credentials(method)
+        calls = [self._call_node(method, name, credentials) for name in names]
+        return dict(zip(names, await asyncio.gather(*calls), strict=True))
 
-    def _keys(self, method: str) -> dict[str, TlsCredentials | None]:
-        """By node. Without the operator's key, a site's own is good for its node's status."""
-        tls, names = self.plan.run.tls, self.plan.graph.names
+    def _read_credentials(self, method: _Method) -> dict[str, TlsCredentials | None]:
+        """Return the credentials for each node that we may call. Without TLS, they are None.
+
+        The operator's key is good for every call. A site's own is good for its node's status.
+        """
+        tls = self.plan.run.tls
+        names = self.plan.graph.names
         if not tls:
             return dict.fromkeys(names)
-        own = [name for name in names if (tls.path / f"{name}.key").exists()]
+        own_nodes = [name for name in names if (tls.path / f"{name}.key").exists()]
+        is_operator = (tls.path / f"{tls.operator}.key").exists()
         try:
-            if own and method == "Status" and not (tls.path / f"{tls.operator}.key").exists():
-                return {name: TlsCredentials.read(tls, name) for name in own}
+            if method == "Status" and own_nodes and not is_operator:
+                return {name: TlsCredentials.read(tls, name) for name in own_nodes}
             return dict.fromkeys(names, TlsCredentials.read(tls, tls.operator))
         except SettingError as error:
             raise explained(error, self.plan.source) from None
 
-    def _addresses(self, name: str, credentials: TlsCredentials | None) -> list[str | None]:
-        card = read_json(self.folder.node(name).card) or {}
-        address = self.plan.run.topology.nodes[name].address or card.get("address")
-        # A site often cannot reach its own public address. TLS makes sure of who answers here.
-        if credentials and (listen := card.get("listen")):
-            here = re.sub(r"^(\[::\]|0\.0\.0\.0):", "127.0.0.1:", listen)
-            return list(dict.fromkeys([here, address]))
-        return [address]
-
-    async def _ask(
-        self, name: str, address: str | None, method: str, credentials: TlsCredentials | None
+    async def _call_node(
+        self, method: _Method, name: str, credentials: Mapping[str, TlsCredentials | None]
     ) -> StatusReply | NoReply:
+        """Try the node's addresses in turn, and return the first reply or the last failure."""
+        if name not in credentials:
+            return NoReply(NoReplyKind.NOT_ASKED, "only its own site and the operator may ask")
+        card = read_json(self.folder.node(name).card) or {}
         settings = self.plan.run.topology.nodes[name]
-        if not address and settings.inbound:
+        address = settings.address or card.get("address")
+        if credentials[name] and card.get("listen"):
+            # A site often cannot reach its own public address. TLS makes sure of who answers here.
+            local_address = re.sub(r"^(\[::\]|0\.0\.0\.0):", "127.0.0.1:", card["listen"])
+            reply = await self._call_address(method, name, local_address, credentials[name])
+            if isinstance(reply, StatusReply) or local_address == address:
+                return reply
+        if address:
+            return await self._call_address(method, name, address, credentials[name])
+        if settings.inbound:
             return NoReply(NoReplyKind.NOT_RUNNING, "no known address")
-        if not address:
-            return NoReply(NoReplyKind.NOT_ADMITTED, "it only dials out")
-        async with open_channel(
-            address, name, credentials, self.plan.run.timeouts.silence
-        ) as channel:
-            call: Any = channel.unary_unary(f"/{CONTROL_SERVICE}/{method}")
+        return NoReply(NoReplyKind.NOT_ADMITTED, "it only dials out")
+
+    async def _call_address(
+        self, method: _Method, name: str, address: str, credentials: TlsCredentials | None
+    ) -> StatusReply | NoReply:
+        if method == "Stop":
+            request = StopRequest(wait=True).SerializeToString()
             # A stop takes as long as the rounds do. Keepalive notices a node that dies meanwhile.
-            waits = method == "Stop"
-            request = StopRequest(wait=True).SerializeToString() if waits else b""
+            timeout = None
+        else:
+            request = b""
+            timeout = STATUS_TIMEOUT
+        silence = self.plan.run.timeouts.silence
+        metadata = Tokens.for_recipient(self.plan, self.folder, name).to_metadata()
+        async with open_channel(address, name, credentials, silence) as channel:
+            call: Any = channel.unary_unary(f"/{CONTROL_SERVICE}/{method}")
             try:
-                reply = await call(
-                    request,
-                    timeout=None if waits else TIMEOUT,
-                    metadata=Tokens.for_recipient(self.plan, self.folder, name).to_metadata(),
-                )
+                reply = await call(request, timeout=timeout, metadata=metadata)
             except grpc.aio.AioRpcError as error:
-                if error.code() == grpc.StatusCode.PERMISSION_DENIED:
-                    return NoReply(NoReplyKind.NOT_ADMITTED, f"refused us: {error.details()}")
-                is_cut_off = error.code() == grpc.StatusCode.UNAVAILABLE and not waits
-                if is_cut_off and await accepts_connections(address, TIMEOUT):
-                    cause = (
-                        f"{address} is open, but the handshake failed, probably on TLS; "
-                        "give the nodes' own `tls` setting and authority"
-                    )
-                    return NoReply(NoReplyKind.NOT_ADMITTED, cause)
-                return NoReply(NoReplyKind.NOT_RUNNING, f"no answer at {address}")
+                return await _diagnose_failure(error, method, address)
         return StatusReply.FromString(reply)
 
 
-def describe_activity(reply: StatusReply) -> str:
-    phase = describe_phase(reply)
-    if reply.wait_reason:
-        return f"{phase}: {reply.wait_reason}"
-    if reply.waiting_for:
-        return f"{phase}, waiting for {', '.join(reply.waiting_for)}"
-    return phase
+def select_answers(replies: RepliesByNode) -> list[StatusReply]:
+    """Return the replies of those nodes that have given one."""
+    return [reply for reply in replies.values() if isinstance(reply, StatusReply)]
 
 
-def describe_phase(reply: StatusReply) -> str:
-    return StatusReply.Phase.Name(reply.phase).lower()
-
-
-def require_answers(replies: Mapping[str, StatusReply | NoReply]) -> list[StatusReply]:
+def require_answers(replies: RepliesByNode) -> list[StatusReply]:
     """Return the nodes' replies. If there are none, raise an error with the most telling cause."""
-    if answers := [reply for reply in replies.values() if isinstance(reply, StatusReply)]:
+    if answers := select_answers(replies):
         return answers
     failures = {name: reply for name, reply in replies.items() if isinstance(reply, NoReply)}
     name = min(failures, key=lambda each: failures[each].kind)
@@ -156,7 +153,14 @@ def require_answers(replies: Mapping[str, StatusReply | NoReply]) -> list[Status
     raise RunError(message)
 
 
-def describe_absent(answers: Sequence[StatusReply]) -> str | None:
-    """Say which nodes are absent, as the node that is furthest on knows it."""
-    furthest = max(answers, key=lambda reply: (reply.phase == StatusReply.RUNNING, reply.round))
-    return f"The run goes on without {some(furthest.absent, 12)}." if furthest.absent else None
+async def _diagnose_failure(error: grpc.aio.AioRpcError, method: _Method, address: str) -> NoReply:
+    if error.code() == grpc.StatusCode.PERMISSION_DENIED:
+        return NoReply(NoReplyKind.NOT_ADMITTED, f"refused us: {error.details()}")
+    is_unavailable = method == "Status" and error.code() == grpc.StatusCode.UNAVAILABLE
+    if is_unavailable and await accepts_connections(address, STATUS_TIMEOUT):
+        cause = (
+            f"{address} is open, but the handshake failed, probably on TLS; "
+            "give the nodes' own `tls` setting and authority"
+        )
+        return NoReply(NoReplyKind.NOT_ADMITTED, cause)
+    return NoReply(NoReplyKind.NOT_RUNNING, f"no answer at {address}")

@@ -1,4 +1,8 @@
-"""A folder of certificates: ca.pem and ca.key, and NAME.pem and NAME.key for each identity."""
+"""Makes and reads the certificates for mutual TLS.
+
+A folder of certificates holds the authority's ca.pem and ca.key, and NAME.pem and NAME.key for each
+node and for the operator.
+"""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -21,47 +25,29 @@ from dsbo_node.storage import make_private_folder, write_atomically
 
 PEM = serialization.Encoding.PEM
 AUTHORITY_DAYS = 3650
-MAX_BYTES = 2**20
+MAX_REQUEST_BYTES = 2**20
 
 
-class Authority:
-    """Reads the folder's authority, or makes one."""
+class CertificateAuthority:
+    """Signs certificates with the authority in a folder. If the folder has none, it makes one."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         if (folder / "ca.pem").exists():
-            self._read()
-            return
-        self._key, subject = _new_key(folder / "ca.key"), _subject("dsbo authority")
-        self._certificate = (
-            _draft(subject, subject, self._key.public_key(), AUTHORITY_DAYS)
-            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-            .sign(self._key, hashes.SHA256())
-        )
-        write_atomically(folder / "ca.pem", self._certificate.public_bytes(PEM))
-
-    def _read(self) -> None:
-        try:
-            key = serialization.load_pem_private_key((self._folder / "ca.key").read_bytes(), None)
-            self._certificate = x509.load_pem_x509_certificate(
-                (self._folder / "ca.pem").read_bytes()
-            )
-            if not isinstance(key, ec.EllipticCurvePrivateKey):
-                raise ValueError("dsbo did not make this key")
-        except (OSError, ValueError, TypeError) as error:
-            raise InputError(
-                f"cannot sign with {self._folder / 'ca.key'}: {error}; "
-                "have the authority's owner sign a request from `dsbo certs --request`"
-            ) from None
-        self._key = key
+            self._key, self._certificate = _load_authority(folder)
+        else:
+            self._key, self._certificate = _create_authority(folder)
 
     def issue(self, name: str, days: int) -> None:
-        self.sign(name, _new_key(self._folder / f"{name}.key").public_key(), days)
+        """Write a new key and its certificate, as NAME.key and NAME.pem."""
+        key = _create_key(self._folder / f"{name}.key")
+        self.sign(name, key.public_key(), days)
 
     def sign(self, name: str, key: CertificatePublicKeyTypes, days: int) -> None:
+        """Write NAME.pem, which lets the holder of `key` both serve and dial under that name."""
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         certificate = (
-            _draft(_subject(name), self._certificate.subject, key, days)
+            _begin_certificate(_as_subject(name), self._certificate.subject, key, days)
             .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
@@ -70,19 +56,53 @@ class Authority:
         write_atomically(self._folder / f"{name}.pem", certificate.public_bytes(PEM))
 
 
-def write_request(folder: Path, name: str) -> None:
+def ensure_tls(plan: Plan, out: Path) -> Tls | None:
+    """Return the run's `tls` setting, or else make certificates in `private/certs` of `out`.
+
+    A run that says `insecure` gets none.
+    """
+    if plan.run.tls or plan.run.insecure:
+        return plan.run.tls
+    folder = RunFolder(out).certificates
+    make_private_folder(folder.parent)
+    move_certificates(out, folder)
+    operator = "operator"
+    node_names = {name.lower() for name in plan.graph.names}
+    while operator in node_names:
+        operator += "-1"
+    authority = CertificateAuthority(folder)
+    for name in (*plan.graph.names, operator):
+        if not (folder / f"{name}.pem").exists():
+            authority.issue(name, days=365)
+    restrict_to_owner(folder)
+    return Tls(path=folder, operator=operator)
+
+
+def read_key_files(tls: Tls, names: Sequence[str]) -> dict[str, bytes]:
+    """Return ca.pem and the certificates and keys of `names`, by file name.
+
+    Files that are not here are left out, since a site that made its own key keeps it.
+    """
+    paths = [tls.path / "ca.pem"]
+    for name in names:
+        paths += [tls.path / f"{name}.pem", tls.path / f"{name}.key"]
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}
+
+
+def write_signing_request(folder: Path, name: str) -> None:
+    """Write a new key as NAME.key, and the request to sign it as NAME.csr."""
     request = (
-        x509.CertificateSigningRequestBuilder(_subject(name))
+        x509.CertificateSigningRequestBuilder(_as_subject(name))
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
-        .sign(_new_key(folder / f"{name}.key"), hashes.SHA256())
+        .sign(_create_key(folder / f"{name}.key"), hashes.SHA256())
     )
     write_atomically(folder / f"{name}.csr", request.public_bytes(PEM))
 
 
-def read_request(path: Path) -> tuple[str, CertificatePublicKeyTypes]:
-    """Only the name and the key: whatever else a request asks for is not granted."""
+def read_signing_request(path: Path) -> tuple[str, CertificatePublicKeyTypes]:
+    """Return a request's name and public key. Whatever else it asks for is not granted."""
     try:
-        request = x509.load_pem_x509_csr(read_limited(path, MAX_BYTES))
+        request = x509.load_pem_x509_csr(read_limited(path, MAX_REQUEST_BYTES))
         (name,) = request.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
         if not request.is_signature_valid:
             raise ValueError
@@ -93,7 +113,33 @@ def read_request(path: Path) -> tuple[str, CertificatePublicKeyTypes]:
     return str(name.value), request.public_key()
 
 
-def _new_key(path: Path) -> ec.EllipticCurvePrivateKey:
+def _load_authority(folder: Path) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
+    try:
+        key = serialization.load_pem_private_key((folder / "ca.key").read_bytes(), password=None)
+        certificate = x509.load_pem_x509_certificate((folder / "ca.pem").read_bytes())
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise ValueError("dsbo did not make this key")
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"cannot sign with {folder / 'ca.key'}: {error}; "
+            "have the authority's owner sign a request from `dsbo certs --request`"
+        ) from None
+    return key, certificate
+
+
+def _create_authority(folder: Path) -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
+    key = _create_key(folder / "ca.key")
+    subject = _as_subject("dsbo authority")
+    certificate = (
+        _begin_certificate(subject, issuer=subject, key=key.public_key(), days=AUTHORITY_DAYS)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    write_atomically(folder / "ca.pem", certificate.public_bytes(PEM))
+    return key, certificate
+
+
+def _create_key(path: Path) -> ec.EllipticCurvePrivateKey:
     if path.exists():
         raise InputError(f"{path} exists and is never overwritten; move it away first")
     key = ec.generate_private_key(ec.SECP256R1())
@@ -102,14 +148,14 @@ def _new_key(path: Path) -> ec.EllipticCurvePrivateKey:
     return key
 
 
-def _subject(name: str) -> x509.Name:
+def _as_subject(name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
 
 
-def _draft(
+def _begin_certificate(
     subject: x509.Name, issuer: x509.Name, key: CertificatePublicKeyTypes, days: int
 ) -> x509.CertificateBuilder:
-    start = datetime.now(UTC) - timedelta(days=1)  # a site's clock may be behind
+    start = datetime.now(UTC) - timedelta(days=1)  # A site's clock may be behind ours.
     return (
         x509.CertificateBuilder()
         .subject_name(subject)
@@ -119,27 +165,3 @@ def _draft(
         .not_valid_before(start)
         .not_valid_after(start + timedelta(days=days + 1))
     )
-
-
-def ensure_tls(plan: Plan, out: Path) -> Tls | None:
-    """Return the run's own certificates, or else make some in `private/certs` of `out`."""
-    if plan.run.tls or plan.run.insecure:
-        return plan.run.tls
-    folder = RunFolder(out).certificates
-    make_private_folder(folder.parent)
-    move_certificates(out, folder)
-    operator = "operator"
-    while operator in map(str.lower, plan.graph.names):
-        operator += "-1"
-    authority = Authority(folder)
-    for name in (*plan.graph.names, operator):
-        if not (folder / f"{name}.pem").exists():
-            authority.issue(name, days=365)
-    restrict_to_owner(folder)
-    return Tls(path=folder, operator=operator)
-
-
-def keys_of(tls: Tls, names: Sequence[str]) -> dict[str, bytes]:
-    """Those that are here. A site that made its own key keeps it."""
-    files = ["ca.pem", *(f"{name}.{part}" for name in names for part in ("pem", "key"))]
-    return {file: (tls.path / file).read_bytes() for file in files if (tls.path / file).is_file()}

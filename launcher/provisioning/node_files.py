@@ -1,10 +1,8 @@
-"""Which files a node needs on another machine, and how its settings point at them there."""
+"""Finds the files that a node needs on another machine: data, code and an earlier run."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import getitem
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from dsbo_node.config.class_references import split_class
@@ -16,78 +14,129 @@ from dsbo_node.local_code import imported_files
 from dsbo_node.plan import Plan
 from dsbo_node.trusted_code import remember_code
 
-Settings = dict[str, Any]  # a run as JSON
+RunSettings = dict[str, Any]  # This is the `run` entry of `Plan.to_json()`.
 MAX_CODE_BYTES = 2**20
-_FILE_KEYS = ("train", "val", "test", "path")
+_PATH_KEYS = ("train", "val", "test", "path")
 
 
 @dataclass(frozen=True)
-class DataSlot:
-    """Where the settings name a file: `holder[key]` is its path."""
+class DataPathSetting:
+    """A place in a run's settings that names a data file or folder.
 
-    is_shared: bool  # by all nodes
-    role: str  # such as train
-    holder: Settings
+    Attributes:
+        section: The `data` section of the run or of one node.
+        key: The key in that section, such as `train`. Its value is either a path, or a file's
+            settings with the path as `file`.
+        is_shared: Whether the section is the run's, which holds for all nodes.
+    """
+
+    section: dict[str, Any]
     key: str
+    is_shared: bool
+
+    @property
+    def path(self) -> str:
+        value = self.section[self.key]
+        return str(value["file"] if isinstance(value, dict) else value)
+
+    def replace_path(self, path: str) -> None:
+        """Change the settings in place, so that they name `path`."""
+        if isinstance(self.section[self.key], dict):
+            self.section[self.key]["file"] = path
+        else:
+            self.section[self.key] = path
 
 
-def data_slots(settings: Settings, name: str) -> Iterator[DataSlot]:
-    """Of the files that this node reads."""
-    shared = settings.get("data")
-    for section in filter(None, [shared, settings["topology"]["nodes"][name].get("data")]):
-        for role in filter(section.__contains__, _FILE_KEYS):
-            place = (section[role], "file") if isinstance(section[role], dict) else (section, role)
-            yield DataSlot(section is shared, role, *place)
+def find_data_settings(settings: RunSettings, name: str) -> Iterator[DataPathSetting]:
+    """Yield the setting of each data file or folder that the node reads."""
+    shared = settings.get("data") or {}
+    own = settings["topology"]["nodes"][name].get("data") or {}
+    for section in (shared, own):
+        for key in _PATH_KEYS:
+            if key in section:
+                yield DataPathSetting(section, key, is_shared=section is shared)
 
 
 def data_paths(plan: Plan, names: Sequence[str]) -> list[str]:
-    """All that these nodes read, but for the images that a table names."""
+    """List the data that these nodes read, and the folder of any pretrained network.
+
+    The images that a table's column names are not listed.
+    """
     settings = plan.to_json()["run"]
-    paths = {slot.holder[slot.key] for name in names for slot in data_slots(settings, name)}
-    return sorted(paths.union(filter(None, [pretrained_folder(plan)])))
+    paths = {setting.path for name in names for setting in find_data_settings(settings, name)}
+    if network := find_pretrained_folder(plan):
+        paths.add(network)
+    return sorted(paths)
 
 
-def pretrained_folder(plan: Plan) -> str | None:
+def find_pretrained_folder(plan: Plan) -> str | None:
+    """Return the folder of the run's pretrained network, unless it has none or names a hub's."""
     network = plan.run.problem.pretrained
     return network if network and Path(network).is_absolute() else None
 
 
 def require_mountable(plan: Plan) -> None:
-    """A container sees only the files that the settings name."""
-    if isinstance(data := plan.run.data, TableData) and data.name == "table" and data.image:
+    """Refuse data that a container would not see, which is any that the settings do not name."""
+    data = plan.run.data
+    if isinstance(data, TableData) and data.name == "table" and data.image:
         raise InputError(
             f"{plan.source}: data.image: the files that a column names do not reach a container; "
             "give folders of images, with data: {name: images}"
         )
 
 
-def earlier_files(plan: Plan, name: str) -> dict[str, Path]:
-    """What a node needs of `init_from`, by its path in there. Of private files, only its own."""
-    if not (earlier := plan.run.init_from):
+def find_init_from_files(plan: Plan, name: str) -> dict[str, Path]:
+    """Return the files of `init_from` that a node needs, by their paths within that run.
+
+    Of the private files, a node gets only its own.
+    """
+    earlier = plan.run.init_from
+    if not earlier:
         return {}
-    own = RunFolder(earlier).node(name)
-    wanted = [earlier / RESULT, own.path / RESULT, own.private / LOCAL]
-    wanted.append(own.private / SPLIT_RECORD)
-    wanted += own.private.glob("checkpoint-*")
     if not any(earlier.glob("**/*.safetensors")):
         raise InputError(
             f"{plan.source}: init_from: {earlier} has no result or checkpoint; name a run directory"
         )
+    own = RunFolder(earlier).node(name)
+    wanted = [
+        earlier / RESULT,
+        own.path / RESULT,
+        own.private / LOCAL,
+        own.private / SPLIT_RECORD,
+        *own.private.glob("checkpoint-*"),
+    ]
     return {path.relative_to(earlier).as_posix(): path for path in wanted if path.is_file()}
 
 
-def move_code(plan: Plan, settings: Settings, place: Callable[[str], str]) -> dict[str, bytes]:
-    """Point `settings` at `place(file name)` for the user's code, and return that code by name."""
-    remember_code(plan.run)  # the results will come back, and need it to predict
-    paths, listed = list(plan.run.ssh.ship), {path.name for path in plan.run.ssh.ship}
+def relocate_code(
+    plan: Plan, settings: RunSettings, destination: PurePosixPath
+) -> dict[str, bytes]:
+    """Point `settings` at the user's code in `destination`, and return the files to put there.
+
+    These are the files that the run names, the modules beside them that they import, and those of
+    `ssh.ship`.
+    """
+    remember_code(plan.run)  # The results will come back, and need this code to predict.
+    paths = list(plan.run.ssh.ship)
+    listed_names = {path.name for path in paths}
     for key, reference in plan.run.user_code.values():
-        path, name = split_class(reference, key)
-        *sections, last = key.split(".")
-        reduce(getitem, sections, settings)[last] = f"{place(path.name)}:{name}"
-        beside = (each for each in imported_files(path) if each.parent == path.parent)
-        paths += [path, *(each for each in beside if each.name not in listed)]
-    files: dict[str, Path] = {}
+        path, class_name = split_class(reference, key)
+        _set_dotted_key(settings, key, f"{destination / path.name}:{class_name}")
+        paths.append(path)
+        for imported in imported_files(path):
+            if imported.parent == path.parent and imported.name not in listed_names:
+                paths.append(imported)
+    paths_by_name: dict[str, Path] = {}
     for path in paths:
-        if (other := files.setdefault(path.name, path)) != path:
-            raise InputError(f"{other} and {path} travel in one folder; rename one")
-    return {name: read_limited(path, MAX_CODE_BYTES) for name, path in files.items()}
+        first = paths_by_name.setdefault(path.name, path)
+        if first != path:
+            raise InputError(f"{first} and {path} travel in one folder; rename one")
+    return {name: read_limited(path, MAX_CODE_BYTES) for name, path in paths_by_name.items()}
+
+
+def _set_dotted_key(settings: RunSettings, key: str, value: str) -> None:
+    *parents, last = key.split(".")
+    section = settings
+    for parent in parents:
+        section = section[parent]
+    section[last] = value

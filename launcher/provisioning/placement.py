@@ -1,4 +1,4 @@
-"""Which host each node runs on."""
+"""Decides which host each node runs on."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,16 +6,24 @@ from dsbo_node.config.addresses import is_loopback, split_address
 from dsbo_node.config.topology import NodeSettings
 
 
-def host_of(node: NodeSettings) -> str | None:
-    if node.host or not node.address or is_loopback(node.address):
+def find_stated_host(node: NodeSettings) -> str | None:
+    """Return the node's `host`, or else the host in its `address`, unless that is loopback."""
+    if node.host:
         return node.host
-    return split_address(node.address)[0]
+    if node.address and not is_loopback(node.address):
+        host, _ = split_address(node.address)
+        return host
+    return None
 
 
-def spread(names: Sequence[str], slots: Mapping[str, int]) -> dict[str, list[str]]:
-    """Consecutive nodes, which are often neighbours, share a host in proportion to its slots."""
-    places = [host for host, count in slots.items() for _ in range(count)]
-    hosts: dict[str, list[str]] = {}
+def spread_nodes(names: Sequence[str], slots: Mapping[str, int]) -> dict[str, list[str]]:
+    """Give each host a share of the nodes in proportion to its slots.
+
+    Consecutive nodes stay together, because they are often neighbours.
+    """
+    host_of_slot = [host for host, count in slots.items() for _ in range(count)]
+    nodes_by_host: dict[str, list[str]] = {}
     for index, name in enumerate(names):
-        hosts.setdefault(places[index * len(places) // len(names)], []).append(name)
-    return hosts
+        host = host_of_slot[index * len(host_of_slot) // len(names)]
+        nodes_by_host.setdefault(host, []).append(name)
+    return nodes_by_host

@@ -1,4 +1,4 @@
-"""What `dsbo.run` returns."""
+"""`dsbo.Result` reads a run directory. Torch and Arrow are imported only where they are needed."""
 
 import os
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Result:
-    """The run directory, or the node's folder, at `path`.
+    """The outcome of a run, as read from the run directory or the node's folder at `path`.
 
     If the run has a problem or model of a user's own, then `predict`, `module` and `coefficients`
     need that code. It runs only if this user has run the same code before, or with `trust_code`.
@@ -34,6 +34,7 @@ class Result:
         require_path("path", path)
         require_flags(trust_code=trust_code)
         _require_run(Path(path))
+        # The dataclass is frozen, so plain assignments would fail.
         object.__setattr__(self, "path", Path(path))
         object.__setattr__(self, "trust_code", trust_code)
 
@@ -50,12 +51,12 @@ class Result:
     @cached_property
     def x(self) -> "dict[str, Tensor]":
         """The agents' mean of the shared upper variables."""
-        return self._tensors("x.")
+        return self._read_tensors("x.")
 
     @cached_property
     def model(self) -> "dict[str, Tensor]":
         """The agents' mean of the shared lower variables; for a module, its `state_dict`."""
-        return self._tensors("model.")
+        return self._read_tensors("model.")
 
     @cached_property
     def features(self) -> list[str] | None:
@@ -65,36 +66,40 @@ class Result:
 
     @cached_property
     def classes(self) -> list[str] | None:
+        """The names of the classes, if the model predicts one."""
         classes: list[str] | None = read_header(self.path / RESULT)["classes"]
         return classes
 
     def predict(self, table: Any, node: str | None = None, **how_saved: Any) -> "pa.Table":
-        """On a DataFrame, arrays or a path, with the columns of `dsbo predict`.
+        """Apply the model to new rows, and return the columns that `dsbo predict` writes.
 
-        `node` adds that site's local variables, and `how_saved` holds keys such as `delimiter`.
+        Args:
+            table: A DataFrame, arrays, or the path of a file.
+            node: The site whose local variables are used too.
+            how_saved: Settings for reading the file, such as `delimiter`.
         """
         from launcher.prediction.in_memory import predict_on
 
-        return predict_on(self._trained(node), table, how_saved)
+        return predict_on(self._load_model(node), table, how_saved)
 
     def coefficients(self) -> "pa.Table":
-        """Of a linear model, in the units of the columns."""
+        """Return a linear model's coefficients, in the units of the columns."""
         from launcher.prediction.coefficients import coefficients
 
-        return coefficients(self._trained(None))
+        return coefficients(self._load_model(None))
 
     def suspects(self, node: str) -> "pa.Table":
-        """That site's rows, with the likeliest wrong labels first."""
+        """Return that site's rows, with the likeliest wrong labels first."""
         from launcher.prediction.suspects import read_suspects
 
-        return read_suspects(self._folder_of(node) / "private" / SUSPECTS, bool(self.classes))
+        return read_suspects(self._find_folder(node) / "private" / SUSPECTS, bool(self.classes))
 
     def module(self, node: str | None = None) -> "nn.Module":
-        """The trained module, in eval mode. It takes features as the run prepared them."""
+        """Return the trained module, in eval mode. It takes features as the run prepared them."""
         from launcher.prediction.model import TrainedModel
 
         # It is built anew, so that the caller may change it.
-        return TrainedModel(self._folder_of(node), self.trust_code).module()
+        return TrainedModel(self._find_folder(node), self.trust_code).module()
 
     def _repr_html_(self) -> str:
         from launcher.facts import as_html  # which imports this module
@@ -102,32 +107,36 @@ class Result:
         return as_html(self)
 
     @cached_property
-    def _models(self) -> "dict[Path, TrainedModel]":
+    def _loaded_models(self) -> "dict[Path, TrainedModel]":
         return {}
 
-    def _trained(self, node: str | None) -> "TrainedModel":
-        from launcher.prediction.model import TrainedModel  # imports torch
+    def _load_model(self, node: str | None) -> "TrainedModel":
+        from launcher.prediction.model import TrainedModel
 
-        if (folder := self._folder_of(node)) not in self._models:
-            self._models[folder] = TrainedModel(folder, self.trust_code)
-        return self._models[folder]
+        folder = self._find_folder(node)
+        if folder not in self._loaded_models:
+            self._loaded_models[folder] = TrainedModel(folder, self.trust_code)
+        return self._loaded_models[folder]
 
-    def _folder_of(self, node: str | None) -> Path:
+    def _find_folder(self, node: str | None) -> Path:
         if node is None:
             return self.path
         node = str(node)
-        if not (path := RunFolder(self.path).node(node).path).is_dir():
+        path = RunFolder(self.path).node(node).path
+        if not path.is_dir():
             names = sorted(each.name for each in self.path.glob("nodes/*"))
             raise InputError(f"{self.path} has no files of '{node}'; {suggest(node, names)}")
         return path
 
-    def _tensors(self, prefix: str) -> "dict[str, Tensor]":
-        from dsbo_node.engine.saving.tensor_files import read_result, under  # imports torch
+    def _read_tensors(self, prefix: str) -> "dict[str, Tensor]":
+        from dsbo_node.engine.saving.tensor_files import read_result, under
 
-        return under(prefix, read_result(self.path / RESULT)[0])
+        tensors = read_result(self.path / RESULT)[0]
+        return under(prefix, tensors)
 
 
 def _require_run(path: Path) -> None:
+    """Refuse a path that holds no run, and suggest the one that was probably meant."""
     folder, node = locate(path)
     # The simulator gives a node's folder only that node's private files.
     is_of_simulated_node = node and path.is_dir() and folder.settings.is_file()

@@ -1,5 +1,6 @@
 """Takes one run from its settings to its result, on any backend.
 
-Start with `api`, which holds `dsbo.run`. The `coordinator` is the launcher's main loop while real
-nodes run. `standalone_node` runs a single node without a launcher, for `dsbo node`.
+Start with `api`, which holds `dsbo.run`. It applies the `preflight_checks`, opens a
+`run_directory`, and hands the plan to `execution`. While real nodes run, the `coordinator` is the
+launcher's main loop. `standalone_node` runs a single node without a launcher, for `dsbo node`.
 """

@@ -15,38 +15,32 @@ from dsbo_node.lifecycle.supervisor import HostReport, Supervisor, SupervisorInp
 from dsbo_node.messages import AbortRun, Command, Heartbeat, LimitRounds, SpawnNode, StopRun
 from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.tensor_headers import result_round
-from launcher.backends.local import Backend
-from launcher.sinks.launcher_warnings import LauncherWarnings
-from launcher.terminal.progress import ProgressDisplay
+from launcher.backends.base import Backend
+from launcher.sinks.launcher_warnings import LauncherWarningRecorder
+from launcher.terminal.console import Console
 
 
 class Coordinator:
     """Feeds the supervisor with the hosts' reports, and carries out its actions.
 
-    It also merges the nodes' events into one stream for the launcher's sinks, and limits how far
-    any node gets ahead of the slowest.
+    The supervisor decides about restarts and the ending, and does no I/O. The coordinator also
+    merges the nodes' events into one stream for `sink`, and limits how far any node gets ahead of
+    the slowest.
     """
 
     def __init__(
-        self, backend: Backend, display: ProgressDisplay, warnings: LauncherWarnings, sink: Sink
+        self, backend: Backend, console: Console, warnings: LauncherWarningRecorder, sink: Sink
     ) -> None:
         plan = backend.plan
         self._backend = backend
-        self._display = display
+        self._console = console
         self._warnings = warnings
-        self._host_of = {name: host for host in backend.hosts for name in host.nodes}
-        # Nodes that see the result check it themselves, and may repeat its rounds after damage.
-        nodes_check_result = plan.run.absence and backend.shares_folder
-        self._supervisor = Supervisor(
-            plan.run,
-            hosts={host.label: host.nodes for host in backend.hosts},
-            result_round=0 if nodes_check_result else result_round(backend.folder.path / RESULT),
-            timetable=plan.timetable if plan.run.absence else None,
-            is_new_run=not backend.folder.furthest().progress().has_rounds,
-        )
-        self._emit = sink
+        self._host_by_node = {name: host for host in backend.hosts for name in host.nodes}
+        self._supervisor = _build_supervisor(backend)
+        self._sink = sink
         if not backend.shares_folder:
-            self._emit = to_all(_FolderMirror(backend.folder, plan.run.algorithm.rounds), sink)
+            mirror = _RunDirectoryMirror(backend.folder, plan.run.algorithm.rounds)
+            self._sink = to_all(mirror, sink)
         self._max_lead = plan.run.lead
         self._rounds_done = dict.fromkeys(plan.graph.names, 0)
         self._last_allowed_round = 0
@@ -54,31 +48,31 @@ class Coordinator:
     def run(self) -> Ending:
         """Start every node, and return once the run has ended."""
         clock = time_limits.AwakeClock(time.monotonic())
-        for name, host in self._host_of.items():
-            host.tell(self._supervisor.spawn_command(name))
-        next_heartbeat = 0.0
+        for name, host in self._host_by_node.items():
+            host.send(self._supervisor.spawn_command(name))
+        next_heartbeat_at = 0.0
         while True:
             inputs = self._wait_for_inputs()
             now = clock.read(time.monotonic())
-            if now > next_heartbeat:
-                next_heartbeat = now + time_limits.HEARTBEAT_INTERVAL
-                self._tell_all(Heartbeat())
+            if now > next_heartbeat_at:
+                next_heartbeat_at = now + time_limits.HEARTBEAT_INTERVAL
+                self._send_to_all_hosts(Heartbeat())
             for each in inputs:
                 for action in self._supervisor.handle(each, now):
                     if isinstance(action, EndRun):
                         return action.ending
                     self._carry_out(action)
                 if isinstance(each, HostReport) and isinstance(each.message, Event):
-                    self._pass_on(each.node, each.message)
+                    self._handle_event(each.node, each.message)
 
     def _wait_for_inputs(self) -> list[SupervisorInput]:
         """Wait briefly for a host's report. A Ctrl-C comes before that, and a tick after it."""
-        inputs: list[SupervisorInput] = [Tick()]
+        reports = []
         with suppress(queue.Empty):
-            inputs.insert(0, self._backend.reports.get(timeout=0.1))
+            reports.append(self._backend.reports.get(timeout=0.1))
         if interrupts := self._backend.interrupts.count:
-            inputs.insert(0, StopRequested(at_once=interrupts > 1))
-        return inputs
+            return [StopRequested(at_once=interrupts > 1), *reports, Tick()]
+        return [*reports, Tick()]
 
     def _carry_out(self, action: TellUser | SpawnNode | StopRun | AbortRun) -> None:
         match action:
@@ -86,46 +80,63 @@ class Coordinator:
                 warning = RunWarning(WarningKind.NODE_LOST, action.text)
                 self._warnings.warn(warning, full_text=action.private_text)
             case TellUser():
-                self._display.note(action.text)
+                self._console.note(action.text)
             case SpawnNode(name=name):
-                self._host_of[name].tell(action)
+                self._host_by_node[name].send(action)
             case _:
-                self._tell_all(action)
+                self._send_to_all_hosts(action)
 
-    def _pass_on(self, name: str, event: Event) -> None:
-        """Give the sinks the root's events, every node's warnings, and the slowest one's round."""
+    def _handle_event(self, node: str, event: Event) -> None:
+        """Give the sink the root's events, every node's warnings, and the slowest one's round."""
         if self._supervisor.has_failed:  # Hosts that have lost their folders must not rewind ours.
             return
         if isinstance(event, Started):
             self._last_allowed_round = -1  # After a recovery, the same limit must be sent again.
             if event.members:
-                # A node that someone has started by hand reports nothing, and heeds no limit.
-                ours = self._supervisor.running.intersection(event.members)
-                self._rounds_done = {
-                    each: self._rounds_done.get(each, event.round) for each in ours
-                }
-                self._backend.root = event.members[0]
-        if isinstance(event, Started | Reached) and name in self._rounds_done:
-            self._note_round(name, event.round)
-        is_from_root = name == self._backend.root and not isinstance(event, Reached)
-        if is_from_root or isinstance(event, Warned):
-            self._emit(event)
+                self._follow_members(event.members, event.round)
+        if isinstance(event, Started | Reached) and node in self._rounds_done:
+            self._record_progress(node, event.round)
+        is_from_root = node == self._backend.root
+        if isinstance(event, Warned) or (is_from_root and not isinstance(event, Reached)):
+            self._sink(event)
 
-    def _note_round(self, name: str, done: int) -> None:
-        self._rounds_done[name] = done
+    def _follow_members(self, members: list[str], start_round: int) -> None:
+        """Count only the rounds of these members from now on, and take the first as the root."""
+        # A node that someone has started by hand reports nothing, and heeds no limit.
+        supervised = self._supervisor.running.intersection(members)
+        self._rounds_done = {name: self._rounds_done.get(name, start_round) for name in supervised}
+        self._backend.root = members[0]
+
+    def _record_progress(self, node: str, done: int) -> None:
+        """Note a node's round, and move the limit of all nodes if the slowest has moved."""
+        self._rounds_done[node] = done
         slowest = min(self._rounds_done.values())
-        if slowest + self._max_lead != self._last_allowed_round:
-            self._last_allowed_round = slowest + self._max_lead
-            self._tell_all(LimitRounds(self._last_allowed_round))
-            self._emit(Reached(slowest))
+        limit = slowest + self._max_lead
+        if limit != self._last_allowed_round:
+            self._last_allowed_round = limit
+            self._send_to_all_hosts(LimitRounds(limit))
+            self._sink(Reached(slowest))
 
-    def _tell_all(self, command: Command) -> None:
+    def _send_to_all_hosts(self, command: Command) -> None:
         for host in self._backend.hosts:
-            host.tell(command)
+            host.send(command)
 
 
-class _FolderMirror:
-    """Keeps the launcher's folder up to date, where the root's engine writes into another one."""
+def _build_supervisor(backend: Backend) -> Supervisor:
+    plan = backend.plan
+    # Nodes that see the result check it themselves, and may repeat its rounds after damage.
+    nodes_check_result = plan.run.absence and backend.shares_folder
+    return Supervisor(
+        plan.run,
+        hosts={host.label: host.nodes for host in backend.hosts},
+        result_round=0 if nodes_check_result else result_round(backend.folder.path / RESULT),
+        timetable=plan.timetable if plan.run.absence else None,
+        is_new_run=not backend.folder.furthest().progress().has_rounds,
+    )
+
+
+class _RunDirectoryMirror:
+    """A sink that keeps the launcher's folder up to date while the root writes on another host."""
 
     def __init__(self, folder: RunFolder, rounds: int) -> None:
         self._folder = folder

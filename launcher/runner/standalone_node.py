@@ -1,4 +1,4 @@
-"""`dsbo node`: a node without a launcher, which logs and reports for its own site."""
+"""`dsbo node` runs one node without a launcher, and logs and reports for that node's site."""
 
 import os
 from contextlib import suppress
@@ -11,45 +11,55 @@ from dsbo_node.folders import RunFolder, Status
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_distributable, require_tls
 from dsbo_node.run_outcome import add_warnings
-from launcher.sinks.launcher_warnings import LauncherWarnings
-from launcher.sinks.logs import Logs
+from launcher.sinks.launcher_warnings import LauncherWarningRecorder
+from launcher.sinks.metrics_logging import MetricsLoggingSink
 from launcher.terminal.console import Console
 
 
-def start_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bool = False) -> NoReturn:
-    plan.index(name)
+def run_standalone_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bool) -> NoReturn:
+    """Run the node in this process, which exits when the run has ended."""
+    plan.index(name)  # This refuses a name that the topology lacks.
     require_distributable(plan)
     require_tls(plan)
     os.environ.update(node_environment(plan.run))
-    from dsbo_node.node.main import run_node  # imports torch and gRPC, which read those variables
+    # This imports torch and gRPC, which read those variables as they load.
+    from dsbo_node.node.main import run_node
 
-    run_node(plan, name, folder, observer=_Site(plan, name, folder), is_new_run=is_new_run)
+    observer = _StandaloneNodeObserver(plan, name, folder)
+    run_node(plan, name, folder, observer=observer, is_new_run=is_new_run)
 
 
-class _Site:
-    """The node's `NodeObserver`."""
+class _StandaloneNodeObserver:
+    """The `NodeObserver` that does for one site what a launcher would: `log_to` and the report."""
 
     def __init__(self, plan: Plan, name: str, folder: RunFolder) -> None:
-        self._plan, self._name, self._folder = plan, name, folder
+        self._plan = plan
+        self._name = name
+        self._folder = folder
         self._console = Console()
-        self._warnings = LauncherWarnings(folder.node(name).copy, self._console)
-        self._logs = Logs(plan, folder.node(name).copy, self._warnings.warn_of_store)
+        own_copy = folder.node(name).copy
+        self._warnings = LauncherWarningRecorder(own_copy, self._console)
+        self._logging = MetricsLoggingSink(plan, own_copy, self._warnings.warn_of_failed_store)
 
     def __call__(self, event: Event) -> None:
         self._warnings(event)
-        self._logs(event)
+        self._logging(event)
 
     def close(self, status: Status, is_root: bool) -> None:
-        self._logs.close(status)
+        self._logging.close(status)
         self._warnings.add_to_summary()
         if is_root:
-            with suppress(DsboError):  # the disk may be what failed
-                add_warnings(self._folder, self._warnings.own)
+            with suppress(DsboError):  # The disk may be what failed.
+                add_warnings(self._folder, self._warnings.own_messages)
         if status == "finished" and self._plan.run.report:
-            from launcher.report.command import write_run_report, write_site_reports
+            self._write_reports(is_root)
 
-            with self._console.tolerating("no report"):
-                if is_root:
-                    write_run_report(self._folder)
-                (path,) = write_site_reports(self._folder, [self._name])
-                self._console.note(f"Report: {path}")
+    def _write_reports(self, is_root: bool) -> None:
+        # A node should not wait for the report's libraries before it starts.
+        from launcher.report.command import write_run_report, write_site_reports
+
+        with self._console.warn_on_error("no report"):
+            if is_root:
+                write_run_report(self._folder)
+            (path,) = write_site_reports(self._folder, [self._name])
+            self._console.note(f"Report: {path}")

@@ -1,1 +1,6 @@
-"""Where a run's evaluations go, beside the terminal and metrics.jsonl."""
+"""Sinks of a run's events that pass them on to places other than the terminal.
+
+`user_callback` calls the function given to `dsbo.run`. `metrics_logging` serves `log_to`, and
+writes to a `metrics_store` such as TensorBoard's or MLflow's. Both get each evaluation once through
+`evaluation_deduplicator`, so start there. `launcher_warnings` brings warnings into the summary.
+"""

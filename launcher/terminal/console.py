@@ -1,4 +1,4 @@
-"""What commands say to their user."""
+"""Prints notes and warnings for the user."""
 
 import sys
 from collections.abc import Iterator
@@ -9,36 +9,46 @@ from dsbo_node.run_warnings import RunWarning
 
 
 class Console:
-    """Notes go to standard output unless it is `quiet`, and each warning once to standard error."""
+    """Prints notes to standard output, and each distinct warning once to standard error.
 
-    def __init__(self, quiet: bool = False, warns: bool = True) -> None:
-        self._quiet, self._warns = quiet, warns
-        self._warnings: set[str] = set()
+    Args:
+        quiet: Whether to leave out the notes.
+        show_warnings: Whether to print the warnings.
+    """
+
+    def __init__(self, quiet: bool = False, show_warnings: bool = True) -> None:
+        self._quiet = quiet
+        self._show_warnings = show_warnings
+        self._printed_warnings: set[str] = set()  # Every node of a run may give the same one.
 
     def note(self, text: str) -> None:
         if not self._quiet:
-            with suppress(BrokenPipeError):  # `| head` must not end the run
+            with suppress(BrokenPipeError):  # A pipe into `head` must not end the run.
                 print(text, flush=True)
 
     def warn(self, warning: RunWarning | str, full_text: str | None = None) -> None:
-        """`full_text` is shown in place of a message that had to leave out a private cause."""
+        """Print a warning. `full_text` replaces a message that had to leave out a private cause."""
         message = full_text or str(warning)
-        if self._warns and message not in self._warnings:  # every node may say the same
-            self._warnings.add(message)
+        if self._show_warnings and message not in self._printed_warnings:
+            self._printed_warnings.add(message)
             warn(message)
 
     @contextmanager
-    def tolerating(self, loss: str) -> Iterator[None]:
-        """For what follows a finished run, and must not make it look like a failed one."""
+    def warn_on_error(self, consequence: str) -> Iterator[None]:
+        """Turn a `DsboError` into a warning that begins with `consequence`, such as "no report".
+
+        This is for work that follows a finished run, and must not make it look like a failed one.
+        """
         try:
             yield
         except DsboError as error:
-            self.warn(f"{loss}: {error}")
+            self.warn(f"{consequence}: {error}")
 
 
 def warn(warning: RunWarning | str) -> None:
+    """Print a warning to standard error, even if it has been printed before."""
     print(f"warning: {warning}", file=sys.stderr, flush=True)
 
 
 def ignore(warning: RunWarning) -> None:
-    """For a trial of a run, which says its own warnings."""
+    """Drop a warning. This suits a trial of a run, since the run itself will give it again."""

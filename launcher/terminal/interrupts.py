@@ -6,35 +6,46 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)  # the last is Slurm's warning
+# Slurm sends SIGUSR1 as a warning before its time limit.
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 class InterruptCounter:
-    """Owns the signal handlers for the length of a `with` block."""
+    """Counts the signals that arrive within its `with` block, in place of their usual handlers.
+
+    The first signal asks a run to stop at a checkpoint, and the second to stop at once. Only the
+    main thread may set handlers, so in any other thread no signal is counted.
+    """
 
     def __init__(self) -> None:
-        self.count, self._second_raises = 0, False
-        self._before: dict[int, Any] = {}
+        self.count = 0
+        self._raises_on_second = False
+        self._previous_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._before = {number: signal.signal(number, self._note) for number in _SIGNALS}
+            for number in _SIGNALS:
+                self._previous_handlers[number] = signal.signal(number, self._handle_signal)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._before.items():
+        for number, handler in self._previous_handlers.items():
             signal.signal(number, handler)
+
+    def request_stop(self) -> None:
+        """Ask for a stop at a checkpoint, as a first Ctrl-C does."""
+        self.count = max(self.count, 1)
 
     @contextmanager
     def second_raises(self) -> Iterator[None]:
-        """For work in this thread, which a second Ctrl-C must end even inside a round."""
-        self._second_raises = True
+        """Let the second signal raise KeyboardInterrupt, to end a round that this thread runs."""
+        self._raises_on_second = True
         try:
             yield
         finally:
-            self._second_raises = False
+            self._raises_on_second = False
 
-    def _note(self, *_: object) -> None:
+    def _handle_signal(self, *_: object) -> None:
         self.count += 1
-        if self.count == 2 and self._second_raises:
+        if self.count == 2 and self._raises_on_second:
             raise KeyboardInterrupt

@@ -1,10 +1,10 @@
-"""What a run shows while it goes: a bar on a terminal, plain lines anywhere else."""
+"""Shows a run's progress: as a bar on a terminal, and as plain lines anywhere else."""
 
 import sys
 import time
 from typing import Self
 
-from rich.console import Console as Terminal
+from rich.console import Console as RichConsole
 from rich.console import Group
 from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -16,30 +16,37 @@ from launcher import formatting
 from launcher.terminal.console import Console
 
 SECONDS_BETWEEN_LINES = 1.0
-MOST_VIEWS = 8  # that get a line
+MAX_PRINTED_VIEWS = 8
 
 
 class ProgressDisplay(Console):
-    """A sink of a run's events."""
+    """A console that is also a sink of a run's events. The bar lasts for its `with` block.
+
+    Args:
+        rounds: The number of rounds that the run is to have.
+        is_fleet: Whether the nodes have device profiles, which adds to the line of metrics.
+    """
 
     def __init__(
-        self, rounds: int, quiet: bool, is_fleet: bool = False, warns: bool = True
+        self, rounds: int, *, quiet: bool, is_fleet: bool = False, show_warnings: bool = True
     ) -> None:
-        super().__init__(quiet, warns)
-        self._rounds, self._is_fleet = rounds, is_fleet
+        super().__init__(quiet, show_warnings)
+        self._rounds = rounds
+        self._is_fleet = is_fleet
         self._bar = Progress("round", MofNCompleteColumn(), BarColumn(), TimeRemainingColumn())
-        self._task = self._bar.add_task("", total=rounds)
-        self._latest = Text("starting", style="dim")
-        self._live: Live | None = None
-        self._printed_at = -SECONDS_BETWEEN_LINES
-        self._has_started, self._views = False, 0
+        self._bar_task = self._bar.add_task("", total=rounds)
+        self._text_below_bar = Text("starting", style="dim")
+        self._live: Live | None = None  # This stays None where plain lines are printed.
+        self._last_line_at = -SECONDS_BETWEEN_LINES
+        self._has_started = False
+        self._view_count = 0
 
     def __enter__(self) -> Self:
-        terminal = Terminal()
+        terminal = RichConsole()
         if not self._quiet and sys.stdout.isatty() and not terminal.is_dumb_terminal:
             self._live = Live(
                 console=terminal,
-                get_renderable=lambda: Group(self._bar, self._latest),
+                get_renderable=lambda: Group(self._bar, self._text_below_bar),
                 transient=True,
             )
             self._live.start()
@@ -56,7 +63,7 @@ class ProgressDisplay(Console):
             case ViewChanged():
                 self._show_view(event)
             case Reached(round=done) if self._live:
-                self._bar.update(self._task, completed=done)
+                self._bar.update(self._bar_task, completed=done)
             case Evaluated(metrics=metrics):
                 self._show_metrics(metrics)
             case Warned(warning=warning):
@@ -65,26 +72,29 @@ class ProgressDisplay(Console):
     def _show_start(self, started: Started) -> None:
         if started.round or self._has_started:
             self.note(f"Going on from round {started.round:,}")
-        if started.classes and not self._has_started:
-            self.note(f"Classes, without test rows: {formatting.classes(started.classes)}")
-        if started.steps and not self._has_started:
-            self.note(f"Steps: {formatting.steps(started.steps)}")
+        if not self._has_started:
+            if started.classes:
+                self.note(f"Classes, without test rows: {formatting.classes(started.classes)}")
+            if started.steps:
+                self.note(f"Steps: {formatting.steps(started.steps)}")
         self._has_started = True
-        self._bar.reset(self._task, completed=started.round)
+        self._bar.reset(self._bar_task, completed=started.round)
 
     def _show_view(self, view: ViewChanged) -> None:
-        self._views += 1
-        if self._views <= MOST_VIEWS:
+        self._view_count += 1
+        if self._view_count <= MAX_PRINTED_VIEWS:
             self.note(f"From round {view.round + 1:,}: {formatting.view(view)}")
-        elif self._views == MOST_VIEWS + 1:
+        elif self._view_count == MAX_PRINTED_VIEWS + 1:
             self.note("The members go on changing; summary.json lists every view")
 
     def _show_metrics(self, metrics: Metrics) -> None:
         done = metrics["round"]
+        is_line_due = time.monotonic() - self._last_line_at >= SECONDS_BETWEEN_LINES
         if self._live:
-            self._latest = Text(formatting.headline(metrics, self._is_fleet))
-        elif time.monotonic() - self._printed_at >= SECONDS_BETWEEN_LINES or done == self._rounds:
-            self._printed_at = time.monotonic()
-            self.note(
-                f"round {done}/{self._rounds}  {formatting.headline(metrics, self._is_fleet)}"
-            )
+            self._text_below_bar = Text(self._describe(metrics))
+        elif is_line_due or done == self._rounds:
+            self._last_line_at = time.monotonic()
+            self.note(f"round {done}/{self._rounds}  {self._describe(metrics)}")
+
+    def _describe(self, metrics: Metrics) -> str:
+        return formatting.headline(metrics, self._is_fleet)

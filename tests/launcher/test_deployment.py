@@ -15,14 +15,14 @@ from dsbo import InputError
 from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan
 from dsbo_node.public_files import store_public_file
-from launcher.backends.hostfile import read_hostfile, stated_slots
+from launcher.backends.mpi_hostfile import read_hostfile
 from launcher.backends.slurm import expand_counts
-from launcher.backends.ssh import remote_path
-from launcher.commands.gather import gather
+from launcher.backends.ssh_commands import quote_remote_path
+from launcher.commands.gather import gather_outputs
 from launcher.compare.shares import Shares
 from launcher.deploy.compose import write_compose
-from launcher.deploy.kubernetes import deployed_settings, write_kubernetes
-from launcher.provisioning.placement import spread
+from launcher.deploy.kubernetes import extract_run_record, write_kubernetes
+from launcher.provisioning.placement import spread_nodes
 from tests.support.builders import (
     NORTH,
     SOUTH,
@@ -58,13 +58,12 @@ def test_each_host_gets_only_its_own_keys_data_and_ports(capsys):
 
 def test_hostfiles_and_allocations():
     Path("hosts").write_text("a slots=2 max_slots=4\r\n\nb:3 # big\nuser@c\na\nd cpu=4\n")
-    lines = read_hostfile(Path("hosts"))
-    assert stated_slots(lines) == {"a": 3, "b": 3, "user@c": None, "d": 4}
+    assert read_hostfile(Path("hosts")) == {"a": 3, "b": 3, "user@c": None, "d": 4}
     Path("hosts").write_text("a\n-oProxyCommand=x\n")
     with pytest.raises(InputError, match="hosts, line 2"):
         read_hostfile(Path("hosts"))
     assert expand_counts("2(x3),1") == [2, 2, 2, 1]
-    assert spread("uvwxyz", {"a": 2, "b": 1}) == {"a": list("uvwx"), "b": list("yz")}
+    assert spread_nodes("uvwxyz", {"a": 2, "b": 1}) == {"a": list("uvwx"), "b": list("yz")}
 
 
 @pytest.mark.parametrize(
@@ -132,7 +131,7 @@ def test_kubernetes_outwaits_a_jobs_back_off_and_keeps_the_data_claims_names(cap
         plan = Plan.read(sites([NORTH, SOUTH], rounds=rounds) | {"timeouts": given})
         write_kubernetes(plan, "dsbo", out := Path(str(rounds)))
         manifests = list(yaml.safe_load_all((out / "kubernetes.yaml").read_text()))
-        assert json.loads(deployed_settings(manifests))["run"]["timeouts"]["reconnect"] == expected
+        assert json.loads(extract_run_record(manifests))["run"]["timeouts"]["reconnect"] == expected
     assert len({line for line in capsys.readouterr().out.splitlines() if "claim" in line}) == 2
 
 
@@ -150,7 +149,7 @@ def test_gather_refuses_the_output_of_another_experiment(run):
     write_compose(Plan.read(small(1, rounds=40)), "dsbo", Path("deploy"))
     shutil.copytree(run(small(1, rounds=20)).path, "deploy/out/node-0", dirs_exist_ok=True)
     with pytest.raises(InputError, match=r"another experiment: algorithm\.rounds is 20 there"):
-        gather(["deploy"], Path("all"))
+        gather_outputs(["deploy"], Path("all"))
 
 
 def test_gather_heeds_a_connection_that_fails_after_some_files(run, monkeypatch, tmp_path):
@@ -162,10 +161,10 @@ def test_gather_heeds_a_connection_that_fails_after_some_files(run, monkeypatch,
     ssh.write_text(script + "exit 255\n")
     ssh.chmod(0o700)
     with pytest.raises(InputError, match="ssh or tar exited with code 255"):
-        gather(["host:out"], Path("all"))
+        gather_outputs(["host:out"], Path("all"))
     assert not Path("all").exists()
     ssh.write_text(script)
-    gather(["host:out"], Path("all"))
+    gather_outputs(["host:out"], Path("all"))
     assert Path("all/metrics.jsonl").read_bytes() == (out / "metrics.jsonl").read_bytes()
 
 
@@ -187,7 +186,7 @@ def test_containers_get_a_networks_folder_and_a_gpu_but_no_column_of_image_paths
 )
 def test_a_remote_path_may_start_at_home_and_is_otherwise_text(path, expected):
     said = subprocess.check_output(
-        ["/bin/sh", "-c", f"echo {remote_path(path)}"], env={"HOME": "/h"}
+        ["/bin/sh", "-c", f"echo {quote_remote_path(path)}"], env={"HOME": "/h"}
     )
     assert said.decode().strip() == expected
 

@@ -21,7 +21,7 @@ from scipy import sparse
 
 import dsbo
 from dsbo import InputError
-from launcher.commands.export import export
+from launcher.commands.export import export_model
 from tests.support.builders import NORTH, SITES, SOUTH, network, sites
 from tests.support.outputs import predictions, result_bytes
 from tests.support.tables import private_table, rows_of, two_sites
@@ -180,7 +180,7 @@ def test_a_result_gives_suspects_its_module_and_a_summary(run):
 
 
 def onnx_outputs(result, frame):
-    export(result.path, path := result.path / "model.onnx")
+    export_model(result.path, path := result.path / "model.onnx")
     session = onnxruntime.InferenceSession(path)
     names = [each.name for each in session.get_outputs()]
     inputs = {

@@ -20,7 +20,7 @@ from dsbo_node.net.tokens import Tokens
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_tls
 from launcher.commands import certs
-from launcher.provisioning.certificates import Authority
+from launcher.provisioning.certificates import CertificateAuthority
 from tests.support.builders import (
     addressed,
     small,
@@ -64,9 +64,9 @@ def refusal(call):
 def test_only_neighbours_mix_and_only_the_operator_controls(run, spawn, tmp_path):
     file = write(tmp_path, small(rounds=100, topology=addressed("abc"), tls={"path": "certs"}))
     assert cli("certs", file).returncode == 0
-    Authority(Path("foreign")).issue("a", days=1)
+    CertificateAuthority(Path("foreign")).issue("a", days=1)
     shutil.copytree("certs", "expired", ignore=shutil.ignore_patterns("a.*"))
-    Authority(Path("expired")).issue("a", days=-1)
+    CertificateAuthority(Path("expired")).issue("a", days=-1)
     nodes = [spawn("node", file, "--name", name, "--out", "out") for name in "bc"]
     log = Path("out/nodes/b/private/node.log")
     wait_until(lambda: log.exists() and "linked" in log.read_text())
@@ -106,8 +106,10 @@ def test_only_neighbours_mix_and_only_the_operator_controls(run, spawn, tmp_path
 def test_sites_keep_their_keys_under_our_authority_or_their_own(run, tmp_path):
     file = write(tmp_path, small(topology=addressed("ab"), tls={"path": "certs"}))
     for name in "ab":
-        certs.request(name, Path("certs"))
-    certs.issue(file, Path("office"), [Path("certs/a.csr"), Path("certs/b.csr")], days=1)
+        certs.request_certificate(name, Path("certs"))
+    certs.issue_certificates(
+        file, Path("office"), [Path("certs/a.csr"), Path("certs/b.csr")], days=1
+    )
     assert not list(Path("office").glob("[ab].key"))
     assert Path("certs/a.key").stat().st_mode & 0o077 == 0
     subprocess.run(["openssl", "verify", "-CAfile", "office/ca.pem", "office/a.pem"], check=True)

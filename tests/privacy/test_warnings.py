@@ -289,7 +289,7 @@ WITHOUT_A_RUN = ("launcher/checks/", "launcher/commands/", "launcher/prediction/
 ELSEWHERE = {
     "launcher/compare/command.py": 1,  # a comparison's page has them
     "launcher/baselines/sites_alone.py": 2,  # a site's page has a section on its training alone
-    "launcher/sinks/logs.py": 1,  # the launcher gives this one its kind
+    "launcher/sinks/metrics_logging.py": 1,  # the launcher gives this one its kind
     "launcher/terminal/console.py": 2,  # it prints the others, and says that there is no report
 }
 

@@ -1,7 +1,7 @@
 """`model` of the built-in problems."""
 
 import shutil
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ import yaml
 
 import dsbo
 from dsbo_node.plan import Plan
-from launcher.provisioning.node_files import move_code
+from launcher.provisioning.node_files import relocate_code
 from tests.support.outputs import predictions
 from tests.support.tables import rows_of, two_sites
 
@@ -64,7 +64,7 @@ def test_the_users_function_travels_with_the_run(run):
 
     plan = Plan.read("project/run.yaml")
     moved = plan.to_json()["run"]
-    assert move_code(plan, moved, "/there/{}".format) == {"net.py": NETWORK.encode()}
+    assert relocate_code(plan, moved, PurePosixPath("/there")) == {"net.py": NETWORK.encode()}
     assert moved["problem"]["params"]["model"] == "/there/net.py:build"
 
     Path("project/net.py").write_text(NETWORK.replace("ReLU", "Tanh"))

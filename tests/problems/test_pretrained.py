@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from dsbo import InputError
 from dsbo_node.data.pretrained import Pretrained
 from dsbo_node.problems import adapters
-from launcher.commands.export import export
+from launcher.commands.export import export_model
 from tests.support.builders import ROOT, addressed, small
 
 EXAMPLES = ROOT / "docs" / "examples"
@@ -69,7 +69,7 @@ def test_adapters_are_all_that_is_stored_and_load_back_with_peft(run):
     assert all("lora_" in name or "classifier" in name for name in result.model)
     assert any(value.any() for name, value in result.model.items() if "lora_B" in name)
     assert max(path.stat().st_size for path in result.path.rglob("*.safetensors")) < 10**7
-    export(result.path, Path("adapter"))
+    export_model(result.path, Path("adapter"))
     base = transformers.AutoModelForSequenceClassification.from_pretrained(MINILM, num_labels=1)
     tokens = transformers.AutoTokenizer.from_pretrained(MINILM)(
         NEW, padding=True, return_tensors="pt"

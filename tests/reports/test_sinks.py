@@ -17,7 +17,7 @@ from dsbo_node.folders import RunFolder
 from dsbo_node.history import History
 from dsbo_node.plan import Plan
 from dsbo_node.storage import write_json
-from launcher.sinks.feed import Feed
+from launcher.sinks.evaluation_deduplicator import EvaluationDeduplicator
 from tests.support.builders import PROBLEMS, small, write
 from tests.support.outputs import card, log_of, metrics_of, summary_of, wait_for_round
 from tests.support.processes import alive, wait_until
@@ -168,17 +168,19 @@ def test_a_callback_that_raises_stops_the_run_and_a_resume_gives_the_rest(run):
     assert seen == result.metrics[2:]
 
 
-def test_a_feed_never_passes_on_what_other_members_redo():
+def test_an_evaluation_that_other_members_redo_is_never_delivered():
     folder, seen = RunFolder(Path()), []
     plan = Plan.read(small(absence={"after": "5s"}))
-    feed = Feed(plan, folder, seen.append, waits=False, from_the_start=True)
+    sink = EvaluationDeduplicator(
+        plan, folder, seen.append, wait_for_checkpoint=False, include_earlier=True
+    )
     kept, undone, redone = ({"round": r, "members": n} for r, n in ((0, 3), (5, 3), (5, 2)))
     History(folder.metrics).replace([kept])
     for event in (
         *(Started(0, 0, {}), Evaluated(kept), Committed(3, 0), Evaluated(undone)),
         *(Started(3, 3, {}), Evaluated(redone), Committed(6, 0)),
     ):
-        feed(event)
+        sink(event)
     History(folder.metrics).replace([kept, redone, {"round": 10}])  # and there the run failed
-    feed.close()
+    sink.close()
     assert seen == [kept, redone]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from launcher.deploy.kubernetes import reader_pods
+from launcher.deploy.kubernetes_reader_pods import build_reader_pods
 from tests.rigs.conftest import ADDRESSES, KERNEL_CHOICES, PACED, PODMAN_SETTINGS, RIG, sh
 from tests.support.builders import (
     FAST,
@@ -236,7 +236,7 @@ def test_kubernetes_accepts_the_manifests_and_their_pods_run(image, kubectl, run
     assert (
         len(kubectl("get", KINDS, "-l", "dsbo/run", "-o", "name").split()) == 2 * len(first) == 16
     )
-    for pod in reader_pods(manifests):
+    for pod in build_reader_pods(manifests):
         kubectl("create", *strict, "-f", "-", input=json.dumps(pod))
 
     # Podman stands in for the kubelet, and hostAliases for the headless Service.

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from launcher.backends.ssh import ssh_command
+from launcher.backends.ssh_commands import build_ssh_command
 from tests.rigs.conftest import ADDRESSES, KERNEL_CHOICES, PACED, sh
 from tests.support.builders import (
     FAST,
@@ -72,7 +72,7 @@ def hosts(namespaces, daemon, tmp_path):
         wait_until(
             lambda host=host: (
                 subprocess.run(
-                    [*ssh_command(Path("ssh.conf")), host, "true"], capture_output=True
+                    [*build_ssh_command(Path("ssh.conf")), host, "true"], capture_output=True
                 ).returncode
                 == 0
             )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from launcher.commands.gather import gather
+from launcher.commands.gather import gather_outputs
 from tests.support.builders import PROBLEMS, sites
 
 MARKER = "Zq7xv"
@@ -71,6 +71,6 @@ def require_nothing_shared(*folders, more=()):
     assert [path for folder in folders for path in marked_files(folder, more)] == []
     assert [path for folder in folders for path in open_to_others(folder)] == []
     gathered = Path(f"gathered-{len(list(Path().glob('gathered-*')))}")
-    gather(list(map(str, folders)), gathered)
+    gather_outputs(list(map(str, folders)), gathered)
     assert marked_files(gathered, more) == []
     assert not list(gathered.rglob("private"))

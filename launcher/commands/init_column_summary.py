@@ -1,0 +1,89 @@
+"""Describes how `dsbo init --data` has understood each column of the user's tables."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from dsbo_node.data.tables.cells import Categories
+from dsbo_node.data.tables.fields import Field, quantities
+from dsbo_node.data.tables.source import TableSource
+from dsbo_node.data.tables.spelling import key
+from dsbo_node.errors import some
+from launcher import formatting
+
+MAX_LISTED_COLUMNS = 200
+MAX_NAME_WIDTH = 30
+_KIND_TEXTS = {"numbers": "a number", "dates": "a date", "times": "a time of day"}
+
+
+def describe_columns(source: TableSource) -> Iterator[str]:
+    """Yield a line for each site's table, and then one for each column."""
+    for (node, _), sheet in source.sheets.items():
+        yield f"Site {node}: {formatting.counted(len(sheet.numbers), 'row')} of {sheet.path}"
+    names = _collect_column_names(source)
+    roles = _describe_roles(source)
+    width = min(max(len(name) for name in names.values()), MAX_NAME_WIDTH)
+    yield "Columns:"
+    for column_key, name in list(names.items())[:MAX_LISTED_COLUMNS]:
+        yield f"  {name:<{width}}  {roles.get(column_key, 'left out, under data.ignore')}"
+    if len(names) > MAX_LISTED_COLUMNS:
+        yield f"  and {len(names) - MAX_LISTED_COLUMNS:,} more"
+    if source.schema.indexed:
+        yield f"  and {len(source.schema.indexed.indices):,} numbers by index, kept sparse"
+
+
+def _collect_column_names(source: TableSource) -> dict[str, str]:
+    """Return each column's name as the files spell it, by the key that ignores spelling."""
+    sheets = list(source.sheets.values())
+    names = {}
+    if sheets[0].indexed:  # Such a file has no header, so only the schema names its features.
+        names = {key(field.name): field.name for field in source.schema.fields}
+    for sheet in sheets:
+        names.update(sheet.names)
+    return names
+
+
+def _describe_roles(source: TableSource) -> dict[str, str]:
+    """Say what each column that the run uses is used as, by the column's key."""
+    roles = {key(field.name): _describe_feature(field, source) for field in source.schema.fields}
+    roles[key(source.schema.target.name)] = _describe_target(source)
+    for setting in ("id", "site", "source", "trusted"):
+        if name := getattr(source.settings, setting):
+            roles[key(name)] = f"data.{setting}"
+    return roles
+
+
+def _describe_feature(field: Field, source: TableSource) -> str:
+    if field.levels:
+        text = f"a category: {some(field.levels)}"
+    else:
+        text = _KIND_TEXTS.get(field.kind, "empty")
+    if missing := _count_missing(field, source):
+        text += f"; missing in {formatting.counted(missing, 'row')}"
+    return text
+
+
+def _count_missing(field: Field, source: TableSource) -> int:
+    count = 0
+    for sheet in source.sheets.values():
+        column = sheet.feature(key(field.name))
+        if isinstance(column, Categories):
+            is_missing = column.codes < 0
+        else:
+            is_missing = np.isnan(quantities(column, np.arange(len(sheet.numbers))))
+        count += int(is_missing.sum())
+    return count
+
+
+def _describe_target(source: TableSource) -> str:
+    target = source.schema.target
+    if not target.levels:
+        return "the target, a quantity"
+    counts: Counter[int] = Counter()
+    for sheet in source.sheets.values():
+        assert sheet.target is not None
+        all_rows = np.arange(len(sheet.numbers))
+        counts.update(target.encode(sheet.target, all_rows).tolist())
+    rows_by_class = {name: counts[code] for code, name in enumerate(target.levels)}
+    return f"the target: {formatting.classes(rows_by_class)}"

@@ -1,0 +1,58 @@
+"""Renders the report of a run that may still be going, with each node's status at the top."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from dsbo_node.folders import locate
+from dsbo_node.net.gen.control_pb2 import StatusReply
+from launcher import formatting
+from launcher.monitoring.control_client import ControlClient, NoReply, select_answers
+from launcher.monitoring.status_text import describe_absent, describe_activity
+from launcher.report.blocks import Block, Facts, Paragraph
+from launcher.report.page import render
+from launcher.report.records import Records
+from launcher.report.run_page import run_page
+
+
+def render_live_page(path: Path) -> bytes:
+    """Render the shared page, or a site's own if `path` is its folder or holds no other site."""
+    folder, site = locate(path)
+    records = Records.read(folder)
+    sites_here = folder.sites_here()
+    if not site and len(sites_here) == 1:
+        site = sites_here[0]
+    status: list[Block] = []
+    if not records.summary:
+        status.append(Paragraph(_describe_last_evaluation(records), "lead"))
+        if not folder.is_simulated:
+            status.extend(_describe_nodes(ControlClient(records.plan, folder)))
+    return render(run_page(records, site, status), is_live=True)
+
+
+def _describe_last_evaluation(records: Records) -> str:
+    if not records.kept:
+        return "Nothing has been evaluated yet."
+    rounds = records.plan.run.algorithm.rounds
+    seconds_ago = max(time.time() - records.source.metrics.stat().st_mtime, 1)
+    return (
+        f"The last evaluation was of round {records.kept['round']:,} of {rounds:,}, "
+        f"{formatting.duration(round(seconds_ago))} ago."
+    )
+
+
+def _describe_nodes(client: ControlClient) -> Iterator[Block]:
+    replies = asyncio.run(client.ask_status())
+    answers = select_answers(replies)
+    if not answers:
+        yield Paragraph("No node answers. If the run was killed, resume it.", "warning")
+    elif absent := describe_absent(answers):
+        yield Paragraph(absent, "warning")
+    yield Facts([(name, _describe_reply(reply)) for name, reply in replies.items()])
+
+
+def _describe_reply(reply: StatusReply | NoReply) -> str:
+    if isinstance(reply, NoReply):
+        return reply.cause
+    return f"round {reply.round:,}, {describe_activity(reply)}"

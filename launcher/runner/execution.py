@@ -1,0 +1,126 @@
+"""Runs one plan in one run directory: connects the sinks to a backend, and records the ending."""
+
+from dsbo_node.config.data import TableData
+from dsbo_node.errors import DsboError, ErrorKind
+from dsbo_node.events import Sink, to_all
+from dsbo_node.folders import RunFolder
+from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.failure import Failure
+from dsbo_node.plan import Plan
+from dsbo_node.private_files import protect_run
+from dsbo_node.resuming import continuing
+from dsbo_node.storage import lock, make_private_folder
+from dsbo_node.trusted_code import remember_code
+from launcher import formatting
+from launcher.backends.base import Backend
+from launcher.backends.local import LocalBackend
+from launcher.facts import describe
+from launcher.results.result import Result
+from launcher.runner.coordinator import Coordinator
+from launcher.runner.run_directory import finalize_run_directory, require_same_backend
+from launcher.sinks.launcher_warnings import LauncherWarningRecorder
+from launcher.sinks.metrics_logging import MetricsLoggingSink
+from launcher.sinks.user_callback import MetricsCallback, UserCallbackSink
+from launcher.terminal.interrupts import InterruptCounter
+from launcher.terminal.progress import ProgressDisplay
+
+BACKENDS = ("local", "sim", "ssh", "slurm")
+
+
+def run_plan(
+    plan: Plan,
+    backend: str,
+    folder: RunFolder,
+    *,
+    quiet: bool,
+    callback: MetricsCallback | None = None,
+    show_warnings: bool = True,
+) -> Result:
+    """Run the plan in `folder`, or resume the run that is there, and print its summary.
+
+    Raises:
+        DsboError: The run was refused or has failed.
+        KeyboardInterrupt: A signal arrived. This is raised even if the run has finished, because
+            whatever called it must not go on.
+    """
+    with lock(folder.path, patience=0), InterruptCounter() as interrupts:
+        require_same_backend(folder, backend)
+        if backend == "sim":
+            make_private_folder(folder.simulator)
+        plan = continuing(plan, folder.settings)
+        protect_run(folder)
+        earlier_settings = folder.settings.read_bytes() if folder.settings.exists() else None
+        plan.record(folder.settings)
+        remember_code(plan.run)
+
+        display = ProgressDisplay(
+            plan.run.algorithm.rounds,
+            quiet=quiet,
+            is_fleet=plan.graph.fleet.has_profiles,
+            show_warnings=show_warnings,
+        )
+        warnings = LauncherWarningRecorder(folder, display)
+        metrics_logging = MetricsLoggingSink(plan, folder, warnings.warn_of_failed_store)
+        user_callback = UserCallbackSink(plan, folder, callback, interrupts)
+        sink = to_all(display, warnings, metrics_logging, user_callback)
+
+        with display:
+            display.note(formatting.title(plan))
+            if backend == "sim":
+                from launcher.sim.simulator import Simulation  # This imports torch.
+
+                ending = Simulation(plan, display, sink, interrupts).run(folder)
+            else:
+                node_backend = _find_backend_class(backend)(plan, folder, interrupts)
+                ending = _run_nodes(node_backend, display, warnings, sink)
+        finalize_run_directory(folder, ending, earlier_settings)
+
+    metrics_logging.close(ending.status)
+    warnings.add_to_summary()
+    user_callback.close()
+    if ending.failure:
+        if backend == "local" and ending.failure.kind == ErrorKind.FIXABLE_TABLE:
+            _raise_errors_of_all_tables(plan)
+        raise ending.failure.to_error()
+    result = Result(folder.path)
+    display.note(describe(result, plan))
+    if ending.status == "stopped":
+        display.note(ending.saved.describe())
+        display.note(f"To go on, repeat the command with: --resume --out {folder.path}")
+    if interrupts.count:
+        raise KeyboardInterrupt
+    return result
+
+
+def _find_backend_class(name: str) -> type[Backend]:
+    if name == "local":
+        return LocalBackend
+    from launcher.backends import slurm, ssh  # These import cryptography.
+
+    return ssh.SshBackend if name == "ssh" else slurm.SlurmBackend
+
+
+def _run_nodes(
+    backend: Backend, display: ProgressDisplay, warnings: LauncherWarningRecorder, sink: Sink
+) -> Ending:
+    """Run real node processes to the end. An error is returned as a failed `Ending`."""
+    plan = backend.plan  # A remote backend replaces its own while it starts.
+    try:
+        with backend:
+            backend.start_hosts()
+            ending = Coordinator(backend, display, warnings, sink).run()
+            if not ending.is_local_failure and backend.interrupts.count < 2:
+                backend.fetch_outputs()
+            return ending
+    except KeyboardInterrupt:  # This is raised only before any node has started.
+        return Ending("stopped")
+    except DsboError as error:
+        return Ending.failed(Failure.from_exception(error, plan))
+
+
+def _raise_errors_of_all_tables(plan: Plan) -> None:
+    """Read every site's tables, so that one error can give all the fixes. A node reads its own."""
+    if isinstance(plan.run.data, TableData):
+        from dsbo_node.data.tables.survey import Survey  # This imports Arrow.
+
+        Survey(plan.run.data, plan.run.topology).read()
