@@ -5,8 +5,8 @@ from typing import Self
 
 from dsbo_node.errors import Divergence, DsboError, ErrorKind, InputError, RunError, explained
 from dsbo_node.plan import Plan
+from dsbo_node.summaries.signals import find_fixed_failure_notice
 
-_CAUSE_UNDER_PRIVACY = "it has failed; under privacy, only its own log has the cause"
 _ERROR_CLASSES: dict[ErrorKind, type[DsboError]] = {
     ErrorKind.RUN: RunError,
     ErrorKind.DIVERGENCE: Divergence,
@@ -28,6 +28,7 @@ class Failure:
         is_relayed: Whether this process has only heard of it, from a neighbour or the launcher.
         is_local: Whether only the process that has failed must end. The other nodes then wait for
             a process to replace it, or go on without it.
+        hides_kind: Whether others must not even learn if it was an error in the input.
     """
 
     kind: ErrorKind
@@ -37,6 +38,7 @@ class Failure:
     names_origin: bool = False
     is_relayed: bool = False
     is_local: bool = False
+    hides_kind: bool = False
 
     @classmethod
     def from_error(cls, error: DsboError, origin: str = "") -> Self:
@@ -51,13 +53,10 @@ class Failure:
 
     @classmethod
     def from_exception(cls, error: BaseException, plan: Plan, origin: str = "") -> Self:
-        """Describe any exception of code that may have read rows.
-
-        Under `privacy`, even the summary of an error might tell of a row, so it is left out too.
-        """
+        """Describe any exception of code that may have read rows."""
         failure = cls.from_error(explained(error, plan.source), origin)
-        if plan.run.privacy:
-            return replace(failure, redacted_cause=_CAUSE_UNDER_PRIVACY)
+        if notice := find_fixed_failure_notice(plan.run):
+            return replace(failure, redacted_cause=notice, hides_kind=True)
         return failure
 
     @property
@@ -79,14 +78,16 @@ class Failure:
         """Return the failure as other sites and shared files may know it."""
         if self.redacted_cause is None:
             return replace(self, is_relayed=True)
-        # The exact kind is as private as the cause. Others need only the exit code.
+        # The exact kind is as private as the cause. Others learn at most the exit code.
+        tells_of_input = self.kind.is_input_error and not self.hides_kind
         return replace(
             self,
-            kind=ErrorKind.INPUT if self.kind.is_input_error else ErrorKind.RUN,
+            kind=ErrorKind.INPUT if tells_of_input else ErrorKind.RUN,
             cause=self.redacted_cause,
             redacted_cause=None,
             names_origin=False,
             is_relayed=True,
+            hides_kind=False,
         )
 
     def to_error(self) -> DsboError:

@@ -5,6 +5,7 @@ run's settings. The signals say which round a site has reached, who the members 
 folder holds (see `inventory`), and that it has failed.
 """
 
+from dsbo_node.config.run import Run
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 
 SETTINGS = Disclosure.public(
@@ -19,3 +20,13 @@ ERRORS = Disclosure(
 )
 
 SIGNAL_DISCLOSURES = (SETTINGS, PROGRESS, ERRORS)
+
+
+def find_fixed_failure_notice(run: Run) -> str | None:
+    """Return the text that stands for every failure of code that reads rows, if the run has one.
+
+    Under `privacy`, even an error's summary or its kind might tell of a row.
+    """
+    if run.privacy is None:
+        return None
+    return "it has failed; under privacy, only its own log has the cause"

@@ -88,13 +88,14 @@ def test_that_fails_without_any_one_protection(traffic, monkeypatch, protection)
     assert traffic(OWN, ROWS[0]) != traffic(OWN, ROWS[1])
 
 
-def test_the_cause_of_a_failure_stays_at_its_site(spawn):
+def test_the_cause_and_the_kind_of_a_failure_stay_at_its_site(spawn):
     file = write(Path(), private(problem=own("Failing"), data=None, topology=addressed("ab")))
     nodes = [spawn("node", file, "--name", name, "--out", name) for name in "ab"]
     told, own_message = (node.communicate()[1] for node in nodes)
     assert "`load` returned dict" in own_message
     assert "only its own log has the cause" in told
     assert "returned dict" not in told
+    assert [node.returncode for node in nodes] == [1, 2]
 
 
 def sent_by_b(run, settings):
