@@ -63,7 +63,7 @@ def _as_published(name: str) -> dict:
 def _test_rows(settings: dict) -> np.ndarray:
     """Which rows the run tests on, over its files in their order."""
     run = Plan.read(settings).run
-    sheets = Survey(run.data, run.topology).read()
+    sheets = Survey(run.data, run.topology, limits_levels=True).read()
     agents = [Agent(index, 4, name) for index, name in enumerate(run.topology.nodes)]
     masks = {sheet.path: np.zeros(len(sheet.numbers), bool) for sheet in sheets.values()}
     for holding in deal(sheets, run.data, run, agents, list(run.topology.nodes)):

@@ -33,7 +33,7 @@ Settings = dict[str, Any]
 class Survey:
     """Knows where the run file names each file, and so where a fix belongs."""
 
-    def __init__(self, settings: TableData, topology: Topology, limits_levels: bool = True) -> None:
+    def __init__(self, settings: TableData, topology: Topology, *, limits_levels: bool) -> None:
         """See `SheetReader` for `limits_levels`."""
         self._settings, self._limits_levels = settings, limits_levels
         self._sections: Mapping[str | None, Files] = (
