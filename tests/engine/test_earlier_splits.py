@@ -120,3 +120,13 @@ def test_real_nodes_follow_their_own_records_and_resume(run):
         assert real.metrics[0][name] == pytest.approx(simulated.metrics[0][name], rel=1e-4)
     longer = run(settings, "local", out=real.path, resume=True, overrides={"algorithm.rounds": 6})
     assert longer.summary["metrics"]["holdout_rows"] == real.metrics[0]["holdout_rows"]
+
+
+def test_a_resume_writes_a_split_record_again_only_if_it_is_damaged(run):
+    first = run(coin_flips(FIRST))
+    kept, damaged = sorted(first.path.rglob("splits.safetensors"))
+    stamp, content = (kept.stat().st_ino, kept.stat().st_mtime_ns), damaged.read_bytes()
+    damaged.write_bytes(content[:20])
+    run(coin_flips(FIRST), out=first.path, resume=True)
+    assert (kept.stat().st_ino, kept.stat().st_mtime_ns) == stamp
+    assert damaged.read_bytes() == content
