@@ -11,9 +11,10 @@ from matplotlib import rc_context
 
 from benchmarks.harness import CONFIGS, SEEDS, first_at, in_process, show
 from dsbo_node.storage import read_json
-from launcher.compare.design import read_design
-from launcher.report import curves, style
-from launcher.report.command import COMPARISON
+from launcher.compare.trial_planning import plan_comparison
+from launcher.report.comparison_file import COMPARISON_FILE
+from launcher.report.figures.metric_curves import add_legend, draw_curves
+from launcher.report.figures.style import REPORT_STYLE, create_subplots
 
 FIGURES = CONFIGS.parent / "docs" / "figures"
 TRIALS = Path("runs", "reproduction")
@@ -44,10 +45,10 @@ def tune() -> None:
 
 def _winners(name: str) -> dict[str, dict[str, dict]]:
     """Each method's best `algorithm` section, by scenario."""
-    trials = read_design(CONFIGS / "reproduction" / f"{name}.yaml")[1]
+    trials = plan_comparison(CONFIGS / "reproduction" / f"{name}.yaml")[1]
     plans = {trial.name: trial.plan for trial in trials}
     winners: dict[str, dict[str, dict]] = {}
-    for row in read_json(TRIALS / name / COMPARISON)["rows"]:
+    for row in read_json(TRIALS / name / COMPARISON_FILE)["rows"]:
         if row["edge"] or row["status"] != "finished":
             sys.exit(f"{name}, {row['method']}: widen its grid; {row['edge'] or row['status']}")
         algorithm = plans[row["trial"]].run.algorithm.model_dump(exclude_none=True)
@@ -61,7 +62,7 @@ def _winners(name: str) -> dict[str, dict[str, dict]]:
 
 def _on_nodes(name: str, scenario: str, methods: dict[str, dict]) -> dict[str, list[list[dict]]]:
     """Methods take turns within a seed, so that a slow spell of the machine hits all alike."""
-    changes = read_design(CONFIGS / "reproduction" / f"{name}.yaml")[0].scenarios[scenario]
+    changes = plan_comparison(CONFIGS / "reproduction" / f"{name}.yaml")[0].scenarios[scenario]
     histories: dict[str, list[list[dict]]] = {label: [] for label in methods}
     for seed in SEEDS:
         for label, algorithm in methods.items():
@@ -83,15 +84,16 @@ def figures() -> None:
             scenario: _on_nodes(name, scenario, methods)
             for scenario, methods in _winners(name).items()
         }
-        with rc_context(style.STYLE):
-            figure, rows = style.panels(2, 2, 2.6, sharex=True)
+        with rc_context(REPORT_STYLE):
+            figure, rows = create_subplots(2, 2, 2.6, sharex=True)
             for (scenario, own), top, bottom in zip(histories.items(), *rows, strict=True):
-                curves.draw(top, own, "seconds", "train_loss")
-                curves.draw(bottom, own, "seconds", "test_accuracy")
+                draw_curves(top, own, "seconds", "train_loss")
+                draw_curves(bottom, own, "seconds", "test_accuracy")
                 top.set(title=f"{name}, {scenario}", ylabel="training loss")
                 bottom.set(xlabel="seconds", ylabel="test accuracy")
             FIGURES.mkdir(exist_ok=True)
-            curves.with_legend(figure, own).savefig(FIGURES / f"{name}.png", dpi=100)
+            add_legend(figure, own)
+            figure.savefig(FIGURES / f"{name}.png", dpi=100)
 
 
 def speed_up() -> None:

@@ -314,7 +314,7 @@ def report(
     trust_code: TrustCode = False,
 ) -> None:
     """Write report.html, each site's own report, and figures as PNG and PDF."""
-    from launcher.report.command import describe_reports, write_reports
+    from launcher.report.writer import describe_reports, write_reports
 
     print(describe_reports(write_reports(folder, alone, trust_code)))
 

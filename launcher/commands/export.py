@@ -5,7 +5,7 @@ from typing import Any
 
 from dsbo_node.errors import InputError
 from dsbo_node.storage import write_atomically, writing
-from launcher.prediction.model import TrainedModel
+from launcher.prediction.trained_model import TrainedModel
 
 
 def export_model(folder: Path, out: Path, trust_code: bool = False) -> None:
@@ -14,9 +14,9 @@ def export_model(folder: Path, out: Path, trust_code: bool = False) -> None:
         raise InputError(f"--out: {out} exists; choose a new name")
     model = TrainedModel(folder, trust_code)
     if out.suffix.lower() == ".onnx":
-        from launcher.prediction.onnx_export import to_onnx
+        from launcher.prediction.onnx_export import export_to_onnx
 
-        write_atomically(out, to_onnx(model))
+        write_atomically(out, export_to_onnx(model))
     elif hasattr(model.y, "peft_config"):
         peft_model: Any = model.y
         with writing(out):

@@ -13,8 +13,8 @@ from dsbo_node.public_files import store_public_file
 from dsbo_node.storage import read_json
 from dsbo_node.summaries.inventory import CheckpointLineage, digest_views
 from launcher.deploy.output_sources import parse_run_record, read_source
-from launcher.facts import describe
 from launcher.results.result import Result
+from launcher.results.summary_text import describe_result
 
 
 def gather_outputs(sources: Sequence[str], out: Path) -> None:
@@ -35,7 +35,7 @@ def gather_outputs(sources: Sequence[str], out: Path) -> None:
     if missing:
         print(f"Not among the sources: {some(missing)}")
     if read_json(target.summary):
-        print(describe(Result(out), plan))
+        print(describe_result(Result(out), plan))
     else:
         print(f"Gathered into {out}. There is no summary, since the run has not ended.")
 

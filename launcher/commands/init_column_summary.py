@@ -10,7 +10,8 @@ from dsbo_node.data.tables.fields import Field, quantities
 from dsbo_node.data.tables.source import TableSource
 from dsbo_node.data.tables.spelling import key
 from dsbo_node.errors import some
-from launcher import formatting
+from launcher.terminal.formatting import format_count
+from launcher.terminal.run_descriptions import describe_class_counts
 
 MAX_LISTED_COLUMNS = 200
 MAX_NAME_WIDTH = 30
@@ -20,7 +21,7 @@ _KIND_TEXTS = {"numbers": "a number", "dates": "a date", "times": "a time of day
 def describe_columns(source: TableSource) -> Iterator[str]:
     """Yield a line for each site's table, and then one for each column."""
     for (node, _), sheet in source.sheets.items():
-        yield f"Site {node}: {formatting.counted(len(sheet.numbers), 'row')} of {sheet.path}"
+        yield f"Site {node}: {format_count(len(sheet.numbers), 'row')} of {sheet.path}"
     names = _collect_column_names(source)
     roles = _describe_roles(source)
     width = min(max(len(name) for name in names.values()), MAX_NAME_WIDTH)
@@ -60,7 +61,7 @@ def _describe_feature(field: Field, source: TableSource) -> str:
     else:
         text = _KIND_TEXTS.get(field.kind, "empty")
     if missing := _count_missing(field, source):
-        text += f"; missing in {formatting.counted(missing, 'row')}"
+        text += f"; missing in {format_count(missing, 'row')}"
     return text
 
 
@@ -86,4 +87,4 @@ def _describe_target(source: TableSource) -> str:
         all_rows = np.arange(len(sheet.numbers))
         counts.update(target.encode(sheet.target, all_rows).tolist())
     rows_by_class = {name: counts[code] for code, name in enumerate(target.levels)}
-    return f"the target: {formatting.classes(rows_by_class)}"
+    return f"the target: {describe_class_counts(rows_by_class)}"

@@ -8,7 +8,7 @@ from typing import Any
 from dsbo_node.errors import InputError
 from dsbo_node.spreadsheet import to_csv
 from dsbo_node.storage import write_atomically
-from launcher.prediction.model import TrainedModel
+from launcher.prediction.trained_model import TrainedModel
 
 
 def write_predictions(

@@ -2,16 +2,17 @@
 
 import asyncio
 import time
-from typing import Any
 
 from dsbo_node.errors import RunError
 from dsbo_node.folders import RunFolder
 from dsbo_node.net.gen.control_pb2 import StatusReply
 from dsbo_node.run_outcome import read_full_cause
-from launcher import formatting
-from launcher.facts import presence_facts
 from launcher.monitoring.control_client import ControlClient, NoReply, require_answers
 from launcher.monitoring.status_text import describe_absent, describe_activity
+from launcher.results.membership_text import describe_membership
+from launcher.results.summary_file import SummaryFile
+from launcher.terminal.formatting import format_count
+from launcher.terminal.run_descriptions import describe_evaluation
 
 FOLLOW_SECONDS = 2.0
 
@@ -38,14 +39,14 @@ def _print_status(client: ControlClient) -> bool:
     return True
 
 
-def _print_ending(client: ControlClient, summary: dict[str, Any]) -> None:
-    rounds = formatting.counted(summary["rounds"], "round")
+def _print_ending(client: ControlClient, summary: SummaryFile) -> None:
+    rounds = format_count(summary["rounds"], "round")
     print(f"The run has {summary['status']} after {rounds}.")
     if public_error := summary.get("error"):
         print(_find_full_cause(client.folder, public_error))
     else:
-        print(formatting.headline(summary["metrics"]))
-    for label, text in presence_facts(summary, client.plan.graph.names):
+        print(describe_evaluation(summary["metrics"]))
+    for label, text in describe_membership(summary, client.plan.graph.names):
         print(f"{label}: {text}")
 
 
@@ -70,7 +71,7 @@ def _print_nodes(client: ControlClient) -> None:
     evaluations = [each.latest_evaluation for each in answers if each.HasField("latest_evaluation")]
     if evaluations:
         newest = max(evaluations, key=lambda evaluation: evaluation.round)
-        print(f"At round {newest.round:,}: {formatting.headline(dict(newest.metrics))}")
+        print(f"At round {newest.round:,}: {describe_evaluation(dict(newest.metrics))}")
 
 
 def _describe_reply(reply: StatusReply | NoReply) -> str:

@@ -1,4 +1,4 @@
-"""`dsbo.compare`. It imports the work when called, since nodes import `dsbo` too."""
+"""Provides `dsbo.compare`, the Python interface to comparisons."""
 
 import os
 from collections.abc import Mapping
@@ -12,9 +12,10 @@ from launcher.inputs.argument_types import require_flags, require_path, require_
 
 @dataclass(frozen=True)
 class Comparison:
-    """The folder at `path`, and its results.csv as one dict for each scenario and method.
+    """A comparison has its files in the folder at `path`.
 
-    There are no rows while trials are left to other shards.
+    `rows` holds its results.csv, with one dict for each scenario and method. There are no rows
+    while trials are left to other shards.
     """
 
     path: Path
@@ -30,16 +31,17 @@ def compare(
 ) -> Comparison:
     """Tune and compare the methods of a comparison file, or of the same settings as a dict.
 
-    Trials that `out` already holds are kept. One that diverges, fails or is refused is a row.
-    Raises InputError for bad input.
+    Trials that `out` already holds are kept. A trial that diverges, fails or is refused shows in
+    the status of its row. Only bad input raises an error, which is an InputError.
     """
     require_source(source)
     require_flags(quiet=quiet)
     require_type("shard", shard, str | None, "a text such as '1/4'")
     if out is not None:
         require_path("out", out)
-    from launcher.compare import command  # imports matplotlib
+    # Nodes import `dsbo` too, and should not have to wait for what a comparison imports.
+    from launcher.compare.runner import run_comparison
 
     stem = "compare" if isinstance(source, Mapping) else Path(source).stem
     path = Path(out) if out else Path("runs", stem)
-    return Comparison(path, command.compare(source, path, shard, quiet))
+    return Comparison(path, run_comparison(source, path, shard=shard, quiet=quiet))

@@ -19,6 +19,7 @@ from dsbo_node.net.security import TlsCredentials
 from dsbo_node.net.tokens import Tokens
 from dsbo_node.plan import Plan
 from dsbo_node.storage import read_json
+from launcher.results.summary_file import SummaryFile, read_summary_file
 
 STATUS_TIMEOUT = 3.0  # This is in seconds.
 
@@ -59,9 +60,9 @@ class ControlClient:
         folder, _ = locate(path)
         return cls(Plan.stored_in(folder.furthest()), folder)
 
-    def read_summary(self) -> dict[str, Any] | None:
-        """Return the run's summary, which exists only once the run has ended."""
-        return read_json(self.folder.furthest().summary)
+    def read_summary(self) -> SummaryFile:
+        """Return the run's summary, which is empty until the run has ended."""
+        return read_summary_file(self.folder.furthest())
 
     async def ask_status(self, names: Sequence[str] | None = None) -> RepliesByNode:
         """Ask these nodes for their status. By default, all are asked."""

@@ -7,38 +7,38 @@ from pathlib import Path
 
 from dsbo_node.folders import locate
 from dsbo_node.net.gen.control_pb2 import StatusReply
-from launcher import formatting
 from launcher.monitoring.control_client import ControlClient, NoReply, select_answers
 from launcher.monitoring.status_text import describe_absent, describe_activity
-from launcher.report.blocks import Block, Facts, Paragraph
-from launcher.report.page import render
-from launcher.report.records import Records
-from launcher.report.run_page import run_page
+from launcher.report.blocks import Block, DefinitionList, Paragraph
+from launcher.report.html_renderer import render_page
+from launcher.report.report_inputs import ReportInputs
+from launcher.report.run_page import build_run_page
+from launcher.terminal.formatting import format_duration
 
 
 def render_live_page(path: Path) -> bytes:
     """Render the shared page, or a site's own if `path` is its folder or holds no other site."""
     folder, site = locate(path)
-    records = Records.read(folder)
+    inputs = ReportInputs.read(folder)
     sites_here = folder.sites_here()
     if not site and len(sites_here) == 1:
         site = sites_here[0]
     status: list[Block] = []
-    if not records.summary:
-        status.append(Paragraph(_describe_last_evaluation(records), "lead"))
+    if not inputs.summary:
+        status.append(Paragraph(_describe_last_evaluation(inputs), "lead"))
         if not folder.is_simulated:
-            status.extend(_describe_nodes(ControlClient(records.plan, folder)))
-    return render(run_page(records, site, status), is_live=True)
+            status.extend(_describe_nodes(ControlClient(inputs.plan, folder)))
+    return render_page(build_run_page(inputs, site, status), is_live=True)
 
 
-def _describe_last_evaluation(records: Records) -> str:
-    if not records.kept:
+def _describe_last_evaluation(inputs: ReportInputs) -> str:
+    if not inputs.final_metrics:
         return "Nothing has been evaluated yet."
-    rounds = records.plan.run.algorithm.rounds
-    seconds_ago = max(time.time() - records.source.metrics.stat().st_mtime, 1)
+    rounds = inputs.plan.run.algorithm.rounds
+    seconds_ago = max(time.time() - inputs.shared_files.metrics.stat().st_mtime, 1)
     return (
-        f"The last evaluation was of round {records.kept['round']:,} of {rounds:,}, "
-        f"{formatting.duration(round(seconds_ago))} ago."
+        f"The last evaluation was of round {inputs.final_metrics['round']:,} of {rounds:,}, "
+        f"{format_duration(round(seconds_ago))} ago."
     )
 
 
@@ -49,7 +49,7 @@ def _describe_nodes(client: ControlClient) -> Iterator[Block]:
         yield Paragraph("No node answers. If the run was killed, resume it.", "warning")
     elif absent := describe_absent(answers):
         yield Paragraph(absent, "warning")
-    yield Facts([(name, _describe_reply(reply)) for name, reply in replies.items()])
+    yield DefinitionList([(name, _describe_reply(reply)) for name, reply in replies.items()])
 
 
 def _describe_reply(reply: StatusReply | NoReply) -> str:

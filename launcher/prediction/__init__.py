@@ -1,1 +1,7 @@
-"""A finished run's model: predictions, coefficients and exports."""
+"""Uses the model of a finished run: it predicts on new rows, and gives coefficients and exports.
+
+Start with `trained_model`, which rebuilds the run's problem with its trained x and y. A prediction
+has `input_reader` turn a file into features, and `output_columns` turn the scores into a table.
+`in_memory_input` lets a DataFrame or an array stand for that file. An export to ONNX begins in
+`onnx_export`. Nearly all of these modules import torch, so callers import them only when needed.
+"""

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 
 @torch.no_grad()
-def calibrate(module: nn.Module, temperature: Tensor, shift: Tensor) -> None:
-    """Make `module` give scores / temperature + shift, and keep its class and its layers.
+def apply_calibration(module: nn.Module, temperature: Tensor, shift: Tensor) -> None:
+    """Make the module return scores / temperature + shift, while it keeps its class and layers.
 
     A linear layer takes both into its weights. Any other module gets a forward hook.
     """
@@ -17,11 +17,18 @@ def calibrate(module: nn.Module, temperature: Tensor, shift: Tensor) -> None:
         module.weight.div_(temperature)
         module.bias.div_(temperature).add_(shift)
     elif temperature != 1 or shift.any():
-        module.register_forward_hook(partial(_calibrated, temperature, shift))
+        module.register_forward_hook(partial(_calibrate_output, temperature, shift))
 
 
-def _calibrated(temperature: Tensor, shift: Tensor, _module: Any, _inputs: Any, output: Any) -> Any:
+def _calibrate_output(
+    temperature: Tensor, shift: Tensor, _module: nn.Module, _inputs: Any, output: Any
+) -> Any:
     if isinstance(output, Tensor):
-        return output / temperature.to(output) + shift.to(output)
-    output.logits = _calibrated(temperature, shift, None, None, output.logits)  # of transformers
+        return _calibrate_scores(output, temperature, shift)
+    # A model of the transformers library returns an object that holds the scores.
+    output.logits = _calibrate_scores(output.logits, temperature, shift)
     return output
+
+
+def _calibrate_scores(scores: Tensor, temperature: Tensor, shift: Tensor) -> Tensor:
+    return scores / temperature.to(scores) + shift.to(scores)

@@ -1,52 +1,95 @@
-"""A linear model in the units of the user's columns."""
+"""Expresses a linear model in the units of the user's columns."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.times import DAY
 from dsbo_node.errors import InputError
 from dsbo_node.problems.linear import LinearProblem
 from dsbo_node.problems.penalised_model import PenalisedModel
-from launcher.prediction.model import TrainedModel
+from launcher.prediction.trained_model import TrainedModel
 
 
-def coefficients(model: TrainedModel) -> pa.Table:
-    """A row for the intercept and for each feature, and a column for each score."""
-    description, problem = model.description, model.problem
-    is_plain = isinstance(problem, PenalisedModel) and isinstance(model.y, torch.nn.Linear)
-    if not (is_plain or isinstance(problem, LinearProblem)):
+class _FeatureScaling(NamedTuple):
+    """Each feature is (value − shift) / scale, and its coefficient is given per `unit` of value."""
+
+    shifts: np.ndarray
+    scales: np.ndarray
+    units: np.ndarray
+
+
+def compute_coefficients(model: TrainedModel) -> pa.Table:
+    """Return a table with a row for the intercept and each feature, and a column for each score."""
+    if not _is_built_in_linear_model(model):
         raise InputError(
             "only a built-in problem's linear model has coefficients; see result.module()"
         )
-    dtype, width = description["tensors"][0]
-    with model.running():
-        # From `predict` itself, which may add a temperature or a shift for class weights.
-        origin = torch.zeros(1, width, dtype=getattr(torch, dtype))
-        weights = (
-            torch.func.jacrev(lambda rows: model.scores([rows])[0])(origin)[:, 0].double().numpy()
-        )
-        intercept = model.scores([origin])[0].double().numpy()
-    shifts, scales, units = (
-        np.zeros(width),
-        np.full(width, float(description["divisor"])),
-        np.ones(width),
+    weights, bias = _measure_weights_and_bias(model)
+    feature_count = weights.shape[1]
+    scaling = _get_feature_scaling(model, feature_count)
+    intercepts = bias - weights @ (scaling.shifts / scaling.scales)
+    slopes = weights * scaling.units / scaling.scales
+    coefficients = np.vstack([intercepts, slopes.T])
+    if model.schema:
+        coefficients *= model.schema.target.scale
+        coefficients[0] += model.schema.target.shift
+
+    input_spec = model.input_spec
+    features = input_spec["features"] or [f"x{number + 1}" for number in range(feature_count)]
+    score_count = coefficients.shape[1]
+    if score_count == 1:
+        score_names = ["coefficient"]
+    else:
+        score_names = list(input_spec["classes"] or map(str, range(score_count)))
+    columns = [pa.array(["(intercept)", *features])]
+    columns += [pa.array(column) for column in coefficients.T]
+    return pa.Table.from_arrays(columns, ["feature", *score_names])
+
+
+def _is_built_in_linear_model(model: TrainedModel) -> bool:
+    if isinstance(model.problem, LinearProblem):
+        return True
+    return isinstance(model.problem, PenalisedModel) and isinstance(model.y, torch.nn.Linear)
+
+
+def _measure_weights_and_bias(model: TrainedModel) -> tuple[np.ndarray, np.ndarray]:
+    """Return the Jacobian of the scores and their value, both at a row of zeros.
+
+    These are taken from `predict` and not from y, because `predict` may add a temperature or a
+    shift for class weights.
+    """
+
+    def score_one_row(rows: torch.Tensor) -> torch.Tensor:
+        return model.compute_scores([rows])[0]
+
+    dtype, feature_count = model.input_spec["tensors"][0]
+    with model.inference_context():
+        zeros = torch.zeros(1, feature_count, dtype=getattr(torch, dtype))
+        weights = torch.func.jacrev(score_one_row)(zeros)[:, 0]
+        bias = score_one_row(zeros)
+        return weights.double().numpy(), bias.double().numpy()
+
+
+def _get_feature_scaling(model: TrainedModel, feature_count: int) -> _FeatureScaling:
+    scaling = _FeatureScaling(
+        shifts=np.zeros(feature_count),
+        scales=np.full(feature_count, float(model.input_spec["divisor"])),
+        units=np.ones(feature_count),
     )
-    if description["schema"] and not model.run.has_lazy_tables:
-        schema, start = Schema.from_json(description["schema"]), 0
-        for field in schema.fields:
-            if field.levels is None:
-                shifts[start], scales[start] = field.shift, field.scale
-                units[start] = 1 if field.cycles is None else DAY
-            start += len(field.feature_names)
-        scales[start:] = schema.indexed.scales if schema.indexed else 1
-    table = np.vstack([intercept - weights @ (shifts / scales), (weights * units / scales).T])
-    if target := (description["schema"] or {}).get("target"):
-        table *= target["scale"]
-        table[0] += target["shift"]
-    features = description["features"] or [f"x{number + 1}" for number in range(width)]
-    classes = description["classes"] or [str(label) for label in range(table.shape[1])]
-    names = classes if table.shape[1] > 1 else ["coefficient"]
-    columns = [pa.array(["(intercept)", *features]), *map(pa.array, table.T)]
-    return pa.Table.from_arrays(columns, ["feature", *names])
+    schema = model.schema
+    if not schema or model.run.has_lazy_tables:
+        return scaling
+    position = 0
+    for field in schema.fields:
+        # Only a field's first feature can be a scaled number. The others are one-hot.
+        if field.levels is None:
+            scaling.shifts[position] = field.shift
+            scaling.scales[position] = field.scale
+            if field.cycles is not None:  # A time is held in seconds, but reported per day.
+                scaling.units[position] = DAY
+        position += len(field.feature_names)
+    scaling.scales[position:] = schema.indexed.scales if schema.indexed else 1
+    return scaling

@@ -1,112 +1,187 @@
-"""What a page is made of. Every string is plain text, which the template escapes."""
+"""Defines the blocks that a report page is made of.
+
+Every string is plain text, which the template escapes. The template, web/page.html, chooses the
+markup of a block by the name of its class.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, Self
+
+import yaml
 
 from dsbo_node.history import Metrics
+from launcher.terminal.formatting import LabelledLine, format_name
 
-MOST_POINTS = 400  # of a curve; a chart has about as many pixels
+# A chart is about this many pixels wide, so more points would not be seen.
+MAX_CHART_POINTS = 400
 
-Tone = Literal["plain", "lead", "good", "neutral", "bad", "warning"]
+# Each style is a class in web/page.css.
+ParagraphStyle = Literal["plain", "lead", "good", "neutral", "bad", "warning"]
+# With "rates", both axes run from 0% to 100%. With "count", the line has steps at whole numbers.
+ChartScale = Literal["linear", "log", "percent", "rates", "count"]
 
 
 @dataclass(frozen=True)
 class Heading:
+    """A heading divides a section."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Paragraph:
+    """A paragraph holds running text, which its style may enlarge or put in a coloured box."""
+
     text: str
-    tone: Tone = "plain"
+    style: ParagraphStyle = "plain"
+
+    @classmethod
+    def from_warning(cls, warning: object) -> Self:
+        """Show one of a run's or a comparison's warnings as a sentence."""
+        return cls(f"Warning: {warning}.", "warning")
 
 
 @dataclass(frozen=True)
-class Code:
+class CodeBlock:
+    """A code block keeps its line breaks and has a fixed-width font. A failure is shown in red."""
+
     text: str
     is_failure: bool = False
 
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """Show settings as YAML, in their given order."""
+        text = yaml.safe_dump(
+            settings, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
+        )
+        return cls(text)
+
 
 @dataclass(frozen=True)
-class Facts:
-    """Labels and their values, which wrap on a narrow screen."""
+class DefinitionList:
+    """A definition list shows labels beside their texts, and wraps them on a narrow screen."""
 
-    rows: Sequence[tuple[str, str]]
+    lines: Sequence[LabelledLine]
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
+    """A table shows rows of text. With `shades`, from 0 to 1 for each cell, it is a heat map."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-    shades: Sequence[Sequence[float]] = ()  # from 0 to 1, for each cell
+    shades: Sequence[Sequence[float]] = ()
 
 
 @dataclass(frozen=True)
-class Bars:
-    rows: Sequence[tuple[str, float]]
+class BarChart:
+    """A bar chart shows one horizontal bar for each label and its value."""
+
+    bars: Sequence[tuple[str, float]]
 
     @property
     def spans(self) -> list[tuple[float, float]]:
-        """Each bar's start and length, in percent of the width."""
-        values = [value for _, value in self.rows]
-        low, high = min(0, *values), max(0, *values)
-        unit = 100 / (high - low or 1)
-        return [((min(value, 0) - low) * unit, abs(value) * unit) for value in values]
+        """Return the start and the length of each bar, in percent of the chart's width."""
+        values = [value for _, value in self.bars]
+        low = min(0, *values)
+        high = max(0, *values)
+        percent_per_unit = 100 / (high - low or 1)
+        return [
+            ((min(value, 0) - low) * percent_per_unit, abs(value) * percent_per_unit)
+            for value in values
+        ]
 
 
 @dataclass(frozen=True)
-class Chart:
-    """Lines over one axis. The page has colours for two series."""
+class LineChart:
+    """A line chart shows one or two series over the same x. web/page.js draws it in the browser."""
 
     title: str
     x_label: str
     x: Sequence[float]
     series: Mapping[str, Sequence[float | None]]
-    scale: Literal["linear", "log", "percent", "shares", "count"] = "linear"
+    scale: ChartScale = "linear"
 
     @classmethod
-    def of(cls, metric: str, histories: Mapping[str, Sequence[Metrics]], is_log: bool) -> "Chart":
-        """Against rounds."""
-        values = {
-            label: {
-                m["round"]: m[metric] for m in lines if metric in m and (m[metric] or not is_log)
-            }
-            for label, lines in histories.items()
+    def from_histories(
+        cls, metric: str, histories: Mapping[str, Sequence[Metrics]], log_scale: bool = False
+    ) -> Self:
+        """Plot a metric against the rounds, with one series for each labelled history."""
+        values_by_label = {
+            label: _get_values_by_round(history, metric, skip_zeros=log_scale)
+            for label, history in histories.items()
         }
-        rounds = sorted({done for own in values.values() for done in own})
-        rounds = sorted({*rounds[:: math.ceil(len(rounds) / MOST_POINTS) or 1], *rounds[-1:]})
-        series = {label: [own.get(done) for done in rounds] for label, own in values.items()}
-        chart = metric.replace("_", " "), "round", rounds, series
-        return cls(*chart, "log" if is_log else "percent" if "accuracy" in metric else "linear")
+        rounds = _thin_out(sorted(set().union(*values_by_label.values())))
+        series = {
+            label: [values.get(round_number) for round_number in rounds]
+            for label, values in values_by_label.items()
+        }
+        scale: ChartScale = "linear"
+        if log_scale:
+            scale = "log"
+        elif "accuracy" in metric:
+            scale = "percent"
+        return cls(title=format_name(metric), x_label="round", x=rounds, series=series, scale=scale)
 
 
 @dataclass(frozen=True)
-class Charts:
-    """Side by side, where there is room."""
+class ChartGrid:
+    """A grid puts line charts side by side, as far as there is room."""
 
-    charts: Sequence[Chart]
+    charts: Sequence[LineChart]
 
 
 @dataclass(frozen=True)
-class Picture:
+class PngImage:
+    """An image is embedded in the page. Its description is for those who cannot see it."""
+
     description: str
     png: bytes
 
 
 @dataclass(frozen=True)
-class Links:
-    """To files beside the page, by label."""
+class LinkList:
+    """A link list leads to other files. `paths` maps each label to a path relative to the page."""
 
     paths: Mapping[str, str]
 
 
-Block = Heading | Paragraph | Code | Facts | Table | Bars | Charts | Picture | Links
+Block = (
+    Heading
+    | Paragraph
+    | CodeBlock
+    | DefinitionList
+    | TableBlock
+    | BarChart
+    | ChartGrid
+    | PngImage
+    | LinkList
+)
 
 
 @dataclass(frozen=True)
-class Page:
+class ReportPage:
+    """A page has an introduction, and then sections by heading. An empty section is not shown."""
+
     title: str
-    opening: Sequence[Block]
-    sections: Mapping[str, Sequence[Block]] = field(default_factory=dict)  # by heading
+    introduction: Sequence[Block]
+    sections: Mapping[str, Sequence[Block]] = field(default_factory=dict)
+
+
+def _get_values_by_round(
+    history: Sequence[Metrics], metric: str, skip_zeros: bool
+) -> dict[int, float]:
+    values = {metrics["round"]: metrics[metric] for metrics in history if metric in metrics}
+    if skip_zeros:
+        return {round_number: value for round_number, value in values.items() if value}
+    return values
+
+
+def _thin_out(rounds: list[int]) -> list[int]:
+    """Keep about as many evenly spaced rounds as a chart can show, and always the last one."""
+    if not rounds:
+        return []
+    stride = math.ceil(len(rounds) / MAX_CHART_POINTS)
+    return sorted({*rounds[::stride], rounds[-1]})

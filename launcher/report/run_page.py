@@ -1,70 +1,106 @@
-"""The page of a run, in the order in which people read."""
+"""Builds the page of a run, with the sections that matter most to a reader first."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from dsbo_node.folders import NodeFolder
 from dsbo_node.run_outcome import read_full_cause
-from launcher import facts, formatting
-from launcher.report.blocks import Block, Code, Page, Paragraph
-from launcher.report.own_notes import simulator_notes, site_notes
-from launcher.report.records import Records
-from launcher.report.sections import disclosures, model, sites, workings, worth
+from launcher.report.blocks import Block, CodeBlock, LinkList, Paragraph, ReportPage
+from launcher.report.report_inputs import ReportInputs
+from launcher.report.sections.baselines import build_joining_section, build_tuning_section
+from launcher.report.sections.diagnostics import build_diagnostics_section
+from launcher.report.sections.disclosures import build_disclosures_section
+from launcher.report.sections.model import build_model_section
+from launcher.report.sections.participants import build_participants_section
+from launcher.report.sections.private_warnings import show_simulator_warnings, show_site_warnings
+from launcher.report.sections.scores import build_scores_section
+from launcher.report.sections.settings import build_settings_section
+from launcher.results.summary_text import describe_status
+from launcher.terminal.run_descriptions import describe_plan
 
 
-def run_page(
-    records: Records,
-    name: str | None = None,
-    now: Sequence[Block] = (),
-    site_links: Sequence[Block] = (),
-) -> Page:
-    """With a `name`, it is that site's own, and holds its private findings.
+def build_run_page(
+    inputs: ReportInputs,
+    site_name: str | None = None,
+    live_status: Sequence[Block] = (),
+    site_links: LinkList | None = None,
+) -> ReportPage:
+    """Build the shared page of a run, or the private page of one site.
 
-    `now` says what the nodes of a live run are doing.
+    Args:
+        inputs: The run's shared files.
+        site_name: The site whose private findings the page also holds.
+        live_status: Blocks that say what the nodes are doing, if the run is still going.
+        site_links: Links to the sites' private pages.
     """
-    site = records.folder.node(name) if name else None
-    joining = [*worth.joining(records, site)]
+    site = inputs.folder.node(site_name) if site_name else None
+    joining = list(build_joining_section(inputs, site))
+    participants = list(build_participants_section(inputs))
+    # The shared page refers to the sites' pages for whether joining helped, so the links go there.
+    if site_links and joining:
+        joining.append(site_links)
+    elif site_links:
+        participants.append(site_links)
+
+    disclosures_heading = "What left this site" if site else "What left each site"
     sections = {
-        "Now": now,
-        "What was learned": worth.learned(records, site),
-        "Did tuning help?": worth.tuning(records),
-        "Did joining help?": [*joining, *site_links] if joining else [],
-        "The model": model.model(records, site),
-        "Who took part": [*sites.participants(records), *([] if joining else site_links)],
-        f"What left {'this' if site else 'each'} site": disclosures.disclosed(records, site),
-        "Diagnostics": workings.diagnostics(records),
-        "Settings": workings.settings(records),
+        "Now": list(live_status),
+        "What was learned": list(build_scores_section(inputs, site)),
+        "Did tuning help?": list(build_tuning_section(inputs)),
+        "Did joining help?": joining,
+        "The model": list(build_model_section(inputs, site)),
+        "Who took part": participants,
+        disclosures_heading: list(build_disclosures_section(inputs, site)),
+        "Diagnostics": list(build_diagnostics_section(inputs)),
+        "Settings": list(build_settings_section(inputs)),
     }
-    return Page(
-        f"{name}: " * bool(name) + formatting.title(records.plan),
-        list(_opening(records, name, is_live=bool(now))),
-        {heading: list(blocks) for heading, blocks in sections.items()},
-    )
+    title = describe_plan(inputs.plan)
+    if site_name:
+        title = f"{site_name}: {title}"
+    introduction = list(_build_introduction(inputs, site, is_live=bool(live_status)))
+    return ReportPage(title, introduction, sections)
 
 
-def simulator_page(records: Records, with_warnings: bool) -> Page | None:
-    """Return the shared page with the simulator's private notes on top, if it has any."""
-    if not (notes := list(simulator_notes(records, with_warnings))):
+def build_simulator_page(inputs: ReportInputs, with_warnings: bool) -> ReportPage | None:
+    """Build the shared page with the simulator's private failure and warnings on top.
+
+    There is no such page if the simulator has neither.
+    """
+    private_blocks = list(show_simulator_warnings(inputs, with_warnings))
+    if not private_blocks:
         return None
-    page = run_page(records)
+    page = build_run_page(inputs)
     caution = Paragraph("This page may quote any site's rows, so keep it to yourself.")
-    return replace(page, opening=[caution, *notes, *page.opening])
+    return replace(page, introduction=[caution, *private_blocks, *page.introduction])
 
 
-def _opening(records: Records, name: str | None, is_live: bool) -> Iterator[Block]:
-    summary, rounds = records.summary, records.plan.run.algorithm.rounds
+def _build_introduction(
+    inputs: ReportInputs, site: NodeFolder | None, is_live: bool
+) -> Iterator[Block]:
+    """Yield how the run has ended, and any failure or warnings."""
+    summary = inputs.summary
     if summary:
-        yield Paragraph(facts.opening(records.result))
+        yield Paragraph(describe_status(summary))
     elif not is_live:
-        far = f"round {records.kept['round']:,} of {rounds:,}" if records.kept else "its start"
+        yield Paragraph(_describe_unfinished_run(inputs))
+    if site:
         yield Paragraph(
-            f"This folder has the run as far as {far}. It is still going, or was killed, or has "
-            "gone on without this site."
+            f"This page is {site.path.name}'s own. It tells of its rows, so keep it at the site."
         )
-    if name:
-        yield Paragraph(f"This page is {name}'s own. It tells of its rows, so keep it at the site.")
-        yield from site_notes(records, records.folder.node(name))
-    has_full_cause = name and read_full_cause(records.folder.node(name).copy)
-    if (error := summary.get("error")) and not has_full_cause:
-        yield Code(error, is_failure=True)
+        yield from show_site_warnings(inputs, site)
+    has_shown_full_cause = site and read_full_cause(site.copy)
+    if summary.get("error") and not has_shown_full_cause:
+        yield CodeBlock(summary["error"], is_failure=True)
     for warning in summary.get("warnings", ()):
-        yield Paragraph(f"Warning: {warning}.", "warning")
+        yield Paragraph.from_warning(warning)
+
+
+def _describe_unfinished_run(inputs: ReportInputs) -> str:
+    progress = "its start"
+    if inputs.final_metrics:
+        planned_rounds = inputs.plan.run.algorithm.rounds
+        progress = f"round {inputs.final_metrics['round']:,} of {planned_rounds:,}"
+    return (
+        f"This folder has the run as far as {progress}. It is still going, or was killed, or has "
+        "gone on without this site."
+    )

@@ -11,12 +11,13 @@ from dsbo_node.folders import RESULT, SUSPECTS, RunFolder, locate
 from dsbo_node.storage import read_json
 from dsbo_node.tensor_headers import read_header
 from launcher.inputs.argument_types import require_flags, require_path
+from launcher.results.summary_text import describe_result_as_html
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from torch import Tensor, nn
 
-    from launcher.prediction.model import TrainedModel
+    from launcher.prediction.trained_model import TrainedModel
 
 
 @dataclass(frozen=True)
@@ -78,40 +79,38 @@ class Result:
             node: The site whose local variables are used too.
             how_saved: Settings for reading the file, such as `delimiter`.
         """
-        from launcher.prediction.in_memory import predict_on
+        from launcher.prediction.in_memory_input import predict_on_input
 
-        return predict_on(self._load_model(node), table, how_saved)
+        return predict_on_input(self._load_model(node), table, how_saved)
 
     def coefficients(self) -> "pa.Table":
         """Return a linear model's coefficients, in the units of the columns."""
-        from launcher.prediction.coefficients import coefficients
+        from launcher.prediction.coefficients import compute_coefficients
 
-        return coefficients(self._load_model(None))
+        return compute_coefficients(self._load_model(None))
 
     def suspects(self, node: str) -> "pa.Table":
         """Return that site's rows, with the likeliest wrong labels first."""
-        from launcher.prediction.suspects import read_suspects
+        from launcher.results.suspected_labels import read_suspects
 
         return read_suspects(self._find_folder(node) / "private" / SUSPECTS, bool(self.classes))
 
     def module(self, node: str | None = None) -> "nn.Module":
         """Return the trained module, in eval mode. It takes features as the run prepared them."""
-        from launcher.prediction.model import TrainedModel
+        from launcher.prediction.trained_model import TrainedModel
 
         # It is built anew, so that the caller may change it.
-        return TrainedModel(self._find_folder(node), self.trust_code).module()
+        return TrainedModel(self._find_folder(node), self.trust_code).to_module()
 
     def _repr_html_(self) -> str:
-        from launcher.facts import as_html  # which imports this module
-
-        return as_html(self)
+        return describe_result_as_html(self)
 
     @cached_property
     def _loaded_models(self) -> "dict[Path, TrainedModel]":
         return {}
 
     def _load_model(self, node: str | None) -> "TrainedModel":
-        from launcher.prediction.model import TrainedModel
+        from launcher.prediction.trained_model import TrainedModel
 
         folder = self._find_folder(node)
         if folder not in self._loaded_models:

@@ -13,6 +13,7 @@ from dsbo_node.plan import Plan
 from dsbo_node.resuming import continuing
 from dsbo_node.run_outcome import add_warnings
 from dsbo_node.run_warnings import RunWarning, WarningKind
+from launcher.baselines.baseline_comparison import describe_baseline_comparisons
 from launcher.baselines.frozen_x import plan_with_x_frozen
 from launcher.baselines.sites_alone import train_sites_alone
 from launcher.inputs.argument_types import (
@@ -30,7 +31,6 @@ from launcher.runner.preflight_checks import require_runnable
 from launcher.runner.run_directory import open_run_directory
 from launcher.sinks.metrics_logging import require_store_packages
 from launcher.terminal.console import Console
-from launcher.verdicts import describe_verdicts
 
 
 def run(
@@ -120,12 +120,12 @@ def _run_baselines(plan: Plan, backend: str, folder: RunFolder, console: Console
     elif plan.run.privacy:
         console.note("There is no run with x frozen, since it would spend the privacy budget again")
     train_sites_alone(folder, folder.sites_here(), console)
-    console.note(describe_verdicts(folder, plan))
+    console.note(describe_baseline_comparisons(folder, plan))
 
 
 def _write_reports(folder: RunFolder, console: Console) -> None:
     # Nodes import `dsbo` too, and need not wait for the report's libraries.
-    from launcher.report.command import describe_reports, write_reports
+    from launcher.report.writer import describe_reports, write_reports
 
     with console.warn_on_error("no report"):
         console.note(describe_reports(write_reports(folder.path)))

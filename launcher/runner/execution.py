@@ -11,11 +11,10 @@ from dsbo_node.private_files import protect_run
 from dsbo_node.resuming import continuing
 from dsbo_node.storage import lock, make_private_folder
 from dsbo_node.trusted_code import remember_code
-from launcher import formatting
 from launcher.backends.base import Backend
 from launcher.backends.local import LocalBackend
-from launcher.facts import describe
 from launcher.results.result import Result
+from launcher.results.summary_text import describe_result
 from launcher.runner.coordinator import Coordinator
 from launcher.runner.run_directory import finalize_run_directory, require_same_backend
 from launcher.sinks.launcher_warnings import LauncherWarningRecorder
@@ -23,6 +22,7 @@ from launcher.sinks.metrics_logging import MetricsLoggingSink
 from launcher.sinks.user_callback import MetricsCallback, UserCallbackSink
 from launcher.terminal.interrupts import InterruptCounter
 from launcher.terminal.progress import ProgressDisplay
+from launcher.terminal.run_descriptions import describe_plan
 
 BACKENDS = ("local", "sim", "ssh", "slurm")
 
@@ -65,7 +65,7 @@ def run_plan(
         sink = to_all(display, warnings, metrics_logging, user_callback)
 
         with display:
-            display.note(formatting.title(plan))
+            display.note(describe_plan(plan))
             if backend == "sim":
                 from launcher.sim.simulator import Simulation  # This imports torch.
 
@@ -83,7 +83,7 @@ def run_plan(
             _raise_errors_of_all_tables(plan)
         raise ending.failure.to_error()
     result = Result(folder.path)
-    display.note(describe(result, plan))
+    display.note(describe_result(result, plan))
     if ending.status == "stopped":
         display.note(ending.saved.describe())
         display.note(f"To go on, repeat the command with: --resume --out {folder.path}")

@@ -56,7 +56,7 @@ class _StandaloneNodeObserver:
 
     def _write_reports(self, is_root: bool) -> None:
         # A node should not wait for the report's libraries before it starts.
-        from launcher.report.command import write_run_report, write_site_reports
+        from launcher.report.writer import write_run_report, write_site_reports
 
         with self._console.warn_on_error("no report"):
             if is_root:

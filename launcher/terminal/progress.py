@@ -12,8 +12,13 @@ from rich.text import Text
 
 from dsbo_node.events import Evaluated, Event, Reached, Started, ViewChanged, Warned
 from dsbo_node.history import Metrics
-from launcher import formatting
 from launcher.terminal.console import Console
+from launcher.terminal.run_descriptions import (
+    describe_class_counts,
+    describe_evaluation,
+    describe_step_sizes,
+    describe_view_change,
+)
 
 SECONDS_BETWEEN_LINES = 1.0
 MAX_PRINTED_VIEWS = 8
@@ -74,16 +79,16 @@ class ProgressDisplay(Console):
             self.note(f"Going on from round {started.round:,}")
         if not self._has_started:
             if started.classes:
-                self.note(f"Classes, without test rows: {formatting.classes(started.classes)}")
+                self.note(f"Classes, without test rows: {describe_class_counts(started.classes)}")
             if started.steps:
-                self.note(f"Steps: {formatting.steps(started.steps)}")
+                self.note(f"Steps: {describe_step_sizes(started.steps)}")
         self._has_started = True
         self._bar.reset(self._bar_task, completed=started.round)
 
     def _show_view(self, view: ViewChanged) -> None:
         self._view_count += 1
         if self._view_count <= MAX_PRINTED_VIEWS:
-            self.note(f"From round {view.round + 1:,}: {formatting.view(view)}")
+            self.note(f"From round {view.round + 1:,}: {describe_view_change(view)}")
         elif self._view_count == MAX_PRINTED_VIEWS + 1:
             self.note("The members go on changing; summary.json lists every view")
 
@@ -97,4 +102,4 @@ class ProgressDisplay(Console):
             self.note(f"round {done}/{self._rounds}  {self._describe(metrics)}")
 
     def _describe(self, metrics: Metrics) -> str:
-        return formatting.headline(metrics, self._is_fleet)
+        return describe_evaluation(metrics, self._is_fleet)

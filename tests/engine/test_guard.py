@@ -6,7 +6,7 @@ from sklearn.linear_model import RidgeCV
 
 import dsbo
 from launcher.commands.init import write_starter
-from launcher.compare.command import compare
+from launcher.compare.runner import run_comparison
 from tests.support.builders import small, write
 from tests.support.outputs import predictions, result_bytes, schema_of
 from tests.support.tables import rows_of, two_sites, write_table
@@ -163,13 +163,13 @@ def test_the_starter_and_comparisons_select_on_held_out_rows(run, capsys):
         ("val_loss", "eta_x=0.05"),
     ):
         chosen = {"select": select} if select else {}
-        compare(write(Path(), design | chosen, "c.yaml"), Path("out"), None)
+        run_comparison(write(Path(), design | chosen, "c.yaml"), Path("out"), None)
         printed = capsys.readouterr()
         assert winner in Path("out/results.csv").read_text()
         assert ("use select: holdout_loss" in printed.err) == (select == "val_loss")
     design |= {"run": str(write(Path(), small(), "job.yaml")), "select": "holdout_loss"}
     with pytest.raises(dsbo.InputError, match="holds out no rows"):
-        compare(write(Path(), design, "c.yaml"), Path("other"), None)
+        run_comparison(write(Path(), design, "c.yaml"), Path("other"), None)
 
 
 def test_a_frozen_x_is_never_blamed(run):

@@ -15,7 +15,7 @@ from dsbo_node.engine.evaluation.prediction_sums import sum_predictions
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.plan import Plan
 from dsbo_node.summaries.scores import SplitScores
-from launcher.facts import describe
+from launcher.results.summary_text import describe_result
 from tests.support.builders import small
 from tests.support.outputs import predictions
 from tests.support.tables import rows_of, two_sites, write_table
@@ -115,7 +115,7 @@ def test_coin_flips_score_about_half_however_well_they_are_fitted(run):
     assert abs(last["holdout_accuracy"] - 0.5) < 2 * last["holdout_accuracy_se"]
     trivial, overfitted = result.summary["warnings"]
     assert "not clearly better than the trivial" in trivial and "overfitted" in overfitted
-    lines = describe(result, Plan.read(result.path / "run.json")).splitlines()
+    lines = describe_result(result, Plan.read(result.path / "run.json")).splitlines()
     assert lines[1].split()[:2] == ["holdout", "accuracy"] and "80 held-out rows" in lines[1]
     assert any("val accuracy" in line and "x was fitted on" in line for line in lines)
 
@@ -175,4 +175,4 @@ class Squeezed(OwnLoss):
 def test_a_users_loss_gets_several_rows_and_their_metric_is_shown(run):
     result = run(two_sites(*rows_of(300, classes=0), Squeezed, 5))
     assert result.metrics[-1]["holdout_loss_se"] > 0
-    assert "val recall" in describe(result, Plan.read(result.path / "run.json"))
+    assert "val recall" in describe_result(result, Plan.read(result.path / "run.json"))

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from dsbo import InputError
-from launcher.compare.command import compare
-from launcher.compare.design import read_design
+from launcher.compare.runner import run_comparison
+from launcher.compare.trial_planning import plan_comparison
 from tests.support.builders import (
     NORTH,
     ROOT,
@@ -46,11 +46,11 @@ def rows(path):
 @pytest.mark.slow
 def test_a_comparison_in_shards_is_fair_resumable_and_survives_divergence(capsys, monkeypatch):
     file = design()
-    compare(file, Path("out"), "2/2")
+    run_comparison(file, Path("out"), "2/2")
     assert not Path("out/results.csv").exists()
     for key, value in {"ID": 7, "MIN": 7, "COUNT": 2}.items():
         monkeypatch.setenv(f"SLURM_ARRAY_TASK_{key}", str(value))
-    compare(file, Path("out"), None)
+    run_comparison(file, Path("out"), None)
     tuned, broken, automatic = rows("out/results.csv")
     assert [row["tried"] for row in (tuned, broken, automatic)] == ["2", "2", "1"]
     assert (broken["status"], broken["method"]) == ("diverged in 2 of 2", f"'={HOSTILE}")
@@ -63,7 +63,7 @@ def test_a_comparison_in_shards_is_fair_resumable_and_survives_divergence(capsys
     ]
     assert float(tuned["round_to_target"]) == sum(first) / 2
     assert capsys.readouterr().out.count(", seed ") == 10
-    compare(file, Path("out"), "1/1")
+    run_comparison(file, Path("out"), "1/1")
     assert ", seed " not in capsys.readouterr().out
     report = Report("out")
     assert (HOSTILE in report.text, report.pictures) == (True, 2)
@@ -91,7 +91,7 @@ def test_a_comparison_in_shards_is_fair_resumable_and_survives_divergence(capsys
 )
 def test_an_unfair_or_wrong_comparison_is_refused_before_it_runs(changes, message):
     with pytest.raises(InputError, match=message):
-        read_design(design(**changes))
+        plan_comparison(design(**changes))
 
 
 @pytest.mark.parametrize(
@@ -103,12 +103,12 @@ def test_an_unfair_or_wrong_comparison_is_refused_before_it_runs(changes, messag
     ids=lambda path: path.name,
 )
 def test_shipped_comparisons_are_valid(file):
-    assert len({trial.name for trial in read_design(file)[1]}) > 10
+    assert len({trial.name for trial in plan_comparison(file)[1]}) > 10
 
 
 def test_trials_that_differ_only_in_files_or_speeds_are_not_confused():
     def names():
-        return [trial.name for trial in read_design(file)[1]]
+        return [trial.name for trial in plan_comparison(file)[1]]
 
     scenarios = {
         "plain": {},
@@ -127,7 +127,7 @@ def test_a_shard_joins_one_that_begins_while_it_looks_at_the_folder(monkeypatch)
     out.mkdir()
     (out / "thesis.tex").touch()
     with pytest.raises(InputError, match="out is not empty"):
-        compare(file, out, "2/2")
+        run_comparison(file, out, "2/2")
     (out / "thesis.tex").unlink()
     listing = Path.iterdir
 
@@ -136,7 +136,7 @@ def test_a_shard_joins_one_that_begins_while_it_looks_at_the_folder(monkeypatch)
         return listing(folder)
 
     monkeypatch.setattr(Path, "iterdir", after_the_other_shard)
-    assert compare(file, out, "2/2") == []  # the only trial is the other shard's
+    assert run_comparison(file, out, "2/2") == []  # the only trial is the other shard's
 
 
 def test_a_signal_ends_a_comparison_even_if_its_trial_finishes(spawn):

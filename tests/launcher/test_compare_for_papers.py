@@ -14,15 +14,15 @@ from PIL import Image
 import dsbo
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.plan import Plan
-from dsbo_node.storage import write_json
-from launcher.compare.design import Equal, read_design
-from launcher.compare.edges import edges_of
-from launcher.compare.equal import within
-from launcher.compare.trials import TrialFolder
-from launcher.report import curves
-from launcher.report.latex import tabular
-from launcher.report.paper import PAPER_STYLE, column_figure, file_names
-from launcher.report.style import stroke
+from launcher.compare.cost_limit import fit_rounds_to_limit
+from launcher.compare.grid_edges import find_grid_edges
+from launcher.compare.settings import CostLimit
+from launcher.compare.trial_folder import TrialFolder
+from launcher.compare.trial_planning import plan_comparison
+from launcher.report.figures.metric_curves import draw_curves
+from launcher.report.figures.paper_figures import PAPER_STYLE, make_file_names, plot_paper_figure
+from launcher.report.figures.style import get_line_style
+from launcher.report.latex_table import format_tabular
 from tests.support.builders import PROBLEMS, STEPS, small
 from tests.support.outputs import metrics_of
 from tests.support.user_code.algorithms import Descent
@@ -35,7 +35,7 @@ def rows(path):
 
 
 def test_every_trial_keeps_the_run_files_consensus_steps():
-    _, trials = read_design(
+    _, trials = plan_comparison(
         {
             "run": small(algorithm={"name": "dsgda-gt", "consensus_steps": 3}),
             "methods": {"dsgda-fast": {}},
@@ -105,7 +105,7 @@ def test_equal_gives_the_most_rounds_that_the_amount_pays_for(run, cost, amount,
         return run(small(), overrides=changes | {"algorithm.rounds": rounds}).metrics[-1][cost]
 
     plan = Plan.read(small(), changes | {"algorithm.rounds": 1000})
-    rounds = within(plan, Equal(**{cost: amount})).run.algorithm.rounds
+    rounds = fit_rounds_to_limit(plan, CostLimit(**{cost: amount})).run.algorithm.rounds
     assert spent(rounds) <= amount < spent(rounds + 1)
 
 
@@ -168,14 +168,18 @@ def test_trials_with_equal_costs_are_shared_out_and_kept_and_a_shortfall_is_told
     ],
 )
 def test_an_edge_is_flagged_only_where_the_grid_can_go_on(key, grid, winner, edges):
-    _, trials = read_design({"run": small(), "methods": {"dsgda-gt": {key: grid}}, "seeds": [0]})
-    assert edges_of(trials[grid.index(winner)], trials) == edges
+    _, trials = plan_comparison(
+        {"run": small(), "methods": {"dsgda-gt": {key: grid}}, "seeds": [0]}
+    )
+    assert find_grid_edges(trials[grid.index(winner)], trials) == edges
 
 
 def test_an_edited_class_of_a_notebook_is_not_taken_for_the_old_one():
     def names():
         mine = type("Mine", (Descent,), {})
-        trials = read_design({"run": small(), "methods": {"m": {"name": mine}}, "seeds": [0]})[1]
+        trials = plan_comparison({"run": small(), "methods": {"m": {"name": mine}}, "seeds": [0]})[
+            1
+        ]
         assert isinstance(trials[0].plan.run.algorithm, OwnAlgorithmSettings)
         return trials[0].name
 
@@ -189,7 +193,7 @@ def history(*points, metric="val_loss"):
 def test_a_curve_is_the_mean_of_seeds_whose_times_differ_and_that_end_early():
     seeds = [history((0, 4), (2, 2), (4, 1)), history((0, 6), (1, 3))]
     axes = Figure().subplots()
-    curves.draw(axes, {"a": seeds}, "seconds", "val_loss")
+    draw_curves(axes, {"a": seeds}, "seconds", "val_loss")
     assert axes.lines[0].get_xydata().tolist() == [[0, 5], [1, 3], [2, 2.5], [4, 2]]
     band = {tuple(point) for point in axes.collections[0].get_paths()[0].vertices}
     assert band == {(0, 4), (0, 6), (1, 3), (2, 2), (2, 3), (4, 1), (4, 3)}
@@ -208,7 +212,7 @@ def test_a_curve_is_the_mean_of_seeds_whose_times_differ_and_that_end_early():
 )
 def test_log_axes_are_where_they_belong(metric, values, scale):
     axes = Figure().subplots()
-    curves.draw(axes, {"a": [history(*enumerate(values), metric=metric)]}, "seconds", metric)
+    draw_curves(axes, {"a": [history(*enumerate(values), metric=metric)]}, "seconds", metric)
     assert axes.get_yscale() == scale
 
 
@@ -216,23 +220,25 @@ def test_log_axes_are_where_they_belong(metric, values, scale):
 def test_in_a_column_nothing_is_cut_off_or_covered_and_strokes_differ_without_colour():
     seeds = [history((0, 0.000123451), (1, 0.000123459))]
     histories = {f"a method with a long name {number}": seeds for number in range(9)}
-    figure = column_figure(histories, "val_loss", "seconds", "seconds")
+    figure = plot_paper_figure(histories, "val_loss", "seconds", "seconds")
     figure.draw_without_rendering()
     legend, axes = figure.legends[0].get_window_extent(), figure.axes[0].get_tightbbox()
     assert legend.y0 >= figure.axes[0].bbox.y1
     for box in (legend, axes):
         assert (box.min >= -0.5).all() and (box.max <= figure.bbox.max + 0.5).all()
-    assert len({(stroke(i)["marker"], stroke(i)["linestyle"]) for i in range(9)}) == 9
+    assert (
+        len({(get_line_style(i)["marker"], get_line_style(i)["linestyle"]) for i in range(9)}) == 9
+    )
     assert len({line.get_marker() for line in figure.axes[0].lines[:7]}) == 7
 
 
 def test_any_labels_give_distinct_and_safe_file_names():
-    names = file_names(["By label", "by/label", "by_label_2", "..", "数据", "x" * 999, ""])
+    names = make_file_names(["By label", "by/label", "by_label_2", "..", "数据", "x" * 999, ""])
     assert names == ["by_label", "by_label_2", "by_label_2_3", "4", "5", "x" * 48, ""]
 
 
 def test_latex_keeps_users_text_as_text():
-    assert tabular(["method", "val loss"], [[AWKWARD, "1 ± 2"]]).splitlines()[5] == (
+    assert format_tabular(["method", "val loss"], [[AWKWARD, "1 ± 2"]]).splitlines()[5] == (
         r"{[}50\% R\&D\_\$x\textasciicircum{}2\$ \textbackslash{}input\{a\} "
         r"\textless{}$\alpha$\textgreater{} \textasciitilde{}\#-{}- & 1 $\pm$ 2 \\"
     )
@@ -244,12 +250,12 @@ def test_importing_dsbo_does_not_import_matplotlib():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_users_trial_that_was_stored_without_the_check_of_isolation_is_tried_again():
+def test_a_users_trial_that_fails_the_check_of_isolation_is_refused_and_tried_again():
     cheat = {"name": f"{PROBLEMS / 'algorithms.py'}:Bypassing", "params": {"leak": "mean"}}
     design = {"run": small(), "methods": {"cheat": cheat}, "seeds": [3], "figures": []}
-    _, (trial,) = read_design(design)
+    _, (trial,) = plan_comparison(design)
     Path("trials").mkdir()
-    write_json(Path(f"trials/{trial.name}.json"), {"status": "finished", "cause": ""})
     folder = TrialFolder(Path("trials"))
-    assert not folder.is_settled(trial)
-    assert folder.attempt(trial).startswith("refused")
+    assert folder.run_trial(trial).startswith("refused")
+    assert folder.read_outcome(trial).status == "refused"
+    assert folder.needs_running(trial)

@@ -19,7 +19,7 @@ from launcher.backends.mpi_hostfile import read_hostfile
 from launcher.backends.slurm import expand_counts
 from launcher.backends.ssh_commands import quote_remote_path
 from launcher.commands.gather import gather_outputs
-from launcher.compare.shares import Shares
+from launcher.compare.sharding import TrialSharding
 from launcher.deploy.compose import write_compose
 from launcher.deploy.kubernetes import extract_run_record, write_kubernetes
 from launcher.provisioning.placement import spread_nodes
@@ -197,7 +197,7 @@ def test_the_tasks_of_any_slurm_array_take_all_shares(monkeypatch, tmp_path, tas
         given = {"ID": task, "MIN": tasks[0], "MAX": tasks[-1], "STEP": step, "COUNT": len(tasks)}
         for key, value in given.items():
             monkeypatch.setenv(f"SLURM_ARRAY_TASK_{key}", str(value))
-        return Shares.of(None).own(tmp_path)
+        return TrialSharding.from_option(None).claim_index(tmp_path)
 
     first = {task: share(task) for task in reversed(tasks)}
     assert sorted(first.values()) == list(range(len(tasks)))

@@ -9,7 +9,7 @@ import pytest
 import dsbo
 from dsbo import InputError
 from launcher.cli.subcommands import app
-from launcher.report.command import write_reports
+from launcher.report.writer import write_reports
 from tests.support.builders import NORTH, PROBLEMS, SITES, SOUTH, sites, write
 from tests.support.processes import cli
 

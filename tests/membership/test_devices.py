@@ -9,7 +9,7 @@ import torch
 
 from dsbo import InputError
 from dsbo_node.plan import Plan
-from launcher.facts import describe
+from launcher.results.summary_text import describe_result
 from launcher.sim.availability import DeviceAvailability
 from tests.support.answers import exact_solution
 from tests.support.builders import PROBLEMS, ridge, small
@@ -85,7 +85,7 @@ def test_a_fleet_that_is_never_available_says_so(run, capsys):
 def test_the_summary_of_a_fleet_begins_with_the_devices_own_models(run):
     phones = fleet({"preset": "phone"})
     result = run(phones)
-    first = describe(result, Plan.read(phones)).splitlines()[1]
+    first = describe_result(result, Plan.read(phones)).splitlines()[1]
     assert first.split()[:2] == ["own", "models"]
     assert f"{result.metrics[-1]['local_test_accuracy']:.2%}" in first
 
@@ -158,4 +158,4 @@ def test_a_resumed_fleet_keeps_its_clock_and_its_devices(run):
 @pytest.mark.parametrize(("target", "is_missed"), [(0.6, False), (1e-6, True)])
 def test_the_summary_says_when_its_time_is_not_that_to_the_target(run, target, is_missed):
     settings = fleet("phone") | {"stop": {"target": target}}
-    assert ("has not reached" in describe(run(settings), Plan.read(settings))) == is_missed
+    assert ("has not reached" in describe_result(run(settings), Plan.read(settings))) == is_missed

@@ -12,13 +12,13 @@ from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent, get_epsilon_ga
 from dp_accounting.pld import PLDAccountant
 
 from dsbo import DsboError
-from launcher.report.command import write_reports
+from launcher.report.writer import write_reports
 from tests.privacy.support import BUDGET, own, private, private_sites, statement, table
 
 
 @pytest.fixture(autouse=True)
 def _without_pictures(monkeypatch):
-    monkeypatch.setattr("launcher.report.run_figures.write_run_figures", lambda *_: None)
+    monkeypatch.setattr("launcher.report.figures.run_figures.write_run_figures", lambda *_: None)
 
 
 def epsilon_in_ledger(path, site):

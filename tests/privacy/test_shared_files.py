@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import dsbo
-from launcher.report.command import write_reports
+from launcher.report.writer import write_reports
 from tests.privacy.test_wire import frames
 from tests.support.builders import addressed, small, write
 from tests.support.markers import (

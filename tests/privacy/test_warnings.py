@@ -11,9 +11,9 @@ import pytest
 from dsbo_node.folders import RunFolder
 from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.summaries.encoding import encode_summary
-from launcher.report.page import write_page
-from launcher.report.records import Records
-from launcher.report.run_page import run_page
+from launcher.report.html_renderer import write_page
+from launcher.report.report_inputs import ReportInputs
+from launcher.report.run_page import build_run_page
 from launcher.sim.transport import SimTransport
 from launcher.terminal.console import Console
 from tests.privacy.test_shared_files import proxy, require_unmarked_frames  # noqa: F401 (a fixture)
@@ -210,11 +210,11 @@ def require_audiences(given, expected):
     assert all(isinstance(warning, RunWarning) for warning in given)
     assert expected.keys() <= {warning.kind.value for warning in given}
     folder = RunFolder(Path("out"))
-    records = Records.read(folder)
-    write_page(run_page(records), folder.path)
+    inputs = ReportInputs.read(folder)
+    write_page(build_run_page(inputs), folder.path)
     tops = {None: Report("out").text.partition("What was learned")[0]}
     for site in "ab":
-        write_page(run_page(records, site), folder.node(site).private)
+        write_page(build_run_page(inputs, site), folder.node(site).private)
         tops[site] = Report(folder.node(site).private).text.partition("What was learned")[0]
     own = []
     for warning in (each for each in given if each.kind.value in expected):
@@ -287,7 +287,7 @@ def test_every_kind_of_warning_is_driven():
 WITHOUT_A_RUN = ("launcher/checks/", "launcher/commands/", "launcher/prediction/")
 # How many calls in these files give a bare text.
 ELSEWHERE = {
-    "launcher/compare/command.py": 1,  # a comparison's page has them
+    "launcher/compare/runner.py": 1,  # a comparison's page has them
     "launcher/baselines/sites_alone.py": 2,  # a site's page has a section on its training alone
     "launcher/sinks/metrics_logging.py": 1,  # the launcher gives this one its kind
     "launcher/terminal/console.py": 2,  # it prints the others, and says that there is no report

@@ -8,9 +8,9 @@ import pytest
 
 from dsbo import InputError
 from dsbo_node.folders import RunFolder
-from launcher.report.command import write_reports
-from launcher.report.records import Records
-from launcher.verdicts import Contrast
+from launcher.baselines.baseline_comparison import BaselineComparison
+from launcher.report.report_inputs import ReportInputs
+from launcher.report.writer import write_reports
 from tests.support.builders import NORTH, PROBLEMS, ROOT, SOUTH, sites, small
 from tests.support.outputs import result_bytes
 from tests.support.pages import Report
@@ -104,7 +104,7 @@ def test_an_algorithm_that_cannot_freeze_x_is_refused_before_the_run(run):
 )
 def test_a_verdict_needs_two_standard_errors_on_unfitted_rows(name, ours, start):
     scores = ({name: value, f"{name}_se": 0.01} for value in (ours, 0.8))
-    assert Contrast(*scores, "alone").verdict.startswith(start)
+    assert BaselineComparison(*scores, "alone").describe().startswith(start)
 
 
 def test_a_frozen_run_on_other_data_is_no_baseline(run):
@@ -113,7 +113,7 @@ def test_a_frozen_run_on_other_data_is_no_baseline(run):
         shutil.rmtree(out / "baselines", ignore_errors=True)
         changes = {"algorithm.eta_x": 0, "data.features": features}
         run(small(2), overrides=changes, out=out / "baselines/frozen")
-        assert bool(Records.read(RunFolder(out)).frozen) == is_shown
+        assert bool(ReportInputs.read(RunFolder(out)).frozen_x_run) == is_shown
 
 
 def test_a_baseline_that_fails_costs_only_a_warning(run, capsys):

@@ -14,7 +14,7 @@ import yaml
 from playwright.sync_api import expect, sync_playwright
 
 from dsbo import RunError
-from launcher.report.command import write_reports
+from launcher.report.writer import write_reports
 from tests.support.builders import NORTH, ROOT, SOUTH, awkward, sites, small, write
 from tests.support.outputs import card, wait_for_round
 from tests.support.pages import HOSTILE

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_score
 
 from dsbo import RunError
-from launcher.report.command import write_reports
+from launcher.report.writer import write_reports
 from tests.support.builders import NORTH, ROOT, SOUTH, awkward, sites, small
 from tests.support.pages import HOSTILE, Report
 

@@ -176,7 +176,7 @@ class HostServer:
         """
         summary = read_json(self._folder.furthest().summary) or {}
         if self._plan.run.report and summary.get("status") == "finished":
-            from launcher.report.command import write_site_reports  # Only SSH hosts need this.
+            from launcher.report.writer import write_site_reports  # Only SSH hosts need this.
 
             with Console().warn_on_error("no report"):
                 write_site_reports(self._folder, names)

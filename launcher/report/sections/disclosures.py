@@ -1,56 +1,76 @@
-"""What left each site, and under `privacy` what that has cost."""
+"""Builds the section "What left each site", which in a private run also says what that cost."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from dsbo_node.folders import NodeFolder
+from dsbo_node.privacy.statement import PrivacyStatement
 from dsbo_node.summaries.catalog import TopicDescription, describe_what_is_sent
 from dsbo_node.summaries.disclosure import Topic
-from launcher import formatting
-from launcher.report.blocks import Block, Facts, Heading, Paragraph
-from launcher.report.records import Records
+from launcher.report.blocks import Block, DefinitionList, Heading, Paragraph
+from launcher.report.report_inputs import ReportInputs
+from launcher.results.summary_file import SummaryFile
+from launcher.terminal.formatting import format_epsilon
 
 
-def disclosed(records: Records, site: NodeFolder | None) -> Iterator[Block]:
-    run = records.plan.run
-    statement = records.privacy_statements.get(site.path.name) if site else None
+def build_disclosures_section(inputs: ReportInputs, site: NodeFolder | None) -> Iterator[Block]:
+    """Yield what sites have sent. A private run sets what is protected apart from what is not."""
+    statement = inputs.privacy_statements.get(site.path.name) if site else None
     if statement:
-        spent = statement.spent
-        yield Paragraph(
-            f"This site has spent ε = {formatting.epsilon(spent.epsilon)} of its "
-            f"{statement.budget.epsilon:g}, with δ = {spent.delta:g}. For a row that is exchanged "
-            f"for another, that is ε = {formatting.epsilon(spent.epsilon_exchanged)}.",
-            "lead",
-        )
-    if len(records.plan.graph) == 1:
+        yield Paragraph(_describe_site_spending(statement), "lead")
+    if len(inputs.plan.graph) == 1:
         return
-    if records.folder.is_simulated:
+    if inputs.folder.is_simulated:
         yield Paragraph("This was a simulation in one process. Real sites would send the same.")
-    possible = describe_what_is_sent(run)
-    if not run.privacy:
+    topics = describe_what_is_sent(inputs.plan.run)
+    if not inputs.plan.run.privacy:
         yield Paragraph(
             "This goes to neighbours, and from them to all. No row or id does, but gradients and "
             "sums can reveal rows. Only a run with privacy gives a guarantee."
         )
-        yield _listed(possible)
+        yield _list_topics(topics)
         return
-    uses = statement.spent.uses if statement else (records.privacy_spent or {}).get("uses")
-    sent = [item for item in possible if _was_sent(item, uses, records.summary)]
+
+    release_kinds = _find_release_kinds(inputs, statement)
+    sent = [topic for topic in topics if _was_sent(topic, release_kinds, inputs.summary)]
     yield Heading("Protected")
     yield Paragraph("Together, these are differentially private in the content of each row.")
-    yield _listed([item for item in sent if item.paid_by])
+    yield _list_topics([topic for topic in sent if topic.paid_by])
     yield Heading("Public, and not protected")
-    yield _listed([item for item in sent if not item.paid_by])
+    yield _list_topics([topic for topic in sent if not topic.paid_by])
 
 
-def _was_sent(item: TopicDescription, uses: Any, summary: dict[str, Any]) -> bool:
-    """`uses` are the kinds of release that were paid for, or None where that is unknown."""
-    if item.topic == Topic.ERRORS:
+def _describe_site_spending(statement: PrivacyStatement) -> str:
+    spent = statement.spent
+    return (
+        f"This site has spent ε = {format_epsilon(spent.epsilon)} of its "
+        f"{statement.budget.epsilon:g}, with δ = {spent.delta:g}. For a row that is exchanged "
+        f"for another, that is ε = {format_epsilon(spent.epsilon_exchanged)}."
+    )
+
+
+def _find_release_kinds(
+    inputs: ReportInputs, statement: PrivacyStatement | None
+) -> list[str] | None:
+    """Return the kinds of release that this site, or else any site, has paid for, if known."""
+    if statement:
+        return statement.spent.uses
+    spent = inputs.privacy_spent
+    return spent.get("uses") if spent else None
+
+
+def _was_sent(
+    description: TopicDescription, release_kinds: list[str] | None, summary: SummaryFile
+) -> bool:
+    """Tell whether something that the run may send was sent. In doubt, it counts as sent."""
+    if description.topic == Topic.ERRORS:
         return summary.get("status") in (None, "failed") or bool(summary.get("views"))
-    if item.topic == Topic.WARNINGS:
+    if description.topic == Topic.WARNINGS:
         return bool(summary.get("warnings"))
-    return uses is None or not item.paid_by or bool(set(item.paid_by) & set(uses))
+    if release_kinds is None or not description.paid_by:
+        return True
+    return any(kind in release_kinds for kind in description.paid_by)
 
 
-def _listed(items: list[TopicDescription]) -> Facts:
-    return Facts([(item.topic.value, item.text.replace("`", "")) for item in items])
+def _list_topics(descriptions: list[TopicDescription]) -> DefinitionList:
+    # The texts are written for the docs, which mark code with backticks.
+    return DefinitionList([(each.topic.value, each.text.replace("`", "")) for each in descriptions])

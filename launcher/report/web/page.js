@@ -1,104 +1,152 @@
-// Draws each <figure data-chart>, and keeps a live page up to date.
+// This script draws each <figure data-chart> with uPlot, and keeps a live page up to date.
+// The attribute holds a `LineChart` of blocks.py as JSON.
 (() => {
-  const COLOURS = ["#0072B2", "#D55E00"];
-  const HEIGHT = 200;
-  const REFRESH_MS = 1000;
-  const plots = new Map();
+  const SERIES_COLOURS = ["#0072B2", "#D55E00"];
+  const CHART_HEIGHT = 200;
+  const REFRESH_MILLISECONDS = 1000;
+  const WHOLE_TICK_STEPS = [1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8].flatMap((n) => [n, 2 * n, 5 * n]);
+  // These are uPlot's codes for the distribution of a scale.
+  const LINEAR_SCALE = 1;
+  const LOG_SCALE = 3;
 
-  const number = (value) => {
+  const plotsByFigure = new Map();
+
+  function formatNumber(value) {
     if (value === null) return "";
     const size = Math.abs(value);
     if (Number.isInteger(value) && size < 1e7) return value.toLocaleString("en");
-    return size < 1e-3 || size >= 1e7 ? (+value.toPrecision(2)).toExponential() : String(+value.toPrecision(4));
-  };
-  const percent = (value) => (value === null ? "" : `${+(100 * value).toFixed(2)}%`);
+    if (size < 1e-3 || size >= 1e7) return Number(value.toPrecision(2)).toExponential();
+    return String(Number(value.toPrecision(4)));
+  }
 
-  function draw(figure) {
-    const chart = JSON.parse(figure.dataset.chart);
-    const isShares = chart.scale === "shares";
-    const spellX = isShares ? percent : number;
-    const spellY = isShares || chart.scale === "percent" ? percent : number;
-    const axis = (spell, more) => ({
+  function formatPercent(value) {
+    if (value === null) return "";
+    return `${Number((100 * value).toFixed(2))}%`;
+  }
+
+  function makeAxis(format, options) {
+    return {
       stroke: "#555",
       grid: { stroke: "#eee", width: 1 },
       ticks: { show: false },
-      values: (_, ticks) => ticks.map(spell),
-      ...more,
-    });
-    // Without a pointer on the chart, the legend shows where each curve ends.
-    const legend = (spell) => (plot, value, series, index) =>
-      index !== null ? spell(value) : isShares ? "" : spell(plot.data[series].findLast((v) => v !== null) ?? null);
-    const whole = [1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8].flatMap((n) => [n, 2 * n, 5 * n]);
-    const ranges = { shares: [0, 1], count: (_, low, high) => [0, 1.1 * high] };
-    const options = {
-      width: figure.clientWidth,
-      height: HEIGHT,
-      padding: [10, 18, 0, 0],
-      cursor: { y: false },
-      scales: {
-        x: { time: false, ...(isShares && { range: [0, 1] }) },
-        y: { distr: chart.scale === "log" ? 3 : 1, ...(chart.scale in ranges && { range: ranges[chart.scale] }) },
-      },
-      axes: [
-        axis(spellX, { size: 24, label: chart.x_label, labelSize: 18, labelFont: "12px system-ui", ...(!isShares && { incrs: whole }) }),
-        axis(spellY, { size: 52, ...(chart.scale === "count" && { incrs: whole }) }),
-      ],
-      series: [
-        { label: chart.x_label, value: legend(spellX) },
-        ...Object.keys(chart.series).map((label, index) => ({
-          label,
-          value: legend(spellY),
-          stroke: COLOURS[index],
-          dash: index ? [5, 3] : undefined,
-          width: 2,
-          spanGaps: true,
-          points: { show: false },
-          ...(chart.scale === "count" && { paths: uPlot.paths.stepped({ align: 1 }) }),
-        })),
-      ],
+      values: (_plot, ticks) => ticks.map(format),
+      ...options,
     };
-    plots.set(figure, new uPlot(options, [chart.x, ...Object.values(chart.series)], figure));
   }
 
-  function drawAll() {
-    for (const [figure, plot] of plots) {
+  // The legend shows the value under the pointer. Without a pointer it shows where a curve ends,
+  // except in a chart of rates, whose curves always end in the same place.
+  function makeLegendFormatter(chart, format) {
+    return (plot, value, seriesIndex, pointIndex) => {
+      if (pointIndex !== null) return format(value);
+      if (chart.scale === "rates") return "";
+      return format(plot.data[seriesIndex].findLast((each) => each !== null) ?? null);
+    };
+  }
+
+  function makeScales(chart) {
+    const x = { time: false };
+    const y = { distr: chart.scale === "log" ? LOG_SCALE : LINEAR_SCALE };
+    if (chart.scale === "rates") {
+      x.range = [0, 1];
+      y.range = [0, 1];
+    } else if (chart.scale === "count") {
+      y.range = (_plot, _lowest, highest) => [0, 1.1 * highest];
+    }
+    return { x, y };
+  }
+
+  function makeSeries(chart, label, index, format) {
+    const series = {
+      label,
+      value: makeLegendFormatter(chart, format),
+      stroke: SERIES_COLOURS[index],
+      width: 2,
+      spanGaps: true,
+      points: { show: false },
+    };
+    if (index > 0) series.dash = [5, 3];
+    if (chart.scale === "count") series.paths = uPlot.paths.stepped({ align: 1 });
+    return series;
+  }
+
+  function drawChart(figure) {
+    const chart = JSON.parse(figure.dataset.chart);
+    const formatX = chart.scale === "rates" ? formatPercent : formatNumber;
+    const formatY = ["rates", "percent"].includes(chart.scale) ? formatPercent : formatNumber;
+    const xAxis = makeAxis(formatX, { size: 24, label: chart.x_label, labelSize: 18, labelFont: "12px system-ui" });
+    const yAxis = makeAxis(formatY, { size: 52 });
+    if (chart.scale !== "rates") xAxis.incrs = WHOLE_TICK_STEPS;
+    if (chart.scale === "count") yAxis.incrs = WHOLE_TICK_STEPS;
+    const options = {
+      width: figure.clientWidth,
+      height: CHART_HEIGHT,
+      padding: [10, 18, 0, 0],
+      cursor: { y: false },
+      scales: makeScales(chart),
+      axes: [xAxis, yAxis],
+      series: [
+        { label: chart.x_label, value: makeLegendFormatter(chart, formatX) },
+        ...Object.keys(chart.series).map((label, index) => makeSeries(chart, label, index, formatY)),
+      ],
+    };
+    return new uPlot(options, [chart.x, ...Object.values(chart.series)], figure);
+  }
+
+  // This discards the plots of figures that have left the page, and draws the figures that are new.
+  function updateCharts() {
+    for (const [figure, plot] of plotsByFigure) {
       if (!figure.isConnected) {
         plot.destroy();
-        plots.delete(figure);
+        plotsByFigure.delete(figure);
       }
     }
     for (const figure of document.querySelectorAll("figure[data-chart]")) {
-      if (!plots.has(figure)) draw(figure);
+      if (!plotsByFigure.has(figure)) plotsByFigure.set(figure, drawChart(figure));
     }
   }
 
-  // Only the parts that have changed are replaced, so that the reader keeps a selection or a zoom.
-  const main = document.querySelector("main");
-  let shown = [...main.children].map((part) => part.outerHTML);
+  function resizeCharts() {
+    for (const [figure, plot] of plotsByFigure) {
+      plot.setSize({ width: figure.clientWidth, height: CHART_HEIGHT });
+    }
+  }
 
-  async function refresh() {
-    let text;
+  const main = document.querySelector("main");
+  // This is the HTML of each section as it was served, before any chart was drawn into it.
+  let servedSections = [...main.children].map((section) => section.outerHTML);
+
+  // Only the sections that have changed are replaced, so that the reader keeps a selection or a zoom.
+  function replaceChangedSections(html) {
+    const fetchedPage = new DOMParser().parseFromString(html, "text/html");
+    const sections = [...fetchedPage.querySelector("main").children];
+    const fetchedSections = sections.map((section) => section.outerHTML);
+    sections.forEach((section, index) => {
+      if (index >= servedSections.length) {
+        main.append(section);
+      } else if (fetchedSections[index] !== servedSections[index]) {
+        main.children[index].replaceWith(section);
+      }
+    });
+    while (main.children.length > sections.length) main.lastElementChild.remove();
+    servedSections = fetchedSections;
+  }
+
+  async function refreshPage() {
+    let html;
     try {
-      text = await (await fetch(location.href)).text();
+      const response = await fetch(location.href);
+      html = await response.text();
     } catch {
       document.getElementById("stale").hidden = false;
       return;
     }
-    const parts = [...new DOMParser().parseFromString(text, "text/html").querySelector("main").children];
-    const sources = parts.map((part) => part.outerHTML);
-    parts.forEach((part, index) => {
-      if (index >= shown.length) main.append(part);
-      else if (sources[index] !== shown[index]) main.children[index].replaceWith(part);
-    });
-    while (main.children.length > parts.length) main.lastElementChild.remove();
-    shown = sources;
-    drawAll();
-    setTimeout(refresh, REFRESH_MS);
+    replaceChangedSections(html);
+    updateCharts();
+    setTimeout(refreshPage, REFRESH_MILLISECONDS);
   }
 
-  drawAll();
-  addEventListener("resize", () => {
-    for (const [figure, plot] of plots) plot.setSize({ width: figure.clientWidth, height: HEIGHT });
-  });
-  if ("live" in document.body.dataset) setTimeout(refresh, REFRESH_MS);
+  updateCharts();
+  addEventListener("resize", resizeCharts);
+  if ("live" in document.body.dataset) setTimeout(refreshPage, REFRESH_MILLISECONDS);
 })();

@@ -1,0 +1,138 @@
+"""Reads a file of new rows as the features that a run's model takes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.data.partition import Indices
+from dsbo_node.data.sparse import stored
+from dsbo_node.data.tables.fields import Field, IndexedFields
+from dsbo_node.data.tables.media import Media
+from dsbo_node.data.tables.schema import Schema
+from dsbo_node.data.tables.sheet import Sheet
+from dsbo_node.data.tables.sheet_reader import SheetReader
+from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
+from dsbo_node.engine.start.input_spec import InputSpec
+from dsbo_node.errors import DataError, InputError
+from launcher.prediction.input_dialects import list_possible_dialects, suggest_dialect_options
+from launcher.prediction.libsvm_indices import infer_feature_indices, require_same_first_index
+from launcher.terminal.console import warn
+
+# Texts and images pass through a large network, so their batches are small.
+MEDIA_BATCH_SIZE = 32
+# If columns are matched by position, one with such a name is taken for the target and skipped.
+_TARGET_COLUMN_NAMES = ("y", "label", "target")
+
+
+@dataclass(frozen=True)
+class PredictionInputReader:
+    """The reader prepares one file's rows in the way that the run prepared its training rows.
+
+    Attributes:
+        given_dialect: What the user says of how this file was saved.
+        training_dialect: How the run's own files were saved, which fills in the rest.
+        schema: The run's preprocessing. Without one, columns are matched by position.
+    """
+
+    file: Path
+    given_dialect: Dialect
+    training_dialect: Dialect
+    table_settings: TableData
+    input_spec: InputSpec
+    schema: Schema | None
+
+    def read(self, media: Media | None) -> tuple[Sheet, Iterator[Tensor]]:
+        """Return the file's table, and its features in batches that are made on demand."""
+        schema, sheet = self._read_in_any_dialect()
+        for warning in schema.unseen_levels(sheet):
+            warn(warning)
+        rows = np.arange(len(sheet.numbers))
+        batch_size = MEDIA_BATCH_SIZE if media else ROWS_AT_ONCE
+        batches = np.split(rows, range(batch_size, len(rows), batch_size))
+        if media and media.is_lazy:
+            return sheet, (media.features(sheet, batch) for batch in batches)
+        if media:
+            media.add_embeddings(sheet, rows)
+        return sheet, (self._encode_batch(schema, sheet, batch) for batch in batches)
+
+    def _read_in_any_dialect(self) -> tuple[Schema, Sheet]:
+        """Read the file in the first dialect that works, or report the last one's problems."""
+        target = self.table_settings.target
+        for dialect in list_possible_dialects(self.given_dialect, self.training_dialect, target):
+            try:
+                return self._read_in_dialect(dialect)
+            except DataError as error:
+                last_error = error
+        raise DataError(f"{last_error}{suggest_dialect_options(last_error)}")
+
+    def _read_in_dialect(self, dialect: Dialect) -> tuple[Schema, Sheet]:
+        if self.schema:
+            schema = self.schema
+            lowest_index = 0 if 0 in schema.indices else 1
+            reader = SheetReader(self.file, dialect, self.table_settings, lowest_index)
+            self._check_indices(reader, schema)
+        else:
+            reader = SheetReader(self.file, dialect, self.table_settings)
+            schema = self._make_positional_schema(reader)
+        fields = [] if self.table_settings.media else schema.fields
+        return schema, reader.for_predicting(fields)
+
+    def _check_indices(self, reader: SheetReader, schema: Schema) -> None:
+        cells = reader.grid.indexed
+        if not cells and schema.indexed:
+            raise DataError(
+                f"the model learnt from sparse rows; give {self.file} in LIBSVM's format"
+            )
+        if cells and self.given_dialect.first_index is None:
+            require_same_first_index(self.file, cells, schema, self.training_dialect.first_index)
+
+    def _make_positional_schema(self, reader: SheetReader) -> Schema:
+        """Return a schema that takes the file's columns in order, for a run without headers."""
+        _, *row_shape = self.input_spec["tensors"][0]
+        feature_count = math.prod(row_shape)
+        divisor = self.input_spec["divisor"]
+        is_sparse = 0 in self.input_spec.get("sparse", ())
+        cells = reader.grid.indexed
+        if cells is not None:
+            indices = infer_feature_indices(self.file, cells, feature_count)
+            indexed = IndexedFields(indices, scales=[divisor] * feature_count, counts=[])
+            return Schema(fields=[], target=Field("y"), sparse=is_sparse, indexed=indexed)
+
+        names = [name for name in reader.grid.columns if name not in _TARGET_COLUMN_NAMES]
+        if len(names) != feature_count:
+            raise InputError(
+                f"{self.file} has {len(names)} features, but the model takes {feature_count}"
+            )
+        # The run has no value to fill an empty cell with, so the cell stays NaN and is refused.
+        fields = [Field(name, scale=divisor, fill=math.nan) for name in names]
+        return Schema(fields=fields, target=Field("y"), sparse=is_sparse)
+
+    def _encode_batch(self, schema: Schema, sheet: Sheet, batch: Indices) -> Tensor:
+        dtype, *row_shape = self.input_spec["tensors"][0]
+        features = schema.features(sheet, batch)
+        self._require_valid_cells(features, sheet, batch, whole=not dtype.startswith("float"))
+        if not features.is_sparse:
+            features = features.view(-1, *row_shape)
+        return features.to(getattr(torch, dtype))
+
+    def _require_valid_cells(
+        self, features: Tensor, sheet: Sheet, batch: Indices, whole: bool
+    ) -> None:
+        """Refuse an empty cell, and also a fraction if the model takes `whole` numbers."""
+        cells = stored(features)[-1]
+        is_invalid = cells != cells.round() if whole else cells.isnan()
+        if not is_invalid.any():
+            return
+        if features.is_sparse:
+            positions = features.indices()[0, is_invalid]
+        else:
+            positions = is_invalid.nonzero()[:, 0]
+        row_number = sheet.numbers[batch[positions[0]]]
+        fault = "empty" if cells[is_invalid][0].isnan() else "not a whole number"
+        raise InputError(f"{self.file}, row {row_number}: a cell is {fault}; correct it")

@@ -1,0 +1,69 @@
+"""Matches the indices in a LIBSVM file of new rows with those that the model was trained on.
+
+Such a file does not say whether it counts from 0 or from 1. A wrong guess would shift every feature
+by one and still give predictions, so the user is asked whenever there is reason to doubt.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from dsbo_node.data.tables.index_agreement import CLEAR
+from dsbo_node.data.tables.indexed import IndexedCells, evidence_of_shift
+from dsbo_node.data.tables.schema import Schema
+from dsbo_node.errors import DataError, InputError
+
+
+def require_same_first_index(
+    file: Path, cells: IndexedCells, schema: Schema, declared_first_index: int | None
+) -> None:
+    """Raise an error if the file seems to count from another number than the training files.
+
+    `declared_first_index` is what the run's settings say of the training files, if anything.
+    """
+    if not len(cells.indices):
+        return
+    if not len(schema.indices):
+        raise DataError(f"{file} has indices, but the model learnt from named columns")
+    used_indices, _ = cells.used
+    training_counts_from_zero = schema.indices.min() == 0 or declared_first_index == 0
+    if not training_counts_from_zero and used_indices[0] == 0:
+        raise DataError(
+            f"{file} counts its indices from 0, and the run's files from 1; add --set first_index=0"
+        )
+    if training_counts_from_zero and _seems_shifted_up(cells, schema):
+        raise DataError(
+            f"{file} seems to count its indices from 1, and the run's files from 0; "
+            "add --set first_index=1, or =0 if it does not"
+        )
+
+
+def infer_feature_indices(file: Path, cells: IndexedCells, feature_count: int) -> list[int]:
+    """Return the file's index of each feature, for a model that has stored only their number."""
+    used_indices: list[int] = cells.used[0].tolist()
+    if len(used_indices) == feature_count:
+        return used_indices
+    first_index = 0 if 0 in used_indices else 1
+    if used_indices and used_indices[-1] >= first_index + feature_count:
+        raise InputError(
+            f"{file} has the index {used_indices[-1]}, but the model takes {feature_count} features"
+        )
+    # Only a file that counts from 0 has the index 0, and only one that counts from 1 has the last.
+    is_evident = first_index == 0 or feature_count in used_indices
+    if not is_evident and cells.first_index is None:
+        raise InputError(f"{file} may count its indices from 0 or 1; add --set first_index=0 or =1")
+    return list(range(first_index, first_index + feature_count))
+
+
+def _seems_shifted_up(cells: IndexedCells, schema: Schema) -> bool:
+    """Tell whether the file's indices would fit the training files' better if they were 1 lower."""
+    used_indices, _ = cells.used
+    known = schema.indices
+    range_is_shifted = bool(used_indices[0] > known.min() and used_indices[-1] == known.max() + 1)
+    if not schema.indexed:
+        return range_is_shifted
+    # How often each index occurs outweighs their range, if it points clearly in either direction.
+    evidence = evidence_of_shift(
+        cells, np.array(schema.indexed.indices), np.array(schema.indexed.counts)
+    )
+    return evidence > CLEAR or (range_is_shifted and evidence > -CLEAR)

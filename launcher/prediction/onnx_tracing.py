@@ -1,0 +1,177 @@
+"""Has torch export the numeric part of a prediction to ONNX: the preprocessing and the model."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dsbo_node.data.tables.fields import Field
+from dsbo_node.data.tables.spelling import marker_values
+from dsbo_node.data.tables.times import CYCLES, DAY
+from dsbo_node.errors import RunError
+from dsbo_node.problems.task import as_logits
+from launcher.prediction.output_columns import convert_to_target_units
+from launcher.prediction.trained_model import TrainedModel
+
+# This is the first version of ONNX's operators that has RegexFullMatch.
+OPSET_VERSION = 20
+# The exporter would take a dimension of 0 or 1 for a constant.
+_EXAMPLE_ROWS = 3
+
+
+def trace_model(model: TrainedModel, fields: Sequence[Field]) -> Any:
+    """Return an ONNX `ModelProto` of `_PredictionPipeline`, which takes any number of rows."""
+    pipeline = _PredictionPipeline(model, fields).eval()
+    examples = _make_example_inputs(model, fields)
+    rows = torch.export.Dim("rows")
+    try:
+        with _silence_exporter():
+            program: Any = torch.onnx.export(
+                pipeline,
+                examples,
+                dynamo=True,
+                opset_version=OPSET_VERSION,
+                dynamic_shapes=(tuple({0: rows} for _ in examples),),
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise RunError(f"torch cannot export this model to ONNX: {cause}") from None
+    row_dimension = program.model_proto.graph.input[0].type.tensor_type.shape.dim[0]
+    if row_dimension.dim_value:
+        raise RunError("the model's code fixes the number of rows; write x.shape[0] for len(x)")
+    return program.model_proto
+
+
+class _PredictionPipeline(nn.Module):
+    """This module prepares the features, calls the model, and gives values or probabilities.
+
+    It takes one tensor for each field, which holds its numbers or its one-hot levels. A model
+    without fields takes all its features as one tensor.
+    """
+
+    def __init__(self, model: TrainedModel, fields: Sequence[Field]) -> None:
+        super().__init__()
+        self._model = model
+        self._fields = fields
+        self._dtype = getattr(torch, model.input_spec["tensors"][0][0])
+        self._missing_markers = marker_values(model.table_settings.missing or [])
+        indexed = model.schema.indexed if model.schema else None
+        self._divisor = torch.tensor(
+            indexed.scales if indexed else model.input_spec["divisor"], dtype=torch.float64
+        )
+        # The exporter finds the weights only of modules that are registered here.
+        self.trained = nn.ModuleList([*_find_modules(model.x), *_find_modules(model.y)])
+
+    def forward(self, *columns: Tensor) -> Tensor:
+        model = self._model
+        features = self._encode_columns(columns)
+        scores = model.problem.predict(model.x, model.y, features).reshape(features.shape[0], -1)
+        if not model.input_spec["classifies"]:
+            return convert_to_target_units(scores, model.input_spec)
+        _, *target_shape = model.input_spec["tensors"][-1]
+        if target_shape:  # A row has several labels, so one softmax over all scores would be wrong.
+            return scores
+        return as_logits(scores).softmax(1)
+
+    def _encode_columns(self, columns: Sequence[Tensor]) -> Tensor:
+        if self._fields:
+            blocks = []
+            for field, column in zip(self._fields, columns, strict=True):
+                blocks += [block.to(self._dtype) for block in self._encode_field(field, column)]
+            return torch.cat(blocks, 1)
+        if self._dtype.is_floating_point:
+            return (columns[0] / self._divisor).to(self._dtype)
+        return columns[0]
+
+    def _encode_field(self, field: Field, column: Tensor) -> list[Tensor]:
+        """Return the features that `Field.entries` gives, as blocks of columns."""
+        if field.levels is not None:
+            return [column]
+        # The constants are tensors, because the exporter would round plain numbers to float32.
+        fill, shift, scale, *markers = torch.tensor(
+            [field.fill, field.shift, field.scale, *self._missing_markers], dtype=torch.float64
+        ).unbind()
+        is_missing = column.isnan()
+        is_time = field.cycles is not None
+        if not is_time:
+            for marker in markers:
+                is_missing = is_missing | (column == marker)
+        filled = torch.where(is_missing, fill, column)
+        blocks = [((filled - shift) / scale)[:, None]]
+        for cycle in field.cycles or ():
+            positions = torch.arange(len(CYCLES[cycle]), dtype=torch.float64)
+            one_hot = _compute_position_in_cycle(cycle, filled)[:, None] == positions
+            blocks.append(one_hot & ~is_missing[:, None])
+        return blocks
+
+
+def _find_modules(variables: Any) -> list[nn.Module]:
+    values = variables.values() if isinstance(variables, dict) else [variables]
+    return [value for value in values if isinstance(value, nn.Module)]
+
+
+def _make_example_inputs(model: TrainedModel, fields: Sequence[Field]) -> tuple[Tensor, ...]:
+    if not fields:
+        dtype, *row_shape = model.input_spec["tensors"][0]
+        return (torch.zeros(_EXAMPLE_ROWS, *row_shape, dtype=getattr(torch, dtype)),)
+    examples = []
+    for field in fields:
+        if field.levels is None:
+            examples.append(torch.zeros(_EXAMPLE_ROWS, dtype=torch.float64))
+        else:
+            examples.append(torch.zeros(_EXAMPLE_ROWS, len(field.levels), dtype=torch.bool))
+    return tuple(examples)
+
+
+@contextlib.contextmanager
+def _silence_exporter() -> Iterator[None]:
+    """Hide the exporter's progress, and its warnings about libraries that are not needed here."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _compute_position_in_cycle(cycle: str, seconds: Tensor) -> Tensor:
+    """Return the hour, weekday or month from 0, as `times.place_in` does, by arithmetic alone."""
+    days = _floor_divide(seconds, DAY)
+    if cycle == "weekday":
+        return _remainder(days + 3, 7)  # The first day of 1970 was a Thursday.
+    if cycle == "month":
+        return _compute_month(days)
+    return _remainder(_floor_divide(seconds, 3600), 24)
+
+
+def _compute_month(days_since_1970: Tensor) -> Tensor:
+    """Return the month, with 0 for January.
+
+    The calendar repeats after an era of 400 years, or 146,097 days. Years are counted from March,
+    so that a leap day comes last, and 1970 began 719,468 days after March of the year 0.
+    """
+    day_of_era = _remainder(days_since_1970 + 719_468, 146_097)
+    day_without_leap_days = (
+        day_of_era
+        - _floor_divide(day_of_era, 1460)
+        + _floor_divide(day_of_era, 36_524)
+        - _floor_divide(day_of_era, 146_096)
+    )
+    year = _floor_divide(day_without_leap_days, 365)
+    day_of_year = day_of_era - (365 * year + _floor_divide(year, 4) - _floor_divide(year, 100))
+    # From March on, every five months have 153 days.
+    months_since_march = _floor_divide(5 * day_of_year + 2, 153)
+    return _remainder(months_since_march + 2, 12)
+
+
+def _floor_divide(values: Tensor, divisor: int) -> Tensor:
+    return (values / divisor).floor()
+
+
+def _remainder(values: Tensor, divisor: int) -> Tensor:
+    return values - divisor * _floor_divide(values, divisor)

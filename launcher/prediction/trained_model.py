@@ -1,0 +1,214 @@
+"""Rebuilds the problem of a finished run with its trained x and y, so that it can predict."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.config.document import Document
+from dsbo_node.config.run import Run
+from dsbo_node.data.tables.media import Media
+from dsbo_node.data.tables.schema import Schema
+from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.saving.tensor_files import read_result, under
+from dsbo_node.engine.start.input_spec import InputSpec, compute_base_checksum, make_blank_data
+from dsbo_node.errors import InputError, SettingError, explained
+from dsbo_node.folders import LOCAL, RESULT, NodeFolder
+from dsbo_node.plan import read_run_record
+from dsbo_node.problems.catalog import build_problem
+from dsbo_node.problems.hyper_representation import HyperRepresentation
+from dsbo_node.problems.label_correction import LabelCorrection
+from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.linear import LinearProblem
+from dsbo_node.problems.problem import Variables, defines
+from dsbo_node.problems.supervised import Supervised
+from dsbo_node.problems.user_code import user_code
+from launcher.inputs.stored_user_code import StoredUserCode
+from launcher.prediction.calibration import apply_calibration
+from launcher.prediction.input_dialects import find_training_dialect
+from launcher.prediction.input_reader import PredictionInputReader
+from launcher.prediction.output_columns import make_prediction_columns
+
+# The names of a result's tensors begin with these prefixes.
+_PREFIX_BY_LEVEL = {"x": "x.", "y": "model."}
+
+
+class TrainedModel:
+    """A trained model is loaded from a run directory, or with its local variables from a node's.
+
+    Attributes:
+        run: The run's settings, with the CPU as the device.
+        table_settings: The run's `data` if that is a table, and otherwise a table's defaults.
+        input_spec: What the result records of the rows that the model was trained on.
+        problem: The run's problem, built anew.
+        x, y: The trained variables, in the form that the problem's `init` gave them. Modules are in
+            eval mode.
+    """
+
+    def __init__(self, folder: Path, trust_code: bool = False) -> None:
+        self._folder = _find_result_folder(folder)
+        record = read_run_record(self._folder / "run.json")
+        if not record or not (self._folder / RESULT).is_file():
+            raise InputError(
+                f"{self._folder} holds no result; name a finished run's or node's directory"
+            )
+        self._run_source = record["source"]
+        self._user_code = StoredUserCode(self._folder, record["identity"], trust_code)
+        # Predicting needs no algorithm, and a user's own would put its folder on the import path.
+        settings = record["run"] | {"device": "cpu", "algorithm": {"name": "dsgda-local"}}
+        self.run = self._user_code.with_problem(Run.model_validate(settings))
+        data = self.run.data
+        self.table_settings = data if isinstance(data, TableData) else TableData(name="table")
+
+        tensors, header = read_result(self._folder / RESULT)
+        self.input_spec = cast(InputSpec, header)
+        local_file = NodeFolder(folder).private / LOCAL
+        if local_file.exists():
+            local_tensors, _ = read_result(local_file)
+            tensors |= local_tensors
+        with self.inference_context():
+            self.problem = build_problem(self.run.problem)
+            torch.default_generator.manual_seed(self.run.seed)
+            with user_code():
+                initial_x, initial_y = self.problem.init(make_blank_data(self.input_spec))
+            x_layout, self.x = self._load_variables("x", initial_x, tensors)
+            y_layout, self.y = self._load_variables("y", initial_y, tensors)
+            self._require_same_pretrained_weights(x_layout, y_layout)
+
+    @cached_property
+    def schema(self) -> Schema | None:
+        """Return how a table's columns become features, if the run's rows had a header."""
+        stored = self.input_spec["schema"]
+        return Schema.from_json(stored) if stored else None
+
+    @contextmanager
+    def inference_context(self) -> Iterator[None]:
+        """Apply the run's numeric settings without gradients, and name the run file in errors."""
+        try:
+            with process_settings(self.run), torch.no_grad():
+                yield
+        except SettingError as error:
+            raise explained(error, self._run_source) from None
+
+    def predict(self, file: Path, file_options: Mapping[str, Any]) -> pa.Table:
+        """Return the id or the number of each row of the file, and the prediction for it.
+
+        `file_options` say how the file was saved, with keys such as `delimiter`.
+        """
+        options = {name.removeprefix("data."): value for name, value in file_options.items()}
+        given_dialect = Document(options, "--set", Path.cwd()).validate(Dialect)
+        with self.inference_context():
+            reader = PredictionInputReader(
+                file=file,
+                given_dialect=given_dialect,
+                training_dialect=find_training_dialect(self.run, self._folder, file),
+                table_settings=self.table_settings,
+                input_spec=self.input_spec,
+                schema=self.schema,
+            )
+            sheet, batches = reader.read(self._media)
+            scores = self.compute_scores(batches)
+        if sheet.ids is None:
+            identifiers = {"row": sheet.numbers}
+        else:
+            identifiers = {"id": sheet.ids.cast(pa.string())}
+        return pa.table(identifiers | make_prediction_columns(scores, self.input_spec))
+
+    def compute_scores(self, batches: Iterable[Tensor]) -> Tensor:
+        """Call the problem's `predict` on batches of features, and join the scores row by row."""
+        if not defines(self.problem, "predict"):
+            message = "the problem has no `predict` method; add one and run again"
+            raise SettingError("problem.name", message)
+        if len(self.input_spec.get("keys", ())) > 2:
+            message = "its `predict` takes several tensors; call result.module()"
+            raise SettingError("problem", message)
+        with user_code():
+            outputs = [(self.problem.predict(self.x, self.y, rows), len(rows)) for rows in batches]
+        return torch.cat([_reshape_by_row(scores, row_count) for scores, row_count in outputs])
+
+    def to_module(self) -> nn.Module:
+        """Return the model as a module. This may change y, so do not predict afterwards."""
+        if isinstance(self.problem, HyperRepresentation):
+            return nn.Sequential(self.x, self.y)
+        if isinstance(self.problem, LinearProblem):
+            outputs, features = self.y["weight"].shape
+            linear = nn.Linear(features, outputs, bias="bias" in self.y, device="meta")
+            linear.load_state_dict(self.y, assign=True)
+            return linear
+        if not isinstance(self.y, nn.Module):
+            raise InputError("this problem's y is no module; its tensors are in result.model")
+        if isinstance(self.problem, LabelCorrection):
+            temperature, shift = self.problem.calibration(self.x)
+            apply_calibration(self.y, temperature, shift)
+        return self.y
+
+    @cached_property
+    def _media(self) -> Media | None:
+        return Media.of(self.run)
+
+    def _load_variables(
+        self, level: str, initial: Variables, tensors: Mapping[str, Tensor]
+    ) -> tuple[VariableLayout, Any]:
+        """Return the layout of x or y, and its stored values in the form that `init` gave them."""
+        layout = VariableLayout(level, initial, train_rows=0, device="cpu")
+        stored = under(_PREFIX_BY_LEVEL[level], tensors)
+        flat = layout.start(initial)
+        layout.load_untrained(stored)
+        # A variable with a value for each training row plays no part in predicting.
+        missing = set(layout.load(flat, stored)) - set(layout.per_row)
+        if level == "x" and isinstance(self.problem, Supervised):
+            # Nor does the local x of these problems, which only describes a site's label noise.
+            missing -= {entry.name for entry in layout.entries if entry.local}
+        if missing:
+            raise self._explain_missing_variable(level, min(missing), stored)
+        layout.lend_start(flat)
+        for module, _ in layout.modules():
+            module.eval()
+        views = {
+            name: view for name, view in layout.views(flat).items() if name not in layout.per_row
+        }
+        return layout, layout.present(views, lambda variables: variables)
+
+    def _explain_missing_variable(
+        self, level: str, name: str, stored: Mapping[str, Tensor]
+    ) -> Exception:
+        if name in stored:
+            return SettingError(
+                "problem",
+                f"`init` gives {name} another shape without the training rows; "
+                "take sizes from `params`",
+            )
+        return InputError(
+            f"{self._folder} lacks {_PREFIX_BY_LEVEL[level]}{name}; for a local model, name a "
+            "node's directory"
+        )
+
+    def _require_same_pretrained_weights(self, *layouts: VariableLayout) -> None:
+        """Check the weights that a result does not hold against the checksum that it does."""
+        encoder_checksum = self._media.fingerprint if self._media else None
+        if compute_base_checksum(encoder_checksum, *layouts) != self.input_spec.get("base"):
+            message = "the pretrained network has changed since the run; put it back"
+            raise SettingError("problem", message)
+
+
+def _find_result_folder(folder: Path) -> Path:
+    """Return the folder with the shared result, which a simulation has only once for all nodes."""
+    is_node_folder = (
+        NodeFolder(folder).private.is_dir() and folder.absolute().parent.name == "nodes"
+    )
+    if is_node_folder and not (folder / RESULT).is_file():
+        return folder.absolute().parents[1]
+    return folder
+
+
+def _reshape_by_row(scores: Tensor, row_count: int) -> Tensor:
+    """Give the scores a first dimension of rows, if the problem has flattened or squeezed it."""
+    if scores.shape[:1] == (row_count,):
+        return scores
+    return scores.reshape(row_count, -1)

@@ -1,0 +1,60 @@
+"""Declares comparison.json, which `dsbo compare` writes and a comparison's report is made from.
+
+Keys that are not required are missing from the files of earlier releases.
+"""
+
+from pathlib import Path
+from typing import NotRequired, TypedDict, cast
+
+from dsbo_node.history import Metrics
+from dsbo_node.storage import read_json
+
+COMPARISON_FILE = "comparison.json"
+
+
+class MetricTargetRecord(TypedDict):
+    """This record is the stored form of `MetricTarget`."""
+
+    metric: str
+    value: float
+
+
+class CostLimitRecord(TypedDict):
+    """This record is the stored form of `CostLimit`. Exactly one of its values is set."""
+
+    oracle_calls: int | None
+    bytes_sent: float | None
+
+
+class ComparisonSettingsRecord(TypedDict):
+    """This record is the stored form of `ComparisonSettings`, as far as a report reads it."""
+
+    scenarios: dict[str, object]
+    seeds: list[int]
+    select: str
+    target: MetricTargetRecord | None
+    equal: NotRequired[CostLimitRecord | None]
+    figures: NotRequired[list[str] | None]
+
+
+class MethodResultRecord(TypedDict):
+    """This record is the stored form of `MethodResult`, as far as a report reads it."""
+
+    scenario: str
+    method: str
+    seeds: NotRequired[list[int]]
+    histories: list[list[Metrics]]
+
+
+class ComparisonFile(TypedDict):
+    """This is the content of comparison.json. `table` has a header, and then rows of text."""
+
+    design: ComparisonSettingsRecord
+    table: list[list[str]]
+    rows: list[MethodResultRecord]
+    warnings: NotRequired[list[str]]
+
+
+def read_comparison_file(folder: Path) -> ComparisonFile | None:
+    """Return the folder's comparison.json, or None if it holds no finished comparison."""
+    return cast(ComparisonFile | None, read_json(folder / COMPARISON_FILE))

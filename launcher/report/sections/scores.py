@@ -1,0 +1,113 @@
+"""Builds the section "What was learned", which says what the model predicts and how well."""
+
+from collections.abc import Iterator
+
+from dsbo_node.doubts import UNFITTED_SPLITS, leading_score
+from dsbo_node.folders import NodeFolder
+from dsbo_node.history import Metrics
+from dsbo_node.storage import read_json
+from launcher.report.blocks import Block, ChartGrid, DefinitionList, Heading, LineChart, Paragraph
+from launcher.report.report_inputs import ReportInputs
+from launcher.results.score_text import SPLIT_DESCRIPTIONS, describe_rows, describe_scores
+from launcher.results.summary_text import describe_model_quality, describe_privacy_spent
+from launcher.terminal.formatting import format_count, format_metric_with_error
+from launcher.terminal.metric_names import find_local_model_score
+
+MAX_CHARTS = 3
+
+
+def build_scores_section(inputs: ReportInputs, site: NodeFolder | None) -> Iterator[Block]:
+    """Yield the task, the scores and their curves.
+
+    A site's own scores come before the pooled ones, which can hide that the model fails there.
+    """
+    if not inputs.final_metrics:
+        # A private run may have spent some of its budget before its first evaluation.
+        if privacy_lines := list(describe_privacy_spent(inputs.privacy_spent, inputs.plan)):
+            yield DefinitionList(privacy_lines)
+        return
+    yield Paragraph(_describe_task(inputs))
+    site_scores = read_json(site.scores) if site and inputs.model_file else None
+    if site_scores:
+        yield Heading("On this site's own rows")
+        yield from _show_main_site_score(site_scores)
+        positive_class = inputs.summary.get("positive_class")
+        yield DefinitionList(list(describe_scores(site_scores, positive_class)))
+        yield Heading("On all sites' rows together")
+    yield from _show_main_pooled_score(inputs)
+    lines = describe_model_quality(
+        inputs.summary, inputs.history, inputs.plan, inputs.privacy_spent
+    )
+    yield DefinitionList(list(lines))
+    yield _plot_scores(inputs)
+
+
+def _describe_task(inputs: ReportInputs) -> str:
+    run = inputs.plan.run
+    if target := getattr(run.data, "target", None):
+        model = f"A model of '{target}'"
+    elif run.data:
+        model = f"A model of the {run.data.name} data"
+    else:
+        model = "A model of your rows"
+    if len(inputs.class_names) > 2:
+        model += f" with {len(inputs.class_names):,} classes"
+    if inputs.feature_names:
+        model += f", from {format_count(len(inputs.feature_names), 'feature')}"
+    if meaning_of_x := run.problem.declaration.meaning_of_x:
+        return f"{model}. Tuning sets x, which is {meaning_of_x}."
+    return f"{model}. Tuning sets x."
+
+
+def _show_main_site_score(scores: Metrics) -> Iterator[Block]:
+    """Yield a site's leading score, or its training score if it has only training rows."""
+    candidates = (leading_score(scores), "train_accuracy", "train_r2")
+    name = next((name for name in candidates if name and name in scores), None)
+    if not name:
+        return
+    split = name.partition("_")[0]
+    description = SPLIT_DESCRIPTIONS.get(split, "training rows, which it was fitted on")
+    rows = describe_rows(scores, split, description)
+    value = format_metric_with_error(name, scores)
+    yield Paragraph(f"Here its {_format_score_kind(name)} is {value}, on {rows}.", "lead")
+
+
+def _show_main_pooled_score(inputs: ReportInputs) -> Iterator[Block]:
+    local_name = _find_fleet_score(inputs)
+    name = local_name or leading_score(inputs.final_metrics)
+    if not name:
+        return
+    score = _format_score_kind(name)
+    value = format_metric_with_error(name, inputs.final_metrics)
+    if local_name:
+        yield Paragraph(f"The devices' own models have {score} {value} on test rows.", "lead")
+    elif name.startswith(UNFITTED_SPLITS):
+        yield Paragraph(f"Its {score} is {value} on rows that it was not fitted on.", "lead")
+    else:
+        yield Paragraph(
+            f"Its {score} is {value} on the validation rows. x was fitted on those, so that "
+            "flatters it; give test rows, or set data.holdout_fraction.",
+            "warning",
+        )
+
+
+def _plot_scores(inputs: ReportInputs) -> ChartGrid:
+    histories = {"this run": inputs.history}
+    if inputs.frozen_x_run:
+        histories["x frozen"] = inputs.frozen_x_run.metrics
+    metrics = inputs.final_metrics
+    candidates = (_find_fleet_score(inputs), leading_score(metrics), "holdout_loss", "val_loss")
+    names = [name for name in candidates if name and name in metrics]
+    return ChartGrid([LineChart.from_histories(name, histories) for name in names[:MAX_CHARTS]])
+
+
+def _find_fleet_score(inputs: ReportInputs) -> str | None:
+    """Return the name of the score of the devices' own models, if the run is a fleet of devices."""
+    if inputs.plan.graph.fleet.has_profiles:
+        return find_local_model_score(inputs.final_metrics)
+    return None
+
+
+def _format_score_kind(name: str) -> str:
+    """Return "accuracy" or "R²" for a name such as `test_accuracy` or `local_test_r2`."""
+    return name.rpartition("_")[2].replace("r2", "R²")

@@ -1,0 +1,65 @@
+"""Declares the keys of summary.json that the launcher reads. docs/reference.md lists all keys."""
+
+from typing import NotRequired, TypedDict, cast
+
+from dsbo_node.folders import RunFolder
+from dsbo_node.history import Metrics
+from dsbo_node.storage import read_json
+
+# These two have the key "from", which the syntax of a class does not allow.
+ViewChangeRecord = TypedDict(
+    "ViewChangeRecord",
+    {"from": int, "left": NotRequired[list[str]], "joined": NotRequired[list[str]]},
+)
+SlowestLinkRecord = TypedDict(
+    "SlowestLinkRecord", {"from": str, "to": str, "seconds": float, "limit": str}
+)
+
+
+class SlowestDeviceRecord(TypedDict):
+    """This record names the simulated device that takes longest for a step, and gives that time."""
+
+    node: str
+    seconds: float
+
+
+class PrivacySpentRecord(TypedDict):
+    """This record is the stored form of `PrivacySpent`, for the site that has spent most."""
+
+    epsilon: float
+    delta: float
+    epsilon_exchanged: NotRequired[float]
+    uses: NotRequired[list[str]]
+
+
+class SummaryFile(TypedDict, total=False):
+    """This is the content of summary.json. It is empty until the run has ended.
+
+    After that it has the first five keys, and each of the others only where it applies.
+    """
+
+    status: str
+    rounds: int
+    seconds: float
+    bytes_sent: int
+    metrics: Metrics
+    error: str
+    warnings: list[str]
+    reason: str
+    best_round: int
+    steps: dict[str, float]
+    positive_class: str
+    source_weights: dict[str, float]
+    privacy: PrivacySpentRecord
+    members: list[str]
+    views: list[ViewChangeRecord]
+    agreements: int
+    agreement_seconds: float
+    simulated_seconds: float
+    slowest_link: SlowestLinkRecord
+    slowest_device: SlowestDeviceRecord
+
+
+def read_summary_file(folder: RunFolder) -> SummaryFile:
+    """Return the folder's summary, which is empty if the run has not ended."""
+    return cast(SummaryFile, read_json(folder.summary) or {})

@@ -1,0 +1,67 @@
+"""Formats numbers and metrics for people, in the same way in the terminal and in reports."""
+
+import math
+
+from dsbo_node.history import Metrics
+
+# A label and the text beside it. Spaces in front of a label put it under the line before.
+LabelledLine = tuple[str, str]
+
+
+def format_bytes(count: float) -> str:
+    """Format a number of bytes with a decimal unit, as in "1.5 MB"."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.2f} TB"
+
+
+def format_duration(seconds: float) -> str:
+    """Format a time in milliseconds, seconds, minutes or hours, whichever suits its length."""
+    if seconds < 0.9995:
+        return f"{seconds / 1e-3:.3g} ms"
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.3g} min"
+    return f"{seconds / 3600:,.1f} h"
+
+
+def format_count(count: int, noun: str) -> str:
+    """Format a count with its noun, as in "1 round" or "2,000 rounds"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
+
+
+def format_epsilon(epsilon: float) -> str:
+    """Format a privacy loss to three decimals, rounded up so that it is never understated."""
+    return f"{math.ceil(1000 * epsilon) / 1000:g}"
+
+
+def format_name(name: str) -> str:
+    """Turn the name of a metric or a column into words, as in "val loss"."""
+    return name.replace("_", " ")
+
+
+def format_metric(name: str, value: float) -> str:
+    """Format an accuracy or a recall as a percentage, and any other metric to four digits."""
+    if name.endswith(("accuracy", "recall")):
+        return f"{value:.2%}"
+    return f"{value:.4g}"
+
+
+def format_plus_minus(name: str, value: float, deviation: float) -> str:
+    """Format a metric with its standard error or deviation, as in "91.20% ± 1.05"."""
+    if name.endswith("accuracy"):
+        return f"{format_metric(name, value)} ± {100 * deviation:.2f}"
+    return f"{format_metric(name, value)} ± {deviation:.2g}"
+
+
+def format_metric_with_error(name: str, metrics: Metrics) -> str:
+    """Format one of the metrics, with its standard error if the metrics include that."""
+    standard_error = metrics.get(f"{name}_se")
+    if standard_error is None:
+        return format_metric(name, metrics[name])
+    return format_plus_minus(name, metrics[name], standard_error)

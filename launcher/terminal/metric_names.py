@@ -1,0 +1,20 @@
+"""Names the groups of metrics that the terminal and the reports show together."""
+
+from dsbo_node.history import Metrics
+
+# These metrics fall towards 0 as a run converges, so they are drawn on a logarithmic axis.
+CONVERGENCE_METRICS = (
+    "disagreement",
+    "x_disagreement",
+    "consensus_error",
+    "hypergradient_norm",
+    "true_hypergradient_norm",
+)
+
+
+def find_local_model_score(metrics: Metrics) -> str | None:
+    """Return the name of the test score of the agents' own models, if the metrics have one."""
+    for name in ("local_test_accuracy", "local_test_r2"):
+        if name in metrics:
+            return name
+    return None
