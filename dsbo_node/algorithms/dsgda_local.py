@@ -130,6 +130,7 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
         """Take a round's steps of θ and of the local entries of x, and return the mean of δ."""
         gradient = torch.empty_like(s.theta)
         total_delta = torch.zeros_like(s.x)
+        averages = self._pair_averages(s)
         counts = None
         if self.context.relative_speed is not None:
             counts = (self.context.relative_speed * s.local_steps).round().clamp_min(1)
@@ -146,20 +147,21 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
                 update.observe(step)
             for update in updates:
                 update.apply(step)
-            self._update_averages(s)
+            for average, values in averages:
+                update_running_average(average, values, s.steps_done)
             self._x_adam.move_local_entries(s.upper, s.x, delta, done, active)
             total_delta.add_(delta)
             s.steps_done += 1
         return total_delta.div_(s.local_steps if counts is None else counts[:, None])
 
-    def _update_averages(self, s: DsgdaLocalState) -> None:
-        point = 0 if s.is_in_last_fit else 1
-        for rule in self._rules.values():
-            if rule.is_averaged:
-                span = rule.block.span
-                update_running_average(s.model[:, span], s.theta[:, point, span], s.steps_done)
+    def _pair_averages(self, s: DsgdaLocalState) -> list[tuple[Tensor, Tensor]]:
+        """Return a view of each running average, with a view of the values that it follows."""
+        followed = s.theta[:, 0 if s.is_in_last_fit else 1]
+        spans = [rule.block.span for rule in self._rules.values() if rule.is_averaged]
+        pairs = [(s.model[:, span], followed[:, span]) for span in spans]
         if s.mean_x is not None:
-            update_running_average(s.mean_x, s.x, s.steps_done)
+            pairs.append((s.mean_x, s.x))
+        return pairs
 
     def _exchange(self, s: DsgdaLocalState, updates: list[RoundUpdate], rate: float) -> None:
         """Mix with the neighbours, and learn the drift from how far that moves θ."""

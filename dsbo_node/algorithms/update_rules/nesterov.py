@@ -50,7 +50,8 @@ class _NesterovRound(RoundUpdate):
         momentum: float,
         usual_norm: Tensor | None = None,
     ) -> None:
-        self._span = block.span
+        self._start = block.span.start
+        self._size = block.size
         self._theta = round_.point.theta[:, :, block.span]
         self._drift_correction = round_.drift_correction[:, :, block.span]
         self._precondition = precondition
@@ -65,7 +66,7 @@ class _NesterovRound(RoundUpdate):
             transforms.append(clip_by_usual_norm(self._usual_norm, active=step.active))
         transforms.append(scale_and_add(self._step_size, self._drift_correction))
         transforms.append(nesterov(self._m, decay=self._momentum, active=step.active))
-        update = chain(*transforms)(step.sample.gradient[:, :, self._span])
+        update = chain(*transforms)(step.sample.gradient.narrow(2, self._start, self._size))
         if step.active is not None:
             update.mul_(step.active[:, None, None])
         self._theta.sub_(update, alpha=step.rate)
