@@ -104,6 +104,9 @@ def _label_node(axes: Axes, name: str, position: np.ndarray) -> None:
 
 
 def _draw_histogram(axes: Axes, node_values: np.ndarray, title: str, unit: str) -> None:
+    # numpy widens a range of 0, but cannot divide one into bins that is only a rounding error.
+    if np.ptp(node_values) <= 1e-9 * node_values.max():
+        node_values = np.full_like(node_values, node_values.max())
     axes.hist(node_values.tolist(), bins=40, color=COLOURS[0])
     axes.set(xlabel=f"{title.lower()} per device", ylabel="devices")
     axes.xaxis.set_major_formatter(EngFormatter(unit=unit))
