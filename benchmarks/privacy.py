@@ -13,12 +13,10 @@ import dsbo
 from benchmarks import real_tables
 from benchmarks.harness import SCRATCH, SEEDS, in_process, show
 from benchmarks.real_tables import Job
-from dsbo_node.algorithms.catalog import find_algorithm
-from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.accounting import LEVELS_DELTA
 from dsbo_node.privacy.factory import choose_release_policy
-from launcher.sim.whole import whole_setup, whole_stage
+from launcher.sim.dry_run import set_up_all_agents, start_runner
 
 DELTA = 1e-5
 USUAL = {"algorithm": {"name": "dsgda-local"}, "problem": {"name": "l2-tuning"}, "report": False}
@@ -143,8 +141,7 @@ def step() -> None:
 def _rounds(plan: Plan):
     ledger = Path(tempfile.mkdtemp(dir=SCRATCH.name), "ledger")
     release = choose_release_policy(plan, ledger)
-    stage = whole_stage(plan, whole_setup(plan, release, print), release)
-    runner = RoundRunner(stage, find_algorithm(plan.run.algorithm), print)
+    runner = start_runner(plan, set_up_all_agents(plan, release, print), release, print)
 
     def seconds() -> float:
         began = time.perf_counter()

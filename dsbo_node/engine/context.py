@@ -5,17 +5,21 @@ import torch
 from dsbo_node.algorithms.base import Context
 from dsbo_node.algorithms.parts.alpha import choose_alpha, choose_pooling_alpha
 from dsbo_node.engine.comm.mixer_stack import MixerStack
-from dsbo_node.engine.views.stage import Stage
+from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.problems.oracle import Oracle
 
 
 def context_for(
-    stage: Stage, mixers: MixerStack, oracle: Oracle, horizon: int, random: torch.Generator
+    active_view: ActiveView,
+    mixers: MixerStack,
+    oracle: Oracle,
+    horizon: int,
+    random: torch.Generator,
 ) -> Context:
-    setup, graph = stage.setup, stage.graph
-    run, known = setup.run, stage.release.find_known_scales(setup)
+    setup, graph = active_view.setup, active_view.graph
+    run, known = setup.run, active_view.release.find_known_scales(setup)
     waits = run.algorithm.waits_for_stragglers
-    speed = graph.fleet.relative_speed[stage.held]
+    speed = graph.fleet.relative_speed[active_view.held]
     relative_speed = None
     if not waits and speed.min() < 1:
         relative_speed = setup.start.x.new_tensor(speed)

@@ -48,7 +48,7 @@ def upgrade_checkpoint(
     """Return a checkpoint's parts and tensors in the current format.
 
     A reader that is not the checkpoint's own run has no `context`. It can then rely only on the
-    parts `own`, `description` and `attendance`, which is all that `init_from` needs.
+    parts `own`, `description` and `view_history`, which is all that `init_from` needs.
     """
     if stored_format == CHECKPOINT_FORMAT or not values:  # The checkpoint of round 0 is empty.
         return values, tensors
@@ -58,8 +58,10 @@ def upgrade_checkpoint(
         checkpoint = CheckpointEditor(values, tensors)
     if stored_format < 3:
         _upgrade_to_format_3(checkpoint, context)
-    if stored_format < 4 and context:
-        _upgrade_to_format_4(checkpoint, context)
+    if stored_format < 4:
+        _rename_parts_for_format_4(checkpoint)
+        if context:
+            _upgrade_to_format_4(checkpoint, context)
     return checkpoint.parts, checkpoint.tensors
 
 
@@ -139,12 +141,24 @@ def _find_schema(checkpoint: CheckpointEditor, context: RunContext) -> dict[str,
     return schema
 
 
+def _rename_parts_for_format_4(checkpoint: CheckpointEditor) -> None:
+    # This one comes first, since every later edit looks for the absent agents under their new name.
+    checkpoint.move("parked", "absent_agents")
+    checkpoint.move("attendance", "view_history")
+    checkpoint.move("view_history.graph", "view_history.graph_digest")
+    checkpoint.move("founding", "shared_metadata")
+    checkpoint.move("ledger", "costs")
+    checkpoint.move("guard.x_held_from", "held_x.from_round")
+    checkpoint.move("guard.late_val_loss", "late_loss.round_and_loss")
+    checkpoint.move("guard", "best_model")
+
+
 def _upgrade_to_format_4(checkpoint: CheckpointEditor, context: RunContext) -> None:
     # The run keeps the splits that it began with, which knew no rule for small numbers.
-    checkpoint.set("founding.min_rows", 1)
-    checkpoint.set("founding.follows_earlier_splits", False)
-    checkpoint.set("founding.checked_sites", checkpoint.get("attendance.active"))
-    _name_founding_fields(checkpoint)
+    checkpoint.set("shared_metadata.min_rows", 1)
+    checkpoint.set("shared_metadata.follows_earlier_splits", False)
+    checkpoint.set("shared_metadata.checked_sites", checkpoint.get("view_history.active"))
+    _name_metadata_fields(checkpoint)
     _renew_graph_digest(checkpoint, context)
 
     if checkpoint.get("inputs.by_node"):
@@ -182,9 +196,9 @@ def _upgrade_update_rule(checkpoint: CheckpointEditor) -> None:
     checkpoint.move("state.lower", "state.blocks.block_0")
 
 
-def _name_founding_fields(checkpoint: CheckpointEditor) -> None:
+def _name_metadata_fields(checkpoint: CheckpointEditor) -> None:
     """Turn the row counts and the private scales, which were stored as lists, into records."""
-    if census := checkpoint.get("founding.census"):
+    if census := checkpoint.get("shared_metadata.census"):
         agents, train, val, holdout, by_class, by_class_but_test, squares = census
         row_counts = Record(
             agents=agents,
@@ -195,12 +209,12 @@ def _name_founding_fields(checkpoint: CheckpointEditor) -> None:
             by_class_but_test=tuple(by_class_but_test),
             squares=squares,
         )
-        checkpoint.set("founding.row_counts", row_counts)
-    checkpoint.drop("founding.census")
-    if scales := checkpoint.get("founding.private_scales"):
+        checkpoint.set("shared_metadata.row_counts", row_counts)
+    checkpoint.drop("shared_metadata.census")
+    if scales := checkpoint.get("shared_metadata.private_scales"):
         norm, noise, steps, size = scales
         named_scales = Record(norm=norm, noise=noise, steps=steps, size=size)
-        checkpoint.set("founding.private_scales", named_scales)
+        checkpoint.set("shared_metadata.private_scales", named_scales)
 
 
 def _renew_graph_digest(checkpoint: CheckpointEditor, context: RunContext) -> None:
@@ -209,10 +223,10 @@ def _renew_graph_digest(checkpoint: CheckpointEditor, context: RunContext) -> No
     Only a change of roster can give the same members another graph. The stored digest then stays,
     and where it differs from today's, the state is carried over as at any change of members.
     """
-    attendance = checkpoint.get("attendance")
-    if attendance["members"] and not context.former_rosters:
-        view = View(tuple(attendance["active"]), tuple((a, b) for a, b in attendance["cut"]))
-        checkpoint.set("attendance.graph", context.graph.among(view).digest())
+    history = checkpoint.get("view_history")
+    if history["members"] and not context.former_rosters:
+        view = View(tuple(history["active"]), tuple((a, b) for a, b in history["cut"]))
+        checkpoint.set("view_history.graph_digest", context.graph.among(view).digest())
 
 
 def _pick(named: dict[str, Any], *names: str) -> dict[str, Any]:

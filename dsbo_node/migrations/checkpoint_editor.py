@@ -103,7 +103,7 @@ class CheckpointEditor:
 
     def _absent_agents_state(self) -> tuple[list[str], list[Any]]:
         """Return the paths of the absent agents' tensors, and the references to those tensors."""
-        fields, name = self._find("parked.tensors")
+        fields, name = self._find("absent_agents.tensors")
         paths, references = fields[name]["dict"] if name in fields else ([], [])
         return paths, references
 

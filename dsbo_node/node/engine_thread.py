@@ -8,8 +8,10 @@ import structlog
 
 from dsbo_node.engine.comm.transport import barrier
 from dsbo_node.engine.engine import Engine
+from dsbo_node.engine.membership.nodes import ElasticMembership, FixedMembership
 from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.views.staging import NoValidationRows
+from dsbo_node.engine.process_folders import ProcessFolders
+from dsbo_node.engine.start.run_starter import NoValidationRowsError
 from dsbo_node.events import Committed, Event, ResultsWritten, Sink, Started, to_all
 from dsbo_node.folders import LEDGER, RunFolder
 from dsbo_node.graph.graph import Graph
@@ -63,16 +65,7 @@ class EngineThread(threading.Thread):
         np.seterr(all="ignore")
         try:
             with process_settings(self._plan.run, agent):
-                held = range(agent, agent + 1)
-                ledger_path = self._folder.node(driver.name).private / LEDGER
-                engine = Engine(
-                    plan=self._plan,
-                    held=held,
-                    folder=self._folder,
-                    emit=self._emit,
-                    next_command=self._wait_for_command,
-                    release=choose_release_policy(self._plan, ledger_path),
-                )
+                engine = self._build_engine()
                 log.info("loaded")
                 driver.notify(inputs.DataLoaded())
                 while True:
@@ -88,6 +81,19 @@ class EngineThread(threading.Thread):
         except BaseException as error:
             driver.report_exception(error)
 
+    def _build_engine(self) -> Engine:
+        plan, name = self._plan, self._driver.name
+        folders = ProcessFolders.of_node(plan, self._folder, name)
+        membership_class = ElasticMembership if plan.is_elastic else FixedMembership
+        return Engine(
+            plan,
+            membership=membership_class(plan, name),
+            release=choose_release_policy(plan, folders.private / LEDGER),
+            folders=folders,
+            emit=self._emit,
+            next_command=self._wait_for_command,
+        )
+
     def _run_epoch(self, engine: Engine) -> Literal["finished", "stopped"]:
         """Run the engine to the end of the run, unless `EpochEnded` is raised first."""
         if self._plan.is_elastic:
@@ -98,12 +104,12 @@ class EngineThread(threading.Thread):
         self._term = resumption.term
         try:
             outcome = engine.run(transport, resumption)
-        except NoValidationRows as error:
+        except NoValidationRowsError as error:
             if not self._plan.run.absence:
                 raise
             self._driver.notify(inputs.MembersInsufficient(error.reason), self._epoch)
             self._wait_for_next_epoch("more members")
-        if outcome == "regroup":
+        if outcome == "view_ended":
             # After this, all know of the last commit, so the members that leave are not needed.
             barrier(transport)
             self._driver.mesh.end_epoch(self._epoch)

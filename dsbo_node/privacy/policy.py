@@ -2,24 +2,27 @@
 
 from pathlib import Path
 
-from dsbo_node import doubts
+from dsbo_node import diagnostics
 from dsbo_node.algorithms.known_scales import KnownScales
 from dsbo_node.config.algorithms import PRIVATE_LOCAL_STEPS
 from dsbo_node.config.privacy import PrivacySettings
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.averaging import ModelAverager
+from dsbo_node.engine.hooks.base import Hook
+from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.start.oracles import build_priors, compute_objective_weights
 from dsbo_node.engine.start.setup import Setup
+from dsbo_node.folders import RunFolder
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.budget import PrivacyBudget
-from dsbo_node.privacy.budget_hook import PrivacyBudgetHook
+from dsbo_node.privacy.budget_hook import PrivacyBudgetHook, require_whole_ledger
 from dsbo_node.privacy.gradients.oracle import PrivateOracle
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.privacy.scores.evaluator import PrivateEvaluator
 from dsbo_node.privacy.setup.release import PrivateSetupRelease
 from dsbo_node.privacy.transport import PrivateTransport
-from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 # The noise in y − z biases δ by 1 / α, and its size does not depend on α.
 ALPHA = 100.0
@@ -35,13 +38,25 @@ class PrivateReleasePolicy:
 
     allows_guard = False
     shares_exact_scores = False
+    repeats_last_evaluation = True  # The last one has a budget of its own, and so has less noise.
 
     def __init__(self, plan: Plan, settings: PrivacySettings, ledger_path: Path | None) -> None:
+        self._plan = plan
         self._run = plan.run
         self.ledger = PrivacyLedger(ledger_path)
         self.budgets: dict[str, PrivacyBudget] = {}
         self.setup = PrivateSetupRelease(plan, settings, self.ledger, self.budgets)
-        self.budget_hook = PrivacyBudgetHook(plan.run, settings, self.ledger, self.budgets)
+
+    def require_resumable(
+        self, saved: Snapshot | None, site: str, last_round: int, transport: Transport
+    ) -> None:
+        # The simulator has one ledger for all its devices, which its checkpoint alone vouches for.
+        if transport.meter.state.is_simulated:
+            last_round = 0
+        require_whole_ledger(self.ledger, self._run, saved, site, last_round)
+
+    def build_hooks(self, folder: RunFolder, warn: Warn) -> list[Hook]:
+        return [PrivacyBudgetHook(self._plan, self.ledger, self.budgets, folder, warn)]
 
     def wrap_transport(self, transport: Transport) -> Transport:
         return PrivateTransport(transport, self.ledger)
@@ -84,7 +99,7 @@ class PrivateReleasePolicy:
 
     def compute_noise_margin(self, name: str, metrics: Metrics) -> float:
         """A noised metric's standard error includes its noise."""
-        return doubts.compute_error_margin(name, metrics)
+        return diagnostics.compute_error_margin(name, metrics)
 
     def explain_undefined_metric(self, name: str) -> RunWarning | None:
         """Noise often swamps a metric, which is worth a warning only if `stop` watches it."""
@@ -98,7 +113,7 @@ class PrivateReleasePolicy:
 
     def explain_trivial_scores(self, metrics: Metrics, could_weigh_classes: bool) -> str | None:
         """On few rows the noised scores of a good model look trivial too, so no fix is advised."""
-        if not doubts.no_better_than_trivial(metrics, could_weigh_classes):
+        if not diagnostics.diagnose_trivial_model(metrics, could_weigh_classes):
             return None
         return (
             "the noised scores do not show that the model beats the trivial prediction; "

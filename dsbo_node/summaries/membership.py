@@ -78,14 +78,12 @@ class CommonState:
     """This is the part of the run's state that all agents have alike.
 
     Attributes:
-        stored_parts: The counters of the algorithm, the oracle, the mixer and the stopping rule.
-        x_held_from: The round from which the guard holds x, if it does.
+        stored_parts: The records that the runner and the hooks have registered as common.
         agent_tensors: The tensors that have a row for each agent, with the shape of one row.
         common_tensors: The tensors that have no agent axis.
     """
 
     stored_parts: dict[str, Any]
-    x_held_from: int | None
     agent_tensors: dict[str, TensorSpec]
     common_tensors: dict[str, TensorSpec]
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 
-from dsbo_node.doubts import ERRORS
+from dsbo_node.diagnostics import STANDARD_ERRORS
 from dsbo_node.errors import DsboError
 from dsbo_node.folders import NodeFolder, RunFolder
 from dsbo_node.history import Metrics
@@ -72,7 +72,7 @@ class BaselineComparison:
             self.run_scores.get(f"{name}_se", math.inf),
             self.baseline_scores.get(f"{name}_se", math.inf),
         )
-        if abs(gain) <= ERRORS * standard_error:
+        if abs(gain) <= STANDARD_ERRORS * standard_error:
             return BaselineVerdict.WITHIN_NOISE
         return BaselineVerdict.BETTER if gain > 0 else BaselineVerdict.WORSE
 

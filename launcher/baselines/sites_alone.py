@@ -20,7 +20,7 @@ def train_sites_alone(
     Each site's scores, or the error that it met, are written to its private folder. Sites that
     were not members at the end, or whose own scores are not here, are left out.
     """
-    from launcher.sim.alone import scores_alone  # This imports torch.
+    from launcher.sim.single_site import train_single_site  # This imports torch.
 
     newest = folder.furthest()
     plan = Plan.stored_in(newest)
@@ -43,7 +43,7 @@ def train_sites_alone(
         console.note(f"Training {name} alone")
         outcome = {"beside_round": summary["rounds"]}
         try:
-            outcome["scores"] = scores_alone(plan, folder, name)
+            outcome["scores"] = train_single_site(plan, folder, name)
         except DsboError as error:
             outcome["error"] = str(explained(error, plan.source))
             console.warn(f"{name} cannot train alone: {outcome['error']}")

@@ -4,8 +4,8 @@ from dsbo_node.engine.numerics import process_settings
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.problems.second_order import NoSecondDerivative
-from launcher.sim.pooled import CannotSolve, Pooled
-from launcher.sim.whole import whole_setup
+from launcher.sim.dry_run import set_up_all_agents
+from launcher.sim.exact_solver import ExactSolver, NotSolvedError
 from launcher.terminal.console import Console
 
 ROUGH_ESTIMATE = 0.25
@@ -16,13 +16,18 @@ def check_hypergradient(plan: Plan, alpha: float, console: Console) -> str:
     """At the starting x, in float64, on all rows, with both inner problems solved exactly."""
     exact = plan.with_settings(dtype="float64")
     with process_settings(exact.run):
-        setup = whole_setup(exact, choose_release_policy(exact, ledger_path=None), console.warn)
+        setup = set_up_all_agents(
+            exact, choose_release_policy(exact, ledger_path=None), console.warn
+        )
         try:
-            pooled, x, y = Pooled(setup), setup.start.x, setup.start.y
-            truth, estimate = pooled.hypergradient(x, y), pooled.penalty_estimate(x, y, alpha)
+            solver, x, y = ExactSolver(setup), setup.start.x, setup.start.y
+            truth, estimate = (
+                solver.compute_hypergradient(x, y),
+                solver.compute_penalty_estimate(x, y, alpha),
+            )
             is_rough = (estimate - truth).norm() > ROUGH_ESTIMATE * truth.norm()
-            finer = pooled.penalty_estimate(x, y, FINER * alpha) if is_rough else estimate
-        except CannotSolve as error:
+            finer = solver.compute_penalty_estimate(x, y, FINER * alpha) if is_rough else estimate
+        except NotSolvedError as error:
             return f"not checked: {error}"
         except NoSecondDerivative as error:
             return f"not checked: {error.cause}"

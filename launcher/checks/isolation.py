@@ -21,8 +21,8 @@ from dsbo_node.algorithms.base import Algorithm, Context
 from dsbo_node.algorithms.catalog import Method, find_algorithm
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.policy import ReleasePolicy
-from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.trainer import Trainer
 from dsbo_node.errors import RunError, SettingError, UserCodeError, some
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
@@ -36,7 +36,7 @@ from launcher.checks.replay import (
     Viewpoint,
     are_alike,
 )
-from launcher.sim.whole import whole_setup, whole_stage
+from launcher.sim.dry_run import run_without_evaluating, set_up_all_agents, start_runner
 from launcher.terminal.console import ignore
 
 # Small problems get more rounds, for what an algorithm does only now and then.
@@ -46,7 +46,7 @@ FEWEST_ROUNDS, MOST_ROUNDS, VALUES_IN_ALL_ROUNDS = 5, 120, 2_000_000
 def require_isolated(plan: Plan) -> None:
     with process_settings(plan.run):
         release = choose_release_policy(plan, ledger_path=None)
-        check_isolation(plan, whole_setup(plan, release, ignore), release)
+        check_isolation(plan, set_up_all_agents(plan, release, ignore), release)
 
 
 @torch.no_grad()
@@ -82,14 +82,11 @@ def _run_shadowed(
     # Each instance has its file run afresh, as in a process of its own.
     methods = [find_algorithm(plan.run.algorithm) for _ in range(1 + len(watched))]
     cast = _Cast(methods, watched, setup.start.x.device)
-    runner = RoundRunner(
-        whole_stage(plan, setup, release),
-        replace(methods[0], kind=_Shadowed, settings=cast),
-        ignore,
-    )
+    shadowed = replace(methods[0], kind=_Shadowed, settings=cast)
+    runner = start_runner(plan, setup, release, ignore, method=shadowed)
+    trainer = Trainer(runner)
     try:
-        while runner.done < rounds:
-            runner.step()
+        run_without_evaluating(trainer, last_round=rounds)
     except UserCodeError:
         raise
     except RunError:

@@ -10,8 +10,8 @@ from dsbo_node.algorithms.parts.alpha import SMALLEST_ALPHA
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.policy import ReleasePolicy
-from dsbo_node.engine.rounds import RoundRunner
 from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.trainer import Trainer
 from dsbo_node.errors import SettingError, explained, some
 from dsbo_node.graph.graph import Graph
 from dsbo_node.plan import Plan
@@ -24,8 +24,8 @@ from launcher.checks.hypergradient import check_hypergradient
 from launcher.checks.isolation import check_isolation
 from launcher.checks.resuming import check_resuming
 from launcher.sim.availability import DeviceAvailability
-from launcher.sim.pooled import is_small
-from launcher.sim.whole import whole_setup, whole_stage
+from launcher.sim.dry_run import run_without_evaluating, set_up_all_agents, start_runner
+from launcher.sim.exact_solver import is_quick_to_solve
 from launcher.terminal.console import Console
 
 LISTED_NODES, LISTED_PHASES = 16, 4
@@ -39,12 +39,12 @@ def check_run(plan: Plan) -> None:
         DeviceAvailability(plan)  # reads any traces
         with process_settings(plan.run):
             release = choose_release_policy(plan, ledger_path=None)
-            setup = whole_setup(plan, release, console.warn)
+            setup = set_up_all_agents(plan, release, console.warn)
             steps, rho, trial = _try_rounds(plan, setup, release, console)
             if isinstance(plan.run.algorithm, OwnAlgorithmSettings):
                 trial.append(("resuming", check_resuming(plan, setup, release, console.warn)))
                 trial.append(("isolation", check_isolation(plan, setup, release)))
-        if is_small(setup):
+        if is_quick_to_solve(setup):
             trial.append(
                 ("gradient", check_hypergradient(plan, steps.get("alpha", SMALLEST_ALPHA), console))
             )
@@ -68,20 +68,18 @@ def _try_rounds(
     plan: Plan, setup: Setup, release: ReleasePolicy, console: Console
 ) -> tuple[dict[str, float], float, list[tuple[str, str]]]:
     """One for each phase of the graph. Gives the steps, ρ of a mix, and rows to print."""
-    stage, method = whole_stage(plan, setup, release), find_algorithm(plan.run.algorithm)
-    transport, rounds = (
-        stage.transport,
-        min(len(plan.graph.schedule.phases), plan.run.algorithm.rounds),
-    )
+    method = find_algorithm(plan.run.algorithm)
+    rounds = min(len(plan.graph.schedule.phases), plan.run.algorithm.rounds)
     if plan.is_elastic:
         method.require_change_of_view()
     with torch.no_grad():
-        runner = RoundRunner(stage, method, console.warn)
+        runner = start_runner(plan, setup, release, console.warn, method=method)
+        trainer = Trainer(runner)
         runner.evaluate()
-        steps = runner.steps
-        transport.meter.state.sent[:] = 0
-        for _ in range(rounds):
-            runner.step()
+        steps = runner.step_sizes
+        transport = runner.transport
+        transport.meter.forget_costs()
+        run_without_evaluating(trainer, last_round=rounds)
     sent = transport.meter.state.sent
     total, busiest = sent.sum() // rounds, np.bincount(transport.meter.arcs.source, sent, 1).max()
     traffic = (

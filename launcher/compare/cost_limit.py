@@ -6,25 +6,26 @@ evaluation and of the first rounds, and the cost of any number of rounds is pred
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from statistics import mean
 
 import torch
 
-from dsbo_node.algorithms.catalog import find_algorithm
+from dsbo_node.engine.algorithm_runner import AlgorithmRunner
+from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.rounds import RoundRunner
+from dsbo_node.engine.trainer import Trainer
 from dsbo_node.errors import InputError, RunError
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.summaries.base import SummaryT
 from dsbo_node.summaries.encoding import encode_summary
 from launcher.compare.settings import CostLimit
+from launcher.sim.dry_run import set_up_all_agents, start_runner
 from launcher.sim.transport import SimTransport
-from launcher.sim.whole import whole_setup, whole_stage
 from launcher.terminal.console import ignore
 
 # A pilot run ends when it has spent the whole amount, or once it has both made this many rounds and
@@ -73,6 +74,28 @@ class _SummaryCountingTransport(SimTransport):
         return super().merge(summary)
 
 
+class _PilotRecorder(Hook):
+    """This hook records what a pilot run has spent after each round, and ends it in time.
+
+    The totals leave out the pilot's one evaluation, which has cost `evaluation_cost`.
+    """
+
+    def __init__(self, count_spent: Callable[[], int], evaluation_cost: int, amount: float) -> None:
+        self._count_spent = count_spent
+        self._evaluation_cost = evaluation_cost
+        self._amount = amount
+        self.totals = [count_spent() - evaluation_cost]
+
+    def on_round_end(self, runner: AlgorithmRunner) -> None:
+        self.totals.append(self._count_spent() - self._evaluation_cost)
+
+    def reason_to_stop(self, runner: AlgorithmRunner) -> str | None:
+        fraction = MIN_PILOT_FRACTION if runner.done >= MIN_PILOT_ROUNDS else 1
+        if runner.done and self.totals[-1] >= fraction * self._amount:
+            return "the pilot run has spent enough"
+        return None
+
+
 def fit_rounds_to_limit(plan: Plan, limit: CostLimit, backend: str = "sim") -> Plan:
     """Return the plan with the most rounds that spend no more than the limit on this backend."""
     transport_class = SimTransport if backend == "sim" else _SummaryCountingTransport
@@ -96,9 +119,8 @@ def _run_pilot(plan: Plan, limit: CostLimit, transport_class: type[SimTransport]
     setup_transport = transport_class(plan.graph, plan.run.seed)
     round_transport = transport_class(plan.graph, plan.run.seed)
     release = choose_release_policy(plan, ledger_path=None)
-    setup = whole_setup(plan, release, ignore, setup_transport)
-    stage = replace(whole_stage(plan, setup, release), transport=round_transport)
-    runner = RoundRunner(stage, find_algorithm(plan.run.algorithm), ignore)
+    setup = set_up_all_agents(plan, release, ignore, setup_transport)
+    runner = start_runner(plan, setup, release, ignore, transport=round_transport)
 
     def count_spent() -> int:
         if limit.oracle_calls:
@@ -108,22 +130,16 @@ def _run_pilot(plan: Plan, limit: CostLimit, transport_class: type[SimTransport]
     start_cost = count_spent()
     runner.evaluate()
     evaluation_cost = count_spent() - start_cost
-    totals = [count_spent()]
-    while runner.done < plan.run.algorithm.rounds:
-        try:
-            runner.step()
-        except RunError:
-            if runner.done == 0:
-                raise
-            # The trial will have another schedule than the pilot, so it may still finish.
-            break
-        totals.append(count_spent())
-        fraction = MIN_PILOT_FRACTION if runner.done >= MIN_PILOT_ROUNDS else 1
-        if totals[-1] - evaluation_cost >= fraction * limit.amount:
-            break
+    recorder = _PilotRecorder(count_spent, evaluation_cost, limit.amount)
+    try:
+        Trainer(runner, [recorder]).run_rounds(evaluates=False)
+    except RunError:
+        # The trial will have another schedule than the pilot, so it may still finish.
+        if runner.done == 0:
+            raise
     return RunCostModel(
         start_cost=start_cost,
         evaluation_cost=evaluation_cost,
-        round_costs=[after - before for before, after in pairwise(totals)],
+        round_costs=[after - before for before, after in pairwise(recorder.totals)],
         eval_every=plan.run.eval_every,
     )

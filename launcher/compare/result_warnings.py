@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dsbo_node.doubts import overfitted_validation
+from dsbo_node.diagnostics import diagnose_overfitting
 from dsbo_node.errors import suggest
 from launcher.compare.method_results import MethodResult
 from launcher.compare.settings import ComparisonSettings, CostLimit
@@ -17,7 +17,7 @@ def find_warnings(
 ) -> Iterator[str]:
     """Yield warnings about the choice of candidates, about each method, and about the figures."""
     chosen_metrics = [result.outcomes[0].final_metrics for result in results]
-    if settings.select.startswith("val_") and any(map(overfitted_validation, chosen_metrics)):
+    if settings.select.startswith("val_") and any(map(diagnose_overfitting, chosen_metrics)):
         yield (
             f"{settings.select} chose a candidate that overfits the validation rows; "
             "use select: holdout_loss"

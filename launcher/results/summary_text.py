@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol, cast
 
-from dsbo_node.doubts import compute_error_margin, has_reached_target
+from dsbo_node.diagnostics import compute_error_margin, has_reached_target
 from dsbo_node.errors import some
 from dsbo_node.history import Metrics
 from dsbo_node.plan import Plan

@@ -1,1 +1,1 @@
-"""All agents in one process, on a leading agent axis."""
+"""The simulator runs all agents in one process, with a leading agent axis on every tensor."""

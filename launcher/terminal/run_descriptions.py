@@ -1,6 +1,6 @@
 """Describes a run's plan and its progress, each in one line."""
 
-from dsbo_node.doubts import leading_score
+from dsbo_node.diagnostics import leading_score
 from dsbo_node.errors import some
 from dsbo_node.events import ViewChanged
 from dsbo_node.history import Metrics

@@ -9,8 +9,8 @@ import pytest
 import dsbo
 from dsbo import InputError
 from dsbo_node.config.stop import StopSettings
-from dsbo_node.doubts import compute_error_margin
-from dsbo_node.engine.evaluation.stopping import StopTracker
+from dsbo_node.diagnostics import compute_error_margin
+from dsbo_node.engine.hooks.early_stopping import StopTracker
 from tests.support.tables import rows_of, two_sites
 
 
@@ -68,7 +68,7 @@ def stopping_round(stop, losses, noise):
     tracker, stop = StopTracker(), StopSettings(**stop)
     for done, loss in enumerate(losses):
         line = {"round": done, "holdout_loss": loss, "holdout_loss_se": noise}
-        tracker.note(stop, line, compute_error_margin)
+        tracker.update(stop, line, compute_error_margin("holdout_loss", line))
         if tracker.reason_to_stop(stop, done):
             return done
     return None

@@ -9,7 +9,7 @@ from dsbo_node.engine.release.exact import ExactReleasePolicy
 from dsbo_node.plan import Plan
 from launcher.checks.isolation import check_isolation
 from launcher.commands.check import check_run
-from launcher.sim.whole import whole_setup
+from launcher.sim.dry_run import set_up_all_agents
 from tests.support.builders import PROBLEMS, ROOT, network, small
 
 SECOND_ORDER = {"eta_x": 0.05, "eta_y": 0.003}
@@ -24,7 +24,7 @@ def verdict(algorithm, settings=None, rounds=16):
     plan = Plan.read((settings or small(4)) | {"algorithm": algorithm})
     with process_settings(plan.run):
         release = ExactReleasePolicy()
-        return check_isolation(plan, whole_setup(plan, release, print), release)
+        return check_isolation(plan, set_up_all_agents(plan, release, print), release)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def saved(state):
     snapshot = Snapshot()
     snapshot.put("state", state)
     rows = {path: tensor[:1] for path, tensor in snapshot.tensors.items()}
-    snapshot.put("parked", State(names=["absent"], tensors=rows))
+    snapshot.put("absent_agents", State(names=["absent"], tensors=rows))
     return snapshot
 
 
@@ -28,8 +28,10 @@ def assert_same_state(editor, state):
     found, expected = Snapshot(editor.parts, editor.tensors), saved(state)
     assert found.parts["state"] == expected.parts["state"]
     assert len(found.tensors) == len(expected.tensors)
-    torch.testing.assert_close(found.get("parked").tensors, expected.get("parked").tensors)
-    for name in expected.get("parked").tensors:
+    torch.testing.assert_close(
+        found.get("absent_agents").tensors, expected.get("absent_agents").tensors
+    )
+    for name in expected.get("absent_agents").tensors:
         assert torch.equal(found.tensors[name], expected.tensors[name])
 
 

@@ -22,8 +22,8 @@ from dsbo_node.privacy.noise import NoiseSource
 from dsbo_node.privacy.setup.scales import PrivateScales
 from dsbo_node.summaries.scores import Mean, SplitScores
 from dsbo_node.summaries.tensors import TensorContent
+from launcher.sim.dry_run import set_up_all_agents
 from launcher.sim.transport import SimTransport
-from launcher.sim.whole import whole_setup
 from tests.privacy.support import own, private, private_sites, statement, table
 from tests.support.user_code.private import planted
 
@@ -61,7 +61,7 @@ def test_without_clipping_and_noise_the_gradients_are_the_plain_ones(problem, mo
     data = {"name": "synthetic", "features": 8, "rows": 40}
     plan = Plan.read(private(2, problem=problem, data=data), {"algorithm.batch_size": "full"})
     release = choose_release_policy(plan, ledger_path=None)
-    setup = whole_setup(plan, release, lambda _: None)
+    setup = set_up_all_agents(plan, release, lambda _: None)
     random = torch.Generator().manual_seed(0)
     x = setup.start.x + torch.randn(setup.start.x.shape, generator=random) / 3
     theta = torch.randn(2, 2, setup.y.size, generator=random) / 3

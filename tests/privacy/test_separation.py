@@ -11,7 +11,7 @@ import torch
 from dsbo import RunError
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
-from launcher.sim.whole import whole_setup
+from launcher.sim.dry_run import set_up_all_agents
 from tests.privacy.support import private
 from tests.support.builders import ROOT, small, write
 
@@ -67,7 +67,7 @@ def test_an_exact_run_loads_none_of_the_private_mechanism():
 def test_the_private_oracle_refuses_every_way_to_the_rows_that_has_no_noise():
     plan = Plan.read(private(2))
     release = choose_release_policy(plan, ledger_path=None)
-    setup = whole_setup(plan, release, print)
+    setup = set_up_all_agents(plan, release, print)
     oracle = release.build_oracle(setup)
     x, y, batch = setup.start.x, setup.start.y, oracle.draw()
     assert (batch.train, batch.val) == ([], [])

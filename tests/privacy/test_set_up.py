@@ -146,7 +146,9 @@ def test_clipping_does_not_cancel_class_weights(run):
 def test_a_clipping_bound_from_other_sites_cannot_turn_privacy_off(norm):
     plan = Plan.read(private(2))
     stored = Snapshot()
-    stored.put("founding", State(private_scales=State(norm=norm, noise=0.01, steps=60, size=9)))
+    stored.put(
+        SharedMetadata.PART, State(private_scales=State(norm=norm, noise=0.01, steps=60, size=9))
+    )
     with pytest.raises(RunError, match="not a usable positive number"):
         told = SharedMetadata.from_snapshot(stored)
         starter(plan)(told)

@@ -19,8 +19,8 @@ from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.exact import ExactReleasePolicy
 from dsbo_node.plan import Plan
 from launcher.commands import check
-from launcher.sim.pooled import Pooled
-from launcher.sim.whole import whole_setup
+from launcher.sim.dry_run import set_up_all_agents
+from launcher.sim.exact_solver import ExactSolver
 from tests.support.builders import (
     FAST,
     PROBLEMS,
@@ -135,10 +135,13 @@ def test_no_local_variable_appears_in_any_frame(run, problem, algorithm, local, 
 def test_the_checks_implicit_hypergradient_is_the_fixtures():
     plan = Plan.read(ridge(**STEPS))
     with process_settings(plan.run):
-        setup = whole_setup(plan, ExactReleasePolicy(), print)
-        found = Pooled(setup).hypergradient(setup.start.x, setup.start.y)
+        setup = set_up_all_agents(plan, ExactReleasePolicy(), print)
+        found = ExactSolver(setup).compute_hypergradient(setup.start.x, setup.start.y)
         errors = [
-            (Pooled(setup).penalty_estimate(setup.start.x, setup.start.y, alpha) - found).norm()
+            (
+                ExactSolver(setup).compute_penalty_estimate(setup.start.x, setup.start.y, alpha)
+                - found
+            ).norm()
             for alpha in (100, 1000)
         ]
     np.testing.assert_allclose(found, FIXTURE["hypergradient_at_zero"], atol=1e-9)

@@ -13,9 +13,10 @@ from dsbo_node.data.hashing import Purpose, hashed
 from dsbo_node.engine.comm.codecs import Codec, Quantiser, TopK, kept_counts
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
+from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.engine.numerics import is_finite
-from dsbo_node.engine.views.stage import Stage
 from dsbo_node.errors import RunError
+from dsbo_node.graph.arrays import IntArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.summaries.tensors import TensorContent
 
@@ -31,6 +32,15 @@ class CompressorState:
 
     # Each channel has a tensor of shape (2, arcs, size): our copy on each arc, and the neighbour's.
     copies: dict[str, Tensor] = field(default_factory=dict)
+
+    def take_copies(
+        self, earlier: dict[str, Tensor], arcs: int, old_places: IntArray, new_places: IntArray
+    ) -> None:
+        """Take over an earlier view's copies on some arcs. On the others they start at zero."""
+        for channel, old in earlier.items():
+            new = old.new_zeros(2, arcs, old.shape[2])
+            new[:, new_places] = old[:, old_places]
+            self.copies[channel] = new
 
 
 class Compressor:
@@ -64,30 +74,30 @@ class Compressor:
         raise NotImplementedError
 
 
-def build_compressor(stage: Stage) -> Compressor | None:
+def build_compressor(active_view: ActiveView) -> Compressor | None:
     """Build the compressor that the run file asks for, if it asks for one."""
-    run = stage.setup.run
+    run = active_view.setup.run
     setting = run.compression
     if setting == "none":
         return None
-    device = stage.setup.start.x.device
-    entry_bytes = stage.setup.start.x.element_size()
+    device = active_view.setup.start.x.device
+    entry_bytes = active_view.setup.start.x.element_size()
     if not isinstance(setting, Sparsification):
         bits = _QUANTISER_BITS[setting]
         return DifferenceCompressor(
-            stage.transport,
-            stage.graph,
+            active_view.transport,
+            active_view.graph,
             build_codec=partial(Quantiser, bits=bits, device=device),
             share=bits / 8 / entry_bytes,
             gain=1.0,
         )
     if setting.name == "random-k":
         return RandomKCompressor(
-            stage.transport, share=setting.share, gain=setting.gain or 1.0, seed=run.seed
+            active_view.transport, share=setting.share, gain=setting.gain or 1.0, seed=run.seed
         )
     return DifferenceCompressor(
-        stage.transport,
-        stage.graph,
+        active_view.transport,
+        active_view.graph,
         build_codec=partial(TopK, share=setting.share, device=device),
         share=setting.share * (1 + _TOP_K_INDEX_BYTES / entry_bytes),
         # Most of a copy lags behind, so only a part of the difference between two is trusted.

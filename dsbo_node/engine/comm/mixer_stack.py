@@ -6,7 +6,7 @@ from dsbo_node.engine.comm.compression import build_compressor
 from dsbo_node.engine.comm.mixer import FusedMixer
 from dsbo_node.engine.comm.multi_step_mixer import ChebyshevAcceleration, MultiStepMixer
 from dsbo_node.engine.comm.weights import MixingMatrices
-from dsbo_node.engine.views.stage import Stage
+from dsbo_node.engine.membership.active_view import ActiveView
 
 
 class MixerStack:
@@ -16,14 +16,14 @@ class MixerStack:
     `fused_mixer` makes single exchanges with the `matrices`, through any `compressor`.
     """
 
-    def __init__(self, stage: Stage) -> None:
-        setup, graph = stage.setup, stage.graph
-        self._stage = stage
+    def __init__(self, active_view: ActiveView) -> None:
+        setup, graph = active_view.setup, active_view.graph
+        self._active_view = active_view
         self._steps = setup.run.algorithm.consensus_steps
-        self.matrices = MixingMatrices(graph, stage.held, setup.run.seed)
-        self.compressor = build_compressor(stage)
+        self.matrices = MixingMatrices(graph, active_view.held, setup.run.seed)
+        self.compressor = build_compressor(active_view)
         self.fused_mixer = FusedMixer(
-            stage.transport,
+            active_view.transport,
             self.matrices,
             x_layout=setup.x,
             y_layout=setup.y,
@@ -46,14 +46,16 @@ class MixerStack:
     @property
     def relative_mixing_rate(self) -> float:
         """About how fast the agents come to agree, where 1 is the rate without sparsification."""
-        compression = self._stage.setup.run.compression
+        compression = self._active_view.setup.run.compression
         return compression.relative_mixing_rate if isinstance(compression, Sparsification) else 1.0
 
     def estimate_cost(self, waits_for_slowest: bool) -> float:
         """Estimate the time of one mix in first-order steps, from the link and device profiles."""
-        setup = self._stage.setup
+        setup = self._active_view.setup
         entries = 2 * (setup.x.shared + setup.y.shared)  # x and y each travel with a companion.
         size: float = entries * setup.start.x.element_size()
         if self.compressor:
             size *= self.compressor.share
-        return self._steps * self._stage.transport.link_times.exchange_cost(size, waits_for_slowest)
+        return self._steps * self._active_view.transport.link_times.exchange_cost(
+            size, waits_for_slowest
+        )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Mixer, agree_on_all
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
-from dsbo_node.engine.views.stage import Stage
+from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.graph.arrays import IntArray
 from dsbo_node.summaries.tensors import TensorContent
 
@@ -22,13 +22,13 @@ class StateTransfer:
     """
 
     def __init__(
-        self, stage: Stage, mixer: Mixer, informed: Mask, joined: Mask, blank: Mask
+        self, active_view: ActiveView, mixer: Mixer, informed: Mask, joined: Mask, blank: Mask
     ) -> None:
-        self._stage = stage
+        self._active_view = active_view
         self._mixer = mixer
-        self._distances = _distances_from(informed, stage.graph.edges)
-        device = stage.setup.start.x.device
-        held = slice(stage.held.start, stage.held.stop)
+        self._distances = _distances_from(informed, active_view.graph.edges)
+        device = active_view.setup.start.x.device
+        held = slice(active_view.held.start, active_view.held.stop)
         self.joined = torch.from_numpy(joined[held]).to(device)
         self._is_blank = torch.from_numpy(blank[held]).to(device)
         self._own_distances = torch.from_numpy(self._distances[held]).to(device)
@@ -36,7 +36,7 @@ class StateTransfer:
     def catch_up(
         self, x: Sequence[Tensor] = (), y: Sequence[Tensor] = (), means: Sequence[Tensor] = ()
     ) -> None:
-        setup = self._stage.setup
+        setup = self._active_view.setup
         shared = list(means)
         for tensors, layout, start in ((x, setup.x, setup.start.x), (y, setup.y, setup.start.y)):
             for tensor in tensors:
@@ -54,18 +54,22 @@ class StateTransfer:
 
     def _pass_on(self, tensors: Sequence[Tensor], distance: int) -> None:
         """Give each agent at this distance a weighted mean of its neighbours that are nearer."""
-        stage = self._stage
+        active_view = self._active_view
         gives = self._own_distances == distance - 1
         takes = self._own_distances == distance
-        ends = self._distances[stage.graph.edges]
+        ends = self._distances[active_view.graph.edges]
         is_used = (ends.min(1) == distance - 1) & (ends.max(1) == distance)
-        matrix = MixingMatrix(stage.graph, stage.held, stage.graph.all_links, is_used)
+        matrix = MixingMatrix(
+            active_view.graph, active_view.held, active_view.graph.all_links, is_used
+        )
 
         # A column of ones comes back as the sum of the weights, by which the rest is divided.
-        ones = stage.setup.start.x.new_ones(len(gives), 1)
+        ones = active_view.setup.start.x.new_ones(len(gives), 1)
         flat = [tensor.reshape(len(tensor), tensor[0].numel()) for tensor in tensors]
         message = torch.cat([ones, *flat], dim=1).masked_fill_(~gives[:, None], 0)
-        receive = stage.transport.mix("view", message, matrix, 1.0, content=TensorContent.VARIABLES)
+        receive = active_view.transport.mix(
+            "view", message, matrix, 1.0, content=TensorContent.VARIABLES
+        )
         sums = receive()[takes]
         means = (sums[:, 1:] / sums[:, :1]).split([part.shape[1] for part in flat], dim=1)
         for tensor, mean in zip(tensors, means, strict=True):
@@ -76,7 +80,7 @@ class StateTransfer:
         x: Sequence[tuple[Tensor, Tensor | float]] = (),
         y: Sequence[tuple[Tensor, Tensor | float]] = (),
     ) -> None:
-        setup = self._stage.setup
+        setup = self._active_view.setup
         shared_parts, gaps = [], []
         for pairs, layout in ((x, setup.x), (y, setup.y)):
             for tensor, target in pairs:
@@ -84,7 +88,7 @@ class StateTransfer:
                 gaps.append((target - tensor)[..., : layout.shared])
         totals = agree_on_all(self._mixer, gaps, "sum")
         for part, total in zip(shared_parts, totals, strict=True):
-            part.add_(total / len(self._stage.graph))
+            part.add_(total / len(self._active_view.graph))
 
 
 def _distances_from(sources: Mask, edges: IntArray) -> IntArray:

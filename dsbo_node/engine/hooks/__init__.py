@@ -1,1 +1,4 @@
-"""Hooks add behaviour to the round loop: stopping rules, the best model, and checkpoints."""
+"""Hooks add behaviour to the round loop, such as stopping rules and keeping the best model.
+
+To add one, subclass `base.Hook` in a new module here, and list it in `catalog.py`.
+"""

@@ -1,1 +1,1 @@
-"""What a run leaves for its users."""
+"""This package writes what a run leaves for its users: metrics, results, traffic and a summary."""

@@ -3,19 +3,22 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from dsbo_node import doubts
+from dsbo_node import diagnostics
 from dsbo_node.data.rows import Agent, SourcedData, SplitContents
 from dsbo_node.data.small_numbers import MIN_ROWS
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.evaluation.evaluator import ExactEvaluator
+from dsbo_node.engine.hooks.base import Hook
+from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.start.oracles import build_exact_oracle, build_priors
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.split_overlap import require_different_rows
+from dsbo_node.folders import RunFolder
 from dsbo_node.history import Metrics
 from dsbo_node.problems.exact_oracle import ExactOracle
-from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.summaries.base import Merge, join_all
 from dsbo_node.summaries.rows import RowCounts
 
@@ -65,9 +68,17 @@ class ExactReleasePolicy:
     """This `ReleasePolicy` sends gradients, scores and times as they are, without any limit."""
 
     setup = ExactSetupRelease()
-    budget_hook = None
+    repeats_last_evaluation = False
     allows_guard = True
     shares_exact_scores = True
+
+    def require_resumable(
+        self, saved: Snapshot | None, site: str, last_round: int, transport: Transport
+    ) -> None:
+        pass
+
+    def build_hooks(self, folder: RunFolder, warn: Warn) -> list[Hook]:
+        return []
 
     def wrap_transport(self, transport: Transport) -> Transport:
         return transport
@@ -94,4 +105,4 @@ class ExactReleasePolicy:
         return RunWarning(WarningKind.UNDEFINED_METRIC, message)
 
     def explain_trivial_scores(self, metrics: Metrics, could_weigh_classes: bool) -> str | None:
-        return doubts.no_better_than_trivial(metrics, could_weigh_classes)
+        return diagnostics.diagnose_trivial_model(metrics, could_weigh_classes)

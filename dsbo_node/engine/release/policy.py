@@ -1,17 +1,21 @@
 """This module defines the protocol through which the engine releases what a site computes."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from dsbo_node.algorithms.known_scales import KnownScales
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.evaluation.evaluator import Evaluator
-from dsbo_node.engine.release.budget_hook import BudgetHook
 from dsbo_node.engine.release.setup_release import SetupRelease
+from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.start.setup import Setup
+from dsbo_node.folders import RunFolder
 from dsbo_node.history import Metrics
 from dsbo_node.problems.oracle import Oracle
-from dsbo_node.run_warnings import RunWarning
+from dsbo_node.run_warnings import RunWarning, Warn
+
+if TYPE_CHECKING:  # Hooks are given a runner, which has a release policy.
+    from dsbo_node.engine.hooks.base import Hook
 
 
 class ReleasePolicy(Protocol):
@@ -26,8 +30,8 @@ class ReleasePolicy(Protocol):
         """This part releases the statistics of the set-up."""
 
     @property
-    def budget_hook(self) -> BudgetHook | None:
-        """This part limits the run to what the sites may release. It is None without a limit."""
+    def repeats_last_evaluation(self) -> bool:
+        """This says whether an evaluation that turns out to end the run is made again as such."""
 
     @property
     def allows_guard(self) -> bool:
@@ -36,6 +40,17 @@ class ReleasePolicy(Protocol):
     @property
     def shares_exact_scores(self) -> bool:
         """This says whether exact scores may be pooled, and written to shared files."""
+
+    def require_resumable(
+        self, saved: Snapshot | None, site: str, last_round: int, transport: Transport
+    ) -> None:
+        """Refuse a start if the site has lost the record of what it has released.
+
+        `last_round` is the last round that the run remembers the site computing in, or 0.
+        """
+
+    def build_hooks(self, folder: RunFolder, warn: Warn) -> "list[Hook]":
+        """Return the hooks that keep a run within what its sites may release, for one start."""
 
     def wrap_transport(self, transport: Transport) -> Transport:
         """Return the transport through which the engine must send everything."""

@@ -12,13 +12,13 @@ from pathlib import Path
 from dsbo_node.config.run import Run
 from dsbo_node.data.shards import Shards
 from dsbo_node.engine.comm.transport import Transport, barrier
-from dsbo_node.engine.evaluation.stopping import StopTracker
+from dsbo_node.engine.hooks.early_stopping import StopTracker
+from dsbo_node.engine.membership.view_history import ViewHistory
 from dsbo_node.engine.saving.checkpoints import Checkpoints
 from dsbo_node.engine.saving.commit_record import CommitRecord
 from dsbo_node.engine.saving.inputs import Inputs
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.state import Snapshot, StateRegistry
 from dsbo_node.engine.start.setup import Setup
-from dsbo_node.engine.views.attendance import Attendance
 from dsbo_node.plan import Plan
 from dsbo_node.run_warnings import Warn
 from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory, digest_views
@@ -96,16 +96,16 @@ class Archive:
                 continue
             self._newest = saved
             self._newest_round = done
-            attendance = Attendance.of(saved, plan.first_roster)
-            stamps[done] = _compute_stamp(saved, attendance)
-            if done and (plan.is_elastic or plan.former_rosters or attendance.views):
+            history = ViewHistory.from_snapshot(saved, plan.first_roster)
+            stamps[done] = _compute_stamp(saved, history)
+            if done and (plan.is_elastic or plan.former_rosters or history.views):
                 lineages[done] = CheckpointLineage(
-                    term=attendance.term,
-                    members=tuple(attendance.members),
-                    cut=attendance.edges_cut,
-                    attempt=attendance.attempt,
+                    term=history.term,
+                    members=tuple(history.members),
+                    cut=history.cut_edges,
+                    attempt=history.attempt,
                     is_last=is_last(saved, plan.run),
-                    view_digests=digest_views(attendance.views),
+                    view_digests=digest_views(history.views),
                 )
         return stamps, lineages
 
@@ -148,13 +148,15 @@ class Archive:
             return self._newest
         return self._checkpoints.load(done)
 
-    def open_last_before(self, attendance: Attendance) -> Snapshot | None:
+    def open_last_before(self, history: ViewHistory) -> Snapshot | None:
         """Return the checkpoint at which this absent node left, if it still has that one."""
-        done = attendance.last_round_of(self._name)
-        if self._name in attendance.members or not done or done not in self._checkpoints.rounds():
+        done = history.last_round_of(self._name)
+        if self._name in history.members or not done or done not in self._checkpoints.rounds():
             return None
         saved = self._checkpoints.try_load(done, self._warn)
-        if saved and attendance.follows(Attendance.of(saved, self._plan.first_roster), done):
+        if saved and history.continues(
+            ViewHistory.from_snapshot(saved, self._plan.first_roster), done
+        ):
             return saved
         return None
 
@@ -188,10 +190,12 @@ class Archive:
         """
         self._checkpoints.save(0, Snapshot())
 
-    def write(self, done: int, snapshot: Snapshot) -> None:
-        """Write a checkpoint, with the checksums that `require_same_inputs` has computed."""
+    def register_state(self, registry: StateRegistry) -> None:
+        """Give checkpoints the checksums that `require_same_inputs` has computed."""
         assert self._inputs
-        snapshot.put("inputs", self._inputs)
+        registry.register_provider("inputs", lambda: self._inputs)
+
+    def write(self, done: int, snapshot: Snapshot) -> None:
         self._checkpoints.save(done, snapshot)
 
     def commit(self, done: int, horizon: int, transport: Transport) -> None:
@@ -220,7 +224,7 @@ def is_last(saved: Snapshot, run: Run) -> bool:
     return done >= run.algorithm.rounds or bool(tracker.reason_to_stop(run.stop, done))
 
 
-def _compute_stamp(saved: Snapshot, attendance: Attendance) -> int:
+def _compute_stamp(saved: Snapshot, history: ViewHistory) -> int:
     """Return a checksum of what all nodes' checkpoints of one round must have in common.
 
     It tells apart two runs, or two tries at one round, whose settings differ in what may change.
@@ -230,7 +234,7 @@ def _compute_stamp(saved: Snapshot, attendance: Attendance) -> int:
     shared = [
         saved.get("progress").horizon,
         vars(saved.get("stop")),
-        attendance.views,
-        attendance.term,
+        history.views,
+        history.term,
     ]
     return zlib.crc32(json.dumps(shared, sort_keys=True).encode())

@@ -5,7 +5,7 @@ dataclass or a `State`. Its fields are found by inspection, so none can be forgo
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, is_dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -19,10 +19,6 @@ from dsbo_node.engine.saving.tensor_files import TYPE_NAMES
 from dsbo_node.errors import InputError, SettingError
 
 MAX_DEPTH = 32
-# The parts of a checkpoint that their owners read by themselves, without the registry.
-UNREGISTERED_PARTS = frozenset(
-    {"attendance", "description", "founding", "inputs", "own", "parked", "releases"}
-)
 
 
 class Unsaveable(SettingError):
@@ -79,17 +75,42 @@ class StateRegistry:
     def __init__(self, device: str) -> None:
         self._device = device
         self._records: dict[str, Any] = {}
+        self._providers: dict[str, Callable[[], Any]] = {}
+        self.common_parts: list[str] = []
 
-    def register(self, name: str, record: Any) -> None:
+    def register(self, name: str, record: Any, *, is_common: bool = False) -> None:
+        """Save and restore a record as the part `name`.
+
+        A common record is the same at all members and holds nothing of any site's rows. When the
+        members change, they all take it from one that stayed. Other records then start afresh.
+        """
         if not _is_record(record):
             found = type(record).__name__
             raise SettingError("algorithm", f"`start` returned {found}; return a dsbo.State")
         self._records[name] = record
+        if is_common:
+            self.common_parts.append(name)
+
+    def register_provider(self, name: str, provide: Callable[[], Any]) -> None:
+        """Add a part to checkpoints which `restore` leaves to its owner to read.
+
+        That suits a part that is needed before a run has started, or only by another run. Where
+        `provide` returns None, the part is left out.
+        """
+        self._providers[name] = provide
 
     def save(self) -> Snapshot:
+        """Return a snapshot of the records."""
         snapshot = Snapshot()
         for name, record in self._records.items():
             snapshot.put(name, record)
+        return snapshot
+
+    def save_with_provided_parts(self) -> Snapshot:
+        snapshot = self.save()
+        for name, provide in self._providers.items():
+            if (value := provide()) is not None:
+                snapshot.put(name, value)
         return snapshot
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -98,7 +119,7 @@ class StateRegistry:
         A record that the snapshot lacks keeps its starting values. A part of the snapshot that
         nothing would read is an error.
         """
-        if unknown := snapshot.parts.keys() - self._records.keys() - UNREGISTERED_PARTS:
+        if unknown := snapshot.parts.keys() - self._records.keys() - self._providers.keys():
             raise UnknownState(min(unknown))
         for name, record in self._records.items():
             if name in snapshot.parts:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from dsbo_node.engine.membership.view_history import ViewHistory
 from dsbo_node.engine.saving.checkpoints import Checkpoints
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.saving.tensor_files import read_result
-from dsbo_node.engine.views.attendance import Attendance
 from dsbo_node.folders import LOCAL, RESULT, NodeFolder
 from dsbo_node.problems.problem import Named
 from dsbo_node.summaries.setup import EarlierInputs, EarlierProgress
@@ -95,5 +95,5 @@ def _read_checkpoint(done: int, saved: Snapshot, result: EarlierState | None) ->
         variables=saved.get("own"),
         is_checkpoint=True,
         untrained=result.untrained if result else {},
-        members=Attendance.of(saved, ()).members,
+        members=ViewHistory.from_snapshot(saved, ()).members,
     )

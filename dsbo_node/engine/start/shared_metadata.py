@@ -1,9 +1,9 @@
 """The members of a run's first round agree on metadata, which holds for all who come later."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.state import Snapshot, StateRegistry
 from dsbo_node.summaries.rows import RowCounts
 
 
@@ -11,8 +11,7 @@ from dsbo_node.summaries.rows import RowCounts
 class SharedMetadata:
     """This is what a run's first members have agreed on. None stands for what is still open.
 
-    Variables mean something only under it, so every checkpoint stores the fields by name, in its
-    part "founding".
+    Variables mean something only under it, so every checkpoint stores the fields by name.
 
     Attributes:
         graph: The digest of the first members' graph.
@@ -30,6 +29,8 @@ class SharedMetadata:
             mistakes. Later starts only check that those files are unchanged.
     """
 
+    PART: ClassVar[str] = "shared_metadata"
+
     graph: str = ""
     schema: dict[str, Any] | None = None
     sources: list[str] | None = None
@@ -46,7 +47,13 @@ class SharedMetadata:
     @classmethod
     def from_snapshot(cls, saved: Snapshot) -> "SharedMetadata":
         """Read it from a checkpoint, which does not store the classes of the nested records."""
-        metadata: SharedMetadata = saved.get("founding", cls())
+        metadata: SharedMetadata = saved.get(cls.PART, cls())
         if metadata.row_counts is not None:
             metadata.row_counts = RowCounts(**vars(metadata.row_counts))
         return metadata
+
+    def register_state(self, registry: StateRegistry) -> None:
+        registry.register_provider(self.PART, lambda: self)
+
+    def record_pinned_norms(self, statistics: list[list[float]] | None) -> None:
+        self.pinned_norms = statistics

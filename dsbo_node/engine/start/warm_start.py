@@ -1,6 +1,6 @@
 """With `init_from`, a new run starts at the variables of an earlier one."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import torch
@@ -11,7 +11,7 @@ from dsbo_node.config.run import Run
 from dsbo_node.data.earlier_splits import NO_RECORD, EarlierSplits
 from dsbo_node.data.rows import Agent
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.state import StateRegistry
 from dsbo_node.engine.saving.tensor_files import under
 from dsbo_node.engine.start.earlier_run import find_newest_state, read_earlier_result
 from dsbo_node.engine.start.setup import Point, Setup
@@ -27,19 +27,27 @@ from dsbo_node.summaries.setup import EarlierInputs, EarlierRunSummary
 from dsbo_node.summaries.tensors import TensorContent
 
 
-def add_own_variables(snapshot: Snapshot, setup: Setup, point: Point) -> None:
-    """Add a real node's variables to its checkpoint, under the names that a result gives them.
+def register_own_variables(
+    registry: StateRegistry, setup: Setup, get_point: Callable[[], Point]
+) -> None:
+    """Give a node's checkpoints its variables, under their names in a result.
 
-    A new run can then start from one that has lost a site for good, and so has no result.
+    A new run can then start from one that has no result, because it lost a site for good.
     """
-    if len(setup.agents) != 1:
-        return
-    own = {}
-    for prefix, layout, flat in (("x", setup.x, point.x), ("model", setup.y, point.y)):
-        for name, view in layout.views(flat[0]).items():
-            own[f"{prefix}.{name}"] = view
-    snapshot.put("description", setup.description)
-    snapshot.put("own", own)
+    holds_one_agent = len(setup.agents) == 1
+
+    def name_variables() -> Named:
+        point = get_point()
+        named = {}
+        for prefix, layout, flat in (("x", setup.x, point.x), ("model", setup.y, point.y)):
+            for name, view in layout.views(flat[0]).items():
+                named[f"{prefix}.{name}"] = view
+        return named
+
+    registry.register_provider(
+        "description", lambda: setup.description if holds_one_agent else None
+    )
+    registry.register_provider("own", lambda: name_variables() if holds_one_agent else None)
 
 
 def has_own_rows(run: Run) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from dsbo_node.doubts import leading_score
+from dsbo_node.diagnostics import leading_score
 from dsbo_node.history import Metrics
 from launcher.terminal.metric_names import find_local_model_score
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dsbo_node.doubts import UNFITTED_SPLITS, leading_score
+from dsbo_node.diagnostics import UNFITTED_SPLITS, leading_score
 from dsbo_node.folders import NodeFolder
 from dsbo_node.history import Metrics
 from dsbo_node.storage import read_json

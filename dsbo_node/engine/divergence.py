@@ -1,0 +1,46 @@
+"""These functions find where a run has diverged, and advise what to change."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import is_dataclass
+from typing import Any
+
+import torch
+
+from dsbo_node.algorithms.base import Algorithm
+from dsbo_node.data.rows import Agent
+from dsbo_node.engine.numerics import is_finite
+from dsbo_node.engine.progress import Progress
+from dsbo_node.errors import Divergence
+
+ADVICE_AT_START = "so early, the cause is usually a NaN in the data or in the problem's losses"
+
+
+def find_tensors(state: Any, searches_parts: bool) -> Iterator[torch.Tensor]:
+    """Yield the tensors of an algorithm's state, and if asked those of the dataclasses in it."""
+    for value in vars(state).values():
+        if torch.is_tensor(value):
+            yield value
+        elif searches_parts and is_dataclass(value):
+            yield from find_tensors(value, searches_parts)
+
+
+def explain_divergence(
+    algorithm: Algorithm[Any], state: Any, agents: Sequence[Agent], progress: Progress
+) -> Divergence:
+    """Return an error that names the first variable and agent with a value that is not finite."""
+    advice = advise_on_divergence(algorithm, state, progress)
+    for name, value in algorithm.variables(state).items():
+        for agent, row in zip(agents, torch.atleast_1d(value), strict=False):
+            if not is_finite(row):
+                return Divergence.of(name, progress.round, advice, agent.name)
+    return Divergence.of("a gradient", progress.round, advice)
+
+
+def advise_on_divergence(algorithm: Algorithm[Any], state: Any, progress: Progress) -> str:
+    """Return the likely fix, which depends on how early the run has diverged."""
+    if not progress.round and not progress.evaluations:
+        return ADVICE_AT_START
+    advice = f"lower {algorithm.culprit(state)}"
+    if progress.round <= 1:
+        return f"{advice}; if the steps are small already, the problem's gradients have a NaN"
+    return advice

@@ -1,0 +1,57 @@
+"""These functions write a run's variables, and the rows that its problem finds suspect."""
+
+from collections.abc import Sequence
+
+from dsbo_node.engine.evaluation.suspects import find_suspects
+from dsbo_node.engine.hooks.base import SelectedModel
+from dsbo_node.engine.outputs.suspect_tables import format_suspect_tables
+from dsbo_node.engine.saving.tensor_files import write_tensors
+from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.folders import LOCAL, RESULT, RunFolder
+from dsbo_node.history import LAST_FIT_LOSS
+from dsbo_node.migrations.result import RESULT_FORMAT
+from dsbo_node.problems.problem import Named, defines
+from dsbo_node.storage import write_atomically
+
+
+def write_result_files(
+    setup: Setup, model: SelectedModel, done: int, folder: RunFolder, shared: Sequence[RunFolder]
+) -> None:
+    """Write the shared variables into the `shared` folders, and the rest into each site's own.
+
+    The model may be from a round before `done`.
+    """
+    header = {**setup.description, "round": done}
+    if model.metrics["round"] != done:
+        header["best_round"] = model.metrics["round"]
+    for each in shared:
+        variables = _export_variables(setup, model.point, held=0, is_local=False)
+        write_tensors(each.path / RESULT, variables, header, RESULT_FORMAT)
+    if setup.x.has_local or setup.y.has_local:
+        for held, agent in enumerate(setup.agents):
+            variables = _export_variables(setup, model.point, held, is_local=True)
+            write_tensors(folder.node(agent.name).private / LOCAL, variables, {}, RESULT_FORMAT)
+    if defines(setup.problem, "suspicion"):
+        _write_suspects(setup, model, folder)
+
+
+def _export_variables(setup: Setup, point: Point, held: int, is_local: bool) -> Named:
+    """Return one agent's shared or local variables, under their names in a result."""
+    named = {}
+    for prefix, layout, flat in (("x", setup.x, point.x), ("model", setup.y, point.y)):
+        for name, value in layout.export(flat[held], is_local).items():
+            named[f"{prefix}.{name}"] = value
+    if is_local:
+        # A variable with an entry for each row is padded up to the largest agent's rows.
+        for name in setup.x.per_row:
+            named[f"x.{name}"] = named[f"x.{name}"][: setup.train.counts[held]]
+    return named
+
+
+def _write_suspects(setup: Setup, model: SelectedModel, folder: RunFolder) -> None:
+    loss = max(model.metrics.get(name, 0) for name in ("val_loss", LAST_FIT_LOSS, "holdout_loss"))
+    for held, suspects in enumerate(find_suspects(setup, model.point, loss)):
+        private = folder.node(setup.agents[held].name).private
+        for name, text in format_suspect_tables(setup, held, suspects).items():
+            # The byte order mark makes Excel read the file as UTF-8.
+            write_atomically(private / name, text.encode("utf-8-sig"))

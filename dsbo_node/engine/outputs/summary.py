@@ -1,0 +1,63 @@
+"""These functions say in summary.json which model a run has left, and whether to believe it."""
+
+from typing import Any
+
+from dsbo_node.diagnostics import diagnose_overfitting, diagnose_stall
+from dsbo_node.engine.hooks.base import TrainingResult
+from dsbo_node.engine.membership.view_history import ViewHistory
+from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.trainer import Trainer
+from dsbo_node.problems.supervised import Supervised
+from dsbo_node.run_warnings import RunWarning, WarningKind
+
+
+def describe_model(setup: Setup, mean: Point) -> dict[str, Any]:
+    """Return the summary's entries about the model itself."""
+    entries: dict[str, Any] = {}
+    classes = setup.description["classes"]
+    if classes and len(classes) == 2:
+        entries["positive_class"] = classes[1]
+    if isinstance(setup.problem, Supervised):
+        entries |= setup.problem.findings(setup.x.views(mean.x[0]))
+    return entries
+
+
+def diagnose_model(
+    trainer: Trainer, history: ViewHistory, result: TrainingResult
+) -> list[RunWarning]:
+    """Return the reasons not to believe the model of a finished run."""
+    runner = trainer.runner
+    problem, release = runner.setup.problem, runner.active_view.release
+    empty_rounds = history.count_empty_rounds(runner.done)
+    if empty_rounds == runner.done:
+        message = "every device was away in every round, so nothing was learnt"
+        return [RunWarning(WarningKind.ALWAYS_AWAY, message)]
+
+    warnings = []
+    if empty_rounds:
+        message = (
+            f"nothing was learnt in {empty_rounds:,} of {runner.done:,} rounds, in which all "
+            "devices were away, or all that have validation rows"
+        )
+        warnings.append(RunWarning(WarningKind.EMPTY_ROUNDS, message))
+    could_weigh_classes = isinstance(problem, Supervised) and not problem.task.weights
+    if trivial := release.explain_trivial_scores(result.metrics, could_weigh_classes):
+        warnings.append(RunWarning(WarningKind.NO_BETTER_THAN_TRIVIAL, trivial))
+    # After the last fit, the validation rows are training rows, and their loss tells nothing.
+    if not runner.fits_validation_rows and (warning := _diagnose_fit(trainer, result)):
+        warnings.append(warning)
+    lines = result.metrics_by_round
+    can_see_fall = 0 in lines and release.shares_exact_scores  # Noise may hide a fall.
+    if can_see_fall and (stalled := diagnose_stall(lines[0], lines[max(lines)])):
+        warnings.append(RunWarning(WarningKind.STALLED, stalled))
+    return warnings
+
+
+def _diagnose_fit(trainer: Trainer, result: TrainingResult) -> RunWarning | None:
+    """Warn of overfitted validation rows, or else of the first thing that a hook has noticed."""
+    if overfitted := diagnose_overfitting(result.metrics):
+        return RunWarning(WarningKind.OVERFITTED_VALIDATION, overfitted)
+    for hook in trainer.hooks:
+        if warning := hook.diagnose(trainer.runner, result):
+            return warning
+    return None

@@ -1,1 +1,0 @@
-"""Who the members are, and how the state passes to others."""

@@ -1,0 +1,70 @@
+"""This module trains a site on its own rows only, to learn what joining the others was worth."""
+
+from dataclasses import replace
+
+import torch
+
+from dsbo_node.data.small_numbers import NO_MINIMUM
+from dsbo_node.engine.hooks.catalog import build_training_hooks
+from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.outputs.score_files import compute_own_scores
+from dsbo_node.engine.release.exact import ExactReleasePolicy
+from dsbo_node.engine.saving.checkpoints import Checkpoints
+from dsbo_node.engine.start.setup import Setup, measure_splits
+from dsbo_node.engine.start.setup_builder import SetupBuilder
+from dsbo_node.engine.start.shared_metadata import SharedMetadata
+from dsbo_node.engine.trainer import Trainer
+from dsbo_node.errors import InputError
+from dsbo_node.folders import RESULT, RunFolder
+from dsbo_node.graph.timetable import View
+from dsbo_node.plan import Plan
+from dsbo_node.summaries.scores import Scores
+from launcher.sim.dry_run import start_runner
+from launcher.sim.transport import SimTransport
+from launcher.terminal.console import ignore
+
+
+def train_single_site(plan: Plan, folder: RunFolder, name: str) -> Scores:
+    """Train one site of a finished run alone, and score it on the rows of its scores.json.
+
+    Nothing leaves the site, so no noise is added even if the run was private.
+    """
+    plan = plan.with_settings(privacy=None, compression="none")
+    release = ExactReleasePolicy()
+    held = range(plan.index(name), plan.index(name) + 1)
+    single_plan = replace(plan, graph=plan.graph.among(View((name,))))
+    with process_settings(plan.run), torch.no_grad():
+        builder = SetupBuilder(plan, held, release.setup, ignore, is_real_node=False)
+        transport = SimTransport(single_plan.graph, plan.run.seed)
+        setup = builder.build(transport, _read_metadata(plan, folder, name), [name])
+        trainable = setup if setup.rows.val else _freeze_x(setup)
+        runner = start_runner(single_plan, trainable, release, ignore)
+        trainer = Trainer(runner, build_training_hooks(runner))
+        trainer.run_rounds()
+        (scores,) = compute_own_scores(setup, trainer.select_model())
+    return scores
+
+
+def _read_metadata(plan: Plan, folder: RunFolder, name: str) -> SharedMetadata:
+    """Return what decided the run's splits and preprocessing. The site counts its rows anew."""
+    private = folder.simulator if folder.is_simulated else folder.node(name).private
+    checkpoints = Checkpoints.of_run(private, plan, [folder.furthest().path / RESULT])
+    newest_round = max(checkpoints.rounds(), default=0)
+    if not newest_round:
+        raise InputError(f"{private} has no checkpoint, which says how the rows were split")
+    agreed = SharedMetadata.from_snapshot(checkpoints.load(newest_round))
+    return replace(agreed, row_counts=None, shapes=None, pinned_norms=None, private_scales=None)
+
+
+def _freeze_x(setup: Setup) -> Setup:
+    """Return a set-up without tuning, for a site that relied on the others' validation rows.
+
+    An algorithm needs such rows even so, and the training rows stand in for them.
+    """
+    run = setup.run.model_copy(update={"algorithm": setup.run.algorithm.with_x_frozen()})
+    rows, extremes = measure_splits(
+        setup.train, setup.train, setup.test, setup.holdout, setup.masses, NO_MINIMUM
+    )
+    (origin,) = setup.origins
+    origin = replace(origin, row_counts=replace(origin.row_counts, val=rows.val))
+    return replace(setup, run=run, val=setup.train, rows=rows, extremes=extremes, origins=[origin])
