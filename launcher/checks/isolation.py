@@ -26,7 +26,6 @@ from dsbo_node.engine.trainer import Trainer
 from dsbo_node.errors import RunError, SettingError, UserCodeError, some
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
-from launcher import formatting
 from launcher.checks.replay import (
     Differs,
     Handler,
@@ -38,6 +37,7 @@ from launcher.checks.replay import (
 )
 from launcher.sim.dry_run import run_without_evaluating, set_up_all_agents, start_runner
 from launcher.terminal.console import ignore
+from launcher.terminal.formatting import format_count
 
 # Small problems get more rounds, for what an algorithm does only now and then.
 FEWEST_ROUNDS, MOST_ROUNDS, VALUES_IN_ALL_ROUNDS = 5, 120, 2_000_000
@@ -72,7 +72,7 @@ def check_isolation(plan: Plan, setup: Setup, release: ReleasePolicy) -> str:
             "agents by self.mixer.send or self.mixer.agree",
             public=True,
         ) from None
-    return f"in {formatting.counted(done, 'round')}, agents met only through the mixer"
+    return f"in {format_count(done, 'round')}, agents met only through the mixer"
 
 
 def _run_shadowed(

@@ -19,7 +19,6 @@ from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.privacy.policy import PrivateReleasePolicy
 from dsbo_node.summaries.disclosure import ReleaseKind
 from dsbo_node.trusted_code import remember_code
-from launcher import formatting
 from launcher.checks.hypergradient import check_hypergradient
 from launcher.checks.isolation import check_isolation
 from launcher.checks.resuming import check_resuming
@@ -27,6 +26,12 @@ from launcher.sim.availability import DeviceAvailability
 from launcher.sim.dry_run import run_without_evaluating, set_up_all_agents, start_runner
 from launcher.sim.exact_solver import is_quick_to_solve
 from launcher.terminal.console import Console
+from launcher.terminal.formatting import format_bytes, format_count
+from launcher.terminal.run_descriptions import (
+    describe_class_counts,
+    describe_plan,
+    describe_step_sizes,
+)
 
 LISTED_NODES, LISTED_PHASES = 16, 4
 BARELY_MIXES = 0.99
@@ -52,7 +57,7 @@ def check_run(plan: Plan) -> None:
             trial.append(("gradient", "not checked; for that, try fewer rows or a smaller model"))
     except SettingError as error:
         raise explained(error, plan.source) from None
-    print(f"{plan.source} is valid: {formatting.title(plan)}")
+    print(f"{plan.source} is valid: {describe_plan(plan)}")
     for label, text in [*_graph_rows(plan.graph), _mixing_row(plan, rho), *trial]:
         print(f"  {label:<10} {text}")
     if setup.refusal:
@@ -83,20 +88,20 @@ def _try_rounds(
     sent = transport.meter.state.sent
     total, busiest = sent.sum() // rounds, np.bincount(transport.meter.arcs.source, sent, 1).max()
     traffic = (
-        f"{formatting.size(total)} per round ({total:,} bytes), "
-        f"{formatting.size(busiest / rounds)} from the busiest node, "
-        f"{formatting.size(total * plan.run.algorithm.rounds)} in all"
+        f"{format_bytes(total)} per round ({total:,} bytes), "
+        f"{format_bytes(busiest / rounds)} from the busiest node, "
+        f"{format_bytes(total * plan.run.algorithm.rounds)} in all"
     )
     rows = [
         *_problem_rows(setup, release),
-        ("steps", formatting.steps(steps)),
+        ("steps", describe_step_sizes(steps)),
         ("traffic", traffic),
     ]
     return steps, runner.algorithm.context.spectrum.rho, rows
 
 
 def _graph_rows(graph: Graph) -> list[tuple[str, str]]:
-    summary = f"{formatting.counted(len(graph.edges), 'edge')}, degree {_span(graph.degrees)}"
+    summary = f"{format_count(len(graph.edges), 'edge')}, degree {_span(graph.degrees)}"
     schedule = graph.schedule
     if not schedule.is_static_undirected:
         sending = [np.bincount(phase.senders, minlength=len(graph)) for phase in schedule.phases]
@@ -115,7 +120,7 @@ def _graph_rows(graph: Graph) -> list[tuple[str, str]]:
 def _mixing_row(plan: Plan, rho: float) -> tuple[str, str]:
     steps = plan.run.algorithm.consensus_steps
     mixes = math.ceil(math.log(0.1) / math.log(rho) - 1e-6) if 0 < rho < 1 else 1
-    pace = f"a difference shrinks tenfold in {formatting.counted(mixes * steps, 'exchange')}"
+    pace = f"a difference shrinks tenfold in {format_count(mixes * steps, 'exchange')}"
     return "mixing", f"ρ = {rho:.6g}{f' for {steps} exchanges' * (steps > 1)}; {pace}"
 
 
@@ -134,7 +139,7 @@ def _problem_rows(setup: Setup, release: ReleasePolicy) -> list[tuple[str, str]]
         clipping = f"rows' gradients are clipped to about {release.setup.scales.clipping_bound:.2g}"
         rows.append(("privacy", f"{clipping}; the noise multiplier is at most {noise:.3g}"))
     if classes := setup.description["classes"]:
-        rows.append(("classes", formatting.classes(setup.classes) or some(classes, 12)))
+        rows.append(("classes", describe_class_counts(setup.classes) or some(classes, 12)))
     if features := setup.description["features"]:
         rows.append(("features", some(features, 12) + ", sparse" * setup.train.is_sparse))
     for level, layout in (("x", setup.x), ("y", setup.y)):
@@ -142,7 +147,7 @@ def _problem_rows(setup: Setup, release: ReleasePolicy) -> list[tuple[str, str]]
             f"{entry.name} {list(entry.shape)}{' (local)' if entry.local else ''}"
             for entry in layout.entries
         )
-        rows.append((level, f"{formatting.counted(layout.size, 'value')}: {names}"))
+        rows.append((level, f"{format_count(layout.size, 'value')}: {names}"))
     return rows
 
 
