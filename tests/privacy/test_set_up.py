@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from dsbo import InputError, RunError, State
 from dsbo_node.engine.saving.state import Snapshot
@@ -161,6 +162,13 @@ def test_other_sites_cannot_move_rows_between_the_splits():
     start(agreed := SharedMetadata())
     with pytest.raises(InputError, match="or the splits that they lie in, have changed"):
         start(replace(agreed, some_are_trusted=False))
+
+
+def test_other_sites_cannot_make_a_column_depend_on_its_number_of_filled_cells():
+    plan = Plan.read(private_sites([table(0), table(1)]))
+    usual = starter(plan)(SharedMetadata())
+    misled = starter(plan)(SharedMetadata(min_rows=5000))
+    assert torch.equal(misled.train.tensors[0], usual.train.tensors[0])
 
 
 def test_delta_falls_with_the_number_of_rows(run):

@@ -58,6 +58,10 @@ class DataPipeline:
         If a site is then refused for its size, nothing but a flag has been sent.
         """
         rule = self.small_number_rule
+        if metadata.min_rows:
+            # This may be another site's word. Under a higher minimum than the policy's, one row
+            # could decide whether a whole column is used.
+            metadata.min_rows = min(metadata.min_rows, self._release.min_rows)
         min_rows = metadata.min_rows or rule.min_rows
         sizes = self.source.split(merge, metadata, first_members, min_rows, earlier)
         rule.check(sizes)
