@@ -114,7 +114,7 @@ def check(
     if name or not any(node.host for node in plan.run.topology.nodes.values()):
         require_tls(plan)
     if name:
-        from launcher.commands.check_site import check_site
+        from launcher.commands.check_site_readiness import check_site
 
         check_site(plan, name, trust_code)
     else:

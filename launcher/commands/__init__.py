@@ -1,6 +1,5 @@
-"""The work behind the subcommands of `dsbo`, in one module for each.
+"""The work behind the subcommands of `dsbo`, which `launcher.cli` calls.
 
-Each module is named after its subcommand, and begins with the function that `launcher.cli` calls.
-The subcommands `run`, `node`, `compare`, `report` and `deploy` are large enough to have packages of
-their own: `runner`, `compare`, `report` and `deploy`.
+A module's name begins with its subcommand, so start with the one that is named just like that.
+`compare`, `report` and `deploy` have packages of their own, and `run` and `node` are in `runner`.
 """

@@ -1,6 +1,6 @@
-"""`dsbo check`."""
+"""`dsbo check` sets a run up in this process, tries a few rounds, and describes what it finds."""
 
-import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,145 +12,115 @@ from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.trainer import Trainer
-from dsbo_node.errors import SettingError, explained, some
-from dsbo_node.graph.graph import Graph
+from dsbo_node.errors import SettingError, explained
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
-from dsbo_node.privacy.policy import PrivateReleasePolicy
-from dsbo_node.summaries.disclosure import ReleaseKind
 from dsbo_node.trusted_code import remember_code
-from launcher.checks.hypergradient import check_hypergradient
-from launcher.checks.isolation import check_isolation
-from launcher.checks.resuming import check_resuming
+from launcher.checks.agent_isolation.check import check_isolation
+from launcher.checks.hypergradient_accuracy import check_hypergradient
+from launcher.checks.resume_equivalence import check_resuming
+from launcher.commands.check_output_text import (
+    LabelledLine,
+    describe_graph,
+    describe_mixing,
+    describe_problem,
+    describe_traffic,
+)
 from launcher.sim.availability import DeviceAvailability
 from launcher.sim.dry_run import run_without_evaluating, set_up_all_agents, start_runner
 from launcher.sim.exact_solver import is_quick_to_solve
 from launcher.terminal.console import Console
-from launcher.terminal.formatting import format_bytes, format_count
-from launcher.terminal.run_descriptions import (
-    describe_class_counts,
-    describe_plan,
-    describe_step_sizes,
-)
+from launcher.terminal.run_descriptions import describe_plan, describe_step_sizes
 
-LISTED_NODES, LISTED_PHASES = 16, 4
-BARELY_MIXES = 0.99
+MAX_RHO_WITHOUT_WARNING = 0.99
+
+
+@dataclass(frozen=True)
+class _TrialMeasurements:
+    """What the trial rounds have shown.
+
+    Attributes:
+        rho: The factor by which one mix shrinks a difference between the agents.
+        bytes_per_round: The mean traffic of all nodes together.
+        busiest_bytes_per_round: The mean traffic from the node that sends most.
+    """
+
+    step_sizes: dict[str, float]
+    rho: float
+    bytes_per_round: int
+    busiest_bytes_per_round: float
 
 
 def check_run(plan: Plan) -> None:
+    """Print what the run would be like. A mistake in its files or settings raises an error."""
     console = Console()
     remember_code(plan.run)
     try:
-        DeviceAvailability(plan)  # reads any traces
+        DeviceAvailability(plan)  # This reads any availability traces, and refuses bad ones.
         with process_settings(plan.run):
             release = choose_release_policy(plan, ledger_path=None)
             setup = set_up_all_agents(plan, release, console.warn)
-            steps, rho, trial = _try_rounds(plan, setup, release, console)
+            trial = _try_rounds(plan, setup, release, console)
+            lines = _describe_run(plan, setup, release, trial)
             if isinstance(plan.run.algorithm, OwnAlgorithmSettings):
-                trial.append(("resuming", check_resuming(plan, setup, release, console.warn)))
-                trial.append(("isolation", check_isolation(plan, setup, release)))
+                lines.append(("resuming", check_resuming(plan, setup, release, console.warn)))
+                lines.append(("isolation", check_isolation(plan, setup, release)))
         if is_quick_to_solve(setup):
-            trial.append(
-                ("gradient", check_hypergradient(plan, steps.get("alpha", SMALLEST_ALPHA), console))
-            )
+            alpha = trial.step_sizes.get("alpha", SMALLEST_ALPHA)
+            lines.append(("gradient", check_hypergradient(plan, alpha, console)))
         else:
-            trial.append(("gradient", "not checked; for that, try fewer rows or a smaller model"))
+            lines.append(("gradient", "not checked; for that, try fewer rows or a smaller model"))
     except SettingError as error:
         raise explained(error, plan.source) from None
+
     print(f"{plan.source} is valid: {describe_plan(plan)}")
-    for label, text in [*_graph_rows(plan.graph), _mixing_row(plan, rho), *trial]:
+    for label, text in lines:
         print(f"  {label:<10} {text}")
     if setup.refusal:
         console.warn(f"real nodes would refuse this run: {setup.refusal}")
-    if rho > BARELY_MIXES:
+    if trial.rho > MAX_RHO_WITHOUT_WARNING:
         console.warn(
-            f"this graph barely mixes (ρ = {rho:.6g}); add edges, use an exponential or "
+            f"this graph barely mixes (ρ = {trial.rho:.6g}); add edges, use an exponential or "
             "random-regular graph, or raise algorithm.consensus_steps"
         )
 
 
+@torch.no_grad()
 def _try_rounds(
     plan: Plan, setup: Setup, release: ReleasePolicy, console: Console
-) -> tuple[dict[str, float], float, list[tuple[str, str]]]:
-    """One for each phase of the graph. Gives the steps, ρ of a mix, and rows to print."""
+) -> _TrialMeasurements:
+    """Evaluate the starting point, and run one round for each phase of the graph."""
     method = find_algorithm(plan.run.algorithm)
-    rounds = min(len(plan.graph.schedule.phases), plan.run.algorithm.rounds)
     if plan.is_elastic:
         method.require_change_of_view()
-    with torch.no_grad():
-        runner = start_runner(plan, setup, release, console.warn, method=method)
-        trainer = Trainer(runner)
-        runner.evaluate()
-        steps = runner.step_sizes
-        transport = runner.transport
-        transport.meter.forget_costs()
-        run_without_evaluating(trainer, last_round=rounds)
-    sent = transport.meter.state.sent
-    total, busiest = sent.sum() // rounds, np.bincount(transport.meter.arcs.source, sent, 1).max()
-    traffic = (
-        f"{format_bytes(total)} per round ({total:,} bytes), "
-        f"{format_bytes(busiest / rounds)} from the busiest node, "
-        f"{format_bytes(total * plan.run.algorithm.rounds)} in all"
+    runner = start_runner(plan, setup, release, console.warn, method=method)
+    trainer = Trainer(runner)
+    runner.evaluate()
+    step_sizes = runner.step_sizes
+    meter = runner.transport.meter
+    meter.forget_costs()  # Only the rounds' own traffic is to be counted.
+    rounds = min(len(plan.graph.schedule.phases), plan.run.algorithm.rounds)
+    run_without_evaluating(trainer, last_round=rounds)
+    bytes_by_node = np.bincount(meter.arcs.source, weights=meter.state.sent, minlength=1)
+    return _TrialMeasurements(
+        step_sizes=step_sizes,
+        rho=runner.algorithm.context.spectrum.rho,
+        bytes_per_round=int(meter.state.sent.sum() // rounds),
+        busiest_bytes_per_round=bytes_by_node.max() / rounds,
     )
-    rows = [
-        *_problem_rows(setup, release),
-        ("steps", describe_step_sizes(steps)),
+
+
+def _describe_run(
+    plan: Plan, setup: Setup, release: ReleasePolicy, trial: _TrialMeasurements
+) -> list[LabelledLine]:
+    algorithm = plan.run.algorithm
+    traffic = describe_traffic(
+        trial.bytes_per_round, trial.busiest_bytes_per_round, rounds=algorithm.rounds
+    )
+    return [
+        *describe_graph(plan.graph),
+        ("mixing", describe_mixing(trial.rho, algorithm.consensus_steps)),
+        *describe_problem(setup, release),
+        ("steps", describe_step_sizes(trial.step_sizes)),
         ("traffic", traffic),
     ]
-    return steps, runner.algorithm.context.spectrum.rho, rows
-
-
-def _graph_rows(graph: Graph) -> list[tuple[str, str]]:
-    summary = f"{format_count(len(graph.edges), 'edge')}, degree {_span(graph.degrees)}"
-    schedule = graph.schedule
-    if not schedule.is_static_undirected:
-        sending = [np.bincount(phase.senders, minlength=len(graph)) for phase in schedule.phases]
-        weights = "doubly stochastic" if graph.is_balanced else "push-pull"
-        summary += f"; a node sends to {_span(np.array(sending))} at a time, with {weights} weights"
-    rows = [("graph", summary)]
-    if 1 < len(graph) <= LISTED_NODES and len(schedule.phases) <= LISTED_PHASES:
-        arrow = " →" if schedule.is_directed else ":"
-        for agent, name in enumerate(graph.names):
-            targets = (phase.receivers[phase.senders == agent] for phase in schedule.phases)
-            turns = (some(graph.names[peer] for peer in peers) or "nobody" for peers in targets)
-            rows.append(("", f"{name}{arrow} {'; then '.join(turns)}"))
-    return rows
-
-
-def _mixing_row(plan: Plan, rho: float) -> tuple[str, str]:
-    steps = plan.run.algorithm.consensus_steps
-    mixes = math.ceil(math.log(0.1) / math.log(rho) - 1e-6) if 0 < rho < 1 else 1
-    pace = f"a difference shrinks tenfold in {format_count(mixes * steps, 'exchange')}"
-    return "mixing", f"ρ = {rho:.6g}{f' for {steps} exchanges' * (steps > 1)}; {pace}"
-
-
-def _problem_rows(setup: Setup, release: ReleasePolicy) -> list[tuple[str, str]]:
-    splits = {"training": setup.train, "validation": setup.val, "test": setup.test}
-    splits |= {"held out": setup.holdout} if setup.rows.holdout else {}
-    rows = [
-        (
-            "rows",
-            ", ".join(f"{_span(s.counts)} {name}" for name, s in splits.items()) + " per agent",
-        )
-    ]
-    if isinstance(release, PrivateReleasePolicy):
-        steps = [budget.schedule["train"][ReleaseKind.STEP] for budget in release.budgets.values()]
-        noise = max(step.noise for step in steps)
-        clipping = f"rows' gradients are clipped to about {release.setup.scales.clipping_bound:.2g}"
-        rows.append(("privacy", f"{clipping}; the noise multiplier is at most {noise:.3g}"))
-    if classes := setup.description["classes"]:
-        rows.append(("classes", describe_class_counts(setup.classes) or some(classes, 12)))
-    if features := setup.description["features"]:
-        rows.append(("features", some(features, 12) + ", sparse" * setup.train.is_sparse))
-    for level, layout in (("x", setup.x), ("y", setup.y)):
-        names = some(
-            f"{entry.name} {list(entry.shape)}{' (local)' if entry.local else ''}"
-            for entry in layout.entries
-        )
-        rows.append((level, f"{format_count(layout.size, 'value')}: {names}"))
-    return rows
-
-
-def _span(counts: np.ndarray) -> str:
-    low, high = counts.min(), counts.max()
-    return f"{low:,}" if low == high else f"{low:,} to {high:,}"

@@ -7,7 +7,7 @@ from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.errors import Divergence, DsboError, InputError, explained
 from dsbo_node.folders import RunFolder
 from dsbo_node.storage import PRIVATE, read_json, write_atomically, write_json
-from launcher.checks.isolation import require_isolated
+from launcher.checks.agent_isolation.check import require_isolated
 from launcher.compare.cost_limit import fit_rounds_to_limit
 from launcher.compare.trial import Trial, TrialOutcome, TrialStatus
 from launcher.results.summary_file import read_summary_file

@@ -7,7 +7,7 @@ import dsbo
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.exact import ExactReleasePolicy
 from dsbo_node.plan import Plan
-from launcher.checks.isolation import check_isolation
+from launcher.checks.agent_isolation.check import check_isolation
 from launcher.commands.check import check_run
 from launcher.sim.dry_run import set_up_all_agents
 from tests.support.builders import PROBLEMS, ROOT, network, small

@@ -10,7 +10,7 @@ from dsbo_node.plan import Plan
 from dsbo_node.privacy.transport import PrivateTransport
 from dsbo_node.summaries.catalog import describe_disclosures, find_disclosures
 from dsbo_node.summaries.disclosure import Topic
-from launcher.commands.check_site import check_site
+from launcher.commands.check_site_readiness import check_site
 from tests.privacy.support import exact_scores, own, private, private_sites, statement, table
 from tests.support.builders import ROOT, needs_mnist, write
 from tests.support.outputs import schema_of, summary_of

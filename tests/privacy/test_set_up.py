@@ -14,7 +14,7 @@ from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
-from launcher.commands.check_site import check_site
+from launcher.commands.check_site_readiness import check_site
 from launcher.sim.transport import SimTransport
 from tests.privacy.support import BUDGET, own, private, private_sites, statement, table
 from tests.support.builders import sites

@@ -13,7 +13,7 @@ from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder, space_eve
 from dsbo_node.net.gen.mixing_pb2 import Frame
 from dsbo_node.plan import Plan
 from launcher.commands.check import check_run
-from launcher.commands.check_site import check_site
+from launcher.commands.check_site_readiness import check_site
 from tests.privacy.test_wire import frames, read_document
 from tests.support.builders import SITES, sites, small
 from tests.support.outputs import schema_of

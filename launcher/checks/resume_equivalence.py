@@ -1,4 +1,4 @@
-"""For `dsbo check`: whether a user's algorithm goes on from a checkpoint as it would have."""
+"""Checks that a user's algorithm gives the same result after a checkpoint as without a break."""
 
 import copy
 
@@ -14,24 +14,20 @@ from dsbo_node.plan import Plan
 from dsbo_node.run_warnings import Warn
 from launcher.sim.dry_run import run_without_evaluating, start_runner
 
-ROUNDS = 3  # before the checkpoint, and again after it
+ROUNDS = 3  # This many are run before the checkpoint, and as many again after it.
 
 
 @torch.no_grad()
 def check_resuming(plan: Plan, setup: Setup, release: ReleasePolicy, warn: Warn) -> str:
-    def start(saved: Snapshot | None) -> Trainer:
-        return Trainer(start_runner(plan, setup, release, warn), saved=saved)
-
-    def advance(trainer: Trainer) -> Point:
-        run_without_evaluating(trainer, last_round=trainer.runner.done + ROUNDS)
-        return trainer.runner.point
-
-    unbroken = start(None)
+    """Return a line on what was checked, or raise `SettingError` if a resumed run differs."""
+    unbroken = Trainer(start_runner(plan, setup, release, warn))
     stray_state = StrayState(unbroken.runner.algorithm)
-    advance(unbroken)
-    saved = unbroken.take_snapshot()
-    saved = Snapshot(copy.deepcopy(saved.parts), {k: v.clone() for k, v in saved.tensors.items()})
-    expected, found = advance(unbroken), advance(start(saved))
+    _run_rounds(unbroken)
+    checkpoint = _copy_snapshot(unbroken.take_snapshot())
+    expected = _run_rounds(unbroken)
+
+    resumed = Trainer(start_runner(plan, setup, release, warn), saved=checkpoint)
+    found = _run_rounds(resumed)
     stray_state.require_none()
     if not (torch.equal(expected.x, found.x) and torch.equal(expected.y, found.y)):
         raise SettingError(
@@ -40,3 +36,14 @@ def check_resuming(plan: Plan, setup: Setup, release: ReleasePolicy, warn: Warn)
             "and draw random numbers from self.context.random",
         )
     return "a checkpoint goes on to the same bytes"
+
+
+def _run_rounds(trainer: Trainer) -> Point:
+    run_without_evaluating(trainer, last_round=trainer.runner.done + ROUNDS)
+    return trainer.runner.point
+
+
+def _copy_snapshot(snapshot: Snapshot) -> Snapshot:
+    """Copy a snapshot, whose content later rounds would otherwise change in place."""
+    tensors = {name: tensor.clone() for name, tensor in snapshot.tensors.items()}
+    return Snapshot(copy.deepcopy(snapshot.parts), tensors)
