@@ -19,7 +19,7 @@ import dsbo
 from benchmarks.harness import SEEDS, show
 from benchmarks.real_tables import data_folder
 from dsbo_node.data.pretrained import Pretrained
-from dsbo_node.problems import adapters
+from dsbo_node.problems.models.lora import build_adapted_model, compute_scores
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 MINILM = os.environ.get("DSBO_MINILM", "sentence-transformers/all-MiniLM-L6-v2")  # or its folder
@@ -120,7 +120,7 @@ def adamw(job: NoisySites, test: tuple, rate: float, steps: int, batch: int) -> 
     torch.manual_seed(job.seed)
     reader, model = (
         Pretrained(MINILM, True, DEVICE),
-        adapters.adapted(MINILM, RANK, True, 1).to(DEVICE),
+        build_adapted_model(MINILM, RANK, True, 1).to(DEVICE),
     )
     optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], rate)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -128,7 +128,7 @@ def adamw(job: NoisySites, test: tuple, rate: float, steps: int, batch: int) -> 
     )
 
     def logits(texts: np.ndarray) -> torch.Tensor:
-        return adapters.scores_of(model, reader.inputs(list(texts)).to(DEVICE))[:, 0]
+        return compute_scores(model, reader.inputs(list(texts)).to(DEVICE))[:, 0]
 
     order = np.concatenate(
         [torch.randperm(len(job.texts)) for _ in range(steps * batch // len(job.texts) + 1)]

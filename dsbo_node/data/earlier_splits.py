@@ -1,7 +1,7 @@
-"""Keeps each row in its split from one run to the next, for `init_from`.
+"""This module keeps each row in its split from one run to the next, for `init_from`.
 
-A run's splits go by the rows' positions and its seed, so they change when a file grows. The model
-that the next run starts from would then be scored on rows that it was fitted on. So each site
+A run's splits depend on the rows' positions and its seed, so they change when a file grows. The
+model that the next run starts from would then be scored on rows that it was fitted on. So each site
 records its rows' hashes with their splits, and the next run follows that record.
 """
 
@@ -15,31 +15,40 @@ from dsbo_node.data.hashing import Hashes, absorb
 from dsbo_node.data.partition import Indices, Split
 from dsbo_node.data.small_numbers import MIN_ROWS
 
-# A record stores these numbers. Those up to `_VAL` are of rows that something was fitted on.
-_NUMBERS: dict[Split, int] = {"train": 0, "val": 1, "holdout": 2, "test": 3}
-_TRAIN, _VAL, _NONE = 0, 1, -1
+# A record stores these codes. Something was fitted on the rows whose code is at most `_VAL`.
+_SPLIT_CODES: dict[Split, int] = {"train": 0, "val": 1, "holdout": 2, "test": 3}
+_TRAIN = _SPLIT_CODES["train"]
+_VAL = _SPLIT_CODES["val"]
+_UNKNOWN = -1
 
-Numbers = NDArray[np.int8]
-# The three columns are hashes of the whole row, of its features, and of its id or else 0.
+SplitCodes = NDArray[np.int8]
+# Each row has three keys: hashes of the whole row, of its features, and of its id or else 0.
 RowKeys = Hashes
+_WHOLE_ROW, _FEATURES, _ID = range(3)
 
 
 def row_keys(features: Hashes, targets: Hashes, ids: Hashes | None = None) -> RowKeys:
-    ids = np.zeros_like(features) if ids is None else ids
+    """Combine the hashes of the rows' parts into the keys by which a later run knows the rows."""
+    if ids is None:
+        ids = np.zeros_like(features)
     return np.stack([absorb(features, targets), features, ids], axis=1)
 
 
 @dataclass(frozen=True)
 class SplitRecord:
-    """One site's rows in a run, and those that only the runs before it were fitted on."""
+    """A record says which split each of a site's rows was in.
+
+    It also keeps the rows that are gone, if an earlier run was fitted on them.
+    """
 
     keys: RowKeys
-    splits: Numbers
+    splits: SplitCodes
 
     @classmethod
     def of(cls, keys: Mapping[Split, RowKeys]) -> "SplitRecord":
-        numbers = [np.full(len(own), _NUMBERS[split], np.int8) for split, own in keys.items()]
-        return cls(np.concatenate(list(keys.values())), np.concatenate(numbers))
+        """Return the record of the rows that have these keys in each split."""
+        codes = [np.full(len(rows), _SPLIT_CODES[split], np.int8) for split, rows in keys.items()]
+        return cls(np.concatenate(list(keys.values())), np.concatenate(codes))
 
 
 NO_RECORD = SplitRecord(np.zeros((0, 3), np.uint64), np.zeros(0, np.int8))
@@ -47,7 +56,12 @@ NO_RECORD = SplitRecord(np.zeros((0, 3), np.uint64), np.zeros(0, np.int8))
 
 @dataclass(frozen=True)
 class EarlierSplits:
-    """`is_complete` says that no earlier run can have fitted a row that the record lacks."""
+    """These are a site's splits in the run that this run starts from.
+
+    Attributes:
+        record: What the earlier run recorded.
+        is_complete: Whether no earlier run can have been fitted on a row that the record lacks.
+    """
 
     record: SplitRecord
     is_complete: bool
@@ -61,56 +75,85 @@ class EarlierSplits:
         is returned as positions among its group's rows, joined in the group's order. A fitted row
         leaves a group that has only test rows.
         """
-        now = SplitRecord.of({split: keys[split] for group in groups for split in group})
-        partners = _partners(now, self.record)
-        earlier = np.append(self.record.splits, np.int8(_NONE))[partners]
-        final, positions, start = now.splits.copy(), dict[Split, Indices](), 0
+        drawn = SplitRecord.of({split: keys[split] for group in groups for split in group})
+        matches = _match_rows(drawn, self.record)
+        is_matched = matches != _UNKNOWN
+        earlier = np.full(len(matches), _UNKNOWN, np.int8)
+        earlier[is_matched] = self.record.splits[matches[is_matched]]
+
+        final = drawn.splits.copy()
+        positions: dict[Split, Indices] = {}
+        start = 0
         for group in groups:
-            span = slice(start, start := start + sum(len(keys[split]) for split in group))
-            final[span] = self._within_group(now.splits[span], earlier[span], _NUMBERS[group[0]])
-            positions |= {split: np.flatnonzero(final[span] == _NUMBERS[split]) for split in group}
-        is_gone = self.record.splits <= _VAL
-        is_gone[partners[partners >= 0]] = False
+            stop = start + sum(len(keys[split]) for split in group)
+            final[start:stop] = self._reassign_group(
+                drawn.splits[start:stop], earlier[start:stop], _SPLIT_CODES[group[0]]
+            )
+            for split in group:
+                positions[split] = np.flatnonzero(final[start:stop] == _SPLIT_CODES[split])
+            start = stop
+
+        is_fitted_and_gone = self.record.splits <= _VAL
+        is_fitted_and_gone[matches[is_matched]] = False
         return positions, SplitRecord(
-            np.concatenate([now.keys, self.record.keys[is_gone]]),
-            np.concatenate([final, self.record.splits[is_gone]]),
+            np.concatenate([drawn.keys, self.record.keys[is_fitted_and_gone]]),
+            np.concatenate([final, self.record.splits[is_fitted_and_gone]]),
         )
 
-    def _within_group(self, drawn: Numbers, earlier: Numbers, first: int) -> Numbers:
-        """`drawn` are the splits that the seed gives, and `first` is the group's first split."""
+    def _reassign_group(
+        self, drawn: SplitCodes, earlier: SplitCodes, first_split: int
+    ) -> SplitCodes:
+        """Return the split of each row of a group. `drawn` has the splits that the seed gives."""
         final = np.where(np.isin(earlier, np.unique(drawn)), earlier, drawn)
         may_be_fitted = (earlier == _TRAIN) | (earlier == _VAL)
-        if first <= _VAL and not self.is_complete:  # a test file is taken at its word
-            may_be_fitted |= earlier == _NONE
-        final[may_be_fitted & (final > _VAL)] = first if first <= _VAL else _TRAIN
-        for needed in (_VAL, _TRAIN):  # the earlier run may have had these rows elsewhere
+        group_is_fitted = first_split <= _VAL
+        # The unknown rows of a file of test rows are assumed never to have been fitted.
+        if group_is_fitted and not self.is_complete:
+            may_be_fitted |= earlier == _UNKNOWN
+        final[may_be_fitted & (final > _VAL)] = first_split if group_is_fitted else _TRAIN
+        # The earlier run may have had nearly all rows of a split that this run needs elsewhere.
+        for needed in (_VAL, _TRAIN):
             if (final == needed).sum() < min((drawn == needed).sum(), MIN_ROWS):
                 final[drawn == needed] = needed
         return final
 
 
-def _partners(now: SplitRecord, before: SplitRecord) -> Indices:
-    """For each row, its position in the earlier record, or -1.
+def _match_rows(current: SplitRecord, earlier: SplitRecord) -> Indices:
+    """Return the position of each current row in the earlier record, or `_UNKNOWN`.
 
     Equal rows are paired one to one, first within the same split. A row that was edited, as by
     mending its label, is then known by its id or by its features.
     """
-    partners, is_free = np.full(len(now.keys), _NONE), np.ones(len(before.keys), bool)
-    for ours, theirs in (
-        (absorb(now.keys[:, 0], now.splits), absorb(before.keys[:, 0], before.splits)),
-        *((now.keys[:, column], before.keys[:, column]) for column in (0, 2, 1)),
-    ):
-        left, free = np.flatnonzero((partners < 0) & (ours > 0)), np.flatnonzero(is_free)
-        _, here, there = np.intersect1d(
-            _numbered(ours[left]), _numbered(theirs[free]), return_indices=True
+    matches = np.full(len(current.keys), _UNKNOWN)
+    is_free = np.ones(len(earlier.keys), bool)
+    for current_keys, earlier_keys in zip(_list_keys(current), _list_keys(earlier), strict=True):
+        unmatched = np.flatnonzero((matches == _UNKNOWN) & (current_keys > 0))
+        free = np.flatnonzero(is_free)
+        _, in_unmatched, in_free = np.intersect1d(
+            _make_distinct(current_keys[unmatched]),
+            _make_distinct(earlier_keys[free]),
+            return_indices=True,
         )
-        partners[left[here]], is_free[free[there]] = free[there], False
-    return partners
+        matches[unmatched[in_unmatched]] = free[in_free]
+        is_free[free[in_free]] = False
+    return matches
 
 
-def _numbered(hashes: Hashes) -> Hashes:
+def _list_keys(record: SplitRecord) -> list[Hashes]:
+    """Return the keys by which rows are matched, with the strictest first."""
+    whole_rows = record.keys[:, _WHOLE_ROW]
+    return [
+        absorb(whole_rows, record.splits),
+        whole_rows,
+        record.keys[:, _ID],
+        record.keys[:, _FEATURES],
+    ]
+
+
+def _make_distinct(hashes: Hashes) -> Hashes:
     """Make equal hashes differ, by mixing in how many equal ones came before."""
     order = np.argsort(hashes, kind="stable")
-    rising, repeats = hashes[order], np.empty(len(hashes), np.int64)
-    repeats[order] = np.arange(len(hashes)) - np.searchsorted(rising, rising)
+    ascending = hashes[order]
+    repeats = np.empty(len(hashes), np.int64)
+    repeats[order] = np.arange(len(hashes)) - np.searchsorted(ascending, ascending)
     return absorb(absorb(hashes, 0), repeats)

@@ -1,4 +1,8 @@
-"""Random numbers as a function of counters, so that no generator has state to save or share."""
+"""This is a counter-based random number generator.
+
+Each number is a hash of the run's seed, of its purpose, and of counters such as the agent and the
+round. So there is no state to save in a checkpoint or to share between nodes.
+"""
 
 from enum import IntEnum
 
@@ -9,7 +13,10 @@ Hashes = NDArray[np.uint64]
 
 
 class Purpose(IntEnum):
-    """Keeps the uses of one seed apart. Changing a number changes every run's result."""
+    """Each use of the run's seed has its own stream of random numbers.
+
+    Changing one of these values changes every run's result.
+    """
 
     TRAIN = 1
     VAL = 2
@@ -37,6 +44,7 @@ def absorb(state: Hashes, counter: int | NDArray[np.integer]) -> Hashes:
 
 
 def hashed(seed: int, purpose: Purpose, *counters: int | NDArray[np.integer]) -> Hashes:
+    """Return 64 random bits for each combination of the counters, which broadcast."""
     state = np.ones(1, dtype=np.uint64)
     for counter in (seed, purpose, *counters):
         state = absorb(state, counter)
@@ -44,5 +52,5 @@ def hashed(seed: int, purpose: Purpose, *counters: int | NDArray[np.integer]) ->
 
 
 def uniform(hashes: Hashes) -> NDArray[np.float64]:
-    """In [0, 1)."""
+    """Turn hashes into numbers that are uniform in [0, 1)."""
     return (hashes >> np.uint64(32)) * 2.0**-32

@@ -1,4 +1,4 @@
-"""MNIST and Fashion-MNIST from IDX files."""
+"""This module downloads MNIST and Fashion-MNIST, and reads them from their IDX files."""
 
 import gzip
 import hashlib
@@ -32,7 +32,7 @@ MIRRORS = {
     "mnist": "https://ossci-datasets.s3.amazonaws.com/mnist/",
     "fashion-mnist": "https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion/",
 }
-# Of the unpacked bytes, in the order of FILES: mirrors differ in how they compress.
+# These are in the order of FILES. They cover the unpacked bytes, as mirrors compress differently.
 MD5 = {
     "mnist": (
         "6bbc9ace898e44ae57da46a324031adb",
@@ -52,44 +52,49 @@ Bytes = NDArray[np.uint8]
 
 
 def load_images(settings: ImageData, agents: Sequence[Agent], seed: int) -> list[Data]:
+    """Return each agent's rows. The validation rows are the last ones of the training file."""
     folder = image_folder(settings)
-    images, labels = _read_pair(folder, *FILES[:2])
+    images, labels = _read_images_and_labels(folder, *FILES[:2])
     if settings.train_rows + settings.val_rows > len(labels):
         raise SettingError(
             "data.train_rows", f"with val_rows, at most the {len(labels):,} rows in {folder}"
         )
 
-    def shards(split: Split, images: Bytes, labels: Bytes) -> list[tuple[Indices, Rows]]:
+    def divide(split: Split, images: Bytes, labels: Bytes) -> list[tuple[Indices, Rows]]:
+        """Return the numbers and the tensors of each agent's rows."""
         shares = partition(labels, split, settings, agents[0].count, seed)
-        return [
-            (rows, (_pixels(images[rows]), torch.from_numpy(labels[rows]).long()))
-            for rows in (shares[agent.index] for agent in agents)
-        ]
+        divided: list[tuple[Indices, Rows]] = []
+        for agent in agents:
+            rows = shares[agent.index]
+            divided.append(
+                (rows, (_scale_pixels(images[rows]), torch.from_numpy(labels[rows]).long()))
+            )
+        return divided
 
-    splits = (
-        shards("train", images[: settings.train_rows], labels[: settings.train_rows]),
-        shards("val", images[-settings.val_rows :], labels[-settings.val_rows :]),
-        shards("test", *_read_pair(folder, *FILES[2:])),
-    )
-    return [
-        SourcedData(
-            train, val, test, CLASSES, origin=Origin({"train": RowNames(rows + 1)}, divisor=WHITE)
-        )
-        for (rows, train), (_, val), (_, test) in zip(*splits, strict=True)
-    ]
+    train_shares = divide("train", images[: settings.train_rows], labels[: settings.train_rows])
+    val_shares = divide("val", images[-settings.val_rows :], labels[-settings.val_rows :])
+    test_shares = divide("test", *_read_images_and_labels(folder, *FILES[2:]))
+    data: list[Data] = []
+    for (rows, train), (_, val), (_, test) in zip(
+        train_shares, val_shares, test_shares, strict=True
+    ):
+        origin = Origin(unchecked={"train": RowNames(rows + 1)}, divisor=WHITE)
+        data.append(SourcedData(train, val, test, classes=CLASSES, origin=origin))
+    return data
 
 
-def _pixels(images: Bytes) -> torch.Tensor:
+def _scale_pixels(images: Bytes) -> torch.Tensor:
     return torch.from_numpy(images).to(torch.get_default_dtype()).div_(WHITE)
 
 
 def image_folder(settings: ImageData) -> Path:
+    """Return the folder of the four files, and download them into the cache if none is given."""
     if settings.path:
         return settings.path
     root = os.environ.get("DSBO_DATA_DIR")
-    if root and (folder := Path(root, settings.name)).is_dir():
-        return folder
-    import pooch  # only a first use needs it
+    if root and Path(root, settings.name).is_dir():
+        return Path(root, settings.name)
+    import pooch  # It is imported late, since only the cache needs it.
 
     cache = Path(pooch.os_cache("dsbo"), settings.name)
     download(MIRRORS[settings.name], MD5[settings.name], cache)
@@ -104,7 +109,8 @@ def download(mirror: str, sums: Sequence[str], cache: Path) -> None:
         for name, expected in zip(FILES, sums, strict=True):
             if (cache / f"{name}.gz").exists():
                 continue
-            url, draft = f"{mirror}{name}.gz", cache / f"{name}.draft"
+            url = f"{mirror}{name}.gz"
+            draft = cache / f"{name}.draft"
             try:
                 pooch.HTTPDownloader(timeout=30)(url, draft, None)
                 if hashlib.md5(gzip.decompress(draft.read_bytes())).hexdigest() != expected:
@@ -119,8 +125,11 @@ def download(mirror: str, sums: Sequence[str], cache: Path) -> None:
                 ) from None
 
 
-def _read_pair(folder: Path, images_name: str, labels_name: str) -> tuple[Bytes, Bytes]:
-    images, labels = read_idx(folder / images_name, 3), read_idx(folder / labels_name, 1)
+def _read_images_and_labels(
+    folder: Path, images_name: str, labels_name: str
+) -> tuple[Bytes, Bytes]:
+    images = read_idx(folder / images_name, dimensions=3)
+    labels = read_idx(folder / labels_name, dimensions=1)
     if len(images) != len(labels) or labels.max(initial=0) >= len(CLASSES):
         raise DataError(
             f"{folder / labels_name} must hold a label from 0 to 9 for each of the "
@@ -130,7 +139,7 @@ def _read_pair(folder: Path, images_name: str, labels_name: str) -> tuple[Bytes,
 
 
 def read_idx(stem: Path, dimensions: int) -> Bytes:
-    """An IDX file of bytes, at `stem` or gzipped beside it."""
+    """Read an IDX file of bytes, which lies at `stem` or is gzipped beside it."""
     path = stem if stem.is_file() else stem.with_name(f"{stem.name}.gz")
     if not path.is_file():
         raise SettingError("data.path", f"no file {path}; name the folder of the four IDX files")

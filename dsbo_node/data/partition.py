@@ -1,4 +1,7 @@
-"""Divides one set of rows among agents. Every node computes the same division by itself."""
+"""These functions divide rows among agents and among splits.
+
+A division depends only on the seed, so every node computes the same one by itself.
+"""
 
 from typing import Literal
 
@@ -12,61 +15,70 @@ from dsbo_node.errors import SettingError
 
 Indices = NDArray[np.int64]
 Split = Literal["train", "val", "test", "holdout"]
-SPLITS: tuple[Split, ...] = ("train", "val", "test")  # those that a source of data gives
+# A source of data gives these splits. The held-out rows are taken from them later.
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
 _HOLDOUT_SALT = len(SPLITS) + 1
 
 
 def partition(
     labels: NDArray[np.generic], split: Split, settings: DataSettings, agents: int, seed: int
 ) -> list[Indices]:
-    """The rows of each agent.
+    """Return the numbers of the rows that each agent gets, as `data.partition` asks.
 
-    Test rows are always dealt evenly, so that each agent's own model is judged on all classes.
+    Test rows are always divided at random, so that each agent's own model is judged on all classes.
     Validation rows need not reach every agent.
     """
-    are_few = len(labels) < agents
-    if are_few and split == "train":
+    has_too_few_rows = len(labels) < agents
+    if has_too_few_rows and split == "train":
         raise SettingError(
             "data", f"{len(labels)} {split} rows cannot give {agents} agents one each; use fewer"
         )
     order = shuffled(len(labels), seed, SPLITS.index(split))
-    if settings.partition == "iid" or split == "test" or are_few:
+    if settings.partition == "iid" or split == "test" or has_too_few_rows:
         return np.array_split(order, agents)
     order = order[np.argsort(labels[order], kind="stable")]
     if settings.partition == "by-label":
         return np.array_split(order, agents)
-    return _dirichlet(order, labels[order], settings.concentration, agents, seed)
+    return _partition_by_dirichlet(order, labels[order], settings.concentration, agents, seed)
 
 
 def hold_out(
     count: int, fraction: float, seed: int, min_rows: int = NO_MINIMUM
 ) -> tuple[Indices, Indices]:
-    """Which of an agent's rows stay, and which are held out. At least one stays."""
+    """Return the rows that stay, and the `fraction` that is held out. At least one row stays."""
     held = min(round(fraction * count), max(count - 1, 0))
     return draw_rows(count, held_out_of_chosen_rows(count, held, min_rows), seed)
 
 
 def draw_rows(count: int, drawn: int, seed: int) -> tuple[Indices, Indices]:
-    """The rows that stay, and those that are drawn at random."""
-    out, staying = np.split(shuffled(count, seed, _HOLDOUT_SALT), [drawn])
-    return np.sort(staying), np.sort(out)
+    """Return the rows that stay, and the `drawn` rows that are chosen at random, both in order."""
+    chosen, staying = np.split(shuffled(count, seed, _HOLDOUT_SALT), [drawn])
+    return np.sort(staying), np.sort(chosen)
 
 
 def shuffled(count: int, seed: int, salt: int) -> Indices:
+    """Return a random permutation. Each `salt` gives another one for the same seed."""
     return np.argsort(hashed(seed, Purpose.PARTITION, salt, np.arange(count)))
 
 
 def positions_of_rows(starts: Indices, rows: Indices) -> tuple[Indices, Indices]:
-    """Where these sparse rows' entries lie, and how many each has. Row r begins at `starts[r]`."""
+    """Return the positions of these sparse rows' entries, and how many entries each row has.
+
+    The entries of row r begin at `starts[r]`.
+    """
     counts = starts[rows + 1] - starts[rows]
-    ahead = np.repeat(starts[rows] - (np.cumsum(counts) - counts), counts)
-    return np.arange(len(ahead)) + ahead, counts
+    offsets = np.repeat(starts[rows] - (np.cumsum(counts) - counts), counts)
+    return np.arange(len(offsets)) + offsets, counts
 
 
-def _dirichlet(
+def _partition_by_dirichlet(
     order: Indices, labels: NDArray[np.generic], concentration: float, agents: int, seed: int
 ) -> list[Indices]:
-    """Each class goes to the agents in shares drawn once, for training and validation alike."""
+    """Divide each class among the agents in shares from a Dirichlet distribution.
+
+    The training and the validation rows get the same shares. `order` has the rows sorted by label,
+    and `labels` has their labels in that order.
+    """
     random = np.random.default_rng([seed, Purpose.PARTITION])
     owners = np.empty(len(order), dtype=np.int64)
     _, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
@@ -74,9 +86,10 @@ def _dirichlet(
         bounds = np.cumsum(random.dirichlet(np.full(agents, concentration)))[:-1]
         owners[start : start + size] = np.searchsorted(bounds, (np.arange(size) + 0.5) / size)
     counts = np.bincount(owners, minlength=agents)
-    shards = np.split(order[np.argsort(owners, kind="stable")], np.cumsum(counts)[:-1])
-    for empty in np.flatnonzero(counts == 0):  # no agent may be left without rows
-        richest = counts.argmax()
-        shards[empty], shards[richest] = shards[richest][-1:], shards[richest][:-1]
-        counts[richest] -= 1
-    return shards
+    rows_by_agent = np.split(order[np.argsort(owners, kind="stable")], np.cumsum(counts)[:-1])
+    for empty in np.flatnonzero(counts == 0):  # No agent may be left without rows.
+        largest = counts.argmax()
+        rows_by_agent[empty] = rows_by_agent[largest][-1:]
+        rows_by_agent[largest] = rows_by_agent[largest][:-1]
+        counts[largest] -= 1
+    return rows_by_agent

@@ -1,4 +1,4 @@
-"""Image files as pixels."""
+"""These functions read image files, such as JPEG and PNG, and turn them into pixels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,11 @@ from dsbo_node.errors import DataError
 
 
 def open_image(path: str, smallest: int | None = None) -> Any:
-    """Upright and in RGB. A JPEG may come reduced, which is faster, but not below `smallest`."""
+    """Return a PIL image that is upright and in RGB, with any transparent parts white.
+
+    With `smallest`, a JPEG may be decoded at a reduced size, which is faster. Its sides then keep
+    at least that many pixels.
+    """
     from PIL import Image, ImageOps
 
     try:
@@ -20,11 +24,11 @@ def open_image(path: str, smallest: int | None = None) -> Any:
             if smallest:
                 file.draft("RGB", (smallest, smallest))
             image: Any = ImageOps.exif_transpose(file)
-            if image.mode.startswith(("I", "F")):  # converting would make it all black or white
+            # PIL's own conversion would make an image of integers or floats all black or white.
+            if image.mode.startswith(("I", "F")):
                 values = np.nan_to_num(np.asarray(image, np.float64)).clip(0)
-                image = Image.fromarray(
-                    (values * (255 / _white(image.mode, values))).astype(np.uint8)
-                )
+                scaled = values * (255 / _guess_white_level(image.mode, values))
+                image = Image.fromarray(scaled.astype(np.uint8))
             if image.has_transparency_data:
                 white = Image.new("RGBA", image.size, "white")
                 image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -33,14 +37,18 @@ def open_image(path: str, smallest: int | None = None) -> Any:
         raise DataError(f"cannot read the image {path}: {error}; replace or remove it") from None
 
 
-def _white(mode: str, values: NDArray[np.float64]) -> float:
-    """The top of the smallest usual range that holds the values."""
+def _guess_white_level(mode: str, values: NDArray[np.float64]) -> float:
+    """Return the top of the smallest usual range that holds the values, or else their maximum."""
     tops = (2**16 - 1,) if mode.startswith("I;16") else (1, 2**8 - 1, 2**16 - 1)
-    return next((top for top in tops if values.max() <= top), float(values.max()))
+    brightest = float(values.max())
+    for top in tops:
+        if brightest <= top:
+            return top
+    return brightest
 
 
 def pixels(paths: Sequence[str], size: int) -> Tensor:
-    """Each image's middle square, as 3 × size × size values in a row, between −2 and 2."""
+    """Return each image's middle square as a row of 3 × size × size values between −2 and 2."""
     from PIL import ImageOps
 
     squares = [np.asarray(ImageOps.fit(open_image(path, size), (size, size))) for path in paths]

@@ -1,4 +1,4 @@
-"""A pretrained network from transformers: its inputs, and its embedding of a text or an image."""
+"""This module loads a pretrained network from transformers, and embeds texts or images with it."""
 
 import json
 import zlib
@@ -15,17 +15,18 @@ from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.errors import SettingError
 from dsbo_node.extras import require
 
-MOST_TOKENS = 512
-PADDING = -1  # among token ids, so that one tensor carries the mask too
-ROWS_AT_ONCE = 32
+MAX_TOKENS = 512
+PADDING = -1  # This pads token ids, so that one tensor also carries the attention mask.
+EMBEDDING_BATCH_SIZE = 32
 
 
 @contextmanager
-def loading(name: str) -> Iterator[Any]:
-    """Gives transformers, without its reports and progress bars."""
+def use_transformers(name: str) -> Iterator[Any]:
+    """Yield the transformers package with its logs and progress bars off, and explain errors."""
     transformers = require("transformers", "hf", f"the model hf:{name}")
     logs = transformers.logging
-    verbosity, had_bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    verbosity = logs.get_verbosity()
+    had_bars = logs.is_progress_bar_enabled()
     logs.set_verbosity_error()
     logs.disable_progress_bar()
     try:
@@ -44,22 +45,23 @@ def loading(name: str) -> Iterator[Any]:
 
 
 def load_network(name: str, auto_class: str, **options: Any) -> tuple[Any, set[str]]:
-    """The network in eval mode, and the names of the parameters that its files lack."""
-    with loading(name) as transformers:
+    """Return the network in eval mode, and the names of the parameters that its files lack."""
+    with use_transformers(name) as transformers:
         network, report = getattr(transformers, auto_class).from_pretrained(
             name,
-            use_safetensors=True,  # nothing is unpickled
+            use_safetensors=True,  # Nothing is unpickled.
             trust_remote_code=False,
-            attn_implementation=None,  # its config.json could name code on the Hub for this
+            attn_implementation=None,  # Its config.json could name code on the Hub for this.
             dtype=torch.get_default_dtype(),
             output_loading_info=True,
             **options,
         )
-    return network.eval(), {*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])}
+    mismatched = {mismatch[0] for mismatch in report["mismatched_keys"]}
+    return network.eval(), set(report["missing_keys"]) | mismatched
 
 
-def network_inputs(features: Tensor, padding_id: int = 0) -> dict[str, Tensor]:
-    """From what `Pretrained.inputs` gave."""
+def make_network_inputs(features: Tensor, padding_id: int = 0) -> dict[str, Tensor]:
+    """Return a network's keyword arguments, from what `Pretrained.inputs` gave."""
     if features.is_floating_point():
         return {"pixel_values": features}
     is_token = features != PADDING
@@ -67,54 +69,77 @@ def network_inputs(features: Tensor, padding_id: int = 0) -> dict[str, Tensor]:
 
 
 class Pretrained:
-    """Owns the tokenizer or image processor, and the frozen network once it is asked to embed."""
+    """This turns texts or images into a pretrained network's inputs, or into its embeddings.
+
+    It loads the tokenizer or the image processor at once, and the network only when it is needed.
+    """
 
     def __init__(self, name: str, reads_text: bool, device: str) -> None:
-        self._name, self._reads_text, self._device = name, reads_text, device
-        with loading(name) as transformers:
-            kind = transformers.AutoTokenizer if reads_text else transformers.AutoImageProcessor
-            self._preparer = kind.from_pretrained(name, trust_remote_code=False)
+        self._name = name
+        self._reads_text = reads_text
+        self._device = device
+        with use_transformers(name) as transformers:
+            auto_class = (
+                transformers.AutoTokenizer if reads_text else transformers.AutoImageProcessor
+            )
+            self._preprocessor = auto_class.from_pretrained(name, trust_remote_code=False)
 
     def inputs(self, items: Sequence[str]) -> Tensor:
-        """Token ids for texts, or pixels for the paths of images."""
+        """Return token ids for texts, or pixels for the paths of images."""
         if not self._reads_text:
-            pixels: Tensor = self._preparer(
-                [*map(open_image, items)], return_tensors="pt"
-            ).pixel_values
+            images = [open_image(path) for path in items]
+            pixels: Tensor = self._preprocessor(images, return_tensors="pt").pixel_values
             return pixels.to(torch.get_default_dtype())
-        longest = min(self._preparer.model_max_length, MOST_TOKENS)
-        ids = self._preparer(list(items), truncation=True, max_length=longest).input_ids
-        rows = [torch.tensor(row or [0]) for row in ids]  # some tokenizers leave "" empty
+        max_length = min(self._preprocessor.model_max_length, MAX_TOKENS)
+        ids = self._preprocessor(list(items), truncation=True, max_length=max_length).input_ids
+        # Some tokenizers give no token for an empty text.
+        rows = [torch.tensor(row or [0]) for row in ids]
         return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=PADDING)
 
     @torch.no_grad()
     def embed(self, items: Sequence[str]) -> Tensor:
-        """The last layer's mean over the tokens, or over the image."""
-        by_length = sorted(range(len(items)), key=lambda row: len(items[row]) * self._reads_text)
-        pieces = []
-        for first in range(0, len(items), ROWS_AT_ONCE):
-            features = self.inputs([items[row] for row in by_length[first : first + ROWS_AT_ONCE]])
-            inputs = network_inputs(features.to(self._device))
-            states = self._network[0](**inputs).last_hidden_state
-            states = states.flatten(2).mT if states.dim() == 4 else states
-            counted = inputs.get("attention_mask", torch.ones_like(states[:, :, 0]))[:, :, None]
-            pieces.append(((states * counted).sum(1) / counted.sum(1)).cpu())
-        return torch.cat(pieces)[torch.tensor(by_length).argsort()]
+        """Return the mean of the last layer over each text's tokens, or over each image."""
+        order = list(range(len(items)))
+        if self._reads_text:  # Texts of similar length need little padding.
+            order.sort(key=lambda row: len(items[row]))
+        embeddings = []
+        for first in range(0, len(items), EMBEDDING_BATCH_SIZE):
+            rows = order[first : first + EMBEDDING_BATCH_SIZE]
+            embeddings.append(self._embed_batch([items[row] for row in rows]))
+        return torch.cat(embeddings)[torch.tensor(order).argsort()]
 
     def fingerprint(self, with_network: bool) -> int:
-        """Equal only where texts or images get the same inputs, and the same embedding."""
-        known = self._preparer.get_vocab() if self._reads_text else self._preparer.to_dict()
-        stable = {
-            key: value for key, value in known.items() if self._reads_text or "type" not in key
-        }
-        found = zlib.crc32(json.dumps(stable, sort_keys=True, default=str).encode())
+        """Return a checksum of the preprocessing, and optionally of the network's weights.
+
+        Two sites with equal checksums get the same inputs, or the same embeddings, for an item.
+        """
+        if self._reads_text:
+            settings = self._preprocessor.get_vocab()
+        else:
+            # The names of the processor's classes say nothing about what it computes.
+            settings = {
+                key: value
+                for key, value in self._preprocessor.to_dict().items()
+                if "type" not in key
+            }
+        crc = zlib.crc32(json.dumps(settings, sort_keys=True, default=str).encode())
         if not with_network:
-            return found
-        network, fresh = self._network
-        return checksum((v for name, v in network.state_dict().items() if name not in fresh), found)
+            return crc
+        encoder, new_parameters = self._encoder_and_new_parameters
+        state = encoder.state_dict()
+        return checksum((state[name] for name in state if name not in new_parameters), crc)
+
+    def _embed_batch(self, items: Sequence[str]) -> Tensor:
+        inputs = make_network_inputs(self.inputs(items).to(self._device))
+        encoder, _ = self._encoder_and_new_parameters
+        states: Tensor = encoder(**inputs).last_hidden_state
+        if states.dim() == 4:  # A convolutional network gives (rows, channels, height, width).
+            states = states.flatten(2).mT
+        mask = inputs.get("attention_mask", torch.ones_like(states[:, :, 0]))[:, :, None]
+        return ((states * mask).sum(1) / mask.sum(1)).cpu()
 
     @cached_property
-    def _network(self) -> tuple[Any, set[str]]:
-        network, fresh = load_network(self._name, "AutoModel")
+    def _encoder_and_new_parameters(self) -> tuple[Any, set[str]]:
+        network, new_parameters = load_network(self._name, "AutoModel")
         encoder = network.get_encoder() if network.config.is_encoder_decoder else network
-        return encoder.to(self._device), fresh
+        return encoder.to(self._device), new_parameters

@@ -1,4 +1,4 @@
-"""A number for each row that depends only on its values, by which a site knows the row again."""
+"""These functions hash each row by its values alone, so that a site can recognise the row."""
 
 import math
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from dsbo_node.data.hashing import Hashes, absorb
 from dsbo_node.data.rows import Rows
 
-VALUES_AT_ONCE = 2**18
+VALUES_HASHED_AT_ONCE = 2**18
 
 
 def hash_numbers(values: NDArray[np.generic], places: int | NDArray[np.integer]) -> Hashes:
@@ -21,13 +21,14 @@ def hash_numbers(values: NDArray[np.generic], places: int | NDArray[np.integer])
 
 
 def sum_by_row(hashes: Hashes, rows: NDArray[np.int64], count: int) -> Hashes:
+    """Add up the hashes of each of `count` rows. `rows` says which row each hash belongs to."""
     total = np.zeros(count, np.uint64)
     np.add.at(total, rows, hashes)
     return total
 
 
 def hash_tensors(rows: Rows) -> Hashes:
-    """One hash for each row of a split."""
+    """Return one hash for each row of a split."""
     hashes = np.zeros(len(rows[0]), np.uint64)
     for tensor in rows:
         hashes = absorb(hashes, _hash_tensor(tensor.detach().cpu()))
@@ -35,20 +36,23 @@ def hash_tensors(rows: Rows) -> Hashes:
 
 
 def _hash_tensor(tensor: Tensor) -> Hashes:
+    """Return one hash for each row of a dense or sparse tensor."""
     if tensor.layout != torch.strided:
         entries = tensor.to_sparse_coo().to_sparse(tensor.dim()).coalesce()
-        rows, *others = entries.indices().numpy()
-        places = np.ravel_multi_index(others, tensor.shape[1:]) if others else 0
-        return sum_by_row(hash_numbers(_as_array(entries.values()), places), rows, len(tensor))
+        rows, *other_axes = entries.indices().numpy()
+        places = np.ravel_multi_index(other_axes, tensor.shape[1:]) if other_axes else 0
+        return sum_by_row(hash_numbers(_to_real_array(entries.values()), places), rows, len(tensor))
     if not tensor.numel():
         return np.zeros(len(tensor), np.uint64)
     width = math.prod(tensor.shape[1:])
     pieces = (
-        hash_numbers(_as_array(piece).reshape(-1, width), np.arange(width)).sum(1)
-        for piece in tensor.split(max(VALUES_AT_ONCE // width, 1))
+        hash_numbers(_to_real_array(piece).reshape(-1, width), np.arange(width)).sum(1)
+        for piece in tensor.split(max(VALUES_HASHED_AT_ONCE // width, 1))
     )
     return np.concatenate(list(pieces))
 
 
-def _as_array(values: Tensor) -> NDArray[np.float64]:
-    return (values.real + math.pi * values.imag if values.is_complex() else values).double().numpy()
+def _to_real_array(values: Tensor) -> NDArray[np.float64]:
+    if values.is_complex():
+        values = values.real + math.pi * values.imag
+    return values.double().numpy()

@@ -1,4 +1,4 @@
-"""Makes the user's code draw the same random numbers whenever it is asked for the same rows."""
+"""These functions seed the global generators, so that the user's code is reproducible."""
 
 import random
 from collections.abc import Iterator
@@ -9,22 +9,27 @@ import torch
 
 
 def seed_torch(seed: int, device: torch.device | str) -> None:
-    # Not torch.manual_seed, which visits every backend and costs more than a small gradient.
+    """Seed torch on the CPU and on the run's device.
+
+    `torch.manual_seed` would visit every backend, which costs more than a small gradient.
+    """
     torch.default_generator.manual_seed(seed)
     if str(device) != "cpu":
-        torch.cuda.manual_seed(seed)  # of the current GPU, which is the run's
+        torch.cuda.manual_seed(seed)  # This seeds the current GPU, which is the run's.
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """The global generators of torch's CPU, NumPy and Python. They are put back afterwards."""
-    before = torch.get_rng_state(), np.random.get_state(), random.getstate()
+    """Seed the generators of torch's CPU, NumPy and Python for a block, and then restore them."""
+    torch_state = torch.get_rng_state()
+    numpy_state = np.random.get_state()
+    python_state = random.getstate()
     torch.default_generator.manual_seed(seed)
     np.random.seed(seed % 2**32)
     random.seed(seed)
     try:
         yield
     finally:
-        torch.set_rng_state(before[0])
-        np.random.set_state(before[1])
-        random.setstate(before[2])
+        torch.set_rng_state(torch_state)
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)

@@ -1,4 +1,4 @@
-"""One split of several agents on a leading agent axis, and the batches drawn from it."""
+"""This module stacks one split of several agents, and draws their minibatches from it."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,25 +14,38 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
+from dsbo_node.data.partition import Indices
 from dsbo_node.data.rows import Rows, placed
 from dsbo_node.data.seeding import seeded
-from dsbo_node.data.sparse import SparseArray, SparseRows, joined, row_range, stored
+from dsbo_node.data.sparse import (
+    SparseBatchArray,
+    SparseRowSelector,
+    concatenate_rows,
+    row_range,
+    stored,
+)
 
-VALUES_AT_ONCE = 2**20
-ROWS_AHEAD = 4096  # row numbers hashed at once
+MAX_VALUES_IN_A_BLOCK = 2**20
+ROWS_DRAWN_AHEAD = 4096  # So many row numbers are drawn at once, for this batch and later ones.
 
 
 @dataclass(frozen=True)
 class Block:
-    """Equally many rows of consecutive agents: tensors of shape (agents, rows, ...).
+    """A block holds equally many rows of consecutive agents, as tensors (agents, rows, ...).
 
     A block with a sparse tensor has one agent, and that tensor lacks the agent axis.
+
+    Attributes:
+        agents: The agents' positions among those that this process holds.
+        rows: The number of each row within its agent's split, with the shape (agents, rows).
+        gather: A function that returns the tensors, so that they are copied only when needed.
+        gathered_arrays: The same values in NumPy, if a small batch on the CPU has them already.
     """
 
     agents: slice
-    rows: Tensor  # each row's number within its agent's split
+    rows: Tensor
     gather: Callable[[], Rows]
-    gathered: tuple[NDArray[Any], ...] | None = None  # a small batch on the CPU, as NumPy took it
+    gathered_arrays: tuple[NDArray[Any], ...] | None = None
 
     @property
     def tensors(self) -> Rows:
@@ -40,18 +53,29 @@ class Block:
 
     @property
     def arrays(self) -> tuple[Any, ...]:
-        return self.gathered or tuple(map(_as_array, self.gather()))
+        """These are the rows for closed-form gradients, which work in NumPy."""
+        return self.gathered_arrays or tuple(map(_to_array, self.gather()))
 
     def by_agent(self) -> Iterator[Rows]:
-        columns = ((tensor,) if tensor.is_sparse else tensor.unbind() for tensor in self.gather())
+        """Yield each agent's rows, without the agent axis."""
+        columns = [(tensor,) if tensor.is_sparse else tensor.unbind() for tensor in self.gather()]
         return zip(*columns, strict=True)
 
 
 class Shards:
-    """Owns the rows. A batch is a function of the seed, the agent and the draw's number.
+    """This holds one split of several agents, with one agent's rows after another's.
 
-    With `loaders`, one for each agent, `tensors` only stand for the rows, and `example` shows
-    what they load.
+    `sample` draws a minibatch for every agent, and `blocks` goes through all rows. A minibatch
+    depends only on the seed, the agent and the number of the draw.
+
+    Lazy rows come with `loaders`, one for each agent. The stored tensors then only say which rows
+    to load, and `example` shows what loaded rows look like.
+
+    Attributes:
+        counts: The number of rows of each agent.
+        tensors: The stored rows of all agents.
+        example: Some rows as a problem gets them, which show the shapes and types.
+        row_size: The number of values that are stored for a row, on average.
     """
 
     def __init__(
@@ -63,184 +87,238 @@ class Shards:
         loaders: Sequence[Callable[[Rows], Rows]] = (),
         example: Rows = (),
     ) -> None:
-        self._identity, self._loaders = (agents, seed, purpose), loaders
+        self._agents = agents
+        self._seed = seed
+        self._purpose = purpose
+        self._loaders = loaders
+        self.is_lazy = bool(loaders)
         self.counts = np.array([len(split[0]) for split in splits])
-        self.tensors = tuple(_join(column) for column in zip(*splits, strict=True))
-        self.example, self.is_lazy = example or self.tensors, bool(loaders)
+        self.tensors = tuple(_stack_column(column) for column in zip(*splits, strict=True))
+        self.example = example or self.tensors
+        self.row_size = sum(map(_count_stored_values_in_a_row, self.example)) or 1
         self._starts = np.cumsum(self.counts) - self.counts
-        self._keys = hashed(seed, purpose, np.array(agents))[:, None]
-        self._sparse = {i: SparseRows(t) for i, t in enumerate(self.tensors) if t.is_sparse}
-        self.is_sparse = bool(self._sparse)
-        self.row_size = sum(map(_values_in_a_row, self.example)) or 1
+        self._random_keys = hashed(seed, purpose, np.array(agents))[:, None]
+        self._sparse_selectors = {
+            column: SparseRowSelector(tensor)
+            for column, tensor in enumerate(self.tensors)
+            if tensor.is_sparse
+        }
+        self.is_sparse = bool(self._sparse_selectors)
         self._device = self.tensors[0].device
-        # NumPy gathers a small batch with much less overhead.
-        self._arrays = (
-            [t.numpy() for t in self.tensors]
-            if self._device.type == "cpu" and not self.is_sparse
-            else None
-        )
-        self._drawn: dict[tuple[int, int], tuple[Tensor, NDArray[np.int64]]] = {}
+        # NumPy gathers a small batch with much less overhead than torch.
+        self._arrays: list[NDArray[Any]] | None = None
+        if self._device.type == "cpu" and not self.is_sparse:
+            self._arrays = [tensor.numpy() for tensor in self.tensors]
+        # By draw and size, this has a batch's row numbers and their positions in `tensors`.
+        self._drawn_ahead: dict[tuple[int, int], tuple[Tensor, Indices]] = {}
 
-    def among(self, held: NDArray[np.int64]) -> "Shards":
-        """Some agents' rows, without a copy. `tensors` still holds everyone's."""
-        part, (agents, seed, purpose) = copy(self), self._identity
-        part._identity = [agents[each] for each in held], seed, purpose
-        part._loaders = [self._loaders[each] for each in held] if self._loaders else ()
-        part.counts, part._starts, part._keys = (
-            self.counts[held],
-            self._starts[held],
-            self._keys[held],
-        )
-        part._drawn = {}
-        return part
+    def among(self, held: Indices) -> "Shards":
+        """Return the split of only the agents at these positions. It shares all of `tensors`."""
+        subset = copy(self)
+        subset._agents = [self._agents[position] for position in held]
+        if self._loaders:
+            subset._loaders = [self._loaders[position] for position in held]
+        subset.counts = self.counts[held]
+        subset._starts = self._starts[held]
+        subset._random_keys = self._random_keys[held]
+        subset._drawn_ahead = {}
+        return subset
 
     def with_at_least(self, min_rows: int) -> "Shards":
-        """The same rows, without a copy, except that an agent with fewer has none."""
-        if not self.counts[self.counts < min_rows].any():
+        """Return the same split, except that an agent with fewer than `min_rows` rows has none."""
+        is_too_small = self.counts < min_rows
+        if not self.counts[is_too_small].any():
             return self
-        part = copy(self)
-        part.counts, part._drawn = self.counts * (self.counts >= min_rows), {}
-        return part
+        reduced = copy(self)
+        reduced.counts = np.where(is_too_small, 0, self.counts)
+        reduced._drawn_ahead = {}
+        return reduced
 
     def filled_from(self, other: "Shards") -> "Shards":
-        """An agent without rows gets a stand-in from `other`, so that all can draw alike."""
+        """Return a split in which each agent without rows has one row from `other`.
+
+        All agents can then draw batches alike. The caller must give those rows no weight.
+        """
         if self.counts.all():
             return self
-        splits = [
-            self._rows(agent, count) if count else other._rows(agent, 1)
-            for agent, count in enumerate(self.counts.tolist())
-        ]
-        pairs = zip(self._loaders, other._loaders, self.counts, strict=False)
-        loaders = [own if count else theirs for own, theirs, count in pairs]
-        return Shards(splits, *self._identity, loaders, self.example if loaders else ())
+        splits = []
+        loaders = []
+        for agent, count in enumerate(self.counts.tolist()):
+            source = self if count else other
+            splits.append(source._get_first_rows(agent, max(count, 1)))
+            if self._loaders and other._loaders:
+                loaders.append(source._loaders[agent])
+        example = self.example if loaders else ()
+        return Shards(splits, self._agents, self._seed, self._purpose, loaders, example)
 
     def rows_of(self, agent: int) -> Rows:
-        start, stop = int(self._starts[agent]), int(self._starts[agent] + self.counts[agent])
-        return tuple(
-            self._sparse[i].take(np.arange(start, stop)) if tensor.is_sparse else tensor[start:stop]
-            for i, tensor in enumerate(self.tensors)
-        )
+        """Return all stored rows of the agent at this position."""
+        start = int(self._starts[agent])
+        stop = start + int(self.counts[agent])
+        rows = []
+        for column, tensor in enumerate(self.tensors):
+            if tensor.is_sparse:
+                rows.append(self._sparse_selectors[column].take(np.arange(start, stop)))
+            else:
+                rows.append(tensor[start:stop])
+        return tuple(rows)
 
-    def _rows(self, agent: int, count: int) -> Rows:
+    def sample(self, draw: int, size: int, most_agents: int | None = None) -> list[Block]:
+        """Return a minibatch with one row from each of `size` equal slices of every agent's rows.
+
+        Such a stratified sample is unbiased, like drawing with replacement, and never noisier. A
+        large fleet comes in several blocks. Each is gathered only when it is used, so that its
+        rows stay in the processor's cache.
+        """
+        if (draw, size) not in self._drawn_ahead:
+            self._draw_ahead(draw, size)
+        rows, positions = self._drawn_ahead[draw, size]
+        agent_count = len(self.counts)
+        if self.is_sparse or self.is_lazy:
+            return [
+                self._make_single_agent_block(
+                    agent, rows[agent, None], positions[agent, None], draw
+                )
+                for agent in range(agent_count)
+            ]
+        agents_in_a_block = most_agents or max(1, MAX_VALUES_IN_A_BLOCK // (size * self.row_size))
+        if agents_in_a_block >= agent_count and self._arrays:
+            arrays = tuple([array.take(positions, axis=0) for array in self._arrays])
+            agents = slice(0, agent_count)
+            return [Block(agents, rows, lambda: tuple(map(torch.from_numpy, arrays)), arrays)]
+        blocks = []
+        for first in range(0, agent_count, agents_in_a_block):
+            agents = slice(first, min(first + agents_in_a_block, agent_count))
+            blocks.append(Block(agents, rows[agents], partial(self._gather, positions[agents])))
+        return blocks
+
+    def blocks(self, most_rows: int | None = None, budget: int | None = None) -> Iterator[Block]:
+        """Yield every row once, in blocks that have at most `most_rows` rows of an agent.
+
+        With a `budget`, an agent gives at most that many rows, and the same ones at every call.
+        """
+        exceeds_budget = budget and self.counts.max() > budget
+        if self.is_sparse or self.is_lazy or exceeds_budget:
+            return self._iterate_gathered_blocks(most_rows, self.counts_within(budget))
+        return self._iterate_views(most_rows)
+
+    def counts_within(self, budget: int | None) -> Indices:
+        """Return how many rows of each agent `blocks` yields under this budget."""
+        return np.minimum(self.counts, budget) if budget else self.counts
+
+    def _get_first_rows(self, agent: int, count: int) -> Rows:
         start = int(self._starts[agent])
         return tuple(row_range(tensor, start, start + count) for tensor in self.tensors)
 
-    def sample(self, draw: int, size: int, most_agents: int | None = None) -> list[Block]:
-        """One row from each of `size` equal slices of every agent's rows.
+    def _draw_ahead(self, first_draw: int, size: int) -> None:
+        """Choose the rows of this draw and of the next ones, since one large hash costs less."""
+        draw_count = max(1, ROWS_DRAWN_AHEAD // (size * len(self.counts)))
+        draws = range(first_draw, first_draw + draw_count)
+        slices = np.arange(size)
+        counts = self.counts[:, None]
+        # The arrays from here on have the shape (draws, agents, size).
+        counters = (np.array(draws)[:, None, None] << 24) + slices
+        offsets = uniform(absorb(self._random_keys, counters))
+        rows = np.minimum(((slices + offsets) * (counts / size)).astype(np.int64), counts - 1)
+        batches = zip(self._to_tensor(rows), rows + self._starts[:, None], strict=True)
+        self._drawn_ahead = {
+            (draw, size): batch for draw, batch in zip(draws, batches, strict=True)
+        }
 
-        That is unbiased like drawing with replacement, and never noisier. A large fleet comes in
-        several blocks, each gathered when it is used, so that its rows stay in the cache.
-        """
-        if (draw, size) not in self._drawn:
-            self._draw_ahead(draw, size)
-        rows, picked = self._drawn[draw, size]
-        count = len(self.counts)
-        step = most_agents or max(1, VALUES_AT_ONCE // (size * self.row_size))
-        if self.is_sparse or self.is_lazy:
-            return [
-                self._block_of_one(agent, rows[agent, None], picked[agent, None], draw)
-                for agent in range(count)
-            ]
-        if step >= count and self._arrays:
-            arrays = tuple([array.take(picked, axis=0) for array in self._arrays])
-            return [
-                Block(slice(0, count), rows, lambda: tuple(map(torch.from_numpy, arrays)), arrays)
-            ]
-        spans = (slice(first, min(first + step, count)) for first in range(0, count, step))
-        return [Block(span, rows[span], partial(self._gather, picked[span])) for span in spans]
-
-    def _block_of_one(
-        self, agent: int, rows: Tensor, picked: NDArray[np.int64], draw: int
+    def _make_single_agent_block(
+        self, agent: int, rows: Tensor, positions: Indices, draw: int
     ) -> Block:
         def gather() -> Rows:
+            stored_rows = self._gather(positions)
             if not self.is_lazy:
-                return self._gather(picked)
-            with seeded(int(absorb(self._keys[agent], draw)[0])):  # a Dataset may draw at random
-                loaded = self._loaders[agent](tuple(tensor[0] for tensor in self._gather(picked)))
-            return with_agent_axis(placed(loaded, self._device))
+                return stored_rows
+            # A user's Dataset may draw random numbers.
+            with seeded(int(absorb(self._random_keys[agent], draw)[0])):
+                loaded = self._loaders[agent](tuple(tensor[0] for tensor in stored_rows))
+            return add_agent_axis(placed(loaded, self._device))
 
         return Block(slice(agent, agent + 1), rows, cache(gather))
 
-    def _gather(self, picked: NDArray[np.int64]) -> Rows:
-        if self._arrays is None:
-            return tuple(
-                self._sparse[i].take(picked[0])
-                if tensor.is_sparse
-                else tensor[self._tensor(picked)]
-                for i, tensor in enumerate(self.tensors)
-            )
-        return tuple(torch.from_numpy(array.take(picked, axis=0)) for array in self._arrays)
+    def _gather(self, positions: Indices) -> Rows:
+        """Copy the rows at these positions in `tensors`, which have the shape (agents, rows)."""
+        if self._arrays is not None:
+            return tuple(torch.from_numpy(array.take(positions, axis=0)) for array in self._arrays)
+        gathered = []
+        for column, tensor in enumerate(self.tensors):
+            if tensor.is_sparse:
+                gathered.append(self._sparse_selectors[column].take(positions[0]))
+            else:
+                gathered.append(tensor[self._to_tensor(positions)])
+        return tuple(gathered)
 
-    def _draw_ahead(self, first: int, size: int) -> None:
-        draws = range(first, first + max(1, ROWS_AHEAD // (size * len(self.counts))))
-        slices, counts = np.arange(size), self.counts[:, None]
-        within = uniform(absorb(self._keys, (np.array(draws)[:, None, None] << 24) + slices))
-        rows = np.minimum(((slices + within) * (counts / size)).astype(np.int64), counts - 1)
-        pairs = zip(self._tensor(rows), rows + self._starts[:, None], strict=True)
-        self._drawn = {(draw, size): pair for draw, pair in zip(draws, pairs, strict=True)}
-
-    def blocks(self, most_rows: int | None = None, budget: int | None = None) -> Iterator[Block]:
-        """Every row once, or the same `budget` rows of each agent at every call."""
-        if self.is_sparse or self.is_lazy or (budget and self.counts.max() > budget):
-            return self._gathered_blocks(most_rows, self.counts_within(budget))
-        return self._dense_blocks(most_rows)
-
-    def counts_within(self, budget: int | None) -> NDArray[np.int64]:
-        return np.minimum(self.counts, budget) if budget else self.counts
-
-    def _gathered_blocks(self, most_rows: int | None, counts: NDArray[np.int64]) -> Iterator[Block]:
+    def _iterate_gathered_blocks(self, most_rows: int | None, counts: Indices) -> Iterator[Block]:
+        """Yield blocks of one agent each, which together hold `counts` of each agent's rows."""
         for agent, count in enumerate(counts.tolist()):
-            chosen, step = self._spread(agent, count), most_rows or max(count, 1)
+            chosen = self._choose_fixed_rows(agent, count)
+            step = most_rows or max(count, 1)
             for first in range(0, count, step):
                 rows = chosen[None, first : first + step]
-                yield self._block_of_one(
-                    agent, self._tensor(rows), rows + self._starts[agent], first
-                )
+                positions = rows + self._starts[agent]
+                yield self._make_single_agent_block(agent, self._to_tensor(rows), positions, first)
 
-    def _spread(self, agent: int, count: int) -> NDArray[np.int64]:
-        """One row from each of so many slices. Equal strides could meet only one class."""
+    def _choose_fixed_rows(self, agent: int, count: int) -> Indices:
+        """Return one row from each of `count` slices of the agent's rows.
+
+        The rows lie at random within their slices, because equal strides could meet only one class.
+        """
         bounds = np.arange(count + 1) * self.counts[agent] // max(count, 1)
-        within = uniform(absorb(self._keys[agent], np.arange(count)))
-        rows: NDArray[np.int64] = bounds[:-1] + (within * np.diff(bounds)).astype(np.int64)
+        offsets = uniform(absorb(self._random_keys[agent], np.arange(count)))
+        rows: Indices = bounds[:-1] + (offsets * np.diff(bounds)).astype(np.int64)
         return rows
 
-    def _dense_blocks(self, most_rows: int | None) -> Iterator[Block]:
-        """They are views."""
-        first, skipped = 0, self._starts - (np.cumsum(self.counts) - self.counts)
-        for (count, _), run in groupby(zip(self.counts.tolist(), skipped.tolist(), strict=True)):
-            agents, start = sum(1 for _ in run), self._starts[first]
-            whole = [
-                tensor[start : start + agents * count].view(agents, count, *tensor.shape[1:])
+    def _iterate_views(self, most_rows: int | None) -> Iterator[Block]:
+        """Yield all rows as views of the stored tensors.
+
+        Consecutive agents share a block if they have equally many rows, and if no rows that
+        `among` or `with_at_least` has left out lie between theirs.
+        """
+        rows_left_out_before = self._starts - (np.cumsum(self.counts) - self.counts)
+        keys = zip(self.counts.tolist(), rows_left_out_before.tolist(), strict=True)
+        first_agent = 0
+        for (count, _), group in groupby(keys):
+            agent_count = len(list(group))
+            agents = slice(first_agent, first_agent + agent_count)
+            start = self._starts[first_agent]
+            stacked = [
+                tensor[start : start + agent_count * count].view(
+                    agent_count, count, *tensor.shape[1:]
+                )
                 for tensor in self.tensors
             ]
-            numbers = torch.arange(count, device=self._device).expand(agents, count)
+            row_numbers = torch.arange(count, device=self._device).expand(agent_count, count)
             step = most_rows or max(count, 1)
-            for row in range(0, count, step):
-                rows, *tensors = (tensor[:, row : row + step] for tensor in (numbers, *whole))
-                yield Block(slice(first, first + agents), rows, partial(tuple, tensors))
-            first += agents
+            for first_row in range(0, count, step):
+                rows = slice(first_row, first_row + step)
+                views = [tensor[:, rows] for tensor in stacked]
+                yield Block(agents, row_numbers[:, rows], partial(tuple, views))
+            first_agent += agent_count
 
-    def _tensor(self, numbers: NDArray[np.int64]) -> Tensor:
+    def _to_tensor(self, numbers: Indices) -> Tensor:
         return torch.from_numpy(numbers).to(self._device)
 
 
-def with_agent_axis(rows: Rows) -> Rows:
-    """One agent's rows as a block has them."""
+def add_agent_axis(rows: Rows) -> Rows:
+    """Return one agent's rows as a block holds them."""
     return tuple(tensor if tensor.is_sparse else tensor[None] for tensor in rows)
 
 
-def _as_array(tensor: Tensor) -> Any:
-    return SparseArray.of(tensor) if tensor.is_sparse else tensor.numpy()
+def _to_array(tensor: Tensor) -> Any:
+    return SparseBatchArray.from_tensor(tensor) if tensor.is_sparse else tensor.numpy()
 
 
-def _join(tensors: Sequence[Tensor]) -> Tensor:
+def _stack_column(tensors: Sequence[Tensor]) -> Tensor:
+    """Join the agents' tensors along the rows. A single agent's is not copied without need."""
     if len(tensors) > 1:
-        return joined(tensors)
+        return concatenate_rows(tensors)
     return tensors[0].coalesce() if tensors[0].is_sparse else tensors[0].contiguous()
 
 
-def _values_in_a_row(tensor: Tensor) -> int:
-    """Those that are stored."""
+def _count_stored_values_in_a_row(tensor: Tensor) -> int:
     if tensor.is_sparse:
         return math.ceil(stored(tensor)[-1].numel() / max(len(tensor), 1))
     return math.prod(tensor.shape[1:])

@@ -1,4 +1,4 @@
-"""The rule for small numbers: no statistic of fewer than `MIN_ROWS` rows leaves a real node.
+"""Under the rule for small numbers, no statistic of fewer than `MIN_ROWS` rows leaves a node.
 
 A site sends nothing about a split that is smaller, nor about a column that has fewer values. It
 cannot do without its training rows, so a site that has too few of those is refused.
@@ -21,17 +21,21 @@ ROWS_FOR_ANY_FEATURES = 50
 
 
 def training_rows_needed(features: int) -> int:
+    """Return the fewest training rows that a site with so many features may have."""
     return max(MIN_ROWS, min(features + 1, ROWS_FOR_ANY_FEATURES))
 
 
 def rows_allowed(count: int, min_rows: int) -> int:
-    """How many of a split's rows may go into a statistic that is sent: all of them, or none."""
+    """Return how many of a split's rows may go into a statistic that is sent: all, or none."""
     return count if count >= min_rows else 0
 
 
 @dataclass(frozen=True)
 class SiteSize:
-    """A table's `features` are its columns, since a site must be able to count them alone."""
+    """These are a site's numbers of training rows, validation rows and features.
+
+    A table's `features` are its columns, since a site must be able to count them alone.
+    """
 
     name: str
     train: int
@@ -40,12 +44,13 @@ class SiteSize:
 
 
 def refusal_of_sites(sites: Sequence[SiteSize], eval_rows: int | None) -> SettingError | None:
-    """Why real nodes would refuse to run these sites, if they would."""
+    """Return the error with which real nodes would refuse these sites, or None if they accept."""
     if eval_rows and eval_rows < MIN_ROWS:
         message = f"scores of fewer than {MIN_ROWS} rows would give those rows away; raise it"
         return SettingError("eval_rows", message, public=True)
     for site in sites:
-        if site.train < (needed := training_rows_needed(site.features)):
+        needed = training_rows_needed(site.features)
+        if site.train < needed:
             fewer = " or fewer features" if site.train >= MIN_ROWS else ""
             return SettingError(
                 "data",
@@ -58,6 +63,7 @@ def refusal_of_sites(sites: Sequence[SiteSize], eval_rows: int | None) -> Settin
 
 
 def refusal_without_validation_rows() -> SettingError:
+    """Return the error for a run in which no site has enough validation rows."""
     return SettingError(
         "data",
         f"no site has {MIN_ROWS} validation rows, and gradients of fewer would give those rows "
@@ -74,11 +80,12 @@ def sizes_of_random_splits(total: int, val: int, holdout: int, features: int) ->
     Both give way to the training rows that the site needs.
     """
     spare = max(total - training_rows_needed(features), 0)
-    most_raised = min(spare, total // 2)
-    if 0 < (val := min(val, spare)) < MIN_ROWS:
-        val = MIN_ROWS if most_raised >= MIN_ROWS else 0
+    room_to_grow = min(spare, total // 2)
+    val = min(val, spare)
+    if 0 < val < MIN_ROWS:
+        val = MIN_ROWS if room_to_grow >= MIN_ROWS else 0
     holdout = min(holdout, spare - val)
-    if 0 < holdout < MIN_ROWS <= most_raised - val:
+    if 0 < holdout < MIN_ROWS and val + MIN_ROWS <= room_to_grow:
         holdout = MIN_ROWS
     return val, holdout
 
@@ -87,4 +94,6 @@ def held_out_of_chosen_rows(total: int, holdout: int, min_rows: int) -> int:
     """Adjust how many of the user's validation rows are held out. Validation comes first."""
     if total < min_rows or not holdout:
         return holdout
-    return min(max(holdout, min_rows) if total >= 2 * min_rows else holdout, total - min_rows)
+    if total >= 2 * min_rows:
+        holdout = max(holdout, min_rows)
+    return min(holdout, total - min_rows)

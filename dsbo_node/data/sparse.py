@@ -1,4 +1,4 @@
-"""Rows of which only the values that are not zero are stored, as torch's sparse COO tensors."""
+"""These helpers build, slice and multiply sparse rows, which are held as torch's COO tensors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,41 +14,46 @@ from dsbo_node.data.partition import Indices, positions_of_rows
 def from_entries(
     rows: Indices, columns: Indices, values: NDArray[np.float64], shape: Sequence[int]
 ) -> Tensor:
-    """No place may appear twice."""
+    """Return a sparse tensor with these entries. No pair of row and column may appear twice."""
     if (np.diff(rows) < 0).any():
         order = np.argsort(rows, kind="stable")
-        rows, columns, values = rows[order], columns[order], values[order]
-    places = torch.from_numpy(np.stack([rows, columns]))
-    return ordered_coo(places, torch.from_numpy(values).to(torch.get_default_dtype()), shape)
+        rows = rows[order]
+        columns = columns[order]
+        values = values[order]
+    indices = torch.from_numpy(np.stack([rows, columns]))
+    return _make_coalesced(indices, torch.from_numpy(values).to(torch.get_default_dtype()), shape)
 
 
-def ordered_coo(places: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
-    """From entries that are in order already."""
+def _make_coalesced(indices: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
+    """Return a sparse tensor from entries that are in order already, without sorting them."""
     return torch.sparse_coo_tensor(
-        places, values, tuple(shape), is_coalesced=True, check_invariants=False
+        indices, values, tuple(shape), is_coalesced=True, check_invariants=False
     )
 
 
 def stored(tensor: Tensor) -> tuple[Tensor, ...]:
-    """The dense tensors that hold it."""
+    """Return the dense tensors that hold a tensor: its indices and values, or else itself."""
     return (tensor.indices(), tensor.values()) if tensor.is_sparse else (tensor,)
 
 
 def row_range(tensor: Tensor, start: int, stop: int) -> Tensor:
-    """`tensor[start:stop]`, which torch does not offer for a sparse one."""
+    """Return `tensor[start:stop]`, which torch does not offer for a sparse tensor."""
     if not tensor.is_sparse:
         return tensor[start:stop]
     return tensor.narrow_copy(0, start, min(stop, len(tensor)) - start)
 
 
-def joined(tensors: Sequence[Tensor]) -> Tensor:
-    """Along the rows. A sparse one stays in order, which torch does not know."""
+def concatenate_rows(tensors: Sequence[Tensor]) -> Tensor:
+    """Concatenate dense or sparse tensors along the rows."""
     whole = torch.cat(list(tensors))
-    return ordered_coo(whole._indices(), whole._values(), whole.shape) if whole.is_sparse else whole
+    if not whole.is_sparse:
+        return whole
+    # The entries are still in order, but torch does not know that.
+    return _make_coalesced(whole._indices(), whole._values(), whole.shape)
 
 
-class SparseRows:
-    """Takes rows from a sparse tensor at the cost of those rows alone."""
+class SparseRowSelector:
+    """This takes rows from a sparse tensor at the cost of those rows alone, as CSR would."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._tensor = tensor
@@ -57,16 +62,18 @@ class SparseRows:
         )
 
     def take(self, rows: Indices) -> Tensor:
-        tensor, (positions, counts) = self._tensor, positions_of_rows(self._starts, rows)
-        at = torch.from_numpy(positions).to(tensor.device)
-        places = tensor.indices()[:, at]
-        places[0] = torch.from_numpy(np.repeat(np.arange(len(rows)), counts))
-        return ordered_coo(places, tensor.values()[at], (len(rows), *tensor.shape[1:]))
+        """Return a sparse tensor of these rows, in this order."""
+        tensor = self._tensor
+        positions, counts = positions_of_rows(self._starts, rows)
+        entries = torch.from_numpy(positions).to(tensor.device)
+        indices = tensor.indices()[:, entries]
+        indices[0] = torch.from_numpy(np.repeat(np.arange(len(rows)), counts))
+        return _make_coalesced(indices, tensor.values()[entries], (len(rows), *tensor.shape[1:]))
 
 
 @dataclass(frozen=True)
-class SparseArray:
-    """One agent's batch of sparse features, for the closed forms in NumPy.
+class SparseBatchArray:
+    """This is one agent's batch of sparse features, for the closed-form gradients in NumPy.
 
     It multiplies as an array of shape (1, rows, features) would. Each product goes through one
     row of the other factor at a time, so that its memory is that of the stored values.
@@ -77,10 +84,10 @@ class SparseArray:
     values: NDArray[np.floating]
     shape: tuple[int, int, int]
 
-    __array_ufunc__ = None  # so that NumPy leaves `array @ self` to us
+    __array_ufunc__ = None  # This makes NumPy leave `array @ self` to `__rmatmul__`.
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "SparseArray":
+    def from_tensor(cls, tensor: Tensor) -> "SparseBatchArray":
         rows, columns = tensor.indices().numpy()
         return cls(rows, columns, tensor.values().numpy(), (1, len(tensor), tensor.shape[1]))
 
@@ -89,8 +96,11 @@ class SparseArray:
         return self.values.dtype
 
     @property
-    def mT(self) -> "SparseArray":  # NumPy's name
-        return SparseArray(self.columns, self.rows, self.values, (1, self.shape[2], self.shape[1]))
+    def mT(self) -> "SparseBatchArray":
+        """This is the transpose of the last two axes, under NumPy's name for it."""
+        return SparseBatchArray(
+            self.columns, self.rows, self.values, (1, self.shape[2], self.shape[1])
+        )
 
     def __rmatmul__(self, left: NDArray[np.floating]) -> NDArray[np.floating]:
         product = np.zeros((1, left.shape[1], self.shape[2]), left.dtype)

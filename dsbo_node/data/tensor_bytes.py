@@ -1,4 +1,4 @@
-"""A tensor's bytes, and their checksum."""
+"""These functions give a tensor's raw bytes, and a checksum of them."""
 
 import zlib
 from collections.abc import Iterable
@@ -8,15 +8,17 @@ from torch import Tensor
 
 
 def bytes_of(tensor: Tensor) -> memoryview:
-    """Its own memory, if it is contiguous and on the CPU."""
-    if not tensor.numel():  # whose strides need not allow a view
+    """Return a tensor's bytes. They are its own memory if it is contiguous and on the CPU."""
+    if not tensor.numel():  # An empty tensor's strides need not allow a view.
         return memoryview(bytearray())
-    # Not reshape, which lets a lone element keep a stride that a view as bytes refuses.
+    # `reshape` would let a single element keep a stride that a view as bytes refuses.
     flat = tensor.detach().cpu().contiguous().as_strided((tensor.numel(),), (1,))
     return flat.view(torch.uint8).numpy().data
 
 
 def checksum(tensors: Iterable[Tensor], start: int = 0) -> int:
+    """Return the CRC-32 of the tensors' bytes, continued from the checksum `start`."""
+    crc = start
     for tensor in tensors:
-        start = zlib.crc32(bytes_of(tensor), start)
-    return start
+        crc = zlib.crc32(bytes_of(tensor), crc)
+    return crc

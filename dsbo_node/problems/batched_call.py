@@ -1,4 +1,4 @@
-"""Runs a problem's one-agent functions for all the agents of a block."""
+"""A problem's functions are written for one agent. This module runs them for many at once."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -13,17 +13,28 @@ from torch import Tensor
 from dsbo_node.data.hashing import Purpose, absorb, hashed
 from dsbo_node.data.rows import BatchForm, Rows
 from dsbo_node.data.seeding import seed_torch, seeded
-from dsbo_node.data.shards import Block, with_agent_axis
+from dsbo_node.data.shards import Block, add_agent_axis
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import Named
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
+# Such a function takes one agent's x, y and rows.
 Function = Callable[[Any, Any, Rows], Named]
 
 
 class BatchedCall:
-    """Uses vmap while that works, and a loop for good once it has not."""
+    """This calls a function of one agent's x, y and rows for every agent of a block.
+
+    It uses `torch.func.vmap`. Once that has failed, it loops over the agents for the rest of the
+    run.
+
+    Attributes:
+        x: The layout of x.
+        y: The layout of y.
+        form: The form in which the problem expects its batches.
+        vectorised: Whether vmap is still in use.
+    """
 
     def __init__(
         self,
@@ -34,88 +45,118 @@ class BatchedCall:
         warn: Warn,
         form: BatchForm,
     ) -> None:
-        self.x, self.y, self.form = x, y, form
-        self._augment_keys = hashed(seed, Purpose.AUGMENT, np.array(agents))
+        self.x = x
+        self.y = y
+        self.form = form
         self.vectorised = True
-        self._keys = hashed(seed, Purpose.MASK, np.array(agents))
+        self._dropout_keys = hashed(seed, Purpose.MASK, np.array(agents))
+        self._augment_keys = hashed(seed, Purpose.AUGMENT, np.array(agents))
         self._warn = warn
 
+    def __call__(self, function: Function, x: Named, y: Named, block: Block, draw: int) -> Named:
+        """Return the function's results with a leading agent axis.
+
+        Calls with the same `draw` see the same random numbers, so y and z share a dropout mask.
+        """
+
+        def call_for_agent(x: Named, y: Named, batch: Rows) -> Named:
+            return self.x.present(x, lambda x: self.y.present(y, lambda y: function(x, y, batch)))
+
+        vmap_failure = None
+        if self.vectorised and len(block.rows) > 1:
+            try:
+                results: Named = torch.func.vmap(call_for_agent)(x, y, block.tensors)
+                return results
+            except Exception as error:  # If the fault is the problem's, the loop raises it again.
+                vmap_failure = str(error).split(". ")[0]
+        results = self._loop_over_agents(call_for_agent, x, y, block, draw)
+        if vmap_failure:
+            self.vectorised = False
+            message = (
+                f"vmap cannot run this problem, so agents run in a slower loop: {vmap_failure}"
+            )
+            self._warn(RunWarning(WarningKind.NO_VMAP, message))
+        return results
+
     def among(self, held: NDArray[np.int64]) -> "BatchedCall":
-        """For some of its agents."""
-        part = copy(self)
-        part._keys, part._augment_keys = self._keys[held], self._augment_keys[held]
-        return part
+        """Return a copy that serves only the agents at these positions."""
+        subset = copy(self)
+        subset._dropout_keys = self._dropout_keys[held]
+        subset._augment_keys = self._augment_keys[held]
+        return subset
 
     def x_views(self, x: Tensor, rows: Tensor | None) -> Named:
-        """Per-row variables are narrowed to `rows` of the training split, or left out."""
+        """Return the variables of x by name, with a leading agent axis.
+
+        Per-row variables are narrowed to these training `rows`, or left out if `rows` is None.
+        """
         views = self.x.views(x)
         for name in self.x.per_row:
             if rows is None:
                 del views[name]
             else:
-                views[name] = views[name][torch.arange(len(x), device=x.device)[:, None], rows]
+                agents = torch.arange(len(x), device=x.device)[:, None]
+                views[name] = views[name][agents, rows]
         return views
 
     def of_flat(self, function: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
-        """As a function of one agent's flat x and y."""
-        xs, ys = self.x, self.y
-        return lambda x, y: xs.present(
-            xs.views(x), lambda x: ys.present(ys.views(y), lambda y: function(x, y))
-        )
+        """Turn a function of the problem's x and y into one of a single agent's flat vectors."""
 
-    def augmented(self, augment: Callable[..., Any], block: Block, draw: int) -> Block:
-        """Its rows are augmented once, so y and z get the same view of them."""
+        def call_with_flat(flat_x: Tensor, flat_y: Tensor) -> Tensor:
+            def call_with_x(x: Any) -> Tensor:
+                return self.y.present(self.y.views(flat_y), lambda y: function(x, y))
 
-        def one(rows: Rows, seed: int) -> Rows:
-            with seeded(seed):
-                random = torch.Generator(block.rows.device).manual_seed(seed + 1)
-                own = tuple(tensor.clone() for tensor in rows)  # which may be views of all rows
-                batch = augment(self.form.batch(own), random)
-            if not isinstance(batch, dict if self.form.keys else tuple | list) or len(batch) != len(
-                rows
-            ):
-                raise SettingError("problem", "`augment_training_batch` must return a like batch")
-            return with_agent_axis(self.form.rows(batch))
+            return self.x.present(self.x.views(flat_x), call_with_x)
+
+        return call_with_flat
+
+    def augment_block(self, augment: Callable[..., Any], block: Block, draw: int) -> Block:
+        """Return a block whose rows are augmented when they are first used.
+
+        They are augmented only once, so that y and z see the same rows.
+        """
 
         def gather() -> Rows:
             seeds = (absorb(self._augment_keys[block.agents], draw) >> np.uint64(1)).tolist()
-            each = map(one, block.by_agent(), seeds)
-            return tuple(c[0] if len(c) == 1 else torch.cat(c) for c in zip(*each, strict=True))
+            by_agent = [
+                self._augment_rows(augment, rows, seed, block.rows.device)
+                for rows, seed in zip(block.by_agent(), seeds, strict=True)
+            ]
+            if len(by_agent) == 1:
+                return by_agent[0]
+            return tuple(torch.cat(column) for column in zip(*by_agent, strict=True))
 
         return Block(block.agents, block.rows, cache(gather))
 
-    def __call__(self, function: Function, x: Named, y: Named, block: Block, draw: int) -> Named:
-        """The function's results with a leading agent axis.
+    def _augment_rows(
+        self, augment: Callable[..., Any], rows: Rows, seed: int, device: torch.device
+    ) -> Rows:
+        """Return one agent's augmented rows, with a leading agent axis."""
+        with seeded(seed):
+            generator = torch.Generator(device).manual_seed(seed + 1)
+            # The rows may be views of the whole split, and `augment` may change them in place.
+            copies = tuple(tensor.clone() for tensor in rows)
+            batch = augment(self.form.batch(copies), generator)
+        has_right_type = isinstance(batch, dict if self.form.keys else tuple | list)
+        if not has_right_type or len(batch) != len(rows):
+            raise SettingError("problem", "`augment_training_batch` must return a like batch")
+        return add_agent_axis(self.form.rows(batch))
 
-        Calls with the same `draw` see the same random numbers, so y and z share a dropout mask.
-        """
-
-        def one(x: Named, y: Named, batch: Rows) -> Named:
-            return self.x.present(x, lambda x: self.y.present(y, lambda y: function(x, y, batch)))
-
-        refusal = None
-        if self.vectorised and len(block.rows) > 1:
-            try:
-                results: Named = torch.func.vmap(one)(x, y, block.tensors)
-                return results
-            except Exception as error:  # if the fault is the problem's, the loop raises it again
-                refusal = str(error).split(". ")[0]
-        each = []
-        seeds = absorb(self._keys[block.agents], draw).tolist()
-        for seed, xs, ys, batch in zip(
-            seeds, _unbind(x, block), _unbind(y, block), block.by_agent(), strict=True
-        ):
-            seed_torch(seed, block.rows.device)
-            each.append(one(xs, ys, batch))
-        if refusal:
-            self.vectorised = False
-            message = f"vmap cannot run this problem, so agents run in a slower loop: {refusal}"
-            self._warn(RunWarning(WarningKind.NO_VMAP, message))
-        return {name: torch.stack([result[name] for result in each]) for name in each[0]}
+    def _loop_over_agents(
+        self, function: Function, x: Named, y: Named, block: Block, draw: int
+    ) -> Named:
+        seeds = absorb(self._dropout_keys[block.agents], draw).tolist()
+        x_by_agent = _split_by_agent(x, len(seeds))
+        y_by_agent = _split_by_agent(y, len(seeds))
+        results = []
+        for agent, rows in enumerate(block.by_agent()):
+            seed_torch(seeds[agent], block.rows.device)
+            results.append(function(x_by_agent[agent], y_by_agent[agent], rows))
+        return {name: torch.stack([result[name] for result in results]) for name in results[0]}
 
 
-def _unbind(named: Named, block: Block) -> list[Named]:
-    if len(block.rows) == 1:  # unbinding would copy every gradient on its way back
+def _split_by_agent(named: Named, agent_count: int) -> list[Named]:
+    if agent_count == 1:  # `unbind` would copy every gradient on its way back.
         return [{name: tensor.squeeze(0) for name, tensor in named.items()}]
     pieces = {name: tensor.unbind() for name, tensor in named.items()}
-    return [{name: piece[i] for name, piece in pieces.items()} for i in range(len(block.rows))]
+    return [{name: piece[agent] for name, piece in pieces.items()} for agent in range(agent_count)]

@@ -1,7 +1,8 @@
-"""Builds the problem that a run file names."""
+"""The catalog lists the built-in problems, and builds the problem that a run file names."""
 
 import inspect
 from collections.abc import Callable
+from typing import Any
 
 from pydantic import ValidationError, validate_call
 
@@ -27,43 +28,58 @@ BUILT_IN: dict[str, type[Problem]] = {
 
 
 def build_problem(settings: ProblemSettings) -> Problem:
-    if settings.pretrained and not settings.tunes_adapters:  # its embeddings are the features
-        params = {
-            name: value for name, value in settings.params.items() if name not in ("model", "lora")
-        }
-        settings = settings.model_copy(update={"params": params})
-    kind = BUILT_IN.get(settings.name) or import_class(settings.name, Problem, "problem.name")
-    if kind is L2Tuning and settings.params.get("model", "linear") != "linear":
-        kind = PenalisedModel
-    _check_names(kind, settings)
+    """Return a built-in problem or the user's own, built with the run file's `problem.params`."""
+    params = _select_constructor_params(settings)
+    problem_class = _find_class(settings.name, params)
+    _check_param_names(problem_class, params)
     if settings.is_built_in:
-        return _with_checked_types(kind, settings)
+        return _build_with_validation(problem_class, params)
     with user_code():
-        problem = kind(**settings.params)
+        problem = problem_class(**params)
     for method in ("init", "upper", "lower"):
         if not defines(problem, method):
-            raise SettingError("problem.name", f"{kind.__name__} lacks `{method}`; define it")
+            message = f"{problem_class.__name__} lacks `{method}`; define it"
+            raise SettingError("problem.name", message)
     return problem
 
 
-def _check_names(kind: Callable[..., Problem], settings: ProblemSettings) -> None:
-    signature = inspect.signature(kind)
+def _select_constructor_params(settings: ProblemSettings) -> dict[str, Any]:
+    """Leave out a frozen pretrained model. It only makes the features, for a linear model."""
+    params = dict(settings.params)
+    if settings.pretrained and not settings.tunes_adapters:
+        params.pop("model", None)
+        params.pop("lora", None)
+    return params
+
+
+def _find_class(name: str, params: dict[str, Any]) -> type[Problem]:
+    if name not in BUILT_IN:
+        return import_class(name, Problem, "problem.name")
+    if BUILT_IN[name] is L2Tuning and params.get("model", "linear") != "linear":
+        return PenalisedModel
+    return BUILT_IN[name]
+
+
+def _check_param_names(constructor: Callable[..., Problem], params: dict[str, Any]) -> None:
+    """Refuse a key that the constructor does not take, and a missing key that it needs."""
+    signature = inspect.signature(constructor)
     try:
-        signature.bind_partial(**settings.params)
+        signature.bind_partial(**params)
     except TypeError:
-        unknown = next(name for name in settings.params if name not in signature.parameters)
+        unknown = next(name for name in params if name not in signature.parameters)
         fix = suggest(unknown, signature.parameters) if signature.parameters else "remove it"
         raise SettingError(f"problem.params.{unknown}", f"unknown key; {fix}") from None
     try:
-        signature.bind(**settings.params)
+        signature.bind(**params)
     except TypeError as error:
         raise SettingError("problem.params", f"{error}; add it") from None
 
 
-def _with_checked_types(kind: type[Problem], settings: ProblemSettings) -> Problem:
-    problem = kind.__new__(kind)
+def _build_with_validation(problem_class: type[Problem], params: dict[str, Any]) -> Problem:
+    """Build a problem, and let pydantic check the params against its constructor's annotations."""
+    problem = problem_class.__new__(problem_class)
     try:
-        validate_call(kind.__init__)(problem, **settings.params)
+        validate_call(problem_class.__init__)(problem, **params)
     except ValidationError as error:
         key, message = describe_validation_error(error.errors()[0])
         raise SettingError(f"problem.params.{key[0]}", message) from None

@@ -1,7 +1,7 @@
-"""Runs a problem's closed-form gradients.
+"""This module runs a problem's closed-form gradients in place of autograd.
 
-They work in NumPy because a small model's gradient is some fifty tiny operations, and each costs
-several times as much to dispatch in torch.
+Closed forms work in NumPy, because a small model's gradient takes some fifty tiny operations, and
+each costs several times as much to dispatch in torch.
 """
 
 from collections.abc import Callable
@@ -15,38 +15,49 @@ from dsbo_node.errors import SettingError
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.problem import Array, ArrayRows, Arrays, Problem, defines
 
-Gradients = Callable[[Arrays, Arrays, ArrayRows], tuple[Arrays, Arrays]]
+GradientFormula = Callable[[Arrays, Arrays, ArrayRows], tuple[Arrays, Arrays]]
 
 
 def has_closed_form(problem: Problem) -> bool:
     return defines(problem, "upper_gradients") and defines(problem, "lower_gradients")
 
 
-class ClosedForm:
-    """Turns flat vectors into the named arrays that a problem's formulas take, and back."""
+class ClosedFormGradients:
+    """This turns flat vectors into the named arrays that a problem's formulas take, and back.
+
+    NumPy's warnings are switched off, because the engine explains values that are not finite.
+    """
 
     def __init__(self, problem: Problem, x: VariableLayout, y: VariableLayout) -> None:
-        self._problem, self._x, self._y = problem, x, y
+        self._problem = problem
+        self._x = x
+        self._y = y
         self.has_products = defines(problem, "lower_products") and not x.per_row
 
-    @np.errstate(all="ignore")  # the engine explains values that are not finite
+    @np.errstate(all="ignore")
     def penalty_gradients(
         self,
         x: Tensor,
         theta: Tensor,
         alpha: float,
+        *,
         val: list[Block],
         train: list[Block],
         upper_weights: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
-        """As `Oracle.penalty_gradients`."""
-        at_x, points = x.numpy(), theta.numpy()
-        f_x, f_y = self._gradients(self._problem.upper_gradients, at_x, points[:, :1], val, False)
-        g_x, g_theta = self._gradients(self._problem.lower_gradients, at_x, points, train, True)
-        if np.may_share_memory(g_theta, points):  # the gradient of ½‖y‖² is y itself
+        """Return δ and G, as `Oracle.penalty_gradients` defines them."""
+        problem = self._problem
+        flat_x = x.numpy()
+        points = theta.numpy()
+        f_x, f_y = self._apply(problem.upper_gradients, flat_x, points[:, :1], val, is_lower=False)
+        g_x, g_theta = self._apply(problem.lower_gradients, flat_x, points, train, is_lower=True)
+        # A formula may return its argument: the gradient of ½‖y‖² is y itself.
+        if np.may_share_memory(g_theta, points):
             g_theta = g_theta.copy()
         if upper_weights is not None:
-            f_x, f_y = (each * upper_weights.numpy()[:, None, None] for each in (f_x, f_y))
+            factors = upper_weights.numpy()[:, None, None]
+            f_x = f_x * factors
+            f_y = f_y * factors
         g_theta[:, :1] += f_y / alpha
         delta = f_x[:, 0] + alpha * (g_x[:, 0] - g_x[:, 1])
         return torch.from_numpy(delta), torch.from_numpy(g_theta)
@@ -55,65 +66,89 @@ class ClosedForm:
     def gradients(
         self, level: str, x: Tensor, y: Tensor, blocks: list[Block]
     ) -> tuple[Tensor, Tensor]:
-        gradients = getattr(self._problem, f"{level}_gradients")
-        in_x, in_y = self._gradients(
-            gradients, x.numpy(), y.numpy()[:, None], blocks, level == "lower"
-        )
+        """Return the gradients in x and in y of the "upper" or the "lower" loss."""
+        is_lower = level == "lower"
+        formula = self._problem.lower_gradients if is_lower else self._problem.upper_gradients
+        in_x, in_y = self._apply(formula, x.numpy(), y.numpy()[:, None], blocks, is_lower)
         return torch.tensor(in_x[:, 0]), torch.tensor(in_y[:, 0])
 
     @np.errstate(all="ignore")
     def products(
         self, x: Tensor, y: Tensor, z: Tensor, blocks: list[Block]
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """∇y g, J z and H z."""
+        """Return ∇y g, J z and H z, where J = ∇²xy g and H = ∇²yy g."""
         points = np.stack([y.numpy(), z.numpy()], axis=1)
-        in_x, in_y = self._gradients(self._problem.lower_products, x.numpy(), points, blocks, True)
+        formula = self._problem.lower_products
+        in_x, in_y = self._apply(formula, x.numpy(), points, blocks, is_lower=True)
         return (
             torch.from_numpy(in_y[:, 0]),
             torch.from_numpy(in_x[:, 1]),
             torch.from_numpy(in_y[:, 1]),
         )
 
-    def _gradients(
-        self, gradients: Gradients, x: Array, points: Array, blocks: list[Block], lower: bool
+    def _apply(
+        self, formula: GradientFormula, x: Array, points: Array, blocks: list[Block], is_lower: bool
     ) -> tuple[Array, Array]:
-        in_x, in_y = [], []
+        """Apply a formula to each block. Both results have the shape (agents, points, size)."""
+        x_parts = []
+        y_parts = []
         for block in blocks:
-            at_x, at_y = _views(self._x, x[block.agents, None]), points[block.agents]
-            whole = {name: at_x.pop(name) for name in self._x.per_row}
-            if whole and lower:
-                agents, rows = np.arange(len(at_y))[:, None], block.rows.numpy()
-                at_x |= {name: array[agents, 0, rows][:, None] for name, array in whole.items()}
-            dx, dy = gradients(at_x, _views(self._y, at_y), block.arrays)
-            for name in whole.keys() & dx.keys():
-                spread = np.zeros((*at_y.shape[:2], *whole[name].shape[2:]), x.dtype)
-                np.add.at(spread.swapaxes(1, 2), (agents, rows), dx[name].swapaxes(1, 2))
-                dx[name] = spread
-            in_x.append(_flatten(self._x, dx, at_y))
-            in_y.append(_flatten(self._y, dy, at_y))
-        return _join(in_x, axis=0), _join(in_y, axis=0)
+            block_points = points[block.agents]
+            named_x = _unflatten(self._x, x[block.agents, None])
+            # The lower level gets per-row variables for its batch's rows, and the upper gets none.
+            per_row = {name: named_x.pop(name) for name in self._x.per_row}
+            if is_lower:
+                for name, all_rows in per_row.items():
+                    named_x[name] = _select_batch_rows(all_rows, block)
+            in_x, in_y = formula(named_x, _unflatten(self._y, block_points), block.arrays)
+            for name, all_rows in per_row.items():
+                if name in in_x:
+                    point_count = block_points.shape[1]
+                    in_x[name] = _scatter_batch_rows(in_x[name], all_rows, block, point_count)
+            x_parts.append(_flatten(self._x, in_x, like=block_points))
+            y_parts.append(_flatten(self._y, in_y, like=block_points))
+        return _concatenate(x_parts, axis=0), _concatenate(y_parts, axis=0)
 
 
-def _views(layout: VariableLayout, flat: Array) -> Arrays:
+def _select_batch_rows(all_rows: Array, block: Block) -> Array:
+    """Narrow a per-row variable of the shape (agents, 1, rows, ...) to the block's rows."""
+    agents = np.arange(len(all_rows))[:, None]
+    selected: Array = all_rows[agents, 0, block.rows.numpy()][:, None]
+    return selected
+
+
+def _scatter_batch_rows(gradient: Array, all_rows: Array, block: Block, point_count: int) -> Array:
+    """Turn a gradient in the block's rows of a per-row variable into one in all of its rows."""
+    agents = np.arange(len(all_rows))[:, None]
+    scattered = np.zeros((len(all_rows), point_count, *all_rows.shape[2:]), all_rows.dtype)
+    # A batch may hold a row twice, so its gradients are added.
+    np.add.at(scattered.swapaxes(1, 2), (agents, block.rows.numpy()), gradient.swapaxes(1, 2))
+    return scattered
+
+
+def _unflatten(layout: VariableLayout, flat: Array) -> Arrays:
     leading = flat.shape[:2]
     return {name: flat[:, :, span].reshape(leading + shape) for name, span, shape in layout.spans}
 
 
-def _flatten(layout: VariableLayout, named: Arrays, like: Array) -> Array:
-    leading, pieces = like.shape[:2], []
+def _flatten(layout: VariableLayout, gradients: Arrays, like: Array) -> Array:
+    """Join named gradients, with the leading axes and the type of `like`. Missing ones are zero."""
+    leading = like.shape[:2]
+    pieces = []
     for name, span, shape in layout.spans:
-        if name not in named:
+        if name not in gradients:
             pieces.append(np.zeros((*leading, span.stop - span.start), like.dtype))
-        elif named[name].shape == leading + shape:
-            pieces.append(named[name].reshape(*leading, -1).astype(like.dtype, copy=False))
+        elif gradients[name].shape == leading + shape:
+            pieces.append(gradients[name].reshape(*leading, -1).astype(like.dtype, copy=False))
         else:
             raise SettingError(
                 "problem",
-                f"the closed-form gradient in '{name}' has shape {named[name].shape}; "
+                f"the closed-form gradient in '{name}' has shape {gradients[name].shape}; "
                 f"return (agents, points, ...), here {leading + shape}",
             )
-    return _join(pieces, axis=2)
+    return _concatenate(pieces, axis=2)
 
 
-def _join(arrays: list[Array], axis: int) -> Array:
+def _concatenate(arrays: list[Array], axis: int) -> Array:
+    """Concatenate arrays, but return a single one without a copy."""
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis)

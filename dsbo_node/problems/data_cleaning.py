@@ -1,4 +1,4 @@
-"""Learns how far to believe each training label, from a small trusted validation set."""
+"""`data-cleaning` learns a weight for each training row, from a small trusted validation set."""
 
 import math
 
@@ -8,16 +8,22 @@ from torch import Tensor
 
 from dsbo_node.config.section import Positive
 from dsbo_node.data.rows import Data, Rows, origin_of
-from dsbo_node.problems import linear
+from dsbo_node.problems.linear import LinearProblem
+from dsbo_node.problems.linear_gradients import (
+    add_penalty_gradient,
+    backpropagate_slopes,
+    compute_scores,
+)
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import ArrayRows, Arrays, Named, Variable, Variables
 from dsbo_node.problems.task import ClassWeights, sigmoid
 
 
-class DataCleaning(linear.LinearProblem):
-    """f is the validation loss, and g = mean(σ(x_row) × training loss) + l2 ‖w‖².
+class DataCleaning(LinearProblem):
+    """Here f is the validation loss, and g is mean(σ(belief) × training loss) + l2 ‖w‖².
 
-    Each row's x stays at its site. With `tune_l2`, log l2 is a shared part of x.
+    x holds a belief for each training row, which stays at the row's site. With `tune_l2`, x also
+    holds log l2, which all sites share.
     """
 
     def __init__(
@@ -28,42 +34,51 @@ class DataCleaning(linear.LinearProblem):
         class_weights: ClassWeights = None,
     ) -> None:
         super().__init__(intercept, class_weights)
-        self._log_l2, self._tune_l2 = math.log(l2), tune_l2
+        self._log_l2 = math.log(l2)
+        self._tune_l2 = tune_l2
 
     def init(self, data: Data) -> tuple[Variables, Variables]:
-        # The sigmoid takes a change of about 4 to go from doubt to belief.
+        # It takes a change of about 4 to move the sigmoid from near 0 to near 1.
         x = {"belief": Variable(torch.zeros(()), per_row=True, bounds=(-12, 12), scale=4)}
         if self._tune_l2:
-            bounds = min(self._log_l2, -30), max(self._log_l2, 4)
+            bounds = (min(self._log_l2, -30), max(self._log_l2, 4))
             x["log_l2"] = Variable(torch.full((1,), self._log_l2), bounds=bounds)
-        if (row_counts := origin_of(data).row_counts).holdout:
+        row_counts = origin_of(data).row_counts
+        if row_counts.holdout:
             # Few validation rows give each row's hypergradient a noise of about this size.
             noise = row_counts.agents / row_counts.train / math.sqrt(max(row_counts.val, 1))
             self.priors = {"belief": Prior(pull=noise)}
-        return x, self.start(data)
+        return x, self.init_model(data)
 
     def lower(self, x: Named, y: Named, batch: Rows) -> Tensor:
         l2 = x["log_l2"][0].exp() if self._tune_l2 else math.exp(self._log_l2)
-        believed = x["belief"].sigmoid() * self.row_losses(x, y, batch)
-        return believed.mean() + l2 * y["weight"].square().sum()
+        weighted_losses = x["belief"].sigmoid() * self.row_losses(x, y, batch)
+        return weighted_losses.mean() + l2 * y["weight"].square().sum()
 
     def suspicion(self, x: Named, y: Named, batch: Rows) -> Tensor:
-        """The cleaned model's error. The learned weights rank worse: they fit the trusted rows."""
+        """Return each row's loss under the cleaned model.
+
+        The learned weights would rank the rows worse, because they overfit the trusted rows.
+        """
         return self.task.unweighted_losses(self.predict(x, y, batch[0]), batch[-1])
 
     def stiffness(self, x: Named) -> Named:
-        return {"weight": 2 * x["log_l2"].exp().unsqueeze(1)} if self._tune_l2 else {}
+        if not self._tune_l2:
+            return {}
+        return {"weight": 2 * x["log_l2"].exp().unsqueeze(1)}
 
     def lower_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         features, targets = batch
-        scores, weights = linear.batched_scores(y, features), sigmoid(x["belief"])
-        in_y = linear.pull_back(
-            y, self.task.slopes(scores, targets) * weights[:, :, None], features
-        )
-        in_x = {
-            "belief": self.task.batched_losses(scores, targets)
-            * (weights * (1 - weights) / features.shape[1])
-        }
-        log_l2 = x.get("log_l2", np.full((1, 1, 1), self._log_l2, features.dtype))
-        in_log_l2 = linear.add_penalty(in_y, y, log_l2, 2.0).sum(2, keepdims=True)
-        return in_x | ({"log_l2": in_log_l2} if self._tune_l2 else {}), in_y
+        scores = compute_scores(y, features)
+        row_weights = sigmoid(x["belief"])
+        slopes = self.task.slopes(scores, targets) * row_weights[:, :, None]
+        in_y = backpropagate_slopes(y, slopes, features)
+
+        weight_slopes = row_weights * (1 - row_weights) / features.shape[1]
+        in_x = {"belief": self.task.batched_losses(scores, targets) * weight_slopes}
+
+        log_l2 = x["log_l2"] if self._tune_l2 else np.full((1, 1, 1), self._log_l2, features.dtype)
+        in_log_l2 = add_penalty_gradient(in_y, y, log_l2, factor=2.0)
+        if self._tune_l2:
+            in_x["log_l2"] = in_log_l2.sum(2, keepdims=True)
+        return in_x, in_y

@@ -9,7 +9,7 @@ from torch import Tensor
 from dsbo_node.data.rows import Rows
 from dsbo_node.data.shards import Block, Shards
 from dsbo_node.problems.batched_call import BatchedCall
-from dsbo_node.problems.closed_form import ClosedForm, has_closed_form
+from dsbo_node.problems.closed_form import ClosedFormGradients, has_closed_form
 from dsbo_node.problems.layout import VariableLayout
 from dsbo_node.problems.linear import LinearProblem
 from dsbo_node.problems.oracle import Batch, ObjectiveWeights, Oracle, scalar
@@ -45,7 +45,7 @@ class ExactOracle(Oracle):
         takes_rows = isinstance(problem, LinearProblem) or not train.is_sparse
         self._closed_form = None
         if train.tensors[0].is_cpu and takes_rows and has_closed_form(problem):
-            self._closed_form = ClosedForm(problem, call.x, call.y)
+            self._closed_form = ClosedFormGradients(problem, call.x, call.y)
         self._augments = defines(problem, "augment_training_batch")
         self._is_known_twice_differentiable = False
 
@@ -56,7 +56,7 @@ class ExactOracle(Oracle):
         train = _sample(self._train, draw, self._batch_rows["train"])
         if self._augments:
             augment = self._problem.augment_training_batch
-            train = [self._call.augmented(augment, block, draw) for block in train]
+            train = [self._call.augment_block(augment, block, draw) for block in train]
         return Batch(val, train, draw)
 
     def everything(self) -> Batch:
@@ -125,7 +125,7 @@ class ExactOracle(Oracle):
     ) -> tuple[Tensor, Tensor]:
         if self._closed_form:
             return self._closed_form.penalty_gradients(
-                x, theta, alpha, batch.val, batch.train, self._weights.upper
+                x, theta, alpha, val=batch.val, train=batch.train, upper_weights=self._weights.upper
             )
         return self._backpropagate_penalty(x, theta, alpha, batch, spare)
 

@@ -1,4 +1,4 @@
-"""A backbone that the agents learn together, under a linear head."""
+"""`hyper-representation` learns a backbone that all agents share, under a linear head."""
 
 from typing import Literal
 
@@ -6,17 +6,16 @@ from torch import Tensor, nn
 
 from dsbo_node.config.section import Positive
 from dsbo_node.data.rows import Data, Rows
-from dsbo_node.problems import models
-from dsbo_node.problems.models import Widths
+from dsbo_node.problems.models.networks import Widths, build_backbone, build_zero_head
 from dsbo_node.problems.problem import Variable, Variables
 from dsbo_node.problems.supervised import Supervised
-from dsbo_node.problems.task import ClassWeights, Task
+from dsbo_node.problems.task import ClassWeights, choose_loss
 
 
 class HyperRepresentation(Supervised):
-    """x is the backbone, and y a head fitted to its features with the penalty l2 ‖w‖².
+    """Here x is the backbone, and y is a head that is fitted to its output with an L2 penalty.
 
-    The backbone learns mostly from the validation rows, so give it plenty.
+    The backbone learns mostly from the validation rows, so it needs plenty of them.
     """
 
     def __init__(
@@ -27,23 +26,26 @@ class HyperRepresentation(Supervised):
         l2: Positive = 0.001,
         class_weights: ClassWeights = None,
     ) -> None:
-        self._kind, self._class_weights = backbone, class_weights
+        self._backbone_name = backbone
         self._widths = widths or ([8, 16] if backbone == "cnn" else [128])
-        self._personal, self._l2 = head == "personal", l2
+        self._has_personal_head = head == "personal"
+        self._l2 = l2
+        self._class_weights = class_weights
 
     def init(self, data: Data) -> tuple[Variables, Variables]:
-        self.task = Task.of(data, self._class_weights)
-        backbone, width = models.backbone(
-            self._kind, data.train[0].shape[1], self._widths, "problem.params.backbone"
+        self.task = choose_loss(data, self._class_weights)
+        features = data.train[0].shape[1]
+        backbone, width = build_backbone(
+            self._backbone_name, features, self._widths, key="problem.params.backbone"
         )
-        return backbone, Variable(models.zero_head(width, self.task.outputs), local=self._personal)
+        head = build_zero_head(width, self.task.outputs)
+        return backbone, Variable(head, local=self._has_personal_head)
 
     def predict(self, x: nn.Module, y: nn.Linear, features: Tensor) -> Tensor:
         scores: Tensor = y(x(features))
         return scores
 
     def lower(self, x: nn.Module, y: nn.Linear, batch: Rows) -> Tensor:
-        # The bias too: a personal head may never see some class, and must stay finite.
-        return self.upper(x, y, batch) + self._l2 * (
-            y.weight.square().sum() + y.bias.square().sum()
-        )
+        loss = self.upper(x, y, batch)
+        # The bias is penalised too. A personal head may never see some class, and must stay finite.
+        return loss + self._l2 * (y.weight.square().sum() + y.bias.square().sum())

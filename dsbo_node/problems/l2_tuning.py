@@ -1,24 +1,37 @@
-"""One L2 penalty for each feature of a linear model: the paper's sections 5.1 and 5.2."""
+"""`l2-tuning` tunes one L2 penalty for each feature of a linear model.
+
+This is the problem of the paper's sections 5.1 and 5.2. For any other `model`, the catalog builds
+a `PenalisedModel` instead.
+"""
 
 import math
 from typing import Literal
 
 import numpy as np
-from torch import Tensor, full
+import torch
+from torch import Tensor
 
 from dsbo_node.config.section import NonNegative, Number
 from dsbo_node.data.rows import Data, Rows, origin_of
-from dsbo_node.problems import linear
+from dsbo_node.problems.linear import LinearProblem, estimate_default_l2
+from dsbo_node.problems.linear_gradients import (
+    add_penalty_gradient,
+    backpropagate_slopes,
+    compute_loss_gradient,
+    compute_scores,
+)
 from dsbo_node.problems.problem import Array, ArrayRows, Arrays, Named, Variable, Variables
 from dsbo_node.problems.task import ClassWeights
 
 
-class L2Tuning(linear.LinearProblem):
-    """f is the validation loss, and g the training loss plus ½ k Σ exp(x_j) w_cj².
+class L2Tuning(LinearProblem):
+    """Here f is the validation loss, and g is the training loss plus ½ k Σ exp(x_j) w_cj².
 
-    As in the paper, k is 1 for one output and 2 / (classes × features) for softmax. So many
-    penalties overfit a small validation set, so for tables f also has ½ pooling ‖x − mean x‖²,
-    with pooling = 1 / validation rows, or a quarter of that where held-out rows keep watch.
+    As in the paper, the factor k is 1 for one output and 2 / (classes × features) for softmax.
+
+    So many penalties overfit a small validation set. For tables, f therefore also has the term
+    ½ pooling ‖x − mean x‖². By default, pooling is 1 / validation rows, or a quarter of that if
+    there are held-out rows to notice overfitting.
     """
 
     def __init__(
@@ -26,26 +39,21 @@ class L2Tuning(linear.LinearProblem):
         log_l2: Number | None = None,
         intercept: bool | None = None,
         pooling: NonNegative | None = None,
-        model: Literal["linear"] = "linear",  # any other is a `PenalisedModel`
+        model: Literal["linear"] = "linear",
         class_weights: ClassWeights = None,
     ) -> None:
         super().__init__(intercept, class_weights)
-        self._log_l2, self._given_pooling = log_l2, pooling
+        self._given_log_l2 = log_l2
+        self._given_pooling = pooling
 
     def init(self, data: Data) -> tuple[Variables, Variables]:
-        y, origin = self.start(data), origin_of(data)
+        y = self.init_model(data)
         outputs, features = y["weight"].shape
-        self._k = 2 / (outputs * features) if outputs > 1 else 1.0
-        firmness = 0.25 if origin.row_counts.holdout else 1
-        usual = firmness / origin.row_counts.val if origin.schema and origin.row_counts.val else 0.0
-        self._pooling = usual if self._given_pooling is None else self._given_pooling
-        start = self._usual_log_l2(data) if self._log_l2 is None else self._log_l2
-        bounds = min(start, -30.0), max(start, math.log(100 / self._k))
-        return {"log_l2": Variable(full((features,), start), bounds=bounds)}, y
-
-    def _usual_log_l2(self, data: Data) -> float:
-        """The paper's 0, but sparse rows would need most of a run to get back from there."""
-        return math.log(linear.usual_penalty(data) / self._k) if data.train[0].is_sparse else 0.0
+        self._penalty_factor = 2 / (outputs * features) if outputs > 1 else 1.0
+        self._pooling = self._choose_pooling(data)
+        start = self._choose_first_log_l2(data)
+        bounds = (min(start, -30.0), max(start, math.log(100 / self._penalty_factor)))
+        return {"log_l2": Variable(torch.full((features,), start), bounds=bounds)}, y
 
     def upper(self, x: Named, y: Named, batch: Rows) -> Tensor:
         spread = (x["log_l2"] - x["log_l2"].mean()).square().sum()
@@ -53,10 +61,10 @@ class L2Tuning(linear.LinearProblem):
 
     def lower(self, x: Named, y: Named, batch: Rows) -> Tensor:
         penalty = (x["log_l2"].exp() * y["weight"].square()).sum()
-        return self.row_losses(x, y, batch).mean() + self._k / 2 * penalty
+        return self.row_losses(x, y, batch).mean() + self._penalty_factor / 2 * penalty
 
     def stiffness(self, x: Named) -> Named:
-        return {"weight": (self._k * x["log_l2"].exp()).unsqueeze(1)}
+        return {"weight": (self._penalty_factor * x["log_l2"].exp()).unsqueeze(1)}
 
     def upper_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         in_x, in_y = super().upper_gradients(x, y, batch)
@@ -65,26 +73,50 @@ class L2Tuning(linear.LinearProblem):
         return in_x, in_y
 
     def lower_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
-        in_y = linear.loss_gradient(self.task, y, batch)
-        return {"log_l2": linear.add_penalty(in_y, y, x["log_l2"], self._k)}, in_y
-
-    def gradients_without_rows(self, x: Array, theta: Array, alpha: float) -> tuple[Array, Array]:
-        """The penalty's and the pooling's part of `Oracle.penalty_gradients`, on flat variables."""
-        size, gradient = self.task.outputs * x.shape[1], np.zeros_like(theta)
-        weights = theta[:, :, :size].reshape(len(x), 2, -1, x.shape[1])
-        decay = (self._k * np.exp(x))[:, None, None] * weights
-        gradient[:, :, :size] = decay.reshape(len(x), 2, size)
-        gap = ((decay[:, 0] + decay[:, 1]) * (weights[:, 0] - weights[:, 1])).sum(1)
-        return alpha / 2 * gap + self._pooling * (x - x.mean(1, keepdims=True)), gradient
+        in_y = compute_loss_gradient(self.task, y, batch)
+        in_log_l2 = add_penalty_gradient(in_y, y, x["log_l2"], self._penalty_factor)
+        return {"log_l2": in_log_l2}, in_y
 
     def lower_products(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
         features, targets = batch
-        slopes = self.task.slopes_and_second_derivatives(
-            linear.batched_scores(y, features), targets
-        )
-        in_y, weight = linear.pull_back(y, slopes, features), y["weight"]
-        decay = (self._k * np.exp(x["log_l2"]))[:, :, None] * weight  # linear, so right for both
+        slopes = self.task.slopes_and_second_derivatives(compute_scores(y, features), targets)
+        in_y = backpropagate_slopes(y, slopes, features)
+        # The penalty's gradient is linear in the weights, so one formula serves both points.
+        decay = (self._penalty_factor * np.exp(x["log_l2"]))[:, :, None] * y["weight"]
         in_y["weight"] += decay
-        in_x = np.einsum("apcf,acf->apf", decay, weight[:, 0])
-        in_x[:, 0] /= 2
-        return {"log_l2": in_x}, in_y
+        in_log_l2 = np.einsum("apcf,acf->apf", decay, y["weight"][:, 0])
+        in_log_l2[:, 0] /= 2
+        return {"log_l2": in_log_l2}, in_y
+
+    def gradients_without_rows(self, x: Array, theta: Array, alpha: float) -> tuple[Array, Array]:
+        """Return what the penalty and the pooling add to `Oracle.penalty_gradients`.
+
+        Unlike the other closed forms, this takes and returns flat vectors.
+        """
+        agents, features = x.shape
+        weight_count = self.task.outputs * features
+        weights = theta[:, :, :weight_count].reshape(agents, 2, -1, features)
+        decay = (self._penalty_factor * np.exp(x))[:, None, None] * weights
+        in_theta = np.zeros_like(theta)
+        in_theta[:, :, :weight_count] = decay.reshape(agents, 2, weight_count)
+        # This is k exp(x) (y² − z²), written as a product so that it loses no digits.
+        difference = ((decay[:, 0] + decay[:, 1]) * (weights[:, 0] - weights[:, 1])).sum(1)
+        in_x = alpha / 2 * difference + self._pooling * (x - x.mean(1, keepdims=True))
+        return in_x, in_theta
+
+    def _choose_pooling(self, data: Data) -> float:
+        if self._given_pooling is not None:
+            return self._given_pooling
+        origin = origin_of(data)
+        if not origin.schema or not origin.row_counts.val:
+            return 0.0
+        strength = 0.25 if origin.row_counts.holdout else 1
+        return strength / origin.row_counts.val
+
+    def _choose_first_log_l2(self, data: Data) -> float:
+        if self._given_log_l2 is not None:
+            return self._given_log_l2
+        # The paper starts at 0, but sparse rows would need most of a run to get back from there.
+        if data.train[0].is_sparse:
+            return math.log(estimate_default_l2(data) / self._penalty_factor)
+        return 0.0

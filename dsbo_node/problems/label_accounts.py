@@ -1,7 +1,8 @@
-"""Explains one site's labels under the finished model, by expectation-maximisation.
+"""This module estimates one site's confusion matrix under the finished model.
 
-The plain account is one rate for all mistakes. Labels that lean one way have two others: the site
-confuses some classes, or it really has more rows of them, as a specialist clinic does.
+It fits three explanations of the site's labels by expectation-maximisation, and picks one. In the
+simplest, all mistakes happen at one rate. Labels that lean one way have two other explanations:
+the site confuses some classes, or it really has more rows of them, as a specialist clinic does.
 """
 
 from dataclasses import dataclass, replace
@@ -9,70 +10,102 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-REFITS = 40
-USUAL_RATE, ROWS_FOR_A_RATE = 0.1, 50  # of wrong labels; how many rows that guess is worth
-FIRM_PRIOR, WEAK_PRIOR = 300, 5  # for T, in rows of each class
-SHARE_PRIOR = 2  # for a site's own shares of the classes, likewise
-CLEAR_GAIN = 10  # in log likelihood
+EM_ITERATIONS = 40
+PRIOR_ERROR_RATE = 0.1  # This share of the labels is expected to be wrong.
+# The strength of each prior is the number of rows that it is worth.
+ERROR_RATE_PRIOR_ROWS = 50
+STRONG_CONFUSION_PRIOR_ROWS = 300  # This and the next two count rows of each class.
+WEAK_CONFUSION_PRIOR_ROWS = 5
+CLASS_SHARE_PRIOR_ROWS = 2
+# An explanation with more parameters must gain this much log likelihood, beyond what chance gives.
+MIN_LOG_LIKELIHOOD_GAIN = 10
 
 
 @dataclass(frozen=True)
-class Account:
-    """How a site's labels came about."""
+class ConfusionEstimate:
+    """An estimate is one explanation of how a site's labels came about.
 
-    beliefs: Tensor  # log p(class | row), as (rows, classes)
-    confusion: Tensor  # [a, b]: the chance that class a is labelled b
+    Attributes:
+        log_probabilities: log p(class | row), with the shape (rows, classes).
+        confusion: At [a, b], the chance that class a is labelled b.
+        labels: The given label of each row.
+    """
+
+    log_probabilities: Tensor
+    confusion: Tensor
     labels: Tensor
 
     @property
-    def joint(self) -> Tensor:
-        """log p(class and the given label | row)."""
-        return self.beliefs + self.confusion.log().T[self.labels]
+    def log_joint(self) -> Tensor:
+        """This is log p(class and the given label | row), with the shape (rows, classes)."""
+        return self.log_probabilities + self.confusion.log().T[self.labels]
 
     @property
     def log_likelihood(self) -> float:
-        return float(self.joint.logsumexp(1).sum())
+        return float(self.log_joint.logsumexp(1).sum())
 
-    def expected_counts(self) -> Tensor:
-        """[a, b]: the rows of class a that are labelled b."""
-        return torch.zeros_like(self.confusion).index_add_(0, self.labels, self.joint.softmax(1)).T
+    def compute_expected_counts(self) -> Tensor:
+        """Return, at [a, b], the expected number of rows of class a that are labelled b."""
+        posteriors = self.log_joint.softmax(1)
+        return torch.zeros_like(self.confusion).index_add_(0, self.labels, posteriors).T
 
 
-def likeliest_account(beliefs: Tensor, labels: Tensor, learned: Tensor) -> Account:
-    """The plain one, unless the rows clearly say otherwise. `learned` is the run's own T."""
-    classes = len(learned)
-    start = Account(beliefs, _with_rate(USUAL_RATE, learned), labels)
-    plain, shifted = (_fit_one_rate(start, own_shares) for own_shares in (False, True))
-    confused = _fit_entries(replace(plain, confusion=learned), WEAK_PRIOR * plain.confusion)
-    plain, shifted = (_fit_entries(each, FIRM_PRIOR * each.confusion) for each in (plain, shifted))
-    # By chance alone, each free number gains about a half.
-    hurdles = [
-        (plain, 0),
-        (shifted, classes - 1 + CLEAR_GAIN),
-        (confused, classes * (classes - 1) + CLEAR_GAIN),
+def estimate_confusion(
+    log_probabilities: Tensor, labels: Tensor, learned_confusion: Tensor
+) -> ConfusionEstimate:
+    """Return the simplest explanation of the labels, unless the rows clearly favour another.
+
+    `learned_confusion` is the matrix that the run has learned for this site.
+    """
+    first_confusion = _make_uniform_confusion(PRIOR_ERROR_RATE, like=learned_confusion)
+    start = ConfusionEstimate(log_probabilities, first_confusion, labels)
+    one_rate = _fit_error_rate(start, fit_class_shares=False)
+    own_shares = _fit_error_rate(start, fit_class_shares=True)
+
+    confused = _fit_matrix(
+        replace(one_rate, confusion=learned_confusion),
+        prior_counts=WEAK_CONFUSION_PRIOR_ROWS * one_rate.confusion,
+    )
+    one_rate = _fit_matrix(one_rate, STRONG_CONFUSION_PRIOR_ROWS * one_rate.confusion)
+    own_shares = _fit_matrix(own_shares, STRONG_CONFUSION_PRIOR_ROWS * own_shares.confusion)
+
+    # By chance alone, each free parameter gains about a half. Each is charged twice that.
+    classes = len(learned_confusion)
+    candidates = [one_rate, own_shares, confused]
+    scores = [
+        one_rate.log_likelihood,
+        own_shares.log_likelihood - (classes - 1 + MIN_LOG_LIKELIHOOD_GAIN),
+        confused.log_likelihood - (classes * (classes - 1) + MIN_LOG_LIKELIHOOD_GAIN),
     ]
-    return max(hurdles, key=lambda pair: pair[0].log_likelihood - pair[1])[0]
+    return candidates[scores.index(max(scores))]
 
 
-def _with_rate(rate: float, like: Tensor) -> Tensor:
-    return torch.full_like(like, rate / (len(like) - 1)).fill_diagonal_(1 - rate)
+def _make_uniform_confusion(error_rate: float, like: Tensor) -> Tensor:
+    """Return a confusion matrix in which all mistakes are equally likely."""
+    return torch.full_like(like, error_rate / (len(like) - 1)).fill_diagonal_(1 - error_rate)
 
 
-def _fit_one_rate(account: Account, own_shares: bool) -> Account:
-    rows = len(account.labels)
-    for _ in range(REFITS):
-        counts, beliefs = account.expected_counts(), account.beliefs
-        wrong = rows - float(counts.trace())
-        rate = (wrong + ROWS_FOR_A_RATE * USUAL_RATE) / (rows + ROWS_FOR_A_RATE)
-        if own_shares:
-            surplus = (counts.sum(1) + SHARE_PRIOR) / (beliefs.exp().sum(0) + SHARE_PRIOR)
-            beliefs = (beliefs + surplus.log()).log_softmax(1)
-        account = Account(beliefs, _with_rate(rate, counts), account.labels)
-    return account
+def _fit_error_rate(estimate: ConfusionEstimate, fit_class_shares: bool) -> ConfusionEstimate:
+    """Fit one rate for all mistakes, and optionally the site's own shares of the classes."""
+    rows = len(estimate.labels)
+    for _ in range(EM_ITERATIONS):
+        counts = estimate.compute_expected_counts()
+        wrong_rows = rows - float(counts.trace())
+        prior_wrong_rows = ERROR_RATE_PRIOR_ROWS * PRIOR_ERROR_RATE
+        error_rate = (wrong_rows + prior_wrong_rows) / (rows + ERROR_RATE_PRIOR_ROWS)
+        log_probabilities = estimate.log_probabilities
+        if fit_class_shares:
+            found = counts.sum(1) + CLASS_SHARE_PRIOR_ROWS
+            predicted = log_probabilities.exp().sum(0) + CLASS_SHARE_PRIOR_ROWS
+            log_probabilities = (log_probabilities + (found / predicted).log()).log_softmax(1)
+        confusion = _make_uniform_confusion(error_rate, like=counts)
+        estimate = ConfusionEstimate(log_probabilities, confusion, estimate.labels)
+    return estimate
 
 
-def _fit_entries(account: Account, prior_counts: Tensor) -> Account:
-    for _ in range(REFITS):
-        counts = account.expected_counts() + prior_counts
-        account = replace(account, confusion=counts / counts.sum(1, keepdim=True))
-    return account
+def _fit_matrix(estimate: ConfusionEstimate, prior_counts: Tensor) -> ConfusionEstimate:
+    """Fit every entry of the confusion matrix."""
+    for _ in range(EM_ITERATIONS):
+        counts = estimate.compute_expected_counts() + prior_counts
+        estimate = replace(estimate, confusion=counts / counts.sum(1, keepdim=True))
+    return estimate

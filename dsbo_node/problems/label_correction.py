@@ -1,4 +1,4 @@
-"""Learns how each site's labels go wrong, from a few trusted rows."""
+"""`label-correction` learns how each site's labels go wrong, from a few trusted rows."""
 
 import math
 
@@ -6,62 +6,65 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.data.rows import Data, Rows, origin_of
-from dsbo_node.problems.label_noise import Confusion, Outliers
+from dsbo_node.problems.label_noise import ConfusionNoiseModel, LabelNoiseModel, OutlierNoiseModel
 from dsbo_node.problems.penalised_model import PenalisedModel
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import Named, Variable, Variables
 from dsbo_node.problems.supervised import Review
 
-SIZE_PULL = 0.2  # of a linear model's penalty and temperature, for one validation row
-WIDE_CAUTION = 16.0  # times the usual first penalty, with more features than validation rows
+# This holds a linear model's penalty and temperature near their start. It is divided by the number
+# of validation rows.
+PENALTY_PRIOR_PULL = 0.2
+# The first penalty is this many times stronger if there are more features than validation rows.
+WIDE_DATA_PENALTY_FACTOR = 16.0
 
 
 class LabelCorrection(PenalisedModel):
     """The model predicts the true label, and g is the loss of the given one under a site's noise.
 
-    A few numbers describe that noise, so few trusted rows can pin it down, unlike a weight for
-    each row. Class weights would distort it. They shift the predictions instead, by their logs.
+    A few numbers describe that noise, so a few trusted rows can determine it, which they cannot do
+    for a weight on each row. Class weights in g would distort the noise. So their logarithms are
+    added to the predictions instead.
     """
+
+    _noise: LabelNoiseModel
 
     def init(self, data: Data) -> tuple[dict[str, Variable], Variables]:
         x, y = super().init(data)
-        classes, row_counts = self.task.classes, origin_of(data).row_counts
-        self._noise = (
-            Confusion(row_counts, self.features, self.is_linear)
-            if classes
-            else Outliers(row_counts)
-        )
-        if classes and self.is_linear:
-            # Without it, the log loss would punish a well-regularised model for its small scores.
+        row_counts = origin_of(data).row_counts
+        if self.task.class_count:
+            self._noise = ConfusionNoiseModel(row_counts, self._feature_count, self.is_linear)
+        else:
+            self._noise = OutlierNoiseModel(row_counts)
+        if self.task.class_count and self.is_linear:
+            # Without a temperature, f would punish a well-regularised model for its small scores.
             x["log_temperature"] = Variable(torch.zeros(()), bounds=(-3, 3), scale=0.5)
-        # A loss that forgives mistakes never punishes huge weights, and so would let them grow.
-        sizes = dict.fromkeys(
-            x if self.is_linear else (), Prior(SIZE_PULL / max(row_counts.val, 1))
-        )
-        self.priors = self._noise.priors | sizes
+        priors = dict(self._noise.priors)
+        if self.is_linear:
+            # A loss that forgives mistakes never punishes huge weights, and so would let them grow.
+            for name in x:
+                priors[name] = Prior(pull=PENALTY_PRIOR_PULL / max(row_counts.val, 1))
+        self.priors = priors
         return x | self._noise.variables, y
-
-    def _usual_log_l2(self, data: Data) -> float:
-        # So few trusted rows barely move the penalty from its start. The temperature makes up
-        # for one that is too strong, but one that is too weak lets y learn the wrong labels.
-        is_wide = self.is_linear and self.features > origin_of(data).row_counts.val
-        caution = WIDE_CAUTION if is_wide and self.task.classes else 1.0
-        return super()._usual_log_l2(data) + math.log(caution)
 
     def predict(self, x: Named, y: nn.Module, features: Tensor) -> Tensor:
         scores = super().predict(x, y, features)
         if "log_temperature" in x:
             scores = scores / x["log_temperature"].exp()
-        return scores + self._shift(scores) if self.task.weights else scores
+        if self.task.weights:
+            scores = scores + self._compute_class_shift(like=scores)
+        return scores
 
     def calibration(self, x: Named) -> tuple[Tensor, Tensor]:
-        """Give the temperature that `predict` divides y's scores by, and the shift that it adds."""
+        """Return the temperature that `predict` divides y's scores by, and the shift it adds."""
         temperature = x.get("log_temperature", x["log_l2"].new_zeros(())).exp()
-        shift = self._shift(temperature) if self.task.weights else torch.zeros_like(temperature)
-        return temperature, shift
+        if self.task.weights:
+            return temperature, self._compute_class_shift(like=temperature)
+        return temperature, torch.zeros_like(temperature)
 
     def training_losses(self, x: Named, y: nn.Module, batch: Rows) -> Tensor:
-        return self._noise.losses(x, super().predict(x, y, batch[0]), batch[-1])
+        raw_scores = super().predict(x, y, batch[0])
+        return self._noise.losses(x, raw_scores, batch[-1])
 
     def class_weights_in(self, level: str) -> tuple[float, ...]:
         return self.task.weights if level == "upper" else ()
@@ -70,9 +73,22 @@ class LabelCorrection(PenalisedModel):
         return self.row_losses(x, y, batch)
 
     def review(self, x: Named, scores: Tensor, labels: Tensor, val_loss: float) -> Review:
-        unshifted = scores - self._shift(scores) if self.task.weights else scores
-        return self._noise.review(x, unshifted, labels, val_loss)
+        if self.task.weights:
+            scores = scores - self._compute_class_shift(like=scores)
+        return self._noise.review(x, scores, labels, val_loss)
 
-    def _shift(self, scores: Tensor) -> Tensor:
-        logs = scores.new_tensor(self.task.weights).log()
-        return logs if self.task.outputs > 1 else logs[1] - logs[0]
+    def _choose_default_log_l2(self, data: Data) -> float:
+        log_l2 = super()._choose_default_log_l2(data)
+        # So few trusted rows barely move the penalty from its start. The temperature makes up
+        # for one that is too strong, but one that is too weak lets y learn the wrong labels.
+        is_wide = self._feature_count > origin_of(data).row_counts.val
+        if is_wide and self.is_linear and self.task.class_count:
+            return log_l2 + math.log(WIDE_DATA_PENALTY_FACTOR)
+        return log_l2
+
+    def _compute_class_shift(self, like: Tensor) -> Tensor:
+        """Return what the class weights add to the scores, with the type and device of `like`."""
+        log_weights = like.new_tensor(self.task.weights).log()
+        if self.task.outputs > 1:
+            return log_weights
+        return log_weights[1] - log_weights[0]

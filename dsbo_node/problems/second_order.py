@@ -1,15 +1,17 @@
-"""Differentiating a gradient, where torch can."""
+"""These functions differentiate a gradient, and explain it where torch cannot do so."""
 
 import torch
 from torch import Tensor
 
 from dsbo_node.errors import SettingError
 
-# The nodes that torch leaves in a graph where a derivative is missing.
+# Torch leaves these nodes in a graph where a derivative is missing.
 _DEAD_ENDS = ("torch::autograd::Error", "torch::autograd::NotImplemented")
 
 
 class NoSecondDerivative(SettingError):
+    """The algorithm needs a second derivative of `lower`, and torch does not have one."""
+
     cause = "torch has no second derivative for `lower`"
 
     def __init__(self) -> None:
@@ -17,7 +19,10 @@ class NoSecondDerivative(SettingError):
 
 
 def require_twice_differentiable(loss: Tensor, y: Tensor) -> None:
-    """`autograd.grad` may skip a dead end in silence, and so return a wrong product."""
+    """Refuse a loss that torch cannot differentiate twice in y.
+
+    `autograd.grad` may skip such a step in silence, and would then return a wrong product.
+    """
     # `once_differentiable` marks its dead end only if what flows back into it has a gradient.
     seed = torch.ones_like(loss, requires_grad=True)
     (gradient,) = torch.autograd.grad(loss, y, seed, create_graph=True)
@@ -41,7 +46,7 @@ def _has_dead_end(gradient: Tensor) -> bool:
 
 
 def products(gradient: Tensor, inputs: tuple[Tensor, ...], along: Tensor) -> tuple[Tensor, ...]:
-    """The derivatives of ⟨gradient, along⟩. The graph is kept for more."""
+    """Return the derivative of ⟨gradient, along⟩ in each input. The graph is kept for reuse."""
     try:
         return torch.autograd.grad(
             gradient, inputs, along, retain_graph=True, materialize_grads=True

@@ -1,4 +1,4 @@
-"""What the built-in problems have in common."""
+"""`Supervised` is the base class of all built-in problems."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,26 +9,37 @@ from torch import Tensor
 from dsbo_node.data.rows import Rows
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import Named, Problem
-from dsbo_node.problems.task import Task
+from dsbo_node.problems.task import Loss
 
 
 @dataclass(frozen=True)
 class Review:
-    """What a site learns about its own labels. The tensors have a value for each row."""
+    """A review is what a site learns about its own labels at the end of a run.
 
-    suspicion: Tensor  # the log odds that the label is wrong
+    Attributes:
+        suspicion: For each row, the log odds that its label is wrong.
+        suggested: For each row, the likeliest true label.
+        confusion: At [a, b], the share of the rows of true class a that are labelled b.
+    """
+
+    suspicion: Tensor
     suggested: Tensor
-    confusion: Tensor | None = None  # [a, b]: the share of true class a that is labelled b
+    confusion: Tensor | None = None
 
 
 class Supervised(Problem):
-    """A model that predicts a target, with its mean validation loss as f."""
+    """In a supervised problem a model predicts a target, and f is its mean validation loss.
 
-    task: Task  # `init` sets both
-    priors: Mapping[str, Prior] = {}  # by variable of x
+    Attributes:
+        task: The loss that suits the target. `init` must set it.
+        priors: The priors of x's variables, by name. `init` may set them.
+    """
+
+    task: Loss
+    priors: Mapping[str, Prior] = {}
 
     def row_losses(self, x: Any, y: Any, batch: Rows) -> Tensor:
-        """Of the predictions alone, without any penalty."""
+        """Return the loss of each row's prediction, without any penalty."""
         return self.task.losses(self.predict(x, y, batch[0]), batch[-1])
 
     def upper(self, x: Any, y: Any, batch: Rows) -> Tensor:
@@ -38,13 +49,19 @@ class Supervised(Problem):
         return self.task.weights
 
     def review(self, x: Named, scores: Tensor, labels: Tensor, val_loss: float) -> Review | None:
-        """From the predictions for all of one site's unchecked rows. It replaces `suspicion`."""
+        """Judge a site's labels from the predictions for all of its unchecked rows.
+
+        If a problem returns a review, the rows are ranked by that instead of by `suspicion`.
+        """
         return None
 
     def findings(self, x: Named) -> dict[str, Any]:
-        """What the shared x says, for summary.json."""
+        """Return what the shared x has learned, as further keys of summary.json."""
         return {}
 
     def inherit(self, x: Named, description: Mapping[str, Any]) -> Named:
-        """An earlier run's x as this run needs it, for `init_from`."""
+        """Adapt an earlier run's x to this run, for `init_from`.
+
+        `description` is the input spec that the earlier run stored.
+        """
         return x

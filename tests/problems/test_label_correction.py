@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 from dsbo_node.plan import Plan
-from dsbo_node.problems.label_accounts import likeliest_account
+from dsbo_node.problems.label_accounts import estimate_confusion
 from launcher.commands.check import check_run
 from tests.support.outputs import predictions, result_bytes
 from tests.support.tables import (
@@ -188,7 +188,7 @@ def test_a_site_with_more_of_one_class_is_told_from_one_that_mislabels(shift, fl
     labels = truth ^ (random.random(4000) < np.where(truth, 0.08, flips))
     beliefs = torch.tensor(np.column_stack([0 * margins, margins])).log_softmax(1)
     start = torch.tensor([[0.9, 0.1], [0.1, 0.9]]).double()
-    confusion = likeliest_account(beliefs, torch.tensor(labels).long(), start).confusion
+    confusion = estimate_confusion(beliefs, torch.tensor(labels).long(), start).confusion
     assert [confusion[0, 1], confusion[1, 0]] == pytest.approx([flips, 0.08], abs=0.04)
 
 
