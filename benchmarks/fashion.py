@@ -8,7 +8,7 @@ from torch.nn.functional import avg_pool2d, cross_entropy
 
 from dsbo import Agent, Data, Problem
 from dsbo_node.config.data import ImageData
-from dsbo_node.data.images import load_images
+from dsbo_node.data.mnist import load_mnist
 
 SITES = 4
 
@@ -28,7 +28,7 @@ def sites(split, seed):
     """`split` is a partition, or "one validates": dirichlet, with all validation rows at one."""
     partition = "dirichlet" if split == "one validates" else split
     settings = ImageData(name="fashion-mnist", partition=partition)
-    loaded = load_images(settings, [Agent(index, SITES, "") for index in range(SITES)], seed)
+    loaded = load_mnist(settings, [Agent(index, SITES, "") for index in range(SITES)], seed)
     train, val, test = (
         [(avg_pool2d(pixels.view(-1, 1, 28, 28), 2), labels) for pixels, labels in rows]
         for rows in zip(*((each.train, each.val, each.test) for each in loaded), strict=True)

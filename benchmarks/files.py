@@ -21,9 +21,9 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import real_tables
 from benchmarks.harness import SEEDS, show, started
 from benchmarks.real_tables import Job, data_folder
-from dsbo_node.data.rows import Agent
-from dsbo_node.data.tables.holdings import deal
-from dsbo_node.data.tables.survey import Survey
+from dsbo_node.data.agent_data import Agent
+from dsbo_node.data.tables.loader import TableLoader
+from dsbo_node.data.tables.site_splits import partition_tables
 from dsbo_node.plan import Plan
 from tests.support import oversized
 
@@ -63,10 +63,10 @@ def _as_published(name: str) -> dict:
 def _test_rows(settings: dict) -> np.ndarray:
     """Which rows the run tests on, over its files in their order."""
     run = Plan.read(settings).run
-    sheets = Survey(run.data, run.topology, limits_levels=True).read()
+    sheets = TableLoader(run.data, run.topology, limits_levels=True).read()
     agents = [Agent(index, 4, name) for index, name in enumerate(run.topology.nodes)]
     masks = {sheet.path: np.zeros(len(sheet.numbers), bool) for sheet in sheets.values()}
-    for holding in deal(sheets, run.data, run, agents, list(run.topology.nodes)):
+    for holding in partition_tables(sheets, run.data, run, agents, list(run.topology.nodes)):
         masks[holding.parts["test"].sheet.path][holding.parts["test"].rows] = True
     return np.concatenate(list(masks.values()))
 

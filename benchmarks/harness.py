@@ -13,7 +13,7 @@ from pathlib import Path
 
 import dsbo
 from dsbo_node.config.data import ImageData
-from dsbo_node.data.images import image_folder
+from dsbo_node.data.mnist import image_folder
 from dsbo_node.folders import RunFolder
 
 CONFIGS = Path(__file__).parents[1] / "configs"

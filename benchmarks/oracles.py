@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from dsbo import Agent, Data, Problem
-from dsbo_node.data.small_numbers import NO_MINIMUM
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.exact import ExactSetupRelease
 from dsbo_node.engine.start.local_setup import build_local_setup

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from dsbo import Data, Problem
-from dsbo_node.problems.l2_tuning import L2Tuning
+from dsbo_node.problems.builtin.l2_tuning import L2Tuning
 
 
 class Deep(Problem):

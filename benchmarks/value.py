@@ -20,7 +20,7 @@ from benchmarks.noisy_labels import NOISES, ROWS, SITES, write
 from benchmarks.real_tables import Job, Table, data_folder
 from dsbo_node.config.data import ImageData
 from dsbo_node.config.problem import BUILT_IN_PROBLEMS
-from dsbo_node.data.images import image_folder
+from dsbo_node.data.mnist import image_folder
 
 FROZEN = {"algorithm.eta_x": 0}
 MLP = {"problem.params.model": "mlp"}

@@ -18,8 +18,8 @@ from typing_extensions import TypeVar
 from dsbo_node.algorithms.known_scales import KnownScales
 from dsbo_node.graph.schedule import GraphSchedule
 from dsbo_node.graph.spectrum import Spectrum
-from dsbo_node.problems.layout import VariableLayout
-from dsbo_node.problems.oracle import Oracle
+from dsbo_node.problems.oracles.base import Oracle
+from dsbo_node.problems.variable_layout import VariableLayout
 
 Reduction = Literal["sum", "max", "min"]
 S = TypeVar("S", default=Any)

@@ -1,1 +1,9 @@
-"""Readers, partitions and sampling."""
+"""This package loads each agent's rows, divides them into splits, and draws minibatches.
+
+Start at `agent_data`, which has the types for one agent's rows. The sources of rows are the
+subpackage `tables` for users' own files, `mnist` and `synthetic`. `partition` divides one source
+among agents, and `stacked_split` holds a split during a run and samples from it. Random choices
+during a run come from `counter_rng`.
+
+To add a file format, see `tables.readers`.
+"""

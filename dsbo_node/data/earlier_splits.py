@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbo_node.data.hashing import Hashes, absorb
+from dsbo_node.data.counter_rng import Hashes, fold_in
+from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.data.partition import Indices, Split
-from dsbo_node.data.small_numbers import MIN_ROWS
 
 # A record stores these codes. Something was fitted on the rows whose code is at most `_VAL`.
 _SPLIT_CODES: dict[Split, int] = {"train": 0, "val": 1, "holdout": 2, "test": 3}
@@ -31,7 +31,7 @@ def row_keys(features: Hashes, targets: Hashes, ids: Hashes | None = None) -> Ro
     """Combine the hashes of the rows' parts into the keys by which a later run knows the rows."""
     if ids is None:
         ids = np.zeros_like(features)
-    return np.stack([absorb(features, targets), features, ids], axis=1)
+    return np.stack([fold_in(features, targets), features, ids], axis=1)
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def _list_keys(record: SplitRecord) -> list[Hashes]:
     """Return the keys by which rows are matched, with the strictest first."""
     whole_rows = record.keys[:, _WHOLE_ROW]
     return [
-        absorb(whole_rows, record.splits),
+        fold_in(whole_rows, record.splits),
         whole_rows,
         record.keys[:, _ID],
         record.keys[:, _FEATURES],
@@ -156,4 +156,4 @@ def _make_distinct(hashes: Hashes) -> Hashes:
     ascending = hashes[order]
     repeats = np.empty(len(hashes), np.int64)
     repeats[order] = np.arange(len(hashes)) - np.searchsorted(ascending, ascending)
-    return absorb(absorb(hashes, 0), repeats)
+    return fold_in(fold_in(hashes, 0), repeats)

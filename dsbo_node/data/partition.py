@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbo_node.config.data import DataSettings
-from dsbo_node.data.hashing import Purpose, hashed
-from dsbo_node.data.small_numbers import NO_MINIMUM, held_out_of_chosen_rows
+from dsbo_node.data.counter_rng import RandomStream, hash_counters
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM, adjust_holdout_size
 from dsbo_node.errors import SettingError
 
 Indices = NDArray[np.int64]
@@ -33,7 +33,7 @@ def partition(
         raise SettingError(
             "data", f"{len(labels)} {split} rows cannot give {agents} agents one each; use fewer"
         )
-    order = shuffled(len(labels), seed, SPLITS.index(split))
+    order = make_permutation(len(labels), seed, SPLITS.index(split))
     if settings.partition == "iid" or split == "test" or has_too_few_rows:
         return np.array_split(order, agents)
     order = order[np.argsort(labels[order], kind="stable")]
@@ -47,21 +47,21 @@ def hold_out(
 ) -> tuple[Indices, Indices]:
     """Return the rows that stay, and the `fraction` that is held out. At least one row stays."""
     held = min(round(fraction * count), max(count - 1, 0))
-    return draw_rows(count, held_out_of_chosen_rows(count, held, min_rows), seed)
+    return draw_rows(count, adjust_holdout_size(count, held, min_rows), seed)
 
 
 def draw_rows(count: int, drawn: int, seed: int) -> tuple[Indices, Indices]:
     """Return the rows that stay, and the `drawn` rows that are chosen at random, both in order."""
-    chosen, staying = np.split(shuffled(count, seed, _HOLDOUT_SALT), [drawn])
+    chosen, staying = np.split(make_permutation(count, seed, _HOLDOUT_SALT), [drawn])
     return np.sort(staying), np.sort(chosen)
 
 
-def shuffled(count: int, seed: int, salt: int) -> Indices:
+def make_permutation(count: int, seed: int, salt: int) -> Indices:
     """Return a random permutation. Each `salt` gives another one for the same seed."""
-    return np.argsort(hashed(seed, Purpose.PARTITION, salt, np.arange(count)))
+    return np.argsort(hash_counters(seed, RandomStream.PARTITION, salt, np.arange(count)))
 
 
-def positions_of_rows(starts: Indices, rows: Indices) -> tuple[Indices, Indices]:
+def find_row_entries(starts: Indices, rows: Indices) -> tuple[Indices, Indices]:
     """Return the positions of these sparse rows' entries, and how many entries each row has.
 
     The entries of row r begin at `starts[r]`.
@@ -79,7 +79,7 @@ def _partition_by_dirichlet(
     The training and the validation rows get the same shares. `order` has the rows sorted by label,
     and `labels` has their labels in that order.
     """
-    random = np.random.default_rng([seed, Purpose.PARTITION])
+    random = np.random.default_rng([seed, RandomStream.PARTITION])
     owners = np.empty(len(order), dtype=np.int64)
     _, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
     for start, size in zip(starts, sizes, strict=True):

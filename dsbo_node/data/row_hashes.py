@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.data.hashing import Hashes, absorb
-from dsbo_node.data.rows import Rows
+from dsbo_node.data.agent_data import Rows
+from dsbo_node.data.counter_rng import Hashes, fold_in
 
 VALUES_HASHED_AT_ONCE = 2**18
 
@@ -17,7 +17,7 @@ def hash_numbers(values: NDArray[np.generic], places: int | NDArray[np.integer])
     """Hash each value together with its place in a row. A row's hash is the sum of these."""
     # Adding zero removes the sign of −0, and all kinds of NaN become one value.
     bits = (np.nan_to_num(values.astype(np.float64), nan=np.inf) + 0.0).view(np.uint64)
-    return absorb(absorb(np.ones(1, np.uint64), places), bits ^ (bits >> np.uint64(32)))
+    return fold_in(fold_in(np.ones(1, np.uint64), places), bits ^ (bits >> np.uint64(32)))
 
 
 def sum_by_row(hashes: Hashes, rows: NDArray[np.int64], count: int) -> Hashes:
@@ -31,7 +31,7 @@ def hash_tensors(rows: Rows) -> Hashes:
     """Return one hash for each row of a split."""
     hashes = np.zeros(len(rows[0]), np.uint64)
     for tensor in rows:
-        hashes = absorb(hashes, _hash_tensor(tensor.detach().cpu()))
+        hashes = fold_in(hashes, _hash_tensor(tensor.detach().cpu()))
     return hashes
 
 

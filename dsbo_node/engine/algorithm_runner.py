@@ -13,7 +13,7 @@ from torch import Tensor
 from dsbo_node.algorithms.base import Algorithm, AutomaticAlgorithm, ViewChange
 from dsbo_node.algorithms.catalog import Method
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
-from dsbo_node.data.hashing import Purpose, hashed
+from dsbo_node.data.counter_rng import RandomStream, hash_counters
 from dsbo_node.data.seeding import seed_torch
 from dsbo_node.engine.comm.costs import CostCounter, Costs
 from dsbo_node.engine.comm.mixer import NotFinite
@@ -104,7 +104,9 @@ class AlgorithmRunner:
         self._round_evaluated_in_view: int | None = None
 
         self._random = torch.Generator(setup.run.device)
-        self._first_seed = int(hashed(setup.run.seed, Purpose.ALGORITHM, setup.agents[0].index)[0])
+        self._first_seed = int(
+            hash_counters(setup.run.seed, RandomStream.ALGORITHM, setup.agents[0].index)[0]
+        )
         context = context_for(
             active_view, mixers, self._oracle, self.progress.horizon, self._random
         )

@@ -6,7 +6,7 @@ from dsbo_node.algorithms.base import Context
 from dsbo_node.algorithms.parts.alpha import choose_alpha, choose_pooling_alpha
 from dsbo_node.engine.comm.mixer_stack import MixerStack
 from dsbo_node.engine.membership.active_view import ActiveView
-from dsbo_node.problems.oracle import Oracle
+from dsbo_node.problems.oracles.base import Oracle
 
 
 def context_for(
@@ -25,7 +25,7 @@ def context_for(
         relative_speed = setup.start.x.new_tensor(speed)
     pooling_alpha = None
     if setup.needs_all_rows:
-        rows = setup.origins[0].row_counts
+        rows = setup.data_infos[0].row_counts
         pooling_alpha = choose_pooling_alpha(rows.train, rows.val)
     return Context(
         oracle=oracle,

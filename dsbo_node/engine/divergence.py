@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from dsbo_node.algorithms.base import Algorithm
-from dsbo_node.data.rows import Agent
+from dsbo_node.data.agent_data import Agent
 from dsbo_node.engine.numerics import is_finite
 from dsbo_node.engine.progress import Progress
 from dsbo_node.errors import Divergence

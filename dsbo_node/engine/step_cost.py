@@ -3,7 +3,7 @@
 from dsbo_node.engine.start.oracles import build_exact_oracle
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.graph.fleet import Fleet
-from dsbo_node.problems.oracle import Batch
+from dsbo_node.problems.oracles.base import Batch
 from dsbo_node.problems.user_code import user_code
 
 # The presets are for a model with 10,000 parameters, on batches of 128 rows.

@@ -38,7 +38,7 @@ from dsbo_node.net.frames import (
 )
 from dsbo_node.net.mesh import Mesh, OutgoingFrames
 from dsbo_node.net.traffic_shaper import TrafficShaper
-from dsbo_node.problems.oracle import Work
+from dsbo_node.problems.oracles.base import Work
 from dsbo_node.problems.problem import Array
 from dsbo_node.summaries.base import MalformedSummary, Summary, SummaryT, require_sendable
 from dsbo_node.summaries.encoding import decode_summary, encode_summary

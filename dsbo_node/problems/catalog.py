@@ -9,13 +9,13 @@ from pydantic import ValidationError, validate_call
 from dsbo_node.config.document import describe_validation_error
 from dsbo_node.config.problem import ProblemSettings
 from dsbo_node.errors import SettingError, suggest
-from dsbo_node.problems.data_cleaning import DataCleaning
-from dsbo_node.problems.hyper_representation import HyperRepresentation
-from dsbo_node.problems.l2_tuning import L2Tuning
-from dsbo_node.problems.label_correction import LabelCorrection
-from dsbo_node.problems.penalised_model import PenalisedModel
+from dsbo_node.problems.builtin.data_cleaning import DataCleaning
+from dsbo_node.problems.builtin.hyper_representation import HyperRepresentation
+from dsbo_node.problems.builtin.l2_tuning import L2Tuning
+from dsbo_node.problems.builtin.label_correction import LabelCorrection
+from dsbo_node.problems.builtin.source_weighting import SourceWeighting
+from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
 from dsbo_node.problems.problem import Problem, defines
-from dsbo_node.problems.source_weighting import SourceWeighting
 from dsbo_node.problems.user_code import import_class, user_code
 
 BUILT_IN: dict[str, type[Problem]] = {
@@ -56,7 +56,7 @@ def _find_class(name: str, params: dict[str, Any]) -> type[Problem]:
     if name not in BUILT_IN:
         return import_class(name, Problem, "problem.name")
     if BUILT_IN[name] is L2Tuning and params.get("model", "linear") != "linear":
-        return PenalisedModel
+        return WeightDecayTuning
     return BUILT_IN[name]
 
 

@@ -1,4 +1,4 @@
-"""Priors keep parts of x sensible where a few validation rows cannot.
+"""FlatPriors keep parts of x sensible where a few validation rows cannot.
 
 A prior is no part of f. So it also acts at sites without validation rows, and `val_loss` stays the
 plain loss.
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.variable_layout import VariableLayout
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,16 @@ class Prior:
     likelihood: float = 0.0
 
 
-class Priors:
+class FlatPriors:
     """These are the priors of all x's variables, with one value for each entry of the flat x."""
 
     def __init__(self, by_variable: Mapping[str, Prior], x: VariableLayout) -> None:
         none = Prior()
         self._start = x.start(x.variables)
-        self._pull = x.each_entry(lambda entry: by_variable.get(entry.name, none).pull)
-        self.likelihood = x.each_entry(lambda entry: by_variable.get(entry.name, none).likelihood)
+        self._pull = x.fill_by_entry(lambda entry: by_variable.get(entry.name, none).pull)
+        self.likelihood = x.fill_by_entry(
+            lambda entry: by_variable.get(entry.name, none).likelihood
+        )
 
     def add_pull(self, in_x: Tensor, x: Tensor) -> Tensor:
         """Return the gradient `in_x` plus that of the pull towards the start."""

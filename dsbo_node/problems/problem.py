@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 from torch import Generator, Tensor, nn
 
-from dsbo_node.data.rows import Agent, Data
+from dsbo_node.data.agent_data import Agent, Data
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class Variable:
 
 
 Variables = Mapping[str, Tensor | nn.Module | Variable] | nn.Module | Variable
-Named = dict[str, Tensor]
+NamedTensors = dict[str, Tensor]
 Array = NDArray[Any]
-Arrays = dict[str, Array]
+NamedArrays = dict[str, Array]
 ArrayRows = tuple[Array, ...]
 
 
@@ -134,7 +134,7 @@ class Problem:
         """
         raise NotImplementedError
 
-    def stiffness(self, x: Named) -> Named:
+    def stiffness(self, x: NamedTensors) -> NamedTensors:
         """Return the curvature that x adds to single entries of y, such as a penalty's exp(x).
 
         With it, automatic steps need not all be short for the sake of a few stiff entries. The
@@ -143,7 +143,9 @@ class Problem:
         """
         return {}
 
-    def upper_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
+    def upper_gradients(
+        self, x: NamedArrays, y: NamedArrays, batch: ArrayRows
+    ) -> tuple[NamedArrays, NamedArrays]:
         """Return (∇x f, ∇y f) in closed form.
 
         If a problem also defines `lower_gradients`, the two replace autograd on the CPU.
@@ -154,11 +156,15 @@ class Problem:
         """
         raise NotImplementedError
 
-    def lower_gradients(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
+    def lower_gradients(
+        self, x: NamedArrays, y: NamedArrays, batch: ArrayRows
+    ) -> tuple[NamedArrays, NamedArrays]:
         """Return (∇x g, ∇y g) in closed form, with the axes of `upper_gradients`."""
         raise NotImplementedError
 
-    def lower_products(self, x: Arrays, y: Arrays, batch: ArrayRows) -> tuple[Arrays, Arrays]:
+    def lower_products(
+        self, x: NamedArrays, y: NamedArrays, batch: ArrayRows
+    ) -> tuple[NamedArrays, NamedArrays]:
         """Return the second derivatives of g along a direction, for second-order algorithms.
 
         Here y has two points: y itself, and the direction. The results also have two points:

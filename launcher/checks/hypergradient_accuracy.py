@@ -3,7 +3,7 @@
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
-from dsbo_node.problems.second_order import NoSecondDerivative
+from dsbo_node.problems.oracles.second_order import NoSecondDerivativeError
 from launcher.sim.dry_run import set_up_all_agents
 from launcher.sim.exact_solver import ExactSolver, NotSolvedError
 from launcher.terminal.console import Console
@@ -34,7 +34,7 @@ def check_hypergradient(plan: Plan, alpha: float, console: Console) -> str:
                 retry = solver.compute_penalty_estimate(start.x, start.y, larger_alpha)
         except NotSolvedError as error:
             return f"not checked: {error}"
-        except NoSecondDerivative as error:
+        except NoSecondDerivativeError as error:
             return f"not checked: {error.cause}"
     if truth.norm() < 1e-12:
         return (

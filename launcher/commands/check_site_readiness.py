@@ -6,7 +6,7 @@ from functools import partial
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.data.small_numbers import MIN_ROWS
+from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.start.data_pipeline import DataPipeline
 from dsbo_node.engine.start.shared_metadata import SharedMetadata

@@ -40,7 +40,7 @@ def write_for_tables(
     Every setting that a run would ask to have added is added. `options` holds keys of `data`.
     """
     # These import Arrow and torch, which the starter does not need.
-    from dsbo_node.data.tables.labels import has_unsent_classes
+    from dsbo_node.data.tables.label_spelling_check import has_unsent_classes
     from launcher.commands.init_column_summary import describe_columns
 
     path = _require_new_run_file(folder)
@@ -93,7 +93,7 @@ def _read_tables_with_fixes(settings: Settings) -> "tuple[Settings, TableSource]
 
     Returns the settings with those fixes, and the tables as they were read.
     """
-    from dsbo_node.data.tables.findings import Unreadable, with_fix
+    from dsbo_node.data.tables.issues import TableError, with_fix
     from dsbo_node.data.tables.source import read_pooled
 
     attempts = 0
@@ -103,7 +103,7 @@ def _read_tables_with_fixes(settings: Settings) -> "tuple[Settings, TableSource]
             return settings, read_pooled(Plan.read(settings).run, warn)
         except SettingError as error:
             raise explained(error, "the tables") from None
-        except Unreadable as error:
+        except TableError as error:
             fixed = settings | with_fix(settings, error.to_paste)
             if fixed == settings or attempts == MAX_READ_ATTEMPTS:
                 problems = "\n".join(finding.message for finding in error.findings)

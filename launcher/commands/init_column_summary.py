@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dsbo_node.data.tables.cells import Categories
-from dsbo_node.data.tables.fields import Field, quantities
+from dsbo_node.data.tables.column_encoding import ColumnEncoding, quantities
+from dsbo_node.data.tables.column_parser import CategoricalColumn
+from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.source import TableSource
-from dsbo_node.data.tables.spelling import key
 from dsbo_node.errors import some
 from launcher.terminal.formatting import format_count
 from launcher.terminal.run_descriptions import describe_class_counts
@@ -55,7 +55,7 @@ def _describe_roles(source: TableSource) -> dict[str, str]:
     return roles
 
 
-def _describe_feature(field: Field, source: TableSource) -> str:
+def _describe_feature(field: ColumnEncoding, source: TableSource) -> str:
     if field.levels:
         text = f"a category: {some(field.levels)}"
     else:
@@ -65,11 +65,11 @@ def _describe_feature(field: Field, source: TableSource) -> str:
     return text
 
 
-def _count_missing(field: Field, source: TableSource) -> int:
+def _count_missing(field: ColumnEncoding, source: TableSource) -> int:
     count = 0
     for sheet in source.sheets.values():
         column = sheet.feature(key(field.name))
-        if isinstance(column, Categories):
+        if isinstance(column, CategoricalColumn):
             is_missing = column.codes < 0
         else:
             is_missing = np.isnan(quantities(column, np.arange(len(sheet.numbers))))

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from dsbo_node.config.data import ImageData
 from dsbo_node.config.problem import PRETRAINED
 from dsbo_node.config.run import Tls
-from dsbo_node.data.tables.readers.packing import whole_suffix
+from dsbo_node.data.tables.readers.compressed_text import whole_suffix
 from dsbo_node.plan import Plan
 from dsbo_node.requirements import require_distributable
 from launcher.provisioning.node_files import (

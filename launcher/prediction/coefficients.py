@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from dsbo_node.data.tables.times import DAY
+from dsbo_node.data.tables.time_columns import DAY
 from dsbo_node.errors import InputError
-from dsbo_node.problems.linear import LinearProblem
-from dsbo_node.problems.penalised_model import PenalisedModel
+from dsbo_node.problems.builtin.linear_problem import LinearProblem
+from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
 from launcher.prediction.trained_model import TrainedModel
 
 
@@ -52,7 +52,7 @@ def compute_coefficients(model: TrainedModel) -> pa.Table:
 def _is_built_in_linear_model(model: TrainedModel) -> bool:
     if isinstance(model.problem, LinearProblem):
         return True
-    return isinstance(model.problem, PenalisedModel) and isinstance(model.y, torch.nn.Linear)
+    return isinstance(model.problem, WeightDecayTuning) and isinstance(model.y, torch.nn.Linear)
 
 
 def _measure_weights_and_bias(model: TrainedModel) -> tuple[np.ndarray, np.ndarray]:

@@ -8,10 +8,10 @@ from typing import Any
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.config.run import Run
 from dsbo_node.config.yaml_text import as_yaml
-from dsbo_node.data.tables.findings import Unreadable, with_fix
+from dsbo_node.data.tables.issues import TableError, with_fix
+from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.readers import FORMATS
-from dsbo_node.data.tables.readers.packing import inner_suffix
-from dsbo_node.data.tables.spelling import key
+from dsbo_node.data.tables.readers.compressed_text import inner_suffix
 from dsbo_node.errors import DataError
 from dsbo_node.folders import NodeFolder
 from dsbo_node.storage import read_json
@@ -57,7 +57,7 @@ def list_possible_dialects(given: Dialect, training: Dialect, target: str) -> It
 
 def suggest_dialect_options(error: DataError) -> str:
     """Return a line with the `--set` options that would mend the error, or an empty text."""
-    if not isinstance(error, Unreadable):
+    if not isinstance(error, TableError):
         return ""
     fixes: dict[str, Any] = {}
     for finding in error.findings:

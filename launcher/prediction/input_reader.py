@@ -11,12 +11,12 @@ from torch import Tensor
 
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.sparse import stored
-from dsbo_node.data.tables.fields import Field, IndexedFields
-from dsbo_node.data.tables.media import Media
+from dsbo_node.data.sparse_tensors import get_storage_tensors
+from dsbo_node.data.tables.column_encoding import ColumnEncoding, SparseEncoding
 from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.sheet import Sheet
-from dsbo_node.data.tables.sheet_reader import SheetReader
+from dsbo_node.data.tables.text_or_image_encoder import TextOrImageEncoder
+from dsbo_node.data.tables.typed_table import TypedTable
+from dsbo_node.data.tables.typed_table_reader import TypedTableReader
 from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
 from dsbo_node.engine.start.input_spec import InputSpec
 from dsbo_node.errors import DataError, InputError
@@ -47,7 +47,7 @@ class PredictionInputReader:
     input_spec: InputSpec
     schema: Schema | None
 
-    def read(self, media: Media | None) -> tuple[Sheet, Iterator[Tensor]]:
+    def read(self, media: TextOrImageEncoder | None) -> tuple[TypedTable, Iterator[Tensor]]:
         """Return the file's table, and its features in batches that are made on demand."""
         schema, sheet = self._read_in_any_dialect()
         for warning in schema.unseen_levels(sheet):
@@ -61,7 +61,7 @@ class PredictionInputReader:
             media.add_embeddings(sheet, rows)
         return sheet, (self._encode_batch(schema, sheet, batch) for batch in batches)
 
-    def _read_in_any_dialect(self) -> tuple[Schema, Sheet]:
+    def _read_in_any_dialect(self) -> tuple[Schema, TypedTable]:
         """Read the file in the first dialect that works, or report the last one's problems."""
         target = self.table_settings.target
         for dialect in list_possible_dialects(self.given_dialect, self.training_dialect, target):
@@ -71,19 +71,19 @@ class PredictionInputReader:
                 last_error = error
         raise DataError(f"{last_error}{suggest_dialect_options(last_error)}")
 
-    def _read_in_dialect(self, dialect: Dialect) -> tuple[Schema, Sheet]:
+    def _read_in_dialect(self, dialect: Dialect) -> tuple[Schema, TypedTable]:
         if self.schema:
             schema = self.schema
             lowest_index = 0 if 0 in schema.indices else 1
-            reader = SheetReader(self.file, dialect, self.table_settings, lowest_index)
+            reader = TypedTableReader(self.file, dialect, self.table_settings, lowest_index)
             self._check_indices(reader, schema)
         else:
-            reader = SheetReader(self.file, dialect, self.table_settings)
+            reader = TypedTableReader(self.file, dialect, self.table_settings)
             schema = self._make_positional_schema(reader)
         fields = [] if self.table_settings.media else schema.fields
         return schema, reader.for_predicting(fields)
 
-    def _check_indices(self, reader: SheetReader, schema: Schema) -> None:
+    def _check_indices(self, reader: TypedTableReader, schema: Schema) -> None:
         cells = reader.grid.indexed
         if not cells and schema.indexed:
             raise DataError(
@@ -92,7 +92,7 @@ class PredictionInputReader:
         if cells and self.given_dialect.first_index is None:
             require_same_first_index(self.file, cells, schema, self.training_dialect.first_index)
 
-    def _make_positional_schema(self, reader: SheetReader) -> Schema:
+    def _make_positional_schema(self, reader: TypedTableReader) -> Schema:
         """Return a schema that takes the file's columns in order, for a run without headers."""
         _, *row_shape = self.input_spec["tensors"][0]
         feature_count = math.prod(row_shape)
@@ -101,8 +101,8 @@ class PredictionInputReader:
         cells = reader.grid.indexed
         if cells is not None:
             indices = infer_feature_indices(self.file, cells, feature_count)
-            indexed = IndexedFields(indices, scales=[divisor] * feature_count, counts=[])
-            return Schema(fields=[], target=Field("y"), sparse=is_sparse, indexed=indexed)
+            indexed = SparseEncoding(indices, scales=[divisor] * feature_count, counts=[])
+            return Schema(fields=[], target=ColumnEncoding("y"), sparse=is_sparse, indexed=indexed)
 
         names = [name for name in reader.grid.columns if name not in _TARGET_COLUMN_NAMES]
         if len(names) != feature_count:
@@ -110,10 +110,10 @@ class PredictionInputReader:
                 f"{self.file} has {len(names)} features, but the model takes {feature_count}"
             )
         # The run has no value to fill an empty cell with, so the cell stays NaN and is refused.
-        fields = [Field(name, scale=divisor, fill=math.nan) for name in names]
-        return Schema(fields=fields, target=Field("y"), sparse=is_sparse)
+        fields = [ColumnEncoding(name, scale=divisor, fill=math.nan) for name in names]
+        return Schema(fields=fields, target=ColumnEncoding("y"), sparse=is_sparse)
 
-    def _encode_batch(self, schema: Schema, sheet: Sheet, batch: Indices) -> Tensor:
+    def _encode_batch(self, schema: Schema, sheet: TypedTable, batch: Indices) -> Tensor:
         dtype, *row_shape = self.input_spec["tensors"][0]
         features = schema.features(sheet, batch)
         self._require_valid_cells(features, sheet, batch, whole=not dtype.startswith("float"))
@@ -122,10 +122,10 @@ class PredictionInputReader:
         return features.to(getattr(torch, dtype))
 
     def _require_valid_cells(
-        self, features: Tensor, sheet: Sheet, batch: Indices, whole: bool
+        self, features: Tensor, sheet: TypedTable, batch: Indices, whole: bool
     ) -> None:
         """Refuse an empty cell, and also a fraction if the model takes `whole` numbers."""
-        cells = stored(features)[-1]
+        cells = get_storage_tensors(features)[-1]
         is_invalid = cells != cells.round() if whole else cells.isnan()
         if not is_invalid.any():
             return

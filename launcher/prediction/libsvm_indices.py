@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dsbo_node.data.tables.index_agreement import CLEAR
-from dsbo_node.data.tables.indexed import IndexedCells, evidence_of_shift
 from dsbo_node.data.tables.schema import Schema
+from dsbo_node.data.tables.sparse_cells import SparseCells, evidence_of_shift
+from dsbo_node.data.tables.sparse_index_agreement import CLEAR
 from dsbo_node.errors import DataError, InputError
 
 
 def require_same_first_index(
-    file: Path, cells: IndexedCells, schema: Schema, declared_first_index: int | None
+    file: Path, cells: SparseCells, schema: Schema, declared_first_index: int | None
 ) -> None:
     """Raise an error if the file seems to count from another number than the training files.
 
@@ -38,7 +38,7 @@ def require_same_first_index(
         )
 
 
-def infer_feature_indices(file: Path, cells: IndexedCells, feature_count: int) -> list[int]:
+def infer_feature_indices(file: Path, cells: SparseCells, feature_count: int) -> list[int]:
     """Return the file's index of each feature, for a model that has stored only their number."""
     used_indices: list[int] = cells.used[0].tolist()
     if len(used_indices) == feature_count:
@@ -55,7 +55,7 @@ def infer_feature_indices(file: Path, cells: IndexedCells, feature_count: int) -
     return list(range(first_index, first_index + feature_count))
 
 
-def _seems_shifted_up(cells: IndexedCells, schema: Schema) -> bool:
+def _seems_shifted_up(cells: SparseCells, schema: Schema) -> bool:
     """Tell whether the file's indices would fit the training files' better if they were 1 lower."""
     used_indices, _ = cells.used
     known = schema.indices

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from dsbo_node.data.tables.fields import Field
+from dsbo_node.data.tables.column_encoding import ColumnEncoding
 
 _SPACE_PATTERN = r"[\s\pZ]"
 
 
-def replace_graph_inputs(onnx: Any, graph: Any, fields: Sequence[Field]) -> None:
+def replace_graph_inputs(onnx: Any, graph: Any, fields: Sequence[ColumnEncoding]) -> None:
     """Put an input for each column in front of the traced ones, or `x` if there are no fields."""
     helper = onnx.helper
     inputs = []
     nodes = []
-    for field, traced_input in zip(fields or [Field("x")], graph.input, strict=True):
+    for field, traced_input in zip(fields or [ColumnEncoding("x")], graph.input, strict=True):
         if field.levels is None:
             inputs.append(helper.make_value_info(field.name, traced_input.type))
             nodes.append(helper.make_node("Identity", [field.name], [traced_input.name]))
@@ -34,7 +34,7 @@ def replace_graph_inputs(onnx: Any, graph: Any, fields: Sequence[Field]) -> None
     graph.input.extend(inputs)
 
 
-def _make_one_hot_nodes(onnx: Any, graph: Any, field: Field, output: str) -> list[Any]:
+def _make_one_hot_nodes(onnx: Any, graph: Any, field: ColumnEncoding, output: str) -> list[Any]:
     """Return nodes that match a column's text with each level. Their constant joins `graph`."""
     helper = onnx.helper
     column = f"{output}/0"

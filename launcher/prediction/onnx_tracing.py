@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dsbo_node.data.tables.fields import Field
-from dsbo_node.data.tables.spelling import marker_values
-from dsbo_node.data.tables.times import CYCLES, DAY
+from dsbo_node.data.tables.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.name_normalisation import marker_values
+from dsbo_node.data.tables.time_columns import CYCLES, DAY
 from dsbo_node.errors import RunError
-from dsbo_node.problems.task import as_logits
+from dsbo_node.problems.losses import as_logits
 from launcher.prediction.output_columns import convert_to_target_units
 from launcher.prediction.trained_model import TrainedModel
 
@@ -24,7 +24,7 @@ OPSET_VERSION = 20
 _EXAMPLE_ROWS = 3
 
 
-def trace_model(model: TrainedModel, fields: Sequence[Field]) -> Any:
+def trace_model(model: TrainedModel, fields: Sequence[ColumnEncoding]) -> Any:
     """Return an ONNX `ModelProto` of `_PredictionPipeline`, which takes any number of rows."""
     pipeline = _PredictionPipeline(model, fields).eval()
     examples = _make_example_inputs(model, fields)
@@ -54,7 +54,7 @@ class _PredictionPipeline(nn.Module):
     without fields takes all its features as one tensor.
     """
 
-    def __init__(self, model: TrainedModel, fields: Sequence[Field]) -> None:
+    def __init__(self, model: TrainedModel, fields: Sequence[ColumnEncoding]) -> None:
         super().__init__()
         self._model = model
         self._fields = fields
@@ -88,8 +88,8 @@ class _PredictionPipeline(nn.Module):
             return (columns[0] / self._divisor).to(self._dtype)
         return columns[0]
 
-    def _encode_field(self, field: Field, column: Tensor) -> list[Tensor]:
-        """Return the features that `Field.entries` gives, as blocks of columns."""
+    def _encode_field(self, field: ColumnEncoding, column: Tensor) -> list[Tensor]:
+        """Return the features that `ColumnEncoding.entries` gives, as blocks of columns."""
         if field.levels is not None:
             return [column]
         # The constants are tensors, because the exporter would round plain numbers to float32.
@@ -115,7 +115,9 @@ def _find_modules(variables: Any) -> list[nn.Module]:
     return [value for value in values if isinstance(value, nn.Module)]
 
 
-def _make_example_inputs(model: TrainedModel, fields: Sequence[Field]) -> tuple[Tensor, ...]:
+def _make_example_inputs(
+    model: TrainedModel, fields: Sequence[ColumnEncoding]
+) -> tuple[Tensor, ...]:
     if not fields:
         dtype, *row_shape = model.input_spec["tensors"][0]
         return (torch.zeros(_EXAMPLE_ROWS, *row_shape, dtype=getattr(torch, dtype)),)

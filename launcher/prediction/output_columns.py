@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dsbo_node.engine.evaluation.class_scores import flatten_labels, predict_classes
 from dsbo_node.engine.start.input_spec import InputSpec
-from dsbo_node.problems.task import as_logits
+from dsbo_node.problems.losses import as_logits
 
 ColumnsByName = dict[str, list[Any]]
 

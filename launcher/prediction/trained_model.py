@@ -13,22 +13,22 @@ from torch import Tensor, nn
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.config.document import Document
 from dsbo_node.config.run import Run
-from dsbo_node.data.tables.media import Media
 from dsbo_node.data.tables.schema import Schema
+from dsbo_node.data.tables.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.saving.tensor_files import read_result, under
 from dsbo_node.engine.start.input_spec import InputSpec, compute_base_checksum, make_blank_data
 from dsbo_node.errors import InputError, SettingError, explained
 from dsbo_node.folders import LOCAL, RESULT, NodeFolder
 from dsbo_node.plan import read_run_record
+from dsbo_node.problems.builtin.hyper_representation import HyperRepresentation
+from dsbo_node.problems.builtin.label_correction import LabelCorrection
+from dsbo_node.problems.builtin.linear_problem import LinearProblem
+from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.catalog import build_problem
-from dsbo_node.problems.hyper_representation import HyperRepresentation
-from dsbo_node.problems.label_correction import LabelCorrection
-from dsbo_node.problems.layout import VariableLayout
-from dsbo_node.problems.linear import LinearProblem
 from dsbo_node.problems.problem import Variables, defines
-from dsbo_node.problems.supervised import Supervised
 from dsbo_node.problems.user_code import user_code
+from dsbo_node.problems.variable_layout import VariableLayout
 from launcher.inputs.stored_user_code import StoredUserCode
 from launcher.prediction.calibration import apply_calibration
 from launcher.prediction.input_dialects import find_training_dialect
@@ -149,8 +149,8 @@ class TrainedModel:
         return self.y
 
     @cached_property
-    def _media(self) -> Media | None:
-        return Media.of(self.run)
+    def _media(self) -> TextOrImageEncoder | None:
+        return TextOrImageEncoder.of(self.run)
 
     def _load_variables(
         self, level: str, initial: Variables, tensors: Mapping[str, Tensor]
@@ -162,18 +162,18 @@ class TrainedModel:
         layout.load_untrained(stored)
         # A variable with a value for each training row plays no part in predicting.
         missing = set(layout.load(flat, stored)) - set(layout.per_row)
-        if level == "x" and isinstance(self.problem, Supervised):
+        if level == "x" and isinstance(self.problem, SupervisedProblem):
             # Nor does the local x of these problems, which only describes a site's label noise.
             missing -= {entry.name for entry in layout.entries if entry.local}
         if missing:
             raise self._explain_missing_variable(level, min(missing), stored)
-        layout.lend_start(flat)
+        layout.point_modules_at(flat)
         for module, _ in layout.modules():
             module.eval()
         views = {
             name: view for name, view in layout.views(flat).items() if name not in layout.per_row
         }
-        return layout, layout.present(views, lambda variables: variables)
+        return layout, layout.call_with_values(views, lambda variables: variables)
 
     def _explain_missing_variable(
         self, level: str, name: str, stored: Mapping[str, Tensor]

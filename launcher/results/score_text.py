@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dsbo_node.data.small_numbers import MIN_ROWS
+from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.diagnostics import UNFITTED_SPLITS, leading_score
 from dsbo_node.history import Metrics
 from launcher.terminal.formatting import (

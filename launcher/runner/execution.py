@@ -121,8 +121,8 @@ def _run_nodes(
 def _raise_errors_of_all_tables(plan: Plan) -> None:
     """Read every site's tables, so that one error can give all the fixes. A node reads its own."""
     if isinstance(plan.run.data, TableData):
-        from dsbo_node.data.tables.survey import Survey  # This imports Arrow.
+        from dsbo_node.data.tables.loader import TableLoader  # This imports Arrow.
         from dsbo_node.privacy.factory import choose_release_policy  # This imports torch.
 
         tables = choose_release_policy(plan, ledger_path=None).setup.for_tables()
-        Survey(plan.run.data, plan.run.topology, limits_levels=tables.limits_levels).read()
+        TableLoader(plan.run.data, plan.run.topology, limits_levels=tables.limits_levels).read()

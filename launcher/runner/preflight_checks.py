@@ -1,7 +1,7 @@
 """Refuses a run that its backend cannot carry out, before any folder or process is made."""
 
 from dsbo_node.config.data import SyntheticData, TableData, TableFile
-from dsbo_node.data.tables.findings import FileKey
+from dsbo_node.data.tables.issues import FileKey
 from dsbo_node.errors import InputError, SettingError, explained
 from dsbo_node.limits import require_synthetic_fits
 from dsbo_node.plan import Plan
@@ -44,6 +44,8 @@ def _require_no_file_in_two_splits(plan: Plan) -> None:
             for split, file in node.data.by_split(data).items():
                 files[name, split] = file
     if any(split != "train" for _, split in files):
-        from dsbo_node.data.tables.overlap import require_different_files  # This imports Arrow.
+        from dsbo_node.data.tables.split_overlap_check import (
+            require_different_files,  # This imports Arrow.
+        )
 
         require_different_files(files)

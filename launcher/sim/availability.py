@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from dsbo_node.config.fleet import AvailabilitySettings
-from dsbo_node.data.hashing import Purpose, hashed, uniform
+from dsbo_node.data.counter_rng import RandomStream, hash_counters, to_uniform
 from dsbo_node.errors import InputError, SettingError, some
 from dsbo_node.graph.arrays import FloatArray
 from dsbo_node.plan import Plan
@@ -30,8 +30,12 @@ class DeviceAvailability:
         self._cycle = np.ones(len(names))
         self._cycle_start = np.zeros(len(names))
         self._end_of_life = np.full(len(names), np.inf)
-        phase_draws = uniform(hashed(plan.run.seed, Purpose.AVAILABLE, 0, fleet.numbers))
-        life_draws = uniform(hashed(plan.run.seed, Purpose.AVAILABLE, 1, fleet.numbers))
+        phase_draws = to_uniform(
+            hash_counters(plan.run.seed, RandomStream.AVAILABLE, 0, fleet.numbers)
+        )
+        life_draws = to_uniform(
+            hash_counters(plan.run.seed, RandomStream.AVAILABLE, 1, fleet.numbers)
+        )
         nodes_by_trace: dict[Path, list[int]] = {}
         for node, kind in enumerate(fleet.device_of.tolist()):
             if settings := fleet.devices[kind].available:

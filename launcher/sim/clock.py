@@ -10,7 +10,7 @@ from dsbo_node.engine.comm.transport import Meter
 from dsbo_node.engine.comm.weights import Mask
 from dsbo_node.graph.arrays import FloatArray
 from dsbo_node.graph.graph import Graph
-from dsbo_node.problems.oracle import Work
+from dsbo_node.problems.oracles.base import Work
 
 
 class _Hop(NamedTuple):

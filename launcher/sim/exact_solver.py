@@ -7,9 +7,12 @@ from torch import Tensor
 
 from dsbo_node.engine.start.oracles import build_exact_oracle
 from dsbo_node.engine.start.setup import Setup
-from dsbo_node.problems.layout import VariableLayout
-from dsbo_node.problems.second_order import products, require_twice_differentiable
+from dsbo_node.problems.oracles.second_order import (
+    differentiate_along,
+    require_twice_differentiable,
+)
 from dsbo_node.problems.user_code import user_code
+from dsbo_node.problems.variable_layout import VariableLayout
 
 MAX_ROWS_TIMES_VARIABLES = 5_000_000
 MAX_NEWTON_STEPS = 60
@@ -53,7 +56,10 @@ class ExactSolver:
         upper_loss = self._compute_loss("upper", x, y)
         f_x, f_y = torch.autograd.grad(upper_loss, (x, y), materialize_grads=True)
         (g_y,) = torch.autograd.grad(self._compute_loss("lower", x, y), y, create_graph=True)
-        return f_x - products(g_y, (x,), _solve_with_hessian(g_y, y, f_y, self._tolerance))[0]
+        return (
+            f_x
+            - differentiate_along(g_y, (x,), _solve_with_hessian(g_y, y, f_y, self._tolerance))[0]
+        )
 
     @torch.enable_grad()
     def compute_penalty_estimate(self, x: Tensor, y: Tensor, alpha: float) -> Tensor:
@@ -123,7 +129,7 @@ def _solve_with_hessian(gradient: Tensor, y: Tensor, vector: Tensor, tolerance: 
         squared_residual = residual @ residual
         if squared_residual <= tolerance**2 * (vector @ vector):
             break
-        (product,) = products(gradient, (y,), direction)
+        (product,) = differentiate_along(gradient, (y,), direction)
         if not direction @ product > 0:
             raise NotSolvedError("the lower problem is not strongly convex in y")
         length = squared_residual / (direction @ product)

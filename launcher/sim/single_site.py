@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from dsbo_node.data.small_numbers import NO_MINIMUM
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.engine.hooks.catalog import build_training_hooks
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.outputs.score_files import compute_own_scores
@@ -65,6 +65,6 @@ def _freeze_x(setup: Setup) -> Setup:
     rows, extremes = measure_splits(
         setup.train, setup.train, setup.test, setup.holdout, setup.masses, NO_MINIMUM
     )
-    (origin,) = setup.origins
-    origin = replace(origin, row_counts=replace(origin.row_counts, val=rows.val))
-    return replace(setup, run=run, val=setup.train, rows=rows, extremes=extremes, origins=[origin])
+    (info,) = setup.data_infos
+    info = replace(info, row_counts=replace(info.row_counts, val=rows.val))
+    return replace(setup, run=run, val=setup.train, rows=rows, extremes=extremes, data_infos=[info])

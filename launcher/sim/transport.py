@@ -9,7 +9,7 @@ from dsbo_node.engine.comm.link_times import FRAME_BYTES, LinkTimes
 from dsbo_node.engine.comm.transport import Meter, reduce_agents
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.graph.graph import Graph
-from dsbo_node.problems.oracle import Work
+from dsbo_node.problems.oracles.base import Work
 from dsbo_node.summaries.base import SummaryT, require_sendable
 from dsbo_node.summaries.tensors import TensorContent
 from launcher.sim.clock import VirtualClock

@@ -4,7 +4,7 @@ from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.errors import SettingError
 from dsbo_node.history import Metrics
-from dsbo_node.problems.second_order import NoSecondDerivative
+from dsbo_node.problems.oracles.second_order import NoSecondDerivativeError
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from launcher.sim.exact_solver import ExactSolver, NotSolvedError
 
@@ -19,7 +19,7 @@ class TrueHypergradientMetric(Hook):
         point = runner.point
         try:
             hypergradient = ExactSolver(runner.setup).compute_hypergradient(point.x, point.y)
-        except NoSecondDerivative as error:
+        except NoSecondDerivativeError as error:
             raise SettingError("true_hypergradient", f"{error.cause}; turn it off") from None
         except NotSolvedError as error:
             message = f"true_hypergradient_norm is left out where {error}"

@@ -7,7 +7,7 @@ import torch
 
 from dsbo_node.algorithms.base import Context
 from dsbo_node.algorithms.parts.power_iteration import PenaltyPoint
-from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.variable_layout import VariableLayout
 
 
 class QuadraticOracle:

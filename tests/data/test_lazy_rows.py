@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 
 from dsbo import InputError
-from dsbo_node.data.hashing import Purpose
-from dsbo_node.data.pictures import pixels
-from dsbo_node.data.shards import Shards
+from dsbo_node.data.counter_rng import RandomStream
+from dsbo_node.data.image_files import read_pixels
+from dsbo_node.data.stacked_split import StackedSplit
 from tests.support.builders import PROBLEMS, ROOT
 from tests.support.outputs import result_bytes
 from tests.support.user_code import lazy
@@ -158,7 +158,7 @@ def test_the_example_learns_from_folders_and_predicts_on_images(run, folders):
 
 
 def test_a_budget_does_not_fall_into_step_with_alternating_classes():
-    shards = Shards([(torch.arange(2000) % 2,)], [0], 0, Purpose.VAL)
+    shards = StackedSplit([(torch.arange(2000) % 2,)], [0], 0, RandomStream.VAL)
     labels = torch.cat([block.tensors[0][0] for block in shards.blocks(64, budget=1000)])
     assert len(labels) == 1000
     assert 400 < labels.sum() < 600
@@ -171,6 +171,6 @@ def test_deep_and_transparent_images_keep_their_picture():
     Image.fromarray(grey.astype(np.int32) * 257).save("deep.tif")
     Image.fromarray(grey.astype(np.float32) / 255).save("float.tif")
     Image.fromarray(np.dstack([0 * grey] * 3 + [255 - grey])).save("clear.png")
-    plain, *others = pixels(["plain.png", "deep.png", "deep.tif", "float.tif", "clear.png"], 8)
+    plain, *others = read_pixels(["plain.png", "deep.png", "deep.tif", "float.tif", "clear.png"], 8)
     assert (plain.min(), plain.max()) == (-2, 2)
     torch.testing.assert_close(others, [plain] * 4, rtol=0, atol=0.02)

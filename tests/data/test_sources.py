@@ -11,10 +11,10 @@ import torch
 
 from dsbo import Agent, InputError
 from dsbo_node.config.data import DataSettings, ImageData, SyntheticData
-from dsbo_node.data import images
-from dsbo_node.data.hashing import Purpose
+from dsbo_node.data import mnist
+from dsbo_node.data.counter_rng import RandomStream
 from dsbo_node.data.partition import partition
-from dsbo_node.data.shards import Shards
+from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.data.synthetic import load_synthetic
 from tests.support.builders import (
     needs_mnist,
@@ -51,8 +51,8 @@ def test_partitions_differ_in_skew_but_test_rows_never_skew():
 def test_sampling_is_unbiased_and_the_same_alone_or_among_others():
     splits = [(torch.arange(count),) for count in (3, 50)]
     both, alone = (
-        Shards(splits, [0, 1], 0, Purpose.TRAIN),
-        Shards(splits[1:], [1], 0, Purpose.TRAIN),
+        StackedSplit(splits, [0, 1], 0, RandomStream.TRAIN),
+        StackedSplit(splits[1:], [1], 0, RandomStream.TRAIN),
     )
     drawn = torch.stack([both.sample(draw, 8)[0].tensors[0] for draw in range(2000)])
     assert torch.equal(drawn[1234, 1], alone.sample(1234, 8)[0].tensors[0][0])
@@ -71,7 +71,7 @@ def test_synthetic_agents_have_the_papers_spreads_and_one_truth():
 
 def idx_files(folder):
     random, contents = np.random.default_rng(0), []
-    for name, shape in zip(images.FILES, [(30, 2, 2), (30,), (6, 2, 2), (6,)], strict=True):
+    for name, shape in zip(mnist.FILES, [(30, 2, 2), (30,), (6, 2, 2), (6,)], strict=True):
         header = struct.pack(f">{len(shape) + 1}I", 0x800 + len(shape), *shape)
         contents.append(header + random.integers(10, size=shape, dtype=np.uint8).tobytes())
         (folder / f"{name}.gz").write_bytes(gzip.compress(contents[-1]))
@@ -81,13 +81,13 @@ def idx_files(folder):
 def test_idx_files_packed_unpacked_and_damaged(tmp_path):
     contents = idx_files(tmp_path)
     settings = ImageData(name="fashion-mnist", path=tmp_path, train_rows=20, val_rows=10)
-    (data,) = images.load_images(settings, agents(1), 0)
+    (data,) = mnist.load_mnist(settings, agents(1), 0)
     assert float(data.val[0].sum() * 255) == pytest.approx(sum(contents[0][-40:]))
-    (tmp_path / images.FILES[0]).write_bytes(contents[0])
-    assert torch.equal(images.load_images(settings, agents(1), 0)[0].train[0], data.train[0])
-    (tmp_path / images.FILES[0]).write_bytes(contents[0][:-1])
+    (tmp_path / mnist.FILES[0]).write_bytes(contents[0])
+    assert torch.equal(mnist.load_mnist(settings, agents(1), 0)[0].train[0], data.train[0])
+    (tmp_path / mnist.FILES[0]).write_bytes(contents[0][:-1])
     with pytest.raises(InputError, match="train-images-idx3-ubyte is not a whole IDX file"):
-        images.load_images(settings, agents(1), 0)
+        mnist.load_mnist(settings, agents(1), 0)
 
 
 def test_download_keeps_only_files_whose_unpacked_bytes_are_right(tmp_path):
@@ -97,15 +97,15 @@ def test_download_keeps_only_files_whose_unpacked_bytes_are_right(tmp_path):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         mirror, cache = f"http://127.0.0.1:{server.server_port}/", tmp_path / "cache"
         with pytest.raises(InputError, match=r"checksum is wrong.*data.path"):
-            images.download(mirror, [*sums[:3], "0" * 32], cache)
+            mnist.download(mirror, [*sums[:3], "0" * 32], cache)
         assert len(list(cache.glob("t*"))) == 3
-        images.download(mirror, sums, cache)
+        mnist.download(mirror, sums, cache)
         server.shutdown()
     assert len(list(cache.glob("t*.gz"))) == 4
 
 
 @needs_mnist
 def test_mnist_has_the_papers_sizes():
-    (data,) = images.load_images(ImageData(name="mnist"), agents(1), 0)
+    (data,) = mnist.load_mnist(ImageData(name="mnist"), agents(1), 0)
     assert [len(rows[0]) for rows in (data.train, data.val, data.test)] == [50_000, 10_000, 10_000]
     assert (data.train[0].shape[1], data.train[0].max()) == (784, 1)

@@ -8,14 +8,14 @@ import torch
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from dsbo import RunError
-from dsbo_node.data.shards import Shards
+from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.plan import Plan
 from tests.support.builders import small
 
 
 def live_shards():
-    return sum(type(each) is Shards for each in gc.get_objects())
+    return sum(type(each) is StackedSplit for each in gc.get_objects())
 
 
 def blas_threads():

@@ -59,7 +59,7 @@ def test_the_simulator_equals_real_nodes_on_lossy_links(run, overrides):
 
 def test_a_fleet_in_several_blocks_equals_one_in_a_single_block(run, monkeypatch):
     whole = run(fleet(9))
-    monkeypatch.setattr("dsbo_node.data.shards.MAX_VALUES_IN_A_BLOCK", 150)
+    monkeypatch.setattr("dsbo_node.data.stacked_split.MAX_VALUES_IN_A_BLOCK", 150)
     torch.testing.assert_close(run(fleet(9)).model, whole.model, rtol=0, atol=1e-14)
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 import dsbo
-from dsbo_node.data.small_numbers import MIN_ROWS
+from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.engine.evaluation.prediction_sums import sum_predictions
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.plan import Plan

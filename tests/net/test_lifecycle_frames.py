@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsbo_node.data.tables.findings import Unreadable
+from dsbo_node.data.tables.issues import TableError
 from dsbo_node.errors import Divergence, ErrorKind, RunError
 from dsbo_node.lifecycle import peer_messages
 from dsbo_node.lifecycle.ending import Ending
@@ -99,7 +99,7 @@ def test_a_public_failure_keeps_its_kind_and_fields(kind):
 
 
 def test_a_private_failure_tells_neighbours_neither_its_cause_nor_its_exact_kind():
-    error = Unreadable([], "row 3: 'Ada'", to_paste={"data": {"missing": ["Ada"]}})
+    error = TableError([], "row 3: 'Ada'", to_paste={"data": {"missing": ["Ada"]}})
     failure = Failure.from_error(error, origin="a")
     assert through_pipe(failure).kind == ErrorKind.FIXABLE_TABLE
     assert b"Ada" not in encode_goodbye(Ending.failed(failure))

@@ -3,14 +3,14 @@ import torch
 from torch.nn.functional import cross_entropy, softplus
 
 from dsbo import Agent, Data, Problem
-from dsbo_node.data.small_numbers import NO_MINIMUM
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.exact import ExactSetupRelease
 from dsbo_node.engine.start.local_setup import build_local_setup
 from dsbo_node.engine.start.oracles import build_exact_oracle
 from dsbo_node.plan import Plan
-from dsbo_node.problems.data_cleaning import DataCleaning
-from dsbo_node.problems.l2_tuning import L2Tuning
+from dsbo_node.problems.builtin.data_cleaning import DataCleaning
+from dsbo_node.problems.builtin.l2_tuning import L2Tuning
 from tests.support.builders import network, small
 from tests.support.outputs import log_of
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from dsbo import InputError
-from dsbo_node.data.tables.findings import with_fix
+from dsbo_node.data.tables.issues import with_fix
 from tests.support.builders import sites
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from dsbo_node.algorithms.base import Algorithm, Context
 from dsbo_node.algorithms.parts.drift import DESCENTS
 from dsbo_node.config.algorithms import DSobaSettings
-from dsbo_node.problems.oracle import Batch
+from dsbo_node.problems.oracles.base import Batch
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import math
 
-from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.variable_layout import VariableLayout
 
 SMALLEST_ALPHA = 10.0
 

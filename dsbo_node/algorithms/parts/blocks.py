@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dsbo_node.problems.layout import Entry, VariableLayout
+from dsbo_node.problems.variable_layout import LayoutEntry, VariableLayout
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,10 @@ class Block:
     """
 
     span: slice
-    entries: tuple[tuple[Entry, slice], ...]
+    entries: tuple[tuple[LayoutEntry, slice], ...]
 
     @classmethod
-    def from_entries(cls, entries: Sequence[Entry], start: int = 0) -> "Block":
+    def from_entries(cls, entries: Sequence[LayoutEntry], start: int = 0) -> "Block":
         """Return the block of these entries, of which the first lies at `start` in y."""
         placed = []
         size = 0

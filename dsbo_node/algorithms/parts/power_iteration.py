@@ -9,7 +9,7 @@ from torch import Tensor
 from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.parts.preconditioner import read_stiffness
 from dsbo_node.algorithms.parts.transforms import Transform
-from dsbo_node.problems.oracle import Batch, Oracle
+from dsbo_node.problems.oracles.base import Batch, Oracle
 
 
 @dataclass(frozen=True)

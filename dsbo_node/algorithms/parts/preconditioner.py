@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.parts.low_rank import Damping
-from dsbo_node.problems.oracle import Oracle
+from dsbo_node.problems.oracles.base import Oracle
 
 
 class Preconditioner:

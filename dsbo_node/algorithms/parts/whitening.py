@@ -14,7 +14,7 @@ from torch import Tensor
 from dsbo_node.algorithms.parts import low_rank
 from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.parts.preconditioner import Preconditioner, find_softening, read_stiffness
-from dsbo_node.problems.oracle import Oracle
+from dsbo_node.problems.oracles.base import Oracle
 
 
 @dataclass

@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.variable_layout import VariableLayout
 
 X_STEP = 0.05  # One gradient moves an entry of x by about this share of its scale.
 
@@ -13,12 +13,12 @@ class XSpace:
     """This holds the scale and the bounds of every entry of x, and takes the steps of x."""
 
     def __init__(self, layout: VariableLayout) -> None:
-        self.scale = layout.each_entry(lambda entry: entry.scale)
+        self.scale = layout.fill_by_entry(lambda entry: entry.scale)
         self._bounds = None
         if any(entry.variable.bounds for entry in layout.entries):
             unbounded = (-math.inf, math.inf)
-            low = layout.each_entry(lambda entry: (entry.variable.bounds or unbounded)[0])
-            high = layout.each_entry(lambda entry: (entry.variable.bounds or unbounded)[1])
+            low = layout.fill_by_entry(lambda entry: (entry.variable.bounds or unbounded)[0])
+            high = layout.fill_by_entry(lambda entry: (entry.variable.bounds or unbounded)[1])
             self._bounds = (low, high)
 
     def descend(

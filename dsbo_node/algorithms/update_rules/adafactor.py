@@ -25,7 +25,7 @@ from dsbo_node.algorithms.update_rules.base import (
     RoundUpdate,
     stretch_local_steps,
 )
-from dsbo_node.problems.layout import LARGEST_WEIGHT_SCALE, Entry
+from dsbo_node.problems.variable_layout import LARGEST_WEIGHT_SCALE, LayoutEntry
 
 
 @dataclass
@@ -158,12 +158,12 @@ class AdafactorRule:
         entries = [y[:, self.block.span][:, span] for _, span in self.block.entries]
         return [entry.norm(dim=1) / math.sqrt(max(entry.shape[1], 1)) for entry in entries]
 
-    def _share_of_step(self, entry: Entry) -> float:
+    def _share_of_step(self, entry: LayoutEntry) -> float:
         if len(entry.shape) < 2:
             return self.vector_share
         return self.pretrained_share if entry.variable.pretrained else 1.0
 
-    def _make_test_matrix(self, entry: Entry) -> Tensor:
+    def _make_test_matrix(self, entry: LayoutEntry) -> Tensor:
         _, columns = _matrix_shape(entry)
         rank = 0
         if len(entry.shape) > 1 and not entry.variable.pretrained:
@@ -241,7 +241,7 @@ class _AdafactorRound(RoundUpdate):
         torch.sub(theta[:, 1], way, alpha=momentum, out=model)
 
 
-def _matrix_shape(entry: Entry) -> tuple[int, int]:
+def _matrix_shape(entry: LayoutEntry) -> tuple[int, int]:
     """Return an entry's rows and columns. A vector is one row."""
     if len(entry.shape) < 2:
         return 1, math.prod(entry.shape)

@@ -8,10 +8,10 @@ from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.update_rules.adafactor import AdafactorRule
 from dsbo_node.algorithms.update_rules.base import UpdateRule
 from dsbo_node.algorithms.update_rules.nesterov import FixedStepNesterovRule, NesterovRule
-from dsbo_node.problems.layout import Entry, VariableLayout
+from dsbo_node.problems.variable_layout import LayoutEntry, VariableLayout
 
 
-def is_in_network(layout: VariableLayout, entry: Entry) -> bool:
+def is_in_network(layout: VariableLayout, entry: LayoutEntry) -> bool:
     """Return whether an entry of y counts as a part of a network.
 
     Where y stacks weight matrices, all of its variables do, except those declared `convex`.

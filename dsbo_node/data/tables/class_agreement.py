@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 
-from dsbo_node.data.tables.fields import Field
-from dsbo_node.data.tables.findings import FileKey, Finding, owner_of
-from dsbo_node.data.tables.holdings import Part
-from dsbo_node.data.tables.labels import LabelCheck, labels_of, named_labels
-from dsbo_node.data.tables.sheet import Sheet
-from dsbo_node.data.tables.spelling import ordered
+from dsbo_node.data.tables.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.issues import FileKey, TableIssue, owner_of
+from dsbo_node.data.tables.label_spelling_check import LabelSpellingCheck, labels_of, named_labels
+from dsbo_node.data.tables.name_normalisation import ordered
+from dsbo_node.data.tables.site_splits import TableRows
+from dsbo_node.data.tables.typed_table import TypedTable
 from dsbo_node.summaries.base import join_all
 from dsbo_node.summaries.tables import LabelCounts
 
 
-def all_labels(sheets: Mapping[FileKey, Sheet]) -> LabelCounts:
+def all_labels(sheets: Mapping[FileKey, TypedTable]) -> LabelCounts:
     own = (
-        labels_of(owner_of(node, split), sheet, split == "test", Part.whole(sheet).rows)
+        labels_of(owner_of(node, split), sheet, split == "test", TableRows.whole(sheet).rows)
         for (node, split), sheet in sheets.items()
     )
     return join_all(own)
 
 
 def labels_to_send(
-    sheets: Mapping[FileKey, Sheet], training: Sequence[Part], min_rows: int
+    sheets: Mapping[FileKey, TypedTable], training: Sequence[TableRows], min_rows: int
 ) -> LabelCounts:
     """Files of too few rows are left out.
 
@@ -39,7 +39,9 @@ def labels_to_send(
     return join_all(own)
 
 
-def unsent_classes(sheets: Mapping[FileKey, Sheet], target: Field, min_rows: int) -> list[Finding]:
+def unsent_classes(
+    sheets: Mapping[FileKey, TypedTable], target: ColumnEncoding, min_rows: int
+) -> list[TableIssue]:
     """Find the classes that the agreed `target` lacks. The findings must stay at this site."""
     own, agreed = all_labels(sheets), target.levels or []
     known = set(map(str.casefold, agreed))
@@ -47,5 +49,5 @@ def unsent_classes(sheets: Mapping[FileKey, Sheet], target: Field, min_rows: int
     if not (rare := [label for label in present if label.casefold() not in known]):
         return []
     both = named_labels("the run", agreed).join(own) if agreed else own
-    check = LabelCheck(both, target.name)
+    check = LabelSpellingCheck(both, target.name)
     return check.mistakes() or [check.too_rare(rare, agreed, min_rows)]

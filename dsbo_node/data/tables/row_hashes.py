@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from dsbo_node.data.counter_rng import Hashes
 from dsbo_node.data.earlier_splits import RowKeys, row_keys
-from dsbo_node.data.hashing import Hashes
 from dsbo_node.data.row_hashes import hash_numbers, sum_by_row
-from dsbo_node.data.tables.cells import Categories
-from dsbo_node.data.tables.sheet import Column, Sheet
-from dsbo_node.data.tables.times import Times
+from dsbo_node.data.tables.column_parser import CategoricalColumn
+from dsbo_node.data.tables.time_columns import TimeColumn
+from dsbo_node.data.tables.typed_table import Column, TypedTable
 
 BYTES_OF_AN_IMAGE = 4096  # that are read, so that a large folder is not read whole
 
 
-def keys_of_rows(sheet: Sheet, has_images: bool) -> RowKeys:
+def keys_of_rows(sheet: TypedTable, has_images: bool) -> RowKeys:
     assert sheet.target is not None
     count = len(sheet.numbers)
     features = np.zeros(count, np.uint64)
@@ -34,9 +34,9 @@ def keys_of_rows(sheet: Sheet, has_images: bool) -> RowKeys:
 
 
 def _hash_column(name: str, column: Column) -> Hashes:
-    if isinstance(column, Times):
+    if isinstance(column, TimeColumn):
         values = column.seconds
-    elif not isinstance(column, Categories):
+    elif not isinstance(column, CategoricalColumn):
         values = column
     elif column.numbers is not None:
         values = column.numbers

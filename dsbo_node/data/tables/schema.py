@@ -10,36 +10,36 @@ import torch
 from torch import Tensor
 
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.sparse import from_entries
-from dsbo_node.data.tables.fields import Entries, Field, IndexedFields
-from dsbo_node.data.tables.indexed import index_of, name_of
-from dsbo_node.data.tables.readers.table import require_size
-from dsbo_node.data.tables.sheet import Sheet
-from dsbo_node.data.tables.spelling import key
+from dsbo_node.data.sparse_tensors import make_sparse_tensor
+from dsbo_node.data.tables.column_encoding import ColumnEncoding, Entries, SparseEncoding
+from dsbo_node.data.tables.name_normalisation import key
+from dsbo_node.data.tables.readers.file_columns import require_size
+from dsbo_node.data.tables.sparse_cells import index_of, name_of
+from dsbo_node.data.tables.typed_table import TypedTable
 
 
 @dataclass(frozen=True)
 class Schema:
     """The features are those of the `fields`, and then the `indexed` ones."""
 
-    fields: list[Field]
-    target: Field
+    fields: list[ColumnEncoding]
+    target: ColumnEncoding
     sparse: bool = False
-    indexed: IndexedFields | None = None
+    indexed: SparseEncoding | None = None
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Schema":
         return cls(
-            [Field(**field) for field in content["fields"]],
-            Field(**content["target"]),
+            [ColumnEncoding(**field) for field in content["fields"]],
+            ColumnEncoding(**content["target"]),
             content.get("sparse", False),
-            IndexedFields(**content["indexed"]) if "indexed" in content else None,
+            SparseEncoding(**content["indexed"]) if "indexed" in content else None,
         )
 
     def to_json(self) -> dict[str, Any]:
         """Return the schema as JSON, without the optional keys that it does not use."""
 
-        def plain(field: Field) -> dict[str, Any]:
+        def plain(field: ColumnEncoding) -> dict[str, Any]:
             return {k: v for k, v in vars(field).items() if k != "cycles" or v is not None}
 
         content: dict[str, Any] = {
@@ -65,19 +65,19 @@ class Schema:
         indexed = self.indexed.indices if self.indexed else []
         return np.array([*(index for index in named if index is not None), *indexed], np.int64)
 
-    def features(self, sheet: Sheet, rows: Indices) -> Tensor:
+    def features(self, sheet: TypedTable, rows: Indices) -> Tensor:
         shape = len(rows), len(self.feature_names)
         if self.sparse:
             pieces = zip(*self._entries(sheet, rows), strict=True)
             at_rows, at_features, values = map(np.concatenate, pieces)
-            return from_entries(at_rows, at_features, values, shape)
+            return make_sparse_tensor(at_rows, at_features, values, shape)
         require_size(sheet.path, *shape, "set data.sparse: true, or use fewer")
         features = torch.zeros(shape)
         for at_rows, at_features, values in self._entries(sheet, rows):
             features.numpy()[at_rows, at_features] = values
         return features
 
-    def _entries(self, sheet: Sheet, rows: Indices) -> Iterator[Entries]:
+    def _entries(self, sheet: TypedTable, rows: Indices) -> Iterator[Entries]:
         start = 0
         for field in self.fields:
             for at_rows, at_features, values in field.entries(sheet.feature(key(field.name)), rows):
@@ -88,11 +88,11 @@ class Schema:
             at_rows, at_features, values = self.indexed.entries(sheet.indexed.take(rows))
             yield at_rows, start + at_features, values
 
-    def targets(self, sheet: Sheet, rows: Indices) -> Tensor:
+    def targets(self, sheet: TypedTable, rows: Indices) -> Tensor:
         assert sheet.target is not None
         return torch.from_numpy(self.target.encode(sheet.target, rows))
 
-    def unseen_levels(self, sheet: Sheet) -> Iterator[str]:
+    def unseen_levels(self, sheet: TypedTable) -> Iterator[str]:
         """Warnings, which do not quote the values."""
         for field in self.fields:
             column = sheet.features.get(key(field.name))

@@ -11,34 +11,37 @@ import torch
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.data.earlier_splits import EarlierSplits, RowKeys
-from dsbo_node.data.rows import (
+from dsbo_node.data.agent_data import (
     Agent,
-    LazyRows,
-    Origin,
-    RowNames,
+    DataInfo,
+    DataWithInfo,
+    LazyRowLoaders,
+    RowIdentifiers,
     Rows,
-    SourcedData,
     SplitContents,
-    agents_of,
-    placed,
+    move_rows_to_device,
+    number_agents,
 )
-from dsbo_node.data.small_numbers import MIN_ROWS, NO_MINIMUM, SiteSize
-from dsbo_node.data.tables.agreement import Agreement, AgreementInputs, TableRelease
-from dsbo_node.data.tables.cells import Categories, common_levels
-from dsbo_node.data.tables.exact_agreement import ExactTableRelease
-from dsbo_node.data.tables.few_cells import without_nearly_empty_columns
-from dsbo_node.data.tables.fields import Field
-from dsbo_node.data.tables.holdings import Holding, Part, deal
-from dsbo_node.data.tables.labels import classes_sent
-from dsbo_node.data.tables.media import Media
-from dsbo_node.data.tables.overlap import require_different_files, require_different_rows
+from dsbo_node.data.earlier_splits import EarlierSplits, RowKeys
+from dsbo_node.data.minimum_row_counts import MIN_ROWS, NO_MINIMUM, SiteSize
+from dsbo_node.data.tables.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.column_parser import CategoricalColumn, common_levels
+from dsbo_node.data.tables.exact_schema_agreement import ExactTableRelease
+from dsbo_node.data.tables.label_spelling_check import classes_sent
+from dsbo_node.data.tables.loader import TableLoader
+from dsbo_node.data.tables.name_normalisation import key
+from dsbo_node.data.tables.nearly_empty_columns import without_nearly_empty_columns
+from dsbo_node.data.tables.outlier_clipping import clip_outliers
 from dsbo_node.data.tables.row_hashes import keys_of_rows
 from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.sheet import Sheet
-from dsbo_node.data.tables.spelling import key
-from dsbo_node.data.tables.survey import Survey
-from dsbo_node.data.tables.wild_cells import tame
+from dsbo_node.data.tables.schema_agreement import AgreementInputs, SchemaAgreement, TableRelease
+from dsbo_node.data.tables.site_splits import SiteSplits, TableRows, partition_tables
+from dsbo_node.data.tables.split_overlap_check import (
+    require_different_files,
+    require_different_rows,
+)
+from dsbo_node.data.tables.text_or_image_encoder import TextOrImageEncoder
+from dsbo_node.data.tables.typed_table import TypedTable
 from dsbo_node.run_warnings import Warn
 from dsbo_node.summaries.base import Merge, merge_alone
 from dsbo_node.summaries.rows import TrustedRowsFlag
@@ -58,16 +61,18 @@ class TableSource:
     ) -> None:
         self._run, self.settings, self._warn = run, settings, warn
         self._release = release
-        self._survey = Survey(settings, run.topology, limits_levels=release.limits_levels)
-        self.sheets = self._survey.read(agent.name for agent in agents)
+        self._loader = TableLoader(settings, run.topology, limits_levels=release.limits_levels)
+        self.sheets = self._loader.read(agent.name for agent in agents)
         self._keys: dict[int, RowKeys] = {}
-        require_different_files({at: self._survey.files(at[0])[at[1]] for at in self.sheets})
+        require_different_files({at: self._loader.files(at[0])[at[1]] for at in self.sheets})
         require_different_rows(self.sheets, self._keys_of)
         self._min_rows = NO_MINIMUM
         pa.default_memory_pool().release_unused()  # which no tensor could use again
-        self._holdings = self._as_read = deal(self.sheets, settings, run, agents, everyone)
-        self._sources: Field | None = None
-        self._media = Media.of(run)
+        self._holdings = self._as_read = partition_tables(
+            self.sheets, settings, run, agents, everyone
+        )
+        self._sources: ColumnEncoding | None = None
+        self._media = TextOrImageEncoder.of(run)
         if self._media and not self._media.is_lazy:
             parts = [part for holding in self._as_read for part in holding.parts.values()]
             for sheet in self.sheets.values():
@@ -75,7 +80,7 @@ class TableSource:
                 if len(rows := np.unique(np.concatenate(own))):
                     self._media.add_embeddings(sheet, rows)
 
-    def _keys_of(self, sheet: Sheet) -> RowKeys:
+    def _keys_of(self, sheet: TypedTable) -> RowKeys:
         if id(sheet.numbers) not in self._keys:
             self._keys[id(sheet.numbers)] = keys_of_rows(sheet, bool(self.settings.image))
         return self._keys[id(sheet.numbers)]
@@ -107,7 +112,9 @@ class TableSource:
             columns[key(given.source)] = [sheets[0].sources]
         levels = {}
         for name, found in columns.items():
-            if name not in declared and (own := [c for c in found if isinstance(c, Categories)]):
+            if name not in declared and (
+                own := [c for c in found if isinstance(c, CategoricalColumn)]
+            ):
                 sent = classes_sent if name == key(given.target) else common_levels
                 levels[names.get(name, name)] = sent(own, fewest.get(name, MIN_ROWS))
         return listed, levels
@@ -152,13 +159,13 @@ class TableSource:
     ) -> None:
         """The first members decide what is not given, and all others must fit it."""
 
-        def among(names: Collection[str], merge: Merge = merge) -> Agreement:
+        def among(names: Collection[str], merge: Merge = merge) -> SchemaAgreement:
             sheets = {at: sheet for at, sheet in self.sheets.items() if not at[0] or at[0] in names}
             holdings = [each for each in self._holdings if each.agent.name in names]
             return self._release.build_agreement(
                 AgreementInputs(
                     run=self._run,
-                    survey=self._survey,
+                    loader=self._loader,
                     sheets=sheets,
                     holdings=holdings,
                     merge=merge,
@@ -177,7 +184,9 @@ class TableSource:
                 self.schema, is_warm_start
             )
         if name := self.settings.source:
-            self._sources = Field(name, sources) if sources else among(first_members).sources()
+            self._sources = (
+                ColumnEncoding(name, sources) if sources else among(first_members).sources()
+            )
             if sources or held.difference(first_members):
                 among(held, merge_alone).require_sources_within(self._sources)
 
@@ -185,7 +194,7 @@ class TableSource:
     def source_names(self) -> list[str] | None:
         return self._sources.levels if self._sources else None
 
-    def encode(self) -> list[SourcedData]:
+    def encode(self) -> list[DataWithInfo]:
         schema, warn = self.schema, self._warn
         classes = tuple(schema.target.levels) if schema.target.levels else None
         preprocessing, names = schema.to_json(), schema.feature_names
@@ -200,11 +209,11 @@ class TableSource:
             if self.settings.clip_outliers and self._release.allows_outlier_clipping:
                 site = holding.agent.name
                 for own, part in ((val, holding.parts["val"]), (holdout, holding.parts["holdout"])):
-                    tame(own[0], train[0], names, part, site, warn)
-                    tame(
+                    clip_outliers(own[0], train[0], names, part, site, warn)
+                    clip_outliers(
                         own[-1][:, None], train[-1][:, None], [schema.target.name], part, site, warn
                     )
-            origin = Origin(
+            info = DataInfo(
                 _unchecked(holding),
                 trusted=holding.trusted,
                 schema=preprocessing,
@@ -213,25 +222,25 @@ class TableSource:
             )
             if self._media:
                 lazy = self._lazy(self._media, holding, train) if self._media.is_lazy else None
-                origin = replace(origin, lazy=lazy, base=self._media.fingerprint)
-            encoded.append(SourcedData(train, val, test, classes, names or None, origin, holdout))
+                info = replace(info, lazy=lazy, base=self._media.fingerprint)
+            encoded.append(DataWithInfo(train, val, test, classes, names or None, info, holdout))
         return encoded
 
-    def _lazy(self, media: Media, holding: Holding, train: Rows) -> LazyRows:
-        def load(sheet: Sheet, stored: Rows) -> Rows:
+    def _lazy(self, media: TextOrImageEncoder, holding: SiteSplits, train: Rows) -> LazyRowLoaders:
+        def load(sheet: TypedTable, stored: Rows) -> Rows:
             return media.features(sheet, stored[0].cpu().numpy()), *stored[1:]
 
         sheets = {split: part.sheet for split, part in holding.parts.items()}
         distinct = list({id(sheet): sheet for sheet in sheets.values()}.values())
-        rest = (tensor.new_zeros(2) for tensor in placed(train[1:], "cpu"))
-        return LazyRows(
+        rest = (tensor.new_zeros(2) for tensor in move_rows_to_device(train[1:], "cpu"))
+        return LazyRowLoaders(
             {split: partial(load, sheet) for split, sheet in sheets.items()},
             (media.example(sheets["train"]), *rest),
             reduce(media.checksum, distinct, 0),
             cache(lambda: reduce(media.full_checksum, distinct, 0)),
         )
 
-    def _tensors(self, part: Part) -> Rows:
+    def _tensors(self, part: TableRows) -> Rows:
         if self._run.has_lazy_tables:
             features = torch.from_numpy(part.rows)
         else:
@@ -252,17 +261,19 @@ def read_pooled(run: Run, warn: Warn) -> TableSource:
     """Read all sites' tables in this process, and find their schema. Nothing is sent."""
     assert isinstance(run.data, TableData)
     names = list(run.topology.nodes)
-    source = TableSource(run, run.data, agents_of(names, names), names, ExactTableRelease(), warn)
+    source = TableSource(
+        run, run.data, number_agents(names, names), names, ExactTableRelease(), warn
+    )
     source.split(merge_alone, names, some_are_trusted=None, min_rows=NO_MINIMUM, earlier={})
     source.agree(merge_alone, names)
     return source
 
 
-def _unchecked(holding: Holding) -> dict[str, RowNames]:
+def _unchecked(holding: SiteSplits) -> dict[str, RowIdentifiers]:
     """The rows of the training file, but for those that the user marked as trusted."""
     sheet = holding.parts["train"].sheet
     return {
-        split: RowNames(sheet.numbers[part.rows], sheet.ids and sheet.ids.take(part.rows))
+        split: RowIdentifiers(sheet.numbers[part.rows], sheet.ids and sheet.ids.take(part.rows))
         for split, part in holding.parts.items()
         if part.sheet is sheet and not (holding.trusted and split in ("val", "holdout"))
     }

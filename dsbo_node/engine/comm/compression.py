@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.config.compression import Sparsification
-from dsbo_node.data.hashing import Purpose, hashed
+from dsbo_node.data.counter_rng import RandomStream, hash_counters
 from dsbo_node.engine.comm.codecs import Codec, Quantiser, TopK, kept_counts
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
@@ -196,7 +196,7 @@ class RandomKCompressor(Compressor):
         pushed: Mask | None,
         exchange: int,
     ) -> Callable[[], Tensor]:
-        draws = hashed(self._seed, Purpose.SPARSIFY, exchange, np.arange(max(widths)))
+        draws = hash_counters(self._seed, RandomStream.SPARSIFY, exchange, np.arange(max(widths)))
         starts = np.cumsum(widths) - widths
         counts = kept_counts(widths, self.share)
         lowest_draws = [

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
-from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
+from dsbo_node.data.counter_rng import RandomStream, fold_in, hash_counters, to_uniform
 from dsbo_node.engine.comm.weights import Mask
 from dsbo_node.graph.arrays import FloatArray
 from dsbo_node.graph.graph import Graph
@@ -25,7 +25,7 @@ class LinkTimes:
         self._fleet = graph.fleet
         self.arcs = graph.all_arcs
         self.step = graph.fleet.step  # each device's seconds, for this model and batch size
-        self._jitter_keys = hashed(seed, Purpose.JITTER, np.arange(len(self.arcs)))
+        self._jitter_keys = hash_counters(seed, RandomStream.JITTER, np.arange(len(self.arcs)))
         # These mark the arcs of the spanning tree, towards its root and away from it.
         parents = np.array(graph.parents)
         self.upward: Mask = parents[self.arcs.source] == self.arcs.target
@@ -55,7 +55,7 @@ class LinkTimes:
         The number of the `message` decides the jitter. Without one, the jitter is its mean.
         """
         edge = self.arcs.edge
-        draws = 0.5 if message is None else uniform(absorb(self._jitter_keys, message))
+        draws = 0.5 if message is None else to_uniform(fold_in(self._jitter_keys, message))
         latency = self._fleet.latency[edge] + draws * self._fleet.jitter[edge]
         transfer: FloatArray = np.maximum.reduce(list(self.transfer_times(size, used).values()))
         return np.asarray(latency + transfer)

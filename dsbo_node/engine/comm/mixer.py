@@ -15,7 +15,7 @@ from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.comm.weights import Mask, MixingMatrices, MixingMatrix
 from dsbo_node.engine.numerics import is_finite
 from dsbo_node.errors import SettingError
-from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.summaries.tensors import TensorContent
 
 # A message under way is a function that waits for it mixed, and the shapes of the tensors in it.

@@ -13,7 +13,7 @@ from dsbo_node.algorithms.base import Reduction
 from dsbo_node.engine.comm.link_times import LinkTimes
 from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.graph.graph import Arcs
-from dsbo_node.problems.oracle import Work
+from dsbo_node.problems.oracles.base import Work
 from dsbo_node.summaries.base import SummaryT
 from dsbo_node.summaries.progress import Barrier
 from dsbo_node.summaries.tensors import TensorContent

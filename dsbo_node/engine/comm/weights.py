@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.data.hashing import Purpose, absorb, hashed, uniform
+from dsbo_node.data.counter_rng import RandomStream, fold_in, hash_counters, to_uniform
 from dsbo_node.graph.arrays import FloatArray, IntArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.schedule import Phase
@@ -179,7 +179,7 @@ class MixingMatrices:
     def __init__(self, graph: Graph, held: range, seed: int) -> None:
         self._graph = graph
         self._held = held
-        self._loss_keys = hashed(seed, Purpose.LOSS, np.arange(len(graph.edges)))
+        self._loss_keys = hash_counters(seed, RandomStream.LOSS, np.arange(len(graph.edges)))
         self._matrix_of_phase = lru_cache(MAX_CACHED_MATRICES)(partial(MixingMatrix, graph, held))
         self.period = len(graph.schedule.phases)
         self.all_links = self._matrix_of_phase(graph.all_links)
@@ -193,5 +193,5 @@ class MixingMatrices:
 
     def edges_up(self, exchange: int) -> Mask:
         """Mark the edges that deliver their messages in the exchange with this number."""
-        edges_up: Mask = uniform(absorb(self._loss_keys, exchange)) >= self._graph.fleet.loss
+        edges_up: Mask = to_uniform(fold_in(self._loss_keys, exchange)) >= self._graph.fleet.loss
         return edges_up

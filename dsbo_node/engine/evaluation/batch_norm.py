@@ -16,13 +16,13 @@ import torch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from dsbo_node.data.rows import Rows
-from dsbo_node.data.shards import Block
+from dsbo_node.data.agent_data import Rows
+from dsbo_node.data.stacked_split import RowBlock
 from dsbo_node.errors import SettingError
-from dsbo_node.problems.batched_call import BatchedCall
-from dsbo_node.problems.layout import VariableLayout
-from dsbo_node.problems.problem import Named, Problem
+from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
+from dsbo_node.problems.problem import NamedTensors, Problem
 from dsbo_node.problems.user_code import user_code
+from dsbo_node.problems.variable_layout import VariableLayout
 
 # The statistics are measured on so many of each agent's training rows.
 ROWS = 512
@@ -58,10 +58,10 @@ class BatchNorms:
         self,
         *,
         problem: Problem,
-        call: BatchedCall,
+        call: PerAgentCaller,
         x: Tensor,
         y: Tensor,
-        blocks: list[Block],
+        blocks: list[RowBlock],
         training_rows: Sequence[int],
     ) -> Tensor:
         """Return each held agent's moments of all layers' inputs, as (agents, 4, channels).
@@ -71,7 +71,7 @@ class BatchNorms:
         with a block of `ROWS` rows for each agent.
         """
 
-        def compute_loss(x_views: Any, y_views: Any, rows: Rows) -> Named:
+        def compute_loss(x_views: Any, y_views: Any, rows: Rows) -> NamedTensors:
             return {"loss": problem.lower(x_views, y_views, call.form.batch(rows))}
 
         moments = []

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.partition import Split
-from dsbo_node.data.rows import Rows
 from dsbo_node.engine.evaluation.class_scores import count_classes, flatten_labels, predict_classes
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.start.setup import Point, Setup
-from dsbo_node.problems.problem import Named, defines
+from dsbo_node.problems.problem import NamedTensors, defines
 from dsbo_node.summaries.scores import ConfusionCounts
 
 MOST_CLASSES = 100
@@ -54,7 +54,7 @@ def count_confusions(
     ]
 
 
-def _predict(setup: Setup, x: Any, y: Any, rows: Rows) -> Named:
+def _predict(setup: Setup, x: Any, y: Any, rows: Rows) -> NamedTensors:
     return {"outputs": setup.problem.predict(x, y, setup.call.form.features(rows))}
 
 

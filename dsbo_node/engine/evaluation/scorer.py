@@ -8,19 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dsbo_node.data.agent_data import Rows
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.partition import Split
-from dsbo_node.data.rows import Rows
-from dsbo_node.data.shards import Block
-from dsbo_node.data.small_numbers import NO_MINIMUM
-from dsbo_node.data.sparse import row_range
+from dsbo_node.data.sparse_tensors import slice_rows
+from dsbo_node.data.stacked_split import RowBlock
 from dsbo_node.engine.evaluation.class_scores import predict_classes
 from dsbo_node.engine.evaluation.prediction_sums import sum_predictions
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.engine.start.setup import Point, Setup
-from dsbo_node.problems.batched_call import Function
-from dsbo_node.problems.oracle import scalar
-from dsbo_node.problems.problem import Named, defines
-from dsbo_node.problems.supervised import Supervised
+from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
+from dsbo_node.problems.oracles.base import require_scalar
+from dsbo_node.problems.oracles.per_agent_caller import AgentFunction
+from dsbo_node.problems.problem import NamedTensors, defines
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.summaries.scores import Mean, SplitScores
 
@@ -74,8 +74,8 @@ class Scorer:
             self._rows_at_once = batch_size
 
     def apply(
-        self, function: Function, point: Point, split: Split
-    ) -> Iterator[tuple[Block, Named]]:
+        self, function: AgentFunction, point: Point, split: Split
+    ) -> Iterator[tuple[RowBlock, NamedTensors]]:
         """Yield each block of the split's rows, with what `function` gives for it in eval mode."""
         setup = self._setup
         for block in getattr(setup, split).blocks(self._rows_at_once, self._most_rows):
@@ -102,7 +102,9 @@ class Scorer:
                 one = slice(offset, offset + 1)
                 # Rows that load lazily are read only if their targets are needed.
                 targets = (block.tensors[-1][one],) if _OUTPUTS in results else ()
-                own_block = Block(slice(held, held + 1), block.rows[one], partial(tuple, targets))
+                own_block = RowBlock(
+                    slice(held, held + 1), block.rows[one], partial(tuple, targets)
+                )
                 own_results = {name: values[one] for name, values in results.items()}
                 sums = self._sum_block(split, own_block, own_results, histograms[held])
                 totals[held] = totals[held].join(sums)
@@ -147,7 +149,7 @@ class Scorer:
         return Mean(total=float(accuracies.nansum()), weight=int(accuracies.isfinite().sum()))
 
     def compute_held_out_losses(self, point: Point) -> RowLosses:
-        has_row_losses = isinstance(self._setup.problem, Supervised)
+        has_row_losses = isinstance(self._setup.problem, SupervisedProblem)
         pieces = [point.y.new_zeros(0)]
         groups = 0
         for _, results in self.apply(self._measure_row_losses, point, "holdout"):
@@ -156,37 +158,43 @@ class Scorer:
             groups += agents * (rows if has_row_losses else _count_groups(rows))
         return RowLosses(torch.cat(pieces), groups)
 
-    def _measure_row_losses(self, x: Any, y: Any, rows: Rows) -> Named:
+    def _measure_row_losses(self, x: Any, y: Any, rows: Rows) -> NamedTensors:
         """Return each row's loss. Under a user's problem, that is the mean loss of its group."""
         problem = self._setup.problem
-        if isinstance(problem, Supervised):
+        if isinstance(problem, SupervisedProblem):
             return {"loss": problem.row_losses(x, y, rows)}
         losses = []
         for numbers in torch.arange(len(rows[0])).tensor_split(_count_groups(len(rows[0]))):
-            group = tuple(row_range(part, int(numbers[0]), int(numbers[-1]) + 1) for part in rows)
-            mean_loss = scalar(problem.upper(x, y, self._form.batch(group)), "upper")
+            group = tuple(slice_rows(part, int(numbers[0]), int(numbers[-1]) + 1) for part in rows)
+            mean_loss = require_scalar(problem.upper(x, y, self._form.batch(group)), "upper")
             losses.append(mean_loss.expand(len(numbers)))
         return {"loss": torch.cat(losses)}
 
-    def _measure_lower_loss(self, x: Any, y: Any, rows: Rows) -> Named:
-        return {"loss": scalar(self._setup.problem.lower(x, y, self._form.batch(rows)), "lower")}
+    def _measure_lower_loss(self, x: Any, y: Any, rows: Rows) -> NamedTensors:
+        return {
+            "loss": require_scalar(self._setup.problem.lower(x, y, self._form.batch(rows)), "lower")
+        }
 
-    def _measure(self, split: Split, x: Any, y: Any, rows: Rows) -> Named:
+    def _measure(self, split: Split, x: Any, y: Any, rows: Rows) -> NamedTensors:
         """Return the problem's metrics, the model's outputs, and on validation rows the loss."""
         problem = self._setup.problem
         batch = self._form.batch(rows)
         results = {
-            name: scalar(torch.as_tensor(value), "metrics")
+            name: require_scalar(torch.as_tensor(value), "metrics")
             for name, value in problem.metrics(x, y, batch).items()
         }
         if split == "val":
-            results["loss"] = scalar(problem.upper(x, y, batch), "upper")
+            results["loss"] = require_scalar(problem.upper(x, y, batch), "upper")
         if defines(problem, "predict"):
             results[_OUTPUTS] = problem.predict(x, y, self._form.features(rows))
         return results
 
     def _sum_block(
-        self, split: Split, block: Block, results: Named, histogram: ScoreHistogramBuilder | None
+        self,
+        split: Split,
+        block: RowBlock,
+        results: NamedTensors,
+        histogram: ScoreHistogramBuilder | None,
     ) -> SplitScores:
         """Sum up one block's results. Its outputs also go into `histogram`, if that is given."""
         means = dict(results)
@@ -209,7 +217,11 @@ class Scorer:
         )
 
     def _sum_outputs(
-        self, split: Split, block: Block, outputs: Tensor, histogram: ScoreHistogramBuilder | None
+        self,
+        split: Split,
+        block: RowBlock,
+        outputs: Tensor,
+        histogram: ScoreHistogramBuilder | None,
     ) -> SplitScores:
         setup = self._setup
         targets = block.tensors[-1].flatten(0, 1)
@@ -226,10 +238,10 @@ class Scorer:
             histogram.add(block.agents, outputs, targets)
         return sums
 
-    def _weigh_losses(self, split: Split, block: Block, losses: Tensor) -> Mean:
+    def _weigh_losses(self, split: Split, block: RowBlock, losses: Tensor) -> Mean:
         """Weigh each agent's mean loss on the block, so that agents count as in the objective."""
         setup = self._setup
-        scored_rows = getattr(setup, split).counts_within(self._most_rows)
+        scored_rows = getattr(setup, split).count_rows_within_budget(self._most_rows)
         weights = setup.weights[block.agents] * block.rows.shape[1] / scored_rows[block.agents]
         return Mean(total=float(losses.cpu().numpy() @ weights), weight=float(weights.sum()))
 

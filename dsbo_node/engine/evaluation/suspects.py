@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dsbo_node.data.agent_data import DataInfo, Rows
 from dsbo_node.data.partition import Split
-from dsbo_node.data.rows import Origin, Rows
 from dsbo_node.engine.evaluation.class_scores import predict_classes
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.start.setup import Point, Setup
-from dsbo_node.problems.problem import Named, defines
-from dsbo_node.problems.supervised import Review, Supervised
+from dsbo_node.problems.builtin.supervised_problem import LabelReview, SupervisedProblem
+from dsbo_node.problems.problem import NamedTensors, defines
 from dsbo_node.summaries.scores import ScoreHistogram
 
 _ALL_SPLITS: tuple[Split, ...] = ("train", "val", "holdout", "test")
@@ -32,13 +32,13 @@ class Suspects:
     suspicion: Tensor
     labels: Tensor
     predicted: Tensor | None = None
-    review: Review | None = None
+    review: LabelReview | None = None
 
 
 def find_suspects(setup: Setup, point: Point, val_loss: float) -> Iterator[Suspects]:
     """Yield the suspects of each held agent."""
-    splits_by_agent = [_select_splits(setup, origin) for origin in setup.origins]
-    pieces_by_agent: list[list[Named]] = [[] for _ in setup.agents]
+    splits_by_agent = [_select_splits(setup, info) for info in setup.data_infos]
+    pieces_by_agent: list[list[NamedTensors]] = [[] for _ in setup.agents]
     scorer = Scorer(setup, for_sending=False, all_rows=True)
     for split in _ALL_SPLITS:
         if not any(split in splits for splits in splits_by_agent):
@@ -53,14 +53,14 @@ def find_suspects(setup: Setup, point: Point, val_loss: float) -> Iterator[Suspe
         yield _review_labels(setup, point.x[held], splits_by_agent[held], columns, val_loss)
 
 
-def _select_splits(setup: Setup, origin: Origin) -> list[Split]:
-    if not isinstance(setup.problem, Supervised):
+def _select_splits(setup: Setup, info: DataInfo) -> list[Split]:
+    if not isinstance(setup.problem, SupervisedProblem):
         # A user's `suspicion` is promised training rows, with their per-row variables.
         return ["train"]
-    return [split for split in _ALL_SPLITS if split == "train" or split in origin.unchecked]
+    return [split for split in _ALL_SPLITS if split == "train" or split in info.unchecked]
 
 
-def _measure_suspicion(setup: Setup, x: Any, y: Any, rows: Rows) -> Named:
+def _measure_suspicion(setup: Setup, x: Any, y: Any, rows: Rows) -> NamedTensors:
     problem, form = setup.problem, setup.call.form
     columns = {"suspicion": problem.suspicion(x, y, form.batch(rows)), "labels": rows[-1]}
     if defines(problem, "predict"):
@@ -69,7 +69,7 @@ def _measure_suspicion(setup: Setup, x: Any, y: Any, rows: Rows) -> Named:
 
 
 def _review_labels(
-    setup: Setup, x: Tensor, splits: list[Split], columns: Named, val_loss: float
+    setup: Setup, x: Tensor, splits: list[Split], columns: NamedTensors, val_loss: float
 ) -> Suspects:
     """Add the model's predictions, and let a built-in problem judge all the rows together."""
     suspects = Suspects(splits, columns["suspicion"], columns["labels"])
@@ -78,7 +78,7 @@ def _review_labels(
     outputs = columns["outputs"]
     predicted = predict_classes(outputs) if setup.description["classifies"] else outputs[:, 0]
     suspects = replace(suspects, predicted=predicted)
-    if isinstance(setup.problem, Supervised):
+    if isinstance(setup.problem, SupervisedProblem):
         review = setup.problem.review(setup.x.views(x), outputs, suspects.labels, val_loss)
         if review:
             return replace(suspects, suspicion=review.suspicion, review=review)
@@ -90,12 +90,12 @@ def rank_changed_labels(setup: Setup, point: Point) -> ScoreHistogram | None:
 
     Return None unless the run has such labels and its problem looks for them.
     """
-    if not defines(setup.problem, "suspicion") or setup.origins[0].true_labels is None:
+    if not defines(setup.problem, "suspicion") or setup.data_infos[0].true_labels is None:
         return None
     histogram = ScoreHistogramBuilder(setup.min_rows)
     # Only a regression's review uses the validation loss, and `label_noise` needs classes.
     for held, suspects in enumerate(find_suspects(setup, point, val_loss=0.0)):
-        true_labels = setup.origins[held].true_labels
+        true_labels = setup.data_infos[held].true_labels
         assert true_labels is not None
         is_wrong = suspects.labels[: len(true_labels)].cpu() != true_labels
         histogram.add(slice(held, held + 1), suspects.suspicion[: len(true_labels)], is_wrong)

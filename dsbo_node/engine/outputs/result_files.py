@@ -10,7 +10,7 @@ from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.folders import LOCAL, RESULT, RunFolder
 from dsbo_node.history import LAST_FIT_LOSS
 from dsbo_node.migrations.result import RESULT_FORMAT
-from dsbo_node.problems.problem import Named, defines
+from dsbo_node.problems.problem import NamedTensors, defines
 from dsbo_node.storage import write_atomically
 
 
@@ -35,7 +35,7 @@ def write_result_files(
         _write_suspects(setup, model, folder)
 
 
-def _export_variables(setup: Setup, point: Point, held: int, is_local: bool) -> Named:
+def _export_variables(setup: Setup, point: Point, held: int, is_local: bool) -> NamedTensors:
     """Return one agent's shared or local variables, under their names in a result."""
     named = {}
     for prefix, layout, flat in (("x", setup.x, point.x), ("model", setup.y, point.y)):

@@ -7,7 +7,7 @@ from dsbo_node.engine.hooks.base import TrainingResult
 from dsbo_node.engine.membership.view_history import ViewHistory
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.engine.trainer import Trainer
-from dsbo_node.problems.supervised import Supervised
+from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.run_warnings import RunWarning, WarningKind
 
 
@@ -17,7 +17,7 @@ def describe_model(setup: Setup, mean: Point) -> dict[str, Any]:
     classes = setup.description["classes"]
     if classes and len(classes) == 2:
         entries["positive_class"] = classes[1]
-    if isinstance(setup.problem, Supervised):
+    if isinstance(setup.problem, SupervisedProblem):
         entries |= setup.problem.findings(setup.x.views(mean.x[0]))
     return entries
 
@@ -40,7 +40,7 @@ def diagnose_model(
             "devices were away, or all that have validation rows"
         )
         warnings.append(RunWarning(WarningKind.EMPTY_ROUNDS, message))
-    could_weigh_classes = isinstance(problem, Supervised) and not problem.task.weights
+    could_weigh_classes = isinstance(problem, SupervisedProblem) and not problem.loss.weights
     if trivial := release.explain_trivial_scores(result.metrics, could_weigh_classes):
         warnings.append(RunWarning(WarningKind.NO_BETTER_THAN_TRIVIAL, trivial))
     # After the last fit, the validation rows are training rows, and their loss tells nothing.

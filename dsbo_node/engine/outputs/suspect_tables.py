@@ -28,16 +28,16 @@ def format_suspect_tables(setup: Setup, held: int, suspects: Suspects) -> dict[s
 
 def _format_ranking(setup: Setup, held: int, suspects: Suspects) -> str:
     """List the rows from the most suspect one down."""
-    origin = setup.origins[held]
+    info = setup.data_infos[held]
     classes = setup.description["classes"]
     order = suspects.suspicion.argsort(descending=True, stable=True)
     positions = order.cpu().numpy()
-    row_names = [origin.unchecked[split] for split in suspects.splits]
+    row_names = [info.unchecked[split] for split in suspects.splits]
 
     def as_in_file(targets: Tensor) -> list[Any]:
         if classes:
             return [classes[int(label)] for label in targets[order].tolist()]
-        scaling = origin.schema["target"] if origin.schema else {"scale": 1, "shift": 0}
+        scaling = info.schema["target"] if info.schema else {"scale": 1, "shift": 0}
         return _unscale_targets(targets[order], scaling["scale"], scaling["shift"])
 
     columns: dict[str, Any] = {"rank": range(1, len(order) + 1)}

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from dsbo_node import diagnostics
-from dsbo_node.data.rows import Agent, SourcedData, SplitContents
-from dsbo_node.data.small_numbers import MIN_ROWS
+from dsbo_node.data.agent_data import Agent, DataWithInfo, SplitContents
+from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.evaluation.evaluator import ExactEvaluator
@@ -17,13 +17,13 @@ from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.split_overlap import require_different_rows
 from dsbo_node.folders import RunFolder
 from dsbo_node.history import Metrics
-from dsbo_node.problems.exact_oracle import ExactOracle
+from dsbo_node.problems.oracles.exact import ExactOracle
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.summaries.base import Merge, join_all
 from dsbo_node.summaries.rows import RowCounts
 
 if TYPE_CHECKING:
-    from dsbo_node.data.tables.agreement import TableRelease
+    from dsbo_node.data.tables.schema_agreement import TableRelease
 
 
 class ExactSetupRelease:
@@ -35,11 +35,13 @@ class ExactSetupRelease:
         pass
 
     def for_tables(self) -> "TableRelease":
-        from dsbo_node.data.tables.exact_agreement import ExactTableRelease  # It imports Arrow.
+        from dsbo_node.data.tables.exact_schema_agreement import (
+            ExactTableRelease,  # It imports Arrow.
+        )
 
         return ExactTableRelease()
 
-    def check_loaded_rows(self, data: SourcedData, agent: Agent) -> None:
+    def check_loaded_rows(self, data: DataWithInfo, agent: Agent) -> None:
         require_different_rows(data, agent, allows_placeholders=True)
 
     def record_rows(self, sites: Iterable[tuple[str, SplitContents]]) -> None:
@@ -51,7 +53,7 @@ class ExactSetupRelease:
     def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: Merge) -> RowCounts:
         return merge(join_all(own.values()))
 
-    def prepare_for_init(self, data: SourcedData) -> SourcedData:
+    def prepare_for_init(self, data: DataWithInfo) -> DataWithInfo:
         return data
 
     def finish(

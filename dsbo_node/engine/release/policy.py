@@ -11,7 +11,7 @@ from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.folders import RunFolder
 from dsbo_node.history import Metrics
-from dsbo_node.problems.oracle import Oracle
+from dsbo_node.problems.oracles.base import Oracle
 from dsbo_node.run_warnings import RunWarning, Warn
 
 if TYPE_CHECKING:  # Hooks are given a runner, which has a release policy.

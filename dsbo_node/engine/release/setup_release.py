@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
-from dsbo_node.data.rows import Agent, SourcedData, SplitContents
+from dsbo_node.data.agent_data import Agent, DataWithInfo, SplitContents
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
@@ -11,7 +11,7 @@ from dsbo_node.summaries.base import Merge
 from dsbo_node.summaries.rows import RowCounts
 
 if TYPE_CHECKING:  # The tables import Arrow, which only a run with a table needs.
-    from dsbo_node.data.tables.agreement import TableRelease
+    from dsbo_node.data.tables.schema_agreement import TableRelease
 
 
 class SetupRelease(Protocol):
@@ -32,7 +32,7 @@ class SetupRelease(Protocol):
     def for_tables(self) -> "TableRelease":
         """Return the part that releases a table's columns, levels and moments."""
 
-    def check_loaded_rows(self, data: SourcedData, agent: Agent) -> None:
+    def check_loaded_rows(self, data: DataWithInfo, agent: Agent) -> None:
         """Refuse rows from a problem's own `load` that the run cannot use."""
 
     def record_rows(self, sites: Iterable[tuple[str, SplitContents]]) -> None:
@@ -47,7 +47,7 @@ class SetupRelease(Protocol):
     def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: Merge) -> RowCounts:
         """Return the counts of all first members, given the exact ones of those that are held."""
 
-    def prepare_for_init(self, data: SourcedData) -> SourcedData:
+    def prepare_for_init(self, data: DataWithInfo) -> DataWithInfo:
         """Return what a problem's `init` may see of the rows, since its variables will be sent."""
 
     def finish(

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dsbo_node.config.run import Run
-from dsbo_node.data.shards import Shards
+from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.comm.transport import Transport, barrier
 from dsbo_node.engine.hooks.early_stopping import StopTracker
 from dsbo_node.engine.membership.view_history import ViewHistory
@@ -45,7 +45,7 @@ class Archive:
         self._record = CommitRecord(private)
         self._inputs: Inputs | None = None
         # The checksums are slow, so they are computed again only if these rows are replaced.
-        self._rows_of_inputs: Shards | None = None
+        self._rows_of_inputs: StackedSplit | None = None
         # The newest intact checkpoint is kept from `inventory`, so that it is read only once.
         self._newest: Snapshot | None = None
         self._newest_round = 0

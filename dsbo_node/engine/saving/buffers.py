@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from dsbo_node.data.sparse import stored
+from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.errors import SettingError, some
@@ -37,5 +37,5 @@ class ConstantBuffers:
         for level, layout in (("x", setup.x), ("y", setup.y)):
             for name, tensor in layout.untrained().items():
                 if not isinstance(tensor, nn.Parameter) and id(tensor) not in pooled:
-                    checksums[f"{level}.{name}"] = checksum(stored(tensor))
+                    checksums[f"{level}.{name}"] = checksum(get_storage_tensors(tensor))
         return checksums

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from dsbo_node.config.roles import difference
-from dsbo_node.data.sparse import stored
+from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.numerics import describe_numerics
 from dsbo_node.engine.start.setup import Setup
@@ -35,10 +35,10 @@ class Inputs:
     @classmethod
     def of(cls, setup: Setup) -> "Inputs":
         inputs = cls(untrained=_norm_of_untrained(setup), numerics=describe_numerics(setup.run))
-        for held, (agent, origin) in enumerate(zip(setup.agents, setup.origins, strict=True)):
+        for held, (agent, info) in enumerate(zip(setup.agents, setup.data_infos, strict=True)):
             inputs.by_node[agent.name] = _checksum_of_rows(setup, held)
-            if origin.lazy:
-                inputs.lazy_by_node[agent.name] = origin.lazy.full_checksum()
+            if info.lazy:
+                inputs.lazy_by_node[agent.name] = info.lazy.full_checksum()
         return inputs
 
     def require_same_as(self, before: "Inputs", setup: Setup, warn: Warn) -> None:
@@ -87,8 +87,13 @@ def _norm_of_untrained(setup: Setup) -> float:
 
 def _checksum_of_rows(setup: Setup, held: int) -> int:
     splits = (setup.train, setup.val, setup.test, setup.holdout)
-    tensors = (part for split in splits for rows in split.rows_of(held) for part in stored(rows))
-    lazy = setup.origins[held].lazy
+    tensors = (
+        part
+        for split in splits
+        for rows in split.rows_of(held)
+        for part in get_storage_tensors(rows)
+    )
+    lazy = setup.data_infos[held].lazy
     return checksum(tensors, lazy.fingerprint if lazy else 0)
 
 
@@ -97,4 +102,9 @@ def _checksums_by_tensor(setup: Setup) -> list[int]:
     splits = [setup.train, setup.val, setup.test]
     if setup.rows.holdout:
         splits.append(setup.holdout)
-    return [checksum([part]) for split in splits for rows in split.tensors for part in stored(rows)]
+    return [
+        checksum([part])
+        for split in splits
+        for rows in split.tensors
+        for part in get_storage_tensors(rows)
+    ]

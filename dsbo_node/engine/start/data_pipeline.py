@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from dataclasses import astuple, replace
 
+from dsbo_node.data.agent_data import DataWithInfo, number_agents
 from dsbo_node.data.earlier_splits import EarlierSplits
-from dsbo_node.data.rows import SourcedData, agents_of
-from dsbo_node.data.small_numbers import SiteSize
+from dsbo_node.data.minimum_row_counts import SiteSize
 from dsbo_node.engine.release.setup_release import SetupRelease
 from dsbo_node.engine.start.row_counting import count_rows
 from dsbo_node.engine.start.row_sources import open_row_source
@@ -37,13 +37,13 @@ class DataPipeline:
         warn: Warn,
         is_real_node: bool,
     ) -> None:
-        self.agents = agents_of(plan.graph.names[held.start : held.stop], plan.everyone)
+        self.agents = number_agents(plan.graph.names[held.start : held.stop], plan.everyone)
         self.source = open_row_source(plan, problem, self.agents, release, warn)
         self.small_number_rule = SmallNumberRule(plan.run, release.min_rows, is_real_node, warn)
         self._run = plan.run
         self._release = release
         self._is_encoded = False
-        self._encoded: list[SourcedData] = []
+        self._encoded: list[DataWithInfo] = []
         self._own_counts: dict[str, RowCounts] = {}
 
     def split(
@@ -83,13 +83,13 @@ class DataPipeline:
             own = {name: each for name, each in self._own_counts.items() if name in first_members}
             metadata.row_counts = self._release.agree_on_row_counts(own, merge)
 
-    def take_rows(self, metadata: SharedMetadata) -> list[SourcedData]:
+    def take_rows(self, metadata: SharedMetadata) -> list[DataWithInfo]:
         """Return each agent's rows on the run's device. The pipeline does not keep them."""
         row_counts = metadata.row_counts or RowCounts()
         self._release.record_agreement(astuple(row_counts))
         taken = []
         for data in self._encoded:
-            counted = replace(data, origin=replace(data.origin, row_counts=row_counts))
+            counted = replace(data, info=replace(data.info, row_counts=row_counts))
             taken.append(move_to_device(counted, self._run.device))
         self._encoded = []
         return taken

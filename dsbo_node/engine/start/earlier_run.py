@@ -9,7 +9,7 @@ from dsbo_node.engine.saving.checkpoints import Checkpoints
 from dsbo_node.engine.saving.state import Snapshot
 from dsbo_node.engine.saving.tensor_files import read_result
 from dsbo_node.folders import LOCAL, RESULT, NodeFolder
-from dsbo_node.problems.problem import Named
+from dsbo_node.problems.problem import NamedTensors
 from dsbo_node.summaries.setup import EarlierInputs, EarlierProgress
 
 
@@ -28,9 +28,9 @@ class EarlierState:
 
     done: int
     description: dict[str, Any]
-    variables: Named
+    variables: NamedTensors
     is_checkpoint: bool = False
-    untrained: Named = field(default_factory=dict)
+    untrained: NamedTensors = field(default_factory=dict)
     members: list[str] = field(default_factory=list)
 
     @property

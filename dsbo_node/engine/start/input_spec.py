@@ -6,9 +6,9 @@ from typing import Any, NotRequired, TypedDict
 import torch
 
 from dsbo_node.config.run import Run
-from dsbo_node.data.rows import BatchForm, Data, Origin, Rows, SourcedData
+from dsbo_node.data.agent_data import BatchFormat, Data, DataInfo, DataWithInfo, Rows
 from dsbo_node.data.tensor_bytes import checksum
-from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.summaries.rows import RowCounts
 
 
@@ -58,30 +58,30 @@ def compute_base_checksum(of_inputs: int | None, *layouts: VariableLayout) -> in
 
 
 def describe_inputs(
-    data: SourcedData, example: Rows, run: Run, *layouts: VariableLayout
+    data: DataWithInfo, example: Rows, run: Run, *layouts: VariableLayout
 ) -> InputSpec:
     """Describe one agent's rows. The result is the same at every agent."""
-    origin = data.origin
+    info = data.info
     spec = InputSpec(
         classes=data.classes,
         classifies=bool(data.classes) or not example[-1].is_floating_point(),
         features=data.features,
         tensors=[[str(part.dtype).removeprefix("torch."), *part.shape[1:]] for part in example],
-        divisor=origin.divisor,
-        schema=origin.schema,
+        divisor=info.divisor,
+        schema=info.schema,
     )
     if run.problem.needs_trusted_rows:
-        spec["sources"] = origin.sources
-        spec["class_counts"] = origin.row_counts.by_class
-    if origin.row_counts.holdout:
-        spec["held_out"] = [run.seed, origin.row_counts.train, origin.row_counts.holdout]
-    if origin.form.keys:
-        spec["keys"] = origin.form.keys
-    if origin.lazy and origin.as_given:
+        spec["sources"] = info.sources
+        spec["class_counts"] = info.row_counts.by_class
+    if info.row_counts.holdout:
+        spec["held_out"] = [run.seed, info.row_counts.train, info.row_counts.holdout]
+    if info.form.keys:
+        spec["keys"] = info.form.keys
+    if info.lazy and info.as_given:
         spec["dataset"] = True
     if sparse := [position for position, tensor in enumerate(example) if tensor.is_sparse]:
         spec["sparse"] = sparse
-    base = compute_base_checksum(origin.base, *layouts)
+    base = compute_base_checksum(info.base, *layouts)
     if base is not None:
         spec["base"] = base
     return spec
@@ -93,7 +93,7 @@ def make_blank_data(spec: InputSpec) -> Data:
     for position, (dtype, *shape) in enumerate(spec["tensors"]):
         zeros = torch.zeros(2, *shape, dtype=getattr(torch, dtype))
         tensors.append(zeros.to_sparse() if position in spec.get("sparse", ()) else zeros)
-    form = BatchForm(tuple(spec.get("keys", ())))
+    form = BatchFormat(tuple(spec.get("keys", ())))
     split = form.batch(tuple(tensors))
     if spec.get("dataset"):
         split = [form.batch(row) for row in zip(*tensors, strict=True)]
@@ -101,10 +101,10 @@ def make_blank_data(spec: InputSpec) -> Data:
     classes = tuple(spec["classes"] or ())
     features = tuple(spec["features"] or ())
     by_class = spec.get("class_counts", [1] * len(classes))
-    origin = Origin(
+    info = DataInfo(
         unchecked={},
         schema=spec["schema"],
         row_counts=RowCounts(agents=1, train=2, val=2, by_class=tuple(by_class)),
         sources=tuple(spec.get("sources", ())),
     )
-    return SourcedData(split, split, split, classes or None, features or None, origin)
+    return DataWithInfo(split, split, split, classes or None, features or None, info)

@@ -6,22 +6,29 @@ import numpy as np
 import torch
 
 from dsbo_node.config.run import Run
-from dsbo_node.data.hashing import Purpose
+from dsbo_node.data.agent_data import (
+    Agent,
+    Data,
+    DataWithInfo,
+    make_empty_split,
+    prepare_for_init,
+    with_data_info,
+)
+from dsbo_node.data.counter_rng import RandomStream
 from dsbo_node.data.partition import Split
-from dsbo_node.data.rows import Agent, Data, SourcedData, for_init, no_rows, with_origin
 from dsbo_node.data.seeding import seed_torch
-from dsbo_node.data.shards import Shards
+from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.evaluation.batch_norm import BatchNorms
 from dsbo_node.engine.release.setup_release import SetupRelease
 from dsbo_node.engine.start.input_spec import describe_inputs
 from dsbo_node.engine.start.setup import Point, Setup, measure_splits
 from dsbo_node.errors import SettingError
 from dsbo_node.limits import require_variables_fit
-from dsbo_node.problems.attributes import OwnAttributes
-from dsbo_node.problems.batched_call import BatchedCall
-from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
+from dsbo_node.problems.per_agent_attribute_check import PerAgentAttributeCheck
 from dsbo_node.problems.problem import Problem, Variables
 from dsbo_node.problems.user_code import user_code
+from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.run_warnings import Warn
 
 
@@ -36,8 +43,8 @@ def build_local_setup(
     warn: Warn,
 ) -> Setup:
     """Return the set-up that these agents would have if there were no others."""
-    sites = [with_origin(each) for each in data]
-    origins = [site.origin for site in sites]
+    sites = [with_data_info(each) for each in data]
+    data_infos = [site.info for site in sites]
     numbers = [agent.index for agent in agents]
     x, y, start = _initialize_variables(run, problem, sites, release)
 
@@ -63,8 +70,8 @@ def build_local_setup(
         masses=masses,
         rows=totals,
         extremes=extremes,
-        origins=origins,
-        call=BatchedCall(x, y, numbers, run.seed, warn, origins[0].form),
+        data_infos=data_infos,
+        call=PerAgentCaller(x, y, numbers, run.seed, warn, data_infos[0].form),
         description=describe_inputs(sites[0], train.example, run, x, y),
         batch_norms=BatchNorms(x, y),
         min_rows=min_rows,
@@ -72,26 +79,26 @@ def build_local_setup(
 
 
 def _build_shards(
-    sites: Sequence[SourcedData], split: Split, numbers: list[int], seed: int
-) -> Shards:
-    rows = [getattr(site, split) or no_rows(site.val) for site in sites]
-    lazy = [site.origin.lazy for site in sites if site.origin.lazy]
+    sites: Sequence[DataWithInfo], split: Split, numbers: list[int], seed: int
+) -> StackedSplit:
+    rows = [getattr(site, split) or make_empty_split(site.val) for site in sites]
+    lazy = [site.info.lazy for site in sites if site.info.lazy]
     loaders = [each.loaders[split] for each in lazy]
     example = lazy[0].example if lazy else ()
-    purpose = Purpose.TRAIN if split == "train" else Purpose.VAL
-    return Shards(rows, numbers, seed, purpose, loaders, example)
+    purpose = RandomStream.TRAIN if split == "train" else RandomStream.VAL
+    return StackedSplit(rows, numbers, seed, purpose, loaders, example)
 
 
 def _initialize_variables(
-    run: Run, problem: Problem, sites: Sequence[SourcedData], release: SetupRelease
+    run: Run, problem: Problem, sites: Sequence[DataWithInfo], release: SetupRelease
 ) -> tuple[VariableLayout, VariableLayout, Point]:
     """Call the problem's `init` for each agent, and return the layouts of x and y and the start."""
-    attributes = OwnAttributes(problem)
+    attributes = PerAgentAttributeCheck(problem)
 
-    def call_init(site: SourcedData) -> tuple[Variables, Variables]:
+    def call_init(site: DataWithInfo) -> tuple[Variables, Variables]:
         seed_torch(run.seed, run.device)
         with user_code():
-            variables = problem.init(for_init(release.prepare_for_init(site)))
+            variables = problem.init(prepare_for_init(release.prepare_for_init(site)))
         if not isinstance(variables, tuple | list) or len(variables) != 2:
             raise SettingError("problem", "`init` must return two things, x and y")
         attributes.require_unchanged("init")
@@ -116,6 +123,6 @@ def _initialize_variables(
         x_starts.append(x.start(own_x))
         y_starts.append(y.start(own_y))
     start = Point(torch.stack(x_starts), torch.stack(y_starts))
-    x.lend_start(start.x[0])
-    y.lend_start(start.y[0])
+    x.point_modules_at(start.x[0])
+    y.point_modules_at(start.y[0])
     return x, y, start

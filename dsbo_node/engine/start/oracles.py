@@ -1,22 +1,22 @@
 """These functions build an oracle, and the parts that every oracle needs, from a set-up."""
 
-from dsbo_node.data.small_numbers import NO_MINIMUM, refusal_without_validation_rows
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM, make_too_few_validation_rows_error
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.errors import SettingError
 from dsbo_node.limits import require_batch_fits
-from dsbo_node.problems.exact_oracle import ExactOracle
-from dsbo_node.problems.oracle import ObjectiveWeights
-from dsbo_node.problems.priors import Priors
-from dsbo_node.problems.supervised import Supervised
+from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
+from dsbo_node.problems.oracles.base import ObjectiveWeights
+from dsbo_node.problems.oracles.exact import ExactOracle
+from dsbo_node.problems.priors import FlatPriors
 
 
-def build_exact_oracle(setup: Setup, priors: Priors | None) -> ExactOracle:
+def build_exact_oracle(setup: Setup, priors: FlatPriors | None) -> ExactOracle:
     """Return an oracle without noise. To train, ask the `ReleasePolicy` for an oracle instead."""
     weights = compute_objective_weights(setup)
     return ExactOracle(
         problem=setup.problem,
         call=setup.call,
-        val=setup.without_small_splits().val.filled_from(setup.train),
+        val=setup.without_small_splits().val.fill_empty_agents_from(setup.train),
         train=setup.train,
         batch_rows=setup.run.algorithm.batch_rows,
         weights=weights,
@@ -24,10 +24,10 @@ def build_exact_oracle(setup: Setup, priors: Priors | None) -> ExactOracle:
     )
 
 
-def build_priors(setup: Setup) -> Priors | None:
+def build_priors(setup: Setup) -> FlatPriors | None:
     """Return the priors on x, if the problem has any."""
-    if isinstance(setup.problem, Supervised) and setup.problem.priors:
-        return Priors(setup.problem.priors, setup.x)
+    if isinstance(setup.problem, SupervisedProblem) and setup.problem.priors:
+        return FlatPriors(setup.problem.priors, setup.x)
     return None
 
 
@@ -64,7 +64,7 @@ def _require_usable_batches(setup: Setup) -> None:
 
 def _require_validation_rows(setup: Setup) -> None:
     if not setup.rows.val and setup.min_rows > NO_MINIMUM:
-        raise refusal_without_validation_rows()
+        raise make_too_few_validation_rows_error()
     if not setup.rows.val:
         raise SettingError("data", "no agent has validation rows; give some to at least one")
     if not setup.rows.validating_mass:

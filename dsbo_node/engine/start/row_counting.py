@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import torch
 
 from dsbo_node.config.run import Run
-from dsbo_node.data.rows import Rows, SourcedData
-from dsbo_node.data.small_numbers import rows_allowed
+from dsbo_node.data.agent_data import DataWithInfo, Rows
+from dsbo_node.data.minimum_row_counts import rows_allowed
 from dsbo_node.engine.start.setup import find_eval_rows
 from dsbo_node.summaries.rows import RowCounts
 
 
-def count_rows(data: SourcedData, run: Run, min_rows: int) -> RowCounts:
+def count_rows(data: DataWithInfo, run: Run, min_rows: int) -> RowCounts:
     """Return the site's exact counts. A split of fewer than `min_rows` counts as empty."""
     features = data.train[0]
     squares = float(features.values().double().square().sum()) if features.is_sparse else 0.0
-    eval_rows = find_eval_rows(run, is_lazy=bool(data.origin.lazy))
+    eval_rows = find_eval_rows(run, is_lazy=bool(data.info.lazy))
     counted_by_class = [data.train]
     for rows in (data.val, data.holdout):
         if rows and _may_count_classes(len(rows[0]), eval_rows, min_rows):

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from dsbo_node.config.data import ImageData, SyntheticData, TableData
+from dsbo_node.data.agent_data import Agent, Data, DataWithInfo, SplitContents, with_data_info
 from dsbo_node.data.earlier_splits import EarlierSplits
-from dsbo_node.data.images import load_images
+from dsbo_node.data.minimum_row_counts import SiteSize
+from dsbo_node.data.mnist import load_mnist
 from dsbo_node.data.partition import SPLITS
-from dsbo_node.data.rows import Agent, Data, SourcedData, SplitContents, with_origin
-from dsbo_node.data.small_numbers import SiteSize
 from dsbo_node.data.synthetic import load_synthetic
 from dsbo_node.data.tensor_bytes import bytes_of
 from dsbo_node.engine.release.setup_release import SetupRelease
@@ -17,7 +17,7 @@ from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.tensor_splits import measure_site, split_tensors
 from dsbo_node.engine.start.user_rows import load_user_rows
 from dsbo_node.plan import Plan
-from dsbo_node.problems.attributes import OwnAttributes
+from dsbo_node.problems.per_agent_attribute_check import PerAgentAttributeCheck
 from dsbo_node.problems.problem import Problem
 from dsbo_node.run_warnings import Warn
 from dsbo_node.summaries.base import Merge
@@ -44,7 +44,7 @@ class RowSource(Protocol):
     ) -> None:
         """Agree on the encoding if `metadata` lacks it, and else check that the rows fit it."""
 
-    def encode(self) -> list[SourcedData]:
+    def encode(self) -> list[DataWithInfo]:
         """Return each agent's rows as tensors. It is called only once."""
 
     def list_names_sent(self) -> tuple[list[str], dict[str, list[str]]]:
@@ -63,7 +63,7 @@ def open_row_source(
         case SyntheticData():
             loaded = load_synthetic(run.data, agents, run.seed)
         case ImageData():
-            loaded = load_images(run.data, agents, run.seed)
+            loaded = load_mnist(run.data, agents, run.seed)
         case _:
             loaded = _call_load(plan, problem, agents, release)
     return TensorRowSource(plan, agents, loaded, release)
@@ -71,8 +71,8 @@ def open_row_source(
 
 def _call_load(
     plan: Plan, problem: Problem, agents: Sequence[Agent], release: SetupRelease
-) -> list[SourcedData]:
-    attributes = OwnAttributes(problem)
+) -> list[DataWithInfo]:
+    attributes = PerAgentAttributeCheck(problem)
     loaded = []
     for agent in agents:
         loaded.append(load_user_rows(problem, agent, plan.run.seed, plan.run.device))
@@ -136,7 +136,7 @@ class TableRowSource:
         metadata.schema = self._tables.schema.to_json()
         metadata.sources = self._tables.source_names
 
-    def encode(self) -> list[SourcedData]:
+    def encode(self) -> list[DataWithInfo]:
         return apply_transforms(self._tables.encode(), self._agents, self._plan)
 
     def list_names_sent(self) -> tuple[list[str], dict[str, list[str]]]:
@@ -152,8 +152,8 @@ class TensorRowSource:
         self._plan = plan
         self._agents = agents
         self._release = release
-        self._loaded = [with_origin(data) for data in loaded]
-        self._split_rows: list[SourcedData] = []
+        self._loaded = [with_data_info(data) for data in loaded]
+        self._split_rows: list[DataWithInfo] = []
         self._sizes: list[SiteSize] = []
 
     def split(
@@ -179,7 +179,7 @@ class TensorRowSource:
     ) -> None:
         pass
 
-    def encode(self) -> list[SourcedData]:
+    def encode(self) -> list[DataWithInfo]:
         encoded = apply_transforms(self._split_rows, self._agents, self._plan)
         self._loaded = []
         self._split_rows = []
@@ -191,7 +191,7 @@ class TensorRowSource:
 
 
 def _iterate_split_contents(
-    agents: Sequence[Agent], encoded: Sequence[SourcedData]
+    agents: Sequence[Agent], encoded: Sequence[DataWithInfo]
 ) -> Iterator[tuple[str, SplitContents]]:
     for agent, data in zip(agents, encoded, strict=True):
         contents: dict[str, tuple[int, Iterator[memoryview]]] = {}

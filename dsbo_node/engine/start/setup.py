@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.config.run import Run
-from dsbo_node.data.rows import Agent, Origin
-from dsbo_node.data.shards import Shards
+from dsbo_node.data.agent_data import Agent, DataInfo
+from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.evaluation.batch_norm import BatchNorms
 from dsbo_node.engine.start.input_spec import InputSpec
 from dsbo_node.errors import SettingError
-from dsbo_node.problems.batched_call import BatchedCall
-from dsbo_node.problems.layout import VariableLayout
+from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
+from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.problem import Problem
-from dsbo_node.problems.supervised import Supervised
+from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.summaries.rows import SplitExtremes, SplitTotals
 
 USUAL_LAZY_EVAL_ROWS = 1000
@@ -47,7 +47,7 @@ class Setup:
         rows: The sums of the splits' sizes. In a local set-up they are over the held agents, and
             in the result of `SetupBuilder.build` over all members.
         extremes: The maxima and minima that go with `rows`.
-        origins: For each agent, what is known about its rows beside their values.
+        data_infos: For each agent, what is known about its rows beside their values.
         description: What a result must record for its model to be used.
         batch_norms: The model's BatchNorm layers.
         call: Calls the problem's functions for many agents at once.
@@ -64,17 +64,17 @@ class Setup:
     x: VariableLayout
     y: VariableLayout
     start: Point
-    train: Shards
-    val: Shards
-    test: Shards
-    holdout: Shards
+    train: StackedSplit
+    val: StackedSplit
+    test: StackedSplit
+    holdout: StackedSplit
     masses: NDArray[np.float64]
     rows: SplitTotals
     extremes: SplitExtremes
-    origins: Sequence[Origin]
+    data_infos: Sequence[DataInfo]
     description: InputSpec
     batch_norms: BatchNorms
-    call: BatchedCall
+    call: PerAgentCaller
     min_rows: int
     refusal: SettingError | None = None
     recording_sites: Sequence[str] | None = None
@@ -88,7 +88,7 @@ class Setup:
     @property
     def classes(self) -> dict[str, int]:
         """This has each class's number of rows at all agents, apart from test rows."""
-        counts = self.origins[0].row_counts.by_class_but_test
+        counts = self.data_infos[0].row_counts.by_class_but_test
         return dict(zip(self.description["classes"] or (), counts, strict=False))
 
     @property
@@ -100,7 +100,11 @@ class Setup:
         if self.run.problem.needs_trusted_rows:
             return True
         has_held_out_scores = self.run.data is not None and self.rows.holdout > 1
-        return self.train.is_sparse and isinstance(self.problem, Supervised) and has_held_out_scores
+        return (
+            self.train.is_sparse
+            and isinstance(self.problem, SupervisedProblem)
+            and has_held_out_scores
+        )
 
     @property
     def eval_rows(self) -> int | None:
@@ -130,7 +134,7 @@ class Setup:
             masses=self.masses[kept],
             rows=rows,
             extremes=extremes,
-            origins=[self.origins[held] for held in kept],
+            data_infos=[self.data_infos[held] for held in kept],
             call=self.call.among(kept),
         )
 
@@ -138,9 +142,9 @@ class Setup:
         """Return the set-up in which a split of too few rows is empty. What is sent uses that."""
         return replace(
             self,
-            val=self.val.with_at_least(self.min_rows),
-            test=self.test.with_at_least(self.min_rows),
-            holdout=self.holdout.with_at_least(self.min_rows),
+            val=self.val.without_agents_below(self.min_rows),
+            test=self.test.without_agents_below(self.min_rows),
+            holdout=self.holdout.without_agents_below(self.min_rows),
         )
 
     def shapes(self) -> dict[str, Any]:
@@ -166,15 +170,15 @@ def find_eval_rows(run: Run, is_lazy: bool) -> int | None:
 
 
 def measure_splits(
-    train: Shards,
-    val: Shards,
-    test: Shards,
-    holdout: Shards,
+    train: StackedSplit,
+    val: StackedSplit,
+    test: StackedSplit,
+    holdout: StackedSplit,
     masses: NDArray[np.float64],
     min_rows: int,
 ) -> tuple[SplitTotals, SplitExtremes]:
     """Summarise the sizes of these agents' splits. Those of fewer than `min_rows` do not count."""
-    val, test, holdout = (split.with_at_least(min_rows) for split in (val, test, holdout))
+    val, test, holdout = (split.without_agents_below(min_rows) for split in (val, test, holdout))
     validates = val.counts > 0
     totals = SplitTotals(
         agents=len(masses),

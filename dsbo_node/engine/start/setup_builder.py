@@ -123,8 +123,8 @@ class SetupBuilder:
         )
         if run.init_from and not metadata.follows_earlier_splits:
             # Any row may have been fitted, so the splits promise nothing to a later run.
-            origins = [replace(origin, split_record=None) for origin in setup.origins]
-            setup = replace(setup, origins=origins)
+            data_infos = [replace(info, split_record=None) for info in setup.data_infos]
+            setup = replace(setup, data_infos=data_infos)
         # Where one set is divided, a row that is new to a site may have been fitted at another.
         recording_sites = None
         if has_own_rows(run):
@@ -167,5 +167,5 @@ def _find_sites_without_trusted_rows(setup: Setup) -> tuple[str, ...]:
     """Return the held sites that have no trusted rows although the problem needs some."""
     if not (setup.run.problem.needs_trusted_rows or defines(setup.problem, "suspicion")):
         return ()
-    held = zip(setup.agents, setup.origins, strict=True)
-    return tuple(agent.name for agent, origin in held if not origin.trusted)
+    held = zip(setup.agents, setup.data_infos, strict=True)
+    return tuple(agent.name for agent, info in held if not info.trusted)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from dsbo_node.config.run import Run
-from dsbo_node.data.small_numbers import (
+from dsbo_node.data.minimum_row_counts import (
     MIN_ROWS,
     NO_MINIMUM,
     SiteSize,
-    refusal_of_sites,
-    refusal_without_validation_rows,
+    find_too_small_site_error,
+    make_too_few_validation_rows_error,
 )
 from dsbo_node.errors import SettingError
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
@@ -48,9 +48,9 @@ class SmallNumberRule:
                 self._warn(RunWarning(WarningKind.FEW_VALIDATION_ROWS, message, site.name))
 
     def _find_refusal(self, sites: Sequence[SiteSize]) -> SettingError | None:
-        if refusal := refusal_of_sites(sites, self._eval_rows):
+        if refusal := find_too_small_site_error(sites, self._eval_rows):
             return refusal
         # A real node hears of the other sites' validation rows only later.
         if not self._is_real_node and all(site.val < MIN_ROWS for site in sites):
-            return refusal_without_validation_rows()
+            return make_too_few_validation_rows_error()
         return None

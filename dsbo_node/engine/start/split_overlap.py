@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
-from dsbo_node.data.hashing import Hashes, absorb
-from dsbo_node.data.overlap import CONSEQUENCE, share_rows
+from dsbo_node.data.agent_data import Agent, DataWithInfo, Rows
+from dsbo_node.data.counter_rng import Hashes, fold_in
+from dsbo_node.data.minimum_row_counts import MIN_ROWS
+from dsbo_node.data.overlap_detection import OVERLAP_CONSEQUENCE, splits_overlap
 from dsbo_node.data.partition import SPLITS
 from dsbo_node.data.row_hashes import hash_tensors
-from dsbo_node.data.rows import Agent, Rows, SourcedData
 from dsbo_node.data.seeding import seeded
-from dsbo_node.data.small_numbers import MIN_ROWS
 from dsbo_node.errors import SettingError
 
 
-def require_different_rows(data: SourcedData, agent: Agent, *, allows_placeholders: bool) -> None:
+def require_different_rows(data: DataWithInfo, agent: Agent, *, allows_placeholders: bool) -> None:
     """Compare the splits by their rows' values, and by where those rows are stored.
 
     Only a few rows of a Dataset are loaded. A problem that needs no rows may give equal ones as
@@ -29,10 +29,10 @@ def require_different_rows(data: SourcedData, agent: Agent, *, allows_placeholde
         rows = getattr(data, split)
         if not rows or not len(rows[0]):
             continue
-        if lazy := data.origin.lazy:
+        if lazy := data.info.lazy:
             with seeded(0):
                 values[split] = hash_tensors(lazy.loaders[split]((rows[0][:MIN_ROWS],)))
-            locations[split] = _hash_dataset_locations(getattr(data.origin.as_given, split))
+            locations[split] = _hash_dataset_locations(getattr(data.info.as_given, split))
         else:
             values[split] = hash_tensors(rows)
             locations[split] = _hash_memory_locations(rows)
@@ -41,11 +41,11 @@ def require_different_rows(data: SourcedData, agent: Agent, *, allows_placeholde
         share_storage = bool(np.isin(locations[first], locations[second]).any())
         if allows_placeholders and len({*values[first].tolist(), *values[second].tolist()}) == 1:
             share_storage = False
-        if share_storage or share_rows(values[first], values[second]):
+        if share_storage or splits_overlap(values[first], values[second]):
             raise SettingError(
                 "problem",
                 f"`load` gave {agent.name} the same rows as `{first}` and as `{second}`, so "
-                f"{CONSEQUENCE}; give each row to one split",
+                f"{OVERLAP_CONSEQUENCE}; give each row to one split",
             )
 
 
@@ -56,9 +56,9 @@ def _hash_memory_locations(rows: Rows) -> Hashes:
     for tensor in rows:
         if tensor.layout == torch.strided:
             step = tensor.stride(0) * tensor.element_size()
-            locations = absorb(locations, tensor.data_ptr() + numbers * step)
+            locations = fold_in(locations, tensor.data_ptr() + numbers * step)
         else:
-            locations = absorb(absorb(locations, id(tensor)), numbers)
+            locations = fold_in(fold_in(locations, id(tensor)), numbers)
     return locations
 
 
@@ -70,4 +70,4 @@ def _hash_dataset_locations(dataset: Any) -> Hashes:
         return np.concatenate([_hash_dataset_locations(each) for each in dataset.datasets])
     if isinstance(dataset, list):
         return np.array([id(row) for row in dataset], np.uint64)
-    return absorb(absorb(np.ones(1, np.uint64), id(dataset)), np.arange(len(dataset)))
+    return fold_in(fold_in(np.ones(1, np.uint64), id(dataset)), np.arange(len(dataset)))

@@ -22,8 +22,8 @@ class StoredSplitRecord(NamedTuple):
 
 def write_split_records(setup: Setup, folder: RunFolder) -> None:
     """Write each held site's file, unless an earlier start has written the same already."""
-    for agent, origin in zip(setup.agents, setup.origins, strict=True):
-        record = origin.split_record
+    for agent, info in zip(setup.agents, setup.data_infos, strict=True):
+        record = info.split_record
         if record is None or agent.count > MOST_SCORED_AGENTS:
             continue
         site = folder.node(agent.name)

@@ -7,19 +7,19 @@ import numpy as np
 import torch
 
 from dsbo_node.config.run import Run
+from dsbo_node.data.agent_data import Agent, DataWithInfo, Rows
 from dsbo_node.data.earlier_splits import EarlierSplits, RowKeys, SplitRecord, row_keys
+from dsbo_node.data.minimum_row_counts import SiteSize
 from dsbo_node.data.partition import Indices, Split, hold_out
 from dsbo_node.data.row_hashes import hash_tensors
-from dsbo_node.data.rows import Agent, Rows, SourcedData
-from dsbo_node.data.small_numbers import SiteSize
 
 
 def split_tensors(
-    data: SourcedData, agent: Agent, run: Run, min_rows: int, earlier: EarlierSplits | None
-) -> SourcedData:
+    data: DataWithInfo, agent: Agent, run: Run, min_rows: int, earlier: EarlierSplits | None
+) -> DataWithInfo:
     """Hold rows out, keep them in an earlier run's splits, and record where they are."""
     if not run.data:
-        if data.origin.lazy:  # Its rows would all have to be loaded in order to be recorded.
+        if data.info.lazy:  # Its rows would all have to be loaded in order to be recorded.
             return data
         groups: list[list[Split]] = [["train"], ["val"]]
         if data.test:
@@ -35,20 +35,20 @@ def split_tensors(
     return _record_splits(data, [["val", "holdout"]], earlier)
 
 
-def measure_site(data: SourcedData, agent: Agent) -> SiteSize:
+def measure_site(data: DataWithInfo, agent: Agent) -> SiteSize:
     """Return the agent's numbers of rows and features, for the rule for small numbers."""
-    example = data.origin.lazy.example if data.origin.lazy else data.train
+    example = data.info.lazy.example if data.info.lazy else data.train
     features = sum(math.prod(tensor.shape[1:]) for tensor in example[:-1] or example)
     return SiteSize(agent.name, len(data.train[0]), len(data.val[0]), features)
 
 
 def _record_splits(
-    data: SourcedData, groups: list[list[Split]], earlier: EarlierSplits | None
-) -> SourcedData:
+    data: DataWithInfo, groups: list[list[Split]], earlier: EarlierSplits | None
+) -> DataWithInfo:
     """Record the splits, after rows have moved within their groups to follow an earlier run."""
     keys = {split: _compute_keys(getattr(data, split)) for group in groups for split in group}
     if earlier is None:
-        return replace(data, origin=replace(data.origin, split_record=SplitRecord.of(keys)))
+        return replace(data, info=replace(data.info, split_record=SplitRecord.of(keys)))
     positions, record = earlier.follow(keys, groups)
     if data.holdout:
         joined = tuple(torch.cat(pair) for pair in zip(data.val, data.holdout, strict=True))
@@ -56,7 +56,7 @@ def _record_splits(
         data = replace(data, val=val, holdout=_take_rows(joined, positions["holdout"]))
     elif data.test:
         data = replace(data, test=_take_rows(data.test, positions["test"]))
-    return replace(data, origin=replace(data.origin, split_record=record))
+    return replace(data, info=replace(data.info, split_record=record))
 
 
 def _compute_keys(rows: Rows) -> RowKeys:

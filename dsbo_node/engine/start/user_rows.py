@@ -10,21 +10,21 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from dsbo_node.data.hashing import Purpose, hashed
-from dsbo_node.data.partition import SPLITS
-from dsbo_node.data.rows import (
+from dsbo_node.data.agent_data import (
     Agent,
-    BatchForm,
+    BatchFormat,
     Data,
-    LazyRows,
-    Origin,
-    RowNames,
+    DataInfo,
+    DataWithInfo,
+    LazyRowLoaders,
+    RowIdentifiers,
     Rows,
-    SourcedData,
-    placed,
+    move_rows_to_device,
 )
+from dsbo_node.data.counter_rng import RandomStream, hash_counters
+from dsbo_node.data.partition import SPLITS
 from dsbo_node.data.seeding import seed_torch, seeded
-from dsbo_node.data.sparse import stored
+from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.errors import SettingError
 from dsbo_node.problems.problem import Problem, defines
@@ -45,11 +45,11 @@ class BadSplitError(SettingError):
         )
 
 
-def load_user_rows(problem: Problem, agent: Agent, seed: int, device: str) -> SourcedData:
+def load_user_rows(problem: Problem, agent: Agent, seed: int, device: str) -> DataWithInfo:
     """Return one agent's checked rows. Of a Dataset, only the rows' numbers are stored."""
     if not defines(problem, "load"):
         raise SettingError("data", "missing; add one such as {name: synthetic}")
-    seed_torch(int(hashed(seed, Purpose.LOAD, agent.index)[0]), device)
+    seed_torch(int(hash_counters(seed, RandomStream.LOAD, agent.index)[0]), device)
     with user_code():
         data = problem.load(agent)
     if not isinstance(data, Data):
@@ -60,24 +60,24 @@ def load_user_rows(problem: Problem, agent: Agent, seed: int, device: str) -> So
         given["test"] = data.test
     splits: dict[str, Rows]
     if _is_dataset(data.train):
-        origin = _open_datasets(data, given, agent)
+        info = _open_datasets(data, given, agent)
         splits = {split: (torch.arange(len(dataset)),) for split, dataset in given.items()}
     else:
-        form = BatchForm.of(data.train)
+        form = BatchFormat.of(data.train)
         splits = {split: _read_batch(batch, form, agent, split) for split, batch in given.items()}
-        origin = Origin({}, form=form, as_given=replace(data, train=(), val=(), test=None))
+        info = DataInfo({}, form=form, as_given=replace(data, train=(), val=(), test=None))
 
     count = len(splits["train"][0])
     if not count:
         raise BadSplitError(agent, "train")
-    row_names = RowNames(np.arange(count) + 1, _read_ids(data, count))
-    return SourcedData(
+    row_names = RowIdentifiers(np.arange(count) + 1, _read_ids(data, count))
+    return DataWithInfo(
         train=splits["train"],
         val=splits["val"],
         test=splits.get("test"),
         classes=data.classes,
         features=data.features,
-        origin=replace(origin, unchecked={"train": row_names}),
+        info=replace(info, unchecked={"train": row_names}),
     )
 
 
@@ -88,11 +88,11 @@ def _is_dataset(rows: Any) -> bool:
     return is_indexed and not isinstance(rows, tuple | Mapping | Tensor | np.ndarray | str)
 
 
-def _read_batch(batch: Any, form: BatchForm, agent: Agent, split: str) -> Rows:
+def _read_batch(batch: Any, form: BatchFormat, agent: Agent, split: str) -> Rows:
     """Return a batch's tensors, which must have the given form and equally many rows."""
     if not isinstance(batch, tuple | list | Mapping):
         raise BadSplitError(agent, split)
-    if set(BatchForm.of(batch).keys) != set(form.keys):
+    if set(BatchFormat.of(batch).keys) != set(form.keys):
         raise BadSplitError(agent, split)
     rows = form.rows(batch)
     if not all(isinstance(part, Tensor) and part.dim() > 0 for part in rows):
@@ -102,7 +102,7 @@ def _read_batch(batch: Any, form: BatchForm, agent: Agent, split: str) -> Rows:
     return rows
 
 
-def _open_datasets(data: Data, datasets: Mapping[str, Any], agent: Agent) -> Origin:
+def _open_datasets(data: Data, datasets: Mapping[str, Any], agent: Agent) -> DataInfo:
     """Check the Datasets, and return the functions that load their rows by number."""
     if not len(datasets["train"]):
         raise BadSplitError(agent, "train")
@@ -111,7 +111,7 @@ def _open_datasets(data: Data, datasets: Mapping[str, Any], agent: Agent) -> Ori
             raise BadSplitError(agent, split)
     with seeded(0):
         first_batch = _collate(data.train, [0, 0])
-    form = BatchForm.of(first_batch)
+    form = BatchFormat.of(first_batch)
 
     def load(split: str, numbers: Rows) -> Rows:
         return _read_batch(_collate(datasets[split], numbers[0].tolist()), form, agent, split)
@@ -123,21 +123,23 @@ def _open_datasets(data: Data, datasets: Mapping[str, Any], agent: Agent) -> Ori
             for split, dataset in datasets.items():
                 for start in range(0, len(dataset), ROWS_AT_ONCE):
                     numbers = torch.arange(start, min(start + ROWS_AT_ONCE, len(dataset)))
-                    total = _compute_checksum(placed(load(split, (numbers,)), "cpu"), total)
+                    total = _compute_checksum(
+                        move_rows_to_device(load(split, (numbers,)), "cpu"), total
+                    )
         return total
 
-    example = placed(_read_batch(first_batch, form, agent, "train"), "cpu")
-    lazy = LazyRows(
+    example = move_rows_to_device(_read_batch(first_batch, form, agent, "train"), "cpu")
+    lazy = LazyRowLoaders(
         loaders={split: partial(load, split) for split in (*SPLITS, "holdout")},
         example=example,
         fingerprint=_compute_checksum(example),
         full_checksum=compute_full_checksum,
     )
-    return Origin({}, form=form, lazy=lazy, as_given=data)
+    return DataInfo({}, form=form, lazy=lazy, as_given=data)
 
 
 def _compute_checksum(rows: Rows, start: int = 0) -> int:
-    return checksum((part for tensor in rows for part in stored(tensor)), start)
+    return checksum((part for tensor in rows for part in get_storage_tensors(tensor)), start)
 
 
 def _collate(dataset: Any, numbers: Sequence[int]) -> Any:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
+from dsbo_node.data.agent_data import Agent
 from dsbo_node.data.earlier_splits import NO_RECORD, EarlierSplits
-from dsbo_node.data.rows import Agent
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.saving.state import StateRegistry
 from dsbo_node.engine.saving.tensor_files import under
@@ -19,9 +19,9 @@ from dsbo_node.engine.start.split_records import read_split_record
 from dsbo_node.errors import SettingError
 from dsbo_node.folders import RunFolder
 from dsbo_node.plan import Plan
-from dsbo_node.problems.layout import VariableLayout
-from dsbo_node.problems.problem import Named
-from dsbo_node.problems.supervised import Supervised
+from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
+from dsbo_node.problems.problem import NamedTensors
+from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.summaries.setup import EarlierInputs, EarlierRunSummary
 from dsbo_node.summaries.tensors import TensorContent
@@ -36,7 +36,7 @@ def register_own_variables(
     """
     holds_one_agent = len(setup.agents) == 1
 
-    def name_variables() -> Named:
+    def name_variables() -> NamedTensors:
         point = get_point()
         named = {}
         for prefix, layout, flat in (("x", setup.x, point.x), ("model", setup.y, point.y)):
@@ -130,7 +130,7 @@ class WarmStart:
 
     def _warn_of_held_out_rows(self, setup: Setup, earlier: EarlierInputs) -> None:
         held_out = setup.description.get("held_out")
-        has_unrecorded_splits = not setup.origins[0].split_record
+        has_unrecorded_splits = not setup.data_infos[0].split_record
         if not held_out and setup.run.data and setup.run.holdout_fraction(of_validation_rows=True):
             message = (
                 "the earlier run may have been fitted on the rows that could be held out, so there "
@@ -154,7 +154,7 @@ class WarmStart:
                 continue
             layout.load_untrained(under(prefix, state.untrained))
             stored = under(prefix, state.variables)
-            if isinstance(setup.problem, Supervised) and layout is setup.x:
+            if isinstance(setup.problem, SupervisedProblem) and layout is setup.x:
                 stored = setup.problem.inherit(stored, state.description)
             lacking = layout.load(flat[held], stored, int(setup.train.counts[held]))
             self._report_lacking(setup.agents[held].name, prefix, layout, lacking, stored)
@@ -165,7 +165,7 @@ class WarmStart:
         prefix: str,
         layout: VariableLayout,
         lacking: Collection[str],
-        stored: Named,
+        stored: NamedTensors,
     ) -> None:
         """Refuse a shared variable that could not be loaded. A local one starts afresh."""
         for entry in layout.entries:

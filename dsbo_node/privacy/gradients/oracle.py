@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsbo_node.data.shards import Shards
+from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.gradients.class_weights import RowWeights
 from dsbo_node.privacy.gradients.clipping import add_clipped, sum_clipped
 from dsbo_node.privacy.gradients.per_row import choose_differentiator
 from dsbo_node.privacy.noise import NoiseSource
-from dsbo_node.problems.batched_call import BatchedCall
-from dsbo_node.problems.l2_tuning import L2Tuning
-from dsbo_node.problems.oracle import Batch, ObjectiveWeights, Oracle, scalar
-from dsbo_node.problems.priors import Priors
+from dsbo_node.problems.builtin.l2_tuning import L2Tuning
+from dsbo_node.problems.oracles.base import Batch, ObjectiveWeights, Oracle, require_scalar
+from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
+from dsbo_node.problems.priors import FlatPriors
 from dsbo_node.problems.problem import Array, ArrayRows, Problem, defines
 from dsbo_node.summaries.disclosure import ReleaseKind
 
@@ -101,11 +101,11 @@ class PrivateOracle(Oracle):
         self,
         *,
         problem: Problem,
-        call: BatchedCall,
-        val: Shards,
-        train: Shards,
+        call: PerAgentCaller,
+        val: StackedSplit,
+        train: StackedSplit,
         weights: ObjectiveWeights,
-        priors: Priors | None,
+        priors: FlatPriors | None,
         budgets: Sequence[PrivacyBudget],
         clipping_bound: float,
         tunes_x: bool,
@@ -116,7 +116,7 @@ class PrivateOracle(Oracle):
         self._tunes_x = tunes_x
         self._device = train.tensors[0].device
         self._differentiate = choose_differentiator(problem, call, self._device)
-        self._x_scale = call.x.each_entry(lambda entry: entry.scale).numpy(force=True)
+        self._x_scale = call.x.fill_by_entry(lambda entry: entry.scale).numpy(force=True)
         self._row_weights = {level: RowWeights(problem, level) for level in ("lower", "upper")}
         self._rows = [
             {"train": _read_rows(train, agent), "val": _read_rows(val, agent)}
@@ -229,7 +229,9 @@ class PrivateOracle(Oracle):
             return np.zeros_like(x), np.zeros_like(theta)
         at_x = torch.from_numpy(x).to(self._device).requires_grad_()
         at_theta = torch.from_numpy(theta).to(self._device).requires_grad_()
-        penalty = self._call.of_flat(lambda x, y: scalar(problem.penalty(x, y), "penalty"))
+        penalty = self._call.wrap_for_flat_vectors(
+            lambda x, y: require_scalar(problem.penalty(x, y), "penalty")
+        )
         with torch.enable_grad():
             gaps = []
             for own_x, (y, z) in zip(at_x, at_theta, strict=True):
@@ -242,7 +244,7 @@ class PrivateOracle(Oracle):
         return (alpha * in_x).numpy(force=True), in_theta.numpy(force=True)
 
 
-def _read_rows(split: Shards, agent: int) -> ArrayRows:
+def _read_rows(split: StackedSplit, agent: int) -> ArrayRows:
     return tuple(tensor.numpy(force=True) for tensor in split.rows_of(agent))
 
 

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dsbo_node.data.rows import Rows
+from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.seeding import seed_torch
-from dsbo_node.problems.batched_call import BatchedCall
-from dsbo_node.problems.l2_tuning import L2Tuning
-from dsbo_node.problems.layout import VariableLayout
-from dsbo_node.problems.oracle import scalar
-from dsbo_node.problems.penalised_model import PenalisedModel
-from dsbo_node.problems.problem import Array, ArrayRows, Named, Problem, defines
+from dsbo_node.problems.builtin.l2_tuning import L2Tuning
+from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
+from dsbo_node.problems.oracles.base import require_scalar
+from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
+from dsbo_node.problems.problem import Array, ArrayRows, NamedTensors, Problem, defines
+from dsbo_node.problems.variable_layout import VariableLayout
 
 VALUES_AT_ONCE = 2**22  # Gradients that are formed whole hold at most this many values together.
 _IDENTITY = nn.Identity()
@@ -69,17 +69,17 @@ class RowDifferentiator(Protocol):
 
 
 def choose_differentiator(
-    problem: Problem, call: BatchedCall, device: torch.device
+    problem: Problem, call: PerAgentCaller, device: torch.device
 ) -> RowDifferentiator:
     """Return the fast differentiator for the built-in models, and the general one for others."""
     if isinstance(problem, L2Tuning):
         return _LayerByLayer(problem, call, prefixes=[""])
-    if isinstance(problem, PenalisedModel) and (prefixes := _find_linear_layers(call.y)):
+    if isinstance(problem, WeightDecayTuning) and (prefixes := _find_linear_layers(call.y)):
         return _LayerByLayer(problem, call, prefixes)
     return _RowByRow(problem, call, device)
 
 
-def apply_to_each_row(function: Callable[[Rows], Named], rows: Rows) -> Named:
+def apply_to_each_row(function: Callable[[Rows], NamedTensors], rows: Rows) -> NamedTensors:
     """Call the function on batches of one row, and stack its results."""
     single_rows = tuple(tensor.unsqueeze(1) for tensor in rows)
     try:
@@ -127,7 +127,7 @@ class _LayerByLayer:
     rows_at_once = 4096
 
     def __init__(
-        self, problem: L2Tuning | PenalisedModel, call: BatchedCall, prefixes: Sequence[str]
+        self, problem: L2Tuning | WeightDecayTuning, call: PerAgentCaller, prefixes: Sequence[str]
     ) -> None:
         self._problem = problem
         self._x_layout = call.x
@@ -138,7 +138,7 @@ class _LayerByLayer:
             for at in prefixes
         ]
         # In these two classes, x enters only the penalty. Their subclasses use it for rows too.
-        self.reads_x = type(problem) not in (L2Tuning, PenalisedModel)
+        self.reads_x = type(problem) not in (L2Tuning, WeightDecayTuning)
 
     def __call__(
         self, level: str, x: Array, points: Array, rows: ArrayRows, seed: int
@@ -155,7 +155,7 @@ class _LayerByLayer:
         if self.reads_x:
             slopes, in_x = self._differentiate_in_scores_and_x(level, x, scores, rows)
         else:
-            slopes = self._problem.task.slopes(scores.mT[None], rows[-1][None])[0].mT
+            slopes = self._problem.loss.slopes(scores.mT[None], rows[-1][None])[0].mT
             in_x = None
 
         in_y = []
@@ -171,7 +171,7 @@ class _LayerByLayer:
     ) -> tuple[Array, Array]:
         """Use autograd from the scores on. They pass for the features of an identity model."""
         problem = self._problem
-        assert isinstance(problem, PenalisedModel)
+        assert isinstance(problem, WeightDecayTuning)
         points, count = scores.shape[:2]
         compute_losses = problem.training_losses if level == "lower" else problem.row_losses
         at_scores = torch.from_numpy(scores.reshape(points * count, 1, -1)).requires_grad_()
@@ -191,7 +191,7 @@ class _RowByRow:
 
     reads_x = True
 
-    def __init__(self, problem: Problem, call: BatchedCall, device: torch.device) -> None:
+    def __init__(self, problem: Problem, call: PerAgentCaller, device: torch.device) -> None:
         self._problem = problem
         self._call = call
         self._device = device
@@ -210,16 +210,20 @@ class _RowByRow:
         in_y = torch.stack([gradients["y"] for gradients in by_point]).numpy(force=True)
         return RowGradients([LayerGradients(in_y, bias=slice(None))], in_x)
 
-    def _differentiate(self, level: str, x: Tensor, y: Tensor, rows: Rows) -> Named:
-        def differentiate_row(row: Rows) -> Named:
-            loss = self._call.of_flat(lambda x, y: self._compute_row_loss(level, x, y, row))
+    def _differentiate(self, level: str, x: Tensor, y: Tensor, rows: Rows) -> NamedTensors:
+        def differentiate_row(row: Rows) -> NamedTensors:
+            loss = self._call.wrap_for_flat_vectors(
+                lambda x, y: self._compute_row_loss(level, x, y, row)
+            )
             in_x, in_y = torch.func.grad(loss, argnums=(0, 1))(x, y)
             return {"x": in_x, "y": in_y}
 
         return apply_to_each_row(differentiate_row, rows)
 
     def _compute_row_loss(self, level: str, x: Any, y: Any, row: Rows) -> Tensor:
-        loss = scalar(getattr(self._problem, level)(x, y, self._call.form.batch(row)), level)
+        loss = require_scalar(
+            getattr(self._problem, level)(x, y, self._call.form.batch(row)), level
+        )
         if level == "lower" and defines(self._problem, "penalty"):
-            return loss - scalar(self._problem.penalty(x, y), "penalty")
+            return loss - require_scalar(self._problem.penalty(x, y), "penalty")
         return loss

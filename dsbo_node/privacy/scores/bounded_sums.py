@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.partition import Split
-from dsbo_node.data.rows import Rows
 from dsbo_node.engine.evaluation.class_scores import compute_margins, count_classes, predict_classes
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.privacy.gradients.per_row import apply_to_each_row
-from dsbo_node.problems.oracle import scalar
-from dsbo_node.problems.problem import Named, defines
-from dsbo_node.problems.supervised import Supervised
+from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
+from dsbo_node.problems.oracles.base import require_scalar
+from dsbo_node.problems.problem import NamedTensors, defines
 from dsbo_node.summaries.noised_scores import LARGEST_LOSS, LARGEST_TARGET
 
 # The histogram for an AUC has so many bins for each class, between plus and minus this margin.
@@ -63,7 +63,7 @@ def sum_bounded_scores(
 ) -> list[BoundedSums]:
     """Return each held agent's sums. The model sees one row at a time, so rows cannot interact."""
 
-    def measure(x: Any, y: Any, rows: Rows) -> Named:
+    def measure(x: Any, y: Any, rows: Rows) -> NamedTensors:
         return apply_to_each_row(partial(_measure_row, setup, split, x, y), rows)
 
     sums = [BoundedSums() for _ in setup.agents]
@@ -76,18 +76,20 @@ def sum_bounded_scores(
     return sums
 
 
-def _measure_row(setup: Setup, split: Split, x: Any, y: Any, row: Rows) -> Named:
+def _measure_row(setup: Setup, split: Split, x: Any, y: Any, row: Rows) -> NamedTensors:
     problem, form = setup.problem, setup.call.form
     found = {"targets": row[-1].flatten()}
     if defines(problem, "predict"):
         found["outputs"] = problem.predict(x, y, form.features(row)).flatten()
     if split != "test":
-        compute_loss = problem.row_losses if isinstance(problem, Supervised) else problem.upper
-        found["loss"] = scalar(compute_loss(x, y, form.batch(row)), "upper")
+        compute_loss = (
+            problem.row_losses if isinstance(problem, SupervisedProblem) else problem.upper
+        )
+        found["loss"] = require_scalar(compute_loss(x, y, form.batch(row)), "upper")
     return found
 
 
-def _bound_rows(measured: Named, classifies: bool) -> dict[Statistic, Tensor]:
+def _bound_rows(measured: NamedTensors, classifies: bool) -> dict[Statistic, Tensor]:
     """Return what each row adds to each statistic. Rows with several targets add only a loss."""
     bounded = {}
     if "loss" in measured:

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from dsbo_node.data.rows import Rows, SourcedData
+from dsbo_node.data.agent_data import DataWithInfo, Rows
 from dsbo_node.data.seeding import seeded
-from dsbo_node.data.sparse import stored
+from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.errors import SettingError
@@ -28,9 +28,9 @@ class NotCoveredError(SettingError):
         super().__init__("privacy", f"it does not cover {what}")
 
 
-def require_covered_rows(data: SourcedData) -> None:
+def require_covered_rows(data: DataWithInfo) -> None:
     """Refuse rows from a problem's own `load` unless they are dense tensors."""
-    if data.origin.lazy:
+    if data.info.lazy:
         raise NotCoveredError("a Dataset, whose rows load lazily; give tensors")
     if any(tensor.layout != torch.strided for tensor in data.train):
         raise NotCoveredError("sparse rows; give dense tensors")
@@ -91,9 +91,9 @@ def _call_losses(setup: Setup, batch: Any) -> None:
     problem = setup.problem
     x, y = setup.start.x[0], setup.start.y[0]
     with user_code(), torch.no_grad(), seeded(0):
-        setup.call.of_flat(lambda x, y: problem.lower(x, y, batch))(x, y)
+        setup.call.wrap_for_flat_vectors(lambda x, y: problem.lower(x, y, batch))(x, y)
         with setup.x.evaluating(), setup.y.evaluating():
-            setup.call.of_flat(lambda x, y: problem.upper(x, y, batch))(x, y)
+            setup.call.wrap_for_flat_vectors(lambda x, y: problem.upper(x, y, batch))(x, y)
 
 
 def _summarize_state(owner: object) -> dict[str, object]:
@@ -102,7 +102,7 @@ def _summarize_state(owner: object) -> dict[str, object]:
     state: dict[str, object] = {}
     for name, value in (vars(owner) | buffers).items():
         if isinstance(value, Tensor):
-            state[name] = checksum(stored(value))
+            state[name] = checksum(get_storage_tensors(value))
         elif isinstance(value, np.ndarray | np.floating | float):
             state[name] = np.asarray(value).tobytes()
         elif isinstance(value, list | dict | deque):

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dsbo_node.config.privacy import PrivacySettings
-from dsbo_node.data.rows import Agent, SourcedData, SplitContents
-from dsbo_node.data.small_numbers import NO_MINIMUM
+from dsbo_node.data.agent_data import Agent, DataWithInfo, SplitContents
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.numerics import describe_numerics
 from dsbo_node.engine.start.setup import Setup
@@ -23,7 +23,7 @@ from dsbo_node.summaries.base import Merge, join_all
 from dsbo_node.summaries.rows import RowCounts
 
 if TYPE_CHECKING:
-    from dsbo_node.data.tables.agreement import TableRelease
+    from dsbo_node.data.tables.schema_agreement import TableRelease
 
 
 class PrivateSetupRelease:
@@ -62,7 +62,7 @@ class PrivateSetupRelease:
 
         return PrivateTableRelease(self._settings, self._budgets)
 
-    def check_loaded_rows(self, data: SourcedData, agent: Agent) -> None:
+    def check_loaded_rows(self, data: DataWithInfo, agent: Agent) -> None:
         require_covered_rows(data)
         # No row's value may decide whether a site is refused, so placeholders get no exception.
         require_different_rows(data, agent, allows_placeholders=False)
@@ -86,16 +86,14 @@ class PrivateSetupRelease:
         noised = [release_row_counts(counts, self._budgets[site]) for site, counts in own.items()]
         return merge(join_all(noised)).to_row_counts()
 
-    def prepare_for_init(self, data: SourcedData) -> SourcedData:
+    def prepare_for_init(self, data: DataWithInfo) -> DataWithInfo:
         """Replace the rows by as many rows of zeros, and drop all else that tells of them."""
         splits: dict[str, Any] = {}
         for split in ("train", "val", "test", "holdout"):
             if rows := getattr(data, split):
                 splits[split] = tuple(tensor.new_zeros(()).expand_as(tensor) for tensor in rows)
-        origin = replace(
-            data.origin, unchecked={}, true_labels=None, as_given=None, split_record=None
-        )
-        return replace(data, origin=origin, **splits)
+        info = replace(data.info, unchecked={}, true_labels=None, as_given=None, split_record=None)
+        return replace(data, info=info, **splits)
 
     def finish(
         self,

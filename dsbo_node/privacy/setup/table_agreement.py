@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.privacy import PrivacySettings
-from dsbo_node.data.tables.agreement import Agreement, AgreementInputs, Columns
-from dsbo_node.data.tables.cells import Categories
-from dsbo_node.data.tables.fields import Field, quantities
-from dsbo_node.data.tables.holdings import Part
-from dsbo_node.data.tables.outline import conflicts, outline_of
+from dsbo_node.data.tables.column_encoding import ColumnEncoding, quantities
+from dsbo_node.data.tables.column_parser import CategoricalColumn
+from dsbo_node.data.tables.column_summary import conflicts, summarise_columns
+from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.spelling import key
+from dsbo_node.data.tables.schema_agreement import AgreementInputs, Columns, SchemaAgreement
+from dsbo_node.data.tables.site_splits import TableRows
 from dsbo_node.errors import SettingError, some, suggest
 from dsbo_node.limits import MAX_FEATURES
 from dsbo_node.privacy.budget import PrivacyBudget
@@ -56,7 +56,7 @@ class PrivateTableRelease:
         return PrivateAgreement(inputs, self._settings, self._budgets)
 
 
-class PrivateAgreement(Agreement):
+class PrivateAgreement(SchemaAgreement):
     """In this agreement, only the columns' names and kinds are sent as they are.
 
     No check compares the sites' rows.
@@ -107,12 +107,12 @@ class PrivateAgreement(Agreement):
             )
         return schema
 
-    def sources(self) -> Field:
+    def sources(self) -> ColumnEncoding:
         """Return the sources that the run file lists. None is sent."""
         _require_declared_levels(self._settings)
         self._require_named_sources()
         name = self._settings.source or ""
-        return Field(name, self._declared[key(name)])
+        return ColumnEncoding(name, self._declared[key(name)])
 
     def _are_all_files_indexed(self) -> bool:
         return False  # Such files were refused.
@@ -120,7 +120,7 @@ class PrivateAgreement(Agreement):
     def _agree_on_outline_for(self, earlier: Schema) -> TableOutline:
         return self._agree_on_header()
 
-    def _find_new_columns(self, columns: Columns, fields: dict[str, Field]) -> list[str]:
+    def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoding]) -> list[str]:
         """No column counts as new, since a schema leaves out those that the noise has hidden."""
         return []
 
@@ -131,10 +131,12 @@ class PrivateAgreement(Agreement):
         cardinalities = dict.fromkeys(header.columns, ColumnCardinality(has_hours=True))
         return TableOutline(header, cardinalities)
 
-    def _read_header(self, owner: str, part: Part) -> TableHeader:
+    def _read_header(self, owner: str, part: TableRows) -> TableHeader:
         """Return a file's names and kinds. Codes count as text, since no count may decide that."""
-        whole_file = Part.whole(part.sheet)
-        header = outline_of(owner, whole_file, spreads_indices=False, target=self._target).header
+        whole_file = TableRows.whole(part.sheet)
+        header = summarise_columns(
+            owner, whole_file, spreads_indices=False, target=self._target
+        ).header
         columns = {}
         for name, column in header.columns.items():
             kinds = {"text" if kind == "codes" else kind: owner for kind in column.kinds}
@@ -183,25 +185,29 @@ class PrivateAgreement(Agreement):
             from_ranges[name] = Moments(1, mean=(low + high) / 2, squared_deviations=deviation**2)
         return ColumnContents(levels=levels.columns, moments=moments.columns | from_ranges)
 
-    def _release_levels(self, budget: PrivacyBudget, part: Part, columns: Columns) -> NoisedLevels:
+    def _release_levels(
+        self, budget: PrivacyBudget, part: TableRows, columns: Columns
+    ) -> NoisedLevels:
         categorical = {}
         for name in sorted(columns):
             if "text" in columns[name].kinds and name not in self._declared:
                 column = self._column(part, name)
-                if isinstance(column, Categories):
+                if isinstance(column, CategoricalColumn):
                     categorical[name] = column
         levels = release_levels(budget, categorical, part.rows)
         return NoisedLevels({name: Levels(tuple(own)) for name, own in levels.items()})
 
     def _release_moments(
-        self, budget: PrivacyBudget, part: Part, names: Sequence[str]
+        self, budget: PrivacyBudget, part: TableRows, names: Sequence[str]
     ) -> NoisedMoments:
         if not names or len(part.rows) < count_rows_needed(budget, len(names)):
             return NoisedMoments({})
         values = {name: quantities(self._column(part, name), part.rows) for name in names}
         return NoisedMoments(release_moments(budget, values))
 
-    def _warn_of_hidden_columns(self, unscaled: Sequence[Field], kept: Iterable[Field]) -> None:
+    def _warn_of_hidden_columns(
+        self, unscaled: Sequence[ColumnEncoding], kept: Iterable[ColumnEncoding]
+    ) -> None:
         if unscaled:
             names = some(repr(field.name) for field in unscaled)
             message = (

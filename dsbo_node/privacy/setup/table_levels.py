@@ -7,15 +7,15 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbo_node.data.tables.cells import Categories
-from dsbo_node.data.tables.spelling import ordered
+from dsbo_node.data.tables.column_parser import CategoricalColumn
+from dsbo_node.data.tables.name_normalisation import ordered
 from dsbo_node.privacy.accounting import LEVELS_DELTA
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.summaries.disclosure import ReleaseKind
 
 
 def release_levels(
-    budget: PrivacyBudget, columns: Mapping[str, Categories], rows: NDArray[np.int64]
+    budget: PrivacyBudget, columns: Mapping[str, CategoricalColumn], rows: NDArray[np.int64]
 ) -> dict[str, list[str]]:
     """Return each column's levels that may be sent, by their counts among these rows."""
     if not columns:

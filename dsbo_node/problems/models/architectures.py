@@ -12,7 +12,7 @@ from pydantic import AfterValidator
 from torch import Tensor, nn
 
 from dsbo_node.config.problem import PRETRAINED
-from dsbo_node.data.sparse import row_range
+from dsbo_node.data.sparse_tensors import slice_rows
 from dsbo_node.errors import SettingError, suggest
 from dsbo_node.problems.models import lora
 from dsbo_node.problems.models.networks import build_backbone, build_zero_head
@@ -87,7 +87,7 @@ class UserArchitecture(Architecture):
             if not isinstance(module, nn.Module):
                 message = f"it returned a {type(module).__name__}; return a torch.nn.Module"
                 raise SettingError(_MODEL_KEY, message)
-            _check_output_size(module, row_range(features, 0, 2).cpu(), outputs)
+            _check_output_size(module, slice_rows(features, 0, 2).cpu(), outputs)
         return module
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dsbo_node.data.pretrained import (
+from dsbo_node.data.pretrained_encoder import (
     PADDING,
     load_network,
     make_network_inputs,

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsbo_node.problems.oracle import Batch
+from dsbo_node.problems.oracles.base import Batch
 
 TOLERANCE_ULPS = 100  # This is in units in the last place of a tensor's largest entry.
 

@@ -13,7 +13,7 @@ import numpy as np
 from private import Logistic
 from torch import nn
 
-from dsbo_node.data.tables.exact_agreement import ExactAgreement
+from dsbo_node.data.tables.exact_schema_agreement import ExactSchemaAgreement
 from dsbo_node.engine.release.exact import ExactReleasePolicy, ExactSetupRelease
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.policy import PrivateReleasePolicy
@@ -64,7 +64,7 @@ def _take_out(protection):
         "tables": (
             PrivateTableRelease,
             "build_agreement",
-            lambda self, inputs: ExactAgreement(inputs),
+            lambda self, inputs: ExactSchemaAgreement(inputs),
         ),
         "threshold": (table_levels, "NormalDist", lambda: SimpleNamespace(inv_cdf=lambda p: 99)),
         "classes": (release, "release_row_counts", _without_noise),

@@ -1,4 +1,12 @@
-"""A file of any supported kind as named columns. Cells of text files stay text here."""
+"""This package reads a file of any supported format as named columns, with a module for each.
+
+`read_table` chooses the reader. Every reader returns `FileColumns`, in which the cells of a text
+file are still text. `compressed_text`, `header_detection` and `stray_quotes` help the readers.
+
+To add a format, write a function like `npz.read_npz`, enter it in `_READERS` below, and add its
+name to `FileFormat` in `dsbo_node.config.data`. The name is also the suffix that selects it, and
+further suffixes go into `FORMATS`.
+"""
 
 import lzma
 import zipfile
@@ -9,18 +17,18 @@ from pathlib import Path
 import pyarrow as pa
 
 from dsbo_node.config.data import Dialect
-from dsbo_node.data.tables.findings import unreadable
+from dsbo_node.data.tables.issues import unreadable
+from dsbo_node.data.tables.readers.compressed_text import inner_suffix
 from dsbo_node.data.tables.readers.delimited import read_delimited
-from dsbo_node.data.tables.readers.folders import read_images
+from dsbo_node.data.tables.readers.file_columns import FileColumns
+from dsbo_node.data.tables.readers.image_folders import read_images
 from dsbo_node.data.tables.readers.libsvm import read_libsvm, starts_like_libsvm
 from dsbo_node.data.tables.readers.npz import read_npz
-from dsbo_node.data.tables.readers.packing import inner_suffix
 from dsbo_node.data.tables.readers.parquet import read_parquet
-from dsbo_node.data.tables.readers.table import Table
 from dsbo_node.data.tables.readers.xlsx import read_xlsx
 from dsbo_node.errors import DataError
 
-_READERS: dict[str, Callable[[Path, Dialect, str], Table]] = {
+_READERS: dict[str, Callable[[Path, Dialect, str], FileColumns]] = {
     "csv": read_delimited,
     "tsv": read_delimited,
     "libsvm": read_libsvm,
@@ -38,7 +46,7 @@ _UNSUPPORTED_SUFFIXES = ("xls", "ods", "json", "jsonl", "pkl", "pickle", "feathe
 _DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
-def read_table(path: Path, dialect: Dialect, target: str) -> Table:
+def read_table(path: Path, dialect: Dialect, target: str) -> FileColumns:
     """Formats without a header call their features x1, x2, ... and their labels `target`."""
     try:
         path.stat()

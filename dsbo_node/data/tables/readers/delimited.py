@@ -13,12 +13,12 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from dsbo_node.config.data import Dialect
-from dsbo_node.data.tables.findings import Finding, Unreadable, unreadable
-from dsbo_node.data.tables.readers import layout
+from dsbo_node.data.tables.issues import TableError, TableIssue, unreadable
+from dsbo_node.data.tables.readers import header_detection
+from dsbo_node.data.tables.readers.compressed_text import count_lines, first_text, whole_text
+from dsbo_node.data.tables.readers.file_columns import FileColumns, RawColumn, require_size
 from dsbo_node.data.tables.readers.libsvm import starts_like_libsvm
-from dsbo_node.data.tables.readers.packing import count_lines, first_text, whole_text
-from dsbo_node.data.tables.readers.quotes import stray_quotes
-from dsbo_node.data.tables.readers.table import RawColumn, Table, require_size
+from dsbo_node.data.tables.readers.stray_quotes import stray_quotes
 from dsbo_node.errors import DataError
 
 LONGEST_ROW = 16 * 2**20
@@ -26,11 +26,11 @@ MOST_UNEVEN_ROWS = 5  # that are named
 _DELIMITERS = (",", ";", "\t", "|", "whitespace")
 
 
-def read_delimited(path: Path, dialect: Dialect, target: str) -> Table:
-    return _Reader(path, dialect, target).read()
+def read_delimited(path: Path, dialect: Dialect, target: str) -> FileColumns:
+    return _DelimitedFileReader(path, dialect, target).read()
 
 
-class _Reader:
+class _DelimitedFileReader:
     def __init__(self, path: Path, dialect: Dialect, target: str) -> None:
         self._path, self._dialect, self._target = path, dialect, target
         self._delimiter = dialect.delimiter or ("\t" if dialect.format == "tsv" else ",")
@@ -38,7 +38,7 @@ class _Reader:
         self._skipped = dialect.skip_rows or 0
         self._start = first_text(path, dialect, LONGEST_ROW)
 
-    def read(self) -> Table:
+    def read(self) -> FileColumns:
         path, given = self._path, self._dialect.columns
         header = next(iter(self._first_rows(self._delimiter, 1)), [])
         width = len(given or header)
@@ -51,14 +51,14 @@ class _Reader:
         # Python has decoded it, so Arrow only ever sees valid UTF-8.
         content = pa.BufferReader(text.encode())
         del text
-        has_header = not given or layout.is_header(header, given)
+        has_header = not given or header_detection.is_header(header, given)
         table, numbers = self._parse(content, delimiter, None if has_header else given)
         if self._quote and (
             found := stray_quotes(path, table, numbers, delimiter, ends_in_quote, self._quote)
         ):
-            raise Unreadable(found)
+            raise TableError(found)
         columns = list(map(RawColumn, table.column_names, table.columns))
-        return Table(columns, numbers, layout=self._suggestion())
+        return FileColumns(columns, numbers, layout=self._suggestion())
 
     def _parse(self, content: Any, delimiter: str, names: list[str] | None) -> tuple[Any, Any]:
         blank, uneven = list[int](), list[Any]()
@@ -90,13 +90,15 @@ class _Reader:
             )
         except pa.ArrowInvalid as error:
             if not uneven:
-                raise DataError(f"cannot read {self._path}: {error}; {layout.HINT}") from None
+                raise DataError(
+                    f"cannot read {self._path}: {error}; {header_detection.HINT}"
+                ) from None
         if uneven:
             raise self._uneven(uneven)
         numbers = np.arange(table.num_rows + len(blank)) + self._skipped + (1 if names else 2)
         return table, np.delete(numbers, [number - numbers[0] for number in blank])
 
-    def _uneven(self, rows: list[Any]) -> Unreadable:
+    def _uneven(self, rows: list[Any]) -> TableError:
         expected = "`columns` has" if self._dialect.columns else "the header has"
 
         def describe(row: Any) -> str:
@@ -106,25 +108,27 @@ class _Reader:
             )
 
         if fix := self._suggestion():
-            return unreadable(f"{describe(rows[0])}; {layout.advice(fix)}", **fix)
-        fix_of_first = f"; fix the row, or {layout.HINT}"
+            return unreadable(f"{describe(rows[0])}; {header_detection.advice(fix)}", **fix)
+        fix_of_first = f"; fix the row, or {header_detection.HINT}"
         if self._quote and rows[0].text.count(self._quote):
             fix_of_first = "; fix the row, or set quote: none if quotes are text in this file"
-        return Unreadable(
-            [Finding(describe(row) + fix_of_first * (row is rows[0])) for row in rows]
+        return TableError(
+            [TableIssue(describe(row) + fix_of_first * (row is rows[0])) for row in rows]
         )
 
     def _suggestion(self) -> dict[str, Any]:
         """The settings under which the first rows make a table, where these do not."""
         if starts_like_libsvm(self._path, self._dialect):
             return {"format": "libsvm"}
-        rows = self._first_rows(self._delimiter, layout.ROWS)
-        if layout.usual_width(rows) < 2 or len({len(row) for row in rows if row}) > 1:
+        rows = self._first_rows(self._delimiter, header_detection.ROWS)
+        if header_detection.usual_width(rows) < 2 or len({len(row) for row in rows if row}) > 1:
             for other in _DELIMITERS:
-                tried = self._first_rows(other, layout.ROWS)
+                tried = self._first_rows(other, header_detection.ROWS)
                 if _regularity(tried) > _regularity(rows):
                     return {"delimiter": "tab" if other == "\t" else other}
-        return layout.suggest_header(rows, self._skipped, self._dialect.columns, self._target)
+        return header_detection.suggest_header(
+            rows, self._skipped, self._dialect.columns, self._target
+        )
 
     def _first_rows(self, delimiter: str, count: int) -> list[list[str]]:
         lines = islice(io.StringIO(self._start, newline=""), self._skipped, None)
@@ -163,5 +167,5 @@ def _without_last_lines(text: str, count: int, delimiter: str) -> str:
 
 def _regularity(rows: list[list[str]]) -> int:
     """How many rows have the usual number of cells, if that is more than one."""
-    width = layout.usual_width(rows)
+    width = header_detection.usual_width(rows)
     return sum(len(row) == width for row in rows) if width > 1 else 0

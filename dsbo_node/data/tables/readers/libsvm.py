@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from dsbo_node.config.data import Dialect
-from dsbo_node.data.tables.findings import Finding, Unreadable
-from dsbo_node.data.tables.indexed import IndexedCells
-from dsbo_node.data.tables.readers.packing import count_lines, first_text, text_lines
-from dsbo_node.data.tables.readers.table import RawColumn, Table
-from dsbo_node.data.tables.spelling import marker_values
+from dsbo_node.data.tables.issues import TableError, TableIssue
+from dsbo_node.data.tables.name_normalisation import marker_values
+from dsbo_node.data.tables.readers.compressed_text import count_lines, first_text, text_lines
+from dsbo_node.data.tables.readers.file_columns import FileColumns, RawColumn
+from dsbo_node.data.tables.sparse_cells import SparseCells
 from dsbo_node.errors import DataError
 from dsbo_node.limits import MAX_FEATURES
 
@@ -30,7 +30,7 @@ _BEFORE_PAIRS = r"^([^\s:]+\s+)?(qid:\S+\s+)?"
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _ParsedLines:
     numbers: NDArray[np.int64]
     labels: Any  # an Arrow array
     counts: NDArray[np.int64]  # of pairs
@@ -44,8 +44,8 @@ def starts_like_libsvm(path: Path, dialect: Dialect) -> bool:
     return bool(re.match(r"\s*[-+.,\w]+\s+(qid|\d+):[-+.\deE]+(\s|$)", first))
 
 
-def read_libsvm(path: Path, dialect: Dialect, target: str) -> Table:
-    pieces, lines_read, pairs, next_count = list[_Rows](), 0, 0, MAX_FEATURES
+def read_libsvm(path: Path, dialect: Dialect, target: str) -> FileColumns:
+    pieces, lines_read, pairs, next_count = list[_ParsedLines](), 0, 0, MAX_FEATURES
     for lines in text_lines(path, dialect, _count_values, CHARACTERS_AT_ONCE):
         pieces.append(_parse(path, lines, lines_read + 1, dialect))
         lines_read, pairs = lines_read + len(lines), pairs + len(pieces[-1].indices)
@@ -60,18 +60,18 @@ def read_libsvm(path: Path, dialect: Dialect, target: str) -> Table:
     del pieces
     values[np.isin(values, marker_values(dialect.missing or []))] = np.nan
     _require_few_features(path, indices)
-    cells = IndexedCells(
+    cells = SparseCells(
         np.concatenate([[0], np.cumsum(counts)]), indices, values, dialect.first_index
     ).sorted()
     _require_sound(path, cells, numbers, dialect)
-    return Table([RawColumn(target, labels)], numbers, cells)
+    return FileColumns([RawColumn(target, labels)], numbers, cells)
 
 
 def _count_values(piece: bytes) -> int:
     return piece.count(b":") + count_lines(piece)
 
 
-def _parse(path: Path, lines: list[str], first_number: int, dialect: Dialect) -> _Rows:
+def _parse(path: Path, lines: list[str], first_number: int, dialect: Dialect) -> _ParsedLines:
     bare = [line.partition("#")[0].strip(" \t\r\n\x1a") for line in lines]
     title = max((dialect.skip_rows or 0) - first_number + 1, 0)
     bare[:title] = [""] * len(bare[:title])
@@ -88,9 +88,9 @@ def _parse(path: Path, lines: list[str], first_number: int, dialect: Dialect) ->
     }
     for cause, wrong in faults.items():
         if named := np.flatnonzero(wrong)[:MOST_NAMED].tolist():
-            raise Unreadable(
+            raise TableError(
                 [
-                    Finding(
+                    TableIssue(
                         f"{path}, row {numbers[i]}: {cause}, at {rows[i].as_py()[:40].strip()!r}"
                     )
                     for i in named
@@ -101,7 +101,7 @@ def _parse(path: Path, lines: list[str], first_number: int, dialect: Dialect) ->
     cells = compute.ascii_split_whitespace(compute.replace_substring(pairs, ":", " ")).flatten()
     both = np.asarray(cells.filter(compute.not_equal(cells, "")).cast(pa.float64())).reshape(-1, 2)
     counts = np.asarray(compute.count_substring(pairs, ":"), np.int64)
-    return _Rows(numbers, labels, counts, both[:, 0].astype(np.int64), both[:, 1].copy())
+    return _ParsedLines(numbers, labels, counts, both[:, 0].astype(np.int64), both[:, 1].copy())
 
 
 def _require_few_features(path: Path, indices: NDArray[np.int64]) -> None:
@@ -112,7 +112,7 @@ def _require_few_features(path: Path, indices: NDArray[np.int64]) -> None:
 
 
 def _require_sound(
-    path: Path, cells: IndexedCells, numbers: NDArray[np.int64], dialect: Dialect
+    path: Path, cells: SparseCells, numbers: NDArray[np.int64], dialect: Dialect
 ) -> None:
     rows = cells.rows()
     repeated = (np.diff(cells.indices, prepend=-1) == 0) & (np.diff(rows, prepend=-1) == 0)
@@ -122,9 +122,9 @@ def _require_sound(
         "is below first_index; set that to 0": cells.indices < (dialect.first_index or 0),
     }
     findings = [
-        Finding(f"{path}, row {numbers[rows[at]]}: the index {cells.indices[at]} {cause}")
+        TableIssue(f"{path}, row {numbers[rows[at]]}: the index {cells.indices[at]} {cause}")
         for cause, wrong in faults.items()
         for at in np.flatnonzero(wrong)[:1]
     ]
     if findings:
-        raise Unreadable(findings)
+        raise TableError(findings)

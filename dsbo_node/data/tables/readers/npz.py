@@ -9,11 +9,16 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from dsbo_node.config.data import Dialect
-from dsbo_node.data.tables.readers.table import RawColumn, Table, require_bytes, require_size
+from dsbo_node.data.tables.readers.file_columns import (
+    FileColumns,
+    RawColumn,
+    require_bytes,
+    require_size,
+)
 from dsbo_node.errors import DataError, some
 
 
-def read_npz(path: Path, dialect: Dialect, target: str) -> Table:
+def read_npz(path: Path, dialect: Dialect, target: str) -> FileColumns:
     shapes = _shapes(path)
     lengths = {shape[:1] for shape in shapes.values()}
     if len(lengths) != 1 or lengths & {(), (0,)}:
@@ -30,7 +35,7 @@ def read_npz(path: Path, dialect: Dialect, target: str) -> Table:
                 RawColumn(each, pa.array(column), "text" if cells.dtype.kind in "SU" else None)
                 for each, column in zip(names, cells, strict=True)
             ]
-    return Table(columns, np.arange(rows) + 1)
+    return FileColumns(columns, np.arange(rows) + 1)
 
 
 def _shapes(path: Path) -> dict[str, tuple[int, ...]]:

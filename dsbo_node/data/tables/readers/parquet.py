@@ -8,11 +8,16 @@ import pyarrow as pa
 from pyarrow import compute
 
 from dsbo_node.config.data import Dialect
-from dsbo_node.data.tables.readers.table import RawColumn, Table, require_bytes, require_size
+from dsbo_node.data.tables.readers.file_columns import (
+    FileColumns,
+    RawColumn,
+    require_bytes,
+    require_size,
+)
 from dsbo_node.errors import DataError, some
 
 
-def read_parquet(path: Path, dialect: Dialect, target: str) -> Table:
+def read_parquet(path: Path, dialect: Dialect, target: str) -> FileColumns:
     from pyarrow import parquet
 
     parts = _parts(path) if path.is_dir() else {path: {}}
@@ -42,7 +47,7 @@ def read_parquet(path: Path, dialect: Dialect, target: str) -> Table:
         RawColumn(name, column, declared.get(name))
         for name, column in zip(whole.column_names, whole.columns, strict=True)
     ]
-    return Table(columns, np.arange(len(whole)) + 1)
+    return FileColumns(columns, np.arange(len(whole)) + 1)
 
 
 def _parts(folder: Path) -> dict[Path, dict[str, str | None]]:

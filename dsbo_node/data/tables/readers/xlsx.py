@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from dsbo_node.config.data import Dialect
-from dsbo_node.data.tables.findings import unreadable
-from dsbo_node.data.tables.readers import layout
-from dsbo_node.data.tables.readers.table import RawColumn, Table, require_bytes
+from dsbo_node.data.tables.issues import unreadable
+from dsbo_node.data.tables.readers import header_detection
+from dsbo_node.data.tables.readers.file_columns import FileColumns, RawColumn, require_bytes
 from dsbo_node.errors import DataError, DsboError, some, suggest
 
 # Each cell becomes a Python object, so the limits are lower than for other files.
@@ -25,7 +25,7 @@ EXCELS_ROWS = 2**20
 Row = tuple[Any, ...]
 
 
-def read_xlsx(path: Path, dialect: Dialect, target: str) -> Table:
+def read_xlsx(path: Path, dialect: Dialect, target: str) -> FileColumns:
     with zipfile.ZipFile(path) as archive:
         require_bytes(path, sum(member.file_size for member in archive.infolist()), MAX_BYTES)
     try:
@@ -41,19 +41,19 @@ def read_xlsx(path: Path, dialect: Dialect, target: str) -> Table:
     width = max(map(len, rows), default=0)
     start = [
         [_text(cell, ".") for cell in (*row, *[None] * width)[:width]]
-        for row in rows[: layout.ROWS]
+        for row in rows[: header_detection.ROWS]
     ]
     header = start[0] if start else []
-    has_header = not dialect.columns or layout.is_header(header, dialect.columns)
+    has_header = not dialect.columns or header_detection.is_header(header, dialect.columns)
     names = header if has_header else dialect.columns or []
     if len(names) != width:
         raise DataError(f"{path} has {width} columns, but `columns` names {len(names)}; name each")
     first = int(has_header)
     by_column = zip_longest(names, *rows[first:])
-    return Table(
+    return FileColumns(
         [_column(name, cells, mark) for name, *cells in by_column],
         np.arange(first, len(rows)) + skipped + 1,
-        layout=layout.suggest_header(start, skipped, dialect.columns, target),
+        layout=header_detection.suggest_header(start, skipped, dialect.columns, target),
     )
 
 
@@ -99,7 +99,7 @@ def _choose_sheet(path: Path, workbook: Any, name: str | None) -> Any:
         if sheet.sheet_state == "visible"
         and any(
             cell is not None
-            for row in sheet.iter_rows(max_row=layout.ROWS, values_only=True)
+            for row in sheet.iter_rows(max_row=header_detection.ROWS, values_only=True)
             for cell in row
         )
     ]

@@ -1,0 +1,326 @@
+"""This module stacks one split of several agents, and draws their minibatches from it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dsbo_node.data.agent_data import Rows, move_rows_to_device
+from dsbo_node.data.counter_rng import RandomStream, fold_in, hash_counters, to_uniform
+from dsbo_node.data.partition import Indices
+from dsbo_node.data.seeding import seeded
+from dsbo_node.data.sparse_tensors import (
+    SparseBatchArray,
+    SparseRowSelector,
+    concatenate_rows,
+    get_storage_tensors,
+    slice_rows,
+)
+
+MAX_VALUES_IN_A_BLOCK = 2**20
+ROWS_DRAWN_AHEAD = 4096  # So many row numbers are drawn at once, for this batch and later ones.
+
+
+@dataclass(frozen=True)
+class RowBlock:
+    """A block holds equally many rows of consecutive agents, as tensors (agents, rows, ...).
+
+    A block with a sparse tensor has one agent, and that tensor lacks the agent axis.
+
+    Attributes:
+        agents: The agents' positions among those that this process holds.
+        rows: The number of each row within its agent's split, with the shape (agents, rows).
+        gather: A function that returns the tensors, so that they are copied only when needed.
+        gathered_arrays: The same values in NumPy, if a small batch on the CPU has them already.
+    """
+
+    agents: slice
+    rows: Tensor
+    gather: Callable[[], Rows]
+    gathered_arrays: tuple[NDArray[Any], ...] | None = None
+
+    @property
+    def tensors(self) -> Rows:
+        return self.gather()
+
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        """These are the rows for closed-form gradients, which work in NumPy."""
+        return self.gathered_arrays or tuple(map(_to_array, self.gather()))
+
+    def by_agent(self) -> Iterator[Rows]:
+        """Yield each agent's rows, without the agent axis."""
+        columns = [(tensor,) if tensor.is_sparse else tensor.unbind() for tensor in self.gather()]
+        return zip(*columns, strict=True)
+
+
+class StackedSplit:
+    """This holds one split of several agents, with one agent's rows after another's.
+
+    `sample` draws a minibatch for every agent, and `blocks` goes through all rows. A minibatch
+    depends only on the seed, the agent and the number of the draw.
+
+    Lazy rows come with `loaders`, one for each agent. The stored tensors then only say which rows
+    to load, and `example` shows what loaded rows look like.
+
+    Attributes:
+        counts: The number of rows of each agent.
+        tensors: The stored rows of all agents.
+        example: Some rows as a problem gets them, which show the shapes and types.
+        row_size: The number of values that are stored for a row, on average.
+    """
+
+    def __init__(
+        self,
+        splits: Sequence[Rows],
+        agents: Sequence[int],
+        seed: int,
+        purpose: RandomStream,
+        loaders: Sequence[Callable[[Rows], Rows]] = (),
+        example: Rows = (),
+    ) -> None:
+        self._agents = agents
+        self._seed = seed
+        self._purpose = purpose
+        self._loaders = loaders
+        self.is_lazy = bool(loaders)
+        self.counts = np.array([len(split[0]) for split in splits])
+        self.tensors = tuple(_stack_column(column) for column in zip(*splits, strict=True))
+        self.example = example or self.tensors
+        self.row_size = sum(map(_count_stored_values_in_a_row, self.example)) or 1
+        self._starts = np.cumsum(self.counts) - self.counts
+        self._random_keys = hash_counters(seed, purpose, np.array(agents))[:, None]
+        self._sparse_selectors = {
+            column: SparseRowSelector(tensor)
+            for column, tensor in enumerate(self.tensors)
+            if tensor.is_sparse
+        }
+        self.is_sparse = bool(self._sparse_selectors)
+        self._device = self.tensors[0].device
+        # NumPy gathers a small batch with much less overhead than torch.
+        self._arrays: list[NDArray[Any]] | None = None
+        if self._device.type == "cpu" and not self.is_sparse:
+            self._arrays = [tensor.numpy() for tensor in self.tensors]
+        # By draw and size, this has a batch's row numbers and their positions in `tensors`.
+        self._drawn_ahead: dict[tuple[int, int], tuple[Tensor, Indices]] = {}
+
+    def among(self, held: Indices) -> "StackedSplit":
+        """Return the split of only the agents at these positions. It shares all of `tensors`."""
+        subset = copy(self)
+        subset._agents = [self._agents[position] for position in held]
+        if self._loaders:
+            subset._loaders = [self._loaders[position] for position in held]
+        subset.counts = self.counts[held]
+        subset._starts = self._starts[held]
+        subset._random_keys = self._random_keys[held]
+        subset._drawn_ahead = {}
+        return subset
+
+    def without_agents_below(self, min_rows: int) -> "StackedSplit":
+        """Return the same split, except that an agent with fewer than `min_rows` rows has none."""
+        is_too_small = self.counts < min_rows
+        if not self.counts[is_too_small].any():
+            return self
+        reduced = copy(self)
+        reduced.counts = np.where(is_too_small, 0, self.counts)
+        reduced._drawn_ahead = {}
+        return reduced
+
+    def fill_empty_agents_from(self, other: "StackedSplit") -> "StackedSplit":
+        """Return a split in which each agent without rows has one row from `other`.
+
+        All agents can then draw batches alike. The caller must give those rows no weight.
+        """
+        if self.counts.all():
+            return self
+        splits = []
+        loaders = []
+        for agent, count in enumerate(self.counts.tolist()):
+            source = self if count else other
+            splits.append(source._get_first_rows(agent, max(count, 1)))
+            if self._loaders and other._loaders:
+                loaders.append(source._loaders[agent])
+        example = self.example if loaders else ()
+        return StackedSplit(splits, self._agents, self._seed, self._purpose, loaders, example)
+
+    def rows_of(self, agent: int) -> Rows:
+        """Return all stored rows of the agent at this position."""
+        start = int(self._starts[agent])
+        stop = start + int(self.counts[agent])
+        rows = []
+        for column, tensor in enumerate(self.tensors):
+            if tensor.is_sparse:
+                rows.append(self._sparse_selectors[column].take(np.arange(start, stop)))
+            else:
+                rows.append(tensor[start:stop])
+        return tuple(rows)
+
+    def sample(self, draw: int, size: int, most_agents: int | None = None) -> list[RowBlock]:
+        """Return a minibatch with one row from each of `size` equal slices of every agent's rows.
+
+        Such a stratified sample is unbiased, like drawing with replacement, and never noisier. A
+        large fleet comes in several blocks. Each is gathered only when it is used, so that its
+        rows stay in the processor's cache.
+        """
+        if (draw, size) not in self._drawn_ahead:
+            self._draw_ahead(draw, size)
+        rows, positions = self._drawn_ahead[draw, size]
+        agent_count = len(self.counts)
+        if self.is_sparse or self.is_lazy:
+            return [
+                self._make_single_agent_block(
+                    agent, rows[agent, None], positions[agent, None], draw
+                )
+                for agent in range(agent_count)
+            ]
+        agents_in_a_block = most_agents or max(1, MAX_VALUES_IN_A_BLOCK // (size * self.row_size))
+        if agents_in_a_block >= agent_count and self._arrays:
+            arrays = tuple([array.take(positions, axis=0) for array in self._arrays])
+            agents = slice(0, agent_count)
+            return [RowBlock(agents, rows, lambda: tuple(map(torch.from_numpy, arrays)), arrays)]
+        blocks = []
+        for first in range(0, agent_count, agents_in_a_block):
+            agents = slice(first, min(first + agents_in_a_block, agent_count))
+            blocks.append(RowBlock(agents, rows[agents], partial(self._gather, positions[agents])))
+        return blocks
+
+    def blocks(self, most_rows: int | None = None, budget: int | None = None) -> Iterator[RowBlock]:
+        """Yield every row once, in blocks that have at most `most_rows` rows of an agent.
+
+        With a `budget`, an agent gives at most that many rows, and the same ones at every call.
+        """
+        exceeds_budget = budget and self.counts.max() > budget
+        if self.is_sparse or self.is_lazy or exceeds_budget:
+            return self._iterate_gathered_blocks(most_rows, self.count_rows_within_budget(budget))
+        return self._iterate_views(most_rows)
+
+    def count_rows_within_budget(self, budget: int | None) -> Indices:
+        """Return how many rows of each agent `blocks` yields under this budget."""
+        return np.minimum(self.counts, budget) if budget else self.counts
+
+    def _get_first_rows(self, agent: int, count: int) -> Rows:
+        start = int(self._starts[agent])
+        return tuple(slice_rows(tensor, start, start + count) for tensor in self.tensors)
+
+    def _draw_ahead(self, first_draw: int, size: int) -> None:
+        """Choose the rows of this draw and of the next ones, since one large hash costs less."""
+        draw_count = max(1, ROWS_DRAWN_AHEAD // (size * len(self.counts)))
+        draws = range(first_draw, first_draw + draw_count)
+        slices = np.arange(size)
+        counts = self.counts[:, None]
+        # The arrays from here on have the shape (draws, agents, size).
+        counters = (np.array(draws)[:, None, None] << 24) + slices
+        offsets = to_uniform(fold_in(self._random_keys, counters))
+        rows = np.minimum(((slices + offsets) * (counts / size)).astype(np.int64), counts - 1)
+        batches = zip(self._to_tensor(rows), rows + self._starts[:, None], strict=True)
+        self._drawn_ahead = {
+            (draw, size): batch for draw, batch in zip(draws, batches, strict=True)
+        }
+
+    def _make_single_agent_block(
+        self, agent: int, rows: Tensor, positions: Indices, draw: int
+    ) -> RowBlock:
+        def gather() -> Rows:
+            stored_rows = self._gather(positions)
+            if not self.is_lazy:
+                return stored_rows
+            # A user's Dataset may draw random numbers.
+            with seeded(int(fold_in(self._random_keys[agent], draw)[0])):
+                loaded = self._loaders[agent](tuple(tensor[0] for tensor in stored_rows))
+            return add_agent_axis(move_rows_to_device(loaded, self._device))
+
+        return RowBlock(slice(agent, agent + 1), rows, cache(gather))
+
+    def _gather(self, positions: Indices) -> Rows:
+        """Copy the rows at these positions in `tensors`, which have the shape (agents, rows)."""
+        if self._arrays is not None:
+            return tuple(torch.from_numpy(array.take(positions, axis=0)) for array in self._arrays)
+        gathered = []
+        for column, tensor in enumerate(self.tensors):
+            if tensor.is_sparse:
+                gathered.append(self._sparse_selectors[column].take(positions[0]))
+            else:
+                gathered.append(tensor[self._to_tensor(positions)])
+        return tuple(gathered)
+
+    def _iterate_gathered_blocks(
+        self, most_rows: int | None, counts: Indices
+    ) -> Iterator[RowBlock]:
+        """Yield blocks of one agent each, which together hold `counts` of each agent's rows."""
+        for agent, count in enumerate(counts.tolist()):
+            chosen = self._choose_fixed_rows(agent, count)
+            step = most_rows or max(count, 1)
+            for first in range(0, count, step):
+                rows = chosen[None, first : first + step]
+                positions = rows + self._starts[agent]
+                yield self._make_single_agent_block(agent, self._to_tensor(rows), positions, first)
+
+    def _choose_fixed_rows(self, agent: int, count: int) -> Indices:
+        """Return one row from each of `count` slices of the agent's rows.
+
+        The rows lie at random within their slices, because equal strides could meet only one class.
+        """
+        bounds = np.arange(count + 1) * self.counts[agent] // max(count, 1)
+        offsets = to_uniform(fold_in(self._random_keys[agent], np.arange(count)))
+        rows: Indices = bounds[:-1] + (offsets * np.diff(bounds)).astype(np.int64)
+        return rows
+
+    def _iterate_views(self, most_rows: int | None) -> Iterator[RowBlock]:
+        """Yield all rows as views of the stored tensors.
+
+        Consecutive agents share a block if they have equally many rows, and if no rows that
+        `among` or `without_agents_below` has left out lie between theirs.
+        """
+        rows_left_out_before = self._starts - (np.cumsum(self.counts) - self.counts)
+        keys = zip(self.counts.tolist(), rows_left_out_before.tolist(), strict=True)
+        first_agent = 0
+        for (count, _), group in groupby(keys):
+            agent_count = len(list(group))
+            agents = slice(first_agent, first_agent + agent_count)
+            start = self._starts[first_agent]
+            stacked = [
+                tensor[start : start + agent_count * count].view(
+                    agent_count, count, *tensor.shape[1:]
+                )
+                for tensor in self.tensors
+            ]
+            row_numbers = torch.arange(count, device=self._device).expand(agent_count, count)
+            step = most_rows or max(count, 1)
+            for first_row in range(0, count, step):
+                rows = slice(first_row, first_row + step)
+                views = [tensor[:, rows] for tensor in stacked]
+                yield RowBlock(agents, row_numbers[:, rows], partial(tuple, views))
+            first_agent += agent_count
+
+    def _to_tensor(self, numbers: Indices) -> Tensor:
+        return torch.from_numpy(numbers).to(self._device)
+
+
+def add_agent_axis(rows: Rows) -> Rows:
+    """Return one agent's rows as a block holds them."""
+    return tuple(tensor if tensor.is_sparse else tensor[None] for tensor in rows)
+
+
+def _to_array(tensor: Tensor) -> Any:
+    return SparseBatchArray.from_tensor(tensor) if tensor.is_sparse else tensor.numpy()
+
+
+def _stack_column(tensors: Sequence[Tensor]) -> Tensor:
+    """Join the agents' tensors along the rows. A single agent's is not copied without need."""
+    if len(tensors) > 1:
+        return concatenate_rows(tensors)
+    return tensors[0].coalesce() if tensors[0].is_sparse else tensors[0].contiguous()
+
+
+def _count_stored_values_in_a_row(tensor: Tensor) -> int:
+    if tensor.is_sparse:
+        return math.ceil(get_storage_tensors(tensor)[-1].numel() / max(len(tensor), 1))
+    return math.prod(tensor.shape[1:])

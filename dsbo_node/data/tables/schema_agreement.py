@@ -1,0 +1,219 @@
+"""This module has what all ways of agreeing on a table's schema share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from dsbo_node.config.data import TableData
+from dsbo_node.config.run import Run
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM
+from dsbo_node.data.tables.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.column_parser import CategoricalColumn
+from dsbo_node.data.tables.issues import FileKey, TableIssue, owner_of
+from dsbo_node.data.tables.loader import TableLoader
+from dsbo_node.data.tables.name_normalisation import key, ordered, spelling
+from dsbo_node.data.tables.schema import Schema
+from dsbo_node.data.tables.site_splits import SiteSplits, TableRows
+from dsbo_node.data.tables.sparse_cells import index_of
+from dsbo_node.data.tables.typed_table import Column, TypedTable
+from dsbo_node.errors import DataError, SettingError, some
+from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.summaries.base import Merge, SummaryT, join_all
+from dsbo_node.summaries.tables import (
+    ColumnContents,
+    ColumnHeader,
+    Levels,
+    Moments,
+    TableOutline,
+)
+
+Columns = Mapping[str, ColumnHeader]  # by key
+
+
+@dataclass(frozen=True)
+class AgreementInputs:
+    """This is what one process brings to an agreement.
+
+    Attributes:
+        sheets: The files of the held sites that take part.
+        holdings: Those sites' splits.
+        min_rows: The fewest rows of which a site may send an exact statistic.
+        checked_sites: The sites whose files the run has accepted at an earlier start.
+    """
+
+    run: Run
+    loader: TableLoader
+    sheets: dict[FileKey, TypedTable]
+    holdings: Sequence[SiteSplits]
+    merge: Merge
+    warn: Warn
+    min_rows: int
+    checked_sites: Collection[str]
+
+
+class TableRelease(Protocol):
+    """This is the part of a release policy that decides what a site tells of its tables."""
+
+    @property
+    def limits_levels(self) -> bool:
+        """This says whether a column is refused for having too many levels."""
+
+    @property
+    def allows_outlier_clipping(self) -> bool:
+        """This says whether the training rows may decide how other rows' values are clipped."""
+
+    def require_valid_settings(self, settings: TableData) -> None:
+        """Refuse settings under which a new run could not agree on a schema."""
+
+    def build_agreement(self, inputs: AgreementInputs) -> "SchemaAgreement":
+        """Return the agreement that releases the tables' statistics."""
+
+
+class SchemaAgreement(ABC):
+    """In an agreement, all sites make the same merges, and so come to the same schema or error.
+
+    This class sends nothing itself. Its subclasses decide which statistics leave a site.
+    """
+
+    def __init__(self, inputs: AgreementInputs) -> None:
+        run, holdings = inputs.run, inputs.holdings
+        assert isinstance(run.data, TableData)
+        self._run = run
+        self._settings = run.data
+        self._loader = inputs.loader
+        self._sheets = inputs.sheets
+        self._merge = inputs.merge
+        self._warn = inputs.warn
+        self._are_files_checked = {each.agent.name for each in holdings} <= {*inputs.checked_sites}
+        self._target = key(run.data.target)
+        self._min_rows = inputs.min_rows
+        self._min_level_rows = max(inputs.min_rows, run.data.min_level_rows)
+        self._declared = {key(name): [*map(spelling, x)] for name, x in run.data.levels.items()}
+        self._training = [holding.parts["train"] for holding in holdings]
+        self._parts = [
+            (owner_of(holding.agent.name, split), split, part)
+            for holding in holdings
+            for split, part in sorted(holding.parts.items(), key=lambda item: item[0] != "train")
+            if len(part.rows)
+        ]
+
+    @abstractmethod
+    def schema(self) -> Schema:
+        """Agree on the schema of a run that has none yet."""
+
+    @abstractmethod
+    def sources(self) -> ColumnEncoding:
+        """Agree on the values of the `source` column."""
+
+    @abstractmethod
+    def _are_all_files_indexed(self) -> bool:
+        """Agree on whether every site's files are LIBSVM files."""
+
+    @abstractmethod
+    def _agree_on_outline_for(self, earlier: Schema) -> TableOutline:
+        """Agree on the columns' names and kinds, in order to compare them with a schema's."""
+
+    @abstractmethod
+    def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoding]) -> list[str]:
+        """Return the columns that the files did not have when the fields were agreed on."""
+
+    def require_fit(self, earlier: Schema, is_warm_start: bool) -> None:
+        """To an earlier run's schema, or to that of this run's first round.
+
+        No level is sent, and a new one counts as in `predict`.
+        """
+        are_all_indexed = self._are_all_files_indexed()
+        setting = "init_from" if is_warm_start else "topology.nodes"
+        whose = "the earlier run" if is_warm_start else "the run's first round"
+        if earlier.indexed and not are_all_indexed:
+            raise SettingError(setting, f"{whose} had sparse LIBSVM files; start afresh")
+        outline = self._agree_on_outline_for(earlier)
+        columns = outline.header.columns
+        fields = {key(field.name): field for field in [*earlier.fields, earlier.target]}
+        changed = self._find_new_columns(columns, fields)
+        for name, field in fields.items():
+            is_gone = name not in columns and (
+                outline.header.complete_owner or index_of(name) is None
+            )
+            kinds = set(columns[name].kinds if name in columns else ())
+            if is_gone or (field.levels != [] and kinds - {field.kind}):
+                changed.append(field.name)
+        if changed:
+            message = f"{whose}'s columns differ in {some(changed)}; start afresh"
+            raise SettingError(setting, message)
+        self._require_known_classes(earlier, whose)
+        if self._are_files_checked:
+            return
+        for (site, _), sheet in self._sheets.items():
+            for message in earlier.unseen_levels(sheet):
+                self._warn(RunWarning(WarningKind.UNSEEN_LEVELS, message, site))
+
+    def _require_known_classes(self, earlier: Schema, whose: str) -> None:
+        for sheet in self._sheets.values():
+            if isinstance(labels := sheet.target, CategoricalColumn):
+                known = set(map(str.casefold, earlier.target.levels or ()))
+                if new := [label for label in labels.present() if label.casefold() not in known]:
+                    raise DataError(
+                        f"{sheet.path} has the classes {some(map(repr, new))}, but "
+                        f"{whose} had {some(map(repr, earlier.target.levels or ()))}; "
+                        "rename them under labels, or start afresh"
+                    )
+
+    def _require_named_sources(self) -> None:
+        for part in self._training:
+            assert part.sheet.sources
+            if (empty := part.sheet.sources.codes[part.rows] < 0).any():
+                row, name = part.sheet.numbers[part.rows[empty.argmax()]], self._settings.source
+                raise DataError(f"{part.sheet.path}, row {row}, column '{name}': name a source")
+
+    def require_sources_within(self, first: ColumnEncoding) -> None:
+        if new := [
+            name for name in self.sources().levels or () if name not in (first.levels or ())
+        ]:
+            raise SettingError(
+                "data.source",
+                f"no site had rows from {some(map(repr, new))} in the run's first round, so x has "
+                "no weight for them; start the run with such a site",
+            )
+
+    def _agree(self, summaries: Iterable[SummaryT]) -> SummaryT:
+        return self._merge(join_all(summaries))
+
+    def _refuse(self, findings: Iterable[TableIssue]) -> None:
+        if found := list(findings):
+            raise self._loader.disagreement(found)
+
+    def _column(self, part: TableRows, name: str) -> Column:
+        column = part.sheet.target if name == self._target else part.sheet.feature(name)
+        assert column is not None
+        return column
+
+    def _field(self, name: str, outline: TableOutline, contents: ColumnContents) -> ColumnEncoding:
+        column = outline.header.columns[name]
+        shown, kinds = column.name, column.kinds
+        if name in self._declared:
+            return ColumnEncoding(shown, self._declared[name])
+        if "text" in kinds:
+            return ColumnEncoding(shown, ordered(list(contents.levels.get(name, Levels(())).names)))
+        if kinds and name not in contents.moments and self._min_rows > NO_MINIMUM:
+            return ColumnEncoding(
+                shown, []
+            )  # nothing is known of its scale, so it gives no feature
+        moments = contents.moments.get(name, Moments(count=1, mean=0.0, squared_deviations=0.0))
+        mean = moments.mean
+        spread = math.sqrt(moments.squared_deviations / moments.count)
+        scaled = ColumnEncoding(
+            shown, shift=mean, scale=spread if spread > 1e-12 * abs(mean) else 1.0, fill=mean
+        )
+        if "dates" in kinds:
+            hour = ["hour"] if outline.cardinalities[name].has_hours else []
+            return replace(scaled, cycles=["month", "weekday", *hour])
+        if "times" in kinds:
+            return replace(scaled, cycles=["hour"])
+        return (
+            scaled
+            if self._settings.standardize or name == self._target
+            else ColumnEncoding(shown, fill=mean)
+        )

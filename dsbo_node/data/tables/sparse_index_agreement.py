@@ -1,0 +1,179 @@
+"""Sites with LIBSVM files agree on the indices: where they start, and whether rows stay sparse."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM
+from dsbo_node.data.partition import Indices
+from dsbo_node.data.tables.column_encoding import SparseEncoding
+from dsbo_node.data.tables.issues import FileKey, TableIssue
+from dsbo_node.data.tables.site_splits import TableRows
+from dsbo_node.data.tables.sparse_cells import SparseCells, evidence_of_shift, look_up
+from dsbo_node.limits import MAX_FEATURES
+from dsbo_node.summaries.base import Merge
+from dsbo_node.summaries.sparse_tables import (
+    MOST_NAMED_FILES,
+    FileName,
+    IndexTotals,
+    PossiblyShiftedFiles,
+    ShiftEvidence,
+    SparseFiles,
+    SparseFileTotals,
+    UsedIndices,
+)
+
+CLEAR = 3.0  # standard errors
+
+
+@dataclass(frozen=True)
+class SparseIndexUsage:
+    """Over all sites' files."""
+
+    all_indexed: bool
+    used: Indices
+    rows: int
+    most_rows: int  # in one file
+    values: int
+    any_stated: bool  # `first_index`
+    with_zero: tuple[FileName, ...]  # the files that have the index 0
+
+
+def measure_index_usage(
+    files: Mapping[FileKey, SparseCells | None], merge: Merge, min_rows: int
+) -> SparseIndexUsage | None:
+    """None if no site has a LIBSVM file."""
+    own = {place: cells for place, cells in files.items() if cells}
+    rows = [len(cells.starts) - 1 for cells in own.values()]
+    values = sum(len(cells.indices) for cells in own.values())
+    agreed = merge(
+        SparseFiles(
+            totals=SparseFileTotals(rows=sum(rows), values=values),
+            most_rows=max(rows, default=0),
+            all_are_sparse=len(own) == len(files),
+            any_states_first_index=any(cells.first_index is not None for cells in own.values()),
+            with_index_zero=tuple(FileName(*at) for at, cells in own.items() if _has_zero(cells)),
+        )
+    )
+    if not agreed.totals.rows:
+        return None
+    first_index = 0 if agreed.with_index_zero else 1
+    own_used = UsedIndices(np.zeros(0, np.int64))
+    for cells in own.values():
+        own_used = own_used.join(UsedIndices(_indices_sent(cells, first_index, min_rows)))
+    return SparseIndexUsage(
+        all_indexed=agreed.all_are_sparse,
+        used=merge(own_used).indices,
+        rows=agreed.totals.rows,
+        most_rows=agreed.most_rows,
+        values=agreed.totals.values,
+        any_stated=agreed.any_states_first_index,
+        with_zero=agreed.with_index_zero,
+    )
+
+
+def _indices_sent(cells: SparseCells, first: int, min_rows: int) -> Indices:
+    """Those in use, unless some are rare. Then a round number of indices, which hides those."""
+    indices, counts = cells.used
+    if (is_common := counts >= min_rows).all():
+        return indices
+    width = int(indices[-1]) + 1 - first
+    if not is_common[-1]:
+        step = 10 ** max(len(str(width)) - 2, 1)
+        width = math.ceil(width / step) * step
+    # A larger range would pass the limit on features, so the rare indices then go unused.
+    return first + np.arange(width) if width <= MAX_FEATURES else indices[is_common]
+
+
+def _has_zero(cells: SparseCells) -> bool:
+    return bool(cells.used[0][:1].tolist() == [0])
+
+
+def check_first_index(
+    files: Mapping[FileKey, SparseCells | None],
+    training: Sequence[TableRows],
+    census: SparseIndexUsage,
+    merge: Merge,
+    min_rows: int,
+) -> Iterator[TableIssue]:
+    """Some files have the index 0. Another may count from 1, or only lack that feature.
+
+    It passes if its indices are common and rare where theirs are, as words' are.
+    """
+    if not census.with_zero:
+        return
+    own = {place: cells for place, cells in files.items() if cells}
+    # Counts of other rows than the training ones would differ from theirs by a few rows.
+    from_zero = [part for part in training if part.sheet.indexed and _has_zero(part.sheet.indexed)]
+    counts = _summed(_common_cells(from_zero, min_rows), census.used, merge)
+    judged = [
+        ShiftEvidence(FileName(*place), float(evidence))
+        for place, cells in own.items()
+        if not _has_zero(cells) and cells.first_index is None
+        if (evidence := evidence_of_shift(cells, census.used, counts)) > -CLEAR
+    ]
+    doubtful = merge(PossiblyShiftedFiles(tuple(judged[:MOST_NAMED_FILES]))).files
+    if not doubtful and not census.any_stated:
+        return
+    for file in census.with_zero:
+        message = f"{_describe_file(file)} has the index 0, so it counts from 0; set first_index"
+        yield TableIssue(message, {"first_index": 0}, (file.node, file.split))
+    for shifted in doubtful:
+        file = shifted.file
+        message = f"{_describe_file(file)} has no index 0, so it may count from 1"
+        if shifted.standard_errors > CLEAR:
+            message += ", and its indices fit the others' that way; set first_index"
+            yield TableIssue(message, {"first_index": 1}, (file.node, file.split))
+        else:
+            yield TableIssue(f"{message}; set its first_index to 0 or 1")
+
+
+def _describe_file(file: FileName) -> str:
+    return f"the {file.split} file" + (f" of {file.node}" if file.node else "")
+
+
+def agree_on_indexed_fields(
+    training: Sequence[TableRows], used: Indices, standardize: bool, merge: Merge, min_rows: int
+) -> SparseEncoding:
+    """A feature's scale is its stored values' mean size, times the fourth root of their number.
+
+    The square root would be about its deviation, under which a word that one row has could fit
+    that row at no cost. Without the root, the commonest words would drown the telling ones.
+    A feature that is too rare for any site to tell of is taken to have values of the usual size.
+    """
+    own = _common_cells(training, min_rows)
+    sizes = [np.nan_to_num(abs(cells.values)) for cells in own]
+    counts = _summed(own, used, merge, [each > 0 for each in sizes])
+    scales = np.ones(len(used))
+    if standardize:
+        totals = _summed(own, used, merge, sizes)
+        if min_rows > NO_MINIMUM and counts.any():
+            scales *= totals.sum() / counts.sum()
+        np.divide(totals, counts, out=scales, where=counts > 0)
+        scales *= np.maximum(counts, max(min_rows / 2, 1)) ** 0.25
+    # Rounded, so that the order in which sites add up makes no difference.
+    rounded = [float(f"{scale:.6g}") for scale in scales.tolist()]
+    return SparseEncoding(used.tolist(), rounded, counts.astype(np.int64).tolist())
+
+
+def _common_cells(training: Sequence[TableRows], min_rows: int) -> list[SparseCells]:
+    """Each site's training rows, without the indices that have too few values there."""
+    own = [part.sheet.indexed.take(part.rows) for part in training if part.sheet.indexed]
+    for number, cells in enumerate(own):
+        indices, counts = np.unique(cells.indices[abs(cells.values) > 0], return_counts=True)
+        own[number] = cells.without(np.setdiff1d(cells.used[0], indices[counts >= min_rows]))
+    return own
+
+
+def _summed(
+    own: Sequence[SparseCells], used: Indices, merge: Merge, weights: Sequence[NDArray[Any]] = ()
+) -> NDArray[Any]:
+    """For each index, over all sites: its entries' weights, or else their number."""
+    total = np.zeros(len(used))
+    for number, cells in enumerate(own):
+        np.add.at(total, look_up(used, cells.indices), weights[number] * 1.0 if weights else 1.0)
+    return merge(IndexTotals(total)).totals

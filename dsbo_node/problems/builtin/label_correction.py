@@ -1,0 +1,100 @@
+"""`label-correction` learns how each site's labels go wrong, from a few trusted rows."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from dsbo_node.data.agent_data import Data, Rows, get_data_info
+from dsbo_node.problems.builtin.label_noise import (
+    ConfusionNoiseModel,
+    LabelNoiseModel,
+    OutlierNoiseModel,
+)
+from dsbo_node.problems.builtin.supervised_problem import LabelReview
+from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
+from dsbo_node.problems.priors import Prior
+from dsbo_node.problems.problem import NamedTensors, Variable, Variables
+
+# This holds a linear model's penalty and temperature near their start. It is divided by the number
+# of validation rows.
+PENALTY_PRIOR_PULL = 0.2
+# The first penalty is this many times stronger if there are more features than validation rows.
+WIDE_DATA_PENALTY_FACTOR = 16.0
+
+
+class LabelCorrection(WeightDecayTuning):
+    """The model predicts the true label, and g is the loss of the given one under a site's noise.
+
+    A few numbers describe that noise, so a few trusted rows can determine it, which they cannot do
+    for a weight on each row. Class weights in g would distort the noise. So their logarithms are
+    added to the predictions instead.
+    """
+
+    _noise: LabelNoiseModel
+
+    def init(self, data: Data) -> tuple[dict[str, Variable], Variables]:
+        x, y = super().init(data)
+        row_counts = get_data_info(data).row_counts
+        if self.loss.class_count:
+            self._noise = ConfusionNoiseModel(row_counts, self._feature_count, self.is_linear)
+        else:
+            self._noise = OutlierNoiseModel(row_counts)
+        if self.loss.class_count and self.is_linear:
+            # Without a temperature, f would punish a well-regularised model for its small scores.
+            x["log_temperature"] = Variable(torch.zeros(()), bounds=(-3, 3), scale=0.5)
+        priors = dict(self._noise.priors)
+        if self.is_linear:
+            # A loss that forgives mistakes never punishes huge weights, and so would let them grow.
+            for name in x:
+                priors[name] = Prior(pull=PENALTY_PRIOR_PULL / max(row_counts.val, 1))
+        self.priors = priors
+        return x | self._noise.variables, y
+
+    def predict(self, x: NamedTensors, y: nn.Module, features: Tensor) -> Tensor:
+        scores = super().predict(x, y, features)
+        if "log_temperature" in x:
+            scores = scores / x["log_temperature"].exp()
+        if self.loss.weights:
+            scores = scores + self._compute_class_shift(like=scores)
+        return scores
+
+    def calibration(self, x: NamedTensors) -> tuple[Tensor, Tensor]:
+        """Return the temperature that `predict` divides y's scores by, and the shift it adds."""
+        temperature = x.get("log_temperature", x["log_l2"].new_zeros(())).exp()
+        if self.loss.weights:
+            return temperature, self._compute_class_shift(like=temperature)
+        return temperature, torch.zeros_like(temperature)
+
+    def training_losses(self, x: NamedTensors, y: nn.Module, batch: Rows) -> Tensor:
+        raw_scores = super().predict(x, y, batch[0])
+        return self._noise.losses(x, raw_scores, batch[-1])
+
+    def class_weights_in(self, level: str) -> tuple[float, ...]:
+        return self.loss.weights if level == "upper" else ()
+
+    def suspicion(self, x: NamedTensors, y: nn.Module, batch: Rows) -> Tensor:
+        return self.row_losses(x, y, batch)
+
+    def review(
+        self, x: NamedTensors, scores: Tensor, labels: Tensor, val_loss: float
+    ) -> LabelReview:
+        if self.loss.weights:
+            scores = scores - self._compute_class_shift(like=scores)
+        return self._noise.review(x, scores, labels, val_loss)
+
+    def _choose_default_log_l2(self, data: Data) -> float:
+        log_l2 = super()._choose_default_log_l2(data)
+        # So few trusted rows barely move the penalty from its start. The temperature makes up
+        # for one that is too strong, but one that is too weak lets y learn the wrong labels.
+        is_wide = self._feature_count > get_data_info(data).row_counts.val
+        if is_wide and self.is_linear and self.loss.class_count:
+            return log_l2 + math.log(WIDE_DATA_PENALTY_FACTOR)
+        return log_l2
+
+    def _compute_class_shift(self, like: Tensor) -> Tensor:
+        """Return what the class weights add to the scores, with the type and device of `like`."""
+        log_weights = like.new_tensor(self.loss.weights).log()
+        if self.loss.outputs > 1:
+            return log_weights
+        return log_weights[1] - log_weights[0]

@@ -1,0 +1,52 @@
+"""`LinearProblem` is the base class of the built-in problems that have closed-form gradients."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dsbo_node.data.agent_data import Data, get_data_info
+from dsbo_node.limits import require_variables_fit
+from dsbo_node.problems.builtin.linear_gradients import compute_loss_gradient
+from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
+from dsbo_node.problems.losses import ClassWeights, choose_loss
+from dsbo_node.problems.problem import ArrayRows, NamedArrays, NamedTensors
+
+EXPECTED_SCORE_VARIANCE = 4.0  # A linear model's scores are assumed to vary about this much.
+
+
+class LinearProblem(SupervisedProblem):
+    """In this problem y is a linear model. If `intercept` is None, only tables get a bias."""
+
+    def __init__(self, intercept: bool | None, class_weights: ClassWeights) -> None:
+        self._intercept = intercept
+        self._class_weights = class_weights
+
+    def init_model(self, data: Data) -> NamedTensors:
+        """Choose the loss, and return the starting y, which is zero."""
+        self.loss = choose_loss(data, self._class_weights)
+        features = data.train[0].shape[1]
+        require_variables_fit(self.loss.outputs * features, 1, "data")
+        y = {"weight": torch.zeros(self.loss.outputs, features)}
+        is_table = bool(get_data_info(data).schema)
+        has_bias = is_table if self._intercept is None else self._intercept
+        if has_bias:
+            y["bias"] = torch.zeros(self.loss.outputs)
+        return y
+
+    def predict(self, x: NamedTensors, y: NamedTensors, features: Tensor) -> Tensor:
+        return functional.linear(features, y["weight"], y.get("bias"))
+
+    def upper_gradients(
+        self, x: NamedArrays, y: NamedArrays, batch: ArrayRows
+    ) -> tuple[NamedArrays, NamedArrays]:
+        return {}, compute_loss_gradient(self.loss, y, batch)
+
+
+def estimate_default_l2(data: Data) -> float:
+    """Return the λ of a penalty ½ λ ‖w‖² that suits `EXPECTED_SCORE_VARIANCE`.
+
+    Dense features are assumed to be standardised, so their norms are not measured.
+    """
+    row_counts = get_data_info(data).row_counts
+    squared_norm = row_counts.squares / row_counts.train or data.train[0].shape[1]
+    return squared_norm / (EXPECTED_SCORE_VARIANCE * row_counts.train)
