@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal
 
 from torch import Tensor
@@ -122,7 +123,7 @@ class Trainer:
                 return replace(selected, point=runner.average(selected.point))
         return SelectedModel(runner.average(runner.point), self._last_metrics)
 
-    @property
+    @cached_property
     def common_parts(self) -> list[str]:
         """The names of the snapshot's parts that a member which joins takes from the others."""
         return self._build_registry().common_parts
