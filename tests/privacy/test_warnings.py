@@ -198,9 +198,9 @@ def given(monkeypatch):
     """The warnings that a run has shown in the terminal."""
     given, show = [], Console.warn
 
-    def record(console, warning, *full_text):
+    def record(console, warning, full_text=None):
         given.append(warning)
-        show(console, warning, *full_text)
+        show(console, warning, full_text)
 
     monkeypatch.setattr(Console, "warn", record)
     return given
@@ -264,8 +264,8 @@ def test_so_do_the_warnings_of_a_launcher(run, given, proxy, monkeypatch, is_pri
             frozen.append(card("out", "b")["pid"])
             os.kill(frozen[0], signal.SIGSTOP)
 
-    def kill_b_once_it_is_missed(console, warning, *full_text):
-        record(console, warning, *full_text)
+    def kill_b_once_it_is_missed(console, warning, full_text=None):
+        record(console, warning, full_text)
         if warning.kind == WarningKind.WAITING and len(frozen) == 1:
             frozen.append(os.kill(frozen[0], signal.SIGKILL))
 
