@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from dsbo import InputError
-from dsbo_node.data.tables.readers import table as limits
+from dsbo_node.data.tables.readers import file_columns as limits
 from tests.support.builders import (
     NORTH,
     SITES,
