@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.functional import avg_pool2d, cross_entropy
 
 from dsbo import Agent, Data, Problem
-from dsbo_node.config.data import ImageData
+from dsbo_node.config.data import BenchmarkImageData
 from dsbo_node.data.mnist import load_mnist
 
 SITES = 4
@@ -27,7 +27,7 @@ def network(kind):
 def sites(split, seed):
     """`split` is a partition, or "one validates": dirichlet, with all validation rows at one."""
     partition = "dirichlet" if split == "one validates" else split
-    settings = ImageData(name="fashion-mnist", partition=partition)
+    settings = BenchmarkImageData(name="fashion-mnist", partition=partition)
     loaded = load_mnist(settings, [Agent(index, SITES, "") for index in range(SITES)], seed)
     train, val, test = (
         [(avg_pool2d(pixels.view(-1, 1, 28, 28), 2), labels) for pixels, labels in rows]

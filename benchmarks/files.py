@@ -24,7 +24,7 @@ from benchmarks.real_tables import Job, data_folder
 from dsbo_node.data.agent_data import Agent
 from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.site_splits import partition_tables
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from tests.support import oversized
 
 HEART_EXAMPLE = Path(__file__).parents[1] / "docs" / "examples" / "heart" / "run.yaml"

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import dsbo
-from dsbo_node.config.data import ImageData
+from dsbo_node.config.data import BenchmarkImageData
 from dsbo_node.data.mnist import image_folder
-from dsbo_node.folders import RunFolder
+from dsbo_node.run_directory.layout import RunFolder
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 PEERS = Path(__file__).parents[1] / ".venv" / "peers"
@@ -66,7 +66,10 @@ def mpi(*arguments: object) -> list[dict]:
     command = ["mpirun", "--oversubscribe", "-n", "8", "--mca", "pml", "ob1"]
     command += ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "127.0.0.0/8"]
     command += ["--allow-run-as-root"] if os.geteuid() == 0 else []
-    script, data = Path(__file__).with_name("mpi_mnist.py"), image_folder(ImageData(name="mnist"))
+    script, data = (
+        Path(__file__).with_name("mpi_mnist.py"),
+        image_folder(BenchmarkImageData(name="mnist")),
+    )
     output = subprocess.check_output(
         [*command, sys.executable, script, data, *map(str, arguments)],
         env=os.environ | {"OMP_NUM_THREADS": "1"},
@@ -80,7 +83,7 @@ def flower(*arguments: object) -> list[dict]:
         sys.exit(f"Flower is not in {PEERS}; `make bench` puts it there")
     script, data = (
         Path(__file__).with_name("flower_mnist.py"),
-        image_folder(ImageData(name="mnist")),
+        image_folder(BenchmarkImageData(name="mnist")),
     )
     output = subprocess.check_output(
         [python, script, data, *map(str, arguments)], stderr=subprocess.DEVNULL

@@ -11,7 +11,7 @@ import psutil
 
 import dsbo
 from benchmarks.harness import SEEDS, in_process, show, started, wait_for_round
-from dsbo_node.folders import RESULT, RunFolder
+from dsbo_node.run_directory.layout import RESULT, RunFolder
 
 AFTER = 5  # seconds
 WAYS = ("wait", "wait", "fewer-steps")

@@ -15,7 +15,7 @@ from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.exact import ExactSetupRelease
 from dsbo_node.engine.start.local_setup import build_local_setup
 from dsbo_node.engine.start.oracles import build_exact_oracle
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 
 
 class DecayedCnn(Problem):

@@ -13,7 +13,7 @@ import dsbo
 from benchmarks import real_tables
 from benchmarks.harness import SCRATCH, SEEDS, in_process, show
 from benchmarks.real_tables import Job
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.accounting import LEVELS_DELTA
 from dsbo_node.privacy.factory import choose_release_policy
 from launcher.sim.dry_run import set_up_all_agents, start_runner

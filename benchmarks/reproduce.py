@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib import rc_context
 
 from benchmarks.harness import CONFIGS, SEEDS, first_at, in_process, show
-from dsbo_node.storage import read_json
+from dsbo_node.files.durable_storage import read_json
 from launcher.compare.trial_planning import plan_comparison
 from launcher.report.comparison_file import COMPARISON_FILE
 from launcher.report.figures.metric_curves import add_legend, draw_curves

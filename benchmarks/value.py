@@ -18,7 +18,7 @@ from benchmarks import real_tables
 from benchmarks.harness import LABEL_PEERS, SEEDS
 from benchmarks.noisy_labels import NOISES, ROWS, SITES, write
 from benchmarks.real_tables import Job, Table, data_folder
-from dsbo_node.config.data import ImageData
+from dsbo_node.config.data import BenchmarkImageData
 from dsbo_node.config.problem import BUILT_IN_PROBLEMS
 from dsbo_node.data.mnist import image_folder
 
@@ -53,7 +53,7 @@ def _on_images(folder: Path, seed: int, overrides: dict) -> real_tables.Outcome:
 def images() -> None:
     """The row `none` also gives what clean labels allow under the other noises."""
     source, columns = (
-        image_folder(ImageData(name="fashion-mnist")),
+        image_folder(BenchmarkImageData(name="fashion-mnist")),
         ("x frozen", "cleanlab", "Betty", "Ours"),
     )
     _header("Fashion-MNIST", *columns, *(f"AUC: {name}" for name in columns))

@@ -3,8 +3,8 @@
 from importlib.metadata import version as _version
 
 from dsbo_node.algorithms.base import Algorithm, Context, Pushed, State
+from dsbo_node.common.errors import DsboError, InputError, RunError
 from dsbo_node.data.agent_data import Agent, Data
-from dsbo_node.errors import DsboError, InputError, RunError
 from dsbo_node.problems.oracles.base import Oracle
 from dsbo_node.problems.problem import Problem, Variable
 from launcher.compare.api import Comparison, compare

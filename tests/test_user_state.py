@@ -2,8 +2,8 @@ import stat
 
 import pytest
 
-from dsbo_node.errors import InputError
-from dsbo_node.user_state import user_state_folder
+from dsbo_node.common.errors import InputError
+from dsbo_node.files.user_state_folder import user_state_folder
 
 
 @pytest.mark.parametrize("variable", ["", "relative"])

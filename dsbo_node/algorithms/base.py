@@ -77,7 +77,7 @@ class Pushed:
 Sent = Tensor | Pushed
 
 
-def unwrapped(sent: Sent) -> Tensor:
+def unwrap_pushed(sent: Sent) -> Tensor:
     return sent.values if isinstance(sent, Pushed) else sent
 
 

@@ -12,10 +12,10 @@ from dsbo_node.algorithms.baselines.ma_dsbo import MaDsbo
 from dsbo_node.algorithms.dsgda_fast import DsgdaFast
 from dsbo_node.algorithms.dsgda_gt import DsgdaGt
 from dsbo_node.algorithms.dsgda_local import DsgdaLocal
+from dsbo_node.common.errors import SettingError, suggest_choice
 from dsbo_node.config.algorithms import AlgorithmSettings, OwnAlgorithmSettings
 from dsbo_node.config.compatibility import describe_unsupported
 from dsbo_node.config.features import Feature
-from dsbo_node.errors import SettingError, suggest
 from dsbo_node.problems.user_code import import_class
 
 BUILT_IN: dict[str, type[Algorithm[Any]]] = {
@@ -49,7 +49,11 @@ def find_algorithm(settings: AlgorithmSettings) -> Method:
     kind = import_class(settings.name, Algorithm, "algorithm.name")
     if unknown := sorted(settings.params.keys() - kind.defaults.keys()):
         name = unknown[0]
-        fix = suggest(name, kind.defaults) if kind.defaults else "add it to the class's `defaults`"
+        fix = (
+            suggest_choice(name, kind.defaults)
+            if kind.defaults
+            else "add it to the class's `defaults`"
+        )
         raise SettingError(f"algorithm.params.{name}", f"unknown key; {fix}", public=True)
     common = settings.model_dump(include={"rounds", "batch_size", "val_batch_size"})
     own_settings = SimpleNamespace(**common | dict(kind.defaults) | settings.params)

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.config.class_references import names_a_class, resolve_class
 from dsbo_node.config.features import Feature
 from dsbo_node.config.section import (
@@ -29,7 +30,6 @@ from dsbo_node.config.section import (
     Whole,
     validate_by_name,
 )
-from dsbo_node.errors import SettingError
 
 PRIVATE_LOCAL_STEPS = 10
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import ValidationInfo
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.config.paths import resolve_path, with_folder_of
-from dsbo_node.errors import SettingError
 
 # A class that is given as such, as from a notebook, has no file. Settings call it by this prefix
 # and its name, under which it is kept here.

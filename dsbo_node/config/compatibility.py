@@ -7,10 +7,10 @@ say how the agents mix, most of which are known only once the graph is built.
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.config.algorithms import BUILT_IN_METHODS, AlgorithmSettings
 from dsbo_node.config.features import Feature
 from dsbo_node.config.problem import BUILT_IN_PROBLEMS, ProblemSettings
-from dsbo_node.errors import SettingError
 
 
 @dataclass(frozen=True)

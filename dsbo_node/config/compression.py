@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator, SerializeAsAny, ValidationInfo
 
+from dsbo_node.common.errors import suggest_choice
 from dsbo_node.config.section import (
     Positive,
     Section,
@@ -12,7 +13,6 @@ from dsbo_node.config.section import (
     parse_percentage,
     validate_by_name,
 )
-from dsbo_node.errors import suggest
 
 _DENSE_NAMES = ("none", "8-bit", "4-bit")
 _SPARSE_NAMES = ("top-k", "random-k")
@@ -37,7 +37,7 @@ def _validate_compression(value: Any, info: ValidationInfo) -> str | Sparsificat
     if value in _SPARSE_NAMES:
         return Sparsification(name=value)
     if value not in _DENSE_NAMES:
-        fix = suggest(str(value), _DENSE_NAMES + _SPARSE_NAMES)
+        fix = suggest_choice(str(value), _DENSE_NAMES + _SPARSE_NAMES)
         raise ValueError(f"unknown kind {describe_value(value)}; {fix}")
     return str(value)
 

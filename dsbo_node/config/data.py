@@ -76,7 +76,7 @@ class SyntheticData(DataSettings):
         return self
 
 
-class ImageData(DataSettings):
+class BenchmarkImageData(DataSettings):
     """These settings describe MNIST or Fashion-MNIST, which are downloaded if need be."""
 
     path: NotInIdentity[FilePath | None] = None
@@ -145,7 +145,7 @@ class Dialect(Section):
     sheet: NotInIdentity[str | None] = None
     first_index: NotInIdentity[Annotated[Whole, Field(le=1)] | None] = None
 
-    def over(self, defaults: "Dialect") -> "Dialect":
+    def with_defaults(self, defaults: "Dialect") -> "Dialect":
         """Return this dialect with its gaps filled from `defaults`, also inside mappings."""
         merged: dict[str, Any] = {}
         for name in Dialect.model_fields:
@@ -174,7 +174,7 @@ def _validate_file(value: Any, info: ValidationInfo) -> Path | TableFile | None:
 AnyFile = Annotated[Path | TableFile | None, PlainValidator(_validate_file), SerializeAsAny()]
 
 
-class Files(Dialect):
+class SplitFiles(Dialect):
     """These are a file for each split, and the dialect that they share."""
 
     train: NotInIdentity[AnyFile] = None
@@ -183,12 +183,12 @@ class Files(Dialect):
 
     def by_split(self, defaults: Dialect) -> dict[str, TableFile]:
         """Return the file of each split that has one, with its whole dialect."""
-        shared = self.over(defaults)
+        shared = self.with_defaults(defaults)
         files = {}
         for split in ("train", "val", "test"):
             if given := getattr(self, split):
                 own = given if isinstance(given, TableFile) else TableFile(file=given)
-                files[split] = TableFile(file=own.file, **dict(own.over(shared)))
+                files[split] = TableFile(file=own.file, **dict(own.with_defaults(shared)))
         return files
 
 
@@ -198,7 +198,7 @@ def _check_sparse(value: Any) -> Any:
     return value
 
 
-class TableData(DataSettings, Files):
+class TableData(DataSettings, SplitFiles):
     """These settings name the user's own files, and say what their columns mean."""
 
     target: str = "y"
@@ -270,8 +270,8 @@ class ImageFolders(TableData):
 
 _DATA_SOURCES: dict[str, type[DataSettings]] = {
     "synthetic": SyntheticData,
-    "mnist": ImageData,
-    "fashion-mnist": ImageData,
+    "mnist": BenchmarkImageData,
+    "fashion-mnist": BenchmarkImageData,
     "table": TableData,
     "images": ImageFolders,
 }
@@ -287,4 +287,4 @@ def _expand_training_file(value: Any) -> Any:
 
 
 AnyData = Annotated[DataSettings | None, PlainValidator(_validate_data), SerializeAsAny()]
-NodeFiles = Annotated[Files, BeforeValidator(_expand_training_file)]
+NodeFiles = Annotated[SplitFiles, BeforeValidator(_expand_training_file)]

@@ -9,10 +9,10 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.config.paths import OverrideString
 from dsbo_node.config.section import BadKey, S, describe_value
 from dsbo_node.config.yaml_text import parse_yaml
-from dsbo_node.errors import InputError
 
 MAX_BYTES = 4 * 2**20
 
@@ -41,7 +41,7 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 
 @dataclass
-class Document:
+class SettingsDocument:
     """A document holds settings before they are validated, and knows where each came from."""
 
     content: dict[str, Any]
@@ -52,7 +52,7 @@ class Document:
     prefix: tuple[str, ...] = ()  # the key of `content` within the file
 
     @classmethod
-    def read(cls, path: Path) -> "Document":
+    def read(cls, path: Path) -> "SettingsDocument":
         content, root = parse_yaml(read_limited(path, MAX_BYTES), str(path))
         if not isinstance(content, dict):
             raise InputError(f"{path}: expected lines of 'key: value'; `dsbo init` writes a sample")
@@ -79,7 +79,7 @@ class Document:
             section[last] = _as_override(value, folder)
         self.overridden.append(key)
 
-    def subsection(self, key: str) -> "Document":
+    def subsection(self, key: str) -> "SettingsDocument":
         """Return the mapping at `key` as a document whose errors still point into this file."""
         return replace(self, content=dict(self.content[key]), prefix=(key,))
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from dsbo_node.common.errors import suggest_choice
 from dsbo_node.config.paths import FilePath
 from dsbo_node.config.section import (
     BadKey,
@@ -16,7 +17,6 @@ from dsbo_node.config.section import (
     with_units,
     wrap_in_list,
 )
-from dsbo_node.errors import suggest
 
 MBIT = 1e6 / 8  # in bytes
 _PREFIXES = {"": 1, "k": 1e3, "M": 1e6, "G": 1e9}
@@ -65,7 +65,8 @@ class Profile(Section):
     def _check_preset(self) -> Self:
         if self.preset is not None and self.preset not in self.presets:
             raise BadKey(
-                "preset", f"unknown preset '{self.preset}'; {suggest(self.preset, self.presets)}"
+                "preset",
+                f"unknown preset '{self.preset}'; {suggest_choice(self.preset, self.presets)}",
             )
         return self
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, PlainValidator, ValidationInfo, field_validator
 
+from dsbo_node.common.errors import suggest_choice
 from dsbo_node.config.class_references import names_a_class, resolve_class
 from dsbo_node.config.features import Feature
 from dsbo_node.config.paths import resolve_path, with_folder_of
 from dsbo_node.config.section import BadKey, Section
-from dsbo_node.errors import suggest
 
 PRETRAINED = "hf:"  # starts the name of a model from Hugging Face
 
@@ -55,7 +55,7 @@ def _validate_problem_name(name: Any, info: ValidationInfo) -> str:
     if isinstance(name, str) and name in BUILT_IN_PROBLEMS:
         return str(name)
     if not names_a_class(name):
-        fix = suggest(str(name), [*BUILT_IN_PROBLEMS, "file.py:Class"])
+        fix = suggest_choice(str(name), [*BUILT_IN_PROBLEMS, "file.py:Class"])
         raise ValueError(f"unknown problem '{name}'; {fix}")
     return resolve_class(name, info)
 

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from dsbo_node.common.errors import suggest_choice
 from dsbo_node.config.algorithms import AlgorithmSettings, AnyAlgorithm
 from dsbo_node.config.compatibility import Combination, find_conflict
 from dsbo_node.config.compression import AnyCompression
@@ -41,7 +42,6 @@ from dsbo_node.config.section import (
 from dsbo_node.config.ssh import SshSettings
 from dsbo_node.config.stop import StopSettings
 from dsbo_node.config.topology import NodeName, Topology
-from dsbo_node.errors import suggest
 
 SHORTEST_SILENCE = 3.0  # A busy machine may take nearly so many seconds to answer a ping.
 PRIVATE_CHECKPOINTS = 20  # A run with `privacy` and `absence` saves so often by default.
@@ -85,7 +85,7 @@ class Timeouts(Section):
     step: Deadline = 3600.0
 
 
-class Tls(Section):
+class TlsSettings(Section):
     """These settings name the folder of certificates, and the operator's identity among them."""
 
     path: FilePath
@@ -126,7 +126,7 @@ class Run(Section):
     max_lead: NotInIdentity[Count | None] = None
     max_restarts: NotInIdentity[Whole] = 10
     timeouts: NotInIdentity[Timeouts] = Field(default_factory=Timeouts)
-    tls: NotInIdentity[Tls | None] = None
+    tls: NotInIdentity[TlsSettings | None] = None
     insecure: NotInIdentity[bool] = False
     ssh: NotInIdentity[SshSettings] = Field(default_factory=SshSettings)
 
@@ -135,7 +135,8 @@ class Run(Section):
         for name in self.site_weights:
             if name not in self.topology.nodes:
                 raise BadKey(
-                    ("weighting", name), f"no such node; {suggest(name, self.topology.nodes)}"
+                    ("weighting", name),
+                    f"no such node; {suggest_choice(name, self.topology.nodes)}",
                 )
         if all(self.site_weights.get(name) == 0 for name in self.topology.nodes):
             raise BadKey("weighting", "every node has the weight 0; raise one")
@@ -256,7 +257,7 @@ class Run(Section):
         }
 
     @property
-    def silence(self) -> float:
+    def silence_timeout(self) -> float:
         """The seconds after which a silent link is dropped, in time to notice an absence."""
         if not self.absence:
             return self.timeouts.silence
@@ -273,7 +274,7 @@ class Run(Section):
         return None
 
     @property
-    def lead(self) -> int:
+    def effective_max_lead(self) -> int:
         """The most rounds by which the launcher lets a node get ahead of the slowest."""
         return self.max_lead or self.eval_every
 

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from dsbo_node.errors import suggest
+from dsbo_node.common.errors import suggest_choice
 
 FORMAT = 1
 LARGEST_NUMBER = 1e30  # This leaves float32 some room above it.
@@ -62,7 +62,7 @@ class Section(BaseModel):
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in value:
                 if key not in known:
-                    raise BadKey(str(key), f"unknown key; {suggest(str(key), known)}")
+                    raise BadKey(str(key), f"unknown key; {suggest_choice(str(key), known)}")
         return value
 
 
@@ -77,7 +77,7 @@ def validate_by_name(classes: Mapping[str, type[S]], value: Any, info: Validatio
         raise BadKey("name", f"missing; choose from {', '.join(classes)}")
     name = str(value["name"])
     if name not in classes:
-        raise BadKey("name", f"unknown name '{name}'; {suggest(name, classes)}")
+        raise BadKey("name", f"unknown name '{name}'; {suggest_choice(name, classes)}")
     return classes[name].model_validate(value, context=info.context)
 
 

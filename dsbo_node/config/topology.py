@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from dsbo_node.common.errors import suggest_choice
 from dsbo_node.config.addresses import Address, Proxy, SshHost, is_loopback, split_address
 from dsbo_node.config.data import NodeFiles
 from dsbo_node.config.fleet import Devices, Links, OneDevice, OneLink
@@ -31,7 +32,6 @@ from dsbo_node.config.section import (
     Section,
     Whole,
 )
-from dsbo_node.errors import suggest
 
 MAX_NODES = 100_000
 MAX_EDGES = 2_000_000
@@ -76,7 +76,9 @@ def _validate_weights(value: Any) -> Any:
     if not isinstance(value, str):
         return TypeAdapter(_Matrix).validate_python(value)
     if value not in rules:
-        raise ValueError(f"unknown rule '{value}'; {suggest(value, rules)}, or give a matrix")
+        raise ValueError(
+            f"unknown rule '{value}'; {suggest_choice(value, rules)}, or give a matrix"
+        )
     return str(value)
 
 
@@ -105,18 +107,18 @@ class NodeSettings(Section):
     privacy: NodePrivacyBudget | None = None
 
     @property
-    def exposed(self) -> bool:
+    def is_exposed(self) -> bool:
         """Whether other machines can reach the node."""
         return not all(is_loopback(where) for where in (self.address, self.listen) if where)
 
     @property
-    def bind(self) -> str:
+    def bind_address(self) -> str:
         """The address on which the node listens."""
         if self.listen:
             return self.listen
         if not self.address or not self.inbound:
             return "127.0.0.1:0"
-        if not self.exposed:
+        if not self.is_exposed:
             return self.address
         # A public name often belongs to a router in front of the machine, so it cannot be bound.
         _, port = split_address(self.address)
@@ -210,7 +212,7 @@ class Topology(Section):
         for place, edge in self.listed_edges:
             for name in edge[:2]:
                 if name not in self.nodes:
-                    fix = suggest(name, self.nodes)
+                    fix = suggest_choice(name, self.nodes)
                     raise BadKey(place, f"'{name}' is not among the nodes; {fix}")
             if edge[0] == edge[1]:
                 raise BadKey(place, f"joins '{edge[0]}' to itself; remove it")
@@ -236,7 +238,7 @@ class Topology(Section):
             earlier = view.first
             for name in chain(view.left, view.joined, view.fresh, *view.cut):
                 if name not in self.nodes:
-                    fix = suggest(name, self.nodes)
+                    fix = suggest_choice(name, self.nodes)
                     raise BadKey(("views", index), f"'{name}' is not among the nodes; {fix}")
         return self
 

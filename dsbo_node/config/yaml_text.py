@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 from yaml.composer import Composer
 
-from dsbo_node.errors import InputError
+from dsbo_node.common.errors import InputError
 
 MAX_DEPTH = 24
 # Values are counted with every alias expanded. Only a graph has a use for very many.

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsbo_node.common.size_limits import require_dense_targets_fit
 from dsbo_node.data.earlier_splits import SplitRecord
 from dsbo_node.data.sparse_tensors import slice_rows
-from dsbo_node.limits import require_dense_targets_fit
 from dsbo_node.summaries.rows import RowCounts
 
 _TARGET_KEYS = ("labels", "label", "target", "y")

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.errors import DataError
+from dsbo_node.common.errors import DataError
 
 
 def open_image(path: str, smallest: int | None = None) -> Any:

@@ -11,7 +11,7 @@ take `min_rows` get `NO_MINIMUM`.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dsbo_node.errors import SettingError
+from dsbo_node.common.errors import SettingError
 
 MIN_ROWS = 10
 NO_MINIMUM = 1

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dsbo_node.config.data import ImageData
+from dsbo_node.common.errors import DataError, SettingError
+from dsbo_node.config.data import BenchmarkImageData
 from dsbo_node.data.agent_data import Agent, Data, DataInfo, DataWithInfo, RowIdentifiers, Rows
 from dsbo_node.data.partition import Indices, Split, partition
-from dsbo_node.errors import DataError, SettingError
-from dsbo_node.storage import lock
+from dsbo_node.files.durable_storage import lock_folder
 
 MAX_BYTES = 2**31
 WHITE = 255
@@ -51,7 +51,7 @@ MD5 = {
 Bytes = NDArray[np.uint8]
 
 
-def load_mnist(settings: ImageData, agents: Sequence[Agent], seed: int) -> list[Data]:
+def load_mnist(settings: BenchmarkImageData, agents: Sequence[Agent], seed: int) -> list[Data]:
     """Return each agent's rows. The validation rows are the last ones of the training file."""
     folder = image_folder(settings)
     images, labels = _read_images_and_labels(folder, *FILES[:2])
@@ -87,7 +87,7 @@ def _scale_pixels(images: Bytes) -> torch.Tensor:
     return torch.from_numpy(images).to(torch.get_default_dtype()).div_(WHITE)
 
 
-def image_folder(settings: ImageData) -> Path:
+def image_folder(settings: BenchmarkImageData) -> Path:
     """Return the folder of the four files, and download them into the cache if none is given."""
     if settings.path:
         return settings.path
@@ -105,7 +105,7 @@ def download(mirror: str, sums: Sequence[str], cache: Path) -> None:
     """Fetch the missing files. Nodes that start together take turns, so each is fetched once."""
     import pooch
 
-    with lock(cache):
+    with lock_folder(cache):
         for name, expected in zip(FILES, sums, strict=True):
             if (cache / f"{name}.gz").exists():
                 continue

@@ -8,10 +8,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.config.data import DataSettings
 from dsbo_node.data.counter_rng import RandomStream, hash_counters
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM, adjust_holdout_size
-from dsbo_node.errors import SettingError
 
 Indices = NDArray[np.int64]
 Split = Literal["train", "val", "test", "holdout"]

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dsbo_node.common.errors import SettingError
+from dsbo_node.common.optional_dependencies import import_extra
 from dsbo_node.data.image_files import open_image
 from dsbo_node.data.tensor_bytes import checksum
-from dsbo_node.errors import SettingError
-from dsbo_node.extras import require
 
 MAX_TOKENS = 512
 PADDING = -1  # This pads token ids, so that one tensor also carries the attention mask.
@@ -23,7 +23,7 @@ EMBEDDING_BATCH_SIZE = 32
 @contextmanager
 def use_transformers(name: str) -> Iterator[Any]:
     """Yield the transformers package with its logs and progress bars off, and explain errors."""
-    transformers = require("transformers", "hf", f"the model hf:{name}")
+    transformers = import_extra("transformers", "hf", f"the model hf:{name}")
     logs = transformers.logging
     verbosity = logs.get_verbosity()
     had_bars = logs.is_progress_bar_enabled()

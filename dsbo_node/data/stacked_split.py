@@ -112,7 +112,7 @@ class StackedSplit:
         # By draw and size, this has a batch's row numbers and their positions in `tensors`.
         self._drawn_ahead: dict[tuple[int, int], tuple[Tensor, Indices]] = {}
 
-    def among(self, held: Indices) -> "StackedSplit":
+    def select_agents(self, held: Indices) -> "StackedSplit":
         """Return the split of only the agents at these positions. It shares all of `tensors`."""
         subset = copy(self)
         subset._agents = [self._agents[position] for position in held]

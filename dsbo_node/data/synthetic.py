@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from dsbo_node.common.size_limits import require_synthetic_fits
 from dsbo_node.config.data import SyntheticData
 from dsbo_node.data.agent_data import Agent, Data, Rows
 from dsbo_node.data.counter_rng import RandomStream
 from dsbo_node.data.partition import SPLITS, Split, partition
-from dsbo_node.limits import require_synthetic_fits
 
 # In the paper, the features of agent i of 8 have standard deviation i. Larger fleets repeat those.
 LARGEST_DEVIATION = 8

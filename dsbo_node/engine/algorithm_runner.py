@@ -12,14 +12,16 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Algorithm, AutomaticAlgorithm, ViewChange
 from dsbo_node.algorithms.catalog import Method
+from dsbo_node.common.errors import DivergenceError
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.data.counter_rng import RandomStream, hash_counters
 from dsbo_node.data.seeding import seed_torch
+from dsbo_node.engine.algorithm_context import build_context
 from dsbo_node.engine.comm.costs import CostCounter, Costs
-from dsbo_node.engine.comm.mixer import NotFinite
+from dsbo_node.engine.comm.mixer import NotFiniteError
 from dsbo_node.engine.comm.mixer_stack import MixerStack
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.context import context_for
 from dsbo_node.engine.divergence import (
     ADVICE_AT_START,
     advise_on_divergence,
@@ -32,12 +34,10 @@ from dsbo_node.engine.evaluation.evaluator import Evaluation, EvaluationRequest,
 from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.engine.numerics import is_finite
 from dsbo_node.engine.progress import Progress
-from dsbo_node.engine.saving.state import Snapshot, StateRegistry
+from dsbo_node.engine.saving.state_registry import Snapshot, StateRegistry
 from dsbo_node.engine.start.setup import Point, Setup
-from dsbo_node.errors import Divergence
-from dsbo_node.history import Metrics
 from dsbo_node.problems.user_code import user_code
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.run_directory.metrics_file import Metrics
 from dsbo_node.summaries.scores import Scores
 
 
@@ -89,8 +89,8 @@ class AlgorithmRunner:
         """Build all that depends on who the members are. The algorithm's state stays as it is."""
         self.active_view = active_view
         setup, transport, release = active_view.setup, active_view.transport, active_view.release
-        transport.link_times.set_work(active_view.step_cost)
-        self.cost_counter = CostCounter.of(
+        transport.timing_model.set_work(active_view.step_cost)
+        self.cost_counter = CostCounter.for_view(
             active_view.numbers, active_view.held, transport.meter.arcs
         )
         mixers = MixerStack(active_view)
@@ -107,7 +107,7 @@ class AlgorithmRunner:
         self._first_seed = int(
             hash_counters(setup.run.seed, RandomStream.ALGORITHM, setup.agents[0].index)[0]
         )
-        context = context_for(
+        context = build_context(
             active_view, mixers, self._oracle, self.progress.horizon, self._random
         )
         self._seed_generators(round_number=0)
@@ -253,7 +253,7 @@ class AlgorithmRunner:
         for name in metrics_line.MUST_BE_FINITE:
             if name in undefined:
                 advice = advise_on_divergence(self.algorithm, self.state, self.progress)
-                raise Divergence.of(name, self.done, advice)
+                raise DivergenceError.of(name, self.done, advice)
         for name in undefined:
             if warning := self.active_view.release.explain_undefined_metric(name):
                 self._warn(warning)
@@ -333,7 +333,7 @@ class AlgorithmRunner:
             # A part of a user's state may hold an infinity on purpose, as a best value so far.
             tensors = find_tensors(self.state, searches_parts=not self._is_users_algorithm)
             if not all(map(is_finite, [*tensors, point.x, point.y])):
-                raise NotFinite
+                raise NotFiniteError
 
     @contextmanager
     def _explaining_divergence(self) -> Iterator[None]:
@@ -341,9 +341,9 @@ class AlgorithmRunner:
         try:
             with user_code("algorithm"):
                 yield
-        except NotFinite:
+        except NotFiniteError:
             if self.state is None:
-                raise Divergence.of("a gradient", self.done, ADVICE_AT_START) from None
+                raise DivergenceError.of("a gradient", self.done, ADVICE_AT_START) from None
             raise explain_divergence(
                 self.algorithm, self.state, self.setup.agents, self.progress
             ) from None

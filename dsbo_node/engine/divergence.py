@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from dsbo_node.algorithms.base import Algorithm
+from dsbo_node.common.errors import DivergenceError
 from dsbo_node.data.agent_data import Agent
 from dsbo_node.engine.numerics import is_finite
 from dsbo_node.engine.progress import Progress
-from dsbo_node.errors import Divergence
 
 ADVICE_AT_START = "so early, the cause is usually a NaN in the data or in the problem's losses"
 
@@ -26,14 +26,14 @@ def find_tensors(state: Any, searches_parts: bool) -> Iterator[torch.Tensor]:
 
 def explain_divergence(
     algorithm: Algorithm[Any], state: Any, agents: Sequence[Agent], progress: Progress
-) -> Divergence:
+) -> DivergenceError:
     """Return an error that names the first variable and agent with a value that is not finite."""
     advice = advise_on_divergence(algorithm, state, progress)
     for name, value in algorithm.variables(state).items():
         for agent, row in zip(agents, torch.atleast_1d(value), strict=False):
             if not is_finite(row):
-                return Divergence.of(name, progress.round, advice, agent.name)
-    return Divergence.of("a gradient", progress.round, advice)
+                return DivergenceError.of(name, progress.round, advice, agent.name)
+    return DivergenceError.of("a gradient", progress.round, advice)
 
 
 def advise_on_divergence(algorithm: Algorithm[Any], state: Any, progress: Progress) -> str:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+from dsbo_node.common.errors import SettingError
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.hooks.catalog import build_training_hooks
@@ -18,19 +20,17 @@ from dsbo_node.engine.outputs.writer import OutputWriter
 from dsbo_node.engine.process_folders import ProcessFolders
 from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.round_boundary import RoundBoundary
-from dsbo_node.engine.saving.archive import Archive
+from dsbo_node.engine.saving.checkpoint_manager import CheckpointManager
 from dsbo_node.engine.start.run_starter import RunStarter
 from dsbo_node.engine.start.split_records import write_split_records
 from dsbo_node.engine.trainer import Outcome, Trainer
-from dsbo_node.errors import SettingError
-from dsbo_node.events import Sink, Started, Warned
-from dsbo_node.folders import FAILURE
 from dsbo_node.lifecycle.actions import EngineCommand
+from dsbo_node.lifecycle.engine_events import EventSink, RunStarted, WarningIssued
 from dsbo_node.lifecycle.recovery import Resumption
-from dsbo_node.plan import Plan
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import FAILURE
+from dsbo_node.run_directory.warning_log import WarningLog
 from dsbo_node.summaries.inventory import FolderInventory
-from dsbo_node.warning_log import WarningLog
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Engine:
         membership: Membership,
         release: ReleasePolicy,
         folders: ProcessFolders,
-        emit: Sink,
+        emit: EventSink,
         next_command: Callable[[int], EngineCommand],
         build_extra_hooks: Callable[[Warn], Sequence[Hook]] = lambda warn: (),
     ) -> None:
@@ -79,15 +79,17 @@ class Engine:
         held_names = plan.graph.names[membership.held.start : membership.held.stop]
         self._name = held_names[0]
         self._warnings = WarningLog(folders.private, folders.private_by_site)
-        self._archive = Archive(plan, self._name, folders.private, folders.results, self._warn)
-        self._starter = RunStarter(plan, membership, release, self._archive, self._warn)
+        self._checkpoints = CheckpointManager(
+            plan, self._name, folders.private, folders.results, self._warn
+        )
+        self._starter = RunStarter(plan, membership, release, self._checkpoints, self._warn)
         self._outputs = OutputWriter(
             plan, folders, held_names, warnings=self._warnings, warn=self._warn, emit=emit
         )
 
     def inventory(self) -> FolderInventory:
         """Describe what the process has stored, from which the nodes agree on a `Resumption`."""
-        return self._archive.inventory()
+        return self._checkpoints.inventory()
 
     def run(self, transport: Transport, resumption: Resumption) -> Outcome:
         """Go on from `resumption` until the run ends, or the run file plans other members."""
@@ -121,7 +123,7 @@ class Engine:
         runner = start.runner
         metrics_log = MetricsLog(self._folders.list_shared(runner.active_view.is_root))
         views = ViewManager(self._plan, self._membership, transport, start, self._emit)
-        checkpointer = Checkpointer(self._archive, start.metadata, resumption, self._emit)
+        checkpointer = Checkpointer(self._checkpoints, start.metadata, resumption, self._emit)
         hooks = [
             ProgressReporter(metrics_log, self._emit),
             *self._release.build_hooks(self._folders.run, self._warn),
@@ -153,9 +155,11 @@ class Engine:
         is_root = runner.active_view.is_root
         with runner.off_the_clock():
             if achieved:
-                self._archive.accept(runner.done, runner.done == achieved, runner.transport)
+                self._checkpoints.finish_recovery(
+                    runner.done, runner.done == achieved, runner.transport
+                )
             if not runner.done:
-                self._archive.mark_start()
+                self._checkpoints.mark_start()
             parts.metrics_log.rewind(resumption, runner.active_view)
             if is_root and runner.done:
                 eval_every = self._plan.run.eval_every
@@ -176,9 +180,11 @@ class Engine:
             )
             self._warn(RunWarning(WarningKind.ROUNDS_REPEATED, message))
         members = parts.views.history.members if resumption.view else None
-        self._emit(Started(runner.done, achieved, runner.step_sizes, runner.setup.classes, members))
+        self._emit(
+            RunStarted(runner.done, achieved, runner.step_sizes, runner.setup.classes, members)
+        )
         parts.views.announce_new_view(runner.done)
 
     def _warn(self, warning: RunWarning) -> None:
         if self._warnings.add(warning):
-            self._emit(Warned(warning))
+            self._emit(WarningIssued(warning))

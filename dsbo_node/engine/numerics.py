@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.config.run import Run
-from dsbo_node.errors import SettingError
-from dsbo_node.local_code import local_imports
+from dsbo_node.user_code.local_imports import local_imports
 
 
 @contextmanager

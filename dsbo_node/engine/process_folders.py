@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dsbo_node.folders import MOST_SCORED_AGENTS, RESULT, RunFolder
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import MOST_SCORED_AGENTS, RESULT, RunFolder
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from dsbo_node.common.errors import join_limited
 from dsbo_node.config.section import BadKey
 from dsbo_node.config.topology import Topology
-from dsbo_node.errors import some
 from dsbo_node.graph.arrays import IntArray
 from dsbo_node.graph.fleet import Fleet
 from dsbo_node.graph.generators import Pairs, generate_candidates
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.schedule import GraphSchedule
-from dsbo_node.graph.spanning import spanning_tree_of_edges
+from dsbo_node.graph.spanning_trees import spanning_tree_of_edges
 from dsbo_node.graph.weights import build_schedule, edge_weights, static_schedule
 
 
@@ -60,7 +60,7 @@ def _first_connected_candidate(
         if len(tree) == len(names):
             return pairs_by_phase, edges, tree
 
-    unreached = some(name for agent, name in enumerate(names) if agent not in tree)
+    unreached = join_limited(name for agent, name in enumerate(names) if agent not in tree)
     fix = "make the graph denser" if topology.kind else "add an edge between the parts"
     raise BadKey(
         _key_of_edges(topology),
@@ -112,7 +112,7 @@ def _require_strongly_connected(schedule: GraphSchedule, topology: Topology) -> 
     for backwards in (False, True):
         reached = schedule.arrival_times(backwards)
         if len(reached) < len(names):
-            others = some(name for agent, name in enumerate(names) if agent not in reached)
+            others = join_limited(name for agent, name in enumerate(names) if agent not in reached)
             start, end = (others, names[0]) if backwards else (names[0], others)
             raise BadKey(
                 _key_of_edges(topology),

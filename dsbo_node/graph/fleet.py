@@ -136,7 +136,7 @@ class Fleet:
         return any(device != DeviceProfile() for device in self.devices)
 
     @property
-    def comes_and_goes(self) -> bool:
+    def has_availability_patterns(self) -> bool:
         """Whether any device is available only at some times of the simulator's clock."""
         return any(device.available for device in self.devices)
 

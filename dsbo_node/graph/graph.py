@@ -8,10 +8,10 @@ import numpy as np
 
 from dsbo_node.graph.arrays import FloatArray, IntArray
 from dsbo_node.graph.fleet import Fleet
+from dsbo_node.graph.membership_schedule import View
 from dsbo_node.graph.schedule import GraphSchedule, Phase
-from dsbo_node.graph.spanning import spanning_tree_of_edges
+from dsbo_node.graph.spanning_trees import spanning_tree_of_edges
 from dsbo_node.graph.spectrum import Spectrum
-from dsbo_node.graph.timetable import View
 from dsbo_node.graph.weights import build_schedule, edge_weights, static_schedule, symmetric_phase
 
 
@@ -102,7 +102,7 @@ class Graph:
         start, stop = np.searchsorted(self.all_arcs.source, [agents.start, agents.stop]).tolist()
         return slice(start, stop)
 
-    def arcs(self, agents: range) -> Arcs:
+    def arcs_from(self, agents: range) -> Arcs:
         """Return the arcs that leave these agents."""
         arcs = self.all_arcs
         leaving = self.arc_slice(agents)
@@ -121,7 +121,7 @@ class Graph:
         indices[arcs.edge, (arcs.source > arcs.target).astype(int)] = np.arange(len(arcs))
         return indices
 
-    def among(self, view: View) -> "Graph":
+    def subgraph(self, view: View) -> "Graph":
         """Return the graph of a view's members, who are numbered afresh.
 
         A rule gives new weights for the new degrees. A matrix keeps the weights that remain.

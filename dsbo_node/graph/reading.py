@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from dsbo_node.config.document import Document
+from dsbo_node.common.errors import suggest_choice
+from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.paths import FilePath, absolute_path
 from dsbo_node.config.run import Run, RunSource
 from dsbo_node.config.section import BadKey, Section
 from dsbo_node.config.topology import Topology
-from dsbo_node.errors import suggest
 from dsbo_node.graph.builder import build_graph
-from dsbo_node.graph.files import read_graph_file
+from dsbo_node.graph.file_formats import read_graph_file
 from dsbo_node.graph.graph import Graph
 
 
@@ -35,9 +35,9 @@ def read_run(
     Relative paths in the `overrides` start at `base`, or else at the working directory.
     """
     if isinstance(source, Mapping):
-        document = Document(dict(source), "the run settings", Path.cwd())
+        document = SettingsDocument(dict(source), "the run settings", Path.cwd())
     else:
-        document = Document.read(Path(source))
+        document = SettingsDocument.read(Path(source))
     for key, value in overrides.items():
         document.set(key, value, base or Path.cwd())
     topology, graph = read_topology(_find_topology(document))
@@ -45,7 +45,7 @@ def read_run(
     return document.validate(Run), graph, document.name
 
 
-def _find_topology(run: Document) -> Document:
+def _find_topology(run: SettingsDocument) -> SettingsDocument:
     """Return the run file's `topology` section, or the file that it names."""
     given = run.content.get("topology")
     if isinstance(given, Mapping):
@@ -56,11 +56,11 @@ def _find_topology(run: Document) -> Document:
     if not path.is_file():
         raise run.error(["topology"], f"no file {path}; give a topology file or {{kind: ...}}")
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
-        return Document.read(path)
-    return Document({"file": path}, str(path), path.parent)
+        return SettingsDocument.read(path)
+    return SettingsDocument({"file": path}, str(path), path.parent)
 
 
-def read_topology(document: Document) -> tuple[Topology, Graph]:
+def read_topology(document: SettingsDocument) -> tuple[Topology, Graph]:
     """Validate a topology, with any graph file that it names, and build its graph."""
     if "file" in document.content:
         _expand_graph_file(document)
@@ -71,7 +71,7 @@ def read_topology(document: Document) -> tuple[Topology, Graph]:
         raise document.error(error.key, str(error)) from None
 
 
-def _expand_graph_file(document: Document) -> None:
+def _expand_graph_file(document: SettingsDocument) -> None:
     """Replace the document's `file` and `attributes` by the nodes and edges that they give."""
     others = dict(document.content)
     document.content = {
@@ -92,7 +92,7 @@ def _expand_graph_file(document: Document) -> None:
         )
     for name in node_settings:
         if name not in content["nodes"]:
-            fix = suggest(str(name), content["nodes"])
+            fix = suggest_choice(str(name), content["nodes"])
             raise document.error(["nodes", name], f"not in {settings.file}; {fix}")
     content["nodes"] |= node_settings
     document.content = content | others | {"directed": settings.directed}

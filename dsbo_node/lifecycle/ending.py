@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from dsbo_node.errors import some
-from dsbo_node.events import Committed, ResultsWritten, Started
-from dsbo_node.folders import Status
+from dsbo_node.common.errors import join_limited
+from dsbo_node.lifecycle.engine_events import CheckpointCommitted, ResultsWritten, RunStarted
 from dsbo_node.lifecycle.failure import Failure
+from dsbo_node.run_directory.layout import Status
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class SavedProgress:
     is_outdated: bool = False
 
     @classmethod
-    def after(cls, event: Started | Committed | ResultsWritten) -> "SavedProgress":
+    def after(cls, event: RunStarted | CheckpointCommitted | ResultsWritten) -> "SavedProgress":
         """Return what the members hold once the engine has emitted this event."""
         if isinstance(event, ResultsWritten):
             return cls(event.round, has_result=True, absent=event.absent)
@@ -44,7 +44,7 @@ class SavedProgress:
         if self.has_result and self.absent:
             return (
                 f"The members have a checkpoint and a result of round {self.checkpoint:,}. "
-                f"Absent: {some(self.absent)}."
+                f"Absent: {join_limited(self.absent)}."
             )
         if self.has_result:
             return f"Every site has a checkpoint and a result of round {self.checkpoint:,}."

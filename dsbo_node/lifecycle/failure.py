@@ -3,13 +3,20 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from dsbo_node.errors import Divergence, DsboError, ErrorKind, InputError, RunError, explained
-from dsbo_node.plan import Plan
+from dsbo_node.common.errors import (
+    DivergenceError,
+    DsboError,
+    ErrorKind,
+    InputError,
+    RunError,
+    as_user_error,
+)
+from dsbo_node.planning.plan import Plan
 from dsbo_node.summaries.signals import find_fixed_failure_notice
 
 _ERROR_CLASSES: dict[ErrorKind, type[DsboError]] = {
     ErrorKind.RUN: RunError,
-    ErrorKind.DIVERGENCE: Divergence,
+    ErrorKind.DIVERGENCE: DivergenceError,
     ErrorKind.INPUT: InputError,
     ErrorKind.FIXABLE_TABLE: InputError,
 }
@@ -54,7 +61,7 @@ class Failure:
     @classmethod
     def from_exception(cls, error: BaseException, plan: Plan, origin: str = "") -> Self:
         """Describe any exception of code that may have read rows."""
-        failure = cls.from_error(explained(error, plan.source), origin)
+        failure = cls.from_error(as_user_error(error, plan.source), origin)
         if notice := find_fixed_failure_notice(plan.run):
             return replace(failure, redacted_cause=notice, hides_kind=True)
         return failure

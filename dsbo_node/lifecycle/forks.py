@@ -9,7 +9,7 @@ replace the other, so the nodes of one are refused and a person chooses.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dsbo_node.errors import some
+from dsbo_node.common.errors import join_limited
 from dsbo_node.lifecycle.recovery import ResumeRefusal, refuse_folders
 from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory
 
@@ -66,7 +66,7 @@ def choose_branch(
     return ResumeRefusal(
         tuple(others),
         f"the run has forked, as it can after a folder is restored from a backup: one branch has "
-        f"reached round {max(own.round for own in others.values()):,} at {some(others)}, and "
-        f"another round {chosen.round:,} at {some(holders)}. Both are kept. To choose one, give "
-        "the other branch's nodes new folders (--out), and start every node",
+        f"reached round {max(own.round for own in others.values()):,} at {join_limited(others)}, "
+        f"and another round {chosen.round:,} at {join_limited(holders)}. Both are kept. To choose "
+        "one, give the other branch's nodes new folders (--out), and start every node",
     )

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
-from dsbo_node.events import Event
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.engine_events import Event
 from dsbo_node.lifecycle.failure import Failure
 from dsbo_node.lifecycle.peer_messages import PeerMessage
 from dsbo_node.lifecycle.recovery import ResumeRefusal
@@ -108,7 +108,7 @@ class GoodbyeReceived:
     ending: Ending
 
 
-# These inputs come from the engine, as do the events of `events.py`.
+# These inputs come from the engine, as do the events of `lifecycle/engine_events.py`.
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from dsbo_node.common.errors import ErrorKind
 from dsbo_node.config.run import Run
-from dsbo_node.errors import ErrorKind
 from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import Failure

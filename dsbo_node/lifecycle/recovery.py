@@ -14,8 +14,8 @@ until it has caught up.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from dsbo_node.errors import some
-from dsbo_node.graph.timetable import View
+from dsbo_node.common.errors import join_limited
+from dsbo_node.graph.membership_schedule import View
 from dsbo_node.summaries.inventory import FolderInventory
 
 
@@ -99,9 +99,9 @@ def refuse_folders(nodes: tuple[str, ...], reached: int) -> ResumeRefusal:
     """Refuse nodes whose folders do not belong to a run that has `reached` this round."""
     return ResumeRefusal(
         nodes,
-        f"the run has reached round {reached:,}, but the folder of {some(nodes)} holds none of "
-        "its latest checkpoints; give the folder that was used before (--out), or start a new run "
-        "with init_from",
+        f"the run has reached round {reached:,}, but the folder of {join_limited(nodes)} holds "
+        "none of its latest checkpoints; give the folder that was used before (--out), or start a "
+        "new run with init_from",
     )
 
 

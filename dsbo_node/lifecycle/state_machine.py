@@ -43,10 +43,9 @@ stay in CONNECTING, where they pass messages on, and they end when the members d
 from dataclasses import replace
 from enum import StrEnum, auto
 
+from dsbo_node.common.errors import ErrorKind, join_limited
 from dsbo_node.config.run import Run
-from dsbo_node.errors import ErrorKind, some
-from dsbo_node.events import Committed, ResultsWritten, Started
-from dsbo_node.graph.timetable import Timetable, View
+from dsbo_node.graph.membership_schedule import MembershipSchedule, View
 from dsbo_node.lifecycle import inputs
 from dsbo_node.lifecycle.actions import (
     Action,
@@ -58,6 +57,7 @@ from dsbo_node.lifecycle.actions import (
 )
 from dsbo_node.lifecycle.checkpoint_timer import CheckpointTimer
 from dsbo_node.lifecycle.ending import Ending, SavedProgress
+from dsbo_node.lifecycle.engine_events import CheckpointCommitted, ResultsWritten, RunStarted
 from dsbo_node.lifecycle.failure import Failure
 from dsbo_node.lifecycle.link_monitor import LinkMonitor
 from dsbo_node.lifecycle.peer_messages import AbsenceReport, PeerMessage, PresenceReport, StopNotice
@@ -80,8 +80,8 @@ class Phase(StrEnum):
 
 _TRANSITIONS: dict[tuple[Phase, type], Phase] = {
     (Phase.LOADING, inputs.DataLoaded): Phase.CONNECTING,
-    (Phase.LOADING, Started): Phase.RUNNING,  # The simulator has nobody to connect to.
-    (Phase.CONNECTING, Started): Phase.RUNNING,
+    (Phase.LOADING, RunStarted): Phase.RUNNING,  # The simulator has nobody to connect to.
+    (Phase.CONNECTING, RunStarted): Phase.RUNNING,
     (Phase.RUNNING, inputs.EpochBegan): Phase.CONNECTING,
 }
 
@@ -93,7 +93,8 @@ class Lifecycle:
         position: The node's name and neighbours, and its place in the spanning tree.
         run: The run's settings.
         outputs: Where an earlier process of this node knew the final outputs to be.
-        timetable: The planned views. Give it only if the run may go on without some nodes.
+        membership_schedule: The planned views. Give it only if the run may go on without some
+            nodes.
     """
 
     def __init__(
@@ -101,7 +102,7 @@ class Lifecycle:
         position: TreePosition,
         run: Run,
         outputs: inputs.OutputStatus = "nowhere",
-        timetable: Timetable | None = None,
+        membership_schedule: MembershipSchedule | None = None,
     ) -> None:
         self.position = position
         self.phase = Phase.LOADING
@@ -117,7 +118,11 @@ class Lifecycle:
         self._barrier = RoundBarrier(position)
         self._timer = CheckpointTimer(periodic=not run.checkpoint_every)
         self._stop = PendingStop(self._links)
-        self._views = ViewTracker(position.name, run, timetable, self._links) if timetable else None
+        self._views = (
+            ViewTracker(position.name, run, membership_schedule, self._links)
+            if membership_schedule
+            else None
+        )
 
     @property
     def view(self) -> View | None:
@@ -194,11 +199,11 @@ class Lifecycle:
                 return self._on_refusal(refusal)
             case inputs.MembersInsufficient(reason=reason) if self._views and self.view:
                 self._views.wait = WaitForMembers(reason, self.view)
-            case Started():
+            case RunStarted():
                 self.saved = SavedProgress.after(event)
                 self._timer.note_start(self._now)
                 self._barrier.next_boundary = event.round
-            case Committed():
+            case CheckpointCommitted():
                 self._on_checkpoint(event)
             case ResultsWritten():
                 self.saved = SavedProgress.after(event)
@@ -264,7 +269,7 @@ class Lifecycle:
 
     # These methods handle one input each.
 
-    def _on_checkpoint(self, committed: Committed) -> None:
+    def _on_checkpoint(self, committed: CheckpointCommitted) -> None:
         self.saved = SavedProgress.after(committed)
         self._is_in_round = True
         self._timer.note_checkpoint(self._now, committed.seconds)
@@ -338,7 +343,7 @@ class Lifecycle:
             return self._end(ending)
         if self._views:
             holders = self.view.members if self.view and self.is_absent else [peer]
-            return self._finish_without_us(f"at {some(holders)}")
+            return self._finish_without_us(f"at {join_limited(holders)}")
         return self._fail_locally(
             f"{peer} has finished the run, but the folder of {self.position.name} lacks its "
             "outputs; give the folder and the settings that were used before"
@@ -379,7 +384,7 @@ class Lifecycle:
             case Resumption() if self.is_absent:
                 actions.append(TellUser(f"away after round {decision.round:,}"))
             case Resumption(view=View() as view):
-                self.position = self.position.in_view(view, views.timetable)
+                self.position = self.position.in_view(view, views.membership_schedule)
                 self._barrier = RoundBarrier(self.position)
                 self._has_newcomers = bool(decision.newcomers)
                 actions.append(StartEngine(decision))

@@ -11,16 +11,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from dsbo_node.common.errors import ErrorKind
 from dsbo_node.config.run import Run
-from dsbo_node.errors import ErrorKind
-from dsbo_node.events import Committed, Started
-from dsbo_node.graph.timetable import Timetable
+from dsbo_node.graph.membership_schedule import MembershipSchedule
 from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.actions import EndRun, TellUser
 from dsbo_node.lifecycle.ending import Ending, SavedProgress
+from dsbo_node.lifecycle.engine_events import CheckpointCommitted, RunStarted
 from dsbo_node.lifecycle.failure import Failure
 from dsbo_node.lifecycle.inputs import StopRequested, Tick
-from dsbo_node.messages import (
+from dsbo_node.lifecycle.launcher_messages import (
     AbortRun,
     HostInterrupted,
     HostLost,
@@ -54,8 +54,8 @@ class Supervisor:
         hosts: The names of each host's nodes, by the host's label.
         result_round: The round of the result in the launcher's own folder, if the nodes cannot see
             that one themselves.
-        timetable: The run's graph. With it, and under `absence`, nodes that are lost for good end
-            the run only if the others can never be a majority.
+        membership_schedule: The run's graph. With it, and under `absence`, nodes that are lost for
+            good end the run only if the others can never be a majority.
         is_new_run: Whether the run directory holds no round yet.
     """
 
@@ -64,13 +64,13 @@ class Supervisor:
         run: Run,
         hosts: Mapping[str, Sequence[str]],
         result_round: int = 0,
-        timetable: Timetable | None = None,
+        membership_schedule: MembershipSchedule | None = None,
         is_new_run: bool = False,
     ) -> None:
         self._run = run
         self._hosts = hosts
         self._result_round = result_round
-        self._timetable = timetable if run.absence else None
+        self._membership_schedule = membership_schedule if run.absence else None
         self._is_new_run = is_new_run
         self._host_of = {name: label for label, names in hosts.items() for name in names}
         self._lease = time_limits.host_lease(run.timeouts)
@@ -120,13 +120,13 @@ class Supervisor:
         match message:
             case HostInterrupted():
                 return self._request_stop()
-            case Started(achieved=achieved) if achieved < self._result_round:
+            case RunStarted(achieved=achieved) if achieved < self._result_round:
                 cause = (
                     f"cannot resume: the result here is of round {self._result_round:,}, but the "
                     "hosts hold none of its checkpoints; put their folders back, or use init_from"
                 )
                 return self._record(Ending.failed(Failure(ErrorKind.INPUT, cause, is_local=True)))
-            case Started() | Committed():
+            case RunStarted() | CheckpointCommitted():
                 self._saved = SavedProgress.after(message)
             case NodeEnded(ending=Ending(failure=Failure() as failure)) if self._can_spare(failure):
                 self.running.discard(node)
@@ -151,7 +151,7 @@ class Supervisor:
         Before the run is under way, a mistake is better mended than worked around.
         """
         is_under_way = self._saved.has_started and not self._endings
-        return self._timetable is not None and failure.is_local and is_under_way
+        return self._membership_schedule is not None and failure.is_local and is_under_way
 
     def _record(self, ending: Ending) -> list[SupervisorAction]:
         """Note an ending, and tell all nodes if it is a failure that has just begun."""
@@ -171,7 +171,7 @@ class Supervisor:
         how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with code {code}"
         limit = self._run.max_restarts
         # Where the others can go on without a node, it must not use up their restarts.
-        used = self._restarts[name] if self._timetable else self._restarts.total()
+        used = self._restarts[name] if self._membership_schedule else self._restarts.total()
         if used < limit:
             self._restarts[name] += 1
             self.running.add(name)
@@ -213,8 +213,8 @@ class Supervisor:
         `public_cause` replaces a private cause in shared files and at other sites.
         """
         sequel = f"; {fix}"
-        if self._timetable:
-            largest_group = self._timetable.among(self.running).members
+        if self._membership_schedule:
+            largest_group = self._membership_schedule.largest_connected_view(self.running).members
             if 2 * len(largest_group) > len(self._host_of):
                 text = f"{public_cause or cause}; the others go on"
                 return [TellUser(text, is_warning=True, private_text=f"{cause}; the others go on")]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dsbo_node.graph.timetable import Timetable, View
+from dsbo_node.graph.membership_schedule import MembershipSchedule, View
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,14 @@ class TreePosition:
     parent: str | None = None
     children: Sequence[str] = ()
 
-    def in_view(self, view: View, timetable: Timetable) -> "TreePosition":
+    def in_view(self, view: View, membership_schedule: MembershipSchedule) -> "TreePosition":
         """Return the node's position in a tree over the members and edges of a view.
 
         Its neighbours remain all those that the run file gives it.
         """
         unused_edges = {frozenset(edge) for edge in view.cut}
-        parents = timetable.tree(view.members[0], set(view.members), unused_edges)
+        parents = membership_schedule.spanning_tree(
+            view.members[0], set(view.members), unused_edges
+        )
         children = [peer for peer in self.neighbours if parents.get(peer) == self.name]
         return TreePosition(self.name, self.neighbours, parents.get(self.name), children)

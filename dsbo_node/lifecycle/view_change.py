@@ -11,7 +11,7 @@ waits until each node that misses it has sent an `AbsenceReport`.
 
 from collections.abc import Collection
 
-from dsbo_node.graph.timetable import Pair, Timetable
+from dsbo_node.graph.membership_schedule import MembershipSchedule, NamedEdge
 from dsbo_node.lifecycle.actions import Action, SendMessage
 from dsbo_node.lifecycle.peer_messages import AbsenceReport, PresenceReport
 from dsbo_node.lifecycle.recovery import ResumeRefusal, Resumption
@@ -23,14 +23,18 @@ class ViewChangeProtocol:
     """One node's part in finding the members of one epoch."""
 
     def __init__(
-        self, name: str, linked: Collection[str], timetable: Timetable, has_absence: bool
+        self,
+        name: str,
+        linked: Collection[str],
+        membership_schedule: MembershipSchedule,
+        has_absence: bool,
     ) -> None:
         self._name = name
         self._linked = tuple(linked)
-        self._timetable = timetable
+        self._membership_schedule = membership_schedule
         self._has_absence = has_absence
         self._reports: dict[str, PresenceReport] = {}
-        self._timed_out_links: set[Pair] = set()
+        self._timed_out_links: set[NamedEdge] = set()
         self._decision: ViewDecision | WaitForMembers | ResumeRefusal | None = None
 
     @property
@@ -63,7 +67,10 @@ class ViewChangeProtocol:
                 return []
             self._timed_out_links.add((report.name, report.peer))
         else:
-            if report.name in self._reports or report.name not in self._timetable.neighbours:
+            if (
+                report.name in self._reports
+                or report.name not in self._membership_schedule.neighbours
+            ):
                 return []
             self._reports[report.name] = report
             if self._decision is None and self._is_group_known():
@@ -84,16 +91,20 @@ class ViewChangeProtocol:
         )
 
     def _decide(self) -> ViewDecision | WaitForMembers | ResumeRefusal:
-        group = [self._reports[name] for name in self._timetable.roster if name in self._reports]
+        group = [
+            self._reports[name]
+            for name in self._membership_schedule.roster
+            if name in self._reports
+        ]
         down_links = [
             (report.name, peer)
             for report in group
-            for peer in self._timetable.neighbours[report.name]
+            for peer in self._membership_schedule.neighbours[report.name]
             if peer not in report.links
         ]
         return decide_view(
             inventories=[report.inventory for report in group if report.inventory],
-            timetable=self._timetable,
+            membership_schedule=self._membership_schedule,
             has_absence=self._has_absence,
             down_links=down_links,
             loading=[report.name for report in group if not report.inventory],

@@ -25,8 +25,8 @@ them calls `decide_view`.
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from dsbo_node.errors import some
-from dsbo_node.graph.timetable import Pair, Timetable, View
+from dsbo_node.common.errors import join_limited
+from dsbo_node.graph.membership_schedule import MembershipSchedule, NamedEdge, View
 from dsbo_node.lifecycle.forks import Branch, choose_branch, find_settled_branches
 from dsbo_node.lifecycle.recovery import ResumeRefusal, Resumption, plan_recovery, refuse_folders
 from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory
@@ -41,7 +41,7 @@ class ViewDecision:
     """
 
     resumption: Resumption
-    lost_links: tuple[Pair, ...] = ()
+    lost_links: tuple[NamedEdge, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,39 +78,43 @@ _ROUND_ZERO = _Candidate(0, CheckpointLineage(term=0, members=()), holders=(), i
 
 def decide_view(
     inventories: Sequence[FolderInventory],
-    timetable: Timetable,
+    membership_schedule: MembershipSchedule,
     has_absence: bool,
-    down_links: Collection[Pair] = (),
+    down_links: Collection[NamedEdge] = (),
     loading: Collection[str] = (),
 ) -> ViewDecision | WaitForMembers | ResumeRefusal:
     """Decide whether a group of connected nodes goes on, with which members, and from where.
 
     Args:
         inventories: The folders of the group's nodes that have loaded their data.
-        timetable: The views that the run file plans.
+        membership_schedule: The views that the run file plans.
         has_absence: Whether a majority may go on without members that are planned.
         down_links: The links that the group lacks, each named from the end that is in it.
         loading: The group's nodes that are still loading, and so have no inventory yet.
     """
-    start = _choose_checkpoint(inventories, timetable, has_absence)
+    start = _choose_checkpoint(inventories, membership_schedule, has_absence)
     if isinstance(start, ResumeRefusal):
         return start
 
-    planned = timetable.view_after(start.round)
+    planned = membership_schedule.view_after(start.round)
     if has_absence and start.lineage.is_last:  # Nobody joins a run that is over.
-        planned = timetable.among(start.lineage.members, start.lineage.cut)
+        planned = membership_schedule.largest_connected_view(
+            start.lineage.members, start.lineage.cut
+        )
     present = {each.name for each in inventories}
-    view = timetable.among(present.intersection(planned.members), [*planned.cut, *down_links])
+    view = membership_schedule.largest_connected_view(
+        present.intersection(planned.members), [*planned.cut, *down_links]
+    )
     view = replace(view, fresh=tuple(name for name in planned.fresh if name in view.members))
     previous = View(start.lineage.members, start.lineage.cut) if start.round else planned
     staying = set(previous.members).intersection(planned.members)
 
     if late := [name for name in planned.members if name in staying and name in loading]:
-        return WaitForMembers(f"{some(late)} is still loading", planned)
+        return WaitForMembers(f"{join_limited(late)} is still loading", planned)
     if has_absence:
-        reason = _check_majority(view, timetable.roster, inventories, start)
+        reason = _check_majority(view, membership_schedule.roster, inventories, start)
     else:
-        reason = _check_all_present(view, planned, present, start, timetable.roster)
+        reason = _check_all_present(view, planned, present, start, membership_schedule.roster)
     if reason := reason or _check_state_available(view, start):
         return WaitForMembers(reason, planned)
     if refusal := _refuse_lost_rounds(inventories, start, has_absence):
@@ -127,12 +131,12 @@ def decide_view(
 
 
 def decide_with_all_nodes(
-    inventories: Sequence[FolderInventory], timetable: Timetable
+    inventories: Sequence[FolderInventory], membership_schedule: MembershipSchedule
 ) -> Resumption | ResumeRefusal:
     """Decide where a run goes on from that needs all its nodes, but may have had others before."""
     if not any(each.lineages for each in inventories):
         return plan_recovery(inventories)
-    decision = decide_view(inventories, timetable, has_absence=False)
+    decision = decide_view(inventories, membership_schedule, has_absence=False)
     if isinstance(decision, WaitForMembers):
         return ResumeRefusal(refused_nodes=(), cause=decision.reason)
     if isinstance(decision, ViewDecision):
@@ -164,10 +168,12 @@ def _build_resumption(
 
 
 def _choose_checkpoint(
-    inventories: Sequence[FolderInventory], timetable: Timetable, has_absence: bool
+    inventories: Sequence[FolderInventory],
+    membership_schedule: MembershipSchedule,
+    has_absence: bool,
 ) -> _Candidate | ResumeRefusal:
     """Choose the checkpoint to go on from. That of round 0 is always there."""
-    candidates = list(_find_candidates(inventories, timetable, has_absence))
+    candidates = list(_find_candidates(inventories, membership_schedule, has_absence))
     latest = candidates[0] if candidates else _ROUND_ZERO
     if isinstance(latest, ResumeRefusal) or not (has_absence and latest.round):
         return latest
@@ -184,10 +190,12 @@ def _choose_checkpoint(
 
 
 def _find_candidates(
-    inventories: Sequence[FolderInventory], timetable: Timetable, has_absence: bool
+    inventories: Sequence[FolderInventory],
+    membership_schedule: MembershipSchedule,
+    has_absence: bool,
 ) -> Iterator[_Candidate | ResumeRefusal]:
     """Yield the checkpoints that these nodes could go on from, the latest first."""
-    is_everyone_present = len(inventories) == len(timetable.roster)
+    is_everyone_present = len(inventories) == len(membership_schedule.roster)
     for done, stamp, lineage in _list_checkpoints(inventories):
         writers = [each for each in inventories if each.name in lineage.members]
         holders = [each for each in writers if each.checkpoints.get(done) == stamp]
@@ -196,7 +204,9 @@ def _find_candidates(
         if has_absence:
             is_usable = is_committed or len(holders) == len(lineage.members)
             if is_everyone_present and not lineage.is_last:
-                staying = set(timetable.view_after(done).members).intersection(lineage.members)
+                staying = set(membership_schedule.view_after(done).members).intersection(
+                    lineage.members
+                )
                 # If all that stay have lost it, no wait brings it back, so its rounds are repeated.
                 if staying and not any(each.name in staying for each in holders):
                     is_usable = False
@@ -251,7 +261,7 @@ def _check_majority(
         missing = [name for name in roster if name not in view.members]
         return (
             f"only {len(view.members)} of {len(roster)} nodes are together, and going on takes "
-            f"more than half; missing: {some(missing)}"
+            f"more than half; missing: {join_limited(missing)}"
         )
     present = {each.name for each in inventories}
     missing = [name for name in roster if name not in present]
@@ -263,7 +273,7 @@ def _check_majority(
     if reached > start.round:
         return (
             f"the run has reached round {reached:,}, but no node here has an intact checkpoint of "
-            f"it; missing: {some(missing)}"
+            f"it; missing: {join_limited(missing)}"
         )
     members = [each for each in inventories if each.name in view.members]
     forgetful = [each.name for each in members if not each.remembers(start.lineage.term)]
@@ -272,11 +282,12 @@ def _check_majority(
     if not start.round:
         return (
             f"round 0 needs every node, since the run may have begun elsewhere; start "
-            f"{some(missing)}, or if the run is new, start {some(forgetful)} with --new-run"
+            f"{join_limited(missing)}, or if the run is new, start {join_limited(forgetful)} with "
+            "--new-run"
         )
     return (
-        f"the folder of {some(forgetful)} is new or damaged, and the others are too few to know "
-        f"that round {start.round:,} is the latest; start more nodes"
+        f"the folder of {join_limited(forgetful)} is new or damaged, and the others are too few to "
+        f"know that round {start.round:,} is the latest; start more nodes"
     )
 
 
@@ -288,7 +299,7 @@ def _check_all_present(
     if not start.is_committed:  # A node that leaves may be the only one that has not saved it.
         needed.update(start.lineage.members)
     if missing := [name for name in roster if name in needed and name not in present]:
-        return f"{some(missing)} is missing"
+        return f"{join_limited(missing)} is missing"
     if view != planned:
         return "a link among the members is down"
     return None
@@ -298,7 +309,7 @@ def _check_state_available(view: View, start: _Candidate) -> str | None:
     """Check that some member holds the checkpoint, and may pass it on to the others."""
     sources = set(start.holders).intersection(view.members).difference(view.fresh)
     if start.round and not sources:
-        return f"only {some(start.holders)} can pass round {start.round:,} on"
+        return f"only {join_limited(start.holders)} can pass round {start.round:,} on"
     return None
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
+from dsbo_node.common.errors import ErrorKind
 from dsbo_node.config.run import Run
-from dsbo_node.errors import ErrorKind
-from dsbo_node.graph.timetable import Timetable, View
+from dsbo_node.graph.membership_schedule import MembershipSchedule, View
 from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.actions import Action, TellUser
 from dsbo_node.lifecycle.backoff import LinkBackoff
@@ -27,11 +27,13 @@ class ViewTracker:
         backoff: The neighbours that are kept out because their links keep breaking.
     """
 
-    def __init__(self, name: str, run: Run, timetable: Timetable, links: LinkMonitor) -> None:
+    def __init__(
+        self, name: str, run: Run, membership_schedule: MembershipSchedule, links: LinkMonitor
+    ) -> None:
         self._name = name
         self._run = run
         self._links = links
-        self.timetable = timetable
+        self.membership_schedule = membership_schedule
         self.view: View | None = None
         self.wait: WaitForMembers | None = None
         self.backoff = LinkBackoff()
@@ -42,7 +44,10 @@ class ViewTracker:
 
     def begin_epoch(self) -> None:
         self.protocol = ViewChangeProtocol(
-            self._name, self._links.linked, self.timetable, has_absence=bool(self._run.absence)
+            self._name,
+            self._links.linked,
+            self.membership_schedule,
+            has_absence=bool(self._run.absence),
         )
         self._is_decided = False
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from torch import Tensor
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.errors import SettingError
 from dsbo_node.graph.graph import Graph
-from dsbo_node.graph.timetable import View
+from dsbo_node.graph.membership_schedule import View
 from dsbo_node.migrations.checkpoint_editor import Array, CheckpointEditor, Record
 
 CHECKPOINT_FORMAT = 4
@@ -226,7 +226,7 @@ def _renew_graph_digest(checkpoint: CheckpointEditor, context: RunContext) -> No
     history = checkpoint.get("view_history")
     if history["members"] and not context.former_rosters:
         view = View(tuple(history["active"]), tuple((a, b) for a, b in history["cut"]))
-        checkpoint.set("view_history.graph_digest", context.graph.among(view).digest())
+        checkpoint.set("view_history.graph_digest", context.graph.subgraph(view).digest())
 
 
 def _pick(named: dict[str, Any], *names: str) -> dict[str, Any]:

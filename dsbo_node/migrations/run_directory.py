@@ -4,8 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.errors import InputError
-from dsbo_node.storage import PRIVATE, make_private_folder, read_json, writing
+from dsbo_node.common.errors import InputError
+from dsbo_node.files.durable_storage import (
+    PRIVATE,
+    explain_write_errors,
+    make_private_folder,
+    read_json,
+)
 
 OLD_LOG = "node.log"  # It lay in a node's folder, beside the shared files.
 
@@ -28,7 +33,7 @@ def move_certificates(directory: Path, target: Path) -> None:
     """Move the certificates and keys that a launcher made in the shared `certs/` to `target`."""
     source = directory / "certs"
     if (source / "ca.key").exists() and not target.exists():
-        with writing(target):
+        with explain_write_errors(target):
             source.rename(target)
 
 
@@ -57,7 +62,7 @@ def remove_revealing_report(folder: Path) -> None:
 def _append_log(source: Path, target: Path) -> None:
     """Move a log to the end of another."""
     if source.is_file():
-        with writing(target):
+        with explain_write_errors(target):
             with target.open("ab") as file:
                 file.write(source.read_bytes())
             source.unlink()

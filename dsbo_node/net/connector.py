@@ -9,8 +9,8 @@ from typing import Any
 import grpc
 import structlog
 
-from dsbo_node.config.roles import difference
-from dsbo_node.folders import RunFolder
+from dsbo_node.config.identity import describe_first_difference
+from dsbo_node.files.durable_storage import read_json
 from dsbo_node.lifecycle.inputs import HandshakeError, HandshakeFailed, Input
 from dsbo_node.net.channels import accepts_connections, open_channel
 from dsbo_node.net.frames import WIRE_VERSION, ProtocolError, parse_frame
@@ -21,8 +21,8 @@ from dsbo_node.net.mesh import Mesh
 from dsbo_node.net.refusal_log import log_refusal
 from dsbo_node.net.security import Authenticator
 from dsbo_node.net.tokens import Tokens
-from dsbo_node.plan import Plan
-from dsbo_node.storage import read_json
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder
 
 MIXING_SERVICE = mixing_pb2.DESCRIPTOR.services_by_name["Mixing"].full_name
 INITIAL_REDIAL_DELAY = 0.02  # seconds
@@ -86,7 +86,7 @@ class LinkConnector:
         self._is_refused = is_refused
         self._settings = plan.identity()
         self._instance = secrets.token_hex(8)
-        self._timeout = plan.run.silence
+        self._timeout = plan.run.silence_timeout
         self._proxy = plan.run.topology.nodes[self._name].proxy
         own_index = plan.index(self._name)
         self.peers_to_dial = [
@@ -234,7 +234,7 @@ class LinkConnector:
             raise ProtocolError("a setting that is not JSON") from None
         theirs["the wire version"] = hello.version
         ours = {"the wire version": WIRE_VERSION, **self._settings}
-        if change := difference(ours, f"at {self._name}", theirs, f"at {peer}"):
+        if change := describe_first_difference(ours, f"at {self._name}", theirs, f"at {peer}"):
             self._notify(HandshakeFailed(peer, change, HandshakeError.SETTINGS_DIFFER))
             raise HandshakeRefused(change)
 

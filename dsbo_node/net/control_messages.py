@@ -1,8 +1,8 @@
 """What both ends of the Control service of `proto/control.proto` need to know of its messages."""
 
-from dsbo_node.history import Metrics
 from dsbo_node.lifecycle.ending import SavedProgress
 from dsbo_node.net.gen import control_pb2
+from dsbo_node.run_directory.metrics_file import Metrics
 
 CONTROL_SERVICE = control_pb2.DESCRIPTOR.services_by_name["Control"].full_name
 

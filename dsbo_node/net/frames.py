@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from google.protobuf.message import DecodeError
 
-from dsbo_node.errors import RunError
+from dsbo_node.common.errors import RunError
 from dsbo_node.net.gen.mixing_pb2 import Chunk, Frame
 
 WIRE_VERSION = 5

@@ -1,6 +1,6 @@
 """The conversion of the lifecycle's messages and endings into protobuf frames, and back."""
 
-from dsbo_node.errors import ErrorKind
+from dsbo_node.common.errors import ErrorKind
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import Failure
 from dsbo_node.lifecycle.peer_messages import (

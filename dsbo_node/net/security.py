@@ -7,8 +7,8 @@ from typing import Any
 
 import grpc
 
-from dsbo_node.config.run import Tls
-from dsbo_node.errors import SettingError
+from dsbo_node.common.errors import SettingError
+from dsbo_node.config.run import TlsSettings
 from dsbo_node.net.tokens import Tokens, UserSecret
 
 
@@ -21,7 +21,7 @@ class TlsCredentials:
     chain: bytes
 
     @classmethod
-    def read(cls, tls: Tls, name: str) -> "TlsCredentials":
+    def read(cls, tls: TlsSettings, name: str) -> "TlsCredentials":
         """Read and check the credentials of a node, or of the operator."""
         chain_path = tls.path / f"{name}.pem"
         try:

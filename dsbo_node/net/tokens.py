@@ -12,12 +12,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.config.addresses import split_address
-from dsbo_node.errors import InputError
-from dsbo_node.folders import RunFolder
-from dsbo_node.plan import Plan
-from dsbo_node.storage import lock, write_atomically
-from dsbo_node.user_state import user_state_folder
+from dsbo_node.files.durable_storage import lock_folder, write_atomically
+from dsbo_node.files.user_state_folder import user_state_folder
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder
 
 SECRET_FILE = "loopback-secret"
 _RUN_TOKEN_KEY = "dsbo-token"
@@ -95,7 +95,9 @@ class UserSecret:
 def _read_or_create_secret() -> bytes:
     path = user_state_folder() / SECRET_FILE
     if not path.exists():
-        with lock(path.parent):  # Nodes that start together must end up with the same secret.
+        with lock_folder(
+            path.parent
+        ):  # Nodes that start together must end up with the same secret.
             if not path.exists():
                 write_atomically(path, secrets.token_hex(32).encode(), mode=0o600)
     return path.read_bytes()

@@ -2,21 +2,21 @@
 
 import time
 
-from dsbo_node.engine.comm.link_times import LinkTimes
+from dsbo_node.engine.comm.mixing_matrix import Mask
+from dsbo_node.engine.comm.timing_model import TimingModel
 from dsbo_node.engine.comm.transport import Meter
-from dsbo_node.engine.comm.weights import Mask
 from dsbo_node.graph.graph import Graph
 
 
 class TrafficShaper:
     """Delays messages and stretches steps, by the same model of time that the simulator uses."""
 
-    def __init__(self, graph: Graph, link_times: LinkTimes, agent: int, meter: Meter) -> None:
-        self._link_times = link_times
+    def __init__(self, graph: Graph, timing_model: TimingModel, agent: int, meter: Meter) -> None:
+        self._link_times = timing_model
         self._meter = meter
         self._agent = agent
         self._is_timed = graph.fleet.is_timed
-        self._own_arcs = link_times.arcs.source == agent
+        self._own_arcs = timing_model.arcs.source == agent
         self._device_free_at = 0.0
 
     def schedule_message(self, size: int, used_arcs: Mask, message_number: int) -> list[float]:

@@ -20,10 +20,10 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
-from dsbo_node.engine.comm.link_times import FRAME_BYTES, LinkTimes
+from dsbo_node.common.errors import RunError
+from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
+from dsbo_node.engine.comm.timing_model import FRAME_BYTES, TimingModel
 from dsbo_node.engine.comm.transport import Meter, reduce_agents
-from dsbo_node.engine.comm.weights import Mask, MixingMatrix
-from dsbo_node.errors import RunError
 from dsbo_node.graph.graph import Graph
 from dsbo_node.net.engine_activity import EngineActivity
 from dsbo_node.net.epoch import Epoch, EpochEnded
@@ -66,14 +66,14 @@ class LinkTransport:
         self, mesh: Mesh, epoch: Epoch, activity: EngineActivity, graph: Graph, seed: int
     ) -> None:
         agent = graph.number_of[mesh.name]
-        arcs = graph.arcs(range(agent, agent + 1))
+        arcs = graph.arcs_from(range(agent, agent + 1))
         self.timeout = 0.0
         self.meter = Meter(arcs)
-        self.link_times = LinkTimes(graph, seed)
+        self.timing_model = TimingModel(graph, seed)
         self._mesh = mesh
         self._epoch = epoch
         self._activity = activity
-        self._shaper = TrafficShaper(graph, self.link_times, agent, self.meter)
+        self._shaper = TrafficShaper(graph, self.timing_model, agent, self.meter)
         self._names = graph.names
         self._arc_to: dict[int, int] = {peer: arc for arc, peer in enumerate(arcs.target.tolist())}
         self._parent = graph.parents[agent]
@@ -213,10 +213,10 @@ class LinkTransport:
         for child in self._children:
             value = combine(value, child, step)
         if self._parent >= 0:
-            self._send([self._parent], step, channel, to_bytes(value), self.link_times.upward)
+            self._send([self._parent], step, channel, to_bytes(value), self.timing_model.upward)
             value = receive(self._parent, step)
         if self._children:
-            self._send(self._children, step, channel, to_bytes(value), self.link_times.downward)
+            self._send(self._children, step, channel, to_bytes(value), self.timing_model.downward)
         self.meter.count_agreement(time.perf_counter() - began)
         return value
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import grpc
 
-from dsbo_node.events import Evaluated, Event, Reached, Started
-from dsbo_node.history import Metrics
+from dsbo_node.lifecycle.engine_events import Event, ModelEvaluated, RoundReached, RunStarted
 from dsbo_node.lifecycle.inputs import StopRequested
 from dsbo_node.lifecycle.state_machine import Phase
 from dsbo_node.net.control_messages import (
@@ -20,7 +19,8 @@ from dsbo_node.net.refusal_log import log_refusal
 from dsbo_node.net.security import Authenticator
 from dsbo_node.net.tokens import Tokens
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.metrics_file import Metrics
 
 LAST_REPLY_WAIT = 0.2  # gRPC gets this many seconds to send a reply before the process exits.
 
@@ -44,9 +44,9 @@ class ControlService:
 
     def record_event(self, event: Event) -> None:
         match event:
-            case Started(round=done) | Reached(round=done):
+            case RunStarted(round=done) | RoundReached(round=done):
                 self._rounds_done = done
-            case Evaluated(metrics=metrics):
+            case ModelEvaluated(metrics=metrics):
                 self._latest_metrics = metrics
                 self._rounds_done = metrics["round"]
 

@@ -12,19 +12,26 @@ from dsbo_node.engine.membership.nodes import ElasticMembership, FixedMembership
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.process_folders import ProcessFolders
 from dsbo_node.engine.start.run_starter import NoValidationRowsError
-from dsbo_node.events import Committed, Event, ResultsWritten, Sink, Started, to_all
-from dsbo_node.folders import LEDGER, RunFolder
 from dsbo_node.graph.graph import Graph
 from dsbo_node.lifecycle import inputs, time_limits
 from dsbo_node.lifecycle.actions import EngineCommand
+from dsbo_node.lifecycle.engine_events import (
+    CheckpointCommitted,
+    Event,
+    EventSink,
+    ResultsWritten,
+    RunStarted,
+    combine_sinks,
+)
 from dsbo_node.lifecycle.recovery import ResumeRefusal, Resumption
 from dsbo_node.lifecycle.view_decision import decide_with_all_nodes
 from dsbo_node.net.epoch import EpochEnded
 from dsbo_node.net.transport import LinkTransport
 from dsbo_node.node.finished_run import FinishMarker
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
+from dsbo_node.run_directory.layout import LEDGER, RunFolder
 from dsbo_node.summaries.inventory import FolderInventories
 
 log = structlog.get_logger()
@@ -43,7 +50,7 @@ class EngineThread(threading.Thread):
         folder: RunFolder,
         marker: FinishMarker,
         driver: LifecycleDriver,
-        sink: Sink,
+        sink: EventSink,
         has_launcher: bool,
     ) -> None:
         # It is a daemon, so that a step that is stuck cannot keep the process alive.
@@ -52,7 +59,7 @@ class EngineThread(threading.Thread):
         self._folder = folder
         self._marker = marker
         self._driver = driver
-        self._emit = to_all(self._on_event, sink)
+        self._emit = combine_sinks(self._on_event, sink)
         self._has_launcher = has_launcher
         self._epoch = driver.mesh.epoch
         self._term = 0
@@ -129,14 +136,14 @@ class EngineThread(threading.Thread):
         with self._driver.activity.waiting_for("the view change"):
             resumption = self._epoch.wait_for_resumption()
         assert resumption.view
-        return self._make_transport(self._plan.graph.among(resumption.view)), resumption
+        return self._make_transport(self._plan.graph.subgraph(resumption.view)), resumption
 
     def _compare_folders(self, engine: Engine) -> tuple[LinkTransport, Resumption]:
         """Exchange inventories with all nodes, and decide from them where the run goes on from."""
         transport = self._make_transport(self._plan.graph)
         transport.timeout = time_limits.first_agreement_timeout(self._plan.run.timeouts)
         inventories = transport.merge(FolderInventories((engine.inventory(),))).inventories
-        decision = decide_with_all_nodes(inventories, self._plan.timetable)
+        decision = decide_with_all_nodes(inventories, self._plan.membership_schedule)
         if isinstance(decision, ResumeRefusal):
             self._driver.notify(inputs.ResumeRefused(decision))
             # The next epoch begins when the refused nodes leave.
@@ -157,11 +164,11 @@ class EngineThread(threading.Thread):
         return self._driver.wait_for_command(self._epoch, done)
 
     def _on_event(self, event: Event) -> None:
-        if isinstance(event, Started):
+        if isinstance(event, RunStarted):
             self._record_start()
             self._driver.notify(event, self._epoch)
             self._has_started = True
-        elif isinstance(event, Committed | ResultsWritten):
+        elif isinstance(event, CheckpointCommitted | ResultsWritten):
             self._driver.notify(event)
 
     def _record_start(self) -> None:

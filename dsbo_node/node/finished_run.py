@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dsbo_node.errors import InputError
-from dsbo_node.folders import RunFolder
+from dsbo_node.common.errors import InputError
+from dsbo_node.files.durable_storage import read_json, write_json
 from dsbo_node.lifecycle.inputs import FinishedElsewhere, OutputStatus
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
-from dsbo_node.plan import Plan
-from dsbo_node.resuming import continuing
-from dsbo_node.storage import read_json, write_json
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.resuming import plan_for_resuming
+from dsbo_node.run_directory.layout import RunFolder
 
 POLL_INTERVAL = 1.0  # seconds
 
@@ -46,7 +46,10 @@ def read_final_members(plan: Plan, folder: RunFolder) -> list[str] | None:
         is_at_end = summary.get("reason") or summary.get("rounds") == plan.run.algorithm.rounds
         if summary.get("status") == "finished" and is_at_end:
             stored = Plan.stored_in(folder)
-            if continuing(plan, folder.settings).shared_settings() == stored.shared_settings():
+            if (
+                plan_for_resuming(plan, folder.settings).shared_settings()
+                == stored.shared_settings()
+            ):
                 return list(summary.get("members", stored.graph.names))
     return None
 

@@ -7,12 +7,18 @@ import threading
 import time
 from contextlib import suppress
 
-from dsbo_node.errors import RunError
-from dsbo_node.events import Evaluated, Event, Reached, Started, Warned
+from dsbo_node.common.errors import RunError
+from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.lifecycle import time_limits
+from dsbo_node.lifecycle.engine_events import (
+    Event,
+    ModelEvaluated,
+    RoundReached,
+    RunStarted,
+    WarningIssued,
+)
 from dsbo_node.lifecycle.inputs import FailureReported, StopRequested
-from dsbo_node.lifecycle.state_machine import Phase
-from dsbo_node.messages import (
+from dsbo_node.lifecycle.launcher_messages import (
     AbortRun,
     LimitRounds,
     Message,
@@ -20,10 +26,10 @@ from dsbo_node.messages import (
     StopRun,
     encode_message,
 )
+from dsbo_node.lifecycle.state_machine import Phase
 from dsbo_node.net.epoch import EpochEnded
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
-from dsbo_node.plan import Plan
-from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.planning.plan import Plan
 
 
 class LauncherPipe:
@@ -49,7 +55,7 @@ class LauncherClient:
     def __init__(self, pipe: LauncherPipe, plan: Plan, driver: LifecycleDriver) -> None:
         self._pipe = pipe
         self._driver = driver
-        self._max_lead = plan.run.lead
+        self._max_lead = plan.run.effective_max_lead
         self._timeout = time_limits.neighbour_timeout(plan.run.timeouts)
         self._last_allowed_round = math.inf
         self._limit_raised = threading.Event()
@@ -62,25 +68,25 @@ class LauncherClient:
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Reached(round=done):
+            case RoundReached(round=done):
                 # Two reports within each lead let the limit move on before any node reaches it.
                 if done - self._last_reported_round >= max(self._max_lead // 2, 1):
                     self._last_reported_round = done
                     self._pipe.send(event)
                 if done >= self._last_allowed_round:
                     self._wait_for_higher_limit(done)
-            case Started(round=done):
+            case RunStarted(round=done):
                 # All nodes start from this round together, so none is slower yet.
                 self._last_reported_round = done
                 self._last_allowed_round = done + self._max_lead
                 self._pipe.send(event)
-            case Evaluated() if not self._driver.lifecycle.is_root:
+            case ModelEvaluated() if not self._driver.lifecycle.is_root:
                 pass  # The root reports the same metrics.
             case _:
                 self._pipe.send(event)
 
     def _report_wait(self, reason: str) -> None:
-        self._pipe.send(Warned(RunWarning(WarningKind.WAITING, reason)))
+        self._pipe.send(WarningIssued(RunWarning(WarningKind.WAITING, reason)))
 
     def _wait_for_higher_limit(self, done: int) -> None:
         lifecycle = self._driver.lifecycle

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import structlog
 
-from dsbo_node.errors import RunError
+from dsbo_node.common.errors import RunError
 from dsbo_node.lifecycle import actions, inputs, time_limits
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import Failure
@@ -17,7 +17,7 @@ from dsbo_node.net.engine_activity import EngineActivity
 from dsbo_node.net.epoch import Epoch, EpochEnded
 from dsbo_node.net.lifecycle_frames import encode_peer_message
 from dsbo_node.net.mesh import Mesh, OutgoingFrames
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 
 log = structlog.get_logger()
 
@@ -32,11 +32,11 @@ class LifecycleDriver:
 
     def __init__(self, plan: Plan, name: str, outputs: inputs.OutputStatus) -> None:
         position = _find_tree_position(plan, plan.index(name))
-        timetable = plan.timetable if plan.is_elastic else None
+        membership_schedule = plan.membership_schedule if plan.is_elastic else None
         self.name = name
-        self.lifecycle = Lifecycle(position, plan.run, outputs, timetable)
+        self.lifecycle = Lifecycle(position, plan.run, outputs, membership_schedule)
         self.mesh = Mesh(
-            name, list(position.neighbours), self.notify, needs_all_links=not timetable
+            name, list(position.neighbours), self.notify, needs_all_links=not membership_schedule
         )
         self.activity = EngineActivity()
         self.on_wait: Callable[[str], None] = lambda reason: None
@@ -109,7 +109,7 @@ class LifecycleDriver:
 def _find_tree_position(plan: Plan, agent: int) -> TreePosition:
     names = plan.graph.names
     parents = plan.graph.parents
-    peers = plan.graph.arcs(range(agent, agent + 1)).target.tolist()
+    peers = plan.graph.arcs_from(range(agent, agent + 1)).target.tolist()
     return TreePosition(
         name=names[agent],
         neighbours=[names[peer] for peer in peers],

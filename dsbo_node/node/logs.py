@@ -6,9 +6,16 @@ from pathlib import Path
 
 import structlog
 
-from dsbo_node.errors import some
-from dsbo_node.events import Committed, Evaluated, Event, Started, ViewChanged, Warned
+from dsbo_node.common.errors import join_limited
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.engine_events import (
+    CheckpointCommitted,
+    Event,
+    ModelEvaluated,
+    RunStarted,
+    ViewChanged,
+    WarningIssued,
+)
 
 _LOGGED_METRICS = ("val_loss", "test_accuracy", "disagreement")
 _MAX_LISTED = 50
@@ -39,25 +46,25 @@ def configure_logs(path: Path, to_terminal: bool) -> None:
 
 def log_event(event: Event) -> None:
     match event:
-        case Started():
+        case RunStarted():
             if event.classes:
                 counts = [f"{name}: {rows}" for name, rows in event.classes.items()]
-                log.info("classes", rows=some(counts, _MAX_LISTED))
+                log.info("classes", rows=join_limited(counts, _MAX_LISTED))
             log.info("started", round=event.round, **event.steps)
         case ViewChanged():
             log.info(
                 "view",
                 round=event.round,
                 members=event.members,
-                left=some(event.left, _MAX_LISTED),
-                joined=some(event.joined, _MAX_LISTED),
+                left=join_limited(event.left, _MAX_LISTED),
+                joined=join_limited(event.joined, _MAX_LISTED),
             )
-        case Evaluated(metrics=metrics):
+        case ModelEvaluated(metrics=metrics):
             scores = {name: f"{metrics[name]:.4g}" for name in _LOGGED_METRICS if name in metrics}
             log.info("evaluated", round=metrics["round"], **scores)
-        case Committed():
+        case CheckpointCommitted():
             log.info("committed", round=event.round)
-        case Warned():
+        case WarningIssued():
             log.warning(event.warning.message)
 
 

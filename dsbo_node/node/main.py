@@ -10,28 +10,28 @@ from typing import NoReturn, Protocol
 import structlog
 import uvloop
 
-from dsbo_node.engine.saving.checkpoints import Checkpoints
-from dsbo_node.errors import INTERRUPTED, DsboError
-from dsbo_node.events import Event
-from dsbo_node.folders import FAILURE, LEDGER, RESULT, NodeFolder, RunFolder, Status
+from dsbo_node.common.errors import INTERRUPTED_EXIT_CODE, DsboError
+from dsbo_node.engine.saving.checkpoint_folder import CheckpointFolder
+from dsbo_node.files.durable_storage import lock_folder
 from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.engine_events import Event
 from dsbo_node.lifecycle.failure import Failure
 from dsbo_node.lifecycle.inputs import RunDeclaredNew, StopRequested
-from dsbo_node.messages import NodeEnded
+from dsbo_node.lifecycle.launcher_messages import NodeEnded
 from dsbo_node.migrations.run_directory import remove_revealing_report
 from dsbo_node.node.finished_run import read_final_members, watch_for_finish
 from dsbo_node.node.launcher_pipe import LauncherPipe
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
 from dsbo_node.node.logs import configure_logs, log_ending
 from dsbo_node.node.node import Node
-from dsbo_node.plan import Plan
-from dsbo_node.private_files import protect_node
-from dsbo_node.resuming import continuing
-from dsbo_node.run_outcome import add_warnings, record_ending, record_full_cause
-from dsbo_node.storage import lock
-from dsbo_node.trusted_code import remember_code
-from dsbo_node.warning_log import lasting_shared_warnings
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.resuming import plan_for_resuming
+from dsbo_node.run_directory.layout import FAILURE, LEDGER, RESULT, NodeFolder, RunFolder, Status
+from dsbo_node.run_directory.private_files import protect_node
+from dsbo_node.run_directory.run_outcome import add_warnings, record_ending, record_full_cause
+from dsbo_node.run_directory.warning_log import lasting_shared_warnings
+from dsbo_node.user_code.trust_store import remember_code
 
 log = structlog.get_logger()
 
@@ -88,7 +88,7 @@ async def _main(
     own = folder.node(name)
     # Without a launcher, the first node looks after the files at the top of the run directory.
     top = folder if plan.index(name) == 0 and not pipe else None
-    with lock(own.path, time_limits.FOLDER_LOCK_WAIT if pipe else time_limits.GOODBYE_WAIT):
+    with lock_folder(own.path, time_limits.FOLDER_LOCK_WAIT if pipe else time_limits.GOODBYE_WAIT):
         plan = _reconcile_with_stored_plan(plan, own, top)
         protect_node(own)
         if top:
@@ -120,7 +120,7 @@ async def _main(
         if observer:
             observer.close(ending.status, is_root)
         was_stopped_here = interrupted.is_set() and ending.status == "stopped"
-        _exit_at_once(INTERRUPTED if was_stopped_here else ending.exit_code)
+        _exit_at_once(INTERRUPTED_EXIT_CODE if was_stopped_here else ending.exit_code)
 
 
 def _handle_signals(driver: LifecycleDriver) -> asyncio.Event:
@@ -144,12 +144,12 @@ def _reconcile_with_stored_plan(plan: Plan, own: NodeFolder, top: RunFolder | No
     Stored settings bind only a folder that holds work. They are updated once the run goes on.
     """
     has_spent_privacy = (own.private / LEDGER).exists()
-    has_checkpoints = any(Checkpoints(own.private).rounds())
+    has_checkpoints = any(CheckpointFolder(own.private).rounds())
     has_work = has_spent_privacy or has_checkpoints or (own.path / RESULT).exists()
     paths = [own.settings, top.settings] if top else [own.settings]
     binding = [path for path in paths if has_work or (path.parent / RESULT).exists()]
     for path in binding:
-        plan = continuing(plan, path)
+        plan = plan_for_resuming(plan, path)
     for path in paths:
         if path not in binding or not path.exists():
             plan.record(path)

@@ -11,12 +11,12 @@ import grpc
 import structlog
 from grpc_health.v1 import health, health_pb2_grpc
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.engine.numerics import describe_numerics
-from dsbo_node.errors import InputError
-from dsbo_node.events import Sink, to_all
-from dsbo_node.folders import RunFolder
+from dsbo_node.files.durable_storage import write_atomically, write_json
 from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.engine_events import EventSink, combine_sinks
 from dsbo_node.lifecycle.inputs import Tick
 from dsbo_node.net.connector import LinkConnector
 from dsbo_node.net.grpc_options import server_options
@@ -28,8 +28,8 @@ from dsbo_node.node.finished_run import FinishMarker
 from dsbo_node.node.launcher_pipe import LauncherClient, LauncherPipe
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
 from dsbo_node.node.logs import log_event
-from dsbo_node.plan import Plan
-from dsbo_node.storage import write_atomically, write_json
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder
 
 log = structlog.get_logger()
 
@@ -38,7 +38,12 @@ class Node:
     """Connects a node's parts on the event loop and starts them. Its lifecycle does the rest."""
 
     def __init__(
-        self, plan: Plan, name: str, folder: RunFolder, pipe: LauncherPipe | None, sink: Sink | None
+        self,
+        plan: Plan,
+        name: str,
+        folder: RunFolder,
+        pipe: LauncherPipe | None,
+        sink: EventSink | None,
     ) -> None:
         self._plan = plan
         self._name = name
@@ -58,7 +63,7 @@ class Node:
             is_refused=self.driver.lifecycle.refuses,
         )
         self._control = ControlService(plan, self._authenticator, self.driver)
-        sinks: list[Sink] = [log_event, self._control.record_event]
+        sinks: list[EventSink] = [log_event, self._control.record_event]
         if sink:
             sinks.append(sink)
         if pipe:
@@ -68,7 +73,7 @@ class Node:
             folder,
             marker=marker,
             driver=self.driver,
-            sink=to_all(*sinks),
+            sink=combine_sinks(*sinks),
             has_launcher=self._has_launcher,
         )
 
@@ -105,7 +110,7 @@ class Node:
 
     async def _start_server(self) -> None:
         # gRPC shuts down a server that is garbage-collected, so this one is kept in an attribute.
-        self._server = grpc.aio.server(options=server_options(self._plan.run.silence))
+        self._server = grpc.aio.server(options=server_options(self._plan.run.silence_timeout))
         self._server.add_generic_rpc_handlers(
             [self._connector.rpc_handler(), self._control.rpc_handler()]
         )
@@ -117,7 +122,7 @@ class Node:
         self._publish_address(port)
 
     def _bind_port(self) -> int:
-        bind = self._plan.run.topology.nodes[self._name].bind
+        bind = self._plan.run.topology.nodes[self._name].bind_address
         credentials = self._authenticator.credentials
         try:
             if credentials:
@@ -133,7 +138,7 @@ class Node:
     def _publish_address(self, port: int) -> None:
         """Write `node.json`, by which neighbours and `dsbo status` find this node."""
         settings = self._plan.run.topology.nodes[self._name]
-        listen = f"{settings.bind.rpartition(':')[0]}:{port}"
+        listen = f"{settings.bind_address.rpartition(':')[0]}:{port}"
         numerics = describe_numerics(self._plan.run)
         card = {
             "name": self._name,
@@ -159,7 +164,9 @@ class Node:
 
     async def _keep_ticking(self) -> None:
         """Let the lifecycle check its deadlines, and show neighbours and probes that we live."""
-        heartbeat_interval = self._plan.run.silence / 6  # This is twice as often as gRPC pings.
+        heartbeat_interval = (
+            self._plan.run.silence_timeout / 6
+        )  # This is twice as often as gRPC pings.
         while True:
             await asyncio.sleep(min(time_limits.TICK_INTERVAL, heartbeat_interval / 2))
             self.driver.notify(Tick(self.driver.activity.busy_for))

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from dsbo_node.extras import require
+from dsbo_node.common.optional_dependencies import import_extra
 
 # This share of δ is set aside for the chance that a level which one row holds is sent.
 LEVELS_DELTA = 0.1
@@ -114,7 +114,7 @@ def _compute_epsilon(
     """Return an upper bound on ε, whose grid is fine enough to be within about 0.3% of it."""
     if not mechanisms:
         return 0.0
-    pld = require("dp_accounting.pld.privacy_loss_distribution", "privacy", "`privacy`")
+    pld = import_extra("dp_accounting.pld.privacy_loss_distribution", "privacy", "`privacy`")
     relation = pld.NeighborRel.REPLACE_ONE if is_row_exchanged else pld.NeighborRel.REPLACE_SPECIAL
     releases = sum(mechanism.count for mechanism in mechanisms)
     grid = limit.epsilon / max(50 * math.sqrt(releases), 1000)

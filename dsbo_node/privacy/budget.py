@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dsbo_node.common.errors import RunError
 from dsbo_node.config.run import Run
-from dsbo_node.errors import RunError
 from dsbo_node.privacy.ledger import (
     MECHANISM_VERSION,
     PrivacyLedger,

@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from dsbo_node.common.errors import InputError
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.run import Run
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.hooks.base import Hook, TrainingResult
 from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.state import Snapshot, StateRegistry
-from dsbo_node.errors import InputError
-from dsbo_node.folders import MOST_SCORED_AGENTS, PRIVACY, RunFolder
-from dsbo_node.plan import Plan
+from dsbo_node.engine.saving.state_registry import Snapshot, StateRegistry
+from dsbo_node.files.durable_storage import write_json
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.privacy.statement import PrivacyStatement
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
-from dsbo_node.storage import write_json
+from dsbo_node.run_directory.layout import MOST_SCORED_AGENTS, PRIVACY, RunFolder
 from dsbo_node.summaries.progress import AffordableSteps, MostPrivacySpent, PrivacySpent
 
 _RELEASES = "releases"  # This part of a checkpoint says how long the ledger was.
@@ -82,7 +82,7 @@ class PrivacyBudgetHook(Hook):
         most = runner.transport.merge(MostPrivacySpent(own)).spent
         # The simulator's one ledger covers its absent devices too. But a real site that is absent
         # cannot say, and may have spent more than the members.
-        some_are_absent = len(runner.active_view.graph) < len(self._plan.everyone)
+        some_are_absent = len(runner.active_view.graph) < len(self._plan.all_nodes_ever)
         if some_are_absent and not runner.transport.meter.state.is_simulated:
             settings = self._plan.run.privacy
             assert settings

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dsbo_node.engine.release.exact import ExactReleasePolicy
 from dsbo_node.engine.release.policy import ReleasePolicy
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 
 
 def choose_release_policy(plan: Plan, ledger_path: Path | None) -> ReleasePolicy:

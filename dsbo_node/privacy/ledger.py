@@ -11,10 +11,15 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from dsbo_node.errors import InputError
+from dsbo_node.common.errors import InputError
+from dsbo_node.files.durable_storage import (
+    check_format,
+    explain_write_errors,
+    sync,
+    write_atomically,
+)
 from dsbo_node.migrations.ledger import LEDGER_FORMAT, upgrade_ledger
 from dsbo_node.privacy.accounting import EpsilonDelta, ReleaseSchedule
-from dsbo_node.storage import check_format, sync, write_atomically, writing
 from dsbo_node.summaries.disclosure import ReleaseKind
 
 # A ledger answers a repeated query with the same noise, and for free. So raise this number with any
@@ -133,7 +138,7 @@ class PrivacyLedger:
             header = json.dumps({"format": LEDGER_FORMAT, "key": self.key.hex()})
             write_atomically(self._path, f"{header}\n{text}".encode(), 0o600)
         else:
-            with writing(self._path):
+            with explain_write_errors(self._path):
                 with self._path.open("a") as file:
                     file.write(text)
                 sync(self._path)

@@ -8,7 +8,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
-from dsbo_node.errors import RunError
+from dsbo_node.common.errors import RunError
 from dsbo_node.privacy.discrete_gaussian import LARGEST_SIGMA, DiscreteGaussian
 
 # The noise is this much wider than the accountant assumes. Half of the margin pays for rounding to

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.config.data import TableData
-from dsbo_node.config.roles import difference
+from dsbo_node.config.identity import describe_first_difference
 from dsbo_node.config.run import Run
-from dsbo_node.errors import InputError
 from dsbo_node.privacy.accounting import (
     EpsilonDelta,
     GaussianMechanism,
@@ -83,7 +83,7 @@ def load_or_make_plan(
         # What another mechanism released stays charged, and none of its noise is drawn again.
         plan = replace(plan, rows=rows, settings=settings, mechanism=MECHANISM_VERSION)
         ledger.add_plan(site, plan)
-    if change := difference(plan.settings, "in the ledger", settings, "now"):
+    if change := describe_first_difference(plan.settings, "in the ledger", settings, "now"):
         raise ChangedSincePlanningError(f"{change}, so the settings of {site} have")
     return plan
 

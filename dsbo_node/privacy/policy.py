@@ -2,19 +2,18 @@
 
 from pathlib import Path
 
-from dsbo_node import diagnostics
 from dsbo_node.algorithms.known_scales import KnownScales
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.algorithms import PRIVATE_LOCAL_STEPS
 from dsbo_node.config.privacy import PrivacySettings
 from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.evaluation import diagnostics
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.oracles import build_priors, compute_objective_weights
 from dsbo_node.engine.start.setup import Setup
-from dsbo_node.folders import RunFolder
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.budget_hook import PrivacyBudgetHook, require_whole_ledger
 from dsbo_node.privacy.gradients.oracle import PrivateOracle
@@ -22,7 +21,8 @@ from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.privacy.scores.evaluator import PrivateEvaluator
 from dsbo_node.privacy.setup.release import PrivateSetupRelease
 from dsbo_node.privacy.transport import PrivateTransport
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.metrics_file import Metrics
 
 # The noise in y − z biases δ by 1 / α, and its size does not depend on α.
 ALPHA = 100.0

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
+from dsbo_node.common.errors import RunError
+from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.comm.weights import Mask, MixingMatrix
-from dsbo_node.errors import RunError
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.summaries.base import SummaryT, disclosures_of
 from dsbo_node.summaries.disclosure import Disclosure, are_allowed_under_privacy
@@ -24,7 +24,7 @@ class PrivateTransport:
         self._inner = inner
         self._ledger = ledger
         self.meter = inner.meter
-        self.link_times = inner.link_times
+        self.timing_model = inner.timing_model
         self.compute = inner.compute
 
     def mix(

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import ValidationError, validate_call
 
+from dsbo_node.common.errors import SettingError, suggest_choice
 from dsbo_node.config.document import describe_validation_error
 from dsbo_node.config.problem import ProblemSettings
-from dsbo_node.errors import SettingError, suggest
 from dsbo_node.problems.builtin.data_cleaning import DataCleaning
 from dsbo_node.problems.builtin.hyper_representation import HyperRepresentation
 from dsbo_node.problems.builtin.l2_tuning import L2Tuning
@@ -67,7 +67,7 @@ def _check_param_names(constructor: Callable[..., Problem], params: dict[str, An
         signature.bind_partial(**params)
     except TypeError:
         unknown = next(name for name in params if name not in signature.parameters)
-        fix = suggest(unknown, signature.parameters) if signature.parameters else "remove it"
+        fix = suggest_choice(unknown, signature.parameters) if signature.parameters else "remove it"
         raise SettingError(f"problem.params.{unknown}", f"unknown key; {fix}") from None
     try:
         signature.bind(**params)

@@ -17,9 +17,9 @@ from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidato
 from torch import Tensor
 from torch.nn import functional
 
+from dsbo_node.common.errors import SettingError, suggest_choice
 from dsbo_node.config.section import Positive
 from dsbo_node.data.agent_data import Data, get_data_info
-from dsbo_node.errors import SettingError, suggest
 from dsbo_node.problems.problem import Array
 
 
@@ -229,6 +229,6 @@ def _look_up_weights(given: Mapping[str, float], classes: tuple[str, ...]) -> Ar
     for name, weight in given.items():
         if name.casefold() not in folded_classes:
             key = f"problem.params.class_weights.{name}"
-            raise SettingError(key, f"no such class; {suggest(name, classes)}")
+            raise SettingError(key, f"no such class; {suggest_choice(name, classes)}")
         weights[folded_classes.index(name.casefold())] = weight
     return weights

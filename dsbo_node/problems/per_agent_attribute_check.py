@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from dsbo_node.errors import SettingError
+from dsbo_node.common.errors import SettingError
 from dsbo_node.problems.problem import Problem
 
 MAX_COMPARED_VALUES = 10_000  # Larger tensors and arrays are not compared.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from dsbo_node.common.errors import DsboError, SettingError, UserCodeError, suggest_choice
 from dsbo_node.config.class_references import CLASSES_IN_PROCESS, IN_PROCESS, split_class
-from dsbo_node.errors import DsboError, SettingError, UserCodeError, suggest
 
 T = TypeVar("T")
 _OWN_FRAME_PREFIXES = (str(Path(__file__).parents[1]), "<frozen ")
@@ -66,7 +66,7 @@ def import_class(reference: str, base: type[T], key: str) -> type[T]:
         if isinstance(value, type) and issubclass(value, base) and value is not base
     }
     if name not in classes:
-        fix = suggest(name, classes) if classes else "define one"
+        fix = suggest_choice(name, classes) if classes else "define one"
         raise SettingError(key, f"{path} has no subclass of dsbo.{base.__name__} '{name}'; {fix}")
     return classes[name]
 
@@ -78,7 +78,7 @@ def import_function(reference: str, key: str) -> Callable[..., object]:
         found: value for found, value in _execute_file(path, "model").items() if callable(value)
     }
     if name not in functions:
-        fix = suggest(name, functions) if functions else "define one"
+        fix = suggest_choice(name, functions) if functions else "define one"
         raise SettingError(key, f"{path} has no function '{name}'; {fix}")
     return functions[name]
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from dsbo_node.errors import SettingError
+from dsbo_node.common.errors import SettingError
 from dsbo_node.problems.problem import NamedTensors, Variable, Variables
 
 T = TypeVar("T")

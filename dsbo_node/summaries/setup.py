@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from dsbo_node.config.roles import difference
+from dsbo_node.common.errors import InputError
+from dsbo_node.config.identity import describe_first_difference
 from dsbo_node.config.run import Run
-from dsbo_node.errors import InputError
 from dsbo_node.summaries.base import Sum, Summary
 from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 from dsbo_node.summaries.rows import SplitExtremes, SplitTotals
@@ -26,7 +26,7 @@ EARLIER_RUN = Disclosure(
 
 def require_same(a: Mapping[str, Any], at_a: str, b: Mapping[str, Any], at_b: str) -> None:
     """Refuse two sets of settings that differ. `at_a` and `at_b` say where each was found."""
-    if change := difference(a, at_a, b, at_b):
+    if change := describe_first_difference(a, at_a, b, at_b):
         raise InputError(f"{change}; they must be the same at every node", public=True)
 
 

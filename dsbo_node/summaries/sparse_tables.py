@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from dsbo_node.errors import InputError
-from dsbo_node.limits import MAX_FEATURES
+from dsbo_node.common.errors import InputError
+from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.summaries.base import Sum, Summary
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.encoding import FloatArray, IntArray

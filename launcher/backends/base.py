@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Self
 
-from dsbo_node.environment import node_environment
-from dsbo_node.folders import RunFolder
 from dsbo_node.lifecycle.supervisor import HostReport
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder
 from launcher.backends.host_connection import HostConnection
+from launcher.provisioning.node_environment import node_environment
 from launcher.terminal.interrupts import InterruptCounter
 
 

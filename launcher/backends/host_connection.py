@@ -9,8 +9,14 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from dsbo_node.lifecycle.launcher_messages import (
+    Command,
+    HostLost,
+    KillNodes,
+    MessageDecoder,
+    encode_message,
+)
 from dsbo_node.lifecycle.supervisor import HostReport
-from dsbo_node.messages import Command, HostLost, KillNodes, MessageDecoder, encode_message
 
 
 class HostConnection:

@@ -2,8 +2,8 @@
 
 import sys
 
-from dsbo_node.messages import PrepareRun
-from dsbo_node.requirements import require_tls
+from dsbo_node.lifecycle.launcher_messages import PrepareRun
+from dsbo_node.planning.real_node_requirements import require_tls
 from launcher.backends.base import Backend
 from launcher.backends.host import HOST_ARGUMENTS
 

@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.config.addresses import HOST
 from dsbo_node.config.document import MAX_BYTES, read_limited
-from dsbo_node.errors import InputError
 
 _ENTRY = re.compile(
     r"(?P<host>[^\s:]+)"

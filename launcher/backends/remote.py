@@ -7,14 +7,21 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
+from dsbo_node.common.errors import InputError, join_limited
 from dsbo_node.config.addresses import join_address
-from dsbo_node.errors import InputError, some
-from dsbo_node.messages import Hello, HostLost, Message, PrepareRun, ProbeHost, ProbeResult
-from dsbo_node.plan import Plan
+from dsbo_node.lifecycle.launcher_messages import (
+    Hello,
+    HostLost,
+    Message,
+    PrepareRun,
+    ProbeHost,
+    ProbeResult,
+)
+from dsbo_node.planning.plan import Plan
 from launcher.backends.base import Backend
 from launcher.backends.host_connection import HostConnection
 from launcher.provisioning.certificates import ensure_tls
-from launcher.provisioning.node_files import data_paths
+from launcher.provisioning.node_files import list_data_paths
 
 PROBE_TIMEOUT = 180.0  # This is in seconds. A cold import of torch over NFS is slow.
 # Python exits with 1 if it lacks a module, and with 2 if it is too old for an option. A shell exits
@@ -55,7 +62,7 @@ class RemoteBackend(Backend):
         self.plan = self.plan.with_settings(tls=ensure_tls(self.plan, self.folder.path))
         for label, nodes in self.place_nodes().items():
             host = self._start_host(label, self.build_host_command(label, nodes), nodes)
-            host.send(ProbeHost(data_paths(self.plan, nodes), port_count=len(nodes)))
+            host.send(ProbeHost(list_data_paths(self.plan, nodes), port_count=len(nodes)))
         self.plan = self._assign_addresses(self._wait_for_probes())
         self.plan.record(self.folder.settings)  # `dsbo status` finds the nodes' addresses there.
         for host in self.hosts:
@@ -109,5 +116,5 @@ def _describe_fault(message: Message) -> str | None:
         case Hello(version=theirs) if theirs != version("dsbo"):
             return f"it has dsbo {theirs} and this machine {version('dsbo')}; install the same"
         case ProbeResult(missing_paths=paths) if paths:
-            return f"no file {some(paths)}; data is never copied, so put it there"
+            return f"no file {join_limited(paths)}; data is never copied, so put it there"
     return None

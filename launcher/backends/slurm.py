@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from functools import cached_property
 
-from dsbo_node.errors import InputError
+from dsbo_node.common.errors import InputError
 from launcher.backends.host import HOST_ARGUMENTS
 from launcher.backends.remote import RemoteBackend
 from launcher.provisioning.placement import spread_nodes

@@ -11,13 +11,19 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
-from dsbo_node.errors import InputError, RunError, some
-from dsbo_node.folders import RunFolder
+from dsbo_node.common.errors import InputError, RunError, join_limited
+from dsbo_node.files.durable_storage import read_json, write_json
 from dsbo_node.lifecycle import time_limits
-from dsbo_node.messages import FetchComplete, FetchOutputs, HostLost, OutputFile, PrepareRun
+from dsbo_node.lifecycle.launcher_messages import (
+    FetchComplete,
+    FetchOutputs,
+    HostLost,
+    OutputFile,
+    PrepareRun,
+)
 from dsbo_node.migrations.remote import upgrade_remote
-from dsbo_node.public_files import store_public_file
-from dsbo_node.storage import read_json, write_json
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.public_files import store_public_file
 from launcher.backends.host_connection import HostConnection
 from launcher.backends.mpi_hostfile import read_hostfile
 from launcher.backends.remote import RemoteBackend
@@ -59,7 +65,8 @@ class SshBackend(RemoteBackend):
         hostfile = self.plan.run.ssh.hostfile
         if not hostfile:
             raise InputError(
-                f"{self.plan.source}: {some(unplaced)}: no host; give `host`, or ssh.hostfile"
+                f"{self.plan.source}: {join_limited(unplaced)}: no host; give `host`, or "
+                "ssh.hostfile"
             )
         for host, names in spread_nodes(unplaced, self._count_slots(hostfile)).items():
             nodes_by_host.setdefault(host, []).extend(names)
@@ -151,7 +158,7 @@ class SshBackend(RemoteBackend):
             try:
                 report = self.reports.get(timeout=max(deadline - time.monotonic(), 0))
             except queue.Empty:
-                labels = some(host.label for host in waiting.values())
+                labels = join_limited(host.label for host in waiting.values())
                 raise RunError(
                     f"cannot fetch the output of {labels}; use --resume to try again"
                 ) from None

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from dsbo_node.environment import node_environment
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.backends.host import HOST_ARGUMENTS
-from launcher.provisioning.node_files import data_paths, require_mountable
+from launcher.provisioning.node_environment import node_environment
+from launcher.provisioning.node_files import list_data_paths, require_mountable
 
 _KEEPALIVE_SECONDS = 5
 
@@ -68,7 +68,7 @@ def _build_container_command(
         expanded.insert(0, '$(test "$(id -u)" = 0 || echo --userns=keep-id)')
 
     options = ["--rm", "-i", "--init", "--network=host", "--entrypoint=python3"]
-    for path in data_paths(plan, nodes):
+    for path in list_data_paths(plan, nodes):
         options.append(f"--mount={_format_bind_mount(path, relabel=is_podman)}")
     if plan.run.device != "cpu":
         options.append("--device=nvidia.com/gpu=all" if is_podman else "--gpus=all")

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 
-from dsbo_node.diagnostics import STANDARD_ERRORS
-from dsbo_node.errors import DsboError
-from dsbo_node.folders import NodeFolder, RunFolder
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
-from dsbo_node.storage import read_json
+from dsbo_node.common.errors import DsboError
+from dsbo_node.engine.evaluation.diagnostics import STANDARD_ERRORS
+from dsbo_node.files.durable_storage import read_json
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import NodeFolder, RunFolder
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.baselines.frozen_x import plan_with_x_frozen
 from launcher.results.result import Result
 from launcher.results.summary_file import SummaryFile, read_summary_file

@@ -1,7 +1,7 @@
 """The baseline that repeats a run with x frozen at its start, to show whether tuning helped."""
 
-from dsbo_node.errors import SettingError, explained
-from dsbo_node.plan import Plan
+from dsbo_node.common.errors import SettingError, as_user_error
+from dsbo_node.planning.plan import Plan
 
 
 def plan_with_x_frozen(plan: Plan) -> Plan | None:
@@ -12,7 +12,7 @@ def plan_with_x_frozen(plan: Plan) -> Plan | None:
     try:
         algorithm = plan.run.algorithm.with_x_frozen()
     except SettingError as error:
-        raise explained(error, plan.source) from None
+        raise as_user_error(error, plan.source) from None
     if plan.run.privacy or algorithm == plan.run.algorithm:
         return None
     return plan.with_settings(algorithm=algorithm, report=False, log_to=None)

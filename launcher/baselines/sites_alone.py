@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dsbo_node.errors import DsboError, InputError, explained
-from dsbo_node.folders import RunFolder
-from dsbo_node.plan import Plan, read_run_record
-from dsbo_node.storage import write_json
+from dsbo_node.common.errors import DsboError, InputError, as_user_error
+from dsbo_node.files.durable_storage import write_json
+from dsbo_node.planning.plan import Plan, read_run_record
+from dsbo_node.run_directory.layout import RunFolder
 from launcher.inputs.stored_user_code import StoredUserCode
 from launcher.results.result import Result
 from launcher.terminal.console import Console
@@ -45,6 +45,6 @@ def train_sites_alone(
         try:
             outcome["scores"] = train_single_site(plan, folder, name)
         except DsboError as error:
-            outcome["error"] = str(explained(error, plan.source))
+            outcome["error"] = str(as_user_error(error, plan.source))
             console.warn(f"{name} cannot train alone: {outcome['error']}")
         write_json(folder.node(name).scores_alone, outcome)

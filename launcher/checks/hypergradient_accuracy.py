@@ -1,7 +1,7 @@
 """Compares the penalty estimate of the hypergradient with implicit differentiation."""
 
 from dsbo_node.engine.numerics import process_settings
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.problems.oracles.second_order import NoSecondDerivativeError
 from launcher.sim.dry_run import set_up_all_agents

@@ -6,12 +6,12 @@ import socket
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from dsbo_node.common.errors import RunError
 from dsbo_node.config.addresses import split_address
-from dsbo_node.errors import RunError
 from dsbo_node.net.channels import open_channel
 from dsbo_node.net.connector import is_dialler
 from dsbo_node.net.security import TlsCredentials
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 
 TIMEOUT = 5.0  # This is in seconds.
 

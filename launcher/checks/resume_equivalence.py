@@ -4,14 +4,14 @@ import copy
 
 import torch
 
+from dsbo_node.common.errors import SettingError
+from dsbo_node.common.run_warnings import Warn
 from dsbo_node.engine.release.policy import ReleasePolicy
-from dsbo_node.engine.saving.state import Snapshot
-from dsbo_node.engine.saving.stray_state import StrayState
+from dsbo_node.engine.saving.attribute_check import UnchangedAttributesCheck
+from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.engine.trainer import Trainer
-from dsbo_node.errors import SettingError
-from dsbo_node.plan import Plan
-from dsbo_node.run_warnings import Warn
+from dsbo_node.planning.plan import Plan
 from launcher.sim.dry_run import run_without_evaluating, start_runner
 
 ROUNDS = 3  # This many are run before the checkpoint, and as many again after it.
@@ -21,14 +21,14 @@ ROUNDS = 3  # This many are run before the checkpoint, and as many again after i
 def check_resuming(plan: Plan, setup: Setup, release: ReleasePolicy, warn: Warn) -> str:
     """Return a line on what was checked, or raise `SettingError` if a resumed run differs."""
     unbroken = Trainer(start_runner(plan, setup, release, warn))
-    stray_state = StrayState(unbroken.runner.algorithm)
+    stray_state = UnchangedAttributesCheck(unbroken.runner.algorithm)
     _run_rounds(unbroken)
     checkpoint = _copy_snapshot(unbroken.take_snapshot())
     expected = _run_rounds(unbroken)
 
     resumed = Trainer(start_runner(plan, setup, release, warn), saved=checkpoint)
     found = _run_rounds(resumed)
-    stray_state.require_none()
+    stray_state.require_unchanged()
     if not (torch.equal(expected.x, found.x) and torch.equal(expected.y, found.y)):
         raise SettingError(
             "algorithm",

@@ -8,9 +8,9 @@ import io
 import os
 import sys
 
-from dsbo_node.environment import GRPC_VERBOSITY, RESOLVER
-from dsbo_node.errors import DsboError
+from dsbo_node.common.errors import DsboError
 from launcher.cli.subcommands import app
+from launcher.provisioning.node_environment import GRPC_VERBOSITY, RESOLVER
 
 
 def main() -> None:

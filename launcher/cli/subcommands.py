@@ -12,11 +12,11 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from dsbo_node.common.errors import INTERRUPTED_EXIT_CODE, InputError
 from dsbo_node.config.document import parse_assignment
-from dsbo_node.errors import INTERRUPTED, InputError
-from dsbo_node.folders import RunFolder
-from dsbo_node.plan import Plan
-from dsbo_node.requirements import require_tls
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.real_node_requirements import require_tls
+from dsbo_node.run_directory.layout import RunFolder
 
 app = typer.Typer(
     add_completion=False,
@@ -148,7 +148,7 @@ def run(
         baselines=baselines,
     )
     if result.summary["status"] == "stopped":
-        raise typer.Exit(INTERRUPTED)
+        raise typer.Exit(INTERRUPTED_EXIT_CODE)
 
 
 @app.command()

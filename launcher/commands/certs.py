@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from dsbo_node.config.document import Document
-from dsbo_node.config.run import Tls
+from dsbo_node.common.errors import InputError, join_limited, suggest_choice
+from dsbo_node.config.document import SettingsDocument
+from dsbo_node.config.run import TlsSettings
 from dsbo_node.config.topology import check_node_name
-from dsbo_node.errors import InputError, some, suggest
 from dsbo_node.graph.reading import read_run, read_topology
 from launcher.provisioning.certificates import (
     CertificateAuthority,
@@ -36,7 +36,7 @@ def issue_certificates(file: Path, out: Path | None, requests: Sequence[Path], d
     requested_keys = dict(read_signing_request(path) for path in requests)
     for name in sorted(requested_keys):
         if name not in (*nodes, tls.operator):
-            raise InputError(f"--sign: {file} has no node '{name}'; {suggest(name, nodes)}")
+            raise InputError(f"--sign: {file} has no node '{name}'; {suggest_choice(name, nodes)}")
     candidates = [tls.operator] if requests else [*nodes, tls.operator]
     needing_keys = [
         name
@@ -48,7 +48,7 @@ def issue_certificates(file: Path, out: Path | None, requests: Sequence[Path], d
         authority.issue(name, days)
     for name, key in requested_keys.items():
         authority.sign(name, key, days)
-    issued = some([*requested_keys, *needing_keys], 20) or "nothing; all are there"
+    issued = join_limited([*requested_keys, *needing_keys], 20) or "nothing; all are there"
     print(f"Issued in {folder}: {issued}.")
     own = "NAME.pem" if requests else "NAME.pem and NAME.key"
     print(
@@ -56,10 +56,10 @@ def issue_certificates(file: Path, out: Path | None, requests: Sequence[Path], d
     )
 
 
-def _read_nodes_and_tls(file: Path) -> tuple[list[str], Tls]:
+def _read_nodes_and_tls(file: Path) -> tuple[list[str], TlsSettings]:
     """Read a run file, which need not mention TLS yet, or a topology file."""
-    document = Document.read(file)
-    default_tls = Tls(path=file.parent / "certs")
+    document = SettingsDocument.read(file)
+    default_tls = TlsSettings(path=file.parent / "certs")
     if "topology" not in document.content:
         topology = read_topology(document)[0]
         return list(topology.nodes), default_tls

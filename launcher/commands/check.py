@@ -7,15 +7,15 @@ import torch
 
 from dsbo_node.algorithms.catalog import find_algorithm
 from dsbo_node.algorithms.parts.alpha import SMALLEST_ALPHA
+from dsbo_node.common.errors import SettingError, as_user_error
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.trainer import Trainer
-from dsbo_node.errors import SettingError, explained
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
-from dsbo_node.trusted_code import remember_code
+from dsbo_node.user_code.trust_store import remember_code
 from launcher.checks.agent_isolation.check import check_isolation
 from launcher.checks.hypergradient_accuracy import check_hypergradient
 from launcher.checks.resume_equivalence import check_resuming
@@ -71,7 +71,7 @@ def check_run(plan: Plan) -> None:
         else:
             lines.append(("gradient", "not checked; for that, try fewer rows or a smaller model"))
     except SettingError as error:
-        raise explained(error, plan.source) from None
+        raise as_user_error(error, plan.source) from None
 
     print(f"{plan.source} is valid: {describe_plan(plan)}")
     for label, text in lines:

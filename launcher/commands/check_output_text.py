@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dsbo_node.common.errors import join_limited
 from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Setup
-from dsbo_node.errors import some
 from dsbo_node.graph.graph import Graph
 from dsbo_node.privacy.policy import PrivateReleasePolicy
 from dsbo_node.summaries.disclosure import ReleaseKind
@@ -61,17 +61,17 @@ def describe_problem(setup: Setup, release: ReleasePolicy) -> Iterator[LabelledL
     yield "rows", _describe_row_counts(setup)
     if isinstance(release, PrivateReleasePolicy):
         yield "privacy", _describe_privacy(release)
-    if classes := setup.description["classes"]:
-        yield "classes", describe_class_counts(setup.classes) or some(classes, 12)
-    if features := setup.description["features"]:
+    if classes := setup.input_spec["classes"]:
+        yield "classes", describe_class_counts(setup.classes) or join_limited(classes, 12)
+    if features := setup.input_spec["features"]:
         suffix = ", sparse" if setup.train.is_sparse else ""
-        yield "features", some(features, 12) + suffix
+        yield "features", join_limited(features, 12) + suffix
     for level, layout in (("x", setup.x), ("y", setup.y)):
         variables = []
         for entry in layout.entries:
             suffix = " (local)" if entry.local else ""
             variables.append(f"{entry.name} {list(entry.shape)}{suffix}")
-        yield level, f"{format_count(layout.size, 'value')}: {some(variables)}"
+        yield level, f"{format_count(layout.size, 'value')}: {join_limited(variables)}"
 
 
 def _describe_receivers(graph: Graph, agent: int) -> str:
@@ -79,14 +79,14 @@ def _describe_receivers(graph: Graph, agent: int) -> str:
     texts = []
     for phase in graph.schedule.phases:
         receivers = phase.receivers[phase.senders == agent]
-        texts.append(some(graph.names[peer] for peer in receivers) or "nobody")
+        texts.append(join_limited(graph.names[peer] for peer in receivers) or "nobody")
     separator = " →" if graph.schedule.is_directed else ":"
     return f"{graph.names[agent]}{separator} {'; then '.join(texts)}"
 
 
 def _describe_row_counts(setup: Setup) -> str:
     splits = {"training": setup.train, "validation": setup.val, "test": setup.test}
-    if setup.rows.holdout:
+    if setup.split_totals.holdout:
         splits["held out"] = setup.holdout
     counts = [f"{_format_range(split.counts)} {name}" for name, split in splits.items()]
     return f"{', '.join(counts)} per agent"

@@ -4,15 +4,22 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from dsbo_node.common.errors import (
+    DsboError,
+    ErrorKind,
+    InputError,
+    RunError,
+    as_user_error,
+    join_limited,
+)
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.start.data_pipeline import DataPipeline
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
-from dsbo_node.errors import DsboError, ErrorKind, InputError, RunError, explained, some
 from dsbo_node.net.security import TlsCredentials
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.privacy.planning import find_requested_limit
 from dsbo_node.problems.catalog import build_problem
@@ -20,7 +27,7 @@ from dsbo_node.problems.problem import Problem
 from dsbo_node.summaries.base import merge_alone
 from dsbo_node.summaries.catalog import describe_what_is_sent
 from dsbo_node.summaries.disclosure import Topic
-from dsbo_node.trusted_code import code_of, remember_code
+from dsbo_node.user_code.trust_store import code_of, remember_code
 from launcher.checks.neighbour_connection import check_connection
 
 
@@ -50,7 +57,7 @@ class _SiteChecklist:
         else:
             print("skipped  data: the problem's own code loads it")
         self._run_check("certificate", self._check_certificate)
-        for peer in plan.graph.arcs(self._held).target.tolist():
+        for peer in plan.graph.arcs_from(self._held).target.tolist():
             check = partial(check_connection, plan, self._held.start, peer, self._credentials)
             self._run_check(f"edge to {plan.graph.names[peer]}", check)
         if self._pipeline:
@@ -58,14 +65,14 @@ class _SiteChecklist:
         if self._failures:
             has_bad_input = any(kind.is_input_error for kind in self._failures.values())
             error_class = InputError if has_bad_input else RunError
-            raise error_class(f"{self._name} is not ready: {some(self._failures)}")
+            raise error_class(f"{self._name} is not ready: {join_limited(self._failures)}")
 
     def _run_check(self, label: str, check: Callable[[], str]) -> None:
         try:
             print(f"ok       {label}: {check()}")
         except DsboError as error:
             self._failures[label] = error.kind
-            print(f"BLOCKED  {label}: {explained(error, self._plan.source)}")
+            print(f"BLOCKED  {label}: {as_user_error(error, self._plan.source)}")
 
     def _check_data(self, may_run_code: bool) -> str:
         """Read and split the site's data as its node would, but without the other sites."""

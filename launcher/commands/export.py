@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.errors import InputError
-from dsbo_node.storage import write_atomically, writing
+from dsbo_node.common.errors import InputError
+from dsbo_node.files.durable_storage import explain_write_errors, write_atomically
 from launcher.prediction.trained_model import TrainedModel
 
 
@@ -19,7 +19,7 @@ def export_model(folder: Path, out: Path, trust_code: bool = False) -> None:
         write_atomically(out, export_to_onnx(model))
     elif hasattr(model.y, "peft_config"):
         peft_model: Any = model.y
-        with writing(out):
+        with explain_write_errors(out):
             peft_model.save_pretrained(out, save_embedding_layers=False)
     else:
         raise InputError(

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.errors import InputError, some
-from dsbo_node.folders import RunFolder, furthest_of, require_unused
+from dsbo_node.common.errors import InputError, join_limited
+from dsbo_node.files.durable_storage import read_json
 from dsbo_node.lifecycle.forks import Branch
-from dsbo_node.plan import Plan
-from dsbo_node.public_files import store_public_file
-from dsbo_node.storage import read_json
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder, choose_furthest_copy, require_unused
+from dsbo_node.run_directory.public_files import store_public_file
 from dsbo_node.summaries.inventory import CheckpointLineage, digest_views
 from launcher.deploy.output_sources import parse_run_record, read_source
 from launcher.results.result import Result
@@ -27,13 +27,13 @@ def gather_outputs(sources: Sequence[str], out: Path) -> None:
         node_copies = [copy for folder in fetched.values() for copy in folder.copies()]
         plan = _read_newest_plan([*run_folders, *node_copies], sources)
         _require_one_branch(fetched)
-        _copy_files(furthest_of([*run_folders, *node_copies]), target, prefix="")
+        _copy_files(choose_furthest_copy([*run_folders, *node_copies]), target, prefix="")
         for name in {copy.path.name for copy in node_copies}:
-            newest = furthest_of(copy for copy in node_copies if copy.path.name == name)
+            newest = choose_furthest_copy(copy for copy in node_copies if copy.path.name == name)
             _copy_files(newest, target, prefix=f"nodes/{name}/")
     missing = [name for name in plan.graph.names if not target.node(name).path.is_dir()]
     if missing:
-        print(f"Not among the sources: {some(missing)}")
+        print(f"Not among the sources: {join_limited(missing)}")
     if read_json(target.summary):
         print(describe_result(Result(out), plan))
     else:
@@ -62,10 +62,12 @@ def _read_newest_plan(folders: Sequence[RunFolder], sources: Sequence[str]) -> P
     """Return the plan with the newest roster, and refuse folders of different runs."""
     records = [parse_run_record(folder.settings.read_bytes()) for folder in folders]
     if not records:
-        raise InputError(f"no node's output is in {some(sources)}; name the nodes' --out folders")
+        raise InputError(
+            f"no node's output is in {join_limited(sources)}; name the nodes' --out folders"
+        )
     newest = max(records, key=lambda record: len(record.get("former_rosters", ())))
     if not all(_is_same_run(record, newest) for record in records):
-        raise InputError(f"{some(sources)} hold different runs; name the folders of one")
+        raise InputError(f"{join_limited(sources)} hold different runs; name the folders of one")
     return Plan.from_json(newest)
 
 

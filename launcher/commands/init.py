@@ -8,9 +8,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dsbo_node.common.errors import InputError, SettingError, as_user_error
 from dsbo_node.config.yaml_text import as_yaml
-from dsbo_node.errors import InputError, SettingError, explained
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.terminal.console import warn
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def _read_tables_with_fixes(settings: Settings) -> "tuple[Settings, TableSource]
         try:
             return settings, read_pooled(Plan.read(settings).run, warn)
         except SettingError as error:
-            raise explained(error, "the tables") from None
+            raise as_user_error(error, "the tables") from None
         except TableError as error:
             fixed = settings | with_fix(settings, error.to_paste)
             if fixed == settings or attempts == MAX_READ_ATTEMPTS:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dsbo_node.common.errors import join_limited
 from dsbo_node.data.tables.column_encoding import ColumnEncoding, quantities
 from dsbo_node.data.tables.column_parser import CategoricalColumn
 from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.source import TableSource
-from dsbo_node.errors import some
 from launcher.terminal.formatting import format_count
 from launcher.terminal.run_descriptions import describe_class_counts
 
@@ -57,7 +57,7 @@ def _describe_roles(source: TableSource) -> dict[str, str]:
 
 def _describe_feature(field: ColumnEncoding, source: TableSource) -> str:
     if field.levels:
-        text = f"a category: {some(field.levels)}"
+        text = f"a category: {join_limited(field.levels)}"
     else:
         text = _KIND_TEXTS.get(field.kind, "empty")
     if missing := _count_missing(field, source):

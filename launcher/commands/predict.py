@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.errors import InputError
-from dsbo_node.spreadsheet import to_csv
-from dsbo_node.storage import write_atomically
+from dsbo_node.common.errors import InputError
+from dsbo_node.files.durable_storage import write_atomically
+from dsbo_node.files.spreadsheet_csv import to_csv
 from launcher.prediction.trained_model import TrainedModel
 
 

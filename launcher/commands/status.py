@@ -3,10 +3,10 @@
 import asyncio
 import time
 
-from dsbo_node.errors import RunError
-from dsbo_node.folders import RunFolder
+from dsbo_node.common.errors import RunError
 from dsbo_node.net.gen.control_pb2 import StatusReply
-from dsbo_node.run_outcome import read_full_cause
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.run_outcome import read_full_cause
 from launcher.monitoring.control_client import ControlClient, NoReply, require_answers
 from launcher.monitoring.status_text import describe_absent, describe_activity
 from launcher.results.membership_text import describe_membership

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from dsbo_node.errors import DsboError, InputError
+from dsbo_node.common.errors import DsboError, InputError
 from launcher.monitoring.live_page import render_live_page
 from launcher.monitoring.page_server import PageServer
 

@@ -14,19 +14,19 @@ from statistics import mean
 
 import torch
 
+from dsbo_node.common.errors import InputError, RunError
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.trainer import Trainer
-from dsbo_node.errors import InputError, RunError
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.summaries.base import SummaryT
 from dsbo_node.summaries.encoding import encode_summary
 from launcher.compare.settings import CostLimit
 from launcher.sim.dry_run import set_up_all_agents, start_runner
 from launcher.sim.transport import SimTransport
-from launcher.terminal.console import ignore
+from launcher.terminal.console import ignore_warning
 
 # A pilot run ends when it has spent the whole amount, or once it has both made this many rounds and
 # spent this fraction of the amount.
@@ -119,8 +119,8 @@ def _run_pilot(plan: Plan, limit: CostLimit, transport_class: type[SimTransport]
     setup_transport = transport_class(plan.graph, plan.run.seed)
     round_transport = transport_class(plan.graph, plan.run.seed)
     release = choose_release_policy(plan, ledger_path=None)
-    setup = set_up_all_agents(plan, release, ignore, setup_transport)
-    runner = start_runner(plan, setup, release, ignore, transport=round_transport)
+    setup = set_up_all_agents(plan, release, ignore_warning, setup_transport)
+    runner = start_runner(plan, setup, release, ignore_warning, transport=round_transport)
 
     def count_spent() -> int:
         if limit.oracle_calls:

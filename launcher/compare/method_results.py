@@ -7,7 +7,7 @@ from itertools import groupby
 from statistics import mean, median, stdev
 from typing import NamedTuple
 
-from dsbo_node.history import Metrics
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.compare.grid_edges import find_grid_edges
 from launcher.compare.settings import ComparisonSettings, MetricTarget, get_metric_sign
 from launcher.compare.trial import Trial, TrialOutcome

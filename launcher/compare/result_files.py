@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.spreadsheet import to_csv
-from dsbo_node.storage import write_atomically, write_json
+from dsbo_node.files.durable_storage import write_atomically, write_json
+from dsbo_node.files.spreadsheet_csv import to_csv
 from launcher.compare.method_results import MethodResult, average_total_costs, list_reported_scores
 from launcher.compare.settings import ComparisonSettings
 from launcher.compare.trial import TrialOutcome

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from dsbo_node.diagnostics import diagnose_overfitting
-from dsbo_node.errors import suggest
+from dsbo_node.common.errors import suggest_choice
+from dsbo_node.engine.evaluation.diagnostics import diagnose_overfitting
 from launcher.compare.method_results import MethodResult
 from launcher.compare.settings import ComparisonSettings, CostLimit
 from launcher.compare.trial import TrialOutcome
@@ -55,5 +55,5 @@ def _find_unknown_figures(requested: list[str], outcomes: Sequence[TrialOutcome]
     recorded = {name for outcome in outcomes for metrics in outcome.history for name in metrics}
     for metric in requested:
         if recorded and metric not in recorded:
-            advice = suggest(metric, sorted(recorded))
+            advice = suggest_choice(metric, sorted(recorded))
             yield f"figures: the runs have no metric '{metric}'; {advice}"

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from dsbo_node.common.errors import InputError, suggest_choice
 from dsbo_node.config.run import RunSource
-from dsbo_node.errors import InputError, suggest
-from dsbo_node.folders import require_unused
-from dsbo_node.history import LAST_FIT_LOSS
-from dsbo_node.storage import lock
+from dsbo_node.files.durable_storage import lock_folder
+from dsbo_node.run_directory.layout import require_unused
+from dsbo_node.run_directory.metrics_file import LAST_FIT_LOSS
 from launcher.compare.method_results import summarise_methods
 from launcher.compare.result_files import (
     CsvRow,
@@ -58,7 +58,7 @@ def run_comparison(
     if len(outcomes) < len(trials):
         console.note(f"{len(trials) - len(outcomes)} trials are left to other shards.")
         return []
-    with lock(out, patience=LOCK_TIMEOUT_SECONDS):
+    with lock_folder(out, patience=LOCK_TIMEOUT_SECONDS):
         rows = _publish_results(_resolve_select(settings, outcomes), outcomes, out, console)
     if not any(outcome.history for outcome in outcomes):
         raise InputError(f"no trial ran: {folder.read_full_cause(outcomes[0])}")
@@ -101,7 +101,9 @@ def _read_checked_outcomes(
 def _require_metric(outcome: TrialOutcome, metric: str) -> None:
     history = outcome.history
     if history and not any(metric in metrics for metrics in history):
-        raise InputError(f"the runs have no metric '{metric}'; {suggest(metric, history[0])}")
+        raise InputError(
+            f"the runs have no metric '{metric}'; {suggest_choice(metric, history[0])}"
+        )
 
 
 def _resolve_select(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from dsbo_node.errors import InputError
+from dsbo_node.common.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dsbo_node.config.class_references import IN_PROCESS
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.compare.settings import CostLimit
-from launcher.provisioning.node_files import data_paths
+from launcher.provisioning.node_files import list_data_paths
 
 NAME_LENGTH = 16
 
@@ -91,7 +91,7 @@ class Trial:
 
     def _stat_data_files(self) -> list[tuple[int, float]]:
         """Return the size and the time of modification of each data file on this machine."""
-        paths = [Path(path) for path in data_paths(self.plan, self.plan.graph.names)]
+        paths = [Path(path) for path in list_data_paths(self.plan, self.plan.graph.names)]
         stats = [path.stat() for path in paths if path.exists()]
         return [(stat.st_size, stat.st_mtime) for stat in stats]
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TypedDict, cast
 
+from dsbo_node.common.errors import DivergenceError, DsboError, InputError, as_user_error
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
-from dsbo_node.errors import Divergence, DsboError, InputError, explained
-from dsbo_node.folders import RunFolder
-from dsbo_node.storage import PRIVATE, read_json, write_atomically, write_json
+from dsbo_node.files.durable_storage import PRIVATE, read_json, write_atomically, write_json
+from dsbo_node.run_directory.layout import RunFolder
 from launcher.checks.agent_isolation.check import require_isolated
 from launcher.compare.cost_limit import fit_rounds_to_limit
 from launcher.compare.trial import Trial, TrialOutcome, TrialStatus
@@ -42,7 +42,7 @@ class TrialFolder:
             self._run(trial)
         except DsboError as error:
             status = _classify_error(error)
-            full_cause = str(explained(error, trial.plan.source))
+            full_cause = str(as_user_error(error, trial.plan.source))
             self._write_status_file(trial, status, self._store_cause(trial, error, full_cause))
             return f"{status}: {full_cause}"
         self._write_status_file(trial, "finished", cause="")
@@ -114,6 +114,6 @@ class TrialFolder:
 def _classify_error(error: DsboError) -> TrialStatus:
     if isinstance(error, InputError):
         return "refused"
-    if isinstance(error, Divergence):
+    if isinstance(error, DivergenceError):
         return "diverged"
     return "failed"

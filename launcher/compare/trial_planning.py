@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.config.class_references import CLASSES_IN_PROCESS, IN_PROCESS
-from dsbo_node.config.document import Document
+from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.run import RunSource
-from dsbo_node.errors import InputError
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.compare.parameter_grid import ParameterGrid
 from launcher.compare.settings import ComparisonSettings
 from launcher.compare.trial import Trial
@@ -30,9 +30,9 @@ def plan_comparison(source: RunSource) -> tuple[ComparisonSettings, list[Trial]]
     """
     if isinstance(source, Mapping):
         content = _convert_python_values(source, classes_by_name={})
-        document = Document(content, "the comparison", Path.cwd())
+        document = SettingsDocument(content, "the comparison", Path.cwd())
     else:
-        document = Document.read(Path(source))
+        document = SettingsDocument.read(Path(source))
     settings = document.validate(ComparisonSettings)
     candidates = _sample_candidates(settings, document)
     planner = _TrialPlanner(settings, document)
@@ -45,7 +45,7 @@ def plan_comparison(source: RunSource) -> tuple[ComparisonSettings, list[Trial]]
 
 
 def _sample_candidates(
-    settings: ComparisonSettings, document: Document
+    settings: ComparisonSettings, document: SettingsDocument
 ) -> dict[str, list[dict[str, Any]]]:
     """Return the candidates of each method. Every method that is tuned gets equally many."""
     grids = {method: ParameterGrid(keys) for method, keys in settings.methods.items()}
@@ -66,7 +66,7 @@ def _sample_candidates(
 class _TrialPlanner:
     """The planner applies a scenario and a candidate to the run file, and checks the result."""
 
-    def __init__(self, settings: ComparisonSettings, document: Document) -> None:
+    def __init__(self, settings: ComparisonSettings, document: SettingsDocument) -> None:
         self._settings = settings
         self._document = document
         self._run_source = _resolve_run(settings, document.folder)
@@ -119,7 +119,7 @@ def _resolve_run(settings: ComparisonSettings, folder: Path) -> RunSource:
     """Return the path of the run file, or the run's settings with paths that start at `folder`."""
     if not isinstance(settings.run, Mapping):
         return Path(settings.run)
-    document = Document({}, "", folder)
+    document = SettingsDocument({}, "", folder)
     for key, value in settings.run.items():
         document.set(str(key), value, folder)
     return document.content

@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
+from dsbo_node.common.errors import InputError, join_limited
 from dsbo_node.config.addresses import join_address, split_address
-from dsbo_node.config.run import Tls
-from dsbo_node.errors import InputError, some
-from dsbo_node.folders import require_unused
-from dsbo_node.plan import Plan
-from dsbo_node.private_files import restrict_to_owner
-from dsbo_node.storage import PRIVATE, make_private_folder, write_atomically
+from dsbo_node.config.run import TlsSettings
+from dsbo_node.files.durable_storage import PRIVATE, make_private_folder, write_atomically
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import require_unused
+from dsbo_node.run_directory.private_files import restrict_to_owner
 from launcher.deploy import container
 from launcher.deploy.container import PORT, ContainerFiles
 from launcher.deploy.resource_names import name_experiment, to_dns_label
@@ -50,7 +50,9 @@ def write_compose(plan: Plan, image: str, out: Path) -> None:
         ports = {name: split_address(addresses[name])[1] for name in names if nodes[name].inbound}
         folder = out / to_dns_label(host)
         ComposeProject(plan, image, folder, tls, files).write(names, published_ports=ports)
-        print(f"{host}: copy {folder} there; open TCP {some(ports.values(), 99) or 'nothing'}")
+        print(
+            f"{host}: copy {folder} there; open TCP {join_limited(ports.values(), 99) or 'nothing'}"
+        )
     print('In each folder: DSBO_USER="$(id -u):$(id -g)" docker compose up')
 
 
@@ -63,8 +65,8 @@ def _find_hosts(plan: Plan) -> dict[str, str]:
     unplaced = [name for name in plan.run.topology.nodes if name not in hosts]
     if hosts and unplaced:
         raise InputError(
-            f"{plan.source}: {some(unplaced)}: no host; give every node a host or an address, "
-            "or none"
+            f"{plan.source}: {join_limited(unplaced)}: no host; give every node a host or an "
+            "address, or none"
         )
     return hosts
 
@@ -86,7 +88,7 @@ class ComposeProject:
     """A folder with compose.yaml and all that its services need, except their data."""
 
     def __init__(
-        self, plan: Plan, image: str, folder: Path, tls: Tls | None, files: ContainerFiles
+        self, plan: Plan, image: str, folder: Path, tls: TlsSettings | None, files: ContainerFiles
     ) -> None:
         self._plan = plan
         self._image = image

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from dsbo_node.config.data import ImageData
+from dsbo_node.config.data import BenchmarkImageData
 from dsbo_node.config.problem import PRETRAINED
-from dsbo_node.config.run import Tls
+from dsbo_node.config.run import TlsSettings
 from dsbo_node.data.tables.readers.compressed_text import whole_suffix
-from dsbo_node.plan import Plan
-from dsbo_node.requirements import require_distributable
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.real_node_requirements import require_distributable
 from launcher.provisioning.node_files import (
     DataPathSetting,
     RunSettings,
@@ -50,7 +50,7 @@ class ContainerFiles:
 
 
 def build_container_files(
-    plan: Plan, tls: Tls | None, endpoints: Mapping[str, Mapping[str, str]]
+    plan: Plan, tls: TlsSettings | None, endpoints: Mapping[str, Mapping[str, str]]
 ) -> ContainerFiles:
     """Rewrite the run's settings for the paths inside a container, and list what to put there.
 
@@ -108,7 +108,7 @@ def print_build_command(plan: Plan, image: str) -> None:
 def _name_downloaded_images(plan: Plan, settings: RunSettings) -> None:
     """Name this machine's copy of a built-in image data set as `data.path`, to have it mounted."""
     data_dir = os.environ.get("DSBO_DATA_DIR")
-    if data_dir and isinstance(plan.run.data, ImageData):
+    if data_dir and isinstance(plan.run.data, BenchmarkImageData):
         folder = Path(data_dir, plan.run.data.name)
         if folder.is_dir():
             settings["data"].setdefault("path", str(folder.absolute()))

@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
-from dsbo_node.errors import ErrorKind, InputError
-from dsbo_node.folders import require_unused
-from dsbo_node.plan import Plan
-from dsbo_node.storage import PRIVATE, write_atomically
+from dsbo_node.common.errors import ErrorKind, InputError
+from dsbo_node.files.durable_storage import PRIVATE, write_atomically
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import require_unused
 from launcher.deploy import container
 from launcher.deploy.container import PORT, ContainerFiles
 from launcher.deploy.resource_names import digest_json, name_experiment, name_run_file, to_dns_label

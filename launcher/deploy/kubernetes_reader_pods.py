@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dsbo_node.errors import RunError
+from dsbo_node.common.errors import RunError
 from launcher.deploy.container import OUT_DIR
 from launcher.deploy.kubernetes import Manifest, name_volume
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import yaml
 
-from dsbo_node.errors import InputError
-from dsbo_node.folders import RunFolder
+from dsbo_node.common.errors import InputError
 from dsbo_node.migrations.run_record import upgrade_run_record
-from dsbo_node.plan import Plan
-from dsbo_node.public_files import is_public, list_public_files
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.public_files import is_public, list_public_files
 from launcher.backends.ssh_commands import build_ssh_command, quote_remote_path
 from launcher.deploy.container import OUT_DIR
 from launcher.deploy.kubernetes import extract_run_record

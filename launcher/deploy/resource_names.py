@@ -5,8 +5,8 @@ import json
 import re
 from pathlib import Path
 
-from dsbo_node.plan import Plan
-from launcher.provisioning.node_files import data_paths, find_init_from_files
+from dsbo_node.planning.plan import Plan
+from launcher.provisioning.node_files import find_init_from_files, list_data_paths
 
 
 def to_dns_label(name: str, max_length: int = 63) -> str:
@@ -30,7 +30,7 @@ def name_experiment(plan: Plan, image: str) -> str:
 
     Another experiment therefore never meets this one's finished Jobs, volumes or containers.
     """
-    files = [Path(path) for path in data_paths(plan, plan.graph.names)]
+    files = [Path(path) for path in list_data_paths(plan, plan.graph.names)]
     for name in plan.graph.names:
         files.extend(find_init_from_files(plan, name).values())
     modified_at = [file.stat().st_mtime for file in files if file.is_file()]

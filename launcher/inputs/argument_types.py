@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dsbo_node.errors import InputError
+from dsbo_node.common.errors import InputError
 
 
 def require_type(name: str, value: object, kind: Any, expected: str) -> None:

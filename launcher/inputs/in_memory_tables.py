@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from dsbo_node.config.data import Files
-from dsbo_node.config.document import Document
+from dsbo_node.common.errors import DsboError, InputError
+from dsbo_node.config.data import SplitFiles
+from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.run import RunSource
-from dsbo_node.errors import DsboError, InputError
 
 KeyPath = tuple[str, ...]  # This is a dotted key in parts, such as ("data", "train").
 
@@ -124,7 +124,7 @@ def peek_data_section(source: RunSource, overrides: Mapping[str, Any]) -> dict[s
     if isinstance(source, Mapping):
         settings = source
     elif any(_contains_table(value) for value in overrides.values()):
-        settings = Document.read(Path(source)).content
+        settings = SettingsDocument.read(Path(source)).content
     else:
         return {}  # There is no table in memory, so the file need not be read twice.
     given = overrides.get("data", settings.get("data"))
@@ -139,7 +139,7 @@ def is_table(value: Any) -> bool:
     """Tell whether this is a DataFrame, an array, a dict of columns, or (features, targets)."""
     if isinstance(value, Mapping):
         # A dict such as {"train": array, "test": array} is a section of the settings.
-        is_section = value.keys() <= {*Files.model_fields, "file"}
+        is_section = value.keys() <= {*SplitFiles.model_fields, "file"}
         return not is_section and all(_is_array(item) for item in value.values())
     if isinstance(value, tuple):
         return len(value) == 2 and _is_array(value[0])

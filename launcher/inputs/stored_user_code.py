@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dsbo_node.common.errors import InputError, join_limited
 from dsbo_node.config.run import Run
-from dsbo_node.errors import InputError, some
-from dsbo_node.folders import PROBLEM_COPY
-from dsbo_node.local_code import digest, imports_digest
-from dsbo_node.trusted_code import UserCode
+from dsbo_node.run_directory.layout import PROBLEM_COPY
+from dsbo_node.user_code.local_imports import digest_imports, digest_source_file
+from dsbo_node.user_code.trust_store import UserCode
 
 
 class StoredUserCode:
@@ -65,8 +65,8 @@ class StoredUserCode:
         elif not code.has_run:
             raise InputError(
                 f"the run in {self._folder} needs code that you have not run before: "
-                f"{some([source_file, *code.files[1:]], 20)}. It would run with your rights, so "
-                "read it first; then add --trust-code, or in Python trust_code=True"
+                f"{join_limited([source_file, *code.files[1:]], 20)}. It would run with your "
+                "rights, so read it first; then add --trust-code, or in Python trust_code=True"
             )
         if is_in_place and (self._trust_code or code.has_run_in_place):
             return code.reference
@@ -76,7 +76,9 @@ class StoredUserCode:
         """Return a file that holds the code as the run had it."""
         if stored_copy and stored_copy.is_file():
             return stored_copy
-        if original.is_file() and digest(original) == self._identity.get(f"{section} source"):
+        if original.is_file() and digest_source_file(original) == self._identity.get(
+            f"{section} source"
+        ):
             return original
         raise InputError(f"{original} is missing or has changed since the run; put it back")
 
@@ -90,7 +92,7 @@ class StoredUserCode:
         recorded = self._identity.get(f"{section} imports")
         for folder in (original.parent, self._folder.absolute(), Path.cwd()):
             file = folder / original.name
-            if not recorded or imports_digest(file, source) == recorded:
+            if not recorded or digest_imports(file, source) == recorded:
                 return UserCode.read(file, name, source)
         file_names = str(recorded).rpartition(" (")[0]  # The digest follows in brackets.
         raise InputError(

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.config.data import IMAGE_COLUMN
 from dsbo_node.data.tables.name_normalisation import key
-from dsbo_node.errors import InputError
 
 _TEXTS_OF_MISSING_VALUES = ("nan", "<NA>", "NaT")
 

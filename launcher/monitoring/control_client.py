@@ -10,15 +10,15 @@ from typing import Any, Literal, Self
 
 import grpc
 
-from dsbo_node.errors import RunError, SettingError, explained
-from dsbo_node.folders import RunFolder, locate
+from dsbo_node.common.errors import RunError, SettingError, as_user_error
+from dsbo_node.files.durable_storage import read_json
 from dsbo_node.net.channels import accepts_connections, open_channel
 from dsbo_node.net.control_messages import CONTROL_SERVICE
 from dsbo_node.net.gen.control_pb2 import StatusReply, StopRequest
 from dsbo_node.net.security import TlsCredentials
 from dsbo_node.net.tokens import Tokens
-from dsbo_node.plan import Plan
-from dsbo_node.storage import read_json
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder, locate_run
 from launcher.results.summary_file import SummaryFile, read_summary_file
 
 STATUS_TIMEOUT = 3.0  # This is in seconds.
@@ -57,7 +57,7 @@ class ControlClient:
         """Find the run by its directory or, for nodes on other machines, by its run file."""
         if not path.is_dir():
             return cls(Plan.read(path, overrides), RunFolder(Path("runs", path.stem)))
-        folder, _ = locate(path)
+        folder, _ = locate_run(path)
         return cls(Plan.stored_in(folder.furthest()), folder)
 
     def read_summary(self) -> SummaryFile:
@@ -93,7 +93,7 @@ class ControlClient:
                 return {name: TlsCredentials.read(tls, name) for name in own_nodes}
             return dict.fromkeys(names, TlsCredentials.read(tls, tls.operator))
         except SettingError as error:
-            raise explained(error, self.plan.source) from None
+            raise as_user_error(error, self.plan.source) from None
 
     async def _call_node(
         self, method: _Method, name: str, credentials: Mapping[str, TlsCredentials | None]

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from dsbo_node.folders import locate
 from dsbo_node.net.gen.control_pb2 import StatusReply
+from dsbo_node.run_directory.layout import locate_run
 from launcher.monitoring.control_client import ControlClient, NoReply, select_answers
 from launcher.monitoring.status_text import describe_absent, describe_activity
 from launcher.report.blocks import Block, DefinitionList, Paragraph
@@ -18,7 +18,7 @@ from launcher.terminal.formatting import format_duration
 
 def render_live_page(path: Path) -> bytes:
     """Render the shared page, or a site's own if `path` is its folder or holds no other site."""
-    folder, site = locate(path)
+    folder, site = locate_run(path)
     inputs = ReportInputs.read(folder)
     sites_here = folder.sites_here()
     if not site and len(sites_here) == 1:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dsbo_node.errors import some
+from dsbo_node.common.errors import join_limited
 from dsbo_node.net.gen.control_pb2 import StatusReply
 
 
@@ -25,4 +25,4 @@ def describe_absent(answers: Sequence[StatusReply]) -> str | None:
     furthest = max(answers, key=lambda reply: (reply.phase == StatusReply.RUNNING, reply.round))
     if not furthest.absent:
         return None
-    return f"The run goes on without {some(furthest.absent, 12)}."
+    return f"The run goes on without {join_limited(furthest.absent, 12)}."

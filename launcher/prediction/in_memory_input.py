@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from dsbo_node.errors import InputError
+from dsbo_node.common.errors import InputError
 from launcher.inputs.in_memory_tables import TemporaryTableFiles, is_table
 from launcher.prediction.trained_model import TrainedModel
 from launcher.terminal.console import warn

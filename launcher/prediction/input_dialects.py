@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.config.run import Run
 from dsbo_node.config.yaml_text import as_yaml
@@ -12,9 +13,8 @@ from dsbo_node.data.tables.issues import TableError, with_fix
 from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.readers import FORMATS
 from dsbo_node.data.tables.readers.compressed_text import inner_suffix
-from dsbo_node.errors import DataError
-from dsbo_node.folders import NodeFolder
-from dsbo_node.storage import read_json
+from dsbo_node.files.durable_storage import read_json
+from dsbo_node.run_directory.layout import NodeFolder
 
 
 def find_training_dialect(run: Run, folder: Path, new_file: Path) -> Dialect:
@@ -46,7 +46,7 @@ def list_possible_dialects(given: Dialect, training: Dialect, target: str) -> It
     What the user has `given` always holds. If the run named its files' columns itself, the new file
     may lack the target column, or the lines that were skipped at the top of those files.
     """
-    combined = given.over(training.model_copy(update={"skip_footer": None}))
+    combined = given.with_defaults(training.model_copy(update={"skip_footer": None}))
     if combined.columns:
         features = [name for name in combined.columns if key(name) != key(target)]
         for skip_rows in dict.fromkeys([given.skip_rows, combined.skip_rows]):

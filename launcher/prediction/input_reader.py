@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dsbo_node.common.errors import DataError, InputError
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse_tensors import get_storage_tensors
@@ -19,7 +20,6 @@ from dsbo_node.data.tables.typed_table import TypedTable
 from dsbo_node.data.tables.typed_table_reader import TypedTableReader
 from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
 from dsbo_node.engine.start.input_spec import InputSpec
-from dsbo_node.errors import DataError, InputError
 from launcher.prediction.input_dialects import list_possible_dialects, suggest_dialect_options
 from launcher.prediction.libsvm_indices import infer_feature_indices, require_same_first_index
 from launcher.terminal.console import warn

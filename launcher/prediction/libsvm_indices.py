@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from dsbo_node.common.errors import DataError, InputError
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.sparse_cells import SparseCells, evidence_of_shift
 from dsbo_node.data.tables.sparse_index_agreement import CLEAR
-from dsbo_node.errors import DataError, InputError
 
 
 def require_same_first_index(

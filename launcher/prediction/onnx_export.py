@@ -9,8 +9,8 @@ The onnx package is optional, so the functions that need it are given the module
 
 import json
 
-from dsbo_node.errors import InputError
-from dsbo_node.extras import require
+from dsbo_node.common.errors import InputError
+from dsbo_node.common.optional_dependencies import import_extra
 from launcher.prediction.onnx_inputs import replace_graph_inputs
 from launcher.prediction.onnx_outputs import replace_graph_outputs
 from launcher.prediction.onnx_tracing import trace_model
@@ -22,8 +22,8 @@ _INTERNAL_PREFIX = "dsbo/"
 
 def export_to_onnx(model: TrainedModel) -> bytes:
     """Return the content of an ONNX file that takes the user's columns and gives predictions."""
-    onnx = require("onnx", "onnx", "an ONNX file")
-    require("onnxscript", "onnx", "an ONNX file")
+    onnx = import_extra("onnx", "onnx", "an ONNX file")
+    import_extra("onnxscript", "onnx", "an ONNX file")
     if model.table_settings.media:
         raise InputError(
             "ONNX cannot hold the reading of text or images; use result.module(), or with lora "

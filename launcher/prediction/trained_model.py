@@ -10,17 +10,16 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from dsbo_node.common.errors import InputError, SettingError, as_user_error
 from dsbo_node.config.data import Dialect, TableData
-from dsbo_node.config.document import Document
+from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.run import Run
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.saving.tensor_files import read_result, under
+from dsbo_node.engine.saving.tensor_files import read_result, select_by_prefix
 from dsbo_node.engine.start.input_spec import InputSpec, compute_base_checksum, make_blank_data
-from dsbo_node.errors import InputError, SettingError, explained
-from dsbo_node.folders import LOCAL, RESULT, NodeFolder
-from dsbo_node.plan import read_run_record
+from dsbo_node.planning.plan import read_run_record
 from dsbo_node.problems.builtin.hyper_representation import HyperRepresentation
 from dsbo_node.problems.builtin.label_correction import LabelCorrection
 from dsbo_node.problems.builtin.linear_problem import LinearProblem
@@ -29,6 +28,7 @@ from dsbo_node.problems.catalog import build_problem
 from dsbo_node.problems.problem import Variables, defines
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.problems.variable_layout import VariableLayout
+from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder
 from launcher.inputs.stored_user_code import StoredUserCode
 from launcher.prediction.calibration import apply_calibration
 from launcher.prediction.input_dialects import find_training_dialect
@@ -94,7 +94,7 @@ class TrainedModel:
             with process_settings(self.run), torch.no_grad():
                 yield
         except SettingError as error:
-            raise explained(error, self._run_source) from None
+            raise as_user_error(error, self._run_source) from None
 
     def predict(self, file: Path, file_options: Mapping[str, Any]) -> pa.Table:
         """Return the id or the number of each row of the file, and the prediction for it.
@@ -102,7 +102,7 @@ class TrainedModel:
         `file_options` say how the file was saved, with keys such as `delimiter`.
         """
         options = {name.removeprefix("data."): value for name, value in file_options.items()}
-        given_dialect = Document(options, "--set", Path.cwd()).validate(Dialect)
+        given_dialect = SettingsDocument(options, "--set", Path.cwd()).validate(Dialect)
         with self.inference_context():
             reader = PredictionInputReader(
                 file=file,
@@ -157,7 +157,7 @@ class TrainedModel:
     ) -> tuple[VariableLayout, Any]:
         """Return the layout of x or y, and its stored values in the form that `init` gave them."""
         layout = VariableLayout(level, initial, train_rows=0, device="cpu")
-        stored = under(_PREFIX_BY_LEVEL[level], tensors)
+        stored = select_by_prefix(_PREFIX_BY_LEVEL[level], tensors)
         flat = layout.start(initial)
         layout.load_untrained(stored)
         # A variable with a value for each training row plays no part in predicting.

@@ -14,14 +14,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.config.document import read_limited
-from dsbo_node.config.run import Tls
-from dsbo_node.errors import InputError
-from dsbo_node.folders import RunFolder
+from dsbo_node.config.run import TlsSettings
+from dsbo_node.files.durable_storage import make_private_folder, write_atomically
 from dsbo_node.migrations.run_directory import move_certificates
-from dsbo_node.plan import Plan
-from dsbo_node.private_files import restrict_to_owner
-from dsbo_node.storage import make_private_folder, write_atomically
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.private_files import restrict_to_owner
 
 PEM = serialization.Encoding.PEM
 AUTHORITY_DAYS = 3650
@@ -56,7 +56,7 @@ class CertificateAuthority:
         write_atomically(self._folder / f"{name}.pem", certificate.public_bytes(PEM))
 
 
-def ensure_tls(plan: Plan, out: Path) -> Tls | None:
+def ensure_tls(plan: Plan, out: Path) -> TlsSettings | None:
     """Return the run's `tls` setting, or else make certificates in `private/certs` of `out`.
 
     A run that says `insecure` gets none.
@@ -75,10 +75,10 @@ def ensure_tls(plan: Plan, out: Path) -> Tls | None:
         if not (folder / f"{name}.pem").exists():
             authority.issue(name, days=365)
     restrict_to_owner(folder)
-    return Tls(path=folder, operator=operator)
+    return TlsSettings(path=folder, operator=operator)
 
 
-def read_key_files(tls: Tls, names: Sequence[str]) -> dict[str, bytes]:
+def read_key_files(tls: TlsSettings, names: Sequence[str]) -> dict[str, bytes]:
     """Return ca.pem and the certificates and keys of `names`, by file name.
 
     Files that are not here are left out, since a site that made its own key keeps it.

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.config.class_references import split_class
 from dsbo_node.config.data import TableData
 from dsbo_node.config.document import read_limited
-from dsbo_node.errors import InputError
-from dsbo_node.folders import LOCAL, RESULT, SPLIT_RECORD, RunFolder
-from dsbo_node.local_code import imported_files
-from dsbo_node.plan import Plan
-from dsbo_node.trusted_code import remember_code
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import LOCAL, RESULT, SPLIT_RECORD, RunFolder
+from dsbo_node.user_code.local_imports import find_imported_files
+from dsbo_node.user_code.trust_store import remember_code
 
 RunSettings = dict[str, Any]  # This is the `run` entry of `Plan.to_json()`.
 MAX_CODE_BYTES = 2**20
@@ -57,7 +57,7 @@ def find_data_settings(settings: RunSettings, name: str) -> Iterator[DataPathSet
                 yield DataPathSetting(section, key, is_shared=section is shared)
 
 
-def data_paths(plan: Plan, names: Sequence[str]) -> list[str]:
+def list_data_paths(plan: Plan, names: Sequence[str]) -> list[str]:
     """List the data that these nodes read, and the folder of any pretrained network.
 
     The images that a table's column names are not listed.
@@ -123,7 +123,7 @@ def relocate_code(
         path, class_name = split_class(reference, key)
         _set_dotted_key(settings, key, f"{destination / path.name}:{class_name}")
         paths.append(path)
-        for imported in imported_files(path):
+        for imported in find_imported_files(path):
             if imported.parent == path.parent and imported.name not in listed_names:
                 paths.append(imported)
     paths_by_name: dict[str, Path] = {}

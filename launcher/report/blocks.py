@@ -11,7 +11,7 @@ from typing import Any, Literal, Self
 
 import yaml
 
-from dsbo_node.history import Metrics
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.terminal.formatting import LabelledLine, format_name
 
 # A chart is about this many pixels wide, so more points would not be seen.

@@ -6,8 +6,8 @@ Keys that are not required are missing from the files of earlier releases.
 from pathlib import Path
 from typing import NotRequired, TypedDict, cast
 
-from dsbo_node.history import Metrics
-from dsbo_node.storage import read_json
+from dsbo_node.files.durable_storage import read_json
+from dsbo_node.run_directory.metrics_file import Metrics
 
 COMPARISON_FILE = "comparison.json"
 

@@ -4,7 +4,7 @@ import csv
 from itertools import islice
 from pathlib import Path
 
-from dsbo_node.spreadsheet import unguarded
+from dsbo_node.files.spreadsheet_csv import remove_formula_guard
 
 
 def read_csv_rows(path: Path, max_rows: int | None = None) -> list[list[str]]:
@@ -13,7 +13,10 @@ def read_csv_rows(path: Path, max_rows: int | None = None) -> list[list[str]]:
         return []
     line_count = None if max_rows is None else max_rows + 1
     with path.open(newline="", encoding="utf-8-sig") as file:
-        return [[unguarded(cell) for cell in row] for row in islice(csv.reader(file), line_count)]
+        return [
+            [remove_formula_guard(cell) for cell in row]
+            for row in islice(csv.reader(file), line_count)
+        ]
 
 
 def read_csv_dicts(path: Path) -> list[dict[str, str]]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from dsbo_node.spreadsheet import to_csv
-from dsbo_node.storage import write_atomically
+from dsbo_node.files.durable_storage import write_atomically
+from dsbo_node.files.spreadsheet_csv import to_csv
 from launcher.report.comparison_file import ComparisonFile, MethodResultRecord
 
 

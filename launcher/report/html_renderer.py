@@ -8,8 +8,8 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
-from dsbo_node.folders import REPORT
-from dsbo_node.storage import write_atomically
+from dsbo_node.files.durable_storage import write_atomically
+from dsbo_node.run_directory.layout import REPORT
 from launcher.report.blocks import ReportPage
 
 _WEB_FOLDER = Path(__file__).with_name("web")

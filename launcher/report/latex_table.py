@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from dsbo_node.storage import write_atomically
+from dsbo_node.files.durable_storage import write_atomically
 
 # These columns describe the tuning, and would make the table too wide for a paper.
 _OMITTED_COLUMNS = ("settings", "tried", "edge of grid")

@@ -5,12 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, cast
 
-from dsbo_node.folders import RESULT, RunFolder
-from dsbo_node.history import Metrics
 from dsbo_node.migrations.run_directory import upgrade_summary
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.statement import PrivacyStatement
-from dsbo_node.tensor_headers import read_header
+from dsbo_node.run_directory.layout import RESULT, RunFolder
+from dsbo_node.run_directory.metrics_file import Metrics
+from dsbo_node.run_directory.result_header import read_result_header
 from launcher.baselines.baseline_comparison import find_frozen_x_run
 from launcher.results.privacy_spent import find_most_privacy_spent, read_privacy_statements
 from launcher.results.result import Result
@@ -69,7 +69,7 @@ class ReportInputs:
         file = self.shared_files.path / RESULT
         if not self.summary or not file.exists():
             return None
-        if read_header(file).get("round") not in (None, self.summary["rounds"]):
+        if read_result_header(file).get("round") not in (None, self.summary["rounds"]):
             return None
         return file
 
@@ -85,7 +85,7 @@ class ReportInputs:
 
     @cached_property
     def _model_header(self) -> dict[str, Any]:
-        return read_header(self.model_file) if self.model_file else {}
+        return read_result_header(self.model_file) if self.model_file else {}
 
     @cached_property
     def privacy_statements(self) -> dict[str, PrivacyStatement]:

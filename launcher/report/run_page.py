@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dsbo_node.folders import NodeFolder
-from dsbo_node.run_outcome import read_full_cause
+from dsbo_node.run_directory.layout import NodeFolder
+from dsbo_node.run_directory.run_outcome import read_full_cause
 from launcher.report.blocks import Block, CodeBlock, LinkList, Paragraph, ReportPage
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.sections.baselines import build_joining_section, build_tuning_section

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dsbo_node.tensor_headers import open_tensor_file, read_header
+from dsbo_node.run_directory.result_header import open_tensor_file, read_result_header
 
 MAX_VARIABLES = 4
 # The entries of a variable without names are labelled by their positions, if it is this small.
@@ -24,7 +24,7 @@ class UpperVariable:
 
 def read_upper_variables(model_file: Path) -> list[UpperVariable]:
     """Return the first few of the upper variables that all agents share."""
-    header = read_header(model_file)
+    header = read_result_header(model_file)
     with open_tensor_file(model_file, "numpy") as (reader, _):
         keys = reader.keys()
         x_keys = [key for key in keys if key.startswith("x.")][:MAX_VARIABLES]

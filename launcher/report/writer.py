@@ -7,7 +7,7 @@ simulation has one more if the simulator has a failure or warnings that may quot
 from collections.abc import Sequence
 from pathlib import Path
 
-from dsbo_node.folders import MOST_SCORED_AGENTS, REPORT, RunFolder, locate
+from dsbo_node.run_directory.layout import MOST_SCORED_AGENTS, REPORT, RunFolder, locate_run
 from launcher.baselines.sites_alone import train_sites_alone
 from launcher.report.blocks import LinkList
 from launcher.report.comparison_file import read_comparison_file
@@ -28,7 +28,7 @@ def write_reports(path: Path, alone: bool = False, trust_code: bool = False) -> 
 
         return [write_comparison_report(path, comparison)]
 
-    folder, node_name = locate(path)
+    folder, node_name = locate_run(path)
     inputs = ReportInputs.read(folder)
     site_names = _choose_sites(folder, node_name)
     if alone:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dsbo_node.errors import some
+from dsbo_node.common.errors import join_limited
 from launcher.results.summary_file import SummaryFile
 from launcher.terminal.formatting import LabelledLine, format_count
 
@@ -38,7 +38,7 @@ def describe_membership(summary: SummaryFile, node_names: Sequence[str]) -> Iter
         yield "  absent", f"{len(absences):,} nodes at some time; {fraction:.0%} in a mean round"
         return
     for name, periods in absences.items():
-        ranges = some(f"{first:,} to {last:,}" for first, last in periods)
+        ranges = join_limited(f"{first:,} to {last:,}" for first, last in periods)
         yield f"  {name}", f"absent in rounds {ranges}"
 
 

@@ -2,10 +2,10 @@
 
 import os
 
-from dsbo_node.folders import LEDGER, RunFolder
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.privacy.statement import PrivacyStatement
+from dsbo_node.run_directory.layout import LEDGER, RunFolder
 from dsbo_node.summaries.progress import PrivacySpent
 from launcher.results.summary_file import PrivacySpentRecord, SummaryFile
 
@@ -34,7 +34,7 @@ def find_most_privacy_spent(
     The ledgers answer this if all of them are here, and otherwise the summary does. The answer is
     None if a ledger is elsewhere and the run has not ended with a summary.
     """
-    if any(site not in statements for site in plan.everyone):
+    if any(site not in statements for site in plan.all_nodes_ever):
         return summary.get("privacy")
     most = PrivacySpent.most_of(statement.spent for statement in statements.values())
     return PrivacySpentRecord(

@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dsbo_node.errors import InputError, suggest
-from dsbo_node.folders import RESULT, SUSPECTS, RunFolder, locate
-from dsbo_node.storage import read_json
-from dsbo_node.tensor_headers import read_header
+from dsbo_node.common.errors import InputError, suggest_choice
+from dsbo_node.files.durable_storage import read_json
+from dsbo_node.run_directory.layout import RESULT, SUSPECTS, RunFolder, locate_run
+from dsbo_node.run_directory.result_header import read_result_header
 from launcher.inputs.argument_types import require_flags, require_path
 from launcher.results.summary_text import describe_result_as_html
 
@@ -62,13 +62,13 @@ class Result:
     @cached_property
     def features(self) -> list[str] | None:
         """The names of what the model reads, such as `age` and `ward=north`."""
-        features: list[str] | None = read_header(self.path / RESULT)["features"]
+        features: list[str] | None = read_result_header(self.path / RESULT)["features"]
         return features
 
     @cached_property
     def classes(self) -> list[str] | None:
         """The names of the classes, if the model predicts one."""
-        classes: list[str] | None = read_header(self.path / RESULT)["classes"]
+        classes: list[str] | None = read_result_header(self.path / RESULT)["classes"]
         return classes
 
     def predict(self, table: Any, node: str | None = None, **how_saved: Any) -> "pa.Table":
@@ -124,19 +124,19 @@ class Result:
         path = RunFolder(self.path).node(node).path
         if not path.is_dir():
             names = sorted(each.name for each in self.path.glob("nodes/*"))
-            raise InputError(f"{self.path} has no files of '{node}'; {suggest(node, names)}")
+            raise InputError(f"{self.path} has no files of '{node}'; {suggest_choice(node, names)}")
         return path
 
     def _read_tensors(self, prefix: str) -> "dict[str, Tensor]":
-        from dsbo_node.engine.saving.tensor_files import read_result, under
+        from dsbo_node.engine.saving.tensor_files import read_result, select_by_prefix
 
         tensors = read_result(self.path / RESULT)[0]
-        return under(prefix, tensors)
+        return select_by_prefix(prefix, tensors)
 
 
 def _require_run(path: Path) -> None:
     """Refuse a path that holds no run, and suggest the one that was probably meant."""
-    folder, node = locate(path)
+    folder, node = locate_run(path)
     # The simulator gives a node's folder only that node's private files.
     is_of_simulated_node = node and path.is_dir() and folder.settings.is_file()
     if is_of_simulated_node or RunFolder(path).settings.is_file() or (path / RESULT).is_file():
@@ -144,7 +144,7 @@ def _require_run(path: Path) -> None:
     if copies := sorted(path.glob("nodes/*/run.json")):
         fix = f"name a node's folder, such as {copies[0].parent}"
     elif nearby := [each.parent.name for each in path.parent.glob("*/run.json")]:
-        fix = suggest(path.name, nearby)
+        fix = suggest_choice(path.name, nearby)
     else:
         fix = "name the folder that a run wrote"
     raise InputError(f"{path} holds no run; {fix}")

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
-from dsbo_node.diagnostics import UNFITTED_SPLITS, leading_score
-from dsbo_node.history import Metrics
+from dsbo_node.engine.evaluation.diagnostics import UNFITTED_SPLITS, find_leading_score
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.terminal.formatting import (
     LabelledLine,
     format_metric,
@@ -29,7 +29,7 @@ def describe_scores(metrics: Metrics, positive_class: str | None) -> Iterator[La
 
     The split that has the leading score also gets the detailed scores of a classifier.
     """
-    leading_name = leading_score(metrics) or ""
+    leading_name = find_leading_score(metrics) or ""
     for split, description in SPLIT_DESCRIPTIONS.items():
         for name in (f"{split}_accuracy", f"{split}_r2"):
             if name in metrics:
@@ -114,7 +114,7 @@ def _format_with_trivial_score(name: str, metrics: Metrics) -> str:
     trivial_score = metrics.get(name.replace("_", "_trivial_", 1))
     if trivial_score is None:
         return text
-    validation_leads = (leading_score(metrics) or "").startswith("val")
+    validation_leads = (find_leading_score(metrics) or "").startswith("val")
     if name.startswith(UNFITTED_SPLITS) or validation_leads:
         return f"{text} (trivial: {format_metric(name, trivial_score)})"
     return text

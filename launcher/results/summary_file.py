@@ -2,9 +2,9 @@
 
 from typing import NotRequired, TypedDict, cast
 
-from dsbo_node.folders import RunFolder
-from dsbo_node.history import Metrics
-from dsbo_node.storage import read_json
+from dsbo_node.files.durable_storage import read_json
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.metrics_file import Metrics
 
 # These two have the key "from", which the syntax of a class does not allow.
 ViewChangeRecord = TypedDict(

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol, cast
 
-from dsbo_node.diagnostics import compute_error_margin, has_reached_target
-from dsbo_node.errors import some
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
+from dsbo_node.common.errors import join_limited
+from dsbo_node.engine.evaluation.diagnostics import compute_error_margin, has_reached_target
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.results.membership_text import describe_membership
 from launcher.results.score_text import describe_fleet_scores, describe_scores
 from launcher.results.summary_file import PrivacySpentRecord, SummaryFile
@@ -168,7 +168,7 @@ def _describe_source_weights(summary: SummaryFile) -> Iterator[LabelledLine]:
     if weights := summary.get("source_weights"):
         lowest_first = sorted(weights, key=lambda source: weights[source])
         entries = (f"{source} {weights[source]:.2f}" for source in lowest_first)
-        yield "source weights", some(entries, MAX_LISTED_SOURCES)
+        yield "source weights", join_limited(entries, MAX_LISTED_SOURCES)
 
 
 def _describe_losses(first: Metrics, final: Metrics) -> Iterator[LabelledLine]:

@@ -5,8 +5,8 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import csv
 
-from dsbo_node.errors import InputError
-from dsbo_node.spreadsheet import unguarded
+from dsbo_node.common.errors import InputError
+from dsbo_node.files.spreadsheet_csv import remove_formula_guard
 
 _TARGET_COLUMNS = ("label", "predicted", "suggested")
 
@@ -28,6 +28,6 @@ def read_suspects(path: Path, has_classes: bool) -> pa.Table:
         )
     for index, name in enumerate(table.column_names):
         if name in text_columns:
-            cells = [unguarded(cell) for cell in table[name].to_pylist()]
+            cells = [remove_formula_guard(cell) for cell in table[name].to_pylist()]
             table = table.set_column(index, name, [cells])
     return table

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from dsbo_node.common.errors import DsboError, InputError, suggest_choice
+from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.config.run import RunSource
-from dsbo_node.errors import DsboError, InputError, suggest
-from dsbo_node.folders import RunFolder
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
-from dsbo_node.resuming import continuing
-from dsbo_node.run_outcome import add_warnings
-from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.resuming import plan_for_resuming
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.metrics_file import Metrics
+from dsbo_node.run_directory.run_outcome import add_warnings
 from launcher.baselines.baseline_comparison import describe_baseline_comparisons
 from launcher.baselines.frozen_x import plan_with_x_frozen
 from launcher.baselines.sites_alone import train_sites_alone
@@ -73,7 +73,7 @@ def run(
     if callback is not None:
         require_callback(callback)
     if backend not in BACKENDS:
-        raise InputError(f"unknown backend '{backend}'; {suggest(backend, BACKENDS)}")
+        raise InputError(f"unknown backend '{backend}'; {suggest_choice(backend, BACKENDS)}")
 
     run_name = "run" if isinstance(source, Mapping) else Path(source).stem
     with TemporaryTableFiles.temporary(peek_data_section(source, overrides)) as table_files:
@@ -89,7 +89,7 @@ def run(
         if result.summary["status"] == "finished":
             console = Console(quiet)
             if baselines:
-                _run_baselines(continuing(plan, folder.settings), backend, folder, console)
+                _run_baselines(plan_for_resuming(plan, folder.settings), backend, folder, console)
             if plan.run.report:
                 _write_reports(folder, console)
         return result

@@ -4,17 +4,32 @@ import queue
 import time
 from contextlib import suppress
 
-from dsbo_node.events import Evaluated, Event, Reached, Sink, Started, Warned, to_all
-from dsbo_node.folders import RESULT, RunFolder
-from dsbo_node.history import History
+from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.actions import EndRun, TellUser
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.engine_events import (
+    Event,
+    EventSink,
+    ModelEvaluated,
+    RoundReached,
+    RunStarted,
+    WarningIssued,
+    combine_sinks,
+)
 from dsbo_node.lifecycle.inputs import StopRequested, Tick
+from dsbo_node.lifecycle.launcher_messages import (
+    AbortRun,
+    Command,
+    Heartbeat,
+    LimitRounds,
+    SpawnNode,
+    StopRun,
+)
 from dsbo_node.lifecycle.supervisor import HostReport, Supervisor, SupervisorInput
-from dsbo_node.messages import AbortRun, Command, Heartbeat, LimitRounds, SpawnNode, StopRun
-from dsbo_node.run_warnings import RunWarning, WarningKind
-from dsbo_node.tensor_headers import result_round
+from dsbo_node.run_directory.layout import RESULT, RunFolder
+from dsbo_node.run_directory.metrics_file import MetricsFile
+from dsbo_node.run_directory.result_header import result_round
 from launcher.backends.base import Backend
 from launcher.sinks.launcher_warnings import LauncherWarningRecorder
 from launcher.terminal.console import Console
@@ -29,7 +44,7 @@ class Coordinator:
     """
 
     def __init__(
-        self, backend: Backend, console: Console, warnings: LauncherWarningRecorder, sink: Sink
+        self, backend: Backend, console: Console, warnings: LauncherWarningRecorder, sink: EventSink
     ) -> None:
         plan = backend.plan
         self._backend = backend
@@ -40,8 +55,8 @@ class Coordinator:
         self._sink = sink
         if not backend.shares_folder:
             mirror = _RunDirectoryMirror(backend.folder, plan.run.algorithm.rounds)
-            self._sink = to_all(mirror, sink)
-        self._max_lead = plan.run.lead
+            self._sink = combine_sinks(mirror, sink)
+        self._max_lead = plan.run.effective_max_lead
         self._rounds_done = dict.fromkeys(plan.graph.names, 0)
         self._last_allowed_round = 0
 
@@ -90,14 +105,16 @@ class Coordinator:
         """Give the sink the root's events, every node's warnings, and the slowest one's round."""
         if self._supervisor.has_failed:  # Hosts that have lost their folders must not rewind ours.
             return
-        if isinstance(event, Started):
+        if isinstance(event, RunStarted):
             self._last_allowed_round = -1  # After a recovery, the same limit must be sent again.
             if event.members:
                 self._follow_members(event.members, event.round)
-        if isinstance(event, Started | Reached) and node in self._rounds_done:
+        if isinstance(event, RunStarted | RoundReached) and node in self._rounds_done:
             self._record_progress(node, event.round)
         is_from_root = node == self._backend.root
-        if isinstance(event, Warned) or (is_from_root and not isinstance(event, Reached)):
+        if isinstance(event, WarningIssued) or (
+            is_from_root and not isinstance(event, RoundReached)
+        ):
             self._sink(event)
 
     def _follow_members(self, members: list[str], start_round: int) -> None:
@@ -115,7 +132,7 @@ class Coordinator:
         if limit != self._last_allowed_round:
             self._last_allowed_round = limit
             self._send_to_all_hosts(LimitRounds(limit))
-            self._sink(Reached(slowest))
+            self._sink(RoundReached(slowest))
 
     def _send_to_all_hosts(self, command: Command) -> None:
         for host in self._backend.hosts:
@@ -130,7 +147,7 @@ def _build_supervisor(backend: Backend) -> Supervisor:
         plan.run,
         hosts={host.label: host.nodes for host in backend.hosts},
         result_round=0 if nodes_check_result else result_round(backend.folder.path / RESULT),
-        timetable=plan.timetable if plan.run.absence else None,
+        membership_schedule=plan.membership_schedule if plan.run.absence else None,
         is_new_run=not backend.folder.furthest().progress().has_rounds,
     )
 
@@ -141,14 +158,14 @@ class _RunDirectoryMirror:
     def __init__(self, folder: RunFolder, rounds: int) -> None:
         self._folder = folder
         self._rounds = rounds
-        self._history = History(folder.metrics)
+        self._history = MetricsFile(folder.metrics)
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Started(round=done, achieved=achieved):
+            case RunStarted(round=done, achieved=achieved):
                 self._history.truncate(achieved or -1)
                 self._folder.summary.unlink(missing_ok=True)
                 if done < self._rounds:
                     self._folder.discard_report()
-            case Evaluated(metrics=metrics):
+            case ModelEvaluated(metrics=metrics):
                 self._history.add(metrics)

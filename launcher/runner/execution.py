@@ -1,16 +1,16 @@
 """Runs one plan in one run directory: connects the sinks to a backend, and records the ending."""
 
+from dsbo_node.common.errors import DsboError, ErrorKind
 from dsbo_node.config.data import TableData
-from dsbo_node.errors import DsboError, ErrorKind
-from dsbo_node.events import Sink, to_all
-from dsbo_node.folders import RunFolder
+from dsbo_node.files.durable_storage import lock_folder, make_private_folder
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.engine_events import EventSink, combine_sinks
 from dsbo_node.lifecycle.failure import Failure
-from dsbo_node.plan import Plan
-from dsbo_node.private_files import protect_run
-from dsbo_node.resuming import continuing
-from dsbo_node.storage import lock, make_private_folder
-from dsbo_node.trusted_code import remember_code
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.resuming import plan_for_resuming
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.private_files import protect_run
+from dsbo_node.user_code.trust_store import remember_code
 from launcher.backends.base import Backend
 from launcher.backends.local import LocalBackend
 from launcher.results.result import Result
@@ -43,11 +43,11 @@ def run_plan(
         KeyboardInterrupt: A signal arrived. This is raised even if the run has finished, because
             whatever called it must not go on.
     """
-    with lock(folder.path, patience=0), InterruptCounter() as interrupts:
+    with lock_folder(folder.path, patience=0), InterruptCounter() as interrupts:
         require_same_backend(folder, backend)
         if backend == "sim":
             make_private_folder(folder.simulator)
-        plan = continuing(plan, folder.settings)
+        plan = plan_for_resuming(plan, folder.settings)
         protect_run(folder)
         earlier_settings = folder.settings.read_bytes() if folder.settings.exists() else None
         plan.record(folder.settings)
@@ -62,7 +62,7 @@ def run_plan(
         warnings = LauncherWarningRecorder(folder, display)
         metrics_logging = MetricsLoggingSink(plan, folder, warnings.warn_of_failed_store)
         user_callback = UserCallbackSink(plan, folder, callback, interrupts)
-        sink = to_all(display, warnings, metrics_logging, user_callback)
+        sink = combine_sinks(display, warnings, metrics_logging, user_callback)
 
         with display:
             display.note(describe_plan(plan))
@@ -101,7 +101,7 @@ def _find_backend_class(name: str) -> type[Backend]:
 
 
 def _run_nodes(
-    backend: Backend, display: ProgressDisplay, warnings: LauncherWarningRecorder, sink: Sink
+    backend: Backend, display: ProgressDisplay, warnings: LauncherWarningRecorder, sink: EventSink
 ) -> Ending:
     """Run real node processes to the end. An error is returned as a failed `Ending`."""
     plan = backend.plan  # A remote backend replaces its own while it starts.

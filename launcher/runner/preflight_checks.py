@@ -1,11 +1,11 @@
 """Refuses a run that its backend cannot carry out, before any folder or process is made."""
 
+from dsbo_node.common.errors import InputError, SettingError, as_user_error
+from dsbo_node.common.size_limits import require_synthetic_fits
 from dsbo_node.config.data import SyntheticData, TableData, TableFile
 from dsbo_node.data.tables.issues import FileKey
-from dsbo_node.errors import InputError, SettingError, explained
-from dsbo_node.limits import require_synthetic_fits
-from dsbo_node.plan import Plan
-from dsbo_node.requirements import require_distributable
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.real_node_requirements import require_distributable
 
 MAX_LOCAL_NODES = 256
 
@@ -30,7 +30,7 @@ def _require_fits_one_machine(plan: Plan) -> None:
         try:
             require_synthetic_fits(data.rows, data.features, len(plan.graph))
         except SettingError as error:
-            raise explained(error, plan.source) from None
+            raise as_user_error(error, plan.source) from None
 
 
 def _require_no_file_in_two_splits(plan: Plan) -> None:

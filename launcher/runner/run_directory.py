@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dsbo_node.errors import DsboError, InputError
-from dsbo_node.folders import LEDGER, RunFolder, require_unused
+from dsbo_node.common.errors import DsboError, InputError
+from dsbo_node.files.durable_storage import write_atomically
 from dsbo_node.lifecycle.ending import Ending
-from dsbo_node.run_outcome import record_ending, record_full_cause
-from dsbo_node.storage import write_atomically
+from dsbo_node.run_directory.layout import LEDGER, RunFolder, require_unused
+from dsbo_node.run_directory.run_outcome import record_ending, record_full_cause
 
 DEFAULT_PARENT = Path("runs")
 

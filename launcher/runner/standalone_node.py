@@ -4,13 +4,13 @@ import os
 from contextlib import suppress
 from typing import NoReturn
 
-from dsbo_node.environment import node_environment
-from dsbo_node.errors import DsboError
-from dsbo_node.events import Event
-from dsbo_node.folders import RunFolder, Status
-from dsbo_node.plan import Plan
-from dsbo_node.requirements import require_distributable, require_tls
-from dsbo_node.run_outcome import add_warnings
+from dsbo_node.common.errors import DsboError
+from dsbo_node.lifecycle.engine_events import Event
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.real_node_requirements import require_distributable, require_tls
+from dsbo_node.run_directory.layout import RunFolder, Status
+from dsbo_node.run_directory.run_outcome import add_warnings
+from launcher.provisioning.node_environment import node_environment
 from launcher.sinks.launcher_warnings import LauncherWarningRecorder
 from launcher.sinks.metrics_logging import MetricsLoggingSink
 from launcher.terminal.console import Console

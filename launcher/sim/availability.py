@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from dsbo_node.common.errors import InputError, SettingError, join_limited
 from dsbo_node.config.fleet import AvailabilitySettings
 from dsbo_node.data.counter_rng import RandomStream, hash_counters, to_uniform
-from dsbo_node.errors import InputError, SettingError, some
 from dsbo_node.graph.arrays import FloatArray
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.sim.availability_trace import read_trace
 
 
@@ -21,7 +21,7 @@ class DeviceAvailability:
 
     def __init__(self, plan: Plan) -> None:
         fleet, names = plan.graph.fleet, plan.graph.names
-        if fleet.comes_and_goes and not fleet.step.all():
+        if fleet.has_availability_patterns and not fleet.step.all():
             raise SettingError(
                 "topology.devices",
                 "`available` goes by the clock, so every device needs a `step` or a preset",
@@ -86,8 +86,8 @@ def _assign_periods(
     unknown = sorted(trace.keys() - set(names))
     if 0 < len(unknown) < len(trace):
         raise InputError(
-            f"{path}: some of its devices are nodes, but not {some(unknown)}; correct those, "
-            "or name none like a node"
+            f"{path}: some of its devices are nodes, but not {join_limited(unknown)}; correct "
+            "those, or name none like a node"
         )
     in_order = list(trace.values())
     periods = []

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.config.document import read_limited
-from dsbo_node.errors import InputError
 
 MAX_BYTES = 32 * 2**20
 COLUMNS = ("device", "from", "to")

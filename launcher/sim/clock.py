@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsbo_node.engine.comm.link_times import LinkTimes
+from dsbo_node.engine.comm.mixing_matrix import Mask
+from dsbo_node.engine.comm.timing_model import TimingModel
 from dsbo_node.engine.comm.transport import Meter
-from dsbo_node.engine.comm.weights import Mask
 from dsbo_node.graph.arrays import FloatArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.problems.oracles.base import Work
@@ -28,15 +28,15 @@ class VirtualClock:
     the device's own arc to the sender.
     """
 
-    def __init__(self, graph: Graph, link_times: LinkTimes, meter: Meter) -> None:
+    def __init__(self, graph: Graph, timing_model: TimingModel, meter: Meter) -> None:
         self._fleet = graph.fleet
-        self._link_times = link_times
+        self._link_times = timing_model
         self._meter = meter
-        self._arcs = arcs = link_times.arcs
+        self._arcs = arcs = timing_model.arcs
         self._opposite_arc = np.lexsort((arcs.source, arcs.target))
         self._first_arc_of_node = np.searchsorted(arcs.source, np.arange(len(graph)))
 
-        arcs_down = np.flatnonzero(link_times.downward)
+        arcs_down = np.flatnonzero(timing_model.downward)
         arc_down_to = dict(zip(arcs.target[arcs_down].tolist(), arcs_down.tolist(), strict=True))
         # On the way down every parent comes before its children, and on the way up after them.
         self._hops_down = [
@@ -82,13 +82,13 @@ class VirtualClock:
         """Send `size` bytes up the spanning tree, and then down again."""
         if not self._is_running:
             return
-        link_times = self._link_times
+        timing_model = self._link_times
         times = self._times.tolist()
         for hops, used in (
-            (self._hops_up, link_times.upward),
-            (self._hops_down, link_times.downward),
+            (self._hops_up, timing_model.upward),
+            (self._hops_down, timing_model.downward),
         ):
-            delays = link_times.delays(size, used, message).tolist()
+            delays = timing_model.delays(size, used, message).tolist()
             for arc, sender, receiver in hops:
                 wait = times[sender] + delays[arc] - times[receiver]
                 if wait > 0:

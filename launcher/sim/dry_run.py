@@ -6,6 +6,7 @@ Checks, pilots and baselines use them. They have the round loop of a real run, b
 import numpy as np
 
 from dsbo_node.algorithms.catalog import Method, find_algorithm
+from dsbo_node.common.run_warnings import Warn
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.engine.release.policy import ReleasePolicy
@@ -14,8 +15,7 @@ from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.step_cost import estimate_step_cost
 from dsbo_node.engine.trainer import Outcome, Trainer
-from dsbo_node.plan import Plan
-from dsbo_node.run_warnings import Warn
+from dsbo_node.planning.plan import Plan
 from launcher.sim.transport import SimTransport
 
 

@@ -8,13 +8,13 @@ from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.archive import is_last
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.checkpoint_manager import is_final_checkpoint
+from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.graph.graph import Graph
-from dsbo_node.graph.timetable import View
+from dsbo_node.graph.membership_schedule import View
 from dsbo_node.lifecycle.recovery import Resumption
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.sim.availability import DeviceAvailability
 from launcher.sim.transport import SimTransport
 
@@ -49,11 +49,15 @@ class SimulatedMembership:
             return self._choose_view(done=0, now=0.0, needed=plan.graph.names)
         done = resumption.round
         now = float(saved.get("meter").clock.max())
-        if is_last(saved, plan.run) and not plan.timetable.has_recorded_view_after(done):
+        if is_final_checkpoint(
+            saved, plan.run
+        ) and not plan.membership_schedule.has_recorded_view_after(done):
             # No round follows, so the result must stay that of the last members.
             history = ViewHistory.from_snapshot(saved, plan.first_roster)
             self._view_begins_at = now
-            return plan.timetable.among(history.members, history.cut_edges)
+            return plan.membership_schedule.largest_connected_view(
+                history.members, history.cut_edges
+            )
         return self._choose_view(done, now, needed=self._find_validating_agents(set_up()))
 
     def ends_epoch(self, done: int) -> bool:
@@ -67,13 +71,13 @@ class SimulatedMembership:
 
     def _choose_view(self, done: int, now: float, needed: Collection[str]) -> View:
         """Return the view after `done` rounds. It begins once one of the `needed` is there."""
-        timetable, names = self._plan.timetable, self._plan.graph.names
+        membership_schedule, names = self._plan.membership_schedule, self._plan.graph.names
         self._view_begins_at = now
-        planned = timetable.view_after(done)
+        planned = membership_schedule.view_after(done)
         awaited = set(needed).intersection(planned.members)
         if not awaited:
             return _NOBODY
-        if not self._plan.graph.fleet.comes_and_goes:
+        if not self._plan.graph.fleet.has_availability_patterns:
             return planned
         next_times = self._availability.find_next_times(now)
         soonest = float(next_times[[name in awaited for name in names]].min())
@@ -81,7 +85,7 @@ class SimulatedMembership:
             return _NOBODY
         self._view_begins_at = soonest
         present = set(planned.members).difference(compress(names, next_times > soonest))
-        return timetable.among(present, planned.cut, awaited)
+        return membership_schedule.largest_connected_view(present, planned.cut, awaited)
 
     def _find_validating_agents(self, setup: Setup) -> set[str]:
         """Return the agents whose validation rows count. They are the same throughout the run."""
@@ -111,9 +115,9 @@ class SimulatedMembership:
         """Score each model on its device's test rows. Some may have been removed from the run."""
         held_names = {agent.name for agent in held_setup.agents}
         rows = [row for row, name in enumerate(names) if name in held_names]
-        if not rows or not held_setup.description["classifies"]:
+        if not rows or not held_setup.input_spec["classifies"]:
             return {}
-        setup = held_setup.among([names[row] for row in rows])
+        setup = held_setup.select_agents([names[row] for row in rows])
         scorer = Scorer(setup, for_sending=False)
         by_agent = scorer.score_each_agent(Point(point.x[rows], point.y[rows]), "test")
         accuracies = {}

@@ -5,15 +5,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from dsbo_node.common.errors import DsboError
+from dsbo_node.common.run_warnings import Warn
 from dsbo_node.engine.engine import Engine
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.process_folders import ProcessFolders
-from dsbo_node.errors import DsboError
-from dsbo_node.events import Sink, to_all
-from dsbo_node.folders import LEDGER, RunFolder
 from dsbo_node.lifecycle.actions import EndRun, EngineCommand, ReleaseEngine
 from dsbo_node.lifecycle.ending import Ending
+from dsbo_node.lifecycle.engine_events import EventSink, combine_sinks
 from dsbo_node.lifecycle.failure import Failure
 from dsbo_node.lifecycle.inputs import (
     BoundaryReached,
@@ -27,9 +27,9 @@ from dsbo_node.lifecycle.recovery import ResumeRefusal, plan_recovery
 from dsbo_node.lifecycle.state_machine import Lifecycle
 from dsbo_node.lifecycle.supervisor import STOPPING_NOTE
 from dsbo_node.lifecycle.tree_position import TreePosition
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
-from dsbo_node.run_warnings import Warn
+from dsbo_node.run_directory.layout import LEDGER, RunFolder
 from launcher.sim.membership import SimulatedMembership
 from launcher.sim.transport import SimTransport
 from launcher.sim.true_hypergradient import TrueHypergradientMetric
@@ -41,7 +41,7 @@ class Simulation:
     """A simulation runs in the calling thread, under the lifecycle of a node without neighbours."""
 
     def __init__(
-        self, plan: Plan, display: ProgressDisplay, sink: Sink, interrupts: InterruptCounter
+        self, plan: Plan, display: ProgressDisplay, sink: EventSink, interrupts: InterruptCounter
     ) -> None:
         self._sink = sink
         self._plan = plan
@@ -55,7 +55,7 @@ class Simulation:
     def run(self, folder: RunFolder) -> Ending:
         with _collecting_garbage_afterwards():
             try:
-                with self._interrupts.second_raises(), process_settings(self._plan.run):
+                with self._interrupts.raise_on_second_signal(), process_settings(self._plan.run):
                     self._run_engine(folder)
             except KeyboardInterrupt:
                 self._notify(StopRequested(at_once=True))
@@ -71,7 +71,7 @@ class Simulation:
             membership=SimulatedMembership(plan),
             release=choose_release_policy(plan, folders.private / LEDGER),
             folders=folders,
-            emit=to_all(self._notify, self._sink),
+            emit=combine_sinks(self._notify, self._sink),
             next_command=self._next_command,
             build_extra_hooks=self._build_extra_hooks,
         )

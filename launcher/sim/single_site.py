@@ -4,24 +4,24 @@ from dataclasses import replace
 
 import torch
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.engine.hooks.catalog import build_training_hooks
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.outputs.score_files import compute_own_scores
 from dsbo_node.engine.release.exact import ExactReleasePolicy
-from dsbo_node.engine.saving.checkpoints import Checkpoints
+from dsbo_node.engine.saving.checkpoint_folder import CheckpointFolder
 from dsbo_node.engine.start.setup import Setup, measure_splits
 from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.trainer import Trainer
-from dsbo_node.errors import InputError
-from dsbo_node.folders import RESULT, RunFolder
-from dsbo_node.graph.timetable import View
-from dsbo_node.plan import Plan
+from dsbo_node.graph.membership_schedule import View
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RESULT, RunFolder
 from dsbo_node.summaries.scores import Scores
 from launcher.sim.dry_run import start_runner
 from launcher.sim.transport import SimTransport
-from launcher.terminal.console import ignore
+from launcher.terminal.console import ignore_warning
 
 
 def train_single_site(plan: Plan, folder: RunFolder, name: str) -> Scores:
@@ -32,13 +32,13 @@ def train_single_site(plan: Plan, folder: RunFolder, name: str) -> Scores:
     plan = plan.with_settings(privacy=None, compression="none")
     release = ExactReleasePolicy()
     held = range(plan.index(name), plan.index(name) + 1)
-    single_plan = replace(plan, graph=plan.graph.among(View((name,))))
+    single_plan = replace(plan, graph=plan.graph.subgraph(View((name,))))
     with process_settings(plan.run), torch.no_grad():
-        builder = SetupBuilder(plan, held, release.setup, ignore, is_real_node=False)
+        builder = SetupBuilder(plan, held, release.setup, ignore_warning, is_real_node=False)
         transport = SimTransport(single_plan.graph, plan.run.seed)
         setup = builder.build(transport, _read_metadata(plan, folder, name), [name])
-        trainable = setup if setup.rows.val else _freeze_x(setup)
-        runner = start_runner(single_plan, trainable, release, ignore)
+        trainable = setup if setup.split_totals.val else _freeze_x(setup)
+        runner = start_runner(single_plan, trainable, release, ignore_warning)
         trainer = Trainer(runner, build_training_hooks(runner))
         trainer.run_rounds()
         (scores,) = compute_own_scores(setup, trainer.select_model())
@@ -48,7 +48,7 @@ def train_single_site(plan: Plan, folder: RunFolder, name: str) -> Scores:
 def _read_metadata(plan: Plan, folder: RunFolder, name: str) -> SharedMetadata:
     """Return what decided the run's splits and preprocessing. The site counts its rows anew."""
     private = folder.simulator if folder.is_simulated else folder.node(name).private
-    checkpoints = Checkpoints.of_run(private, plan, [folder.furthest().path / RESULT])
+    checkpoints = CheckpointFolder.of_run(private, plan, [folder.furthest().path / RESULT])
     newest_round = max(checkpoints.rounds(), default=0)
     if not newest_round:
         raise InputError(f"{private} has no checkpoint, which says how the rows were split")
@@ -67,4 +67,6 @@ def _freeze_x(setup: Setup) -> Setup:
     )
     (info,) = setup.data_infos
     info = replace(info, row_counts=replace(info.row_counts, val=rows.val))
-    return replace(setup, run=run, val=setup.train, rows=rows, extremes=extremes, data_infos=[info])
+    return replace(
+        setup, run=run, val=setup.train, split_totals=rows, extremes=extremes, data_infos=[info]
+    )

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
-from dsbo_node.engine.comm.link_times import FRAME_BYTES, LinkTimes
+from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
+from dsbo_node.engine.comm.timing_model import FRAME_BYTES, TimingModel
 from dsbo_node.engine.comm.transport import Meter, reduce_agents
-from dsbo_node.engine.comm.weights import Mask, MixingMatrix
 from dsbo_node.graph.graph import Graph
 from dsbo_node.problems.oracles.base import Work
 from dsbo_node.summaries.base import SummaryT, require_sendable
@@ -19,9 +19,9 @@ class SimTransport:
     """This `Transport` moves nothing, but counts the bytes and the time that real links take."""
 
     def __init__(self, graph: Graph, seed: int) -> None:
-        self.link_times = LinkTimes(graph, seed)
-        self.meter = Meter(self.link_times.arcs, virtual_clocks=len(graph))
-        self._clock = VirtualClock(graph, self.link_times, self.meter)
+        self.timing_model = TimingModel(graph, seed)
+        self.meter = Meter(self.timing_model.arcs, virtual_clocks=len(graph))
+        self._clock = VirtualClock(graph, self.timing_model, self.meter)
 
     def mix(
         self,
@@ -76,7 +76,7 @@ class SimTransport:
 
     def _count_agreement(self, size: int) -> None:
         """Count a message that goes up the spanning tree, and down again."""
-        tree_arcs = self.link_times.upward | self.link_times.downward
+        tree_arcs = self.timing_model.upward | self.timing_model.downward
         self.meter.state.sent[tree_arcs] += size + FRAME_BYTES
         began = self.meter.virtual_time
         self._clock.time_agreement(size + FRAME_BYTES, self.meter.next_message())

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from dsbo_node.events import Committed, Evaluated, Event, Started
-from dsbo_node.folders import RunFolder
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
+from dsbo_node.lifecycle.engine_events import CheckpointCommitted, Event, ModelEvaluated, RunStarted
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.metrics_file import Metrics
 
 
 class EvaluationDeduplicator:
@@ -39,13 +39,13 @@ class EvaluationDeduplicator:
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Started(achieved=achieved):
+            case RunStarted(achieved=achieved):
                 self._handle_start(achieved)
-            case Evaluated(metrics=metrics) if self._waits_for_checkpoint:
+            case ModelEvaluated(metrics=metrics) if self._waits_for_checkpoint:
                 self._uncommitted.append(metrics)
-            case Evaluated(metrics=metrics):
+            case ModelEvaluated(metrics=metrics):
                 self._deliver_new([metrics])
-            case Committed(round=done):
+            case CheckpointCommitted(round=done):
                 self._deliver_new(self._uncommitted)
                 self._uncommitted = []
                 self._committed_round = done

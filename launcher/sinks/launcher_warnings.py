@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from dsbo_node.errors import DsboError
-from dsbo_node.events import Event, Started, Warned
-from dsbo_node.folders import RunFolder
-from dsbo_node.run_outcome import add_warnings
-from dsbo_node.run_warnings import ABOUT_THE_OUTCOME, PASSING, RunWarning, WarningKind
-from dsbo_node.warning_log import WarningLog, lasting_shared_warnings
+from dsbo_node.common.errors import DsboError
+from dsbo_node.common.run_warnings import ABOUT_THE_OUTCOME, PASSING, RunWarning, WarningKind
+from dsbo_node.lifecycle.engine_events import Event, RunStarted, WarningIssued
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.run_outcome import add_warnings
+from dsbo_node.run_directory.warning_log import WarningLog, lasting_shared_warnings
 from launcher.terminal.console import Console
 
 
@@ -32,12 +32,12 @@ class LauncherWarningRecorder:
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Started(achieved=achieved) if not self._has_started:
+            case RunStarted(achieved=achieved) if not self._has_started:
                 self._has_started = True
                 with suppress(DsboError):
                     self._own_log.begin(is_resumed=bool(achieved))
                     self._own_log.forget_outcome()
-            case Warned(warning=warning):
+            case WarningIssued(warning=warning):
                 if warning.is_shared and warning.kind not in PASSING | ABOUT_THE_OUTCOME:
                     self._node_messages.append(warning.message)
 

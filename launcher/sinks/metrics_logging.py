@@ -6,10 +6,10 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 
-from dsbo_node.events import Event
-from dsbo_node.folders import RunFolder, Status
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
+from dsbo_node.lifecycle.engine_events import Event
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder, Status
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.sinks.evaluation_deduplicator import EvaluationDeduplicator
 from launcher.sinks.metrics_store import MetricsStore
 from launcher.sinks.mlflow_store import MlflowStore

@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from dsbo_node.folders import Status
-from dsbo_node.history import Metrics
+from dsbo_node.run_directory.layout import Status
+from dsbo_node.run_directory.metrics_file import Metrics
 
 
 class MetricsStore(Protocol):

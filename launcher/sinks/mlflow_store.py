@@ -5,11 +5,11 @@ import re
 import time
 from urllib.parse import urlsplit
 
-from dsbo_node.extras import require
-from dsbo_node.folders import RunFolder, Status
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
-from dsbo_node.storage import read_json, write_json
+from dsbo_node.common.optional_dependencies import import_extra
+from dsbo_node.files.durable_storage import read_json, write_json
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder, Status
+from dsbo_node.run_directory.metrics_file import Metrics
 
 _MLFLOW_STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
 
@@ -23,7 +23,7 @@ class MlflowStore:
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-        self._mlflow = require("mlflow", "mlflow", "log_to: mlflow")
+        self._mlflow = import_extra("mlflow", "mlflow", "log_to: mlflow")
         self._plan = plan
         self._folder = folder
         self._run_id_file = folder.path / "mlflow.json"

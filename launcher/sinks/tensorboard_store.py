@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
-from dsbo_node.extras import require
-from dsbo_node.folders import RunFolder, Status
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
+from dsbo_node.common.optional_dependencies import import_extra
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder, Status
+from dsbo_node.run_directory.metrics_file import Metrics
 
 
 class TensorBoardStore:
@@ -42,4 +42,4 @@ class TensorBoardStore:
 
 
 def _import_submodule(name: str) -> Any:
-    return require(f"tensorboard.{name}", "tensorboard", "log_to: tensorboard")
+    return import_extra(f"tensorboard.{name}", "tensorboard", "log_to: tensorboard")

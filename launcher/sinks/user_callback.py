@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from dsbo_node.events import Event
-from dsbo_node.folders import RunFolder
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
+from dsbo_node.lifecycle.engine_events import Event
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.sinks.evaluation_deduplicator import EvaluationDeduplicator
 from launcher.terminal.interrupts import InterruptCounter
 

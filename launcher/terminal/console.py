@@ -4,8 +4,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from dsbo_node.errors import DsboError
-from dsbo_node.run_warnings import RunWarning
+from dsbo_node.common.errors import DsboError
+from dsbo_node.common.run_warnings import RunWarning
 
 
 class Console:
@@ -50,5 +50,5 @@ def warn(warning: RunWarning | str) -> None:
     print(f"warning: {warning}", file=sys.stderr, flush=True)
 
 
-def ignore(warning: RunWarning) -> None:
+def ignore_warning(warning: RunWarning) -> None:
     """Drop a warning. This suits a trial of a run, since the run itself will give it again."""

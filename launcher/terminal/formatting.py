@@ -2,7 +2,7 @@
 
 import math
 
-from dsbo_node.history import Metrics
+from dsbo_node.run_directory.metrics_file import Metrics
 
 # A label and the text beside it. Spaces in front of a label put it under the line before.
 LabelledLine = tuple[str, str]

@@ -37,7 +37,7 @@ class InterruptCounter:
         self.count = max(self.count, 1)
 
     @contextmanager
-    def second_raises(self) -> Iterator[None]:
+    def raise_on_second_signal(self) -> Iterator[None]:
         """Let the second signal raise KeyboardInterrupt, to end a round that this thread runs."""
         self._raises_on_second = True
         try:

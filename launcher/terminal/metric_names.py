@@ -1,6 +1,6 @@
 """Names the groups of metrics that the terminal and the reports show together."""
 
-from dsbo_node.history import Metrics
+from dsbo_node.run_directory.metrics_file import Metrics
 
 # These metrics fall towards 0 as a run converges, so they are drawn on a logarithmic axis.
 CONVERGENCE_METRICS = (

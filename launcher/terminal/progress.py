@@ -10,8 +10,15 @@ from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.text import Text
 
-from dsbo_node.events import Evaluated, Event, Reached, Started, ViewChanged, Warned
-from dsbo_node.history import Metrics
+from dsbo_node.lifecycle.engine_events import (
+    Event,
+    ModelEvaluated,
+    RoundReached,
+    RunStarted,
+    ViewChanged,
+    WarningIssued,
+)
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.terminal.console import Console
 from launcher.terminal.run_descriptions import (
     describe_class_counts,
@@ -63,18 +70,18 @@ class ProgressDisplay(Console):
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Started():
+            case RunStarted():
                 self._show_start(event)
             case ViewChanged():
                 self._show_view(event)
-            case Reached(round=done) if self._live:
+            case RoundReached(round=done) if self._live:
                 self._bar.update(self._bar_task, completed=done)
-            case Evaluated(metrics=metrics):
+            case ModelEvaluated(metrics=metrics):
                 self._show_metrics(metrics)
-            case Warned(warning=warning):
+            case WarningIssued(warning=warning):
                 self.warn(warning)
 
-    def _show_start(self, started: Started) -> None:
+    def _show_start(self, started: RunStarted) -> None:
         if started.round or self._has_started:
             self.note(f"Going on from round {started.round:,}")
         if not self._has_started:

@@ -1,10 +1,10 @@
 """Describes a run's plan and its progress, each in one line."""
 
-from dsbo_node.diagnostics import leading_score
-from dsbo_node.errors import some
-from dsbo_node.events import ViewChanged
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
+from dsbo_node.common.errors import join_limited
+from dsbo_node.engine.evaluation.diagnostics import find_leading_score
+from dsbo_node.lifecycle.engine_events import ViewChanged
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.terminal.formatting import format_count, format_metric, format_name
 from launcher.terminal.metric_names import find_local_model_score
 
@@ -41,9 +41,9 @@ def describe_view_change(change: ViewChanged) -> str:
     """Say how many members a run now has, and which nodes have left or joined."""
     parts = [format_count(change.members, "member")]
     if change.left:
-        parts.append(f"without {some(change.left, MAX_LISTED_NODES)}")
+        parts.append(f"without {join_limited(change.left, MAX_LISTED_NODES)}")
     if change.joined:
-        parts.append(f"joined by {some(change.joined, MAX_LISTED_NODES)}")
+        parts.append(f"joined by {join_limited(change.joined, MAX_LISTED_NODES)}")
     return "; ".join(parts)
 
 
@@ -53,7 +53,7 @@ def describe_evaluation(metrics: Metrics, is_fleet: bool = False) -> str:
     In a fleet of devices, the main score is that of the devices' own models.
     """
     local_score = find_local_model_score(metrics) if is_fleet else None
-    main_score = local_score or leading_score(metrics) or "holdout_loss"
+    main_score = local_score or find_leading_score(metrics) or "holdout_loss"
     return "  ".join(
         f"{format_name(name)} {format_metric(name, metrics[name])}"
         for name in ("train_loss", "val_loss", main_score, "disagreement")
@@ -69,4 +69,4 @@ def describe_step_sizes(step_sizes: dict[str, float]) -> str:
 def describe_class_counts(rows_by_class: dict[str, int]) -> str:
     """List classes with their numbers of rows, as in "ill (120), well (1,480)"."""
     entries = (f"{name} ({count:,})" for name, count in rows_by_class.items())
-    return some(entries, MAX_LISTED_CLASSES)
+    return join_limited(entries, MAX_LISTED_CLASSES)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import dsbo
-from dsbo_node.errors import InputError
+from dsbo_node.common.errors import InputError
 from launcher.report.writer import write_reports
 from tests.compatibility.store import INPUTS, STORED, backend_of, model_folder, new_rows
 from tests.support.outputs import metrics_of, predictions, result_bytes, summary_of

@@ -9,7 +9,7 @@ from dsbo_node.config.algorithms import BUILT_IN_METHODS, DsgdaGtSettings
 from dsbo_node.config.compatibility import RULES, Combination, MethodMustSupport, find_conflict
 from dsbo_node.config.features import Feature
 from dsbo_node.config.problem import BUILT_IN_PROBLEMS, ProblemSettings
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.problems import catalog as problems
 
 STEPS = {"eta_x": 1, "eta_y": 1}

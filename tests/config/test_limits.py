@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from dsbo import InputError
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from tests.support.builders import small
 
 WIDE = {"name": "hyper-representation", "params": {"widths": [65536, 65536]}}

@@ -5,7 +5,7 @@ import pytest
 
 from dsbo import InputError
 from dsbo_node.config.document import parse_assignment
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from tests.support.builders import (
     ROOT,
     small,

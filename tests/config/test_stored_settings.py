@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 
 
 def images(**data):

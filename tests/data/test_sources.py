@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from dsbo import Agent, InputError
-from dsbo_node.config.data import DataSettings, ImageData, SyntheticData
+from dsbo_node.config.data import BenchmarkImageData, DataSettings, SyntheticData
 from dsbo_node.data import mnist
 from dsbo_node.data.counter_rng import RandomStream
 from dsbo_node.data.partition import partition
@@ -80,7 +80,7 @@ def idx_files(folder):
 
 def test_idx_files_packed_unpacked_and_damaged(tmp_path):
     contents = idx_files(tmp_path)
-    settings = ImageData(name="fashion-mnist", path=tmp_path, train_rows=20, val_rows=10)
+    settings = BenchmarkImageData(name="fashion-mnist", path=tmp_path, train_rows=20, val_rows=10)
     (data,) = mnist.load_mnist(settings, agents(1), 0)
     assert float(data.val[0].sum() * 255) == pytest.approx(sum(contents[0][-40:]))
     (tmp_path / mnist.FILES[0]).write_bytes(contents[0])
@@ -106,6 +106,6 @@ def test_download_keeps_only_files_whose_unpacked_bytes_are_right(tmp_path):
 
 @needs_mnist
 def test_mnist_has_the_papers_sizes():
-    (data,) = mnist.load_mnist(ImageData(name="mnist"), agents(1), 0)
+    (data,) = mnist.load_mnist(BenchmarkImageData(name="mnist"), agents(1), 0)
     assert [len(rows[0]) for rows in (data.train, data.val, data.test)] == [50_000, 10_000, 10_000]
     assert (data.train[0].shape[1], data.train[0].max()) == (784, 1)

@@ -7,7 +7,7 @@ from numpy.polynomial.chebyshev import Chebyshev as Polynomial
 
 from dsbo_node.engine.comm.multi_step_mixer import ChebyshevAcceleration
 from dsbo_node.graph.spectrum import Spectrum
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from tests.support.answers import dense, distance_to_solution, push_pull_weights
 from tests.support.builders import LOPSIDED, PROBLEMS, quick_ridge, ridge, small
 from tests.support.outputs import final_state

@@ -10,8 +10,8 @@ import torch
 
 import dsbo
 from dsbo import InputError
-from dsbo_node.plan import Plan
-from dsbo_node.resuming import continuing
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.resuming import plan_for_resuming
 from tests.support.builders import (
     FAST,
     NORTH,
@@ -201,7 +201,9 @@ def test_an_edit_during_a_run_is_not_recorded_as_its_source():
     plan.record(Path("out/run.json"))
     Path("mine.py").write_text(original)
     assert Path("out/problem-source.py").read_text() == original
-    assert continuing(Plan.read(small(problem={"name": "mine.py:Mean"})), Path("out/run.json"))
+    assert plan_for_resuming(
+        Plan.read(small(problem={"name": "mine.py:Mean"})), Path("out/run.json")
+    )
 
 
 def test_a_commit_that_was_interrupted_before_its_clean_up_is_completed(run):

@@ -13,7 +13,7 @@ import dsbo
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.engine.evaluation.prediction_sums import sum_predictions
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.summaries.scores import SplitScores
 from launcher.results.summary_text import describe_result
 from tests.support.builders import small

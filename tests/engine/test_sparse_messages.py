@@ -5,7 +5,7 @@ import torch
 
 from dsbo import InputError
 from dsbo_node.engine.comm.codecs import TopK
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from tests.support.answers import distance_to_solution
 from tests.support.builders import LOPSIDED, quick_ridge, small
 from tests.support.outputs import final_state, result_bytes

@@ -9,9 +9,9 @@ import torch
 
 import dsbo
 from dsbo import InputError
-from dsbo_node.engine.saving.checkpoints import Checkpoints
-from dsbo_node.engine.saving.state import Snapshot, StateRegistry
-from dsbo_node.plan import Plan
+from dsbo_node.engine.saving.checkpoint_folder import CheckpointFolder
+from dsbo_node.engine.saving.state_registry import Snapshot, StateRegistry
+from dsbo_node.planning.plan import Plan
 from launcher.commands.check import check_run
 from tests.support.builders import PROBLEMS, small
 from tests.support.outputs import metrics_of, result_bytes
@@ -68,8 +68,8 @@ def test_a_checkpoint_gives_back_every_kind_of_value(tmp_path):
     )
     snapshot = Snapshot()
     snapshot.put("state", state)
-    Checkpoints(tmp_path).save(1, snapshot)
-    back = Checkpoints(tmp_path).load(1).get("state")
+    CheckpointFolder(tmp_path).save(1, snapshot)
+    back = CheckpointFolder(tmp_path).load(1).get("state")
     assert repr(back) == repr(state)
     assert back.a is back.z
 

@@ -9,7 +9,7 @@ import pytest
 import dsbo
 from dsbo import InputError
 from dsbo_node.config.stop import StopSettings
-from dsbo_node.diagnostics import compute_error_margin
+from dsbo_node.engine.evaluation.diagnostics import compute_error_margin
 from dsbo_node.engine.hooks.early_stopping import StopTracker
 from tests.support.tables import rows_of, two_sites
 

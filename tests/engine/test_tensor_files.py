@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save
 
 from dsbo_node.engine.saving.tensor_files import TYPE_NAMES, read_tensors, write_tensors
-from dsbo_node.tensor_headers import DamagedFile
+from dsbo_node.run_directory.result_header import DamagedFileError
 
 TENSORS = {
     f'{name} "é"\n{dtype}': torch.arange(6.0).view(2, 3).to(dtype)
@@ -43,5 +43,5 @@ def test_every_cut_and_a_false_size_are_damage(tmp_path):
     whole = path.read_bytes()
     for content in [whole.replace(b"[2,3]", b"[9,9]"), *(whole[:n] for n in range(len(whole)))]:
         path.write_bytes(content)
-        with pytest.raises(DamagedFile):
+        with pytest.raises(DamagedFileError):
             read_tensors(path)

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from dsbo_node.engine.comm.weights import MixingMatrices
-from dsbo_node.plan import Plan
+from dsbo_node.engine.comm.mixing_matrix import MixingMatrices
+from dsbo_node.planning.plan import Plan
 from tests.support.answers import dense
 from tests.support.builders import small
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dsbo import InputError
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from tests.support.answers import push_pull_weights
 from tests.support.builders import LOPSIDED, among_five, small
 

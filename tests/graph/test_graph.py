@@ -7,7 +7,7 @@ import pytest
 from dsbo import InputError
 from dsbo_node.config.topology import Kind
 from dsbo_node.graph import spectrum
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from tests.support.answers import dense
 from tests.support.builders import (
     ridge,

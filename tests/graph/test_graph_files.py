@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dsbo import InputError
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from tests.support.answers import dense
 from tests.support.builders import (
     ridge,

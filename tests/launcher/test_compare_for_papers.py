@@ -13,7 +13,7 @@ from PIL import Image
 
 import dsbo
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.compare.cost_limit import fit_rounds_to_limit
 from launcher.compare.grid_edges import find_grid_edges
 from launcher.compare.settings import CostLimit

@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 from dsbo import InputError
-from dsbo_node.folders import RunFolder
-from dsbo_node.plan import Plan
-from dsbo_node.public_files import store_public_file
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.public_files import store_public_file
 from launcher.backends.mpi_hostfile import read_hostfile
 from launcher.backends.slurm import expand_counts
 from launcher.backends.ssh_commands import quote_remote_path

@@ -6,7 +6,7 @@ import torch
 import dsbo
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.exact import ExactReleasePolicy
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.checks.agent_isolation.check import check_isolation
 from launcher.commands.check import check_run
 from launcher.sim.dry_run import set_up_all_agents

@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dsbo_node.spreadsheet import to_csv
+from dsbo_node.files.spreadsheet_csv import to_csv
 from tests.support.builders import sites
 from tests.support.outputs import predictions
 

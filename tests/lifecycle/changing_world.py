@@ -16,13 +16,13 @@ from typing import NamedTuple
 from dsbo_node.config.membership import AbsenceSettings
 from dsbo_node.config.run import Run
 from dsbo_node.config.topology import Topology
-from dsbo_node.events import Committed, ResultsWritten, Started
-from dsbo_node.folders import FolderProgress
-from dsbo_node.graph.timetable import Timetable
+from dsbo_node.graph.membership_schedule import MembershipSchedule
 from dsbo_node.lifecycle import inputs
 from dsbo_node.lifecycle.actions import EngineCommand
+from dsbo_node.lifecycle.engine_events import CheckpointCommitted, ResultsWritten, RunStarted
 from dsbo_node.lifecycle.recovery import find_obsolete_rounds
 from dsbo_node.lifecycle.tree_position import TreePosition
+from dsbo_node.run_directory.layout import FolderProgress
 from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory, digest_views
 from tests.lifecycle.world import ROUNDS, TIMEOUTS, TORN, Process, World
 
@@ -133,14 +133,14 @@ class Member(Process):
             disk.checkpoints[0] = Checkpoint(0, (), 0)
         disk.evaluated, disk.metrics_term = self.done, plan.term
         disk.has_summary &= self.done == ROUNDS
-        self.tell(Started(self.done, plan.achieved, {}))
+        self.tell(RunStarted(self.done, plan.achieved, {}))
         while True:
             self.tell(inputs.BoundaryReached(self.done))
             yield lambda: self.commands
             command = self.commands.popleft()
             is_last = self.done == ROUNDS or command == EngineCommand.STOP
             regroups = not is_last and self.done > plan.round
-            regroups = regroups and world.timetable.changes_after(self.done)
+            regroups = regroups and world.membership_schedule.changes_after(self.done)
             is_due = (
                 command == EngineCommand.CHECKPOINT or self.done % world.run.checkpoint_every == 0
             )
@@ -152,7 +152,7 @@ class Member(Process):
                 for done in find_obsolete_rounds(list(disk.checkpoints), previous, self.done):
                     del disk.checkpoints[done]
                 previous = self.done
-                self.tell(Committed(self.done, 0.0))
+                self.tell(CheckpointCommitted(self.done, 0.0))
             elif is_last and self.done == plan.round and world.commits_again(plan):
                 yield from note_commit()
             if regroups:
@@ -191,8 +191,12 @@ class ChangingWorld(World):
         others = {pair for pair in itertools.combinations(names, 2) if rng.random() < 0.5}
         self.edges, self.down = sorted(tree | others), set()
         absence = ABSENCE if seed % 5 else None
-        self.timetable = self._timetable(names, absence, is_planned=seed % 5 < 2)
-        self.places = {name: TreePosition(name, self.timetable.neighbours[name]) for name in names}
+        self.membership_schedule = self._membership_schedule(
+            names, absence, is_planned=seed % 5 < 2
+        )
+        self.places = {
+            name: TreePosition(name, self.membership_schedule.neighbours[name]) for name in names
+        }
         self.run = Run.model_construct(
             timeouts=TIMEOUTS, checkpoint_every=rng.choice([1, 2, 3]), absence=absence
         )
@@ -206,16 +210,18 @@ class ChangingWorld(World):
         self.shares_folder, self.top_result, self.finished_at = rng.random() < 0.3, 0, math.inf
         self.ended_term, self.first_failure = 0, math.inf
 
-    def _timetable(self, names, absence, is_planned):
+    def _membership_schedule(self, names, absence, is_planned):
         while True:
             first = self.random.randint(1, ROUNDS)
             away = {"from": first, "to": self.random.randint(first, ROUNDS)}
             nodes = {name: {} for name in names}
             nodes[self.random.choice(names)] = {"away": away} if is_planned else {}
-            timetable = Timetable(Topology(nodes=nodes, kind="ring"), self.edges, ROUNDS)
-            views = [set(timetable.view_after(done).members) for done in range(ROUNDS)]
+            membership_schedule = MembershipSchedule(
+                Topology(nodes=nodes, kind="ring"), self.edges, ROUNDS
+            )
+            views = [set(membership_schedule.view_after(done).members) for done in range(ROUNDS)]
             if not absence or all(2 * len(members) > len(names) for members in views):
-                return timetable
+                return membership_schedule
 
     def start(self, name, disk):
         if all(process.name != name for process in self.processes):
@@ -385,7 +391,7 @@ class ChangingWorld(World):
     def _note_damage(self):
         self.seen["damage"] += 1
         # A node that leaves with the committed round cannot pass it on.
-        staying = self.timetable.view_after(len(self.committed)).members
+        staying = self.membership_schedule.view_after(len(self.committed)).members
         copies = (saved for name in staying for saved in self.disks[name].checkpoints.values())
         has_copy = any(saved and saved.past == self.committed for saved in copies)
         self.may_lose_rounds |= not has_copy or self.seen["damage"] > 1
@@ -402,7 +408,9 @@ class ChangingWorld(World):
         if self.run.absence:
             assert 2 * len(members) > len(self.places), "a minority goes on"
         else:
-            assert plan.view == self.timetable.view_after(plan.round), "not the planned members"
+            assert plan.view == self.membership_schedule.view_after(plan.round), (
+                "not the planned members"
+            )
         is_only = self.groups.setdefault(plan.term, plan) == plan
         assert is_only or self.seen["damage"] or self.has_restored, "two groups"
         # A group may get here late, after its epoch has ended elsewhere. It can commit nothing.
@@ -411,9 +419,11 @@ class ChangingWorld(World):
         if self.run.absence and not self.may_lose_rounds and past[: len(disk.work)] != disk.work:
             # Nodes that are about to leave cannot pass their round on, so it is repeated.
             is_repeated = disk.work[: len(past)] == past and self.has_restored
-            assert is_repeated and self.timetable.has_entries, "a node's work was replaced"
+            assert is_repeated and self.membership_schedule.plans_changes, (
+                "a node's work was replaced"
+            )
         if self.run.absence and not plan.round and not self.has_restored:
-            for name in set(self.timetable.view_after(0).members) - members:
+            for name in set(self.membership_schedule.view_after(0).members) - members:
                 is_earlier = self.disks[name].work and self.disks[name].announced.attempt < epoch
                 assert not is_earlier, "the run began again"
         self.seen["without the first node"] += "a" not in members
@@ -454,8 +464,8 @@ class ChangingWorld(World):
         if not self.run.absence or any(process.ending for process in self.processes):
             return False
         for done in range(ROUNDS):
-            expected = up.intersection(self.timetable.view_after(done).members)
-            group = self.timetable.among(expected, self.down).members
+            expected = up.intersection(self.membership_schedule.view_after(done).members)
+            group = self.membership_schedule.largest_connected_view(expected, self.down).members
             sure = [name for name in group if self.disks[name].since == 0]
             if 2 * len(group) <= len(self.places) or 2 * len(sure) < len(self.places):
                 return False

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from dsbo_node.folders import FolderProgress
 from dsbo_node.lifecycle import backoff, recovery, view_change, view_decision, view_tracker
 from dsbo_node.lifecycle.state_machine import Lifecycle
+from dsbo_node.run_directory.layout import FolderProgress
 from dsbo_node.summaries.inventory import FolderInventory
 from tests.lifecycle.changing_world import ChangingWorld, Disk
 

@@ -1,15 +1,17 @@
 """What a launcher adds under `absence`."""
 
-from dsbo_node.events import Started
+from dsbo_node.lifecycle.engine_events import RunStarted
+from dsbo_node.lifecycle.launcher_messages import HostLost, NodeExited, SpawnNode
 from dsbo_node.lifecycle.supervisor import HostReport, Supervisor
-from dsbo_node.messages import HostLost, NodeExited, SpawnNode
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from tests.support.builders import small
 
 
 def supervisor(**options):
     plan = Plan.read(small(list("abc"), absence={"after": "1s"}, max_restarts=2))
-    return Supervisor(plan.run, {"host": list("abc")}, timetable=plan.timetable, **options)
+    return Supervisor(
+        plan.run, {"host": list("abc")}, membership_schedule=plan.membership_schedule, **options
+    )
 
 
 def restarts(supervisor, name):
@@ -26,7 +28,7 @@ def test_a_node_that_keeps_crashing_leaves_the_others_their_restarts():
 def test_a_launchers_run_is_new_only_until_it_has_started():
     launcher = supervisor(is_new_run=True)
     assert restarts(launcher, "a") == [SpawnNode("a", is_new_run=True)]
-    launcher.handle(HostReport("a", Started(0, 0, {})), 0.0)
+    launcher.handle(HostReport("a", RunStarted(0, 0, {})), 0.0)
     assert restarts(launcher, "a") == [SpawnNode("a", is_new_run=False)]
 
 

@@ -1,11 +1,11 @@
 from dataclasses import replace
 
 from dsbo_node.config.topology import Topology
-from dsbo_node.graph.timetable import Timetable
+from dsbo_node.graph.membership_schedule import MembershipSchedule
 from dsbo_node.lifecycle.view_decision import decide_view
 from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory, digest_views
 
-TIMETABLE = Timetable(Topology(nodes=list("abc"), kind="ring"), ["ab", "bc", "ac"], 1000)
+TIMETABLE = MembershipSchedule(Topology(nodes=list("abc"), kind="ring"), ["ab", "bc", "ac"], 1000)
 
 
 def holding(name, done, committed=None, result=0, **lineage):
@@ -37,7 +37,9 @@ def test_nobody_joins_a_run_that_is_over():
 
 def test_a_checkpoint_that_only_a_leaving_node_still_holds_is_made_again():
     nodes = {"a": {}, "b": {}, "c": {"away": {"from": 41}}}
-    timetable = Timetable(Topology(nodes=nodes, kind="ring"), ["ab", "bc", "ac"], 1000)
+    membership_schedule = MembershipSchedule(
+        Topology(nodes=nodes, kind="ring"), ["ab", "bc", "ac"], 1000
+    )
     earlier = holding("c", 20).lineages
 
     def with_round_40(name, stamp):
@@ -45,7 +47,7 @@ def test_a_checkpoint_that_only_a_leaving_node_still_holds_is_made_again():
         return replace(holding(name, 40), checkpoints={20: 1, 40: stamp}, lineages=lineages)
 
     folders = [with_round_40("a", None), with_round_40("b", None), with_round_40("c", 1)]
-    assert decide_view(folders, timetable, has_absence=True).resumption.round == 20
+    assert decide_view(folders, membership_schedule, has_absence=True).resumption.round == 20
 
 
 def after(views, name, done, term):

@@ -10,15 +10,22 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field, replace
 
 from dsbo_node.config.run import Run, Timeouts
-from dsbo_node.events import Committed, ResultsWritten, Started
 from dsbo_node.lifecycle import actions, inputs
 from dsbo_node.lifecycle.actions import EngineCommand
+from dsbo_node.lifecycle.engine_events import CheckpointCommitted, ResultsWritten, RunStarted
+from dsbo_node.lifecycle.launcher_messages import (
+    AbortRun,
+    Heartbeat,
+    NodeEnded,
+    NodeExited,
+    SpawnNode,
+    StopRun,
+)
 from dsbo_node.lifecycle.peer_messages import StopNotice
 from dsbo_node.lifecycle.recovery import ResumeRefusal, find_obsolete_rounds, plan_recovery
 from dsbo_node.lifecycle.state_machine import Lifecycle
 from dsbo_node.lifecycle.supervisor import HostReport, Supervisor
 from dsbo_node.lifecycle.tree_position import TreePosition
-from dsbo_node.messages import AbortRun, Heartbeat, NodeEnded, NodeExited, SpawnNode, StopRun
 from dsbo_node.summaries.inventory import FolderInventory
 
 ROUNDS = 6
@@ -40,7 +47,9 @@ class Disk:
 class Process:
     def __init__(self, world, name, disk):
         self.world, self.name, self.disk, self.born = world, name, disk, world.now
-        self.lifecycle = Lifecycle(world.places[name], world.run, disk.written, world.timetable)
+        self.lifecycle = Lifecycle(
+            world.places[name], world.run, disk.written, world.membership_schedule
+        )
         self.links = {}  # by peer: its process, and the frames on their way to us
         self.epoch, self.commands, self.done = next(world.epochs), deque(), 0
         self.is_alive, self.is_loaded, self.ending = True, False, None
@@ -129,8 +138,8 @@ class Process:
         self.done = previous = plan.round
         if not self.done:
             disk.checkpoints[0] = INTACT
-        self.tell(Started(self.done, plan.achieved, {}))
-        world.report(self, Started(self.done, plan.achieved, {}))
+        self.tell(RunStarted(self.done, plan.achieved, {}))
+        world.report(self, RunStarted(self.done, plan.achieved, {}))
         yield from meet(world.places)
         while True:
             self.tell(inputs.BoundaryReached(self.done))
@@ -153,7 +162,7 @@ class Process:
                 for done in find_obsolete_rounds(list(disk.checkpoints), previous, self.done):
                     del disk.checkpoints[done]
                 previous = self.done
-                self.tell(Committed(self.done, 0.0))
+                self.tell(CheckpointCommitted(self.done, 0.0))
             if is_last:
                 break
             if self.crashes():
@@ -174,7 +183,7 @@ class Process:
 
 
 class World:
-    timetable = looping = None
+    membership_schedule = looping = None
 
     def __init__(self, seed):
         self.random = rng = random.Random(seed)
@@ -356,7 +365,11 @@ class World:
                 self.empty_folder(process)
 
     def crash_loop(self, process):
-        views = map(self.timetable.view_after, range(ROUNDS)) if self.timetable else ()
+        views = (
+            map(self.membership_schedule.view_after, range(ROUNDS))
+            if self.membership_schedule
+            else ()
+        )
         # Only another member can end the loop.
         if len(self.places) > 1 and all(len(view.members) > 1 for view in views):
             self.looping = self.looping or process.name

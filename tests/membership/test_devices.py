@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dsbo import InputError
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.results.summary_text import describe_result
 from launcher.sim.availability import DeviceAvailability
 from tests.support.answers import exact_solution

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from dsbo import InputError
-from dsbo_node.plan import Plan
-from dsbo_node.requirements import require_distributable
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.real_node_requirements import require_distributable
 from tests.support.answers import exact_solution
 from tests.support.builders import NORTH, PROBLEMS, ROOT, SOUTH, network, ridge, sites, small
 from tests.support.outputs import final_state, metrics_of, result_bytes, schema_of

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from dsbo_node.errors import InputError
-from dsbo_node.plan import Plan
-from dsbo_node.resuming import continuing
+from dsbo_node.common.errors import InputError
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.resuming import plan_for_resuming
 from tests.support.builders import small
 
 RECORD = Path("out/run.json")
@@ -29,9 +29,9 @@ def store_in_format_1(plan, periods):
 @pytest.mark.parametrize(("loss", "periods"), [(0, [{"rounds": 5, "start": 3}]), (0.1, [])])
 def test_a_lossy_fleet_goes_on_without_its_offline_periods(loss, periods):
     store_in_format_1(fleet(loss), periods)
-    assert continuing(fleet(loss), RECORD).run == fleet(loss).run
+    assert plan_for_resuming(fleet(loss), RECORD).run == fleet(loss).run
     with pytest.raises(InputError, match="topology is"):
-        continuing(fleet(0.2), RECORD)
+        plan_for_resuming(fleet(0.2), RECORD)
 
 
 @pytest.mark.parametrize("guard", [True, False])
@@ -43,4 +43,4 @@ def test_a_table_loses_strict_and_clips_outliers_only_if_it_did(guard):
     del record["run"]["data"]["clip_outliers"], record["identity"]["data.clip_outliers"]
     record["run"]["data"]["strict"] = record["identity"]["data.strict"] = False
     RECORD.write_text(json.dumps(record))
-    assert continuing(plan, RECORD).run.data.clip_outliers == guard
+    assert plan_for_resuming(plan, RECORD).run.data.clip_outliers == guard

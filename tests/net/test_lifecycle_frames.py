@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dsbo_node.common.errors import DivergenceError, ErrorKind, RunError
 from dsbo_node.data.tables.issues import TableError
-from dsbo_node.errors import Divergence, ErrorKind, RunError
 from dsbo_node.lifecycle import peer_messages
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import Failure
-from dsbo_node.messages import MessageDecoder, NodeEnded, encode_message
+from dsbo_node.lifecycle.launcher_messages import MessageDecoder, NodeEnded, encode_message
 from dsbo_node.net.frames import parse_frame
 from dsbo_node.net.lifecycle_frames import (
     decode_goodbye,
@@ -109,8 +109,8 @@ def test_a_private_failure_tells_neighbours_neither_its_cause_nor_its_exact_kind
 
 
 def test_a_divergence_is_known_by_its_kind_and_not_by_its_words():
-    diverged = Divergence.of("y", 3, "lower the step", node="a")
+    diverged = DivergenceError.of("y", 3, "lower the step", node="a")
     arrived = through_pipe(Failure.from_error(diverged, origin="a")).to_error()
-    assert (type(arrived), str(arrived)) == (Divergence, str(diverged))
+    assert (type(arrived), str(arrived)) == (DivergenceError, str(diverged))
     same_words = RunError(str(diverged), public=True)
     assert type(through_pipe(Failure.from_error(same_words)).to_error()) is RunError

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from dsbo_node.errors import RunError
+from dsbo_node.common.errors import RunError
 from dsbo_node.net import transport as link_transport
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.summaries.rows import RowCounts
 from tests.support.builders import small
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from dsbo import InputError, RunError
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from tests.support.builders import addressed, small, write
 from tests.support.outputs import log_of
 from tests.support.processes import cli, free_ports, wait_until

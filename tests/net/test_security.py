@@ -11,14 +11,14 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from dsbo import InputError
-from dsbo_node.folders import RunFolder
 from dsbo_node.net import frames
 from dsbo_node.net.connector import encode_settings
 from dsbo_node.net.gen.control_pb2 import StatusReply
 from dsbo_node.net.gen.mixing_pb2 import Frame, Hello
 from dsbo_node.net.tokens import Tokens
-from dsbo_node.plan import Plan
-from dsbo_node.requirements import require_tls
+from dsbo_node.planning.plan import Plan
+from dsbo_node.planning.real_node_requirements import require_tls
+from dsbo_node.run_directory.layout import RunFolder
 from launcher.commands import certs
 from launcher.provisioning.certificates import CertificateAuthority
 from tests.support.builders import (

@@ -13,7 +13,7 @@ from scipy import stats
 from dsbo import RunError
 from dsbo_node.engine.release.exact import ExactReleasePolicy
 from dsbo_node.engine.start.setup_builder import SetupBuilder
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.accounting import LEVELS_DELTA
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.factory import choose_release_policy

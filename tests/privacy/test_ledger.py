@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from dsbo import InputError, RunError
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.ledger import PrivacyLedger, RowsFingerprint
 from dsbo_node.summaries.disclosure import ReleaseKind

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dsbo import DsboError, InputError
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.transport import PrivateTransport
 from dsbo_node.summaries.catalog import describe_disclosures, find_disclosures
 from dsbo_node.summaries.disclosure import Topic

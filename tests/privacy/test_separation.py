@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from dsbo import RunError
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from launcher.sim.dry_run import set_up_all_agents
 from tests.privacy.support import private

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from dsbo import InputError
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder, space_evenly
 from dsbo_node.net.gen.mixing_pb2 import Frame
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.commands.check import check_run
 from launcher.commands.check_site_readiness import check_site
 from tests.privacy.test_wire import frames, read_document

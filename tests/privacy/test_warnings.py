@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from dsbo_node.folders import RunFolder
-from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.common.run_warnings import RunWarning, WarningKind
+from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.summaries.encoding import encode_summary
 from launcher.report.html_renderer import write_page
 from launcher.report.report_inputs import ReportInputs
@@ -306,7 +306,7 @@ def calls_in_runs():
 def test_every_warning_of_a_run_has_a_kind_of_its_own():
     kinds, bare_texts = Counter(), Counter()
     for file, function, first in calls_in_runs():
-        if function == "RunWarning" and file != "dsbo_node/warning_log.py":
+        if function == "RunWarning" and file != "dsbo_node/run_directory/warning_log.py":
             kinds[ast.unparse(first)] += 1
         elif function.lstrip("_") == "warn":
             is_typed = ast.unparse(first).startswith(("RunWarning(", "warning"))

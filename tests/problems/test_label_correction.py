@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.problems.builtin.confusion_estimation import estimate_confusion
 from launcher.commands.check import check_run
 from tests.support.outputs import predictions, result_bytes

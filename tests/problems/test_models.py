@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import dsbo
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.provisioning.node_files import relocate_code
 from tests.support.outputs import predictions
 from tests.support.tables import rows_of, two_sites

@@ -8,7 +8,7 @@ from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.exact import ExactSetupRelease
 from dsbo_node.engine.start.local_setup import build_local_setup
 from dsbo_node.engine.start.oracles import build_exact_oracle
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.problems.builtin.data_cleaning import DataCleaning
 from dsbo_node.problems.builtin.l2_tuning import L2Tuning
 from tests.support.builders import network, small

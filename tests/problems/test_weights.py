@@ -8,7 +8,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import dsbo
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.commands.check import check_run
 from tests.support.outputs import predictions, schema_of
 from tests.support.tables import rows_of, two_sites, write_table

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from dsbo import InputError
-from dsbo_node.folders import RunFolder
+from dsbo_node.run_directory.layout import RunFolder
 from launcher.baselines.baseline_comparison import BaselineComparison
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.writer import write_reports

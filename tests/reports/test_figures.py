@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dsbo_node.plan import Plan
-from dsbo_node.spreadsheet import to_csv
+from dsbo_node.files.spreadsheet_csv import to_csv
+from dsbo_node.planning.plan import Plan
 from launcher.report.figures.network_traffic import MAX_LABELLED_NODES, plot_network_traffic
 from tests.support.builders import small
 

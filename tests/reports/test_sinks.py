@@ -12,11 +12,11 @@ import psutil
 import pytest
 
 from dsbo import InputError
-from dsbo_node.events import Committed, Evaluated, Started
-from dsbo_node.folders import RunFolder
-from dsbo_node.history import History
-from dsbo_node.plan import Plan
-from dsbo_node.storage import write_json
+from dsbo_node.files.durable_storage import write_json
+from dsbo_node.lifecycle.engine_events import CheckpointCommitted, ModelEvaluated, RunStarted
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.metrics_file import MetricsFile
 from launcher.sinks.evaluation_deduplicator import EvaluationDeduplicator
 from tests.support.builders import PROBLEMS, small, write
 from tests.support.outputs import card, log_of, metrics_of, summary_of, wait_for_round
@@ -175,12 +175,17 @@ def test_an_evaluation_that_other_members_redo_is_never_delivered():
         plan, folder, seen.append, wait_for_checkpoint=False, include_earlier=True
     )
     kept, undone, redone = ({"round": r, "members": n} for r, n in ((0, 3), (5, 3), (5, 2)))
-    History(folder.metrics).replace([kept])
+    MetricsFile(folder.metrics).replace([kept])
     for event in (
-        *(Started(0, 0, {}), Evaluated(kept), Committed(3, 0), Evaluated(undone)),
-        *(Started(3, 3, {}), Evaluated(redone), Committed(6, 0)),
+        *(
+            RunStarted(0, 0, {}),
+            ModelEvaluated(kept),
+            CheckpointCommitted(3, 0),
+            ModelEvaluated(undone),
+        ),
+        *(RunStarted(3, 3, {}), ModelEvaluated(redone), CheckpointCommitted(6, 0)),
     ):
         sink(event)
-    History(folder.metrics).replace([kept, redone, {"round": 10}])  # and there the run failed
+    MetricsFile(folder.metrics).replace([kept, redone, {"round": 10}])  # and there the run failed
     sink.close()
     assert seen == [kept, redone]

@@ -10,7 +10,7 @@ from typing import get_args, get_origin, get_type_hints
 import numpy as np
 import pytest
 
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.summaries.base import MalformedSummary, Sum, Summary, disclosures_of
 from dsbo_node.summaries.catalog import find_disclosures, find_summary_types
 from dsbo_node.summaries.disclosure import are_allowed_under_privacy

@@ -1,7 +1,7 @@
 """This module refuses the problems that are beyond a method which sends whole matrices."""
 
 from dsbo_node.algorithms.base import Context
-from dsbo_node.errors import SettingError
+from dsbo_node.common.errors import SettingError
 
 # This limits the matrices in one process's state. A step needs a few times as much.
 MAX_BYTES = 2**30

@@ -67,7 +67,7 @@ class DistinctTexts:
     def equal_to(self, text: str) -> Mask:
         return _mask(compute.is_in(self.values, pa.array([text, f"\ufeff{text}"])))[self.codes]
 
-    def among(self, rows: Mask) -> list[str]:
+    def distinct_in(self, rows: Mask) -> list[str]:
         found: list[str] = self.values.take(np.unique(self.codes[rows])).to_pylist()
         return found
 

@@ -9,6 +9,9 @@ from itertools import chain
 
 import numpy as np
 
+from dsbo_node.common.errors import DataError, SettingError, join_limited
+from dsbo_node.common.run_warnings import RunWarning, WarningKind
+from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.config.data import TableData
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.tables import sparse_index_agreement
@@ -29,9 +32,6 @@ from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.schema_agreement import AgreementInputs, Columns, SchemaAgreement
 from dsbo_node.data.tables.site_splits import TableRows
 from dsbo_node.data.tables.sparse_cells import index_of
-from dsbo_node.errors import DataError, SettingError, some
-from dsbo_node.limits import MAX_FEATURES
-from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.summaries.tables import (
     ColumnCardinality,
     ColumnContents,
@@ -240,11 +240,11 @@ class ExactSchemaAgreement(SchemaAgreement):
             if name not in self._declared
         ]
         if empty:
-            message = f"no row has a value in {some(empty)}"
+            message = f"no row has a value in {join_limited(empty)}"
             if self._min_rows > NO_MINIMUM:
                 message = (
-                    f"no site has values of {some(empty)} in {self._min_rows} training rows, so "
-                    "the model goes without"
+                    f"no site has values of {join_limited(empty)} in {self._min_rows} training "
+                    "rows, so the model goes without"
                 )
             self._warn(RunWarning(WarningKind.EMPTY_COLUMNS, message))
 
@@ -267,7 +267,7 @@ class ExactSchemaAgreement(SchemaAgreement):
             ]
             if lacking:
                 message = (
-                    f"levels of {some(lacking)} that fewer than {self._min_level_rows} "
+                    f"levels of {join_limited(lacking)} that fewer than {self._min_level_rows} "
                     "rows hold stay at their site and count as empty; to use them, see data.levels"
                 )
                 self._warn(RunWarning(WarningKind.RARE_LEVELS, message, site))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dsbo_node.errors import DataError, ErrorKind
+from dsbo_node.common.errors import DataError, ErrorKind
 
 FileKey = tuple[str | None, str]  # a node and a split; no node for the files under `data`
 

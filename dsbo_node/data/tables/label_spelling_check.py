@@ -10,13 +10,13 @@ from itertools import combinations
 
 import numpy as np
 
+from dsbo_node.common.errors import join_limited
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.tables.column_parser import CategoricalColumn, common_levels
 from dsbo_node.data.tables.issues import TableIssue
 from dsbo_node.data.tables.name_normalisation import ordered
 from dsbo_node.data.tables.typed_table import TypedTable
-from dsbo_node.errors import some
 from dsbo_node.summaries.tables import MOST_LABEL_SETS, FileLabels, LabelCounts
 
 RARE = 0.02  # of the rows of a label that is spelt nearly alike
@@ -85,7 +85,7 @@ class _FileLabels:
         return all(re.fullmatch(r"-?\d+", label) for label in self.labels)
 
     def __str__(self) -> str:
-        return f"{self.owner} has {some(map(repr, self.labels), 12)}"
+        return f"{self.owner} has {join_limited(map(repr, self.labels), 12)}"
 
 
 class LabelSpellingCheck:
@@ -123,8 +123,8 @@ class LabelSpellingCheck:
     def too_rare(self, rare: Sequence[str], common: Sequence[str], min_rows: int) -> TableIssue:
         """For classes that no site may name. They are either misspelt, or must be declared."""
         cause = (
-            f"the target '{self._target}' has {some(map(repr, rare))} in fewer than {min_rows} "
-            "rows of each site, too few for a site to name a class to the others"
+            f"the target '{self._target}' has {join_limited(map(repr, rare))} in fewer than "
+            f"{min_rows} rows of each site, too few for a site to name a class to the others"
         )
         folded = [label.casefold() for label in common]
         meant = {label: _likely_meant(label.casefold(), folded) for label in rare}
@@ -185,7 +185,7 @@ class LabelSpellingCheck:
         learnt = _FileLabels("the other rows' file", False, ordered(trained))
         for side in self._sides if len(self._sides) < MOST_LABEL_SETS else ():
             if new := [label for label in side.labels if label.casefold() not in learnt.folded]:
-                cause = f"has {some(map(repr, new))} only in test rows"
+                cause = f"has {join_limited(map(repr, new))} only in test rows"
                 yield self._finding(
                     cause,
                     [

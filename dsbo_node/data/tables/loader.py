@@ -9,7 +9,8 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-from dsbo_node.config.data import Dialect, Files, TableData, TableFile
+from dsbo_node.common.errors import DataError
+from dsbo_node.config.data import Dialect, SplitFiles, TableData, TableFile
 from dsbo_node.config.topology import Topology
 from dsbo_node.config.yaml_text import as_yaml
 from dsbo_node.data.tables.issues import (
@@ -21,7 +22,6 @@ from dsbo_node.data.tables.issues import (
 )
 from dsbo_node.data.tables.typed_table import TypedTable
 from dsbo_node.data.tables.typed_table_reader import TypedTableReader
-from dsbo_node.errors import DataError
 
 MOST_READINGS = 8  # of one file
 MOST_FILES, MOST_FINDINGS = 10, 40  # in a report
@@ -36,7 +36,7 @@ class TableLoader:
     def __init__(self, settings: TableData, topology: Topology, *, limits_levels: bool) -> None:
         """See `TypedTableReader` for `limits_levels`."""
         self._settings, self._limits_levels = settings, limits_levels
-        self._sections: Mapping[str | None, Files] = (
+        self._sections: Mapping[str | None, SplitFiles] = (
             {None: settings}
             if settings.train
             else {name: node.data for name, node in topology.nodes.items() if node.data}
@@ -103,7 +103,8 @@ class TableLoader:
             files, section = self.files(node), self._sections[node]
             places = [(node, split) for split in files]
             own = with_fix(
-                dict(section), self._take_common(by_file, places, section.over(self._settings))
+                dict(section),
+                self._take_common(by_file, places, section.with_defaults(self._settings)),
             )
             for split, file in files.items():
                 if fix := by_file.get((node, split)):

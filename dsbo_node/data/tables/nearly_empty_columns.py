@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from dsbo_node.common.errors import join_limited
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.partition import Split
 from dsbo_node.data.tables.column_encoding import quantities
 from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.site_splits import SiteSplits, TableRows
-from dsbo_node.errors import some
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 
 def without_nearly_empty_columns(
@@ -26,8 +26,8 @@ def without_nearly_empty_columns(
     if not emptied:
         return {}
     message = (
-        f"{holding.agent.name} has values of {some(emptied.values())} in fewer than {min_rows} "
-        "training rows, so it trains as if those cells were empty"
+        f"{holding.agent.name} has values of {join_limited(emptied.values())} in fewer than "
+        f"{min_rows} training rows, so it trains as if those cells were empty"
     )
     warn(RunWarning(WarningKind.FEW_FILLED_CELLS, message, holding.agent.name))
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tables.site_splits import TableRows
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 OUTLIER_FACTOR = 5.0  # times the largest training value of any column, after scaling
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from dsbo_node.common.errors import find_close_match, join_limited, suggest_choice
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.data.tables.column_parser import ColumnParser, Mask
 from dsbo_node.data.tables.issues import TableError, unreadable
@@ -14,7 +15,6 @@ from dsbo_node.data.tables.name_normalisation import folded, key
 from dsbo_node.data.tables.readers import header_detection, read_table
 from dsbo_node.data.tables.readers.file_columns import RawColumn
 from dsbo_node.data.tables.sparse_cells import SparseCells, index_of
-from dsbo_node.errors import find_close_match, some, suggest
 
 ROLES = ("id", "site", "source", "trusted")
 
@@ -59,8 +59,8 @@ class RawTable:
         headers = [cells.name[:40] for cells in self.columns.values()]
         is_misspelt = find_close_match(name, headers) is not None and not name.isdecimal()
         if is_misspelt and "delimiter" not in (self._table.layout or {}):
-            raise unreadable(f"{symptom}; {suggest(name, headers)}")
-        found = f"its header is {some(map(repr, headers))}"
+            raise unreadable(f"{symptom}; {suggest_choice(name, headers)}")
+        found = f"its header is {join_limited(map(repr, headers))}"
         raise self._misplaced_header(symptom, self._with_layout_hint(found))
 
     def _with_layout_hint(self, message: str) -> str:

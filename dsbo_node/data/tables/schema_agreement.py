@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from dsbo_node.common.errors import DataError, SettingError, join_limited
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
@@ -18,8 +20,6 @@ from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.site_splits import SiteSplits, TableRows
 from dsbo_node.data.tables.sparse_cells import index_of
 from dsbo_node.data.tables.typed_table import Column, TypedTable
-from dsbo_node.errors import DataError, SettingError, some
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.summaries.base import Merge, SummaryT, join_all
 from dsbo_node.summaries.tables import (
     ColumnContents,
@@ -141,7 +141,7 @@ class SchemaAgreement(ABC):
             if is_gone or (field.levels != [] and kinds - {field.kind}):
                 changed.append(field.name)
         if changed:
-            message = f"{whose}'s columns differ in {some(changed)}; start afresh"
+            message = f"{whose}'s columns differ in {join_limited(changed)}; start afresh"
             raise SettingError(setting, message)
         self._require_known_classes(earlier, whose)
         if self._are_files_checked:
@@ -156,8 +156,8 @@ class SchemaAgreement(ABC):
                 known = set(map(str.casefold, earlier.target.levels or ()))
                 if new := [label for label in labels.present() if label.casefold() not in known]:
                     raise DataError(
-                        f"{sheet.path} has the classes {some(map(repr, new))}, but "
-                        f"{whose} had {some(map(repr, earlier.target.levels or ()))}; "
+                        f"{sheet.path} has the classes {join_limited(map(repr, new))}, but "
+                        f"{whose} had {join_limited(map(repr, earlier.target.levels or ()))}; "
                         "rename them under labels, or start afresh"
                     )
 
@@ -174,8 +174,8 @@ class SchemaAgreement(ABC):
         ]:
             raise SettingError(
                 "data.source",
-                f"no site had rows from {some(map(repr, new))} in the run's first round, so x has "
-                "no weight for them; start the run with such a site",
+                f"no site had rows from {join_limited(map(repr, new))} in the run's first round, "
+                "so x has no weight for them; start the run with such a site",
             )
 
     def _agree(self, summaries: Iterable[SummaryT]) -> SummaryT:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dsbo_node.common.errors import DataError, join_limited
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import Agent
@@ -29,7 +30,6 @@ from dsbo_node.data.tables.column_parser import CategoricalColumn
 from dsbo_node.data.tables.issues import FileKey
 from dsbo_node.data.tables.name_normalisation import key, ordered
 from dsbo_node.data.tables.typed_table import TypedTable
-from dsbo_node.errors import DataError, some
 
 
 @dataclass(frozen=True)
@@ -239,8 +239,8 @@ def _by_site(part: TableRows, names: list[str], settings: TableData) -> list[Ind
     named = {key(site) for site in found} <= set(map(key, names))
     if not named and len(found) != len(names):
         raise DataError(
-            f"{sheet.path}: column '{settings.site}' has {len(found)} sites ({some(found)}) but "
-            f"the topology has {len(names)} nodes; make them equal"
+            f"{sheet.path}: column '{settings.site}' has {len(found)} sites "
+            f"({join_limited(found)}) but the topology has {len(names)} nodes; make them equal"
         )
     node = {key(site): number for number, site in enumerate(names if named else found)}
     owners = np.array([node.get(key(level), -1) for level in sites.levels])[sites.codes]

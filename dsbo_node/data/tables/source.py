@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from dsbo_node.common.run_warnings import Warn
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import (
@@ -42,7 +43,6 @@ from dsbo_node.data.tables.split_overlap_check import (
 )
 from dsbo_node.data.tables.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.data.tables.typed_table import TypedTable
-from dsbo_node.run_warnings import Warn
 from dsbo_node.summaries.base import Merge, merge_alone
 from dsbo_node.summaries.rows import TrustedRowsFlag
 

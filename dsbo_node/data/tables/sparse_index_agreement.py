@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.tables.column_encoding import SparseEncoding
 from dsbo_node.data.tables.issues import FileKey, TableIssue
 from dsbo_node.data.tables.site_splits import TableRows
 from dsbo_node.data.tables.sparse_cells import SparseCells, evidence_of_shift, look_up
-from dsbo_node.limits import MAX_FEATURES
 from dsbo_node.summaries.base import Merge
 from dsbo_node.summaries.sparse_tables import (
     MOST_NAMED_FILES,

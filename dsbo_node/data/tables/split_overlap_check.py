@@ -6,13 +6,13 @@ from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 
+from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import TableFile
 from dsbo_node.data.earlier_splits import RowKeys
 from dsbo_node.data.overlap_detection import OVERLAP_CONSEQUENCE, splits_overlap
 from dsbo_node.data.tables.issues import FileKey
 from dsbo_node.data.tables.readers.image_folders import SUFFIXES
 from dsbo_node.data.tables.typed_table import TypedTable
-from dsbo_node.errors import DataError
 
 _FIX = (
     "give each row to one split, or name only a `train` file, from which data.val_fraction and "

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.image_files import read_pixels
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.pretrained_encoder import PretrainedEncoder
 from dsbo_node.data.tables.typed_table import TypedTable
-from dsbo_node.errors import DataError
 
 
 class TextOrImageEncoder:

@@ -45,11 +45,13 @@ def explain(
     file_uses_mark: Callable[[], bool],
 ) -> TableError:
     """The doubt with its likely fix. `max_levels` is None for a column that must be numbers."""
-    wrong, others = doubt.wrong, cells.texts.among(doubt.wrong)
+    wrong, others = doubt.wrong, cells.texts.distinct_in(doubt.wrong)
     numbers = np.unique(doubt.values[~np.isnan(doubt.values)])
     mark = "," if cells.decimal == "." else "."
     if (with_mark := wrong & ~np.isnan(cells.parsed(mark))).any():
-        is_ambiguous = all(re.fullmatch(_WITH_THOUSANDS, t) for t in cells.texts.among(with_mark))
+        is_ambiguous = all(
+            re.fullmatch(_WITH_THOUSANDS, t) for t in cells.texts.distinct_in(with_mark)
+        )
         if is_ambiguous or file_uses_mark():
             return doubt
         advice = f"set decimal: '{mark}' if that is the file's decimal mark"
@@ -79,7 +81,7 @@ def explain(
 def explain_dates(cells: ColumnParser) -> TableError | None:
     """For dates in another form than ISO 8601's."""
     filled: Mask = ~cells.missing & ~cells.texts.matching(time_columns.ISO)
-    texts = cells.texts.among(filled)
+    texts = cells.texts.distinct_in(filled)
     forms = time_columns.fitting_formats(texts[:: len(texts) // 1000 + 1]) if texts else []
     if len(forms) > 1:
         choices = " or ".join(f'{{{cells.name}: "{form}"}}' for form in forms)

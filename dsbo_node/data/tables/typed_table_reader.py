@@ -172,7 +172,7 @@ class TypedTableReader:
             column = self._classes(cells, names)
             missing = column.codes < 0
         if self._settings.task != "regression" and missing.any():
-            for marker in cells.texts.among(missing):
+            for marker in cells.texts.distinct_in(missing):
                 if marker.lower() not in (*BUILT_IN_MARKERS, "?"):
                     raise cells.error(
                         missing,
@@ -182,7 +182,7 @@ class TypedTableReader:
                     )
         if missing.any():
             advice = "fill it in, or leave such rows out under labels"
-            labels = dict.fromkeys(cells.texts.among(missing))
+            labels = dict.fromkeys(cells.texts.distinct_in(missing))
             raise cells.error(missing, "is no target", advice, labels=labels)
         return column
 

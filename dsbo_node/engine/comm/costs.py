@@ -15,8 +15,9 @@ _KEY_BASE = 2**24  # An arc's key is source × base + target, and no run has so 
 class Costs:
     """Costs list the traffic of each arc, and the work of each node, once.
 
-    Nodes are numbered by their place in `Plan.everyone`. The columns of `by_arc` are the bytes sent
-    and the seconds waited. Those of `by_node` are the seconds computed and the rounds taken.
+    Nodes are numbered by their place in `Plan.all_nodes_ever`. The columns of `by_arc` are the
+    bytes sent and the seconds waited. Those of `by_node` are the seconds computed and the rounds
+    taken.
     """
 
     arc_keys: IntArray = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -48,8 +49,8 @@ class CostCounter:
     earlier: Costs = field(default_factory=Costs)
 
     @classmethod
-    def of(cls, numbers: IntArray, held: range, arcs: Arcs) -> "CostCounter":
-        """Start counting for a view whose members have these `numbers` in `Plan.everyone`."""
+    def for_view(cls, numbers: IntArray, held: range, arcs: Arcs) -> "CostCounter":
+        """Start counting for a view whose members have these `numbers` in `Plan.all_nodes_ever`."""
         return cls(
             arc_keys=numbers[arcs.source] * _KEY_BASE + numbers[arcs.target],
             nodes=numbers[held.start : held.stop],

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import MaxGossip, Pushed, Reduction, Sent, unwrapped
+from dsbo_node.algorithms.base import MaxGossip, Pushed, Reduction, Sent, unwrap_pushed
+from dsbo_node.common.errors import SettingError
 from dsbo_node.engine.comm.compression import Compressor
+from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrices, MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.comm.weights import Mask, MixingMatrices, MixingMatrix
 from dsbo_node.engine.numerics import is_finite
-from dsbo_node.errors import SettingError
 from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.summaries.tensors import TensorContent
 
@@ -22,7 +22,7 @@ from dsbo_node.summaries.tensors import TensorContent
 _Message = tuple[Callable[[], Tensor], list[torch.Size]]
 
 
-class NotFinite(BaseException):
+class NotFiniteError(BaseException):
     """A value that was about to be sent is infinite or NaN. The engine finds out which."""
 
 
@@ -98,11 +98,11 @@ class FusedMixer:
         variables = [
             (tensor, tensor[..., : layout.shared] if layout.has_local else tensor)
             for tensors, layout in ((x, self._x_layout), (y, self._y_layout))
-            for tensor in map(unwrapped, tensors)
+            for tensor in map(unwrap_pushed, tensors)
         ]
         given = [*x, *y, *means, *maxima]
         parts = [shared for _, shared in variables]
-        parts += map(unwrapped, means)
+        parts += map(unwrap_pushed, means)
         parts += [gossip.values for gossip in maxima]
         matrix = self._next_matrix(channel)
 
@@ -140,7 +140,7 @@ class FusedMixer:
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         if not is_finite(values):
-            raise NotFinite
+            raise NotFiniteError
         return self._transport.agree(values, reduction, content=TensorContent.ALGORITHM_MESSAGE)
 
     def _next_matrix(self, channel: str) -> MixingMatrix:
@@ -183,7 +183,7 @@ def _pushed_columns(
 
 @np.errstate(all="ignore")
 def _flatten(tensors: Sequence[Tensor]) -> Tensor:
-    """Join tensors into a message with one row for each agent, or raise `NotFinite`."""
+    """Join tensors into a message with one row for each agent, or raise `NotFiniteError`."""
     if tensors[0].is_cpu and len(tensors[0]) == 1:
         # A node holds one agent, and there NumPy dispatches much faster than torch.
         flat = np.concatenate([tensor.numpy(force=True).reshape(-1) for tensor in tensors])
@@ -193,7 +193,7 @@ def _flatten(tensors: Sequence[Tensor]) -> Tensor:
     else:
         message = torch.cat([tensor.flatten(1) for tensor in tensors], dim=1)
     if not is_finite(message):
-        raise NotFinite
+        raise NotFiniteError
     return message
 
 

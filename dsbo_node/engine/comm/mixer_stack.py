@@ -4,8 +4,8 @@ from dsbo_node.algorithms.base import Mixer
 from dsbo_node.config.compression import Sparsification
 from dsbo_node.engine.comm.compression import build_compressor
 from dsbo_node.engine.comm.mixer import FusedMixer
+from dsbo_node.engine.comm.mixing_matrix import MixingMatrices
 from dsbo_node.engine.comm.multi_step_mixer import ChebyshevAcceleration, MultiStepMixer
-from dsbo_node.engine.comm.weights import MixingMatrices
 from dsbo_node.engine.membership.active_view import ActiveView
 
 
@@ -56,6 +56,6 @@ class MixerStack:
         size: float = entries * setup.start.x.element_size()
         if self.compressor:
             size *= self.compressor.share
-        return self._steps * self._active_view.transport.link_times.exchange_cost(
+        return self._steps * self._active_view.transport.timing_model.exchange_cost(
             size, waits_for_slowest
         )

@@ -16,7 +16,15 @@ from functools import cache
 
 from torch import Tensor
 
-from dsbo_node.algorithms.base import MaxGossip, Mixer, Mixing, Pushed, Reduction, Sent, unwrapped
+from dsbo_node.algorithms.base import (
+    MaxGossip,
+    Mixer,
+    Mixing,
+    Pushed,
+    Reduction,
+    Sent,
+    unwrap_pushed,
+)
 from dsbo_node.graph.spectrum import DIGITS, Spectrum
 
 
@@ -92,7 +100,7 @@ class MultiStepMixer:
                 maxima=maxima,
             )
 
-        first = exchange([unwrapped(each) for each in given])
+        first = exchange([unwrap_pushed(each) for each in given])
 
         def repeat() -> list[Tensor]:
             mixed = first.wait()
@@ -104,7 +112,7 @@ class MultiStepMixer:
             return _PendingSteps(cache(repeat))
 
         # The method may change its tensors before it waits, so the recurrence needs copies.
-        start = [unwrapped(each).clone() for each in given[:variables]]
+        start = [unwrap_pushed(each).clone() for each in given[:variables]]
 
         def accelerate() -> list[Tensor]:
             previous = current = start

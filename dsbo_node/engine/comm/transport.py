@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
-from dsbo_node.engine.comm.link_times import LinkTimes
-from dsbo_node.engine.comm.weights import Mask, MixingMatrix
+from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
+from dsbo_node.engine.comm.timing_model import TimingModel
 from dsbo_node.graph.graph import Arcs
 from dsbo_node.problems.oracles.base import Work
 from dsbo_node.summaries.base import SummaryT
@@ -126,7 +126,7 @@ class Transport(Protocol):
     """
 
     meter: Meter
-    link_times: LinkTimes
+    timing_model: TimingModel
 
     def mix(
         self,

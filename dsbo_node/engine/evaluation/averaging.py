@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.comm.weights import MixingMatrix
 from dsbo_node.engine.evaluation import batch_norm
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.summaries.evaluation import ConvergenceSums

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from dsbo_node.errors import SettingError
+from dsbo_node.common.errors import SettingError
 
 
 def predict_classes(outputs: Tensor) -> Tensor:

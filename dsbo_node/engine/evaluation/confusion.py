@@ -28,7 +28,7 @@ def count_confusions(
     The counts are empty unless the model classifies, into at most `MOST_CLASSES` classes.
     """
     empty = [ConfusionCounts()] * (1 if for_sending else len(setup.agents))
-    if not (setup.description["classifies"] and defines(setup.problem, "predict")):
+    if not (setup.input_spec["classifies"] and defines(setup.problem, "predict")):
         return empty
     scorer = Scorer(setup, for_sending=for_sending)
     totals = list(empty)

@@ -124,7 +124,7 @@ class Scorer:
         for block, results in self.apply(partial(self._measure, "test"), own, "test"):
             total = total.join(self._sum_block("test", block, results, histogram=None))
             labels = block.tensors[-1]
-            has_one_label = setup.description["classifies"] and labels.dim() == 2
+            has_one_label = setup.input_spec["classifies"] and labels.dim() == 2
             if _OUTPUTS in results and has_one_label and not setup.train.is_lazy:
                 predicted = predict_classes(results[_OUTPUTS].reshape(labels.numel(), -1))
                 is_correct = predicted.view_as(labels) == labels
@@ -229,7 +229,7 @@ class Scorer:
             outputs = outputs.flatten(0, 1)
         else:
             outputs = outputs.reshape(len(targets), -1)
-        classifies = setup.description["classifies"]
+        classifies = setup.input_spec["classifies"]
         sums = sum_predictions(outputs, targets, classifies)
         has_auc = split in ("test", "holdout") or (
             split == "val" and not setup.extremes.any_has_test

@@ -76,7 +76,7 @@ def _review_labels(
     if "outputs" not in columns:
         return suspects
     outputs = columns["outputs"]
-    predicted = predict_classes(outputs) if setup.description["classifies"] else outputs[:, 0]
+    predicted = predict_classes(outputs) if setup.input_spec["classifies"] else outputs[:, 0]
     suspects = replace(suspects, predicted=predicted)
     if isinstance(setup.problem, SupervisedProblem):
         review = setup.problem.review(setup.x.views(x), outputs, suspects.labels, val_loss)

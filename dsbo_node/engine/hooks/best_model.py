@@ -12,13 +12,13 @@ from typing import Any
 from torch import Tensor
 
 from dsbo_node.algorithms.base import AutomaticAlgorithm
-from dsbo_node.diagnostics import has_reached_target
+from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner, EvaluationResult
+from dsbo_node.engine.evaluation.diagnostics import has_reached_target
 from dsbo_node.engine.hooks.base import Hook, SelectedModel, TrainingResult
-from dsbo_node.engine.saving.state import StateRegistry
+from dsbo_node.engine.saving.state_registry import StateRegistry
 from dsbo_node.engine.start.setup import Point, Setup
-from dsbo_node.history import Metrics
-from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.run_directory.metrics_file import Metrics
 
 # With many rows a tiny rise would be significant, so it must also be this share of the loss.
 MIN_HOLDOUT_RISE = 0.01
@@ -62,7 +62,7 @@ class _Criterion:
     def choose(cls, setup: Setup) -> "_Criterion":
         """Follow a `stop.patience` that watches unfitted rows, or else take the best loss."""
         # A single held-out row has no standard error.
-        loss = "holdout_loss" if setup.rows.holdout > 1 else "val_loss"
+        loss = "holdout_loss" if setup.split_totals.holdout > 1 else "val_loss"
         stop = setup.run.stop
         if stop and stop.patience:
             watched = stop.metric_in([loss])

@@ -4,12 +4,12 @@ import time
 
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.saving.archive import Archive
-from dsbo_node.engine.saving.state import StateRegistry
+from dsbo_node.engine.saving.checkpoint_manager import CheckpointManager
+from dsbo_node.engine.saving.state_registry import StateRegistry
+from dsbo_node.engine.start.init_from import register_own_variables
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
-from dsbo_node.engine.start.warm_start import register_own_variables
 from dsbo_node.engine.trainer import Trainer
-from dsbo_node.events import Committed, Sink
+from dsbo_node.lifecycle.engine_events import CheckpointCommitted, EventSink
 from dsbo_node.lifecycle.recovery import Resumption
 
 
@@ -20,9 +20,13 @@ class Checkpointer(Hook):
     """
 
     def __init__(
-        self, archive: Archive, metadata: SharedMetadata, resumption: Resumption, emit: Sink
+        self,
+        checkpoints: CheckpointManager,
+        metadata: SharedMetadata,
+        resumption: Resumption,
+        emit: EventSink,
     ) -> None:
-        self._archive = archive
+        self._checkpoints = checkpoints
         self._metadata = metadata
         self._resumption = resumption
         self._emit = emit
@@ -30,7 +34,7 @@ class Checkpointer(Hook):
 
     def register_state(self, runner: AlgorithmRunner, registry: StateRegistry) -> None:
         self._metadata.register_state(registry)
-        self._archive.register_state(registry)
+        self._checkpoints.register_state(registry)
         register_own_variables(registry, runner.setup, lambda: runner.point)
 
     def commit_if_due(self, trainer: Trainer, *, is_required: bool, is_last: bool) -> None:
@@ -46,11 +50,11 @@ class Checkpointer(Hook):
     def _commit(self, trainer: Trainer) -> None:
         runner = trainer.runner
         began = time.perf_counter()
-        self._archive.write(runner.done, trainer.take_checkpoint())
+        self._checkpoints.write(runner.done, trainer.take_checkpoint())
         seconds = time.perf_counter() - began
-        self._archive.commit(runner.done, runner.progress.horizon, runner.transport)
+        self._checkpoints.commit(runner.done, runner.progress.horizon, runner.transport)
         self._last_saved_round = runner.done
-        self._emit(Committed(runner.done, seconds))
+        self._emit(CheckpointCommitted(runner.done, seconds))
 
     def _repeat_commit(self, runner: AlgorithmRunner) -> None:
         """Settle the round that the members end at, without having run a round since they began.
@@ -61,4 +65,6 @@ class Checkpointer(Hook):
         resumption = self._resumption
         has_checkpoint = bool(resumption.view and resumption.round)
         if runner.setup.run.absence and has_checkpoint and not resumption.newcomers:
-            self._archive.note_commit(resumption.round, runner.progress.horizon, runner.transport)
+            self._checkpoints.note_commit(
+                resumption.round, runner.progress.horizon, runner.transport
+            )

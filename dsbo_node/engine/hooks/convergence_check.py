@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from dsbo_node.diagnostics import diagnose_slow_convergence
+from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner
+from dsbo_node.engine.evaluation.diagnostics import diagnose_slow_convergence
 from dsbo_node.engine.hooks.base import Hook, TrainingResult
-from dsbo_node.engine.saving.state import StateRegistry
-from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.engine.saving.state_registry import StateRegistry
 
 
 @dataclass

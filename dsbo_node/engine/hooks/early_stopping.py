@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
+from dsbo_node.common.errors import SettingError, suggest_choice
 from dsbo_node.config.stop import StopSettings
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner, EvaluationResult
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.saving.state import StateRegistry
-from dsbo_node.errors import SettingError, suggest
-from dsbo_node.history import Metrics
+from dsbo_node.engine.saving.state_registry import StateRegistry
+from dsbo_node.run_directory.metrics_file import Metrics
 
 
 @dataclass
@@ -82,7 +82,7 @@ class EarlyStopping(Hook):
             margin = runner.active_view.release.compute_noise_margin(name, metrics)
             self._tracker.update(self._stop, metrics, margin)
         elif name not in result.undefined_metrics and not _may_lack_metrics(runner, metrics):
-            fix = suggest(name, metrics)
+            fix = suggest_choice(name, metrics)
             raise SettingError("stop.metric", f"this run has no metric '{name}'; {fix}")
 
     def reason_to_stop(self, runner: AlgorithmRunner) -> str | None:

@@ -3,30 +3,30 @@
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.buffers import ConstantBuffers
-from dsbo_node.engine.saving.stray_state import StrayState
+from dsbo_node.engine.saving.attribute_check import UnchangedAttributesCheck
+from dsbo_node.engine.saving.buffer_check import UnchangedBuffersCheck
 
 
 class UnsavedChangesCheck(Hook):
     """This hook watches the algorithm's attributes, and the buffers of the problem's modules."""
 
     def __init__(self) -> None:
-        self._attributes: StrayState | None = None
-        self._buffers: ConstantBuffers | None = None
+        self._attributes: UnchangedAttributesCheck | None = None
+        self._buffers: UnchangedBuffersCheck | None = None
 
     def on_view_start(self, runner: AlgorithmRunner, history: ViewHistory) -> None:
         # The checksums are taken only once, since a fleet may change its view in every round.
         if self._attributes is None:
-            self._attributes = StrayState(runner.algorithm)
-            self._buffers = ConstantBuffers(runner.setup)
+            self._attributes = UnchangedAttributesCheck(runner.algorithm)
+            self._buffers = UnchangedBuffersCheck(runner.setup)
 
     def on_round_end(self, runner: AlgorithmRunner) -> None:
         # The usual mistake shows in the first round, and need not wait for a checkpoint.
         if runner.done == 1:
             assert self._attributes
-            self._attributes.require_none()
+            self._attributes.require_unchanged()
 
     def on_checkpoint(self, runner: AlgorithmRunner) -> None:
         assert self._attributes and self._buffers
-        self._attributes.require_none()
+        self._attributes.require_unchanged()
         self._buffers.require_unchanged()

@@ -9,7 +9,7 @@ from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.graph.arrays import IntArray
 from dsbo_node.graph.graph import Graph
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class ActiveView:
         graph: The graph among all members.
         transport: The connection among them.
         release: Says in what form their statistics may leave their sites.
-        numbers: Each member's place in `Plan.everyone`.
+        numbers: Each member's place in `Plan.all_nodes_ever`.
         step_cost: The time of a step, relative to that of the device presets.
     """
 
@@ -45,9 +45,9 @@ class ActiveView:
     ) -> "ActiveView":
         """Narrow the set-up of all held agents down to the members, who are those of `graph`."""
         held_names = {agent.name for agent in held_setup.agents}
-        number_of = {name: number for number, name in enumerate(plan.everyone)}
+        number_of = {name: number for number, name in enumerate(plan.all_nodes_ever)}
         return cls(
-            setup=held_setup.among([name for name in graph.names if name in held_names]),
+            setup=held_setup.select_agents([name for name in graph.names if name in held_names]),
             graph=graph,
             transport=release.wrap_transport(transport),
             release=release,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from dsbo_node.errors import SettingError
+from dsbo_node.common.errors import SettingError
 
 
 @dataclass

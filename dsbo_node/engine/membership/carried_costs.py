@@ -6,9 +6,9 @@ import numpy as np
 
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.comm.costs import CostCounter, Costs
+from dsbo_node.engine.comm.mixing_matrix import Mask
 from dsbo_node.engine.comm.transport import MeterState
-from dsbo_node.engine.comm.weights import Mask
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.state_registry import Snapshot
 
 
 def carry_costs_over(saved: Snapshot | None, runner: AlgorithmRunner, joined: Mask) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.engine.progress import Progress
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.summaries.membership import CommonState, CommonStateOffer, TensorSpec
 from dsbo_node.summaries.tensors import TensorContent
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.graph.graph import Graph
-from dsbo_node.graph.timetable import View
+from dsbo_node.graph.membership_schedule import View
 from dsbo_node.lifecycle.recovery import Resumption
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 
 
 class FixedMembership:
@@ -61,4 +61,4 @@ class ElasticMembership(FixedMembership):
     """
 
     def ends_epoch(self, done: int) -> bool:
-        return self._plan.timetable.changes_after(done)
+        return self._plan.membership_schedule.changes_after(done)

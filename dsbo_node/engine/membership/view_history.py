@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.graph.graph import Graph
-from dsbo_node.graph.timetable import Pair, View
+from dsbo_node.graph.membership_schedule import NamedEdge, View
 
 ViewEntry = dict[str, Any]  # It has the form that `config.membership.RecordedView` reads.
 
@@ -46,7 +46,7 @@ class ViewHistory:
         return history
 
     @property
-    def cut_edges(self) -> tuple[Pair, ...]:
+    def cut_edges(self) -> tuple[NamedEdge, ...]:
         return tuple((a, b) for a, b in self.cut)
 
     def record_view(self, done: int, view: View, fresh: Collection[str] = ()) -> None:

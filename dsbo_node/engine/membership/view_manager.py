@@ -7,13 +7,13 @@ from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.engine.membership.base import Membership
 from dsbo_node.engine.membership.view_history import ViewHistory
 from dsbo_node.engine.membership.view_transition import ViewTransition
-from dsbo_node.engine.saving.state import StateRegistry
+from dsbo_node.engine.saving.state_registry import StateRegistry
 from dsbo_node.engine.start.run_starter import StartingPoint
 from dsbo_node.engine.trainer import Trainer
-from dsbo_node.events import Sink, ViewChanged
-from dsbo_node.graph.timetable import View
-from dsbo_node.history import Metrics
-from dsbo_node.plan import Plan
+from dsbo_node.graph.membership_schedule import View
+from dsbo_node.lifecycle.engine_events import EventSink, ViewChanged
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.metrics_file import Metrics
 
 
 class ViewManager(Hook):
@@ -32,7 +32,7 @@ class ViewManager(Hook):
         membership: Membership,
         transport: Transport,
         start: StartingPoint,
-        emit: Sink,
+        emit: EventSink,
     ) -> None:
         self._plan = plan
         self._membership = membership
@@ -74,7 +74,7 @@ class ViewManager(Hook):
 
     def has_recorded_view_after(self, done: int) -> bool:
         """Return whether `topology.views` has a view that follows `done` rounds."""
-        return self._plan.timetable.has_recorded_view_after(done)
+        return self._plan.membership_schedule.has_recorded_view_after(done)
 
     def ends_epoch(self, done: int) -> bool:
         """Return whether the engine must start again with other members, after `done` rounds."""
@@ -115,7 +115,7 @@ class ViewManager(Hook):
         return accuracies | score(self.held_setup, runner.active_view.held_names, runner.point)
 
     def _activate(self, view: View, runner: AlgorithmRunner) -> ActiveView:
-        graph = self._plan.graph.among(view)
+        graph = self._plan.graph.subgraph(view)
         return ActiveView.build(
             self._plan,
             graph,

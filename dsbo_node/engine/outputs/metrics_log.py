@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.engine.progress import Progress
-from dsbo_node.folders import RunFolder
-from dsbo_node.history import History, Metrics
 from dsbo_node.lifecycle.recovery import Resumption
-from dsbo_node.run_warnings import RunWarning, WarningKind
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.metrics_file import Metrics, MetricsFile
 from dsbo_node.summaries.membership import MetricsHistory, MetricsLine
 
 
@@ -18,7 +18,7 @@ class MetricsLog:
     """
 
     def __init__(self, folders: Sequence[RunFolder]) -> None:
-        self._files = [History(folder.metrics) for folder in folders]
+        self._files = [MetricsFile(folder.metrics) for folder in folders]
         self._last_path = folders[-1].metrics
         self._rounds_at_start: set[int] = set()
 

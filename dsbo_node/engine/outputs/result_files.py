@@ -7,11 +7,11 @@ from dsbo_node.engine.hooks.base import SelectedModel
 from dsbo_node.engine.outputs.suspect_tables import format_suspect_tables
 from dsbo_node.engine.saving.tensor_files import write_tensors
 from dsbo_node.engine.start.setup import Point, Setup
-from dsbo_node.folders import LOCAL, RESULT, RunFolder
-from dsbo_node.history import LAST_FIT_LOSS
+from dsbo_node.files.durable_storage import write_atomically
 from dsbo_node.migrations.result import RESULT_FORMAT
 from dsbo_node.problems.problem import NamedTensors, defines
-from dsbo_node.storage import write_atomically
+from dsbo_node.run_directory.layout import LOCAL, RESULT, RunFolder
+from dsbo_node.run_directory.metrics_file import LAST_FIT_LOSS
 
 
 def write_result_files(
@@ -21,7 +21,7 @@ def write_result_files(
 
     The model may be from a round before `done`.
     """
-    header = {**setup.description, "round": done}
+    header = {**setup.input_spec, "round": done}
     if model.metrics["round"] != done:
         header["best_round"] = model.metrics["round"]
     for each in shared:

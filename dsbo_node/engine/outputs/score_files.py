@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.partition import Split
-from dsbo_node.diagnostics import is_worse_than_chance
 from dsbo_node.engine.evaluation.confusion import count_confusions, format_confusions
+from dsbo_node.engine.evaluation.diagnostics import is_worse_than_chance
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.hooks.base import SelectedModel
 from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.engine.start.setup import Setup
-from dsbo_node.folders import CLASSIFICATION, MOST_SCORED_AGENTS, RunFolder
-from dsbo_node.history import LAST_FIT_LOSS, Metrics
+from dsbo_node.files.durable_storage import write_json
 from dsbo_node.problems.problem import defines
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
-from dsbo_node.storage import write_json
+from dsbo_node.run_directory.layout import CLASSIFICATION, MOST_SCORED_AGENTS, RunFolder
+from dsbo_node.run_directory.metrics_file import LAST_FIT_LOSS, Metrics
 from dsbo_node.summaries.scores import Scores, add_prefix
 
 
@@ -78,7 +78,7 @@ def _choose_leading_split(setup: Setup) -> Split:
     """Return the most telling split that any member has."""
     if setup.extremes.any_has_test:
         return "test"
-    return "holdout" if setup.rows.holdout else "val"
+    return "holdout" if setup.split_totals.holdout else "val"
 
 
 def _list_unfitted_splits(metrics: Metrics) -> tuple[Split, ...]:

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from dsbo_node.diagnostics import diagnose_overfitting, diagnose_stall
+from dsbo_node.common.run_warnings import RunWarning, WarningKind
+from dsbo_node.engine.evaluation.diagnostics import diagnose_overfitting, diagnose_stall
 from dsbo_node.engine.hooks.base import TrainingResult
 from dsbo_node.engine.membership.view_history import ViewHistory
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
-from dsbo_node.run_warnings import RunWarning, WarningKind
 
 
 def describe_model(setup: Setup, mean: Point) -> dict[str, Any]:
     """Return the summary's entries about the model itself."""
     entries: dict[str, Any] = {}
-    classes = setup.description["classes"]
+    classes = setup.input_spec["classes"]
     if classes and len(classes) == 2:
         entries["positive_class"] = classes[1]
     if isinstance(setup.problem, SupervisedProblem):

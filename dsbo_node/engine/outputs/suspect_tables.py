@@ -9,8 +9,8 @@ from torch import Tensor
 
 from dsbo_node.engine.evaluation.suspects import Suspects
 from dsbo_node.engine.start.setup import Setup
-from dsbo_node.folders import CONFUSION, SUSPECTS
-from dsbo_node.spreadsheet import to_csv
+from dsbo_node.files.spreadsheet_csv import to_csv
+from dsbo_node.run_directory.layout import CONFUSION, SUSPECTS
 
 FLOAT64_DIGITS = 17
 
@@ -19,7 +19,7 @@ def format_suspect_tables(setup: Setup, held: int, suspects: Suspects) -> dict[s
     """Return the tables of one held agent, by their file names."""
     tables = {SUSPECTS: _format_ranking(setup, held, suspects)}
     if suspects.review and suspects.review.confusion is not None:
-        classes = setup.description["classes"] or ()
+        classes = setup.input_spec["classes"] or ()
         header = ["true class", *(f"labelled {name}" for name in classes)]
         rows = zip(classes, suspects.review.confusion.tolist(), strict=True)
         tables[CONFUSION] = to_csv(header, ([name, *shares] for name, shares in rows))
@@ -29,7 +29,7 @@ def format_suspect_tables(setup: Setup, held: int, suspects: Suspects) -> dict[s
 def _format_ranking(setup: Setup, held: int, suspects: Suspects) -> str:
     """List the rows from the most suspect one down."""
     info = setup.data_infos[held]
-    classes = setup.description["classes"]
+    classes = setup.input_spec["classes"]
     order = suspects.suspicion.argsort(descending=True, stable=True)
     positions = order.cpu().numpy()
     row_names = [info.unchecked[split] for split in suspects.splits]

@@ -7,11 +7,11 @@ import numpy as np
 
 from dsbo_node.engine.comm.costs import Costs
 from dsbo_node.engine.membership.active_view import ActiveView
-from dsbo_node.folders import RunFolder
+from dsbo_node.files.durable_storage import write_atomically
+from dsbo_node.files.spreadsheet_csv import to_csv
 from dsbo_node.graph.arrays import FloatArray, IntArray
 from dsbo_node.graph.graph import Graph
-from dsbo_node.spreadsheet import to_csv
-from dsbo_node.storage import write_atomically
+from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.summaries.progress import LinkUsage, NodeUsage, Traffic
 
 
@@ -83,22 +83,24 @@ def _tabulate_devices(
 
 def find_bottlenecks(active_view: ActiveView, exchanges: int) -> dict[str, Any]:
     """Return the summary's entries for the slowest device and link, by the run file's profiles."""
-    graph, link_times = active_view.graph, active_view.transport.link_times
+    graph, timing_model = active_view.graph, active_view.transport.timing_model
     if not graph.fleet.is_timed:
         return {}
-    device = int(link_times.step.argmax())
+    device = int(timing_model.step.argmax())
     entries: dict[str, Any] = {
-        "slowest_device": {"node": graph.names[device], "seconds": float(link_times.step[device])}
+        "slowest_device": {"node": graph.names[device], "seconds": float(timing_model.step[device])}
     }
     if len(graph) > 1:
         size = _estimate_message_bytes(active_view, exchanges)
-        used, delays = max(link_times.delays_by_phase(size), key=lambda phase: phase[1].max())
+        used, delays = max(timing_model.delays_by_phase(size), key=lambda phase: phase[1].max())
         arc = int(delays.argmax())
-        limits = {name: times[arc] for name, times in link_times.transfer_times(size, used).items()}
+        limits = {
+            name: times[arc] for name, times in timing_model.transfer_times(size, used).items()
+        }
         limits["latency"] = delays[arc] - max(limits.values())
         entries["slowest_link"] = {
-            "from": graph.names[link_times.arcs.source[arc]],
-            "to": graph.names[link_times.arcs.target[arc]],
+            "from": graph.names[timing_model.arcs.source[arc]],
+            "to": graph.names[timing_model.arcs.target[arc]],
             "seconds": float(delays[arc]),
             "limit": max(limits, key=lambda name: limits[name]),
         }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.hooks.base import TrainingResult
@@ -16,15 +17,14 @@ from dsbo_node.engine.outputs.summary import describe_model, diagnose_model
 from dsbo_node.engine.outputs.traffic import find_bottlenecks, gather_traffic, write_traffic
 from dsbo_node.engine.process_folders import ProcessFolders
 from dsbo_node.engine.trainer import Trainer
-from dsbo_node.events import ResultsWritten, Sink
-from dsbo_node.folders import RunFolder, Status
+from dsbo_node.files.durable_storage import read_json, write_atomically
+from dsbo_node.lifecycle.engine_events import EventSink, ResultsWritten
 from dsbo_node.lifecycle.recovery import Resumption
-from dsbo_node.plan import Plan
-from dsbo_node.run_outcome import record_ending, write_summary
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
-from dsbo_node.storage import read_json, write_atomically
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder, Status
+from dsbo_node.run_directory.run_outcome import record_ending, write_summary
+from dsbo_node.run_directory.warning_log import WarningLog
 from dsbo_node.summaries.progress import FinishedFlag, SharedWarnings
-from dsbo_node.warning_log import WarningLog
 
 
 class OutputWriter:
@@ -38,7 +38,7 @@ class OutputWriter:
         *,
         warnings: WarningLog,
         warn: Warn,
-        emit: Sink,
+        emit: EventSink,
     ) -> None:
         self._plan = plan
         self._folders = folders
@@ -119,7 +119,7 @@ class OutputWriter:
             self._warnings.forget_outcome()
             write_own_scores(setup, model, run_folder, self._warn)
             # No member passes this agreement until all have written their results.
-            traffic = gather_traffic(runner.costs, self._plan.everyone, runner.active_view)
+            traffic = gather_traffic(runner.costs, self._plan.all_nodes_ever, runner.active_view)
             lines = metrics_log.read()
             result = TrainingResult(
                 # A round that was repeated keeps the line that it got first.

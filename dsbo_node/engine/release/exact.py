@@ -3,22 +3,22 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from dsbo_node import diagnostics
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.agent_data import Agent, DataWithInfo, SplitContents
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.evaluation import diagnostics
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.evaluation.evaluator import ExactEvaluator
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.oracles import build_exact_oracle, build_priors
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.split_overlap import require_different_rows
-from dsbo_node.folders import RunFolder
-from dsbo_node.history import Metrics
 from dsbo_node.problems.oracles.exact import ExactOracle
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.metrics_file import Metrics
 from dsbo_node.summaries.base import Merge, join_all
 from dsbo_node.summaries.rows import RowCounts
 

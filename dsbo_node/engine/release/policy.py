@@ -3,16 +3,16 @@
 from typing import TYPE_CHECKING, Protocol
 
 from dsbo_node.algorithms.known_scales import KnownScales
+from dsbo_node.common.run_warnings import RunWarning, Warn
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.evaluation.evaluator import Evaluator
 from dsbo_node.engine.release.setup_release import SetupRelease
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.setup import Setup
-from dsbo_node.folders import RunFolder
-from dsbo_node.history import Metrics
 from dsbo_node.problems.oracles.base import Oracle
-from dsbo_node.run_warnings import RunWarning, Warn
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.metrics_file import Metrics
 
 if TYPE_CHECKING:  # Hooks are given a runner, which has a release policy.
     from dsbo_node.engine.hooks.base import Hook

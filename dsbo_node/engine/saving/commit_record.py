@@ -3,8 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from dsbo_node.errors import InputError
-from dsbo_node.storage import read_json, write_json
+from dsbo_node.common.errors import InputError
+from dsbo_node.files.durable_storage import read_json, write_json
 
 
 class CommitRecord:

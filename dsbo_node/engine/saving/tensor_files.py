@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from dsbo_node.data.tensor_bytes import bytes_of
+from dsbo_node.files.durable_storage import FORMAT, check_format, write_atomically
 from dsbo_node.migrations.result import RESULT_FORMAT, upgrade_result
-from dsbo_node.storage import FORMAT, check_format, write_atomically
-from dsbo_node.tensor_headers import METADATA_KEY, open_tensor_file
+from dsbo_node.run_directory.result_header import METADATA_KEY, open_tensor_file
 
 # A file holds the types in this order, which keeps every tensor aligned.
 TYPE_NAMES = {
@@ -92,7 +92,7 @@ def read_result(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return tensors, header
 
 
-def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+def select_by_prefix(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
     """Return the entries whose names start with `prefix`, without it."""
     return {
         name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import astuple, replace
 
+from dsbo_node.common.run_warnings import Warn
 from dsbo_node.data.agent_data import DataWithInfo, number_agents
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.minimum_row_counts import SiteSize
@@ -12,9 +13,8 @@ from dsbo_node.engine.start.row_sources import open_row_source
 from dsbo_node.engine.start.row_transforms import move_to_device
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.small_number_rule import SmallNumberRule
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.problems.problem import Problem
-from dsbo_node.run_warnings import Warn
 from dsbo_node.summaries.base import Merge
 from dsbo_node.summaries.rows import RowCounts
 
@@ -37,7 +37,7 @@ class DataPipeline:
         warn: Warn,
         is_real_node: bool,
     ) -> None:
-        self.agents = number_agents(plan.graph.names[held.start : held.stop], plan.everyone)
+        self.agents = number_agents(plan.graph.names[held.start : held.stop], plan.all_nodes_ever)
         self.source = open_row_source(plan, problem, self.agents, release, warn)
         self.small_number_rule = SmallNumberRule(plan.run, release.min_rows, is_real_node, warn)
         self._run = plan.run

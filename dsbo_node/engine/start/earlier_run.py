@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.checkpoints import Checkpoints
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.checkpoint_folder import CheckpointFolder
+from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.saving.tensor_files import read_result
-from dsbo_node.folders import LOCAL, RESULT, NodeFolder
 from dsbo_node.problems.problem import NamedTensors
+from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder
 from dsbo_node.summaries.setup import EarlierInputs, EarlierProgress
 
 
@@ -72,7 +72,7 @@ def find_newest_state(site: NodeFolder, shared_result: EarlierState | None) -> E
         variables = result.variables | local_variables
         result = replace(result, variables=variables, untrained=variables)
 
-    checkpoints = Checkpoints(site.private)
+    checkpoints = CheckpointFolder(site.private)
     result_round = result.done if result else 0
     for done in reversed(checkpoints.rounds()):
         if done == 0 or (done <= result_round and has_local_file):

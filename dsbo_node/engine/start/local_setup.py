@@ -5,6 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from dsbo_node.common.errors import SettingError
+from dsbo_node.common.run_warnings import Warn
+from dsbo_node.common.size_limits import require_variables_fit
 from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import (
     Agent,
@@ -22,14 +25,11 @@ from dsbo_node.engine.evaluation.batch_norm import BatchNorms
 from dsbo_node.engine.release.setup_release import SetupRelease
 from dsbo_node.engine.start.input_spec import describe_inputs
 from dsbo_node.engine.start.setup import Point, Setup, measure_splits
-from dsbo_node.errors import SettingError
-from dsbo_node.limits import require_variables_fit
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.per_agent_attribute_check import PerAgentAttributeCheck
 from dsbo_node.problems.problem import Problem, Variables
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.problems.variable_layout import VariableLayout
-from dsbo_node.run_warnings import Warn
 
 
 def build_local_setup(
@@ -68,11 +68,11 @@ def build_local_setup(
         test=test,
         holdout=holdout,
         masses=masses,
-        rows=totals,
+        split_totals=totals,
         extremes=extremes,
         data_infos=data_infos,
         call=PerAgentCaller(x, y, numbers, run.seed, warn, data_infos[0].form),
-        description=describe_inputs(sites[0], train.example, run, x, y),
+        input_spec=describe_inputs(sites[0], train.example, run, x, y),
         batch_norms=BatchNorms(x, y),
         min_rows=min_rows,
     )

@@ -1,9 +1,9 @@
 """These functions build an oracle, and the parts that every oracle needs, from a set-up."""
 
+from dsbo_node.common.errors import SettingError
+from dsbo_node.common.size_limits import require_batch_fits
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM, make_too_few_validation_rows_error
 from dsbo_node.engine.start.setup import Setup
-from dsbo_node.errors import SettingError
-from dsbo_node.limits import require_batch_fits
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.oracles.base import ObjectiveWeights
 from dsbo_node.problems.oracles.exact import ExactOracle
@@ -35,7 +35,7 @@ def compute_objective_weights(setup: Setup) -> ObjectiveWeights:
     """Return how much each agent's f and g count, or refuse rows that cannot be trained on."""
     _require_usable_batches(setup)
     _require_validation_rows(setup)
-    totals = setup.rows
+    totals = setup.split_totals
     upper = None
     if not setup.extremes.all_validate:
         # Those with validation rows make up for the others, so that f keeps its size.
@@ -55,7 +55,7 @@ def _require_usable_batches(setup: Setup) -> None:
     most_train_rows = setup.extremes.most_train_rows
     for key, size, most_rows in (
         ("batch_size", sizes["train"], most_train_rows),
-        ("val_batch_size", sizes["val"], max(most_train_rows, setup.rows.val)),
+        ("val_batch_size", sizes["val"], max(most_train_rows, setup.split_totals.val)),
     ):
         if setup.train.is_lazy and not size:
             raise SettingError(f"algorithm.{key}", "rows that load lazily need one; give a number")
@@ -63,9 +63,9 @@ def _require_usable_batches(setup: Setup) -> None:
 
 
 def _require_validation_rows(setup: Setup) -> None:
-    if not setup.rows.val and setup.min_rows > NO_MINIMUM:
+    if not setup.split_totals.val and setup.min_rows > NO_MINIMUM:
         raise make_too_few_validation_rows_error()
-    if not setup.rows.val:
+    if not setup.split_totals.val:
         raise SettingError("data", "no agent has validation rows; give some to at least one")
-    if not setup.rows.validating_mass:
+    if not setup.split_totals.validating_mass:
         raise SettingError("weighting", "all nodes with validation rows have 0; raise one")

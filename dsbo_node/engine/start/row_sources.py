@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from dsbo_node.config.data import ImageData, SyntheticData, TableData
+from dsbo_node.common.run_warnings import Warn
+from dsbo_node.config.data import BenchmarkImageData, SyntheticData, TableData
 from dsbo_node.data.agent_data import Agent, Data, DataWithInfo, SplitContents, with_data_info
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.minimum_row_counts import SiteSize
@@ -16,10 +17,9 @@ from dsbo_node.engine.start.row_transforms import apply_transforms
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.tensor_splits import measure_site, split_tensors
 from dsbo_node.engine.start.user_rows import load_user_rows
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.problems.per_agent_attribute_check import PerAgentAttributeCheck
 from dsbo_node.problems.problem import Problem
-from dsbo_node.run_warnings import Warn
 from dsbo_node.summaries.base import Merge
 
 
@@ -62,7 +62,7 @@ def open_row_source(
             return TableRowSource(plan, run.data, agents, release, warn)
         case SyntheticData():
             loaded = load_synthetic(run.data, agents, run.seed)
-        case ImageData():
+        case BenchmarkImageData():
             loaded = load_mnist(run.data, agents, run.seed)
         case _:
             loaded = _call_load(plan, problem, agents, release)
@@ -102,7 +102,7 @@ class TableRowSource:
             run=plan.run,
             settings=settings,
             agents=agents,
-            everyone=plan.everyone,
+            everyone=plan.all_nodes_ever,
             release=release.for_tables(),
             warn=warn,
         )

@@ -11,7 +11,7 @@ from dsbo_node.config.features import Feature
 from dsbo_node.data.agent_data import Agent, DataWithInfo, make_empty_split, move_rows_to_device
 from dsbo_node.data.counter_rng import RandomStream, hash_counters, to_uniform
 from dsbo_node.data.partition import SPLITS
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 
 
 def apply_transforms(
@@ -24,7 +24,7 @@ def apply_transforms(
         if run.data and run.data.label_noise and data.classes:
             data = _add_label_noise(data, agent, run.data.label_noise, run.seed)
         if run.problem.supports(Feature.SOURCES) and not data.info.sources:
-            data = _mark_site_as_source(data, agent, plan.everyone)
+            data = _mark_site_as_source(data, agent, plan.all_nodes_ever)
         transformed.append(data)
     return transformed
 

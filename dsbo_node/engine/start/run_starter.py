@@ -4,24 +4,24 @@ import secrets
 from dataclasses import dataclass, replace
 
 from dsbo_node.algorithms.catalog import find_algorithm
+from dsbo_node.common.errors import SettingError
+from dsbo_node.common.run_warnings import Warn
 from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.engine.membership.base import Membership
 from dsbo_node.engine.membership.view_history import ViewHistory
 from dsbo_node.engine.release.policy import ReleasePolicy
-from dsbo_node.engine.saving.archive import Archive
-from dsbo_node.engine.saving.state import Snapshot
+from dsbo_node.engine.saving.checkpoint_manager import CheckpointManager
+from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.step_cost import estimate_step_cost
-from dsbo_node.errors import SettingError
 from dsbo_node.graph.graph import Graph
-from dsbo_node.graph.timetable import View
+from dsbo_node.graph.membership_schedule import View
 from dsbo_node.lifecycle.recovery import Resumption
-from dsbo_node.plan import Plan
-from dsbo_node.run_warnings import Warn
+from dsbo_node.planning.plan import Plan
 from dsbo_node.summaries.membership import RunRecordOffer, StoredRunRecord
 from dsbo_node.summaries.setup import require_same
 
@@ -67,13 +67,13 @@ class RunStarter:
         plan: Plan,
         membership: Membership,
         release: ReleasePolicy,
-        archive: Archive,
+        checkpoints: CheckpointManager,
         warn: Warn,
     ) -> None:
         self._plan = plan
         self._membership = membership
         self._release = release
-        self._archive = archive
+        self._checkpoints = checkpoints
         self._warn = warn
         self._name = plan.graph.names[membership.held[0]]
         self._method = find_algorithm(plan.run.algorithm)
@@ -89,12 +89,12 @@ class RunStarter:
         On a node, `transport` connects the members that `resumption` names. Every member makes the
         same calls on it, whether it holds the checkpoint or not.
         """
-        plan, archive, done = self._plan, self._archive, resumption.round
+        plan, checkpoints, done = self._plan, self._checkpoints, resumption.round
         guarded = self._release.wrap_transport(transport)
         # The term must be on disk before any agreement can lead a member to a checkpoint of it.
-        archive.promise(resumption.term, done)
+        checkpoints.record_term(resumption.term, done)
         holds_checkpoint = resumption.view is None or self._name in resumption.holders
-        saved = archive.open(done) if holds_checkpoint else None
+        saved = checkpoints.open(done) if holds_checkpoint else None
         history, stored_metadata = self._agree_on_past(saved, guarded)
 
         def set_up_everyone() -> Setup:
@@ -102,12 +102,12 @@ class RunStarter:
             return self._setup_builder.build(guarded, stored_metadata, plan.graph.names)
 
         view = self._membership.choose_first_view(resumption, saved, set_up_everyone)
-        graph = plan.graph.among(view if view.members else self._choose_idle_agents(history))
+        graph = plan.graph.subgraph(view if view.members else self._choose_idle_agents(history))
         is_view_changed = _is_view_changed(resumption, view, graph, history)
         if is_view_changed:
             self._method.require_change_of_view()
         if not holds_checkpoint:  # Only the others' history can tell at which round it has left.
-            saved = archive.open_last_before(history)
+            saved = checkpoints.open_checkpoint_of_leaving(history)
         # This comes before the set-up, which may release statistics already.
         last_round = done if self._name in history.members else history.last_round_of(self._name)
         self._release.require_resumable(saved, self._name, min(last_round, done), transport)
@@ -115,7 +115,7 @@ class RunStarter:
         metadata = stored_metadata or SharedMetadata(graph.digest())
         held_setup = self._setup_builder.build(guarded, metadata, graph.names)
         step_cost = estimate_step_cost(held_setup, plan.graph.fleet)
-        archive.require_same_inputs(held_setup, saved)
+        checkpoints.require_same_inputs(held_setup, saved)
         active_view = ActiveView.build(
             plan,
             graph,
@@ -124,7 +124,7 @@ class RunStarter:
             release=self._release,
             step_cost=step_cost,
         )
-        if len(graph) < len(plan.graph) and not active_view.setup.rows.validating_mass:
+        if len(graph) < len(plan.graph) and not active_view.setup.split_totals.validating_mass:
             raise NoValidationRowsError(done)
 
         horizon = resumption.horizon
@@ -168,9 +168,9 @@ class RunStarter:
 
     def _choose_idle_agents(self, history: ViewHistory) -> View:
         """Return the agents whose models the run shows while it has no members."""
-        timetable = self._plan.timetable
-        last_active = timetable.among(history.active, history.cut_edges)
-        return last_active if last_active.members else View(timetable.roster)
+        membership_schedule = self._plan.membership_schedule
+        last_active = membership_schedule.largest_connected_view(history.active, history.cut_edges)
+        return last_active if last_active.members else View(membership_schedule.roster)
 
 
 def _is_view_changed(

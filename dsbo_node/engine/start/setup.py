@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import Agent, DataInfo
 from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.evaluation.batch_norm import BatchNorms
 from dsbo_node.engine.start.input_spec import InputSpec
-from dsbo_node.errors import SettingError
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.problem import Problem
@@ -44,11 +44,11 @@ class Setup:
         start: The variables before round 1.
         train: The agents' training rows. `val`, `test` and `holdout` are the other splits.
         masses: The agents' weights, before `weights` scales them.
-        rows: The sums of the splits' sizes. In a local set-up they are over the held agents, and
-            in the result of `SetupBuilder.build` over all members.
+        split_totals: The sums of the splits' sizes. In a local set-up they are over the held
+            agents, and in the result of `SetupBuilder.build` over all members.
         extremes: The maxima and minima that go with `rows`.
         data_infos: For each agent, what is known about its rows beside their values.
-        description: What a result must record for its model to be used.
+        input_spec: What a result must record for its model to be used.
         batch_norms: The model's BatchNorm layers.
         call: Calls the problem's functions for many agents at once.
         min_rows: The fewest rows of which a statistic may be sent.
@@ -69,10 +69,10 @@ class Setup:
     test: StackedSplit
     holdout: StackedSplit
     masses: NDArray[np.float64]
-    rows: SplitTotals
+    split_totals: SplitTotals
     extremes: SplitExtremes
     data_infos: Sequence[DataInfo]
-    description: InputSpec
+    input_spec: InputSpec
     batch_norms: BatchNorms
     call: PerAgentCaller
     min_rows: int
@@ -83,13 +83,13 @@ class Setup:
     @property
     def weights(self) -> NDArray[np.float64]:
         """These say how much each agent's f and g count. Their mean over the members is 1."""
-        return self.masses * (self.rows.agents / self.rows.mass)
+        return self.masses * (self.split_totals.agents / self.split_totals.mass)
 
     @property
     def classes(self) -> dict[str, int]:
         """This has each class's number of rows at all agents, apart from test rows."""
         counts = self.data_infos[0].row_counts.by_class_but_test
-        return dict(zip(self.description["classes"] or (), counts, strict=False))
+        return dict(zip(self.input_spec["classes"] or (), counts, strict=False))
 
     @property
     def needs_all_rows(self) -> bool:
@@ -99,7 +99,7 @@ class Setup:
         """
         if self.run.problem.needs_trusted_rows:
             return True
-        has_held_out_scores = self.run.data is not None and self.rows.holdout > 1
+        has_held_out_scores = self.run.data is not None and self.split_totals.holdout > 1
         return (
             self.train.is_sparse
             and isinstance(self.problem, SupervisedProblem)
@@ -110,7 +110,7 @@ class Setup:
     def eval_rows(self) -> int | None:
         return find_eval_rows(self.run, self.train.is_lazy)
 
-    def among(self, names: Sequence[str]) -> "Setup":
+    def select_agents(self, names: Sequence[str]) -> "Setup":
         """Return the set-up that the named agents would have if they were the only members.
 
         This process must hold them all. The result shares its rows and its modules with this one.
@@ -120,7 +120,7 @@ class Setup:
             return self
         kept = np.array([position[name] for name in names])
         train, val, test, holdout = (
-            split.among(kept) for split in (self.train, self.val, self.test, self.holdout)
+            split.select_agents(kept) for split in (self.train, self.val, self.test, self.holdout)
         )
         rows, extremes = measure_splits(train, val, test, holdout, self.masses[kept], self.min_rows)
         return replace(
@@ -132,10 +132,10 @@ class Setup:
             test=test,
             holdout=holdout,
             masses=self.masses[kept],
-            rows=rows,
+            split_totals=rows,
             extremes=extremes,
             data_infos=[self.data_infos[held] for held in kept],
-            call=self.call.among(kept),
+            call=self.call.select_agents(kept),
         )
 
     def without_small_splits(self) -> "Setup":
@@ -157,7 +157,7 @@ class Setup:
                 shapes[f"the shape of {level}.{entry.name}"] = list(shape)
         return shapes | {
             "the order of the variables": [entry.name for entry in self.x.entries + self.y.entries],
-            "the pretrained network's checksum": self.description.get("base"),
+            "the pretrained network's checksum": self.input_spec.get("base"),
             "the order of a batch's keys": list(self.call.form.keys),
         }
 

@@ -3,20 +3,20 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from dsbo_node.common.errors import join_limited
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.seeding import seed_torch
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.release.setup_release import SetupRelease
 from dsbo_node.engine.start.data_pipeline import DataPipeline
+from dsbo_node.engine.start.init_from import WarmStart, has_own_rows
 from dsbo_node.engine.start.local_setup import build_local_setup
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
-from dsbo_node.engine.start.warm_start import WarmStart, has_own_rows
-from dsbo_node.errors import some
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.problems.catalog import build_problem
 from dsbo_node.problems.problem import defines
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.summaries.setup import EarlierRunSummary, SetupSummary, require_same
 
 
@@ -128,7 +128,7 @@ class SetupBuilder:
         # Where one set is divided, a row that is new to a site may have been fitted at another.
         recording_sites = None
         if has_own_rows(run):
-            recording_sites = sorted({*self._plan.everyone, *(metadata.earlier_sites or ())})
+            recording_sites = sorted({*self._plan.all_nodes_ever, *(metadata.earlier_sites or ())})
         return replace(setup, refusal=rule.refusal, recording_sites=recording_sites)
 
     def _join_other_sites(
@@ -144,20 +144,20 @@ class SetupBuilder:
             SetupSummary(
                 site=site,
                 settings=self._plan.shared_settings() | shapes,
-                totals=local.rows,
+                totals=local.split_totals,
                 extremes=local.extremes,
                 sites_without_trusted_rows=_find_sites_without_trusted_rows(local),
             )
         )
         if untrusted := agreed.sites_without_trusted_rows:
             message = (
-                f"no trusted rows at {some(sorted(untrusted))}, so validation there uses labels "
-                "that may be wrong too; give a `val` file, or name a column as data.trusted"
+                f"no trusted rows at {join_limited(sorted(untrusted))}, so validation there uses "
+                "labels that may be wrong too; give a `val` file, or name a column as data.trusted"
             )
             self._warn(RunWarning(WarningKind.NO_TRUSTED_ROWS, message))
         return replace(
             local,
-            rows=agreed.totals,
+            split_totals=agreed.totals,
             extremes=agreed.extremes,
             norms_are_settled=metadata.pinned_norms is not None,
         )

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from dsbo_node.common.errors import SettingError
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.run import Run
 from dsbo_node.data.minimum_row_counts import (
     MIN_ROWS,
@@ -10,8 +12,6 @@ from dsbo_node.data.minimum_row_counts import (
     find_too_small_site_error,
     make_too_few_validation_rows_error,
 )
-from dsbo_node.errors import SettingError
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 
 class SmallNumberRule:

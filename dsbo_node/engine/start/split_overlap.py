@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, Subset
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.data.agent_data import Agent, DataWithInfo, Rows
 from dsbo_node.data.counter_rng import Hashes, fold_in
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
@@ -14,7 +15,6 @@ from dsbo_node.data.overlap_detection import OVERLAP_CONSEQUENCE, splits_overlap
 from dsbo_node.data.partition import SPLITS
 from dsbo_node.data.row_hashes import hash_tensors
 from dsbo_node.data.seeding import seeded
-from dsbo_node.errors import SettingError
 
 
 def require_different_rows(data: DataWithInfo, agent: Agent, *, allows_placeholders: bool) -> None:

@@ -9,8 +9,8 @@ import torch
 from dsbo_node.data.earlier_splits import SplitRecord
 from dsbo_node.engine.saving.tensor_files import read_tensors, write_tensors
 from dsbo_node.engine.start.setup import Setup
-from dsbo_node.folders import MOST_SCORED_AGENTS, SPLIT_RECORD, NodeFolder, RunFolder
-from dsbo_node.tensor_headers import DamagedFile
+from dsbo_node.run_directory.layout import MOST_SCORED_AGENTS, SPLIT_RECORD, NodeFolder, RunFolder
+from dsbo_node.run_directory.result_header import DamagedFileError
 
 
 class StoredSplitRecord(NamedTuple):
@@ -51,7 +51,7 @@ def _is_stored(
 ) -> bool:
     try:
         stored = read_split_record(site)
-    except DamagedFile:
+    except DamagedFileError:
         return False
     return (
         stored is not None

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.data.agent_data import (
     Agent,
     BatchFormat,
@@ -26,7 +27,6 @@ from dsbo_node.data.partition import SPLITS
 from dsbo_node.data.seeding import seed_torch, seeded
 from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tensor_bytes import checksum
-from dsbo_node.errors import SettingError
 from dsbo_node.problems.problem import Problem, defines
 from dsbo_node.problems.user_code import user_code
 

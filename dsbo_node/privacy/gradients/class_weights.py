@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dsbo_node.errors import SettingError
+from dsbo_node.common.errors import SettingError
 from dsbo_node.problems.problem import Array, Problem
 
 

@@ -70,7 +70,7 @@ def sum_bounded_scores(
     for block, results in scorer.apply(measure, point, split):
         for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
             own = {name: values[offset].double().nan_to_num() for name, values in results.items()}
-            for statistic, by_row in _bound_rows(own, setup.description["classifies"]).items():
+            for statistic, by_row in _bound_rows(own, setup.input_spec["classifies"]).items():
                 sums[held].add(statistic, by_row.sum(0).reshape(-1).numpy(force=True))
             sums[held].add(Statistic.ROWS, np.array([block.rows.shape[1]]))
     return sums

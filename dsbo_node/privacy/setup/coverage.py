@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.data.agent_data import DataWithInfo, Rows
 from dsbo_node.data.seeding import seeded
 from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.start.setup import Setup
-from dsbo_node.errors import SettingError
 from dsbo_node.problems.problem import defines
 from dsbo_node.problems.user_code import user_code
 

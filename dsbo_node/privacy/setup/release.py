@@ -12,7 +12,7 @@ from dsbo_node.engine.numerics import describe_numerics
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.split_overlap import require_different_rows
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.ledger import PrivacyLedger, RowsFingerprint
 from dsbo_node.privacy.setup.class_counts import release_row_counts

@@ -6,7 +6,7 @@ The constants were chosen on validation rows.
 import math
 from dataclasses import dataclass
 
-from dsbo_node.errors import RunError
+from dsbo_node.common.errors import RunError
 
 # The clipping bound is a share of a usual row's norm. That share is this constant over the norm
 # of the noise, within the limits that follow.

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from dsbo_node.common.errors import SettingError, join_limited, suggest_choice
+from dsbo_node.common.run_warnings import RunWarning, WarningKind
+from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.config.data import TableData
 from dsbo_node.config.privacy import PrivacySettings
 from dsbo_node.data.tables.column_encoding import ColumnEncoding, quantities
@@ -12,13 +15,10 @@ from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.schema_agreement import AgreementInputs, Columns, SchemaAgreement
 from dsbo_node.data.tables.site_splits import TableRows
-from dsbo_node.errors import SettingError, some, suggest
-from dsbo_node.limits import MAX_FEATURES
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.setup.coverage import NotCoveredError
 from dsbo_node.privacy.setup.table_levels import release_levels
 from dsbo_node.privacy.setup.table_moments import count_rows_needed, release_moments
-from dsbo_node.run_warnings import RunWarning, WarningKind
 from dsbo_node.summaries.tables import (
     ColumnCardinality,
     ColumnContents,
@@ -147,7 +147,7 @@ class PrivateAgreement(SchemaAgreement):
         """Return the numeric columns for which the run file gives neither a range nor levels."""
         numeric = [name for name, column in columns.items() if "text" not in column.kinds]
         if unknown := sorted(self._ranges.keys() - numeric):
-            fix = suggest(unknown[0], numeric)
+            fix = suggest_choice(unknown[0], numeric)
             raise SettingError(
                 f"privacy.ranges.{unknown[0]}", f"no such numeric column; {fix}", public=True
             )
@@ -167,7 +167,7 @@ class PrivateAgreement(SchemaAgreement):
         )
         if best.rows < best.rows_needed:
             raise _ask_for_ranges(
-                f"finding the scale of {some(map(repr, names))} takes {best.rows_needed:,} "
+                f"finding the scale of {join_limited(map(repr, names))} takes {best.rows_needed:,} "
                 f"training rows at one site, which has only {best.rows:,}",
                 names[0],
             )
@@ -209,7 +209,7 @@ class PrivateAgreement(SchemaAgreement):
         self, unscaled: Sequence[ColumnEncoding], kept: Iterable[ColumnEncoding]
     ) -> None:
         if unscaled:
-            names = some(repr(field.name) for field in unscaled)
+            names = join_limited(repr(field.name) for field in unscaled)
             message = (
                 f"under privacy, too few rows differ in {names} for the noise to show a scale, so "
                 "the model goes without; give [lowest, highest] under privacy.ranges"
@@ -217,8 +217,8 @@ class PrivateAgreement(SchemaAgreement):
             self._warn(RunWarning(WarningKind.HIDDEN_SCALES, message))
         if empty := [repr(field.name) for field in kept if field.levels == []]:
             message = (
-                f"under privacy, no level of {some(empty)} has enough rows to be sent, so the "
-                "model goes without; list the levels under data.levels"
+                f"under privacy, no level of {join_limited(empty)} has enough rows to be sent, so "
+                "the model goes without; list the levels under data.levels"
             )
             self._warn(RunWarning(WarningKind.HIDDEN_LEVELS, message))
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dsbo_node.common.size_limits import require_variables_fit
 from dsbo_node.data.agent_data import Data, get_data_info
-from dsbo_node.limits import require_variables_fit
 from dsbo_node.problems.builtin.linear_gradients import compute_loss_gradient
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.losses import ClassWeights, choose_loss

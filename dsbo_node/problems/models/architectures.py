@@ -11,9 +11,9 @@ from typing import Annotated
 from pydantic import AfterValidator
 from torch import Tensor, nn
 
+from dsbo_node.common.errors import SettingError, suggest_choice
 from dsbo_node.config.problem import PRETRAINED
 from dsbo_node.data.sparse_tensors import slice_rows
-from dsbo_node.errors import SettingError, suggest
 from dsbo_node.problems.models import lora
 from dsbo_node.problems.models.networks import build_backbone, build_zero_head
 from dsbo_node.problems.user_code import import_function, user_code
@@ -26,7 +26,7 @@ _MODEL_KEY = "problem.params.model"
 def _validate_model_name(name: str) -> str:
     if name in BUILT_IN_MODELS or ".py:" in name or name.startswith(PRETRAINED):
         return name
-    fix = suggest(name, [*BUILT_IN_MODELS, "file.py:function", "hf:NAME"])
+    fix = suggest_choice(name, [*BUILT_IN_MODELS, "file.py:function", "hf:NAME"])
     raise ValueError(f"unknown model '{name}'; {fix}")
 
 

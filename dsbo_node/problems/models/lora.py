@@ -6,20 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dsbo_node.common.optional_dependencies import import_extra
 from dsbo_node.data.pretrained_encoder import (
     PADDING,
     load_network,
     make_network_inputs,
     use_transformers,
 )
-from dsbo_node.extras import require
 
 GROUPS_BY_LENGTH = 3  # On a CPU, a batch of texts is scored in so many groups of similar length.
 
 
 def build_adapted_model(name: str, rank: int, reads_text: bool, outputs: int) -> nn.Module:
     """Return a `PeftModel`. Only its adapters, its head and any other new layers are trained."""
-    peft = require("peft", "hf", "lora")
+    peft = import_extra("peft", "hf", "lora")
     input_kind = "Sequence" if reads_text else "Image"
     network, new_parameters = load_network(
         name,

@@ -9,9 +9,9 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from dsbo_node.common.errors import SettingError
+from dsbo_node.common.size_limits import require_variables_fit
 from dsbo_node.config.section import Count
-from dsbo_node.errors import SettingError
-from dsbo_node.limits import require_variables_fit
 
 # These are the units of each hidden layer of an MLP, or the channels of each layer of a CNN.
 Widths = Annotated[list[Annotated[Count, Field(le=65536)]], Field(min_length=1, max_length=32)]

@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsbo_node.common.errors import RunError, SettingError
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.stacked_split import RowBlock
-from dsbo_node.errors import RunError, SettingError
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.priors import FlatPriors
 from dsbo_node.problems.problem import NamedTensors, Problem

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.data.stacked_split import RowBlock
-from dsbo_node.errors import SettingError
 from dsbo_node.problems.problem import Array, ArrayRows, NamedArrays, Problem, defines
 from dsbo_node.problems.variable_layout import VariableLayout
 

@@ -10,14 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsbo_node.common.errors import SettingError
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.agent_data import BatchFormat, Rows
 from dsbo_node.data.counter_rng import RandomStream, fold_in, hash_counters
 from dsbo_node.data.seeding import seed_torch, seeded
 from dsbo_node.data.stacked_split import RowBlock, add_agent_axis
-from dsbo_node.errors import SettingError
 from dsbo_node.problems.problem import NamedTensors
 from dsbo_node.problems.variable_layout import VariableLayout
-from dsbo_node.run_warnings import RunWarning, Warn, WarningKind
 
 # Such a function takes one agent's x, y and rows.
 AgentFunction = Callable[[Any, Any, Rows], NamedTensors]
@@ -82,7 +82,7 @@ class PerAgentCaller:
             self._warn(RunWarning(WarningKind.NO_VMAP, message))
         return results
 
-    def among(self, held: NDArray[np.int64]) -> "PerAgentCaller":
+    def select_agents(self, held: NDArray[np.int64]) -> "PerAgentCaller":
         """Return a copy that serves only the agents at these positions."""
         subset = copy(self)
         subset._dropout_keys = self._dropout_keys[held]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dsbo_node.errors import SettingError
+from dsbo_node.common.errors import SettingError
 
 # Torch leaves these nodes in a graph where a derivative is missing.
 _DEAD_ENDS = ("torch::autograd::Error", "torch::autograd::NotImplemented")

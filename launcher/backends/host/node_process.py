@@ -16,12 +16,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from dsbo_node.errors import DsboError
-from dsbo_node.folders import NodeFolder, RunFolder
-from dsbo_node.messages import MessageDecoder, SpawnNode
+from dsbo_node.common.errors import DsboError
+from dsbo_node.files.durable_storage import make_private_folder
+from dsbo_node.lifecycle.launcher_messages import MessageDecoder, SpawnNode
 from dsbo_node.node.main import run_node
-from dsbo_node.plan import Plan
-from dsbo_node.storage import make_private_folder
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import NodeFolder, RunFolder
 from launcher.backends.host import HOST_ARGUMENTS
 
 # macOS's system libraries do not survive a fork, so there each node is a fresh interpreter.

@@ -12,9 +12,9 @@ from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from dsbo_node.folders import RunFolder
+from dsbo_node.files.durable_storage import make_private_folder, read_json, write_atomically
 from dsbo_node.lifecycle import time_limits
-from dsbo_node.messages import (
+from dsbo_node.lifecycle.launcher_messages import (
     FetchComplete,
     FetchOutputs,
     Heartbeat,
@@ -32,10 +32,10 @@ from dsbo_node.messages import (
     StopRun,
     encode_message,
 )
-from dsbo_node.plan import Plan
-from dsbo_node.private_files import protect_run
-from dsbo_node.public_files import list_public_files
-from dsbo_node.storage import make_private_folder, read_json, write_atomically
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.run_directory.private_files import protect_run
+from dsbo_node.run_directory.public_files import list_public_files
 from launcher.backends.host.node_process import NodeProcess, start_node_process
 from launcher.terminal.console import Console
 

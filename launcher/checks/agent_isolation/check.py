@@ -6,12 +6,12 @@ from dataclasses import replace
 import torch
 
 from dsbo_node.algorithms.catalog import find_algorithm
+from dsbo_node.common.errors import RunError, SettingError, UserCodeError
 from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.trainer import Trainer
-from dsbo_node.errors import RunError, SettingError, UserCodeError
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from launcher.checks.agent_isolation.shadowed_algorithm import (
     IsolationViolation,
@@ -19,7 +19,7 @@ from launcher.checks.agent_isolation.shadowed_algorithm import (
     ShadowSettings,
 )
 from launcher.sim.dry_run import run_without_evaluating, set_up_all_agents, start_runner
-from launcher.terminal.console import ignore
+from launcher.terminal.console import ignore_warning
 from launcher.terminal.formatting import format_count
 
 # Small problems get more rounds, to catch what an algorithm does only now and then. The budget
@@ -33,7 +33,7 @@ def require_isolated(plan: Plan) -> None:
     """Set the run up, and raise `SettingError` if its algorithm bypasses the mixer."""
     with process_settings(plan.run):
         release = choose_release_policy(plan, ledger_path=None)
-        check_isolation(plan, set_up_all_agents(plan, release, ignore), release)
+        check_isolation(plan, set_up_all_agents(plan, release, ignore_warning), release)
 
 
 @torch.no_grad()
@@ -79,7 +79,7 @@ def _run_shadowed(
     shadows = {agent: find_algorithm(plan.run.algorithm) for agent in agents}
     settings = ShadowSettings(method, shadows, device=setup.start.x.device)
     shadowed = replace(method, kind=ShadowedAlgorithm, settings=settings)
-    runner = start_runner(plan, setup, release, ignore, method=shadowed)
+    runner = start_runner(plan, setup, release, ignore_warning, method=shadowed)
     trainer = Trainer(runner)
     try:
         run_without_evaluating(trainer, last_round=rounds)

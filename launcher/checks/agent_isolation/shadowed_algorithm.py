@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Algorithm, Context
 from dsbo_node.algorithms.catalog import Method
-from dsbo_node.errors import some
+from dsbo_node.common.errors import join_limited
 from launcher.checks.agent_isolation.agent_rows import AgentRowSelector, are_close
 from launcher.checks.agent_isolation.call_recording import (
     CallHandler,
@@ -101,7 +101,7 @@ class ShadowedAlgorithm(Algorithm[Any]):
             for name, value in vars(self._original.state).items()
             if not shadow.agrees(value, shadow_fields.get(name))
         ]
-        return f", by way of {some(names)}" if names else ""
+        return f", by way of {join_limited(names)}" if names else ""
 
     def _list_generators(self) -> list[torch.Generator]:
         generators = [self.context.random, torch.default_generator]

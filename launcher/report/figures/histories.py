@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from dsbo_node.diagnostics import leading_score
-from dsbo_node.history import Metrics
+from dsbo_node.engine.evaluation.diagnostics import find_leading_score
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.terminal.metric_names import find_local_model_score
 
 # Each label, such as a method's name, has one history of evaluations for each of its seeds.
@@ -39,5 +39,5 @@ def choose_scores(histories: HistoriesByLabel, is_fleet: bool = False) -> list[s
     """Return the losses and the leading score. A fleet starts with its devices' own score."""
     last = list_evaluations(histories)[-1]
     local_score = find_local_model_score(last) if is_fleet else None
-    candidates = (local_score, "train_loss", "val_loss", "holdout_loss", leading_score(last))
+    candidates = (local_score, "train_loss", "val_loss", "holdout_loss", find_leading_score(last))
     return [name for name in candidates if name and name in last]

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dsbo_node.history import Metrics
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.report.figures.axis_scales import (
     format_accuracy_axis,
     format_cost_axis,

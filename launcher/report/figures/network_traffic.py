@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from dsbo_node.plan import Plan
+from dsbo_node.planning.plan import Plan
 from launcher.report.csv_reader import read_csv_dicts
 from launcher.report.figures.style import COLOURS, create_subplots, shorten_label
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dsbo_node.config.data import ImageData
+from dsbo_node.config.data import BenchmarkImageData
 from launcher.report.figures.metric_curves import plot_agreement, plot_progress
 from launcher.report.figures.network_traffic import plot_network_traffic
 from launcher.report.figures.saving import save_figure
@@ -28,5 +28,5 @@ def write_run_figures(inputs: ReportInputs, folder: Path) -> None:
         if links_file.exists() and len(plan.graph) > 1:
             save_figure(plot_network_traffic(plan, links_file), folder, "network")
         if variables := read_upper_variables(inputs.model_file):
-            has_images = isinstance(plan.run.data, ImageData)
+            has_images = isinstance(plan.run.data, BenchmarkImageData)
             save_figure(plot_upper_variables(variables, has_images), folder, "x")

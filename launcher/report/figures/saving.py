@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from dsbo_node.storage import write_atomically
+from dsbo_node.files.durable_storage import write_atomically
 
 
 def save_figure(figure: Figure, folder: Path, name: str, dpi: int = 130) -> bytes:

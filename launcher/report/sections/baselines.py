@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dsbo_node.folders import MOST_SCORED_AGENTS, NodeFolder
+from dsbo_node.run_directory.layout import MOST_SCORED_AGENTS, NodeFolder
 from launcher.baselines.baseline_comparison import (
     BaselineComparison,
     BaselineFailure,

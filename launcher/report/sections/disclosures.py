@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from dsbo_node.folders import NodeFolder
 from dsbo_node.privacy.statement import PrivacyStatement
+from dsbo_node.run_directory.layout import NodeFolder
 from dsbo_node.summaries.catalog import TopicDescription, describe_what_is_sent
 from dsbo_node.summaries.disclosure import Topic
 from launcher.report.blocks import Block, DefinitionList, Heading, Paragraph

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dsbo_node.folders import CLASSIFICATION, NodeFolder
+from dsbo_node.run_directory.layout import CLASSIFICATION, NodeFolder
 from launcher.report.blocks import Block, Paragraph
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.sections.model_coefficients import show_coefficients

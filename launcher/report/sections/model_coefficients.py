@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dsbo_node.errors import DsboError
+from dsbo_node.common.errors import DsboError
 from launcher.report.blocks import Block, Heading, Paragraph, TableBlock
 from launcher.report.report_inputs import ReportInputs
 from launcher.results.result import Result

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dsbo_node.folders import CONFUSION, NodeFolder
-from dsbo_node.storage import read_json
+from dsbo_node.files.durable_storage import read_json
+from dsbo_node.run_directory.layout import CONFUSION, NodeFolder
 from launcher.report.blocks import Block, ChartGrid, Heading, LineChart, Paragraph, TableBlock
 from launcher.report.csv_reader import read_csv_rows
 from launcher.results.score_text import SPLIT_DESCRIPTIONS

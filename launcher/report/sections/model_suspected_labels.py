@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dsbo_node.folders import SUSPECTS, NodeFolder
+from dsbo_node.run_directory.layout import SUSPECTS, NodeFolder
 from launcher.report.blocks import Block, Heading, Paragraph, TableBlock
 from launcher.report.csv_reader import read_csv_rows
 from launcher.terminal.formatting import format_name

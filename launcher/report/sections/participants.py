@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from dsbo_node.errors import some
+from dsbo_node.common.errors import join_limited
 from launcher.report.blocks import (
     Block,
     ChartGrid,
@@ -46,7 +46,7 @@ def build_participants_section(inputs: ReportInputs) -> Iterator[Block]:
         yield from _show_devices(devices)
     else:
         yield Paragraph(
-            f"{format_count(len(names), 'node')}: {some(names, MAX_NODES_IN_SENTENCE)}."
+            f"{format_count(len(names), 'node')}: {join_limited(names, MAX_NODES_IN_SENTENCE)}."
         )
 
 

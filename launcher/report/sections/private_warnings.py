@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from dsbo_node.folders import NodeFolder
-from dsbo_node.run_outcome import read_full_cause
-from dsbo_node.run_warnings import ABOUT_THE_OUTCOME, RunWarning
-from dsbo_node.warning_log import read_warnings
+from dsbo_node.common.run_warnings import ABOUT_THE_OUTCOME, RunWarning
+from dsbo_node.run_directory.layout import NodeFolder
+from dsbo_node.run_directory.run_outcome import read_full_cause
+from dsbo_node.run_directory.warning_log import read_warnings
 from launcher.report.blocks import Block, CodeBlock, Paragraph
 from launcher.report.report_inputs import ReportInputs
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from dsbo_node.diagnostics import UNFITTED_SPLITS, leading_score
-from dsbo_node.folders import NodeFolder
-from dsbo_node.history import Metrics
-from dsbo_node.storage import read_json
+from dsbo_node.engine.evaluation.diagnostics import UNFITTED_SPLITS, find_leading_score
+from dsbo_node.files.durable_storage import read_json
+from dsbo_node.run_directory.layout import NodeFolder
+from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.report.blocks import Block, ChartGrid, DefinitionList, Heading, LineChart, Paragraph
 from launcher.report.report_inputs import ReportInputs
 from launcher.results.score_text import SPLIT_DESCRIPTIONS, describe_rows, describe_scores
@@ -61,7 +61,7 @@ def _describe_task(inputs: ReportInputs) -> str:
 
 def _show_main_site_score(scores: Metrics) -> Iterator[Block]:
     """Yield a site's leading score, or its training score if it has only training rows."""
-    candidates = (leading_score(scores), "train_accuracy", "train_r2")
+    candidates = (find_leading_score(scores), "train_accuracy", "train_r2")
     name = next((name for name in candidates if name and name in scores), None)
     if not name:
         return
@@ -74,7 +74,7 @@ def _show_main_site_score(scores: Metrics) -> Iterator[Block]:
 
 def _show_main_pooled_score(inputs: ReportInputs) -> Iterator[Block]:
     local_name = _find_fleet_score(inputs)
-    name = local_name or leading_score(inputs.final_metrics)
+    name = local_name or find_leading_score(inputs.final_metrics)
     if not name:
         return
     score = _format_score_kind(name)
@@ -96,7 +96,12 @@ def _plot_scores(inputs: ReportInputs) -> ChartGrid:
     if inputs.frozen_x_run:
         histories["x frozen"] = inputs.frozen_x_run.metrics
     metrics = inputs.final_metrics
-    candidates = (_find_fleet_score(inputs), leading_score(metrics), "holdout_loss", "val_loss")
+    candidates = (
+        _find_fleet_score(inputs),
+        find_leading_score(metrics),
+        "holdout_loss",
+        "val_loss",
+    )
     names = [name for name in candidates if name and name in metrics]
     return ChartGrid([LineChart.from_histories(name, histories) for name in names[:MAX_CHARTS]])
 

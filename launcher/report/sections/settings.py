@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dsbo_node.config.run import Run
-from dsbo_node.folders import RunFolder
+from dsbo_node.run_directory.layout import RunFolder
 from launcher.report.blocks import Block, CodeBlock, Paragraph
 from launcher.report.report_inputs import ReportInputs
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.issues import unreadable
 from dsbo_node.data.tables.readers.compressed_text import inner_suffix
@@ -26,7 +27,6 @@ from dsbo_node.data.tables.readers.libsvm import read_libsvm, starts_like_libsvm
 from dsbo_node.data.tables.readers.npz import read_npz
 from dsbo_node.data.tables.readers.parquet import read_parquet
 from dsbo_node.data.tables.readers.xlsx import read_xlsx
-from dsbo_node.errors import DataError
 
 _READERS: dict[str, Callable[[Path, Dialect, str], FileColumns]] = {
     "csv": read_delimited,

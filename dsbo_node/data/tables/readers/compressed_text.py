@@ -12,9 +12,9 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.readers.file_columns import MAX_VALUES, require_bytes
-from dsbo_node.errors import DataError
 
 # A large file is judged by its start, since unpacking all of it could take minutes.
 SAMPLE_BYTES, SAMPLE_MARGIN = 16 * 2**20, 1.05

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.issues import TableError, TableIssue, unreadable
 from dsbo_node.data.tables.readers import header_detection
@@ -19,7 +20,6 @@ from dsbo_node.data.tables.readers.compressed_text import count_lines, first_tex
 from dsbo_node.data.tables.readers.file_columns import FileColumns, RawColumn, require_size
 from dsbo_node.data.tables.readers.libsvm import starts_like_libsvm
 from dsbo_node.data.tables.readers.stray_quotes import stray_quotes
-from dsbo_node.errors import DataError
 
 LONGEST_ROW = 16 * 2**20
 MOST_UNEVEN_ROWS = 5  # that are named

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import IMAGE_COLUMN, Dialect
 from dsbo_node.data.tables.readers.file_columns import FileColumns, RawColumn
-from dsbo_node.errors import DataError
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 

@@ -11,14 +11,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute
 
+from dsbo_node.common.errors import DataError
+from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.issues import TableError, TableIssue
 from dsbo_node.data.tables.name_normalisation import marker_values
 from dsbo_node.data.tables.readers.compressed_text import count_lines, first_text, text_lines
 from dsbo_node.data.tables.readers.file_columns import FileColumns, RawColumn
 from dsbo_node.data.tables.sparse_cells import SparseCells
-from dsbo_node.errors import DataError
-from dsbo_node.limits import MAX_FEATURES
 
 MOST_NAMED = 5
 CHARACTERS_AT_ONCE = 4 * 2**20

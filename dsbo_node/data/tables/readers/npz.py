@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
+from dsbo_node.common.errors import DataError, join_limited
 from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.readers.file_columns import (
     FileColumns,
@@ -15,14 +16,13 @@ from dsbo_node.data.tables.readers.file_columns import (
     require_bytes,
     require_size,
 )
-from dsbo_node.errors import DataError, some
 
 
 def read_npz(path: Path, dialect: Dialect, target: str) -> FileColumns:
     shapes = _shapes(path)
     lengths = {shape[:1] for shape in shapes.values()}
     if len(lengths) != 1 or lengths & {(), (0,)}:
-        found = some(f"{name} {shape}" for name, shape in shapes.items())
+        found = join_limited(f"{name} {shape}" for name, shape in shapes.items())
         raise DataError(f"{path}: its arrays must have the same number of rows, but are {found}")
     (rows,) = lengths.pop()
     require_size(path, rows, sum(math.prod(shape[1:]) for shape in shapes.values()))

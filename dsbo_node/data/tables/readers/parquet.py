@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from dsbo_node.common.errors import DataError, join_limited
 from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.readers.file_columns import (
     FileColumns,
@@ -14,7 +15,6 @@ from dsbo_node.data.tables.readers.file_columns import (
     require_bytes,
     require_size,
 )
-from dsbo_node.errors import DataError, some
 
 
 def read_parquet(path: Path, dialect: Dialect, target: str) -> FileColumns:
@@ -35,8 +35,8 @@ def read_parquet(path: Path, dialect: Dialect, target: str) -> FileColumns:
                 )
         if tables and (odd := {*table.column_names} ^ {*tables[0].column_names}):
             raise DataError(
-                f"{file} and {next(iter(parts))} differ in the columns {some(sorted(odd))}; "
-                "keep only one table's files in a folder"
+                f"{file} and {next(iter(parts))} differ in the columns "
+                f"{join_limited(sorted(odd))}; keep only one table's files in a folder"
             )
         tables.append(table)
     whole = (

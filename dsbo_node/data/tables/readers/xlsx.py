@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dsbo_node.common.errors import DataError, DsboError, join_limited, suggest_choice
 from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.issues import unreadable
 from dsbo_node.data.tables.readers import header_detection
 from dsbo_node.data.tables.readers.file_columns import FileColumns, RawColumn, require_bytes
-from dsbo_node.errors import DataError, DsboError, some, suggest
 
 # Each cell becomes a Python object, so the limits are lower than for other files.
 MAX_BYTES, MAX_CELLS = 512 * 2**20, 20_000_000
@@ -91,7 +91,7 @@ def _choose_sheet(path: Path, workbook: Any, name: str | None) -> Any:
     sheets = {sheet.title: sheet for sheet in workbook.worksheets}
     if name is not None:
         if name not in sheets:
-            raise DataError(f"{path} has no sheet '{name}'; {suggest(name, sheets)}")
+            raise DataError(f"{path} has no sheet '{name}'; {suggest_choice(name, sheets)}")
         return sheets[name]
     filled = [
         title
@@ -104,7 +104,9 @@ def _choose_sheet(path: Path, workbook: Any, name: str | None) -> Any:
         )
     ]
     if len(filled) > 1:
-        message = f"{path} has the sheets {some(map(repr, filled))}; set sheet to the one to read"
+        message = (
+            f"{path} has the sheets {join_limited(map(repr, filled))}; set sheet to the one to read"
+        )
         raise unreadable(message, sheet=filled[0])
     return sheets[filled[0]] if filled else workbook.worksheets[0]
 

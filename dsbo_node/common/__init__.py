@@ -1,0 +1,1 @@
+"""This package has what every layer uses: errors, warnings, size limits and optional libraries."""

@@ -1,0 +1,48 @@
+"""This module gathers all that an algorithm is told of its run."""
+
+import torch
+
+from dsbo_node.algorithms.base import Context
+from dsbo_node.algorithms.parts.alpha import choose_alpha, choose_pooling_alpha
+from dsbo_node.engine.comm.mixer_stack import MixerStack
+from dsbo_node.engine.membership.active_view import ActiveView
+from dsbo_node.problems.oracles.base import Oracle
+
+
+def build_context(
+    active_view: ActiveView,
+    mixers: MixerStack,
+    oracle: Oracle,
+    horizon: int,
+    random: torch.Generator,
+) -> Context:
+    setup, graph = active_view.setup, active_view.graph
+    run, known = setup.run, active_view.release.find_known_scales(setup)
+    waits = run.algorithm.waits_for_stragglers
+    speed = graph.fleet.relative_speed[active_view.held]
+    relative_speed = None
+    if not waits and speed.min() < 1:
+        relative_speed = setup.start.x.new_tensor(speed)
+    pooling_alpha = None
+    if setup.needs_all_rows:
+        rows = setup.data_infos[0].row_counts
+        pooling_alpha = choose_pooling_alpha(rows.train, rows.val)
+    return Context(
+        oracle=oracle,
+        mixer=mixers.mixer,
+        x_layout=setup.x,
+        y_layout=setup.y,
+        agents=len(graph),
+        graph_schedule=mixers.schedule,
+        spectrum=mixers.spectrum,
+        horizon=horizon,
+        random=random,
+        hops=graph.hops,
+        is_lossy=graph.fleet.is_lossy,
+        exchange_cost=mixers.estimate_cost(waits),
+        alpha=known.alpha if known else choose_alpha(setup.y, setup.split_totals.val),
+        pooling_alpha=pooling_alpha,
+        relative_speed=relative_speed,
+        known_scales=known,
+        relative_mixing_rate=mixers.relative_mixing_rate,
+    )

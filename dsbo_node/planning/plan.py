@@ -1,0 +1,292 @@
+"""A plan is a validated run with its graph. It identifies the run across nodes and restarts."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from dsbo_node.common.errors import (
+    InputError,
+    SettingError,
+    as_user_error,
+    join_limited,
+    suggest_choice,
+)
+from dsbo_node.config.algorithms import AlgorithmSettings
+from dsbo_node.config.class_references import CLASSES_IN_PROCESS, split_class
+from dsbo_node.config.compatibility import Combination, find_conflict
+from dsbo_node.config.compression import Sparsification
+from dsbo_node.config.data import TableData
+from dsbo_node.config.document import SettingsDocument
+from dsbo_node.config.features import Feature
+from dsbo_node.config.identity import describe_first_difference, dump_settings, flatten_settings
+from dsbo_node.config.run import Run, RunSource
+from dsbo_node.config.section import IdentityRole
+from dsbo_node.files.durable_storage import read_json, write_atomically, write_json
+from dsbo_node.graph.builder import build_graph
+from dsbo_node.graph.graph import Graph
+from dsbo_node.graph.membership_schedule import MembershipSchedule
+from dsbo_node.graph.reading import read_run
+from dsbo_node.migrations.run_record import RUN_RECORD_FORMAT, upgrade_run_record
+from dsbo_node.run_directory.layout import PROBLEM_COPY, RunFolder
+from dsbo_node.user_code.local_imports import digest_imports, digest_methods, digest_source_file
+
+
+def read_run_record(path: Path) -> dict[str, Any] | None:
+    """Return the content of a `run.json` in the current format, or None if it is not there."""
+    stored = read_json(path, RUN_RECORD_FORMAT)
+    if stored is None:
+        return None
+    try:
+        return upgrade_run_record(stored)
+    except (KeyError, ValueError):
+        raise InputError(
+            f"{path} is not the run.json of a run or deployment; give a run file"
+        ) from None
+
+
+@dataclass(frozen=True)
+class _UserCodeSnapshot:
+    """This is the user's code as it was first read. A later edit is not what this process runs."""
+
+    identity: dict[str, Any]  # the names of the classes, without their files, and checksums
+    problem_source: bytes | None
+
+    @classmethod
+    def take(cls, run: Run) -> "_UserCodeSnapshot":
+        identity: dict[str, Any] = {}
+        problem_source = None
+        for section, (key, reference) in run.user_code.items():
+            file, name = split_class(reference, key)
+            identity[key] = name
+            identity[f"{section} source"] = digest_source_file(file)
+            if imported := digest_imports(file):
+                identity[f"{section} imports"] = imported
+            if section == "problem":
+                problem_source = file.read_bytes()
+        for section, name in (("problem", run.problem.name), ("algorithm", run.algorithm.name)):
+            if name in CLASSES_IN_PROCESS:
+                identity[f"{section} methods"] = digest_methods(CLASSES_IN_PROCESS[name])
+        return cls(identity, problem_source)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A plan is all that is known of a run before any data is read.
+
+    Launchers pass it to their nodes as JSON, and a run directory stores it as `run.json`.
+    """
+
+    run: Run
+    graph: Graph
+    source: str  # the run file's name, for messages
+    former_rosters: tuple[tuple[str, ...], ...] = ()  # the nodes before each change, oldest first
+
+    @classmethod
+    def read(
+        cls,
+        source: RunSource,
+        overrides: Mapping[str, Any] | None = None,
+        base: Path | None = None,
+        any_method: bool = False,
+    ) -> "Plan":
+        """Read and check a run file, the content of one, or a stored `run.json`.
+
+        `overrides` replace settings by dotted key, and their relative paths start at `base`. With
+        `any_method`, the caller must call `require_fitting_method` before it runs the plan.
+        """
+        if not isinstance(source, Mapping) and Path(source).name == "run.json":
+            if not overrides:
+                return cls._read_record(Path(source))
+            if "run" in SettingsDocument.read(Path(source)).content:
+                raise InputError(f"--set cannot change {source}, a run's record; give a run file")
+        run, graph, name = read_run(source, overrides or {}, base)
+        plan = cls(run, graph, name)
+        try:
+            plan._require_compatible(None if any_method else plan.run.algorithm)
+            plan._require_cuts_are_edges()
+            plan.identity()  # This reads the user's source files, and so reports a missing one.
+        except SettingError as error:
+            raise as_user_error(error, plan.source) from None
+        return plan
+
+    def require_fitting_method(self) -> None:
+        """Refuse a method that does not support the way in which this run's agents mix."""
+        self._require_compatible(self.run.algorithm)
+
+    def _require_compatible(self, method: AlgorithmSettings | None) -> None:
+        """Check all the run's features against each other, and against the method if given."""
+        compression = self.run.compression
+        combination = Combination(
+            features=self.run.used_features | self._mixing_features(),
+            method=method,
+            problem=self.run.problem,
+            compression=compression.name
+            if isinstance(compression, Sparsification)
+            else compression,
+            has_lossy_links=self.graph.fleet.is_lossy,
+        )
+        if conflict := find_conflict(combination):
+            raise conflict.as_error()
+
+    def _mixing_features(self) -> set[Feature]:
+        """Return the features that say how the agents mix."""
+        features = set()
+        if self.graph.schedule.is_directed:
+            features.add(Feature.DIRECTED_GRAPH)
+        if not self.graph.schedule.is_static_undirected:
+            features.add(Feature.DIRECTED_OR_CHANGING_GRAPH)
+        if not self.graph.is_balanced:
+            features.add(Feature.UNBALANCED_WEIGHTS)
+        if self.run.compression != "none":
+            features.add(Feature.COMPRESSION)
+        if isinstance(self.run.compression, Sparsification):
+            features.add(Feature.SPARSIFICATION)
+        if self.is_elastic:
+            features.add(Feature.MEMBERSHIP_CHANGES)
+        return features
+
+    def _require_cuts_are_edges(self) -> None:
+        """Refuse a recorded view that cuts an edge that the graph does not have."""
+        views = self.run.topology.views
+        if not views:
+            return
+        edges = {frozenset(pair) for pair in self._named_edges()}
+        for number, view in enumerate(views):
+            for a, b in view.cut:
+                if frozenset((a, b)) not in edges:
+                    key = f"topology.views.{number}.cut"
+                    raise SettingError(key, f"[{a}, {b}] is no edge; remove it", public=True)
+
+    def _named_edges(self) -> Iterator[tuple[str, str]]:
+        names = self.graph.names
+        return ((names[a], names[b]) for a, b in self.graph.edges.tolist())
+
+    @classmethod
+    def _read_record(cls, path: Path) -> "Plan":
+        """Read the `run.json` of a run directory or of a deployment."""
+        try:
+            return cls.from_json(read_run_record(path) or {})
+        except (KeyError, ValueError):
+            raise InputError(
+                f"{path} is not the run.json of a run or deployment; give a run file"
+            ) from None
+
+    @classmethod
+    def stored_in(cls, folder: RunFolder) -> "Plan":
+        """Return the plan of the run that wrote this folder."""
+        if not (stored := read_run_record(folder.settings)):
+            raise InputError(f"{folder.path} holds no run; name the folder that a run wrote")
+        return cls.from_json(stored)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "Plan":
+        """Rebuild a plan from what `to_json` gave, in the current format."""
+        run = Run.model_validate(content["run"])
+        former = tuple(map(tuple, content.get("former_rosters", ())))
+        return cls(run, build_graph(run.topology), content["source"], former)
+
+    def to_json(self) -> dict[str, Any]:
+        content: dict[str, Any] = {
+            "format": RUN_RECORD_FORMAT,
+            "source": self.source,
+            "run": dump_settings(self.run),
+        }
+        if self.former_rosters:
+            content["former_rosters"] = self.former_rosters
+        return content
+
+    @cached_property
+    def membership_schedule(self) -> MembershipSchedule:
+        """The views that the run file plans."""
+        return MembershipSchedule(self.run.topology, self._named_edges(), self.run.algorithm.rounds)
+
+    @cached_property
+    def is_elastic(self) -> bool:
+        """Whether the run may go on without some of its nodes."""
+        has_planned_changes = self.run.topology.plans_membership_changes
+        return (
+            bool(self.run.absence)
+            or has_planned_changes
+            or self.graph.fleet.has_availability_patterns
+        )
+
+    @property
+    def first_roster(self) -> tuple[str, ...]:
+        """The nodes with which the run began."""
+        return self.former_rosters[0] if self.former_rosters else self.graph.names
+
+    @cached_property
+    def all_nodes_ever(self) -> tuple[str, ...]:
+        """All nodes that the run has ever had. A node keeps its place here, and so its rows."""
+        return tuple(dict.fromkeys(chain(*self.former_rosters, self.graph.names)))
+
+    def index(self, name: str) -> int:
+        """Return the number of the node that `--name` names."""
+        if name not in self.graph.names:
+            fix = suggest_choice(name, self.graph.names)
+            raise InputError(f"--name: {self.source} has no node '{name}'; {fix}")
+        return self.graph.names.index(name)
+
+    def identity(self) -> dict[str, Any]:
+        """Return the settings that decide the result, by dotted key, and checksums of user code."""
+        return self._deciding_settings | self._user_code.identity
+
+    @cached_property
+    def _deciding_settings(self) -> dict[str, Any]:
+        settings = flatten_settings(self.run) | {"topology": self.graph.digest()}
+        # Each site may keep these in another place, so checksums of their content are compared.
+        if self.run.init_from:
+            settings["init_from"] = "given"
+        if Path(self.run.problem.pretrained or "").is_absolute():
+            settings["problem.params.model"] = "a folder"
+        return settings
+
+    @cached_property
+    def _user_code(self) -> _UserCodeSnapshot:
+        return _UserCodeSnapshot.take(self.run)
+
+    def shared_settings(self) -> dict[str, Any]:
+        """Return the settings that may change on resuming, but must be the same at all nodes."""
+        shared = flatten_settings(self.run, IdentityRole.SAME_AT_ALL_NODES)
+        topology = self.run.topology
+        if topology.plans_membership_changes:
+            planned = repr([[node.away for node in topology.nodes.values()], topology.views])
+            shared["the checksum of `away` and `views`"] = zlib.crc32(planned.encode())
+        # Unless the nodes have files of their own, a node's place in `everyone` picks its rows.
+        has_own_files = isinstance(self.run.data, TableData) and not self.run.divides_rows
+        if self.all_nodes_ever != self.graph.names and not has_own_files:
+            everyone = join_limited(self.all_nodes_ever, 256)
+            shared["the list of all nodes so far, from a member's run.json,"] = everyone
+        return shared
+
+    def difference_from(self, other: "Plan", here: str, there: str) -> str | None:
+        """Describe the first setting that makes `other` another experiment. No file is read.
+
+        `here` and `there` say where each of the two plans comes from.
+        """
+
+        def settings_of(plan: Plan) -> dict[str, Any]:
+            return (
+                flatten_settings(plan.run)
+                | {"topology": plan.graph.digest()}
+                | flatten_settings(plan.run, IdentityRole.SAME_AT_ALL_NODES)
+            )
+
+        return describe_first_difference(settings_of(self), here, settings_of(other), there)
+
+    def with_settings(self, **changes: Any) -> "Plan":
+        """Return this plan with other settings, which are not validated, and the same graph."""
+        return replace(self, run=self.run.model_copy(update=changes))
+
+    def record(self, path: Path) -> None:
+        """Write the plan as a `run.json`, with a copy of the user's problem beside it.
+
+        The copy lets the folder predict after it has been moved.
+        """
+        if source := self._user_code.problem_source:
+            write_atomically(path.with_name(PROBLEM_COPY), source)
+        write_json(path, self.to_json() | {"identity": self.identity()})

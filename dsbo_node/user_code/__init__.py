@@ -1,0 +1,1 @@
+"""This package imports users' own Python files, and remembers which of them they trust."""

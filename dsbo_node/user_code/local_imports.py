@@ -1,0 +1,135 @@
+"""The modules that a user's file imports from its own folder.
+
+They count as part of its source, and each run imports them afresh. So two projects in one
+process may both have a `helper.py`, and an edit is never missed.
+"""
+
+import ast
+import hashlib
+import inspect
+import site
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+
+_NEVER_LOCAL = {*sys.stdlib_module_names, "__main__", "dsbo", "dsbo_node", "launcher"}
+
+
+def digest_source_file(file: Path) -> str:
+    # A checkout on another system may have changed the line ends.
+    return hashlib.sha256(b"\n".join(file.read_bytes().splitlines())).hexdigest()[:16]
+
+
+def digest_methods(kind: type) -> str:
+    """Summarise a class that has no file, as a notebook's has not, by the source of its methods.
+
+    Methods that were typed at Python's plain prompt have no source, and are left out.
+    """
+    sources = []
+    for owner in kind.__mro__:
+        if owner.__module__.partition(".")[0] not in _NEVER_LOCAL - {"__main__"}:
+            for name, member in vars(owner).items():
+                if inspect.isfunction(function := getattr(member, "__func__", member)):
+                    with suppress(OSError):
+                        sources.append(f"{name} {inspect.getsource(function)}")
+    return hashlib.sha256("".join(sorted(sources)).encode()).hexdigest()[:16]
+
+
+def find_imported_files(file: Path, source: bytes | None = None) -> list[Path]:
+    """The local files that `file` imports, also indirectly. `source` may stand in for its text."""
+    folder, found = file.parent, [file]
+    for importer in found:
+        text = source if importer == file and source is not None else importer.read_bytes()
+        for name in _imported_names(text, importer.relative_to(folder)):
+            if _is_local(name.partition(".")[0], folder):
+                found += [path for path in _files_of(name, folder) if path not in found]
+    return sorted(found[1:])
+
+
+def digest_imports(file: Path, source: bytes | None = None) -> str:
+    """Names them, and their content. Empty if there are none."""
+    if not (helpers := find_imported_files(file, source)):
+        return ""
+    names = ", ".join(path.relative_to(file.parent).as_posix() for path in helpers)
+    content = "".join(map(digest_source_file, helpers)).encode()
+    return f"{names[:120]} ({hashlib.sha256(content).hexdigest()[:16]})"
+
+
+def _imported_names(source: bytes, relative_path: Path) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):  # importing the file will report it, with its line
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                package = relative_path.parts[: -node.level] if node.level else ()
+                for alias in node.names:  # each may be a submodule
+                    yield ".".join(filter(None, [*package, node.module, alias.name]))
+
+
+def _files_of(name: str, folder: Path) -> Iterator[Path]:
+    for part in name.split("."):
+        folder = folder / part
+        yield from filter(Path.is_file, [folder / "__init__.py", folder.with_name(f"{part}.py")])
+
+
+def _is_local(name: str, folder: Path) -> bool:
+    """Whether a top-level module comes from `folder`. Installed ones come first."""
+    module, package = folder / f"{name}.py", folder / name
+    installed = [*site.getsitepackages(), site.getusersitepackages()]
+    if name in _NEVER_LOCAL or not (module.is_file() or package.is_dir()):
+        return False
+    return not PathFinder.find_spec(name, installed) and (
+        module.is_file() or any(package.rglob("*.py"))
+    )
+
+
+class _UncachedLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        # Python's bytecode cache misses an edit of equal length within the same second.
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+class _LocalFinder(MetaPathFinder):
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
+
+    def home_of(self, name: str) -> Path | None:
+        top = name.partition(".")[0]
+        return next((folder for folder in self._folders if _is_local(top, folder)), None)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        home = self.home_of(name)
+        spec = PathFinder.find_spec(name, path or [str(home)]) if home else None
+        if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _UncachedLoader(name, spec.origin)
+        return spec
+
+
+@contextmanager
+def local_imports(folders: Sequence[Path]) -> Iterator[None]:
+    """Inside, local modules come fresh from `folders`. The caller's own are put back after."""
+    finder = _LocalFinder(folders)
+
+    def take_out() -> dict[str, ModuleType]:
+        tops = {name.partition(".")[0] for name in list(sys.modules)}
+        local = {top for top in tops if finder.home_of(top)}
+        names = [name for name in list(sys.modules) if name.partition(".")[0] in local]
+        return {name: sys.modules.pop(name) for name in names}
+
+    callers, added = take_out(), [str(each) for each in folders if str(each) not in sys.path]
+    sys.meta_path.insert(0, finder)
+    sys.path.extend(added)  # for compiled modules
+    PathFinder.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+        sys.path[:] = [entry for entry in sys.path if entry not in added]
+        take_out()
+        sys.modules.update(callers)
