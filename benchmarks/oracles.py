@@ -11,9 +11,9 @@ from torch.nn.functional import cross_entropy
 
 from dsbo import Agent, Data, Problem
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
-from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.exact import ExactSetupRelease
 from dsbo_node.engine.start.local_setup import build_local_setup
+from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.start.oracles import build_exact_oracle
 from dsbo_node.planning.plan import Plan
 

@@ -7,21 +7,21 @@ import torch
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.engine.checkpoints.checkpoint_manager import CheckpointManager
+from dsbo_node.engine.checkpoints.checkpointer import Checkpointer
 from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.coordination.round_boundary import RoundBoundary
+from dsbo_node.engine.coordination.run_starter import RunStarter
+from dsbo_node.engine.coordination.view_manager import ViewManager
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.hooks.catalog import build_training_hooks
-from dsbo_node.engine.hooks.checkpointer import Checkpointer
-from dsbo_node.engine.hooks.progress_reporter import ProgressReporter
+from dsbo_node.engine.hooks.release_hooks import ReleasePolicyWithHooks
 from dsbo_node.engine.hooks.unsaved_changes_check import UnsavedChangesCheck
 from dsbo_node.engine.membership.base import Membership
-from dsbo_node.engine.membership.view_manager import ViewManager
 from dsbo_node.engine.outputs.metrics_log import MetricsLog
+from dsbo_node.engine.outputs.process_folders import ProcessFolders
+from dsbo_node.engine.outputs.progress_reporter import ProgressReporter
 from dsbo_node.engine.outputs.writer import OutputWriter
-from dsbo_node.engine.process_folders import ProcessFolders
-from dsbo_node.engine.release.policy import ReleasePolicy
-from dsbo_node.engine.round_boundary import RoundBoundary
-from dsbo_node.engine.saving.checkpoint_manager import CheckpointManager
-from dsbo_node.engine.start.run_starter import RunStarter
 from dsbo_node.engine.start.split_records import write_split_records
 from dsbo_node.engine.trainer import Outcome, Trainer
 from dsbo_node.lifecycle.actions import EngineCommand
@@ -63,7 +63,7 @@ class Engine:
         plan: Plan,
         *,
         membership: Membership,
-        release: ReleasePolicy,
+        release: ReleasePolicyWithHooks,
         folders: ProcessFolders,
         emit: EventSink,
         next_command: Callable[[int], EngineCommand],

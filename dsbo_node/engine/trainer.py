@@ -7,10 +7,10 @@ from typing import Literal
 
 from torch import Tensor
 
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
+from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.hooks.base import Hook, SelectedModel
-from dsbo_node.engine.membership.active_view import ActiveView
-from dsbo_node.engine.saving.state_registry import Snapshot, StateRegistry
+from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.run_directory.metrics_file import Metrics
 
 # After "view_ended" the run goes on, but with other members and in a new epoch.

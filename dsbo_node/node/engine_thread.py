@@ -7,11 +7,11 @@ import numpy as np
 import structlog
 
 from dsbo_node.engine.comm.transport import barrier
+from dsbo_node.engine.coordination.run_starter import NoValidationRowsError
 from dsbo_node.engine.engine import Engine
 from dsbo_node.engine.membership.nodes import ElasticMembership, FixedMembership
-from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.process_folders import ProcessFolders
-from dsbo_node.engine.start.run_starter import NoValidationRowsError
+from dsbo_node.engine.outputs.process_folders import ProcessFolders
+from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.graph.graph import Graph
 from dsbo_node.lifecycle import inputs, time_limits
 from dsbo_node.lifecycle.actions import EngineCommand

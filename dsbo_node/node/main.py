@@ -11,7 +11,7 @@ import structlog
 import uvloop
 
 from dsbo_node.common.errors import INTERRUPTED_EXIT_CODE, DsboError
-from dsbo_node.engine.saving.checkpoint_folder import CheckpointFolder
+from dsbo_node.engine.state.checkpoint_folder import CheckpointFolder
 from dsbo_node.files.durable_storage import lock_folder
 from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.ending import Ending

@@ -12,7 +12,7 @@ import structlog
 from grpc_health.v1 import health, health_pb2_grpc
 
 from dsbo_node.common.errors import InputError
-from dsbo_node.engine.numerics import describe_numerics
+from dsbo_node.engine.start.numerics import describe_numerics
 from dsbo_node.files.durable_storage import write_atomically, write_json
 from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.ending import Ending

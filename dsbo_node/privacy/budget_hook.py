@@ -7,10 +7,10 @@ from typing import Any
 from dsbo_node.common.errors import InputError
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.run import Run
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.hooks.base import Hook, TrainingResult
-from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.state_registry import Snapshot, StateRegistry
+from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
+from dsbo_node.engine.state.view_history import ViewHistory
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.files.durable_storage import write_json
 from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.budget import PrivacyBudget

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from dsbo_node.engine.hooks.release_hooks import ReleasePolicyWithHooks
 from dsbo_node.engine.release.exact import ExactReleasePolicy
-from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.planning.plan import Plan
 
 
-def choose_release_policy(plan: Plan, ledger_path: Path | None) -> ReleasePolicy:
+def choose_release_policy(plan: Plan, ledger_path: Path | None) -> ReleasePolicyWithHooks:
     """Return the policy that the run file asks for. One policy serves one process's set-up.
 
     Args:

@@ -10,9 +10,9 @@ from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation import diagnostics
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.oracles import build_priors, compute_objective_weights
 from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.budget_hook import PrivacyBudgetHook, require_whole_ledger

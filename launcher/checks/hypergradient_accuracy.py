@@ -1,6 +1,6 @@
 """Compares the penalty estimate of the hypergradient with implicit differentiation."""
 
-from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.problems.oracles.second_order import NoSecondDerivativeError

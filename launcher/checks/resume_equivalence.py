@@ -6,10 +6,10 @@ import torch
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.common.run_warnings import Warn
+from dsbo_node.engine.hooks.attribute_check import UnchangedAttributesCheck
 from dsbo_node.engine.release.policy import ReleasePolicy
-from dsbo_node.engine.saving.attribute_check import UnchangedAttributesCheck
-from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.planning.plan import Plan
 from launcher.sim.dry_run import run_without_evaluating, start_runner

@@ -15,8 +15,8 @@ from dsbo_node.common.errors import (
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
-from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.start.data_pipeline import DataPipeline
+from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.net.security import TlsCredentials
 from dsbo_node.planning.plan import Plan

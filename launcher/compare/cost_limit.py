@@ -15,9 +15,9 @@ from statistics import mean
 import torch
 
 from dsbo_node.common.errors import InputError, RunError
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.start.numerics import process_settings
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy

@@ -16,9 +16,9 @@ from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.run import Run
 from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.text_or_image_encoder import TextOrImageEncoder
-from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.saving.tensor_files import read_result, select_by_prefix
 from dsbo_node.engine.start.input_spec import InputSpec, compute_base_checksum, make_blank_data
+from dsbo_node.engine.start.numerics import process_settings
+from dsbo_node.engine.state.tensor_files import read_result, select_by_prefix
 from dsbo_node.planning.plan import read_run_record
 from dsbo_node.problems.builtin.hyper_representation import HyperRepresentation
 from dsbo_node.problems.builtin.label_correction import LabelCorrection

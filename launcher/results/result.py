@@ -128,7 +128,7 @@ class Result:
         return path
 
     def _read_tensors(self, prefix: str) -> "dict[str, Tensor]":
-        from dsbo_node.engine.saving.tensor_files import read_result, select_by_prefix
+        from dsbo_node.engine.state.tensor_files import read_result, select_by_prefix
 
         tensors = read_result(self.path / RESULT)[0]
         return select_by_prefix(prefix, tensors)

@@ -7,13 +7,13 @@ import numpy as np
 
 from dsbo_node.algorithms.catalog import Method, find_algorithm
 from dsbo_node.common.run_warnings import Warn
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
-from dsbo_node.engine.membership.active_view import ActiveView
+from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
-from dsbo_node.engine.step_cost import estimate_step_cost
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
+from dsbo_node.engine.stepping.step_cost import estimate_step_cost
 from dsbo_node.engine.trainer import Outcome, Trainer
 from dsbo_node.planning.plan import Plan
 from launcher.sim.transport import SimTransport

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from itertools import compress
 
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
+from dsbo_node.engine.checkpoints.checkpoint_manager import is_final_checkpoint
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.scorer import Scorer
-from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.checkpoint_manager import is_final_checkpoint
-from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.state.state_registry import Snapshot
+from dsbo_node.engine.state.view_history import ViewHistory
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.membership_schedule import View
 from dsbo_node.lifecycle.recovery import Resumption

@@ -9,8 +9,8 @@ from dsbo_node.common.errors import DsboError
 from dsbo_node.common.run_warnings import Warn
 from dsbo_node.engine.engine import Engine
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.numerics import process_settings
-from dsbo_node.engine.process_folders import ProcessFolders
+from dsbo_node.engine.outputs.process_folders import ProcessFolders
+from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.lifecycle.actions import EndRun, EngineCommand, ReleaseEngine
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.engine_events import EventSink, combine_sinks

@@ -7,13 +7,13 @@ import torch
 from dsbo_node.common.errors import InputError
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.engine.hooks.catalog import build_training_hooks
-from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.outputs.score_files import compute_own_scores
 from dsbo_node.engine.release.exact import ExactReleasePolicy
-from dsbo_node.engine.saving.checkpoint_folder import CheckpointFolder
+from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.start.setup import Setup, measure_splits
 from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
+from dsbo_node.engine.state.checkpoint_folder import CheckpointFolder
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.graph.membership_schedule import View
 from dsbo_node.planning.plan import Plan

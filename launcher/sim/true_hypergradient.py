@@ -2,8 +2,8 @@
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.hooks.base import Hook
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.problems.oracles.second_order import NoSecondDerivativeError
 from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.sim.exact_solver import ExactSolver, NotSolvedError

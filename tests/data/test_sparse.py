@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 import dsbo
 from dsbo import InputError
-from dsbo_node.engine.saving.tensor_files import read_tensors
+from dsbo_node.engine.state.tensor_files import read_tensors
 from tests.support.builders import NORTH, SITES, SOUTH, sites
 from tests.support.outputs import predictions, result_bytes, schema_of
 

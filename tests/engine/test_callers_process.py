@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from dsbo import RunError
 from dsbo_node.data.stacked_split import StackedSplit
-from dsbo_node.engine.numerics import process_settings
+from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.planning.plan import Plan
 from tests.support.builders import small
 

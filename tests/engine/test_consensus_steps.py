@@ -5,7 +5,7 @@ import pytest
 import torch
 from numpy.polynomial.chebyshev import Chebyshev as Polynomial
 
-from dsbo_node.engine.comm.multi_step_mixer import ChebyshevAcceleration
+from dsbo_node.engine.mixers.multi_step_mixer import ChebyshevAcceleration
 from dsbo_node.graph.spectrum import Spectrum
 from dsbo_node.planning.plan import Plan
 from tests.support.answers import dense, distance_to_solution, push_pull_weights

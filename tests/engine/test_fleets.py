@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dsbo import InputError
-from dsbo_node.engine.comm.codecs import Quantiser
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrices
+from dsbo_node.engine.mixers.codecs import Quantiser
 from dsbo_node.planning.plan import Plan
 from tests.support.builders import (
     ROOT,

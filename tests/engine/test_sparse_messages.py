@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from dsbo import InputError
-from dsbo_node.engine.comm.codecs import TopK
+from dsbo_node.engine.mixers.codecs import TopK
 from dsbo_node.planning.plan import Plan
 from tests.support.answers import distance_to_solution
 from tests.support.builders import LOPSIDED, quick_ridge, small

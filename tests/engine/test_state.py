@@ -9,8 +9,8 @@ import torch
 
 import dsbo
 from dsbo import InputError
-from dsbo_node.engine.saving.checkpoint_folder import CheckpointFolder
-from dsbo_node.engine.saving.state_registry import Snapshot, StateRegistry
+from dsbo_node.engine.state.checkpoint_folder import CheckpointFolder
+from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
 from dsbo_node.planning.plan import Plan
 from launcher.commands.check import check_run
 from tests.support.builders import PROBLEMS, small

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import save
 
-from dsbo_node.engine.saving.tensor_files import TYPE_NAMES, read_tensors, write_tensors
+from dsbo_node.engine.state.tensor_files import TYPE_NAMES, read_tensors, write_tensors
 from dsbo_node.run_directory.result_header import DamagedFileError
 
 TENSORS = {

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import dsbo
 from dsbo import InputError
-from dsbo_node.engine.saving.tensor_files import read_result, write_tensors
+from dsbo_node.engine.state.tensor_files import read_result, write_tensors
 from tests.support.builders import NORTH, SOUTH, network, sites
 from tests.support.outputs import result_bytes, schema_of
 

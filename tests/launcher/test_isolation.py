@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import dsbo
-from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.exact import ExactReleasePolicy
+from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.planning.plan import Plan
 from launcher.checks.agent_isolation.check import check_isolation
 from launcher.commands.check import check_run

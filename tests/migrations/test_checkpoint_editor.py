@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from dsbo import State
-from dsbo_node.engine.saving.state_registry import Snapshot
+from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.migrations.checkpoint_editor import CheckpointEditor
 
 M, PROBE = torch.ones(2, 3), torch.zeros(2, 1)

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from dsbo import InputError, RunError, State
-from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
+from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from launcher.commands.check_site_readiness import check_site

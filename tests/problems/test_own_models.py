@@ -15,8 +15,8 @@ from sklearn.preprocessing import scale
 from dsbo import Agent, InputError
 from dsbo_node.config.data import SyntheticData
 from dsbo_node.data.synthetic import load_synthetic
-from dsbo_node.engine.numerics import process_settings
 from dsbo_node.engine.release.exact import ExactReleasePolicy
+from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.planning.plan import Plan
 from launcher.commands import check
 from launcher.sim.dry_run import set_up_all_agents

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from dsbo_node.engine.saving.tensor_files import read_result
+from dsbo_node.engine.state.tensor_files import read_result
 from launcher.commands.predict import write_predictions
 from tests.support.processes import wait_until
 

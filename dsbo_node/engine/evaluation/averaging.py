@@ -5,7 +5,7 @@ from torch import Tensor
 
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.evaluation import batch_norm
+from dsbo_node.engine.start import batch_norm
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.summaries.evaluation import ConvergenceSums
 from dsbo_node.summaries.scores import Mean

@@ -17,10 +17,10 @@ from typing import Any
 from torch import Tensor
 
 from dsbo_node.common.run_warnings import RunWarning
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner, EvaluationResult
-from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.state_registry import StateRegistry
 from dsbo_node.engine.start.setup import Point
+from dsbo_node.engine.state.state_registry import StateRegistry
+from dsbo_node.engine.state.view_history import ViewHistory
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner, EvaluationResult
 from dsbo_node.run_directory.metrics_file import Metrics
 
 

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import AutomaticAlgorithm
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner, EvaluationResult
 from dsbo_node.engine.evaluation.diagnostics import has_reached_target
 from dsbo_node.engine.hooks.base import Hook, SelectedModel, TrainingResult
-from dsbo_node.engine.saving.state_registry import StateRegistry
 from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.state.state_registry import StateRegistry
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner, EvaluationResult
 from dsbo_node.run_directory.metrics_file import Metrics
 
 # With many rows a tiny rise would be significant, so it must also be this share of the loss.

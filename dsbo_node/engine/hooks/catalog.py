@@ -1,10 +1,10 @@
 """This module chooses the hooks that decide when a run stops, and which model it keeps."""
 
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.hooks.best_model import BestModelKeeper
 from dsbo_node.engine.hooks.convergence_check import ConvergenceCheck
 from dsbo_node.engine.hooks.early_stopping import EarlyStopping
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 
 
 def build_training_hooks(runner: AlgorithmRunner) -> list[Hook]:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.evaluation.diagnostics import diagnose_slow_convergence
 from dsbo_node.engine.hooks.base import Hook, TrainingResult
-from dsbo_node.engine.saving.state_registry import StateRegistry
+from dsbo_node.engine.state.state_registry import StateRegistry
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 
 
 @dataclass

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from dsbo_node.common.errors import SettingError, suggest_choice
 from dsbo_node.config.stop import StopSettings
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner, EvaluationResult
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.saving.state_registry import StateRegistry
+from dsbo_node.engine.state.state_registry import StateRegistry
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner, EvaluationResult
 from dsbo_node.run_directory.metrics_file import Metrics
 
 

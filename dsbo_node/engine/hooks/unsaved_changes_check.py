@@ -1,10 +1,10 @@
 """This hook refuses a run that changes what no checkpoint holds, since it could not recover."""
 
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
+from dsbo_node.engine.hooks.attribute_check import UnchangedAttributesCheck
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.attribute_check import UnchangedAttributesCheck
-from dsbo_node.engine.saving.buffer_check import UnchangedBuffersCheck
+from dsbo_node.engine.hooks.buffer_check import UnchangedBuffersCheck
+from dsbo_node.engine.state.view_history import ViewHistory
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 
 
 class UnsavedChangesCheck(Hook):

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.comm.costs import CostCounter, Costs
 from dsbo_node.engine.comm.mixing_matrix import Mask
 from dsbo_node.engine.comm.transport import MeterState
-from dsbo_node.engine.saving.state_registry import Snapshot
+from dsbo_node.engine.state.state_registry import Snapshot
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 
 
 def carry_costs_over(saved: Snapshot | None, runner: AlgorithmRunner, joined: Mask) -> None:

@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from dsbo_node.engine.membership.active_view import ActiveView
-from dsbo_node.engine.progress import Progress
-from dsbo_node.engine.saving.state_registry import Snapshot
+from dsbo_node.engine.active_view import ActiveView
+from dsbo_node.engine.state.progress import Progress
+from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.summaries.membership import CommonState, CommonStateOffer, TensorSpec
 from dsbo_node.summaries.tensors import TensorContent
 

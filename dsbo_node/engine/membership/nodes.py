@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.state.state_registry import Snapshot
+from dsbo_node.engine.state.view_history import ViewHistory
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.membership_schedule import View
 from dsbo_node.lifecycle.recovery import Resumption

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from dsbo_node.common.errors import SettingError
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
-from dsbo_node.engine.comm.state_transfer import StateTransfer
-from dsbo_node.engine.membership.active_view import ActiveView
+from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.membership.agent_rows import AgentRows
 from dsbo_node.engine.membership.carried_costs import carry_costs_over
 from dsbo_node.engine.membership.common_state import set_seconds, share_common_state
-from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.state_registry import Snapshot, StateRegistry
+from dsbo_node.engine.membership.state_transfer import StateTransfer
 from dsbo_node.engine.start.setup import Point
+from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
+from dsbo_node.engine.state.view_history import ViewHistory
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.graph.membership_schedule import View
 from dsbo_node.summaries.membership import MemberStatus, TensorSpec

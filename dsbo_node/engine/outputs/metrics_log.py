@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
-from dsbo_node.engine.membership.active_view import ActiveView
-from dsbo_node.engine.progress import Progress
+from dsbo_node.engine.active_view import ActiveView
+from dsbo_node.engine.state.progress import Progress
 from dsbo_node.lifecycle.recovery import Resumption
 from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.run_directory.metrics_file import Metrics, MetricsFile

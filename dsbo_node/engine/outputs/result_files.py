@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dsbo_node.engine.evaluation.suspects import find_suspects
 from dsbo_node.engine.hooks.base import SelectedModel
 from dsbo_node.engine.outputs.suspect_tables import format_suspect_tables
-from dsbo_node.engine.saving.tensor_files import write_tensors
 from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.state.tensor_files import write_tensors
 from dsbo_node.files.durable_storage import write_atomically
 from dsbo_node.migrations.result import RESULT_FORMAT
 from dsbo_node.problems.problem import NamedTensors, defines

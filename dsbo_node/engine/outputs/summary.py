@@ -5,8 +5,8 @@ from typing import Any
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.engine.evaluation.diagnostics import diagnose_overfitting, diagnose_stall
 from dsbo_node.engine.hooks.base import TrainingResult
-from dsbo_node.engine.membership.view_history import ViewHistory
 from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.comm.costs import Costs
-from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.files.durable_storage import write_atomically
 from dsbo_node.files.spreadsheet_csv import to_csv
 from dsbo_node.graph.arrays import FloatArray, IntArray

@@ -5,17 +5,17 @@ from contextlib import suppress
 from typing import Any
 
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.coordination.view_manager import ViewManager
 from dsbo_node.engine.hooks.base import TrainingResult
-from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.membership.view_manager import ViewManager
 from dsbo_node.engine.outputs.metrics_log import MetricsLog
+from dsbo_node.engine.outputs.process_folders import ProcessFolders
 from dsbo_node.engine.outputs.result_files import write_result_files
 from dsbo_node.engine.outputs.score_files import write_classification, write_own_scores
 from dsbo_node.engine.outputs.summary import describe_model, diagnose_model
 from dsbo_node.engine.outputs.traffic import find_bottlenecks, gather_traffic, write_traffic
-from dsbo_node.engine.process_folders import ProcessFolders
+from dsbo_node.engine.state.view_history import ViewHistory
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.files.durable_storage import read_json, write_atomically
 from dsbo_node.lifecycle.engine_events import EventSink, ResultsWritten

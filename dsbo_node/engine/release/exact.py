@@ -10,12 +10,11 @@ from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation import diagnostics
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.evaluation.evaluator import ExactEvaluator
-from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.oracles import build_exact_oracle, build_priors
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.split_overlap import require_different_rows
+from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.problems.oracles.exact import ExactOracle
 from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.run_directory.metrics_file import Metrics
@@ -79,8 +78,8 @@ class ExactReleasePolicy:
     ) -> None:
         pass
 
-    def build_hooks(self, folder: RunFolder, warn: Warn) -> list[Hook]:
-        return []
+    def build_hooks(self, folder: RunFolder, warn: Warn) -> tuple[()]:
+        return ()
 
     def wrap_transport(self, transport: Transport) -> Transport:
         return transport

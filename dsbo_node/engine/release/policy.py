@@ -1,21 +1,17 @@
 """This module defines the protocol through which the engine releases what a site computes."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from dsbo_node.algorithms.known_scales import KnownScales
-from dsbo_node.common.run_warnings import RunWarning, Warn
+from dsbo_node.common.run_warnings import RunWarning
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.evaluation.evaluator import Evaluator
-from dsbo_node.engine.release.setup_release import SetupRelease
-from dsbo_node.engine.saving.state_registry import Snapshot
 from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.start.setup_release import SetupRelease
+from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.problems.oracles.base import Oracle
-from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.run_directory.metrics_file import Metrics
-
-if TYPE_CHECKING:  # Hooks are given a runner, which has a release policy.
-    from dsbo_node.engine.hooks.base import Hook
 
 
 class ReleasePolicy(Protocol):
@@ -48,9 +44,6 @@ class ReleasePolicy(Protocol):
 
         `last_round` is the last round that the run remembers the site computing in, or 0.
         """
-
-    def build_hooks(self, folder: RunFolder, warn: Warn) -> "list[Hook]":
-        """Return the hooks that keep a run within what its sites may release, for one start."""
 
     def wrap_transport(self, transport: Transport) -> Transport:
         """Return the transport through which the engine must send everything."""

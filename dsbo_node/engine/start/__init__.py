@@ -6,7 +6,7 @@
    counts them. Sites agree on whatever must be the same for all, and `shared_metadata` keeps that.
 2. `local_setup` calls the problem's `init`, and lays the rows and the variables out.
 3. The sites check that they have built the same model, and add up their splits' sizes.
-4. `warm_start` loads an earlier run's variables, if `init_from` names one.
+4. `init_from` loads an earlier run's variables, if the run file names one.
 
 All that these steps tell other sites about rows goes through the release policy's `SetupRelease`.
 """

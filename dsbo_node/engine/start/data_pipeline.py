@@ -7,10 +7,10 @@ from dsbo_node.common.run_warnings import Warn
 from dsbo_node.data.agent_data import DataWithInfo, number_agents
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.minimum_row_counts import SiteSize
-from dsbo_node.engine.release.setup_release import SetupRelease
 from dsbo_node.engine.start.row_counting import count_rows
 from dsbo_node.engine.start.row_sources import open_row_source
 from dsbo_node.engine.start.row_transforms import move_to_device
+from dsbo_node.engine.start.setup_release import SetupRelease
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.small_number_rule import SmallNumberRule
 from dsbo_node.planning.plan import Plan

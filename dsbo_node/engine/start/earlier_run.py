@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.checkpoint_folder import CheckpointFolder
-from dsbo_node.engine.saving.state_registry import Snapshot
-from dsbo_node.engine.saving.tensor_files import read_result
+from dsbo_node.engine.state.checkpoint_folder import CheckpointFolder
+from dsbo_node.engine.state.state_registry import Snapshot
+from dsbo_node.engine.state.tensor_files import read_result
+from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.problems.problem import NamedTensors
 from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder
 from dsbo_node.summaries.setup import EarlierInputs, EarlierProgress

@@ -13,11 +13,11 @@ from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import Agent
 from dsbo_node.data.earlier_splits import NO_RECORD, EarlierSplits
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.saving.state_registry import StateRegistry
-from dsbo_node.engine.saving.tensor_files import select_by_prefix
 from dsbo_node.engine.start.earlier_run import find_newest_state, read_earlier_result
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.engine.start.split_records import read_split_record
+from dsbo_node.engine.state.state_registry import StateRegistry
+from dsbo_node.engine.state.tensor_files import select_by_prefix
 from dsbo_node.planning.plan import Plan
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.problem import NamedTensors

@@ -21,10 +21,10 @@ from dsbo_node.data.counter_rng import RandomStream
 from dsbo_node.data.partition import Split
 from dsbo_node.data.seeding import seed_torch
 from dsbo_node.data.stacked_split import StackedSplit
-from dsbo_node.engine.evaluation.batch_norm import BatchNorms
-from dsbo_node.engine.release.setup_release import SetupRelease
+from dsbo_node.engine.start.batch_norm import BatchNorms
 from dsbo_node.engine.start.input_spec import describe_inputs
 from dsbo_node.engine.start.setup import Point, Setup, measure_splits
+from dsbo_node.engine.start.setup_release import SetupRelease
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.per_agent_attribute_check import PerAgentAttributeCheck
 from dsbo_node.problems.problem import Problem, Variables

@@ -12,8 +12,8 @@ from dsbo_node.data.mnist import load_mnist
 from dsbo_node.data.partition import SPLITS
 from dsbo_node.data.synthetic import load_synthetic
 from dsbo_node.data.tensor_bytes import bytes_of
-from dsbo_node.engine.release.setup_release import SetupRelease
 from dsbo_node.engine.start.row_transforms import apply_transforms
+from dsbo_node.engine.start.setup_release import SetupRelease
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.tensor_splits import measure_site, split_tensors
 from dsbo_node.engine.start.user_rows import load_user_rows

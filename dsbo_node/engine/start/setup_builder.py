@@ -8,11 +8,11 @@ from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.seeding import seed_torch
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.release.setup_release import SetupRelease
 from dsbo_node.engine.start.data_pipeline import DataPipeline
 from dsbo_node.engine.start.init_from import WarmStart, has_own_rows
 from dsbo_node.engine.start.local_setup import build_local_setup
 from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.start.setup_release import SetupRelease
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.planning.plan import Plan
 from dsbo_node.problems.catalog import build_problem

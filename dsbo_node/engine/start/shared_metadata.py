@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from dsbo_node.engine.saving.state_registry import Snapshot, StateRegistry
+from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
 from dsbo_node.summaries.rows import RowCounts
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from dsbo_node.data.earlier_splits import SplitRecord
-from dsbo_node.engine.saving.tensor_files import read_tensors, write_tensors
 from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.state.tensor_files import read_tensors, write_tensors
 from dsbo_node.run_directory.layout import MOST_SCORED_AGENTS, SPLIT_RECORD, NodeFolder, RunFolder
 from dsbo_node.run_directory.result_header import DamagedFileError
 

@@ -8,7 +8,7 @@ from dsbo_node.config.privacy import PrivacySettings
 from dsbo_node.data.agent_data import Agent, DataWithInfo, SplitContents
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.numerics import describe_numerics
+from dsbo_node.engine.start.numerics import describe_numerics
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.split_overlap import require_different_rows

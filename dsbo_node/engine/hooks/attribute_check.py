@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.data.tensor_bytes import checksum
-from dsbo_node.engine.saving.state_registry import Snapshot, UnsaveableStateError
+from dsbo_node.engine.state.state_registry import Snapshot, UnsaveableStateError
 
 
 class UnchangedAttributesCheck:

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.tensor_bytes import checksum
-from dsbo_node.engine.saving.state_registry import Snapshot
-from dsbo_node.engine.saving.tensor_files import read_tensors, write_tensors
+from dsbo_node.engine.state.state_registry import Snapshot
+from dsbo_node.engine.state.tensor_files import read_tensors, write_tensors
 from dsbo_node.lifecycle.recovery import find_obsolete_rounds
 from dsbo_node.migrations.checkpoint import CHECKPOINT_FORMAT, RunContext, upgrade_checkpoint
 from dsbo_node.planning.plan import Plan

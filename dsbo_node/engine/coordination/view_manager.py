@@ -1,14 +1,14 @@
 """This module enters the views that a `Membership` chooses, and keeps their history."""
 
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
+from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.coordination.run_starter import StartingPoint
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.engine.membership.base import Membership
-from dsbo_node.engine.membership.view_history import ViewHistory
 from dsbo_node.engine.membership.view_transition import ViewTransition
-from dsbo_node.engine.saving.state_registry import StateRegistry
-from dsbo_node.engine.start.run_starter import StartingPoint
+from dsbo_node.engine.state.state_registry import StateRegistry
+from dsbo_node.engine.state.view_history import ViewHistory
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.graph.membership_schedule import View
 from dsbo_node.lifecycle.engine_events import EventSink, ViewChanged

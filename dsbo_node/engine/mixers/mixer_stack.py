@@ -2,11 +2,11 @@
 
 from dsbo_node.algorithms.base import Mixer
 from dsbo_node.config.compression import Sparsification
-from dsbo_node.engine.comm.compression import build_compressor
-from dsbo_node.engine.comm.mixer import FusedMixer
+from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrices
-from dsbo_node.engine.comm.multi_step_mixer import ChebyshevAcceleration, MultiStepMixer
-from dsbo_node.engine.membership.active_view import ActiveView
+from dsbo_node.engine.mixers.compression import build_compressor
+from dsbo_node.engine.mixers.mixer import FusedMixer
+from dsbo_node.engine.mixers.multi_step_mixer import ChebyshevAcceleration, MultiStepMixer
 
 
 class MixerStack:

@@ -1,8 +1,8 @@
 """This hook tells the user of each round and each evaluation."""
 
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.outputs.metrics_log import MetricsLog
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.lifecycle.engine_events import EventSink, ModelEvaluated, RoundReached
 from dsbo_node.run_directory.metrics_file import Metrics
 

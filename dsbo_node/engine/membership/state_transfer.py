@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Mixer, agree_on_all
+from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
-from dsbo_node.engine.membership.active_view import ActiveView
 from dsbo_node.graph.arrays import IntArray
 from dsbo_node.summaries.tensors import TensorContent
 

@@ -14,28 +14,28 @@ from dsbo_node.algorithms.base import Algorithm, AutomaticAlgorithm, ViewChange
 from dsbo_node.algorithms.catalog import Method
 from dsbo_node.common.errors import DivergenceError
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.common.tensor_checks import is_finite
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.data.counter_rng import RandomStream, hash_counters
 from dsbo_node.data.seeding import seed_torch
-from dsbo_node.engine.algorithm_context import build_context
+from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.comm.costs import CostCounter, Costs
-from dsbo_node.engine.comm.mixer import NotFiniteError
-from dsbo_node.engine.comm.mixer_stack import MixerStack
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.divergence import (
+from dsbo_node.engine.evaluation import metrics_line
+from dsbo_node.engine.evaluation.averaging import ModelAverager
+from dsbo_node.engine.evaluation.evaluator import Evaluation, EvaluationRequest, ExactEvaluator
+from dsbo_node.engine.mixers.mixer import NotFiniteError
+from dsbo_node.engine.mixers.mixer_stack import MixerStack
+from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.state.progress import Progress
+from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
+from dsbo_node.engine.stepping.algorithm_context import build_context
+from dsbo_node.engine.stepping.divergence import (
     ADVICE_AT_START,
     advise_on_divergence,
     explain_divergence,
     find_tensors,
 )
-from dsbo_node.engine.evaluation import metrics_line
-from dsbo_node.engine.evaluation.averaging import ModelAverager
-from dsbo_node.engine.evaluation.evaluator import Evaluation, EvaluationRequest, ExactEvaluator
-from dsbo_node.engine.membership.active_view import ActiveView
-from dsbo_node.engine.numerics import is_finite
-from dsbo_node.engine.progress import Progress
-from dsbo_node.engine.saving.state_registry import Snapshot, StateRegistry
-from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.run_directory.metrics_file import Metrics
 from dsbo_node.summaries.scores import Scores

@@ -4,8 +4,8 @@ import torch
 
 from dsbo_node.algorithms.base import Context
 from dsbo_node.algorithms.parts.alpha import choose_alpha, choose_pooling_alpha
-from dsbo_node.engine.comm.mixer_stack import MixerStack
-from dsbo_node.engine.membership.active_view import ActiveView
+from dsbo_node.engine.active_view import ActiveView
+from dsbo_node.engine.mixers.mixer_stack import MixerStack
 from dsbo_node.problems.oracles.base import Oracle
 
 

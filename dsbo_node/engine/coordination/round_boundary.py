@@ -6,8 +6,8 @@ evaluated before its checkpoint is written, and committed before its members cha
 
 from collections.abc import Callable
 
-from dsbo_node.engine.hooks.checkpointer import Checkpointer
-from dsbo_node.engine.membership.view_manager import ViewManager
+from dsbo_node.engine.checkpoints.checkpointer import Checkpointer
+from dsbo_node.engine.coordination.view_manager import ViewManager
 from dsbo_node.engine.trainer import Outcome, Trainer
 from dsbo_node.lifecycle.actions import EngineCommand
 from dsbo_node.lifecycle.recovery import Resumption

@@ -8,9 +8,9 @@ import torch
 
 from dsbo_node.algorithms.base import Algorithm
 from dsbo_node.common.errors import DivergenceError
+from dsbo_node.common.tensor_checks import is_finite
 from dsbo_node.data.agent_data import Agent
-from dsbo_node.engine.numerics import is_finite
-from dsbo_node.engine.progress import Progress
+from dsbo_node.engine.state.progress import Progress
 
 ADVICE_AT_START = "so early, the cause is usually a NaN in the data or in the problem's losses"
 

@@ -2,12 +2,12 @@
 
 import time
 
-from dsbo_node.engine.algorithm_runner import AlgorithmRunner
+from dsbo_node.engine.checkpoints.checkpoint_manager import CheckpointManager
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.saving.checkpoint_manager import CheckpointManager
-from dsbo_node.engine.saving.state_registry import StateRegistry
 from dsbo_node.engine.start.init_from import register_own_variables
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
+from dsbo_node.engine.state.state_registry import StateRegistry
+from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.lifecycle.engine_events import CheckpointCommitted, EventSink
 from dsbo_node.lifecycle.recovery import Resumption

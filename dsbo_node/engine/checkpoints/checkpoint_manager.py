@@ -12,14 +12,14 @@ from pathlib import Path
 from dsbo_node.common.run_warnings import Warn
 from dsbo_node.config.run import Run
 from dsbo_node.data.stacked_split import StackedSplit
+from dsbo_node.engine.checkpoints.commit_record import CommitRecord
+from dsbo_node.engine.checkpoints.input_checksums import InputChecksums
 from dsbo_node.engine.comm.transport import Transport, barrier
 from dsbo_node.engine.hooks.early_stopping import StopTracker
-from dsbo_node.engine.membership.view_history import ViewHistory
-from dsbo_node.engine.saving.checkpoint_folder import CheckpointFolder
-from dsbo_node.engine.saving.commit_record import CommitRecord
-from dsbo_node.engine.saving.input_checksums import InputChecksums
-from dsbo_node.engine.saving.state_registry import Snapshot, StateRegistry
 from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.state.checkpoint_folder import CheckpointFolder
+from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
+from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.result_header import result_round
 from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory, digest_views

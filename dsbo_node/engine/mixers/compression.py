@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from dsbo_node.common.errors import RunError
+from dsbo_node.common.tensor_checks import is_finite
 from dsbo_node.config.compression import Sparsification
 from dsbo_node.data.counter_rng import RandomStream, hash_counters
-from dsbo_node.engine.comm.codecs import Codec, Quantiser, TopK, kept_counts
+from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.membership.active_view import ActiveView
-from dsbo_node.engine.numerics import is_finite
+from dsbo_node.engine.mixers.codecs import Codec, Quantiser, TopK, kept_counts
 from dsbo_node.graph.arrays import IntArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.summaries.tensors import TensorContent

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import MaxGossip, Pushed, Reduction, Sent, unwrap_pushed
 from dsbo_node.common.errors import SettingError
-from dsbo_node.engine.comm.compression import Compressor
+from dsbo_node.common.tensor_checks import is_finite
 from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrices, MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.numerics import is_finite
+from dsbo_node.engine.mixers.compression import Compressor
 from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.summaries.tensors import TensorContent
 

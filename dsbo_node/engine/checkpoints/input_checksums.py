@@ -8,7 +8,7 @@ from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.identity import describe_first_difference
 from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tensor_bytes import checksum
-from dsbo_node.engine.numerics import describe_numerics
+from dsbo_node.engine.start.numerics import describe_numerics
 from dsbo_node.engine.start.setup import Setup
 
 ENTRIES_AT_ONCE = 2**20  # A large layer is never copied whole.

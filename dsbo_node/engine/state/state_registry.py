@@ -16,7 +16,7 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import State
 from dsbo_node.common.errors import InputError, SettingError
-from dsbo_node.engine.saving.tensor_files import TYPE_NAMES
+from dsbo_node.engine.state.tensor_files import TYPE_NAMES
 
 MAX_DEPTH = 32
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from dsbo_node.engine.saving.state_registry import Snapshot
+from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.membership_schedule import NamedEdge, View
 

@@ -1,6 +1,5 @@
 """What decides the last bits of a result, beside the run's files."""
 
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,8 +66,3 @@ def describe_numerics(run: Run) -> dict[str, str]:
         "threads": str(run.threads),
         "device": run.device.partition(":")[0],
     }
-
-
-def is_finite(values: torch.Tensor) -> bool:
-    # A sum is the cheapest test, and errs only where finite values overflow it.
-    return math.isfinite(values.sum().item()) or bool(values.isfinite().all())
