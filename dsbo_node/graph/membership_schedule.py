@@ -33,7 +33,6 @@ class MembershipSchedule:
 
     def __init__(self, topology: Topology, edges: Iterable[NamedEdge], rounds: int) -> None:
         self.roster = tuple(topology.nodes)
-        self.plans_changes = topology.plans_membership_changes
         self._rounds = rounds
         self._edges = list(edges)
         self.neighbours: dict[str, list[str]] = {name: [] for name in self.roster}

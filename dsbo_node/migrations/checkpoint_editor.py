@@ -48,10 +48,6 @@ class CheckpointEditor:
         fields, name = self._find(path, makes_records=True)
         fields[name] = self._pack(value, path)
 
-    def set_default(self, path: str, value: Any) -> None:
-        if not self.has(path):
-            self.set(path, value)
-
     def drop(self, *paths: str) -> None:
         """Remove values with their tensors. A path that is not there is skipped."""
         for path in paths:

@@ -1,4 +1,4 @@
-"""FlatPriors keep parts of x sensible where a few validation rows cannot.
+"""Priors keep parts of x sensible where a few validation rows cannot.
 
 A prior is no part of f. So it also acts at sites without validation rows, and `val_loss` stays the
 plain loss.

@@ -20,7 +20,6 @@ from launcher.checks.agent_isolation.check import check_isolation
 from launcher.checks.hypergradient_accuracy import check_hypergradient
 from launcher.checks.resume_equivalence import check_resuming
 from launcher.commands.check_output_text import (
-    LabelledLine,
     describe_graph,
     describe_mixing,
     describe_problem,
@@ -30,6 +29,7 @@ from launcher.sim.availability import DeviceAvailability
 from launcher.sim.dry_run import run_without_evaluating, set_up_all_agents, start_runner
 from launcher.sim.exact_solver import is_quick_to_solve
 from launcher.terminal.console import Console
+from launcher.terminal.formatting import LabelledLine
 from launcher.terminal.run_descriptions import describe_plan, describe_step_sizes
 
 MAX_RHO_WITHOUT_WARNING = 0.99

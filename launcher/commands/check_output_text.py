@@ -11,10 +11,8 @@ from dsbo_node.engine.start.setup import Setup
 from dsbo_node.graph.graph import Graph
 from dsbo_node.privacy.policy import PrivateReleasePolicy
 from dsbo_node.summaries.disclosure import ReleaseKind
-from launcher.terminal.formatting import format_bytes, format_count
+from launcher.terminal.formatting import LabelledLine, format_bytes, format_count
 from launcher.terminal.run_descriptions import describe_class_counts
-
-LabelledLine = tuple[str, str]
 
 # Each node's neighbours are listed only for a graph within these limits.
 MAX_LISTED_NODES = 16

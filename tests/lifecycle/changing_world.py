@@ -191,9 +191,8 @@ class ChangingWorld(World):
         others = {pair for pair in itertools.combinations(names, 2) if rng.random() < 0.5}
         self.edges, self.down = sorted(tree | others), set()
         absence = ABSENCE if seed % 5 else None
-        self.membership_schedule = self._membership_schedule(
-            names, absence, is_planned=seed % 5 < 2
-        )
+        self.is_planned = seed % 5 < 2
+        self.membership_schedule = self._membership_schedule(names, absence)
         self.places = {
             name: TreePosition(name, self.membership_schedule.neighbours[name]) for name in names
         }
@@ -210,12 +209,12 @@ class ChangingWorld(World):
         self.shares_folder, self.top_result, self.finished_at = rng.random() < 0.3, 0, math.inf
         self.ended_term, self.first_failure = 0, math.inf
 
-    def _membership_schedule(self, names, absence, is_planned):
+    def _membership_schedule(self, names, absence):
         while True:
             first = self.random.randint(1, ROUNDS)
             away = {"from": first, "to": self.random.randint(first, ROUNDS)}
             nodes = {name: {} for name in names}
-            nodes[self.random.choice(names)] = {"away": away} if is_planned else {}
+            nodes[self.random.choice(names)] = {"away": away} if self.is_planned else {}
             membership_schedule = MembershipSchedule(
                 Topology(nodes=nodes, kind="ring"), self.edges, ROUNDS
             )
@@ -419,9 +418,7 @@ class ChangingWorld(World):
         if self.run.absence and not self.may_lose_rounds and past[: len(disk.work)] != disk.work:
             # Nodes that are about to leave cannot pass their round on, so it is repeated.
             is_repeated = disk.work[: len(past)] == past and self.has_restored
-            assert is_repeated and self.membership_schedule.plans_changes, (
-                "a node's work was replaced"
-            )
+            assert is_repeated and self.is_planned, "a node's work was replaced"
         if self.run.absence and not plan.round and not self.has_restored:
             for name in set(self.membership_schedule.view_after(0).members) - members:
                 is_earlier = self.disks[name].work and self.disks[name].announced.attempt < epoch
