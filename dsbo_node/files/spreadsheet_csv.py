@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 _CELL_START = r"(^|[;\t\r\n])"  # spreadsheets set to semicolons start a new cell after one
 _FORMULA = r"(?=[\s\"]*[=+\-@])"
@@ -17,6 +17,13 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return text.getvalue()
 
 
+def dicts_to_csv(rows: Sequence[Mapping[str, object]], first_columns: Sequence[str] = ()) -> str:
+    """Return a table with a column for every key of any row. A missing value is an empty cell."""
+    names = [name for row in rows for name in row]
+    header = list(dict.fromkeys([*first_columns, *names]))
+    return to_csv(header, ([row.get(name, "") for name in header] for row in rows))
+
+
 def _cell(value: object) -> object:
     if isinstance(value, float):
         return repr(float(value))  # the fewest digits that read back as the same number
@@ -26,5 +33,5 @@ def _cell(value: object) -> object:
 
 
 def remove_formula_guard(cell: str) -> str:
-    """A text as it was before `to_csv`."""
+    """Return a cell's text as it was before `to_csv` guarded it."""
     return re.sub(f"{_CELL_START}'{_FORMULA}", r"\1", cell)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.files.durable_storage import write_atomically, write_json
-from dsbo_node.files.spreadsheet_csv import to_csv
+from dsbo_node.files.spreadsheet_csv import dicts_to_csv
 from launcher.compare.method_results import MethodResult, average_total_costs, list_reported_scores
 from launcher.compare.settings import ComparisonSettings
 from launcher.compare.trial import TrialOutcome
@@ -18,7 +18,7 @@ CsvRow = dict[str, Any]
 def write_results_csv(folder: Path, results: Sequence[MethodResult]) -> list[CsvRow]:
     """Write a row for each scenario and method, and return those rows."""
     rows = [_make_result_row(result) for result in results]
-    _write_csv(folder / "results.csv", rows)
+    write_atomically(folder / "results.csv", dicts_to_csv(rows).encode())
     return rows
 
 
@@ -26,7 +26,8 @@ def write_trials_csv(
     folder: Path, settings: ComparisonSettings, outcomes: Sequence[TrialOutcome]
 ) -> None:
     """Write a row for each trial."""
-    _write_csv(folder / "trials.csv", [_make_trial_row(settings, outcome) for outcome in outcomes])
+    rows = [_make_trial_row(settings, outcome) for outcome in outcomes]
+    write_atomically(folder / "trials.csv", dicts_to_csv(rows).encode())
 
 
 def write_comparison_file(
@@ -92,9 +93,3 @@ def _make_trial_row(settings: ComparisonSettings, outcome: TrialOutcome) -> CsvR
     row["cause"] = outcome.cause
     row.update(average_total_costs([outcome]))
     return row
-
-
-def _write_csv(path: Path, rows: Sequence[CsvRow]) -> None:
-    header = list(dict.fromkeys(name for row in rows for name in row))
-    text = to_csv(header, ([row.get(name, "") for name in header] for row in rows))
-    write_atomically(path, text.encode())

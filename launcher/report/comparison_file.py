@@ -1,12 +1,10 @@
-"""Declares comparison.json, which `dsbo compare` writes and a comparison's report is made from.
-
-Keys that are not required are missing from the files of earlier releases.
-"""
+"""Declares comparison.json, which `dsbo compare` writes and a comparison's report is made from."""
 
 from pathlib import Path
 from typing import NotRequired, TypedDict, cast
 
 from dsbo_node.files.durable_storage import read_json
+from dsbo_node.migrations.comparison import upgrade_comparison
 from dsbo_node.run_directory.metrics_file import Metrics
 
 COMPARISON_FILE = "comparison.json"
@@ -42,7 +40,7 @@ class MethodResultRecord(TypedDict):
 
     scenario: str
     method: str
-    seeds: NotRequired[list[int]]
+    seeds: list[int | str]  # A seed is blank if it is not known.
     histories: list[list[Metrics]]
 
 
@@ -52,9 +50,10 @@ class ComparisonFile(TypedDict):
     design: ComparisonSettingsRecord
     table: list[list[str]]
     rows: list[MethodResultRecord]
-    warnings: NotRequired[list[str]]
+    warnings: list[str]
 
 
 def read_comparison_file(folder: Path) -> ComparisonFile | None:
     """Return the folder's comparison.json, or None if it holds no finished comparison."""
-    return cast(ComparisonFile | None, read_json(folder / COMPARISON_FILE))
+    stored = read_json(folder / COMPARISON_FILE)
+    return cast(ComparisonFile, upgrade_comparison(stored)) if stored else None

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from dsbo_node.files.durable_storage import write_atomically
+from dsbo_node.files.spreadsheet_csv import dicts_to_csv
 from launcher.report.blocks import Block, CodeBlock, Paragraph, PngImage, ReportPage, TableBlock
 from launcher.report.comparison_file import ComparisonFile, ComparisonSettingsRecord
-from launcher.report.curves_csv import write_curves_csv
 from launcher.report.figures.histories import HistoriesByLabel
 from launcher.report.figures.metric_curves import plot_agreement, plot_progress
 from launcher.report.figures.paper_figures import make_file_names, write_paper_figures
@@ -22,18 +23,29 @@ _AGREEMENT_CAPTION = "How far apart the agents' variables are, and the hypergrad
 
 def write_comparison_report(folder: Path, comparison: ComparisonFile) -> Path:
     """Write all the files that are made from a comparison.json, and return the page's path."""
-    write_curves_csv(folder / "curves.csv", comparison)
+    _write_curves_csv(folder / "curves.csv", comparison)
     write_latex_table(folder / "results.tex", comparison["table"])
 
     settings = comparison["design"]
     header, *rows = comparison["table"]
     introduction: list[Block] = [Paragraph(_explain_table(settings)), TableBlock(header, rows)]
-    introduction += [Paragraph.from_warning(warning) for warning in comparison.get("warnings", ())]
+    introduction += [Paragraph.from_warning(warning) for warning in comparison["warnings"]]
     with use_report_style():
         sections = _write_figures(folder, comparison)
     sections["Settings"] = [CodeBlock.from_settings(settings)]
     page = ReportPage(f"Comparison: {folder.resolve().name}", introduction, sections)
     return write_page(page, folder)
+
+
+def _write_curves_csv(path: Path, comparison: ComparisonFile) -> None:
+    """Write a row for each evaluation of each finished seed of each method's best candidate."""
+    rows = []
+    for result in comparison["rows"]:
+        for seed, history in zip(result["seeds"], result["histories"], strict=True):
+            labels = {"scenario": result["scenario"], "method": result["method"], "seed": seed}
+            rows += [metrics | labels for metrics in history]
+    text = dicts_to_csv(rows, first_columns=["scenario", "method", "seed"])
+    write_atomically(path, text.encode(errors="backslashreplace"))
 
 
 def _write_figures(folder: Path, comparison: ComparisonFile) -> dict[str, list[Block]]:
