@@ -6,8 +6,11 @@ from dsbo_node.run_directory.layout import CLASSIFICATION, NodeFolder
 from launcher.report.blocks import Block, Paragraph
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.sections.model_coefficients import show_coefficients
-from launcher.report.sections.model_confusion import show_confusion_matrix, show_label_confusion
-from launcher.report.sections.model_suspected_labels import show_suspected_labels
+from launcher.report.sections.model_mistakes import (
+    show_confusion_matrix,
+    show_label_confusion,
+    show_suspected_labels,
+)
 from launcher.report.sections.model_tuned_values import show_source_weights, show_upper_variables
 
 

@@ -1,4 +1,4 @@
-"""Shows which classes are mistaken for which, by the model and by a site's labels."""
+"""Shows the classes that the model confuses, and the mistakes in a site's own labels."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,14 +6,17 @@ from pathlib import Path
 import numpy as np
 
 from dsbo_node.files.durable_storage import read_json
-from dsbo_node.run_directory.layout import CONFUSION, NodeFolder
+from dsbo_node.run_directory.layout import CONFUSION, SUSPECTS, NodeFolder
 from launcher.report.blocks import Block, ChartGrid, Heading, LineChart, Paragraph, TableBlock
 from launcher.report.csv_reader import read_csv_rows
 from launcher.results.score_text import SPLIT_DESCRIPTIONS
+from launcher.terminal.formatting import format_name
 
 # With more classes than this, the commonest mistakes are listed in place of the matrix.
 MAX_CLASSES_IN_MATRIX = 20
 MAX_LISTED_MISTAKES = 20
+MAX_LISTED_SUSPECTS = 20
+_SCORE_COLUMNS = ("suspicion", "probability_wrong")
 
 
 def show_confusion_matrix(path: Path, class_names: list[str], owner: str) -> Iterator[Block]:
@@ -39,6 +42,21 @@ def show_confusion_matrix(path: Path, class_names: list[str], owner: str) -> Ite
     if "ranking" in content and every_class_occurs:
         yield Paragraph(f"As the threshold for '{names[1]}' falls:")
         yield _plot_roc_and_precision_recall(np.array(content["ranking"]))
+
+
+def show_suspected_labels(site: NodeFolder) -> Iterator[Block]:
+    """Yield the first rows of the site's suspects.csv, if its problem ranks rows."""
+    lines = read_csv_rows(site.private / SUSPECTS, MAX_LISTED_SUSPECTS)
+    if not lines:
+        return
+    header, *rows = lines
+    for row in rows:
+        for index, name in enumerate(header):
+            if name in _SCORE_COLUMNS:
+                row[index] = f"{float(row[index]):.3g}"
+    yield Heading("This site's likeliest wrong labels")
+    yield Paragraph("suspects.csv, beside this page, ranks all its rows.")
+    yield TableBlock([format_name(name) for name in header], rows)
 
 
 def show_label_confusion(site: NodeFolder) -> Iterator[Block]:
