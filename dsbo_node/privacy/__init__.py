@@ -36,6 +36,8 @@ Reading order
 5. `setup`, `gradients` and `scores` make the releases, and bound what a row adds to each.
 6. `transport` checks what is sent, and `budget_hook` ends the run before it would overspend.
 
+To add a kind of release, see `planning`.
+
 Three things that matter to the guarantee lie elsewhere. `config.compatibility` refuses the settings
 that it does not cover. `summaries.signals` keeps the cause of a failure at its site, and
 `run_warnings` lists the warnings that are shared.

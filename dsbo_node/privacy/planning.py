@@ -1,4 +1,17 @@
-"""A site plans all its releases at its first start, and is held to that plan at every later one."""
+"""A site plans all its releases at its first start, and is held to that plan at every later one.
+
+To add a kind of release:
+
+1. Add it to `ReleaseKind`, in `summaries.disclosure`, and name it in `paid_by` of the disclosure of
+   the summary that carries it.
+2. Give it a share of the budget below, which the steps then lack. A site may make it once, unless
+   `_schedule_releases` gives it another count.
+3. Get its noise from the site's `PrivacyBudget`, as `setup.table_levels` does by `release_counts`.
+4. Raise `MECHANISM_VERSION`, in `ledger`.
+
+A ledger that exists keeps its schedule, also under a new version, and so has no budget for the new
+kind. A run must be able to go on without a release that its `PrivacyBudget.schedule` lacks.
+"""
 
 import math
 from collections.abc import Mapping

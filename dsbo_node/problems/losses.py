@@ -1,9 +1,19 @@
 """The losses of the built-in problems stand here, with one class for each kind of target.
 
-To add a kind of target, such as counts or survival times, subclass `Loss` and return the subclass
-from `choose_loss`. The built-in problems get their loss from there. The key `data.task`, in
-`dsbo_node.config.data`, says which kind a table has, and `dsbo_node.engine.evaluation` computes
-the metrics that are reported beside the loss.
+To add a kind of target, such as counts:
+
+1. Name it in `TableData.task`, in `config.data`. If its target is a number, `is_regression` must
+   hold for it.
+2. A table's numeric target is standardised. If the loss needs it as it is, exempt it in
+   `SchemaAgreement._is_scaled`. Keep it a float, since `engine.start.input_spec` takes integer
+   targets for classes.
+3. Subclass `Loss`, and return the subclass from `choose_loss`. That function is not told the task,
+   and goes only by the `Data`. So store the task in the table's `Schema`, which it finds in
+   `get_data_info(data)`, both in training and when a result is loaded.
+4. A problem's `predict` returns the raw scores that the loss takes, and nothing applies an inverse
+   link, such as exp, to them. Users' predictions would need it in `convert_to_target_units`, in
+   `launcher.prediction.output_columns`, and the metrics in `engine.evaluation.prediction_sums`.
+5. Add its scores, as `engine.evaluation` describes.
 """
 
 from abc import ABC, abstractmethod
@@ -184,7 +194,7 @@ class SoftmaxLoss(Loss):
 
 
 def choose_loss(data: Data, class_weights: ClassWeights = None) -> Loss:
-    """Return the loss that suits the data's target."""
+    """Return the loss that suits the data's number of classes. A regression has none."""
     if not data.classes:
         if class_weights:
             raise SettingError("problem.params.class_weights", "a regression has none; remove it")

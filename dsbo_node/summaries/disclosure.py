@@ -29,15 +29,27 @@ class Topic(StrEnum):
 
 
 class ReleaseKind(StrEnum):
-    """These are the kinds of noised release that a private site pays for. Ledgers store them."""
+    """These are the kinds of noised release that a private site pays for. Ledgers store them.
 
+    To add one, see `privacy.planning`.
+    """
+
+    # A step's gradients, or one of the set-up's histograms of a sample of the rows.
     STEP = "step"
+    # The number of training rows in each class.
     CLASSES = "classes"
+    # The number of rows with each level of the categorical columns, which decides the names sent.
     LEVELS = "levels"
+    # A histogram of each numeric column's magnitudes. The setting `privacy.ranges` is something
+    # else: it states a column's range in the run file, so that the column need not be measured.
     RANGES = "ranges"
+    # One step of the bisection that finds the numeric columns' medians.
     MEDIANS = "medians"
+    # A histogram of each numeric column's distances from its median, which gives its spread.
     MOMENTS = "moments"
+    # The sums of one evaluation during the run.
     SCORES = "scores"
+    # The sums of the final evaluation, which has a share of its own and so less noise.
     LAST_SCORES = "last scores"
 
 

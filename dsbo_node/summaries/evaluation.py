@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
+from dsbo_node.common.leading_scores import LEADING_SCORES
 from dsbo_node.summaries.base import Sum, Summary
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.noised_scores import NoisedSplitScores
@@ -27,7 +28,16 @@ EXACT_TIMES = Disclosure(Topic.TIMES, plain="seconds spent computing and waiting
 class ConvergenceSums(Sum):
     """These means of squared norms say how far the agents are from each other and from a solution.
 
-    They are computed from the variables alone, and read no rows.
+    They are computed from the variables alone, and read no rows. The metrics are their roots.
+
+    Attributes:
+        disagreement: The squared distance between two neighbours' shared y, which is the model. The
+            mean is over the links, weighted by the mixing matrix. Long vectors are sketched first.
+        x_disagreement: The same for their shared x.
+        consensus_error: The square of ‖X − x̄ 1‖ / n, where X holds the n agents' shared x, and x̄ is
+            their mean. Unlike the two above, it does not depend on the graph.
+        hypergradient_norm: The squared norm of the agents' mean estimate of the hypergradient, if
+            the method has one.
     """
 
     disclosures = (SHARED_VARIABLES,)
@@ -96,7 +106,7 @@ class ModelScores(Sum):
     def _local_test_metrics(self) -> Scores:
         """Return only the leading built-in metric, and those that the problem computes."""
         every_metric = self.local_test.metrics()
-        leading = {name: every_metric[name] for name in ("accuracy", "r2") if name in every_metric}
+        leading = {name: every_metric[name] for name in LEADING_SCORES if name in every_metric}
         return leading | self.local_test.problem_metrics()
 
 

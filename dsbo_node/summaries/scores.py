@@ -1,8 +1,8 @@
 """Metrics and their standard errors come from these exact sums, so sites need not share rows.
 
 Each kind of prediction has one `Sum` with a `metrics` method, and `SplitScores` holds those that
-apply to a split. To score another task, add such a sum and a field for it, and fill that field in
-`engine.evaluation.prediction_sums`. A metric that the rows leave undefined is left out.
+apply to a split. A metric that the rows leave undefined is left out. To add a score, see
+`engine.evaluation`.
 """
 
 import math

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from dsbo_node.common.errors import DsboError
+from dsbo_node.common.leading_scores import name_leading_scores
 from dsbo_node.engine.evaluation.diagnostics import STANDARD_ERRORS
 from dsbo_node.files.durable_storage import read_json
 from dsbo_node.planning.plan import Plan
@@ -17,12 +18,10 @@ from launcher.terminal.formatting import format_metric, format_name
 
 # Only rows that neither model was fitted on are compared. The most telling score comes first.
 _COMPARED_SCORES = (
-    "test_accuracy",
-    "test_r2",
+    *name_leading_scores("test"),
     "test_balanced_accuracy",
     "test_auc",
-    "holdout_accuracy",
-    "holdout_r2",
+    *name_leading_scores("holdout"),
     "holdout_loss",
     "holdout_balanced_accuracy",
     "holdout_auc",

@@ -7,6 +7,7 @@ from itertools import groupby
 from statistics import mean, median, stdev
 from typing import NamedTuple
 
+from dsbo_node.common.leading_scores import name_leading_scores
 from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.compare.grid_edges import find_grid_edges
 from launcher.compare.settings import ComparisonSettings, MetricTarget, get_metric_sign
@@ -21,10 +22,8 @@ TOTAL_COSTS = {
 }
 _REPORTED_SCORES = (
     "val_loss",
-    "holdout_accuracy",
-    "holdout_r2",
-    "test_accuracy",
-    "test_r2",
+    *name_leading_scores("holdout"),
+    *name_leading_scores("test"),
     "local_test_accuracy",
     "true_hypergradient_norm",
 )

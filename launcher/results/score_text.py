@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from dsbo_node.common.leading_scores import LEADING_SCORES, name_leading_scores
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.engine.evaluation.diagnostics import UNFITTED_SPLITS, find_leading_score
 from dsbo_node.run_directory.metrics_file import Metrics
@@ -19,7 +20,7 @@ SPLIT_DESCRIPTIONS = {
     "holdout": "held-out rows",
     "val": "validation rows, which x was fitted on",
 }
-_STANDARD_METRICS = ("accuracy", "r2", "loss", "rows", "rows_withheld")
+_STANDARD_METRICS = (*LEADING_SCORES, "loss", "rows", "rows_withheld")
 _CLASSIFICATION_SCORES = ("balanced_accuracy", "recall", "average_precision", "auc")
 _POSITIVE_CLASS_SCORES = ("recall", "average_precision")
 
@@ -31,7 +32,7 @@ def describe_scores(metrics: Metrics, positive_class: str | None) -> Iterator[La
     """
     leading_name = find_leading_score(metrics) or ""
     for split, description in SPLIT_DESCRIPTIONS.items():
-        for name in (f"{split}_accuracy", f"{split}_r2"):
+        for name in name_leading_scores(split):
             if name in metrics:
                 score = _format_with_trivial_score(name, metrics)
                 yield format_name(name), f"{score} on {describe_rows(metrics, split, description)}"

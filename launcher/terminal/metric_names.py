@@ -1,5 +1,6 @@
 """Names the groups of metrics that the terminal and the reports show together."""
 
+from dsbo_node.common.leading_scores import name_leading_scores
 from dsbo_node.run_directory.metrics_file import Metrics
 
 # These metrics fall towards 0 as a run converges, so they are drawn on a logarithmic axis.
@@ -14,7 +15,7 @@ CONVERGENCE_METRICS = (
 
 def find_local_model_score(metrics: Metrics) -> str | None:
     """Return the name of the test score of the agents' own models, if the metrics have one."""
-    for name in ("local_test_accuracy", "local_test_r2"):
+    for name in name_leading_scores("local_test"):
         if name in metrics:
             return name
     return None

@@ -10,5 +10,5 @@ Start at `source`, which takes a run's files through these steps:
    `schema`, which has a `column_encoding` for each column.
 4. The schema encodes the rows as tensors.
 
-To add a file format, see `readers`.
+To add a file format, see `readers`. To add a statistic of the columns, see `schema_agreement`.
 """

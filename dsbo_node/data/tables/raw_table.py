@@ -32,7 +32,8 @@ class RawTable:
         self._table = read_table(path, dialect, settings.target)
         self._name_indexed_columns(lowest_index)
         self._index_columns()
-        if self._table.layout is not None:  # in a file with types, an empty row may want an answer
+        # In a format without a header row, an empty row is a record that may want a prediction.
+        if self._table.layout is not None:
             self._leave_out_empty_rows()
         self._require_rows()
 

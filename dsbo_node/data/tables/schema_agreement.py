@@ -1,4 +1,18 @@
-"""This module has what all ways of agreeing on a table's schema share."""
+"""This module has what all ways of agreeing on a table's schema share.
+
+`SchemaAgreement` has two subclasses: `ExactSchemaAgreement` in `exact_schema_agreement`, and
+`PrivateAgreement` in `privacy.setup.table_agreement`. To add a statistic of a table's columns:
+
+1. Define its summary in `summaries.tables`, and a second type for its noised form.
+2. Compute it in the `schema` method of both subclasses, and pass it to `_agree`.
+3. The exact one must follow the rule for small numbers, in `data.minimum_row_counts`: it sends no
+   number that comes from fewer than `_min_rows` rows. That holds for each bin of a histogram too.
+4. The private one must pay for a new kind of release, as `privacy.planning` describes.
+5. Keep the result in `ColumnEncoding` if it is about one column, and else in `Schema`. Checkpoints
+   and results store both. A new field needs no migration if it has a default, and `Schema.to_json`
+   leaves that default out, as it does for `cycles`. A resumed run keeps its stored schema, and so
+   goes without the statistic.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -54,7 +68,10 @@ class AgreementInputs:
 
 
 class TableRelease(Protocol):
-    """This is the part of a release policy that decides what a site tells of its tables."""
+    """This is the part of a release policy that decides what a site tells of its tables.
+
+    It releases no statistic itself. The `SchemaAgreement` that it builds does.
+    """
 
     @property
     def limits_levels(self) -> bool:
@@ -212,8 +229,9 @@ class SchemaAgreement(ABC):
             return replace(scaled, cycles=["month", "weekday", *hour])
         if "times" in kinds:
             return replace(scaled, cycles=["hour"])
-        return (
-            scaled
-            if self._settings.standardize or name == self._target
-            else ColumnEncoding(shown, fill=mean)
-        )
+        return scaled if self._is_scaled(name, column) else ColumnEncoding(shown, fill=mean)
+
+    def _is_scaled(self, name: str, column: ColumnHeader) -> bool:
+        """Say whether a numeric column is standardised. Times and the target always are."""
+        is_time = column.kinds.keys() & {"dates", "times"}
+        return bool(self._settings.standardize or is_time or name == self._target)

@@ -163,7 +163,7 @@ class TypedTableReader:
 
     def _target(self, cells: ColumnParser) -> Column:
         names = {folded(a): b for a, b in (self._dialect.labels or {}).items() if b is not None}
-        if self._settings.task == "regression":
+        if self._settings.is_regression:
             column: Column
             column = values = self._numbers(cells, "use task: classification", None, names)
             missing = np.isnan(values)
@@ -171,7 +171,7 @@ class TypedTableReader:
         else:
             column = self._classes(cells, names)
             missing = column.codes < 0
-        if self._settings.task != "regression" and missing.any():
+        if not self._settings.is_regression and missing.any():
             for marker in cells.texts.distinct_in(missing):
                 if marker.lower() not in (*BUILT_IN_MARKERS, "?"):
                     raise cells.error(

@@ -22,7 +22,6 @@ from dsbo_node.privacy.setup.table_moments import count_rows_needed, release_mom
 from dsbo_node.summaries.tables import (
     ColumnCardinality,
     ColumnContents,
-    ColumnHeader,
     Levels,
     Moments,
     NoisedLevels,
@@ -153,10 +152,6 @@ class PrivateAgreement(SchemaAgreement):
             )
         return sorted(set(numeric) - self._ranges.keys() - self._declared.keys())
 
-    def _is_scaled(self, name: str, column: ColumnHeader) -> bool:
-        is_time = column.kinds.keys() & {"dates", "times"}
-        return bool(self._settings.standardize or is_time or name == self._target)
-
     def _require_enough_rows(self, names: Sequence[str], measured: int) -> None:
         """Refuse the run unless some site can find these columns' scales through its noise."""
         if not names:
@@ -230,7 +225,7 @@ def _require_declared_levels(settings: TableData) -> None:
     """
     declared = {key(name) for name in settings.levels}
     needed = []
-    if settings.task != "regression":
+    if not settings.is_regression:
         needed.append(("classes", settings.target))
     if settings.source:
         needed.append(("sources", settings.source))

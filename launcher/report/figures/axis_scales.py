@@ -8,6 +8,7 @@ from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from dsbo_node.common.leading_scores import LEADING_SCORES
 from launcher.report.figures.histories import COUNTED_COSTS
 from launcher.terminal.metric_names import CONVERGENCE_METRICS
 
@@ -30,7 +31,7 @@ def format_cost_axis(axes: Axes, cost: str) -> None:
 def needs_log_scale(metric: str, values: np.ndarray) -> bool:
     """Tell whether a metric with these values reads better on a logarithmic axis."""
     positive = values[values > 0]
-    if not positive.size or (values < 0).any() or metric.endswith(("accuracy", "r2")):
+    if not positive.size or (values < 0).any() or metric.endswith(LEADING_SCORES):
         return False
     if metric in CONVERGENCE_METRICS:
         return True

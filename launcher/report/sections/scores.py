@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from dsbo_node.common.leading_scores import name_leading_scores
 from dsbo_node.engine.evaluation.diagnostics import UNFITTED_SPLITS, find_leading_score
 from dsbo_node.files.durable_storage import read_json
 from dsbo_node.run_directory.layout import NodeFolder
@@ -61,7 +62,7 @@ def _describe_task(inputs: ReportInputs) -> str:
 
 def _show_main_site_score(scores: Metrics) -> Iterator[Block]:
     """Yield a site's leading score, or its training score if it has only training rows."""
-    candidates = (find_leading_score(scores), "train_accuracy", "train_r2")
+    candidates = (find_leading_score(scores), *name_leading_scores("train"))
     name = next((name for name in candidates if name and name in scores), None)
     if not name:
         return

@@ -3,9 +3,15 @@
 `read_table` chooses the reader. Every reader returns `FileColumns`, in which the cells of a text
 file are still text. `compressed_text`, `header_detection` and `stray_quotes` help the readers.
 
-To add a format, write a function like `npz.read_npz`, enter it in `_READERS` below, and add its
-name to `FileFormat` in `dsbo_node.config.data`. The name is also the suffix that selects it, and
-further suffixes go into `FORMATS`.
+To add a format:
+
+1. Write its reader. `file_columns` says what `RawColumn` and `FileColumns` must hold. A format of
+   text lines follows `libsvm`, and reads by `compressed_text.text_lines`, which unpacks and decodes
+   the file, and refuses one with too many bytes or values. A binary format follows `npz`, and calls
+   `require_bytes` itself. Either calls `require_size` before it builds dense columns.
+2. Enter it in `_READERS` below, and add its name to `FileFormat` in `dsbo_node.config.data`.
+3. The name is also the suffix that selects it. Put further suffixes into `FORMATS`, and take its
+   suffixes out of `_UNSUPPORTED_SUFFIXES`.
 """
 
 import lzma
@@ -42,6 +48,7 @@ FORMATS = {kind: kind for kind in _READERS} | {
     "svm": "libsvm",
     "xlsm": "xlsx",
 }  # by suffix
+# For these, the error asks for another file. For any other unknown suffix, it asks for `format`.
 _UNSUPPORTED_SUFFIXES = ("xls", "ods", "json", "jsonl", "pkl", "pickle", "feather", "npy", "arff")
 _DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 

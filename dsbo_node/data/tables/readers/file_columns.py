@@ -17,21 +17,41 @@ MAX_COLUMNS = 20_000  # named or dense ones
 
 @dataclass(frozen=True)
 class RawColumn:
-    """`declared` is what a file with types says of a column whose cells are not numbers."""
+    """This is one column of a file, with its cells in the types that the file gives them.
+
+    A reader converts nothing. Typed numbers and times are used as they are, text is parsed later,
+    and a nested cell, such as a list, counts as its text. A null is an empty cell.
+
+    Attributes:
+        name: The column's header.
+        array: The cells, as an Arrow array. Cells of mixed types must therefore be given as text.
+        declared: What a file with types says of the column, and None for a file without types.
+            "categories" makes it categorical. "text" lets a few different whole numbers that are
+            stored as text count as codes, and means nothing for typed numbers and times.
+    """
 
     name: str
-    array: Any  # of Arrow
+    array: Any
     declared: Literal["text", "categories"] | None = None
 
 
 @dataclass(frozen=True)
 class FileColumns:
-    """These are the columns of one file, as a reader has found them."""
+    """These are the columns of one file, as a reader has found them.
+
+    Attributes:
+        columns: The columns that have names.
+        numbers: Each row's number, as a spreadsheet or an editor shows it.
+        indexed: The features of a LIBSVM file.
+        layout: The settings that the file's start suggests, in case its first row turns out not to
+            be the header. It is None only for a format that has no header row. That also decides
+            about empty rows: `RawTable` always drops those of a file with a header row, but keeps
+            those of other files unless it trains on them, so that each gets a prediction.
+    """
 
     columns: list[RawColumn]
-    numbers: NDArray[np.int64]  # each row's number, as a spreadsheet or an editor shows it
-    indexed: SparseCells | None = None  # the features of a LIBSVM file
-    # If the first row turns out not to be the header: the settings that the file's start suggests.
+    numbers: NDArray[np.int64]
+    indexed: SparseCells | None = None
     layout: dict[str, Any] | None = None
 
 
