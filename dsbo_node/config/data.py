@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -32,7 +32,10 @@ from dsbo_node.config.section import (
 
 IMAGE_COLUMN = "file"
 
+# Each format has a reader in `data.tables.readers`. Images are a folder, and so have no suffix.
 FileFormat = Literal["csv", "tsv", "libsvm", "parquet", "xlsx", "npz", "images"]
+_FILE_SUFFIXES = tuple(f".{name}" for name in get_args(FileFormat) if name != "images")
+
 Fraction = Annotated[NonNegative, Field(lt=1)]
 
 
@@ -58,6 +61,7 @@ class DataSettings(Section):
 
     @property
     def is_regression(self) -> bool:
+        """Whether the run file makes the target a number, in place of a class."""
         return False
 
 
@@ -199,7 +203,10 @@ def _check_sparse(value: Any) -> Any:
 
 
 class TableData(DataSettings, SplitFiles):
-    """These settings name the user's own files, and say what their columns mean."""
+    """These settings name the user's own files, and say what their columns mean.
+
+    To add a `task`, see `problems.losses`.
+    """
 
     target: str = "y"
     task: Literal["classification", "regression"] = "classification"
@@ -225,9 +232,9 @@ class TableData(DataSettings, SplitFiles):
     def _check_consistency(self) -> Self:
         if self.val_fraction + self.test_fraction >= 1:
             raise BadKey("test_fraction", "with val_fraction it leaves no training rows; lower one")
-        if self.task == "regression" and (self.partition == "dirichlet" or self.label_noise):
+        if self.is_regression and (self.partition == "dirichlet" or self.label_noise):
             raise BadKey("task", "dirichlet and label_noise need classes; remove them")
-        if self.trusted and self.trusted.lower().endswith((".csv", ".tsv", ".parquet", ".npz")):
+        if self.trusted and self.trusted.lower().endswith(_FILE_SUFFIXES):
             raise BadKey("trusted", "names a column; give a file of trusted rows as `val`")
         if self.text and self.image:
             raise BadKey("text", "a model reads either text or images; remove one")

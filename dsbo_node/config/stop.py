@@ -1,4 +1,7 @@
-"""The `stop` section ends a run early, when a metric reaches a target or stops improving."""
+"""The `stop` section ends a run early, when a metric reaches a target or stops improving.
+
+It can watch any metric of an evaluation. `engine.hooks.early_stopping` applies it.
+"""
 
 from collections.abc import Container
 from difflib import get_close_matches
@@ -6,19 +9,24 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
+from dsbo_node.common.leading_scores import LEADING_SCORES
 from dsbo_node.config.section import BadKey, Count, NonNegative, Number, Section
 
 # The end of a metric's name says which way is better.
 _FRACTIONS = ("accuracy", "auc", "recall", "precision")
-_HIGHER_IS_BETTER = (*_FRACTIONS, "r2")
-_LOWER_IS_BETTER = ("loss", "norm", "disagreement")
+_HIGHER_IS_BETTER = (*_FRACTIONS, *LEADING_SCORES)
+_LOWER_IS_BETTER = ("loss", "norm", "disagreement", "consensus_error")
 
+# These names are only suggested for a misspelt metric, and are not all that `stop` accepts. Each
+# must have one of the endings above.
 _SCORES = ("loss", "balanced_accuracy", "average_precision", *_HIGHER_IS_BETTER)
-_BUILT_IN_METRICS = [
+_SPELLING_HINTS = [
     *(f"{split}_{score}" for split in ("val", "holdout", "test") for score in _SCORES),
     "train_loss",
     "hypergradient_norm",
     "disagreement",
+    "x_disagreement",
+    "consensus_error",
 ]
 
 
@@ -38,7 +46,7 @@ class StopSettings(Section):
         if self.metric is None:
             return self
         if not self.better and not self.metric.endswith(_HIGHER_IS_BETTER + _LOWER_IS_BETTER):
-            if meant := get_close_matches(self.metric.lower(), _BUILT_IN_METRICS, n=1, cutoff=0.8):
+            if meant := get_close_matches(self.metric.lower(), _SPELLING_HINTS, n=1, cutoff=0.8):
                 fix = f"did you mean '{meant[0]}'? A metric of your own needs `better`"
                 raise BadKey("metric", f"dsbo has no metric '{self.metric}'; {fix}")
             raise BadKey("better", f"missing; say whether lower or higher {self.metric} is better")

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from dsbo import InputError
+from dsbo_node.config.data import TableData
 from dsbo_node.config.document import parse_assignment
 from dsbo_node.planning.plan import Plan
 from tests.support.builders import (
@@ -165,3 +166,20 @@ def test_a_runs_record_takes_no_overrides():
     Plan.read(small()).record(Path("run.json"))
     with pytest.raises(InputError, match="--set cannot change"):
         Plan.read("run.json", {"seed": 1})
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "libsvm", "parquet", "XLSX", "npz"])
+def test_a_file_is_refused_in_place_of_the_trusted_column(suffix):
+    with pytest.raises(ValueError, match="give a file of trusted rows as `val`"):
+        TableData(name="table", trusted=f"checked.{suffix}")
+
+
+def test_the_trusted_column_may_have_a_dot_in_its_name():
+    assert TableData(name="table", trusted="has.images").trusted == "has.images"
+
+
+@pytest.mark.parametrize("metric", ["disagreement", "x_disagreement", "consensus_error"])
+def test_stop_knows_the_metrics_of_disagreement(tmp_path, metric):
+    assert read(tmp_path, CLEAN, stop={"metric": metric, "target": 0.1}).run.stop.sign == -1
+    with pytest.raises(InputError, match=f"did you mean '{metric}'"):
+        read(tmp_path, CLEAN, stop={"metric": metric[:-1], "target": 0.1})
