@@ -5,6 +5,7 @@ Each `diagnose_` function returns a warning's message, or None if it finds nothi
 
 import math
 
+from dsbo_node.common.leading_scores import LEADING_SCORES, name_leading_scores
 from dsbo_node.config.stop import StopSettings
 from dsbo_node.run_directory.metrics_file import Metrics
 
@@ -23,9 +24,9 @@ MAX_LATE_FALL_OF_FIRST = 0.015
 def find_leading_score(metrics: Metrics) -> str | None:
     """Return the name of the score to go by, which is on unfitted rows if there are any."""
     for split in (*UNFITTED_SPLITS, "val"):
-        for score in ("accuracy", "r2"):
-            if f"{split}_{score}" in metrics:
-                return f"{split}_{score}"
+        for name in name_leading_scores(split):
+            if name in metrics:
+                return name
     return None
 
 
@@ -94,7 +95,7 @@ def is_worse_than_chance(metrics: Metrics) -> bool:
 def diagnose_overfitting(metrics: Metrics) -> str | None:
     """Find a validation score that is clearly above the same score on unfitted rows."""
     for split in UNFITTED_SPLITS:
-        for score in ("accuracy", "r2"):
+        for score in LEADING_SCORES:
             fitted, unfitted = f"val_{score}", f"{split}_{score}"
             if f"{fitted}_se" not in metrics or f"{unfitted}_se" not in metrics:
                 continue

@@ -17,9 +17,16 @@ if TYPE_CHECKING:  # The tables import Arrow, which only a run with a table need
 class SetupRelease(Protocol):
     """This releases the statistics that sites need in order to set a run up together.
 
-    The methods stand in the order of their first call. To add a statistic, give `SharedMetadata` a
-    field for it, and agree on it in a new method here. A statistic of a table's raw columns belongs
-    to the `TableRelease` instead.
+    The methods stand in the order of their first call.
+
+    A statistic of a table's raw columns is not added here, but to the two subclasses of
+    `SchemaAgreement`; `data.tables.schema_agreement` lists the steps. For any other statistic:
+
+    1. Define its summary in `summaries`, and a second type for its noised form.
+    2. Agree on it in a new method here. `ExactSetupRelease` must send no number that comes from
+       fewer than `min_rows` rows. `PrivateSetupRelease` must pay as `privacy.planning` describes.
+    3. Keep the result in a field of `SharedMetadata`, which checkpoints store and results do not.
+       With the default None it needs no migration, and is None when an older run resumes.
     """
 
     @property
