@@ -6,6 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from dsbo_node.data.sparse_tensors import get_storage_tensors
+
 
 def bytes_of(tensor: Tensor) -> memoryview:
     """Return a tensor's bytes. They are its own memory if it is contiguous and on the CPU."""
@@ -17,8 +19,9 @@ def bytes_of(tensor: Tensor) -> memoryview:
 
 
 def checksum(tensors: Iterable[Tensor], start: int = 0) -> int:
-    """Return the CRC-32 of the tensors' bytes, continued from the checksum `start`."""
+    """Return the CRC-32 of dense or sparse tensors' bytes, continued from the checksum `start`."""
     crc = start
     for tensor in tensors:
-        crc = zlib.crc32(bytes_of(tensor), crc)
+        for part in get_storage_tensors(tensor):
+            crc = zlib.crc32(bytes_of(part), crc)
     return crc

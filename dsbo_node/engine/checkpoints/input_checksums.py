@@ -89,12 +89,7 @@ def _norm_of_untrained(setup: Setup) -> float:
 
 def _checksum_of_rows(setup: Setup, held: int) -> int:
     splits = (setup.train, setup.val, setup.test, setup.holdout)
-    tensors = (
-        part
-        for split in splits
-        for rows in split.rows_of(held)
-        for part in get_storage_tensors(rows)
-    )
+    tensors = (tensor for split in splits for tensor in split.rows_of(held))
     lazy = setup.data_infos[held].lazy
     return checksum(tensors, lazy.fingerprint if lazy else 0)
 

@@ -3,7 +3,6 @@
 from torch import nn
 
 from dsbo_node.common.errors import SettingError, join_limited
-from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.start.setup import Setup
 
@@ -37,5 +36,5 @@ class UnchangedBuffersCheck:
         for level, layout in (("x", setup.x), ("y", setup.y)):
             for name, tensor in layout.untrained().items():
                 if not isinstance(tensor, nn.Parameter) and id(tensor) not in pooled:
-                    checksums[f"{level}.{name}"] = checksum(get_storage_tensors(tensor))
+                    checksums[f"{level}.{name}"] = checksum([tensor])
         return checksums

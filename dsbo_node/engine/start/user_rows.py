@@ -25,7 +25,6 @@ from dsbo_node.data.agent_data import (
 from dsbo_node.data.counter_rng import RandomStream, hash_counters
 from dsbo_node.data.partition import SPLITS
 from dsbo_node.data.seeding import seed_torch, seeded
-from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.problems.problem import Problem, defines
 from dsbo_node.problems.user_code import user_code
@@ -123,23 +122,17 @@ def _open_datasets(data: Data, datasets: Mapping[str, Any], agent: Agent) -> Dat
             for split, dataset in datasets.items():
                 for start in range(0, len(dataset), ROWS_AT_ONCE):
                     numbers = torch.arange(start, min(start + ROWS_AT_ONCE, len(dataset)))
-                    total = _compute_checksum(
-                        move_rows_to_device(load(split, (numbers,)), "cpu"), total
-                    )
+                    total = checksum(move_rows_to_device(load(split, (numbers,)), "cpu"), total)
         return total
 
     example = move_rows_to_device(_read_batch(first_batch, form, agent, "train"), "cpu")
     lazy = LazyRowLoaders(
         loaders={split: partial(load, split) for split in (*SPLITS, "holdout")},
         example=example,
-        fingerprint=_compute_checksum(example),
+        fingerprint=checksum(example),
         full_checksum=compute_full_checksum,
     )
     return DataInfo({}, form=form, lazy=lazy, as_given=data)
-
-
-def _compute_checksum(rows: Rows, start: int = 0) -> int:
-    return checksum((part for tensor in rows for part in get_storage_tensors(tensor)), start)
 
 
 def _collate(dataset: Any, numbers: Sequence[int]) -> Any:

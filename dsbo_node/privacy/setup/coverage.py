@@ -14,7 +14,6 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from dsbo_node.common.errors import SettingError
 from dsbo_node.data.agent_data import DataWithInfo, Rows
 from dsbo_node.data.seeding import seeded
-from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.problems.problem import defines
@@ -102,7 +101,7 @@ def _summarize_state(owner: object) -> dict[str, object]:
     state: dict[str, object] = {}
     for name, value in (vars(owner) | buffers).items():
         if isinstance(value, Tensor):
-            state[name] = checksum(get_storage_tensors(value))
+            state[name] = checksum([value])
         elif isinstance(value, np.ndarray | np.floating | float):
             state[name] = np.asarray(value).tobytes()
         elif isinstance(value, list | dict | deque):
