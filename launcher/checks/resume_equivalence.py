@@ -6,7 +6,7 @@ import torch
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.common.run_warnings import Warn
-from dsbo_node.engine.hooks.attribute_check import UnchangedAttributesCheck
+from dsbo_node.engine.hooks.unsaved_changes_check import UnchangedAttributesCheck
 from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.engine.state.state_registry import Snapshot
