@@ -2,9 +2,9 @@
 
 import time
 
-from dsbo_node.engine.comm.mixing_matrix import Mask
 from dsbo_node.engine.comm.timing_model import TimingModel
 from dsbo_node.engine.comm.transport import Meter
+from dsbo_node.graph.arrays import BoolArray
 from dsbo_node.graph.graph import Graph
 
 
@@ -19,7 +19,7 @@ class TrafficShaper:
         self._own_arcs = timing_model.arcs.source == agent
         self._device_free_at = 0.0
 
-    def schedule_message(self, size: int, used_arcs: Mask, message_number: int) -> list[float]:
+    def schedule_message(self, size: int, used_arcs: BoolArray, message_number: int) -> list[float]:
         """Return, for each of this node's arcs, when a message that is sent now may go out.
 
         The times are those of `time.monotonic`, or 0 if there is no delay.

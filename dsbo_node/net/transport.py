@@ -21,9 +21,10 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
 from dsbo_node.common.errors import RunError
-from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
+from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.timing_model import FRAME_BYTES, TimingModel
 from dsbo_node.engine.comm.transport import Meter, reduce_agents
+from dsbo_node.graph.arrays import BoolArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.net.engine_activity import EngineActivity
 from dsbo_node.net.epoch import Epoch, EpochEnded
@@ -93,7 +94,7 @@ class LinkTransport:
         matrix: MixingMatrix,
         gain: float,
         maxima: int = 0,
-        pushed: Mask | None = None,
+        pushed: BoolArray | None = None,
         *,
         content: TensorContent,
     ) -> Callable[[], Tensor]:
@@ -249,7 +250,7 @@ class LinkTransport:
         step: int,
         channel: str,
         payload: memoryview,
-        used_arcs: Mask,
+        used_arcs: BoolArray,
         chunks_ahead: int | None = None,
     ) -> Callable[[], None]:
         """Send the first `chunks_ahead` chunks of a message, or all of them.

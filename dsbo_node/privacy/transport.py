@@ -6,8 +6,9 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
 from dsbo_node.common.errors import RunError
-from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
+from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.graph.arrays import BoolArray
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.summaries.base import SummaryT, disclosures_of
 from dsbo_node.summaries.disclosure import Disclosure, are_allowed_under_privacy
@@ -34,7 +35,7 @@ class PrivateTransport:
         matrix: MixingMatrix,
         gain: float,
         maxima: int = 0,
-        pushed: Mask | None = None,
+        pushed: BoolArray | None = None,
         *,
         content: TensorContent,
     ) -> Callable[[], Tensor]:

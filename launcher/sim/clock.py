@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsbo_node.engine.comm.mixing_matrix import Mask
 from dsbo_node.engine.comm.timing_model import TimingModel
 from dsbo_node.engine.comm.transport import Meter
-from dsbo_node.graph.arrays import FloatArray
+from dsbo_node.graph.arrays import BoolArray, FloatArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.problems.oracles.base import Work
 
@@ -30,7 +29,7 @@ class VirtualClock:
 
     def __init__(self, graph: Graph, timing_model: TimingModel, meter: Meter) -> None:
         self._fleet = graph.fleet
-        self._link_times = timing_model
+        self._timing_model = timing_model
         self._meter = meter
         self._arcs = arcs = timing_model.arcs
         self._opposite_arc = np.lexsort((arcs.source, arcs.target))
@@ -58,13 +57,13 @@ class VirtualClock:
     def time_steps(self, steps: Work) -> None:
         """Let each device take so many gradient steps."""
         if self._is_running:
-            self._times[:] += steps * self._link_times.step
+            self._times[:] += steps * self._timing_model.step
 
-    def time_exchange(self, size: int, used: Mask, message: int) -> Callable[[], None]:
+    def time_exchange(self, size: int, used: BoolArray, message: int) -> Callable[[], None]:
         """Send `size` bytes on the `used` arcs now, and return a function that waits for them."""
         if not self._is_running or not used.any():
             return lambda: None
-        arrivals = self._times[self._arcs.source] + self._link_times.delays(size, used, message)
+        arrivals = self._times[self._arcs.source] + self._timing_model.delays(size, used, message)
         # Each device's arcs lie together, so this groups the arrivals by their receivers.
         incoming = np.where(used, arrivals, 0.0)[self._opposite_arc]
 
@@ -82,7 +81,7 @@ class VirtualClock:
         """Send `size` bytes up the spanning tree, and then down again."""
         if not self._is_running:
             return
-        timing_model = self._link_times
+        timing_model = self._timing_model
         times = self._times.tolist()
         for hops, used in (
             (self._hops_up, timing_model.upward),

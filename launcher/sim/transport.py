@@ -5,9 +5,10 @@ from collections.abc import Callable
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
-from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
+from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.timing_model import FRAME_BYTES, TimingModel
 from dsbo_node.engine.comm.transport import Meter, reduce_agents
+from dsbo_node.graph.arrays import BoolArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.problems.oracles.base import Work
 from dsbo_node.summaries.base import SummaryT, require_sendable
@@ -30,7 +31,7 @@ class SimTransport:
         matrix: MixingMatrix,
         gain: float,
         maxima: int = 0,
-        pushed: Mask | None = None,
+        pushed: BoolArray | None = None,
         *,
         content: TensorContent,
     ) -> Callable[[], Tensor]:
@@ -69,7 +70,7 @@ class SimTransport:
     def compute(self, steps: Work) -> None:
         self._clock.time_steps(steps)
 
-    def _count_exchange(self, size: int, used: Mask) -> Callable[[], None]:
+    def _count_exchange(self, size: int, used: BoolArray) -> Callable[[], None]:
         """Count a message on each of the `used` arcs, and return a function that waits for them."""
         self.meter.state.sent[used] += size + FRAME_BYTES
         return self._clock.time_exchange(size + FRAME_BYTES, used, self.meter.next_message())

@@ -18,11 +18,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.counter_rng import RandomStream, fold_in, hash_counters, to_uniform
-from dsbo_node.graph.arrays import FloatArray, IntArray
+from dsbo_node.graph.arrays import BoolArray, FloatArray, IntArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.schedule import Phase
 
-Mask = NDArray[np.bool_]
 TensorOrArray = TypeVar("TensorOrArray", Tensor, NDArray[Any])
 
 MAX_CACHED_MATRICES = 64
@@ -37,7 +36,7 @@ class MixingMatrix:
     """
 
     def __init__(
-        self, graph: Graph, held: range, phase: Phase, edges_up: Mask | None = None
+        self, graph: Graph, held: range, phase: Phase, edges_up: BoolArray | None = None
     ) -> None:
         self.agents = len(graph)
         self.is_balanced = graph.is_balanced
@@ -47,7 +46,7 @@ class MixingMatrix:
         arcs = graph.all_arcs
         own_arcs = graph.arc_slice(held)
         indices = graph.arc_indices(phase)
-        self.arcs_up: Mask = np.zeros(len(arcs), dtype=bool)  # over all agents' arcs
+        self.arcs_up: BoolArray = np.zeros(len(arcs), dtype=bool)  # over all agents' arcs
         self.arcs_up[indices] = self._is_up
 
         # The held agents send on the arcs `sending`, which index their own arcs. For each of those,
@@ -67,7 +66,7 @@ class MixingMatrix:
         self.weights = phase.pull[self._is_received]
         self._weight_list: list[float] = self.weights.tolist()
 
-    def _is_held(self, agents: IntArray) -> Mask:
+    def _is_held(self, agents: IntArray) -> BoolArray:
         return (self._held.start <= agents) & (agents < self._held.stop)
 
     def add_differences(
@@ -75,7 +74,7 @@ class MixingMatrix:
         mixed: TensorOrArray,
         differences: Iterable[TensorOrArray],
         gain: float,
-        pushed: Mask | None = None,
+        pushed: BoolArray | None = None,
     ) -> None:
         """Apply the formula in place. `mixed` starts as a, and each source has its a_j − a_i.
 
@@ -101,7 +100,7 @@ class MixingMatrix:
             mixed += difference
 
     def add_copies(
-        self, mixed: Tensor, ours: Tensor, theirs: Tensor, gain: float, pushed: Mask | None
+        self, mixed: Tensor, ours: Tensor, theirs: Tensor, gain: float, pushed: BoolArray | None
     ) -> None:
         """Apply the formula in place on a directed graph, from a compressor's copies of the values.
 
@@ -127,7 +126,7 @@ class MixingMatrix:
         receivers = self.receivers.to(values.device)[:, None].expand(-1, values.shape[1])
         return values.scatter_reduce(0, receivers, values[self.sources], "amax")
 
-    def mix_all(self, values: Tensor, gain: float, pushed: Mask | None = None) -> Tensor:
+    def mix_all(self, values: Tensor, gain: float, pushed: BoolArray | None = None) -> Tensor:
         """Apply the formula as one sparse product. All agents must be held."""
         # W − I ignores what all agents share. Taking that out first keeps rounding errors as small
         # as the agents' differences, as they are in a node.
@@ -191,7 +190,9 @@ class MixingMatrices:
             return MixingMatrix(self._graph, self._held, phase, self.edges_up(exchange))
         return self._matrix_of_phase(phase)
 
-    def edges_up(self, exchange: int) -> Mask:
+    def edges_up(self, exchange: int) -> BoolArray:
         """Mark the edges that deliver their messages in the exchange with this number."""
-        edges_up: Mask = to_uniform(fold_in(self._loss_keys, exchange)) >= self._graph.fleet.loss
+        edges_up: BoolArray = (
+            to_uniform(fold_in(self._loss_keys, exchange)) >= self._graph.fleet.loss
+        )
         return edges_up

@@ -6,8 +6,7 @@ from statistics import fmean
 import numpy as np
 
 from dsbo_node.data.counter_rng import RandomStream, fold_in, hash_counters, to_uniform
-from dsbo_node.engine.comm.mixing_matrix import Mask
-from dsbo_node.graph.arrays import FloatArray
+from dsbo_node.graph.arrays import BoolArray, FloatArray
 from dsbo_node.graph.graph import Graph
 
 FRAME_BYTES = 28  # A node's frame and gRPC add about so much to a message.
@@ -28,14 +27,14 @@ class TimingModel:
         self._jitter_keys = hash_counters(seed, RandomStream.JITTER, np.arange(len(self.arcs)))
         # These mark the arcs of the spanning tree, towards its root and away from it.
         parents = np.array(graph.parents)
-        self.upward: Mask = parents[self.arcs.source] == self.arcs.target
-        self.downward: Mask = parents[self.arcs.target] == self.arcs.source
+        self.upward: BoolArray = parents[self.arcs.source] == self.arcs.target
+        self.downward: BoolArray = parents[self.arcs.target] == self.arcs.source
 
     def set_work(self, relative: float) -> None:
         """Scale the presets' step times, for a step that is `relative` times the presets' work."""
         self.step = self._fleet.step * np.where(self._fleet.has_preset_step, relative, 1.0)
 
-    def transfer_times(self, size: int, used: Mask) -> dict[str, FloatArray]:
+    def transfer_times(self, size: int, used: BoolArray) -> dict[str, FloatArray]:
         """Return each arc's time for `size` bytes under each limit alone, by the limit's name.
 
         The `used` arcs of a device share its uplink and its downlink.
@@ -49,7 +48,7 @@ class TimingModel:
             "the receiver's downlink": (size * entering / fleet.downlink)[arcs.target],
         }
 
-    def delays(self, size: int, used: Mask, message: int | None) -> FloatArray:
+    def delays(self, size: int, used: BoolArray, message: int | None) -> FloatArray:
         """Return each arc's time from sending `size` bytes until they arrive.
 
         The number of the `message` decides the jitter. Without one, the jitter is its mean.
@@ -60,7 +59,7 @@ class TimingModel:
         transfer: FloatArray = np.maximum.reduce(list(self.transfer_times(size, used).values()))
         return np.asarray(latency + transfer)
 
-    def delays_by_phase(self, size: int) -> Iterator[tuple[Mask, FloatArray]]:
+    def delays_by_phase(self, size: int) -> Iterator[tuple[BoolArray, FloatArray]]:
         """Yield the arcs that each phase uses, and their mean delays. Other arcs have 0."""
         for phase in self._graph.schedule.phases:
             used = np.zeros(len(self.arcs), dtype=bool)

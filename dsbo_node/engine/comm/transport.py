@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
-from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
+from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.timing_model import TimingModel
+from dsbo_node.graph.arrays import BoolArray
 from dsbo_node.graph.graph import Arcs
 from dsbo_node.problems.oracles.base import Work
 from dsbo_node.summaries.base import SummaryT
@@ -135,7 +136,7 @@ class Transport(Protocol):
         matrix: MixingMatrix,
         gain: float,
         maxima: int = 0,
-        pushed: Mask | None = None,
+        pushed: BoolArray | None = None,
         *,
         content: TensorContent,
     ) -> Callable[[], Tensor]:

@@ -132,7 +132,7 @@ class RunStarter:
             horizon = saved.get("progress").horizon
         runner = AlgorithmRunner(active_view, self._method, self._warn, horizon)
         # The first members decide whether to pin BatchNorm while they start the algorithm.
-        metadata.record_pinned_norms(held_setup.batch_norms.pinned_statistics())
+        metadata.pinned_norms = held_setup.batch_norms.pinned_statistics()
         return StartingPoint(
             runner=runner,
             view=view,

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from dsbo_node.engine.comm.costs import CostCounter, Costs
-from dsbo_node.engine.comm.mixing_matrix import Mask
 from dsbo_node.engine.comm.transport import MeterState
 from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
+from dsbo_node.graph.arrays import BoolArray
 
 
-def carry_costs_over(saved: Snapshot | None, runner: AlgorithmRunner, joined: Mask) -> None:
+def carry_costs_over(saved: Snapshot | None, runner: AlgorithmRunner, joined: BoolArray) -> None:
     """Let the costs, the clocks and compression's copies go on in the view just entered.
 
     `saved` is from the last view that this process took part in. `joined` is over the members.
@@ -31,7 +31,7 @@ def carry_costs_over(saved: Snapshot | None, runner: AlgorithmRunner, joined: Ma
 
 
 def _carry_copies_over(
-    saved: Snapshot, runner: AlgorithmRunner, earlier_counter: CostCounter, joined: Mask
+    saved: Snapshot, runner: AlgorithmRunner, earlier_counter: CostCounter, joined: BoolArray
 ) -> None:
     """Keep compression's public copies on the arcs whose two ends have both stayed."""
     if not runner.compressor:

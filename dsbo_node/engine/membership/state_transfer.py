@@ -8,8 +8,8 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Mixer, agree_on_all
 from dsbo_node.engine.active_view import ActiveView
-from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
-from dsbo_node.graph.arrays import IntArray
+from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
+from dsbo_node.graph.arrays import BoolArray, IntArray
 from dsbo_node.summaries.tensors import TensorContent
 
 
@@ -22,7 +22,12 @@ class StateTransfer:
     """
 
     def __init__(
-        self, active_view: ActiveView, mixer: Mixer, informed: Mask, joined: Mask, blank: Mask
+        self,
+        active_view: ActiveView,
+        mixer: Mixer,
+        informed: BoolArray,
+        joined: BoolArray,
+        blank: BoolArray,
     ) -> None:
         self._active_view = active_view
         self._mixer = mixer
@@ -91,7 +96,7 @@ class StateTransfer:
             part.add_(total / len(self._active_view.graph))
 
 
-def _distances_from(sources: Mask, edges: IntArray) -> IntArray:
+def _distances_from(sources: BoolArray, edges: IntArray) -> IntArray:
     """Count the hops from each agent to the nearest of the sources."""
     distances = np.zeros(len(sources), np.int64)
     is_reached = sources.copy()

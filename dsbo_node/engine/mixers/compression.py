@@ -13,10 +13,10 @@ from dsbo_node.common.tensor_checks import is_finite
 from dsbo_node.config.compression import Sparsification
 from dsbo_node.data.counter_rng import RandomStream, hash_counters
 from dsbo_node.engine.active_view import ActiveView
-from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrix
+from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.mixers.codecs import Codec, Quantiser, TopK, kept_counts
-from dsbo_node.graph.arrays import IntArray
+from dsbo_node.graph.arrays import BoolArray, IntArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.summaries.tensors import TensorContent
 
@@ -63,7 +63,7 @@ class Compressor:
         widths: Widths,
         matrix: MixingMatrix,
         gain: float,
-        pushed: Mask | None,
+        pushed: BoolArray | None,
         exchange: int,
     ) -> Callable[[], Tensor]:
         """Send `values`, and return a function that waits for them mixed, as `Transport.mix` does.
@@ -136,7 +136,7 @@ class DifferenceCompressor(Compressor):
         widths: Widths,
         matrix: MixingMatrix,
         gain: float,
-        pushed: Mask | None,
+        pushed: BoolArray | None,
         exchange: int,
     ) -> Callable[[], Tensor]:
         arcs = len(self._transport.meter.arcs)
@@ -193,7 +193,7 @@ class RandomKCompressor(Compressor):
         widths: Widths,
         matrix: MixingMatrix,
         gain: float,
-        pushed: Mask | None,
+        pushed: BoolArray | None,
         exchange: int,
     ) -> Callable[[], Tensor]:
         draws = hash_counters(self._seed, RandomStream.SPARSIFY, exchange, np.arange(max(widths)))

@@ -12,9 +12,10 @@ from torch import Tensor
 from dsbo_node.algorithms.base import MaxGossip, Pushed, Reduction, Sent, unwrap_pushed
 from dsbo_node.common.errors import SettingError
 from dsbo_node.common.tensor_checks import is_finite
-from dsbo_node.engine.comm.mixing_matrix import Mask, MixingMatrices, MixingMatrix
+from dsbo_node.engine.comm.mixing_matrix import MixingMatrices, MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.mixers.compression import Compressor
+from dsbo_node.graph.arrays import BoolArray
 from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.summaries.tensors import TensorContent
 
@@ -173,7 +174,7 @@ def _vector_widths(tensors: Sequence[Tensor]) -> tuple[int, ...]:
 
 def _pushed_columns(
     matrix: MixingMatrix, given: Sequence[Sent | MaxGossip], parts: Sequence[Tensor]
-) -> Mask | None:
+) -> BoolArray | None:
     """Mark the columns of a message that come from `Pushed` tensors, if the matrix needs that."""
     if matrix.is_balanced:
         return None

@@ -54,6 +54,3 @@ class SharedMetadata:
 
     def register_state(self, registry: StateRegistry) -> None:
         registry.register_provider(self.PART, lambda: self)
-
-    def record_pinned_norms(self, statistics: list[list[float]] | None) -> None:
-        self.pinned_norms = statistics
