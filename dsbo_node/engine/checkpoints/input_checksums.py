@@ -29,7 +29,8 @@ class InputChecksums:
     by_node: dict[str, int] = field(default_factory=dict)
     # A checksum of each node's rows that are loaded lazily.
     lazy_by_node: dict[str, int] = field(default_factory=dict)
-    # An upgraded checkpoint may have these in place of `by_node`. They are never written.
+    # An upgraded checkpoint may have these in place of `by_node`. The upgrade cannot turn them
+    # into those, since it runs before any rows are read.
     by_tensor: list[int] | None = None
 
     @classmethod

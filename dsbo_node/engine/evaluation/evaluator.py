@@ -136,6 +136,7 @@ class ExactEvaluator:
 
 def _sum_rises(losses: RowLosses, earlier_losses: Tensor | None) -> LossMoments:
     """Sum each row's change in loss. It counts as zero unless the same rows were scored before."""
+    # An upgraded checkpoint may also hold the losses of rows that are now too few to be scored.
     if earlier_losses is None or earlier_losses.shape != losses.values.shape:
         earlier_losses = losses.values
     return sum_row_losses(losses.values - earlier_losses, losses.groups)

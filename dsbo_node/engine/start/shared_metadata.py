@@ -25,6 +25,7 @@ class SharedMetadata:
         earlier_sites: The `Setup.recording_sites` of the run that `init_from` names.
         min_rows: The minimum of rows under which the splits and the schema were made.
         follows_earlier_splits: Whether rows stay in the splits that they had in that earlier run.
+            It is false only for an upgraded run, which must keep the splits that it began with.
         checked_sites: The first members, once their files have passed the checks for likely
             mistakes. Later starts only check that those files are unchanged.
     """
