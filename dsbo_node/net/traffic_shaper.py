@@ -12,7 +12,7 @@ class TrafficShaper:
     """Delays messages and stretches steps, by the same model of time that the simulator uses."""
 
     def __init__(self, graph: Graph, timing_model: TimingModel, agent: int, meter: Meter) -> None:
-        self._link_times = timing_model
+        self._timing_model = timing_model
         self._meter = meter
         self._agent = agent
         self._is_timed = graph.fleet.is_timed
@@ -26,13 +26,13 @@ class TrafficShaper:
         """
         if not self._is_timed or self._meter.paused:
             return [0.0] * len(self._meter.arcs)
-        delays = self._link_times.delays(size, used_arcs, message_number)[self._own_arcs]
+        delays = self._timing_model.delays(size, used_arcs, message_number)[self._own_arcs]
         times: list[float] = (time.monotonic() + delays).tolist()
         return times
 
     def stretch_steps(self, steps: float, busy_for: float) -> None:
         """Sleep until the device would have done these steps, which took `busy_for` seconds."""
-        seconds_per_step = float(self._link_times.step[self._agent])
+        seconds_per_step = float(self._timing_model.step[self._agent])
         if seconds_per_step and not self._meter.paused:
             now = time.monotonic()
             began = max(self._device_free_at, now - busy_for)

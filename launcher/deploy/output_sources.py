@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from dsbo_node.common.errors import InputError
+from dsbo_node.migrations.run_directory import OLD_LOG
 from dsbo_node.migrations.run_record import upgrade_run_record
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder
@@ -22,8 +23,7 @@ from launcher.deploy.container import OUT_DIR
 from launcher.deploy.kubernetes import extract_run_record
 from launcher.deploy.kubernetes_reader_pods import READER_SUFFIX, build_reader_pods, run_pod
 
-# node.log is listed because earlier releases kept it outside `private`.
-_EXCLUDED = ("private", "node.log", ".*.draft", "lost+found")
+_EXCLUDED = ("private", OLD_LOG, ".*.draft", "lost+found")
 # This writes an archive to standard output. It must be followed by a folder and by ".".
 _TAR_COMMAND = ["tar", *(f"--exclude={name}" for name in _EXCLUDED), "-cf", "-", "-C"]
 
