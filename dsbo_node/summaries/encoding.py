@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import GetPydanticSchema, TypeAdapter, ValidationError
-from pydantic_core import core_schema
+from pydantic_core import CoreConfig, SchemaSerializer, core_schema
 
 from dsbo_node.summaries.base import MalformedSummary, Summary, SummaryT
 
@@ -38,10 +38,20 @@ def _adapter_for(summary_type: type) -> TypeAdapter[Any]:
     return TypeAdapter(summary_type)
 
 
+@cache
+def _serializer_for(summary_type: type) -> SchemaSerializer:
+    """Return a serializer that keeps NaN and infinity also in unions and in untyped values.
+
+    For those, pydantic heeds only the outermost configuration, and would otherwise write null.
+    """
+    schema = _adapter_for(summary_type).core_schema
+    return SchemaSerializer(schema, CoreConfig(ser_json_inf_nan="constants"))
+
+
 def encode_summary(summary: Summary) -> bytes:
     """Return the summary as JSON, without the fields that have their default values."""
     summary_type: type = type(summary)
-    return _adapter_for(summary_type).dump_json(summary, exclude_defaults=True)
+    return _serializer_for(summary_type).to_json(summary, exclude_defaults=True)
 
 
 def decode_summary(summary_type: type[SummaryT], document: bytes) -> SummaryT:

@@ -16,6 +16,7 @@ from dsbo_node.summaries.catalog import find_disclosures, find_summary_types
 from dsbo_node.summaries.disclosure import are_allowed_under_privacy
 from dsbo_node.summaries.encoding import decode_summary, encode_summary
 from dsbo_node.summaries.evaluation import ExactEvaluationSummary
+from dsbo_node.summaries.membership import CommonState, CommonStateOffer, TensorSpec
 from dsbo_node.summaries.scores import ClassCounts, Mean, SplitScores
 from dsbo_node.summaries.setup import NoisedGradientNorms
 from dsbo_node.summaries.sparse_tables import IndexTotals
@@ -123,6 +124,17 @@ def test_every_float_arrives_with_its_bits():
     as_bytes = decode_summary(IndexTotals, encode_summary(IndexTotals(np.array(values))))
     assert struct.pack(layout, *as_text.histogram) == struct.pack(layout, *values)
     assert as_bytes.totals.tobytes() == struct.pack(layout, *values)
+
+
+@pytest.mark.parametrize("value", [math.inf, -math.inf, math.nan])
+def test_a_number_in_an_algorithms_state_need_not_be_finite_to_reach_new_members(value):
+    state = CommonState(
+        stored_parts={"state": {"record": {"best_loss": value}}},
+        agent_tensors={},
+        common_tensors={"state.limit": TensorSpec("float32", (), value)},
+    )
+    received = decode_summary(CommonStateOffer, encode_summary(CommonStateOffer(state)))
+    assert repr(received.state) == repr(state)
 
 
 @pytest.mark.parametrize(
