@@ -9,12 +9,14 @@ import pytest
 import torch
 
 from dsbo import InputError, RunError, State
+from dsbo_node.common.run_warnings import WarningKind
 from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from launcher.commands.check_site_readiness import check_site
+from launcher.runner.execution import _raise_errors_of_all_tables
 from launcher.sim.transport import SimTransport
 from tests.privacy.support import BUDGET, own, private, private_sites, statement, table
 from tests.support.builders import sites
@@ -127,6 +129,33 @@ def test_one_more_level_does_not_make_a_site_fail(run):
         "hall=middle",
         "hall=west",
     ]
+
+
+def test_the_launcher_reports_no_limit_on_levels_that_private_sites_do_not_have():
+    rare = "".join(f"x,2000,0,room {number}a,worn,0\n" for number in range(100))
+    settings = private_sites([table(0, rows=50) + rare, table(1, rows=50)])
+    _raise_errors_of_all_tables(Plan.read(settings))
+    with pytest.raises(InputError, match="column 'hall' has more than"):
+        _raise_errors_of_all_tables(Plan.read(settings | {"privacy": None}))
+
+
+def test_a_later_start_warns_of_unseen_levels_only_if_a_site_is_new():
+    contents = [table(seed) + "x,2000,0,cellar,worn,0\n" for seed in range(2)]
+    plan = Plan.read(private_sites(contents))
+    warnings = []
+    release = choose_release_policy(plan, ledger_path=None)
+    builder = SetupBuilder(plan, range(2), release.setup, warnings.append, is_real_node=False)
+    metadata = SharedMetadata()
+
+    def count_unseen_at_start():
+        warnings.clear()
+        builder.build(SimTransport(plan.graph, 0), metadata, plan.graph.names)
+        return sum(warning.kind == WarningKind.UNSEEN_LEVELS for warning in warnings)
+
+    assert count_unseen_at_start() == 0
+    assert count_unseen_at_start() == 0
+    metadata.checked_sites = ["a"]
+    assert count_unseen_at_start() > 0
 
 
 def test_clipping_does_not_cancel_class_weights(run):
