@@ -63,6 +63,8 @@ class LinkTransport:
         timeout: The seconds to wait for each chunk from a neighbour.
     """
 
+    stays_in_process = False
+
     def __init__(
         self, mesh: Mesh, epoch: Epoch, activity: EngineActivity, graph: Graph, seed: int
     ) -> None:

@@ -83,7 +83,7 @@ class PrivacyBudgetHook(Hook):
         # The simulator's one ledger covers its absent devices too. But a real site that is absent
         # cannot say, and may have spent more than the members.
         some_are_absent = len(runner.active_view.graph) < len(self._plan.all_nodes_ever)
-        if some_are_absent and not runner.transport.meter.state.is_simulated:
+        if some_are_absent and not runner.transport.stays_in_process:
             settings = self._plan.run.privacy
             assert settings
             return {"privacy": {"epsilon": settings.epsilon, "delta": settings.delta}}

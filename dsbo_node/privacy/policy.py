@@ -51,7 +51,7 @@ class PrivateReleasePolicy:
         self, saved: Snapshot | None, site: str, last_round: int, transport: Transport
     ) -> None:
         # The simulator has one ledger for all its devices, which its checkpoint alone vouches for.
-        if transport.meter.state.is_simulated:
+        if transport.stays_in_process:
             last_round = 0
         require_whole_ledger(self.ledger, self._run, saved, site, last_round)
 
@@ -63,7 +63,7 @@ class PrivateReleasePolicy:
 
     def may_send_times(self, transport: Transport) -> bool:
         """A real node keeps its times, since they would tell the sizes of its secret samples."""
-        return transport.meter.state.is_simulated
+        return transport.stays_in_process
 
     def build_oracle(self, setup: Setup) -> PrivateOracle:
         return PrivateOracle(

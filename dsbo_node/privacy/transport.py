@@ -24,6 +24,7 @@ class PrivateTransport:
     def __init__(self, inner: Transport, ledger: PrivacyLedger) -> None:
         self._inner = inner
         self._ledger = ledger
+        self.stays_in_process = inner.stays_in_process
         self.meter = inner.meter
         self.timing_model = inner.timing_model
         self.compute = inner.compute

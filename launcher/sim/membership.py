@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from itertools import compress
 
-from dsbo_node.engine.checkpoints.checkpoint_manager import is_final_checkpoint
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.scorer import Scorer
+from dsbo_node.engine.hooks.catalog import is_final_checkpoint
 from dsbo_node.engine.start.setup import Point, Setup
 from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.engine.state.view_history import ViewHistory
@@ -49,9 +49,8 @@ class SimulatedMembership:
             return self._choose_view(done=0, now=0.0, needed=plan.graph.names)
         done = resumption.round
         now = float(saved.get("meter").clock.max())
-        if is_final_checkpoint(
-            saved, plan.run
-        ) and not plan.membership_schedule.has_recorded_view_after(done):
+        is_final = is_final_checkpoint(saved, plan.run)
+        if is_final and not plan.membership_schedule.has_recorded_view_after(done):
             # No round follows, so the result must stay that of the last members.
             history = ViewHistory.from_snapshot(saved, plan.first_roster)
             self._view_begins_at = now

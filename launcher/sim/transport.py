@@ -19,6 +19,8 @@ from launcher.sim.clock import VirtualClock
 class SimTransport:
     """This `Transport` moves nothing, but counts the bytes and the time that real links take."""
 
+    stays_in_process = True
+
     def __init__(self, graph: Graph, seed: int) -> None:
         self.timing_model = TimingModel(graph, seed)
         self.meter = Meter(self.timing_model.arcs, virtual_clocks=len(graph))

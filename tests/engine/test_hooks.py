@@ -5,7 +5,12 @@ from dataclasses import dataclass
 import pytest
 
 from dsbo_node.engine import engine
+from dsbo_node.engine.checkpoints.checkpoint_manager import CheckpointManager
+from dsbo_node.engine.hooks import catalog
 from dsbo_node.engine.hooks.base import Hook
+from dsbo_node.engine.hooks.stopping_rule import StoppingRule
+from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import RESULT
 from tests.support.builders import small
 
 
@@ -14,8 +19,9 @@ class Count:
     evaluations: int = 0
 
 
-class StopAfterFourEvaluations(Hook):
-    def __init__(self):
+class StopAfterFourEvaluations(StoppingRule):
+    def __init__(self, run):
+        super().__init__(run)
         self.count = Count()
 
     def register_state(self, runner, registry):
@@ -27,6 +33,9 @@ class StopAfterFourEvaluations(Hook):
 
     def reason_to_stop(self, runner):
         return "it has seen enough" if self.count.evaluations == 4 else None
+
+    def stops_at_checkpoint(self, saved):
+        return saved.get("count", Count()).evaluations == 4
 
 
 class Recorder(Hook):
@@ -65,6 +74,14 @@ def add_hook(monkeypatch):
     return add
 
 
+@pytest.fixture
+def new_rule(monkeypatch):
+    usual = catalog.build_stopping_rules
+    monkeypatch.setattr(
+        catalog, "build_stopping_rules", lambda run: [*usual(run), StopAfterFourEvaluations(run)]
+    )
+
+
 def three_nodes(rounds, eval_every, c_leaves_at):
     nodes = {"a": {}, "b": {}, "c": {"away": [{"from": c_leaves_at}]}}
     return small(algorithm={"name": "dsgda-fast", "rounds": rounds}) | {
@@ -74,13 +91,22 @@ def three_nodes(rounds, eval_every, c_leaves_at):
 
 
 @pytest.mark.parametrize("pause", [4, 7])
-def test_a_stopping_rule_keeps_its_state_across_a_resume_and_a_change_of_view(run, add_hook, pause):
-    add_hook(StopAfterFourEvaluations)
+def test_a_stopping_rule_keeps_its_state_over_a_resume_and_a_change_of_view(run, new_rule, pause):
     first = run(three_nodes(rounds=pause, eval_every=3, c_leaves_at=5))
     assert "reason" not in first.summary
     resumed = run(three_nodes(rounds=30, eval_every=3, c_leaves_at=5), out=first.path, resume=True)
     assert (resumed.summary["rounds"], resumed.summary["reason"]) == (9, "it has seen enough")
     assert resumed.summary["members"] == ["a", "b"]
+
+
+@pytest.mark.parametrize(("rounds", "last_round", "is_final"), [(30, 9, True), (7, 7, False)])
+def test_a_checkpoint_is_final_if_a_new_rule_has_ended_the_run(
+    run, new_rule, rounds, last_round, is_final
+):
+    folder = run(three_nodes(rounds=rounds, eval_every=3, c_leaves_at=5)).path
+    plan = Plan.read(three_nodes(rounds=30, eval_every=3, c_leaves_at=5))
+    checkpoints = CheckpointManager(plan, "a", folder / "private", [folder / RESULT], print)
+    assert checkpoints.inventory().lineages[last_round].is_last == is_final
 
 
 def test_hooks_are_called_in_the_documented_order(run, add_hook):

@@ -10,12 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dsbo_node.common.run_warnings import Warn
-from dsbo_node.config.run import Run
 from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.checkpoints.commit_record import CommitRecord
 from dsbo_node.engine.checkpoints.input_checksums import InputChecksums
 from dsbo_node.engine.comm.transport import Transport, barrier
-from dsbo_node.engine.hooks.early_stopping import StopTracker
+from dsbo_node.engine.hooks.catalog import is_final_checkpoint
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.state.checkpoint_folder import CheckpointFolder
 from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
@@ -217,13 +216,6 @@ class CheckpointManager:
         if term and self._plan.run.absence:
             barrier(transport)
             self._record.update(settled=done)
-
-
-def is_final_checkpoint(saved: Snapshot, run: Run) -> bool:
-    """Return whether the run has no round left after this checkpoint."""
-    done = saved.get("progress").round
-    tracker = saved.get("stop", StopTracker())
-    return done >= run.algorithm.rounds or bool(tracker.reason_to_stop(run.stop, done))
 
 
 def _compute_stamp(saved: Snapshot, history: ViewHistory) -> int:

@@ -61,7 +61,7 @@ class CostCounter:
         """Count from now on, on top of the `earlier` views. The others are as for `total`."""
         self.earlier = earlier
         self.first_round = done
-        self.began = meter.clock.copy() if meter.is_simulated else np.full(1, seconds)
+        self.began = meter.read_clocks(seconds)
 
     def skip_round(self) -> None:
         """Leave out a round in which every device was away."""
@@ -76,7 +76,7 @@ class CostCounter:
 
         The simulator's time comes from the meter's clock instead.
         """
-        elapsed = (meter.clock if meter.is_simulated else seconds) - self.began
+        elapsed = meter.read_clocks(seconds) - self.began
         waited = np.bincount(self.senders, meter.waited, len(self.nodes))
         rounds = np.full(len(self.nodes), done - self.first_round)
         current = Costs(

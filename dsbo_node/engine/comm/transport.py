@@ -40,8 +40,12 @@ class MeterState:
     agreement_seconds: float = 0.0
 
     @property
-    def is_simulated(self) -> bool:
+    def has_virtual_clocks(self) -> bool:
         return len(self.clock) > 0
+
+    def read_clocks(self, real_seconds: float) -> NDArray[np.float64]:
+        """Return each held agent's time: its virtual one if it has one, or else `real_seconds`."""
+        return self.clock.copy() if self.has_virtual_clocks else np.full(1, real_seconds)
 
 
 class Meter:
@@ -89,7 +93,7 @@ class Meter:
 
     def describe_virtual_time(self) -> dict[str, float]:
         """Return the virtual time as a metric, which a real node does not have."""
-        return {"simulated_seconds": self.virtual_time} if self.state.is_simulated else {}
+        return {"simulated_seconds": self.virtual_time} if self.state.has_virtual_clocks else {}
 
     def forget_waiting(self) -> None:
         self.state.waited[:] = 0
@@ -108,7 +112,7 @@ class Meter:
         state.messages = earlier.messages
         state.agreements = earlier.agreements
         state.agreement_seconds = earlier.agreement_seconds
-        if state.is_simulated:
+        if state.has_virtual_clocks:
             # The view begins when the last member is ready, or after a wait for someone to come.
             np.maximum(state.clock, earlier.clock.max(), out=state.clock)
 
@@ -124,8 +128,13 @@ class Transport(Protocol):
 
     Every agent must make the same calls in the same order. Each call declares what it discloses:
     a summary by its type, and a tensor by its `content`.
+
+    Attributes:
+        stays_in_process: Whether all sites, also the absent ones, share this process and its
+            folder. Nothing that they send each other then reaches another party.
     """
 
+    stays_in_process: bool
     meter: Meter
     timing_model: TimingModel
 
@@ -152,7 +161,7 @@ class Transport(Protocol):
         """Send a row of bytes to each target. The result waits for a row from each source."""
 
     def compute(self, steps: Work) -> None:
-        """The agents have just done this many gradient steps' worth of work."""
+        """Account for work that the agents have just done, measured in gradient steps."""
 
     def agree(self, values: Tensor, reduction: Reduction, *, content: TensorContent) -> Tensor:
         """Reduce axis 0 over all agents."""

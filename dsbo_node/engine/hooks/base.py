@@ -73,7 +73,8 @@ class Hook:
     def reason_to_stop(self, runner: AlgorithmRunner) -> str | None:
         """Return why the run should end after the rounds that are done, or None to go on.
 
-        It is asked several times at a boundary, so it must be cheap and change nothing.
+        It is asked several times at a boundary, so it must be cheap and change nothing. A hook that
+        decides this from its registered state should be a `StoppingRule`.
         """
         return None
 

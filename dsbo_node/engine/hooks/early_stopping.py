@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 
 from dsbo_node.common.errors import SettingError, suggest_choice
+from dsbo_node.config.run import Run
 from dsbo_node.config.stop import StopSettings
-from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.state.state_registry import StateRegistry
+from dsbo_node.engine.hooks.stopping_rule import StoppingRule
+from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner, EvaluationResult
 from dsbo_node.run_directory.metrics_file import Metrics
 
@@ -55,14 +56,15 @@ class StopTracker:
         return None
 
 
-class EarlyStopping(Hook):
+class EarlyStopping(StoppingRule):
     """This hook applies the run file's `stop` section.
 
     A run without that section has the hook too, because a resume may add or remove the section.
     """
 
-    def __init__(self, stop: StopSettings | None) -> None:
-        self._stop = stop
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._stop = run.stop
         self._tracker = StopTracker()
 
     def register_state(self, runner: AlgorithmRunner, registry: StateRegistry) -> None:
@@ -87,6 +89,10 @@ class EarlyStopping(Hook):
 
     def reason_to_stop(self, runner: AlgorithmRunner) -> str | None:
         return self._tracker.reason_to_stop(self._stop, runner.done)
+
+    def stops_at_checkpoint(self, saved: Snapshot) -> bool:
+        tracker = saved.get("stop", StopTracker())
+        return bool(tracker.reason_to_stop(self._stop, saved.get("progress").round))
 
 
 def _may_lack_metrics(runner: AlgorithmRunner, metrics: Metrics) -> bool:
