@@ -44,16 +44,16 @@ class Method:
 
 
 def find_algorithm(settings: AlgorithmSettings) -> Method:
+    """Return the built-in method that the settings name, or import the user's own class."""
     if not isinstance(settings, OwnAlgorithmSettings):
         return Method(BUILT_IN[settings.name], settings=settings, section=settings)
     kind = import_class(settings.name, Algorithm, "algorithm.name")
     if unknown := sorted(settings.params.keys() - kind.defaults.keys()):
         name = unknown[0]
-        fix = (
-            suggest_choice(name, kind.defaults)
-            if kind.defaults
-            else "add it to the class's `defaults`"
-        )
+        if kind.defaults:
+            fix = suggest_choice(name, kind.defaults)
+        else:
+            fix = "add it to the class's `defaults`"
         raise SettingError(f"algorithm.params.{name}", f"unknown key; {fix}", public=True)
     common = settings.model_dump(include={"rounds", "batch_size", "val_batch_size"})
     own_settings = SimpleNamespace(**common | dict(kind.defaults) | settings.params)

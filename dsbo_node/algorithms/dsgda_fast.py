@@ -25,6 +25,8 @@ from dsbo_node.config.algorithms import DsgdaFastSettings
 
 @dataclass
 class DsgdaFastState:
+    """This state holds the variables of `dsgda-fast`, and the states of its parts."""
+
     x: Tensor
     v: Tensor  # This tracks the agents' mean of d.
     d: Tensor  # This is a moving average of δ.

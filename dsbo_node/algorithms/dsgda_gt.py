@@ -22,6 +22,8 @@ def _column(for_y: float, for_z: float, dtype: torch.dtype, device: torch.device
 
 @dataclass
 class DsgdaGtState:
+    """This state holds the variables of `dsgda-gt`, and the states of its parts."""
+
     x: Tensor
     v: Tensor  # This tracks the agents' mean of δ.
     delta: Tensor

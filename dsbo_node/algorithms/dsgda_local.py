@@ -24,6 +24,8 @@ from dsbo_node.config.algorithms import DsgdaLocalSettings
 
 @dataclass
 class DsgdaLocalState:
+    """This state holds the variables of `dsgda-local`, and the states of its parts."""
+
     x: Tensor
     theta: Tensor  # Axis 1 holds y and z.
     c: Tensor  # This is the drift correction, whose mean over the agents stays zero.

@@ -1,4 +1,4 @@
-"""What an algorithm is told in advance where it may not measure the problem itself."""
+"""These scales are told to an algorithm in advance, where it may not measure the problem itself."""
 
 from dataclasses import dataclass
 

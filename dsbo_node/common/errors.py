@@ -1,4 +1,4 @@
-"""Errors whose messages are written for the user, and helpers that word such messages.
+"""This module defines the errors that are explained to the user, and helps to word them.
 
 Code never decides anything by the text of a message. Within a process it goes by an error's class,
 and between processes by its `ErrorKind`, which travels in a `lifecycle.failure.Failure`.
@@ -14,7 +14,7 @@ INTERRUPTED_EXIT_CODE = 130  # This is the exit code that shells give after Ctrl
 
 
 class ErrorKind(StrEnum):
-    """The differences between errors that another process acts on."""
+    """An error kind is a difference between errors that another process acts on."""
 
     RUN = auto()  # The run started and could not finish.
     DIVERGENCE = auto()  # A variable or a loss is no longer finite.
@@ -31,7 +31,7 @@ class ErrorKind(StrEnum):
 
 
 class DsboError(Exception):
-    """The base class of every error that dsbo explains to its user.
+    """This is the base class of every error that dsbo explains to its user.
 
     A message may quote a cell, so it stays at its site, and other sites and shared files get
     `public_message`. Give `public=True` only if the message is made of settings, and of what the
@@ -94,7 +94,7 @@ class DivergenceError(RunError):
 class SettingError(InputError):
     """A setting turned out to be wrong after the run file was read.
 
-    The code that raises this does not know the run file's name. `explained` adds it.
+    The code that raises this does not know the run file's name. `as_user_error` adds it.
     """
 
     def __init__(self, key: str, message: str, *, public: bool = False) -> None:
@@ -119,7 +119,7 @@ class UserCodeError(RunError):
 
 
 class UnexpectedError(RunError):
-    """An exception for which dsbo has no explanation. The message holds its traceback."""
+    """dsbo has no explanation for an exception. The message holds its traceback."""
 
     public_summary = "it met an unexpected error"
 

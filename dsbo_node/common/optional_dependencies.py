@@ -1,4 +1,4 @@
-"""Libraries that only some runs need."""
+"""This module imports the libraries that only some runs need."""
 
 import importlib
 from typing import Any
@@ -7,6 +7,7 @@ from dsbo_node.common.errors import InputError
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import `module`, or tell the user that `purpose` needs it and which `extra` installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""The warnings that a run can give, and who may read each of them."""
+"""This module lists the warnings that a run can give, and says who may read each of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from enum import StrEnum, auto
 class WarningKind(StrEnum):
     """Each kind is given at one place in the code. It stays at its site unless `SHARED` has it."""
 
-    # Reading the rows, and setting up.
+    # These arise while the rows are read and the run is set up.
     EMPTY_COLUMNS = auto()
     FEW_FILLED_CELLS = auto()
     FEW_VALIDATION_ROWS = auto()
@@ -24,14 +24,14 @@ class WarningKind(StrEnum):
     LOCAL_VARIABLE_RESET = auto()
     BATCH_NORM_PINNED = auto()
 
-    # The rounds.
+    # These arise during the rounds.
     NO_VMAP = auto()
     UNDEFINED_METRIC = auto()
     NOISY_STOP_METRIC = auto()
     NO_TRUE_HYPERGRADIENT = auto()
     BUDGET_ENDS_EARLY = auto()
 
-    # Resuming and recovering.
+    # These arise when a run resumes or recovers.
     DAMAGED_CHECKPOINT = auto()
     OTHER_NUMERICS = auto()
     ROUNDS_REPEATED = auto()
@@ -41,7 +41,7 @@ class WarningKind(StrEnum):
     NODE_LOST = auto()
     STORE_FAILED = auto()
 
-    # The model that the run leaves.
+    # These are about the model that the run leaves.
     NO_BETTER_THAN_TRIVIAL = auto()
     OVERFITTED_VALIDATION = auto()
     X_HELD_BACK = auto()
@@ -103,7 +103,13 @@ PASSING = frozenset({WarningKind.WAITING, WarningKind.NEWER_RESULT_KEPT})
 
 @dataclass(frozen=True)
 class RunWarning:
-    """`site` names the site whose rows it tells of, which matters where a process holds several."""
+    """A run warning tells the user of something doubtful that does not stop the run.
+
+    Attributes:
+        kind: The kind, which decides who may read the warning and how long it is kept.
+        message: The text for the user.
+        site: The site whose rows it tells of, which matters where a process holds several.
+    """
 
     kind: WarningKind
     message: str

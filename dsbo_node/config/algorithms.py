@@ -47,7 +47,7 @@ class AlgorithmSettings(Section):
     """These are the settings that every method takes, and the defaults of its declaration."""
 
     supported_features: ClassVar[frozenset[Feature]] = frozenset()
-    can_choose_steps: ClassVar[bool] = False  # whether a run file may leave the step sizes out
+    can_choose_steps: ClassVar[bool] = False  # If so, a run file may leave the step sizes out.
     default_eval_every: ClassVar[int] = 50
 
     name: str

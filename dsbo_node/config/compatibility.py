@@ -23,8 +23,8 @@ class Combination:
     features: Set[Feature]
     method: AlgorithmSettings | None = None
     problem: ProblemSettings | None = None
-    compression: str = ""  # its name, for messages
-    has_lossy_links: bool = False  # for messages
+    compression: str = ""  # Messages use this name.
+    has_lossy_links: bool = False  # Only messages use this.
 
 
 @dataclass(frozen=True)

@@ -45,11 +45,11 @@ class SettingsDocument:
     """A document holds settings before they are validated, and knows where each came from."""
 
     content: dict[str, Any]
-    name: str  # for messages
-    folder: Path  # where its relative paths start
-    root: yaml.Node | None = None  # the parsed file, which has the line of each key
-    overridden: list[str] = field(default_factory=list)  # the dotted keys that `set` has changed
-    prefix: tuple[str, ...] = ()  # the key of `content` within the file
+    name: str  # Messages use this name.
+    folder: Path  # Its relative paths start here.
+    root: yaml.Node | None = None  # This is the parsed file, which has the line of each key.
+    overridden: list[str] = field(default_factory=list)  # `set` has changed these dotted keys.
+    prefix: tuple[str, ...] = ()  # This is the key of `content` within the file.
 
     @classmethod
     def read(cls, path: Path) -> "SettingsDocument":

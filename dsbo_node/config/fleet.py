@@ -18,7 +18,7 @@ from dsbo_node.config.section import (
     wrap_in_list,
 )
 
-MBIT = 1e6 / 8  # in bytes
+MBIT = 1e6 / 8  # This is a megabit in bytes.
 _PREFIXES = {"": 1, "k": 1e3, "M": 1e6, "G": 1e9}
 _RATE_UNITS = {
     f"{prefix}{unit}": factor * size
@@ -38,10 +38,10 @@ class AvailabilitySettings(Section):
 
     share: Annotated[Number, Field(ge=0, le=1), BeforeValidator(parse_percentage)] | None = None
     cycle: Annotated[Seconds, Field(gt=0)] = 86400.0
-    start: Seconds | None = None  # within the cycle; by default random for each device
-    spread: Seconds = 0.0  # the most by which a device starts later than that
+    start: Seconds | None = None  # It lies within the cycle, and by default is random by device.
+    spread: Seconds = 0.0  # A device starts later than that by at most this much.
     trace: FilePath | None = None
-    lifetime: Annotated[Seconds, Field(gt=0)] | None = None  # the mean time until it leaves
+    lifetime: Annotated[Seconds, Field(gt=0)] | None = None  # It leaves after this on average.
 
     @model_validator(mode="after")
     def _check_pattern(self) -> Self:
@@ -94,7 +94,7 @@ class DeviceProfile(Profile):
     step: Seconds | None = None
     uplink: BytesPerSecond | None = None
     downlink: BytesPerSecond | None = None
-    power: Watts | None = None  # drawn while the device computes
+    power: Watts | None = None  # The device draws this while it computes.
     available: AvailabilitySettings | None = None
 
 
@@ -113,7 +113,7 @@ class LinkProfile(Profile):
     jitter: Seconds | None = None
     bandwidth: BytesPerSecond | None = None
     loss: Probability | None = None
-    energy: JoulesPerByte | None = None  # spent by the sender
+    energy: JoulesPerByte | None = None  # The sender spends this.
 
 
 def _expand_preset_name(value: Any) -> Any:

@@ -35,8 +35,8 @@ class RecordedView(Section):
     first: Count = Field(alias="from")
     left: list[str] = Field(default_factory=list)
     joined: list[str] = Field(default_factory=list)
-    fresh: list[str] = Field(default_factory=list)  # those that have lost their state
-    cut: list[tuple[str, str]] = Field(default_factory=list)  # all edges that are down
+    fresh: list[str] = Field(default_factory=list)  # These have lost their state.
+    cut: list[tuple[str, str]] = Field(default_factory=list)  # These are all edges that are down.
 
 
 class AbsenceSettings(Section):

@@ -15,7 +15,7 @@ from dsbo_node.config.features import Feature
 from dsbo_node.config.paths import resolve_path, with_folder_of
 from dsbo_node.config.section import BadKey, Section
 
-PRETRAINED = "hf:"  # starts the name of a model from Hugging Face
+PRETRAINED = "hf:"  # This starts the name of a model from Hugging Face.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,9 +12,9 @@ class SshSettings(Section):
     """These settings name the hosts, and the Python or the container image to run on them."""
 
     hostfile: FilePath | None = None
-    config: FilePath | None = None  # a file to use in place of ~/.ssh/config
+    config: FilePath | None = None  # This file is used in place of ~/.ssh/config.
     python: str = "python3"
     image: str | None = None
     engine: Literal["docker", "podman"] = "docker"
     workdir: str = "dsbo-runs"
-    ship: list[FilePath] = Field(default_factory=list)  # what the problem's file imports
+    ship: list[FilePath] = Field(default_factory=list)  # The problem's file imports these.

@@ -40,7 +40,7 @@ class _LimitedLoader(Composer, yaml.CSafeLoader):
         self._values = 0
         self._values_beside_graph = 0
         self._is_in_graph = False
-        self._anchor_sizes: dict[int, int] = {}  # by the id of the anchor's node
+        self._anchor_sizes: dict[int, int] = {}  # The keys are the ids of the anchors' nodes.
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         event: Any = self.peek_event()

@@ -1,4 +1,4 @@
-"""Writes files so that they survive a crash, reads JSON files, and locks folders."""
+"""This module writes files so that they survive a crash, reads JSON files, and locks folders."""
 
 import fcntl
 import json
@@ -10,9 +10,9 @@ from typing import Any
 
 from dsbo_node.common.errors import InputError, RunError
 
-FORMAT = 1  # The format of every stored file that has no number of its own.
+FORMAT = 1  # This is the format of every stored file that has no number of its own.
 LOCK = ".lock"
-PRIVATE = "private"  # The name of every folder whose files stay with their owner.
+PRIVATE = "private"  # This is the name of every folder whose files stay with their owner.
 
 
 @contextmanager

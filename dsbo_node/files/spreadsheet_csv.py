@@ -1,19 +1,21 @@
-"""CSV output that a spreadsheet can open safely."""
+"""This module writes CSV in which a spreadsheet cannot mistake any text for a formula."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-_CELL_START = r"(^|[;\t\r\n])"  # spreadsheets set to semicolons start a new cell after one
+# A spreadsheet that is set to another delimiter starts a new cell after each of these characters.
+_CELL_START = r"(^|[;\t\r\n])"
 _FORMULA = r"(?=[\s\"]*[=+\-@])"
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Return the rows as CSV, with an apostrophe before any text that looks like a formula."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(map(_cell, header))
-    writer.writerows(map(_cell, row) for row in rows)
+    writer.writerow(map(_format_cell, header))
+    writer.writerows(map(_format_cell, row) for row in rows)
     return text.getvalue()
 
 
@@ -24,12 +26,13 @@ def dicts_to_csv(rows: Sequence[Mapping[str, object]], first_columns: Sequence[s
     return to_csv(header, ([row.get(name, "") for name in header] for row in rows))
 
 
-def _cell(value: object) -> object:
+def _format_cell(value: object) -> object:
+    """Return what is written for a value. Numbers, also those given as text, get no apostrophe."""
     if isinstance(value, float):
-        return repr(float(value))  # the fewest digits that read back as the same number
+        return repr(float(value))  # These are the fewest digits that read back as this number.
     if not isinstance(value, str) or re.fullmatch(r"[-+]?\d+(\.\d+)?", value):
         return value
-    return re.sub(_CELL_START + _FORMULA, r"\1'", value)  # an apostrophe makes it text
+    return re.sub(_CELL_START + _FORMULA, r"\1'", value)  # An apostrophe makes it text.
 
 
 def remove_formula_guard(cell: str) -> str:

@@ -1,4 +1,4 @@
-"""The folder in which dsbo keeps what belongs to one user of a machine, rather than to a run."""
+"""This module finds the folder for what belongs to one user of a machine, and not to a run."""
 
 import os
 import stat
@@ -16,7 +16,7 @@ def user_state_folder() -> Path:
     that user could read or plant what it holds.
     """
     base = Path(os.environ.get("XDG_STATE_HOME", ""))
-    if not base.is_absolute():  # the XDG specification says to ignore a relative path
+    if not base.is_absolute():  # The XDG specification says to ignore a relative path.
         base = Path("~/.local/state")
     try:
         folder = base.expanduser() / "dsbo"
@@ -26,6 +26,6 @@ def user_state_folder() -> Path:
             raise InputError(f"{folder} belongs to another user; {_FIX}")
         if stat.S_IMODE(status.st_mode) != 0o700:
             folder.chmod(0o700)
-    except (OSError, RuntimeError) as error:  # a RuntimeError says that there is no home folder
+    except (OSError, RuntimeError) as error:  # A RuntimeError says that there is no home folder.
         raise InputError(f"cannot keep this user's state in {base}: {error}; {_FIX}") from None
     return folder

@@ -25,18 +25,18 @@ class Fleet:
 
     devices: Sequence[DeviceProfile]
     links: Sequence[LinkProfile]
-    median_step: float  # over all nodes of the run file, also in a subset
+    median_step: float  # It is over all nodes of the run file, also in a subset.
 
     # These have an entry for each node.
-    numbers: IntArray  # its place in the run file
-    device_of: IntArray  # its index into `devices`
+    numbers: IntArray  # This is its place in the run file.
+    device_of: IntArray  # This is its index into `devices`.
     step: FloatArray
     uplink: FloatArray
     downlink: FloatArray
     power: FloatArray
 
     # These have an entry for each edge.
-    link_of: IntArray  # its index into `links`
+    link_of: IntArray  # This is its index into `links`.
     latency: FloatArray
     jitter: FloatArray
     bandwidth: FloatArray

@@ -24,7 +24,7 @@ class Arcs:
 
     source: IntArray
     target: IntArray
-    edge: IntArray  # the index of the edge that each arc travels on
+    edge: IntArray  # This is the index of the edge that each arc travels on.
 
     def __len__(self) -> int:
         return len(self.edge)
@@ -39,12 +39,12 @@ class Graph:
     """
 
     names: tuple[str, ...]
-    edges: IntArray  # of shape (edges, 2), sorted, with the lower agent first
-    weights: FloatArray  # w_ij of each edge in a doubly stochastic W; w_ii is what remains of 1
+    edges: IntArray  # It has the shape (edges, 2) and is sorted, with the lower agent first.
+    weights: FloatArray  # These are w_ij in a doubly stochastic W. w_ii is what remains of 1.
     schedule: GraphSchedule
-    weight_rule: str | None  # the rule that gave the weights, or None if the user's matrix did
-    parents: tuple[int, ...]  # in a breadth-first spanning tree, whose root, agent 0, has -1
-    tree_order: tuple[int, ...]  # the agents, with every parent before its children
+    weight_rule: str | None  # This rule gave the weights. It is None if the user's matrix did.
+    parents: tuple[int, ...]  # They form a breadth-first tree, whose root, agent 0, has -1.
+    tree_order: tuple[int, ...]  # This lists the agents, every parent before its children.
     fleet: Fleet
 
     def __len__(self) -> int:

@@ -20,9 +20,9 @@ class View:
     Its members are connected, and the first of them is the root.
     """
 
-    members: tuple[str, ...]  # in the roster's order
-    cut: tuple[NamedEdge, ...] = ()  # the edges among them that are not used
-    fresh: tuple[str, ...] = ()  # the members that must not use what they held before
+    members: tuple[str, ...]  # They stand in the roster's order.
+    cut: tuple[NamedEdge, ...] = ()  # These edges among them are not used.
+    fresh: tuple[str, ...] = ()  # These members must not use what they held before.
 
 
 class MembershipSchedule:
@@ -46,7 +46,7 @@ class MembershipSchedule:
         self._recorded = topology.views or []
         self._first_rounds = self._find_first_rounds()
         self._added_later = self._find_nodes_added_later()
-        self._cached_view: tuple[int, View] | None = None  # with its first round
+        self._cached_view: tuple[int, View] | None = None  # The number is its first round.
 
     def _find_first_rounds(self) -> list[int]:
         """List the rounds, counted from 1, with which a planned view begins."""

@@ -36,10 +36,10 @@ class Phase:
     agents: int
     senders: IntArray
     receivers: IntArray
-    edge: IntArray  # the index of the edge that each arc travels on
+    edge: IntArray  # This is the index of the edge that each arc travels on.
     pull: FloatArray  # R[receiver, sender]
     push: FloatArray  # C[receiver, sender]
-    is_balanced: bool  # whether R equals C, which makes both doubly stochastic
+    is_balanced: bool  # If so, R equals C, which makes both doubly stochastic.
 
     def row_surplus(self, is_up: BoolArray) -> FloatArray:
         """Return by how much each row of C sums to more than 1, over the arcs that are up."""
@@ -56,7 +56,7 @@ class Phase:
     @cached_property
     def symmetric_spectrum(self) -> Spectrum:
         """The extreme eigenvalues of the weights, which must be symmetric."""
-        is_listed = self.receivers < self.senders  # takes one arc of each edge
+        is_listed = self.receivers < self.senders  # This takes one arc of each edge.
         edges = np.column_stack([self.receivers[is_listed], self.senders[is_listed]])
         return symmetric_spectrum(self.agents, edges, self.pull[is_listed])
 
@@ -94,7 +94,7 @@ class GraphSchedule:
     def repeated(self, times: int) -> "GraphSchedule":
         """Return the schedule in which one mix is `times` mixes of this one."""
         if times == 1:
-            return self  # which keeps what it has cached
+            return self  # It thus keeps what it has cached.
         return replace(self, exchanges_per_mix=self.exchanges_per_mix * times)
 
     def mix(self, values: FloatArray, number: int, pushed: bool = False) -> FloatArray:
@@ -128,7 +128,7 @@ class GraphSchedule:
         """Measure ρ, the factor by which a mix shrinks the agents' differences in the long run."""
         period = len(self.phases)
         values = self.disturbance()
-        deviations = [float(values.std())]  # at the start, and after each period
+        deviations = [float(values.std())]  # One more follows after each period.
         for number in self.trial_mixes:
             values = self.mix(values, number)
             values -= values.mean()

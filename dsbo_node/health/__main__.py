@@ -1,17 +1,21 @@
-"""A probe for containers: `python -m dsbo_node.health RUN_DIR`. It imports nothing heavy.
+"""This program fails unless a node is running in the given run directory. It starts quickly.
 
-A node touches its node.json while its event loop runs, also during a long step. Engines' own gRPC
-probes cannot be used, because they present no client certificate.
+A node touches its node.json while its event loop runs, also during a long step. The gRPC probes of
+container engines cannot be used, because they present no client certificate.
 """
 
 import sys
 import time
 from pathlib import Path
 
-STALE_AFTER = 60.0
+STALE_AFTER = 60.0  # A node whose file is this many seconds old counts as dead.
 
-if __name__ == "__main__":
-    ages = [
-        time.time() - card.stat().st_mtime for card in Path(sys.argv[1]).glob("nodes/*/node.json")
-    ]
-    sys.exit(None if min(ages, default=STALE_AFTER) < STALE_AFTER else "no node is running")
+
+def has_running_node(run_directory: Path) -> bool:
+    """Return whether any node has touched its node.json lately."""
+    cards = run_directory.glob("nodes/*/node.json")
+    return any(time.time() - card.stat().st_mtime < STALE_AFTER for card in cards)
+
+
+if __name__ == "__main__" and not has_running_node(Path(sys.argv[1])):
+    sys.exit("no node is running")

@@ -1,4 +1,4 @@
-"""Everything that a lifecycle can ask its process to do."""
+"""This module defines everything that a lifecycle can ask its process to do."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -9,7 +9,7 @@ from dsbo_node.lifecycle.recovery import Resumption
 
 
 class EngineCommand(Enum):
-    """What the engine is to do at a boundary between two rounds."""
+    """A command says what the engine is to do at a boundary between two rounds."""
 
     CONTINUE = auto()
     CHECKPOINT = auto()  # Write a checkpoint, and then continue.

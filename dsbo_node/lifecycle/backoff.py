@@ -1,4 +1,4 @@
-"""The backoff that keeps out a neighbour whose link keeps breaking, in a run with `absence`.
+"""A backoff keeps out a neighbour whose link keeps breaking, in a run with `absence`.
 
 Every change of a link sends the members back to their last checkpoint. So a site that crashes and
 restarts in a loop would stop all progress, and would never be gone for long enough to be absent.
@@ -18,7 +18,7 @@ MAX_BACKOFF = 300.0  # seconds
 
 @dataclass
 class _BackoffPeriod:
-    """The latest period for which one link was refused.
+    """This is the latest period for which one link was refused.
 
     `stalled_since` is when the link was first refused after the run last advanced. It is None if
     the run has advanced since the period began.
@@ -30,7 +30,7 @@ class _BackoffPeriod:
 
 
 class LinkBackoff:
-    """Counts the losses of one node's links over all epochs, and says which are `refused` now."""
+    """A backoff counts a node's lost links over all epochs, and says which are `refused` now."""
 
     def __init__(self) -> None:
         self.refused: set[str] = set()

@@ -1,4 +1,4 @@
-"""The timer that says when the next checkpoint is due.
+"""This timer says when the next checkpoint is due.
 
 Checkpoints that `checkpoint_every` asks for need no timer, as every engine counts its own rounds.
 """
@@ -10,7 +10,7 @@ FIRST_INTERVAL_AFTER_ROLLBACK = 0.25  # seconds
 
 
 class CheckpointTimer:
-    """Times the checkpoints of a run, more closely after it has lost rounds.
+    """This timer spaces the checkpoints of a run, more closely after it has lost rounds.
 
     A link that keeps breaking sends the run back to its last checkpoint each time. So after such a
     rollback the next checkpoint comes soon, even if the run is not otherwise `periodic`. That short

@@ -1,4 +1,4 @@
-"""How a run has ended for one process, and what it has saved."""
+"""This module describes how a run has ended for one process, and what it has saved."""
 
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,7 @@ from dsbo_node.run_directory.layout import Status
 
 @dataclass(frozen=True)
 class SavedProgress:
-    """Describes what the members hold on disk, so far as one node knows.
+    """This class describes what the members hold on disk, so far as one node knows.
 
     Attributes:
         checkpoint: The round of their newest checkpoint. It is None until they have started.
@@ -55,7 +55,10 @@ class SavedProgress:
 
 @dataclass(frozen=True)
 class Ending:
-    """Says whether a run has finished, stopped or failed. Only a failed one has a `failure`."""
+    """This class says whether a run has finished, stopped or failed.
+
+    Only a failed one has a `failure`.
+    """
 
     status: Status
     saved: SavedProgress = SavedProgress()

@@ -1,4 +1,4 @@
-"""The events that the engine emits as a run goes on.
+"""The engine emits these events as a run goes on.
 
 A sink is any function that takes an event. The node's log, the Control service, the lifecycle and
 the launcher's display are all sinks, so the engine need not know of any of them. Rounds are counted

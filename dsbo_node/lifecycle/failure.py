@@ -1,4 +1,4 @@
-"""A run's failure, as a value that can be sent to other processes."""
+"""This module turns a run's failure into a value that can be sent to other processes."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -24,7 +24,7 @@ _ERROR_CLASSES: dict[ErrorKind, type[DsboError]] = {
 
 @dataclass(frozen=True)
 class Failure:
-    """Describes why a run has failed. Send other sites only the result of `for_others`.
+    """This class describes why a run has failed. Send other sites only the result of `for_others`.
 
     Attributes:
         kind: What a receiver goes by. It never looks into the cause.

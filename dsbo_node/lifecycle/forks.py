@@ -1,4 +1,4 @@
-"""The detection of forks, in which two folders hold work that does not lie on one line.
+"""This module detects forks, in which two folders hold work that does not lie on one line.
 
 The rules of `view_decision.py` keep a run on one line so long as no node forgets without knowing
 it. A folder that was restored from a backup does just that. It can complete a majority that goes on
@@ -16,7 +16,7 @@ from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory
 
 @dataclass(frozen=True)
 class Branch:
-    """A checkpoint, together with all rounds that led to it."""
+    """A branch is a checkpoint, together with all rounds that led to it."""
 
     round: int
     lineage: CheckpointLineage

@@ -1,4 +1,4 @@
-"""Everything that can happen to a node's lifecycle. Neighbours go by their names."""
+"""These inputs are all that can happen to a node's lifecycle. Neighbours go by their names."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -76,7 +76,7 @@ class EpochBegan:
 
 
 class HandshakeError(Enum):
-    """The reasons for a failed handshake that the lifecycle tells apart."""
+    """These are the reasons for a failed handshake that the lifecycle tells apart."""
 
     NOT_CONNECTED = auto()  # The neighbour cannot be reached, or one end did not admit the other.
     SETTINGS_DIFFER = auto()

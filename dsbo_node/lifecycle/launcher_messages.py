@@ -1,4 +1,4 @@
-"""The messages that a launcher, its host processes and their nodes exchange over pipes.
+"""A launcher, its host processes and their nodes exchange these messages over pipes.
 
 A launcher starts one host process on each machine, and that process starts the machine's nodes.
 Commands flow from the launcher to the hosts, and reports flow back. Each message is one line of
@@ -28,7 +28,7 @@ class Heartbeat:
 
 @dataclass(frozen=True)
 class ProbeHost:
-    """Asks whether the `paths` that the host's nodes will read exist, and for free ports."""
+    """This asks a host for free ports, and whether the `paths` that its nodes will read exist."""
 
     paths: list[str]
     port_count: int
@@ -36,7 +36,7 @@ class ProbeHost:
 
 @dataclass(frozen=True)
 class PrepareRun:
-    """Gives a host all that it needs before it can start nodes.
+    """This class gives a host all that it needs before it can start nodes.
 
     Attributes:
         plan: The run, in the format of `run.json`. `Plan.from_json` validates it.
@@ -53,7 +53,10 @@ class PrepareRun:
 
 @dataclass(frozen=True)
 class SpawnNode:
-    """Starts or restarts a node's process. `is_new_run` acts like `dsbo node --new-run`."""
+    """This class starts or restarts a node's process.
+
+    `is_new_run` acts like `dsbo node --new-run`.
+    """
 
     name: str
     is_new_run: bool = False
@@ -61,7 +64,7 @@ class SpawnNode:
 
 @dataclass(frozen=True)
 class FetchOutputs:
-    """Asks for these nodes' public files. Those at the top of the directory belong to `root`."""
+    """This asks for the nodes' public files. Those at the top of the directory are `root`'s."""
 
     names: list[str]
     root: str
@@ -69,7 +72,7 @@ class FetchOutputs:
 
 @dataclass(frozen=True)
 class KillNodes:
-    """Ends the processes of all the host's nodes at once."""
+    """This command ends the processes of all the host's nodes at once."""
 
 
 # A host passes these commands on to all its nodes.
@@ -77,19 +80,19 @@ class KillNodes:
 
 @dataclass(frozen=True)
 class LimitRounds:
-    """Forbids any node to begin a round after `last_round`, so that none gets far ahead."""
+    """This forbids any node to begin a round after `last_round`, so that none gets far ahead."""
 
     last_round: int
 
 
 @dataclass(frozen=True)
 class StopRun:
-    """Asks the nodes to stop at a checkpoint."""
+    """This class asks the nodes to stop at a checkpoint."""
 
 
 @dataclass(frozen=True)
 class AbortRun:
-    """Tells the nodes that the run has failed, which some cannot hear from a neighbour."""
+    """This tells the nodes that the run has failed, which some cannot hear from a neighbour."""
 
     failure: Failure
 
@@ -109,7 +112,7 @@ class Hello:
 
 @dataclass(frozen=True)
 class ProbeResult:
-    """The answer to `ProbeHost`."""
+    """This is the answer to `ProbeHost`."""
 
     missing_paths: list[str]
     ports: list[int]
@@ -117,7 +120,7 @@ class ProbeResult:
 
 @dataclass(frozen=True)
 class OutputFile:
-    """One of the files that `FetchOutputs` has asked for. Its content is in Base64."""
+    """This is one of the files that `FetchOutputs` has asked for. Its content is in Base64."""
 
     path: str
     content: str = field(repr=False)
@@ -195,7 +198,7 @@ def encode_message(message: Message, node: str | None = None) -> bytes:
 
 
 class MessageDecoder:
-    """Parses messages from a stream of bytes, and skips other lines, such as a login script's."""
+    """A decoder parses messages from bytes, and skips other lines, such as a login script's."""
 
     def __init__(self) -> None:
         self._unfinished_line = bytearray()

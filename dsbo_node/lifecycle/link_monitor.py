@@ -1,4 +1,4 @@
-"""What a node knows of the links to its neighbours, and when it gives up on one."""
+"""This module tracks a node's links to its neighbours, and says when to give up on one."""
 
 from collections import Counter
 
@@ -15,7 +15,7 @@ MAX_LINK_LOSSES = 10
 
 
 class LinkMonitor:
-    """Tracks which of a node's links are down, since when, and why, over all epochs.
+    """A monitor tracks which of a node's links are down, since when, and why, over all epochs.
 
     Attributes:
         down_since: For each neighbour that is not linked now, the time since which it has not been.

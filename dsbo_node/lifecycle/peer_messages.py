@@ -1,4 +1,4 @@
-"""The messages that the lifecycles of neighbouring nodes send each other.
+"""The lifecycles of neighbouring nodes send each other these messages.
 
 `net/lifecycle_frames.py` puts them on the wire. Nodes go by their names.
 """

@@ -9,7 +9,7 @@ from dsbo_node.lifecycle.peer_messages import StopNotice
 
 
 class PendingStop:
-    """Spreads a request to stop to a node's neighbours, and notices if it cannot be met.
+    """This spreads a request to stop to a node's neighbours, and notices if it cannot be met.
 
     The request can be made at any node, but only the root can propose the barrier to stop at.
     """

@@ -1,4 +1,4 @@
-"""The rules for which checkpoint a run with fixed members goes on from, and which it may delete.
+"""These rules say which checkpoint a run with fixed members goes on from, and which to delete.
 
 They keep one promise: nothing that a run has achieved is deleted, or replaced by something older.
 
@@ -21,7 +21,7 @@ from dsbo_node.summaries.inventory import FolderInventory
 
 @dataclass(frozen=True)
 class Resumption:
-    """Says where the nodes go on from, and who takes part. A first start resumes from round 0.
+    """This says where the nodes go on from, and who takes part. A first start is at round 0.
 
     Attributes:
         round: The round of the checkpoint that they load.
@@ -55,7 +55,7 @@ class Resumption:
 
 @dataclass(frozen=True)
 class ResumeRefusal:
-    """Says why the run cannot go on from these folders.
+    """This class says why the run cannot go on from these folders.
 
     `refused_nodes` have the wrong folders, and the others can wait for them to come back with the
     right ones. If no node is named, waiting would not help.

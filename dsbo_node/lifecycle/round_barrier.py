@@ -1,4 +1,4 @@
-"""The barrier at which all nodes write a checkpoint, or stop, after the same round.
+"""A barrier makes all nodes write a checkpoint, or stop, after the same round.
 
 Nodes are at different rounds at any moment, and one that halts may hold up a neighbour that is
 ahead of it. So no node can choose the round alone. Agreeing after every round would solve that, but
@@ -24,7 +24,7 @@ from dsbo_node.lifecycle.tree_position import TreePosition
 
 
 class RoundBarrier:
-    """One node's part in the barriers of one epoch.
+    """This class plays one node's part in the barriers of one epoch.
 
     Attributes:
         next_boundary: The first boundary that the engine has not passed, as a count of rounds.

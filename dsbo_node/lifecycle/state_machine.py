@@ -1,4 +1,4 @@
-"""The state machine that takes one node, or the simulator, from its start to the end of a run.
+"""This state machine takes one node, or the simulator, from its start to the end of a run.
 
 Theory of operation
 -------------------
@@ -70,7 +70,7 @@ from dsbo_node.lifecycle.view_tracker import ViewTracker
 
 
 class Phase(StrEnum):
-    """How far a node has come. It is CONNECTING until all members have set up together."""
+    """A phase says how far a node has come. It is CONNECTING until all members have set up."""
 
     LOADING = auto()
     CONNECTING = auto()
@@ -87,7 +87,7 @@ _TRANSITIONS: dict[tuple[Phase, type], Phase] = {
 
 
 class Lifecycle:
-    """Decides when one node's engine runs, saves and stops, and how the run ends for that node.
+    """A lifecycle decides when a node's engine runs, saves and stops, and how its run ends.
 
     Args:
         position: The node's name and neighbours, and its place in the spanning tree.

@@ -1,4 +1,4 @@
-"""The state machine that a launcher runs over all its nodes.
+"""A launcher runs this state machine over all its nodes.
 
 Each node's own lifecycle decides how the run ends for it. A launcher adds what no node can do: it
 restarts nodes that have crashed, notices hosts that are lost, tells every node of a failure, and
@@ -36,7 +36,7 @@ STOPPING_NOTE = "Stopping at a checkpoint, once the round is over. Ctrl-C again 
 
 @dataclass(frozen=True)
 class HostReport:
-    """A message from a host, about `node`. A host's own messages bear its first node's name."""
+    """A host has sent a message about `node`. Its own messages bear its first node's name."""
 
     node: str
     message: Message
@@ -47,7 +47,7 @@ SupervisorAction = SpawnNode | StopRun | AbortRun | TellUser | EndRun
 
 
 class Supervisor:
-    """Decides what a launcher does about its nodes. It begins with every node spawned.
+    """This class decides what a launcher does about its nodes. It begins with every node spawned.
 
     Args:
         run: The run's settings.

@@ -1,4 +1,4 @@
-"""The time limits that bear on how a run ends, in seconds.
+"""These time limits, in seconds, bear on how a run ends.
 
 The run file's `timeouts` sets four more: `start`, `reconnect`, `silence` and `step`.
 """
@@ -63,7 +63,7 @@ def host_lease(timeouts: Timeouts) -> float:
 
 
 class AwakeClock:
-    """Counts the seconds for which this process has been running and not suspended.
+    """This class counts the seconds for which this process has been running and not suspended.
 
     Deadlines go by this clock, so that a process blames nobody else after Ctrl-Z and `fg`.
     """

@@ -1,4 +1,4 @@
-"""Where a node stands in the spanning tree that barriers travel along."""
+"""This module says where a node stands in the spanning tree that barriers travel along."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from dsbo_node.graph.membership_schedule import MembershipSchedule, View
 
 @dataclass(frozen=True)
 class TreePosition:
-    """A node's name and neighbours, and which of those are its parent and its children.
+    """A position names a node and its neighbours, and among those its parent and children.
 
     The root has no parent.
     """

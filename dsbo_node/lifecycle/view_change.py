@@ -20,7 +20,7 @@ from dsbo_node.summaries.inventory import FolderInventory
 
 
 class ViewChangeProtocol:
-    """One node's part in finding the members of one epoch."""
+    """This class plays one node's part in finding the members of one epoch."""
 
     def __init__(
         self,

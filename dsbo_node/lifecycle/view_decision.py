@@ -1,4 +1,4 @@
-"""The rules for who goes on, and from which checkpoint, in a run whose members change.
+"""These rules say who goes on, and from which checkpoint, in a run whose members change.
 
 A view is the set of members that work together. It is a function of the checkpoint that it starts
 from, and it is committed with the next checkpoint, which lists all views so far. So agreeing on
@@ -61,7 +61,7 @@ class WaitForMembers:
 
 @dataclass(frozen=True)
 class _Candidate:
-    """A checkpoint to go on from. `is_committed` says whether a node here knows of its commit."""
+    """The run may go on from this checkpoint. It `is_committed` if a node here knows that."""
 
     round: int
     lineage: CheckpointLineage

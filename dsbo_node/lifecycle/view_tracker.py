@@ -1,4 +1,4 @@
-"""What a node knows of the members over all its epochs, in a run where they may change."""
+"""This module tracks the members over all of a node's epochs, in a run where they may change."""
 
 from collections.abc import Collection
 
@@ -18,7 +18,7 @@ from dsbo_node.lifecycle.view_decision import WaitForMembers
 
 
 class ViewTracker:
-    """Runs each epoch's view change, keeps the latest view, and limits the wait for members.
+    """This runs each epoch's view change, keeps the latest view, and limits the wait for members.
 
     Attributes:
         view: The latest view that this node has heard of. It need not be a member.

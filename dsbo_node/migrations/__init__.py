@@ -1,4 +1,4 @@
-"""Upgrades what earlier releases stored. Nothing outside this package knows their formats.
+"""This package upgrades what earlier releases stored. Nothing outside it knows their formats.
 
 Each module has the current number of one format, and a function that its reader calls once, at
 load. The function returns what today's code would have stored. Where an old run must behave

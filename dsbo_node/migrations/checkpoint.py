@@ -1,4 +1,4 @@
-"""Upgrades a stored checkpoint, one format at a time.
+"""This module upgrades a stored checkpoint, one format at a time.
 
 To rename or drop a stored field or part, add a line such as `checkpoint.move("state.m",
 "state.momentum")` or `checkpoint.drop("mixer.lost")` to the last step. A step for the state of a
@@ -23,7 +23,7 @@ CHECKPOINT_FORMAT = 4
 
 @dataclass(frozen=True)
 class RunContext:
-    """What older checkpoints left unsaid about their run, taken from the run that reads them."""
+    """The run that reads an older checkpoint supplies here what that left unsaid about it."""
 
     run: Run
     graph: Graph

@@ -1,4 +1,4 @@
-"""Reads, sets, moves and drops the values of a stored checkpoint by their dotted paths."""
+"""This module reads, sets, moves and drops a stored checkpoint's values by their dotted paths."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class Record(dict[str, Any]):
-    """Fields that are stored as a record, which restores a dataclass or a `State`.
+    """These fields are stored as a record, which restores a dataclass or a `State`.
 
     A plain dict is stored as a dict.
     """
@@ -16,14 +16,14 @@ class Record(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Array:
-    """A tensor that is restored as a NumPy array."""
+    """This tensor is restored as a NumPy array."""
 
     tensor: Tensor
 
 
 @dataclass
 class CheckpointEditor:
-    """Edits a checkpoint's parts in the packed form that docs/formats.md describes.
+    """This edits a checkpoint's parts in the packed form that docs/formats.md describes.
 
     A path is a part's name and then fields of records, such as `state.curvature.probe`. Tensors
     are named by their paths, and a change of members finds them by those names. So the names

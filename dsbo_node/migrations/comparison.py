@@ -1,4 +1,4 @@
-"""Upgrades a stored `comparison.json`, from which a comparison's report is made."""
+"""This module upgrades a stored `comparison.json`, from which a comparison's report is made."""
 
 from typing import Any
 

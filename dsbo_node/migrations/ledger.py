@@ -1,4 +1,4 @@
-"""Upgrades the lines of a stored privacy ledger."""
+"""This module upgrades the lines of a stored privacy ledger."""
 
 from typing import Any
 

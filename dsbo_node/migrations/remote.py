@@ -1,4 +1,4 @@
-"""Upgrades a stored `remote.json`, which tells an SSH run where its nodes' folders are."""
+"""This module upgrades `remote.json`, which tells an SSH run where its nodes' folders are."""
 
 from collections.abc import Iterable
 from typing import Any

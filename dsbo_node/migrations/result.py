@@ -1,4 +1,4 @@
-"""Upgrades the JSON header of a stored result."""
+"""This module upgrades the JSON header of a stored result."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Upgrades a run directory in which an earlier release left private content in shared files."""
+"""This module upgrades a run directory whose shared files still have private content."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Upgrades a stored `run.json`: the run's settings, and the identity that was made from them."""
+"""This module upgrades a stored `run.json`: the settings, and the identity made from them."""
 
 import copy
 from collections.abc import Iterator, Mapping

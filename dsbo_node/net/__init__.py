@@ -1,4 +1,4 @@
-"""The network between neighbouring nodes, which is the Mixing service of `proto/mixing.proto`.
+"""This package connects neighbouring nodes, through the Mixing service of `proto/mixing.proto`.
 
 `connector.py` opens a gRPC stream for each edge, `link.py` keeps one stream going, and `mesh.py`
 holds all of a node's links. Those run on the event loop. `transport.py` runs in the engine's

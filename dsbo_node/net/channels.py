@@ -1,4 +1,4 @@
-"""The client's side of a connection to a node, for its neighbours and for the operator."""
+"""This module opens the client's side of a connection to a node, for neighbours and operators."""
 
 import asyncio
 

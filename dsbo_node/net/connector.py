@@ -1,4 +1,4 @@
-"""The making of a node's links: it dials some neighbours, and admits the others."""
+"""This module makes a node's links: it dials some neighbours, and admits the others."""
 
 import asyncio
 import json
@@ -59,7 +59,7 @@ def is_dialler(plan: Plan, agent: int, peer: int) -> bool:
 
 
 class LinkConnector:
-    """Opens streams to a node's neighbours, and hands each to the mesh after its handshake.
+    """A connector opens streams to the neighbours, and hands each to the mesh after its handshake.
 
     In a handshake each end sends a `Hello`, and checks the other's name, tokens and settings.
 

@@ -1,4 +1,4 @@
-"""What both ends of the Control service of `proto/control.proto` need to know of its messages."""
+"""This module has what both ends of the Control service (`proto/control.proto`) must know."""
 
 from dsbo_node.lifecycle.ending import SavedProgress
 from dsbo_node.net.gen import control_pb2

@@ -4,7 +4,7 @@ import time
 
 
 class EngineActivity:
-    """Says what the engine is waiting for, or else for how long it has been computing.
+    """This class says what the engine is waiting for, or else for how long it has been computing.
 
     `dsbo status` shows the first, and `timeouts.step` limits the second. The engine marks each wait
     by `with activity.waiting_for(...)`. That happens in every round, so this class is its own

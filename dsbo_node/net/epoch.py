@@ -1,4 +1,4 @@
-"""The queues of one epoch, which the event loop fills and the engine's thread drains."""
+"""An epoch has the queues that the event loop fills and the engine's thread drains."""
 
 import queue
 
@@ -18,7 +18,7 @@ class EpochEnded(BaseException):
 
 
 class Inbox:
-    """Holds the chunks from one neighbour that the engine has not taken yet."""
+    """This class holds the chunks from one neighbour that the engine has not taken yet."""
 
     def __init__(self) -> None:
         self._queue: queue.SimpleQueue[tuple[ReceivedChunk, int] | None] = queue.SimpleQueue()
@@ -49,7 +49,7 @@ class Inbox:
 
 
 class Epoch:
-    """A stretch of the run in which no link changes, with all that the engine can wait for in it.
+    """An epoch is a stretch of the run in which no link changes. It holds all the engine awaits.
 
     When the epoch ends, each of those waits raises `EpochEnded`.
 

@@ -1,4 +1,4 @@
-"""The cutting of an engine's messages into frames, and their reassembly. Nothing here does I/O."""
+"""This module cuts an engine's messages into frames, and reassembles them. It does no I/O."""
 
 from collections.abc import Callable, Iterator
 

@@ -1,4 +1,4 @@
-"""Every gRPC option that dsbo sets, with its reason.
+"""This module lists every gRPC option that dsbo sets, with its reason.
 
 gRPC ignores options whose names it does not know, so tests check the effects of the vital ones.
 `silence` is the time in seconds after which a peer that does not answer counts as lost.

@@ -1,4 +1,4 @@
-"""The conversion of the lifecycle's messages and endings into protobuf frames, and back."""
+"""This module converts the lifecycle's messages and endings into protobuf frames, and back."""
 
 from dsbo_node.common.errors import ErrorKind
 from dsbo_node.lifecycle.ending import Ending

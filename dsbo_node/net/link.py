@@ -1,4 +1,4 @@
-"""One live gRPC stream to a neighbour."""
+"""A link is one live gRPC stream to a neighbour."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ STREAM_ERRORS = (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
 
 
 class Stream(Protocol):
-    """Either end of a bidirectional gRPC call: the client's call or the server's context."""
+    """A stream is either end of a two-way gRPC call: the client's call or the server's context."""
 
     async def read(self) -> Any: ...
 
@@ -27,7 +27,7 @@ class Stream(Protocol):
 
 
 class Link:
-    """Writes queued frames to a neighbour's stream, and passes each that arrives to `deliver`.
+    """A link writes queued frames to a neighbour, and passes each that arrives to `deliver`.
 
     gRPC allows only one writer for a stream, and cancelling a read ends the call. So one task does
     all the writing, and another does all the reading.

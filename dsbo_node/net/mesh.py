@@ -1,4 +1,4 @@
-"""All of a node's links, and the epoch that it is in.
+"""The mesh holds all of a node's links, and the epoch that it is in.
 
 Any change of a link begins a new epoch, with a higher number than either end has seen. Every frame
 carries its sender's epoch, so the highest one spreads to all nodes, and frames of earlier epochs
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 
 class OutgoingFrames(NamedTuple):
-    """Frames for one neighbour, to be written no earlier than `not_before` by `time.monotonic`."""
+    """These frames go to one neighbour, no earlier than `not_before` by `time.monotonic`."""
 
     peer: str
     frames: list[bytes]
@@ -36,7 +36,7 @@ class OutgoingFrames(NamedTuple):
 
 
 class Mesh:
-    """Keeps a node's links, routes the frames that arrive, and begins new epochs.
+    """This class keeps a node's links, routes the frames that arrive, and begins new epochs.
 
     It decides nothing about the run, and only tells the lifecycle what happens, through `notify`.
     Its methods run on the event loop unless they say otherwise.

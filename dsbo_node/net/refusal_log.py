@@ -1,4 +1,4 @@
-"""The logging of clients that are turned away, at a rate that cannot fill the disk."""
+"""This module logs the clients that are turned away, at a rate that cannot fill the disk."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""The check of who is at the other end of a connection: by certificate, or else by tokens."""
+"""This module checks who is at the other end of a connection: by certificate, or else by tokens."""
 
 import hmac
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from dsbo_node.net.tokens import Tokens, UserSecret
 
 @dataclass(frozen=True)
 class TlsCredentials:
-    """The authority's certificate, a private key and that key's certificate chain, in PEM."""
+    """These are the authority's certificate, a private key and its certificate chain, in PEM."""
 
     authority: bytes
     key: bytes
@@ -81,7 +81,7 @@ class TlsCredentials:
 
 @dataclass(frozen=True)
 class Authenticator:
-    """Decides whether the other end of a connection is who it says.
+    """This class decides whether the other end of a connection is who it says.
 
     Each check returns the reason for rejecting the other end, or None if it passes.
 

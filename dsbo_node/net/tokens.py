@@ -1,4 +1,4 @@
-"""The tokens by which a caller proves, without TLS, that it belongs to the user of a node.
+"""With these tokens a caller proves, without TLS, that it belongs to the user of a node.
 
 Nodes that share a run directory read each other's tokens from `private/`. Nodes that are started
 by hand on loopback addresses may each have a folder of their own, so they use a secret of the user.
@@ -32,7 +32,7 @@ def uses_user_secret(plan: Plan) -> bool:
 
 @dataclass(frozen=True)
 class Tokens:
-    """What a caller shows to a node: the token of its folder, and one from the user's secret.
+    """A caller shows a node these tokens: that of its folder, and one from the user's secret.
 
     A caller cannot know whether a launcher or a person has started that node, so it shows both.
     """
@@ -63,7 +63,7 @@ class Tokens:
 
 
 class UserSecret:
-    """Makes and checks the tokens for one node. The secret itself is never sent.
+    """This class makes and checks the tokens for one node. The secret itself is never sent.
 
     A token is the time, signed together with the node's name and port. Another user who listens on
     that port before the node does is sent such tokens, so the node accepts only later ones.

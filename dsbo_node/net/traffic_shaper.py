@@ -1,4 +1,4 @@
-"""The slowing of a real node to the speeds that the run file gives its device and its links."""
+"""This module slows a real node to the speeds that the run file gives its device and links."""
 
 import time
 
@@ -9,7 +9,7 @@ from dsbo_node.graph.graph import Graph
 
 
 class TrafficShaper:
-    """Delays messages and stretches steps, by the same model of time that the simulator uses."""
+    """A shaper delays messages and stretches steps, by the simulator's model of time."""
 
     def __init__(self, graph: Graph, timing_model: TimingModel, agent: int, meter: Meter) -> None:
         self._timing_model = timing_model

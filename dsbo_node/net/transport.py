@@ -1,4 +1,4 @@
-"""The engine's `Transport` on a real node. Everything here runs in the engine's thread.
+"""This is the engine's `Transport` on a real node. Everything here runs in the engine's thread.
 
 All nodes run the same program, so they make the same exchanges and agreements in the same order.
 Each node numbers those as steps, from 1 in each epoch. A receiver therefore always knows which
@@ -55,7 +55,7 @@ _Value = TypeVar("_Value")
 
 
 class LinkTransport:
-    """Mixes tensors with neighbours and agrees on values with all nodes, for one epoch.
+    """This class mixes tensors with neighbours and agrees on values with all nodes, for one epoch.
 
     Peers go by their numbers in the graph here.
 

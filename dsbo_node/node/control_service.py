@@ -1,4 +1,4 @@
-"""The node's end of the Control service, which `dsbo status` and `dsbo stop` call."""
+"""This is the node's end of the Control service, which `dsbo status` and `dsbo stop` call."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -32,7 +32,7 @@ _FINAL_PHASES = {
 
 
 class ControlService:
-    """Answers the operator and the node's own site, from the lifecycle and the engine's events."""
+    """This answers the operator and the node's site, from the lifecycle and the engine's events."""
 
     def __init__(self, plan: Plan, authenticator: Authenticator, driver: LifecycleDriver) -> None:
         self._run = plan.run

@@ -1,4 +1,4 @@
-"""The thread that runs a node's engine, from the top again in every epoch."""
+"""This thread runs a node's engine, from the top again in every epoch."""
 
 import threading
 from typing import Literal, NoReturn
@@ -38,7 +38,7 @@ log = structlog.get_logger()
 
 
 class EngineThread(threading.Thread):
-    """Loads the site's data once, and then runs the engine in one epoch after another.
+    """This class loads the site's data once, and then runs the engine in one epoch after another.
 
     Whatever the engine is doing when an epoch ends, its next send or wait raises `EpochEnded`. The
     thread then waits for its links and starts again from a checkpoint, as a new process would.

@@ -1,4 +1,4 @@
-"""How a node learns from files that its run has finished, when no neighbour is left to tell it."""
+"""A node learns here from files that its run has finished, when no neighbour is left to say so."""
 
 import asyncio
 from contextlib import suppress
@@ -18,7 +18,7 @@ POLL_INTERVAL = 1.0  # seconds
 
 @dataclass(frozen=True)
 class FinishMarker:
-    """A node's own file that says where the final outputs are known to have been written.
+    """This file of a node says where the final outputs are known to have been written.
 
     It counts only for the end that `plan` sets, and so not once the run is given more rounds.
     """

@@ -1,4 +1,4 @@
-"""A node's end of the socket to the host process that a launcher has started it under."""
+"""This is a node's end of the socket to the host process that a launcher has started it under."""
 
 import asyncio
 import math
@@ -33,7 +33,10 @@ from dsbo_node.planning.plan import Plan
 
 
 class LauncherPipe:
-    """Sends messages to the launcher. It exists first, so that a failure to start can be told."""
+    """This class sends messages to the launcher.
+
+    It exists first, so that a failure to start can be told.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self.socket = socket.socket(fileno=descriptor)
@@ -46,7 +49,7 @@ class LauncherPipe:
 
 
 class LauncherClient:
-    """Reports the engine's events to the launcher, and obeys the launcher's commands.
+    """This client reports the engine's events to the launcher, and obeys its commands.
 
     It is a sink of the engine's events. As such it can block the engine between two rounds, which
     keeps this node from getting more than `max_lead` rounds ahead of the slowest one.

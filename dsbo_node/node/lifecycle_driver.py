@@ -1,4 +1,4 @@
-"""The driver that feeds a node's lifecycle from both threads, and carries out its actions."""
+"""This driver feeds a node's lifecycle from both threads, and carries out its actions."""
 
 import asyncio
 import threading
@@ -23,7 +23,7 @@ log = structlog.get_logger()
 
 
 class LifecycleDriver:
-    """Owns a node's lifecycle, and the lock under which that gets one input at a time.
+    """A driver owns a node's lifecycle, and the lock under which that gets one input at a time.
 
     Attributes:
         ending: A future that says how the run has ended for this node.

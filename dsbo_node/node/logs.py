@@ -1,4 +1,4 @@
-"""A node's log, which goes to a file in its folder, and to the terminal if a person started it."""
+"""A node's log goes to a file in its folder, and to the terminal if a person started it."""
 
 import logging
 import sys

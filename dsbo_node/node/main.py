@@ -1,4 +1,4 @@
-"""The entry point of a node's process, which takes it from its start to its exit."""
+"""This is the entry point of a node's process, which takes it from its start to its exit."""
 
 import asyncio
 import os
@@ -37,7 +37,7 @@ log = structlog.get_logger()
 
 
 class NodeObserver(Protocol):
-    """A sink of the engine's events that is also told how the run has ended."""
+    """An observer is a sink of the engine's events that is also told how the run has ended."""
 
     def __call__(self, event: Event, /) -> None: ...
 

@@ -1,4 +1,4 @@
-"""The assembly of one node: its gRPC server, its links, its engine's thread and its clock."""
+"""This module assembles one node: its gRPC server, its links, its engine's thread and its clock."""
 
 import asyncio
 import os
@@ -35,7 +35,7 @@ log = structlog.get_logger()
 
 
 class Node:
-    """Connects a node's parts on the event loop and starts them. Its lifecycle does the rest."""
+    """A node connects its parts on the event loop and starts them. Its lifecycle does the rest."""
 
     def __init__(
         self,

@@ -52,7 +52,7 @@ def read_run_record(path: Path) -> dict[str, Any] | None:
 class _UserCodeSnapshot:
     """This is the user's code as it was first read. A later edit is not what this process runs."""
 
-    identity: dict[str, Any]  # the names of the classes, without their files, and checksums
+    identity: dict[str, Any]  # It has the classes' names, without their files, and checksums.
     problem_source: bytes | None
 
     @classmethod
@@ -82,8 +82,8 @@ class Plan:
 
     run: Run
     graph: Graph
-    source: str  # the run file's name, for messages
-    former_rosters: tuple[tuple[str, ...], ...] = ()  # the nodes before each change, oldest first
+    source: str  # This is the run file's name, for messages.
+    former_rosters: tuple[tuple[str, ...], ...] = ()  # Each change adds one, oldest first.
 
     @classmethod
     def read(
@@ -221,7 +221,7 @@ class Plan:
 
     @cached_property
     def all_nodes_ever(self) -> tuple[str, ...]:
-        """All nodes that the run has ever had. A node keeps its place here, and so its rows."""
+        """These are all nodes that the run has ever had. Each keeps its place, and so its rows."""
         return tuple(dict.fromkeys(chain(*self.former_rosters, self.graph.names)))
 
     def index(self, name: str) -> int:

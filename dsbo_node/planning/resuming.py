@@ -1,4 +1,4 @@
-"""Decides whether a run file may go on from a stored run, and with which settings."""
+"""This module decides whether a run file may go on from a stored run, and with which settings."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -62,7 +62,7 @@ class PrivateReleasePolicy:
         return PrivateTransport(transport, self.ledger)
 
     def may_send_times(self, transport: Transport) -> bool:
-        """A real node keeps its times, since they would tell the sizes of its secret samples."""
+        """Keep a real node's times, since they would tell the sizes of its secret samples."""
         return transport.stays_in_process
 
     def build_oracle(self, setup: Setup) -> PrivateOracle:
@@ -98,7 +98,7 @@ class PrivateReleasePolicy:
         )
 
     def compute_noise_margin(self, name: str, metrics: Metrics) -> float:
-        """A noised metric's standard error includes its noise."""
+        """Return the margin by the metric's standard error, which includes its noise."""
         return diagnostics.compute_error_margin(name, metrics)
 
     def explain_undefined_metric(self, name: str) -> RunWarning | None:
@@ -112,7 +112,7 @@ class PrivateReleasePolicy:
         )
 
     def explain_trivial_scores(self, metrics: Metrics, could_weigh_classes: bool) -> str | None:
-        """On few rows the noised scores of a good model look trivial too, so no fix is advised."""
+        """Advise no fix, since on few rows the noised scores of a good model look trivial too."""
         if not diagnostics.diagnose_trivial_model(metrics, could_weigh_classes):
             return None
         return (

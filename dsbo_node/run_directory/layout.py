@@ -1,4 +1,4 @@
-"""Names the files of a run directory, and finds the copy of them that has come furthest.
+"""This module names a run directory's files, and finds the copy of them that has come furthest.
 
 There is one rule for its files. Everything outside `private/` may be handed to any other site, and
 holds only what a neighbour would be told. Logs, the full causes of failures, a site's own warnings
@@ -53,10 +53,10 @@ def locate_run(path: Path) -> "tuple[RunFolder, str | None]":
 
 @dataclass(frozen=True)
 class FolderProgress:
-    """How far one copy of a run's shared files has come."""
+    """This says how far one copy of a run's shared files has come."""
 
-    result: int  # The round of the result, or 0 without one.
-    term: int  # The term of the last group of members that wrote here.
+    result: int  # This is the round of the result, or 0 without one.
+    term: int  # This is the term of the last group of members that wrote here.
     metrics_lines: int
     has_summary: bool
 
@@ -81,7 +81,7 @@ def choose_furthest_copy(folders: "Iterable[RunFolder]") -> "RunFolder":
 
 @dataclass(frozen=True)
 class NodeFolder:
-    """The folder `nodes/NAME` in a run directory. Only that node writes there."""
+    """This is the folder `nodes/NAME` in a run directory. Only that node writes there."""
 
     path: Path
 
@@ -136,7 +136,7 @@ class NodeFolder:
 
 @dataclass(frozen=True)
 class RunFolder:
-    """A run directory. The first member writes the files at its top."""
+    """This is a run directory. The first member writes the files at its top."""
 
     path: Path
 
@@ -216,6 +216,7 @@ class RunFolder:
         return [RunFolder(file.parent) for file in sorted(self.path.glob("nodes/*/run.json"))]
 
     def progress(self) -> FolderProgress:
+        """Measure how far the shared files in this folder have come."""
         lines = self.metrics.read_bytes().count(b"\n") if self.metrics.exists() else 0
         term = 0
         with suppress(InputError):  # A damaged file must not hide a result.

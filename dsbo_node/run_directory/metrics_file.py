@@ -1,4 +1,4 @@
-"""Reads and writes metrics.jsonl, which has a line for each evaluation, in order of rounds."""
+"""This module keeps metrics.jsonl, which has a line for each evaluation, in order of rounds."""
 
 import json
 from contextlib import suppress
@@ -13,7 +13,7 @@ LAST_FIT_LOSS = "last_fit_loss"
 
 
 class MetricsFile:
-    """A file of metrics that holds each round once.
+    """A metrics file holds each round once.
 
     A writer calls `truncate` or `replace` before `add`, which tells it the rounds that are there.
     """

@@ -1,4 +1,4 @@
-"""Keeps the `private/` folders of a run directory to their owner."""
+"""This module keeps the `private/` folders of a run directory to their owner."""
 
 import stat
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Says which files of a run directory may leave their machine, and stores those that arrive."""
+"""This module says which of a run's files may leave their machine, and stores those that arrive."""
 
 import json
 from pathlib import PurePosixPath

@@ -1,4 +1,4 @@
-"""Opens dsbo's safetensors files, and reads their JSON headers without importing torch."""
+"""This module opens dsbo's safetensors files, and reads their headers without importing torch."""
 
 import json
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Records how a run has ended: in the shared summary.json, and the private cause of a failure."""
+"""This module records how a run has ended: in summary.json, and in a failure's private cause."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Stores a run's warnings, so that they outlast the process that gave them."""
+"""This module stores a run's warnings, so that they outlast the process that gave them."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -25,7 +25,7 @@ def read_warnings(folder: Path) -> list[RunWarning]:
 
 
 def lasting_shared_warnings(folder: Path) -> list[str]:
-    """Return those in `folder` that belong in the summary of a run that has ended early."""
+    """Return the stored warnings that belong in the summary of a run that has ended early."""
     stored = read_warnings(folder)
     return [
         each.message for each in stored if each.is_shared and each.kind not in ABOUT_THE_OUTCOME
@@ -33,22 +33,23 @@ def lasting_shared_warnings(folder: Path) -> list[str]:
 
 
 class WarningLog:
-    """The warnings of one process, in the order in which they were given.
+    """This log keeps the warnings of one process, in the order in which they were given.
 
     Nothing is written before `begin`, so a resume that is refused leaves the folder as it was.
     The simulator gives `site_folders`, where the warnings about single sites then go.
     """
 
     def __init__(self, folder: Path, site_folders: Mapping[str, Path] | None = None) -> None:
-        self._folder, self._site_folders = folder, site_folders or {}
-        self._warnings: dict[RunWarning, None] = {}
+        self._folder = folder
+        self._site_folders = site_folders or {}
+        self._warnings: dict[RunWarning, None] = {}  # This serves as an ordered set.
         self._has_begun = False
 
     def __iter__(self) -> Iterator[RunWarning]:
         return (warning for warning in self._warnings if warning.kind not in PASSING)
 
     def add(self, warning: RunWarning) -> bool:
-        """Return whether the warning is new."""
+        """Store a warning unless it was given before, and return whether it is new."""
         if warning in self._warnings:
             return False
         self._warnings[warning] = None

@@ -1,4 +1,4 @@
-"""What a node tells the others about its folder, so that all can choose where to go on from."""
+"""A node tells the others what its folder holds, so that all can choose where to go on from."""
 
 import json
 import zlib
@@ -35,7 +35,7 @@ def digest_views(views: Iterable[Mapping[str, Any]]) -> tuple[ViewDigest, ...]:
 
 @dataclass(frozen=True)
 class CheckpointLineage:
-    """Says who wrote a checkpoint, and which views led to it; see `lifecycle.view_decision`.
+    """A lineage says who wrote a checkpoint, and after which views; see `lifecycle.view_decision`.
 
     Attributes:
         term: The term of the members that wrote it.
@@ -63,7 +63,7 @@ class CheckpointLineage:
 
 @dataclass(frozen=True)
 class FolderInventory:
-    """Lists what one node finds in its folder. A round of 0 stands for none.
+    """This class lists what one node finds in its folder. A round of 0 stands for none.
 
     Attributes:
         name: The node's name.

@@ -1,4 +1,4 @@
-"""Remembers which code this user has run, so that a run directory cannot bring in any other.
+"""This module remembers which code a user has run, so that a run directory brings in no other.
 
 The user's state folder has an empty file for each digest. One digest stands for the code itself,
 and a second for the code in its folder. The second is needed because code that runs in a folder
@@ -21,16 +21,19 @@ from dsbo_node.user_code.local_imports import find_imported_files
 
 @dataclass(frozen=True)
 class UserCode:
-    """The class or function `name` in `file`, with the local files that `file` imports."""
+    """This is the class or function `name` in `file`, with the local files that `file` imports."""
 
     file: Path
     name: str
     source: bytes
-    imports: dict[str, bytes]  # by their paths from the file's folder
+    imports: dict[str, bytes]  # The keys are paths, relative to the file's folder.
 
     @classmethod
     def read(cls, file: Path, name: str, source: bytes | None = None) -> "UserCode":
-        """If `source` is given, it stands in for the content of `file`, which need not exist."""
+        """Read the code without running it.
+
+        If `source` is given, it stands in for the content of `file`, which then need not exist.
+        """
         source = file.read_bytes() if source is None else source
         imports = {
             path.relative_to(file.parent).as_posix(): path.read_bytes()
@@ -57,6 +60,7 @@ class UserCode:
         return _is_remembered(self._digest(self.file.parent))
 
     def remember(self, in_place: bool = True) -> None:
+        """Trust this code from now on, and with `in_place` also in the folder that it is in."""
         # A container may have no folder for this. The user is then asked for --trust-code later.
         with suppress(InputError, OSError):
             _marker_folder().mkdir(mode=0o700, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The backends, which start a run's node processes on this machine, over SSH or under Slurm.
+"""The backends start a run's node processes on this machine, over SSH or under Slurm.
 
 A backend starts one host process on each machine, and that process starts the machine's nodes.
 Start with `base`, which says what a backend does, and `local`, which is the simplest. `remote`

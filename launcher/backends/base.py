@@ -1,4 +1,4 @@
-"""The base class of every backend that runs real node processes."""
+"""This module has the base class of every backend that runs real node processes."""
 
 import queue
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from launcher.terminal.interrupts import InterruptCounter
 
 
 class Backend(ABC):
-    """Starts the host processes of a run, and ends them when its `with` block is left.
+    """This class starts the host processes of a run, and ends them when its `with` block is left.
 
     Attributes:
         shares_folder: Whether the nodes write into the launcher's own run directory.

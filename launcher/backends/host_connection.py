@@ -1,4 +1,4 @@
-"""The launcher's end of the pipes to one host process."""
+"""This is the launcher's end of the pipes to one host process."""
 
 import os
 import queue
@@ -20,7 +20,7 @@ from dsbo_node.lifecycle.supervisor import HostReport
 
 
 class HostConnection:
-    """Starts a host process, sends it commands, and puts its messages on the queue `reports`.
+    """This starts a host process, sends it commands, and puts its messages on `reports`.
 
     Each direction has a thread of its own, so that a frozen host cannot block the launcher. A
     message that is about the host as a whole is reported under the name of its first node.

@@ -9,7 +9,7 @@ from launcher.backends.host import HOST_ARGUMENTS
 
 
 class LocalBackend(Backend):
-    """Runs every node under one host process, with the launcher's own Python."""
+    """This class runs every node under one host process, with the launcher's own Python."""
 
     def start_hosts(self) -> None:
         require_tls(self.plan)

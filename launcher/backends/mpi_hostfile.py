@@ -1,4 +1,4 @@
-"""Reads the hostfiles of Open MPI (`host slots=2`) and MPICH (`host:2`)."""
+"""This module reads the hostfiles of Open MPI (`host slots=2`) and MPICH (`host:2`)."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ _SLOT_OPTIONS = ("slots", "cpu", "count", "max_slots", "max-slots")  # The first
 
 @dataclass(frozen=True)
 class HostfileEntry:
-    """One line of a hostfile. `slots` is None if the line gives no number."""
+    """This is one line of a hostfile. `slots` is None if the line gives no number."""
 
     host: str
     slots: int | None

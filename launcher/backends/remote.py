@@ -1,4 +1,4 @@
-"""The start-up that SSH and Slurm share: set up TLS, check every host, and give out addresses."""
+"""SSH and Slurm share this start-up, which sets up TLS, checks hosts, and gives out addresses."""
 
 import queue
 import shutil
@@ -30,7 +30,7 @@ _CANNOT_START_PYTHON = (1, 2, 126, 127)
 
 
 class RemoteBackend(Backend):
-    """Runs nodes on other machines, and starts none until every host can run its own.
+    """This class runs nodes on other machines, and starts none until every host can run its own.
 
     Attributes:
         program: The program on this machine through which the hosts are reached.

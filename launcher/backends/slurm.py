@@ -14,7 +14,10 @@ from launcher.provisioning.placement import spread_nodes
 
 
 class SlurmBackend(RemoteBackend):
-    """Starts one `srun` step on each host. The hosts share the launcher's file system."""
+    """This class starts one `srun` step on each host.
+
+    The hosts share the launcher's file system.
+    """
 
     program = "srun"
 

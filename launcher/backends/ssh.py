@@ -36,7 +36,7 @@ FETCH_TIMEOUT = 60.0  # A host gets this many seconds for each file.
 
 
 class SshBackend(RemoteBackend):
-    """Runs nodes on hosts that each keep a run directory of their own.
+    """This class runs nodes on hosts that each keep a run directory of their own.
 
     The user's code and the nodes' keys are sent to the hosts before the run, and the public files
     are fetched after it. Data is never copied.

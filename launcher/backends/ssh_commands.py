@@ -1,4 +1,4 @@
-"""Builds the `ssh` command line, and the shell script that starts a host process through it."""
+"""This module builds the `ssh` command line, and the shell script that starts a host process."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""Compares a run with its baselines, to tell whether tuning helped and whether joining did."""
+"""This module compares a run with its baselines, to tell whether tuning and joining helped."""
 
 import math
 from dataclasses import dataclass

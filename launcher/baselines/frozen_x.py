@@ -1,4 +1,4 @@
-"""The baseline that repeats a run with x frozen at its start, to show whether tuning helped."""
+"""This baseline repeats a run with x frozen at its start, to show whether tuning helped."""
 
 from dsbo_node.common.errors import SettingError, as_user_error
 from dsbo_node.planning.plan import Plan

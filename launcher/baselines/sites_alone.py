@@ -1,4 +1,4 @@
-"""The baseline that trains each site on its own rows only, to show whether joining helped."""
+"""This baseline trains each site on its own rows only, to show whether joining helped."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The trials by which `dsbo check` and `dsbo compare` find mistakes before a run.
+"""With these trials, `dsbo check` and `dsbo compare` find mistakes before a run.
 
 Each check returns a line for the user, or raises an error that says what to mend.
 `hypergradient_accuracy` tests a problem's gradients. `resume_equivalence` and `agent_isolation`

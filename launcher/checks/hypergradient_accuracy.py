@@ -1,4 +1,4 @@
-"""Compares the penalty estimate of the hypergradient with implicit differentiation."""
+"""This module compares the penalty estimate of the hypergradient with implicit differentiation."""
 
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.planning.plan import Plan

@@ -1,4 +1,4 @@
-"""Checks that a site can reach a neighbour, and that the right node answers there."""
+"""This module checks that a site can reach a neighbour, and that the right node answers there."""
 
 import asyncio
 import socket

@@ -1,4 +1,4 @@
-"""Checks that a user's algorithm gives the same result after a checkpoint as without a break."""
+"""This checks that a user's algorithm gives the same result across a checkpoint as without one."""
 
 import copy
 

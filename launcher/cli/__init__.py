@@ -1,4 +1,4 @@
-"""The `dsbo` command line.
+"""This package is the `dsbo` command line.
 
 `main` is the entry point. `subcommands` declares every subcommand with its options, and hands the
 work to the packages below this one.

@@ -1,4 +1,4 @@
-"""Declares the subcommands of `dsbo` and their options.
+"""This module declares the subcommands of `dsbo` and their options.
 
 A subcommand's docstring is its help text. Each imports its work only when it is called, so that no
 command waits for torch, gRPC or Arrow unless it needs them.
@@ -60,7 +60,7 @@ def _declare_global_options(
 
 
 class _MultipleDataFilesCommand(TyperCommand):
-    """Reads `--data a.csv b.csv` as `--data a.csv --data b.csv`, so that `*.csv` works."""
+    """This reads `--data a.csv b.csv` as `--data a.csv --data b.csv`, so that `*.csv` works."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         expanded: list[str] = []

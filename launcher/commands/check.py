@@ -37,7 +37,7 @@ MAX_RHO_WITHOUT_WARNING = 0.99
 
 @dataclass(frozen=True)
 class _TrialMeasurements:
-    """What the trial rounds have shown.
+    """This is what the trial rounds have shown.
 
     Attributes:
         rho: The factor by which one mix shrinks a difference between the agents.

@@ -1,4 +1,4 @@
-"""Words the lines in which `dsbo check` describes a run's graph, data and traffic."""
+"""This module words the lines in which `dsbo check` describes a run's graph, data and traffic."""
 
 import math
 from collections.abc import Iterator

@@ -37,7 +37,10 @@ def check_site(plan: Plan, name: str, trust_code: bool = False) -> None:
 
 
 class _SiteChecklist:
-    """Runs all checks of one site. A failed one does not stop those that can do without it."""
+    """This class runs all checks of one site.
+
+    A failed one does not stop those that can do without it.
+    """
 
     def __init__(self, plan: Plan, name: str) -> None:
         self._plan = plan

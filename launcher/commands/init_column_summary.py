@@ -1,4 +1,4 @@
-"""Describes how `dsbo init --data` has understood each column of the user's tables."""
+"""This module describes how `dsbo init --data` has understood each column of the user's tables."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Implements `dsbo compare`, which tunes several methods and compares the best of each.
+"""This package is `dsbo compare`, which tunes several methods and compares the best of each.
 
 A comparison file names methods, scenarios and seeds. A setting with a list of values gives a method
 several candidates, and a trial is one run of one candidate, in one scenario, with one seed.

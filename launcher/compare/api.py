@@ -1,4 +1,4 @@
-"""Provides `dsbo.compare`, the Python interface to comparisons."""
+"""This module provides `dsbo.compare`, the Python interface to comparisons."""
 
 import os
 from collections.abc import Mapping

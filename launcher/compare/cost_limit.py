@@ -1,4 +1,4 @@
-"""Works out how many rounds a trial can afford, when a cost is held equal in place of the rounds.
+"""This module works out how many rounds a trial can afford, when a cost is held equal.
 
 Step-size schedules depend on the total number of rounds, so a run cannot simply stop when it has
 spent its amount. Instead, a pilot run in the simulator measures the cost of the start, of one

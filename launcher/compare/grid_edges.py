@@ -1,4 +1,4 @@
-"""Finds out whether a better candidate may lie just outside a method's grid."""
+"""This module finds out whether a better candidate may lie just outside a method's grid."""
 
 import math
 from collections.abc import Sequence

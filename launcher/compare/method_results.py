@@ -1,4 +1,4 @@
-"""Picks the best candidate of each method in each scenario, and sums it up over its seeds."""
+"""This module picks each method's best candidate in each scenario, and sums it up over seeds."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Writes a comparison's results.csv, trials.csv and comparison.json."""
+"""This module writes a comparison's results.csv, trials.csv and comparison.json."""
 
 from collections.abc import Sequence
 from pathlib import Path

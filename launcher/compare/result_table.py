@@ -1,4 +1,4 @@
-"""Formats a comparison's results as the table of text that the terminal and the report show."""
+"""This module formats a comparison's results as the table that the terminal and the report show."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Finds the reasons why a comparison's results may mislead."""
+"""This module finds the reasons why a comparison's results may mislead."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""Runs a comparison's trials, and writes its results once all trials have ended."""
+"""This module runs a comparison's trials, and writes its results once all trials have ended."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Declares and validates the keys of a comparison file."""
+"""This module declares and validates the keys of a comparison file."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self

@@ -1,4 +1,4 @@
-"""Decides which of a comparison's trials this process runs, when several processes divide them."""
+"""This module decides which trials this process runs, when several processes divide them."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Defines a trial, which is one run of a comparison, and its outcome."""
+"""This module defines a trial, which is one run of a comparison, and its outcome."""
 
 import hashlib
 import json

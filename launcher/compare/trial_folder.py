@@ -1,4 +1,4 @@
-"""Runs trials in a comparison's trials/ folder, and reads back how they have ended."""
+"""This module runs trials in a comparison's trials/ folder, and reads back how they have ended."""
 
 from pathlib import Path
 from typing import TypedDict, cast

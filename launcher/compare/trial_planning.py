@@ -1,4 +1,4 @@
-"""Reads a comparison file, and plans the trials that it asks for."""
+"""This module reads a comparison file, and plans the trials that it asks for."""
 
 import os
 from collections.abc import Iterator, Mapping

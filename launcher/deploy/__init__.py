@@ -1,4 +1,4 @@
-"""Deployments in containers, where an engine rather than a launcher starts and restarts nodes.
+"""This package deploys nodes in containers, which an engine rather than a launcher restarts.
 
 `compose` and `kubernetes` write the files of `dsbo deploy`. Start with `container`, which says what
 a node's container holds under either engine. `resource_names` names services, Jobs and volumes.

@@ -85,7 +85,7 @@ def _assign_addresses(plan: Plan, hosts: Mapping[str, str]) -> dict[str, str]:
 
 
 class ComposeProject:
-    """A folder with compose.yaml and all that its services need, except their data."""
+    """A project is a folder with compose.yaml and all that its services need, except their data."""
 
     def __init__(
         self, plan: Plan, image: str, folder: Path, tls: TlsSettings | None, files: ContainerFiles

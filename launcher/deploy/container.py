@@ -1,4 +1,4 @@
-"""The paths, files and command of a node's container, which are the same under every engine."""
+"""A node's container has these paths, files and command, which are the same under every engine."""
 
 import json
 import os
@@ -38,7 +38,7 @@ HEALTH_COMMAND = ["python3", "-m", "dsbo_node.health", OUT_DIR]
 
 @dataclass(frozen=True)
 class ContainerFiles:
-    """The files that the containers of a run need, apart from keys.
+    """These are the files that the containers of a run need, apart from keys.
 
     Attributes:
         config: The content of each file in `CONFIG_DIR`, which is the same for all nodes.

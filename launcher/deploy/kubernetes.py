@@ -73,7 +73,7 @@ def extract_run_record(manifests: list[Manifest]) -> bytes:
 
 
 class ManifestBuilder:
-    """Builds the Kubernetes objects of one experiment.
+    """This class builds the Kubernetes objects of one experiment.
 
     The Service and the ConfigMap have the experiment's name. A node's output claim and its Secret
     have the name of its Job.

@@ -1,4 +1,4 @@
-"""Short-lived pods that mount a node's output volume, because a finished pod cannot be entered."""
+"""Short-lived pods mount a node's output volume, because a finished pod cannot be entered."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Reads nodes' public files from a folder, from a host over SSH, or from Kubernetes volumes."""
+"""This module reads nodes' public files from a folder, an SSH host, or Kubernetes volumes."""
 
 import io
 import json
@@ -30,7 +30,7 @@ _TAR_COMMAND = ["tar", *(f"--exclude={name}" for name in _EXCLUDED), "-cf", "-",
 
 @dataclass(frozen=True)
 class RunDirectoryContent:
-    """The public files of one run directory, by their paths in it. `label` is for messages."""
+    """This holds a run directory's public files, by their paths. `label` is for messages."""
 
     label: str
     files: dict[str, bytes]

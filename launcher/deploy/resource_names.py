@@ -1,4 +1,4 @@
-"""Names for a deployment's services, Jobs and volumes that are valid DNS labels."""
+"""This module gives a deployment's services, Jobs and volumes names that are valid DNS labels."""
 
 import hashlib
 import json

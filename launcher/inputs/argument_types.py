@@ -1,4 +1,4 @@
-"""Checks the types of the arguments of dsbo's Python functions."""
+"""This module checks the types of the arguments of dsbo's Python functions."""
 
 import os
 from collections.abc import Callable, Mapping

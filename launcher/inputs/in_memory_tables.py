@@ -1,4 +1,4 @@
-"""Lets DataFrames and arrays stand wherever a run's settings take a data file.
+"""This module lets DataFrames and arrays stand wherever a run's settings take a data file.
 
 Nodes are other processes, so each table becomes a file in a private temporary folder. It is then
 read and checked by the same code as any other file.
@@ -27,7 +27,7 @@ _KEYS_THAT_TAKE_MATRICES = (
 
 
 class TemporaryTableFiles:
-    """Writes tables into `folder`. `data_section` is the `data` of the run's settings.
+    """This class writes tables into `folder`. `data_section` is the `data` of the run's settings.
 
     Attributes:
         sparse_widths: The number of columns of the sparse matrices written so far, if any.

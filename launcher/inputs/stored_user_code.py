@@ -1,4 +1,4 @@
-"""Finds the code that a stored run names, and lets it run only if the user trusts it.
+"""This module finds the code that a stored run names, and lets it run only if the user trusts it.
 
 A run directory may come from anyone, and its run.json may name any file, also one that came with
 it. So nothing that reads a stored run may build its problem or algorithm except through here.
@@ -18,7 +18,7 @@ from dsbo_node.user_code.trust_store import UserCode
 
 
 class StoredUserCode:
-    """Points the settings of the run in `folder` at code that is unchanged and trusted.
+    """This points the settings of the run in `folder` at code that is unchanged and trusted.
 
     Code runs in its own folder only if the user has run it there, or says `trust_code`. Elsewhere,
     it runs from a temporary copy of just the files that were checked, which lasts as long as this

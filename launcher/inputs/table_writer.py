@@ -1,4 +1,4 @@
-"""Writes a DataFrame or arrays as a Parquet file, and a sparse matrix as a LIBSVM file.
+"""This module writes a DataFrame or arrays as a Parquet file, and a sparse matrix as a LIBSVM file.
 
 Types are told by their attributes, so that pandas, Polars, SciPy and torch need not be imported.
 No message here quotes a cell: `label` names the table instead.
@@ -21,7 +21,7 @@ _TEXTS_OF_MISSING_VALUES = ("nan", "<NA>", "NaT")
 
 
 class NamedColumn(NamedTuple):
-    """A column as an Arrow array. A table is a list of these, because names may repeat."""
+    """This is a column as an Arrow array. A table is a list of these, because names may repeat."""
 
     name: str
     values: Any

@@ -1,4 +1,4 @@
-"""Calls the Control service of a run's nodes, to ask for their status or to stop them."""
+"""This module calls the Control service of a run's nodes, to get their status or to stop them."""
 
 import asyncio
 import re
@@ -27,7 +27,7 @@ _Method = Literal["Status", "Stop"]
 
 
 class NoReplyKind(IntEnum):
-    """The reasons why a node gives no reply, with the one that tells the user most first."""
+    """These are the reasons why a node gives no reply. The most telling one comes first."""
 
     NOT_ADMITTED = auto()  # It may be running, but cannot be asked in this way.
     NOT_RUNNING = auto()
@@ -36,7 +36,7 @@ class NoReplyKind(IntEnum):
 
 @dataclass(frozen=True)
 class NoReply:
-    """Says why a node has not replied. `cause` is for the user."""
+    """This class says why a node has not replied. `cause` is for the user."""
 
     kind: NoReplyKind
     cause: str
@@ -47,7 +47,7 @@ RepliesByNode = dict[str, StatusReply | NoReply]
 
 @dataclass(frozen=True)
 class ControlClient:
-    """Calls the nodes of one run, all at the same time."""
+    """This class calls the nodes of one run, all at the same time."""
 
     plan: Plan
     folder: RunFolder

@@ -1,4 +1,4 @@
-"""Renders the report of a run that may still be going, with each node's status at the top."""
+"""This module renders the report of a run that may still be going, with each node's status."""
 
 import asyncio
 import time

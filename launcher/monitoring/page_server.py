@@ -1,4 +1,4 @@
-"""Serves one HTML page on loopback, for `dsbo watch`."""
+"""This module serves one HTML page on loopback, for `dsbo watch`."""
 
 import hmac
 import secrets
@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class PageServer(ThreadingHTTPServer):
-    """Serves its page at a secret path, because other users and web pages reach loopback too.
+    """This serves its page at a secret path, since other users and web pages reach loopback too.
 
     Attributes:
         page: The content that is served. It may be replaced at any time.

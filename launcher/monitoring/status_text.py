@@ -1,4 +1,4 @@
-"""Puts the nodes' status replies into words."""
+"""This module puts the nodes' status replies into words."""
 
 from collections.abc import Sequence
 

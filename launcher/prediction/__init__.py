@@ -1,4 +1,4 @@
-"""Uses the model of a finished run: it predicts on new rows, and gives coefficients and exports.
+"""This package uses a finished run's model: it predicts, and gives coefficients and exports.
 
 Start with `trained_model`, which rebuilds the run's problem with its trained x and y. A prediction
 has `input_reader` turn a file into features, and `output_columns` turn the scores into a table.

@@ -1,4 +1,4 @@
-"""Builds a temperature and a shift of the scores into a module."""
+"""This module builds a temperature and a shift of the scores into a module."""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,4 @@
-"""Predicts on whatever `Result.predict` is given: a path, a table, an array, or a list of texts.
+"""This module predicts on what `Result.predict` gets: a path, a table, an array, or texts.
 
 Data in memory is written to a temporary file, so that it is read exactly as a user's file would be.
 """

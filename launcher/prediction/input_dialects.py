@@ -1,4 +1,4 @@
-"""Works out how a file of new rows was saved: its format, its delimiter, its header and so on."""
+"""This module works out how a file of new rows was saved: its format, delimiter and header."""
 
 import shlex
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Reads a file of new rows as the features that a run's model takes."""
+"""This module reads a file of new rows as the features that a run's model takes."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Matches the indices in a LIBSVM file of new rows with those that the model was trained on.
+"""This module matches the indices in a LIBSVM file of new rows with those of the trained model.
 
 Such a file does not say whether it counts from 0 or from 1. A wrong guess would shift every feature
 by one and still give predictions, so the user is asked whenever there is reason to doubt.

@@ -1,4 +1,4 @@
-"""Exports a model together with its preprocessing as one ONNX graph.
+"""This module exports a model together with its preprocessing as one ONNX graph.
 
 torch exports everything that works on numbers, in `onnx_tracing`. It has no tensors of text, so
 `onnx_inputs` writes the nodes that turn a column's text into one-hot features, and puts them in

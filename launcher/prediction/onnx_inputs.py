@@ -1,4 +1,4 @@
-"""Gives an ONNX graph one input for each of the user's columns, with text for a categorical one."""
+"""This module gives an ONNX graph an input for each column, with text for a categorical one."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""Gives an ONNX graph named outputs: `prediction`, and for classes also `probabilities`."""
+"""This module gives an ONNX graph its outputs: `prediction`, and for classes `probabilities`."""
 
 from typing import Any
 

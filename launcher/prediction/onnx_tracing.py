@@ -1,4 +1,4 @@
-"""Has torch export the numeric part of a prediction to ONNX: the preprocessing and the model."""
+"""This module has torch export a prediction's numeric preprocessing and its model to ONNX."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""Turns a model's raw scores into the columns of a prediction: values, classes, probabilities."""
+"""This module turns a model's raw scores into columns of values, classes and probabilities."""
 
 import math
 from typing import Any

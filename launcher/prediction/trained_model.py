@@ -1,4 +1,4 @@
-"""Rebuilds the problem of a finished run with its trained x and y, so that it can predict."""
+"""This module rebuilds a finished run's problem with its trained x and y, in order to predict."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager

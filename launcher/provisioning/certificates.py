@@ -1,4 +1,4 @@
-"""Makes and reads the certificates for mutual TLS.
+"""This module makes and reads the certificates for mutual TLS.
 
 A folder of certificates holds the authority's ca.pem and ca.key, and NAME.pem and NAME.key for each
 node and for the operator.
@@ -29,7 +29,7 @@ MAX_REQUEST_BYTES = 2**20
 
 
 class CertificateAuthority:
-    """Signs certificates with the authority in a folder. If the folder has none, it makes one."""
+    """This signs certificates with the authority in a folder, and makes one if there is none."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -1,4 +1,4 @@
-"""Finds the files that a node needs on another machine: data, code and an earlier run."""
+"""This module finds the files that a node needs elsewhere: data, code and an earlier run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _PATH_KEYS = ("train", "val", "test", "path")
 
 @dataclass(frozen=True)
 class DataPathSetting:
-    """A place in a run's settings that names a data file or folder.
+    """This is a place in a run's settings that names a data file or folder.
 
     Attributes:
         section: The `data` section of the run or of one node.

@@ -1,4 +1,4 @@
-"""Decides which host each node runs on."""
+"""This module decides which host each node runs on."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""Writes the HTML reports of runs and of comparisons, and the figures and tables beside them.
+"""This package writes the HTML reports of runs and comparisons, with their figures and tables.
 
 Start with `writer`, which decides which pages a folder gets. `run_page` builds a run's page from
 the modules in `sections`, which read the run through `report_inputs`. `comparison_page` builds a

@@ -1,4 +1,4 @@
-"""Defines the blocks that a report page is made of.
+"""This module defines the blocks that a report page is made of.
 
 Every string is plain text, which the template escapes. The template, web/page.html, chooses the
 markup of a block by the name of its class.

@@ -1,4 +1,4 @@
-"""Declares comparison.json, which `dsbo compare` writes and a comparison's report is made from."""
+"""This module declares comparison.json, from which a comparison's report is made."""
 
 from pathlib import Path
 from typing import NotRequired, TypedDict, cast

@@ -1,4 +1,4 @@
-"""Writes the report of a comparison: its page and figures, curves.csv and results.tex."""
+"""This module writes a comparison's report: its page and figures, curves.csv and results.tex."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Reads back the CSV files that a run has written."""
+"""This module reads back the CSV files that a run has written."""
 
 import csv
 from itertools import islice

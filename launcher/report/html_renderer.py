@@ -1,4 +1,4 @@
-"""Turns a `ReportPage` into one HTML file, which needs no other file and no network."""
+"""This module turns a `ReportPage` into one HTML file, which needs no other file and no network."""
 
 import base64
 import hashlib

@@ -1,4 +1,7 @@
-"""Writes a comparison's table for LaTeX with booktabs. Users' text is escaped, and stays text."""
+"""This module writes a comparison's table for LaTeX with booktabs.
+
+Users' text is escaped, and stays text.
+"""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""Reads the files of a run directory that every page of its report is made from."""
+"""This module reads the files of a run directory that every page of its report is made from."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Builds the page of a run, with the sections that matter most to a reader first."""
+"""This module builds the page of a run, with the sections that matter most to a reader first."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

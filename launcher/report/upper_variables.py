@@ -1,4 +1,4 @@
-"""Reads the shared upper variables (x) of a result, with labels for their entries."""
+"""This module reads the shared upper variables (x) of a result, with labels for their entries."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

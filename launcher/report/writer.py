@@ -1,4 +1,4 @@
-"""Decides which report pages a folder gets, and writes them.
+"""This module decides which report pages a folder gets, and writes them.
 
 A run has one shared page, which every site may read. Each site also has a private page, and a
 simulation has one more if the simulator has a failure or warnings that may quote any site's rows.

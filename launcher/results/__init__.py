@@ -1,1 +1,4 @@
-"""Reads a run directory for its user. Start with `result`, which holds `dsbo.Result`."""
+"""This package reads a run directory for its user.
+
+Start with `result`, which holds `dsbo.Result`.
+"""

@@ -1,4 +1,4 @@
-"""Describes which nodes were members of a run, and when they were absent."""
+"""This module describes which nodes were members of a run, and when they were absent."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

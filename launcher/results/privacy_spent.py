@@ -1,4 +1,4 @@
-"""Works out what a private run has spent, from those of its ledgers that are on this machine."""
+"""This module works out what a private run has spent, from its ledgers on this machine."""
 
 import os
 

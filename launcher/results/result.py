@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Result:
-    """The outcome of a run, as read from the run directory or the node's folder at `path`.
+    """A result is a run's outcome, as read from the run directory or the node's folder at `path`.
 
     If the run has a problem or model of a user's own, then `predict`, `module` and `coefficients`
     need that code. It runs only if this user has run the same code before, or with `trust_code`.

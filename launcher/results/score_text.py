@@ -1,4 +1,4 @@
-"""Describes a model's scores, each beside what a trivial model would score."""
+"""This module describes a model's scores, each beside what a trivial model would score."""
 
 from collections.abc import Iterator
 

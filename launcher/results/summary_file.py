@@ -1,4 +1,7 @@
-"""Declares the keys of summary.json that the launcher reads. docs/reference.md lists all keys."""
+"""This module declares the keys of summary.json that the launcher reads.
+
+docs/reference.md lists all keys.
+"""
 
 from typing import NotRequired, TypedDict, cast
 

@@ -1,4 +1,4 @@
-"""Puts a run's summary into words: first how good the model is, and then what it cost.
+"""This module puts a run's summary into words: first how good the model is, and then what it cost.
 
 The terminal, a notebook and the report all show these lines.
 """

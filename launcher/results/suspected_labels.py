@@ -1,4 +1,4 @@
-"""Reads suspects.csv, in which a site ranks its rows by how likely their labels are wrong."""
+"""This module reads suspects.csv, in which a site ranks its rows by how likely a label is wrong."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Takes one run from its settings to its result, on any backend.
+"""This package takes one run from its settings to its result, on any backend.
 
 Start with `api`, which holds `dsbo.run`. It applies the `preflight_checks`, opens a
 `run_directory`, and hands the plan to `execution`. While real nodes run, the `coordinator` is the

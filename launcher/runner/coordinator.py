@@ -1,4 +1,4 @@
-"""The launcher's main loop, which sees a run through on its hosts."""
+"""The launcher's main loop sees a run through on its hosts."""
 
 import queue
 import time
@@ -36,7 +36,7 @@ from launcher.terminal.console import Console
 
 
 class Coordinator:
-    """Feeds the supervisor with the hosts' reports, and carries out its actions.
+    """A coordinator feeds the supervisor with the hosts' reports, and carries out its actions.
 
     The supervisor decides about restarts and the ending, and does no I/O. The coordinator also
     merges the nodes' events into one stream for `sink`, and limits how far any node gets ahead of
@@ -153,7 +153,7 @@ def _build_supervisor(backend: Backend) -> Supervisor:
 
 
 class _RunDirectoryMirror:
-    """A sink that keeps the launcher's folder up to date while the root writes on another host."""
+    """This sink keeps the launcher's folder up to date while the root writes on another host."""
 
     def __init__(self, folder: RunFolder, rounds: int) -> None:
         self._folder = folder

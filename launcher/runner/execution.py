@@ -1,4 +1,4 @@
-"""Runs one plan in one run directory: connects the sinks to a backend, and records the ending."""
+"""This module runs one plan: it connects the sinks to a backend, and records the ending."""
 
 from dsbo_node.common.errors import DsboError, ErrorKind
 from dsbo_node.config.data import TableData

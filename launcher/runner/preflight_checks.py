@@ -1,4 +1,4 @@
-"""Refuses a run that its backend cannot carry out, before any folder or process is made."""
+"""These checks refuse a run that its backend cannot carry out, before any folder is made."""
 
 from dsbo_node.common.errors import InputError, SettingError, as_user_error
 from dsbo_node.common.size_limits import require_synthetic_fits

@@ -1,4 +1,4 @@
-"""Chooses a run's directory, and decides what stays of it when the run ends early."""
+"""This module chooses a run's directory, and decides what stays of it when the run ends early."""
 
 import glob
 import os

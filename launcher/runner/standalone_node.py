@@ -30,7 +30,7 @@ def run_standalone_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bo
 
 
 class _StandaloneNodeObserver:
-    """The `NodeObserver` that does for one site what a launcher would: `log_to` and the report."""
+    """This `NodeObserver` does for one site what a launcher would: `log_to` and the report."""
 
     def __init__(self, plan: Plan, name: str, folder: RunFolder) -> None:
         self._plan = plan

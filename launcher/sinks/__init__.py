@@ -1,4 +1,4 @@
-"""Sinks of a run's events that pass them on to places other than the terminal.
+"""These sinks pass a run's events on to places other than the terminal.
 
 `user_callback` calls the function given to `dsbo.run`. `metrics_logging` serves `log_to`, and
 writes to a `MetricsStore` such as TensorBoard's or MLflow's. Both get each evaluation once through

@@ -1,4 +1,4 @@
-"""Picks each evaluation once out of a run's events, which repeat after a rollback."""
+"""This module picks each evaluation once out of a run's events, which repeat after a rollback."""
 
 from collections.abc import Callable, Iterable
 
@@ -9,7 +9,7 @@ from dsbo_node.run_directory.metrics_file import Metrics
 
 
 class EvaluationDeduplicator:
-    """A sink that passes each line of the folder's metrics.jsonl to `deliver` once.
+    """This sink passes each line of the folder's metrics.jsonl to `deliver` once.
 
     Args:
         wait_for_checkpoint: Whether to hold a line back until a checkpoint covers it, so that no

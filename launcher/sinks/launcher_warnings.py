@@ -1,4 +1,4 @@
-"""Brings the warnings that only a launcher knows of into the run's summary."""
+"""This module brings the warnings that only a launcher knows of into the run's summary."""
 
 from contextlib import suppress
 
@@ -12,7 +12,7 @@ from launcher.terminal.console import Console
 
 
 class LauncherWarningRecorder:
-    """Prints and stores the launcher's own warnings, and as a sink collects those of the nodes.
+    """This prints and stores the launcher's own warnings, and as a sink collects the nodes'.
 
     What it stores lies outside `private/`, so it keeps only warnings that may be shared. It ignores
     its own errors in writing, because the nodes report a full disk.

@@ -1,4 +1,4 @@
-"""Logs a run's evaluations to the stores that its `log_to` names."""
+"""This module logs a run's evaluations to the stores that its `log_to` names."""
 
 from collections.abc import Callable
 from functools import partial
@@ -53,7 +53,7 @@ def require_store_packages(plan: Plan) -> None:
 
 
 class MetricsLoggingSink:
-    """Adds each evaluation to every store, once a checkpoint covers it.
+    """This class adds each evaluation to every store, once a checkpoint covers it.
 
     Nothing is written before the first event. If a store fails, `warn` is told why, and the run
     goes on without that store.
@@ -83,7 +83,7 @@ class MetricsLoggingSink:
 
 
 class _BackgroundStoreWriter:
-    """Calls a store from a thread of its own, so that a slow or broken one holds up no round.
+    """This calls a store from its own thread, so that a slow or broken one holds up no round.
 
     The thread is a daemon, because a call to a server cannot be cancelled, and must not keep the
     process from ending. It starts with the first evaluation, so a run without any opens no store.

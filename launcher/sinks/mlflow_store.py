@@ -1,4 +1,4 @@
-"""Logs settings and evaluations to MLflow, for `log_to: mlflow`."""
+"""This module logs settings and evaluations to MLflow, for `log_to: mlflow`."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _MLFLOW_STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAIL
 
 
 class MlflowStore:
-    """A `MetricsStore` that is one MLflow run, whose id is kept in mlflow.json for resuming.
+    """This `MetricsStore` is one MLflow run, whose id is kept in mlflow.json for resuming.
 
     MLflow's own environment variables name the server and the experiment, so that no secret needs
     to be in a run file.

@@ -1,4 +1,4 @@
-"""Logs evaluations to TensorBoard, for `log_to: tensorboard`."""
+"""This module logs evaluations to TensorBoard, for `log_to: tensorboard`."""
 
 import time
 from typing import Any
@@ -10,7 +10,7 @@ from dsbo_node.run_directory.metrics_file import Metrics
 
 
 class TensorBoardStore:
-    """A `MetricsStore` of event files in the run directory's `tensorboard` folder."""
+    """This `MetricsStore` writes event files into the run directory's `tensorboard` folder."""
 
     is_remote = False
 

@@ -1,4 +1,4 @@
-"""Passes a run's evaluations to the `callback` of `dsbo.run`."""
+"""This module passes a run's evaluations to the `callback` of `dsbo.run`."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ MetricsCallback = Callable[[Metrics], object]
 
 
 class UserCallbackSink:
-    """Calls the user's function, if there is one, with each new evaluation.
+    """This class calls the user's function, if there is one, with each new evaluation.
 
     If the function raises an exception, the run stops at a checkpoint, and `close` raises it again.
     """

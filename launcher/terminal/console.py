@@ -1,4 +1,4 @@
-"""Prints notes and warnings for the user."""
+"""This module prints notes and warnings for the user."""
 
 import sys
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from dsbo_node.common.run_warnings import RunWarning
 
 
 class Console:
-    """Prints notes to standard output, and each distinct warning once to standard error.
+    """This class prints notes to standard output, and each distinct warning once to standard error.
 
     Args:
         quiet: Whether to leave out the notes.

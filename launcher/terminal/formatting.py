@@ -1,4 +1,4 @@
-"""Formats numbers and metrics for people, in the same way in the terminal and in reports."""
+"""This module formats numbers and metrics for people, alike in the terminal and in reports."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a count that a run can act on in its own time."""
+"""This module turns Ctrl-C and SIGTERM into a count that a run can act on in its own time."""
 
 import signal
 import threading
@@ -11,7 +11,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 class InterruptCounter:
-    """Counts the signals that arrive within its `with` block, in place of their usual handlers.
+    """This counts the signals that arrive within its `with` block, in place of their handlers.
 
     The first signal asks a run to stop at a checkpoint, and the second to stop at once. Only the
     main thread may set handlers, so in any other thread no signal is counted.

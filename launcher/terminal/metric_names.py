@@ -1,4 +1,4 @@
-"""Names the groups of metrics that the terminal and the reports show together."""
+"""This module names the groups of metrics that the terminal and the reports show together."""
 
 from dsbo_node.common.leading_scores import name_leading_scores
 from dsbo_node.run_directory.metrics_file import Metrics

@@ -1,4 +1,4 @@
-"""Shows a run's progress: as a bar on a terminal, and as plain lines anywhere else."""
+"""This module shows a run's progress: as a bar on a terminal, and as plain lines anywhere else."""
 
 import sys
 import time
@@ -32,7 +32,7 @@ MAX_PRINTED_VIEWS = 8
 
 
 class ProgressDisplay(Console):
-    """A console that is also a sink of a run's events. The bar lasts for its `with` block.
+    """This console is also a sink of a run's events. The bar lasts for its `with` block.
 
     Args:
         rounds: The number of rounds that the run is to have.

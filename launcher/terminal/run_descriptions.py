@@ -1,4 +1,4 @@
-"""Describes a run's plan and its progress, each in one line."""
+"""This module describes a run's plan and its progress, each in one line."""
 
 from dsbo_node.common.errors import join_limited
 from dsbo_node.engine.evaluation.diagnostics import find_leading_score

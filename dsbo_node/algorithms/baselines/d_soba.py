@@ -14,6 +14,8 @@ from dsbo_node.problems.oracles.base import Batch
 
 @dataclass
 class DSobaState:
+    """This state holds the variables of `DSoba`, under the letters of its formulas."""
+
     x: Tensor
     y: Tensor
     z: Tensor
@@ -37,29 +39,34 @@ class DSoba(Algorithm[DSobaState]):
         self._descent = DESCENTS[settings.correction](context)
 
     def start(self, x: Tensor, y: Tensor) -> DSobaState:
-        z, h = torch.zeros_like(y), torch.zeros_like(x)
-        return DSobaState(x, y, z, h, self._descent.start([x, y, z]))
+        z = torch.zeros_like(y)
+        corrections = self._descent.start([x, y, z])
+        return DSobaState(x=x, y=y, z=z, h=torch.zeros_like(x), corrections=corrections)
 
     def step(self, s: DSobaState, done: int) -> None:
-        given = self.settings
-        terms = self.oracle.implicit_terms if given.products == "exact" else self._estimate_terms
-        g_y, residual, estimate = terms(s.x, s.y, s.z, self.oracle.draw())
-        steps = given.eta_x, given.eta_y, given.eta_z or given.eta_y
+        settings = self.settings
+        batch = self.oracle.draw()
+        if settings.products == "exact":
+            g_y, residual, estimate = self.oracle.implicit_terms(s.x, s.y, s.z, batch)
+        else:
+            g_y, residual, estimate = self._estimate_terms(s.x, s.y, s.z, batch)
+        steps = settings.eta_x, settings.eta_y, settings.eta_z or settings.eta_y
         finish = self._descent.step([s.x, s.y, s.z], [s.h, g_y, residual], steps, s.corrections)
-        s.h = s.h.lerp(estimate, given.theta)
+        s.h = s.h.lerp(estimate, settings.theta)
         s.x, s.y, s.z = finish()
 
     def _estimate_terms(
         self, x: Tensor, y: Tensor, z: Tensor, batch: Batch
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return what `Oracle.implicit_terms` does, from the gradients of g at y ± ε z."""
-        numbers = torch.finfo(y.dtype)
+        precision = torch.finfo(y.dtype).eps
         # A central difference's rounding and its truncation are equal at about this distance.
-        distance = numbers.eps ** (1 / 3) * (1 + y.norm(dim=1, keepdim=True))
-        epsilon = distance / z.norm(dim=1, keepdim=True).clamp_min(numbers.eps)
+        distance = precision ** (1 / 3) * (1 + y.norm(dim=1, keepdim=True))
+        epsilon = distance / z.norm(dim=1, keepdim=True).clamp_min(precision)
         ahead_x, ahead_y = self.oracle.lower_gradients(x, y + epsilon * z, batch)
         behind_x, behind_y = self.oracle.lower_gradients(x, y - epsilon * z, batch)
-        j_z, h_z = (ahead_x - behind_x) / (2 * epsilon), (ahead_y - behind_y) / (2 * epsilon)
+        j_z = (ahead_x - behind_x) / (2 * epsilon)
+        h_z = (ahead_y - behind_y) / (2 * epsilon)
         f_x, f_y = self.oracle.upper_gradients(x, y, batch)
         return (ahead_y + behind_y) / 2, h_z - f_y, f_x - j_z
 

@@ -12,6 +12,8 @@ from dsbo_node.config.algorithms import DoubleLoopSettings
 
 @dataclass
 class DsboJhipState:
+    """This state holds the variables of `DsboJhip`, under the letters of its formulas."""
+
     x: Tensor
     y: Tensor
     estimate: Tensor  # This estimates the hypergradient.
@@ -38,20 +40,20 @@ class DsboJhip(Algorithm[DsboJhipState]):
         return DsboJhipState(x=x, y=y, estimate=x * 0, **matrices)
 
     def step(self, s: DsboJhipState, done: int) -> None:
-        given = self.settings
+        settings = self.settings
         s.y = descend_lower(self, s.x, s.y)
-        for _ in range(given.linear_steps):
+        for _ in range(settings.linear_steps):
             mixing = self.mixer.send("Z", x=[s.Z, s.Y])
             _, hessian, cross = self.oracle.lower_matrices(s.x, s.y, self.oracle.draw())
             solution, tracker = mixing.wait()
-            s.Z = solution.sub_(s.Y, alpha=given.eta_z or given.eta_y)
+            s.Z = solution.sub_(s.Y, alpha=settings.eta_z or settings.eta_y)
             residual = hessian @ s.Z - cross.mT
             s.Y = tracker.add_(residual).sub_(s.E)
             s.E = residual
         mixing = self.mixer.send("x", x=[s.x])
         f_x, f_y = self.oracle.upper_gradients(s.x, s.y, self.oracle.draw())
         s.estimate = f_x - (f_y[:, None] @ s.Z)[:, 0]
-        s.x = mixing.wait()[0].sub_(s.estimate, alpha=given.eta_x)
+        s.x = mixing.wait()[0].sub_(s.estimate, alpha=settings.eta_x)
 
     def hypergradient(self, s: DsboJhipState) -> Tensor:
         return s.estimate

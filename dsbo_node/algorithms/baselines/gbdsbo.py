@@ -12,12 +12,14 @@ from dsbo_node.config.algorithms import GbdsboSettings
 
 @dataclass
 class GbdsboState:
+    """This state holds the variables of `Gbdsbo`, under the letters of its formulas."""
+
     x: Tensor
     y: Tensor
-    s: Tensor  # This and the rest are the running averages.
-    h: Tensor
-    U: Tensor
-    V: Tensor
+    s: Tensor  # This is a running average of ∇x f.
+    h: Tensor  # This is a running average of ∇y f.
+    U: Tensor  # This is a running average of J.
+    V: Tensor  # Axis 1 holds K running averages of H.
 
 
 class Gbdsbo(Algorithm[GbdsboState]):
@@ -45,7 +47,8 @@ class Gbdsbo(Algorithm[GbdsboState]):
         )
 
     def step(self, s: GbdsboState, done: int) -> None:
-        given, oracle = self.settings, self.oracle
+        settings = self.settings
+        oracle = self.oracle
         mixing = self.mixer.send("all", x=[s.x, s.s], y=[s.y, s.h, s.U, s.V])
         estimate = self.hypergradient(s)
         batch = oracle.draw()
@@ -53,19 +56,19 @@ class Gbdsbo(Algorithm[GbdsboState]):
         g_y, hessian, cross = oracle.lower_matrices(s.x, s.y, batch)
         # The K Hessians are independent samples, unless every batch is all rows.
         hessians = [hessian]
-        if given.batch_size != "full":
-            for _ in range(given.terms - 1):
+        if settings.batch_size != "full":
+            for _ in range(settings.terms - 1):
                 hessians.append(oracle.lower_matrices(s.x, s.y, oracle.draw())[1])
         x, s.s, y, s.h, s.U, s.V = mixing.wait()
-        s.x = x.sub_(estimate, alpha=given.eta_x)
-        s.y = y.sub_(g_y, alpha=given.eta_y)
+        s.x = x.sub_(estimate, alpha=settings.eta_x)
+        s.y = y.sub_(g_y, alpha=settings.eta_y)
         for average, sample in (
             (s.s, f_x),
             (s.h, f_y),
             (s.U, cross),
             (s.V, torch.stack(hessians, 1)),
         ):
-            average.lerp_(sample, given.theta or min(given.eta_y, 1.0))
+            average.lerp_(sample, settings.theta or min(settings.eta_y, 1.0))
 
     def hypergradient(self, s: GbdsboState) -> Tensor:
         """Return s − U Q h. P is only ever applied to h, so it is never formed."""

@@ -21,6 +21,8 @@ def descend_lower(method: Algorithm[Any], x: Tensor, y: Tensor) -> Tensor:
 
 @dataclass
 class MaDsboState:
+    """This state holds the variables of `MaDsbo`, under the letters of its formulas."""
+
     x: Tensor
     r: Tensor  # This is a moving average of the hypergradient.
     y: Tensor
@@ -44,16 +46,16 @@ class MaDsbo(Algorithm[MaDsboState]):
         return MaDsboState(x=x, r=zeros(x), y=y, z=zeros(y), d=zeros(y), e=zeros(y))
 
     def step(self, s: MaDsboState, done: int) -> None:
-        given = self.settings
+        settings = self.settings
         s.y = descend_lower(self, s.x, s.y)
-        for _ in range(given.linear_steps):
+        for _ in range(settings.linear_steps):
             z, d = self.mixer.send("z", y=[s.z, s.d]).wait()
-            s.z = z.sub_(s.d, alpha=given.eta_z or given.eta_y)
+            s.z = z.sub_(s.d, alpha=settings.eta_z or settings.eta_y)
             _, e, estimate = self.oracle.implicit_terms(s.x, s.y, s.z, self.oracle.draw())
             s.d = d.add_(e).sub_(s.e)
             s.e = e
-        s.x = self.mixer.send("x", x=[s.x]).wait()[0].sub_(s.r, alpha=given.eta_x)
-        s.r.lerp_(estimate, given.theta or min(given.eta_x, 1.0))
+        s.x = self.mixer.send("x", x=[s.x]).wait()[0].sub_(s.r, alpha=settings.eta_x)
+        s.r.lerp_(estimate, settings.theta or min(settings.eta_x, 1.0))
 
     def hypergradient(self, s: MaDsboState) -> Tensor:
         return s.r

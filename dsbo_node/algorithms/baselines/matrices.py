@@ -12,7 +12,8 @@ def require_matrices_fit(name: str, context: Context, entries: int, entry_bytes:
 
     One agent stores so many `entries`. One entry takes `entry_bytes` for all agents of a process.
     """
-    x, y = context.x_layout, context.y_layout
+    x = context.x_layout
+    y = context.y_layout
     if x.has_local or y.has_local:
         raise SettingError(
             "algorithm.name", f"{name} cannot keep local variables local; use d-soba", public=True

@@ -21,6 +21,8 @@ from dsbo_node.algorithms.parts.transforms import Transform, identity
 
 @dataclass
 class AgreedCurvatureState:
+    """This state holds the curvature that all agents share, and when it is measured next."""
+
     probe: Tensor  # This is each agent's direction of largest curvature so far.
     gossip: MaxGossip  # This holds a measurement while it spreads.
     largest: float  # L is the largest curvature of g + f / α at any agent.
@@ -118,5 +120,5 @@ def _choose_source(context: Context) -> CurvatureSource:
 
 
 def _or_one_if_flat(curvature: float) -> float:
-    """Where g is flat there is nothing to measure yet, and the next check will tell."""
+    """Return 1 in place of a flat g's curvature, which the next check will measure again."""
     return curvature or 1.0

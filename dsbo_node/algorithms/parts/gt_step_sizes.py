@@ -19,6 +19,8 @@ from dsbo_node.config.algorithms import DsgdaGtSettings
 
 @dataclass
 class GtStepSizesState:
+    """This state holds α and the steps of `dsgda-gt`, with what the automatic ones follow."""
+
     alpha: float
     eta_x: float | None  # It is None until an automatic one has been chosen.
     x_descent: XNormalizedState

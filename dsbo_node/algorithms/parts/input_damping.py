@@ -22,6 +22,8 @@ from dsbo_node.algorithms.parts.whitening import Whitening, WhiteningState
 
 @dataclass
 class InputDampingState:
+    """This state holds the directions that are damped, or else the whitening."""
+
     directions: dict[str, Tensor]  # Each weight matrix's dominant input direction, by agent.
     whitening: WhiteningState | None  # It is None unless the model is whitened instead.
 

@@ -21,6 +21,8 @@ from dsbo_node.algorithms.parts.x_space import X_STEP, XSpace
 
 @dataclass
 class XAdamState:
+    """This state holds Adam's moments for x, and whether x is held."""
+
     d: Tensor  # This is a moving average of δ, for the shared entries.
     v: Tensor  # It tracks the agents' mean of d. For local entries it is a moving average of δ.
     squares: Tensor  # This is a moving average of v².

@@ -13,6 +13,8 @@ from dsbo_node.algorithms.parts.x_space import X_STEP, XSpace
 
 @dataclass
 class XNormalizedState:
+    """This state holds the steepest entry of x's gradient, which sets the step."""
+
     gossip: MaxGossip  # This holds the steepest entry while it spreads.
     steepest: float = 0.0  # The largest entry of v at any agent, in units of its scale.
 

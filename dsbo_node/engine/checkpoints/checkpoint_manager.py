@@ -1,4 +1,4 @@
-"""Finds what a process has stored of a run at a start, and adds to it at each commit.
+"""This module finds what a process has stored of a run at a start, and adds to it at each commit.
 
 A commit has three steps. Each node writes its checkpoint, all nodes wait for each other, and each
 then records the round as committed. Only after that may a node delete older checkpoints.
@@ -26,7 +26,7 @@ from dsbo_node.summaries.progress import CommonCheckpoints
 
 
 class CheckpointManager:
-    """A process's checkpoints and its record of commits.
+    """A checkpoint manager keeps a process's checkpoints and its record of commits.
 
     The `lifecycle` package decides where a run goes on from. This class does the reading and
     writing for those decisions.
@@ -35,7 +35,7 @@ class CheckpointManager:
     def __init__(
         self, plan: Plan, name: str, private: Path, results: list[Path], warn: Warn
     ) -> None:
-        """`results` are the paths at which this process may write a result, its own one first."""
+        """Take as `results` the paths at which this process may write a result, its own first."""
         self._plan = plan
         self._name = name
         self._results = results

@@ -1,4 +1,4 @@
-"""Reads and writes committed.json, a node's note of which round all nodes are known to hold."""
+"""This module keeps committed.json, a node's note of the round that all nodes are known to hold."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +8,7 @@ from dsbo_node.files.durable_storage import read_json, write_json
 
 
 class CommitRecord:
-    """The numbers in committed.json. docs/formats.md says what each of them means."""
+    """This record holds the numbers in committed.json, which docs/formats.md explains."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "committed.json"

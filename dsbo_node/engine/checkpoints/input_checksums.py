@@ -1,4 +1,4 @@
-"""Notices rows or frozen layers that have changed since a checkpoint was written."""
+"""This module notices rows or frozen layers that have changed since a checkpoint was written."""
 
 import math
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ ENTRIES_AT_ONCE = 2**20  # A large layer is never copied whole.
 
 @dataclass
 class InputChecksums:
-    """Checksums of what a checkpoint was computed from, apart from the settings.
+    """These checksums cover what a checkpoint was computed from, apart from the settings.
 
     Only what both a checkpoint and the present run have recorded is compared.
     """

@@ -41,11 +41,11 @@ class Costs:
 class CostCounter:
     """A cost counter adds the current view's meter to the costs of the earlier views."""
 
-    arc_keys: IntArray  # of the arcs that the meter counts
-    nodes: IntArray  # the agents that this process holds
-    senders: IntArray  # the source of each arc, as an index into `nodes`
-    first_round: int = 0  # the rounds that were done when the view began
-    began: FloatArray = field(default_factory=lambda: np.zeros(1))  # on each held agent's clock
+    arc_keys: IntArray  # These stand for the arcs that the meter counts.
+    nodes: IntArray  # These are the agents that this process holds.
+    senders: IntArray  # This has the source of each arc, as an index into `nodes`.
+    first_round: int = 0  # So many rounds were done when the view began.
+    began: FloatArray = field(default_factory=lambda: np.zeros(1))  # Each held agent has its own.
     earlier: Costs = field(default_factory=Costs)
 
     @classmethod

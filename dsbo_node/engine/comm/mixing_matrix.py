@@ -46,7 +46,7 @@ class MixingMatrix:
         arcs = graph.all_arcs
         own_arcs = graph.arc_slice(held)
         indices = graph.arc_indices(phase)
-        self.arcs_up: BoolArray = np.zeros(len(arcs), dtype=bool)  # over all agents' arcs
+        self.arcs_up: BoolArray = np.zeros(len(arcs), dtype=bool)  # It covers all agents' arcs.
         self.arcs_up[indices] = self._is_up
 
         # The held agents send on the arcs `sending`, which index their own arcs. For each of those,

@@ -23,7 +23,7 @@ class TimingModel:
         self._graph = graph
         self._fleet = graph.fleet
         self.arcs = graph.all_arcs
-        self.step = graph.fleet.step  # each device's seconds, for this model and batch size
+        self.step = graph.fleet.step  # These are each device's seconds, for this model and batch.
         self._jitter_keys = hash_counters(seed, RandomStream.JITTER, np.arange(len(self.arcs)))
         # These mark the arcs of the spanning tree, towards its root and away from it.
         parents = np.array(graph.parents)

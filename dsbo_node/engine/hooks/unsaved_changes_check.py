@@ -44,7 +44,7 @@ class UnsavedChangesCheck(Hook):
 
 
 class UnchangedAttributesCheck:
-    """Checks that an algorithm's attributes still have the values that they had at the start."""
+    """This class checks that an algorithm's attributes still have their first values."""
 
     def __init__(self, algorithm: object) -> None:
         self._algorithm = algorithm
@@ -75,7 +75,7 @@ def _compute_attribute_checksums(algorithm: object) -> dict[str, int]:
 
 
 class UnchangedBuffersCheck:
-    """Checks that the modules' buffers still have the values that they had at the start.
+    """This class checks that the modules' buffers still have the values that they had at the start.
 
     Only BatchNorm's buffers are pooled and saved. Any other that changed would differ from site to
     site and after a resume, and the result would hold whatever it had kept of one site's rows.

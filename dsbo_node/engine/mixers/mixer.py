@@ -42,7 +42,7 @@ class _PendingExchange:
     """This is the `Mixing` of one exchange, which takes its messages apart when they arrive."""
 
     messages: list[_Message]
-    variables: list[tuple[Tensor, Tensor]]  # each tensor, and its shared part
+    variables: list[tuple[Tensor, Tensor]]  # Each pair is a tensor and its shared part.
     maxima: Sequence[MaxGossip]
     mixed: list[Tensor] | None = None
 

@@ -34,7 +34,7 @@ class ChebyshevAcceleration:
     def __init__(self, spectrum_of_w: Spectrum, steps: int) -> None:
         centre = (spectrum_of_w.second + spectrum_of_w.smallest) / 2
         self.gain = 1 / (1 - centre)  # G = I + gain (W − I)
-        radius = (spectrum_of_w.second - centre) * self.gain  # bounds G's other eigenvalues
+        radius = (spectrum_of_w.second - centre) * self.gain  # It bounds G's other eigenvalues.
         self.omegas = [1.0, 1 / (1 - radius**2 / 2)]
         while len(self.omegas) < steps:
             self.omegas.append(1 / (1 - radius**2 * self.omegas[-1] / 4))

@@ -1,4 +1,4 @@
-"""This module builds the part of a set-up that needs no other site: variables and shards."""
+"""This module builds the part of a set-up that needs no other site: variables and splits."""
 
 from collections.abc import Sequence
 
@@ -48,10 +48,10 @@ def build_local_setup(
     numbers = [agent.index for agent in agents]
     x, y, start = _initialize_variables(run, problem, sites, release)
 
-    train = _build_shards(sites, "train", numbers, run.seed)
-    val = _build_shards(sites, "val", numbers, run.seed)
-    test = _build_shards(sites, "test", numbers, run.seed)
-    holdout = _build_shards(sites, "holdout", numbers, run.seed)
+    train = _stack_split(sites, "train", numbers, run.seed)
+    val = _stack_split(sites, "val", numbers, run.seed)
+    test = _stack_split(sites, "test", numbers, run.seed)
+    holdout = _stack_split(sites, "holdout", numbers, run.seed)
     masses = np.array([run.site_weights.get(agent.name, 1.0) for agent in agents], dtype=float)
     if run.weighs_by_rows:
         masses = masses * train.counts
@@ -78,7 +78,7 @@ def build_local_setup(
     )
 
 
-def _build_shards(
+def _stack_split(
     sites: Sequence[DataWithInfo], split: Split, numbers: list[int], seed: int
 ) -> StackedSplit:
     rows = [getattr(site, split) or make_empty_split(site.val) for site in sites]

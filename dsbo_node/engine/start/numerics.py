@@ -1,4 +1,4 @@
-"""What decides the last bits of a result, beside the run's files."""
+"""This module fixes and describes what decides the last bits of a result, beside its files."""
 
 import os
 from collections.abc import Iterator
@@ -16,47 +16,57 @@ from dsbo_node.user_code.local_imports import local_imports
 
 @contextmanager
 def process_settings(run: Run, place: int = 0, runs_user_code: bool = True) -> Iterator[None]:
-    """What makes a run repeatable. It is undone afterwards, for runs inside a user's process.
+    """Give this process the run's type, threads and device, so that the run is repeatable.
 
-    A node gives its `place` in the topology, by which nodes spread over a machine's GPUs.
-    Without `runs_user_code`, nothing can be imported from the folders of the user's files.
+    All of it is undone after the block, because a run may take place inside a user's process.
+
+    Args:
+        run: The run's settings.
+        place: A node's place in the topology, by which nodes spread over a machine's GPUs.
+        runs_user_code: Whether modules may be imported from the folders of the user's files.
     """
-    dtype, threads = torch.get_default_dtype(), torch.get_num_threads()
-    files = [Path(reference.rpartition(":")[0]) for _, reference in run.user_code.values()]
+    earlier_dtype = torch.get_default_dtype()
+    earlier_threads = torch.get_num_threads()
+    code_folders = []
+    if runs_user_code:
+        for _, reference in run.user_code.values():
+            code_folders.append(Path(reference.rpartition(":")[0]).parent)
     with (
-        torch.random.fork_rng(devices=[]) if run.device == "cpu" else _on_gpu(run.device, place),
-        # As on nodes. NumPy's idle threads spin, and slow other runs on the machine tenfold.
+        torch.random.fork_rng(devices=[]) if run.device == "cpu" else _use_gpu(run.device, place),
+        # BLAS gets one thread, as on nodes. Its idle threads spin, and slow other runs tenfold.
         threadpool_limits(1, "blas"),
-        local_imports([file.parent for file in files if runs_user_code]),
+        local_imports(code_folders),
     ):
         torch.set_default_dtype(getattr(torch, run.dtype))
         torch.set_num_threads(run.threads)
         try:
             yield
         finally:
-            torch.set_default_dtype(dtype)
-            torch.set_num_threads(threads)
+            torch.set_default_dtype(earlier_dtype)
+            torch.set_num_threads(earlier_threads)
 
 
 @contextmanager
-def _on_gpu(device: str, place: int) -> Iterator[None]:
-    count, named = torch.cuda.device_count(), torch.device(device).index
-    if (named or 0) >= count:
+def _use_gpu(device: str, place: int) -> Iterator[None]:
+    """Select this node's GPU, and ask for deterministic kernels, until the block ends."""
+    gpu_count = torch.cuda.device_count()
+    named_index = torch.device(device).index
+    if (named_index or 0) >= gpu_count:
         raise SettingError("device", f"torch sees no {device}; use cpu, or a CUDA build")
-    index = place % count if named is None else named
+    index = place % gpu_count if named_index is None else named_index
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    was_on = torch.are_deterministic_algorithms_enabled()
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
     only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
     torch.use_deterministic_algorithms(True, warn_only=True)
     try:
         with torch.cuda.device(index), torch.random.fork_rng(devices=[index]):
             yield
     finally:
-        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+        torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
 
 
 def describe_numerics(run: Run) -> dict[str, str]:
-    """Library versions, and the kernels that they chose for this processor."""
+    """Return the libraries' versions, and the kernels that they chose for this processor."""
     blas = {str(pool.get("architecture")) for pool in threadpool_info() if "architecture" in pool}
     return {
         "torch": str(torch.__version__),

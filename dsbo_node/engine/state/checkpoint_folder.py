@@ -1,4 +1,4 @@
-"""Saves, loads and deletes the checkpoint files in a folder."""
+"""This module saves, loads and deletes the checkpoint files in a folder."""
 
 import json
 import zlib
@@ -20,7 +20,7 @@ from dsbo_node.run_directory.result_header import DamagedFileError, read_result_
 
 
 class CheckpointFolder:
-    """The checkpoints of one process. Each is one file, which carries its own checksum.
+    """This folder holds one process's checkpoints. Each is one file, with its own checksum.
 
     The checkpoint of round 0 is empty, since the start can be worked out again. Only `of_run`
     upgrades all parts of an older checkpoint, because that takes the run's settings.

@@ -1,4 +1,4 @@
-"""Turns a run's state into a snapshot of JSON and tensors, and back.
+"""This module turns a run's state into a snapshot of JSON and tensors, and back.
 
 Each component keeps all that changes in one record, and registers that record. A record is a
 dataclass or a `State`. Its fields are found by inspection, so none can be forgotten.
@@ -45,7 +45,7 @@ class UnknownStateError(InputError):
 
 @dataclass
 class Snapshot:
-    """A run's state as named parts of JSON, in which each tensor is a reference by name.
+    """A snapshot holds a run's state as named parts of JSON, which refer to tensors by name.
 
     The tensors are not copies, so a snapshot is valid only until the run goes on.
     """
@@ -70,7 +70,7 @@ class Snapshot:
 
 
 class StateRegistry:
-    """Holds the records that, with the run's files, decide all that a run does from here on."""
+    """A registry holds the records that, with the run's files, decide all that the run does."""
 
     def __init__(self, device: str) -> None:
         self._device = device
@@ -141,7 +141,10 @@ def _is_record(value: Any) -> bool:
 
 
 class _Packer:
-    """Turns one value into JSON, and collects its tensors. docs/formats.md describes the form."""
+    """This class turns one value into JSON, and collects its tensors.
+
+    docs/formats.md describes the form.
+    """
 
     def __init__(self, tensors: dict[str, Tensor]) -> None:
         self._tensors = tensors
@@ -193,7 +196,7 @@ class _Packer:
 
 
 class _Unpacker:
-    """Turns the JSON of `_Packer` back into a value."""
+    """This class turns the JSON of `_Packer` back into a value."""
 
     def __init__(self, tensors: dict[str, Tensor], device: str) -> None:
         self._tensors = tensors

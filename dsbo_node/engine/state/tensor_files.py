@@ -1,4 +1,4 @@
-"""Writes and reads safetensors files that have a JSON header.
+"""This module writes and reads safetensors files that have a JSON header.
 
 The safetensors library reads them. They are written here, one tensor at a time, with the bytes
 that the library would write. Its `save_file` refuses tensors that share memory or are not

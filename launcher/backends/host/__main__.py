@@ -1,4 +1,4 @@
-"""Runs the host process, or one of its nodes where nodes cannot be forked."""
+"""This module runs the host process, or one of its nodes where nodes cannot be forked."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Starts a node as a child of the host process.
+"""This module starts a node as a child of the host process.
 
 On Linux a node is a plain fork, so all nodes share one copy of torch and restart in milliseconds.
 """
@@ -31,7 +31,7 @@ NODE_FLAG = "--node"  # This makes a fresh interpreter a node rather than a host
 
 @dataclass
 class NodeProcess:
-    """A running node, with the host's end of the socket to it."""
+    """This is a running node, with the host's end of the socket to it."""
 
     name: str
     pid: int
@@ -41,7 +41,7 @@ class NodeProcess:
 
 @dataclass(frozen=True)
 class NodeArguments:
-    """What a node that runs in a fresh interpreter reads from its standard input, as JSON."""
+    """A node that runs in a fresh interpreter reads these from its standard input, as JSON."""
 
     plan: dict[str, Any]
     name: str

@@ -1,4 +1,4 @@
-"""The host process's main loop, which obeys the launcher and relays what the nodes report."""
+"""The host process's main loop obeys the launcher, and relays what the nodes report."""
 
 import base64
 import gc
@@ -44,7 +44,7 @@ _STDOUT = 1
 
 
 class HostServer:
-    """Owns the node processes of one machine.
+    """A host server owns the node processes of one machine.
 
     The launcher counts as lost when standard input ends, or when it has been silent for longer
     than its lease. The host then asks its nodes to stop at a checkpoint, kills those that take too

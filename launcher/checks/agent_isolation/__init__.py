@@ -1,4 +1,4 @@
-"""Checks that a user's algorithm reaches other agents only through the mixer.
+"""This package checks that a user's algorithm reaches other agents only through the mixer.
 
 In the simulator a tensor holds all agents' rows, so `y.mean(0)` or `gradient.norm()` reads what no
 node could. To notice this, we run shadows beside the algorithm. A shadow is a second instance that

@@ -1,4 +1,4 @@
-"""Selects one agent's rows from nested tensors, and compares nested values up to rounding."""
+"""This module selects one agent's rows from nested tensors, and compares them up to rounding."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +15,7 @@ TOLERANCE_ULPS = 100  # This is in units in the last place of a tensor's largest
 
 @dataclass(frozen=True)
 class AgentRowSelector:
-    """Picks the row of `agent` from every tensor in a value, or all rows if `agent` is None.
+    """This picks the row of `agent` from every tensor in a value, or all rows if that is None.
 
     A tensor whose first axis does not have the length `agent_count` is left whole.
     """

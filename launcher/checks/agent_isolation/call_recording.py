@@ -1,4 +1,4 @@
-"""Records an algorithm's calls to its oracle and mixer, and replays them as one agent saw them."""
+"""This module records calls to an oracle and a mixer, and replays them as one agent saw them."""
 
 import inspect
 from collections import deque
@@ -30,7 +30,7 @@ class ReplayMismatch(BaseException):
 
 @dataclass(frozen=True)
 class MethodCall:
-    """A call of a method of the oracle or the mixer. `name` is such as "mixer.send"."""
+    """This is a call of a method of the oracle or the mixer. `name` is such as "mixer.send"."""
 
     name: str
     method: Callable[..., Any]
@@ -47,7 +47,7 @@ CallHandler = Callable[[MethodCall], Any]
 
 
 class CallInterceptor:
-    """Stands in for the oracle or the mixer, and gives each call of a method to a handler."""
+    """This stands in for the oracle or the mixer, and gives each call of a method to a handler."""
 
     def __init__(self, name: str, target: object, handler: CallHandler) -> None:
         self._name = name
@@ -63,14 +63,14 @@ class CallInterceptor:
 
 
 class _PendingExchange:
-    """Stands in for what `mixer.send` returns. A second wait gives the same tensors, as there."""
+    """This stands in for what `mixer.send` returns. A second wait gives the same tensors again."""
 
     def __init__(self, wait: Callable[[], list[Tensor]]) -> None:
         self.wait = cache(wait)
 
 
 class CallReplayer:
-    """Answers a shadow's calls from a recording, as long as its agent's row makes the same calls.
+    """This answers a shadow's calls from a recording, while its agent's row makes the same calls.
 
     Attributes:
         recording: For each call, an entry with its arguments and then one with its answer, both
@@ -115,7 +115,7 @@ class CallReplayer:
 
 
 class CallRecorder:
-    """Makes the real calls, and adds to each replayer's recording what its agent saw of them."""
+    """A recorder makes the real calls, and gives each replayer what its agent saw of them."""
 
     def __init__(self, replayers: Sequence[CallReplayer], device: torch.device) -> None:
         self._replayers = replayers

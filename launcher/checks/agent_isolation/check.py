@@ -1,4 +1,4 @@
-"""Runs the isolation check for a few rounds, and words its outcome."""
+"""This module runs the isolation check for a few rounds, and words its outcome."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Runs an algorithm in step with its shadows, each of which sees only one agent's rows."""
+"""This module runs an algorithm in step with its shadows, which each see only one agent's rows."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -36,7 +36,7 @@ class IsolationViolation(BaseException):
 
 @dataclass(frozen=True)
 class ShadowSettings:
-    """The settings of a `ShadowedAlgorithm`.
+    """These are the settings of a `ShadowedAlgorithm`.
 
     Attributes:
         method: The algorithm under test.
@@ -50,7 +50,7 @@ class ShadowSettings:
 
 
 class ShadowedAlgorithm(Algorithm[Any]):
-    """Acts as the algorithm under test, and raises `IsolationViolation` if a shadow differs.
+    """This acts as the algorithm under test, and raises `IsolationViolation` if a shadow differs.
 
     All instances take each step before any takes the next, so only one round is ever recorded.
     """
@@ -112,7 +112,7 @@ class ShadowedAlgorithm(Algorithm[Any]):
 
 
 class _AlgorithmInstance:
-    """The algorithm or one of its shadows, with its own state and the rows that it may see."""
+    """An instance is the algorithm or a shadow, with its own state and the rows that it may see."""
 
     def __init__(self, method: Method, selector: AgentRowSelector, handler: CallHandler) -> None:
         self._method = method
@@ -148,7 +148,7 @@ class _AlgorithmInstance:
 
 
 class _RandomStateSnapshot:
-    """The states of some torch generators, and of Python's and NumPy's global ones."""
+    """This holds the states of some torch generators, and of Python's and NumPy's global ones."""
 
     def __init__(self, generators: Sequence[torch.Generator]) -> None:
         self._torch_states = [(generator, generator.get_state()) for generator in generators]

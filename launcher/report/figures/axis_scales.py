@@ -1,4 +1,4 @@
-"""Chooses the scales, limits and ticks of the axes on which metrics are plotted against costs."""
+"""This module chooses the scales, limits and ticks for plots of metrics against costs."""
 
 import math
 from collections.abc import Sequence

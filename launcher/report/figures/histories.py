@@ -1,4 +1,4 @@
-"""Finds out which metrics and costs a set of runs has, and so what can be plotted."""
+"""This module finds out which metrics and costs a set of runs has, and so what can be plotted."""
 
 from collections.abc import Mapping, Sequence
 

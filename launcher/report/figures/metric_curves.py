@@ -1,4 +1,4 @@
-"""Plots metrics against costs such as time or bytes, as the mean over seeds inside a band."""
+"""This module plots metrics against costs such as time, as the mean over seeds inside a band."""
 
 from collections.abc import Sequence
 

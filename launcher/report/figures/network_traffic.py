@@ -1,4 +1,4 @@
-"""Plots a run's graph, with each edge coloured by its traffic and by the time spent waiting."""
+"""This module plots a run's graph, with each edge coloured by its traffic and its waiting time."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""Writes a comparison's figures for a paper: one metric against one cost, as wide as a column."""
+"""This module writes figures for a paper: one metric against one cost, as wide as a column."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Decides which figure files a run gets, and writes them."""
+"""This module decides which figure files a run gets, and writes them."""
 
 from pathlib import Path
 

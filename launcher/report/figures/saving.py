@@ -1,4 +1,4 @@
-"""Saves a figure in the formats that papers and slides need."""
+"""This module saves a figure in the formats that papers and slides need."""
 
 import io
 from pathlib import Path

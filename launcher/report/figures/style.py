@@ -1,4 +1,4 @@
-"""Defines the look that all figures share."""
+"""This module defines the look that all figures share."""
 
 import warnings
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Plots the tuned x: as an image, as labelled bars or as a histogram, whichever suits it."""
+"""This module plots the tuned x as an image, labelled bars or a histogram, whichever suits it."""
 
 import math
 from collections.abc import Sequence

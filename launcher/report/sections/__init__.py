@@ -1,4 +1,4 @@
-"""Builds the sections of a run's page, each as a sequence of blocks.
+"""This package builds the sections of a run's page, each as a sequence of blocks.
 
 `launcher.report.run_page` lists the sections in their order. `scores` is a typical one. The section
 `model` is long, so its parts have modules of their own.

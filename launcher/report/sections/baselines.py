@@ -1,4 +1,4 @@
-"""Builds the sections "Did tuning help?" and "Did joining help?"."""
+"""This module builds the sections "Did tuning help?" and "Did joining help?"."""
 
 from collections.abc import Iterator
 

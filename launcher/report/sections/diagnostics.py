@@ -1,4 +1,4 @@
-"""Builds the section "Diagnostics", which shows how training converged and what slowed it."""
+"""The section "Diagnostics" shows how training converged and what slowed it."""
 
 from collections.abc import Iterator
 from pathlib import Path

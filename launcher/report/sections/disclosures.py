@@ -1,4 +1,4 @@
-"""Builds the section "What left each site", which in a private run also says what that cost."""
+"""The section "What left each site" lists what was sent, and in a private run what that cost."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Builds the section "The model", which shows what the model has learned and where it errs."""
+"""The section "The model" shows what the model has learned and where it errs."""
 
 from collections.abc import Iterator
 

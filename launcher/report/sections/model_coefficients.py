@@ -1,4 +1,4 @@
-"""Shows the largest coefficients of a linear model."""
+"""This module shows the largest coefficients of a linear model."""
 
 from collections.abc import Iterator
 from functools import lru_cache

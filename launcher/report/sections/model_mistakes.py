@@ -1,4 +1,4 @@
-"""Shows the classes that the model confuses, and the mistakes in a site's own labels."""
+"""This module shows the classes that the model confuses, and mistakes in a site's own labels."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Shows what tuning has found: the weights of the sources, the penalties, and the rest of x."""
+"""This module shows what tuning has found: the sources' weights, the penalties, and other x."""
 
 from collections.abc import Iterator
 from pathlib import Path

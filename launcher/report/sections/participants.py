@@ -1,4 +1,4 @@
-"""Builds the section "Who took part", which lists the nodes and says when they were members."""
+"""The section "Who took part" lists the nodes and says when they were members."""
 
 from collections.abc import Callable, Iterator
 

@@ -1,4 +1,4 @@
-"""Shows the failure and the warnings that only the owner of a private page may read."""
+"""This module shows the failure and the warnings that only the owner of a private page may read."""
 
 from collections.abc import Iterator
 

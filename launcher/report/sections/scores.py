@@ -1,4 +1,4 @@
-"""Builds the section "What was learned", which says what the model predicts and how well."""
+"""The section "What was learned" says what the model predicts and how well."""
 
 from collections.abc import Iterator
 

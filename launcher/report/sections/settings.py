@@ -1,4 +1,4 @@
-"""Builds the section "Settings", which shows the run file without the keys that had no effect."""
+"""The section "Settings" shows the run file without the keys that had no effect."""
 
 from collections.abc import Iterator
 from typing import Any
