@@ -3,15 +3,18 @@
 from dsbo_node.config.run import Run
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.hooks.best_model import BestModelKeeper
-from dsbo_node.engine.hooks.convergence_check import ConvergenceCheck
 from dsbo_node.engine.hooks.early_stopping import EarlyStopping
+from dsbo_node.engine.hooks.slow_convergence_warning import SlowConvergenceWarning
 from dsbo_node.engine.hooks.stopping_rule import StoppingRule
 from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 
 
 def build_stopping_rules(run: Run) -> list[StoppingRule]:
-    """Return the rules that may end this run before its last round. A new one is added here."""
+    """Return the rules that may end this run before its last round.
+
+    `EarlyStopping` already watches any one metric. Only a rule of another kind is added here.
+    """
     return [EarlyStopping(run)]
 
 
@@ -23,7 +26,7 @@ def build_training_hooks(runner: AlgorithmRunner) -> list[Hook]:
     run = runner.setup.run
     hooks: list[Hook] = [*build_stopping_rules(run)]
     if run.guard and runner.has_automatic_steps and runner.active_view.release.allows_guard:
-        hooks += [BestModelKeeper(), ConvergenceCheck()]
+        hooks += [BestModelKeeper(), SlowConvergenceWarning()]
     return hooks
 
 

@@ -16,8 +16,11 @@ class LateLoss:
     round_and_loss: tuple[int, float] | None = None
 
 
-class ConvergenceCheck(Hook):
-    """This hook measures the loss two thirds of the way, even if no evaluation falls there."""
+class SlowConvergenceWarning(Hook):
+    """This hook warns at the end of a run that was far from converged. It never stops a run.
+
+    It measures the loss two thirds of the way, even if no evaluation falls there.
+    """
 
     def __init__(self) -> None:
         self._late = LateLoss()
