@@ -44,6 +44,8 @@ class XAdam:
         longest_step: The limit of a shared entry's automatic step, in units of its scale.
         shared_decays: Adam's two decays for the shared entries.
         local_decays: Adam's two decays for the local entries.
+        local_delay: The share of the run for which local entries wait. Before that, the model
+            knows too little to judge a row.
     """
 
     context: Context
@@ -53,6 +55,7 @@ class XAdam:
     longest_step: float = 0.25
     shared_decays: tuple[float, float] = (0.5, 0.9)
     local_decays: tuple[float, float] = (0.9, 0.99)
+    local_delay: float = 1 / 20
 
     def __post_init__(self) -> None:
         layout = self.context.x_layout
@@ -87,6 +90,8 @@ class XAdam:
         """Take one step of the local entries of x, in place."""
         horizon, local = self.context.horizon, self._local
         if not self.context.x_layout.has_local or state.is_held:
+            return
+        if done < self.local_delay * horizon:
             return
         state.local_steps_done += 1
         first_decay, second_decay = self.local_decays

@@ -22,7 +22,8 @@ def test_x_moves_in_units_of_its_scale_and_within_its_bounds():
 
 def test_adams_first_steps_have_their_documented_lengths_whatever_the_gradients_size():
     own = Variable(torch.zeros(1), scale=2, local=True)
-    adam = XAdam(context_with_x(shared=torch.zeros(1), own=own), None, 1.0, has_network=False)
+    context = context_with_x(shared=torch.zeros(1), own=own)
+    adam = XAdam(context, None, 1.0, has_network=False, local_delay=0)
     x, delta = torch.zeros(1, 2), torch.tensor([[1e-4, -300.0]])
     state = adam.start(x)
     adam.move_local_entries(state, x, delta, done=0, active=None)
@@ -31,6 +32,17 @@ def test_adams_first_steps_have_their_documented_lengths_whatever_the_gradients_
     adam.move_shared_entries(state, x, done=0, local_steps=9)
     assert_close(x, torch.tensor([[-0.05 * 3, 0.05 * 2]]))
     assert adam.peak_step(state, local_steps=400) == 0.25
+
+
+def test_local_entries_wait_for_a_twentieth_of_the_run():
+    context = context_with_x(own=Variable(torch.zeros(1), local=True))
+    adam = XAdam(context, None, 1.0, has_network=False)
+    x, delta, first = torch.zeros(1, 1), torch.ones(1, 1), context.horizon // 20
+    state = adam.start(x)
+    adam.move_local_entries(state, x, delta, done=first - 1, active=None)
+    assert x.item() == 0
+    adam.move_local_entries(state, x, delta, done=first, active=None)
+    assert x.item() < 0
 
 
 def test_the_steepest_entry_at_any_agent_sets_the_step_and_none_outruns_it():
