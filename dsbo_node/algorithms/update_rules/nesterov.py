@@ -74,6 +74,8 @@ class _NesterovRound(RoundUpdate):
 
 @dataclass
 class NesterovState:
+    """This state holds a block's momentum `m`, and what its steps are scaled by."""
+
     m: Tensor
     whitening: WhiteningState
     curvature: GossipedCurvatureState
@@ -226,6 +228,8 @@ class _MeasuringNesterovRound(_NesterovRound):
 
 @dataclass
 class FixedStepNesterovState:
+    """This state holds a block's momentum `m`."""
+
     m: Tensor
 
 
