@@ -96,7 +96,7 @@ def tables() -> None:
 
 
 _MEASURE = """
-import re, sys, time, dsbo, dsbo_node.data.tables.source, launcher.sim.simulator
+import re, sys, time, dsbo, dsbo_node.data.tables.pipeline, launcher.sim.simulator
 def peak(): return int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
 before, began = peak(), time.perf_counter()
 last = dsbo.run(sys.argv[1], backend="sim", out=sys.argv[2], quiet=True).metrics[-1]

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from dsbo import Agent, Data, Problem
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
-from dsbo_node.engine.release.exact import ExactSetupRelease
+from dsbo_node.engine.data_release.non_private import NonPrivateSetupRelease
 from dsbo_node.engine.start.local_setup import build_local_setup
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.start.oracles import build_exact_oracle
@@ -51,7 +51,7 @@ if __name__ == "__main__":
             problem=DecayedCnn(),
             agents=[Agent(0, 1, "")],
             data=[Data(rows, rows, rows)],
-            release=ExactSetupRelease(),
+            release=NonPrivateSetupRelease(),
             min_rows=NO_MINIMUM,
             warn=print,
         )

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from typing_extensions import TypeVar
 
-from dsbo_node.algorithms.known_scales import KnownScales
+from dsbo_node.algorithms.preset_step_parameters import PresetStepParameters
 from dsbo_node.graph.schedule import GraphSchedule
 from dsbo_node.graph.spectrum import Spectrum
 from dsbo_node.problems.oracles.base import Oracle
@@ -81,7 +81,7 @@ def unwrap_pushed(sent: Sent) -> Tensor:
     return sent.values if isinstance(sent, Pushed) else sent
 
 
-class Mixing(Protocol):
+class PendingMix(Protocol):
     """This is an exchange that is under way."""
 
     def wait(self) -> list[Tensor]:
@@ -103,7 +103,7 @@ class Mixer(Protocol):
         *,
         means: Sequence[Sent] = (),
         maxima: Sequence[MaxGossip] = (),
-    ) -> Mixing:
+    ) -> PendingMix:
         """Start one mix with the neighbours.
 
         Args:
@@ -120,7 +120,7 @@ class Mixer(Protocol):
         """Reduce the agent axis over all agents. Every agent gets the same bits."""
 
 
-class ViewChange(Protocol):
+class ViewChangeStateAdapter(Protocol):
     """This helps a method to adapt its state after the members have changed.
 
     Both methods work in place, and leave local variables alone. An agent that joins has the
@@ -176,7 +176,7 @@ class Context:
             unless the validation rows are worth more than the training rows.
         relative_speed: By agent, the share of a usual device's steps that it has time for. It is
             None if all agents take all steps.
-        known_scales: What the method must assume where it may not measure the problem, or None.
+        preset_steps: What the method must assume where it may not measure the problem, or None.
         relative_mixing_rate: It is below 1 where an exchange carries only some of the entries.
     """
 
@@ -195,13 +195,13 @@ class Context:
     alpha: float
     pooling_alpha: float | None
     relative_speed: Tensor | None
-    known_scales: KnownScales | None = None
+    preset_steps: PresetStepParameters | None = None
     relative_mixing_rate: float = 1.0
 
     @property
     def longest_step(self) -> float:
         """The limit of an automatic step of y and z, which is infinite unless it is known."""
-        return self.known_scales.longest_step if self.known_scales else math.inf
+        return self.preset_steps.longest_step if self.preset_steps else math.inf
 
 
 class Algorithm(Generic[S]):
@@ -237,7 +237,7 @@ class Algorithm(Generic[S]):
         """Advance the state by one round, after `done` earlier ones."""
         raise NotImplementedError
 
-    def change_view(self, s: S, change: ViewChange) -> None:
+    def change_view(self, s: S, change: ViewChangeStateAdapter) -> None:
         """Make the state right for other members. Without it, a method needs all its agents.
 
         It is called on a new object, whose context is the members', in place of `start`.
@@ -266,7 +266,7 @@ class Algorithm(Generic[S]):
         return "the algorithm's step sizes"
 
 
-class AutomaticAlgorithm(Algorithm[S]):
+class AutoStepSizeAlgorithm(Algorithm[S]):
     """This is a method that can choose its own steps. Its runs are guarded against overfitting."""
 
     @property

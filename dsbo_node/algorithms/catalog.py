@@ -15,7 +15,7 @@ from dsbo_node.algorithms.dsgda_local import DsgdaLocal
 from dsbo_node.common.errors import SettingError, suggest_choice
 from dsbo_node.config.algorithms import AlgorithmSettings, OwnAlgorithmSettings
 from dsbo_node.config.compatibility import describe_unsupported
-from dsbo_node.config.features import Feature
+from dsbo_node.config.run_capabilities import RunCapability
 from dsbo_node.problems.user_code import import_class
 
 BUILT_IN: dict[str, type[Algorithm[Any]]] = {
@@ -40,7 +40,7 @@ class Method:
     def require_change_of_view(self) -> None:
         """Refuse a class without `change_view`, which is how a user's class declares support."""
         if self.kind.change_view is Algorithm.change_view:
-            raise describe_unsupported(self.section, Feature.MEMBERSHIP_CHANGES).as_error()
+            raise describe_unsupported(self.section, RunCapability.MEMBERSHIP_CHANGES).as_error()
 
 
 def find_algorithm(settings: AlgorithmSettings) -> Method:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import AutomaticAlgorithm, Context, ViewChange
+from dsbo_node.algorithms.base import AutoStepSizeAlgorithm, Context, ViewChangeStateAdapter
 from dsbo_node.algorithms.parts.agreed_curvature import AgreedCurvature, AgreedCurvatureState
 from dsbo_node.algorithms.parts.averages import update_running_average, update_tracked_average
 from dsbo_node.algorithms.parts.drift import find_safe_gain
@@ -19,7 +19,7 @@ from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPo
 from dsbo_node.algorithms.parts.preconditioner import Preconditioner
 from dsbo_node.algorithms.parts.schedules import connectivity_factor, cosine_decay, linear_warm_up
 from dsbo_node.algorithms.parts.transforms import chain, nesterov, scale_by_rms
-from dsbo_node.algorithms.parts.x_space import X_STEP, XSpace
+from dsbo_node.algorithms.parts.x_scales_and_bounds import X_STEP, XScalesAndBounds
 from dsbo_node.config.algorithms import DsgdaFastSettings
 
 
@@ -45,7 +45,7 @@ class DsgdaFastState:
     x_is_held: bool = False
 
 
-class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
+class DsgdaFast(AutoStepSizeAlgorithm[DsgdaFastState]):
     """This method moves θ = (y, z) by Nesterov's momentum and exact diffusion, and x by Adam.
 
         G = P (∇y g(y) + ∇y f(y) / α, ∇y g(z))           P: see `InputDamping`
@@ -82,7 +82,7 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
         self._longest_move_share = longest_move_share
         self._damping = InputDamping(context)
         self._curvature = AgreedCurvature(context)
-        self._x_space = XSpace(context.x_layout)
+        self._x_space = XScalesAndBounds(context.x_layout)
         self._gain = find_safe_gain(context.spectrum.smallest)
         self._connectivity = connectivity_factor(self._gain * (1 - context.spectrum.second))
 
@@ -169,7 +169,7 @@ class DsgdaFast(AutomaticAlgorithm[DsgdaFastState]):
             return self.settings.eta_x
         return X_STEP * self._connectivity
 
-    def change_view(self, s: DsgdaFastState, change: ViewChange) -> None:
+    def change_view(self, s: DsgdaFastState, change: ViewChangeStateAdapter) -> None:
         shared = self.context.x_layout.shared
         means = [s.v[:, :shared], s.squares[:, :shared], *s.preconditioner.directions.values()]
         change.catch_up(x=[s.x, s.mean_x], y=[s.theta, s.mean_z], means=means)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import AutomaticAlgorithm, Context, Pushed, ViewChange
+from dsbo_node.algorithms.base import AutoStepSizeAlgorithm, Context, Pushed, ViewChangeStateAdapter
 from dsbo_node.algorithms.parts.gt_step_sizes import GtStepSizes, GtStepSizesState
 from dsbo_node.algorithms.parts.power_iteration import GradientSample
 from dsbo_node.config.algorithms import DsgdaGtSettings
@@ -34,7 +34,7 @@ class DsgdaGtState:
     x_is_held: bool = False
 
 
-class DsgdaGt(AutomaticAlgorithm[DsgdaGtState]):
+class DsgdaGt(AutoStepSizeAlgorithm[DsgdaGtState]):
     """This method is gradient descent ascent, with gradient tracking, on a penalised problem.
 
     Its objective is f(x, y) + α (g(x, y) − g(x, z)).
@@ -97,7 +97,7 @@ class DsgdaGt(AutomaticAlgorithm[DsgdaGtState]):
             self._step_sizes.move_x(steps, x, s.v, done)
             s.x = x
 
-    def change_view(self, s: DsgdaGtState, change: ViewChange) -> None:
+    def change_view(self, s: DsgdaGtState, change: ViewChangeStateAdapter) -> None:
         # An agent that returns keeps its last h and δ, so only their change since then disturbs
         # the trackers, and not all that sets its rows apart.
         trackers = [

@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import AutomaticAlgorithm, Context, State, ViewChange
+from dsbo_node.algorithms.base import AutoStepSizeAlgorithm, Context, State, ViewChangeStateAdapter
 from dsbo_node.algorithms.parts.averages import update_running_average
 from dsbo_node.algorithms.parts.drift import find_safe_gain
 from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPoint
 from dsbo_node.algorithms.parts.schedules import connectivity_factor, cosine_decay, linear_warm_up
 from dsbo_node.algorithms.parts.stability import find_correction_limit
 from dsbo_node.algorithms.parts.x_adam import XAdam, XAdamState
-from dsbo_node.algorithms.update_rules.base import LocalStep, Round, RoundUpdate, UpdateRule
+from dsbo_node.algorithms.update_rules.base import LocalStep, RoundTensors, RoundUpdater, UpdateRule
 from dsbo_node.algorithms.update_rules.catalog import choose_update_rules, is_in_network
 from dsbo_node.config.algorithms import DsgdaLocalSettings
 
@@ -39,7 +39,7 @@ class DsgdaLocalState:
     is_in_last_fit: bool = False
 
 
-class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
+class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
     """A round of this method is H local steps and then one exchange.
 
         H times:  G = (∇y g(y) + ∇y f(y) / α, ∇y g(z));   θ ← θ − r (update(G) + c)
@@ -119,7 +119,7 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
     def step(self, s: DsgdaLocalState, done: int) -> None:
         self._begin_last_fit_if_due(s, done)
         rate = cosine_decay(done, self.context.horizon, power=self._decay_power)
-        round_ = Round(PenaltyPoint(s.x, s.theta, s.alpha), s.c, s.model, s.local_steps)
+        round_ = RoundTensors(PenaltyPoint(s.x, s.theta, s.alpha), s.c, s.model, s.local_steps)
         updates = [rule.begin_round(state, round_) for rule, state in self._rules_with_states(s)]
         mean_delta = self._take_local_steps(s, updates, done, rate)
         self._x_adam.track(s.upper, mean_delta)
@@ -127,7 +127,7 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
         self._x_adam.move_shared_entries(s.upper, s.x, done, s.local_steps)
 
     def _take_local_steps(
-        self, s: DsgdaLocalState, updates: list[RoundUpdate], done: int, rate: float
+        self, s: DsgdaLocalState, updates: list[RoundUpdater], done: int, rate: float
     ) -> Tensor:
         """Take a round's steps of θ and of the local entries of x, and return the mean of δ."""
         gradient = torch.empty_like(s.theta)
@@ -165,7 +165,7 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
             pairs.append((s.mean_x, s.x))
         return pairs
 
-    def _exchange(self, s: DsgdaLocalState, updates: list[RoundUpdate], rate: float) -> None:
+    def _exchange(self, s: DsgdaLocalState, updates: list[RoundUpdater], rate: float) -> None:
         """Mix with the neighbours, and learn the drift from how far that moves θ."""
         means = [update.means() for update in updates]
         mixing = self.mixer.send(
@@ -199,7 +199,7 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
         # A round in which every device is away takes no step, so the planned one may have passed.
         if done < self._last_fit_start * self.context.horizon:
             return
-        if self._has_network or self.context.known_scales or self.settings.alpha:
+        if self._has_network or self.context.preset_steps or self.settings.alpha:
             return
         alpha = self.context.pooling_alpha
         if alpha and alpha < s.alpha:
@@ -210,7 +210,7 @@ class DsgdaLocal(AutomaticAlgorithm[DsgdaLocalState]):
     def _rules_with_states(self, s: DsgdaLocalState) -> list[tuple[UpdateRule[Any], Any]]:
         return [(rule, getattr(s.blocks, name)) for name, rule in self._rules.items()]
 
-    def change_view(self, s: DsgdaLocalState, change: ViewChange) -> None:
+    def change_view(self, s: DsgdaLocalState, change: ViewChangeStateAdapter) -> None:
         means = []
         for rule, state in self._rules_with_states(s):
             means += rule.change_view(state, change.joined)

@@ -18,7 +18,7 @@ from pydantic import (
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.config.class_references import names_a_class, resolve_class
-from dsbo_node.config.features import Feature
+from dsbo_node.config.run_capabilities import RunCapability
 from dsbo_node.config.section import (
     BadKey,
     BatchSize,
@@ -33,12 +33,12 @@ from dsbo_node.config.section import (
 
 PRIVATE_LOCAL_STEPS = 10
 
-_ANY_GRAPH = frozenset({Feature.DIRECTED_OR_CHANGING_GRAPH, Feature.UNBALANCED_WEIGHTS})
-_BALANCED_GRAPHS = frozenset({Feature.DIRECTED_OR_CHANGING_GRAPH})
-_ANY_COMPRESSION = frozenset({Feature.COMPRESSION, Feature.SPARSIFICATION})
+_ANY_GRAPH = frozenset({RunCapability.DIRECTED_OR_CHANGING_GRAPH, RunCapability.UNBALANCED_WEIGHTS})
+_BALANCED_GRAPHS = frozenset({RunCapability.DIRECTED_OR_CHANGING_GRAPH})
+_ANY_COMPRESSION = frozenset({RunCapability.COMPRESSION, RunCapability.SPARSIFICATION})
 # Exact diffusion needs one symmetric W. Under sparsification it would take a neighbour's old
 # values for drift, and overshoot.
-_EXACT_DIFFUSION = frozenset({Feature.COMPRESSION})
+_EXACT_DIFFUSION = frozenset({RunCapability.COMPRESSION})
 
 MovingAverageWeight = Annotated[Positive, Field(le=1)]
 
@@ -46,7 +46,7 @@ MovingAverageWeight = Annotated[Positive, Field(le=1)]
 class AlgorithmSettings(Section):
     """These are the settings that every method takes, and the defaults of its declaration."""
 
-    supported_features: ClassVar[frozenset[Feature]] = frozenset()
+    supported_features: ClassVar[frozenset[RunCapability]] = frozenset()
     can_choose_steps: ClassVar[bool] = False  # If so, a run file may leave the step sizes out.
     default_eval_every: ClassVar[int] = 50
 
@@ -56,16 +56,16 @@ class AlgorithmSettings(Section):
     val_batch_size: BatchSize | None = None
     consensus_steps: Annotated[Count, Field(le=10_000)] = 1
 
-    def supports(self, feature: Feature) -> bool:
+    def supports(self, feature: RunCapability) -> bool:
         """Say whether the method supports the feature with these settings."""
         return feature in self.supported_features
 
-    def fix_for(self, feature: Feature) -> str | None:
+    def fix_for(self, feature: RunCapability) -> str | None:
         """Say how the user can make this method support the feature, if there is a way."""
         return None
 
     @property
-    def used_features(self) -> set[Feature]:
+    def used_features(self) -> set[RunCapability]:
         """The features that these settings turn on."""
         return set()
 
@@ -114,7 +114,7 @@ class DsgdaGtSettings(AlgorithmSettings):
     """`dsgda-gt` is the paper's method, which tracks gradients."""
 
     supported_features = (
-        _ANY_GRAPH | _ANY_COMPRESSION | {Feature.MEMBERSHIP_CHANGES, Feature.PRIVACY}
+        _ANY_GRAPH | _ANY_COMPRESSION | {RunCapability.MEMBERSHIP_CHANGES, RunCapability.PRIVACY}
     )
     can_choose_steps = True
 
@@ -128,8 +128,8 @@ class DsgdaGtSettings(AlgorithmSettings):
     independent_batches: bool = False
 
     @property
-    def used_features(self) -> set[Feature]:
-        return {Feature.INDEPENDENT_BATCHES} if self.independent_batches else set()
+    def used_features(self) -> set[RunCapability]:
+        return {RunCapability.INDEPENDENT_BATCHES} if self.independent_batches else set()
 
     @property
     def measures_step_sizes(self) -> bool:
@@ -150,7 +150,10 @@ class DsgdaGtSettings(AlgorithmSettings):
 class DsgdaFastSettings(AlgorithmSettings):
     """`dsgda-fast` takes one preconditioned step with momentum in each round."""
 
-    supported_features = _EXACT_DIFFUSION | {Feature.MEMBERSHIP_CHANGES, Feature.PRIVACY}
+    supported_features = _EXACT_DIFFUSION | {
+        RunCapability.MEMBERSHIP_CHANGES,
+        RunCapability.PRIVACY,
+    }
     can_choose_steps = True
 
     alpha: Positive | None = None
@@ -162,7 +165,9 @@ class DsgdaLocalSettings(DsgdaFastSettings):
     """`dsgda-local` takes many local steps between two exchanges."""
 
     supported_features = (
-        _BALANCED_GRAPHS | _ANY_COMPRESSION | {Feature.MEMBERSHIP_CHANGES, Feature.PRIVACY}
+        _BALANCED_GRAPHS
+        | _ANY_COMPRESSION
+        | {RunCapability.MEMBERSHIP_CHANGES, RunCapability.PRIVACY}
     )
     default_eval_every = 5  # A round with local steps does the work of ten or more without.
 
@@ -196,14 +201,14 @@ class DSobaSettings(SecondOrderSettings):
     correction: Literal["none", "exact-diffusion", "tracking"] = "none"
     products: Literal["exact", "finite-differences"] = "exact"
 
-    def supports(self, feature: Feature) -> bool:
+    def supports(self, feature: RunCapability) -> bool:
         if self.correction == "exact-diffusion":
             return feature in _EXACT_DIFFUSION
         if self.correction == "tracking" and feature in _ANY_GRAPH:
             return True
         return super().supports(feature)
 
-    def fix_for(self, feature: Feature) -> str | None:
+    def fix_for(self, feature: RunCapability) -> str | None:
         return "use correction: tracking" if feature in _ANY_GRAPH else None
 
 
@@ -244,13 +249,13 @@ class OwnAlgorithmSettings(AlgorithmSettings):
 
     # The class supports changes of members only if it defines `change_view`. That is checked when
     # it is imported.
-    supported_features = _ANY_GRAPH | _ANY_COMPRESSION | {Feature.MEMBERSHIP_CHANGES}
+    supported_features = _ANY_GRAPH | _ANY_COMPRESSION | {RunCapability.MEMBERSHIP_CHANGES}
 
     name: Annotated[str, PlainValidator(resolve_class)]
     params: dict[str, JsonValue] = Field(default_factory=dict)
 
-    def fix_for(self, feature: Feature) -> str | None:
-        return "define `change_view`" if feature is Feature.MEMBERSHIP_CHANGES else None
+    def fix_for(self, feature: RunCapability) -> str | None:
+        return "define `change_view`" if feature is RunCapability.MEMBERSHIP_CHANGES else None
 
     def with_x_frozen(self) -> Self:
         if "eta_x" not in self.params:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.config.algorithms import BUILT_IN_METHODS, AlgorithmSettings
-from dsbo_node.config.features import Feature
 from dsbo_node.config.problem import BUILT_IN_PROBLEMS, ProblemSettings
+from dsbo_node.config.run_capabilities import RunCapability
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Combination:
     A method or a problem that is None is not checked.
     """
 
-    features: Set[Feature]
+    features: Set[RunCapability]
     method: AlgorithmSettings | None = None
     problem: ProblemSettings | None = None
     compression: str = ""  # Messages use this name.
@@ -45,7 +45,7 @@ class Rule:
     The `message` is given for the setting `key`, and may have the fields of `_message_fields`.
     """
 
-    feature: Feature
+    feature: RunCapability
     key: str
     message: str
 
@@ -77,7 +77,7 @@ class ProblemMustSupport(Rule):
 class Excludes(Rule):
     """The feature cannot be used together with the `other`."""
 
-    other: Feature
+    other: RunCapability
 
     def is_broken_by(self, combination: Combination) -> bool:
         return self.other in combination.features
@@ -87,94 +87,94 @@ class Excludes(Rule):
 class Requires(Rule):
     """The feature cannot be used without the `other`."""
 
-    other: Feature
+    other: RunCapability
 
     def is_broken_by(self, combination: Combination) -> bool:
         return self.other not in combination.features
 
 
-def _privacy_excludes(other: Feature, what_and_fix: str) -> Excludes:
+def _privacy_excludes(other: RunCapability, what_and_fix: str) -> Excludes:
     message = f"it does not cover {what_and_fix}"
-    return Excludes(feature=Feature.PRIVACY, other=other, key="privacy", message=message)
+    return Excludes(feature=RunCapability.PRIVACY, other=other, key="privacy", message=message)
 
 
 # The user is told of the first rule that a run breaks.
 RULES: tuple[Rule, ...] = (
     ProblemMustSupport(
-        feature=Feature.SOURCES,
+        feature=RunCapability.SOURCES,
         key="data.source",
         message="only {fitting_problems} uses it; list it under ignore",
     ),
     Excludes(
-        feature=Feature.CONVOLUTIONAL_MODEL,
-        other=Feature.SPARSE_ROWS,
+        feature=RunCapability.CONVOLUTIONAL_MODEL,
+        other=RunCapability.SPARSE_ROWS,
         key="data.sparse",
         message="a cnn needs dense rows; remove it",
     ),
     Requires(
-        feature=Feature.PRETRAINED_MODEL,
-        other=Feature.TEXT_OR_IMAGE_FILES,
+        feature=RunCapability.PRETRAINED_MODEL,
+        other=RunCapability.TEXT_OR_IMAGE_FILES,
         key="problem.params.model",
         message="it reads text or images; name a column as data.text or data.image, "
         "or use data: {{name: images}}",
     ),
     Requires(
-        feature=Feature.TEXT,
-        other=Feature.PRETRAINED_MODEL,
+        feature=RunCapability.TEXT,
+        other=RunCapability.PRETRAINED_MODEL,
         key="data.text",
         message="text needs a pretrained network; set problem.params.model to such as "
         "hf:sentence-transformers/all-MiniLM-L6-v2",
     ),
     MethodMustSupport(
-        feature=Feature.PRIVACY,
+        feature=RunCapability.PRIVACY,
         key="privacy",
         message="it does not cover the method {method}; {method_fix}",
     ),
     ProblemMustSupport(
-        feature=Feature.PRIVACY,
+        feature=RunCapability.PRIVACY,
         key="privacy",
         message="it does not cover {problem}; use {fitting_problems}",
     ),
     _privacy_excludes(
-        Feature.TEXT_OR_IMAGE_FILES, "text or image files; give a table of their features"
+        RunCapability.TEXT_OR_IMAGE_FILES, "text or image files; give a table of their features"
     ),
-    _privacy_excludes(Feature.SPARSE_ROWS, "data.sparse; remove it"),
+    _privacy_excludes(RunCapability.SPARSE_ROWS, "data.sparse; remove it"),
     _privacy_excludes(
-        Feature.INIT_FROM, "init_from, whose variables have read the rows already; remove it"
+        RunCapability.INIT_FROM, "init_from, whose variables have read the rows already; remove it"
     ),
-    _privacy_excludes(Feature.TRUE_HYPERGRADIENT, "true_hypergradient; turn it off"),
-    _privacy_excludes(Feature.INDEPENDENT_BATCHES, "independent_batches; turn it off"),
+    _privacy_excludes(RunCapability.TRUE_HYPERGRADIENT, "true_hypergradient; turn it off"),
+    _privacy_excludes(RunCapability.INDEPENDENT_BATCHES, "independent_batches; turn it off"),
     MethodMustSupport(
-        feature=Feature.DIRECTED_OR_CHANGING_GRAPH,
+        feature=RunCapability.DIRECTED_OR_CHANGING_GRAPH,
         key="algorithm.name",
         message="{method} needs one symmetric W, and this graph is directed or changes; "
         "{method_fix}",
     ),
     MethodMustSupport(
-        feature=Feature.UNBALANCED_WEIGHTS,
+        feature=RunCapability.UNBALANCED_WEIGHTS,
         key="algorithm.name",
         message="{method} needs doubly stochastic weights, and this directed graph's are "
         "not{while_lossy}; {method_fix}",
     ),
     MethodMustSupport(
-        feature=Feature.COMPRESSION,
+        feature=RunCapability.COMPRESSION,
         key="compression",
         message="{method} cannot compress what it sends; remove it",
     ),
     MethodMustSupport(
-        feature=Feature.SPARSIFICATION,
+        feature=RunCapability.SPARSIFICATION,
         key="compression",
         message="{method} is unstable under {compression}; use 4-bit, or {fitting_methods}",
     ),
     Excludes(
-        feature=Feature.DIRECTED_GRAPH,
-        other=Feature.MEMBERSHIP_CHANGES,
+        feature=RunCapability.DIRECTED_GRAPH,
+        other=RunCapability.MEMBERSHIP_CHANGES,
         key="topology",
         message="a directed graph cannot go on without some of its nodes; remove `absence`, "
         "`away`, `available` and `views`, or use an undirected graph",
     ),
     MethodMustSupport(
-        feature=Feature.MEMBERSHIP_CHANGES,
+        feature=RunCapability.MEMBERSHIP_CHANGES,
         key="algorithm.name",
         message="{method} cannot go on when nodes come or go; {method_fix}",
     ),
@@ -191,12 +191,12 @@ def find_conflict(combination: Combination) -> Conflict | None:
     return None
 
 
-def describe_unsupported(method: AlgorithmSettings, feature: Feature) -> Conflict:
+def describe_unsupported(method: AlgorithmSettings, feature: RunCapability) -> Conflict:
     """Return the conflict for a feature that a method's class turns out to lack, once loaded."""
     return _METHOD_RULES[feature].conflict(Combination({feature}, method))
 
 
-def _message_fields(feature: Feature, combination: Combination) -> dict[str, str]:
+def _message_fields(feature: RunCapability, combination: Combination) -> dict[str, str]:
     """Return the texts that the message of a rule about this feature may refer to."""
     fitting_problems = [
         name for name, problem in BUILT_IN_PROBLEMS.items() if feature in problem.supported_features
@@ -215,7 +215,7 @@ def _message_fields(feature: Feature, combination: Combination) -> dict[str, str
     return fields
 
 
-def _fitting_methods(features: Set[Feature]) -> list[str]:
+def _fitting_methods(features: Set[RunCapability]) -> list[str]:
     """Name the built-in methods that support all these features, and need no step sizes."""
     needed = features & _METHOD_RULES.keys()
     return [

@@ -17,8 +17,8 @@ from pydantic import (
     model_validator,
 )
 
-from dsbo_node.config.features import Feature
 from dsbo_node.config.paths import FilePath, resolve_path
+from dsbo_node.config.run_capabilities import RunCapability
 from dsbo_node.config.section import (
     BadKey,
     Count,
@@ -55,7 +55,7 @@ class DataSettings(Section):
         return self
 
     @property
-    def used_features(self) -> set[Feature]:
+    def used_features(self) -> set[RunCapability]:
         """The features that these settings turn on."""
         return set()
 
@@ -248,16 +248,16 @@ class TableData(DataSettings, SplitFiles):
         return self.text or self.image
 
     @property
-    def used_features(self) -> set[Feature]:
+    def used_features(self) -> set[RunCapability]:
         features = set()
         if self.source:
-            features.add(Feature.SOURCES)
+            features.add(RunCapability.SOURCES)
         if self.sparse is True:
-            features.add(Feature.SPARSE_ROWS)
+            features.add(RunCapability.SPARSE_ROWS)
         if self.text:
-            features.add(Feature.TEXT)
+            features.add(RunCapability.TEXT)
         if self.media:
-            features.add(Feature.TEXT_OR_IMAGE_FILES)
+            features.add(RunCapability.TEXT_OR_IMAGE_FILES)
         return features
 
     @property

@@ -11,8 +11,8 @@ from pydantic import Field, JsonValue, PlainValidator, ValidationInfo, field_val
 
 from dsbo_node.common.errors import suggest_choice
 from dsbo_node.config.class_references import names_a_class, resolve_class
-from dsbo_node.config.features import Feature
 from dsbo_node.config.paths import resolve_path, with_folder_of
+from dsbo_node.config.run_capabilities import RunCapability
 from dsbo_node.config.section import BadKey, Section
 
 PRETRAINED = "hf:"  # This starts the name of a model from Hugging Face.
@@ -22,7 +22,7 @@ PRETRAINED = "hf:"  # This starts the name of a model from Hugging Face.
 class ProblemDeclaration:
     """A declaration says what a problem supports, and what it needs of the rows."""
 
-    supported_features: frozenset[Feature] = frozenset()
+    supported_features: frozenset[RunCapability] = frozenset()
     # Such a problem suspects its training rows, and so is guided only by validation rows that the
     # user vouches for.
     needs_trusted_rows: bool = False
@@ -31,16 +31,16 @@ class ProblemDeclaration:
 
 BUILT_IN_PROBLEMS = {
     "l2-tuning": ProblemDeclaration(
-        supported_features=frozenset({Feature.PRIVACY}),
+        supported_features=frozenset({RunCapability.PRIVACY}),
         meaning_of_x="how strongly to hold its weights back",
     ),
     "label-correction": ProblemDeclaration(
-        supported_features=frozenset({Feature.PRIVACY}),
+        supported_features=frozenset({RunCapability.PRIVACY}),
         needs_trusted_rows=True,
         meaning_of_x="how each site's labels go wrong",
     ),
     "source-weighting": ProblemDeclaration(
-        supported_features=frozenset({Feature.PRIVACY, Feature.SOURCES}),
+        supported_features=frozenset({RunCapability.PRIVACY, RunCapability.SOURCES}),
         needs_trusted_rows=True,
         meaning_of_x="how much each source should count",
     ),
@@ -48,7 +48,7 @@ BUILT_IN_PROBLEMS = {
     "hyper-representation": ProblemDeclaration(meaning_of_x="the features that it reads"),
 }
 # Whether `privacy` covers the variables and rows of the user's class is checked at set-up.
-OWN_PROBLEM = ProblemDeclaration(supported_features=frozenset({Feature.PRIVACY}))
+OWN_PROBLEM = ProblemDeclaration(supported_features=frozenset({RunCapability.PRIVACY}))
 
 
 def _validate_problem_name(name: Any, info: ValidationInfo) -> str:
@@ -103,7 +103,7 @@ class ProblemSettings(Section):
     def declaration(self) -> ProblemDeclaration:
         return BUILT_IN_PROBLEMS.get(self.name, OWN_PROBLEM)
 
-    def supports(self, feature: Feature) -> bool:
+    def supports(self, feature: RunCapability) -> bool:
         return feature in self.declaration.supported_features
 
     @property
@@ -111,13 +111,13 @@ class ProblemSettings(Section):
         return self.declaration.needs_trusted_rows
 
     @property
-    def used_features(self) -> set[Feature]:
+    def used_features(self) -> set[RunCapability]:
         """The features that these settings turn on."""
         features = set()
         if self.network == "cnn":
-            features.add(Feature.CONVOLUTIONAL_MODEL)
+            features.add(RunCapability.CONVOLUTIONAL_MODEL)
         if self.pretrained:
-            features.add(Feature.PRETRAINED_MODEL)
+            features.add(RunCapability.PRETRAINED_MODEL)
         return features
 
     @property

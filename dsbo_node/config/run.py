@@ -21,11 +21,12 @@ from dsbo_node.config.algorithms import AlgorithmSettings, AnyAlgorithm
 from dsbo_node.config.compatibility import Combination, find_conflict
 from dsbo_node.config.compression import AnyCompression
 from dsbo_node.config.data import AnyData, SyntheticData, TableData
-from dsbo_node.config.features import Feature
+from dsbo_node.config.early_stopping import EarlyStoppingSettings
 from dsbo_node.config.membership import AbsenceSettings
 from dsbo_node.config.paths import FilePath
 from dsbo_node.config.privacy import PrivacySettings
 from dsbo_node.config.problem import ProblemSettings
+from dsbo_node.config.run_capabilities import RunCapability
 from dsbo_node.config.section import (
     FORMAT,
     BadKey,
@@ -40,7 +41,6 @@ from dsbo_node.config.section import (
     wrap_in_list,
 )
 from dsbo_node.config.ssh import SshSettings
-from dsbo_node.config.stop import StopSettings
 from dsbo_node.config.topology import NodeName, Topology
 
 SHORTEST_SILENCE = 3.0  # A busy machine may take nearly so many seconds to answer a ping.
@@ -117,7 +117,7 @@ class Run(Section):
     threads: NotInIdentity[Annotated[Count, Field(le=1024)]] = 1
     eval_every: SameAtAllNodes[Count] = Field(default_factory=_default_eval_every)
     eval_rows: Count | None = None
-    stop: SameAtAllNodes[StopSettings | None] = None
+    stop: SameAtAllNodes[EarlyStoppingSettings | None] = None
     checkpoint_every: SameAtAllNodes[Count | None] = None
     absence: SameAtAllNodes[AbsenceSettings | None] = None
     true_hypergradient: NotInIdentity[bool] = False
@@ -223,17 +223,17 @@ class Run(Section):
         return self.weighting if isinstance(self.weighting, dict) else {}
 
     @property
-    def used_features(self) -> set[Feature]:
+    def used_features(self) -> set[RunCapability]:
         """The features that the settings turn on, apart from those of how the agents mix."""
         features = self.algorithm.used_features | self.problem.used_features
         if self.data:
             features |= self.data.used_features
         if self.privacy:
-            features.add(Feature.PRIVACY)
+            features.add(RunCapability.PRIVACY)
         if self.init_from:
-            features.add(Feature.INIT_FROM)
+            features.add(RunCapability.INIT_FROM)
         if self.true_hypergradient:
-            features.add(Feature.TRUE_HYPERGRADIENT)
+            features.add(RunCapability.TRUE_HYPERGRADIENT)
         return features
 
     def holdout_fraction(self, of_validation_rows: bool, node: str = "") -> float:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Hashes = NDArray[np.uint64]
 
 
-class RandomStream(IntEnum):
+class RandomStreamId(IntEnum):
     """Each use of the run's seed has its own stream of random numbers.
 
     Changing one of these values changes every run's result.
@@ -43,7 +43,9 @@ def fold_in(state: Hashes, counter: int | NDArray[np.integer]) -> Hashes:
     return bits ^ (bits >> np.uint64(31))
 
 
-def hash_counters(seed: int, purpose: RandomStream, *counters: int | NDArray[np.integer]) -> Hashes:
+def hash_counters(
+    seed: int, purpose: RandomStreamId, *counters: int | NDArray[np.integer]
+) -> Hashes:
     """Return 64 random bits for each combination of the counters, which broadcast."""
     state = np.ones(1, dtype=np.uint64)
     for counter in (seed, purpose, *counters):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.config.data import DataSettings
-from dsbo_node.data.counter_rng import RandomStream, hash_counters
+from dsbo_node.data.counter_rng import RandomStreamId, hash_counters
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM, adjust_holdout_size
 
 Indices = NDArray[np.int64]
@@ -58,7 +58,7 @@ def draw_rows(count: int, drawn: int, seed: int) -> tuple[Indices, Indices]:
 
 def make_permutation(count: int, seed: int, salt: int) -> Indices:
     """Return a random permutation. Each `salt` gives another one for the same seed."""
-    return np.argsort(hash_counters(seed, RandomStream.PARTITION, salt, np.arange(count)))
+    return np.argsort(hash_counters(seed, RandomStreamId.PARTITION, salt, np.arange(count)))
 
 
 def find_row_entries(starts: Indices, rows: Indices) -> tuple[Indices, Indices]:
@@ -79,7 +79,7 @@ def _partition_by_dirichlet(
     The training and the validation rows get the same shares. `order` has the rows sorted by label,
     and `labels` has their labels in that order.
     """
-    random = np.random.default_rng([seed, RandomStream.PARTITION])
+    random = np.random.default_rng([seed, RandomStreamId.PARTITION])
     owners = np.empty(len(order), dtype=np.int64)
     _, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
     for start, size in zip(starts, sizes, strict=True):

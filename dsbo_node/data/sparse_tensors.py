@@ -72,7 +72,7 @@ class SparseRowSelector:
 
 
 @dataclass(frozen=True)
-class SparseBatchArray:
+class NumpySparseBatch:
     """This is one agent's batch of sparse features, for the closed-form gradients in NumPy.
 
     It multiplies as an array of shape (1, rows, features) would. Each product goes through one
@@ -87,7 +87,7 @@ class SparseBatchArray:
     __array_ufunc__ = None  # This makes NumPy leave `array @ self` to `__rmatmul__`.
 
     @classmethod
-    def from_tensor(cls, tensor: Tensor) -> "SparseBatchArray":
+    def from_tensor(cls, tensor: Tensor) -> "NumpySparseBatch":
         rows, columns = tensor.indices().numpy()
         return cls(rows, columns, tensor.values().numpy(), (1, len(tensor), tensor.shape[1]))
 
@@ -96,9 +96,9 @@ class SparseBatchArray:
         return self.values.dtype
 
     @property
-    def mT(self) -> "SparseBatchArray":
+    def mT(self) -> "NumpySparseBatch":
         """This is the transpose of the last two axes, under NumPy's name for it."""
-        return SparseBatchArray(
+        return NumpySparseBatch(
             self.columns, self.rows, self.values, (1, self.shape[2], self.shape[1])
         )
 

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.agent_data import Rows, move_rows_to_device
-from dsbo_node.data.counter_rng import RandomStream, fold_in, hash_counters, to_uniform
+from dsbo_node.data.counter_rng import RandomStreamId, fold_in, hash_counters, to_uniform
+from dsbo_node.data.global_rng_seeding import seeded
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.seeding import seeded
 from dsbo_node.data.sparse_tensors import (
-    SparseBatchArray,
+    NumpySparseBatch,
     SparseRowSelector,
     concatenate_rows,
     get_storage_tensors,
@@ -30,7 +30,7 @@ ROWS_DRAWN_AHEAD = 4096  # So many row numbers are drawn at once, for this batch
 
 
 @dataclass(frozen=True)
-class RowBlock:
+class MultiAgentRowBlock:
     """A block holds equally many rows of consecutive agents, as tensors (agents, rows, ...).
 
     A block with a sparse tensor has one agent, and that tensor lacks the agent axis.
@@ -83,7 +83,7 @@ class StackedSplit:
         splits: Sequence[Rows],
         agents: Sequence[int],
         seed: int,
-        purpose: RandomStream,
+        purpose: RandomStreamId,
         loaders: Sequence[Callable[[Rows], Rows]] = (),
         example: Rows = (),
     ) -> None:
@@ -163,7 +163,9 @@ class StackedSplit:
                 rows.append(tensor[start:stop])
         return tuple(rows)
 
-    def sample(self, draw: int, size: int, most_agents: int | None = None) -> list[RowBlock]:
+    def sample(
+        self, draw: int, size: int, most_agents: int | None = None
+    ) -> list[MultiAgentRowBlock]:
         """Return a minibatch with one row from each of `size` equal slices of every agent's rows.
 
         Such a stratified sample is unbiased, like drawing with replacement, and never noisier. A
@@ -185,14 +187,22 @@ class StackedSplit:
         if agents_in_a_block >= agent_count and self._arrays:
             arrays = tuple([array.take(positions, axis=0) for array in self._arrays])
             agents = slice(0, agent_count)
-            return [RowBlock(agents, rows, lambda: tuple(map(torch.from_numpy, arrays)), arrays)]
+            return [
+                MultiAgentRowBlock(
+                    agents, rows, lambda: tuple(map(torch.from_numpy, arrays)), arrays
+                )
+            ]
         blocks = []
         for first in range(0, agent_count, agents_in_a_block):
             agents = slice(first, min(first + agents_in_a_block, agent_count))
-            blocks.append(RowBlock(agents, rows[agents], partial(self._gather, positions[agents])))
+            blocks.append(
+                MultiAgentRowBlock(agents, rows[agents], partial(self._gather, positions[agents]))
+            )
         return blocks
 
-    def blocks(self, most_rows: int | None = None, budget: int | None = None) -> Iterator[RowBlock]:
+    def blocks(
+        self, most_rows: int | None = None, budget: int | None = None
+    ) -> Iterator[MultiAgentRowBlock]:
         """Yield every row once, in blocks that have at most `most_rows` rows of an agent.
 
         With a `budget`, an agent gives at most that many rows, and the same ones at every call.
@@ -227,7 +237,7 @@ class StackedSplit:
 
     def _make_single_agent_block(
         self, agent: int, rows: Tensor, positions: Indices, draw: int
-    ) -> RowBlock:
+    ) -> MultiAgentRowBlock:
         def gather() -> Rows:
             stored_rows = self._gather(positions)
             if not self.is_lazy:
@@ -237,7 +247,7 @@ class StackedSplit:
                 loaded = self._loaders[agent](tuple(tensor[0] for tensor in stored_rows))
             return add_agent_axis(move_rows_to_device(loaded, self._device))
 
-        return RowBlock(slice(agent, agent + 1), rows, cache(gather))
+        return MultiAgentRowBlock(slice(agent, agent + 1), rows, cache(gather))
 
     def _gather(self, positions: Indices) -> Rows:
         """Copy the rows at these positions in `tensors`, which have the shape (agents, rows)."""
@@ -253,7 +263,7 @@ class StackedSplit:
 
     def _iterate_gathered_blocks(
         self, most_rows: int | None, counts: Indices
-    ) -> Iterator[RowBlock]:
+    ) -> Iterator[MultiAgentRowBlock]:
         """Yield blocks of one agent each, which together hold `counts` of each agent's rows."""
         for agent, count in enumerate(counts.tolist()):
             chosen = self._choose_fixed_rows(agent, count)
@@ -273,7 +283,7 @@ class StackedSplit:
         rows: Indices = bounds[:-1] + (offsets * np.diff(bounds)).astype(np.int64)
         return rows
 
-    def _iterate_views(self, most_rows: int | None) -> Iterator[RowBlock]:
+    def _iterate_views(self, most_rows: int | None) -> Iterator[MultiAgentRowBlock]:
         """Yield all rows as views of the stored tensors.
 
         Consecutive agents share a block if they have equally many rows, and if no rows that
@@ -297,7 +307,7 @@ class StackedSplit:
             for first_row in range(0, count, step):
                 rows = slice(first_row, first_row + step)
                 views = [tensor[:, rows] for tensor in stacked]
-                yield RowBlock(agents, row_numbers[:, rows], partial(tuple, views))
+                yield MultiAgentRowBlock(agents, row_numbers[:, rows], partial(tuple, views))
             first_agent += agent_count
 
     def _to_tensor(self, numbers: Indices) -> Tensor:
@@ -310,7 +320,7 @@ def add_agent_axis(rows: Rows) -> Rows:
 
 
 def _to_array(tensor: Tensor) -> Any:
-    return SparseBatchArray.from_tensor(tensor) if tensor.is_sparse else tensor.numpy()
+    return NumpySparseBatch.from_tensor(tensor) if tensor.is_sparse else tensor.numpy()
 
 
 def _stack_column(tensors: Sequence[Tensor]) -> Tensor:

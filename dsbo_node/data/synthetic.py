@@ -8,7 +8,7 @@ import torch
 from dsbo_node.common.size_limits import require_synthetic_fits
 from dsbo_node.config.data import SyntheticData
 from dsbo_node.data.agent_data import Agent, Data, Rows
-from dsbo_node.data.counter_rng import RandomStream
+from dsbo_node.data.counter_rng import RandomStreamId
 from dsbo_node.data.partition import SPLITS, Split, partition
 
 # In the paper, the features of agent i of 8 have standard deviation i. Larger fleets repeat those.
@@ -21,13 +21,13 @@ def load_synthetic(settings: SyntheticData, agents: Sequence[Agent], seed: int) 
     # Under any other partition, every process generates all agents' rows and then divides them.
     generated_agents = len(agents) if settings.partition == "iid" else agent_count
     require_synthetic_fits(settings.rows, settings.features, generated_agents)
-    true_weight = np.random.default_rng([seed, RandomStream.SYNTHETIC]).standard_normal(
+    true_weight = np.random.default_rng([seed, RandomStreamId.SYNTHETIC]).standard_normal(
         settings.features
     )
 
     def generate_rows(agent: int, split: Split) -> Rows:
         random = np.random.default_rng(
-            [seed, RandomStream.SYNTHETIC, agent, 1 + SPLITS.index(split)]
+            [seed, RandomStreamId.SYNTHETIC, agent, 1 + SPLITS.index(split)]
         )
         deviation = 1 + agent % LARGEST_DEVIATION
         features = random.normal(0, deviation, (settings.rows, settings.features))

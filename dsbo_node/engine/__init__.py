@@ -36,7 +36,7 @@ those below it, which a contract in pyproject.toml enforces.
 - `stepping` runs one step or one evaluation of the algorithm.
 - `mixers` turns an algorithm's tensors into messages.
 - `active_view` holds what the current members need for their rounds.
-- `release` defines how a site releases what it computes.
+- `data_release` defines how a site releases what it computes.
 - `evaluation` scores models.
 - `start` builds the set-up.
 - `comm` defines the transport, and `state` turns records into snapshots and files.

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.release.policy import ReleasePolicy
+from dsbo_node.engine.data_release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Setup
-from dsbo_node.graph.arrays import IntArray
+from dsbo_node.graph.array_types import IntArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.planning.plan import Plan
 

@@ -16,7 +16,7 @@ from dsbo_node.engine.coordination.view_manager import ViewManager
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.hooks.catalog import build_training_hooks
 from dsbo_node.engine.hooks.release_hooks import ReleasePolicyWithHooks
-from dsbo_node.engine.hooks.unsaved_changes_check import UnsavedChangesCheck
+from dsbo_node.engine.hooks.uncheckpointed_state_check import UncheckpointedStateCheck
 from dsbo_node.engine.membership.base import Membership
 from dsbo_node.engine.outputs.metrics_log import MetricsLog
 from dsbo_node.engine.outputs.process_folders import ProcessFolders
@@ -129,7 +129,7 @@ class Engine:
             *self._release.build_hooks(self._folders.run, self._warn),
             *build_training_hooks(runner),
             *self._build_extra_hooks(self._warn),
-            UnsavedChangesCheck(),
+            UncheckpointedStateCheck(),
             views,
             checkpointer,
         ]

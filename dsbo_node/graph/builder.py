@@ -5,7 +5,7 @@ import numpy as np
 from dsbo_node.common.errors import join_limited
 from dsbo_node.config.section import BadKey
 from dsbo_node.config.topology import Topology
-from dsbo_node.graph.arrays import IntArray
+from dsbo_node.graph.array_types import IntArray
 from dsbo_node.graph.fleet import Fleet
 from dsbo_node.graph.generators import Pairs, generate_candidates
 from dsbo_node.graph.graph import Graph

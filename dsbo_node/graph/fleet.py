@@ -10,7 +10,7 @@ import numpy as np
 
 from dsbo_node.config.fleet import DeviceProfile, LinkProfile, Profile
 from dsbo_node.config.topology import Topology
-from dsbo_node.graph.arrays import BoolArray, FloatArray, IntArray
+from dsbo_node.graph.array_types import BoolArray, FloatArray, IntArray
 
 P = TypeVar("P", bound=Profile)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dsbo_node.graph.arrays import FloatArray, IntArray
+from dsbo_node.graph.array_types import FloatArray, IntArray
 from dsbo_node.graph.fleet import Fleet
 from dsbo_node.graph.membership_schedule import View
 from dsbo_node.graph.schedule import GraphSchedule, Phase

@@ -17,7 +17,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dsbo_node.graph.arrays import BoolArray, FloatArray, IntArray
+from dsbo_node.graph.array_types import BoolArray, FloatArray, IntArray
 from dsbo_node.graph.spectrum import Spectrum, symmetric_spectrum
 
 # Where no eigenvalue says how a recurrence behaves, it is run for about this many exchanges.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from dsbo_node.graph.arrays import IntArray
+from dsbo_node.graph.array_types import IntArray
 
 Node = TypeVar("Node", bound=Hashable)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsbo_node.graph.arrays import FloatArray, IntArray
+from dsbo_node.graph.array_types import FloatArray, IntArray
 
 MAX_DENSE_AGENTS = 600  # With more, a dense matrix would make set-up quadratic.
 LANCZOS_STEPS = 400

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dsbo_node.config.section import BadKey
-from dsbo_node.graph.arrays import BoolArray, FloatArray, IntArray
+from dsbo_node.graph.array_types import BoolArray, FloatArray, IntArray
 from dsbo_node.graph.schedule import GraphSchedule, Phase
 
 TOLERANCE = 1e-6

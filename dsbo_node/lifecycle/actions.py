@@ -32,14 +32,14 @@ class StartEngine:
 
 
 @dataclass(frozen=True)
-class ReleaseEngine:
+class SendEngineCommand:
     """Give a command to the engine, which is waiting between two rounds."""
 
     command: EngineCommand
 
 
 @dataclass(frozen=True)
-class BeginEpoch:
+class BeginConnectionEpoch:
     """Begin a new epoch, although no link has changed."""
 
 
@@ -63,4 +63,4 @@ class EndRun:
     ending: Ending
 
 
-Action = SendMessage | StartEngine | ReleaseEngine | BeginEpoch | TellUser | EndRun
+Action = SendMessage | StartEngine | SendEngineCommand | BeginConnectionEpoch | TellUser | EndRun

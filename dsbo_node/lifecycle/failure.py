@@ -12,7 +12,7 @@ from dsbo_node.common.errors import (
     as_user_error,
 )
 from dsbo_node.planning.plan import Plan
-from dsbo_node.summaries.signals import find_fixed_failure_notice
+from dsbo_node.summaries.control_message_disclosures import find_fixed_failure_notice
 
 _ERROR_CLASSES: dict[ErrorKind, type[DsboError]] = {
     ErrorKind.RUN: RunError,

@@ -15,13 +15,13 @@ from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory
 
 
 @dataclass(frozen=True)
-class Branch:
+class CheckpointHistory:
     """A branch is a checkpoint, together with all rounds that led to it."""
 
     round: int
     lineage: CheckpointLineage
 
-    def contains(self, other: "Branch") -> bool:
+    def contains(self, other: "CheckpointHistory") -> bool:
         """Return whether the other branch's rounds are the first of this one's.
 
         The same views give the same bytes, so it is enough to compare the views. Those that are too
@@ -33,18 +33,18 @@ class Branch:
         return ours is None or ours == other.lineage.checksum_at(other.round)
 
 
-def find_settled_branches(inventories: Sequence[FolderInventory]) -> dict[str, Branch]:
+def find_settled_branches(inventories: Sequence[FolderInventory]) -> dict[str, CheckpointHistory]:
     """Return, for each node that has some, its newest work that no group may undo."""
     return {
-        each.name: Branch(each.settled_round, each.lineages[each.settled_round])
+        each.name: CheckpointHistory(each.settled_round, each.lineages[each.settled_round])
         for each in inventories
         if each.settled_round in each.lineages
     }
 
 
 def choose_branch(
-    branches: Mapping[str, Branch], inventories: Sequence[FolderInventory]
-) -> Branch | ResumeRefusal:
+    branches: Mapping[str, CheckpointHistory], inventories: Sequence[FolderInventory]
+) -> CheckpointHistory | ResumeRefusal:
     """Return the branch that contains those of all nodes, or refuse the nodes that have left it.
 
     A stray process must not end a run that is under way, so the nodes that have been running count
@@ -52,7 +52,7 @@ def choose_branch(
     """
     running = {each.name for each in inventories if each.has_taken_part}
 
-    def support(branch: Branch) -> tuple[int, ...]:
+    def support(branch: CheckpointHistory) -> tuple[int, ...]:
         nodes = [name for name, own in branches.items() if branch.contains(own)]
         return len(running.intersection(nodes)), len(nodes), branch.round
 

@@ -34,7 +34,7 @@ class StopRequested:
 
 
 @dataclass(frozen=True)
-class RunDeclaredNew:
+class FreshStartConfirmed:
     """The operator says that no node holds a round of this run yet."""
 
 
@@ -71,11 +71,11 @@ class LinkDown:
 
 
 @dataclass(frozen=True)
-class EpochBegan:
+class ConnectionEpochBegan:
     """A link has changed somewhere, so the rounds since the last checkpoint are lost."""
 
 
-class HandshakeError(Enum):
+class HandshakeFailureKind(Enum):
     """These are the reasons for a failed handshake that the lifecycle tells apart."""
 
     NOT_CONNECTED = auto()  # The neighbour cannot be reached, or one end did not admit the other.
@@ -89,7 +89,7 @@ class HandshakeFailed:
 
     peer: str
     cause: str
-    error: HandshakeError = HandshakeError.NOT_CONNECTED
+    error: HandshakeFailureKind = HandshakeFailureKind.NOT_CONNECTED
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class DataLoaded:
 
 
 @dataclass(frozen=True)
-class InventoryTaken:
+class LocalCheckpointsListed:
     """The engine has looked into its folder, and waits for `StartEngine`."""
 
     inventory: FolderInventory
@@ -139,7 +139,7 @@ class MembersInsufficient:
 
 @dataclass(frozen=True)
 class BoundaryReached:
-    """The engine has completed `round` rounds, and waits for `ReleaseEngine`."""
+    """The engine has completed `round` rounds, and waits for `SendEngineCommand`."""
 
     round: int
 
@@ -158,11 +158,13 @@ class EngineDone:
     status: Literal["finished", "stopped"]
 
 
-ProcessInput = Tick | StopRequested | RunDeclaredNew | FinishedElsewhere | FailureReported
-NetworkInput = LinkUp | LinkDown | EpochBegan | HandshakeFailed | MessageReceived | GoodbyeReceived
+ProcessInput = Tick | StopRequested | FreshStartConfirmed | FinishedElsewhere | FailureReported
+NetworkInput = (
+    LinkUp | LinkDown | ConnectionEpochBegan | HandshakeFailed | MessageReceived | GoodbyeReceived
+)
 EngineInput = (
     DataLoaded
-    | InventoryTaken
+    | LocalCheckpointsListed
     | ResumeRefused
     | MembersInsufficient
     | BoundaryReached

@@ -13,7 +13,7 @@ No node has passed that boundary. Every node can reach it, because the one that 
 needs nothing from beyond it.
 """
 
-from dsbo_node.lifecycle.actions import Action, EngineCommand, ReleaseEngine, SendMessage
+from dsbo_node.lifecycle.actions import Action, EngineCommand, SendEngineCommand, SendMessage
 from dsbo_node.lifecycle.peer_messages import (
     BarrierDecision,
     BarrierPoll,
@@ -74,14 +74,14 @@ class RoundBarrier:
                 return self._schedule(message)
         return []
 
-    def release_engine(self) -> ReleaseEngine | None:
+    def release_engine(self) -> SendEngineCommand | None:
         """Return the command for an engine that is waiting, unless an open poll holds it."""
         if not self._is_engine_waiting or self.is_polling:
             return None
         command = self._commands_by_round.pop(self.next_boundary, EngineCommand.CONTINUE)
         self.next_boundary += 1
         self._is_engine_waiting = False
-        return ReleaseEngine(command)
+        return SendEngineCommand(command)
 
     def _open_poll(self) -> list[Action]:
         self._awaited_children = set(self._position.children)

@@ -11,7 +11,7 @@ A node is in one of four phases. `_TRANSITIONS` lists every move among the first
 
     LOADING ──DataLoaded──▶ CONNECTING ──Started──▶ RUNNING
                                 ▲                      │
-                                └──────EpochBegan──────┘
+                                └──────ConnectionEpochBegan──────┘
 
 An epoch is a stretch of time in which no link changes anywhere. When one ends, all nodes give up
 their rounds since the last checkpoint, wait for their links, and choose a checkpoint to go on from
@@ -49,7 +49,7 @@ from dsbo_node.graph.membership_schedule import MembershipSchedule, View
 from dsbo_node.lifecycle import inputs
 from dsbo_node.lifecycle.actions import (
     Action,
-    BeginEpoch,
+    BeginConnectionEpoch,
     EndRun,
     EngineCommand,
     StartEngine,
@@ -82,7 +82,7 @@ _TRANSITIONS: dict[tuple[Phase, type], Phase] = {
     (Phase.LOADING, inputs.DataLoaded): Phase.CONNECTING,
     (Phase.LOADING, RunStarted): Phase.RUNNING,  # The simulator has nobody to connect to.
     (Phase.CONNECTING, RunStarted): Phase.RUNNING,
-    (Phase.RUNNING, inputs.EpochBegan): Phase.CONNECTING,
+    (Phase.RUNNING, inputs.ConnectionEpochBegan): Phase.CONNECTING,
 }
 
 
@@ -191,8 +191,10 @@ class Lifecycle:
             case inputs.BoundaryReached(round=done):
                 self._barrier.note_boundary(done)
             case inputs.DataLoaded() if self._views:
-                return [BeginEpoch()]  # In this epoch the node has reported that it is loading.
-            case inputs.InventoryTaken(inventory=inventory) if self._views:
+                return [
+                    BeginConnectionEpoch()
+                ]  # In this epoch the node has reported that it is loading.
+            case inputs.LocalCheckpointsListed(inventory=inventory) if self._views:
                 inventory = replace(inventory, is_new_run=self._is_new_run)
                 return self._views.protocol.report_presence(inventory)
             case inputs.ResumeRefused(refusal=refusal):
@@ -219,7 +221,7 @@ class Lifecycle:
                 return self._end(Ending("stopped"))
             case inputs.StopRequested():
                 return self._stop.request()
-            case inputs.RunDeclaredNew():
+            case inputs.FreshStartConfirmed():
                 self._is_new_run = True
             case inputs.FinishedElsewhere(folder=folder):
                 if self._views and self._views.is_left_out(self._now):
@@ -235,7 +237,7 @@ class Lifecycle:
                 self._links.note_link_up(peer)
             case inputs.LinkDown(peer=peer, silent_for=silent_for):
                 return self._on_link_down(peer, silent_for)
-            case inputs.EpochBegan():
+            case inputs.ConnectionEpochBegan():
                 return self._on_new_epoch()
             case inputs.HandshakeFailed():
                 return self._on_failed_handshake(event)
@@ -312,10 +314,13 @@ class Lifecycle:
         # A stray process must not end a run that is under way, so only the newcomer gives in.
         was_linked = handshake.peer in self._links.ever_linked
         is_under_way = was_linked or (self._views is not None and self.saved.has_started)
-        if handshake.error == inputs.HandshakeError.SETTINGS_DIFFER and not is_under_way:
+        if handshake.error == inputs.HandshakeFailureKind.SETTINGS_DIFFER and not is_under_way:
             cause = f"{handshake.cause}; give every node the same files and dsbo"
             return self._end(Ending.failed(Failure(ErrorKind.INPUT, cause)))
-        if handshake.error == inputs.HandshakeError.DUPLICATE_NODE and not self.saved.has_started:
+        if (
+            handshake.error == inputs.HandshakeFailureKind.DUPLICATE_NODE
+            and not self.saved.has_started
+        ):
             return self._fail_locally(
                 f"{self.position.name} is already running, and linked to {handshake.peer}; "
                 "start each node once"

@@ -35,14 +35,14 @@ STOPPING_NOTE = "Stopping at a checkpoint, once the round is over. Ctrl-C again 
 
 
 @dataclass(frozen=True)
-class HostReport:
+class HostMessageReceived:
     """A host has sent a message about `node`. Its own messages bear its first node's name."""
 
     node: str
     message: Message
 
 
-SupervisorInput = Tick | StopRequested | HostReport
+SupervisorInput = Tick | StopRequested | HostMessageReceived
 SupervisorAction = SpawnNode | StopRun | AbortRun | TellUser | EndRun
 
 
@@ -103,7 +103,7 @@ class Supervisor:
                 self._end_at = now
             case StopRequested():
                 actions = self._request_stop()
-            case HostReport(node=node, message=message):
+            case HostMessageReceived(node=node, message=message):
                 self._host_deadlines[self._host_of[node]] = now + self._lease
                 actions = self._on_report(node, message)
         if not self.running or now >= self._end_at:

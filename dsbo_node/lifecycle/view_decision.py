@@ -27,7 +27,7 @@ from dataclasses import dataclass, replace
 
 from dsbo_node.common.errors import join_limited
 from dsbo_node.graph.membership_schedule import MembershipSchedule, NamedEdge, View
-from dsbo_node.lifecycle.forks import Branch, choose_branch, find_settled_branches
+from dsbo_node.lifecycle.forks import CheckpointHistory, choose_branch, find_settled_branches
 from dsbo_node.lifecycle.recovery import ResumeRefusal, Resumption, plan_recovery, refuse_folders
 from dsbo_node.summaries.inventory import CheckpointLineage, FolderInventory
 
@@ -69,8 +69,8 @@ class _Candidate:
     is_committed: bool
 
     @property
-    def branch(self) -> Branch:
-        return Branch(self.round, self.lineage)
+    def branch(self) -> CheckpointHistory:
+        return CheckpointHistory(self.round, self.lineage)
 
 
 _ROUND_ZERO = _Candidate(0, CheckpointLineage(term=0, members=()), holders=(), is_committed=True)

@@ -16,7 +16,7 @@ from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.membership_schedule import View
-from dsbo_node.migrations.checkpoint_editor import Array, CheckpointEditor, Record
+from dsbo_node.migrations.checkpoint_editor import Array, CheckpointEditor, StoredDataclassFields
 
 CHECKPOINT_FORMAT = 4
 
@@ -69,9 +69,9 @@ def _convert_to_format_2(flat: dict[str, Any], context: RunContext | None) -> Ch
     """Group the values of format 1, each of which had one flat name, into parts."""
     checkpoint = CheckpointEditor({}, {})
     checkpoint.set("state", _nest_state(_under("state.", flat), context))
-    checkpoint.set("progress", Record(_pick(flat, "round", "horizon", "seconds")))
-    checkpoint.set("stop", Record(flat["record"]))
-    checkpoint.set("oracle", Record(draws=flat["draws"], calls=flat["oracle_calls"]))
+    checkpoint.set("progress", StoredDataclassFields(_pick(flat, "round", "horizon", "seconds")))
+    checkpoint.set("stop", StoredDataclassFields(flat["record"]))
+    checkpoint.set("oracle", StoredDataclassFields(draws=flat["draws"], calls=flat["oracle_calls"]))
     checkpoint.set("mixer.exchanges", flat["exchanges"])
     for name in ("sent", "waited", "clock"):
         checkpoint.set(f"meter.{name}", Array(flat[name]))
@@ -84,12 +84,12 @@ def _convert_to_format_2(flat: dict[str, Any], context: RunContext | None) -> Ch
     return checkpoint
 
 
-def _nest_state(flat: dict[str, Any], context: RunContext | None) -> Record:
+def _nest_state(flat: dict[str, Any], context: RunContext | None) -> StoredDataclassFields:
     """Give the flat state of `dsgda-fast` or `dsgda-gt` the records that it had in format 2."""
-    state = Record(flat)
+    state = StoredDataclassFields(flat)
     algorithm = context.algorithm if context else None
     if algorithm in ("dsgda-fast", "dsgda-gt") and "probe" in state:
-        state["curvature"] = Record(
+        state["curvature"] = StoredDataclassFields(
             largest=state.pop("curvature"),
             backoff=state.pop("caution"),
             gradient_norm=state.pop("slope"),
@@ -99,23 +99,27 @@ def _nest_state(flat: dict[str, Any], context: RunContext | None) -> Record:
         )
     if algorithm == "dsgda-fast":
         directions = {name: state.pop(f"damped.{name}") for name in _under("damped.", flat)}
-        state["preconditioner"] = Record(directions=directions, whitening=None)
+        state["preconditioner"] = StoredDataclassFields(directions=directions, whitening=None)
     if algorithm == "dsgda-gt":
         names = ("alpha", "eta_x", "eta_y", "eta_z", "steepest", "curvature")
-        state["steps"] = Record({name: state.pop(name) for name in names if name in flat})
+        state["steps"] = StoredDataclassFields(
+            {name: state.pop(name) for name in names if name in flat}
+        )
     return state
 
 
 def _upgrade_to_format_3(checkpoint: CheckpointEditor, context: RunContext | None) -> None:
     """Add the parts about members. Until format 3, a run had its first roster in every round."""
     roster = context.first_roster if context else []
-    attendance = Record(
+    attendance = StoredDataclassFields(
         members=roster, active=roster, cut=[], graph="", views=[], term=0, attempt=0
     )
     checkpoint.set("attendance", attendance)
     if context is None:
         return
-    checkpoint.set("ledger", Record())  # Nothing says which arcs the meter has counted.
+    checkpoint.set(
+        "ledger", StoredDataclassFields()
+    )  # Nothing says which arcs the meter has counted.
     checkpoint.set("founding.graph", context.graph.digest())
     checkpoint.set("founding.schema", _find_schema(checkpoint, context))
     if context.former_rosters and not checkpoint.has("own"):
@@ -200,7 +204,7 @@ def _name_metadata_fields(checkpoint: CheckpointEditor) -> None:
     """Turn the row counts and the private scales, which were stored as lists, into records."""
     if census := checkpoint.get("shared_metadata.census"):
         agents, train, val, holdout, by_class, by_class_but_test, squares = census
-        row_counts = Record(
+        row_counts = StoredDataclassFields(
             agents=agents,
             train=train,
             val=val,
@@ -213,7 +217,7 @@ def _name_metadata_fields(checkpoint: CheckpointEditor) -> None:
     checkpoint.drop("shared_metadata.census")
     if scales := checkpoint.get("shared_metadata.private_scales"):
         norm, noise, steps, size = scales
-        named_scales = Record(norm=norm, noise=noise, steps=steps, size=size)
+        named_scales = StoredDataclassFields(norm=norm, noise=noise, steps=steps, size=size)
         checkpoint.set("shared_metadata.private_scales", named_scales)
 
 

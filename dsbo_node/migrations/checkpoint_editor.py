@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 
-class Record(dict[str, Any]):
+class StoredDataclassFields(dict[str, Any]):
     """These fields are stored as a record, which restores a dataclass or a `State`.
 
     A plain dict is stored as a dict.
@@ -109,7 +109,7 @@ class CheckpointEditor:
                 return {"tensor": self._add_tensor(value, path)}
             case Array(tensor):
                 return {"array": self._add_tensor(tensor, path)}
-            case Record():
+            case StoredDataclassFields():
                 return {"record": {k: self._pack(v, f"{path}.{k}") for k, v in value.items()}}
             case dict():
                 values = [self._pack(item, f"{path}.{key}") for key, item in value.items()]
@@ -139,7 +139,9 @@ class CheckpointEditor:
             case {"dict": [keys, values]}:
                 return dict(zip(self._unpack(keys), self._unpack(values), strict=True))
             case {"record": fields}:
-                return Record({name: self._unpack(item) for name, item in fields.items()})
+                return StoredDataclassFields(
+                    {name: self._unpack(item) for name, item in fields.items()}
+                )
         return packed
 
 

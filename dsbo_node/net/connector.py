@@ -9,9 +9,9 @@ from typing import Any
 import grpc
 import structlog
 
-from dsbo_node.config.identity import describe_first_difference
+from dsbo_node.config.settings_comparison import describe_first_difference
 from dsbo_node.files.durable_storage import read_json
-from dsbo_node.lifecycle.inputs import HandshakeError, HandshakeFailed, Input
+from dsbo_node.lifecycle.inputs import HandshakeFailed, HandshakeFailureKind, Input
 from dsbo_node.net.channels import accepts_connections, open_channel
 from dsbo_node.net.frames import WIRE_VERSION, ProtocolError, parse_frame
 from dsbo_node.net.gen import mixing_pb2
@@ -156,7 +156,7 @@ class LinkConnector:
             details = await call.details()
         cause = f"{address} gave: {details or str(error) or 'no answer'}"
         if code == grpc.StatusCode.ALREADY_EXISTS:
-            return HandshakeFailed(peer, cause, HandshakeError.DUPLICATE_NODE)
+            return HandshakeFailed(peer, cause, HandshakeFailureKind.DUPLICATE_NODE)
         if code != grpc.StatusCode.UNAVAILABLE or not await self._suspects_tls(address):
             self._tls_failures[peer] = 0
             return HandshakeFailed(peer, cause)
@@ -235,7 +235,7 @@ class LinkConnector:
         theirs["the wire version"] = hello.version
         ours = {"the wire version": WIRE_VERSION, **self._settings}
         if change := describe_first_difference(ours, f"at {self._name}", theirs, f"at {peer}"):
-            self._notify(HandshakeFailed(peer, change, HandshakeError.SETTINGS_DIFFER))
+            self._notify(HandshakeFailed(peer, change, HandshakeFailureKind.SETTINGS_DIFFER))
             raise HandshakeRefused(change)
 
 

@@ -18,7 +18,7 @@ from dsbo_node.lifecycle import inputs, time_limits
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import Failure
 from dsbo_node.lifecycle.peer_messages import StopNotice
-from dsbo_node.net.epoch import Epoch
+from dsbo_node.net.connection_epoch import ConnectionEpoch
 from dsbo_node.net.frames import ProtocolError, parse_frame
 from dsbo_node.net.gen.mixing_pb2 import Frame
 from dsbo_node.net.lifecycle_frames import decode_goodbye, decode_peer_message, encode_goodbye
@@ -51,7 +51,7 @@ class Mesh:
     ) -> None:
         self.name = name
         self.peers = peers
-        self.epoch = Epoch(0, peers)
+        self.epoch = ConnectionEpoch(0, peers)
         self.links: dict[str, Link] = {}
         self._notify = notify
         self._needs_all_links = needs_all_links
@@ -61,18 +61,18 @@ class Mesh:
         self._usable_epoch_changed = threading.Condition()
         self._goodbye: bytes | None = None  # This is set once the node is leaving.
 
-    def wait_for_usable_epoch(self) -> Epoch:
+    def wait_for_usable_epoch(self) -> ConnectionEpoch:
         """Block the engine's thread until the node has the links that it needs."""
         with self._usable_epoch_changed:
             while not self._usable_epoch:
                 self._usable_epoch_changed.wait()
             return self._usable_epoch
 
-    def send(self, epoch: Epoch, outgoing: list[OutgoingFrames]) -> None:
+    def send(self, epoch: ConnectionEpoch, outgoing: list[OutgoingFrames]) -> None:
         """Send frames, unless their epoch has ended by then. Any thread may call this."""
         self._loop.call_soon_threadsafe(self._send_now, epoch, outgoing)
 
-    def end_epoch(self, epoch: Epoch) -> None:
+    def end_epoch(self, epoch: ConnectionEpoch) -> None:
         """Begin the epoch after this one, unless it has ended already. Any thread may call this."""
 
         def begin_next() -> None:
@@ -123,7 +123,7 @@ class Mesh:
     def _has_enough_links(self) -> bool:
         return len(self.links) == len(self.peers) or not self._needs_all_links
 
-    def _send_now(self, epoch: Epoch, outgoing: list[OutgoingFrames]) -> None:
+    def _send_now(self, epoch: ConnectionEpoch, outgoing: list[OutgoingFrames]) -> None:
         if not epoch.has_ended:
             for peer, frames, not_before in outgoing:
                 self.links[peer].send(frames, not_before)
@@ -139,10 +139,10 @@ class Mesh:
         if self._goodbye:
             return
         self._close_epoch()
-        self.epoch = Epoch(number, self.peers)
+        self.epoch = ConnectionEpoch(number, self.peers)
         for link in self.links.values():
             link.send([Frame(epoch=number).SerializeToString()])
-        self._notify(inputs.EpochBegan())
+        self._notify(inputs.ConnectionEpochBegan())
         if self._has_enough_links:
             with self._usable_epoch_changed:
                 self._usable_epoch = self.epoch

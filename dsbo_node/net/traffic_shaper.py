@@ -4,7 +4,7 @@ import time
 
 from dsbo_node.engine.comm.timing_model import TimingModel
 from dsbo_node.engine.comm.transport import Meter
-from dsbo_node.graph.arrays import BoolArray
+from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.graph.graph import Graph
 
 

@@ -24,10 +24,10 @@ from dsbo_node.common.errors import RunError
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.timing_model import FRAME_BYTES, TimingModel
 from dsbo_node.engine.comm.transport import Meter, reduce_agents
-from dsbo_node.graph.arrays import BoolArray
+from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.graph.graph import Graph
-from dsbo_node.net.engine_activity import EngineActivity
-from dsbo_node.net.epoch import Epoch, EpochEnded
+from dsbo_node.net.connection_epoch import ConnectionEpoch, ConnectionEpochEnded
+from dsbo_node.net.engine_thread_status import EngineActivity
 from dsbo_node.net.frames import (
     CHUNK_BYTES,
     GRPC_PREFIX_BYTES,
@@ -43,7 +43,7 @@ from dsbo_node.problems.oracles.base import Work
 from dsbo_node.problems.problem import Array
 from dsbo_node.summaries.base import MalformedSummary, Summary, SummaryT, require_sendable
 from dsbo_node.summaries.encoding import decode_summary, encode_summary
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 # A node sends only this many chunks of a message ahead of those that it has mixed. That bounds the
 # memory that each of its neighbours needs.
@@ -66,7 +66,7 @@ class LinkTransport:
     stays_in_process = False
 
     def __init__(
-        self, mesh: Mesh, epoch: Epoch, activity: EngineActivity, graph: Graph, seed: int
+        self, mesh: Mesh, epoch: ConnectionEpoch, activity: EngineActivity, graph: Graph, seed: int
     ) -> None:
         agent = graph.number_of[mesh.name]
         arcs = graph.arcs_from(range(agent, agent + 1))
@@ -98,7 +98,7 @@ class LinkTransport:
         maxima: int = 0,
         pushed: BoolArray | None = None,
         *,
-        content: TensorContent,
+        content: TensorDisclosureKind,
     ) -> Callable[[], Tensor]:
         step = self._begin_step()
         ours = values.cpu().numpy()
@@ -140,7 +140,7 @@ class LinkTransport:
         return self._enqueue_exchange(finish)
 
     def swap(
-        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorContent
+        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorDisclosureKind
     ) -> Callable[[], Tensor]:
         step = self._begin_step()
         ours = payloads.cpu().numpy()
@@ -159,7 +159,9 @@ class LinkTransport:
     def compute(self, steps: Work) -> None:
         self._shaper.stretch_steps(float(np.sum(steps)), self._activity.busy_for)
 
-    def agree(self, values: Tensor, reduction: Reduction, *, content: TensorContent) -> Tensor:
+    def agree(
+        self, values: Tensor, reduction: Reduction, *, content: TensorDisclosureKind
+    ) -> Tensor:
         ours = reduce_agents(values, reduction).cpu().numpy()
 
         def receive(peer: int, step: int) -> Array:
@@ -240,7 +242,7 @@ class LinkTransport:
 
     def _begin_step(self) -> int:
         if self._epoch.has_ended:
-            raise EpochEnded
+            raise ConnectionEpochEnded
         self._send_remaining_chunks()  # The chunks of one message must be consecutive.
         self._step += 1
         self._message_number = self.meter.next_message()

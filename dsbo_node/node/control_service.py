@@ -9,7 +9,7 @@ import grpc
 from dsbo_node.lifecycle.engine_events import Event, ModelEvaluated, RoundReached, RunStarted
 from dsbo_node.lifecycle.inputs import StopRequested
 from dsbo_node.lifecycle.state_machine import Phase
-from dsbo_node.net.control_messages import (
+from dsbo_node.net.control_reply_encoding import (
     CONTROL_SERVICE,
     encode_evaluation,
     encode_saved_progress,

@@ -25,7 +25,7 @@ from dsbo_node.lifecycle.engine_events import (
 )
 from dsbo_node.lifecycle.recovery import ResumeRefusal, Resumption
 from dsbo_node.lifecycle.view_decision import decide_with_all_nodes
-from dsbo_node.net.epoch import EpochEnded
+from dsbo_node.net.connection_epoch import ConnectionEpochEnded
 from dsbo_node.net.transport import LinkTransport
 from dsbo_node.node.finished_run import FinishMarker
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
@@ -40,8 +40,9 @@ log = structlog.get_logger()
 class EngineThread(threading.Thread):
     """This class loads the site's data once, and then runs the engine in one epoch after another.
 
-    Whatever the engine is doing when an epoch ends, its next send or wait raises `EpochEnded`. The
-    thread then waits for its links and starts again from a checkpoint, as a new process would.
+    Whatever the engine is doing when an epoch ends, its next send or wait raises
+    `ConnectionEpochEnded`. The thread then waits for its links and starts again from a checkpoint,
+    as a new process would.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class EngineThread(threading.Thread):
                     try:
                         driver.notify(inputs.EngineDone(self._run_epoch(engine)))
                         return
-                    except EpochEnded:
+                    except ConnectionEpochEnded:
                         if self._has_started:
                             log.info("interrupted", epoch=self._epoch.number)
         except BaseException as error:
@@ -102,7 +103,7 @@ class EngineThread(threading.Thread):
         )
 
     def _run_epoch(self, engine: Engine) -> Literal["finished", "stopped"]:
-        """Run the engine to the end of the run, unless `EpochEnded` is raised first."""
+        """Run the engine to the end of the run, unless `ConnectionEpochEnded` is raised first."""
         if self._plan.is_elastic:
             transport, resumption = self._join_view(engine)
         else:
@@ -132,7 +133,7 @@ class EngineThread(threading.Thread):
 
     def _join_view(self, engine: Engine) -> tuple[LinkTransport, Resumption]:
         """Take part in the epoch's view change, and wait until this node is a member."""
-        self._driver.notify(inputs.InventoryTaken(engine.inventory()), self._epoch)
+        self._driver.notify(inputs.LocalCheckpointsListed(engine.inventory()), self._epoch)
         with self._driver.activity.waiting_for("the view change"):
             resumption = self._epoch.wait_for_resumption()
         assert resumption.view
@@ -155,7 +156,7 @@ class EngineThread(threading.Thread):
         return LinkTransport(driver.mesh, self._epoch, driver.activity, graph, self._plan.run.seed)
 
     def _wait_for_next_epoch(self, awaited: str) -> NoReturn:
-        """Block until `EpochEnded` is raised. `dsbo status` shows what is `awaited` meanwhile."""
+        """Block until the epoch ends. `dsbo status` shows what is `awaited` meanwhile."""
         with self._driver.activity.waiting_for(awaited):
             while True:
                 self._epoch.wait_for_command(timeout=None)

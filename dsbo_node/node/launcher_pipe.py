@@ -27,7 +27,7 @@ from dsbo_node.lifecycle.launcher_messages import (
     encode_message,
 )
 from dsbo_node.lifecycle.state_machine import Phase
-from dsbo_node.net.epoch import EpochEnded
+from dsbo_node.net.connection_epoch import ConnectionEpochEnded
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
 from dsbo_node.planning.plan import Plan
 
@@ -97,7 +97,7 @@ class LauncherClient:
         with self._driver.activity.waiting_for("the launcher's gate"):
             while done >= self._last_allowed_round and not lifecycle.is_stopping:
                 if lifecycle.phase != Phase.RUNNING:
-                    raise EpochEnded
+                    raise ConnectionEpochEnded
                 if time.monotonic() > deadline:
                     raise RunError(
                         f"the launcher held round {done + 1} back for too long", public=True

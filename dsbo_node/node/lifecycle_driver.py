@@ -13,8 +13,8 @@ from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.failure import Failure
 from dsbo_node.lifecycle.state_machine import Lifecycle
 from dsbo_node.lifecycle.tree_position import TreePosition
-from dsbo_node.net.engine_activity import EngineActivity
-from dsbo_node.net.epoch import Epoch, EpochEnded
+from dsbo_node.net.connection_epoch import ConnectionEpoch, ConnectionEpochEnded
+from dsbo_node.net.engine_thread_status import EngineActivity
 from dsbo_node.net.lifecycle_frames import encode_peer_message
 from dsbo_node.net.mesh import Mesh, OutgoingFrames
 from dsbo_node.planning.plan import Plan
@@ -54,16 +54,16 @@ class LifecycleDriver:
         with self._lock:
             return self._clock.read(time.monotonic())
 
-    def notify(self, event: inputs.Input, epoch: Epoch | None = None) -> None:
+    def notify(self, event: inputs.Input, epoch: ConnectionEpoch | None = None) -> None:
         """Give the lifecycle an input, and carry out its actions. Any thread may call this.
 
         The engine passes its `epoch` with an input that holds only in that epoch, and gets
-        `EpochEnded` if that is over.
+        `ConnectionEpochEnded` if that is over.
         """
         with self._lock:
             if epoch and epoch.has_ended:
-                raise EpochEnded
-            if isinstance(event, inputs.EpochBegan):
+                raise ConnectionEpochEnded
+            if isinstance(event, inputs.ConnectionEpochBegan):
                 self._epoch = self.mesh.epoch
             for action in self.lifecycle.handle(event, self._clock.read(time.monotonic())):
                 self._carry_out(action)
@@ -72,7 +72,7 @@ class LifecycleDriver:
     def report_exception(self, error: BaseException) -> None:
         self.notify(inputs.FailureReported(Failure.from_exception(error, self._plan, self.name)))
 
-    def wait_for_command(self, epoch: Epoch, done: int) -> actions.EngineCommand:
+    def wait_for_command(self, epoch: ConnectionEpoch, done: int) -> actions.EngineCommand:
         """Block the engine's thread after `done` rounds, until the lifecycle says what to do."""
         self.notify(inputs.BoundaryReached(done), epoch)
         timeout = time_limits.neighbour_timeout(self._plan.run.timeouts)
@@ -87,11 +87,11 @@ class LifecycleDriver:
     def _carry_out(self, action: actions.Action) -> None:
         epoch = self._epoch
         match action:
-            case actions.ReleaseEngine(command=command):
+            case actions.SendEngineCommand(command=command):
                 epoch.commands.put(command)
             case actions.StartEngine(resumption=resumption):
                 epoch.resumptions.put(resumption)
-            case actions.BeginEpoch():
+            case actions.BeginConnectionEpoch():
                 self.mesh.end_epoch(epoch)
             case actions.SendMessage(peer=peer, message=message):
                 frame = encode_peer_message(epoch.number, message)

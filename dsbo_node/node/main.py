@@ -17,7 +17,7 @@ from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.engine_events import Event
 from dsbo_node.lifecycle.failure import Failure
-from dsbo_node.lifecycle.inputs import RunDeclaredNew, StopRequested
+from dsbo_node.lifecycle.inputs import FreshStartConfirmed, StopRequested
 from dsbo_node.lifecycle.launcher_messages import NodeEnded
 from dsbo_node.migrations.run_directory import remove_revealing_report
 from dsbo_node.node.finished_run import read_final_members, watch_for_finish
@@ -28,7 +28,7 @@ from dsbo_node.node.node import Node
 from dsbo_node.planning.plan import Plan
 from dsbo_node.planning.resuming import plan_for_resuming
 from dsbo_node.run_directory.layout import FAILURE, LEDGER, RESULT, NodeFolder, RunFolder, Status
-from dsbo_node.run_directory.private_files import protect_node
+from dsbo_node.run_directory.owner_only_permissions import protect_node
 from dsbo_node.run_directory.run_outcome import add_warnings, record_ending, record_full_cause
 from dsbo_node.run_directory.warning_log import lasting_shared_warnings
 from dsbo_node.user_code.trust_store import remember_code
@@ -103,7 +103,7 @@ async def _main(
         node = Node(plan, name, folder, pipe, observer)
         interrupted = _handle_signals(node.driver)
         if is_new_run:
-            node.driver.notify(RunDeclaredNew())
+            node.driver.notify(FreshStartConfirmed())
         watcher = None
         if may_miss_the_end:
             watcher = asyncio.create_task(watch_for_finish(plan, folder, node.driver))

@@ -21,10 +21,14 @@ from dsbo_node.config.compatibility import Combination, find_conflict
 from dsbo_node.config.compression import Sparsification
 from dsbo_node.config.data import TableData
 from dsbo_node.config.document import SettingsDocument
-from dsbo_node.config.features import Feature
-from dsbo_node.config.identity import describe_first_difference, dump_settings, flatten_settings
 from dsbo_node.config.run import Run, RunSource
+from dsbo_node.config.run_capabilities import RunCapability
 from dsbo_node.config.section import IdentityRole
+from dsbo_node.config.settings_comparison import (
+    describe_first_difference,
+    dump_settings,
+    flatten_settings,
+)
 from dsbo_node.files.durable_storage import read_json, write_atomically, write_json
 from dsbo_node.graph.builder import build_graph
 from dsbo_node.graph.graph import Graph
@@ -132,21 +136,21 @@ class Plan:
         if conflict := find_conflict(combination):
             raise conflict.as_error()
 
-    def _mixing_features(self) -> set[Feature]:
+    def _mixing_features(self) -> set[RunCapability]:
         """Return the features that say how the agents mix."""
         features = set()
         if self.graph.schedule.is_directed:
-            features.add(Feature.DIRECTED_GRAPH)
+            features.add(RunCapability.DIRECTED_GRAPH)
         if not self.graph.schedule.is_static_undirected:
-            features.add(Feature.DIRECTED_OR_CHANGING_GRAPH)
+            features.add(RunCapability.DIRECTED_OR_CHANGING_GRAPH)
         if not self.graph.is_balanced:
-            features.add(Feature.UNBALANCED_WEIGHTS)
+            features.add(RunCapability.UNBALANCED_WEIGHTS)
         if self.run.compression != "none":
-            features.add(Feature.COMPRESSION)
+            features.add(RunCapability.COMPRESSION)
         if isinstance(self.run.compression, Sparsification):
-            features.add(Feature.SPARSIFICATION)
+            features.add(RunCapability.SPARSIFICATION)
         if self.is_elastic:
-            features.add(Feature.MEMBERSHIP_CHANGES)
+            features.add(RunCapability.MEMBERSHIP_CHANGES)
         return features
 
     def _require_cuts_are_edges(self) -> None:

@@ -6,8 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.common.errors import InputError, join_limited
-from dsbo_node.config.identity import describe_first_difference, fill_from_stored, flatten_settings
 from dsbo_node.config.run import Run
+from dsbo_node.config.settings_comparison import (
+    describe_first_difference,
+    fill_from_stored,
+    flatten_settings,
+)
 from dsbo_node.graph.builder import build_graph
 from dsbo_node.planning.plan import Plan, read_run_record
 from dsbo_node.user_code.trust_store import code_of

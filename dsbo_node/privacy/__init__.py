@@ -8,7 +8,8 @@ Theory of operation
 
 The engine lies below this package and cannot import it. It never asks whether a run is private.
 Wherever something that depends on rows is about to leave a site, it calls the `ReleasePolicy` that
-it was given (see `dsbo_node.engine.release`). `factory` chooses that policy, once for each process.
+it was given (see `dsbo_node.engine.data_release`). `factory` chooses that policy, once for each
+process.
 
 Under the private policy, a site's rows reach other sites only through releases. A release is a sum
 to which each row adds a bounded amount, with Gaussian noise that is scaled to that bound. There are

@@ -22,7 +22,7 @@ from dsbo_node.summaries.progress import AffordableSteps, MostPrivacySpent, Priv
 _RELEASES = "releases"  # This part of a checkpoint says how long the ledger was.
 
 
-class PrivacyBudgetHook(Hook):
+class PrivacyBudgetStopHook(Hook):
     """This hook ends a run in good order before any site's `PrivacyBudget` would refuse."""
 
     def __init__(

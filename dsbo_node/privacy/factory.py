@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from dsbo_node.engine.data_release.non_private import NonPrivateReleasePolicy
 from dsbo_node.engine.hooks.release_hooks import ReleasePolicyWithHooks
-from dsbo_node.engine.release.exact import ExactReleasePolicy
 from dsbo_node.planning.plan import Plan
 
 
@@ -16,7 +16,7 @@ def choose_release_policy(plan: Plan, ledger_path: Path | None) -> ReleasePolicy
             nothing is sent or stored, since what it spends is then forgotten.
     """
     if plan.run.privacy is None:
-        return ExactReleasePolicy()
+        return NonPrivateReleasePolicy()
     # An exact run need not load any of the private code.
     from dsbo_node.privacy.policy import PrivateReleasePolicy
 

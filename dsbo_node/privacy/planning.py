@@ -20,8 +20,8 @@ from typing import Any
 
 from dsbo_node.common.errors import InputError
 from dsbo_node.config.data import TableData
-from dsbo_node.config.identity import describe_first_difference
 from dsbo_node.config.run import Run
+from dsbo_node.config.settings_comparison import describe_first_difference
 from dsbo_node.privacy.accounting import (
     EpsilonDelta,
     GaussianMechanism,

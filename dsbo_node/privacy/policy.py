@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from dsbo_node.algorithms.known_scales import KnownScales
+from dsbo_node.algorithms.preset_step_parameters import PresetStepParameters
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.algorithms import PRIVATE_LOCAL_STEPS
 from dsbo_node.config.privacy import PrivacySettings
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.evaluation import diagnostics
+from dsbo_node.engine.evaluation import model_quality_warnings
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.start.oracles import build_priors, compute_objective_weights
@@ -15,7 +15,7 @@ from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.budget import PrivacyBudget
-from dsbo_node.privacy.budget_hook import PrivacyBudgetHook, require_whole_ledger
+from dsbo_node.privacy.budget_hook import PrivacyBudgetStopHook, require_whole_ledger
 from dsbo_node.privacy.gradients.oracle import PrivateOracle
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.privacy.scores.evaluator import PrivateEvaluator
@@ -56,7 +56,7 @@ class PrivateReleasePolicy:
         require_whole_ledger(self.ledger, self._run, saved, site, last_round)
 
     def build_hooks(self, folder: RunFolder, warn: Warn) -> list[Hook]:
-        return [PrivacyBudgetHook(self._plan, self.ledger, self.budgets, folder, warn)]
+        return [PrivacyBudgetStopHook(self._plan, self.ledger, self.budgets, folder, warn)]
 
     def wrap_transport(self, transport: Transport) -> Transport:
         return PrivateTransport(transport, self.ledger)
@@ -78,8 +78,8 @@ class PrivateReleasePolicy:
             tunes_x=setup.run.algorithm.moves_x,
         )
 
-    def find_known_scales(self, setup: Setup) -> KnownScales:
-        return KnownScales(
+    def find_preset_steps(self, setup: Setup) -> PresetStepParameters:
+        return PresetStepParameters(
             curvature=self.setup.scales.curvature,
             longest_step=self.setup.scales.longest_step,
             local_steps=PRIVATE_LOCAL_STEPS,
@@ -99,7 +99,7 @@ class PrivateReleasePolicy:
 
     def compute_noise_margin(self, name: str, metrics: Metrics) -> float:
         """Return the margin by the metric's standard error, which includes its noise."""
-        return diagnostics.compute_error_margin(name, metrics)
+        return model_quality_warnings.compute_error_margin(name, metrics)
 
     def explain_undefined_metric(self, name: str) -> RunWarning | None:
         """Noise often swamps a metric, which is worth a warning only if `stop` watches it."""
@@ -113,7 +113,7 @@ class PrivateReleasePolicy:
 
     def explain_trivial_scores(self, metrics: Metrics, could_weigh_classes: bool) -> str | None:
         """Advise no fix, since on few rows the noised scores of a good model look trivial too."""
-        if not diagnostics.diagnose_trivial_model(metrics, could_weigh_classes):
+        if not model_quality_warnings.diagnose_trivial_model(metrics, could_weigh_classes):
             return None
         return (
             "the noised scores do not show that the model beats the trivial prediction; "

@@ -8,11 +8,11 @@ from dsbo_node.algorithms.base import Reduction
 from dsbo_node.common.errors import RunError
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.graph.arrays import BoolArray
+from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.privacy.ledger import PrivacyLedger
 from dsbo_node.summaries.base import SummaryT, disclosures_of
 from dsbo_node.summaries.disclosure import Disclosure, are_allowed_under_privacy
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 
 class PrivateTransport:
@@ -38,18 +38,20 @@ class PrivateTransport:
         maxima: int = 0,
         pushed: BoolArray | None = None,
         *,
-        content: TensorContent,
+        content: TensorDisclosureKind,
     ) -> Callable[[], Tensor]:
         self._prepare_to_send(content.disclosures)
         return self._inner.mix(channel, values, matrix, gain, maxima, pushed, content=content)
 
     def swap(
-        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorContent
+        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorDisclosureKind
     ) -> Callable[[], Tensor]:
         self._prepare_to_send(content.disclosures)
         return self._inner.swap(channel, payloads, matrix, content=content)
 
-    def agree(self, values: Tensor, reduction: Reduction, *, content: TensorContent) -> Tensor:
+    def agree(
+        self, values: Tensor, reduction: Reduction, *, content: TensorDisclosureKind
+    ) -> Tensor:
         self._prepare_to_send(content.disclosures)
         return self._inner.agree(values, reduction, content=content)
 

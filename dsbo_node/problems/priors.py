@@ -24,7 +24,7 @@ class Prior:
     likelihood: float = 0.0
 
 
-class FlatPriors:
+class FlattenedPriors:
     """These are the priors of all x's variables, with one value for each entry of the flat x."""
 
     def __init__(self, by_variable: Mapping[str, Prior], x: VariableLayout) -> None:

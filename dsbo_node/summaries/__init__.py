@@ -5,8 +5,9 @@ A site sends three kinds of message:
 - A summary goes through `Transport.merge`. `base` says what a summary is, and the modules `setup`,
   `rows`, `tables`, `sparse_tables`, `scores`, `noised_scores`, `evaluation`, `progress`,
   `membership` and `inventory` define all that exist.
-- A tensor goes through `Transport.mix`, `swap` or `agree`, with a `tensors.TensorContent`.
-- Handshakes and the lifecycle's signals go over the links themselves; see `signals`.
+- A tensor goes through `Transport.mix`, `swap` or `agree`, with a
+`tensor_disclosures.TensorDisclosureKind`. - Handshakes and the lifecycle's signals go over the
+links themselves; see `control_message_disclosures`.
 
 Each declares its `disclosure.Disclosure`s. From those, `catalog` derives the list that users see,
 and a private run's transport decides what may pass. Nothing here imports torch.

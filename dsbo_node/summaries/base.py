@@ -97,7 +97,7 @@ def join_by_key(
     return joined
 
 
-class Merge(Protocol):
+class MergeFunction(Protocol):
     """This is the type of `Transport.merge`, for code that lies below the engine."""
 
     def __call__(self, summary: SummaryT, /) -> SummaryT: ...

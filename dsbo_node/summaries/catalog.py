@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from dsbo_node import summaries
 from dsbo_node.config.run import Run
 from dsbo_node.summaries.base import Summary
+from dsbo_node.summaries.control_message_disclosures import SIGNAL_DISCLOSURES
 from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
-from dsbo_node.summaries.signals import SIGNAL_DISCLOSURES
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def find_summary_types() -> list[type[Summary]]:
 def find_disclosures() -> list[Disclosure]:
     """Return the disclosures of all signals, tensors and summaries."""
     found = list(SIGNAL_DISCLOSURES)
-    for content in TensorContent:
+    for content in TensorDisclosureKind:
         found += content.disclosures
     for summary_type in find_summary_types():
         found += summary_type.disclosures

@@ -6,6 +6,7 @@ from typing import Self
 
 from dsbo_node.common.leading_scores import LEADING_SCORES
 from dsbo_node.summaries.base import Sum, Summary
+from dsbo_node.summaries.control_message_disclosures import PROGRESS
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.noised_scores import NoisedSplitScores
 from dsbo_node.summaries.scores import (
@@ -18,8 +19,7 @@ from dsbo_node.summaries.scores import (
     add_prefix,
     compute_means,
 )
-from dsbo_node.summaries.signals import PROGRESS
-from dsbo_node.summaries.tensors import SHARED_VARIABLES
+from dsbo_node.summaries.tensor_disclosures import SHARED_VARIABLES
 
 EXACT_TIMES = Disclosure(Topic.TIMES, plain="seconds spent computing and waiting")
 
@@ -111,7 +111,7 @@ class ModelScores(Sum):
 
 
 @dataclass(frozen=True)
-class ExactEvaluationSummary(Summary):
+class NonPrivateEvaluationSummary(Summary):
     """This is all that one evaluation sends without `privacy`. `seconds` is the slowest site's."""
 
     disclosures = (EXACT_TIMES,)
@@ -121,8 +121,8 @@ class ExactEvaluationSummary(Summary):
     costs: CostSums
     seconds: float
 
-    def join(self, other: Self) -> "ExactEvaluationSummary":
-        return ExactEvaluationSummary(
+    def join(self, other: Self) -> "NonPrivateEvaluationSummary":
+        return NonPrivateEvaluationSummary(
             scores=self.scores.join(other.scores),
             convergence=self.convergence.join(other.convergence),
             costs=self.costs.join(other.costs),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from dsbo_node.summaries.base import Summary
-from dsbo_node.summaries.signals import PROGRESS
+from dsbo_node.summaries.control_message_disclosures import PROGRESS
 
 # A lineage lists no more views than this, so that a `PresenceReport` fits into one frame.
 MAX_VIEW_DIGESTS = 2000

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from dsbo_node.summaries.base import Summary
+from dsbo_node.summaries.control_message_disclosures import PROGRESS, SETTINGS
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.progress import TIMES_UNLESS_PRIVATE
-from dsbo_node.summaries.signals import PROGRESS, SETTINGS
-from dsbo_node.summaries.tensors import SHARED_VARIABLES
+from dsbo_node.summaries.tensor_disclosures import SHARED_VARIABLES
 
 _EARLIER_AGREEMENTS = Disclosure.public(
     Topic.PROGRESS, "for members that join or return, what the others have agreed on so far"

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from dsbo_node.summaries.base import Summary
+from dsbo_node.summaries.control_message_disclosures import PROGRESS
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.evaluation import EXACT_TIMES
-from dsbo_node.summaries.signals import PROGRESS
 
 # Under `privacy` a real node sends zeros for its times, which tell of its secret samples' sizes.
 TIMES_UNLESS_PRIVATE = replace(EXACT_TIMES, is_left_out_under_privacy=True)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from dsbo_node.common.errors import InputError
-from dsbo_node.config.identity import describe_first_difference
 from dsbo_node.config.run import Run
+from dsbo_node.config.settings_comparison import describe_first_difference
 from dsbo_node.summaries.base import Sum, Summary
+from dsbo_node.summaries.control_message_disclosures import SETTINGS
 from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 from dsbo_node.summaries.rows import SplitExtremes, SplitTotals
-from dsbo_node.summaries.signals import SETTINGS
 
 
 def _has_warm_start(run: Run) -> bool:
@@ -87,7 +87,7 @@ class NoisedGradientNorms(Sum):
 
 
 @dataclass(frozen=True)
-class EarlierInputs:
+class EarlierInputSpec:
     """This is what a warm start must know of the earlier run's `InputSpec`."""
 
     schema: dict[str, Any] | None  # This is a table's preprocessing, as a result stores it.
@@ -114,7 +114,7 @@ class EarlierRunSummary(Summary):
 
     disclosures = (EARLIER_RUN,)
 
-    inputs: EarlierInputs | None
+    inputs: EarlierInputSpec | None
     newest: EarlierProgress | None
     some_lack_a_result: bool
     recording_sites: list[str] | None

@@ -233,7 +233,7 @@ class LabelCounts(Summary):
 
 
 @dataclass(frozen=True)
-class RowsForNoisedMoments(Summary):
+class NoisedMomentsRowShortfall(Summary):
     """This describes the site that comes nearest to having enough rows for `NoisedMoments`."""
 
     disclosures = (ROWS_IN_SPLITS,)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Self
 
-from dsbo_node.lifecycle.supervisor import HostReport
+from dsbo_node.lifecycle.supervisor import HostMessageReceived
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder
 from launcher.backends.host_connection import HostConnection
@@ -32,7 +32,7 @@ class Backend(ABC):
         self.folder = folder
         self.interrupts = interrupts
         self.hosts: list[HostConnection] = []
-        self.reports: queue.SimpleQueue[HostReport] = queue.SimpleQueue()
+        self.reports: queue.SimpleQueue[HostMessageReceived] = queue.SimpleQueue()
         self.root = plan.graph.names[0]
 
     @abstractmethod

@@ -16,7 +16,7 @@ from dsbo_node.lifecycle.launcher_messages import (
     MessageDecoder,
     encode_message,
 )
-from dsbo_node.lifecycle.supervisor import HostReport
+from dsbo_node.lifecycle.supervisor import HostMessageReceived
 
 
 class HostConnection:
@@ -36,7 +36,7 @@ class HostConnection:
         label: str,
         command: Sequence[str],
         nodes: Sequence[str],
-        reports: queue.SimpleQueue[HostReport],
+        reports: queue.SimpleQueue[HostMessageReceived],
         environment: Mapping[str, str],
     ) -> None:
         self.label = label
@@ -95,11 +95,11 @@ class HostConnection:
                 for message, node in decoder.feed(line):
                     if node is None or node not in self.nodes:
                         node = self.nodes[0]
-                    self._reports.put(HostReport(node, message))
+                    self._reports.put(HostMessageReceived(node, message))
             with suppress(subprocess.TimeoutExpired):  # It closes its output just before it exits.
                 self._process.wait(timeout=1)
             loss = HostLost(self._read_last_error_line(), exit_code=self._process.returncode)
-            self._reports.put(HostReport(self.nodes[0], loss))
+            self._reports.put(HostMessageReceived(self.nodes[0], loss))
 
     def _read_last_error_line(self) -> str:
         self._stderr.seek(0)

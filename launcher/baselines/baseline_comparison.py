@@ -6,7 +6,7 @@ from enum import Enum
 
 from dsbo_node.common.errors import DsboError
 from dsbo_node.common.leading_scores import name_leading_scores
-from dsbo_node.engine.evaluation.diagnostics import STANDARD_ERRORS
+from dsbo_node.engine.evaluation.model_quality_warnings import STANDARD_ERRORS
 from dsbo_node.files.durable_storage import read_json
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import NodeFolder, RunFolder

@@ -7,7 +7,7 @@ from dsbo_node.common.errors import DsboError, InputError, as_user_error
 from dsbo_node.files.durable_storage import write_json
 from dsbo_node.planning.plan import Plan, read_run_record
 from dsbo_node.run_directory.layout import RunFolder
-from launcher.inputs.stored_user_code import StoredUserCode
+from launcher.inputs.trusted_code_resolver import TrustedCodeResolver
 from launcher.results.result import Result
 from launcher.terminal.console import Console
 
@@ -29,7 +29,7 @@ def train_sites_alone(
         raise InputError(f"the run in {folder.path} has not finished; resume it first")
     record = read_run_record(newest.settings) or {}
     # This object owns any temporary copy of the code, so it must live until all have trained.
-    code = StoredUserCode(newest.path, record["identity"], trust_code)
+    code = TrustedCodeResolver(newest.path, record["identity"], trust_code)
     plan = replace(plan, run=code.with_algorithm(code.with_problem(plan.run)))
 
     members = summary.get("members", plan.graph.names)

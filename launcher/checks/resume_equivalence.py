@@ -6,9 +6,9 @@ import torch
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.common.run_warnings import Warn
-from dsbo_node.engine.hooks.unsaved_changes_check import UnchangedAttributesCheck
-from dsbo_node.engine.release.policy import ReleasePolicy
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.data_release.policy import ReleasePolicy
+from dsbo_node.engine.hooks.uncheckpointed_state_check import UnchangedAttributesCheck
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.planning.plan import Plan
@@ -38,7 +38,7 @@ def check_resuming(plan: Plan, setup: Setup, release: ReleasePolicy, warn: Warn)
     return "a checkpoint goes on to the same bytes"
 
 
-def _run_rounds(trainer: Trainer) -> Point:
+def _run_rounds(trainer: Trainer) -> BilevelIterate:
     run_without_evaluating(trainer, last_round=trainer.runner.done + ROUNDS)
     return trainer.runner.point
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from dsbo_node.algorithms.catalog import find_algorithm
-from dsbo_node.algorithms.parts.alpha import SMALLEST_ALPHA
+from dsbo_node.algorithms.parts.penalty_weight import SMALLEST_ALPHA
 from dsbo_node.common.errors import SettingError, as_user_error
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
-from dsbo_node.engine.release.policy import ReleasePolicy
+from dsbo_node.engine.data_release.policy import ReleasePolicy
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.trainer import Trainer

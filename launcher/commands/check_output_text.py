@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dsbo_node.common.errors import join_limited
-from dsbo_node.engine.release.policy import ReleasePolicy
+from dsbo_node.engine.data_release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.graph.graph import Graph
 from dsbo_node.privacy.policy import PrivateReleasePolicy

@@ -7,7 +7,7 @@ from typing import Any
 
 from dsbo_node.common.errors import InputError, join_limited
 from dsbo_node.files.durable_storage import read_json
-from dsbo_node.lifecycle.forks import Branch
+from dsbo_node.lifecycle.forks import CheckpointHistory
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder, choose_furthest_copy, require_unused
 from dsbo_node.run_directory.public_files import store_public_file
@@ -90,7 +90,7 @@ def _require_one_branch(fetched: Mapping[str, RunFolder]) -> None:
         if "members" in summary:  # Only a summary that was written with a result has this key.
             digests = digest_views(summary.get("views", ()))
             lineage = CheckpointLineage(term=0, members=(), view_digests=digests)
-            branches[label] = Branch(summary["rounds"], lineage)
+            branches[label] = CheckpointHistory(summary["rounds"], lineage)
     if not branches:
         return
     furthest = max(branches, key=lambda label: branches[label].round)

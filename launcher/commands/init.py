@@ -14,7 +14,7 @@ from dsbo_node.planning.plan import Plan
 from launcher.terminal.console import warn
 
 if TYPE_CHECKING:
-    from dsbo_node.data.tables.source import TableSource
+    from dsbo_node.data.tables.pipeline import TablePipeline
 
 MAX_READ_ATTEMPTS = 6  # Each attempt applies all the fixes that the one before has found.
 _HEADER = """\
@@ -88,13 +88,13 @@ def _name_sites(tables: Sequence[Path]) -> list[str]:
     return [f"site-{number}" for number in range(1, len(tables) + 1)]
 
 
-def _read_tables_with_fixes(settings: Settings) -> "tuple[Settings, TableSource]":
+def _read_tables_with_fixes(settings: Settings) -> "tuple[Settings, TablePipeline]":
     """Apply the fixes that the readers propose until all tables can be read.
 
     Returns the settings with those fixes, and the tables as they were read.
     """
     from dsbo_node.data.tables.issues import TableError, with_fix
-    from dsbo_node.data.tables.source import read_pooled
+    from dsbo_node.data.tables.pipeline import read_pooled
 
     attempts = 0
     while True:

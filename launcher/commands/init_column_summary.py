@@ -9,7 +9,7 @@ from dsbo_node.common.errors import join_limited
 from dsbo_node.data.tables.column_encoding import ColumnEncoding, quantities
 from dsbo_node.data.tables.column_parser import CategoricalColumn
 from dsbo_node.data.tables.name_normalisation import key
-from dsbo_node.data.tables.source import TableSource
+from dsbo_node.data.tables.pipeline import TablePipeline
 from launcher.terminal.formatting import format_count
 from launcher.terminal.run_descriptions import describe_class_counts
 
@@ -18,7 +18,7 @@ MAX_NAME_WIDTH = 30
 _KIND_TEXTS = {"numbers": "a number", "dates": "a date", "times": "a time of day"}
 
 
-def describe_columns(source: TableSource) -> Iterator[str]:
+def describe_columns(source: TablePipeline) -> Iterator[str]:
     """Yield a line for each site's table, and then one for each column."""
     for (node, _), sheet in source.sheets.items():
         yield f"Site {node}: {format_count(len(sheet.numbers), 'row')} of {sheet.path}"
@@ -34,7 +34,7 @@ def describe_columns(source: TableSource) -> Iterator[str]:
         yield f"  and {len(source.schema.indexed.indices):,} numbers by index, kept sparse"
 
 
-def _collect_column_names(source: TableSource) -> dict[str, str]:
+def _collect_column_names(source: TablePipeline) -> dict[str, str]:
     """Return each column's name as the files spell it, by the key that ignores spelling."""
     sheets = list(source.sheets.values())
     names = {}
@@ -45,7 +45,7 @@ def _collect_column_names(source: TableSource) -> dict[str, str]:
     return names
 
 
-def _describe_roles(source: TableSource) -> dict[str, str]:
+def _describe_roles(source: TablePipeline) -> dict[str, str]:
     """Say what each column that the run uses is used as, by the column's key."""
     roles = {key(field.name): _describe_feature(field, source) for field in source.schema.fields}
     roles[key(source.schema.target.name)] = _describe_target(source)
@@ -55,7 +55,7 @@ def _describe_roles(source: TableSource) -> dict[str, str]:
     return roles
 
 
-def _describe_feature(field: ColumnEncoding, source: TableSource) -> str:
+def _describe_feature(field: ColumnEncoding, source: TablePipeline) -> str:
     if field.levels:
         text = f"a category: {join_limited(field.levels)}"
     else:
@@ -65,7 +65,7 @@ def _describe_feature(field: ColumnEncoding, source: TableSource) -> str:
     return text
 
 
-def _count_missing(field: ColumnEncoding, source: TableSource) -> int:
+def _count_missing(field: ColumnEncoding, source: TablePipeline) -> int:
     count = 0
     for sheet in source.sheets.values():
         column = sheet.feature(key(field.name))
@@ -77,7 +77,7 @@ def _count_missing(field: ColumnEncoding, source: TableSource) -> int:
     return count
 
 
-def _describe_target(source: TableSource) -> str:
+def _describe_target(source: TablePipeline) -> str:
     target = source.schema.target
     if not target.levels:
         return "the target, a quantity"

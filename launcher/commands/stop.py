@@ -3,7 +3,7 @@
 import asyncio
 
 from dsbo_node.common.errors import RunError
-from dsbo_node.net.control_messages import decode_saved_progress
+from dsbo_node.net.control_reply_encoding import decode_saved_progress
 from dsbo_node.net.gen.control_pb2 import StatusReply
 from launcher.monitoring.control_client import ControlClient, require_answers, select_answers
 from launcher.monitoring.status_text import describe_phase

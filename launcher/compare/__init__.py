@@ -4,6 +4,6 @@ A comparison file names methods, scenarios and seeds. A setting with a list of v
 several candidates, and a trial is one run of one candidate, in one scenario, with one seed.
 
 Start with `runner`. It has `trial_planning` turn the file into trials, runs this shard's trials in
-a `TrialFolder`, picks each method's best candidate with `method_results`, and writes the tables.
+a `TrialExecutor`, picks each method's best candidate with `method_results`, and writes the tables.
 `launcher.report` then makes the page and the figures. `api` holds the public `dsbo.compare`.
 """

@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.config.run import RunSource
-from launcher.inputs.argument_types import require_flags, require_path, require_source, require_type
+from launcher.inputs.api_argument_checks import (
+    require_flags,
+    require_path,
+    require_source,
+    require_type,
+)
 
 
 @dataclass(frozen=True)

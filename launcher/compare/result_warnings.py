@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from dsbo_node.common.errors import suggest_choice
-from dsbo_node.engine.evaluation.diagnostics import diagnose_overfitting
+from dsbo_node.engine.evaluation.model_quality_warnings import diagnose_overfitting
 from launcher.compare.method_results import MethodResult
 from launcher.compare.settings import ComparisonSettings, CostLimit
 from launcher.compare.trial import TrialOutcome

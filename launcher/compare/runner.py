@@ -20,7 +20,7 @@ from launcher.compare.result_warnings import find_warnings
 from launcher.compare.settings import ComparisonSettings
 from launcher.compare.sharding import TrialSharding
 from launcher.compare.trial import Trial, TrialOutcome
-from launcher.compare.trial_folder import TrialFolder
+from launcher.compare.trial_executor import TrialExecutor
 from launcher.compare.trial_planning import plan_comparison
 from launcher.report.writer import write_reports
 from launcher.terminal.console import Console
@@ -41,7 +41,7 @@ def run_comparison(
     if sharding.count > 1 and any(trial.uses_class_in_process for trial in trials):
         raise InputError("other shards cannot reach a class of this process; put it in a file")
     trials_path = _open_trials_folder(out)
-    folder = TrialFolder(trials_path)
+    folder = TrialExecutor(trials_path)
     console = Console(quiet)
 
     # Trials with one name are the same run, as when two scenarios come to the same settings.
@@ -85,7 +85,7 @@ def _describe_trial(trial: Trial) -> str:
 
 
 def _read_checked_outcomes(
-    settings: ComparisonSettings, folder: TrialFolder, trials: Sequence[Trial]
+    settings: ComparisonSettings, folder: TrialExecutor, trials: Sequence[Trial]
 ) -> list[TrialOutcome]:
     """Return the outcomes of the trials that have ended, which must have the metrics asked for."""
     outcomes = []

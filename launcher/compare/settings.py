@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
+from dsbo_node.config.early_stopping import EarlyStoppingSettings
 from dsbo_node.config.paths import resolve_path
 from dsbo_node.config.section import (
     FORMAT,
@@ -18,7 +19,6 @@ from dsbo_node.config.section import (
     with_units,
     wrap_in_list,
 )
-from dsbo_node.config.stop import StopSettings
 from launcher.terminal.formatting import format_bytes
 
 
@@ -117,7 +117,7 @@ class ComparisonSettings(Section):
 
 def get_metric_sign(metric: str) -> int:
     """Return 1 if more of the metric is better and -1 if less is, or else raise ValueError."""
-    return StopSettings(metric=metric, patience=1).sign
+    return EarlyStoppingSettings(metric=metric, patience=1).sign
 
 
 def _require_known_direction(key: str, metric: str) -> None:

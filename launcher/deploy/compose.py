@@ -14,7 +14,7 @@ from dsbo_node.config.run import TlsSettings
 from dsbo_node.files.durable_storage import PRIVATE, make_private_folder, write_atomically
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import require_unused
-from dsbo_node.run_directory.private_files import restrict_to_owner
+from dsbo_node.run_directory.owner_only_permissions import restrict_to_owner
 from launcher.deploy import container
 from launcher.deploy.container import PORT, ContainerFiles
 from launcher.deploy.resource_names import name_experiment, to_dns_label

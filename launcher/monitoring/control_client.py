@@ -13,7 +13,7 @@ import grpc
 from dsbo_node.common.errors import RunError, SettingError, as_user_error
 from dsbo_node.files.durable_storage import read_json
 from dsbo_node.net.channels import accepts_connections, open_channel
-from dsbo_node.net.control_messages import CONTROL_SERVICE
+from dsbo_node.net.control_reply_encoding import CONTROL_SERVICE
 from dsbo_node.net.gen.control_pb2 import StatusReply, StopRequest
 from dsbo_node.net.security import TlsCredentials
 from dsbo_node.net.tokens import Tokens

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsbo_node.engine.evaluation.class_scores import flatten_labels, predict_classes
+from dsbo_node.engine.evaluation.classifier_outputs import flatten_labels, predict_classes
 from dsbo_node.engine.start.input_spec import InputSpec
 from dsbo_node.problems.losses import as_logits
 

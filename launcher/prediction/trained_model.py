@@ -29,7 +29,7 @@ from dsbo_node.problems.problem import Variables, defines
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder
-from launcher.inputs.stored_user_code import StoredUserCode
+from launcher.inputs.trusted_code_resolver import TrustedCodeResolver
 from launcher.prediction.calibration import apply_calibration
 from launcher.prediction.input_dialects import find_training_dialect
 from launcher.prediction.input_reader import PredictionInputReader
@@ -59,7 +59,7 @@ class TrainedModel:
                 f"{self._folder} holds no result; name a finished run's or node's directory"
             )
         self._run_source = record["source"]
-        self._user_code = StoredUserCode(self._folder, record["identity"], trust_code)
+        self._user_code = TrustedCodeResolver(self._folder, record["identity"], trust_code)
         # Predicting needs no algorithm, and a user's own would put its folder on the import path.
         settings = record["run"] | {"device": "cpu", "algorithm": {"name": "dsgda-local"}}
         self.run = self._user_code.with_problem(Run.model_validate(settings))

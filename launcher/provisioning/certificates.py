@@ -21,7 +21,7 @@ from dsbo_node.files.durable_storage import make_private_folder, write_atomicall
 from dsbo_node.migrations.run_directory import move_certificates
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder
-from dsbo_node.run_directory.private_files import restrict_to_owner
+from dsbo_node.run_directory.owner_only_permissions import restrict_to_owner
 
 PEM = serialization.Encoding.PEM
 AUTHORITY_DAYS = 3650

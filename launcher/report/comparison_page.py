@@ -6,9 +6,9 @@ from dsbo_node.files.durable_storage import write_atomically
 from dsbo_node.files.spreadsheet_csv import dicts_to_csv
 from launcher.report.blocks import Block, CodeBlock, Paragraph, PngImage, ReportPage, TableBlock
 from launcher.report.comparison_file import ComparisonFile, ComparisonSettingsRecord
-from launcher.report.figures.histories import HistoriesByLabel
 from launcher.report.figures.metric_curves import plot_agreement, plot_progress
 from launcher.report.figures.paper_figures import make_file_names, write_paper_figures
+from launcher.report.figures.plottable_metrics import HistoriesByLabel
 from launcher.report.figures.saving import save_figure
 from launcher.report.figures.style import use_report_style
 from launcher.report.html_renderer import write_page

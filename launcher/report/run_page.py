@@ -12,9 +12,9 @@ from launcher.report.sections.diagnostics import build_diagnostics_section
 from launcher.report.sections.disclosures import build_disclosures_section
 from launcher.report.sections.model import build_model_section
 from launcher.report.sections.participants import build_participants_section
-from launcher.report.sections.private_warnings import show_simulator_warnings, show_site_warnings
 from launcher.report.sections.scores import build_scores_section
 from launcher.report.sections.settings import build_settings_section
+from launcher.report.sections.site_only_warnings import show_simulator_warnings, show_site_warnings
 from launcher.results.summary_text import describe_status
 from launcher.terminal.run_descriptions import describe_plan
 

@@ -10,7 +10,7 @@ from dsbo_node.common.errors import InputError, suggest_choice
 from dsbo_node.files.durable_storage import read_json
 from dsbo_node.run_directory.layout import RESULT, SUSPECTS, RunFolder, locate_run
 from dsbo_node.run_directory.result_header import read_result_header
-from launcher.inputs.argument_types import require_flags, require_path
+from launcher.inputs.api_argument_checks import require_flags, require_path
 from launcher.results.summary_text import describe_result_as_html
 
 if TYPE_CHECKING:

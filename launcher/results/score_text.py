@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dsbo_node.common.leading_scores import LEADING_SCORES, name_leading_scores
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
-from dsbo_node.engine.evaluation.diagnostics import UNFITTED_SPLITS, find_leading_score
+from dsbo_node.engine.evaluation.model_quality_warnings import UNFITTED_SPLITS, find_leading_score
 from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.terminal.formatting import (
     LabelledLine,

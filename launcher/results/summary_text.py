@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 from dsbo_node.common.errors import join_limited
-from dsbo_node.engine.evaluation.diagnostics import compute_error_margin, has_reached_target
+from dsbo_node.engine.evaluation.model_quality_warnings import (
+    compute_error_margin,
+    has_reached_target,
+)
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.results.membership_text import describe_membership

@@ -16,7 +16,7 @@ from dsbo_node.run_directory.run_outcome import add_warnings
 from launcher.baselines.baseline_comparison import describe_baseline_comparisons
 from launcher.baselines.frozen_x import plan_with_x_frozen
 from launcher.baselines.sites_alone import train_sites_alone
-from launcher.inputs.argument_types import (
+from launcher.inputs.api_argument_checks import (
     require_callback,
     require_flags,
     require_overrides,

@@ -26,7 +26,7 @@ from dsbo_node.lifecycle.launcher_messages import (
     SpawnNode,
     StopRun,
 )
-from dsbo_node.lifecycle.supervisor import HostReport, Supervisor, SupervisorInput
+from dsbo_node.lifecycle.supervisor import HostMessageReceived, Supervisor, SupervisorInput
 from dsbo_node.run_directory.layout import RESULT, RunFolder
 from dsbo_node.run_directory.metrics_file import MetricsFile
 from dsbo_node.run_directory.result_header import result_round
@@ -77,7 +77,7 @@ class Coordinator:
                     if isinstance(action, EndRun):
                         return action.ending
                     self._carry_out(action)
-                if isinstance(each, HostReport) and isinstance(each.message, Event):
+                if isinstance(each, HostMessageReceived) and isinstance(each.message, Event):
                     self._handle_event(each.node, each.message)
 
     def _wait_for_inputs(self) -> list[SupervisorInput]:

@@ -9,7 +9,7 @@ from dsbo_node.lifecycle.failure import Failure
 from dsbo_node.planning.plan import Plan
 from dsbo_node.planning.resuming import plan_for_resuming
 from dsbo_node.run_directory.layout import RunFolder
-from dsbo_node.run_directory.private_files import protect_run
+from dsbo_node.run_directory.owner_only_permissions import protect_run
 from dsbo_node.user_code.trust_store import remember_code
 from launcher.backends.base import Backend
 from launcher.backends.local import LocalBackend

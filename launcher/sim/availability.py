@@ -6,8 +6,8 @@ import numpy as np
 
 from dsbo_node.common.errors import InputError, SettingError, join_limited
 from dsbo_node.config.fleet import AvailabilitySettings
-from dsbo_node.data.counter_rng import RandomStream, hash_counters, to_uniform
-from dsbo_node.graph.arrays import FloatArray
+from dsbo_node.data.counter_rng import RandomStreamId, hash_counters, to_uniform
+from dsbo_node.graph.array_types import FloatArray
 from dsbo_node.planning.plan import Plan
 from launcher.sim.availability_trace import read_trace
 
@@ -31,10 +31,10 @@ class DeviceAvailability:
         self._cycle_start = np.zeros(len(names))
         self._end_of_life = np.full(len(names), np.inf)
         phase_draws = to_uniform(
-            hash_counters(plan.run.seed, RandomStream.AVAILABLE, 0, fleet.numbers)
+            hash_counters(plan.run.seed, RandomStreamId.AVAILABLE, 0, fleet.numbers)
         )
         life_draws = to_uniform(
-            hash_counters(plan.run.seed, RandomStream.AVAILABLE, 1, fleet.numbers)
+            hash_counters(plan.run.seed, RandomStreamId.AVAILABLE, 1, fleet.numbers)
         )
         nodes_by_trace: dict[Path, list[int]] = {}
         for node, kind in enumerate(fleet.device_of.tolist()):

@@ -7,7 +7,7 @@ import numpy as np
 
 from dsbo_node.engine.comm.timing_model import TimingModel
 from dsbo_node.engine.comm.transport import Meter
-from dsbo_node.graph.arrays import BoolArray, FloatArray
+from dsbo_node.graph.array_types import BoolArray, FloatArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.problems.oracles.base import Work
 

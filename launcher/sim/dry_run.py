@@ -8,7 +8,7 @@ import numpy as np
 from dsbo_node.algorithms.catalog import Method, find_algorithm
 from dsbo_node.common.run_warnings import Warn
 from dsbo_node.engine.active_view import ActiveView
-from dsbo_node.engine.release.policy import ReleasePolicy
+from dsbo_node.engine.data_release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.engine.start.shared_metadata import SharedMetadata

@@ -7,7 +7,7 @@ from itertools import compress
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.hooks.catalog import is_final_checkpoint
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
@@ -109,7 +109,7 @@ class SimulatedMembership:
         return history.active
 
     def score_own_models(
-        self, held_setup: Setup, names: Sequence[str], point: Point
+        self, held_setup: Setup, names: Sequence[str], point: BilevelIterate
     ) -> dict[str, float]:
         """Score each model on its device's test rows. Some may have been removed from the run."""
         held_names = {agent.name for agent in held_setup.agents}
@@ -118,7 +118,7 @@ class SimulatedMembership:
             return {}
         setup = held_setup.select_agents([names[row] for row in rows])
         scorer = Scorer(setup, for_sending=False)
-        by_agent = scorer.score_each_agent(Point(point.x[rows], point.y[rows]), "test")
+        by_agent = scorer.score_each_agent(BilevelIterate(point.x[rows], point.y[rows]), "test")
         accuracies = {}
         for agent, scores in zip(setup.agents, by_agent, strict=True):
             if (accuracy := scores.metrics().get("accuracy")) is not None:

@@ -11,7 +11,7 @@ from dsbo_node.engine.engine import Engine
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.outputs.process_folders import ProcessFolders
 from dsbo_node.engine.start.numerics import process_settings
-from dsbo_node.lifecycle.actions import EndRun, EngineCommand, ReleaseEngine
+from dsbo_node.lifecycle.actions import EndRun, EngineCommand, SendEngineCommand
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.engine_events import EventSink, combine_sinks
 from dsbo_node.lifecycle.failure import Failure
@@ -97,7 +97,7 @@ class Simulation:
     def _notify(self, event: Input) -> None:
         for action in self._lifecycle.handle(event, time.monotonic() - self._began):
             match action:
-                case ReleaseEngine(command=command):
+                case SendEngineCommand(command=command):
                     self._command = command
                 case EndRun(ending=ending):
                     self._ending = ending

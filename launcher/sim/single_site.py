@@ -6,9 +6,9 @@ import torch
 
 from dsbo_node.common.errors import InputError
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
+from dsbo_node.engine.data_release.non_private import NonPrivateReleasePolicy
 from dsbo_node.engine.hooks.catalog import build_training_hooks
 from dsbo_node.engine.outputs.score_files import compute_own_scores
-from dsbo_node.engine.release.exact import ExactReleasePolicy
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.start.setup import Setup, measure_splits
 from dsbo_node.engine.start.setup_builder import SetupBuilder
@@ -30,7 +30,7 @@ def train_single_site(plan: Plan, folder: RunFolder, name: str) -> Scores:
     Nothing leaves the site, so no noise is added even if the run was private.
     """
     plan = plan.with_settings(privacy=None, compression="none")
-    release = ExactReleasePolicy()
+    release = NonPrivateReleasePolicy()
     held = range(plan.index(name), plan.index(name) + 1)
     single_plan = replace(plan, graph=plan.graph.subgraph(View((name,))))
     with process_settings(plan.run), torch.no_grad():

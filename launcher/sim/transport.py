@@ -8,11 +8,11 @@ from dsbo_node.algorithms.base import Reduction
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.timing_model import FRAME_BYTES, TimingModel
 from dsbo_node.engine.comm.transport import Meter, reduce_agents
-from dsbo_node.graph.arrays import BoolArray
+from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.problems.oracles.base import Work
 from dsbo_node.summaries.base import SummaryT, require_sendable
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 from launcher.sim.clock import VirtualClock
 
 
@@ -35,7 +35,7 @@ class SimTransport:
         maxima: int = 0,
         pushed: BoolArray | None = None,
         *,
-        content: TensorContent,
+        content: TensorDisclosureKind,
     ) -> Callable[[], Tensor]:
         wait = self._count_exchange(values[0].nbytes, matrix.arcs_up)
 
@@ -49,7 +49,7 @@ class SimTransport:
         return finish
 
     def swap(
-        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorContent
+        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorDisclosureKind
     ) -> Callable[[], Tensor]:
         used = matrix.arcs_up
         wait = self._count_exchange(payloads.shape[1], used)
@@ -60,7 +60,9 @@ class SimTransport:
 
         return finish
 
-    def agree(self, values: Tensor, reduction: Reduction, *, content: TensorContent) -> Tensor:
+    def agree(
+        self, values: Tensor, reduction: Reduction, *, content: TensorDisclosureKind
+    ) -> Tensor:
         self._count_agreement(values[0].nbytes)
         return reduce_agents(values, reduction)
 

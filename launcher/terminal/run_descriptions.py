@@ -1,7 +1,7 @@
 """This module describes a run's plan and its progress, each in one line."""
 
 from dsbo_node.common.errors import join_limited
-from dsbo_node.engine.evaluation.diagnostics import find_leading_score
+from dsbo_node.engine.evaluation.model_quality_warnings import find_leading_score
 from dsbo_node.lifecycle.engine_events import ViewChanged
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.metrics_file import Metrics

@@ -4,11 +4,11 @@ import pytest
 
 from dsbo import Algorithm, InputError
 from dsbo_node.algorithms import catalog as methods
-from dsbo_node.algorithms.base import AutomaticAlgorithm
+from dsbo_node.algorithms.base import AutoStepSizeAlgorithm
 from dsbo_node.config.algorithms import BUILT_IN_METHODS, DsgdaGtSettings
 from dsbo_node.config.compatibility import RULES, Combination, MethodMustSupport, find_conflict
-from dsbo_node.config.features import Feature
 from dsbo_node.config.problem import BUILT_IN_PROBLEMS, ProblemSettings
+from dsbo_node.config.run_capabilities import RunCapability
 from dsbo_node.planning.plan import Plan
 from dsbo_node.problems import catalog as problems
 
@@ -35,13 +35,13 @@ def test_every_built_in_class_has_a_declaration():
 def test_a_method_declares_what_its_class_does(name):
     kind, declared = methods.BUILT_IN[name], BUILT_IN_METHODS[name]
     defines_change_view = kind.change_view is not Algorithm.change_view
-    assert (Feature.MEMBERSHIP_CHANGES in declared.supported_features) == defines_change_view
-    assert declared.can_choose_steps == issubclass(kind, AutomaticAlgorithm)
+    assert (RunCapability.MEMBERSHIP_CHANGES in declared.supported_features) == defines_change_view
+    assert declared.can_choose_steps == issubclass(kind, AutoStepSizeAlgorithm)
 
 
 def test_every_feature_has_a_rule_and_every_message_can_be_written():
     spoken_of = {rule.feature for rule in RULES} | {getattr(rule, "other", None) for rule in RULES}
-    assert spoken_of >= set(Feature)
+    assert spoken_of >= set(RunCapability)
     empty = Combination(set(), DsgdaGtSettings(name="dsgda-gt"), ProblemSettings(name="l2-tuning"))
     assert find_conflict(empty) is None
     for rule in RULES:

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from dsbo import InputError
-from dsbo_node.data.counter_rng import RandomStream
+from dsbo_node.data.counter_rng import RandomStreamId
 from dsbo_node.data.image_files import read_pixels
 from dsbo_node.data.stacked_split import StackedSplit
 from tests.support.builders import PROBLEMS, ROOT
@@ -158,7 +158,7 @@ def test_the_example_learns_from_folders_and_predicts_on_images(run, folders):
 
 
 def test_a_budget_does_not_fall_into_step_with_alternating_classes():
-    shards = StackedSplit([(torch.arange(2000) % 2,)], [0], 0, RandomStream.VAL)
+    shards = StackedSplit([(torch.arange(2000) % 2,)], [0], 0, RandomStreamId.VAL)
     labels = torch.cat([block.tensors[0][0] for block in shards.blocks(64, budget=1000)])
     assert len(labels) == 1000
     assert 400 < labels.sum() < 600

@@ -12,7 +12,7 @@ import torch
 from dsbo import Agent, InputError
 from dsbo_node.config.data import BenchmarkImageData, DataSettings, SyntheticData
 from dsbo_node.data import mnist
-from dsbo_node.data.counter_rng import RandomStream
+from dsbo_node.data.counter_rng import RandomStreamId
 from dsbo_node.data.partition import partition
 from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.data.synthetic import load_synthetic
@@ -51,8 +51,8 @@ def test_partitions_differ_in_skew_but_test_rows_never_skew():
 def test_sampling_is_unbiased_and_the_same_alone_or_among_others():
     splits = [(torch.arange(count),) for count in (3, 50)]
     both, alone = (
-        StackedSplit(splits, [0, 1], 0, RandomStream.TRAIN),
-        StackedSplit(splits[1:], [1], 0, RandomStream.TRAIN),
+        StackedSplit(splits, [0, 1], 0, RandomStreamId.TRAIN),
+        StackedSplit(splits[1:], [1], 0, RandomStreamId.TRAIN),
     )
     drawn = torch.stack([both.sample(draw, 8)[0].tensors[0] for draw in range(2000)])
     assert torch.equal(drawn[1234, 1], alone.sample(1234, 8)[0].tensors[0][0])

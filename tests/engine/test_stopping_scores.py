@@ -8,8 +8,8 @@ import pytest
 
 import dsbo
 from dsbo import InputError
-from dsbo_node.config.stop import StopSettings
-from dsbo_node.engine.evaluation.diagnostics import compute_error_margin
+from dsbo_node.config.early_stopping import EarlyStoppingSettings
+from dsbo_node.engine.evaluation.model_quality_warnings import compute_error_margin
 from dsbo_node.engine.hooks.early_stopping import StopTracker
 from tests.support.tables import rows_of, two_sites
 
@@ -65,7 +65,7 @@ def test_a_comparison_chooses_by_held_out_rows_after_the_last_fit():
 
 
 def stopping_round(stop, losses, noise):
-    tracker, stop = StopTracker(), StopSettings(**stop)
+    tracker, stop = StopTracker(), EarlyStoppingSettings(**stop)
     for done, loss in enumerate(losses):
         line = {"round": done, "holdout_loss": loss, "holdout_loss_se": noise}
         tracker.update(stop, line, compute_error_margin("holdout_loss", line))

@@ -23,8 +23,8 @@ def test_where_fsync_stops_at_the_drives_cache_a_full_flush_is_asked_for(monkeyp
 
 HOLD_THE_LOCK = """
 import sys, pathlib
-from dsbo_node.files.durable_storage import lock
-with lock(pathlib.Path("out")):
+from dsbo_node.files.durable_storage import lock_folder
+with lock_folder(pathlib.Path("out")):
     print(flush=True)
     sys.stdin.read()
 """

@@ -17,7 +17,7 @@ from dsbo_node.planning.plan import Plan
 from launcher.compare.cost_limit import fit_rounds_to_limit
 from launcher.compare.grid_edges import find_grid_edges
 from launcher.compare.settings import CostLimit
-from launcher.compare.trial_folder import TrialFolder
+from launcher.compare.trial_executor import TrialExecutor
 from launcher.compare.trial_planning import plan_comparison
 from launcher.report.figures.metric_curves import draw_curves
 from launcher.report.figures.paper_figures import PAPER_STYLE, make_file_names, plot_paper_figure
@@ -255,7 +255,7 @@ def test_a_users_trial_that_fails_the_check_of_isolation_is_refused_and_tried_ag
     design = {"run": small(), "methods": {"cheat": cheat}, "seeds": [3], "figures": []}
     _, (trial,) = plan_comparison(design)
     Path("trials").mkdir()
-    folder = TrialFolder(Path("trials"))
+    folder = TrialExecutor(Path("trials"))
     assert folder.run_trial(trial).startswith("refused")
     assert folder.read_outcome(trial).status == "refused"
     assert folder.needs_running(trial)

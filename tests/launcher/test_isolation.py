@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import dsbo
-from dsbo_node.engine.release.exact import ExactReleasePolicy
+from dsbo_node.engine.data_release.non_private import NonPrivateReleasePolicy
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.planning.plan import Plan
 from launcher.checks.agent_isolation.check import check_isolation
@@ -23,7 +23,7 @@ def verdict(algorithm, settings=None, rounds=16):
     algorithm = algorithm | {"rounds": rounds, "batch_size": 8}
     plan = Plan.read((settings or small(4)) | {"algorithm": algorithm})
     with process_settings(plan.run):
-        release = ExactReleasePolicy()
+        release = NonPrivateReleasePolicy()
         return check_isolation(plan, set_up_all_agents(plan, release, print), release)
 
 

@@ -116,7 +116,7 @@ class Member(Process):
         yield
         has_taken_part = self.lifecycle.saved.has_started
         top = world.top_result if world.run.absence or self.name == "a" else 0
-        self.tell(inputs.InventoryTaken(disk.inventory(self.name, top, has_taken_part)))
+        self.tell(inputs.LocalCheckpointsListed(disk.inventory(self.name, top, has_taken_part)))
         yield lambda: self.commands
         plan = self.commands.popleft()
         view, self.done, previous = plan.view, plan.round, plan.round
@@ -228,7 +228,7 @@ class ChangingWorld(World):
 
     def say_that_the_run_is_new(self):
         for process in self.processes:
-            process.tell(inputs.RunDeclaredNew())
+            process.tell(inputs.FreshStartConfirmed())
 
     def can_dial(self, a, b):
         is_refused = a.lifecycle.refuses(b.name) or b.lifecycle.refuses(a.name)

@@ -4,8 +4,9 @@ from collections import Counter
 
 import pytest
 
-from dsbo_node.lifecycle import inputs, inventory, recovery
+from dsbo_node.lifecycle import inputs, recovery
 from dsbo_node.lifecycle.state_machine import Lifecycle
+from dsbo_node.summaries import inventory
 from tests.lifecycle import world as model
 from tests.lifecycle.world import ROUNDS, World
 

@@ -24,7 +24,7 @@ from dsbo_node.lifecycle.launcher_messages import (
 from dsbo_node.lifecycle.peer_messages import StopNotice
 from dsbo_node.lifecycle.recovery import ResumeRefusal, find_obsolete_rounds, plan_recovery
 from dsbo_node.lifecycle.state_machine import Lifecycle
-from dsbo_node.lifecycle.supervisor import HostReport, Supervisor
+from dsbo_node.lifecycle.supervisor import HostMessageReceived, Supervisor
 from dsbo_node.lifecycle.tree_position import TreePosition
 from dsbo_node.summaries.inventory import FolderInventory
 
@@ -65,11 +65,11 @@ class Process:
     def tell(self, event):
         for action in self.lifecycle.handle(event, self.world.now - self.born):
             match action:
-                case actions.ReleaseEngine(command=command):
+                case actions.SendEngineCommand(command=command):
                     self.commands.append(command)
                 case actions.StartEngine(resumption=resumption):
                     self.commands.append(resumption)
-                case actions.BeginEpoch():
+                case actions.BeginConnectionEpoch():
                     self.wants_new_epoch = True
                 case actions.SendMessage(peer=peer, message=message):
                     self.send(peer, message)
@@ -87,7 +87,7 @@ class Process:
         self.epoch, self.commands, self.wants_new_epoch = epoch, deque(), False
         for peer in self.links:
             self.send(peer, None)
-        self.tell(inputs.EpochBegan())
+        self.tell(inputs.ConnectionEpochBegan())
         if self.is_loaded:
             self.engine, self.ready = self._run(), None
 
@@ -270,7 +270,7 @@ class World:
         )
         for _, name, disk in due:
             self.start(name, disk or self.disks[name])
-        self.supervise(HostReport("a", Heartbeat()))
+        self.supervise(HostMessageReceived("a", Heartbeat()))
         self.supervise(inputs.Tick())
 
     def can_dial(self, a, b):
@@ -284,7 +284,7 @@ class World:
             if held[0] is not a and held[0].is_alive:
                 self.seen["duplicate refused"] += 1
                 return a.tell(
-                    inputs.HandshakeFailed(b.name, "", inputs.HandshakeError.DUPLICATE_NODE)
+                    inputs.HandshakeFailed(b.name, "", inputs.HandshakeFailureKind.DUPLICATE_NODE)
                 )
             del b.links[a.name]
             b.tell(inputs.LinkDown(a.name))
@@ -310,7 +310,7 @@ class World:
             self.report(process, NodeExited(code))
 
     def report(self, process, message):
-        self.supervise(HostReport(process.name, message))
+        self.supervise(HostMessageReceived(process.name, message))
 
     def supervise(self, event):
         if not self.supervisor or self.verdict:

@@ -11,7 +11,7 @@ from prv_accountant import PoissonSubsampledGaussianMechanism, PRVAccountant
 from scipy import stats
 
 from dsbo import RunError
-from dsbo_node.engine.release.exact import ExactReleasePolicy
+from dsbo_node.engine.data_release.non_private import NonPrivateReleasePolicy
 from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.accounting import LEVELS_DELTA
@@ -21,7 +21,7 @@ from dsbo_node.privacy.gradients import per_row
 from dsbo_node.privacy.noise import NoiseSource
 from dsbo_node.privacy.setup.scales import PrivateScales
 from dsbo_node.summaries.scores import Mean, SplitScores
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 from launcher.sim.dry_run import set_up_all_agents
 from launcher.sim.transport import SimTransport
 from tests.privacy.support import own, private, private_sites, statement, table
@@ -67,7 +67,7 @@ def test_without_clipping_and_noise_the_gradients_are_the_plain_ones(problem, mo
     theta = torch.randn(2, 2, setup.y.size, generator=random) / 3
     ours, plain = (
         oracle.penalty_gradients(x, theta, 3.0, oracle.draw())
-        for oracle in (release.build_oracle(setup), ExactReleasePolicy().build_oracle(setup))
+        for oracle in (release.build_oracle(setup), NonPrivateReleasePolicy().build_oracle(setup))
     )
     torch.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-4)
 
@@ -155,7 +155,7 @@ def test_a_second_accountant_agrees(run, epsilon):
         lambda transport: transport.merge(Mean(1.0, 1.0)),
         lambda transport: transport.merge(SplitScores(rows=1)),
         lambda transport: transport.agree(
-            torch.ones(2, 1), "sum", content=TensorContent.BATCH_NORM_MOMENTS
+            torch.ones(2, 1), "sum", content=TensorDisclosureKind.BATCH_NORM_MOMENTS
         ),
     ],
     ids=["no summary", "no disclosure", "exact scores", "exact tensor"],

@@ -31,7 +31,7 @@ def without_times(frame):
     """A JSON document as it is read, and tensors as their bytes."""
     document = read_document(frame)
     match frame.chunk.channel:
-        case "ExactEvaluationSummary":
+        case "NonPrivateEvaluationSummary":
             del document["seconds"], document["costs"]  # The times' digits count among the bytes.
         case "RunRecordOffer":
             del document["attempt"]  # It is drawn for each try at a run.

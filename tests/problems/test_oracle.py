@@ -4,7 +4,7 @@ from torch.nn.functional import cross_entropy, softplus
 
 from dsbo import Agent, Data, Problem
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
-from dsbo_node.engine.release.exact import ExactSetupRelease
+from dsbo_node.engine.data_release.non_private import NonPrivateSetupRelease
 from dsbo_node.engine.start.local_setup import build_local_setup
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.start.oracles import build_exact_oracle
@@ -50,7 +50,7 @@ def test_closed_forms_equal_autograd(kind, params, classes, batch_size):
                 problem=problem,
                 agents=agents,
                 data=data,
-                release=ExactSetupRelease(),
+                release=NonPrivateSetupRelease(),
                 min_rows=NO_MINIMUM,
                 warn=pytest.fail,
             )

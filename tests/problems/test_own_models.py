@@ -15,7 +15,7 @@ from sklearn.preprocessing import scale
 from dsbo import Agent, InputError
 from dsbo_node.config.data import SyntheticData
 from dsbo_node.data.synthetic import load_synthetic
-from dsbo_node.engine.release.exact import ExactReleasePolicy
+from dsbo_node.engine.data_release.non_private import NonPrivateReleasePolicy
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.planning.plan import Plan
 from launcher.commands import check
@@ -135,7 +135,7 @@ def test_no_local_variable_appears_in_any_frame(run, problem, algorithm, local, 
 def test_the_checks_implicit_hypergradient_is_the_fixtures():
     plan = Plan.read(ridge(**STEPS))
     with process_settings(plan.run):
-        setup = set_up_all_agents(plan, ExactReleasePolicy(), print)
+        setup = set_up_all_agents(plan, NonPrivateReleasePolicy(), print)
         found = ExactSolver(setup).compute_hypergradient(setup.start.x, setup.start.y)
         errors = [
             (

@@ -15,7 +15,7 @@ from dsbo_node.summaries.base import MalformedSummary, Sum, Summary, disclosures
 from dsbo_node.summaries.catalog import find_disclosures, find_summary_types
 from dsbo_node.summaries.disclosure import are_allowed_under_privacy
 from dsbo_node.summaries.encoding import decode_summary, encode_summary
-from dsbo_node.summaries.evaluation import ExactEvaluationSummary
+from dsbo_node.summaries.evaluation import NonPrivateEvaluationSummary
 from dsbo_node.summaries.membership import CommonState, CommonStateOffer, TensorSpec
 from dsbo_node.summaries.scores import ClassCounts, Mean, SplitScores
 from dsbo_node.summaries.setup import NoisedGradientNorms
@@ -107,7 +107,7 @@ def test_joined_moments_are_those_of_the_pooled_values():
 def test_an_exact_part_keeps_the_whole_summary_out_of_a_private_run():
     assert are_allowed_under_privacy(disclosures_of(TableHeader))
     assert not are_allowed_under_privacy(disclosures_of(TableOutline))
-    assert not are_allowed_under_privacy(disclosures_of(ExactEvaluationSummary))
+    assert not are_allowed_under_privacy(disclosures_of(NonPrivateEvaluationSummary))
 
 
 @pytest.mark.parametrize("document", [[1, 2], {"rows": 1}, Mean(1.0, 1.0)])

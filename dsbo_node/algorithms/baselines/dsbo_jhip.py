@@ -6,7 +6,7 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Algorithm
 from dsbo_node.algorithms.baselines.ma_dsbo import descend_lower
-from dsbo_node.algorithms.baselines.matrices import require_matrices_fit
+from dsbo_node.algorithms.baselines.matrix_size_check import require_matrices_fit
 from dsbo_node.config.algorithms import DoubleLoopSettings
 
 

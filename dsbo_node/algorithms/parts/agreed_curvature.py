@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Context, MaxGossip, agree_on_all
-from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.parts.global_maximum import GlobalMaximum
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import (
     CurvatureSource,
     GradientSample,
@@ -113,9 +113,9 @@ class AgreedCurvature:
 
 
 def _choose_source(context: Context) -> CurvatureSource:
-    block = Block.from_layout(context.y_layout)
-    if context.known_scales:
-        return KnownCurvature(context.oracle, block, context.known_scales.curvature)
+    block = ParameterGroup.from_layout(context.y_layout)
+    if context.preset_steps:
+        return KnownCurvature(context.oracle, block, context.preset_steps.curvature)
     return PowerIteration(context.oracle, block)
 
 

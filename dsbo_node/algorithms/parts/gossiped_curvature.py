@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Context, MaxGossip
-from dsbo_node.algorithms.parts.blocks import Block
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPoint, PowerIteration
 from dsbo_node.algorithms.parts.transforms import Transform
 
@@ -38,7 +38,7 @@ class GossipedCurvature:
     """
 
     context: Context
-    block: Block
+    block: ParameterGroup
     interval: int = 8
     memory: float = 0.8
     first_iterations: int = 3

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Context, MaxGossip
 from dsbo_node.algorithms.parts.agreed_curvature import AgreedCurvature, AgreedCurvatureState
-from dsbo_node.algorithms.parts.alpha import SMALLEST_ALPHA
 from dsbo_node.algorithms.parts.global_maximum import select_spreading
+from dsbo_node.algorithms.parts.penalty_weight import SMALLEST_ALPHA
 from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPoint
 from dsbo_node.algorithms.parts.schedules import connectivity_factor
 from dsbo_node.algorithms.parts.stability import find_tracking_limit
 from dsbo_node.algorithms.parts.x_normalized import XNormalizedDescent, XNormalizedState
-from dsbo_node.algorithms.parts.x_space import XSpace
+from dsbo_node.algorithms.parts.x_scales_and_bounds import XScalesAndBounds
 from dsbo_node.config.algorithms import DsgdaGtSettings
 
 
@@ -65,7 +65,7 @@ class GtStepSizes:
         self._connectivity = connectivity_factor(gap)
         self._curvature = AgreedCurvature(self.context)
         self._x_descent = XNormalizedDescent(self.context, self._connectivity)
-        self._x_space = XSpace(self.context.x_layout)
+        self._x_space = XScalesAndBounds(self.context.x_layout)
 
     def start(self, x: Tensor, theta: Tensor) -> GtStepSizesState:
         given = self.given

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Context, agree_on_all
-from dsbo_node.algorithms.parts.blocks import Block
-from dsbo_node.algorithms.parts.low_rank import Damping
+from dsbo_node.algorithms.parts.low_rank import LowRankPreconditioner
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import PenaltyPoint, PowerIteration
 from dsbo_node.algorithms.parts.preconditioner import Preconditioner, read_stiffness
 from dsbo_node.algorithms.parts.transforms import identity
@@ -46,12 +46,12 @@ class InputDamping:
     stiffest_share: float = 0.5
 
     def __post_init__(self) -> None:
-        self._block = Block.from_layout(self.context.y_layout)
+        self._block = ParameterGroup.from_layout(self.context.y_layout)
         self._whitening = Whitening(self.context.oracle, self._block)
 
     def start(self, at: PenaltyPoint) -> InputDampingState:
         """Agree on the directions. There are none where the problem may not be measured."""
-        if self.context.known_scales:
+        if self.context.preset_steps:
             return InputDampingState({}, None)
         power_iteration = PowerIteration(self.context.oracle, self._block)
         stiffest = power_iteration.measure(at, identity, iterations=self.iterations).probe
@@ -85,7 +85,7 @@ class InputDamping:
             return self._whitening.make_preconditioner(state.whitening, x)
         factors = x.new_full((len(x), 1), self.share - 1)
         dampings = [
-            (span, Damping(state.directions[entry.name].unsqueeze(2), factors))
+            (span, LowRankPreconditioner(state.directions[entry.name].unsqueeze(2), factors))
             for entry, span in self._block.entries
             if entry.name in state.directions
         ]

@@ -36,7 +36,7 @@ def find_top_directions(sketch: Tensor, test_matrix: Tensor) -> tuple[Tensor, Te
     return directions.to(sketch.dtype), values.clamp_min(0).to(sketch.dtype)
 
 
-class Damping:
+class LowRankPreconditioner:
     """A damping multiplies the rows of a matrix by I + U diag(d) Uᵀ, with a U for each agent.
 
     Args:
@@ -61,11 +61,11 @@ class Damping:
                 point.baddbmm_(torch.bmm(point, self._directions), self._scaled)
 
 
-def invert_identity_plus(factor: Tensor) -> Damping:
+def invert_identity_plus(factor: Tensor) -> LowRankPreconditioner:
     """Return (I + B Bᵀ)⁻¹ for B of shape (agents, size, rank), by Woodbury's identity."""
     inner = factor.mT @ factor
     inner.diagonal(dim1=1, dim2=2).add_(1)
     # This form raises no error, because the engine explains values that are not finite.
     root = torch.linalg.cholesky_ex(inner).L
     directions = torch.linalg.solve_triangular(root, factor.mT, upper=False).mT
-    return Damping(directions, torch.full_like(inner[:, 0], -1))
+    return LowRankPreconditioner(directions, torch.full_like(inner[:, 0], -1))

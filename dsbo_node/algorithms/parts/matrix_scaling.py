@@ -44,12 +44,12 @@ class MatrixScaling:
         self._statistics = statistics
         self._test_matrix = test_matrix
         self.shape = (statistics.row_squares.shape[1], statistics.column_squares.shape[1])
-        self._damping: low_rank.Damping | None = None
+        self._damping: low_rank.LowRankPreconditioner | None = None
         if test_matrix.numel():
             directions, variances = low_rank.find_top_directions(statistics.sketch, test_matrix)
             floor = torch.maximum(strongest_damping**2 * variances[:, -1:], variances[:, :1])
             factors = (floor / variances).nan_to_num(1.0).clamp(max=1).sqrt() - 1
-            self._damping = low_rank.Damping(directions, factors)
+            self._damping = low_rank.LowRankPreconditioner(directions, factors)
         self.refresh_denominators()
 
     def refresh_denominators(self) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.parts.blocks import Block
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.preconditioner import read_stiffness
 from dsbo_node.algorithms.parts.transforms import Transform
 from dsbo_node.problems.oracles.base import Batch, Oracle
@@ -72,7 +72,7 @@ class PowerIteration:
     """
 
     oracle: Oracle
-    block: Block
+    block: ParameterGroup
     preconditions_step: bool = False
     step_share: float = 0.1
     first_distance: float = 1e-2
@@ -129,7 +129,7 @@ class KnownCurvature:
     """
 
     oracle: Oracle
-    block: Block
+    block: ParameterGroup
     curvature: float
 
     def measure(
@@ -157,7 +157,7 @@ def draw_sample(oracle: Oracle, at: PenaltyPoint) -> GradientSample:
     return GradientSample(batch, gradient)
 
 
-def _make_first_probe(block: Block, at: PenaltyPoint) -> Tensor:
+def _make_first_probe(block: ParameterGroup, at: PenaltyPoint) -> Tensor:
     noise = torch.randn(block.size, generator=torch.Generator().manual_seed(0))
     return _normalize(noise.to(at.theta.device).expand(len(at.theta), -1))
 

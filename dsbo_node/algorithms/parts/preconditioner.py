@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from dsbo_node.algorithms.parts.blocks import Block
-from dsbo_node.algorithms.parts.low_rank import Damping
+from dsbo_node.algorithms.parts.low_rank import LowRankPreconditioner
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.problems.oracles.base import Oracle
 
 
@@ -34,7 +34,7 @@ class Preconditioner:
         self,
         stiffness: Tensor | None,
         reach: Tensor | float,
-        dampings: Sequence[tuple[slice, Damping]] = (),
+        dampings: Sequence[tuple[slice, LowRankPreconditioner]] = (),
     ) -> None:
         self._dampings = dampings
         self._softening = None
@@ -56,7 +56,7 @@ def find_softening(stiffness: Tensor, reach: Tensor | float) -> Tensor:
     return (stiffness * reach).add_(1).rsqrt_()
 
 
-def read_stiffness(oracle: Oracle, block: Block, x: Tensor) -> Tensor | None:
+def read_stiffness(oracle: Oracle, block: ParameterGroup, x: Tensor) -> Tensor | None:
     """Return the problem's `stiffness` for each entry of a block, or None if it reports none."""
     reported = oracle.stiffness(x)
     if not reported:

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from dsbo_node.graph.arrays import FloatArray
+from dsbo_node.graph.array_types import FloatArray
 from dsbo_node.graph.schedule import VANISHED, GraphSchedule
 
 CANDIDATES = [0.8**power for power in range(48)]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.parts import low_rank
-from dsbo_node.algorithms.parts.blocks import Block
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.preconditioner import Preconditioner, find_softening, read_stiffness
 from dsbo_node.problems.oracles.base import Oracle
 
@@ -50,7 +50,7 @@ class Whitening:
     """
 
     oracle: Oracle
-    block: Block
+    block: ParameterGroup
     rank: int = 32
     largest_sketch: int = 2**22
     rows: int = 256

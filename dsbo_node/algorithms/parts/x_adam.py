@@ -16,7 +16,7 @@ from dsbo_node.algorithms.parts.transforms import (
     moving_average,
     scale_by_rms,
 )
-from dsbo_node.algorithms.parts.x_space import X_STEP, XSpace
+from dsbo_node.algorithms.parts.x_scales_and_bounds import X_STEP, XScalesAndBounds
 
 
 @dataclass
@@ -59,7 +59,7 @@ class XAdam:
 
     def __post_init__(self) -> None:
         layout = self.context.x_layout
-        self._space = XSpace(layout)
+        self._space = XScalesAndBounds(layout)
         self._shared = slice(0, layout.shared)
         self._local = slice(layout.shared, None)
         self._shared_tensors = [

@@ -8,7 +8,7 @@ from torch import Tensor
 from dsbo_node.algorithms.base import Context, MaxGossip
 from dsbo_node.algorithms.parts.global_maximum import GlobalMaximum
 from dsbo_node.algorithms.parts.schedules import cosine_decay
-from dsbo_node.algorithms.parts.x_space import X_STEP, XSpace
+from dsbo_node.algorithms.parts.x_scales_and_bounds import X_STEP, XScalesAndBounds
 
 
 @dataclass
@@ -33,7 +33,7 @@ class XNormalizedDescent:
     interval: int = 20
 
     def __post_init__(self) -> None:
-        self._space = XSpace(self.context.x_layout)
+        self._space = XScalesAndBounds(self.context.x_layout)
         self._maximum = GlobalMaximum(self.context)
 
     def start(self, x: Tensor) -> XNormalizedState:

@@ -15,14 +15,14 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Context, agree_on_all
 from dsbo_node.algorithms.parts import low_rank
-from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.parts.matrix_scaling import MatrixScaling, MatrixStatistics
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import PenaltyPoint, draw_sample
 from dsbo_node.algorithms.parts.transforms import move_towards
 from dsbo_node.algorithms.update_rules.base import (
     LocalStep,
-    Round,
-    RoundUpdate,
+    RoundTensors,
+    RoundUpdater,
     stretch_local_steps,
 )
 from dsbo_node.problems.variable_layout import LARGEST_WEIGHT_SCALE, LayoutEntry
@@ -67,7 +67,7 @@ class AdafactorRule:
     """
 
     context: Context
-    block: Block
+    block: ParameterGroup
     step_size: float | None
     connectivity: float
     usual_step: float = 0.3
@@ -116,7 +116,7 @@ class AdafactorRule:
         usual = self.pretrained_local_steps if is_pretrained else self.local_steps
         return state, stretch_local_steps(usual, float(cost) / context.agents)
 
-    def begin_round(self, state: AdafactorState, round_: Round) -> RoundUpdate:
+    def begin_round(self, state: AdafactorState, round_: RoundTensors) -> RoundUpdater:
         return _AdafactorRound(self, state, round_)
 
     def view_as_matrices(self, flat: Tensor) -> list[Tensor]:
@@ -172,10 +172,10 @@ class AdafactorRule:
         return low_rank.make_test_matrix(columns, rank, like)
 
 
-class _AdafactorRound(RoundUpdate):
+class _AdafactorRound(RoundUpdater):
     """This takes one round's steps, and gathers the statistics for the next."""
 
-    def __init__(self, rule: AdafactorRule, state: AdafactorState, round_: Round) -> None:
+    def __init__(self, rule: AdafactorRule, state: AdafactorState, round_: RoundTensors) -> None:
         self._rule = rule
         self._state = state
         self._round = round_

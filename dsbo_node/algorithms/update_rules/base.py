@@ -1,8 +1,8 @@
 """This is the interface between `dsgda-local` and the update rule of each block of y.
 
 In a round, the method calls `UpdateRule.begin_round`. At each local step it evaluates the gradient
-once, lets every block's `RoundUpdate` observe it, and only then lets each move its block. After
-the exchange it calls `RoundUpdate.finish`.
+once, lets every block's `RoundUpdater` observe it, and only then lets each move its block. After
+the exchange it calls `RoundUpdater.finish`.
 
 A rule makes agreements only at the start and at a change of members. Whatever else the agents
 must share travels with the round's exchange.
@@ -15,7 +15,7 @@ from typing import Protocol, TypeVar
 from torch import Tensor
 
 from dsbo_node.algorithms.base import MaxGossip
-from dsbo_node.algorithms.parts.blocks import Block
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPoint
 from dsbo_node.algorithms.parts.transforms import Active
 
@@ -23,7 +23,7 @@ S = TypeVar("S")
 
 
 @dataclass(frozen=True)
-class Round:
+class RoundTensors:
     """These are the tensors of a round. They span all of y, and a rule changes only its block."""
 
     point: PenaltyPoint
@@ -42,7 +42,7 @@ class LocalStep:
     active: Active
 
 
-class RoundUpdate:
+class RoundUpdater:
     """This is an update rule at work during one round."""
 
     def observe(self, step: LocalStep) -> None:
@@ -71,10 +71,10 @@ class UpdateRule(Protocol[S]):
         correction_gain: γ, the share of the observed drift that the correction c takes up.
         decay_power: The power of the cosine on which the rate should fall.
         is_averaged: Whether the block's model is the running average of its steps. If it is not,
-            the rule itself writes the block of `Round.model`.
+            the rule itself writes the block of `RoundTensors.model`.
     """
 
-    block: Block
+    block: ParameterGroup
     correction_gain: float
     decay_power: float
     is_averaged: bool
@@ -82,7 +82,7 @@ class UpdateRule(Protocol[S]):
     def start(self, at: PenaltyPoint) -> tuple[S, int]:
         """Return the state, and the number of local steps that suits it, alike at all agents."""
 
-    def begin_round(self, state: S, round_: Round) -> RoundUpdate: ...
+    def begin_round(self, state: S, round_: RoundTensors) -> RoundUpdater: ...
 
     def change_view(self, state: S, joined: Tensor) -> list[Tensor]:
         """Adapt to new members, and return the statistics that they take from their neighbours."""

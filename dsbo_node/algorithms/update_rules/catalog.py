@@ -4,7 +4,7 @@ from itertools import groupby
 from typing import Any
 
 from dsbo_node.algorithms.base import Context
-from dsbo_node.algorithms.parts.blocks import Block
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.update_rules.adafactor import AdafactorRule
 from dsbo_node.algorithms.update_rules.base import UpdateRule
 from dsbo_node.algorithms.update_rules.nesterov import FixedStepNesterovRule, NesterovRule
@@ -29,16 +29,16 @@ def choose_update_rules(
         connectivity: The factor by which a graph that mixes badly shortens automatic steps.
     """
     layout = context.y_layout
-    if context.known_scales:  # The other rules measure the problem.
-        block = Block.from_layout(layout)
+    if context.preset_steps:  # The other rules measure the problem.
+        block = ParameterGroup.from_layout(layout)
         return [
-            FixedStepNesterovRule(context, block, step_size, connectivity, context.known_scales)
+            FixedStepNesterovRule(context, block, step_size, connectivity, context.preset_steps)
         ]
 
     rules: list[UpdateRule[Any]] = []
     start = 0
     for in_network, entries in groupby(layout.entries, lambda entry: is_in_network(layout, entry)):
-        block = Block.from_entries(list(entries), start)
+        block = ParameterGroup.from_entries(list(entries), start)
         kind = AdafactorRule if in_network else NesterovRule
         rules.append(kind(context, block, step_size, connectivity))
         start += block.size

@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Context, MaxGossip, agree_on_all
-from dsbo_node.algorithms.known_scales import KnownScales
-from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.parts.gossiped_curvature import GossipedCurvature, GossipedCurvatureState
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import PenaltyPoint, draw_sample
 from dsbo_node.algorithms.parts.preconditioner import Preconditioner, read_stiffness
 from dsbo_node.algorithms.parts.transforms import (
@@ -25,10 +24,11 @@ from dsbo_node.algorithms.parts.transforms import (
     scale_and_add,
 )
 from dsbo_node.algorithms.parts.whitening import Whitening, WhiteningState
+from dsbo_node.algorithms.preset_step_parameters import PresetStepParameters
 from dsbo_node.algorithms.update_rules.base import (
     LocalStep,
-    Round,
-    RoundUpdate,
+    RoundTensors,
+    RoundUpdater,
     stretch_local_steps,
 )
 
@@ -36,13 +36,13 @@ MOMENTUM = 0.85
 STEP_TIMES_CURVATURE = 7.5  # With that momentum, η L is stable below 9.1.
 
 
-class _NesterovRound(RoundUpdate):
+class _NesterovRound(RoundUpdater):
     """This takes the steps of one round, with a given preconditioner and step size."""
 
     def __init__(
         self,
-        round_: Round,
-        block: Block,
+        round_: RoundTensors,
+        block: ParameterGroup,
         *,
         precondition: Transform,
         step_size: Tensor,
@@ -105,7 +105,7 @@ class NesterovRule:
     """
 
     context: Context
-    block: Block
+    block: ParameterGroup
     step_size: float | None
     connectivity: float
     momentum: float = MOMENTUM
@@ -157,7 +157,7 @@ class NesterovRule:
         usual = self.most_local_steps * self.connectivity / skew**self.skew_power
         return state, stretch_local_steps(max(usual, self.fewest_local_steps), float(mean_cost))
 
-    def begin_round(self, state: NesterovState, round_: Round) -> RoundUpdate:
+    def begin_round(self, state: NesterovState, round_: RoundTensors) -> RoundUpdater:
         return _MeasuringNesterovRound(self, state, round_)
 
     def choose_curvature(self, whitening: WhiteningState) -> GossipedCurvature:
@@ -196,7 +196,7 @@ class NesterovRule:
 class _MeasuringNesterovRound(_NesterovRound):
     """This is a round of a `NesterovRule`, which also keeps the curvature up to date."""
 
-    def __init__(self, rule: NesterovRule, state: NesterovState, round_: Round) -> None:
+    def __init__(self, rule: NesterovRule, state: NesterovState, round_: RoundTensors) -> None:
         self._state = state.curvature
         self._round = round_
         self._curvature = rule.choose_curvature(state.whitening)
@@ -235,7 +235,7 @@ class FixedStepNesterovState:
 
 @dataclass
 class FixedStepNesterovRule:
-    """This rule takes its step from the known scales and measures nothing, for any kind of block.
+    """This rule takes its step from the preset values and measures nothing, for any kind of block.
 
     P only shortens the steps of the entries that a penalty makes stiff.
 
@@ -247,10 +247,10 @@ class FixedStepNesterovRule:
     """
 
     context: Context
-    block: Block
+    block: ParameterGroup
     step_size: float | None
     connectivity: float
-    scales: KnownScales
+    scales: PresetStepParameters
     momentum: float = MOMENTUM
     step_times_curvature: float = STEP_TIMES_CURVATURE
     correction_gain: float = 1.0
@@ -265,7 +265,7 @@ class FixedStepNesterovRule:
         m = torch.zeros_like(at.theta[:, :, self.block.span])
         return FixedStepNesterovState(m), self.scales.local_steps
 
-    def begin_round(self, state: FixedStepNesterovState, round_: Round) -> RoundUpdate:
+    def begin_round(self, state: FixedStepNesterovState, round_: RoundTensors) -> RoundUpdater:
         x = round_.point.x
         stiffness = read_stiffness(self.context.oracle, self.block, x)
         return _NesterovRound(

@@ -1,6 +1,6 @@
 """This package turns users' own tables into tensors that mean the same at every site.
 
-Start at `source`, which takes a run's files through these steps:
+Start at `pipeline`, which takes a run's files through these steps:
 
 1. `loader` reads every file and reports all `issues` at once. A file passes through one of the
    `readers`, then `raw_table`, which checks its header, and then `typed_table_reader`, which gives

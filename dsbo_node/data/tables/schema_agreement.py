@@ -1,6 +1,6 @@
 """This module has what all ways of agreeing on a table's schema share.
 
-`SchemaAgreement` has two subclasses: `ExactSchemaAgreement` in `exact_schema_agreement`, and
+`SchemaAgreement` has two subclasses: `NonPrivateSchemaAgreement` in `exact_schema_agreement`, and
 `PrivateAgreement` in `privacy.setup.table_agreement`. To add a statistic of a table's columns:
 
 1. Define its summary in `summaries.tables`, and a second type for its noised form.
@@ -34,7 +34,7 @@ from dsbo_node.data.tables.schema import Schema
 from dsbo_node.data.tables.site_splits import SiteSplits, TableRows
 from dsbo_node.data.tables.sparse_cells import index_of
 from dsbo_node.data.tables.typed_table import Column, TypedTable
-from dsbo_node.summaries.base import Merge, SummaryT, join_all
+from dsbo_node.summaries.base import MergeFunction, SummaryT, join_all
 from dsbo_node.summaries.tables import (
     ColumnContents,
     ColumnHeader,
@@ -61,7 +61,7 @@ class AgreementInputs:
     loader: TableLoader
     sheets: dict[FileKey, TypedTable]
     holdings: Sequence[SiteSplits]
-    merge: Merge
+    merge: MergeFunction
     warn: Warn
     min_rows: int
     checked_sites: Collection[str]

@@ -15,7 +15,7 @@ from dsbo_node.data.tables.column_encoding import SparseEncoding
 from dsbo_node.data.tables.issues import FileKey, TableIssue
 from dsbo_node.data.tables.site_splits import TableRows
 from dsbo_node.data.tables.sparse_cells import SparseCells, evidence_of_shift, look_up
-from dsbo_node.summaries.base import Merge
+from dsbo_node.summaries.base import MergeFunction
 from dsbo_node.summaries.sparse_tables import (
     MOST_NAMED_FILES,
     FileName,
@@ -44,7 +44,7 @@ class SparseIndexUsage:
 
 
 def measure_index_usage(
-    files: Mapping[FileKey, SparseCells | None], merge: Merge, min_rows: int
+    files: Mapping[FileKey, SparseCells | None], merge: MergeFunction, min_rows: int
 ) -> SparseIndexUsage | None:
     """None if no site has a LIBSVM file."""
     own = {place: cells for place, cells in files.items() if cells}
@@ -97,7 +97,7 @@ def check_first_index(
     files: Mapping[FileKey, SparseCells | None],
     training: Sequence[TableRows],
     census: SparseIndexUsage,
-    merge: Merge,
+    merge: MergeFunction,
     min_rows: int,
 ) -> Iterator[TableIssue]:
     """Some files have the index 0. Another may count from 1, or only lack that feature.
@@ -137,7 +137,11 @@ def _describe_file(file: FileName) -> str:
 
 
 def agree_on_indexed_fields(
-    training: Sequence[TableRows], used: Indices, standardize: bool, merge: Merge, min_rows: int
+    training: Sequence[TableRows],
+    used: Indices,
+    standardize: bool,
+    merge: MergeFunction,
+    min_rows: int,
 ) -> SparseEncoding:
     """A feature's scale is its stored values' mean size, times the fourth root of their number.
 
@@ -170,7 +174,10 @@ def _common_cells(training: Sequence[TableRows], min_rows: int) -> list[SparseCe
 
 
 def _summed(
-    own: Sequence[SparseCells], used: Indices, merge: Merge, weights: Sequence[NDArray[Any]] = ()
+    own: Sequence[SparseCells],
+    used: Indices,
+    merge: MergeFunction,
+    weights: Sequence[NDArray[Any]] = (),
 ) -> NDArray[Any]:
     """For each index, over all sites: its entries' weights, or else their number."""
     total = np.zeros(len(used))

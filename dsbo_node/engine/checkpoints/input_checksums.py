@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from dsbo_node.common.errors import InputError, join_limited
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
-from dsbo_node.config.identity import describe_first_difference
+from dsbo_node.config.settings_comparison import describe_first_difference
 from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.start.numerics import describe_numerics

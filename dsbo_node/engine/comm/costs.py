@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dsbo_node.engine.comm.transport import MeterState
-from dsbo_node.graph.arrays import FloatArray, IntArray
+from dsbo_node.graph.array_types import FloatArray, IntArray
 from dsbo_node.graph.graph import Arcs
 
 _KEY_BASE = 2**24  # An arc's key is source × base + target, and no run has so many nodes.

@@ -17,8 +17,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.data.counter_rng import RandomStream, fold_in, hash_counters, to_uniform
-from dsbo_node.graph.arrays import BoolArray, FloatArray, IntArray
+from dsbo_node.data.counter_rng import RandomStreamId, fold_in, hash_counters, to_uniform
+from dsbo_node.graph.array_types import BoolArray, FloatArray, IntArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.schedule import Phase
 
@@ -178,7 +178,7 @@ class MixingMatrices:
     def __init__(self, graph: Graph, held: range, seed: int) -> None:
         self._graph = graph
         self._held = held
-        self._loss_keys = hash_counters(seed, RandomStream.LOSS, np.arange(len(graph.edges)))
+        self._loss_keys = hash_counters(seed, RandomStreamId.LOSS, np.arange(len(graph.edges)))
         self._matrix_of_phase = lru_cache(MAX_CACHED_MATRICES)(partial(MixingMatrix, graph, held))
         self.period = len(graph.schedule.phases)
         self.all_links = self._matrix_of_phase(graph.all_links)

@@ -5,8 +5,8 @@ from statistics import fmean
 
 import numpy as np
 
-from dsbo_node.data.counter_rng import RandomStream, fold_in, hash_counters, to_uniform
-from dsbo_node.graph.arrays import BoolArray, FloatArray
+from dsbo_node.data.counter_rng import RandomStreamId, fold_in, hash_counters, to_uniform
+from dsbo_node.graph.array_types import BoolArray, FloatArray
 from dsbo_node.graph.graph import Graph
 
 FRAME_BYTES = 28  # A node's frame and gRPC add about so much to a message.
@@ -24,7 +24,7 @@ class TimingModel:
         self._fleet = graph.fleet
         self.arcs = graph.all_arcs
         self.step = graph.fleet.step  # These are each device's seconds, for this model and batch.
-        self._jitter_keys = hash_counters(seed, RandomStream.JITTER, np.arange(len(self.arcs)))
+        self._jitter_keys = hash_counters(seed, RandomStreamId.JITTER, np.arange(len(self.arcs)))
         # These mark the arcs of the spanning tree, towards its root and away from it.
         parents = np.array(graph.parents)
         self.upward: BoolArray = parents[self.arcs.source] == self.arcs.target

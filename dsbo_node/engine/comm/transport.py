@@ -12,12 +12,12 @@ from torch import Tensor
 from dsbo_node.algorithms.base import Reduction
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.timing_model import TimingModel
-from dsbo_node.graph.arrays import BoolArray
+from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.graph.graph import Arcs
 from dsbo_node.problems.oracles.base import Work
 from dsbo_node.summaries.base import SummaryT
 from dsbo_node.summaries.progress import Barrier
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 
 @dataclass
@@ -147,7 +147,7 @@ class Transport(Protocol):
         maxima: int = 0,
         pushed: BoolArray | None = None,
         *,
-        content: TensorContent,
+        content: TensorDisclosureKind,
     ) -> Callable[[], Tensor]:
         """Send `values`, of shape (agents, size). The result waits for them mixed.
 
@@ -156,14 +156,16 @@ class Transport(Protocol):
         """
 
     def swap(
-        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorContent
+        self, channel: str, payloads: Tensor, matrix: MixingMatrix, *, content: TensorDisclosureKind
     ) -> Callable[[], Tensor]:
         """Send a row of bytes to each target. The result waits for a row from each source."""
 
     def compute(self, steps: Work) -> None:
         """Account for work that the agents have just done, measured in gradient steps."""
 
-    def agree(self, values: Tensor, reduction: Reduction, *, content: TensorContent) -> Tensor:
+    def agree(
+        self, values: Tensor, reduction: Reduction, *, content: TensorDisclosureKind
+    ) -> Tensor:
         """Reduce axis 0 over all agents."""
 
     def merge(self, summary: SummaryT) -> SummaryT:

@@ -9,8 +9,8 @@ from dsbo_node.common.run_warnings import Warn
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.checkpoints.checkpoint_manager import CheckpointManager
 from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.data_release.policy import ReleasePolicy
 from dsbo_node.engine.membership.base import Membership
-from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.setup_builder import SetupBuilder
 from dsbo_node.engine.start.shared_metadata import SharedMetadata

@@ -1,8 +1,8 @@
 """This package scores models on the sites' rows, and decides what follows from the scores.
 
 Start at `evaluator`. It gets the agents' mean model from `averaging`, has `scorer` apply that to
-each split, and pools the sums of all sites. `diagnostics` finds reasons to distrust the metrics.
-`confusion` and `suspects` look only at the final model.
+each split, and pools the sums of all sites. `model_quality_warnings` finds reasons to distrust the
+metrics. `confusion` and `suspects` look only at the final model.
 
 To add a score:
 
@@ -12,5 +12,5 @@ To add a score:
    `summaries.noised_scores` computes it.
 3. Say in `config.stop` whether higher or lower is better.
 4. If it is the main score of a kind of target, add it to `common.leading_scores`, so that summaries
-   and reports show it. `diagnostics.diagnose_trivial_model` then needs a case for it.
+   and reports show it. `model_quality_warnings.diagnose_trivial_model` then needs a case for it.
 """

@@ -6,10 +6,10 @@ from torch import Tensor
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start import batch_norm
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.summaries.evaluation import ConvergenceSums
 from dsbo_node.summaries.scores import Mean
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 SKETCH_SIZE = 512
 VALUES_AT_ONCE = 2**20  # An agreement holds several copies of what it adds up.
@@ -28,13 +28,13 @@ class ModelAverager:
         self._transport = transport
         self._agents = matrix.agents
 
-    def average(self, own: Point) -> Point:
+    def average(self, own: BilevelIterate) -> BilevelIterate:
         mean, _ = self._average_with(own, own.x[:, :0])
         return mean
 
     def average_and_measure(
-        self, own: Point, hypergradient: Tensor | None
-    ) -> tuple[Point, ConvergenceSums]:
+        self, own: BilevelIterate, hypergradient: Tensor | None
+    ) -> tuple[BilevelIterate, ConvergenceSums]:
         """Return the mean model, and the held agents' share of the convergence metrics."""
         if hypergradient is None:
             mean = self.average(own)
@@ -61,7 +61,7 @@ class ModelAverager:
             norms.pin()
         return norms.are_pinned
 
-    def _average_with(self, own: Point, extra: Tensor) -> tuple[Point, Tensor]:
+    def _average_with(self, own: BilevelIterate, extra: Tensor) -> tuple[BilevelIterate, Tensor]:
         """Return the mean model and the mean of `extra`, which takes no agreement of its own."""
         setup = self._setup
         parts = [own.x[:, : setup.x.shared], own.y[:, : setup.y.shared], extra]
@@ -71,15 +71,15 @@ class ModelAverager:
         for first in range(0, len(means), VALUES_AT_ONCE):
             span = slice(first, first + VALUES_AT_ONCE)
             means[span] = self._transport.agree(
-                shares[:, span], "sum", content=TensorContent.VARIABLES
+                shares[:, span], "sum", content=TensorDisclosureKind.VARIABLES
             )
         x, y, extra_mean = means.split([part.shape[1] for part in parts])
-        mean = Point(_append_local(x, own.x), _append_local(y, own.y))
+        mean = BilevelIterate(_append_local(x, own.x), _append_local(y, own.y))
         if setup.batch_norms.layers and not setup.batch_norms.are_pinned:
             self._measure_batch_norms(mean)
         return mean, extra_mean
 
-    def _measure_batch_norms(self, point: Point) -> float:
+    def _measure_batch_norms(self, point: BilevelIterate) -> float:
         setup = self._setup
         blocks = setup.train.sample(0, batch_norm.ROWS, most_agents=1)
         with setup.x.evaluating(), setup.y.evaluating():
@@ -91,10 +91,12 @@ class ModelAverager:
                 blocks=blocks,
                 training_rows=setup.train.counts.tolist(),
             )
-        totals = self._transport.agree(moments, "sum", content=TensorContent.BATCH_NORM_MOMENTS)
+        totals = self._transport.agree(
+            moments, "sum", content=TensorDisclosureKind.BATCH_NORM_MOMENTS
+        )
         return setup.batch_norms.set_statistics(totals)
 
-    def _measure_disagreement(self, own: Point, mean: Point) -> tuple[Mean, Mean]:
+    def _measure_disagreement(self, own: BilevelIterate, mean: BilevelIterate) -> tuple[Mean, Mean]:
         """Return the mean squared distance between neighbours, in y and in x.
 
         One mix is enough to find it, since Σ a·(a − mix a) = Σ w ‖a_i − a_j‖².
@@ -106,14 +108,18 @@ class ModelAverager:
         x_sketches = _sketch(own.x[:, :shared_x] - mean.x[:, :shared_x])
         sketches = torch.cat([y_sketches, x_sketches], dim=1).nan_to_num()
         receive = self._transport.mix(
-            "sketch", sketches.clone(), self._matrix, gain=1.0, content=TensorContent.VARIABLES
+            "sketch",
+            sketches.clone(),
+            self._matrix,
+            gain=1.0,
+            content=TensorDisclosureKind.VARIABLES,
         )
         products = sketches.double() * (sketches - receive())
         weight = float(self._matrix.weights.sum() / 2)
         in_y, in_x = products.split([y_sketches.shape[1], x_sketches.shape[1]], dim=1)
         return Mean(float(in_y.sum()), weight), Mean(float(in_x.sum()), weight)
 
-    def _measure_consensus_error(self, own: Point, mean: Point) -> Mean:
+    def _measure_consensus_error(self, own: BilevelIterate, mean: BilevelIterate) -> Mean:
         """Return the square of ‖X − x̄ 1‖ / n, which the paper's Theorem 4.1 bounds."""
         gaps = (own.x - mean.x)[:, : self._setup.x.shared].double()
         return Mean(total=float(gaps.square().sum()), weight=len(gaps) * self._agents)

@@ -10,10 +10,14 @@ import torch
 
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.partition import Split
-from dsbo_node.engine.evaluation.class_scores import count_classes, flatten_labels, predict_classes
+from dsbo_node.engine.evaluation.classifier_outputs import (
+    count_classes,
+    flatten_labels,
+    predict_classes,
+)
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.engine.evaluation.scorer import Scorer
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.problems.problem import NamedTensors, defines
 from dsbo_node.summaries.scores import ConfusionCounts
 
@@ -21,7 +25,7 @@ MOST_CLASSES = 100
 
 
 def count_confusions(
-    setup: Setup, mean: Point, split: Split, for_sending: bool
+    setup: Setup, mean: BilevelIterate, split: Split, for_sending: bool
 ) -> list[ConfusionCounts]:
     """Return each held agent's exact counts, or if they are `for_sending`, one sum of them all.
 

@@ -12,18 +12,18 @@ from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.evaluation.prediction_sums import sum_row_losses
 from dsbo_node.engine.evaluation.scorer import RowLosses, Scorer
 from dsbo_node.engine.evaluation.suspects import rank_changed_labels
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.summaries.evaluation import (
     CostSums,
-    ExactEvaluationSummary,
     ModelScores,
+    NonPrivateEvaluationSummary,
     ValidationLoss,
 )
 from dsbo_node.summaries.scores import LossMoments, Scores, SplitScores
 
 
 @dataclass(frozen=True)
-class EvaluationRequest:
+class EvaluationInputs:
     """This is what one process brings to an evaluation.
 
     Attributes:
@@ -36,7 +36,7 @@ class EvaluationRequest:
         earlier_losses: The `held_out_losses` of the model that the rise is measured from.
     """
 
-    point: Point
+    point: BilevelIterate
     hypergradient: Tensor | None
     round: int
     is_last: bool
@@ -58,7 +58,7 @@ class Evaluation:
     """
 
     metrics: Scores
-    mean: Point
+    mean: BilevelIterate
     held_out_losses: Tensor
     rise: tuple[float, float] = (0.0, math.inf)
 
@@ -66,11 +66,11 @@ class Evaluation:
 class Evaluator(Protocol):
     """An evaluator pools the sites' scores, in the way that the `ReleasePolicy` allows."""
 
-    def evaluate(self, request: EvaluationRequest) -> Evaluation:
+    def evaluate(self, request: EvaluationInputs) -> Evaluation:
         """Evaluate the held agents' variables, together with all other sites."""
 
 
-class ExactEvaluator:
+class NonPrivateEvaluator:
     """An exact evaluator scores the agents' mean model and their own models, without noise."""
 
     def __init__(self, setup: Setup, averager: ModelAverager, transport: Transport) -> None:
@@ -79,12 +79,12 @@ class ExactEvaluator:
         self._transport = transport
         self._scorer = Scorer(setup, for_sending=True)
 
-    def evaluate(self, request: EvaluationRequest) -> Evaluation:
+    def evaluate(self, request: EvaluationInputs) -> Evaluation:
         """Pool the scores, and in the same message the costs and the time."""
         mean, convergence = self._averager.average_and_measure(request.point, request.hypergradient)
         scores, held_out_losses = self._score_models(request.point, mean, request.earlier_losses)
         pooled = self._transport.merge(
-            ExactEvaluationSummary(
+            NonPrivateEvaluationSummary(
                 scores=scores, convergence=convergence, costs=request.costs, seconds=request.seconds
             )
         )
@@ -93,7 +93,7 @@ class ExactEvaluator:
             return replace(evaluation, rise=(rise.mean, rise.standard_error))
         return evaluation
 
-    def compute_validation_loss(self, own: Point) -> float:
+    def compute_validation_loss(self, own: BilevelIterate) -> float:
         """Return the mean model's loss on all sites' validation rows, and score nothing else."""
         own_scores = self._scorer.score(self._averager.average(own), "val")
         loss = self._transport.merge(ValidationLoss(own_scores.loss)).loss
@@ -101,7 +101,7 @@ class ExactEvaluator:
         return loss.total / loss.weight
 
     def _score_models(
-        self, own: Point, mean: Point, earlier_losses: Tensor | None
+        self, own: BilevelIterate, mean: BilevelIterate, earlier_losses: Tensor | None
     ) -> tuple[ModelScores, Tensor]:
         """Return the sums over this process's rows, and the loss of each held-out row."""
         train = self._scorer.score(mean, "train")
@@ -127,7 +127,7 @@ class ExactEvaluator:
         )
         return scores, losses.values
 
-    def _score_unless_withheld(self, point: Point, split: Split) -> SplitScores:
+    def _score_unless_withheld(self, point: BilevelIterate, split: Split) -> SplitScores:
         """Score the split, and only count the rows of agents that have too few to be scored."""
         counts = getattr(self._setup, split).counts
         withheld = int(counts[counts < self._setup.min_rows].sum())

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dsbo_node.engine.comm.costs import Costs
-from dsbo_node.graph.arrays import IntArray
+from dsbo_node.graph.array_types import IntArray
 from dsbo_node.run_directory.metrics_file import LAST_FIT_LOSS
 from dsbo_node.summaries.evaluation import CostSums
 from dsbo_node.summaries.scores import Mean, Scores

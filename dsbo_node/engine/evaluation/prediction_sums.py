@@ -4,7 +4,11 @@ import torch
 from torch import Tensor
 
 from dsbo_node.common.errors import SettingError
-from dsbo_node.engine.evaluation.class_scores import count_classes, flatten_labels, predict_classes
+from dsbo_node.engine.evaluation.classifier_outputs import (
+    count_classes,
+    flatten_labels,
+    predict_classes,
+)
 from dsbo_node.summaries.scores import (
     ClassCounts,
     LossMoments,

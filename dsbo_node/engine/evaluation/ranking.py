@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.engine.evaluation.class_scores import compute_margins, flatten_labels
+from dsbo_node.engine.evaluation.classifier_outputs import compute_margins, flatten_labels
 from dsbo_node.summaries.scores import ScoreHistogram
 
 BINS = 1024

@@ -12,11 +12,11 @@ from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.partition import Split
 from dsbo_node.data.sparse_tensors import slice_rows
-from dsbo_node.data.stacked_split import RowBlock
-from dsbo_node.engine.evaluation.class_scores import predict_classes
+from dsbo_node.data.stacked_split import MultiAgentRowBlock
+from dsbo_node.engine.evaluation.classifier_outputs import predict_classes
 from dsbo_node.engine.evaluation.prediction_sums import sum_predictions
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.oracles.base import require_scalar
 from dsbo_node.problems.oracles.per_agent_caller import AgentFunction
@@ -74,8 +74,8 @@ class Scorer:
             self._rows_at_once = batch_size
 
     def apply(
-        self, function: AgentFunction, point: Point, split: Split
-    ) -> Iterator[tuple[RowBlock, NamedTensors]]:
+        self, function: AgentFunction, point: BilevelIterate, split: Split
+    ) -> Iterator[tuple[MultiAgentRowBlock, NamedTensors]]:
         """Yield each block of the split's rows, with what `function` gives for it in eval mode."""
         setup = self._setup
         for block in getattr(setup, split).blocks(self._rows_at_once, self._most_rows):
@@ -84,7 +84,7 @@ class Scorer:
                 results = setup.call(function, x, setup.y.views(point.y[block.agents]), block, 0)
             yield block, results
 
-    def score(self, point: Point, split: Split) -> SplitScores:
+    def score(self, point: BilevelIterate, split: Split) -> SplitScores:
         """Return the sums of all held agents together. On training rows, there is only a loss."""
         measure = self._measure_lower_loss if split == "train" else partial(self._measure, split)
         total = SplitScores()
@@ -93,7 +93,7 @@ class Scorer:
             total = total.join(self._sum_block(split, block, results, histogram))
         return replace(total, ranking=histogram.build())
 
-    def score_each_agent(self, point: Point, split: Split) -> list[SplitScores]:
+    def score_each_agent(self, point: BilevelIterate, split: Split) -> list[SplitScores]:
         """Return each held agent's own sums. Training rows are scored as test rows would be."""
         totals = [SplitScores() for _ in self._setup.agents]
         histograms = [ScoreHistogramBuilder(self.min_rows) for _ in totals]
@@ -102,7 +102,7 @@ class Scorer:
                 one = slice(offset, offset + 1)
                 # Rows that load lazily are read only if their targets are needed.
                 targets = (block.tensors[-1][one],) if _OUTPUTS in results else ()
-                own_block = RowBlock(
+                own_block = MultiAgentRowBlock(
                     slice(held, held + 1), block.rows[one], partial(tuple, targets)
                 )
                 own_results = {name: values[one] for name, values in results.items()}
@@ -113,7 +113,7 @@ class Scorer:
             for total, histogram in zip(totals, histograms, strict=True)
         ]
 
-    def score_own_models(self, own: Point) -> tuple[SplitScores, Mean | None]:
+    def score_own_models(self, own: BilevelIterate) -> tuple[SplitScores, Mean | None]:
         """Score each agent's own model on its test rows.
 
         For a classifier, also return the accuracy in each agent's own mix of classes.
@@ -148,7 +148,7 @@ class Scorer:
         accuracies = (weights * correct / tested.clamp_min(1)).sum(1) / weights.sum(1)
         return Mean(total=float(accuracies.nansum()), weight=int(accuracies.isfinite().sum()))
 
-    def compute_held_out_losses(self, point: Point) -> RowLosses:
+    def compute_held_out_losses(self, point: BilevelIterate) -> RowLosses:
         has_row_losses = isinstance(self._setup.problem, SupervisedProblem)
         pieces = [point.y.new_zeros(0)]
         groups = 0
@@ -192,7 +192,7 @@ class Scorer:
     def _sum_block(
         self,
         split: Split,
-        block: RowBlock,
+        block: MultiAgentRowBlock,
         results: NamedTensors,
         histogram: ScoreHistogramBuilder | None,
     ) -> SplitScores:
@@ -219,7 +219,7 @@ class Scorer:
     def _sum_outputs(
         self,
         split: Split,
-        block: RowBlock,
+        block: MultiAgentRowBlock,
         outputs: Tensor,
         histogram: ScoreHistogramBuilder | None,
     ) -> SplitScores:
@@ -238,7 +238,7 @@ class Scorer:
             histogram.add(block.agents, outputs, targets)
         return sums
 
-    def _weigh_losses(self, split: Split, block: RowBlock, losses: Tensor) -> Mean:
+    def _weigh_losses(self, split: Split, block: MultiAgentRowBlock, losses: Tensor) -> Mean:
         """Weigh each agent's mean loss on the block, so that agents count as in the objective."""
         setup = self._setup
         scored_rows = getattr(setup, split).count_rows_within_budget(self._most_rows)

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from dsbo_node.data.agent_data import DataInfo, Rows
 from dsbo_node.data.partition import Split
-from dsbo_node.engine.evaluation.class_scores import predict_classes
+from dsbo_node.engine.evaluation.classifier_outputs import predict_classes
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.engine.evaluation.scorer import Scorer
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.problems.builtin.supervised_problem import LabelReview, SupervisedProblem
 from dsbo_node.problems.problem import NamedTensors, defines
 from dsbo_node.summaries.scores import ScoreHistogram
@@ -35,7 +35,7 @@ class Suspects:
     review: LabelReview | None = None
 
 
-def find_suspects(setup: Setup, point: Point, val_loss: float) -> Iterator[Suspects]:
+def find_suspects(setup: Setup, point: BilevelIterate, val_loss: float) -> Iterator[Suspects]:
     """Yield the suspects of each held agent."""
     splits_by_agent = [_select_splits(setup, info) for info in setup.data_infos]
     pieces_by_agent: list[list[NamedTensors]] = [[] for _ in setup.agents]
@@ -85,7 +85,7 @@ def _review_labels(
     return suspects
 
 
-def rank_changed_labels(setup: Setup, point: Point) -> ScoreHistogram | None:
+def rank_changed_labels(setup: Setup, point: BilevelIterate) -> ScoreHistogram | None:
     """Count the training rows by their suspicion, and by whether `label_noise` changed them.
 
     Return None unless the run has such labels and its problem looks for them.

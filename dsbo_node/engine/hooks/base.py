@@ -17,7 +17,7 @@ from typing import Any
 from torch import Tensor
 
 from dsbo_node.common.run_warnings import RunWarning
-from dsbo_node.engine.start.setup import Point
+from dsbo_node.engine.start.setup import BilevelIterate
 from dsbo_node.engine.state.state_registry import StateRegistry
 from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner, EvaluationResult
@@ -28,7 +28,7 @@ from dsbo_node.run_directory.metrics_file import Metrics
 class SelectedModel:
     """This is the model that a run gives as its result, with the metrics of its evaluation."""
 
-    point: Point
+    point: BilevelIterate
     metrics: Metrics
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from torch import Tensor
 
-from dsbo_node.algorithms.base import AutomaticAlgorithm
+from dsbo_node.algorithms.base import AutoStepSizeAlgorithm
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
-from dsbo_node.engine.evaluation.diagnostics import has_reached_target
+from dsbo_node.engine.evaluation.model_quality_warnings import has_reached_target
 from dsbo_node.engine.hooks.base import Hook, SelectedModel, TrainingResult
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.state_registry import StateRegistry
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner, EvaluationResult
 from dsbo_node.run_directory.metrics_file import Metrics
@@ -44,7 +44,7 @@ class BestModel:
 
 
 @dataclass
-class HeldX:
+class XFreezeRound:
     """This says after which round x went back to its best value and stayed there, if it did."""
 
     from_round: int | None = None
@@ -76,7 +76,7 @@ class BestModelKeeper(Hook):
 
     def __init__(self) -> None:
         self._best = BestModel()
-        self._held_x = HeldX()
+        self._held_x = XFreezeRound()
         self._prefers_best = False  # This is the verdict of the last evaluation.
 
     def register_state(self, runner: AlgorithmRunner, registry: StateRegistry) -> None:
@@ -92,7 +92,7 @@ class BestModelKeeper(Hook):
 
     def on_round_start(self, runner: AlgorithmRunner) -> None:
         if self._held_x.from_round == runner.done:
-            assert isinstance(runner.algorithm, AutomaticAlgorithm)
+            assert isinstance(runner.algorithm, AutoStepSizeAlgorithm)
             runner.algorithm.hold_x(runner.state, self._get_best_point(runner.setup).x)
 
     def get_reference_losses(self) -> Tensor | None:
@@ -134,10 +134,10 @@ class BestModelKeeper(Hook):
         held_from = self._held_x.from_round
         return None if held_from == runner.done else held_from
 
-    def _get_best_point(self, setup: Setup) -> Point:
+    def _get_best_point(self, setup: Setup) -> BilevelIterate:
         assert self._best.x is not None and self._best.y is not None
         agents = len(setup.agents)
-        return Point(self._best.x.expand(agents, -1), self._best.y.expand(agents, -1))
+        return BilevelIterate(self._best.x.expand(agents, -1), self._best.y.expand(agents, -1))
 
     def _remember(self, setup: Setup, result: EvaluationResult) -> None:
         best, mean = self._best, result.details.mean

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from dsbo_node.common.errors import SettingError, suggest_choice
+from dsbo_node.config.early_stopping import EarlyStoppingSettings
 from dsbo_node.config.run import Run
-from dsbo_node.config.stop import StopSettings
 from dsbo_node.engine.hooks.stopping_rule import StoppingRule
 from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner, EvaluationResult
@@ -26,7 +26,7 @@ class StopTracker:
     best: float = 0.0
     best_round: int = 0
 
-    def update(self, stop: StopSettings, metrics: Metrics, margin: float) -> None:
+    def update(self, stop: EarlyStoppingSettings, metrics: Metrics, margin: float) -> None:
         """Take in an evaluation, whose noise may have moved the watched metric by `margin`."""
         name = stop.metric_in(metrics)
         value = metrics[name]
@@ -45,7 +45,7 @@ class StopTracker:
         """Make the next evaluation count as the best, so that patience begins again."""
         self.metric = ""
 
-    def reason_to_stop(self, stop: StopSettings | None, done: int) -> str | None:
+    def reason_to_stop(self, stop: EarlyStoppingSettings | None, done: int) -> str | None:
         """Return why to stop after `done` rounds. Only that round's evaluation gives a reason."""
         if not stop or not done or self.latest_round != done or self.metric not in stop.metrics:
             return None

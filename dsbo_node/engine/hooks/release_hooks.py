@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from dsbo_node.common.run_warnings import Warn
+from dsbo_node.engine.data_release.policy import ReleasePolicy
 from dsbo_node.engine.hooks.base import Hook
-from dsbo_node.engine.release.policy import ReleasePolicy
 from dsbo_node.run_directory.layout import RunFolder
 
 

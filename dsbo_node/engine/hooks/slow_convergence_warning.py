@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
-from dsbo_node.engine.evaluation.diagnostics import diagnose_slow_convergence
+from dsbo_node.engine.evaluation.model_quality_warnings import diagnose_slow_convergence
 from dsbo_node.engine.hooks.base import Hook, TrainingResult
 from dsbo_node.engine.state.state_registry import StateRegistry
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 
 
 @dataclass
-class LateLoss:
+class ValidationLossAtTwoThirds:
     """This holds the round at which the last third of the run began, and its validation loss."""
 
     round_and_loss: tuple[int, float] | None = None
@@ -23,13 +23,13 @@ class SlowConvergenceWarning(Hook):
     """
 
     def __init__(self) -> None:
-        self._late = LateLoss()
+        self._late = ValidationLossAtTwoThirds()
 
     def register_state(self, runner: AlgorithmRunner, registry: StateRegistry) -> None:
         registry.register("late_loss", self._late)
 
     def on_view_change(self, runner: AlgorithmRunner, is_complete: bool) -> None:
-        self._late = LateLoss()  # A loss on other members' rows does not compare.
+        self._late = ValidationLossAtTwoThirds()  # A loss on other members' rows does not compare.
 
     def on_round_start(self, runner: AlgorithmRunner) -> None:
         is_due = runner.done == _start_of_last_third(runner.setup.run.algorithm.rounds)

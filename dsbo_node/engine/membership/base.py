@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
@@ -54,6 +54,6 @@ class Membership(Protocol):
         """Return the agents whose rows the state in this process's checkpoint has, in order."""
 
     def score_own_models(
-        self, held_setup: Setup, names: Sequence[str], point: Point
+        self, held_setup: Setup, names: Sequence[str], point: BilevelIterate
     ) -> dict[str, float]:
         """Return the accuracy of these agents' own models, for those that may publish it."""

@@ -8,7 +8,7 @@ from dsbo_node.engine.comm.costs import CostCounter, Costs
 from dsbo_node.engine.comm.transport import MeterState
 from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
-from dsbo_node.graph.arrays import BoolArray
+from dsbo_node.graph.array_types import BoolArray
 
 
 def carry_costs_over(saved: Snapshot | None, runner: AlgorithmRunner, joined: BoolArray) -> None:

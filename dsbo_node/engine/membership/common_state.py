@@ -10,7 +10,7 @@ from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.state.progress import Progress
 from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.summaries.membership import CommonState, CommonStateOffer, TensorSpec
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 
 def share_common_state(
@@ -86,7 +86,7 @@ def _broadcast(active_view: ActiveView, spec: TensorSpec, own: Tensor | None) ->
         return own
     offered = torch.zeros(spec.shape) if own is None else own
     total = active_view.transport.agree(
-        offered.double()[None], "sum", content=TensorContent.VARIABLES
+        offered.double()[None], "sum", content=TensorDisclosureKind.VARIABLES
     )
     return total.to(dtype)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.state_registry import Snapshot
 from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
@@ -47,7 +47,7 @@ class FixedMembership:
         return [self._name]
 
     def score_own_models(
-        self, held_setup: Setup, names: Sequence[str], point: Point
+        self, held_setup: Setup, names: Sequence[str], point: BilevelIterate
     ) -> dict[str, float]:
         """Return no scores, since a real site keeps its own to itself."""
         return {}

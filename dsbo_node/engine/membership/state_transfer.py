@@ -9,12 +9,12 @@ from torch import Tensor
 from dsbo_node.algorithms.base import Mixer, agree_on_all
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
-from dsbo_node.graph.arrays import BoolArray, IntArray
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.graph.array_types import BoolArray, IntArray
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 
 class StateTransfer:
-    """This is the `ViewChange` that an algorithm's `change_view` gets.
+    """This is the `ViewChangeStateAdapter` that an algorithm's `change_view` gets.
 
     Values spread one hop at a time from the members that are `informed`, over only the edges that
     lead away from them. Local variables are never sent. Members that are `blank` have nothing from
@@ -73,7 +73,7 @@ class StateTransfer:
         flat = [tensor.reshape(len(tensor), tensor[0].numel()) for tensor in tensors]
         message = torch.cat([ones, *flat], dim=1).masked_fill_(~gives[:, None], 0)
         receive = active_view.transport.mix(
-            "view", message, matrix, 1.0, content=TensorContent.VARIABLES
+            "view", message, matrix, 1.0, content=TensorDisclosureKind.VARIABLES
         )
         sums = receive()[takes]
         means = (sums[:, 1:] / sums[:, :1]).split([part.shape[1] for part in flat], dim=1)

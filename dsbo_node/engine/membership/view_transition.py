@@ -12,11 +12,11 @@ from torch import Tensor
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.engine.active_view import ActiveView
-from dsbo_node.engine.membership.agent_rows import AgentRows
+from dsbo_node.engine.membership.agent_state_slices import AgentStateSlices
 from dsbo_node.engine.membership.carried_costs import carry_costs_over
 from dsbo_node.engine.membership.common_state import set_seconds, share_common_state
 from dsbo_node.engine.membership.state_transfer import StateTransfer
-from dsbo_node.engine.start.setup import Point
+from dsbo_node.engine.start.setup import BilevelIterate
 from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
 from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
@@ -38,7 +38,7 @@ class ViewTransition:
 
     def __init__(self, history: ViewHistory, saved: Snapshot | None, device: str) -> None:
         self._history = history
-        self._absent = AgentRows()
+        self._absent = AgentStateSlices()
         if saved and _ABSENT_AGENTS in saved.parts:
             saved.get(_ABSENT_AGENTS, self._absent, device)
 
@@ -52,12 +52,12 @@ class ViewTransition:
             _OWN_MODEL, lambda: runner.point.y if keeps_absent_agents else None
         )
 
-    def get_absent_models(self) -> tuple[list[str], Point] | None:
+    def get_absent_models(self) -> tuple[list[str], BilevelIterate] | None:
         """Return the absent agents' names, and their x and models from when they left."""
         tensors = self._absent.tensors
         if _OWN_X not in tensors:
             return None
-        return self._absent.names, Point(tensors[_OWN_X], tensors[_OWN_MODEL])
+        return self._absent.names, BilevelIterate(tensors[_OWN_X], tensors[_OWN_MODEL])
 
     def carry_live_state_over(self, trainer: Trainer, view: View, active_view: ActiveView) -> None:
         """Move a trainer that has the earlier members' state into the new view."""
@@ -109,7 +109,7 @@ class ViewTransition:
         started_tensors: Mapping[str, Tensor],
     ) -> None:
         """Assemble the new members' state, and let the algorithm make it right for them."""
-        own = AgentRows(list(saved_agents))
+        own = AgentStateSlices(list(saved_agents))
         if saved:
             common_names = trainer.runner.algorithm.common_state
             own.tensors |= _find_agent_tensors(saved, common_names, len(saved_agents))
@@ -136,7 +136,7 @@ class ViewTransition:
         _adapt_to_members(trainer.runner, saved, stayed, without_state)
 
     def _agree_on_status(
-        self, view: View, active_view: ActiveView, own: AgentRows, holds_checkpoint: bool
+        self, view: View, active_view: ActiveView, own: AgentStateSlices, holds_checkpoint: bool
     ) -> tuple[set[str], set[str]]:
         """Return the agents whose state is current, and the members that have no state at all."""
         fresh = set(view.fresh)
@@ -185,12 +185,12 @@ def _find_agent_tensors(
 
 def _allocate_rows(
     active_view: ActiveView, specs: Mapping[str, TensorSpec], like: Mapping[str, Tensor]
-) -> AgentRows:
+) -> AgentStateSlices:
     """Return zeros for the held members.
 
     Local variables differ in size between agents, so a tensor in `like` overrides the donor's size.
     """
-    rows = AgentRows(active_view.held_names)
+    rows = AgentStateSlices(active_view.held_names)
     for path, spec in specs.items():
         shape = like[path].shape[1:] if path in like else spec.shape
         rows.tensors[path] = active_view.setup.start.x.new_zeros(

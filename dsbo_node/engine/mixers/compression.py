@@ -11,14 +11,14 @@ from torch import Tensor
 from dsbo_node.common.errors import RunError
 from dsbo_node.common.tensor_checks import is_finite
 from dsbo_node.config.compression import Sparsification
-from dsbo_node.data.counter_rng import RandomStream, hash_counters
+from dsbo_node.data.counter_rng import RandomStreamId, hash_counters
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.mixers.codecs import Codec, Quantiser, TopK, kept_counts
-from dsbo_node.graph.arrays import BoolArray, IntArray
+from dsbo_node.graph.array_types import BoolArray, IntArray
 from dsbo_node.graph.graph import Graph
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 Widths = tuple[int, ...]
 
@@ -150,7 +150,7 @@ class DifferenceCompressor(Compressor):
         codec = self._codec_for(widths)
         payloads = codec.encode(values[matrix.senders] - ours[sending])
         receive = self._transport.swap(
-            channel, payloads, matrix, content=TensorContent.ALGORITHM_MESSAGE
+            channel, payloads, matrix, content=TensorDisclosureKind.ALGORITHM_MESSAGE
         )
         ours[sending] += codec.decode(payloads, values.dtype)
 
@@ -196,7 +196,7 @@ class RandomKCompressor(Compressor):
         pushed: BoolArray | None,
         exchange: int,
     ) -> Callable[[], Tensor]:
-        draws = hash_counters(self._seed, RandomStream.SPARSIFY, exchange, np.arange(max(widths)))
+        draws = hash_counters(self._seed, RandomStreamId.SPARSIFY, exchange, np.arange(max(widths)))
         starts = np.cumsum(widths) - widths
         counts = kept_counts(widths, self.share)
         lowest_draws = [
@@ -213,6 +213,6 @@ class RandomKCompressor(Compressor):
             matrix,
             gain,
             pushed=marks,
-            content=TensorContent.ALGORITHM_MESSAGE,
+            content=TensorDisclosureKind.ALGORITHM_MESSAGE,
         )
         return lambda: values.index_copy_(1, columns, receive())

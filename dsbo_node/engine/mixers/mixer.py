@@ -15,9 +15,9 @@ from dsbo_node.common.tensor_checks import is_finite
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrices, MixingMatrix
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.mixers.compression import Compressor
-from dsbo_node.graph.arrays import BoolArray
+from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.problems.variable_layout import VariableLayout
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 # A message under way is a function that waits for it mixed, and the shapes of the tensors in it.
 _Message = tuple[Callable[[], Tensor], list[torch.Size]]
@@ -39,7 +39,7 @@ class MixerState:
 
 @dataclass
 class _PendingExchange:
-    """This is the `Mixing` of one exchange, which takes its messages apart when they arrive."""
+    """This is the `PendingMix` of one exchange, which takes its messages apart when they arrive."""
 
     messages: list[_Message]
     variables: list[tuple[Tensor, Tensor]]  # Each pair is a tensor and its shared part.
@@ -134,7 +134,7 @@ class FusedMixer:
                 gain,
                 maximum_columns,
                 pushed,
-                content=TensorContent.ALGORITHM_MESSAGE,
+                content=TensorDisclosureKind.ALGORITHM_MESSAGE,
             )
             messages.append((receive, [part.shape for part in parts]))
         return _PendingExchange(messages, variables, maxima)
@@ -142,7 +142,9 @@ class FusedMixer:
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         if not is_finite(values):
             raise NotFiniteError
-        return self._transport.agree(values, reduction, content=TensorContent.ALGORITHM_MESSAGE)
+        return self._transport.agree(
+            values, reduction, content=TensorDisclosureKind.ALGORITHM_MESSAGE
+        )
 
     def _next_matrix(self, channel: str) -> MixingMatrix:
         """Count one more exchange on this channel, and return its weights."""

@@ -19,7 +19,7 @@ from torch import Tensor
 from dsbo_node.algorithms.base import (
     MaxGossip,
     Mixer,
-    Mixing,
+    PendingMix,
     Pushed,
     Reduction,
     Sent,
@@ -52,7 +52,7 @@ class ChebyshevAcceleration:
 
 @dataclass
 class _PendingSteps:
-    """This is the `Mixing` whose remaining exchanges take place when it is waited for."""
+    """This is the `PendingMix` whose remaining exchanges take place when it is waited for."""
 
     wait: Callable[[], list[Tensor]]
 
@@ -81,12 +81,12 @@ class MultiStepMixer:
         *,
         means: Sequence[Sent] = (),
         maxima: Sequence[MaxGossip] = (),
-    ) -> Mixing:
+    ) -> PendingMix:
         given = [*x, *y, *means]
         variables = len(x) + len(y)
         acceleration = self._acceleration
 
-        def exchange(tensors: Sequence[Tensor]) -> Mixing:
+        def exchange(tensors: Sequence[Tensor]) -> PendingMix:
             sent: list[Sent] = [
                 Pushed(tensor) if isinstance(original, Pushed) else tensor
                 for tensor, original in zip(tensors, given, strict=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dsbo_node.engine.evaluation.suspects import find_suspects
 from dsbo_node.engine.hooks.base import SelectedModel
 from dsbo_node.engine.outputs.suspect_tables import format_suspect_tables
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.tensor_files import write_tensors
 from dsbo_node.files.durable_storage import write_atomically
 from dsbo_node.migrations.result import RESULT_FORMAT
@@ -35,7 +35,9 @@ def write_result_files(
         _write_suspects(setup, model, folder)
 
 
-def _export_variables(setup: Setup, point: Point, held: int, is_local: bool) -> NamedTensors:
+def _export_variables(
+    setup: Setup, point: BilevelIterate, held: int, is_local: bool
+) -> NamedTensors:
     """Return one agent's shared or local variables, under their names in a result."""
     named = {}
     for prefix, layout, flat in (("x", setup.x, point.x), ("model", setup.y, point.y)):

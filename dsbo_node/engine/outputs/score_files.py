@@ -8,7 +8,7 @@ from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.partition import Split
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.evaluation.confusion import count_confusions, format_confusions
-from dsbo_node.engine.evaluation.diagnostics import is_worse_than_chance
+from dsbo_node.engine.evaluation.model_quality_warnings import is_worse_than_chance
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.hooks.base import SelectedModel
 from dsbo_node.engine.start.setup import Setup

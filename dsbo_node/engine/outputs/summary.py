@@ -3,15 +3,15 @@
 from typing import Any
 
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
-from dsbo_node.engine.evaluation.diagnostics import diagnose_overfitting, diagnose_stall
+from dsbo_node.engine.evaluation.model_quality_warnings import diagnose_overfitting, diagnose_stall
 from dsbo_node.engine.hooks.base import TrainingResult
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 
 
-def describe_model(setup: Setup, mean: Point) -> dict[str, Any]:
+def describe_model(setup: Setup, mean: BilevelIterate) -> dict[str, Any]:
     """Return the summary's entries about the model itself."""
     entries: dict[str, Any] = {}
     classes = setup.input_spec["classes"]

@@ -9,7 +9,7 @@ from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.comm.costs import Costs
 from dsbo_node.files.durable_storage import write_atomically
 from dsbo_node.files.spreadsheet_csv import to_csv
-from dsbo_node.graph.arrays import FloatArray, IntArray
+from dsbo_node.graph.array_types import FloatArray, IntArray
 from dsbo_node.graph.graph import Graph
 from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.summaries.progress import LinkUsage, NodeUsage, Traffic

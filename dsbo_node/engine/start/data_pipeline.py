@@ -7,15 +7,15 @@ from dsbo_node.common.run_warnings import Warn
 from dsbo_node.data.agent_data import DataWithInfo, number_agents
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.minimum_row_counts import SiteSize
+from dsbo_node.engine.start.minimum_row_count_rule import MinimumRowCountRule
 from dsbo_node.engine.start.row_counting import count_rows
 from dsbo_node.engine.start.row_sources import open_row_source
 from dsbo_node.engine.start.row_transforms import move_to_device
 from dsbo_node.engine.start.setup_release import SetupRelease
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
-from dsbo_node.engine.start.small_number_rule import SmallNumberRule
 from dsbo_node.planning.plan import Plan
 from dsbo_node.problems.problem import Problem
-from dsbo_node.summaries.base import Merge
+from dsbo_node.summaries.base import MergeFunction
 from dsbo_node.summaries.rows import RowCounts
 
 
@@ -39,7 +39,7 @@ class DataPipeline:
     ) -> None:
         self.agents = number_agents(plan.graph.names[held.start : held.stop], plan.all_nodes_ever)
         self.source = open_row_source(plan, problem, self.agents, release, warn)
-        self.small_number_rule = SmallNumberRule(plan.run, release.min_rows, is_real_node, warn)
+        self.small_number_rule = MinimumRowCountRule(plan.run, release.min_rows, is_real_node, warn)
         self._run = plan.run
         self._release = release
         self._is_encoded = False
@@ -48,7 +48,7 @@ class DataPipeline:
 
     def split(
         self,
-        merge: Merge,
+        merge: MergeFunction,
         metadata: SharedMetadata,
         first_members: Collection[str],
         earlier: Mapping[str, EarlierSplits],
@@ -72,7 +72,7 @@ class DataPipeline:
         return sizes
 
     def encode_and_count(
-        self, merge: Merge, metadata: SharedMetadata, first_members: Collection[str]
+        self, merge: MergeFunction, metadata: SharedMetadata, first_members: Collection[str]
     ) -> None:
         """Agree on how rows become tensors, encode them once, and agree on their numbers."""
         self.source.agree_on_encoding(merge, metadata, first_members)

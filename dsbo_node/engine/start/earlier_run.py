@@ -10,7 +10,7 @@ from dsbo_node.engine.state.tensor_files import read_result
 from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.problems.problem import NamedTensors
 from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder
-from dsbo_node.summaries.setup import EarlierInputs, EarlierProgress
+from dsbo_node.summaries.setup import EarlierInputSpec, EarlierProgress
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class EarlierState:
         return EarlierProgress(self.done, not self.is_checkpoint, tuple(self.members))
 
     @property
-    def inputs(self) -> EarlierInputs:
-        return EarlierInputs(
+    def inputs(self) -> EarlierInputSpec:
+        return EarlierInputSpec(
             schema=self.description["schema"],
             base_checksum=self.description.get("base"),
             held_out=self.description.get("held_out"),

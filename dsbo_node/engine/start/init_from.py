@@ -14,7 +14,7 @@ from dsbo_node.data.agent_data import Agent
 from dsbo_node.data.earlier_splits import NO_RECORD, EarlierSplits
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start.earlier_run import find_newest_state, read_earlier_result
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.start.split_records import read_split_record
 from dsbo_node.engine.state.state_registry import StateRegistry
 from dsbo_node.engine.state.tensor_files import select_by_prefix
@@ -23,12 +23,12 @@ from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.problem import NamedTensors
 from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.run_directory.layout import RunFolder
-from dsbo_node.summaries.setup import EarlierInputs, EarlierRunSummary
-from dsbo_node.summaries.tensors import TensorContent
+from dsbo_node.summaries.setup import EarlierInputSpec, EarlierRunSummary
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 
 def register_own_variables(
-    registry: StateRegistry, setup: Setup, get_point: Callable[[], Point]
+    registry: StateRegistry, setup: Setup, get_point: Callable[[], BilevelIterate]
 ) -> None:
     """Give a node's checkpoints its variables, under their names in a result.
 
@@ -101,7 +101,7 @@ class WarmStart:
 
     def load_start(
         self, setup: Setup, earlier_run: EarlierRunSummary, transport: Transport
-    ) -> Point:
+    ) -> BilevelIterate:
         """Return the starting point, whose shared variables are the up-to-date sites' mean.
 
         Frozen layers are loaded into the modules themselves, which no checkpoint holds.
@@ -115,7 +115,7 @@ class WarmStart:
         if earlier_run.inputs.base_checksum not in (None, setup.input_spec.get("base")):
             raise SettingError("init_from", "the earlier run had another pretrained network")
 
-        start = Point(setup.start.x.clone(), setup.start.y.clone())
+        start = BilevelIterate(setup.start.x.clone(), setup.start.y.clone())
         for prefix, layout, flat in (("x.", setup.x, start.x), ("model.", setup.y, start.y)):
             self._load_variables(setup, prefix, layout, flat)
             _average_shared_variables(flat[:, : layout.shared], is_up_to_date, transport)
@@ -126,7 +126,7 @@ class WarmStart:
     def _has_untrained_tensors(self) -> bool:
         return any(state and state.untrained for state in self._states)
 
-    def _warn_of_held_out_rows(self, setup: Setup, earlier: EarlierInputs) -> None:
+    def _warn_of_held_out_rows(self, setup: Setup, earlier: EarlierInputSpec) -> None:
         held_out = setup.input_spec.get("held_out")
         has_unrecorded_splits = not setup.data_infos[0].split_record
         if not held_out and setup.run.data and setup.run.holdout_fraction(of_validation_rows=True):
@@ -191,7 +191,9 @@ class WarmStart:
         lowest = torch.finfo(own.dtype).min
         # A mask may hold infinities, which cannot travel. Those entries are left as they are.
         offered = own.where(own.isfinite() & self._has_untrained_tensors(), lowest)
-        agreed = transport.agree(offered[None], "max", content=TensorContent.EARLIER_VARIABLES)
+        agreed = transport.agree(
+            offered[None], "max", content=TensorDisclosureKind.EARLIER_VARIABLES
+        )
         pieces = agreed.where(agreed > lowest, own).split([tensor.numel() for tensor in tensors])
         for tensor, piece in zip(tensors, pieces, strict=True):
             tensor.copy_(piece.view(tensor.shape))
@@ -202,5 +204,5 @@ def _average_shared_variables(shared: Tensor, counts: Sequence[bool], transport:
     # In float64 the mean of equal float32 values is exact.
     weights = shared.new_tensor(counts).double()[:, None]
     weighted = torch.cat([weights, shared * weights], 1)
-    sums = transport.agree(weighted, "sum", content=TensorContent.EARLIER_VARIABLES)
+    sums = transport.agree(weighted, "sum", content=TensorDisclosureKind.EARLIER_VARIABLES)
     shared[:] = sums[1:] / sums[0]

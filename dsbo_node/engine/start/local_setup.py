@@ -17,13 +17,13 @@ from dsbo_node.data.agent_data import (
     prepare_for_init,
     with_data_info,
 )
-from dsbo_node.data.counter_rng import RandomStream
+from dsbo_node.data.counter_rng import RandomStreamId
+from dsbo_node.data.global_rng_seeding import seed_torch
 from dsbo_node.data.partition import Split
-from dsbo_node.data.seeding import seed_torch
 from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.start.batch_norm import BatchNorms
 from dsbo_node.engine.start.input_spec import describe_inputs
-from dsbo_node.engine.start.setup import Point, Setup, measure_splits
+from dsbo_node.engine.start.setup import BilevelIterate, Setup, measure_splits
 from dsbo_node.engine.start.setup_release import SetupRelease
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.per_agent_attribute_check import PerAgentAttributeCheck
@@ -85,13 +85,13 @@ def _stack_split(
     lazy = [site.info.lazy for site in sites if site.info.lazy]
     loaders = [each.loaders[split] for each in lazy]
     example = lazy[0].example if lazy else ()
-    purpose = RandomStream.TRAIN if split == "train" else RandomStream.VAL
+    purpose = RandomStreamId.TRAIN if split == "train" else RandomStreamId.VAL
     return StackedSplit(rows, numbers, seed, purpose, loaders, example)
 
 
 def _initialize_variables(
     run: Run, problem: Problem, sites: Sequence[DataWithInfo], release: SetupRelease
-) -> tuple[VariableLayout, VariableLayout, Point]:
+) -> tuple[VariableLayout, VariableLayout, BilevelIterate]:
     """Call the problem's `init` for each agent, and return the layouts of x and y and the start."""
     attributes = PerAgentAttributeCheck(problem)
 
@@ -122,7 +122,7 @@ def _initialize_variables(
         own_x, own_y = call_init(site)
         x_starts.append(x.start(own_x))
         y_starts.append(y.start(own_y))
-    start = Point(torch.stack(x_starts), torch.stack(y_starts))
+    start = BilevelIterate(torch.stack(x_starts), torch.stack(y_starts))
     x.point_modules_at(start.x[0])
     y.point_modules_at(start.y[0])
     return x, y, start

@@ -6,14 +6,14 @@ from dsbo_node.data.minimum_row_counts import NO_MINIMUM, make_too_few_validatio
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.oracles.base import ObjectiveWeights
-from dsbo_node.problems.oracles.exact import ExactOracle
-from dsbo_node.problems.priors import FlatPriors
+from dsbo_node.problems.oracles.non_private import NonPrivateOracle
+from dsbo_node.problems.priors import FlattenedPriors
 
 
-def build_exact_oracle(setup: Setup, priors: FlatPriors | None) -> ExactOracle:
+def build_exact_oracle(setup: Setup, priors: FlattenedPriors | None) -> NonPrivateOracle:
     """Return an oracle without noise. To train, ask the `ReleasePolicy` for an oracle instead."""
     weights = compute_objective_weights(setup)
-    return ExactOracle(
+    return NonPrivateOracle(
         problem=setup.problem,
         call=setup.call,
         val=setup.without_small_splits().val.fill_empty_agents_from(setup.train),
@@ -24,10 +24,10 @@ def build_exact_oracle(setup: Setup, priors: FlatPriors | None) -> ExactOracle:
     )
 
 
-def build_priors(setup: Setup) -> FlatPriors | None:
+def build_priors(setup: Setup) -> FlattenedPriors | None:
     """Return the priors on x, if the problem has any."""
     if isinstance(setup.problem, SupervisedProblem) and setup.problem.priors:
-        return FlatPriors(setup.problem.priors, setup.x)
+        return FlattenedPriors(setup.problem.priors, setup.x)
     return None
 
 

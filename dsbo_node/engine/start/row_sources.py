@@ -20,7 +20,7 @@ from dsbo_node.engine.start.user_rows import load_user_rows
 from dsbo_node.planning.plan import Plan
 from dsbo_node.problems.per_agent_attribute_check import PerAgentAttributeCheck
 from dsbo_node.problems.problem import Problem
-from dsbo_node.summaries.base import Merge
+from dsbo_node.summaries.base import MergeFunction
 
 
 class RowSource(Protocol):
@@ -31,7 +31,7 @@ class RowSource(Protocol):
 
     def split(
         self,
-        merge: Merge,
+        merge: MergeFunction,
         metadata: SharedMetadata,
         first_members: Collection[str],
         min_rows: int,
@@ -40,7 +40,7 @@ class RowSource(Protocol):
         """Give each row its split, and return the held sites' sizes."""
 
     def agree_on_encoding(
-        self, merge: Merge, metadata: SharedMetadata, first_members: Collection[str]
+        self, merge: MergeFunction, metadata: SharedMetadata, first_members: Collection[str]
     ) -> None:
         """Agree on the encoding if `metadata` lacks it, and else check that the rows fit it."""
 
@@ -93,12 +93,12 @@ class TableRowSource:
         release: SetupRelease,
         warn: Warn,
     ) -> None:
-        from dsbo_node.data.tables.source import TableSource  # It imports Arrow.
+        from dsbo_node.data.tables.pipeline import TablePipeline  # It imports Arrow.
 
         self._plan = plan
         self._agents = agents
         self._release = release
-        self._tables = TableSource(
+        self._tables = TablePipeline(
             run=plan.run,
             settings=settings,
             agents=agents,
@@ -109,7 +109,7 @@ class TableRowSource:
 
     def split(
         self,
-        merge: Merge,
+        merge: MergeFunction,
         metadata: SharedMetadata,
         first_members: Collection[str],
         min_rows: int,
@@ -121,7 +121,7 @@ class TableRowSource:
         return self._tables.sizes()
 
     def agree_on_encoding(
-        self, merge: Merge, metadata: SharedMetadata, first_members: Collection[str]
+        self, merge: MergeFunction, metadata: SharedMetadata, first_members: Collection[str]
     ) -> None:
         self._release.record_rows(self._tables.iterate_split_contents())
         is_first_start = metadata.row_counts is None
@@ -158,7 +158,7 @@ class TensorRowSource:
 
     def split(
         self,
-        merge: Merge,
+        merge: MergeFunction,
         metadata: SharedMetadata,
         first_members: Collection[str],
         min_rows: int,
@@ -175,7 +175,7 @@ class TensorRowSource:
         return self._sizes
 
     def agree_on_encoding(
-        self, merge: Merge, metadata: SharedMetadata, first_members: Collection[str]
+        self, merge: MergeFunction, metadata: SharedMetadata, first_members: Collection[str]
     ) -> None:
         pass
 

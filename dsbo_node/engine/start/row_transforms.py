@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from dsbo_node.config.features import Feature
+from dsbo_node.config.run_capabilities import RunCapability
 from dsbo_node.data.agent_data import Agent, DataWithInfo, make_empty_split, move_rows_to_device
-from dsbo_node.data.counter_rng import RandomStream, hash_counters, to_uniform
+from dsbo_node.data.counter_rng import RandomStreamId, hash_counters, to_uniform
 from dsbo_node.data.partition import SPLITS
 from dsbo_node.planning.plan import Plan
 
@@ -23,7 +23,7 @@ def apply_transforms(
     for agent, data in zip(agents, encoded, strict=True):
         if run.data and run.data.label_noise and data.classes:
             data = _add_label_noise(data, agent, run.data.label_noise, run.seed)
-        if run.problem.supports(Feature.SOURCES) and not data.info.sources:
+        if run.problem.supports(RunCapability.SOURCES) and not data.info.sources:
             data = _mark_site_as_source(data, agent, plan.all_nodes_ever)
         transformed.append(data)
     return transformed
@@ -46,8 +46,8 @@ def _add_label_noise(data: DataWithInfo, agent: Agent, share: float, seed: int) 
     assert data.classes
     *inputs, labels = data.train
     positions = np.arange(len(labels))
-    chance = to_uniform(hash_counters(seed, RandomStream.LABEL_NOISE, 0, agent.index, positions))
-    choice = to_uniform(hash_counters(seed, RandomStream.LABEL_NOISE, 1, agent.index, positions))
+    chance = to_uniform(hash_counters(seed, RandomStreamId.LABEL_NOISE, 0, agent.index, positions))
+    choice = to_uniform(hash_counters(seed, RandomStreamId.LABEL_NOISE, 1, agent.index, positions))
     redrawn = torch.from_numpy(choice * len(data.classes)).long()
     noisy = torch.where(torch.from_numpy(chance < share), redrawn, labels)
     info = replace(data.info, true_labels=labels, trusted=True)

@@ -24,7 +24,7 @@ USUAL_LAZY_EVAL_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class Point:
+class BilevelIterate:
     """A point is a value of x and of the model y, both flat and with a leading agent axis."""
 
     x: Tensor
@@ -63,7 +63,7 @@ class Setup:
     agents: Sequence[Agent]
     x: VariableLayout
     y: VariableLayout
-    start: Point
+    start: BilevelIterate
     train: StackedSplit
     val: StackedSplit
     test: StackedSplit
@@ -126,7 +126,7 @@ class Setup:
         return replace(
             self,
             agents=[self.agents[held] for held in kept],
-            start=Point(self.start.x[kept], self.start.y[kept]),
+            start=BilevelIterate(self.start.x[kept], self.start.y[kept]),
             train=train,
             val=val,
             test=test,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from dsbo_node.common.errors import join_limited
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.earlier_splits import EarlierSplits
-from dsbo_node.data.seeding import seed_torch
+from dsbo_node.data.global_rng_seeding import seed_torch
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start.data_pipeline import DataPipeline
 from dsbo_node.engine.start.init_from import WarmStart, has_own_rows

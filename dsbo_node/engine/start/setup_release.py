@@ -7,7 +7,7 @@ from dsbo_node.data.agent_data import Agent, DataWithInfo, SplitContents
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
-from dsbo_node.summaries.base import Merge
+from dsbo_node.summaries.base import MergeFunction
 from dsbo_node.summaries.rows import RowCounts
 
 if TYPE_CHECKING:  # The tables import Arrow, which only a run with a table needs.
@@ -23,10 +23,11 @@ class SetupRelease(Protocol):
     `SchemaAgreement`; `data.tables.schema_agreement` lists the steps. For any other statistic:
 
     1. Define its summary in `summaries`, and a second type for its noised form.
-    2. Agree on it in a new method here. `ExactSetupRelease` must send no number that comes from
-       fewer than `min_rows` rows. `PrivateSetupRelease` must pay as `privacy.planning` describes.
-    3. Keep the result in a field of `SharedMetadata`, which checkpoints store and results do not.
-       With the default None it needs no migration, and is None when an older run resumes.
+    2. Agree on it in a new method here. `NonPrivateSetupRelease` must send no number that comes
+       from fewer than `min_rows` rows. `PrivateSetupRelease` must pay as `privacy.planning`
+    describes. 3. Keep the result in a field of `SharedMetadata`, which checkpoints store and
+       results do not. With the default None it needs no migration, and is None when an older run
+       resumes.
     """
 
     @property
@@ -51,7 +52,7 @@ class SetupRelease(Protocol):
     def record_agreement(self, *values: object) -> None:
         """Take note of agreed values that shape the rows or the losses from here on."""
 
-    def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: Merge) -> RowCounts:
+    def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: MergeFunction) -> RowCounts:
         """Return the counts of all first members, given the exact ones of those that are held."""
 
     def prepare_for_init(self, data: DataWithInfo) -> DataWithInfo:

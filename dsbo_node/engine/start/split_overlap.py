@@ -10,11 +10,11 @@ from torch.utils.data import ConcatDataset, Subset
 from dsbo_node.common.errors import SettingError
 from dsbo_node.data.agent_data import Agent, DataWithInfo, Rows
 from dsbo_node.data.counter_rng import Hashes, fold_in
+from dsbo_node.data.global_rng_seeding import seeded
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.data.overlap_detection import OVERLAP_CONSEQUENCE, splits_overlap
 from dsbo_node.data.partition import SPLITS
 from dsbo_node.data.row_hashes import hash_tensors
-from dsbo_node.data.seeding import seeded
 
 
 def require_different_rows(data: DataWithInfo, agent: Agent, *, allows_placeholders: bool) -> None:

@@ -22,9 +22,9 @@ from dsbo_node.data.agent_data import (
     Rows,
     move_rows_to_device,
 )
-from dsbo_node.data.counter_rng import RandomStream, hash_counters
+from dsbo_node.data.counter_rng import RandomStreamId, hash_counters
+from dsbo_node.data.global_rng_seeding import seed_torch, seeded
 from dsbo_node.data.partition import SPLITS
-from dsbo_node.data.seeding import seed_torch, seeded
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.problems.problem import Problem, defines
 from dsbo_node.problems.user_code import user_code
@@ -48,7 +48,7 @@ def load_user_rows(problem: Problem, agent: Agent, seed: int, device: str) -> Da
     """Return one agent's checked rows. Of a Dataset, only the rows' numbers are stored."""
     if not defines(problem, "load"):
         raise SettingError("data", "missing; add one such as {name: synthetic}")
-    seed_torch(int(hash_counters(seed, RandomStream.LOAD, agent.index)[0]), device)
+    seed_torch(int(hash_counters(seed, RandomStreamId.LOAD, agent.index)[0]), device)
     with user_code():
         data = problem.load(agent)
     if not isinstance(data, Data):

@@ -3,7 +3,7 @@
 import torch
 
 from dsbo_node.algorithms.base import Context
-from dsbo_node.algorithms.parts.alpha import choose_alpha, choose_pooling_alpha
+from dsbo_node.algorithms.parts.penalty_weight import choose_alpha, choose_pooling_alpha
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.mixers.mixer_stack import MixerStack
 from dsbo_node.problems.oracles.base import Oracle
@@ -17,7 +17,7 @@ def build_context(
     random: torch.Generator,
 ) -> Context:
     setup, graph = active_view.setup, active_view.graph
-    run, known = setup.run, active_view.release.find_known_scales(setup)
+    run, preset = setup.run, active_view.release.find_preset_steps(setup)
     waits = run.algorithm.waits_for_stragglers
     speed = graph.fleet.relative_speed[active_view.held]
     relative_speed = None
@@ -40,9 +40,9 @@ def build_context(
         hops=graph.hops,
         is_lossy=graph.fleet.is_lossy,
         exchange_cost=mixers.estimate_cost(waits),
-        alpha=known.alpha if known else choose_alpha(setup.y, setup.split_totals.val),
+        alpha=preset.alpha if preset else choose_alpha(setup.y, setup.split_totals.val),
         pooling_alpha=pooling_alpha,
         relative_speed=relative_speed,
-        known_scales=known,
+        preset_steps=preset,
         relative_mixing_rate=mixers.relative_mixing_rate,
     )

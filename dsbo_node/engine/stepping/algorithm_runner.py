@@ -10,23 +10,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Algorithm, AutomaticAlgorithm, ViewChange
+from dsbo_node.algorithms.base import Algorithm, AutoStepSizeAlgorithm, ViewChangeStateAdapter
 from dsbo_node.algorithms.catalog import Method
 from dsbo_node.common.errors import DivergenceError
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.common.tensor_checks import is_finite
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
-from dsbo_node.data.counter_rng import RandomStream, hash_counters
-from dsbo_node.data.seeding import seed_torch
+from dsbo_node.data.counter_rng import RandomStreamId, hash_counters
+from dsbo_node.data.global_rng_seeding import seed_torch
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.comm.costs import CostCounter, Costs
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation import metrics_line
 from dsbo_node.engine.evaluation.averaging import ModelAverager
-from dsbo_node.engine.evaluation.evaluator import Evaluation, EvaluationRequest, ExactEvaluator
+from dsbo_node.engine.evaluation.evaluator import Evaluation, EvaluationInputs, NonPrivateEvaluator
 from dsbo_node.engine.mixers.mixer import NotFiniteError
 from dsbo_node.engine.mixers.mixer_stack import MixerStack
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.progress import Progress
 from dsbo_node.engine.state.state_registry import Snapshot, StateRegistry
 from dsbo_node.engine.stepping.algorithm_context import build_context
@@ -105,7 +105,7 @@ class AlgorithmRunner:
 
         self._random = torch.Generator(setup.run.device)
         self._first_seed = int(
-            hash_counters(setup.run.seed, RandomStream.ALGORITHM, setup.agents[0].index)[0]
+            hash_counters(setup.run.seed, RandomStreamId.ALGORITHM, setup.agents[0].index)[0]
         )
         context = build_context(
             active_view, mixers, self._oracle, self.progress.horizon, self._random
@@ -120,7 +120,7 @@ class AlgorithmRunner:
         with self._explaining_divergence():
             self.state = self.algorithm.start(start.x.clone(), start.y.clone())
 
-    def adapt_state(self, change: ViewChange) -> None:
+    def adapt_state(self, change: ViewChangeStateAdapter) -> None:
         """Let the algorithm make its state right for the view that has just been entered."""
         with self._explaining_divergence():
             self.algorithm.change_view(self.state, change)
@@ -144,10 +144,10 @@ class AlgorithmRunner:
         return self._oracle.state.draws
 
     @property
-    def point(self) -> Point:
+    def point(self) -> BilevelIterate:
         """The held agents' current x and model."""
         with user_code("algorithm"):
-            return Point(*self.algorithm.result(self.state))
+            return BilevelIterate(*self.algorithm.result(self.state))
 
     @property
     def step_sizes(self) -> dict[str, float]:
@@ -157,12 +157,12 @@ class AlgorithmRunner:
 
     @property
     def has_automatic_steps(self) -> bool:
-        return isinstance(self.algorithm, AutomaticAlgorithm) and self.algorithm.is_automatic
+        return isinstance(self.algorithm, AutoStepSizeAlgorithm) and self.algorithm.is_automatic
 
     @property
     def fits_validation_rows(self) -> bool:
         """Whether the last fit has begun, which trains the model on the validation rows too."""
-        if not isinstance(self.algorithm, AutomaticAlgorithm):
+        if not isinstance(self.algorithm, AutoStepSizeAlgorithm):
             return False
         return self.algorithm.fits_validation_rows(self.state)
 
@@ -218,7 +218,7 @@ class AlgorithmRunner:
         with self.off_the_clock():
             with user_code("algorithm"):
                 hypergradient = self.algorithm.hypergradient(self.state)
-            request = EvaluationRequest(
+            request = EvaluationInputs(
                 point=self.point,
                 hypergradient=hypergradient,
                 round=self.done,
@@ -264,10 +264,10 @@ class AlgorithmRunner:
         """Return the mean model's exact validation loss, together with all members."""
         self._require_finite()
         with self.off_the_clock():
-            evaluator = ExactEvaluator(self.setup, self._averager, self.transport)
+            evaluator = NonPrivateEvaluator(self.setup, self._averager, self.transport)
             return evaluator.compute_validation_loss(self.point)
 
-    def average(self, point: Point) -> Point:
+    def average(self, point: BilevelIterate) -> BilevelIterate:
         """Return the mean over all members of the shared variables. Local ones stay as they are."""
         return self._averager.average(point)
 

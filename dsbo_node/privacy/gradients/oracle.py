@@ -19,7 +19,7 @@ from dsbo_node.privacy.noise import NoiseSource
 from dsbo_node.problems.builtin.l2_tuning import L2Tuning
 from dsbo_node.problems.oracles.base import Batch, ObjectiveWeights, Oracle, require_scalar
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
-from dsbo_node.problems.priors import FlatPriors
+from dsbo_node.problems.priors import FlattenedPriors
 from dsbo_node.problems.problem import Array, ArrayRows, Problem, defines
 from dsbo_node.summaries.disclosure import ReleaseKind
 
@@ -105,7 +105,7 @@ class PrivateOracle(Oracle):
         val: StackedSplit,
         train: StackedSplit,
         weights: ObjectiveWeights,
-        priors: FlatPriors | None,
+        priors: FlattenedPriors | None,
         budgets: Sequence[PrivacyBudget],
         clipping_bound: float,
         tunes_x: bool,

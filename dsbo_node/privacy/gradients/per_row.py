@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.data.agent_data import Rows
-from dsbo_node.data.seeding import seed_torch
+from dsbo_node.data.global_rng_seeding import seed_torch
 from dsbo_node.problems.builtin.l2_tuning import L2Tuning
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
 from dsbo_node.problems.oracles.base import require_scalar

@@ -8,12 +8,16 @@ import numpy as np
 from dsbo_node.data.partition import Split
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.averaging import ModelAverager
-from dsbo_node.engine.evaluation.evaluator import Evaluation, EvaluationRequest
+from dsbo_node.engine.evaluation.evaluator import Evaluation, EvaluationInputs
 from dsbo_node.engine.evaluation.scorer import Scorer
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.noise import NoiseSource
-from dsbo_node.privacy.scores.bounded_sums import BoundedSums, Statistic, sum_bounded_scores
+from dsbo_node.privacy.scores.sums_before_noise import (
+    BoundedSums,
+    StatisticKind,
+    sum_bounded_scores,
+)
 from dsbo_node.summaries.base import join_by_key
 from dsbo_node.summaries.disclosure import ReleaseKind
 from dsbo_node.summaries.evaluation import NoisedEvaluationSummary
@@ -56,7 +60,7 @@ class PrivateEvaluator:
         self._reports_times = reports_times
         self._scorer = Scorer(setup, for_sending=True)
 
-    def evaluate(self, request: EvaluationRequest) -> Evaluation:
+    def evaluate(self, request: EvaluationInputs) -> Evaluation:
         mean, convergence = self._averager.average_and_measure(request.point, request.hypergradient)
         pooled = self._transport.merge(
             NoisedEvaluationSummary(
@@ -72,7 +76,7 @@ class PrivateEvaluator:
         return Evaluation(metrics, mean, held_out_losses=mean.y.new_zeros(0))
 
     def _score_with_noise(
-        self, mean: Point, request: EvaluationRequest
+        self, mean: BilevelIterate, request: EvaluationInputs
     ) -> dict[str, NoisedSplitScores]:
         """Return the held agents' noised sums together, by split."""
         exact = {
@@ -82,13 +86,18 @@ class PrivateEvaluator:
         total: dict[str, NoisedSplitScores] = {}
         for held, budget in enumerate(self._budgets):
             own = {split: by_agent[held] for split, by_agent in exact.items()}
-            released = _release_scores(budget, Point(mean.x[held], mean.y[held]), own, request)
+            released = _release_scores(
+                budget, BilevelIterate(mean.x[held], mean.y[held]), own, request
+            )
             total = join_by_key(total, released)
         return total
 
 
 def _release_scores(
-    budget: PrivacyBudget, model: Point, exact: dict[Split, BoundedSums], request: EvaluationRequest
+    budget: PrivacyBudget,
+    model: BilevelIterate,
+    exact: dict[Split, BoundedSums],
+    request: EvaluationInputs,
 ) -> dict[str, NoisedSplitScores]:
     """Pay for one agent's sums and add their noise. Return none if its budget is spent."""
     query = [model.x.numpy(force=True), model.y.numpy(force=True)]
@@ -105,37 +114,37 @@ def _release_scores(
 
     released: dict[str, NoisedSplitScores] = {}
     for split, sums in exact.items():
-        if sums.totals.keys() - {Statistic.ROWS}:
+        if sums.totals.keys() - {StatisticKind.ROWS}:
             multiplier = budget.schedule["val" if split == "val" else "test"][kind].noise
             released[split] = _add_noise(sums, noise, multiplier)
     return released
 
 
 def _add_noise(exact: BoundedSums, noise: NoiseSource, multiplier: float) -> NoisedSplitScores:
-    statistics = sorted(exact.totals.keys() - {Statistic.ROWS})
+    statistics = sorted(exact.totals.keys() - {StatisticKind.ROWS})
     sensitivity = math.sqrt(len(statistics))  # A row moves each statistic by at most 1.
-    noised: dict[Statistic, list[int]] = {}
+    noised: dict[StatisticKind, list[int]] = {}
     for statistic in statistics:
         values = noise.add_noise(exact.totals[statistic], sensitivity, multiplier)
         noised[statistic] = np.rint(values).astype(np.int64).tolist()
 
     losses = regression = classes = ranking = None
-    if Statistic.LOSSES in noised:
-        losses = noised[Statistic.LOSSES][0]
-    if Statistic.SQUARED_ERRORS in noised:
+    if StatisticKind.LOSSES in noised:
+        losses = noised[StatisticKind.LOSSES][0]
+    if StatisticKind.SQUARED_ERRORS in noised:
         regression = NoisedRegressionSums(
-            squared_errors=noised[Statistic.SQUARED_ERRORS][0],
-            targets=noised[Statistic.TARGETS][0],
-            squared_targets=noised[Statistic.SQUARED_TARGETS][0],
+            squared_errors=noised[StatisticKind.SQUARED_ERRORS][0],
+            targets=noised[StatisticKind.TARGETS][0],
+            squared_targets=noised[StatisticKind.SQUARED_TARGETS][0],
         )
-    if Statistic.CLASS_OUTCOMES in noised:
-        correct, wrong = _split_in_half(noised[Statistic.CLASS_OUTCOMES])
-        classes = NoisedClassCounts(noised[Statistic.CORRECT_MINUS_WRONG][0], correct, wrong)
-    if Statistic.SCORE_HISTOGRAM in noised:
-        negative, positive = _split_in_half(noised[Statistic.SCORE_HISTOGRAM])
+    if StatisticKind.CLASS_OUTCOMES in noised:
+        correct, wrong = _split_in_half(noised[StatisticKind.CLASS_OUTCOMES])
+        classes = NoisedClassCounts(noised[StatisticKind.CORRECT_MINUS_WRONG][0], correct, wrong)
+    if StatisticKind.SCORE_HISTOGRAM in noised:
+        negative, positive = _split_in_half(noised[StatisticKind.SCORE_HISTOGRAM])
         ranking = ScoreHistogram(negative, positive)
     return NoisedSplitScores(
-        rows=int(exact.totals[Statistic.ROWS][0]),
+        rows=int(exact.totals[StatisticKind.ROWS][0]),
         noise_variance=(sensitivity * multiplier) ** 2 + ROUNDING_VARIANCE,
         losses=losses,
         regression=regression,

@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.data.agent_data import DataWithInfo, Rows
-from dsbo_node.data.seeding import seeded
+from dsbo_node.data.global_rng_seeding import seeded
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.problems.problem import defines

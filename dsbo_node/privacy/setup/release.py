@@ -19,7 +19,7 @@ from dsbo_node.privacy.setup.class_counts import release_row_counts
 from dsbo_node.privacy.setup.coverage import require_covered_problem, require_covered_rows
 from dsbo_node.privacy.setup.gradient_norms import agree_on_scales
 from dsbo_node.privacy.setup.scales import PrivateScales
-from dsbo_node.summaries.base import Merge, join_all
+from dsbo_node.summaries.base import MergeFunction, join_all
 from dsbo_node.summaries.rows import RowCounts
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class PrivateSetupRelease:
         for budget in self._budgets.values():
             budget.record_dependencies(*values)
 
-    def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: Merge) -> RowCounts:
+    def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: MergeFunction) -> RowCounts:
         noised = [release_row_counts(counts, self._budgets[site]) for site, counts in own.items()]
         return merge(join_all(noised)).to_row_counts()
 

@@ -26,7 +26,7 @@ from dsbo_node.summaries.tables import (
     Moments,
     NoisedLevels,
     NoisedMoments,
-    RowsForNoisedMoments,
+    NoisedMomentsRowShortfall,
     TableHeader,
     TableOutline,
 )
@@ -157,7 +157,9 @@ class PrivateAgreement(SchemaAgreement):
         if not names:
             return
         best = self._agree(
-            RowsForNoisedMoments(len(part.rows), rows_needed=count_rows_needed(budget, measured))
+            NoisedMomentsRowShortfall(
+                len(part.rows), rows_needed=count_rows_needed(budget, measured)
+            )
             for budget, part in self._sites
         )
         if best.rows < best.rows_needed:

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from dsbo_node.common.errors import RunError, SettingError
 from dsbo_node.data.agent_data import Rows
-from dsbo_node.data.stacked_split import RowBlock
+from dsbo_node.data.stacked_split import MultiAgentRowBlock
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
-from dsbo_node.problems.priors import FlatPriors
+from dsbo_node.problems.priors import FlattenedPriors
 from dsbo_node.problems.problem import NamedTensors, Problem
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.problems.variable_layout import VariableLayout
@@ -29,8 +29,8 @@ GRADIENTS_IN_A_STEP = 3  # A first-order step differentiates f at y, and g at y 
 class Batch:
     """A batch holds validation rows ξ and training rows ψ for every agent. `draw` numbers it."""
 
-    val: list[RowBlock]
-    train: list[RowBlock]
+    val: list[MultiAgentRowBlock]
+    train: list[MultiAgentRowBlock]
     draw: int
 
 
@@ -74,7 +74,7 @@ class Oracle(ABC):
     by `weighting`.
 
     Every oracle gives `penalty_gradients`. This class holds no rows, so it refuses the other ways
-    of reading them, unless a subclass offers them as `ExactOracle` does.
+    of reading them, unless a subclass offers them as `NonPrivateOracle` does.
 
     Attributes:
         state: What a checkpoint stores of the oracle.
@@ -89,7 +89,7 @@ class Oracle(ABC):
         call: PerAgentCaller,
         example: Rows,
         weights: ObjectiveWeights,
-        priors: FlatPriors | None,
+        priors: FlattenedPriors | None,
     ) -> None:
         self._problem = problem
         self._call = call

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.common.errors import SettingError
-from dsbo_node.data.stacked_split import RowBlock
+from dsbo_node.data.stacked_split import MultiAgentRowBlock
 from dsbo_node.problems.problem import Array, ArrayRows, NamedArrays, Problem, defines
 from dsbo_node.problems.variable_layout import VariableLayout
 
@@ -22,7 +22,7 @@ def has_closed_form(problem: Problem) -> bool:
     return defines(problem, "upper_gradients") and defines(problem, "lower_gradients")
 
 
-class ClosedFormGradients:
+class ClosedFormGradientAdapter:
     """This turns flat vectors into the named arrays that a problem's formulas take, and back.
 
     NumPy's warnings are switched off, because the engine explains values that are not finite.
@@ -41,8 +41,8 @@ class ClosedFormGradients:
         theta: Tensor,
         alpha: float,
         *,
-        val: list[RowBlock],
-        train: list[RowBlock],
+        val: list[MultiAgentRowBlock],
+        train: list[MultiAgentRowBlock],
         upper_weights: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         """Return δ and G, as `Oracle.penalty_gradients` defines them."""
@@ -64,7 +64,7 @@ class ClosedFormGradients:
 
     @np.errstate(all="ignore")
     def gradients(
-        self, level: str, x: Tensor, y: Tensor, blocks: list[RowBlock]
+        self, level: str, x: Tensor, y: Tensor, blocks: list[MultiAgentRowBlock]
     ) -> tuple[Tensor, Tensor]:
         """Return the gradients in x and in y of the "upper" or the "lower" loss."""
         is_lower = level == "lower"
@@ -74,7 +74,7 @@ class ClosedFormGradients:
 
     @np.errstate(all="ignore")
     def products(
-        self, x: Tensor, y: Tensor, z: Tensor, blocks: list[RowBlock]
+        self, x: Tensor, y: Tensor, z: Tensor, blocks: list[MultiAgentRowBlock]
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return ∇y g, J z and H z, where J = ∇²xy g and H = ∇²yy g."""
         points = np.stack([y.numpy(), z.numpy()], axis=1)
@@ -91,7 +91,7 @@ class ClosedFormGradients:
         formula: GradientFormula,
         x: Array,
         points: Array,
-        blocks: list[RowBlock],
+        blocks: list[MultiAgentRowBlock],
         is_lower: bool,
     ) -> tuple[Array, Array]:
         """Apply a formula to each block. Both results have the shape (agents, points, size)."""
@@ -115,7 +115,7 @@ class ClosedFormGradients:
         return _concatenate(x_parts, axis=0), _concatenate(y_parts, axis=0)
 
 
-def _select_batch_rows(all_rows: Array, block: RowBlock) -> Array:
+def _select_batch_rows(all_rows: Array, block: MultiAgentRowBlock) -> Array:
     """Narrow a per-row variable of the shape (agents, 1, rows, ...) to the block's rows."""
     agents = np.arange(len(all_rows))[:, None]
     selected: Array = all_rows[agents, 0, block.rows.numpy()][:, None]
@@ -123,7 +123,7 @@ def _select_batch_rows(all_rows: Array, block: RowBlock) -> Array:
 
 
 def _scatter_batch_rows(
-    gradient: Array, all_rows: Array, block: RowBlock, point_count: int
+    gradient: Array, all_rows: Array, block: MultiAgentRowBlock, point_count: int
 ) -> Array:
     """Turn a gradient in the block's rows of a per-row variable into one in all of its rows."""
     agents = np.arange(len(all_rows))[:, None]

@@ -13,9 +13,9 @@ from torch import Tensor
 from dsbo_node.common.errors import SettingError
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.agent_data import BatchFormat, Rows
-from dsbo_node.data.counter_rng import RandomStream, fold_in, hash_counters
-from dsbo_node.data.seeding import seed_torch, seeded
-from dsbo_node.data.stacked_split import RowBlock, add_agent_axis
+from dsbo_node.data.counter_rng import RandomStreamId, fold_in, hash_counters
+from dsbo_node.data.global_rng_seeding import seed_torch, seeded
+from dsbo_node.data.stacked_split import MultiAgentRowBlock, add_agent_axis
 from dsbo_node.problems.problem import NamedTensors
 from dsbo_node.problems.variable_layout import VariableLayout
 
@@ -49,12 +49,17 @@ class PerAgentCaller:
         self.y = y
         self.form = form
         self.vectorised = True
-        self._dropout_keys = hash_counters(seed, RandomStream.MASK, np.array(agents))
-        self._augment_keys = hash_counters(seed, RandomStream.AUGMENT, np.array(agents))
+        self._dropout_keys = hash_counters(seed, RandomStreamId.MASK, np.array(agents))
+        self._augment_keys = hash_counters(seed, RandomStreamId.AUGMENT, np.array(agents))
         self._warn = warn
 
     def __call__(
-        self, function: AgentFunction, x: NamedTensors, y: NamedTensors, block: RowBlock, draw: int
+        self,
+        function: AgentFunction,
+        x: NamedTensors,
+        y: NamedTensors,
+        block: MultiAgentRowBlock,
+        draw: int,
     ) -> NamedTensors:
         """Return the function's results with a leading agent axis.
 
@@ -116,7 +121,9 @@ class PerAgentCaller:
 
         return call_with_flat
 
-    def augment_block(self, augment: Callable[..., Any], block: RowBlock, draw: int) -> RowBlock:
+    def augment_block(
+        self, augment: Callable[..., Any], block: MultiAgentRowBlock, draw: int
+    ) -> MultiAgentRowBlock:
         """Return a block whose rows are augmented when they are first used.
 
         They are augmented only once, so that y and z see the same rows.
@@ -132,7 +139,7 @@ class PerAgentCaller:
                 return by_agent[0]
             return tuple(torch.cat(column) for column in zip(*by_agent, strict=True))
 
-        return RowBlock(block.agents, block.rows, cache(gather))
+        return MultiAgentRowBlock(block.agents, block.rows, cache(gather))
 
     def _augment_rows(
         self, augment: Callable[..., Any], rows: Rows, seed: int, device: torch.device
@@ -149,7 +156,12 @@ class PerAgentCaller:
         return add_agent_axis(self.form.rows(batch))
 
     def _loop_over_agents(
-        self, function: AgentFunction, x: NamedTensors, y: NamedTensors, block: RowBlock, draw: int
+        self,
+        function: AgentFunction,
+        x: NamedTensors,
+        y: NamedTensors,
+        block: MultiAgentRowBlock,
+        draw: int,
     ) -> NamedTensors:
         seeds = fold_in(self._dropout_keys[block.agents], draw).tolist()
         x_by_agent = _split_by_agent(x, len(seeds))

@@ -34,7 +34,7 @@ from dsbo_node.lifecycle.launcher_messages import (
 )
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder
-from dsbo_node.run_directory.private_files import protect_run
+from dsbo_node.run_directory.owner_only_permissions import protect_run
 from dsbo_node.run_directory.public_files import list_public_files
 from launcher.backends.host.node_process import NodeProcess, start_node_process
 from launcher.terminal.console import Console

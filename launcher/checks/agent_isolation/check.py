@@ -7,7 +7,7 @@ import torch
 
 from dsbo_node.algorithms.catalog import find_algorithm
 from dsbo_node.common.errors import RunError, SettingError, UserCodeError
-from dsbo_node.engine.release.policy import ReleasePolicy
+from dsbo_node.engine.data_release.policy import ReleasePolicy
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.trainer import Trainer

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from dsbo_node.common.leading_scores import LEADING_SCORES
-from launcher.report.figures.histories import COUNTED_COSTS
+from launcher.report.figures.plottable_metrics import COUNTED_COSTS
 from launcher.terminal.metric_names import CONVERGENCE_METRICS
 
 # Values get a logarithmic axis if the largest is more than this many times the smallest.

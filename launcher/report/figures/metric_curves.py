@@ -14,7 +14,7 @@ from launcher.report.figures.axis_scales import (
     format_log_axis,
     needs_log_scale,
 )
-from launcher.report.figures.histories import (
+from launcher.report.figures.plottable_metrics import (
     HistoriesByLabel,
     choose_costs,
     choose_scores,

@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from launcher.report.comparison_file import ComparisonSettingsRecord
-from launcher.report.figures.histories import (
+from launcher.report.figures.metric_curves import draw_curves, make_legend_entries
+from launcher.report.figures.plottable_metrics import (
     HistoriesByLabel,
     choose_costs,
     choose_scores,
     select_recorded_metrics,
 )
-from launcher.report.figures.metric_curves import draw_curves, make_legend_entries
 from launcher.report.figures.saving import save_figure
 from launcher.terminal.formatting import format_name
 from launcher.terminal.metric_names import CONVERGENCE_METRICS

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dsbo_node.common.leading_scores import name_leading_scores
-from dsbo_node.engine.evaluation.diagnostics import UNFITTED_SPLITS, find_leading_score
+from dsbo_node.engine.evaluation.model_quality_warnings import UNFITTED_SPLITS, find_leading_score
 from dsbo_node.files.durable_storage import read_json
 from dsbo_node.run_directory.layout import NodeFolder
 from dsbo_node.run_directory.metrics_file import Metrics

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from dsbo_node.algorithms.parts.alpha import choose_alpha, choose_pooling_alpha
 from dsbo_node.algorithms.parts.averages import update_running_average, update_tracked_average
+from dsbo_node.algorithms.parts.penalty_weight import choose_alpha, choose_pooling_alpha
 from dsbo_node.algorithms.parts.schedules import connectivity_factor, cosine_decay, linear_warm_up
 from dsbo_node.algorithms.update_rules.base import stretch_local_steps
 from tests.algorithms.quadratic import layout_of, noise

@@ -3,13 +3,13 @@ import torch
 from torch.testing import assert_close
 
 from dsbo_node.algorithms.base import MaxGossip
-from dsbo_node.algorithms.known_scales import KnownScales
 from dsbo_node.algorithms.parts.agreed_curvature import AgreedCurvature
-from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.parts.global_maximum import GlobalMaximum
 from dsbo_node.algorithms.parts.gossiped_curvature import GossipedCurvature
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import PowerIteration, draw_sample
 from dsbo_node.algorithms.parts.transforms import identity
+from dsbo_node.algorithms.preset_step_parameters import PresetStepParameters
 from tests.algorithms.quadratic import (
     QuadraticOracle,
     context_of,
@@ -25,7 +25,7 @@ def test_power_iteration_finds_each_agents_largest_eigenvalue_within_a_block():
     factors = noise(3, 7, 7)
     oracle = QuadraticOracle(factors @ factors.mT)
     _, second = layout_of(first=torch.zeros(3), second=torch.zeros(4)).entries
-    source = PowerIteration(oracle, Block.from_entries([second], start=3))
+    source = PowerIteration(oracle, ParameterGroup.from_entries([second], start=3))
     found = source.measure(point_for(oracle), lambda gradients: gradients / 2, iterations=40)
     expected = torch.linalg.eigvalsh(oracle.hessians[:, 3:, 3:] / 2)[:, -1:]
     assert_close(found.curvature, expected, rtol=1e-3, atol=0)
@@ -60,8 +60,8 @@ def test_the_agreed_curvature_rises_at_once_falls_slowly_and_is_checked_less_whi
 
 def test_a_known_curvature_takes_no_gradient():
     oracle = diagonal_oracle([1.0, 1.0], stiffness={"w": torch.tensor([[0.5, 2.0]])})
-    known = KnownScales(curvature=3.0, longest_step=1.0, local_steps=1, alpha=1.0)
-    curvature, at = AgreedCurvature(context_of(oracle, known_scales=known)), point_for(oracle)
+    known = PresetStepParameters(curvature=3.0, longest_step=1.0, local_steps=1, alpha=1.0)
+    curvature, at = AgreedCurvature(context_of(oracle, preset_steps=known)), point_for(oracle)
     state, _ = curvature.start(at)
     curvature.update(state, at, sample=None, done=10)
     assert (state.largest, oracle.calls) == (5.0, 0)
@@ -70,7 +70,7 @@ def test_a_known_curvature_takes_no_gradient():
 def test_a_gossiped_curvature_reaches_every_agent_and_then_falls_slowly():
     oracle = diagonal_oracle([1.0], [1.0], [1.0])
     context, at = context_of(oracle), point_for(oracle)
-    curvature = GossipedCurvature(context, Block.from_layout(context.y_layout), memory=0.5)
+    curvature = GossipedCurvature(context, ParameterGroup.from_layout(context.y_layout), memory=0.5)
     state = curvature.start(at, draw_sample(oracle, at), identity)
     oracle.hessians[0] = 8
     curvature.measure(state, at, draw_sample(oracle, at), identity, steps_done=8)

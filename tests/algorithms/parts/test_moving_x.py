@@ -5,7 +5,7 @@ from torch.testing import assert_close
 from dsbo import Variable
 from dsbo_node.algorithms.parts.x_adam import XAdam
 from dsbo_node.algorithms.parts.x_normalized import XNormalizedDescent
-from dsbo_node.algorithms.parts.x_space import XSpace
+from dsbo_node.algorithms.parts.x_scales_and_bounds import XScalesAndBounds
 from tests.algorithms.quadratic import context_of, diagonal_oracle, layout_of, spread_on_a_path
 
 
@@ -15,7 +15,7 @@ def context_with_x(hops=2, **variables):
 
 def test_x_moves_in_units_of_its_scale_and_within_its_bounds():
     bounded = Variable(torch.zeros(2), scale=10, bounds=(-2, 20))
-    space = XSpace(layout_of(free=Variable(torch.zeros(1), scale=3), bounded=bounded))
+    space = XScalesAndBounds(layout_of(free=Variable(torch.zeros(1), scale=3), bounded=bounded))
     moved = space.descend(torch.zeros(1, 3), torch.tensor([[2.0, 1.0, -1.0]]), step_size=0.5)
     assert moved.tolist() == [[-3, -2, 5]]
 

@@ -3,13 +3,13 @@ import torch
 from torch.testing import assert_close
 
 from dsbo import InputError, Variable
-from dsbo_node.algorithms.known_scales import KnownScales
 from dsbo_node.algorithms.parts import low_rank
-from dsbo_node.algorithms.parts.blocks import Block
 from dsbo_node.algorithms.parts.input_damping import InputDamping
 from dsbo_node.algorithms.parts.matrix_scaling import MatrixScaling, MatrixStatistics
+from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.preconditioner import Preconditioner
 from dsbo_node.algorithms.parts.whitening import Whitening
+from dsbo_node.algorithms.preset_step_parameters import PresetStepParameters
 from tests.algorithms.quadratic import (
     QuadraticOracle,
     as_matrix,
@@ -59,7 +59,7 @@ def test_whitening_inverts_the_hessian_of_a_linear_model():
     penalties = torch.tensor([[0.0, 0.0, 0.1, 1.0, 10.0, 100.0]])
     hessian = 0.25 * features.T @ features / 256 + torch.diag(penalties[0])
     oracle = QuadraticOracle(hessian[None], features, stiffness={"w": penalties})
-    whitening = Whitening(oracle, Block.from_layout(layout_of(w=torch.zeros(6))))
+    whitening = Whitening(oracle, ParameterGroup.from_layout(layout_of(w=torch.zeros(6))))
     state = whitening.start([each[0] for each in whitening.measure()])
     found = as_matrix(whitening.make_preconditioner(state, torch.zeros(1, 1)), 6)
     ridge_term = 0.25 * state.floor
@@ -77,7 +77,7 @@ def test_whitening_inverts_the_hessian_of_a_linear_model():
     ],
 )
 def test_only_a_shared_weight_with_its_bias_is_a_linear_model(variables, span):
-    assert Block.from_layout(layout_of(**variables)).find_linear_weight(features=5) == span
+    assert ParameterGroup.from_layout(layout_of(**variables)).find_linear_weight(features=5) == span
 
 
 def test_a_matrix_is_damped_along_its_dominant_input_direction_unless_scales_are_known():
@@ -90,7 +90,7 @@ def test_a_matrix_is_damped_along_its_dominant_input_direction_unless_scales_are
         at = point_for(oracle)
         return as_matrix(damping.make_preconditioner(damping.start(at), at.x, curvature=1.0), 6)
 
-    assert_close(preconditioner(known_scales=KnownScales(1, 1, 1, 1)), torch.eye(6))
+    assert_close(preconditioner(preset_steps=PresetStepParameters(1, 1, 1, 1)), torch.eye(6))
     assert oracle.calls == 0
     of_a_row = torch.eye(3) - 7 / 8 * mean.outer(mean)
     assert_close(preconditioner(), torch.block_diag(of_a_row, of_a_row), rtol=0, atol=1e-4)

@@ -4,10 +4,10 @@ from torch import nn
 from torch.testing import assert_close
 
 from dsbo import Data, Problem, Variable
-from dsbo_node.algorithms.known_scales import KnownScales
 from dsbo_node.algorithms.parts.power_iteration import draw_sample
+from dsbo_node.algorithms.preset_step_parameters import PresetStepParameters
 from dsbo_node.algorithms.update_rules.adafactor import AdafactorRule
-from dsbo_node.algorithms.update_rules.base import LocalStep, Round
+from dsbo_node.algorithms.update_rules.base import LocalStep, RoundTensors
 from dsbo_node.algorithms.update_rules.catalog import choose_update_rules
 from dsbo_node.algorithms.update_rules.nesterov import FixedStepNesterovRule, NesterovRule
 from tests.algorithms.quadratic import (
@@ -20,7 +20,7 @@ from tests.algorithms.quadratic import (
 from tests.support.builders import small
 from tests.support.outputs import result_bytes
 
-KNOWN = KnownScales(curvature=15.0, longest_step=1.0, local_steps=7, alpha=10.0)
+KNOWN = PresetStepParameters(curvature=15.0, longest_step=1.0, local_steps=7, alpha=10.0)
 
 
 def network():
@@ -36,7 +36,7 @@ def take_steps(rule, count):
     oracle = rule.context.oracle
     at = point_for(oracle)
     state, _ = rule.start(at)
-    round_ = Round(at, torch.zeros_like(at.theta), at.theta[:, 1].clone(), count)
+    round_ = RoundTensors(at, torch.zeros_like(at.theta), at.theta[:, 1].clone(), count)
     update = rule.begin_round(state, round_)
     for done in range(count):
         step = LocalStep(draw_sample(oracle, at), done, rate=1.0, active=None)
@@ -55,7 +55,7 @@ def take_steps(rule, count):
 )
 def test_each_variable_gets_its_own_rule(convex, known, expected):
     y = layout_of(w=Variable(torch.zeros(3), convex=convex), network=network())
-    rules = rules_for(diagonal_oracle([1.0] * 36), y, known_scales=known)
+    rules = rules_for(diagonal_oracle([1.0] * 36), y, preset_steps=known)
     assert [(type(rule), rule.block.span) for rule in rules] == expected
 
 
@@ -63,7 +63,7 @@ def test_each_variable_gets_its_own_rule(convex, known, expected):
 def test_nesterovs_rules_take_the_steps_of_torchs_sgd(known):
     eigenvalues = torch.tensor([15.0, 0.2, 0.1])
     oracle = diagonal_oracle(eigenvalues.tolist())
-    (rule,) = rules_for(oracle, known_scales=known)
+    (rule,) = rules_for(oracle, preset_steps=known)
     weights = torch.ones(3)
     sgd = torch.optim.SGD([weights], lr=0.15 * 7.5 / 15, momentum=0.85, nesterov=True)
     for _ in range(6):

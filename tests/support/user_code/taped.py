@@ -13,8 +13,11 @@ import numpy as np
 from private import Logistic
 from torch import nn
 
-from dsbo_node.data.tables.exact_schema_agreement import ExactSchemaAgreement
-from dsbo_node.engine.release.exact import ExactReleasePolicy, ExactSetupRelease
+from dsbo_node.data.tables.non_private_schema_agreement import NonPrivateSchemaAgreement
+from dsbo_node.engine.data_release.non_private import (
+    NonPrivateReleasePolicy,
+    NonPrivateSetupRelease,
+)
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.policy import PrivateReleasePolicy
 from dsbo_node.privacy.setup import release, table_levels
@@ -59,12 +62,16 @@ def _without_noise(exact, budget):
 def _take_out(protection):
     PrivateTransport._prepare_to_send = lambda self, disclosures: None
     owner, name, replacement = {
-        "gradients": (PrivateReleasePolicy, "build_oracle", ExactReleasePolicy.build_oracle),
-        "scores": (PrivateReleasePolicy, "build_evaluator", ExactReleasePolicy.build_evaluator),
+        "gradients": (PrivateReleasePolicy, "build_oracle", NonPrivateReleasePolicy.build_oracle),
+        "scores": (
+            PrivateReleasePolicy,
+            "build_evaluator",
+            NonPrivateReleasePolicy.build_evaluator,
+        ),
         "tables": (
             PrivateTableRelease,
             "build_agreement",
-            lambda self, inputs: ExactSchemaAgreement(inputs),
+            lambda self, inputs: NonPrivateSchemaAgreement(inputs),
         ),
         "threshold": (table_levels, "NormalDist", lambda: SimpleNamespace(inv_cdf=lambda p: 99)),
         "classes": (release, "release_row_counts", _without_noise),
@@ -73,8 +80,8 @@ def _take_out(protection):
             "release_sampled_histogram",
             lambda self, bins, size: (np.bincount(bins, minlength=size).astype(float), 1.0),
         ),
-        "init": (PrivateSetupRelease, "prepare_for_init", ExactSetupRelease.prepare_for_init),
-        "times": (PrivateReleasePolicy, "may_send_times", ExactReleasePolicy.may_send_times),
+        "init": (PrivateSetupRelease, "prepare_for_init", NonPrivateSetupRelease.prepare_for_init),
+        "times": (PrivateReleasePolicy, "may_send_times", NonPrivateReleasePolicy.may_send_times),
     }[protection]
     setattr(owner, name, replacement)
 

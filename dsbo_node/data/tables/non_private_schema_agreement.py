@@ -45,7 +45,7 @@ from dsbo_node.summaries.tables import (
 FEWEST_SPARSE_FEATURES, MOST_SPARSE_SHARE = 500, 0.1
 
 
-class ExactTableRelease:
+class NonPrivateTableRelease:
     """This `TableRelease` sends exact statistics, under the rule for small numbers."""
 
     limits_levels = True
@@ -54,11 +54,11 @@ class ExactTableRelease:
     def require_valid_settings(self, settings: TableData) -> None:
         pass
 
-    def build_agreement(self, inputs: AgreementInputs) -> "ExactSchemaAgreement":
-        return ExactSchemaAgreement(inputs)
+    def build_agreement(self, inputs: AgreementInputs) -> "NonPrivateSchemaAgreement":
+        return NonPrivateSchemaAgreement(inputs)
 
 
-class ExactSchemaAgreement(SchemaAgreement):
+class NonPrivateSchemaAgreement(SchemaAgreement):
     """A site sends no name, mean or variance in which fewer than `min_rows` rows have a part."""
 
     def schema(self) -> Schema:

@@ -7,25 +7,25 @@ from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.agent_data import Agent, DataWithInfo, SplitContents
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.engine.comm.transport import Transport
-from dsbo_node.engine.evaluation import diagnostics
+from dsbo_node.engine.evaluation import model_quality_warnings
 from dsbo_node.engine.evaluation.averaging import ModelAverager
-from dsbo_node.engine.evaluation.evaluator import ExactEvaluator
+from dsbo_node.engine.evaluation.evaluator import NonPrivateEvaluator
 from dsbo_node.engine.start.oracles import build_exact_oracle, build_priors
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.engine.start.split_overlap import require_different_rows
 from dsbo_node.engine.state.state_registry import Snapshot
-from dsbo_node.problems.oracles.exact import ExactOracle
+from dsbo_node.problems.oracles.non_private import NonPrivateOracle
 from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.run_directory.metrics_file import Metrics
-from dsbo_node.summaries.base import Merge, join_all
+from dsbo_node.summaries.base import MergeFunction, join_all
 from dsbo_node.summaries.rows import RowCounts
 
 if TYPE_CHECKING:
     from dsbo_node.data.tables.schema_agreement import TableRelease
 
 
-class ExactSetupRelease:
+class NonPrivateSetupRelease:
     """This `SetupRelease` sends exact statistics of enough rows. It has no accounts to keep."""
 
     min_rows = MIN_ROWS
@@ -34,11 +34,11 @@ class ExactSetupRelease:
         pass
 
     def for_tables(self) -> "TableRelease":
-        from dsbo_node.data.tables.exact_schema_agreement import (
-            ExactTableRelease,  # It imports Arrow.
+        from dsbo_node.data.tables.non_private_schema_agreement import (
+            NonPrivateTableRelease,  # It imports Arrow.
         )
 
-        return ExactTableRelease()
+        return NonPrivateTableRelease()
 
     def check_loaded_rows(self, data: DataWithInfo, agent: Agent) -> None:
         require_different_rows(data, agent, allows_placeholders=True)
@@ -49,7 +49,7 @@ class ExactSetupRelease:
     def record_agreement(self, *values: object) -> None:
         pass
 
-    def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: Merge) -> RowCounts:
+    def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: MergeFunction) -> RowCounts:
         return merge(join_all(own.values()))
 
     def prepare_for_init(self, data: DataWithInfo) -> DataWithInfo:
@@ -65,10 +65,10 @@ class ExactSetupRelease:
         pass
 
 
-class ExactReleasePolicy:
+class NonPrivateReleasePolicy:
     """This `ReleasePolicy` sends gradients, scores and times as they are, without any limit."""
 
-    setup = ExactSetupRelease()
+    setup = NonPrivateSetupRelease()
     repeats_last_evaluation = False
     allows_guard = True
     shares_exact_scores = True
@@ -87,16 +87,16 @@ class ExactReleasePolicy:
     def may_send_times(self, transport: Transport) -> bool:
         return True
 
-    def build_oracle(self, setup: Setup) -> ExactOracle:
+    def build_oracle(self, setup: Setup) -> NonPrivateOracle:
         return build_exact_oracle(setup, build_priors(setup))
 
-    def find_known_scales(self, setup: Setup) -> None:
+    def find_preset_steps(self, setup: Setup) -> None:
         return None
 
     def build_evaluator(
         self, setup: Setup, averager: ModelAverager, transport: Transport
-    ) -> ExactEvaluator:
-        return ExactEvaluator(setup, averager, transport)
+    ) -> NonPrivateEvaluator:
+        return NonPrivateEvaluator(setup, averager, transport)
 
     def compute_noise_margin(self, name: str, metrics: Metrics) -> float:
         return 0.0
@@ -106,4 +106,4 @@ class ExactReleasePolicy:
         return RunWarning(WarningKind.UNDEFINED_METRIC, message)
 
     def explain_trivial_scores(self, metrics: Metrics, could_weigh_classes: bool) -> str | None:
-        return diagnostics.diagnose_trivial_model(metrics, could_weigh_classes)
+        return model_quality_warnings.diagnose_trivial_model(metrics, could_weigh_classes)

@@ -34,7 +34,7 @@ _BATCH_NORM_STATISTICS = Disclosure(
 )
 
 
-class TensorContent(Enum):
+class TensorDisclosureKind(Enum):
     """Every call to `Transport.mix`, `swap` or `agree` names one of these as its `content`."""
 
     # An algorithm sees rows only through its oracle, which adds the noise under `privacy`.

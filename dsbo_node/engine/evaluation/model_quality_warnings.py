@@ -6,7 +6,7 @@ Each `diagnose_` function returns a warning's message, or None if it finds nothi
 import math
 
 from dsbo_node.common.leading_scores import LEADING_SCORES, name_leading_scores
-from dsbo_node.config.stop import StopSettings
+from dsbo_node.config.early_stopping import EarlyStoppingSettings
 from dsbo_node.run_directory.metrics_file import Metrics
 
 UNFITTED_SPLITS = ("test", "holdout")
@@ -35,7 +35,7 @@ def compute_error_margin(name: str, metrics: Metrics) -> float:
     return float(STANDARD_ERRORS * metrics.get(f"{name}_se", 0))
 
 
-def has_reached_target(stop: StopSettings, metrics: Metrics, margin: float) -> bool:
+def has_reached_target(stop: EarlyStoppingSettings, metrics: Metrics, margin: float) -> bool:
     """Return whether an evaluation meets the target of `stop` by at least `margin`."""
     name = stop.metric_in(metrics)
     return name in metrics and stop.is_reached_by(metrics[name] - stop.sign * margin)

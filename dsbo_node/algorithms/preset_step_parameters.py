@@ -1,11 +1,11 @@
-"""These scales are told to an algorithm in advance, where it may not measure the problem itself."""
+"""These parameters are given to an algorithm in advance, where it may not measure the problem itself."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class KnownScales:
-    """These are the scales of a run whose gradients are noisy, bounded and rationed.
+class PresetStepParameters:
+    """These parameters set the steps of a run whose gradients are noisy, bounded and rationed.
 
     An algorithm that is given them calls the oracle exactly once for each of its steps. It does
     not probe the curvature, and it does not look at the features.

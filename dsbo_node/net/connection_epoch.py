@@ -10,7 +10,7 @@ BASE_INBOX_BYTES = 8 * 2**20
 FRAME_OVERHEAD_BYTES = 1024  # Each frame counts this much more, so that tiny ones are bounded too.
 
 
-class EpochEnded(BaseException):
+class ConnectionEpochEnded(BaseException):
     """A link has changed, so the current round is lost and all nodes return to a checkpoint.
 
     It is not an `Exception`, so that it passes through a user's algorithm untouched.
@@ -36,10 +36,13 @@ class Inbox:
         self._queue.put((chunk, size))
 
     def get(self, timeout: float) -> ReceivedChunk:
-        """Wait for the next chunk. This raises `queue.Empty` at the timeout, or `EpochEnded`."""
+        """Wait for the next chunk.
+
+        This raises `queue.Empty` at the timeout, or `ConnectionEpochEnded`.
+        """
         item = self._queue.get(timeout=timeout)
         if item is None:
-            raise EpochEnded
+            raise ConnectionEpochEnded
         chunk, size = item
         self._bytes_taken += size
         return chunk
@@ -48,10 +51,10 @@ class Inbox:
         self._queue.put(None)
 
 
-class Epoch:
+class ConnectionEpoch:
     """An epoch is a stretch of the run in which no link changes. It holds all the engine awaits.
 
-    When the epoch ends, each of those waits raises `EpochEnded`.
+    When the epoch ends, each of those waits raises `ConnectionEpochEnded`.
 
     Attributes:
         inboxes: The chunks that have arrived, by neighbour.
@@ -89,14 +92,14 @@ class Epoch:
         except queue.Empty:
             return None
         if command is None:
-            raise EpochEnded
+            raise ConnectionEpochEnded
         return command
 
     def wait_for_resumption(self) -> Resumption:
         """Wait until this node is a member. If it is not, this waits until the epoch ends."""
         resumption = self.resumptions.get()
         if resumption is None:
-            raise EpochEnded
+            raise ConnectionEpochEnded
         return resumption
 
     def end(self) -> None:

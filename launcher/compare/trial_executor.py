@@ -21,7 +21,7 @@ class TrialStatusFile(TypedDict):
     cause: str
 
 
-class TrialFolder:
+class TrialExecutor:
     """The folder holds a run directory NAME and a status file NAME.json for each trial.
 
     Only the shard that a trial belongs to writes either, so shards need no lock.

@@ -7,7 +7,7 @@ Each method declares the features that it supports in `config/algorithms.py`, an
 from enum import Enum, auto
 
 
-class Feature(Enum):
+class RunCapability(Enum):
     """A feature is something that a run uses, and that a compatibility rule speaks of."""
 
     # These say how the agents mix. Every method copes with lost messages, except that they

@@ -9,21 +9,21 @@ from dsbo_node.common.errors import SettingError
 
 
 @dataclass
-class AgentRows:
+class AgentStateSlices:
     """These are some agents' rows of the state's tensors, which go by their paths in a snapshot."""
 
     names: list[str] = field(default_factory=list)
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
-    def without(self, names: Collection[str]) -> "AgentRows":
+    def without(self, names: Collection[str]) -> "AgentStateSlices":
         """Return a copy of the other agents' rows."""
         kept = [row for row, name in enumerate(self.names) if name not in names]
         if not kept:
-            return AgentRows()
+            return AgentStateSlices()
         tensors = {path: tensor[kept] for path, tensor in self.tensors.items()}
-        return AgentRows([self.names[row] for row in kept], tensors)
+        return AgentStateSlices([self.names[row] for row in kept], tensors)
 
-    def copy_from(self, source: "AgentRows") -> None:
+    def copy_from(self, source: "AgentStateSlices") -> None:
         """Overwrite the rows of those agents and tensors that `source` has too."""
         row_of = {name: row for row, name in enumerate(self.names)}
         source_rows = [row for row, name in enumerate(source.names) if name in row_of]
@@ -40,9 +40,9 @@ class AgentRows:
                 )
             own[own_rows] = other[source_rows].to(own.device)
 
-    def concatenate(self, other: "AgentRows") -> "AgentRows":
+    def concatenate(self, other: "AgentStateSlices") -> "AgentStateSlices":
         """Return the rows of both. Where only one has a tensor, the other's rows are zero."""
-        both = AgentRows(self.names + other.names)
+        both = AgentStateSlices(self.names + other.names)
         for path, tensor in (self.tensors | other.tensors).items():
             both.tensors[path] = tensor.new_zeros(len(both.names), *tensor.shape[1:])
         both.copy_from(self)

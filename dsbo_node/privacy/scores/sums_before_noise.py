@@ -15,9 +15,13 @@ from torch.nn.functional import one_hot
 
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.partition import Split
-from dsbo_node.engine.evaluation.class_scores import compute_margins, count_classes, predict_classes
+from dsbo_node.engine.evaluation.classifier_outputs import (
+    compute_margins,
+    count_classes,
+    predict_classes,
+)
 from dsbo_node.engine.evaluation.scorer import Scorer
-from dsbo_node.engine.start.setup import Point, Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.privacy.gradients.per_row import apply_to_each_row
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.oracles.base import require_scalar
@@ -29,7 +33,7 @@ BINS = 24
 WIDEST_MARGIN = 6.0
 
 
-class Statistic(IntEnum):
+class StatisticKind(IntEnum):
     """A statistic is one of the sums over a split's rows.
 
     A query lists its sums in this order, and they get their noise in it. So a change of the order
@@ -50,16 +54,16 @@ class Statistic(IntEnum):
 class BoundedSums:
     """These are one agent's exact sums over one split. They must not leave the site."""
 
-    totals: dict[Statistic, NDArray[Any]] = field(default_factory=dict)
+    totals: dict[StatisticKind, NDArray[Any]] = field(default_factory=dict)
 
-    def add(self, statistic: Statistic, values: NDArray[Any]) -> None:
+    def add(self, statistic: StatisticKind, values: NDArray[Any]) -> None:
         if statistic in self.totals:
             values = self.totals[statistic] + values
         self.totals[statistic] = values
 
 
 def sum_bounded_scores(
-    setup: Setup, scorer: Scorer, point: Point, split: Split
+    setup: Setup, scorer: Scorer, point: BilevelIterate, split: Split
 ) -> list[BoundedSums]:
     """Return each held agent's sums. The model sees one row at a time, so rows cannot interact."""
 
@@ -72,7 +76,7 @@ def sum_bounded_scores(
             own = {name: values[offset].double().nan_to_num() for name, values in results.items()}
             for statistic, by_row in _bound_rows(own, setup.input_spec["classifies"]).items():
                 sums[held].add(statistic, by_row.sum(0).reshape(-1).numpy(force=True))
-            sums[held].add(Statistic.ROWS, np.array([block.rows.shape[1]]))
+            sums[held].add(StatisticKind.ROWS, np.array([block.rows.shape[1]]))
     return sums
 
 
@@ -89,39 +93,39 @@ def _measure_row(setup: Setup, split: Split, x: Any, y: Any, row: Rows) -> Named
     return found
 
 
-def _bound_rows(measured: NamedTensors, classifies: bool) -> dict[Statistic, Tensor]:
+def _bound_rows(measured: NamedTensors, classifies: bool) -> dict[StatisticKind, Tensor]:
     """Return what each row adds to each statistic. Rows with several targets add only a loss."""
     bounded = {}
     if "loss" in measured:
-        bounded[Statistic.LOSSES] = _clip_and_centre(measured["loss"], LARGEST_LOSS)
+        bounded[StatisticKind.LOSSES] = _clip_and_centre(measured["loss"], LARGEST_LOSS)
     if "outputs" in measured and measured["targets"].shape[1] == 1:
         bound = _bound_classification if classifies else _bound_regression
         bounded |= bound(measured["outputs"], measured["targets"][:, 0])
     return bounded
 
 
-def _bound_regression(outputs: Tensor, targets: Tensor) -> dict[Statistic, Tensor]:
+def _bound_regression(outputs: Tensor, targets: Tensor) -> dict[StatisticKind, Tensor]:
     squared_errors = (outputs[:, 0] - targets).square()
     return {
-        Statistic.SQUARED_ERRORS: _clip_and_centre(squared_errors, LARGEST_TARGET**2),
-        Statistic.TARGETS: (targets / LARGEST_TARGET).clamp(-1, 1),
-        Statistic.SQUARED_TARGETS: _clip_and_centre(targets.square(), LARGEST_TARGET**2),
+        StatisticKind.SQUARED_ERRORS: _clip_and_centre(squared_errors, LARGEST_TARGET**2),
+        StatisticKind.TARGETS: (targets / LARGEST_TARGET).clamp(-1, 1),
+        StatisticKind.SQUARED_TARGETS: _clip_and_centre(targets.square(), LARGEST_TARGET**2),
     }
 
 
-def _bound_classification(outputs: Tensor, targets: Tensor) -> dict[Statistic, Tensor]:
+def _bound_classification(outputs: Tensor, targets: Tensor) -> dict[StatisticKind, Tensor]:
     classes = count_classes(outputs)
     labels = targets.clamp(0, classes - 1).long()
     is_correct = predict_classes(outputs) == labels
     outcomes = labels.where(is_correct, labels + classes)
     bounded = {
-        Statistic.CORRECT_MINUS_WRONG: 2 * is_correct.double() - 1,
-        Statistic.CLASS_OUTCOMES: one_hot(outcomes, 2 * classes).double(),
+        StatisticKind.CORRECT_MINUS_WRONG: 2 * is_correct.double() - 1,
+        StatisticKind.CLASS_OUTCOMES: one_hot(outcomes, 2 * classes).double(),
     }
     if classes == 2:
         position = (compute_margins(outputs) / WIDEST_MARGIN + 1) * BINS / 2
         bins = position.clamp(0, BINS - 1).long()
-        bounded[Statistic.SCORE_HISTOGRAM] = one_hot(bins + BINS * labels, 2 * BINS).double()
+        bounded[StatisticKind.SCORE_HISTOGRAM] = one_hot(bins + BINS * labels, 2 * BINS).double()
     return bounded
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from dsbo_node.engine.evaluation.diagnostics import find_leading_score
+from dsbo_node.engine.evaluation.model_quality_warnings import find_leading_score
 from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.terminal.metric_names import find_local_model_score
 

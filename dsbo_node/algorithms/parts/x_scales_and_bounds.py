@@ -9,7 +9,7 @@ from dsbo_node.problems.variable_layout import VariableLayout
 X_STEP = 0.05  # One gradient moves an entry of x by about this share of its scale.
 
 
-class XSpace:
+class XScalesAndBounds:
     """This holds the scale and the bounds of every entry of x, and takes the steps of x."""
 
     def __init__(self, layout: VariableLayout) -> None:

@@ -17,7 +17,7 @@ from dsbo_node.user_code.local_imports import digest_imports, digest_source_file
 from dsbo_node.user_code.trust_store import UserCode
 
 
-class StoredUserCode:
+class TrustedCodeResolver:
     """This points the settings of the run in `folder` at code that is unchanged and trusted.
 
     Code runs in its own folder only if the user has run it there, or says `trust_code`. Elsewhere,

@@ -7,22 +7,22 @@ import torch
 from torch import Tensor
 
 from dsbo_node.data.agent_data import Rows
-from dsbo_node.data.stacked_split import RowBlock, StackedSplit
+from dsbo_node.data.stacked_split import MultiAgentRowBlock, StackedSplit
 from dsbo_node.problems.builtin.linear_problem import LinearProblem
 from dsbo_node.problems.oracles.base import Batch, ObjectiveWeights, Oracle, require_scalar
-from dsbo_node.problems.oracles.closed_form import ClosedFormGradients, has_closed_form
+from dsbo_node.problems.oracles.closed_form import ClosedFormGradientAdapter, has_closed_form
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.oracles.second_order import (
     differentiate_along,
     require_twice_differentiable,
 )
-from dsbo_node.problems.priors import FlatPriors
+from dsbo_node.problems.priors import FlattenedPriors
 from dsbo_node.problems.problem import NamedTensors, Problem, defines
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.problems.variable_layout import VariableLayout
 
 
-class ExactOracle(Oracle):
+class NonPrivateOracle(Oracle):
     """This oracle offers every method. It uses a problem's closed forms, or else autograd.
 
     `batch_rows` has the sizes of the "train" and "val" batches, where None stands for all rows.
@@ -37,7 +37,7 @@ class ExactOracle(Oracle):
         train: StackedSplit,
         batch_rows: Mapping[str, int | None],
         weights: ObjectiveWeights,
-        priors: FlatPriors | None,
+        priors: FlattenedPriors | None,
     ) -> None:
         super().__init__(problem, call, train.example, weights, priors)
         self._val = val
@@ -48,7 +48,7 @@ class ExactOracle(Oracle):
         takes_rows = isinstance(problem, LinearProblem) or not train.is_sparse
         self._closed_form = None
         if train.tensors[0].is_cpu and takes_rows and has_closed_form(problem):
-            self._closed_form = ClosedFormGradients(problem, call.x, call.y)
+            self._closed_form = ClosedFormGradientAdapter(problem, call.x, call.y)
         self._augments = defines(problem, "augment_training_batch")
         self._is_known_twice_differentiable = False
 
@@ -221,7 +221,7 @@ class ExactOracle(Oracle):
         return inputs, torch.autograd.grad(total, inputs[1], create_graph=True)[0]
 
     def _compute_block_losses(
-        self, level: str, x: Tensor, y: NamedTensors, block: RowBlock, draw: int
+        self, level: str, x: Tensor, y: NamedTensors, block: MultiAgentRowBlock, draw: int
     ) -> Tensor:
         compute_loss: Callable[[Any, Any, Rows], Tensor] = getattr(self._problem, level)
 
@@ -241,17 +241,17 @@ class ExactOracle(Oracle):
         return self._weigh_in_place(gradients.clone(), layout)
 
 
-def _sample(split: StackedSplit, draw: int, size: int | None) -> list[RowBlock]:
+def _sample(split: StackedSplit, draw: int, size: int | None) -> list[MultiAgentRowBlock]:
     return split.sample(draw, size) if size else list(split.blocks())
 
 
-def _select_blocks(batch: Batch, level: str) -> list[RowBlock]:
+def _select_blocks(batch: Batch, level: str) -> list[MultiAgentRowBlock]:
     return batch.train if level == "lower" else batch.val
 
 
 def _split_by_block(
-    blocks: list[RowBlock], x: Tensor, y: Tensor
-) -> Iterator[tuple[RowBlock, Tensor, Tensor]]:
+    blocks: list[MultiAgentRowBlock], x: Tensor, y: Tensor
+) -> Iterator[tuple[MultiAgentRowBlock, Tensor, Tensor]]:
     """Yield each block with the rows of x and y that belong to its agents."""
     if len(blocks) == 1:
         return iter([(blocks[0], x, y)])

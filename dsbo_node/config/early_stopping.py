@@ -30,7 +30,7 @@ _SPELLING_HINTS = [
 ]
 
 
-class StopSettings(Section):
+class EarlyStoppingSettings(Section):
     """These settings give a `target` for a metric, a `patience` in rounds, or both."""
 
     metric: str | None = None

@@ -14,7 +14,7 @@ from dsbo_node.data.minimum_row_counts import (
 )
 
 
-class SmallNumberRule:
+class MinimumRowCountRule:
     """The rule refuses a real node that has too few rows. The simulator gives the rule up instead.
 
     Attributes:

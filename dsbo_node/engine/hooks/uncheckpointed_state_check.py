@@ -18,7 +18,7 @@ from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 
 
-class UnsavedChangesCheck(Hook):
+class UncheckpointedStateCheck(Hook):
     """This hook watches the algorithm's attributes, and the buffers of the problem's modules."""
 
     def __init__(self) -> None:

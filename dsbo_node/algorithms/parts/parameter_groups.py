@@ -8,7 +8,7 @@ from dsbo_node.problems.variable_layout import LayoutEntry, VariableLayout
 
 
 @dataclass(frozen=True)
-class Block:
+class ParameterGroup:
     """A block holds neighbouring entries of the flat vector y.
 
     Attributes:
@@ -20,7 +20,7 @@ class Block:
     entries: tuple[tuple[LayoutEntry, slice], ...]
 
     @classmethod
-    def from_entries(cls, entries: Sequence[LayoutEntry], start: int = 0) -> "Block":
+    def from_entries(cls, entries: Sequence[LayoutEntry], start: int = 0) -> "ParameterGroup":
         """Return the block of these entries, of which the first lies at `start` in y."""
         placed = []
         size = 0
@@ -31,7 +31,7 @@ class Block:
         return cls(slice(start, start + size), tuple(placed))
 
     @classmethod
-    def from_layout(cls, layout: VariableLayout) -> "Block":
+    def from_layout(cls, layout: VariableLayout) -> "ParameterGroup":
         """Return the block that holds all of y."""
         return cls.from_entries(layout.entries)
 

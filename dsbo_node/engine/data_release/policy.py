@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from dsbo_node.algorithms.known_scales import KnownScales
+from dsbo_node.algorithms.preset_step_parameters import PresetStepParameters
 from dsbo_node.common.run_warnings import RunWarning
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.averaging import ModelAverager
@@ -54,7 +54,7 @@ class ReleasePolicy(Protocol):
     def build_oracle(self, setup: Setup) -> Oracle:
         """Return the oracle whose gradients the algorithm may send."""
 
-    def find_known_scales(self, setup: Setup) -> KnownScales | None:
+    def find_preset_steps(self, setup: Setup) -> PresetStepParameters | None:
         """Return the scales that the algorithm must use, or None if it may measure its own."""
 
     def build_evaluator(

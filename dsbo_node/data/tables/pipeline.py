@@ -27,11 +27,11 @@ from dsbo_node.data.earlier_splits import EarlierSplits, RowKeys
 from dsbo_node.data.minimum_row_counts import MIN_ROWS, NO_MINIMUM, SiteSize
 from dsbo_node.data.tables.column_encoding import ColumnEncoding
 from dsbo_node.data.tables.column_parser import CategoricalColumn, common_levels
-from dsbo_node.data.tables.exact_schema_agreement import ExactTableRelease
 from dsbo_node.data.tables.label_spelling_check import classes_sent
 from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.nearly_empty_columns import without_nearly_empty_columns
+from dsbo_node.data.tables.non_private_schema_agreement import NonPrivateTableRelease
 from dsbo_node.data.tables.outlier_clipping import clip_outliers
 from dsbo_node.data.tables.row_hashes import keys_of_rows
 from dsbo_node.data.tables.schema import Schema
@@ -43,11 +43,11 @@ from dsbo_node.data.tables.split_overlap_check import (
 )
 from dsbo_node.data.tables.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.data.tables.typed_table import TypedTable
-from dsbo_node.summaries.base import Merge, merge_alone
+from dsbo_node.summaries.base import MergeFunction, merge_alone
 from dsbo_node.summaries.rows import TrustedRowsFlag
 
 
-class TableSource:
+class TablePipeline:
     """Owns the held agents' sheets. They become tensors once all sites agree on how."""
 
     def __init__(
@@ -121,7 +121,7 @@ class TableSource:
 
     def split(
         self,
-        merge: Merge,
+        merge: MergeFunction,
         first_members: Collection[str],
         some_are_trusted: bool | None,
         min_rows: int,
@@ -150,7 +150,7 @@ class TableSource:
 
     def agree(
         self,
-        merge: Merge,
+        merge: MergeFunction,
         first_members: Collection[str],
         schema: dict[str, Any] | None = None,
         sources: list[str] | None = None,
@@ -159,7 +159,7 @@ class TableSource:
     ) -> None:
         """The first members decide what is not given, and all others must fit it."""
 
-        def among(names: Collection[str], merge: Merge = merge) -> SchemaAgreement:
+        def among(names: Collection[str], merge: MergeFunction = merge) -> SchemaAgreement:
             sheets = {at: sheet for at, sheet in self.sheets.items() if not at[0] or at[0] in names}
             holdings = [each for each in self._holdings if each.agent.name in names]
             return self._release.build_agreement(
@@ -257,12 +257,12 @@ class TableSource:
         )
 
 
-def read_pooled(run: Run, warn: Warn) -> TableSource:
+def read_pooled(run: Run, warn: Warn) -> TablePipeline:
     """Read all sites' tables in this process, and find their schema. Nothing is sent."""
     assert isinstance(run.data, TableData)
     names = list(run.topology.nodes)
-    source = TableSource(
-        run, run.data, number_agents(names, names), names, ExactTableRelease(), warn
+    source = TablePipeline(
+        run, run.data, number_agents(names, names), names, NonPrivateTableRelease(), warn
     )
     source.split(merge_alone, names, some_are_trusted=None, min_rows=NO_MINIMUM, earlier={})
     source.agree(merge_alone, names)
