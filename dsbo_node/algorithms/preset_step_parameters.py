@@ -1,4 +1,4 @@
-"""These parameters are given to an algorithm in advance, where it may not measure the problem itself."""
+"""An algorithm is given these parameters where it may not measure the problem itself."""
 
 from dataclasses import dataclass
 
