@@ -200,7 +200,7 @@ def test_an_edit_during_a_run_is_not_recorded_as_its_source():
     Path("mine.py").write_text("# half an edit")
     plan.record(Path("out/run.json"))
     Path("mine.py").write_text(original)
-    assert Path("out/problem-pipeline.py").read_text() == original
+    assert Path("out/problem-source.py").read_text() == original
     assert plan_for_resuming(
         Plan.read(small(problem={"name": "mine.py:Mean"})), Path("out/run.json")
     )

@@ -71,7 +71,7 @@ def test_another_users_code_runs_only_once_it_is_trusted(run, become_another_use
         result.coefficients,
         lambda: write_reports(Path("out"), alone=True),
     ):
-        with pytest.raises(InputError, match=r"problem-pipeline.py, .*sizes.py.*--trust-code"):
+        with pytest.raises(InputError, match=r"problem-source.py, .*sizes.py.*--trust-code"):
             use()
     assert result.model and result.summary and result.features
     assert not Path("trace").exists()
@@ -106,7 +106,7 @@ def test_no_command_runs_a_received_directorys_code_without_the_flag(run, become
 
 def test_a_copy_that_was_tampered_with_is_not_the_code_that_has_run(run, become_another_user):
     run(with_own_model(more=""), out="out")
-    append("out/problem-pipeline.py")
+    append("out/problem-source.py")
     with pytest.raises(InputError, match="code that you have not run before"):
         dsbo.Result("out").predict(NEW)
     assert not Path("trace").exists()
