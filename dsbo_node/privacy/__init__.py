@@ -40,6 +40,6 @@ Reading order
 To add a kind of release, see `planning`.
 
 Three things that matter to the guarantee lie elsewhere. `config.compatibility` refuses the settings
-that it does not cover. `summaries.signals` keeps the cause of a failure at its site, and
-`run_warnings` lists the warnings that are shared.
+that it does not cover. `summaries.control_message_disclosures` keeps the cause of a failure at its
+site, and `common.run_warnings` lists the warnings that are shared.
 """

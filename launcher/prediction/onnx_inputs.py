@@ -52,7 +52,7 @@ def _make_one_hot_nodes(onnx: Any, graph: Any, field: ColumnEncoding, output: st
 
 
 def _make_level_pattern(level: str) -> str:
-    """Return an RE2 pattern for the spellings that `tables.spelling` reads as this level."""
+    """Return an RE2 pattern for the spellings that `name_normalisation` reads as this level."""
     if integer := re.fullmatch(r"(-?)(\d+)", level, re.ASCII):
         sign, digits = integer.groups()
         return rf"\s*\+?{sign}0*{digits}([.,]00?)?\s*"

@@ -1,7 +1,7 @@
 """This module has what all ways of agreeing on a table's schema share.
 
-`SchemaAgreement` has two subclasses: `NonPrivateSchemaAgreement` in `exact_schema_agreement`, and
-`PrivateAgreement` in `privacy.setup.table_agreement`. To add a statistic of a table's columns:
+`SchemaAgreement` has two subclasses: `NonPrivateSchemaAgreement` in `non_private_schema_agreement`,
+and `PrivateAgreement` in `privacy.setup.table_agreement`. To add a statistic of a table's columns:
 
 1. Define its summary in `summaries.tables`, and a second type for its noised form.
 2. Compute it in the `schema` method of both subclasses, and pass it to `_agree`.

@@ -10,7 +10,7 @@ To add a score:
    then returns. Fill that field in `prediction_sums`.
 2. A private run has the score only if `privacy.scores` releases bounded sums for it, from which
    `summaries.noised_scores` computes it.
-3. Say in `config.stop` whether higher or lower is better.
+3. Say in `config.early_stopping` whether higher or lower is better.
 4. If it is the main score of a kind of target, add it to `common.leading_scores`, so that summaries
    and reports show it. `model_quality_warnings.diagnose_trivial_model` then needs a case for it.
 """

@@ -1,4 +1,4 @@
-"""This module applies the rule of `data.small_numbers` to the sites that one process holds."""
+"""This module applies `data.minimum_row_counts` to the sites that one process holds."""
 
 from collections.abc import Sequence
 
