@@ -169,6 +169,7 @@ class Context:
         horizon: The rounds planned at the first start. Schedules keep it when a run is extended.
         random: It is seeded anew for each round, so a repeated round repeats its draws.
         hops: So many exchanges carry a value to every agent, and an agreement takes as many.
+        is_compressed: Whether the messages are compressed.
         is_lossy: Whether an exchange may be lost on some links.
         exchange_cost: The time of one mix, in first-order steps, by the link and device profiles.
         alpha: The α for a first-order method that is given none.
@@ -190,6 +191,7 @@ class Context:
     horizon: int
     random: torch.Generator
     hops: int
+    is_compressed: bool
     is_lossy: bool
     exchange_cost: float
     alpha: float

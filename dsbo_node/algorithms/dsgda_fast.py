@@ -83,7 +83,7 @@ class DsgdaFast(AutoStepSizeAlgorithm[DsgdaFastState]):
         self._damping = InputDamping(context)
         self._curvature = AgreedCurvature(context)
         self._x_space = XScalesAndBounds(context.x_layout)
-        self._gain = find_safe_gain(context.spectrum.smallest)
+        self._gain = find_safe_gain(context, context.spectrum.smallest)
         self._connectivity = connectivity_factor(self._gain * (1 - context.spectrum.second))
 
     def start(self, x: Tensor, y: Tensor) -> DsgdaFastState:

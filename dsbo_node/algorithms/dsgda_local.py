@@ -80,10 +80,10 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
 
         graph = context.graph_schedule
         if graph.is_static_undirected:
-            self._gain = find_safe_gain(context.spectrum.smallest, lowest_eigenvalue)
+            self._gain = find_safe_gain(context, context.spectrum.smallest, lowest_eigenvalue)
             self._graph_correction = 1.0
         else:  # What goes round such a graph comes back late, and c would overshoot.
-            self._gain = 1.0
+            self._gain = find_safe_gain(context, 0.0, lowest_eigenvalue)
             self._graph_correction = correction_margin * find_correction_limit(graph)
         gap = self._gain * context.relative_mixing_rate * (1 - context.spectrum.second)
         connectivity = connectivity_factor(gap)

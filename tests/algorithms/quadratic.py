@@ -62,6 +62,7 @@ def context_of(oracle, y=None, x=None, **changes):
         "horizon": 100,
         "random": torch.Generator(),
         "hops": 2,
+        "is_compressed": False,
         "is_lossy": False,
         "exchange_cost": 0.0,
         "alpha": 10.0,

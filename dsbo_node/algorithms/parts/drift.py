@@ -14,12 +14,20 @@ from dsbo_node.algorithms.base import Context, Pushed
 Finish = Callable[[], list[Tensor]]
 
 
-def find_safe_gain(lowest: float, lowest_allowed: float = 0.0) -> float:
-    """Return the share of a mix that lifts W's `lowest` eigenvalue to the one that is allowed.
+def find_safe_gain(
+    context: Context, lowest: float, lowest_allowed: float = 0.0, *, compressed_share: float = 0.75
+) -> float:
+    """Return the share of a mix that lifts W's lowest eigenvalue to the one that is allowed.
 
-    Exact diffusion needs all eigenvalues clear of −1/3, so by default they become non-negative.
+    Args:
+        lowest: That eigenvalue.
+        lowest_allowed: Exact diffusion needs all eigenvalues clear of −1/3, so by default they all
+            become non-negative.
+        compressed_share: The share of that gain which leaves room for the noise of compression.
+            With all of it, random-k makes `dsgda-local` unstable where sites hold different labels.
     """
-    return min(1.0, (1 - lowest_allowed) / (1 - lowest))
+    gain = min(1.0, (1 - lowest_allowed) / (1 - lowest))
+    return gain * compressed_share if context.is_compressed else gain
 
 
 class Descent(Protocol):
@@ -66,7 +74,7 @@ class ExactDiffusion:
 
     def __init__(self, context: Context) -> None:
         self._mixer = context.mixer
-        self._gain = find_safe_gain(context.spectrum.smallest)
+        self._gain = find_safe_gain(context, context.spectrum.smallest)
 
     def start(self, values: Sequence[Tensor]) -> list[Tensor]:
         return [torch.zeros_like(value) for value in values]

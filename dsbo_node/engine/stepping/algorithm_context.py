@@ -38,6 +38,7 @@ def build_context(
         horizon=horizon,
         random=random,
         hops=graph.hops,
+        is_compressed=mixers.compressor is not None,
         is_lossy=graph.fleet.is_lossy,
         exchange_cost=mixers.estimate_cost(waits),
         alpha=preset.alpha if preset else choose_alpha(setup.y, setup.split_totals.val),

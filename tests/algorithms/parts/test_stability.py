@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -46,4 +48,9 @@ def test_the_correction_limit_is_the_last_candidate_with_stable_eigenvalues():
 
 @pytest.mark.parametrize(("lowest", "allowed"), [(-0.9, 0.0), (-0.5, -0.2), (0.3, 0.0)])
 def test_a_safe_gain_lifts_the_lowest_eigenvalue_no_further_than_it_must(lowest, allowed):
-    assert 1 + find_safe_gain(lowest, allowed) * (lowest - 1) == pytest.approx(max(lowest, allowed))
+    plain, compressed = (
+        find_safe_gain(SimpleNamespace(is_compressed=is_compressed), lowest, allowed)
+        for is_compressed in (False, True)
+    )
+    assert 1 + plain * (lowest - 1) == pytest.approx(max(lowest, allowed))
+    assert compressed == pytest.approx(0.75 * plain)
