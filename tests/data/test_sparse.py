@@ -124,7 +124,7 @@ def test_a_sparse_run_on_real_nodes_learns_resumes_and_starts_another(run):
     assert run(settings, out=simulated.path, resume=True, overrides=longer).summary["rounds"] == 12
     heir = run(libsvm_sites(words(300), words(300, seed=5)) | {"init_from": str(real.path)})
     assert heir.metrics[0]["val_accuracy"] > 0.85
-    with pytest.raises(InputError, match="the data of a, b, c has changed"):
+    with pytest.raises(InputError, match="the data of b has changed"):
         run(
             libsvm_sites(words(300), words(300, seed=5), words(100, seed=2))
             | {"algorithm": settings["algorithm"]},
