@@ -160,14 +160,14 @@ class DsgdaFast(AutoStepSizeAlgorithm[DsgdaFastState]):
         stable = self._step_times_curvature / curvature
         if s.longest_move and s.curvature.gradient_norm:
             stable = min(stable, s.longest_move / s.curvature.gradient_norm)
-        return min(self._connectivity * stable, self.context.longest_step)
+        return min(s.curvature.backoff * self._connectivity * stable, self.context.longest_step)
 
     def _peak_eta_x(self, s: DsgdaFastState) -> float:
         if s.x_is_held:
             return 0.0
         if self.settings.eta_x is not None:
             return self.settings.eta_x
-        return X_STEP * self._connectivity
+        return X_STEP * (s.curvature.backoff * self._connectivity)
 
     def change_view(self, s: DsgdaFastState, change: ViewChangeStateAdapter) -> None:
         shared = self.context.x_layout.shared

@@ -184,7 +184,7 @@ def _upgrade_to_format_4(checkpoint: CheckpointEditor, context: RunContext) -> N
 
 
 def _upgrade_agreed_curvature(checkpoint: CheckpointEditor, path: str) -> None:
-    checkpoint.drop(f"{path}.ride_hops", f"{path}.backoff")
+    checkpoint.drop(f"{path}.ride_hops")
     checkpoint.move(f"{path}.ride", f"{path}.gossip")
 
 

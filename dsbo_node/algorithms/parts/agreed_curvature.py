@@ -26,9 +26,10 @@ class AgreedCurvatureState:
     probe: Tensor  # This is each agent's direction of largest curvature so far.
     gossip: MaxGossip  # This holds a measurement while it spreads.
     largest: float  # L is the largest curvature of g + f / α at any agent.
-    gradient_norm: float  # This is the largest at any agent, at the last check.
+    gradient_norm: float  # This is the largest at any agent, smoothed over the checks.
     interval: int  # The rounds from the last check to the next.
     next_check: int
+    backoff: float = 1.0  # The share of the stable step that is safe to take.
 
     def is_due(self, done: int) -> bool:
         """Return whether `AgreedCurvature.update` has something to do in this round."""
@@ -41,13 +42,20 @@ class AgreedCurvatureState:
 class AgreedCurvature:
     """This part measures each agent's largest curvature now and then, and takes the maximum.
 
+    It also keeps a backoff, which falls at the signs of a coming divergence and recovers slowly.
+
     Attributes:
         first_iterations: The power iterations at the start.
         later_iterations: Those of each later check, which goes on from the last direction.
         shortest_interval: The rounds between two checks while L changes.
         longest_interval: The limit to which that doubles while L is steady.
         steady: L is steady while its ratio to the last one lies between these.
-        memory: L keeps at least this share of its last value, because one flat batch proves little.
+        memory: L and the gradient norm keep at least this share of their last values, because one
+            flat batch proves little.
+        surge: The backoff halves when the gradient norm has grown by this factor.
+        jump: When L has grown by more than this factor, the backoff is divided by the excess.
+        largest_excess: The limit of that excess.
+        recovery: The factor by which the backoff grows at any other check, up to 1.
     """
 
     context: Context
@@ -57,6 +65,10 @@ class AgreedCurvature:
     longest_interval: int = 40
     steady: tuple[float, float] = (0.5, 1.1)
     memory: float = 0.7
+    surge: float = 4.0
+    jump: float = 1.5
+    largest_excess: float = 4.0
+    recovery: float = 1.05
 
     def __post_init__(self) -> None:
         self._maximum = GlobalMaximum(self.context)
@@ -100,16 +112,29 @@ class AgreedCurvature:
             )
             self._maximum.submit(state.gossip, torch.cat(own, dim=1))
         if arrived := self._maximum.receive(state.gossip):
-            curvature, state.gradient_norm = arrived
-            self._record(state, _or_one_if_flat(curvature))
+            curvature, gradient_norm = arrived
+            self.record(state, _or_one_if_flat(curvature), gradient_norm)
             state.next_check = done + state.interval
 
-    def _record(self, state: AgreedCurvatureState, curvature: float) -> None:
-        if self.steady[0] < curvature / state.largest < self.steady[1]:
+    def record(self, state: AgreedCurvatureState, curvature: float, gradient_norm: float) -> None:
+        """Update L, the backoff and the interval from the agents' maxima at a check."""
+        usual_norm = state.gradient_norm
+        has_surged = gradient_norm > self.surge * usual_norm
+        growth = curvature / state.largest
+
+        state.backoff *= 0.5 if has_surged else self.recovery
+        excess = min(max(growth / self.jump, 1.0), self.largest_excess)
+        state.backoff = min(1.0, state.backoff / excess)
+
+        if self.steady[0] < growth < self.steady[1] and not has_surged:
             state.interval = min(2 * state.interval, self.longest_interval)
         else:
             state.interval = self.shortest_interval
+
         state.largest = max(curvature, self.memory * state.largest)
+        state.gradient_norm = max(gradient_norm, self.memory * usual_norm)
+        if usual_norm:
+            state.gradient_norm = min(state.gradient_norm, self.surge * usual_norm)
 
 
 def _choose_source(context: Context) -> CurvatureSource:

@@ -112,7 +112,7 @@ class GtStepSizes:
             self._set_lower_steps(state, state.curvature)
 
     def _set_lower_steps(self, state: GtStepSizesState, curvature: AgreedCurvatureState) -> None:
-        stable = self._find_step_times_curvature() / curvature.largest
+        stable = self._find_step_times_curvature() * curvature.backoff / curvature.largest
         state.eta_z = min(stable, self.known_step_share * self.context.longest_step)
         state.eta_y = state.eta_z / state.alpha  # So y and z see the same noise.
 

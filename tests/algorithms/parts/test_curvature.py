@@ -58,6 +58,18 @@ def test_the_agreed_curvature_rises_at_once_falls_slowly_and_is_checked_less_whi
     assert checks == pytest.approx({10: 4, 30: 4, 70: 4, 110: 40, 120: 28}, rel=1e-3)
 
 
+def test_steps_back_off_after_a_surge_or_a_jump_and_then_recover():
+    oracle = diagonal_oracle([4.0])
+    curvature = AgreedCurvature(context_of(oracle))
+    state, _ = curvature.start(point_for(oracle))
+    state.largest, state.gradient_norm = 4.0, 1.0
+    backoffs = []
+    for largest, gradient_norm in [(4, 1), (4, 5), (4, 1), (12, 1)]:
+        curvature.record(state, largest, gradient_norm)
+        backoffs.append(state.backoff)
+    assert backoffs == pytest.approx([1, 0.5, 0.5 * 1.05, 0.5 * 1.05**2 / 2])
+
+
 def test_a_known_curvature_takes_no_gradient():
     oracle = diagonal_oracle([1.0, 1.0], stiffness={"w": torch.tensor([[0.5, 2.0]])})
     known = PresetStepParameters(curvature=3.0, longest_step=1.0, local_steps=1, alpha=1.0)
