@@ -33,6 +33,8 @@ class GossipedCurvature:
     Attributes:
         interval: The least number of local steps between two measurements.
         memory: L keeps at least this share of its value when a gossip arrives.
+        own_margin: An agent's own L may pass the shared one by this factor and still be stable.
+            Beyond that, the agent shortens its own steps at once.
         first_iterations: The power iterations at the start.
         later_iterations: Those of each later measurement, which goes on from the last direction.
     """
@@ -41,6 +43,7 @@ class GossipedCurvature:
     block: ParameterGroup
     interval: int = 8
     memory: float = 0.8
+    own_margin: float = 1.15
     first_iterations: int = 3
     later_iterations: int = 2
 
@@ -64,7 +67,8 @@ class GossipedCurvature:
 
     def largest(self, state: GossipedCurvatureState) -> Tensor:
         """Return L as each agent knows it."""
-        return torch.maximum(state.agreed, state.gossip.values)
+        shared = torch.maximum(state.agreed, state.gossip.values)
+        return torch.maximum(shared, state.own / self.own_margin)
 
     def is_due(self, state: GossipedCurvatureState, steps_done: int) -> bool:
         return steps_done - state.checked_at >= self.interval

@@ -197,6 +197,7 @@ class _MeasuringNesterovRound(_NesterovRound):
     """This is a round of a `NesterovRule`, which also keeps the curvature up to date."""
 
     def __init__(self, rule: NesterovRule, state: NesterovState, round_: RoundTensors) -> None:
+        self._rule = rule
         self._state = state.curvature
         self._round = round_
         self._curvature = rule.choose_curvature(state.whitening)
@@ -218,6 +219,7 @@ class _MeasuringNesterovRound(_NesterovRound):
             self._curvature.measure(
                 self._state, self._round.point, step.sample, self._precondition, step.steps_done
             )
+            self._step_size = self._rule.find_step_size(self._curvature.largest(self._state))
 
     def maxima(self) -> list[MaxGossip]:
         return [self._state.gossip]

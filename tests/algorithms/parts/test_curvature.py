@@ -92,4 +92,5 @@ def test_a_gossiped_curvature_reaches_every_agent_and_then_falls_slowly():
         spread_on_a_path(state.gossip)
         curvature.after_exchange(state)
         known.append(curvature.largest(state).flatten().round().tolist())
-    assert known == [[1, 1, 1], [8, 1, 1], [8, 8, 1], [8, 8, 8], [8, 8, 8], [4, 4, 4]]
+    # The first agent follows its own measurement at once, to within its margin of 1.15.
+    assert known == [[7, 1, 1], [8, 1, 1], [8, 8, 1], [8, 8, 8], [8, 8, 8], [4, 4, 4]]
