@@ -23,7 +23,7 @@ from benchmarks.harness import SEEDS, show, started
 from benchmarks.real_tables import Job, data_folder
 from dsbo_node.data.agent_data import Agent
 from dsbo_node.data.tables.loader import TableLoader
-from dsbo_node.data.tables.site_splits import partition_tables
+from dsbo_node.data.tables.splits.site_splits import partition_tables
 from dsbo_node.planning.plan import Plan
 from tests.support import oversized
 
@@ -63,11 +63,11 @@ def _as_published(name: str) -> dict:
 def _test_rows(settings: dict) -> np.ndarray:
     """Which rows the run tests on, over its files in their order."""
     run = Plan.read(settings).run
-    sheets = TableLoader(run.data, run.topology, limits_levels=True).read()
+    tables = TableLoader(run.data, run.topology, limits_levels=True).read()
     agents = [Agent(index, 4, name) for index, name in enumerate(run.topology.nodes)]
-    masks = {sheet.path: np.zeros(len(sheet.numbers), bool) for sheet in sheets.values()}
-    for holding in partition_tables(sheets, run.data, run, agents, list(run.topology.nodes)):
-        masks[holding.parts["test"].sheet.path][holding.parts["test"].rows] = True
+    masks = {table.path: np.zeros(len(table.row_numbers), bool) for table in tables.values()}
+    for holding in partition_tables(tables, run.data, run, agents, list(run.topology.nodes)):
+        masks[holding.parts["test"].table.path][holding.parts["test"].rows] = True
     return np.concatenate(list(masks.values()))
 
 

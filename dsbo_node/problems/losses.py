@@ -8,7 +8,7 @@ To add a kind of target, such as counts:
    `SchemaAgreement._is_scaled`. Keep it a float, since `engine.start.input_spec` takes integer
    targets for classes.
 3. Subclass `Loss`, and return the subclass from `choose_loss`. That function is not told the task,
-   and goes only by the `Data`. So store the task in the table's `Schema`, which it finds in
+   and goes only by the `Data`. So store the task in the table's `TableEncoder`, which it finds in
    `get_data_info(data)`, both in training and when a result is loaded.
 4. A problem's `predict` returns the raw scores that the loss takes, and nothing applies an inverse
    link, such as exp, to them. Users' predictions would need it in `convert_to_target_units`, in

@@ -40,7 +40,7 @@ def write_for_tables(
     Every setting that a run would ask to have added is added. `options` holds keys of `data`.
     """
     # These import Arrow and torch, which the starter does not need.
-    from dsbo_node.data.tables.label_spelling_check import has_unsent_classes
+    from dsbo_node.data.tables.agreement.label_spelling_check import has_unsent_classes
     from launcher.commands.init_column_summary import describe_columns
 
     path = _require_new_run_file(folder)
@@ -49,7 +49,7 @@ def write_for_tables(
         given[key.removeprefix("data.")] = value
     settings, source = _read_tables_with_fixes(_build_settings(tables, data_section=given))
     print("\n".join(describe_columns(source)))
-    if has_unsent_classes(source.sheets.values()):  # A run would ask for their names.
+    if has_unsent_classes(source.tables.values()):  # A run would ask for their names.
         target_levels = {source.schema.target.name: source.schema.target.levels}
         settings["data"]["levels"] = target_levels | settings["data"].get("levels", {})
     _print_added_keys([key for key in settings["data"] if key not in given])

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from dsbo_node.common.errors import join_limited
-from dsbo_node.data.tables.column_encoding import ColumnEncoding, quantities
-from dsbo_node.data.tables.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
+from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding, quantities
 from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.pipeline import TablePipeline
 from launcher.terminal.formatting import format_count
@@ -20,8 +20,8 @@ _KIND_TEXTS = {"numbers": "a number", "dates": "a date", "times": "a time of day
 
 def describe_columns(source: TablePipeline) -> Iterator[str]:
     """Yield a line for each site's table, and then one for each column."""
-    for (node, _), sheet in source.sheets.items():
-        yield f"Site {node}: {format_count(len(sheet.numbers), 'row')} of {sheet.path}"
+    for (node, _), table in source.tables.items():
+        yield f"Site {node}: {format_count(len(table.row_numbers), 'row')} of {table.path}"
     names = _collect_column_names(source)
     roles = _describe_roles(source)
     width = min(max(len(name) for name in names.values()), MAX_NAME_WIDTH)
@@ -36,12 +36,12 @@ def describe_columns(source: TablePipeline) -> Iterator[str]:
 
 def _collect_column_names(source: TablePipeline) -> dict[str, str]:
     """Return each column's name as the files spell it, by the key that ignores spelling."""
-    sheets = list(source.sheets.values())
+    tables = list(source.tables.values())
     names = {}
-    if sheets[0].indexed:  # Such a file has no header, so only the schema names its features.
+    if tables[0].indexed:  # Such a file has no header, so only the schema names its features.
         names = {key(field.name): field.name for field in source.schema.fields}
-    for sheet in sheets:
-        names.update(sheet.names)
+    for table in tables:
+        names.update(table.names)
     return names
 
 
@@ -67,12 +67,12 @@ def _describe_feature(field: ColumnEncoding, source: TablePipeline) -> str:
 
 def _count_missing(field: ColumnEncoding, source: TablePipeline) -> int:
     count = 0
-    for sheet in source.sheets.values():
-        column = sheet.feature(key(field.name))
+    for table in source.tables.values():
+        column = table.feature(key(field.name))
         if isinstance(column, CategoricalColumn):
             is_missing = column.codes < 0
         else:
-            is_missing = np.isnan(quantities(column, np.arange(len(sheet.numbers))))
+            is_missing = np.isnan(quantities(column, np.arange(len(table.row_numbers))))
         count += int(is_missing.sum())
     return count
 
@@ -82,9 +82,9 @@ def _describe_target(source: TablePipeline) -> str:
     if not target.levels:
         return "the target, a quantity"
     counts: Counter[int] = Counter()
-    for sheet in source.sheets.values():
-        assert sheet.target is not None
-        all_rows = np.arange(len(sheet.numbers))
-        counts.update(target.encode(sheet.target, all_rows).tolist())
+    for table in source.tables.values():
+        assert table.target is not None
+        all_rows = np.arange(len(table.row_numbers))
+        counts.update(target.encode(table.target, all_rows).tolist())
     rows_by_class = {name: counts[code] for code, name in enumerate(target.levels)}
     return f"the target: {describe_class_counts(rows_by_class)}"

@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 
 from dsbo_node.common.errors import InputError
-from dsbo_node.data.tables.time_columns import DAY
+from dsbo_node.data.tables.columns.time_columns import DAY
 from dsbo_node.problems.builtin.linear_problem import LinearProblem
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
 from launcher.prediction.trained_model import TrainedModel

@@ -13,11 +13,11 @@ from dsbo_node.common.errors import DataError, InputError
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse_tensors import get_storage_tensors
-from dsbo_node.data.tables.column_encoding import ColumnEncoding, SparseEncoding
-from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.text_or_image_encoder import TextOrImageEncoder
-from dsbo_node.data.tables.typed_table import TypedTable
-from dsbo_node.data.tables.typed_table_reader import TypedTableReader
+from dsbo_node.data.tables.columns.typed_table import TypedTable
+from dsbo_node.data.tables.columns.typed_table_reader import TypedTableReader
+from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding, SparseEncoding
+from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
+from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
 from dsbo_node.engine.start.input_spec import InputSpec
 from launcher.prediction.input_dialects import list_possible_dialects, suggest_dialect_options
@@ -45,23 +45,23 @@ class PredictionInputReader:
     training_dialect: Dialect
     table_settings: TableData
     input_spec: InputSpec
-    schema: Schema | None
+    schema: TableEncoder | None
 
     def read(self, media: TextOrImageEncoder | None) -> tuple[TypedTable, Iterator[Tensor]]:
         """Return the file's table, and its features in batches that are made on demand."""
-        schema, sheet = self._read_in_any_dialect()
-        for warning in schema.unseen_levels(sheet):
+        schema, table = self._read_in_any_dialect()
+        for warning in schema.unseen_levels(table):
             warn(warning)
-        rows = np.arange(len(sheet.numbers))
+        rows = np.arange(len(table.row_numbers))
         batch_size = MEDIA_BATCH_SIZE if media else ROWS_AT_ONCE
         batches = np.split(rows, range(batch_size, len(rows), batch_size))
         if media and media.is_lazy:
-            return sheet, (media.features(sheet, batch) for batch in batches)
+            return table, (media.features(table, batch) for batch in batches)
         if media:
-            media.add_embeddings(sheet, rows)
-        return sheet, (self._encode_batch(schema, sheet, batch) for batch in batches)
+            media.add_embeddings(table, rows)
+        return table, (self._encode_batch(schema, table, batch) for batch in batches)
 
-    def _read_in_any_dialect(self) -> tuple[Schema, TypedTable]:
+    def _read_in_any_dialect(self) -> tuple[TableEncoder, TypedTable]:
         """Read the file in the first dialect that works, or report the last one's problems."""
         target = self.table_settings.target
         for dialect in list_possible_dialects(self.given_dialect, self.training_dialect, target):
@@ -71,7 +71,7 @@ class PredictionInputReader:
                 last_error = error
         raise DataError(f"{last_error}{suggest_dialect_options(last_error)}")
 
-    def _read_in_dialect(self, dialect: Dialect) -> tuple[Schema, TypedTable]:
+    def _read_in_dialect(self, dialect: Dialect) -> tuple[TableEncoder, TypedTable]:
         if self.schema:
             schema = self.schema
             lowest_index = 0 if 0 in schema.indices else 1
@@ -83,7 +83,7 @@ class PredictionInputReader:
         fields = [] if self.table_settings.media else schema.fields
         return schema, reader.for_predicting(fields)
 
-    def _check_indices(self, reader: TypedTableReader, schema: Schema) -> None:
+    def _check_indices(self, reader: TypedTableReader, schema: TableEncoder) -> None:
         cells = reader.grid.indexed
         if not cells and schema.indexed:
             raise DataError(
@@ -92,7 +92,7 @@ class PredictionInputReader:
         if cells and self.given_dialect.first_index is None:
             require_same_first_index(self.file, cells, schema, self.training_dialect.first_index)
 
-    def _make_positional_schema(self, reader: TypedTableReader) -> Schema:
+    def _make_positional_schema(self, reader: TypedTableReader) -> TableEncoder:
         """Return a schema that takes the file's columns in order, for a run without headers."""
         _, *row_shape = self.input_spec["tensors"][0]
         feature_count = math.prod(row_shape)
@@ -102,7 +102,9 @@ class PredictionInputReader:
         if cells is not None:
             indices = infer_feature_indices(self.file, cells, feature_count)
             indexed = SparseEncoding(indices, scales=[divisor] * feature_count, counts=[])
-            return Schema(fields=[], target=ColumnEncoding("y"), sparse=is_sparse, indexed=indexed)
+            return TableEncoder(
+                fields=[], target=ColumnEncoding("y"), sparse=is_sparse, indexed=indexed
+            )
 
         names = [name for name in reader.grid.columns if name not in _TARGET_COLUMN_NAMES]
         if len(names) != feature_count:
@@ -111,18 +113,18 @@ class PredictionInputReader:
             )
         # The run has no value to fill an empty cell with, so the cell stays NaN and is refused.
         fields = [ColumnEncoding(name, scale=divisor, fill=math.nan) for name in names]
-        return Schema(fields=fields, target=ColumnEncoding("y"), sparse=is_sparse)
+        return TableEncoder(fields=fields, target=ColumnEncoding("y"), sparse=is_sparse)
 
-    def _encode_batch(self, schema: Schema, sheet: TypedTable, batch: Indices) -> Tensor:
+    def _encode_batch(self, schema: TableEncoder, table: TypedTable, batch: Indices) -> Tensor:
         dtype, *row_shape = self.input_spec["tensors"][0]
-        features = schema.features(sheet, batch)
-        self._require_valid_cells(features, sheet, batch, whole=not dtype.startswith("float"))
+        features = schema.features(table, batch)
+        self._require_valid_cells(features, table, batch, whole=not dtype.startswith("float"))
         if not features.is_sparse:
             features = features.view(-1, *row_shape)
         return features.to(getattr(torch, dtype))
 
     def _require_valid_cells(
-        self, features: Tensor, sheet: TypedTable, batch: Indices, whole: bool
+        self, features: Tensor, table: TypedTable, batch: Indices, whole: bool
     ) -> None:
         """Refuse an empty cell, and also a fraction if the model takes `whole` numbers."""
         cells = get_storage_tensors(features)[-1]
@@ -133,6 +135,6 @@ class PredictionInputReader:
             positions = features.indices()[0, is_invalid]
         else:
             positions = is_invalid.nonzero()[:, 0]
-        row_number = sheet.numbers[batch[positions[0]]]
+        row_number = table.row_numbers[batch[positions[0]]]
         fault = "empty" if cells[is_invalid][0].isnan() else "not a whole number"
         raise InputError(f"{self.file}, row {row_number}: a cell is {fault}; correct it")

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from dsbo_node.common.errors import DataError, InputError
-from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.sparse_cells import SparseCells, evidence_of_shift
-from dsbo_node.data.tables.sparse_index_agreement import CLEAR
+from dsbo_node.data.tables.agreement.sparse_index_agreement import CLEAR
+from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
+from dsbo_node.data.tables.readers.sparse_cells import SparseCells, evidence_of_shift
 
 
 def require_same_first_index(
-    file: Path, cells: SparseCells, schema: Schema, declared_first_index: int | None
+    file: Path, cells: SparseCells, schema: TableEncoder, declared_first_index: int | None
 ) -> None:
     """Raise an error if the file seems to count from another number than the training files.
 
@@ -55,7 +55,7 @@ def infer_feature_indices(file: Path, cells: SparseCells, feature_count: int) ->
     return list(range(first_index, first_index + feature_count))
 
 
-def _seems_shifted_up(cells: SparseCells, schema: Schema) -> bool:
+def _seems_shifted_up(cells: SparseCells, schema: TableEncoder) -> bool:
     """Tell whether the file's indices would fit the training files' better if they were 1 lower."""
     used_indices, _ = cells.used
     known = schema.indices

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dsbo_node.data.tables.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
 
 _SPACE_PATTERN = r"[\s\pZ]"
 

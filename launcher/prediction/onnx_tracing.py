@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.common.errors import RunError
-from dsbo_node.data.tables.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.columns.time_columns import CYCLES, DAY
+from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
 from dsbo_node.data.tables.name_normalisation import marker_values
-from dsbo_node.data.tables.time_columns import CYCLES, DAY
 from dsbo_node.problems.losses import as_logits
 from launcher.prediction.output_columns import convert_to_target_units
 from launcher.prediction.trained_model import TrainedModel

@@ -14,8 +14,8 @@ from dsbo_node.common.errors import InputError, SettingError, as_user_error
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.run import Run
-from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.text_or_image_encoder import TextOrImageEncoder
+from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
+from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.engine.start.input_spec import InputSpec, compute_base_checksum, make_blank_data
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.state.tensor_files import read_result, select_by_prefix
@@ -82,10 +82,10 @@ class TrainedModel:
             self._require_same_pretrained_weights(x_layout, y_layout)
 
     @cached_property
-    def schema(self) -> Schema | None:
+    def schema(self) -> TableEncoder | None:
         """Return how a table's columns become features, if the run's rows had a header."""
         stored = self.input_spec["schema"]
-        return Schema.from_json(stored) if stored else None
+        return TableEncoder.from_json(stored) if stored else None
 
     @contextmanager
     def inference_context(self) -> Iterator[None]:
@@ -112,12 +112,12 @@ class TrainedModel:
                 input_spec=self.input_spec,
                 schema=self.schema,
             )
-            sheet, batches = reader.read(self._media)
+            table, batches = reader.read(self._media)
             scores = self.compute_scores(batches)
-        if sheet.ids is None:
-            identifiers = {"row": sheet.numbers}
+        if table.ids is None:
+            identifiers = {"row": table.row_numbers}
         else:
-            identifiers = {"id": sheet.ids.cast(pa.string())}
+            identifiers = {"id": table.ids.cast(pa.string())}
         return pa.table(identifiers | make_prediction_columns(scores, self.input_spec))
 
     def compute_scores(self, batches: Iterable[Tensor]) -> Tensor:

@@ -44,7 +44,7 @@ def _require_no_file_in_two_splits(plan: Plan) -> None:
             for split, file in node.data.by_split(data).items():
                 files[name, split] = file
     if any(split != "train" for _, split in files):
-        from dsbo_node.data.tables.split_overlap_check import (
+        from dsbo_node.data.tables.splits.split_overlap_check import (
             require_different_files,  # This imports Arrow.
         )
 

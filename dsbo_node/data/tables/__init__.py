@@ -5,7 +5,7 @@ Start at `pipeline`, which takes a run's files through these steps:
 1. `loader` reads every file and reports all `issues` at once. A file passes through one of the
    `readers`, then `raw_table`, which checks its header, and then `typed_table_reader`, which gives
    each column its role and its type.
-2. `site_splits` decides which rows each site has in which split.
+2. `splits` decides which rows each site has in which split.
 3. In a `schema_agreement`, the sites exchange summaries of their columns, and so come to one
    `schema`, which has a `column_encoding` for each column.
 4. The schema encodes the rows as tensors.

@@ -13,6 +13,8 @@ from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import Dialect, SplitFiles, TableData, TableFile
 from dsbo_node.config.topology import Topology
 from dsbo_node.config.yaml_text import as_yaml
+from dsbo_node.data.tables.columns.typed_table import TypedTable
+from dsbo_node.data.tables.columns.typed_table_reader import TypedTableReader
 from dsbo_node.data.tables.issues import (
     FileKey,
     TableError,
@@ -20,8 +22,6 @@ from dsbo_node.data.tables.issues import (
     TableMismatchError,
     with_fix,
 )
-from dsbo_node.data.tables.typed_table import TypedTable
-from dsbo_node.data.tables.typed_table_reader import TypedTableReader
 
 MOST_READINGS = 8  # of one file
 MOST_FILES, MOST_FINDINGS = 10, 40  # in a report
@@ -48,20 +48,20 @@ class TableLoader:
     def read(self, nodes: Iterable[str] | None = None) -> dict[FileKey, TypedTable]:
         """These nodes' files, or all. Files under `data` are every node's."""
         owners = self._sections if self._settings.train or nodes is None else nodes
-        sheets, findings, assumed = dict[FileKey, TypedTable](), list[TableIssue](), self._settings
+        tables, findings, assumed = dict[FileKey, TypedTable](), list[TableIssue](), self._settings
         for node in owners:
             for split, file in self.files(node).items():
-                sheet, found, assumed = _read_mending(
+                table, found, assumed = _read_mending(
                     file, assumed, split == "train", self._limits_levels
                 )
                 findings += [replace(finding, place=(node, split)) for finding in found]
-                if sheet and not findings:
-                    sheets[node, split] = sheet
+                if table and not findings:
+                    tables[node, split] = table
             if len({finding.place for finding in findings}) >= MOST_FILES:
                 break
         if findings:
             raise TableError(findings, *self._report(findings))
-        return sheets
+        return tables
 
     def disagreement(self, findings: Sequence[TableIssue]) -> TableMismatchError:
         return TableMismatchError(findings, *self._report(findings))
@@ -135,7 +135,7 @@ class TableLoader:
 def _read_mending(
     file: TableFile, settings: TableData, is_train: bool, limits_levels: bool
 ) -> tuple[TypedTable | None, list[TableIssue], TableData]:
-    """The sheet, if any reading gave one; all findings; and the settings with their fixes."""
+    """The table, if any reading gave one; all findings; and the settings with their fixes."""
     findings: list[TableIssue] = []
     decided: set[str] = set()  # a key that has been set once must not swing back
     for _ in range(MOST_READINGS):

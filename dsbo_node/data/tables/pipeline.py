@@ -25,30 +25,34 @@ from dsbo_node.data.agent_data import (
 )
 from dsbo_node.data.earlier_splits import EarlierSplits, RowKeys
 from dsbo_node.data.minimum_row_counts import MIN_ROWS, NO_MINIMUM, SiteSize
-from dsbo_node.data.tables.column_encoding import ColumnEncoding
-from dsbo_node.data.tables.column_parser import CategoricalColumn, common_levels
-from dsbo_node.data.tables.label_spelling_check import classes_sent
+from dsbo_node.data.tables.agreement.label_spelling_check import classes_sent
+from dsbo_node.data.tables.agreement.non_private_schema_agreement import NonPrivateTableRelease
+from dsbo_node.data.tables.agreement.schema_agreement import (
+    AgreementInputs,
+    SchemaAgreement,
+    TableRelease,
+)
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn, common_levels
+from dsbo_node.data.tables.columns.typed_table import TypedTable
+from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.encoding.nearly_empty_columns import without_nearly_empty_columns
+from dsbo_node.data.tables.encoding.outlier_clipping import clip_outliers
+from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
+from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.name_normalisation import key
-from dsbo_node.data.tables.nearly_empty_columns import without_nearly_empty_columns
-from dsbo_node.data.tables.non_private_schema_agreement import NonPrivateTableRelease
-from dsbo_node.data.tables.outlier_clipping import clip_outliers
-from dsbo_node.data.tables.row_hashes import keys_of_rows
-from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.schema_agreement import AgreementInputs, SchemaAgreement, TableRelease
-from dsbo_node.data.tables.site_splits import SiteSplits, TableRows, partition_tables
-from dsbo_node.data.tables.split_overlap_check import (
+from dsbo_node.data.tables.splits.row_hashes import keys_of_rows
+from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows, partition_tables
+from dsbo_node.data.tables.splits.split_overlap_check import (
     require_different_files,
     require_different_rows,
 )
-from dsbo_node.data.tables.text_or_image_encoder import TextOrImageEncoder
-from dsbo_node.data.tables.typed_table import TypedTable
 from dsbo_node.summaries.base import MergeFunction, merge_alone
 from dsbo_node.summaries.rows import TrustedRowsFlag
 
 
 class TablePipeline:
-    """Owns the held agents' sheets. They become tensors once all sites agree on how."""
+    """Owns the held agents' tables. They become tensors once all sites agree on how."""
 
     def __init__(
         self,
@@ -62,28 +66,28 @@ class TablePipeline:
         self._run, self.settings, self._warn = run, settings, warn
         self._release = release
         self._loader = TableLoader(settings, run.topology, limits_levels=release.limits_levels)
-        self.sheets = self._loader.read(agent.name for agent in agents)
+        self.tables = self._loader.read(agent.name for agent in agents)
         self._keys: dict[int, RowKeys] = {}
-        require_different_files({at: self._loader.files(at[0])[at[1]] for at in self.sheets})
-        require_different_rows(self.sheets, self._keys_of)
+        require_different_files({at: self._loader.files(at[0])[at[1]] for at in self.tables})
+        require_different_rows(self.tables, self._keys_of)
         self._min_rows = NO_MINIMUM
         pa.default_memory_pool().release_unused()  # which no tensor could use again
         self._holdings = self._as_read = partition_tables(
-            self.sheets, settings, run, agents, everyone
+            self.tables, settings, run, agents, everyone
         )
         self._sources: ColumnEncoding | None = None
         self._media = TextOrImageEncoder.of(run)
         if self._media and not self._media.is_lazy:
             parts = [part for holding in self._as_read for part in holding.parts.values()]
-            for sheet in self.sheets.values():
-                own = [part.rows for part in parts if part.sheet.numbers is sheet.numbers]
+            for table in self.tables.values():
+                own = [part.rows for part in parts if part.table.row_numbers is table.row_numbers]
                 if len(rows := np.unique(np.concatenate(own))):
-                    self._media.add_embeddings(sheet, rows)
+                    self._media.add_embeddings(table, rows)
 
-    def _keys_of(self, sheet: TypedTable) -> RowKeys:
-        if id(sheet.numbers) not in self._keys:
-            self._keys[id(sheet.numbers)] = keys_of_rows(sheet, bool(self.settings.image))
-        return self._keys[id(sheet.numbers)]
+    def _keys_of(self, table: TypedTable) -> RowKeys:
+        if id(table.row_numbers) not in self._keys:
+            self._keys[id(table.row_numbers)] = keys_of_rows(table, bool(self.settings.image))
+        return self._keys[id(table.row_numbers)]
 
     def sizes(self) -> list[SiteSize]:
         """Call it after `split`."""
@@ -94,22 +98,22 @@ class TablePipeline:
         for holding in self._holdings:
             contents: dict[str, tuple[int, list[memoryview]]] = {}
             for split, part in holding.parts.items():
-                hashes = self._keys_of(part.sheet)[part.rows, 0]
+                hashes = self._keys_of(part.table)[part.rows, 0]
                 contents[split] = (len(part.rows), [hashes.data])
             yield holding.agent.name, contents
 
     def names_sent(self) -> tuple[list[str], dict[str, list[str]]]:
         """Of one site: its columns, and by column the levels that it sends without `privacy`."""
-        given, sheets = self.settings, list(self.sheets.values())
-        names, declared = sheets[0].names, set(map(key, given.levels))
+        given, tables = self.settings, list(self.tables.values())
+        names, declared = tables[0].names, set(map(key, given.levels))
         columns: dict[str, list[Any]] = {
-            name: [sheet.features.get(name) for sheet in sheets] for name in sheets[0].features
+            name: [table.features.get(name) for table in tables] for name in tables[0].features
         }
-        columns[key(given.target)] = [sheet.target for sheet in sheets]
+        columns[key(given.target)] = [table.target for table in tables]
         listed = [names.get(name, name) for name in columns]
-        fewest = dict.fromkeys(sheets[0].features, max(given.min_level_rows, MIN_ROWS))
+        fewest = dict.fromkeys(tables[0].features, max(given.min_level_rows, MIN_ROWS))
         if given.source:
-            columns[key(given.source)] = [sheets[0].sources]
+            columns[key(given.source)] = [tables[0].sources]
         levels = {}
         for name, found in columns.items():
             if name not in declared and (
@@ -160,13 +164,13 @@ class TablePipeline:
         """The first members decide what is not given, and all others must fit it."""
 
         def among(names: Collection[str], merge: MergeFunction = merge) -> SchemaAgreement:
-            sheets = {at: sheet for at, sheet in self.sheets.items() if not at[0] or at[0] in names}
+            tables = {at: table for at, table in self.tables.items() if not at[0] or at[0] in names}
             holdings = [each for each in self._holdings if each.agent.name in names]
             return self._release.build_agreement(
                 AgreementInputs(
                     run=self._run,
                     loader=self._loader,
-                    sheets=sheets,
+                    tables=tables,
                     holdings=holdings,
                     merge=merge,
                     warn=self._warn,
@@ -177,7 +181,7 @@ class TablePipeline:
 
         held = {each.agent.name for each in self._holdings}
         # Variables that have been trained mean something only under their schema.
-        self.schema = Schema.from_json(schema) if schema else among(first_members).schema()
+        self.schema = TableEncoder.from_json(schema) if schema else among(first_members).schema()
         # A site that comes later checks itself, so that its mistake is no other site's error.
         if schema or held.difference(first_members):
             among(held, merge if is_warm_start else merge_alone).require_fit(
@@ -227,15 +231,15 @@ class TablePipeline:
         return encoded
 
     def _lazy(self, media: TextOrImageEncoder, holding: SiteSplits, train: Rows) -> LazyRowLoaders:
-        def load(sheet: TypedTable, stored: Rows) -> Rows:
-            return media.features(sheet, stored[0].cpu().numpy()), *stored[1:]
+        def load(table: TypedTable, stored: Rows) -> Rows:
+            return media.features(table, stored[0].cpu().numpy()), *stored[1:]
 
-        sheets = {split: part.sheet for split, part in holding.parts.items()}
-        distinct = list({id(sheet): sheet for sheet in sheets.values()}.values())
+        tables = {split: part.table for split, part in holding.parts.items()}
+        distinct = list({id(table): table for table in tables.values()}.values())
         rest = (tensor.new_zeros(2) for tensor in move_rows_to_device(train[1:], "cpu"))
         return LazyRowLoaders(
-            {split: partial(load, sheet) for split, sheet in sheets.items()},
-            (media.example(sheets["train"]), *rest),
+            {split: partial(load, table) for split, table in tables.items()},
+            (media.example(tables["train"]), *rest),
             reduce(media.checksum, distinct, 0),
             cache(lambda: reduce(media.full_checksum, distinct, 0)),
         )
@@ -244,15 +248,15 @@ class TablePipeline:
         if self._run.has_lazy_tables:
             features = torch.from_numpy(part.rows)
         else:
-            features = self.schema.features(part.sheet, part.rows)
-        targets = self.schema.targets(part.sheet, part.rows)
+            features = self.schema.features(part.table, part.rows)
+        targets = self.schema.targets(part.table, part.rows)
         if not self._sources:
             return features, targets
-        if part.sheet.sources is None:  # only a training row's source is used
+        if part.table.sources is None:  # only a training row's source is used
             return features, torch.zeros(len(targets), dtype=torch.int64), targets
         return (
             features,
-            torch.from_numpy(self._sources.encode(part.sheet.sources, part.rows)),
+            torch.from_numpy(self._sources.encode(part.table.sources, part.rows)),
             targets,
         )
 
@@ -271,9 +275,9 @@ def read_pooled(run: Run, warn: Warn) -> TablePipeline:
 
 def _unchecked(holding: SiteSplits) -> dict[str, RowIdentifiers]:
     """The rows of the training file, but for those that the user marked as trusted."""
-    sheet = holding.parts["train"].sheet
+    table = holding.parts["train"].table
     return {
-        split: RowIdentifiers(sheet.numbers[part.rows], sheet.ids and sheet.ids.take(part.rows))
+        split: RowIdentifiers(table.row_numbers[part.rows], table.ids and table.ids.take(part.rows))
         for split, part in holding.parts.items()
-        if part.sheet is sheet and not (holding.trusted and split in ("val", "holdout"))
+        if part.table is table and not (holding.trusted and split in ("val", "holdout"))
     }

@@ -22,7 +22,7 @@ from dsbo_node.summaries.base import MergeFunction, join_all
 from dsbo_node.summaries.rows import RowCounts
 
 if TYPE_CHECKING:
-    from dsbo_node.data.tables.schema_agreement import TableRelease
+    from dsbo_node.data.tables.agreement.schema_agreement import TableRelease
 
 
 class NonPrivateSetupRelease:
@@ -34,7 +34,7 @@ class NonPrivateSetupRelease:
         pass
 
     def for_tables(self) -> "TableRelease":
-        from dsbo_node.data.tables.non_private_schema_agreement import (
+        from dsbo_node.data.tables.agreement.non_private_schema_agreement import (
             NonPrivateTableRelease,  # It imports Arrow.
         )
 

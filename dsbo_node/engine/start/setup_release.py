@@ -11,7 +11,7 @@ from dsbo_node.summaries.base import MergeFunction
 from dsbo_node.summaries.rows import RowCounts
 
 if TYPE_CHECKING:  # The tables import Arrow, which only a run with a table needs.
-    from dsbo_node.data.tables.schema_agreement import TableRelease
+    from dsbo_node.data.tables.agreement.schema_agreement import TableRelease
 
 
 class SetupRelease(Protocol):

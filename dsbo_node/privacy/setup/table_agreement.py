@@ -8,13 +8,17 @@ from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.config.data import TableData
 from dsbo_node.config.privacy import PrivacySettings
-from dsbo_node.data.tables.column_encoding import ColumnEncoding, quantities
-from dsbo_node.data.tables.column_parser import CategoricalColumn
-from dsbo_node.data.tables.column_summary import conflicts, summarise_columns
+from dsbo_node.data.tables.agreement.column_summary import conflicts, summarise_columns
+from dsbo_node.data.tables.agreement.schema_agreement import (
+    AgreementInputs,
+    Columns,
+    SchemaAgreement,
+)
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
+from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding, quantities
+from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.name_normalisation import key
-from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.schema_agreement import AgreementInputs, Columns, SchemaAgreement
-from dsbo_node.data.tables.site_splits import TableRows
+from dsbo_node.data.tables.splits.site_splits import TableRows
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.setup.coverage import NotCoveredError
 from dsbo_node.privacy.setup.table_levels import release_levels
@@ -68,12 +72,12 @@ class PrivateAgreement(SchemaAgreement):
         budgets: Mapping[str, PrivacyBudget],
     ) -> None:
         super().__init__(inputs)
-        if any(sheet.indexed for sheet in inputs.sheets.values()):
+        if any(table.indexed for table in inputs.tables.values()):
             raise NotCoveredError("LIBSVM files; give a dense table")
         self._sites = [(budgets[site.agent.name], site.parts["train"]) for site in inputs.holdings]
         self._ranges = {key(name): ends for name, ends in settings.ranges.items()}
 
-    def schema(self) -> Schema:
+    def schema(self) -> TableEncoder:
         """Agree on the schema. What public facts rule out is refused before anything is spent."""
         _require_declared_levels(self._settings)
         outline = self._agree_on_header()
@@ -95,7 +99,7 @@ class PrivateAgreement(SchemaAgreement):
         unscaled = [fields.pop(name) for name in hidden]
         self._warn_of_hidden_columns(unscaled, fields.values())
 
-        schema = Schema(list(fields.values()), target)
+        schema = TableEncoder(list(fields.values()), target)
         width = len(schema.feature_names)
         if not 0 < width <= MAX_FEATURES:
             raise SettingError(
@@ -116,7 +120,7 @@ class PrivateAgreement(SchemaAgreement):
     def _are_all_files_indexed(self) -> bool:
         return False  # Such files were refused.
 
-    def _agree_on_outline_for(self, earlier: Schema) -> TableOutline:
+    def _agree_on_outline_for(self, earlier: TableEncoder) -> TableOutline:
         return self._agree_on_header()
 
     def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoding]) -> list[str]:
@@ -132,7 +136,7 @@ class PrivateAgreement(SchemaAgreement):
 
     def _read_header(self, owner: str, part: TableRows) -> TableHeader:
         """Return a file's names and kinds. Codes count as text, since no count may decide that."""
-        whole_file = TableRows.whole(part.sheet)
+        whole_file = TableRows.whole(part.table)
         header = summarise_columns(
             owner, whole_file, spreads_indices=False, target=self._target
         ).header

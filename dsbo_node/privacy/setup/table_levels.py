@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbo_node.data.tables.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
 from dsbo_node.data.tables.name_normalisation import ordered
 from dsbo_node.privacy.accounting import LEVELS_DELTA
 from dsbo_node.privacy.budget import PrivacyBudget

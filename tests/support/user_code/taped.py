@@ -13,7 +13,7 @@ import numpy as np
 from private import Logistic
 from torch import nn
 
-from dsbo_node.data.tables.non_private_schema_agreement import NonPrivateSchemaAgreement
+from dsbo_node.data.tables.agreement.non_private_schema_agreement import NonPrivateSchemaAgreement
 from dsbo_node.engine.data_release.non_private import (
     NonPrivateReleasePolicy,
     NonPrivateSetupRelease,

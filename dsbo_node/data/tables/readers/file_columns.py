@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbo_node.common.errors import DataError
-from dsbo_node.data.tables.sparse_cells import SparseCells
+from dsbo_node.data.tables.readers.sparse_cells import SparseCells
 
 MAX_BYTES = 2 * 2**30  # unpacked
 MAX_VALUES = 250_000_000  # that are stored: every cell of a table, and the pairs of a LIBSVM file

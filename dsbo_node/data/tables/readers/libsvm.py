@@ -18,7 +18,7 @@ from dsbo_node.data.tables.issues import TableError, TableIssue
 from dsbo_node.data.tables.name_normalisation import marker_values
 from dsbo_node.data.tables.readers.compressed_text import count_lines, first_text, text_lines
 from dsbo_node.data.tables.readers.file_columns import FileColumns, RawColumn
-from dsbo_node.data.tables.sparse_cells import SparseCells
+from dsbo_node.data.tables.readers.sparse_cells import SparseCells
 
 MOST_NAMED = 5
 CHARACTERS_AT_ONCE = 4 * 2**20

@@ -10,9 +10,9 @@ from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import TableFile
 from dsbo_node.data.earlier_splits import RowKeys
 from dsbo_node.data.overlap_detection import OVERLAP_CONSEQUENCE, splits_overlap
+from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.issues import FileKey
 from dsbo_node.data.tables.readers.image_folders import SUFFIXES
-from dsbo_node.data.tables.typed_table import TypedTable
 
 _FIX = (
     "give each row to one split, or name only a `train` file, from which data.val_fraction and "
@@ -39,16 +39,16 @@ def require_different_files(files: Mapping[FileKey, TableFile]) -> None:
 
 
 def require_different_rows(
-    sheets: Mapping[FileKey, TypedTable], keys_of: Callable[[TypedTable], RowKeys]
+    tables: Mapping[FileKey, TypedTable], keys_of: Callable[[TypedTable], RowKeys]
 ) -> None:
     """It compares each site's own files, as a real node can."""
     by_site: dict[str | None, list[FileKey]] = {}
-    for place in sheets:
+    for place in tables:
         by_site.setdefault(place[0], []).append(place)
     for a, b in (pair for places in by_site.values() for pair in combinations(places, 2)):
-        if splits_overlap(keys_of(sheets[a])[:, 0], keys_of(sheets[b])[:, 0]):
+        if splits_overlap(keys_of(tables[a])[:, 0], keys_of(tables[b])[:, 0]):
             raise DataError(
-                f"{_named(b)}, {sheets[b].path}, repeats rows of {_named(a)}, {sheets[a].path}, "
+                f"{_named(b)}, {tables[b].path}, repeats rows of {_named(a)}, {tables[a].path}, "
                 f"so {OVERLAP_CONSEQUENCE}; {_FIX}"
             )
 

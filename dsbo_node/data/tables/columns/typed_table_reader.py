@@ -14,18 +14,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dsbo_node.config.data import Dialect, TableData
-from dsbo_node.data.tables import type_inference
-from dsbo_node.data.tables.column_encoding import ColumnEncoding
-from dsbo_node.data.tables.column_parser import (
+from dsbo_node.data.tables.columns import type_inference
+from dsbo_node.data.tables.columns.column_parser import (
     BUILT_IN_MARKERS,
     CategoricalColumn,
     ColumnParser,
     NotNumbersError,
 )
+from dsbo_node.data.tables.columns.raw_table import ROLES, RawTable
+from dsbo_node.data.tables.columns.typed_table import Column, TypedTable
+from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
 from dsbo_node.data.tables.issues import TableError, TableIssue, unreadable
 from dsbo_node.data.tables.name_normalisation import folded, key
-from dsbo_node.data.tables.raw_table import ROLES, RawTable
-from dsbo_node.data.tables.typed_table import Column, TypedTable
 
 T = TypeVar("T")
 _YES, _NO = ("1", "true", "yes", "y", "x"), ("0", "false", "no", "n")
@@ -75,7 +75,7 @@ class TypedTableReader:
         ):
             self._findings.append(TableIssue(f"{self._path} has no column left to learn from"))
         target = self._noting(self._target, self.grid.columns[key(given.target)])
-        return self._sheet(features, target)
+        return self._table(features, target)
 
     def for_predicting(self, fields: Sequence[ColumnEncoding]) -> TypedTable:
         """Only the model's columns are read, and as they were in training."""
@@ -94,10 +94,10 @@ class TypedTableReader:
             return self._numbers(cells, "empty it")
 
         named = [f for f in fields if key(f.name) in self.grid.columns or not self.grid.indexed]
-        return self._sheet({key(field.name): self._noting(read, field) for field in named}, None)
+        return self._table({key(field.name): self._noting(read, field) for field in named}, None)
 
     def _noting(self, read: Callable[..., T], *arguments: object) -> T | None:
-        """Goes on after a problem, which `_sheet` raises with all the others."""
+        """Goes on after a problem, which `_table` raises with all the others."""
         try:
             return read(*arguments)
         except TableError as error:
@@ -231,14 +231,14 @@ class TypedTableReader:
             raise cells.error(absent, "is no file", f"paths start at {folder}")
         return pa.array(paths)
 
-    def _sheet(self, features: dict[str, Column | None], target: Column | None) -> TypedTable:
+    def _table(self, features: dict[str, Column | None], target: Column | None) -> TypedTable:
         def of_role(role: str, read: Callable[[ColumnParser], T]) -> T | None:
             name = getattr(self._settings, role)
             cells = None if name is None else self.grid.columns.get(key(name))
             is_needed = role == "id" or target is not None
             return self._noting(read, cells) if cells and is_needed else None
 
-        sheet = TypedTable(
+        table = TypedTable(
             self._path,
             self.grid.numbers,
             {name: cells.name for name, cells in self.grid.columns.items()},
@@ -253,7 +253,7 @@ class TypedTableReader:
         )
         if self._findings:
             raise TableError(self._findings)
-        return sheet
+        return table
 
 
 def _flags(cells: ColumnParser) -> NDArray[np.bool_]:

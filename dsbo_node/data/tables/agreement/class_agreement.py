@@ -2,48 +2,55 @@
 
 from collections.abc import Mapping, Sequence
 
-from dsbo_node.data.tables.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.agreement.label_spelling_check import (
+    LabelSpellingCheck,
+    labels_of,
+    named_labels,
+)
+from dsbo_node.data.tables.columns.typed_table import TypedTable
+from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
 from dsbo_node.data.tables.issues import FileKey, TableIssue, owner_of
-from dsbo_node.data.tables.label_spelling_check import LabelSpellingCheck, labels_of, named_labels
 from dsbo_node.data.tables.name_normalisation import ordered
-from dsbo_node.data.tables.site_splits import TableRows
-from dsbo_node.data.tables.typed_table import TypedTable
+from dsbo_node.data.tables.splits.site_splits import TableRows
 from dsbo_node.summaries.base import join_all
 from dsbo_node.summaries.tables import LabelCounts
 
 
-def all_labels(sheets: Mapping[FileKey, TypedTable]) -> LabelCounts:
+def all_labels(tables: Mapping[FileKey, TypedTable]) -> LabelCounts:
     own = (
-        labels_of(owner_of(node, split), sheet, split == "test", TableRows.whole(sheet).rows)
-        for (node, split), sheet in sheets.items()
+        labels_of(owner_of(node, split), table, split == "test", TableRows.whole(table).rows)
+        for (node, split), table in tables.items()
     )
     return join_all(own)
 
 
 def labels_to_send(
-    sheets: Mapping[FileKey, TypedTable], training: Sequence[TableRows], min_rows: int
+    tables: Mapping[FileKey, TypedTable], training: Sequence[TableRows], min_rows: int
 ) -> LabelCounts:
     """Files of too few rows are left out.
 
     Only training rows are counted, since their counts are sent later, and the difference between
     two counts would tell of a few other rows.
     """
-    trained = {id(part.sheet): part.rows for part in training}
+    trained = {id(part.table): part.rows for part in training}
     own = (
         labels_of(
-            owner_of(node, split), sheet, split == "test", trained.get(id(sheet), sheet.numbers[:0])
+            owner_of(node, split),
+            table,
+            split == "test",
+            trained.get(id(table), table.row_numbers[:0]),
         )
-        for (node, split), sheet in sheets.items()
-        if len(sheet.numbers) >= min_rows
+        for (node, split), table in tables.items()
+        if len(table.row_numbers) >= min_rows
     )
     return join_all(own)
 
 
 def unsent_classes(
-    sheets: Mapping[FileKey, TypedTable], target: ColumnEncoding, min_rows: int
+    tables: Mapping[FileKey, TypedTable], target: ColumnEncoding, min_rows: int
 ) -> list[TableIssue]:
     """Find the classes that the agreed `target` lacks. The findings must stay at this site."""
-    own, agreed = all_labels(sheets), target.levels or []
+    own, agreed = all_labels(tables), target.levels or []
     known = set(map(str.casefold, agreed))
     present = ordered([label for file in own.files for label in file.labels])
     if not (rare := [label for label in present if label.casefold() not in known]):

@@ -7,29 +7,29 @@ import numpy as np
 
 from dsbo_node.config.data import TableData
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
-from dsbo_node.data.tables.column_encoding import quantities
-from dsbo_node.data.tables.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.time_columns import TimeColumn
+from dsbo_node.data.tables.columns.type_inference import FEW_LEVELS
+from dsbo_node.data.tables.columns.typed_table import Column
+from dsbo_node.data.tables.encoding.column_encoding import quantities
 from dsbo_node.data.tables.issues import TableIssue
 from dsbo_node.data.tables.name_normalisation import key
-from dsbo_node.data.tables.site_splits import TableRows
-from dsbo_node.data.tables.time_columns import TimeColumn
-from dsbo_node.data.tables.type_inference import FEW_LEVELS
-from dsbo_node.data.tables.typed_table import Column
+from dsbo_node.data.tables.splits.site_splits import TableRows
 from dsbo_node.summaries.tables import ColumnCardinality, ColumnHeader, TableHeader, TableOutline
 
 
 def summarise_columns(
     owner: str, part: TableRows, spreads_indices: bool, target: str, min_rows: int = NO_MINIMUM
 ) -> TableOutline:
-    sheet = part.sheet
-    assert sheet.target is not None
-    names = sheet.dense_names(min_rows) if spreads_indices else sheet.features
-    columns = {name: sheet.feature(name) for name in names} | {target: sheet.target}
+    table = part.table
+    assert table.target is not None
+    names = table.dense_names(min_rows) if spreads_indices else table.features
+    columns = {name: table.feature(name) for name in names} | {target: table.target}
     headers, cardinalities = {}, {}
     for name, column in columns.items():
         kinds, cardinalities[name] = _describe_column(owner, column, part, min_rows)
-        headers[name] = ColumnHeader(sheet.names.get(name, name), owner, kinds)
-    complete_owner = owner if sheet.indexed is None else None
+        headers[name] = ColumnHeader(table.names.get(name, name), owner, kinds)
+    complete_owner = owner if table.indexed is None else None
     return TableOutline(TableHeader(headers, complete_owner, len(part.rows)), cardinalities)
 
 

@@ -8,10 +8,10 @@ and `PrivateAgreement` in `privacy.setup.table_agreement`. To add a statistic of
 3. The exact one must follow the rule for small numbers, in `data.minimum_row_counts`: it sends no
    number that comes from fewer than `_min_rows` rows. That holds for each bin of a histogram too.
 4. The private one must pay for a new kind of release, as `privacy.planning` describes.
-5. Keep the result in `ColumnEncoding` if it is about one column, and else in `Schema`. Checkpoints
-   and results store both. A new field needs no migration if it has a default, and `Schema.to_json`
-   leaves that default out, as it does for `cycles`. A resumed run keeps its stored schema, and so
-   goes without the statistic.
+5. Keep the result in `ColumnEncoding` if it is about one column, and else in `TableEncoder`.
+   Checkpoints and results store both. A new field needs no migration if it has a default, and
+   `TableEncoder.to_json` leaves that default out, as it does for `cycles`. A resumed run keeps its
+   stored schema, and so goes without the statistic.
 """
 
 import math
@@ -25,15 +25,15 @@ from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
-from dsbo_node.data.tables.column_encoding import ColumnEncoding
-from dsbo_node.data.tables.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.typed_table import Column, TypedTable
+from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.issues import FileKey, TableIssue, owner_of
 from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.name_normalisation import key, ordered, spelling
-from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.site_splits import SiteSplits, TableRows
-from dsbo_node.data.tables.sparse_cells import index_of
-from dsbo_node.data.tables.typed_table import Column, TypedTable
+from dsbo_node.data.tables.readers.sparse_cells import index_of
+from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows
 from dsbo_node.summaries.base import MergeFunction, SummaryT, join_all
 from dsbo_node.summaries.tables import (
     ColumnContents,
@@ -51,7 +51,7 @@ class AgreementInputs:
     """This is what one process brings to an agreement.
 
     Attributes:
-        sheets: The files of the held sites that take part.
+        tables: The files of the held sites that take part.
         holdings: Those sites' splits.
         min_rows: The fewest rows of which a site may send an exact statistic.
         checked_sites: The sites whose files the run has accepted at an earlier start.
@@ -59,7 +59,7 @@ class AgreementInputs:
 
     run: Run
     loader: TableLoader
-    sheets: dict[FileKey, TypedTable]
+    tables: dict[FileKey, TypedTable]
     holdings: Sequence[SiteSplits]
     merge: MergeFunction
     warn: Warn
@@ -100,7 +100,7 @@ class SchemaAgreement(ABC):
         self._run = run
         self._settings = run.data
         self._loader = inputs.loader
-        self._sheets = inputs.sheets
+        self._tables = inputs.tables
         self._merge = inputs.merge
         self._warn = inputs.warn
         self._are_files_checked = {each.agent.name for each in holdings} <= {*inputs.checked_sites}
@@ -117,7 +117,7 @@ class SchemaAgreement(ABC):
         ]
 
     @abstractmethod
-    def schema(self) -> Schema:
+    def schema(self) -> TableEncoder:
         """Agree on the schema of a run that has none yet."""
 
     @abstractmethod
@@ -129,14 +129,14 @@ class SchemaAgreement(ABC):
         """Agree on whether every site's files are LIBSVM files."""
 
     @abstractmethod
-    def _agree_on_outline_for(self, earlier: Schema) -> TableOutline:
+    def _agree_on_outline_for(self, earlier: TableEncoder) -> TableOutline:
         """Agree on the columns' names and kinds, in order to compare them with a schema's."""
 
     @abstractmethod
     def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoding]) -> list[str]:
         """Return the columns that the files did not have when the fields were agreed on."""
 
-    def require_fit(self, earlier: Schema, is_warm_start: bool) -> None:
+    def require_fit(self, earlier: TableEncoder, is_warm_start: bool) -> None:
         """To an earlier run's schema, or to that of this run's first round.
 
         No level is sent, and a new one counts as in `predict`.
@@ -163,27 +163,27 @@ class SchemaAgreement(ABC):
         self._require_known_classes(earlier, whose)
         if self._are_files_checked:
             return
-        for (site, _), sheet in self._sheets.items():
-            for message in earlier.unseen_levels(sheet):
+        for (site, _), table in self._tables.items():
+            for message in earlier.unseen_levels(table):
                 self._warn(RunWarning(WarningKind.UNSEEN_LEVELS, message, site))
 
-    def _require_known_classes(self, earlier: Schema, whose: str) -> None:
-        for sheet in self._sheets.values():
-            if isinstance(labels := sheet.target, CategoricalColumn):
+    def _require_known_classes(self, earlier: TableEncoder, whose: str) -> None:
+        for table in self._tables.values():
+            if isinstance(labels := table.target, CategoricalColumn):
                 known = set(map(str.casefold, earlier.target.levels or ()))
                 if new := [label for label in labels.present() if label.casefold() not in known]:
                     raise DataError(
-                        f"{sheet.path} has the classes {join_limited(map(repr, new))}, but "
+                        f"{table.path} has the classes {join_limited(map(repr, new))}, but "
                         f"{whose} had {join_limited(map(repr, earlier.target.levels or ()))}; "
                         "rename them under labels, or start afresh"
                     )
 
     def _require_named_sources(self) -> None:
         for part in self._training:
-            assert part.sheet.sources
-            if (empty := part.sheet.sources.codes[part.rows] < 0).any():
-                row, name = part.sheet.numbers[part.rows[empty.argmax()]], self._settings.source
-                raise DataError(f"{part.sheet.path}, row {row}, column '{name}': name a source")
+            assert part.table.sources
+            if (empty := part.table.sources.codes[part.rows] < 0).any():
+                row, name = part.table.row_numbers[part.rows[empty.argmax()]], self._settings.source
+                raise DataError(f"{part.table.path}, row {row}, column '{name}': name a source")
 
     def require_sources_within(self, first: ColumnEncoding) -> None:
         if new := [
@@ -203,7 +203,7 @@ class SchemaAgreement(ABC):
             raise self._loader.disagreement(found)
 
     def _column(self, part: TableRows, name: str) -> Column:
-        column = part.sheet.target if name == self._target else part.sheet.feature(name)
+        column = part.table.target if name == self._target else part.table.feature(name)
         assert column is not None
         return column
 

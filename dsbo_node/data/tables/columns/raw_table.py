@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from dsbo_node.common.errors import find_close_match, join_limited, suggest_choice
 from dsbo_node.config.data import Dialect, TableData
-from dsbo_node.data.tables.column_parser import ColumnParser, Mask
+from dsbo_node.data.tables.columns.column_parser import ColumnParser, Mask
 from dsbo_node.data.tables.issues import TableError, unreadable
 from dsbo_node.data.tables.name_normalisation import folded, key
 from dsbo_node.data.tables.readers import header_detection, read_table
 from dsbo_node.data.tables.readers.file_columns import RawColumn
-from dsbo_node.data.tables.sparse_cells import SparseCells, index_of
+from dsbo_node.data.tables.readers.sparse_cells import SparseCells, index_of
 
 ROLES = ("id", "site", "source", "trusted")
 

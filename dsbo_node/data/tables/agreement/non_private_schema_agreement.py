@@ -14,24 +14,32 @@ from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.config.data import TableData
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
-from dsbo_node.data.tables import sparse_index_agreement
-from dsbo_node.data.tables.class_agreement import all_labels, labels_to_send, unsent_classes
-from dsbo_node.data.tables.column_encoding import ColumnEncoding, quantities
-from dsbo_node.data.tables.column_parser import CategoricalColumn, common_levels
-from dsbo_node.data.tables.column_summary import (
+from dsbo_node.data.tables.agreement import sparse_index_agreement
+from dsbo_node.data.tables.agreement.class_agreement import (
+    all_labels,
+    labels_to_send,
+    unsent_classes,
+)
+from dsbo_node.data.tables.agreement.column_summary import (
     conflicts,
     settle_codes,
     summarise_columns,
     too_many_levels,
 )
+from dsbo_node.data.tables.agreement.label_spelling_check import LabelSpellingCheck, classes_sent
+from dsbo_node.data.tables.agreement.schema_agreement import (
+    AgreementInputs,
+    Columns,
+    SchemaAgreement,
+)
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn, common_levels
+from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding, quantities
+from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.issues import TableError, TableIssue
-from dsbo_node.data.tables.label_spelling_check import LabelSpellingCheck, classes_sent
 from dsbo_node.data.tables.name_normalisation import key, ordered
 from dsbo_node.data.tables.readers.file_columns import fits_dense, require_size
-from dsbo_node.data.tables.schema import Schema
-from dsbo_node.data.tables.schema_agreement import AgreementInputs, Columns, SchemaAgreement
-from dsbo_node.data.tables.site_splits import TableRows
-from dsbo_node.data.tables.sparse_cells import index_of
+from dsbo_node.data.tables.readers.sparse_cells import index_of
+from dsbo_node.data.tables.splits.site_splits import TableRows
 from dsbo_node.summaries.tables import (
     ColumnCardinality,
     ColumnContents,
@@ -61,7 +69,7 @@ class NonPrivateTableRelease:
 class NonPrivateSchemaAgreement(SchemaAgreement):
     """A site sends no name, mean or variance in which fewer than `min_rows` rows have a part."""
 
-    def schema(self) -> Schema:
+    def schema(self) -> TableEncoder:
         census = self._census()
         is_sparse = bool(
             census
@@ -103,10 +111,10 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
             indexed = sparse_index_agreement.agree_on_indexed_fields(
                 self._training, census.used, standardize, self._merge, self._min_rows
             )
-            sparse = Schema(features, target, True, indexed)
+            sparse = TableEncoder(features, target, True, indexed)
             self._warn_of_rare_indices(sparse)
             return sparse
-        dense = Schema(features, target)
+        dense = TableEncoder(features, target)
         self._warn_of_rare_indices(dense)
         if not dense.feature_names and not self._settings.media:
             raise SettingError(
@@ -127,23 +135,23 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
         name, own = self._settings.source or "", set()
         self._require_named_sources()
         for part in self._training:
-            assert part.sheet.sources
-            present = part.sheet.sources.present(part.rows)
+            assert part.table.sources
+            present = part.table.sources.present(part.rows)
             if key(name) not in self._declared:
                 cardinality = ColumnCardinality(
                     most_levels=len(present), filled_cells=len(part.rows), levels=len(present)
                 )
                 self._refuse(too_many_levels(name, cardinality, self._settings))
-                trained = replace(part.sheet.sources, codes=part.sheet.sources.codes[part.rows])
+                trained = replace(part.table.sources, codes=part.table.sources.codes[part.rows])
                 present = common_levels([trained], self._min_rows)
             own.update(present)
         names = self._merge(SourceNames(Levels(tuple(ordered(sorted(own)))))).levels.names
         agreed = ColumnEncoding(name, ordered(list(names)))
         for part in self._training:
-            assert part.sheet.sources
-            if (agreed.encode(part.sheet.sources, part.rows) < 0).any():
+            assert part.table.sources
+            if (agreed.encode(part.table.sources, part.rows) < 0).any():
                 raise DataError(
-                    f"{part.sheet.path}, column '{name}': a source has fewer than {self._min_rows} "
+                    f"{part.table.path}, column '{name}': a source has fewer than {self._min_rows} "
                     "training rows, so its name stays at its site; list all under data.levels"
                 )
         return agreed
@@ -152,7 +160,7 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
         census = self._census()
         return census is not None and census.all_indexed
 
-    def _agree_on_outline_for(self, earlier: Schema) -> TableOutline:
+    def _agree_on_outline_for(self, earlier: TableEncoder) -> TableOutline:
         return self._outline(spreads_indices=False, earlier=earlier.fields)
 
     def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoding]) -> list[str]:
@@ -165,7 +173,7 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
             self._refuse(found)
 
     def _census(self) -> sparse_index_agreement.SparseIndexUsage | None:
-        files = {place: sheet.indexed for place, sheet in self._sheets.items()}
+        files = {place: table.indexed for place, table in self._tables.items()}
         if census := sparse_index_agreement.measure_index_usage(files, self._merge, self._min_rows):
             self._refuse_likely_mistakes(
                 sparse_index_agreement.check_first_index(
@@ -186,10 +194,10 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
     def _outline(
         self, spreads_indices: bool, earlier: Iterable[ColumnEncoding] = ()
     ) -> TableOutline:
-        for sheet in self._sheets.values():
-            if spreads_indices and sheet.indexed:
+        for table in self._tables.values():
+            if spreads_indices and table.indexed:
                 fix = "give every site a LIBSVM file and leave data.sparse on, or use fewer"
-                require_size(sheet.path, len(sheet.numbers), len(sheet.indexed.used[0]), fix)
+                require_size(table.path, len(table.row_numbers), len(table.indexed.used[0]), fix)
         outlines = (
             summarise_columns(owner, part, spreads_indices, self._target, self._min_rows)
             for owner, _, part in self._parts
@@ -202,8 +210,8 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
     def _parts_by_site(self) -> list[list[TableRows]]:
         """Files that are divided count as one site's, since every node has read them whole."""
         by_site: dict[str | None, list[TableRows]] = {}
-        for (node, _), sheet in self._sheets.items():
-            by_site.setdefault(node, []).append(TableRows.whole(sheet))
+        for (node, _), table in self._tables.items():
+            by_site.setdefault(node, []).append(TableRows.whole(table))
         return list(by_site.values())
 
     def _levels_sent(self, parts: Sequence[TableRows], columns: Columns) -> ColumnContents:
@@ -225,7 +233,7 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
             values = quantities(self._column(part, name), part.rows)
             values = values[~np.isnan(values)]
             # An indexed column is zero in the rows that do not list it.
-            is_indexed = name != self._target and name not in part.sheet.features
+            is_indexed = name != self._target and name not in part.table.features
             listed = np.count_nonzero(values) if is_indexed else len(values)
             if len(values) and not 0 < listed < self._min_rows:
                 squared_deviations = float(values.var() * len(values))
@@ -248,22 +256,22 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
                 )
             self._warn(RunWarning(WarningKind.EMPTY_COLUMNS, message))
 
-    def _warn_of_rare_indices(self, schema: Schema) -> None:
-        for (site, _), sheet in self._sheets.items():
-            if sheet.indexed and not np.isin(sheet.indexed.used[0], schema.indices).all():
+    def _warn_of_rare_indices(self, schema: TableEncoder) -> None:
+        for (site, _), table in self._tables.items():
+            if table.indexed and not np.isin(table.indexed.used[0], schema.indices).all():
                 message = (
-                    f"indices that fewer than {self._min_rows} rows of {sheet.path} list stay at "
+                    f"indices that fewer than {self._min_rows} rows of {table.path} list stay at "
                     "their site and count as zero; sparse rows keep those below 2 million"
                 )
                 self._warn(RunWarning(WarningKind.RARE_INDICES, message, site))
 
     def _warn_of_rare_levels(self, fields: dict[str, ColumnEncoding]) -> None:
-        for (site, _), sheet in self._sheets.items():
+        for (site, _), table in self._tables.items():
             lacking = [
                 repr(field.name)
                 for name, field in fields.items()
                 if field.levels is not None and name != self._target
-                if field.unseen(sheet.feature(name)).any()
+                if field.unseen(table.feature(name)).any()
             ]
             if lacking:
                 message = (
@@ -276,7 +284,7 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
         if target.levels is None:
             return
         is_declared = self._target in self._declared
-        if not is_declared and (findings := unsent_classes(self._sheets, target, self._min_rows)):
+        if not is_declared and (findings := unsent_classes(self._tables, target, self._min_rows)):
             report = self._loader.disagreement(findings)
             raise TableError(findings, str(report), report.to_paste)  # which stays at this site
         if len(target.levels) < 2:
@@ -285,9 +293,9 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
         if is_declared:
             return
         if self._settings.train:  # every node has read the same files
-            agreed = all_labels(self._sheets)
+            agreed = all_labels(self._tables)
         else:
-            own = labels_to_send(self._sheets, self._training, self._min_rows)
+            own = labels_to_send(self._tables, self._training, self._min_rows)
             agreed = self._merge(own)
         check = LabelSpellingCheck(agreed, target.name)
         self._refuse_likely_mistakes(check.mistakes())

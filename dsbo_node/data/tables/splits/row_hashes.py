@@ -9,28 +9,28 @@ import numpy as np
 from dsbo_node.data.counter_rng import Hashes
 from dsbo_node.data.earlier_splits import RowKeys, row_keys
 from dsbo_node.data.row_hashes import hash_numbers, sum_by_row
-from dsbo_node.data.tables.column_parser import CategoricalColumn
-from dsbo_node.data.tables.time_columns import TimeColumn
-from dsbo_node.data.tables.typed_table import Column, TypedTable
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.time_columns import TimeColumn
+from dsbo_node.data.tables.columns.typed_table import Column, TypedTable
 
 BYTES_OF_AN_IMAGE = 4096  # that are read, so that a large folder is not read whole
 
 
-def keys_of_rows(sheet: TypedTable, has_images: bool) -> RowKeys:
-    assert sheet.target is not None
-    count = len(sheet.numbers)
+def keys_of_rows(table: TypedTable, has_images: bool) -> RowKeys:
+    assert table.target is not None
+    count = len(table.row_numbers)
     features = np.zeros(count, np.uint64)
-    if sheet.media is not None:
-        items = sheet.media.to_pylist()
+    if table.media is not None:
+        items = table.media.to_pylist()
         features += _hash_bytes(map(_sample_of_file if has_images else _encoded, items))
-    for name, column in sheet.features.items() if sheet.media is None else ():
+    for name, column in table.features.items() if table.media is None else ():
         features += _hash_column(name, column)
-    if cells := sheet.indexed:
+    if cells := table.indexed:
         features += sum_by_row(hash_numbers(cells.values, cells.indices), cells.rows(), count)
     # A folder's images are named by their paths, which another folder may use for other images.
-    has_ids = sheet.ids is not None and not sheet.path.is_dir()
-    ids = _hash_bytes(map(_encoded, sheet.ids.to_pylist())) if has_ids else None
-    return row_keys(features, _hash_column("", sheet.target), ids)
+    has_ids = table.ids is not None and not table.path.is_dir()
+    ids = _hash_bytes(map(_encoded, table.ids.to_pylist())) if has_ids else None
+    return row_keys(features, _hash_column("", table.target), ids)
 
 
 def _hash_column(name: str, column: Column) -> Hashes:

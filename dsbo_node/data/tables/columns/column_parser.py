@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from dsbo_node.config.data import Dialect
-from dsbo_node.data.tables import time_columns
+from dsbo_node.data.tables.columns import time_columns
+from dsbo_node.data.tables.columns.time_columns import TimeColumn
 from dsbo_node.data.tables.issues import TableError, unreadable
 from dsbo_node.data.tables.name_normalisation import folded, marker_values, ordered, spelling
 from dsbo_node.data.tables.readers.file_columns import RawColumn
-from dsbo_node.data.tables.time_columns import TimeColumn
 
 Mask = NDArray[np.bool_]
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dsbo_node.data.tables import time_columns
-from dsbo_node.data.tables.column_parser import ColumnParser, Mask, NotNumbersError
+from dsbo_node.data.tables.columns import time_columns
+from dsbo_node.data.tables.columns.column_parser import ColumnParser, Mask, NotNumbersError
 from dsbo_node.data.tables.issues import TableError
 
 FEW_LEVELS = 8  # so few are never taken for names, or for measurements

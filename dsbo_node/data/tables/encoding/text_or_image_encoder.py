@@ -14,7 +14,7 @@ from dsbo_node.config.run import Run
 from dsbo_node.data.image_files import read_pixels
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.pretrained_encoder import PretrainedEncoder
-from dsbo_node.data.tables.typed_table import TypedTable
+from dsbo_node.data.tables.columns.typed_table import TypedTable
 
 
 class TextOrImageEncoder:
@@ -37,39 +37,39 @@ class TextOrImageEncoder:
     def fingerprint(self) -> int | None:
         return self._pretrained.fingerprint(not self.is_lazy) if self._pretrained else None
 
-    def features(self, sheet: TypedTable, rows: Indices) -> Tensor:
-        items = sheet.media.take(rows).to_pylist()
+    def features(self, table: TypedTable, rows: Indices) -> Tensor:
+        items = table.media.take(rows).to_pylist()
         return (
             self._pretrained.inputs(items) if self._pretrained else read_pixels(items, self._size)
         )
 
-    def checksum(self, start: int, sheet: TypedTable) -> int:
+    def checksum(self, start: int, table: TypedTable) -> int:
         """Of the texts, or of the images' names and sizes, so that their folder may move."""
-        for item in map(str, sheet.media):
+        for item in map(str, table.media):
             known = item if self._reads_text else f"{Path(item).name} {Path(item).stat().st_size}"
             start = zlib.crc32(known.encode(), start)
         return start
 
-    def full_checksum(self, start: int, sheet: TypedTable) -> int:
+    def full_checksum(self, start: int, table: TypedTable) -> int:
         """Continue the checksum `start` over the texts, or over the bytes of the image files."""
         if self._reads_text:
-            return self.checksum(start, sheet)
-        for path in map(str, sheet.media):
+            return self.checksum(start, table)
+        for path in map(str, table.media):
             try:
                 start = zlib.crc32(Path(path).read_bytes(), start)
             except OSError as error:
                 raise DataError(f"cannot read the image {path}: {error.strerror}") from None
         return start
 
-    def example(self, sheet: TypedTable) -> Tensor:
+    def example(self, table: TypedTable) -> Tensor:
         """Two rows of the shape that any site's have. Texts have none, so they get one token."""
-        first = self.features(sheet, np.zeros(2, np.int64))
+        first = self.features(table, np.zeros(2, np.int64))
         return torch.zeros_like(first if first.is_floating_point() else first[:, :1])
 
-    def add_embeddings(self, sheet: TypedTable, rows: Indices) -> None:
+    def add_embeddings(self, table: TypedTable, rows: Indices) -> None:
         """As the columns e1, e2, ... Other rows of the file are not embedded, and get zeros."""
         assert self._pretrained
-        found = self._pretrained.embed(sheet.media.take(rows).to_pylist()).numpy()
-        columns = np.zeros((found.shape[1], len(sheet.numbers)))
+        found = self._pretrained.embed(table.media.take(rows).to_pylist()).numpy()
+        columns = np.zeros((found.shape[1], len(table.row_numbers)))
         columns[:, rows] = found.T
-        sheet.features.update({f"e{number}": column for number, column in enumerate(columns, 1)})
+        table.features.update({f"e{number}": column for number, column in enumerate(columns, 1)})

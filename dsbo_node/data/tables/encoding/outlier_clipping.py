@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.sparse_tensors import get_storage_tensors
-from dsbo_node.data.tables.site_splits import TableRows
+from dsbo_node.data.tables.splits.site_splits import TableRows
 
 OUTLIER_FACTOR = 5.0  # times the largest training value of any column, after scaling
 
@@ -30,7 +30,7 @@ def clip_outliers(
         cells[is_wild] = cells[is_wild].clamp(low[places], high[places])
         more = f" (so are {len(rows) - 1:,} more)" if len(rows) > 1 else ""
         message = (
-            f"{part.sheet.path}, row {part.sheet.numbers[part.rows[rows[0]]]}, column "
+            f"{part.table.path}, row {part.table.row_numbers[part.rows[rows[0]]]}, column "
             f"'{columns[places[0]]}' is far outside the training rows' range{more}, and counts as "
             "its nearest end; if it stands for an unknown value, list it under missing"
         )

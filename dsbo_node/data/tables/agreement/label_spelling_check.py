@@ -13,10 +13,10 @@ import numpy as np
 from dsbo_node.common.errors import join_limited
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.tables.column_parser import CategoricalColumn, common_levels
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn, common_levels
+from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.issues import TableIssue
 from dsbo_node.data.tables.name_normalisation import ordered
-from dsbo_node.data.tables.typed_table import TypedTable
 from dsbo_node.summaries.tables import MOST_LABEL_SETS, FileLabels, LabelCounts
 
 RARE = 0.02  # of the rows of a label that is spelt nearly alike
@@ -36,19 +36,19 @@ def classes_sent(columns: Sequence[CategoricalColumn], min_rows: int) -> list[st
     return ordered([*common_levels(columns, min_rows), *plain])
 
 
-def has_unsent_classes(sheets: Iterable[TypedTable]) -> bool:
-    """Whether some class is so rare that none of these sites, with a sheet each, would name it."""
-    columns = [sheet.target for sheet in sheets if isinstance(sheet.target, CategoricalColumn)]
+def has_unsent_classes(tables: Iterable[TypedTable]) -> bool:
+    """Whether some class is so rare that none of these sites, with a table each, would name it."""
+    columns = [table.target for table in tables if isinstance(table.target, CategoricalColumn)]
     sent = {name.casefold() for each in columns for name in classes_sent([each], MIN_ROWS)}
     return any(name.casefold() not in sent for each in columns for name in each.present())
 
 
-def labels_of(owner: str, sheet: TypedTable, is_test: bool, counted: Indices) -> LabelCounts:
+def labels_of(owner: str, table: TypedTable, is_test: bool, counted: Indices) -> LabelCounts:
     """The labels are those of the whole file, since that is what one person wrote.
 
     Only the rows in `counted` are counted, and a label that they lack counts as one row.
     """
-    target = sheet.target
+    target = table.target
     assert isinstance(target, CategoricalColumn)
     counts, present = Counter[str](), target.present()
     rows = np.bincount(target.codes[counted]).tolist()

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.tables.column_parser import CategoricalColumn
-from dsbo_node.data.tables.sparse_cells import SparseCells, look_up
-from dsbo_node.data.tables.time_columns import CYCLES, TimeColumn, place_in
-from dsbo_node.data.tables.typed_table import Column
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.time_columns import CYCLES, TimeColumn, place_in
+from dsbo_node.data.tables.columns.typed_table import Column
+from dsbo_node.data.tables.readers.sparse_cells import SparseCells, look_up
 
 Entries = tuple[Indices, Indices, NDArray[np.float64]]  # rows, features and values
 

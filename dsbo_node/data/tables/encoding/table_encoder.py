@@ -11,15 +11,15 @@ from torch import Tensor
 
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse_tensors import make_sparse_tensor
-from dsbo_node.data.tables.column_encoding import ColumnEncoding, Entries, SparseEncoding
+from dsbo_node.data.tables.columns.typed_table import TypedTable
+from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding, Entries, SparseEncoding
 from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.readers.file_columns import require_size
-from dsbo_node.data.tables.sparse_cells import index_of, name_of
-from dsbo_node.data.tables.typed_table import TypedTable
+from dsbo_node.data.tables.readers.sparse_cells import index_of, name_of
 
 
 @dataclass(frozen=True)
-class Schema:
+class TableEncoder:
     """The features are those of the `fields`, and then the `indexed` ones."""
 
     fields: list[ColumnEncoding]
@@ -28,7 +28,7 @@ class Schema:
     indexed: SparseEncoding | None = None
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Schema":
+    def from_json(cls, content: dict[str, Any]) -> "TableEncoder":
         return cls(
             [ColumnEncoding(**field) for field in content["fields"]],
             ColumnEncoding(**content["target"]),
@@ -65,40 +65,40 @@ class Schema:
         indexed = self.indexed.indices if self.indexed else []
         return np.array([*(index for index in named if index is not None), *indexed], np.int64)
 
-    def features(self, sheet: TypedTable, rows: Indices) -> Tensor:
+    def features(self, table: TypedTable, rows: Indices) -> Tensor:
         shape = len(rows), len(self.feature_names)
         if self.sparse:
-            pieces = zip(*self._entries(sheet, rows), strict=True)
+            pieces = zip(*self._entries(table, rows), strict=True)
             at_rows, at_features, values = map(np.concatenate, pieces)
             return make_sparse_tensor(at_rows, at_features, values, shape)
-        require_size(sheet.path, *shape, "set data.sparse: true, or use fewer")
+        require_size(table.path, *shape, "set data.sparse: true, or use fewer")
         features = torch.zeros(shape)
-        for at_rows, at_features, values in self._entries(sheet, rows):
+        for at_rows, at_features, values in self._entries(table, rows):
             features.numpy()[at_rows, at_features] = values
         return features
 
-    def _entries(self, sheet: TypedTable, rows: Indices) -> Iterator[Entries]:
+    def _entries(self, table: TypedTable, rows: Indices) -> Iterator[Entries]:
         start = 0
         for field in self.fields:
-            for at_rows, at_features, values in field.entries(sheet.feature(key(field.name)), rows):
+            for at_rows, at_features, values in field.entries(table.feature(key(field.name)), rows):
                 yield at_rows, start + at_features, values
             start += len(field.feature_names)
         if self.indexed:
-            assert sheet.indexed
-            at_rows, at_features, values = self.indexed.entries(sheet.indexed.take(rows))
+            assert table.indexed
+            at_rows, at_features, values = self.indexed.entries(table.indexed.take(rows))
             yield at_rows, start + at_features, values
 
-    def targets(self, sheet: TypedTable, rows: Indices) -> Tensor:
-        assert sheet.target is not None
-        return torch.from_numpy(self.target.encode(sheet.target, rows))
+    def targets(self, table: TypedTable, rows: Indices) -> Tensor:
+        assert table.target is not None
+        return torch.from_numpy(self.target.encode(table.target, rows))
 
-    def unseen_levels(self, sheet: TypedTable) -> Iterator[str]:
+    def unseen_levels(self, table: TypedTable) -> Iterator[str]:
         """Warnings, which do not quote the values."""
         for field in self.fields:
-            column = sheet.features.get(key(field.name))
+            column = table.features.get(key(field.name))
             if column is not None and (unknown := field.unseen(column)).any():
                 yield (
-                    f"{sheet.path}, row {sheet.numbers[unknown.argmax()]}, column "
+                    f"{table.path}, row {table.row_numbers[unknown.argmax()]}, column "
                     f"'{field.name}': a value that training never saw, taken as empty "
                     f"({unknown.sum():,} in all)"
                 )

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbo_node.data.tables.column_parser import CategoricalColumn
-from dsbo_node.data.tables.sparse_cells import SparseCells, index_of, name_of
-from dsbo_node.data.tables.time_columns import TimeColumn
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.time_columns import TimeColumn
+from dsbo_node.data.tables.readers.sparse_cells import SparseCells, index_of, name_of
 
 Column = NDArray[np.float64] | CategoricalColumn | TimeColumn
 
@@ -19,7 +19,7 @@ class TypedTable:
     """Columns go by their `key`. A LIBSVM file's features are `indexed`, beside any named ones."""
 
     path: Path
-    numbers: NDArray[np.int64]
+    row_numbers: NDArray[np.int64]
     names: dict[str, str]  # as the header spells them
     features: dict[str, Column]
     indexed: SparseCells | None

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.tables.column_encoding import SparseEncoding
+from dsbo_node.data.tables.encoding.column_encoding import SparseEncoding
 from dsbo_node.data.tables.issues import FileKey, TableIssue
-from dsbo_node.data.tables.site_splits import TableRows
-from dsbo_node.data.tables.sparse_cells import SparseCells, evidence_of_shift, look_up
+from dsbo_node.data.tables.readers.sparse_cells import SparseCells, evidence_of_shift, look_up
+from dsbo_node.data.tables.splits.site_splits import TableRows
 from dsbo_node.summaries.base import MergeFunction
 from dsbo_node.summaries.sparse_tables import (
     MOST_NAMED_FILES,
@@ -108,7 +108,7 @@ def check_first_index(
         return
     own = {place: cells for place, cells in files.items() if cells}
     # Counts of other rows than the training ones would differ from theirs by a few rows.
-    from_zero = [part for part in training if part.sheet.indexed and _has_zero(part.sheet.indexed)]
+    from_zero = [part for part in training if part.table.indexed and _has_zero(part.table.indexed)]
     counts = _summed(_common_cells(from_zero, min_rows), census.used, merge)
     judged = [
         ShiftEvidence(FileName(*place), float(evidence))
@@ -166,7 +166,7 @@ def agree_on_indexed_fields(
 
 def _common_cells(training: Sequence[TableRows], min_rows: int) -> list[SparseCells]:
     """Each site's training rows, without the indices that have too few values there."""
-    own = [part.sheet.indexed.take(part.rows) for part in training if part.sheet.indexed]
+    own = [part.table.indexed.take(part.rows) for part in training if part.table.indexed]
     for number, cells in enumerate(own):
         indices, counts = np.unique(cells.indices[abs(cells.values) > 0], return_counts=True)
         own[number] = cells.without(np.setdiff1d(cells.used[0], indices[counts >= min_rows]))

@@ -25,26 +25,26 @@ from dsbo_node.data.partition import (
     make_permutation,
     partition,
 )
-from dsbo_node.data.tables.column_encoding import quantities
-from dsbo_node.data.tables.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.typed_table import TypedTable
+from dsbo_node.data.tables.encoding.column_encoding import quantities
 from dsbo_node.data.tables.issues import FileKey
 from dsbo_node.data.tables.name_normalisation import key, ordered
-from dsbo_node.data.tables.typed_table import TypedTable
 
 
 @dataclass(frozen=True)
 class TableRows:
     """These are some rows of a table, given by their positions in it."""
 
-    sheet: TypedTable
+    table: TypedTable
     rows: Indices
 
     @classmethod
-    def whole(cls, sheet: TypedTable) -> "TableRows":
-        return cls(sheet, np.arange(len(sheet.numbers)))
+    def whole(cls, table: TypedTable) -> "TableRows":
+        return cls(table, np.arange(len(table.row_numbers)))
 
     def subset(self, positions: Indices) -> "TableRows":
-        return TableRows(self.sheet, self.rows[positions])
+        return TableRows(self.table, self.rows[positions])
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,9 @@ class SiteSplits:
     @property
     def size(self) -> SiteSize:
         train, val = self.parts["train"], self.parts["val"]
-        sheet = train.sheet
-        features = len(sheet.features) + (len(sheet.indexed.used[0]) if sheet.indexed else 0)
-        if sheet.media is not None:
+        table = train.table
+        features = len(table.features) + (len(table.indexed.used[0]) if table.indexed else 0)
+        if table.media is not None:
             features = ROWS_FOR_ANY_FEATURES
         return SiteSize(self.agent.name, len(train.rows), len(val.rows), features)
 
@@ -75,8 +75,8 @@ class SiteSplits:
             return self
         train, val = self.parts["train"], self.parts["val"]
         parts: dict[Split, TableRows] = {
-            "train": TableRows(train.sheet, np.union1d(train.rows, val.rows)),
-            "val": TableRows(val.sheet, val.rows[:0]),
+            "train": TableRows(train.table, np.union1d(train.rows, val.rows)),
+            "val": TableRows(val.table, val.rows[:0]),
         }
         return SiteSplits(self.agent, self.parts | parts, trusted=True)
 
@@ -100,7 +100,7 @@ class SiteSplits:
         return drawn if min_rows == NO_MINIMUM else drawn._resized_for_small_numbers(seed)
 
     def _resized_for_small_numbers(self, seed: int) -> "SiteSplits":
-        sheet, train = self.parts["train"].sheet, self.parts["train"].rows
+        table, train = self.parts["train"].table, self.parts["train"].rows
         drawn: dict[Split, Indices] = {s: self.parts[s].rows for s in ("val", "holdout")}
         val, holdout = map(len, drawn.values())
         sizes = adjust_random_split_sizes(
@@ -115,20 +115,20 @@ class SiteSplits:
             drawn[split], train = np.union1d(rows, train[added]), train[staying]
         drawn["train"] = train
         return replace(
-            self, parts=self.parts | {s: TableRows(sheet, own) for s, own in drawn.items()}
+            self, parts=self.parts | {s: TableRows(table, own) for s, own in drawn.items()}
         )
 
     def following(
         self, earlier: EarlierSplits | None, keys_of: Callable[[TypedTable], RowKeys]
     ) -> "SiteSplits":
         """Keep the rows in an earlier run's splits, if there is one, and record where they are."""
-        keys = {split: keys_of(part.sheet)[part.rows] for split, part in self.parts.items()}
+        keys = {split: keys_of(part.table)[part.rows] for split, part in self.parts.items()}
         if earlier is None:
             return replace(self, record=SplitRecord.of(keys))
         groups: list[list[Split]] = (
             [["train"], ["val", "holdout"]] if self.trusted else [["train", "val", "holdout"]]
         )
-        if self.parts["test"].sheet.numbers is self.parts["train"].sheet.numbers:
+        if self.parts["test"].table.row_numbers is self.parts["train"].table.row_numbers:
             groups[0].append("test")
         else:
             groups.append(["test"])
@@ -136,20 +136,20 @@ class SiteSplits:
         parts = dict(self.parts)
         for group in groups:
             rows = np.concatenate([parts[split].rows for split in group])
-            parts |= {s: TableRows(parts[s].sheet, np.sort(rows[positions[s]])) for s in group}
+            parts |= {s: TableRows(parts[s].table, np.sort(rows[positions[s]])) for s in group}
         return replace(self, parts=parts, record=record)
 
 
 def partition_tables(
-    sheets: Mapping[FileKey, TypedTable],
+    tables: Mapping[FileKey, TypedTable],
     settings: TableData,
     run: Run,
     agents: Sequence[Agent],
     everyone: Sequence[str],
 ) -> list[SiteSplits]:
     def parts_of(node: str | None) -> dict[Split, TableRows]:
-        own = {split: sheets[node, split] for split in SPLITS if (node, split) in sheets}
-        return {split: TableRows.whole(sheet) for split, sheet in own.items()}
+        own = {split: tables[node, split] for split in SPLITS if (node, split) in tables}
+        return {split: TableRows.whole(table) for split, table in own.items()}
 
     if settings.train:
         return _divide(parts_of(None), settings, list(everyone), agents, run.seed)
@@ -161,27 +161,27 @@ def partition_tables(
 
 
 def _chosen(parts: dict[Split, TableRows]) -> bool:
-    return "val" in parts or parts["train"].sheet.trusted is not None
+    return "val" in parts or parts["train"].table.trusted is not None
 
 
 def _complete(
     parts: dict[Split, TableRows], settings: TableData, seed: int, owner: str
 ) -> dict[Split, TableRows]:
     """Take the splits that no file gives out of the training rows."""
-    sheet, rows = parts["train"].sheet, parts["train"].rows
+    table, rows = parts["train"].table, parts["train"].rows
     taken: dict[Split, Indices] = {}
-    if "val" not in parts and sheet.trusted is not None:
-        taken["val"], rows = rows[sheet.trusted[rows]], rows[~sheet.trusted[rows]]
+    if "val" not in parts and table.trusted is not None:
+        taken["val"], rows = rows[table.trusted[rows]], rows[~table.trusted[rows]]
     rows, total = rows[make_permutation(len(rows), seed, len(SPLITS))], len(rows)
     if "test" not in parts:
         taken["test"], rows = np.split(rows, [round(settings.test_fraction * total)])
     if "val" not in parts and "val" not in taken:
         taken["val"], rows = np.split(rows, [max(1, round(settings.val_fraction * total))])
     taken["train"] = rows
-    whole = parts | {split: TableRows(sheet, np.sort(rows)) for split, rows in taken.items()}
+    whole = parts | {split: TableRows(table, np.sort(rows)) for split, rows in taken.items()}
     if not len(whole["train"].rows):  # validation rows may all lie at other sites
-        fix = "add rows" if sheet.trusted is None else "mark some of its rows as trusted, not all"
-        raise DataError(f"{sheet.path} leaves {owner} no training rows; {fix}")
+        fix = "add rows" if table.trusted is None else "mark some of its rows as trusted, not all"
+        raise DataError(f"{table.path} leaves {owner} no training rows; {fix}")
     return whole
 
 
@@ -194,8 +194,8 @@ def _divide(
 ) -> list[SiteSplits]:
     """One set of files among all agents, for an experiment."""
     train = parts["train"]
-    if train.sheet.trusted is not None and not train.sheet.trusted.any():
-        parts = parts | {"train": TableRows(replace(train.sheet, trusted=None), train.rows)}
+    if train.table.trusted is not None and not train.table.trusted.any():
+        parts = parts | {"train": TableRows(replace(train.table, trusted=None), train.rows)}
     trusted = _chosen(parts)
     by_column = settings.partition == "by-column"
     if not by_column:
@@ -211,7 +211,7 @@ def _divide(
     holdings = []
     for agent in agents:
         own = {
-            split: TableRows(parts[split].sheet, rows[agent.index])
+            split: TableRows(parts[split].table, rows[agent.index])
             for split, rows in shares.items()
         }
         holdings.append(SiteSplits(agent, _complete(own, settings, seed, agent.name), trusted))
@@ -219,7 +219,7 @@ def _divide(
 
 
 def _labels(part: TableRows) -> np.ndarray:
-    target = part.sheet.target
+    target = part.table.target
     assert target is not None
     if not isinstance(target, CategoricalColumn):
         return quantities(target, part.rows)
@@ -229,17 +229,17 @@ def _labels(part: TableRows) -> np.ndarray:
 
 def _by_site(part: TableRows, names: list[str], settings: TableData) -> list[Indices]:
     """Values that are nodes' names go to those nodes; others go to the nodes in sorted order."""
-    sheet, sites = part.sheet, part.sheet.sites
+    table, sites = part.table, part.table.sites
     if sites is None:
-        raise DataError(f"{sheet.path} has no column '{settings.site}', which data.site needs")
+        raise DataError(f"{table.path} has no column '{settings.site}', which data.site needs")
     if (sites.codes < 0).any():
-        row = sheet.numbers[sites.codes.argmin()]
-        raise DataError(f"{sheet.path}, row {row}, column '{settings.site}': name a site")
+        row = table.row_numbers[sites.codes.argmin()]
+        raise DataError(f"{table.path}, row {row}, column '{settings.site}': name a site")
     found = sites.present()
     named = {key(site) for site in found} <= set(map(key, names))
     if not named and len(found) != len(names):
         raise DataError(
-            f"{sheet.path}: column '{settings.site}' has {len(found)} sites "
+            f"{table.path}: column '{settings.site}' has {len(found)} sites "
             f"({join_limited(found)}) but the topology has {len(names)} nodes; make them equal"
         )
     node = {key(site): number for number, site in enumerate(names if named else found)}

@@ -1,0 +1,1 @@
+"""This package lets sites compare their columns and come to one encoder."""

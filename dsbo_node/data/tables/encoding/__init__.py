@@ -1,0 +1,1 @@
+"""This package turns typed columns into a model's features."""

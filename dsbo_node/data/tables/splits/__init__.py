@@ -1,0 +1,1 @@
+"""This package decides which rows each site has in which split."""
