@@ -9,6 +9,7 @@ class WarningKind(StrEnum):
     """Each kind is given at one place in the code. It stays at its site unless `SHARED` has it."""
 
     # These arise while the rows are read and the run is set up.
+    HOW_A_FILE_WAS_READ = auto()
     EMPTY_COLUMNS = auto()
     FEW_FILLED_CELLS = auto()
     FEW_VALIDATION_ROWS = auto()
@@ -121,6 +122,11 @@ class RunWarning:
     @property
     def is_shared(self) -> bool:
         return self.kind in SHARED
+
+    @property
+    def is_note(self) -> bool:
+        """Whether it only records what the run has inferred, and so is shown as a note."""
+        return self.kind == WarningKind.HOW_A_FILE_WAS_READ
 
 
 Warn = Callable[[RunWarning], None]

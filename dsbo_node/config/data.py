@@ -164,9 +164,19 @@ class Dialect(Section):
 
 
 class TableFile(Dialect):
-    """This is a file with a dialect of its own, for one saved unlike its node's other files."""
+    """This is a file with a dialect of its own, for one saved unlike its node's other files.
+
+    Attributes:
+        shown_as: What messages call the file in place of its path. A table in memory has this.
+    """
 
     file: NotInIdentity[FilePath]
+    shown_as: NotInIdentity[str | None] = None
+
+    @property
+    def label(self) -> str:
+        """The name of the file in messages."""
+        return self.shown_as or str(self.file)
 
 
 def _validate_file(value: Any, info: ValidationInfo) -> Path | TableFile | None:
@@ -192,7 +202,7 @@ class SplitFiles(Dialect):
         for split in ("train", "val", "test"):
             if given := getattr(self, split):
                 own = given if isinstance(given, TableFile) else TableFile(file=given)
-                files[split] = TableFile(file=own.file, **dict(own.with_defaults(shared)))
+                files[split] = own.model_copy(update=dict(own.with_defaults(shared)))
         return files
 
 

@@ -64,6 +64,8 @@ def log_event(event: Event) -> None:
             log.info("evaluated", round=metrics["round"], **scores)
         case CheckpointCommitted():
             log.info("committed", round=event.round)
+        case WarningIssued(warning=warning) if warning.is_note:
+            log.info(warning.message)
         case WarningIssued():
             log.warning(event.warning.message)
 

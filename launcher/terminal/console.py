@@ -31,7 +31,7 @@ class Console:
         message = full_text or str(warning)
         if self._show_warnings and message not in self._printed_warnings:
             self._printed_warnings.add(message)
-            warn(message)
+            warn(full_text or warning)
 
     @contextmanager
     def warn_on_error(self, consequence: str) -> Iterator[None]:
@@ -47,7 +47,8 @@ class Console:
 
 def warn(warning: RunWarning | str) -> None:
     """Print a warning to standard error, even if it has been printed before."""
-    print(f"warning: {warning}", file=sys.stderr, flush=True)
+    is_note = isinstance(warning, RunWarning) and warning.is_note
+    print(f"{'note' if is_note else 'warning'}: {warning}", file=sys.stderr, flush=True)
 
 
 def ignore_warning(warning: RunWarning) -> None:

@@ -80,6 +80,12 @@ def few_rows_at_one_site(run, is_private):
     run(marked_sites([marked_table(0), marked_table(1, **few)]))
 
 
+@drives(PLAIN, PRIVATE, own="how_a_file_was_read")
+def title_and_footnote(run, is_private):
+    titled = f"Pumps of the south\n{marked_table(1)}\nChecked by the night shift\n"
+    run(marked_sites([marked_table(0), titled], is_private))
+
+
 @drives(PLAIN, own="rare_indices")
 def libsvm_files(run, is_private):
     def rows(seed):

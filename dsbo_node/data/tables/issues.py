@@ -21,12 +21,14 @@ class TableIssue:
     """`fix` holds keys of `data`, where the file itself shows what they should be.
 
     A list or a mapping in it adds to what the key has already. With a `place`, the keys that
-    describe a file are meant for that file.
+    describe a file are meant for that file. With a `node`, all keys are meant for that node's
+    own `data`.
     """
 
     message: str
     fix: Mapping[str, Any] = field(default_factory=dict)
     place: FileKey | None = None
+    node: str | None = None
 
 
 class TableError(DataError):
@@ -39,6 +41,15 @@ class TableError(DataError):
         self.findings, self.to_paste = findings, to_paste or {}
         if to_paste:
             self.kind = ErrorKind.FIXABLE_TABLE
+
+    @property
+    def issues(self) -> Sequence[TableIssue]:
+        return self.findings
+
+    @staticmethod
+    def of(message: str, **fix: Any) -> "TableError":
+        """Build the error for one issue. `fix` holds the keys of `data` that would mend it."""
+        return TableError([TableIssue(message, fix)])
 
 
 class TableMismatchError(TableError):

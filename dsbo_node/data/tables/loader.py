@@ -10,6 +10,7 @@ from functools import reduce
 from typing import Any
 
 from dsbo_node.common.errors import DataError
+from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.data import Dialect, SplitFiles, TableData, TableFile
 from dsbo_node.config.topology import Topology
 from dsbo_node.config.yaml_text import as_yaml
@@ -63,6 +64,12 @@ class TableLoader:
             raise TableError(findings, *self._report(findings))
         return tables
 
+    def report_notes(self, tables: Mapping[FileKey, TypedTable], warn: Warn) -> None:
+        """Tell each site, and no other, what was inferred about its files."""
+        for (node, _), table in tables.items():
+            if table.notes:
+                warn(summarize_notes(table, node))
+
     def disagreement(self, findings: Sequence[TableIssue]) -> TableMismatchError:
         return TableMismatchError(findings, *self._report(findings))
 
@@ -86,7 +93,12 @@ class TableLoader:
         """A key goes under `data` if all files need it alike, else to a node, else to one file."""
         shared: Settings = {}
         by_file: dict[FileKey, Settings] = {}
+        by_node: dict[str, Settings] = {}
         for finding in findings:
+            if finding.node:
+                own = by_node.setdefault(finding.node, {})
+                own |= with_fix(own, finding.fix)
+                continue
             for name, value in finding.fix.items():
                 is_local = finding.place is not None and name in Dialect.model_fields
                 if name in _HARMLESS_ELSEWHERE and finding.place:
@@ -113,6 +125,10 @@ class TableLoader:
                 data |= own
             else:  # a node's `data` may be just a path, which these lines then replace
                 nodes[node] = {"data": {"train": str(files["train"].file)} | own}
+        for node, fix in by_node.items():
+            first = {"train": str(self.files(node)["train"].file)}
+            own = nodes.setdefault(node, {"data": first})["data"]
+            own |= with_fix(dict(self._sections[node]) | own, fix)
         return ({"data": data} if data else {}) | ({"topology": {"nodes": nodes}} if nodes else {})
 
     def _take_common(
@@ -130,6 +146,12 @@ class TableLoader:
             for name in common:
                 del fix[name]
         return common
+
+
+def summarize_notes(table: TypedTable, site: str | None = None) -> RunWarning:
+    """Join a table's notes into the one line that is printed and recorded for its file."""
+    message = f"{table.label}: {'; '.join(table.notes)}"
+    return RunWarning(WarningKind.HOW_A_FILE_WAS_READ, message, site)
 
 
 def _read_mending(

@@ -67,6 +67,7 @@ class TablePipeline:
         self._release = release
         self._loader = TableLoader(settings, run.topology, limits_levels=release.limits_levels)
         self.tables = self._loader.read(agent.name for agent in agents)
+        self._loader.report_notes(self.tables, warn)
         self._keys: dict[int, RowKeys] = {}
         require_different_files({at: self._loader.files(at[0])[at[1]] for at in self.tables})
         require_different_rows(self.tables, self._keys_of)

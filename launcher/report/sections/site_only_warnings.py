@@ -42,5 +42,7 @@ def _show_private_warnings(inputs: ReportInputs, warnings: list[RunWarning]) -> 
             if warning.kind in ABOUT_THE_OUTCOME:
                 yield Paragraph.from_warning(warning)
     for warning in private:
-        if warning.kind not in ABOUT_THE_OUTCOME:
+        if warning.is_note:
+            yield Paragraph(f"Note: {warning}.")
+        elif warning.kind not in ABOUT_THE_OUTCOME:
             yield Paragraph.from_warning(warning)

@@ -12,7 +12,7 @@ from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.data.tables.columns.column_parser import ColumnParser, Mask
 from dsbo_node.data.tables.issues import TableError, unreadable
 from dsbo_node.data.tables.name_normalisation import folded, key
-from dsbo_node.data.tables.readers import header_detection, read_table
+from dsbo_node.data.tables.readers import header_detection, read_columns
 from dsbo_node.data.tables.readers.file_columns import RawColumn
 from dsbo_node.data.tables.readers.sparse_cells import SparseCells, index_of
 
@@ -29,7 +29,7 @@ class RawTable:
         self, path: Path, dialect: Dialect, settings: TableData, lowest_index: int
     ) -> None:
         self._path, self._dialect, self._settings = path, dialect, settings
-        self._table = read_table(path, dialect, settings.target)
+        self._table = read_columns(path, dialect, settings.target)
         self._name_indexed_columns(lowest_index)
         self._index_columns()
         # In a format without a header row, an empty row is a record that may want a prediction.

@@ -29,6 +29,8 @@ class TypedTable:
     sources: CategoricalColumn | None
     trusted: NDArray[np.bool_] | None
     media: Any = None  # an Arrow array of the texts, or of the images' whole paths
+    label: str = ""  # This names the table in messages.
+    notes: tuple[str, ...] = ()  # These say what was inferred about the file and its columns.
     _spread: dict[str, Column] = field(default_factory=dict)
 
     def dense_names(self, min_rows: int) -> list[str]:

@@ -250,6 +250,7 @@ class TypedTableReader:
             of_role("source", lambda c: c.as_categories(self._levels.get(key(c.name), []))),
             of_role("trusted", _flags),
             self._noting(self._media) if self._settings.media else None,
+            label=str(self._path),
         )
         if self._findings:
             raise TableError(self._findings)

@@ -17,13 +17,13 @@ To add a format:
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from dsbo_node.common.errors import DataError
-from dsbo_node.config.data import Dialect
+from dsbo_node.config.data import Dialect, TableFile
 from dsbo_node.data.tables.issues import unreadable
 from dsbo_node.data.tables.readers.compressed_text import inner_suffix
 from dsbo_node.data.tables.readers.delimited import read_delimited
@@ -32,6 +32,7 @@ from dsbo_node.data.tables.readers.image_folders import read_images
 from dsbo_node.data.tables.readers.libsvm import read_libsvm, starts_like_libsvm
 from dsbo_node.data.tables.readers.npz import read_npz
 from dsbo_node.data.tables.readers.parquet import read_parquet
+from dsbo_node.data.tables.readers.raw_table import RawTable
 from dsbo_node.data.tables.readers.xlsx import read_xlsx
 
 _READERS: dict[str, Callable[[Path, Dialect, str], FileColumns]] = {
@@ -53,7 +54,22 @@ _UNSUPPORTED_SUFFIXES = ("xls", "ods", "json", "jsonl", "pkl", "pickle", "feathe
 _DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
-def read_table(path: Path, dialect: Dialect, target: str) -> FileColumns:
+def read_table(
+    file: TableFile,
+    target: str,
+    *,
+    model_columns: Sequence[str] | None = None,
+    assume_last_target: bool = False,
+) -> RawTable:
+    """Read a file once, and work out whatever its settings leave open."""
+    found = read_columns(file.file, file, target)
+    names = [column.name.strip() for column in found.columns]
+    cells = pa.Table.from_arrays([column.array for column in found.columns], names)
+    stored = {each.name.strip(): each.declared for each in found.columns if each.declared}
+    return RawTable(file, cells, found.numbers, stored, found.indexed)
+
+
+def read_columns(path: Path, dialect: Dialect, target: str) -> FileColumns:
     """Formats without a header call their features x1, x2, ... and their labels `target`."""
     try:
         path.stat()
