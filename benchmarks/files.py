@@ -20,6 +20,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import real_tables
 from benchmarks.harness import SEEDS, show, started
+from benchmarks.reading import reading
 from benchmarks.real_tables import Job, data_folder
 from dsbo_node.data.agent_data import Agent
 from dsbo_node.data.tables.loader import TableLoader
@@ -201,4 +202,4 @@ def limits() -> None:
             )
 
 
-PARTS = {"tables": tables, "words": words, "wide": wide, "limits": limits}
+PARTS = {"tables": tables, "words": words, "wide": wide, "limits": limits, "reading": reading}

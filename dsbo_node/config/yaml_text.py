@@ -79,12 +79,6 @@ class _LimitedLoader(Composer, yaml.CSafeLoader):
             raise _yaml_error(f"{limit}, beside the graph; keep data in a file of its own", mark)
 
 
-for _tag, _pattern in _SCALAR_PATTERNS.items():
-    _LimitedLoader.add_implicit_resolver(
-        f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None
-    )
-
-
 def _yaml_error(problem: str, mark: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
@@ -137,11 +131,24 @@ class _InlineListDumper(yaml.SafeDumper):
     def represent_list(self, values: Iterable[Any]) -> yaml.SequenceNode:
         return self.represent_sequence("tag:yaml.org,2002:seq", values, flow_style=True)
 
+    def represent_str(self, text: str) -> yaml.ScalarNode:
+        """Escape line breaks and control characters, so that a text takes up one line."""
+        style = None if text.isprintable() else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
 _InlineListDumper.add_representer(list, _InlineListDumper.represent_list)
+_InlineListDumper.add_representer(str, _InlineListDumper.represent_str)
+
+# The dumper needs the loader's rules too, in order to quote a text such as `1e3`.
+for _tag, _pattern in _SCALAR_PATTERNS.items():
+    for _class in (_LimitedLoader, _InlineListDumper):
+        _class.add_implicit_resolver(
+            f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None
+        )
 
 
 def as_yaml(settings: object, width: int | None = 96) -> str:
@@ -153,3 +160,8 @@ def as_yaml(settings: object, width: int | None = 96) -> str:
         allow_unicode=True,
         width=width or 2**30,
     )
+
+
+def as_yaml_line(value: object) -> str:
+    """Write any value on one line, with mappings in braces and lists in brackets."""
+    return as_yaml([value], width=None).strip()[1:-1]
