@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ConfigDict,
     Field,
     PlainValidator,
     SerializeAsAny,
+    TypeAdapter,
     ValidationInfo,
     model_validator,
 )
@@ -24,6 +27,7 @@ from dsbo_node.config.section import (
     Count,
     NonNegative,
     NotInIdentity,
+    Number,
     Positive,
     Section,
     Whole,
@@ -31,6 +35,7 @@ from dsbo_node.config.section import (
 )
 
 IMAGE_COLUMN = "file"
+EVERY_COLUMN = "*"  # In a mapping under `missing`, this key has the markers of all columns.
 
 # Each format has a reader in `data.tables.readers`. Images are a folder, and so have no suffix.
 FileFormat = Literal["csv", "tsv", "libsvm", "parquet", "xlsx", "npz", "images"]
@@ -118,6 +123,20 @@ def _check_date_format(form: str) -> str:
     return form
 
 
+def _check_timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"unknown time zone '{name}'; write such as Europe/Zurich") from None
+    return name
+
+
+def _refuse_zero(factor: float) -> float:
+    if factor == 0:
+        raise ValueError("a factor of 0 would erase the column; list it under ignore instead")
+    return factor
+
+
 def _wrap_scalar_in_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
@@ -130,6 +149,22 @@ def _bool_as_text(value: Any) -> Any:
 DateFormat = Annotated[str, AfterValidator(_check_date_format)]
 Text = Annotated[str, BeforeValidator(_bool_as_text)]
 Names = Annotated[list[Text], BeforeValidator(_wrap_scalar_in_list)]
+Renaming = dict[Text, Text | None]
+
+
+def _validate_missing(value: Any) -> list[str] | dict[str, list[str]] | None:
+    """Validate a list or a mapping by itself, so that an error speaks of only that form."""
+    if value is None:
+        return None
+    form: Any = dict[Text, Names] if isinstance(value, Mapping) else Names
+    adapter = TypeAdapter(form, config=ConfigDict(coerce_numbers_to_str=True))
+    markers: list[str] | dict[str, list[str]] = adapter.validate_python(value)
+    return markers
+
+
+Markers = Annotated[
+    list[str] | dict[str, list[str]] | None, PlainValidator(_validate_missing), SerializeAsAny()
+]
 
 
 class Dialect(Section):
@@ -137,8 +172,14 @@ class Dialect(Section):
 
     format: NotInIdentity[FileFormat | None] = None
     columns: NotInIdentity[list[Text] | None] = None
-    missing: NotInIdentity[Names | None] = None
-    labels: NotInIdentity[dict[Text, Text | None] | None] = None
+    rename: NotInIdentity[dict[Text, Text] | None] = None
+    missing: NotInIdentity[Markers] = None
+    labels: NotInIdentity[Renaming | None] = None
+    values: NotInIdentity[dict[Text, Renaming] | None] = None
+    scale: NotInIdentity[dict[Text, Annotated[Number, AfterValidator(_refuse_zero)]] | None] = None
+    offset: NotInIdentity[dict[Text, Number] | None] = None
+    timezone: NotInIdentity[Annotated[str, AfterValidator(_check_timezone)] | None] = None
+    latest_year: NotInIdentity[Annotated[Whole, Field(ge=1100, le=9999)] | None] = None
     dates: NotInIdentity[dict[str, DateFormat] | None] = None
     delimiter: NotInIdentity[Annotated[str, AfterValidator(_parse_delimiter)] | None] = None
     decimal: NotInIdentity[Literal[".", ","] | None] = None
@@ -148,6 +189,18 @@ class Dialect(Section):
     skip_footer: NotInIdentity[Annotated[Whole, Field(le=10_000)] | None] = None
     sheet: NotInIdentity[str | None] = None
     first_index: NotInIdentity[Annotated[Whole, Field(le=1)] | None] = None
+
+    @property
+    def missing_by_column(self) -> dict[str, list[str]]:
+        """The markers under `missing` as a mapping, in which a list stands under `EVERY_COLUMN`."""
+        if isinstance(self.missing, list):
+            return {EVERY_COLUMN: self.missing}
+        return self.missing or {}
+
+    @property
+    def missing_everywhere(self) -> list[str]:
+        """The markers under `missing` that hold for every column."""
+        return self.missing_by_column.get(EVERY_COLUMN, [])
 
     def with_defaults(self, defaults: "Dialect") -> "Dialect":
         """Return this dialect with its gaps filled from `defaults`, also inside mappings."""
@@ -160,6 +213,11 @@ class Dialect(Section):
                 merged[name] = theirs
             else:
                 merged[name] = ours
+        if isinstance(self.missing, dict) or isinstance(defaults.missing, dict):
+            merged["missing"] = defaults.missing_by_column | self.missing_by_column
+        for column in (self.values or {}).keys() & (defaults.values or {}).keys():
+            assert self.values and defaults.values
+            merged["values"][column] = defaults.values[column] | self.values[column]
         return Dialect(**merged)
 
 
@@ -221,6 +279,8 @@ class TableData(DataSettings, SplitFiles):
     target: str = "y"
     task: Literal["classification", "regression"] = "classification"
     id: str | None = None
+    group: str | None = None
+    time: str | None = None
     site: str | None = None
     source: str | None = None
     trusted: str | None = None
@@ -228,7 +288,11 @@ class TableData(DataSettings, SplitFiles):
     image: str | None = None
     size: Annotated[Count, Field(le=1024)] = 32
     ignore: Names = Field(default_factory=list)
+    optional: Names = Field(default_factory=list)
+    differs: NotInIdentity[Names] = Field(default_factory=list)
     categorical: Names = Field(default_factory=list)
+    numeric: Names = Field(default_factory=list)
+    infer_formats: bool = True
     levels: dict[str, list[Text]] = Field(default_factory=dict)
     max_levels: Count = 50
     min_level_rows: Count = 5

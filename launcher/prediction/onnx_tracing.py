@@ -59,7 +59,7 @@ class _PredictionPipeline(nn.Module):
         self._model = model
         self._fields = fields
         self._dtype = getattr(torch, model.input_spec["tensors"][0][0])
-        self._missing_markers = marker_values(model.table_settings.missing or [])
+        self._missing_markers = marker_values(model.table_settings.missing_everywhere)
         indexed = model.schema.indexed if model.schema else None
         self._divisor = torch.tensor(
             indexed.scales if indexed else model.input_spec["divisor"], dtype=torch.float64

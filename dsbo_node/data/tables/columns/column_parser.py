@@ -1,6 +1,5 @@
 """Reads one column's cells as numbers, times or categories, and says where it cannot."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,43 +13,19 @@ from pyarrow import compute
 
 from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.columns import time_columns
-from dsbo_node.data.tables.columns.time_columns import TimeColumn
+from dsbo_node.data.tables.columns.column_types import CategoricalColumn as CategoricalColumn
+from dsbo_node.data.tables.columns.column_types import TimeColumn, list_common_levels
 from dsbo_node.data.tables.issues import TableError, unreadable
-from dsbo_node.data.tables.name_normalisation import folded, marker_values, ordered, spelling
+from dsbo_node.data.tables.name_normalisation import folded, marker_values, spelling
 from dsbo_node.data.tables.readers.file_columns import RawColumn
 
+common_levels = list_common_levels
 Mask = NDArray[np.bool_]
 
 LONGEST_CATEGORY = 10_000  # bytes
 BUILT_IN_MARKERS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>"]
 _NUMBER = r"^[-+]?(\d+D?\d*|D\d+)([eE][-+]?\d+)?$"
 _IN_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-
-
-@dataclass(frozen=True)
-class CategoricalColumn:
-    """This column holds categories, as a list of levels and a code for each row."""
-
-    levels: list[str]
-    codes: NDArray[np.int32]  # into `levels`; -1 where the cell is empty
-    # For whole numbers that are stored as text. Other sites' files may show them to be quantities.
-    numbers: NDArray[np.float64] | None = None
-
-    def present(self, rows: NDArray[np.int64] | slice = slice(None)) -> list[str]:
-        """The levels that these rows have, each in one spelling."""
-        codes = np.unique(self.codes[rows])
-        return ordered([self.levels[code] for code in codes[codes >= 0]])
-
-
-def common_levels(columns: Sequence[CategoricalColumn], fewest: int) -> list[str]:
-    """Those that at least so many rows of all these columns hold."""
-    counts = Counter[str]()
-    for column in columns:
-        rows = np.bincount(column.codes[column.codes >= 0]).tolist()
-        for level, count in zip(column.levels, rows, strict=False):
-            counts[level.casefold()] += count
-    present = (level for column in columns for level in column.present())
-    return ordered([level for level in present if counts[level.casefold()] >= fewest])
 
 
 @dataclass(frozen=True)
@@ -80,7 +55,7 @@ class ColumnParser:
     ) -> None:
         self._path, self._numbers, self._array = path, numbers, column.array
         self.name, self.declared = column.name.strip(), column.declared
-        self.decimal, self._markers = dialect.decimal or ".", dialect.missing or []
+        self.decimal, self._markers = dialect.decimal or ".", dialect.missing_everywhere
         kind = self._array.type
         self.is_typed = pa.types.is_integer(kind) or pa.types.is_floating(kind)
         self.is_temporal = pa.types.is_temporal(kind)

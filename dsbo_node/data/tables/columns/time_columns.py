@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, time
 
 import numpy as np
-from numpy.typing import NDArray
 
-DAY = 86400
-CYCLES = {
-    "month": "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(),  # noqa: SIM905
-    "weekday": "Mon Tue Wed Thu Fri Sat Sun".split(),  # noqa: SIM905
-    "hour": [str(hour) for hour in range(24)],
-}
+from dsbo_node.data.tables.columns.column_types import CYCLES as CYCLES
+from dsbo_node.data.tables.columns.column_types import DAY as DAY
+from dsbo_node.data.tables.columns.column_types import TimeColumn as TimeColumn
+from dsbo_node.data.tables.columns.column_types import find_cycle_positions
+
+place_in = find_cycle_positions
+
 ISO = r"^(\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d\d?:\d\d(:\d\d(\.\d+)?)?)$"
 # To suggest. Day and month come in both orders, so a column that fits two is not guessed at.
 _DATES = [
@@ -29,27 +28,6 @@ _DATES = [
 _CLOCKS = ["%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p"]
 _FORMATS = [*_DATES, *(f"{day} {clock}" for day in _DATES for clock in _CLOCKS), *_CLOCKS[2:]]
 _EPOCH = datetime(1970, 1, 1)
-
-
-@dataclass(frozen=True)
-class TimeColumn:
-    """Seconds on the local clock, since 1970 or else since midnight. NaN where a cell is empty."""
-
-    seconds: NDArray[np.float64]
-    has_date: bool
-
-    def has_hours(self, rows: NDArray[np.int64]) -> bool:
-        return bool((self.seconds[rows] % DAY > 0).any())
-
-
-def place_in(cycle: str, seconds: NDArray[np.float64]) -> NDArray[np.int64]:
-    """Positions in `CYCLES[cycle]`, or -1."""
-    whole = np.floor(np.nan_to_num(seconds)).astype(np.int64)
-    if cycle == "month":
-        places = whole.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64) % 12
-    else:  # 1970 began on a Thursday
-        places = (whole // DAY + 3) % 7 if cycle == "weekday" else whole // 3600 % 24
-    return np.where(np.isnan(seconds), -1, places)
 
 
 def has_date(text: str, form: str | None) -> bool:

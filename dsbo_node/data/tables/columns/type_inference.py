@@ -10,9 +10,9 @@ import numpy as np
 
 from dsbo_node.data.tables.columns import time_columns
 from dsbo_node.data.tables.columns.column_parser import ColumnParser, Mask, NotNumbersError
+from dsbo_node.data.tables.columns.column_types import FEW_LEVELS as FEW_LEVELS
 from dsbo_node.data.tables.issues import TableError
 
-FEW_LEVELS = 8  # so few are never taken for names, or for measurements
 MOST_MARKERS = 3
 _STARTS_LIKE_A_NUMBER = r"^[^\pL\d]*\d"
 _WITH_A_MARK = r"^[^\pL\d]*\d[\d ]*,\d[\d.,]*\PL*$"  # such as 1,5 and $1,200

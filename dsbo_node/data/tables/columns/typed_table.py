@@ -1,5 +1,6 @@
-"""A table whose columns have their roles and types."""
+"""A `TypedTable` is one file whose columns have their roles and types."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,34 +8,63 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
-from dsbo_node.data.tables.columns.time_columns import TimeColumn
+from dsbo_node.data.tables.columns.column_types import (
+    CategoricalColumn,
+    Mask,
+    Numbers,
+    as_numbers,
+)
+from dsbo_node.data.tables.columns.column_types import Column as Column
 from dsbo_node.data.tables.readers.sparse_cells import SparseCells, index_of, name_of
-
-Column = NDArray[np.float64] | CategoricalColumn | TimeColumn
 
 
 @dataclass(frozen=True)
 class TypedTable:
-    """Columns go by their `key`. A LIBSVM file's features are `indexed`, beside any named ones."""
+    """This is a file's rows in the run's names and units, with a type for each column.
+
+    Columns are looked up by their `normalise_name`.
+
+    Attributes:
+        row_numbers: Each row's number, as a spreadsheet or an editor shows it.
+        names: The spelling of every column's name after `rename`, also of ignored columns.
+        features: The columns that a model may learn from, in the file's order. A column under
+            `data.optional` that the file lacks is here too, with every cell missing.
+        indexed: The features of a LIBSVM file, beside any named ones.
+        target: It is None in a file that is read for predicting.
+        ids: The `id` column, as an Arrow array of text, with null where a cell is missing.
+        groups: The `group` column, in the same form.
+        times: The `time` column, as seconds or as the numbers that it holds. NaN is a missing cell.
+        media: An Arrow array of the texts, or of the images' whole paths.
+        identifiers: The features that look like row numbers or record ids in this file. They stay
+            among `features`, since all sites must leave out the same ones, and a stored model may
+            use them.
+        units: The unit or currency that a feature's or the target's cells were written with,
+            unless the site has converted the column.
+        label: The name of the table in messages.
+        notes: What was inferred about the file and its columns. It is private to the site.
+    """
 
     path: Path
     row_numbers: NDArray[np.int64]
-    names: dict[str, str]  # as the header spells them
+    names: dict[str, str]
     features: dict[str, Column]
-    indexed: SparseCells | None
-    target: Column | None
-    ids: Any  # an Arrow array of text, or None
-    sites: CategoricalColumn | None
-    sources: CategoricalColumn | None
-    trusted: NDArray[np.bool_] | None
-    media: Any = None  # an Arrow array of the texts, or of the images' whole paths
-    label: str = ""  # This names the table in messages.
-    notes: tuple[str, ...] = ()  # These say what was inferred about the file and its columns.
-    _spread: dict[str, Column] = field(default_factory=dict)
+    indexed: SparseCells | None = None
+    target: Column | None = None
+    ids: Any = None
+    sites: CategoricalColumn | None = None
+    sources: CategoricalColumn | None = None
+    trusted: Mask | None = None
+    media: Any = None
+    groups: Any = None
+    times: Numbers | None = None
+    identifiers: frozenset[str] = frozenset()
+    units: dict[str, str] = field(default_factory=dict)
+    label: str = ""
+    notes: tuple[str, ...] = ()
+    _dense_columns: dict[str, Column] = field(default_factory=dict)
 
     def dense_names(self, min_rows: int) -> list[str]:
-        """Of all features, with one for each index that at least so many rows use."""
+        """Return all features' names, with one for each index that at least `min_rows` rows use."""
         if self.indexed is None:
             return list(self.features)
         indices, counts = self.indexed.used
@@ -42,11 +72,19 @@ class TypedTable:
         return sorted(names, key=lambda name: index_of(name) or 0)
 
     def feature(self, name: str) -> Column:
-        """An indexed one becomes dense, and is zero if the file never lists it."""
+        """Return a feature. An indexed one becomes dense, and is zero if no row lists it."""
         if name in self.features:
             return self.features[name]
-        if name not in self._spread:
-            assert self.indexed  # any other file has all the agreed columns
+        if name not in self._dense_columns:
+            assert self.indexed  # Any other file has all the agreed columns.
             index = index_of(name)
-            self._spread[name] = self.indexed.column(-1 if index is None else index)
-        return self._spread[name]
+            self._dense_columns[name] = self.indexed.column(-1 if index is None else index)
+        return self._dense_columns[name]
+
+    def stack_numbers(self, names: Sequence[str], rows: NDArray[np.int64] | None = None) -> Numbers:
+        """Copy these features, read by `as_numbers`, into an array of shape (features, rows)."""
+        block = np.empty((len(names), len(self.row_numbers if rows is None else rows)))
+        for position, name in enumerate(names):
+            numbers = as_numbers(self.feature(name))
+            block[position] = numbers if rows is None else numbers[rows]
+        return block

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,17 +17,32 @@ from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.data.tables.columns import type_inference
 from dsbo_node.data.tables.columns.column_parser import (
     BUILT_IN_MARKERS,
-    CategoricalColumn,
     ColumnParser,
     NotNumbersError,
 )
+from dsbo_node.data.tables.columns.column_types import CategoricalColumn, Column
 from dsbo_node.data.tables.columns.raw_table import ROLES, RawTable
-from dsbo_node.data.tables.columns.typed_table import Column, TypedTable
-from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.issues import TableError, TableIssue, unreadable
 from dsbo_node.data.tables.name_normalisation import folded, key
 
 T = TypeVar("T")
+
+
+class ModelColumn(Protocol):
+    """This is what a model knows of one of its columns."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kind(self) -> str:
+        """This is "numbers", "text", "dates" or "times"."""
+
+    @property
+    def levels(self) -> list[str] | None: ...
+
+
 _YES, _NO = ("1", "true", "yes", "y", "x"), ("0", "false", "no", "n")
 FEWEST_SUMMED = 5
 
@@ -77,14 +92,14 @@ class TypedTableReader:
         target = self._noting(self._target, self.grid.columns[key(given.target)])
         return self._table(features, target)
 
-    def for_predicting(self, fields: Sequence[ColumnEncoding]) -> TypedTable:
+    def for_predicting(self, fields: Sequence[ModelColumn]) -> TypedTable:
         """Only the model's columns are read, and as they were in training."""
 
-        def read(field: ColumnEncoding) -> Column:
+        def read(field: ModelColumn) -> Column:
             cells = self.grid.require(field.name, "the model")
             if field.levels is not None:
                 return cells.as_categories(field.levels, only=False)
-            if field.cycles is not None:
+            if field.kind in ("dates", "times"):
                 found = cells.as_times(self._forms.get(key(field.name)))
                 if found.has_date != (field.kind == "dates") and not cells.missing.all():
                     raise cells.error(

@@ -58,7 +58,7 @@ def read_libsvm(path: Path, dialect: Dialect, target: str) -> FileColumns:
         for part in ("numbers", "counts", "indices", "values")
     )
     del pieces
-    values[np.isin(values, marker_values(dialect.missing or []))] = np.nan
+    values[np.isin(values, marker_values(dialect.missing_everywhere))] = np.nan
     _require_few_features(path, indices)
     cells = SparseCells(
         np.concatenate([[0], np.cumsum(counts)]), indices, values, dialect.first_index
