@@ -24,7 +24,7 @@ from benchmarks.reading import reading
 from benchmarks.real_tables import Job, data_folder
 from dsbo_node.data.agent_data import Agent
 from dsbo_node.data.tables.loader import TableLoader
-from dsbo_node.data.tables.splits.site_splits import partition_tables
+from dsbo_node.data.tables.splits.assignment import SplitAssigner
 from dsbo_node.planning.plan import Plan
 from tests.support import oversized
 
@@ -67,8 +67,17 @@ def _test_rows(settings: dict) -> np.ndarray:
     tables = TableLoader(run.data, run.topology, limits_levels=True).read()
     agents = [Agent(index, 4, name) for index, name in enumerate(run.topology.nodes)]
     masks = {table.path: np.zeros(len(table.row_numbers), bool) for table in tables.values()}
-    for holding in partition_tables(tables, run.data, run, agents, list(run.topology.nodes)):
-        masks[holding.parts["test"].table.path][holding.parts["test"].rows] = True
+    assigner = SplitAssigner(
+        tables=tables,
+        run=run,
+        settings=run.data,
+        agents=agents,
+        everyone=list(run.topology.nodes),
+        protects_each_row=False,
+        warn=print,
+    )
+    for site in assigner.assign(some_are_trusted=None, min_rows=1, earlier={}):
+        masks[site.parts["test"].table.path][site.parts["test"].rows] = True
     return np.concatenate(list(masks.values()))
 
 

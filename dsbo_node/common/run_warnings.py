@@ -21,6 +21,7 @@ class WarningKind(StrEnum):
     HIDDEN_SCALES = auto()
     HIDDEN_LEVELS = auto()
     NO_TRUSTED_ROWS = auto()
+    PARTLY_TRUSTED_GROUPS = auto()
     OTHER_HELD_OUT_ROWS = auto()
     LOCAL_VARIABLE_RESET = auto()
     BATCH_NORM_PINNED = auto()

@@ -280,6 +280,7 @@ class TableData(DataSettings, SplitFiles):
     task: Literal["classification", "regression"] = "classification"
     id: str | None = None
     group: str | None = None
+    group_by_id: bool = True
     time: str | None = None
     site: str | None = None
     source: str | None = None

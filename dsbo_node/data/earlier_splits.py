@@ -22,16 +22,18 @@ _VAL = _SPLIT_CODES["val"]
 _UNKNOWN = -1
 
 SplitCodes = NDArray[np.int8]
-# Each row has three keys: hashes of the whole row, of its features, and of its id or else 0.
+# Each row has four keys: hashes of the whole row, of its features, of its id, and of its group's
+# name. The last two are 0 for a row that has none.
 RowKeys = Hashes
-_WHOLE_ROW, _FEATURES, _ID = range(3)
+WHOLE_ROW_KEY, FEATURES_KEY, ID_KEY, GROUP_KEY = range(4)
 
 
-def row_keys(features: Hashes, targets: Hashes, ids: Hashes | None = None) -> RowKeys:
+def row_keys(
+    features: Hashes, targets: Hashes, ids: Hashes | None = None, groups: Hashes | None = None
+) -> RowKeys:
     """Combine the hashes of the rows' parts into the keys by which a later run knows the rows."""
-    if ids is None:
-        ids = np.zeros_like(features)
-    return np.stack([fold_in(features, targets), features, ids], axis=1)
+    names = [np.zeros_like(features) if hashes is None else hashes for hashes in (ids, groups)]
+    return np.stack([fold_in(features, targets), features, *names], axis=1)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class SplitRecord:
         return cls(np.concatenate(list(keys.values())), np.concatenate(codes))
 
 
-NO_RECORD = SplitRecord(np.zeros((0, 3), np.uint64), np.zeros(0, np.int8))
+NO_RECORD = SplitRecord(np.zeros((0, 4), np.uint64), np.zeros(0, np.int8))
 
 
 @dataclass(frozen=True)
@@ -67,55 +69,100 @@ class EarlierSplits:
     is_complete: bool
 
     def follow(
-        self, keys: Mapping[Split, RowKeys], groups: Sequence[Sequence[Split]]
+        self,
+        keys: Mapping[Split, RowKeys],
+        pools: Sequence[Sequence[Split]],
+        groups: Mapping[Split, Indices] | None = None,
+        *,
+        keeps_splits: bool = True,
     ) -> tuple[dict[Split, Indices], SplitRecord]:
         """Move rows back into their earlier splits, and return those with the new record.
 
-        Rows move only within a group, such as the splits that are drawn from one file. Each split
-        is returned as positions among its group's rows, joined in the group's order. A fitted row
-        leaves a group that has only test rows.
+        Each split is returned as positions among its pool's rows, joined in the pool's order.
+
+        Args:
+            keys: The keys of the rows that the seed has put in each split.
+            pools: The splits among which rows may move, such as those that are drawn from one
+                file. A fitted row leaves a pool that has only test rows.
+            groups: A number for each row. Rows of one pool with one number stay together.
+            keeps_splits: If false, only fitted rows move, and only so that they are not scored.
+                Splits by time need that, since rows that were the latest no longer are.
         """
-        drawn = SplitRecord.of({split: keys[split] for group in groups for split in group})
+        drawn = SplitRecord.of({split: keys[split] for pool in pools for split in pool})
         matches = _match_rows(drawn, self.record)
-        is_matched = matches != _UNKNOWN
-        earlier = np.full(len(matches), _UNKNOWN, np.int8)
-        earlier[is_matched] = self.record.splits[matches[is_matched]]
+        earlier = self._find_earlier_splits(drawn, matches)
 
         final = drawn.splits.copy()
         positions: dict[Split, Indices] = {}
         start = 0
-        for group in groups:
-            stop = start + sum(len(keys[split]) for split in group)
-            final[start:stop] = self._reassign_group(
-                drawn.splits[start:stop], earlier[start:stop], _SPLIT_CODES[group[0]]
+        for pool in pools:
+            stop = start + sum(len(keys[split]) for split in pool)
+            pool_groups = np.arange(stop - start)
+            if groups is not None:
+                pool_groups = np.concatenate([groups[split] for split in pool])
+            final[start:stop] = self._reassign_pool(
+                drawn=drawn.splits[start:stop],
+                earlier=earlier[start:stop],
+                groups=pool_groups,
+                first_split=_SPLIT_CODES[pool[0]],
+                keeps_splits=keeps_splits,
             )
-            for split in group:
+            for split in pool:
                 positions[split] = np.flatnonzero(final[start:stop] == _SPLIT_CODES[split])
             start = stop
 
         is_fitted_and_gone = self.record.splits <= _VAL
-        is_fitted_and_gone[matches[is_matched]] = False
+        is_fitted_and_gone[matches[matches != _UNKNOWN]] = False
         return positions, SplitRecord(
             np.concatenate([drawn.keys, self.record.keys[is_fitted_and_gone]]),
             np.concatenate([final, self.record.splits[is_fitted_and_gone]]),
         )
 
-    def _reassign_group(
-        self, drawn: SplitCodes, earlier: SplitCodes, first_split: int
+    def _find_earlier_splits(self, current: SplitRecord, matches: Indices) -> SplitCodes:
+        """Return each row's earlier split. That of its group counts first, also for a new row."""
+        earlier = np.full(len(matches), _UNKNOWN, np.int8)
+        is_matched = matches != _UNKNOWN
+        earlier[is_matched] = self.record.splits[matches[is_matched]]
+        named = np.flatnonzero(current.keys[:, GROUP_KEY])
+        for code in sorted(_SPLIT_CODES.values(), reverse=True):
+            names_in_split = self.record.keys[self.record.splits == code, GROUP_KEY]
+            earlier[named[np.isin(current.keys[named, GROUP_KEY], names_in_split)]] = code
+        return earlier
+
+    def _reassign_pool(
+        self,
+        *,
+        drawn: SplitCodes,
+        earlier: SplitCodes,
+        groups: Indices,
+        first_split: int,
+        keeps_splits: bool,
     ) -> SplitCodes:
-        """Return the split of each row of a group. `drawn` has the splits that the seed gives."""
-        final = np.where(np.isin(earlier, np.unique(drawn)), earlier, drawn)
+        """Return the split of each row of a pool. `drawn` has the splits that the seed gives."""
+        is_bound = np.isin(earlier, np.unique(drawn)) & keeps_splits
+        final = np.where(is_bound, earlier, drawn)
         may_be_fitted = (earlier == _TRAIN) | (earlier == _VAL)
-        group_is_fitted = first_split <= _VAL
+        pool_is_fitted = first_split <= _VAL
         # The unknown rows of a file of test rows are assumed never to have been fitted.
-        if group_is_fitted and not self.is_complete:
+        if pool_is_fitted and not self.is_complete:
             may_be_fitted |= earlier == _UNKNOWN
-        final[may_be_fitted & (final > _VAL)] = first_split if group_is_fitted else _TRAIN
+        final[may_be_fitted & (final > _VAL)] = first_split if pool_is_fitted else _TRAIN
+        final = _move_whole_groups(final, is_bound | may_be_fitted, groups)
         # The earlier run may have had nearly all rows of a split that this run needs elsewhere.
         for needed in (_VAL, _TRAIN):
             if (final == needed).sum() < min((drawn == needed).sum(), MIN_ROWS):
                 final[drawn == needed] = needed
         return final
+
+
+def _move_whole_groups(
+    splits: SplitCodes, is_bound: NDArray[np.bool_], groups: Indices
+) -> SplitCodes:
+    """Give all rows of a group the most fitted split that any of its bound rows has."""
+    unbound = len(_SPLIT_CODES)
+    split_of_group = np.full(groups.max(initial=0) + 1, unbound, np.int8)
+    np.minimum.at(split_of_group, groups[is_bound], splits[is_bound])
+    return np.where(split_of_group[groups] == unbound, splits, split_of_group[groups])
 
 
 def _match_rows(current: SplitRecord, earlier: SplitRecord) -> Indices:
@@ -141,12 +188,12 @@ def _match_rows(current: SplitRecord, earlier: SplitRecord) -> Indices:
 
 def _list_keys(record: SplitRecord) -> list[Hashes]:
     """Return the keys by which rows are matched, with the strictest first."""
-    whole_rows = record.keys[:, _WHOLE_ROW]
+    whole_rows = record.keys[:, WHOLE_ROW_KEY]
     return [
         fold_in(whole_rows, record.splits),
         whole_rows,
-        record.keys[:, _ID],
-        record.keys[:, _FEATURES],
+        record.keys[:, ID_KEY],
+        record.keys[:, FEATURES_KEY],
     ]
 
 

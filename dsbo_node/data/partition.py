@@ -45,9 +45,14 @@ def partition(
 def hold_out(
     count: int, fraction: float, seed: int, min_rows: int = NO_MINIMUM
 ) -> tuple[Indices, Indices]:
-    """Return the rows that stay, and the `fraction` that is held out. At least one row stays."""
+    """Return the rows that stay, and the `fraction` that is held out."""
+    return draw_rows(count, count_held_out(count, fraction, min_rows), seed)
+
+
+def count_held_out(count: int, fraction: float, min_rows: int = NO_MINIMUM) -> int:
+    """Return how many of `count` rows are held out. At least one row stays."""
     held = min(round(fraction * count), max(count - 1, 0))
-    return draw_rows(count, adjust_holdout_size(count, held, min_rows), seed)
+    return adjust_holdout_size(count, held, min_rows)
 
 
 def draw_rows(count: int, drawn: int, seed: int) -> tuple[Indices, Indices]:

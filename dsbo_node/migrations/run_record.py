@@ -44,6 +44,8 @@ def _upgrade_to_format_2(record: Record) -> None:
         _drop_setting(record, "data.strict")
         # The guard used to switch this too, and checkpoints have checksums of the clipped rows.
         _add_setting(record, "data.clip_outliers", run["guard"])
+        # Rows with one id could lie in several splits, and must stay where they are.
+        _add_setting(record, "data.group_by_id", False)
     _drop_offline_periods(record)
 
 

@@ -17,13 +17,12 @@ from dsbo_node.data.agent_data import (
     DataInfo,
     DataWithInfo,
     LazyRowLoaders,
-    RowIdentifiers,
     Rows,
     SplitContents,
     move_rows_to_device,
     number_agents,
 )
-from dsbo_node.data.earlier_splits import EarlierSplits, RowKeys
+from dsbo_node.data.earlier_splits import WHOLE_ROW_KEY, EarlierSplits
 from dsbo_node.data.minimum_row_counts import MIN_ROWS, NO_MINIMUM, SiteSize
 from dsbo_node.data.tables.agreement.label_spelling_check import classes_sent
 from dsbo_node.data.tables.agreement.non_private_schema_agreement import NonPrivateTableRelease
@@ -41,11 +40,10 @@ from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.name_normalisation import key
-from dsbo_node.data.tables.splits.row_hashes import keys_of_rows
-from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows, partition_tables
+from dsbo_node.data.tables.splits.assignment import SplitAssigner
+from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows
 from dsbo_node.data.tables.splits.split_overlap_check import (
     require_different_files,
-    require_different_rows,
 )
 from dsbo_node.summaries.base import MergeFunction, merge_alone
 from dsbo_node.summaries.rows import TrustedRowsFlag
@@ -68,27 +66,25 @@ class TablePipeline:
         self._loader = TableLoader(settings, run.topology, limits_levels=release.limits_levels)
         self.tables = self._loader.read(agent.name for agent in agents)
         self._loader.report_notes(self.tables, warn)
-        self._keys: dict[int, RowKeys] = {}
         require_different_files({at: self._loader.files(at[0])[at[1]] for at in self.tables})
-        require_different_rows(self.tables, self._keys_of)
+        self._assigner = SplitAssigner(
+            tables=self.tables,
+            run=run,
+            settings=settings,
+            agents=agents,
+            everyone=everyone,
+            protects_each_row=not release.limits_levels,
+            warn=warn,
+        )
         self._min_rows = NO_MINIMUM
         pa.default_memory_pool().release_unused()  # which no tensor could use again
-        self._holdings = self._as_read = partition_tables(
-            self.tables, settings, run, agents, everyone
-        )
+        self._holdings: list[SiteSplits] = []
         self._sources: ColumnEncoding | None = None
         self._media = TextOrImageEncoder.of(run)
         if self._media and not self._media.is_lazy:
-            parts = [part for holding in self._as_read for part in holding.parts.values()]
             for table in self.tables.values():
-                own = [part.rows for part in parts if part.table.row_numbers is table.row_numbers]
-                if len(rows := np.unique(np.concatenate(own))):
+                if len(rows := self._assigner.find_held_rows(table)):
                     self._media.add_embeddings(table, rows)
-
-    def _keys_of(self, table: TypedTable) -> RowKeys:
-        if id(table.row_numbers) not in self._keys:
-            self._keys[id(table.row_numbers)] = keys_of_rows(table, bool(self.settings.image))
-        return self._keys[id(table.row_numbers)]
 
     def sizes(self) -> list[SiteSize]:
         """Call it after `split`."""
@@ -99,7 +95,7 @@ class TablePipeline:
         for holding in self._holdings:
             contents: dict[str, tuple[int, list[memoryview]]] = {}
             for split, part in holding.parts.items():
-                hashes = self._keys_of(part.table)[part.rows, 0]
+                hashes = np.ascontiguousarray(self._assigner.get_keys(part)[:, WHOLE_ROW_KEY])
                 contents[split] = (len(part.rows), [hashes.data])
             yield holding.agent.name, contents
 
@@ -133,24 +129,13 @@ class TablePipeline:
         earlier: Mapping[str, EarlierSplits],
     ) -> bool | None:
         """Give each row its split, and return whether any first member has trusted rows."""
-        run, holdings = self._run, self._as_read
-        if run.problem.needs_trusted_rows:
-            if some_are_trusted is None:
-                own = (
-                    each.has_trusted_rows for each in holdings if each.agent.name in first_members
-                )
-                some_are_trusted = merge(TrustedRowsFlag(any(own))).any_site_has_some
-            holdings = [
-                each.relying_on_others()
-                if some_are_trusted
-                else each.relying_on_itself(self.settings.val_fraction, run.seed)
-                for each in holdings
-            ]
-        self._holdings, self._min_rows = [], min_rows
-        for each in holdings:
-            name = each.agent.name
-            drawn = each.holding_out(run.holdout_fraction(each.trusted, name), run.seed, min_rows)
-            self._holdings.append(drawn.following(earlier.get(name), self._keys_of))
+        if self._run.problem.needs_trusted_rows and some_are_trusted is None:
+            own = TrustedRowsFlag(self._assigner.has_trusted_rows(first_members))
+            some_are_trusted = merge(own).any_site_has_some
+        self._min_rows = min_rows
+        self._holdings = self._assigner.assign(
+            some_are_trusted=some_are_trusted, min_rows=min_rows, earlier=earlier
+        )
         return some_are_trusted
 
     def agree(
@@ -219,7 +204,7 @@ class TablePipeline:
                         own[-1][:, None], train[-1][:, None], [schema.target.name], part, site, warn
                     )
             info = DataInfo(
-                _unchecked(holding),
+                holding.identify_unchecked_rows(),
                 trusted=holding.trusted,
                 schema=preprocessing,
                 sources=sources,
@@ -272,13 +257,3 @@ def read_pooled(run: Run, warn: Warn) -> TablePipeline:
     source.split(merge_alone, names, some_are_trusted=None, min_rows=NO_MINIMUM, earlier={})
     source.agree(merge_alone, names)
     return source
-
-
-def _unchecked(holding: SiteSplits) -> dict[str, RowIdentifiers]:
-    """The rows of the training file, but for those that the user marked as trusted."""
-    table = holding.parts["train"].table
-    return {
-        split: RowIdentifiers(table.row_numbers[part.rows], table.ids and table.ids.take(part.rows))
-        for split, part in holding.parts.items()
-        if part.table is table and not (holding.trusted and split in ("val", "holdout"))
-    }

@@ -21,10 +21,10 @@ def split_tensors(
     if not run.data:
         if data.info.lazy:  # Its rows would all have to be loaded in order to be recorded.
             return data
-        groups: list[list[Split]] = [["train"], ["val"]]
+        pools: list[list[Split]] = [["train"], ["val"]]
         if data.test:
-            groups.append(["test"])
-        return _record_splits(data, groups, earlier)
+            pools.append(["test"])
+        return _record_splits(data, pools, earlier)
 
     fraction = run.holdout_fraction(of_validation_rows=True, node=agent.name)
     if not fraction:
@@ -43,13 +43,13 @@ def measure_site(data: DataWithInfo, agent: Agent) -> SiteSize:
 
 
 def _record_splits(
-    data: DataWithInfo, groups: list[list[Split]], earlier: EarlierSplits | None
+    data: DataWithInfo, pools: list[list[Split]], earlier: EarlierSplits | None
 ) -> DataWithInfo:
-    """Record the splits, after rows have moved within their groups to follow an earlier run."""
-    keys = {split: _compute_keys(getattr(data, split)) for group in groups for split in group}
+    """Record the splits, after rows have moved within their pools to follow an earlier run."""
+    keys = {split: _compute_keys(getattr(data, split)) for pool in pools for split in pool}
     if earlier is None:
         return replace(data, info=replace(data.info, split_record=SplitRecord.of(keys)))
-    positions, record = earlier.follow(keys, groups)
+    positions, record = earlier.follow(keys, pools)
     if data.holdout:
         joined = tuple(torch.cat(pair) for pair in zip(data.val, data.holdout, strict=True))
         val = _take_rows(joined, positions["val"])

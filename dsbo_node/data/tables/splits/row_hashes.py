@@ -1,36 +1,51 @@
-"""Hashes of a table's rows. They do not depend on the file's format or on its columns' order."""
+"""This module hashes a table's rows, whatever the file's format and the order of its columns."""
 
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from dsbo_node.data.counter_rng import Hashes
 from dsbo_node.data.earlier_splits import RowKeys, row_keys
 from dsbo_node.data.row_hashes import hash_numbers, sum_by_row
-from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
-from dsbo_node.data.tables.columns.time_columns import TimeColumn
-from dsbo_node.data.tables.columns.typed_table import Column, TypedTable
+from dsbo_node.data.tables.columns.column_types import CategoricalColumn, Column, TimeColumn
+from dsbo_node.data.tables.columns.typed_table import TypedTable
+from dsbo_node.data.tables.name_normalisation import simplify_level
 
-BYTES_OF_AN_IMAGE = 4096  # that are read, so that a large folder is not read whole
+BYTES_OF_AN_IMAGE = 4096  # Only so many are read, so that a large folder is not read whole.
 
 
-def keys_of_rows(table: TypedTable, has_images: bool) -> RowKeys:
+def hash_rows(table: TypedTable, *, has_groups: bool, has_images: bool) -> RowKeys:
+    """Return the keys of all rows. With `has_groups`, an id stands in for a missing `group`."""
     assert table.target is not None
-    count = len(table.row_numbers)
-    features = np.zeros(count, np.uint64)
-    if table.media is not None:
-        items = table.media.to_pylist()
-        features += _hash_bytes(map(_sample_of_file if has_images else _encoded, items))
-    for name, column in table.features.items() if table.media is None else ():
-        features += _hash_column(name, column)
-    if cells := table.indexed:
-        features += sum_by_row(hash_numbers(cells.values, cells.indices), cells.rows(), count)
     # A folder's images are named by their paths, which another folder may use for other images.
-    has_ids = table.ids is not None and not table.path.is_dir()
-    ids = _hash_bytes(map(_encoded, table.ids.to_pylist())) if has_ids else None
-    return row_keys(features, _hash_column("", table.target), ids)
+    is_image_folder = has_images and table.path.is_dir()
+    ids = None if table.ids is None or is_image_folder else _hash_texts(table.ids)
+    groups = ids if has_groups else None
+    if table.groups is not None:
+        groups = _hash_texts(table.groups)
+    return row_keys(_hash_features(table, has_images), _hash_column("", table.target), ids, groups)
+
+
+def _hash_features(table: TypedTable, has_images: bool) -> Hashes:
+    if has_images:
+        return _hash_bytes(map(_sample_file, table.media.to_pylist()))
+    if table.media is not None:
+        return _hash_bytes(map(_encode, table.media.to_pylist()))
+    hashes = np.zeros(len(table.row_numbers), np.uint64)
+    for name, column in table.features.items():
+        hashes += _hash_column(name, column)
+    if cells := table.indexed:
+        hashes += sum_by_row(hash_numbers(cells.values, cells.indices), cells.rows(), len(hashes))
+    return hashes
+
+
+def _hash_texts(cells: Any) -> Hashes:
+    """Hash an Arrow array of names. An empty cell gets 0."""
+    return _hash_bytes(cells.cast(pa.string()).cast(pa.binary()).fill_null(b"").to_pylist())
 
 
 def _hash_column(name: str, column: Column) -> Hashes:
@@ -41,22 +56,22 @@ def _hash_column(name: str, column: Column) -> Hashes:
     elif column.numbers is not None:
         values = column.numbers
     else:
-        levels = [zlib.crc32(_encoded(level.casefold())) for level in column.levels]
+        levels = [zlib.crc32(_encode(simplify_level(level))) for level in column.levels]
         values = np.array([*levels, np.nan])[column.codes]
-    return hash_numbers(values, zlib.crc32(_encoded(name)))
+    return hash_numbers(values, zlib.crc32(_encode(name)))
 
 
 def _hash_bytes(items: Iterable[bytes]) -> Hashes:
-    """An empty item gets 0."""
+    """Return a hash of each item, which is 0 for an empty one."""
     return np.array([zlib.crc32(item) | len(item) << 32 for item in items], np.uint64)
 
 
-def _encoded(text: str | None) -> bytes:
+def _encode(text: str | None) -> bytes:
     return (text or "").encode(errors="backslashreplace")
 
 
-def _sample_of_file(path: str) -> bytes:
-    """Its size and its middle, since many images begin alike."""
+def _sample_file(path: str) -> bytes:
+    """Return a file's size and its middle, since many images begin alike."""
     size = Path(path).stat().st_size
     with Path(path).open("rb") as file:
         file.seek(max(size - BYTES_OF_AN_IMAGE, 0) // 2)
