@@ -299,7 +299,8 @@ class TableData(DataSettings, SplitFiles):
     min_level_rows: Count = 5
     standardize: bool = True
     sparse: Annotated[Literal["auto"] | bool, PlainValidator(_check_sparse)] = "auto"
-    clip_outliers: bool = True
+    missing_indicators: bool = True
+    wild_cells: Literal["missing", "clip", "keep"] = "missing"
     val_fraction: Annotated[Fraction, Field(gt=0)] = 0.2
     test_fraction: Fraction = 0.0
 

@@ -42,8 +42,9 @@ def _upgrade_to_format_2(record: Record) -> None:
         run["data"] = {"format": None, "image": None, "id": None} | run["data"]
     if data_name in ("table", "images"):
         _drop_setting(record, "data.strict")
-        # The guard used to switch this too, and checkpoints have checksums of the clipped rows.
-        _add_setting(record, "data.clip_outliers", run["guard"])
+        _add_setting(record, "data.missing_indicators", False)
+        # The guard used to switch clipping, and checkpoints have checksums of the clipped rows.
+        _add_setting(record, "data.wild_cells", "clip" if run["guard"] else "keep")
         # Rows with one id could lie in several splits, and must stay where they are.
         _add_setting(record, "data.group_by_id", False)
     _drop_offline_periods(record)

@@ -58,6 +58,8 @@ class ColumnStatistics:
         levels: For text, the levels in their final order. They are declared, or common enough.
         numbers: For the other kinds, the statistics. Their `count` is 0 if no site could tell any.
         has_hours: Whether any date has a time of day.
+        ordinary_range: The joined `low`, `high` and `reach` of `wild_cells.Ranges`. Without them,
+            no cell is wild.
     """
 
     name: str
@@ -65,3 +67,4 @@ class ColumnStatistics:
     levels: tuple[str, ...] = ()
     numbers: NumberStatistics = NumberStatistics()
     has_hours: bool = False
+    ordinary_range: tuple[float, float, float] | None = None

@@ -7,7 +7,10 @@ import numpy as np
 
 from dsbo_node.common.errors import join_limited
 from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
-from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding, quantities
+from dsbo_node.data.tables.encoding.column_encoders import (
+    ColumnEncoder,
+    get_numbers,
+)
 from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.pipeline import TablePipeline
 from launcher.terminal.formatting import format_count
@@ -39,7 +42,7 @@ def _collect_column_names(source: TablePipeline) -> dict[str, str]:
     tables = list(source.tables.values())
     names = {}
     if tables[0].indexed:  # Such a file has no header, so only the schema names its features.
-        names = {key(field.name): field.name for field in source.schema.fields}
+        names = {key(field.name): field.name for field in source.schema.columns}
     for table in tables:
         names.update(table.names)
     return names
@@ -47,7 +50,7 @@ def _collect_column_names(source: TablePipeline) -> dict[str, str]:
 
 def _describe_roles(source: TablePipeline) -> dict[str, str]:
     """Say what each column that the run uses is used as, by the column's key."""
-    roles = {key(field.name): _describe_feature(field, source) for field in source.schema.fields}
+    roles = {key(field.name): _describe_feature(field, source) for field in source.schema.columns}
     roles[key(source.schema.target.name)] = _describe_target(source)
     for setting in ("id", "site", "source", "trusted"):
         if name := getattr(source.settings, setting):
@@ -55,7 +58,7 @@ def _describe_roles(source: TablePipeline) -> dict[str, str]:
     return roles
 
 
-def _describe_feature(field: ColumnEncoding, source: TablePipeline) -> str:
+def _describe_feature(field: ColumnEncoder, source: TablePipeline) -> str:
     if field.levels:
         text = f"a category: {join_limited(field.levels)}"
     else:
@@ -65,14 +68,14 @@ def _describe_feature(field: ColumnEncoding, source: TablePipeline) -> str:
     return text
 
 
-def _count_missing(field: ColumnEncoding, source: TablePipeline) -> int:
+def _count_missing(field: ColumnEncoder, source: TablePipeline) -> int:
     count = 0
     for table in source.tables.values():
         column = table.feature(key(field.name))
         if isinstance(column, CategoricalColumn):
             is_missing = column.codes < 0
         else:
-            is_missing = np.isnan(quantities(column, np.arange(len(table.row_numbers))))
+            is_missing = np.isnan(get_numbers(column, np.arange(len(table.row_numbers))))
         count += int(is_missing.sum())
     return count
 
@@ -85,6 +88,6 @@ def _describe_target(source: TablePipeline) -> str:
     for table in source.tables.values():
         assert table.target is not None
         all_rows = np.arange(len(table.row_numbers))
-        counts.update(target.encode(table.target, all_rows).tolist())
+        counts.update(source.schema.transform_target(table, all_rows).tolist())
     rows_by_class = {name: counts[code] for code, name in enumerate(target.levels)}
     return f"the target: {describe_class_counts(rows_by_class)}"

@@ -7,7 +7,11 @@ import pyarrow as pa
 import torch
 
 from dsbo_node.common.errors import InputError
-from dsbo_node.data.tables.columns.time_columns import DAY
+from dsbo_node.data.tables.columns.column_types import DAY
+from dsbo_node.data.tables.encoding.column_encoders import (
+    NumberEncoder,
+    TimeEncoder,
+)
 from dsbo_node.problems.builtin.linear_problem import LinearProblem
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
 from launcher.prediction.trained_model import TrainedModel
@@ -33,7 +37,7 @@ def compute_coefficients(model: TrainedModel) -> pa.Table:
     intercepts = bias - weights @ (scaling.shifts / scaling.scales)
     slopes = weights * scaling.units / scaling.scales
     coefficients = np.vstack([intercepts, slopes.T])
-    if model.schema:
+    if model.schema and isinstance(model.schema.target, NumberEncoder):
         coefficients *= model.schema.target.scale
         coefficients[0] += model.schema.target.shift
 
@@ -82,14 +86,14 @@ def _get_feature_scaling(model: TrainedModel, feature_count: int) -> _FeatureSca
     schema = model.schema
     if not schema or model.run.has_lazy_tables:
         return scaling
-    position = 0
-    for field in schema.fields:
-        # Only a field's first feature can be a scaled number. The others are one-hot.
-        if field.levels is None:
-            scaling.shifts[position] = field.shift
-            scaling.scales[position] = field.scale
-            if field.cycles is not None:  # A time is held in seconds, but reported per day.
+    for encoder in schema.columns:
+        # Only a column's first feature can be a scaled number. The others are 0 or 1.
+        if isinstance(encoder, NumberEncoder):
+            position = schema.feature_slices[encoder.name].start
+            scaling.shifts[position] = encoder.shift
+            scaling.scales[position] = encoder.scale
+            if isinstance(encoder, TimeEncoder):  # It is held in seconds, but reported per day.
                 scaling.units[position] = DAY
-        position += len(field.feature_names)
-    scaling.scales[position:] = schema.indexed.scales if schema.indexed else 1
+    if schema.indexed:
+        scaling.scales[feature_count - len(schema.indexed.scales) :] = schema.indexed.scales
     return scaling

@@ -51,7 +51,7 @@ def _choose_array_columns(model: TrainedModel, table: Any) -> list[str]:
     those that the model uses. Its width tells which.
     """
     settings = model.table_settings
-    used_names = [field.name for field in model.schema.fields] if model.schema else []
+    used_names = [field.name for field in model.schema.columns] if model.schema else []
     training_names = [name for name in settings.columns or () if name != settings.target]
     if not training_names and used_names:
         all_names = [*used_names, *settings.ignore]

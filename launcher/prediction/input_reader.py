@@ -15,8 +15,14 @@ from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.columns.typed_table_reader import TypedTableReader
-from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding, SparseEncoding
+from dsbo_node.data.tables.encoding.column_encoders import (
+    ColumnEncoder,
+    NumberEncoder,
+)
+from dsbo_node.data.tables.encoding.site_rows import describe_wild_cells
+from dsbo_node.data.tables.encoding.sparse_encoder import SparseEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
+from dsbo_node.data.tables.encoding.tensors import make_feature_tensor
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
 from dsbo_node.engine.start.input_spec import InputSpec
@@ -50,9 +56,11 @@ class PredictionInputReader:
     def read(self, media: TextOrImageEncoder | None) -> tuple[TypedTable, Iterator[Tensor]]:
         """Return the file's table, and its features in batches that are made on demand."""
         schema, table = self._read_in_any_dialect()
-        for warning in schema.unseen_levels(table):
+        for warning in schema.describe_unseen_levels(table):
             warn(warning)
         rows = np.arange(len(table.row_numbers))
+        if not media and (wild_cells := describe_wild_cells(schema, [(table, rows)])):
+            warn(wild_cells)
         batch_size = MEDIA_BATCH_SIZE if media else ROWS_AT_ONCE
         batches = np.split(rows, range(batch_size, len(rows), batch_size))
         if media and media.is_lazy:
@@ -80,7 +88,7 @@ class PredictionInputReader:
         else:
             reader = TypedTableReader(self.file, dialect, self.table_settings)
             schema = self._make_positional_schema(reader)
-        fields = [] if self.table_settings.media else schema.fields
+        fields = [] if self.table_settings.media else schema.columns
         return schema, reader.for_predicting(fields)
 
     def _check_indices(self, reader: TypedTableReader, schema: TableEncoder) -> None:
@@ -101,9 +109,9 @@ class PredictionInputReader:
         cells = reader.grid.indexed
         if cells is not None:
             indices = infer_feature_indices(self.file, cells, feature_count)
-            indexed = SparseEncoding(indices, scales=[divisor] * feature_count, counts=[])
+            indexed = SparseEncoder(indices, scales=[divisor] * feature_count, counts=[])
             return TableEncoder(
-                fields=[], target=ColumnEncoding("y"), sparse=is_sparse, indexed=indexed
+                columns=[], target=NumberEncoder("y"), sparse=is_sparse, indexed=indexed
             )
 
         names = [name for name in reader.grid.columns if name not in _TARGET_COLUMN_NAMES]
@@ -112,12 +120,14 @@ class PredictionInputReader:
                 f"{self.file} has {len(names)} features, but the model takes {feature_count}"
             )
         # The run has no value to fill an empty cell with, so the cell stays NaN and is refused.
-        fields = [ColumnEncoding(name, scale=divisor, fill=math.nan) for name in names]
-        return TableEncoder(fields=fields, target=ColumnEncoding("y"), sparse=is_sparse)
+        fields: list[ColumnEncoder] = [
+            NumberEncoder(name, scale=divisor, fill=math.nan) for name in names
+        ]
+        return TableEncoder(columns=fields, target=NumberEncoder("y"), sparse=is_sparse)
 
     def _encode_batch(self, schema: TableEncoder, table: TypedTable, batch: Indices) -> Tensor:
         dtype, *row_shape = self.input_spec["tensors"][0]
-        features = schema.features(table, batch)
+        features = make_feature_tensor(schema, table, batch)
         self._require_valid_cells(features, table, batch, whole=not dtype.startswith("float"))
         if not features.is_sparse:
             features = features.view(-1, *row_shape)

@@ -30,11 +30,11 @@ def export_to_onnx(model: TrainedModel) -> bytes:
             "export the adapters to a folder"
         )
     schema = model.schema
-    if schema and schema.indexed and schema.fields:
+    if schema and schema.indexed and schema.columns:
         raise InputError("ONNX takes either named columns or indexed ones, and this model has both")
-    fields = schema.fields if schema else []
+    fields = schema.columns if schema else []
     with model.inference_context():
-        traced = trace_model(model, fields)
+        traced = trace_model(model, [field for field in fields if field.feature_names])
     exported = onnx.compose.add_prefix(traced, _INTERNAL_PREFIX)
     replace_graph_inputs(onnx, exported.graph, fields)
     replace_graph_outputs(onnx, exported.graph, model.input_spec, _INTERNAL_PREFIX)

@@ -2,30 +2,40 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.encoding.column_encoders import (
+    CategoryEncoder,
+    ColumnEncoder,
+    NumberEncoder,
+)
+from dsbo_node.data.tables.name_normalisation import clean_level, simplify_level
+from dsbo_node.data.tables.yes_no import find_level_positions
 
 _SPACE_PATTERN = r"[\s\pZ]"
 
 
-def replace_graph_inputs(onnx: Any, graph: Any, fields: Sequence[ColumnEncoding]) -> None:
+def replace_graph_inputs(onnx: Any, graph: Any, fields: Sequence[ColumnEncoder]) -> None:
     """Put an input for each column in front of the traced ones, or `x` if there are no fields."""
     helper = onnx.helper
     inputs = []
     nodes = []
-    for field, traced_input in zip(fields or [ColumnEncoding("x")], graph.input, strict=True):
-        if field.levels is None:
-            inputs.append(helper.make_value_info(field.name, traced_input.type))
-            nodes.append(helper.make_node("Identity", [field.name], [traced_input.name]))
-        else:
+    traced_inputs = iter(graph.input)
+    for field in fields or [NumberEncoder("x")]:
+        if isinstance(field, CategoryEncoder):
             string_type = onnx.TensorProto.STRING
             inputs.append(helper.make_tensor_value_info(field.name, string_type, ["rows"]))
-            nodes += _make_one_hot_nodes(onnx, graph, field, output=traced_input.name)
+            if field.levels:  # Otherwise the column gives no feature, and was not traced.
+                nodes += _make_one_hot_nodes(onnx, graph, field, output=next(traced_inputs).name)
+        else:
+            traced_input = next(traced_inputs)
+            inputs.append(helper.make_value_info(field.name, traced_input.type))
+            nodes.append(helper.make_node("Identity", [field.name], [traced_input.name]))
     # ONNX needs the nodes in the order in which they run, so the new ones go first.
     nodes += graph.node
     del graph.node[:]
@@ -34,7 +44,7 @@ def replace_graph_inputs(onnx: Any, graph: Any, fields: Sequence[ColumnEncoding]
     graph.input.extend(inputs)
 
 
-def _make_one_hot_nodes(onnx: Any, graph: Any, field: ColumnEncoding, output: str) -> list[Any]:
+def _make_one_hot_nodes(onnx: Any, graph: Any, field: CategoryEncoder, output: str) -> list[Any]:
     """Return nodes that match a column's text with each level. Their constant joins `graph`."""
     helper = onnx.helper
     column = f"{output}/0"
@@ -42,23 +52,31 @@ def _make_one_hot_nodes(onnx: Any, graph: Any, field: ColumnEncoding, output: st
     graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1, 1]), shape))
     nodes = [helper.make_node("Reshape", [field.name, shape], [column])]
     matches = []
-    for number, level in enumerate(field.levels or (), start=1):
+    for number, pattern in enumerate(_make_level_patterns(field.levels), start=1):
         match = f"{output}/{number}"
-        pattern = _make_level_pattern(level)
         nodes.append(helper.make_node("RegexFullMatch", [column], [match], pattern=pattern))
         matches.append(match)
     nodes.append(helper.make_node("Concat", matches, [output], axis=1))
     return nodes
 
 
-def _make_level_pattern(level: str) -> str:
-    """Return an RE2 pattern for the spellings that `name_normalisation` reads as this level."""
-    if integer := re.fullmatch(r"(-?)(\d+)", level, re.ASCII):
-        sign, digits = integer.groups()
-        return rf"\s*\+?{sign}0*{digits}([.,]00?)?\s*"
-    words = ["".join(map(_make_character_pattern, word)) for word in level.split()]
-    text = f"{_SPACE_PATTERN}+".join(words)
-    return f"(?i){_SPACE_PATTERN}*{text}{_SPACE_PATTERN}*"
+def _make_level_patterns(levels: Sequence[str]) -> list[str]:
+    """Return an RE2 pattern for each level, which accepts the texts that `match_levels` does."""
+    levels = [clean_level(level) for level in levels]
+    spellings = {level.casefold(): level for level in levels}
+    positions = find_level_positions(levels)
+    simplified_counts = Counter(map(simplify_level, positions))
+    alternatives: list[list[str]] = [[] for _ in levels]
+    for text, position in positions.items():
+        integer = re.fullmatch(r"(-?)(\d+)", simplify_level(text), re.ASCII)
+        if integer and simplified_counts[integer[0]] == 1:
+            sign, digits = integer.groups()
+            alternatives[position].append(rf"\+?{sign}0*{digits}([.,]00?)?")
+        else:
+            words = spellings.get(text, text).split()
+            patterns = ["".join(map(_make_character_pattern, word)) for word in words]
+            alternatives[position].append(f"{_SPACE_PATTERN}+".join(patterns))
+    return [f"(?i){_SPACE_PATTERN}*({'|'.join(own)}){_SPACE_PATTERN}*" for own in alternatives]
 
 
 def _make_character_pattern(character: str) -> str:

@@ -11,9 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.common.errors import RunError
-from dsbo_node.data.tables.columns.time_columns import CYCLES, DAY
-from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
-from dsbo_node.data.tables.name_normalisation import marker_values
+from dsbo_node.data.tables.columns.column_types import CYCLES, DAY
+from dsbo_node.data.tables.encoding.column_encoders import (
+    CategoryEncoder,
+    ColumnEncoder,
+    NumberEncoder,
+    TimeEncoder,
+)
+from dsbo_node.data.tables.encoding.wild_cells import MARKERS, Bounds
+from dsbo_node.data.tables.name_normalisation import normalise_name, parse_numeric_markers
 from dsbo_node.problems.losses import as_logits
 from launcher.prediction.output_columns import convert_to_target_units
 from launcher.prediction.trained_model import TrainedModel
@@ -24,7 +30,7 @@ OPSET_VERSION = 20
 _EXAMPLE_ROWS = 3
 
 
-def trace_model(model: TrainedModel, fields: Sequence[ColumnEncoding]) -> Any:
+def trace_model(model: TrainedModel, fields: Sequence[ColumnEncoder]) -> Any:
     """Return an ONNX `ModelProto` of `_PredictionPipeline`, which takes any number of rows."""
     pipeline = _PredictionPipeline(model, fields).eval()
     examples = _make_example_inputs(model, fields)
@@ -54,13 +60,13 @@ class _PredictionPipeline(nn.Module):
     without fields takes all its features as one tensor.
     """
 
-    def __init__(self, model: TrainedModel, fields: Sequence[ColumnEncoding]) -> None:
+    def __init__(self, model: TrainedModel, fields: Sequence[ColumnEncoder]) -> None:
         super().__init__()
         self._model = model
         self._fields = fields
         self._dtype = getattr(torch, model.input_spec["tensors"][0][0])
-        self._missing_markers = marker_values(model.table_settings.missing_everywhere)
         indexed = model.schema.indexed if model.schema else None
+        self._indexed_bounds = indexed.bounds if indexed else None
         self._divisor = torch.tensor(
             indexed.scales if indexed else model.input_spec["divisor"], dtype=torch.float64
         )
@@ -85,29 +91,63 @@ class _PredictionPipeline(nn.Module):
                 blocks += [block.to(self._dtype) for block in self._encode_field(field, column)]
             return torch.cat(blocks, 1)
         if self._dtype.is_floating_point:
-            return (columns[0] / self._divisor).to(self._dtype)
+            values = columns[0]
+            if self._indexed_bounds:
+                values = values.masked_fill(_find_wild_cells(values, self._indexed_bounds), 0)
+            return (values / self._divisor).to(self._dtype)
         return columns[0]
 
-    def _encode_field(self, field: ColumnEncoding, column: Tensor) -> list[Tensor]:
-        """Return the features that `ColumnEncoding.entries` gives, as blocks of columns."""
-        if field.levels is not None:
+    def _encode_field(self, field: ColumnEncoder, column: Tensor) -> list[Tensor]:
+        """Return the features that the encoder's `transform` gives, as blocks of columns."""
+        if isinstance(field, CategoryEncoder):
             return [column]
-        # The constants are tensors, because the exporter would round plain numbers to float32.
-        fill, shift, scale, *markers = torch.tensor(
-            [field.fill, field.shift, field.scale, *self._missing_markers], dtype=torch.float64
-        ).unbind()
         is_missing = column.isnan()
-        is_time = field.cycles is not None
-        if not is_time:
-            for marker in markers:
-                is_missing = is_missing | (column == marker)
+        if markers := self._list_declared_markers(field):
+            is_missing = is_missing | _is_among(column, markers)
+        if field.bounds:
+            is_missing = is_missing | _find_wild_cells(column, field.bounds)
+        fill, shift, scale = _make_constants([field.fill, field.shift, field.scale])
         filled = torch.where(is_missing, fill, column)
         blocks = [((filled - shift) / scale)[:, None]]
-        for cycle in field.cycles or ():
+        for cycle in field.cycles if isinstance(field, TimeEncoder) else ():
             positions = torch.arange(len(CYCLES[cycle]), dtype=torch.float64)
             one_hot = _compute_position_in_cycle(cycle, filled)[:, None] == positions
             blocks.append(one_hot & ~is_missing[:, None])
+        if field.has_indicator:
+            blocks.append(is_missing[:, None])
         return blocks
+
+    def _list_declared_markers(self, field: NumberEncoder) -> list[float]:
+        """Return the numbers that `data.missing` lists for this column."""
+        if isinstance(field, TimeEncoder):
+            return []
+        settings = self._model.table_settings
+        markers = list(settings.missing_everywhere)
+        for name, own in settings.missing_by_column.items():
+            if normalise_name(name) == normalise_name(field.name):
+                markers += own
+        return parse_numeric_markers(markers)
+
+
+def _find_wild_cells(values: Tensor, bounds: Bounds) -> Tensor:
+    """Return what `Bounds.find_wild_cells` does."""
+    low, high, marker_low, marker_high = _make_constants(
+        [bounds.low, bounds.high, bounds.marker_low, bounds.marker_high]
+    )
+    values = values.double()
+    is_far_marker = ((values < marker_low) | (values > marker_high)) & _is_among(
+        values, MARKERS.tolist()
+    )
+    return (values < low) | (values > high) | is_far_marker
+
+
+def _is_among(values: Tensor, numbers: list[float]) -> Tensor:
+    return (values[..., None] == torch.tensor(numbers, dtype=torch.float64)).any(-1)
+
+
+def _make_constants(numbers: list[float]) -> list[Tensor]:
+    """Return the numbers as tensors, because the exporter would round plain ones to float32."""
+    return [torch.tensor(number, dtype=torch.float64) for number in numbers]
 
 
 def _find_modules(variables: Any) -> list[nn.Module]:
@@ -116,7 +156,7 @@ def _find_modules(variables: Any) -> list[nn.Module]:
 
 
 def _make_example_inputs(
-    model: TrainedModel, fields: Sequence[ColumnEncoding]
+    model: TrainedModel, fields: Sequence[ColumnEncoder]
 ) -> tuple[Tensor, ...]:
     if not fields:
         dtype, *row_shape = model.input_spec["tensors"][0]
@@ -142,7 +182,7 @@ def _silence_exporter() -> Iterator[None]:
 
 
 def _compute_position_in_cycle(cycle: str, seconds: Tensor) -> Tensor:
-    """Return the hour, weekday or month from 0, as `times.place_in` does, by arithmetic alone."""
+    """Return the hour, weekday or month from 0, as `find_cycle_positions` does, by arithmetic."""
     days = _floor_divide(seconds, DAY)
     if cycle == "weekday":
         return _remainder(days + 3, 7)  # The first day of 1970 was a Thursday.

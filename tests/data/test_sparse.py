@@ -64,7 +64,7 @@ def test_sparse_rows_give_pooled_logistic_regression(run):
         [float(row[f"p_{c}"]) for c in range(3)] for row in predictions(result.path, "new.svm")
     ]
     np.testing.assert_allclose(found, pooled.predict_proba(new), atol=1e-3)
-    assert read_tensors(result.path / "result.safetensors", 2)[1]["format"] == 2
+    assert read_tensors(result.path / "result.safetensors", 3)[1]["format"] == 3
 
 
 SECOND_ORDER = {"eta_x": 0.05, "eta_y": 0.05}

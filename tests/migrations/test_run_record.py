@@ -40,7 +40,9 @@ def test_a_table_loses_strict_and_clips_outliers_only_if_it_did(guard):
     plan = Plan.read(small(topology=topology, data={"name": "table"}, guard=guard))
     plan.record(RECORD)
     record = json.loads(RECORD.read_text()) | {"format": 1}
-    del record["run"]["data"]["clip_outliers"], record["identity"]["data.clip_outliers"]
+    for key in ("wild_cells", "missing_indicators"):
+        del record["run"]["data"][key], record["identity"][f"data.{key}"]
     record["run"]["data"]["strict"] = record["identity"]["data.strict"] = False
     RECORD.write_text(json.dumps(record))
-    assert plan_for_resuming(plan, RECORD).run.data.clip_outliers == guard
+    data = plan_for_resuming(plan, RECORD).run.data
+    assert (data.wild_cells, data.missing_indicators) == ("clip" if guard else "keep", False)

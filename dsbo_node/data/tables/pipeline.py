@@ -33,13 +33,15 @@ from dsbo_node.data.tables.agreement.schema_agreement import (
 )
 from dsbo_node.data.tables.columns.column_parser import CategoricalColumn, common_levels
 from dsbo_node.data.tables.columns.typed_table import TypedTable
-from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
-from dsbo_node.data.tables.encoding.nearly_empty_columns import without_nearly_empty_columns
-from dsbo_node.data.tables.encoding.outlier_clipping import clip_outliers
+from dsbo_node.data.tables.encoding.column_encoders import (
+    CategoryEncoder,
+)
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
+from dsbo_node.data.tables.encoding.tensors import make_feature_tensor
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.name_normalisation import key
+from dsbo_node.data.tables.site_preparation import SitePreparation
 from dsbo_node.data.tables.splits.assignment import SplitAssigner
 from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows
 from dsbo_node.data.tables.splits.split_overlap_check import (
@@ -79,7 +81,7 @@ class TablePipeline:
         self._min_rows = NO_MINIMUM
         pa.default_memory_pool().release_unused()  # which no tensor could use again
         self._holdings: list[SiteSplits] = []
-        self._sources: ColumnEncoding | None = None
+        self._sources: CategoryEncoder | None = None
         self._media = TextOrImageEncoder.of(run)
         if self._media and not self._media.is_lazy:
             for table in self.tables.values():
@@ -175,7 +177,7 @@ class TablePipeline:
             )
         if name := self.settings.source:
             self._sources = (
-                ColumnEncoding(name, sources) if sources else among(first_members).sources()
+                CategoryEncoder(name, sources) if sources else among(first_members).sources()
             )
             if sources or held.difference(first_members):
                 among(held, merge_alone).require_sources_within(self._sources)
@@ -185,24 +187,24 @@ class TablePipeline:
         return self._sources.levels if self._sources else None
 
     def encode(self) -> list[DataWithInfo]:
-        schema, warn = self.schema, self._warn
+        schema = self.schema
         classes = tuple(schema.target.levels) if schema.target.levels else None
         preprocessing, names = schema.to_json(), schema.feature_names
         sources = tuple(self._sources.levels or ()) if self._sources else ()
         encoded = []
-        for holding in self._holdings:
-            parts = holding.parts | without_nearly_empty_columns(
-                holding, schema, self._min_rows, warn
-            )
+        preparation = SitePreparation(
+            encoder=schema,
+            settings=self.settings,
+            min_rows=self._min_rows,
+            is_exact=self._release.allows_outlier_clipping,
+            warn=self._warn,
+        )
+        for as_split in self._holdings:
+            holding = preparation.leave_out_wild_targets(as_split)
+            parts = preparation.hide_nearly_empty_columns(holding)
             rows = {split: self._tensors(part) for split, part in parts.items()}
+            preparation.clip_far_values(rows, holding.agent.name)
             train, val, test, holdout = (rows[s] for s in ("train", "val", "test", "holdout"))
-            if self.settings.clip_outliers and self._release.allows_outlier_clipping:
-                site = holding.agent.name
-                for own, part in ((val, holding.parts["val"]), (holdout, holding.parts["holdout"])):
-                    clip_outliers(own[0], train[0], names, part, site, warn)
-                    clip_outliers(
-                        own[-1][:, None], train[-1][:, None], [schema.target.name], part, site, warn
-                    )
             info = DataInfo(
                 holding.identify_unchecked_rows(),
                 trusted=holding.trusted,
@@ -234,15 +236,15 @@ class TablePipeline:
         if self._run.has_lazy_tables:
             features = torch.from_numpy(part.rows)
         else:
-            features = self.schema.features(part.table, part.rows)
-        targets = self.schema.targets(part.table, part.rows)
+            features = make_feature_tensor(self.schema, part.table, part.rows)
+        targets = torch.from_numpy(self.schema.transform_target(part.table, part.rows))
         if not self._sources:
             return features, targets
         if part.table.sources is None:  # only a training row's source is used
             return features, torch.zeros(len(targets), dtype=torch.int64), targets
         return (
             features,
-            torch.from_numpy(self._sources.encode(part.table.sources, part.rows)),
+            torch.from_numpy(self._sources.find_positions(part.table.sources, part.rows)),
             targets,
         )
 

@@ -15,7 +15,11 @@ from dsbo_node.data.tables.agreement.schema_agreement import (
     SchemaAgreement,
 )
 from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
-from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding, quantities
+from dsbo_node.data.tables.encoding.column_encoders import (
+    CategoryEncoder,
+    ColumnEncoder,
+    get_numbers,
+)
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.splits.site_splits import TableRows
@@ -110,12 +114,12 @@ class PrivateAgreement(SchemaAgreement):
             )
         return schema
 
-    def sources(self) -> ColumnEncoding:
+    def sources(self) -> CategoryEncoder:
         """Return the sources that the run file lists. None is sent."""
         _require_declared_levels(self._settings)
         self._require_named_sources()
         name = self._settings.source or ""
-        return ColumnEncoding(name, self._declared[key(name)])
+        return CategoryEncoder(name, self._declared[key(name)])
 
     def _are_all_files_indexed(self) -> bool:
         return False  # Such files were refused.
@@ -123,7 +127,7 @@ class PrivateAgreement(SchemaAgreement):
     def _agree_on_outline_for(self, earlier: TableEncoder) -> TableOutline:
         return self._agree_on_header()
 
-    def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoding]) -> list[str]:
+    def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoder]) -> list[str]:
         """No column counts as new, since a schema leaves out those that the noise has hidden."""
         return []
 
@@ -203,11 +207,11 @@ class PrivateAgreement(SchemaAgreement):
     ) -> NoisedMoments:
         if not names or len(part.rows) < count_rows_needed(budget, len(names)):
             return NoisedMoments({})
-        values = {name: quantities(self._column(part, name), part.rows) for name in names}
+        values = {name: get_numbers(self._column(part, name), part.rows) for name in names}
         return NoisedMoments(release_moments(budget, values))
 
     def _warn_of_hidden_columns(
-        self, unscaled: Sequence[ColumnEncoding], kept: Iterable[ColumnEncoding]
+        self, unscaled: Sequence[ColumnEncoder], kept: Iterable[ColumnEncoder]
     ) -> None:
         if unscaled:
             names = join_limited(repr(field.name) for field in unscaled)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dsbo_node.common.errors import DsboError
+from dsbo_node.data.tables.encoding.column_encoders import INDICATOR_SUFFIX
 from launcher.report.blocks import Block, Heading, Paragraph, TableBlock
 from launcher.report.report_inputs import ReportInputs
 from launcher.results.result import Result
@@ -34,9 +35,13 @@ def show_coefficients(inputs: ReportInputs, model_file: Path) -> Iterator[Block]
     feature_count = len(inputs.feature_names)
     shown = f"the {MAX_FEATURES} of {feature_count:,}" if feature_count > MAX_FEATURES else "those"
     yield Heading("Coefficients")
-    yield Paragraph(
-        f"What one more unit of a column adds to {output}. First come {shown} that move it most."
-    )
+    text = f"What one more unit of a column adds to {output}. First come {shown} that move it most."
+    if any(name.endswith(INDICATOR_SUFFIX) for name in inputs.feature_names):
+        text += (
+            f" A name that ends in '{INDICATOR_SUFFIX.strip()}' shows what an empty or wild cell"
+            " adds, compared with the column's mean."
+        )
+    yield Paragraph(text)
     yield table
 
 

@@ -8,7 +8,9 @@ from dsbo_node.data.tables.agreement.label_spelling_check import (
     named_labels,
 )
 from dsbo_node.data.tables.columns.typed_table import TypedTable
-from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.encoding.column_encoders import (
+    ColumnEncoder,
+)
 from dsbo_node.data.tables.issues import FileKey, TableIssue, owner_of
 from dsbo_node.data.tables.name_normalisation import ordered
 from dsbo_node.data.tables.splits.site_splits import TableRows
@@ -47,7 +49,7 @@ def labels_to_send(
 
 
 def unsent_classes(
-    tables: Mapping[FileKey, TypedTable], target: ColumnEncoding, min_rows: int
+    tables: Mapping[FileKey, TypedTable], target: ColumnEncoder, min_rows: int
 ) -> list[TableIssue]:
     """Find the classes that the agreed `target` lacks. The findings must stay at this site."""
     own, agreed = all_labels(tables), target.levels or []

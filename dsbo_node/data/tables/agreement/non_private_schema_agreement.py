@@ -33,7 +33,11 @@ from dsbo_node.data.tables.agreement.schema_agreement import (
     SchemaAgreement,
 )
 from dsbo_node.data.tables.columns.column_parser import CategoricalColumn, common_levels
-from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding, quantities
+from dsbo_node.data.tables.encoding.column_encoders import (
+    CategoryEncoder,
+    ColumnEncoder,
+    get_numbers,
+)
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.issues import TableError, TableIssue
 from dsbo_node.data.tables.name_normalisation import key, ordered
@@ -127,10 +131,10 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
             raise SettingError(
                 "data", f"{width:,} features pass the limit of {MAX_FEATURES:,}; use fewer levels"
             )
-        stored = sum(1 + len(field.cycles or ()) for field in features)
+        stored = sum(1 + len(getattr(field, "cycles", ())) for field in features)
         return replace(dense, sparse=self._stays_sparse(width, stored, outline.header.most_rows))
 
-    def sources(self) -> ColumnEncoding:
+    def sources(self) -> CategoryEncoder:
         """The values of the `source` column in all sites' training rows."""
         name, own = self._settings.source or "", set()
         self._require_named_sources()
@@ -146,10 +150,10 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
                 present = common_levels([trained], self._min_rows)
             own.update(present)
         names = self._merge(SourceNames(Levels(tuple(ordered(sorted(own)))))).levels.names
-        agreed = ColumnEncoding(name, ordered(list(names)))
+        agreed = CategoryEncoder(name, ordered(list(names)))
         for part in self._training:
             assert part.table.sources
-            if (agreed.encode(part.table.sources, part.rows) < 0).any():
+            if (agreed.find_positions(part.table.sources, part.rows) < 0).any():
                 raise DataError(
                     f"{part.table.path}, column '{name}': a source has fewer than {self._min_rows} "
                     "training rows, so its name stays at its site; list all under data.levels"
@@ -161,9 +165,9 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
         return census is not None and census.all_indexed
 
     def _agree_on_outline_for(self, earlier: TableEncoder) -> TableOutline:
-        return self._outline(spreads_indices=False, earlier=earlier.fields)
+        return self._outline(spreads_indices=False, earlier=earlier.columns)
 
-    def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoding]) -> list[str]:
+    def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoder]) -> list[str]:
         return [column.name for name, column in columns.items() if name not in fields]
 
     def _refuse_likely_mistakes(self, findings: Iterable[TableIssue]) -> None:
@@ -192,7 +196,7 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
         return is_needed or (pays and self._run.problem.takes_sparse_rows)
 
     def _outline(
-        self, spreads_indices: bool, earlier: Iterable[ColumnEncoding] = ()
+        self, spreads_indices: bool, earlier: Iterable[ColumnEncoder] = ()
     ) -> TableOutline:
         for table in self._tables.values():
             if spreads_indices and table.indexed:
@@ -230,7 +234,7 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
     def _exact_moments(self, part: TableRows, columns: Columns) -> ColumnContents:
         moments = {}
         for name in (name for name, column in columns.items() if "text" not in column.kinds):
-            values = quantities(self._column(part, name), part.rows)
+            values = get_numbers(self._column(part, name), part.rows)
             values = values[~np.isnan(values)]
             # An indexed column is zero in the rows that do not list it.
             is_indexed = name != self._target and name not in part.table.features
@@ -265,13 +269,13 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
                 )
                 self._warn(RunWarning(WarningKind.RARE_INDICES, message, site))
 
-    def _warn_of_rare_levels(self, fields: dict[str, ColumnEncoding]) -> None:
+    def _warn_of_rare_levels(self, fields: dict[str, ColumnEncoder]) -> None:
         for (site, _), table in self._tables.items():
             lacking = [
                 repr(field.name)
                 for name, field in fields.items()
                 if field.levels is not None and name != self._target
-                if field.unseen(table.feature(name)).any()
+                if field.find_unseen(table.feature(name)).any()
             ]
             if lacking:
                 message = (
@@ -280,7 +284,7 @@ class NonPrivateSchemaAgreement(SchemaAgreement):
                 )
                 self._warn(RunWarning(WarningKind.RARE_LEVELS, message, site))
 
-    def _check_classes(self, target: ColumnEncoding) -> None:
+    def _check_classes(self, target: ColumnEncoder) -> None:
         if target.levels is None:
             return
         is_declared = self._target in self._declared

@@ -8,16 +8,15 @@ and `PrivateAgreement` in `privacy.setup.table_agreement`. To add a statistic of
 3. The exact one must follow the rule for small numbers, in `data.minimum_row_counts`: it sends no
    number that comes from fewer than `_min_rows` rows. That holds for each bin of a histogram too.
 4. The private one must pay for a new kind of release, as `privacy.planning` describes.
-5. Keep the result in `ColumnEncoding` if it is about one column, and else in `TableEncoder`.
+5. Keep the result in `ColumnEncoder` if it is about one column, and else in `TableEncoder`.
    Checkpoints and results store both. A new field needs no migration if it has a default, and
    `TableEncoder.to_json` leaves that default out, as it does for `cycles`. A resumed run keeps its
    stored schema, and so goes without the statistic.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 from dsbo_node.common.errors import DataError, SettingError, join_limited
@@ -27,7 +26,12 @@ from dsbo_node.config.run import Run
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
 from dsbo_node.data.tables.columns.typed_table import Column, TypedTable
-from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding
+from dsbo_node.data.tables.encoding.column_encoders import (
+    CategoryEncoder,
+    ColumnEncoder,
+    NumberEncoder,
+    TimeEncoder,
+)
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.issues import FileKey, TableIssue, owner_of
 from dsbo_node.data.tables.loader import TableLoader
@@ -35,6 +39,7 @@ from dsbo_node.data.tables.name_normalisation import key, ordered, spelling
 from dsbo_node.data.tables.readers.sparse_cells import index_of
 from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows
 from dsbo_node.summaries.base import MergeFunction, SummaryT, join_all
+from dsbo_node.summaries.table_statistics import ColumnStatistics, NumberStatistics
 from dsbo_node.summaries.tables import (
     ColumnContents,
     ColumnHeader,
@@ -121,7 +126,7 @@ class SchemaAgreement(ABC):
         """Agree on the schema of a run that has none yet."""
 
     @abstractmethod
-    def sources(self) -> ColumnEncoding:
+    def sources(self) -> CategoryEncoder:
         """Agree on the values of the `source` column."""
 
     @abstractmethod
@@ -133,7 +138,7 @@ class SchemaAgreement(ABC):
         """Agree on the columns' names and kinds, in order to compare them with a schema's."""
 
     @abstractmethod
-    def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoding]) -> list[str]:
+    def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoder]) -> list[str]:
         """Return the columns that the files did not have when the fields were agreed on."""
 
     def require_fit(self, earlier: TableEncoder, is_warm_start: bool) -> None:
@@ -148,7 +153,7 @@ class SchemaAgreement(ABC):
             raise SettingError(setting, f"{whose} had sparse LIBSVM files; start afresh")
         outline = self._agree_on_outline_for(earlier)
         columns = outline.header.columns
-        fields = {key(field.name): field for field in [*earlier.fields, earlier.target]}
+        fields = {key(field.name): field for field in [*earlier.columns, earlier.target]}
         changed = self._find_new_columns(columns, fields)
         for name, field in fields.items():
             is_gone = name not in columns and (
@@ -164,7 +169,7 @@ class SchemaAgreement(ABC):
         if self._are_files_checked:
             return
         for (site, _), table in self._tables.items():
-            for message in earlier.unseen_levels(table):
+            for message in earlier.describe_unseen_levels(table):
                 self._warn(RunWarning(WarningKind.UNSEEN_LEVELS, message, site))
 
     def _require_known_classes(self, earlier: TableEncoder, whose: str) -> None:
@@ -185,7 +190,7 @@ class SchemaAgreement(ABC):
                 row, name = part.table.row_numbers[part.rows[empty.argmax()]], self._settings.source
                 raise DataError(f"{part.table.path}, row {row}, column '{name}': name a source")
 
-    def require_sources_within(self, first: ColumnEncoding) -> None:
+    def require_sources_within(self, first: ColumnEncoder) -> None:
         if new := [
             name for name in self.sources().levels or () if name not in (first.levels or ())
         ]:
@@ -207,29 +212,27 @@ class SchemaAgreement(ABC):
         assert column is not None
         return column
 
-    def _field(self, name: str, outline: TableOutline, contents: ColumnContents) -> ColumnEncoding:
+    def _field(self, name: str, outline: TableOutline, contents: ColumnContents) -> ColumnEncoder:
         column = outline.header.columns[name]
         shown, kinds = column.name, column.kinds
         if name in self._declared:
-            return ColumnEncoding(shown, self._declared[name])
+            return CategoryEncoder(shown, self._declared[name])
         if "text" in kinds:
-            return ColumnEncoding(shown, ordered(list(contents.levels.get(name, Levels(())).names)))
+            return CategoryEncoder(
+                shown, ordered(list(contents.levels.get(name, Levels(())).names))
+            )
         if kinds and name not in contents.moments and self._min_rows > NO_MINIMUM:
-            return ColumnEncoding(
-                shown, []
-            )  # nothing is known of its scale, so it gives no feature
+            return CategoryEncoder(shown, [])
         moments = contents.moments.get(name, Moments(count=1, mean=0.0, squared_deviations=0.0))
-        mean = moments.mean
-        spread = math.sqrt(moments.squared_deviations / moments.count)
-        scaled = ColumnEncoding(
-            shown, shift=mean, scale=spread if spread > 1e-12 * abs(mean) else 1.0, fill=mean
+        statistics = ColumnStatistics(
+            shown,
+            "dates" if "dates" in kinds else "times" if "times" in kinds else "numbers",
+            numbers=NumberStatistics(moments.count, moments.mean, moments.squared_deviations),
+            has_hours=outline.cardinalities[name].has_hours,
         )
-        if "dates" in kinds:
-            hour = ["hour"] if outline.cardinalities[name].has_hours else []
-            return replace(scaled, cycles=["month", "weekday", *hour])
-        if "times" in kinds:
-            return replace(scaled, cycles=["hour"])
-        return scaled if self._is_scaled(name, column) else ColumnEncoding(shown, fill=mean)
+        return (NumberEncoder if statistics.kind == "numbers" else TimeEncoder).fit(
+            statistics, standardize=self._is_scaled(name, column), allow_indicator=False
+        )
 
     def _is_scaled(self, name: str, column: ColumnHeader) -> bool:
         """Say whether a numeric column is standardised. Times and the target always are."""

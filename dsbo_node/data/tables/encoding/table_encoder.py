@@ -1,104 +1,185 @@
-"""The preprocessing that all sites agreed on. A result carries it, for `dsbo predict`."""
+"""The table encoder is the preprocessing that all sites have agreed on, and that a result keeps."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import DTypeLike, NDArray
 
+from dsbo_node.config.data import TableData
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.sparse_tensors import make_sparse_tensor
+from dsbo_node.data.tables.columns.column_types import Column
 from dsbo_node.data.tables.columns.typed_table import TypedTable
-from dsbo_node.data.tables.encoding.column_encoding import ColumnEncoding, Entries, SparseEncoding
-from dsbo_node.data.tables.name_normalisation import key
+from dsbo_node.data.tables.encoding.column_encoders import (
+    CategoryEncoder,
+    ColumnEncoder,
+    NumberEncoder,
+    TimeEncoder,
+    column_encoder_from_json,
+    column_encoder_to_json,
+)
+from dsbo_node.data.tables.encoding.sparse_encoder import SparseEncoder
+from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.data.tables.readers.file_columns import require_size
 from dsbo_node.data.tables.readers.sparse_cells import index_of, name_of
+from dsbo_node.summaries.table_statistics import ColumnStatistics
+
+# Dense features are written for so many rows at a time, which keeps the work in the cache.
+ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
 class TableEncoder:
-    """The features are those of the `fields`, and then the `indexed` ones."""
+    """A table encoder turns a table's rows into features and targets, alike at every site.
 
-    fields: list[ColumnEncoding]
-    target: ColumnEncoding
+    Attributes:
+        columns: The encoders of the named columns, whose features come first and in this order.
+        target: The encoder of the target.
+        sparse: Whether `transform` gives a sparse matrix.
+        indexed: The encoder of the indices of LIBSVM files, unless those have become `columns`.
+    """
+
+    columns: list[ColumnEncoder]
+    target: ColumnEncoder
     sparse: bool = False
-    indexed: SparseEncoding | None = None
+    indexed: SparseEncoder | None = None
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "TableEncoder":
+    def fit(
+        cls, features: Sequence[ColumnStatistics], target: ColumnStatistics, settings: TableData
+    ) -> Self:
+        """Return a dense encoder for columns that have these statistics over all sites."""
+        columns = [_fit_feature(statistics, settings) for statistics in features]
+        if target.kind == "text":
+            return cls(columns, CategoryEncoder(target.name, list(target.levels)))
+        return cls(columns, NumberEncoder.fit(target, standardize=True, allow_indicator=False))
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
         return cls(
-            [ColumnEncoding(**field) for field in content["fields"]],
-            ColumnEncoding(**content["target"]),
-            content.get("sparse", False),
-            SparseEncoding(**content["indexed"]) if "indexed" in content else None,
+            columns=[column_encoder_from_json(stored) for stored in content["fields"]],
+            target=column_encoder_from_json(content["target"]),
+            sparse=content.get("sparse", False),
+            indexed=SparseEncoder.from_json(content["indexed"]) if "indexed" in content else None,
         )
 
     def to_json(self) -> dict[str, Any]:
-        """Return the schema as JSON, without the optional keys that it does not use."""
-
-        def plain(field: ColumnEncoding) -> dict[str, Any]:
-            return {k: v for k, v in vars(field).items() if k != "cycles" or v is not None}
-
         content: dict[str, Any] = {
-            "fields": [*map(plain, self.fields)],
-            "target": plain(self.target),
+            "fields": [column_encoder_to_json(encoder) for encoder in self.columns],
+            "target": column_encoder_to_json(self.target),
         }
-        content |= {"sparse": True} if self.sparse else {}
-        return content | (
-            {"indexed": {f.name: getattr(self.indexed, f.name) for f in fields(self.indexed)}}
-            if self.indexed
-            else {}
-        )
+        if self.sparse:
+            content["sparse"] = True
+        if self.indexed:
+            content["indexed"] = self.indexed.to_json()
+        return content
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
-        named = (name for field in self.fields for name in field.feature_names)
+        named = (name for encoder in self.columns for name in encoder.feature_names)
         return (*named, *map(name_of, self.indexed.indices if self.indexed else ()))
 
     @cached_property
+    def feature_slices(self) -> dict[str, slice]:
+        """This says which of the features belong to each of the `columns`, by its name."""
+        slices, start = {}, 0
+        for encoder in self.columns:
+            slices[encoder.name] = slice(start, start + len(encoder.feature_names))
+            start += len(encoder.feature_names)
+        return slices
+
+    @cached_property
     def indices(self) -> Indices:
-        """Of the features that a LIBSVM file can give."""
-        named = (index_of(key(field.name)) for field in self.fields)
+        """These are the indices by which a LIBSVM file can give features."""
+        named = (index_of(name) for name in self._keys)
         indexed = self.indexed.indices if self.indexed else []
         return np.array([*(index for index in named if index is not None), *indexed], np.int64)
 
-    def features(self, table: TypedTable, rows: Indices) -> Tensor:
-        shape = len(rows), len(self.feature_names)
+    @property
+    def has_bounds(self) -> bool:
+        """This says whether any cell can be wild. An earlier release's encoder has no bounds."""
+        encoders = [*self.columns, self.target, self.indexed]
+        return any(isinstance(e, NumberEncoder | SparseEncoder) and e.bounds for e in encoders)
+
+    def transform(self, table: TypedTable, rows: Indices, dtype: DTypeLike = np.float32) -> Any:
+        """Return the features of these rows, as a NumPy array or as SciPy's `csr_array`."""
         if self.sparse:
-            pieces = zip(*self._entries(table, rows), strict=True)
-            at_rows, at_features, values = map(np.concatenate, pieces)
-            return make_sparse_tensor(at_rows, at_features, values, shape)
+            return self._transform_to_sparse(table, rows, dtype)
+        shape = len(rows), len(self.feature_names)
         require_size(table.path, *shape, "set data.sparse: true, or use fewer")
-        features = torch.zeros(shape)
-        for at_rows, at_features, values in self._entries(table, rows):
-            features.numpy()[at_rows, at_features] = values
+        features = np.zeros(shape, dtype)
+        columns = list(self.pair_with_columns(table))
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            part = slice(start, start + ROWS_AT_ONCE)
+            for encoder, column in columns:
+                own = features[part, self.feature_slices[encoder.name]]
+                encoded = encoder.transform(column, rows[part])
+                if encoded.numbers is not None:
+                    own[:, 0] = encoded.numbers
+                for positions in encoded.ones:
+                    at_rows = np.flatnonzero(positions >= 0)
+                    own[at_rows, positions[at_rows]] = 1
+        if self.indexed:
+            indexed = self.indexed.transform(table, rows, dtype)
+            features[:, -indexed.shape[1] :] = indexed.toarray()
         return features
 
-    def _entries(self, table: TypedTable, rows: Indices) -> Iterator[Entries]:
-        start = 0
-        for field in self.fields:
-            for at_rows, at_features, values in field.entries(table.feature(key(field.name)), rows):
-                yield at_rows, start + at_features, values
-            start += len(field.feature_names)
-        if self.indexed:
-            assert table.indexed
-            at_rows, at_features, values = self.indexed.entries(table.indexed.take(rows))
-            yield at_rows, start + at_features, values
-
-    def targets(self, table: TypedTable, rows: Indices) -> Tensor:
+    def transform_target(self, table: TypedTable, rows: Indices) -> NDArray[Any]:
+        """Return the positions of the rows' classes, or their standardised quantities."""
         assert table.target is not None
-        return torch.from_numpy(self.target.encode(table.target, rows))
+        encoded = self.target.transform(table.target, rows)
+        return encoded.ones[0] if encoded.numbers is None else encoded.numbers
 
-    def unseen_levels(self, table: TypedTable) -> Iterator[str]:
-        """Warnings, which do not quote the values."""
-        for field in self.fields:
-            column = table.features.get(key(field.name))
-            if column is not None and (unknown := field.unseen(column)).any():
+    def pair_with_columns(self, table: TypedTable) -> Iterator[tuple[ColumnEncoder, Column]]:
+        """Yield the encoder of each named column with the table's cells of that column."""
+        for encoder, name in zip(self.columns, self._keys, strict=True):
+            yield encoder, table.feature(name)
+
+    def describe_unseen_levels(self, table: TypedTable) -> Iterator[str]:
+        """Yield a warning for each column that has new levels. It does not quote them."""
+        for encoder, name in zip(self.columns, self._keys, strict=True):
+            if not isinstance(encoder, CategoryEncoder) or name not in table.features:
+                continue
+            if (is_unseen := encoder.find_unseen(table.features[name])).any():
                 yield (
-                    f"{table.path}, row {table.row_numbers[unknown.argmax()]}, column "
-                    f"'{field.name}': a value that training never saw, taken as empty "
-                    f"({unknown.sum():,} in all)"
+                    f"{table.path}, row {table.row_numbers[is_unseen.argmax()]}, column "
+                    f"'{encoder.name}': a value that training never saw, taken as empty "
+                    f"({is_unseen.sum():,} in all)"
                 )
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return [normalise_name(encoder.name) for encoder in self.columns]
+
+    def _transform_to_sparse(self, table: TypedTable, rows: Indices, dtype: DTypeLike) -> Any:
+        from scipy import sparse  # Only sparse rows are worth the time that this import takes.
+
+        blocks = []
+        for encoder, column in self.pair_with_columns(table):
+            encoded = encoder.transform(column, rows)
+            entries = []
+            if encoded.numbers is not None:
+                entries.append((encoded.numbers, np.arange(len(rows)), np.zeros_like(rows)))
+            for positions in encoded.ones:
+                at_rows = np.flatnonzero(positions >= 0)
+                entries.append((np.ones(len(at_rows)), at_rows, positions[at_rows]))
+            values, *coordinates = map(np.concatenate, zip(*entries, strict=True))
+            shape = len(rows), len(encoder.feature_names)
+            blocks.append(sparse.csr_array((values, tuple(coordinates)), shape, dtype))
+        if self.indexed:
+            blocks.append(self.indexed.transform(table, rows, dtype))
+        return sparse.hstack(blocks, "csr") if len(blocks) > 1 else blocks[0]
+
+
+def _fit_feature(statistics: ColumnStatistics, settings: TableData) -> ColumnEncoder:
+    if statistics.kind == "text":
+        return CategoryEncoder(statistics.name, list(statistics.levels))
+    is_number = statistics.kind == "numbers"
+    if not statistics.numbers.count and (settings.standardize or not is_number):
+        # Nothing is known of its scale, so it gives no feature, and a file may have anything in it.
+        return CategoryEncoder(statistics.name, [])
+    return (NumberEncoder if is_number else TimeEncoder).fit(
+        statistics, standardize=settings.standardize, allow_indicator=settings.missing_indicators
+    )

@@ -47,6 +47,16 @@ class Bounds:
     marker_low: Any
     marker_high: Any
 
+    @classmethod
+    def around(cls, low: Any, high: Any, reach: Any) -> Self:
+        """Return the bounds for a range of ordinary values, given as the fields of `Ranges`."""
+        reach = np.maximum(reach, LEAST_REACH * (high - low))
+        marker_low = low - reach / LEAST_REACH
+        # Where no value is negative, -99 and -999 are markers, however wide the range is.
+        marker_low = np.where(low >= 0, np.maximum(marker_low, -98), marker_low)
+        bounds = (low - reach, high + reach, marker_low, high + reach / LEAST_REACH)
+        return cls(*(bound if np.ndim(bound) else float(bound) for bound in bounds))
+
     def find_wild_cells(self, values: Floats) -> Mask:
         """Return which cells are wild, of one column or of a block."""
         low, high, marker_low, marker_high = (
@@ -80,16 +90,7 @@ class Ranges:
         )
 
     def to_bounds(self) -> Bounds:
-        reach = np.maximum(self.reach, LEAST_REACH * (self.high - self.low))
-        marker_low = self.low - reach / LEAST_REACH
-        # Where no value is negative, -99 and -999 are markers, however wide the range is.
-        marker_low = np.where(self.low >= 0, np.maximum(marker_low, -98), marker_low)
-        return Bounds(
-            low=self.low - reach,
-            high=self.high + reach,
-            marker_low=marker_low,
-            marker_high=self.high + reach / LEAST_REACH,
-        )
+        return Bounds.around(self.low, self.high, self.reach)
 
 
 def measure_ranges(
