@@ -2,6 +2,7 @@ import sys
 from functools import partial
 
 from benchmarks import (
+    agreement,
     applications,
     convergence,
     files,
@@ -20,6 +21,7 @@ from benchmarks import (
 ALL = {
     **{f"value-{name}": part for name, part in value.PARTS.items()},
     **{f"files-{name}": part for name, part in files.PARTS.items()},
+    "files-agreement": agreement.agreement,
     **{f"pretrained-{name}": part for name, part in pretrained.PARTS.items()},
     **{f"membership-{name}": part for name, part in membership.PARTS.items()},
     **{f"privacy-{name}": part for name, part in privacy.PARTS.items()},

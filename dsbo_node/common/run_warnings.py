@@ -11,6 +11,7 @@ class WarningKind(StrEnum):
     # These arise while the rows are read and the run is set up.
     HOW_A_FILE_WAS_READ = auto()
     EMPTY_COLUMNS = auto()
+    IDENTIFIER_COLUMNS = auto()
     FEW_FILLED_CELLS = auto()
     FEW_VALIDATION_ROWS = auto()
     RARE_LEVELS = auto()
@@ -69,6 +70,7 @@ _FROM_POOLED_SCORES = (
 SHARED = frozenset(
     {
         WarningKind.EMPTY_COLUMNS,
+        WarningKind.IDENTIFIER_COLUMNS,
         WarningKind.DOUBTFUL_CLASSES,
         WarningKind.HIDDEN_SCALES,
         WarningKind.HIDDEN_LEVELS,

@@ -20,15 +20,13 @@ class NumberStatistics(Summary):
         count: The number of ordinary cells, which are neither empty nor wild.
         mean: The mean of the ordinary cells.
         squared_deviations: The sum of their squared deviations from that mean.
-        missing: The number of empty cells.
-        wild: The number of cells that their site found far from all its others.
+        missing: The number of the other cells.
     """
 
     count: int = 0
     mean: float = 0.0
     squared_deviations: float = 0.0
     missing: int = 0
-    wild: int = 0
 
     @property
     def deviation(self) -> float:
@@ -44,7 +42,6 @@ class NumberStatistics(Summary):
             mean=self.mean + gap * share,
             squared_deviations=self.squared_deviations + other.squared_deviations + between_sites,
             missing=self.missing + other.missing,
-            wild=self.wild + other.wild,
         )
 
 

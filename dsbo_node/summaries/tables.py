@@ -1,18 +1,19 @@
-"""From these summaries of their tables, sites work out one schema.
+"""From these summaries of their tables, sites compare their columns and fit one encoder.
 
-Mappings by column have the column's key, which is its name without letter case and spacing. A
+Mappings by column have the column's normalised name, which is without letter case and spacing. A
 file's owner is its site's name, with the split unless it is the training file.
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.summaries.base import Summary, join_by_key
+from dsbo_node.summaries.base import Sum, Summary, join_by_key
 from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 from dsbo_node.summaries.rows import EXACT_CLASS_COUNTS, ROWS_IN_SPLITS
+from dsbo_node.summaries.table_statistics import NumberStatistics
 
 MOST_LABEL_SETS = 64  # No more different sets of labels are kept and compared.
 
@@ -33,23 +34,23 @@ class ColumnHeader(Summary):
     """A column's header says what it is called, and what kinds of value it holds at which site.
 
     Attributes:
-        name: The name as `first_owner` spells it.
-        first_owner: The owner of the first file that has the column.
-        kinds: For each of "text", "numbers", "dates" and "times" that the column holds, the first
-            owner that has it. "codes" are whole numbers stored as text, which may be either.
-        lacking_owner: The owner of a file that does not have the column, if there is one.
+        name: The name as the first file spells it.
+        kinds: For each `ColumnProfile.kind` that the column has, the first owner that has it.
+        files: The number of files that have the column.
+        is_identifier: Whether some training file seems to have row numbers or record ids in it.
     """
 
     name: str
-    first_owner: str
     kinds: dict[str, str]
-    lacking_owner: str | None = None
+    files: int
+    is_identifier: bool = False
 
-    def join(self, other: Self) -> Self:
-        return replace(
-            self,
+    def join(self, other: Self) -> "ColumnHeader":
+        return ColumnHeader(
+            name=self.name,
             kinds=other.kinds | self.kinds,
-            lacking_owner=self.lacking_owner or other.lacking_owner,
+            files=self.files + other.files,
+            is_identifier=self.is_identifier or other.is_identifier,
         )
 
 
@@ -57,8 +58,13 @@ class ColumnHeader(Summary):
 class TableHeader(Summary):
     """A table's header lists its columns, in the order of the first file.
 
-    `complete_owner` has a file that lists all its columns. It is None if all are LIBSVM files, in
-    which a column that is absent holds zeros. `most_rows` is the size of the largest split.
+    Attributes:
+        columns: The features and the target.
+        files: The number of files. LIBSVM files count neither here nor in the columns' headers,
+            since a column that they never list holds zeros.
+        has_libsvm_files: Whether there are any of those.
+        ignored: The names under `data.ignore` that some file has.
+        most_rows: The size of the largest split.
     """
 
     disclosures = (
@@ -69,34 +75,42 @@ class TableHeader(Summary):
     )
 
     columns: dict[str, ColumnHeader]
-    complete_owner: str | None
-    most_rows: int
+    files: int = 0
+    has_libsvm_files: bool = False
+    ignored: tuple[str, ...] = ()
+    most_rows: int = 0
 
     def join(self, other: Self) -> "TableHeader":
-        columns = join_by_key(self.columns, other.columns)
-        for key in self.columns.keys() ^ other.columns.keys():
-            without = other if key in self.columns else self
-            if not columns[key].lacking_owner:
-                columns[key] = replace(columns[key], lacking_owner=without.complete_owner)
         return TableHeader(
-            columns=columns,
-            complete_owner=self.complete_owner or other.complete_owner,
+            columns=join_by_key(self.columns, other.columns),
+            files=self.files + other.files,
+            has_libsvm_files=self.has_libsvm_files or other.has_libsvm_files,
+            ignored=tuple(sorted({*self.ignored, *other.ignored})),
             most_rows=max(self.most_rows, other.most_rows),
         )
 
 
 @dataclass(frozen=True)
-class ColumnCardinality(Summary):
-    """These counts tell whether a column of text holds categories, or names that must stay private.
+class ColumnOutline(Summary):
+    """An outline tells what must be known of a column before any of its levels may be sent.
 
-    `most_levels` is the most different values at any one site. `filled_cells` and `levels` are
-    both of the site with the most filled cells. `has_hours` says whether any time is not midnight.
+    Attributes:
+        most_levels: The most different values of text in any one file.
+        filled_cells: The most filled cells of text in any one file.
+        levels: The number of different values in that file.
+        is_yes_or_no: Whether each file has only 0 and 1, or only words for yes and no.
+        has_hours: Whether any date has a time of day.
+        has_local_times: Whether any file has times of day that are not marked as UTC.
+        units: For each unit or currency that cells are written with, the first owner that has it.
     """
 
     disclosures = (
         Disclosure(
             Topic.COLUMNS,
-            plain="each column's number of filled cells and of levels",
+            plain=(
+                "each column's number of filled cells and of levels, whether it holds only yes "
+                "and no, the unit that its cells name, and whether its times are in UTC"
+            ),
             applies_to=has_table,
         ),
     )
@@ -104,15 +118,43 @@ class ColumnCardinality(Summary):
     most_levels: int = 0
     filled_cells: int = 0
     levels: int = 0
+    is_yes_or_no: bool = True
     has_hours: bool = False
+    has_local_times: bool = False
+    units: dict[str, str] = field(default_factory=dict)
 
-    def join(self, other: Self) -> "ColumnCardinality":
+    def join(self, other: Self) -> "ColumnOutline":
         fullest = max(self, other, key=lambda each: (each.filled_cells, each.levels))
-        return ColumnCardinality(
+        return ColumnOutline(
             most_levels=max(self.most_levels, other.most_levels),
             filled_cells=fullest.filled_cells,
             levels=fullest.levels,
+            is_yes_or_no=self.is_yes_or_no and other.is_yes_or_no,
             has_hours=self.has_hours or other.has_hours,
+            has_local_times=self.has_local_times or other.has_local_times,
+            units=other.units | self.units,
+        )
+
+
+@dataclass(frozen=True)
+class OrdinaryRange(Summary):
+    """This is the range of one column's values that are not wild; see `encoding.wild_cells`."""
+
+    disclosures = (
+        Disclosure(
+            Topic.MOMENTS,
+            plain="a coarsely rounded range of each numeric column",
+            applies_to=has_table,
+        ),
+    )
+
+    low: float
+    high: float
+    reach: float
+
+    def join(self, other: Self) -> "OrdinaryRange":
+        return OrdinaryRange(
+            min(self.low, other.low), max(self.high, other.high), max(self.reach, other.reach)
         )
 
 
@@ -121,83 +163,90 @@ class TableOutline(Summary):
     """Sites send an outline first, so that they name no level before all columns are checked."""
 
     header: TableHeader
-    cardinalities: dict[str, ColumnCardinality]
+    columns: dict[str, ColumnOutline] = field(default_factory=dict)
+    ranges: dict[str, OrdinaryRange] = field(default_factory=dict)
 
     def join(self, other: Self) -> "TableOutline":
         return TableOutline(
             header=self.header.join(other.header),
-            cardinalities=join_by_key(self.cardinalities, other.cardinalities),
+            columns=join_by_key(self.columns, other.columns),
+            ranges=join_by_key(self.ranges, other.ranges),
         )
 
 
 @dataclass(frozen=True)
 class Levels(Summary):
-    """These are the categories of one column. Two of them may differ only in letter case."""
+    """These are the categories of one column. Two of them may differ only in letter case.
 
-    names: tuple[str, ...]
-
-    def join(self, other: Self) -> "Levels":
-        return Levels(tuple(sorted({*self.names, *other.names})))
-
-
-@dataclass(frozen=True)
-class Moments(Summary):
-    """These are the count, the mean and the summed squared deviations of one column's values.
-
-    They are not a `Sum`. They are joined by Chan's formula, which stays accurate where the mean is
-    far larger than the deviations.
+    `has_look_alike_codes` says whether one site has both of two such as `250` and `250.0`.
     """
 
-    count: int
-    mean: float
-    squared_deviations: float
+    names: tuple[str, ...] = ()
+    has_look_alike_codes: bool = False
 
-    def join(self, other: Self) -> "Moments":
-        count = self.count + other.count
-        gap = other.mean - self.mean
-        between_sites = gap * gap * self.count * other.count / count
-        return Moments(
-            count=count,
-            mean=self.mean + gap * other.count / count,
-            squared_deviations=self.squared_deviations + other.squared_deviations + between_sites,
-        )
+    def join(self, other: Self) -> "Levels":
+        names = tuple(sorted({*self.names, *other.names}))
+        return Levels(names, self.has_look_alike_codes or other.has_look_alike_codes)
 
 
 @dataclass(frozen=True)
-class ColumnContents(Summary):
-    """These are the exact levels of the columns of text, and the exact moments of the others."""
+class LevelGroup:
+    """These are the levels, in lower case, of some sites that are linked by sharing levels.
 
-    disclosures = (
-        _COMMON_LEVELS,
-        Disclosure(
-            Topic.MOMENTS,
-            plain=(
-                "each numeric column's count, mean and variance, if enough of its cells are filled"
-            ),
-            applies_to=has_table,
-        ),
-    )
+    `sites` counts those of the sites that could name nearly all of their rows' levels.
+    """
 
-    levels: dict[str, Levels]
-    moments: dict[str, Moments]
-
-    def join(self, other: Self) -> "ColumnContents":
-        return ColumnContents(
-            levels=join_by_key(self.levels, other.levels),
-            moments=join_by_key(self.moments, other.moments),
-        )
+    names: tuple[str, ...]
+    sites: int
 
 
 @dataclass(frozen=True)
-class SourceNames(Summary):
-    """These are the values that the `source` column has in the training rows."""
+class LevelGroups(Summary):
+    """These groups of one column's levels share no name. Sites that agree form a single group."""
 
-    disclosures = (_COMMON_LEVELS,)
+    groups: tuple[LevelGroup, ...]
 
-    levels: Levels
+    def join(self, other: Self) -> "LevelGroups":
+        groups = list(self.groups)
+        for new in other.groups:
+            names = set(new.names)
+            linked = [group for group in groups if not names.isdisjoint(group.names)]
+            position = groups.index(linked[0]) if linked else len(groups)
+            groups = [group for group in groups if group not in linked]
+            all_names = tuple(sorted(names.union(*(group.names for group in linked))))
+            sites = new.sites + sum(group.sites for group in linked)
+            groups.insert(position, LevelGroup(all_names, sites))
+        return LevelGroups(tuple(groups))
 
-    def join(self, other: Self) -> "SourceNames":
-        return SourceNames(self.levels.join(other.levels))
+
+@dataclass(frozen=True)
+class ProfileSums(Sum):
+    """These are sums over the sites of their `NumberProfile`s for one column.
+
+    Each site counts once, whatever its size, so that a large one cannot outvote the others.
+    """
+
+    sites: int
+    means: float
+    squared_means: float
+    deviations: float
+    log_means: float
+    squared_log_means: float
+    log_deviations: float
+    inverse_rows: float
+
+
+@dataclass(frozen=True)
+class ProfileTotals(Summary):
+    """Each site compares its own columns with these totals of all sites' profiles."""
+
+    numbers: dict[str, ProfileSums] = field(default_factory=dict)
+    levels: dict[str, LevelGroups] = field(default_factory=dict)
+
+    def join(self, other: Self) -> "ProfileTotals":
+        return ProfileTotals(
+            join_by_key(self.numbers, other.numbers), join_by_key(self.levels, other.levels)
+        )
 
 
 @dataclass(frozen=True)
@@ -219,8 +268,8 @@ class LabelCounts(Summary):
 
     disclosures = (_COMMON_LEVELS, EXACT_CLASS_COUNTS)
 
-    counts: dict[str, int]
-    files: tuple[FileLabels, ...]
+    counts: dict[str, int] = field(default_factory=dict)
+    files: tuple[FileLabels, ...] = ()
 
     def join(self, other: Self) -> "LabelCounts":
         distinct: dict[tuple[bool, tuple[str, ...]], FileLabels] = {}
@@ -233,21 +282,38 @@ class LabelCounts(Summary):
 
 
 @dataclass(frozen=True)
-class NoisedMomentsRowShortfall(Summary):
-    """This describes the site that comes nearest to having enough rows for `NoisedMoments`."""
+class TableContents(Summary):
+    """These are the exact levels of the columns of text, and the exact statistics of the others."""
 
-    disclosures = (ROWS_IN_SPLITS,)
+    disclosures = (
+        _COMMON_LEVELS,
+        Disclosure(
+            Topic.MOMENTS,
+            plain=(
+                "each numeric column's count, and the mean and variance of its values and of "
+                "their logarithms, if enough of its cells are filled"
+            ),
+            applies_to=has_table,
+        ),
+    )
 
-    rows: int
-    rows_needed: int
+    levels: dict[str, Levels] = field(default_factory=dict)
+    numbers: dict[str, NumberStatistics] = field(default_factory=dict)
+    profiles: ProfileTotals = ProfileTotals()
+    labels: LabelCounts = LabelCounts()
 
-    def join(self, other: Self) -> Self:
-        return max(self, other, key=lambda site: site.rows / site.rows_needed)
+    def join(self, other: Self) -> "TableContents":
+        return TableContents(
+            levels=join_by_key(self.levels, other.levels),
+            numbers=join_by_key(self.numbers, other.numbers),
+            profiles=self.profiles.join(other.profiles),
+            labels=self.labels.join(other.labels),
+        )
 
 
 @dataclass(frozen=True)
-class NoisedLevels(Summary):
-    """A private run sends these instead of the levels in `ColumnContents`."""
+class NoisedTableContents(Summary):
+    """A private run sends these instead of `TableContents`. All is made from noised releases."""
 
     disclosures = (
         Disclosure(
@@ -259,19 +325,6 @@ class NoisedLevels(Summary):
             paid_by=(ReleaseKind.LEVELS,),
             applies_to=has_table,
         ),
-    )
-
-    columns: dict[str, Levels]
-
-    def join(self, other: Self) -> "NoisedLevels":
-        return NoisedLevels(join_by_key(self.columns, other.columns))
-
-
-@dataclass(frozen=True)
-class NoisedMoments(Summary):
-    """A private run sends these instead of the moments in `ColumnContents`."""
-
-    disclosures = (
         Disclosure(
             Topic.MOMENTS,
             private=(
@@ -283,7 +336,38 @@ class NoisedMoments(Summary):
         ),
     )
 
-    columns: dict[str, Moments]
+    levels: dict[str, Levels]
+    numbers: dict[str, NumberStatistics]
+    profiles: ProfileTotals
 
-    def join(self, other: Self) -> "NoisedMoments":
-        return NoisedMoments(join_by_key(self.columns, other.columns))
+    def join(self, other: Self) -> "NoisedTableContents":
+        return NoisedTableContents(
+            levels=join_by_key(self.levels, other.levels),
+            numbers=join_by_key(self.numbers, other.numbers),
+            profiles=self.profiles.join(other.profiles),
+        )
+
+
+@dataclass(frozen=True)
+class NoisedMomentsRowShortfall(Summary):
+    """This describes the site that comes nearest to having enough rows for noised moments."""
+
+    disclosures = (ROWS_IN_SPLITS,)
+
+    rows: int
+    rows_needed: int
+
+    def join(self, other: Self) -> Self:
+        return max(self, other, key=lambda site: site.rows / site.rows_needed)
+
+
+@dataclass(frozen=True)
+class SourceNames(Summary):
+    """These are the values that the `source` column has in the training rows."""
+
+    disclosures = (_COMMON_LEVELS,)
+
+    levels: Levels
+
+    def join(self, other: Self) -> "SourceNames":
+        return SourceNames(self.levels.join(other.levels))

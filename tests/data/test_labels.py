@@ -22,8 +22,7 @@ def settings(*contents, **data):
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        (("no", "yes"), ("0", "1")),
-        (("no", "yes"), ("FALSE", "TRUE")),
+        (("no", "yes"), ("neg", "pos")),
         (("0", "1"), ("-1", "1")),
         (("healthy", "sick"), ("0", "1")),
         (("<=50K", ">50K"), ("<=50K.", ">50K.")),
@@ -42,15 +41,31 @@ def test_two_spellings_are_refused_with_both_sides_shown(run, ours, theirs):
     )
 
 
+@pytest.mark.parametrize("theirs", [("0", "1"), ("FALSE", "TRUE"), ("N", "Y")])
+def test_other_words_for_no_and_yes_give_the_clean_result(run, theirs):
+    clean = run(settings(labelled("no", "yes"), labelled("no", "yes")))
+    mixed = run(settings(labelled("no", "yes"), labelled(*theirs)))
+    assert result_bytes(mixed.path) == result_bytes(clean.path)
+
+
+def test_classes_that_share_nothing_are_refused_until_confirmed(run):
+    contents = labelled("cat", "dog"), labelled("bird", "fish")
+    refusal = r"""'y' at b has 'bird', 'fish', and none of .*'cat', 'dog'.*labels: \{"bird": """
+    with pytest.raises(InputError, match=refusal):
+        run(settings(*contents))
+    assert len(schema_of(run(settings(*contents, differs=["y"])))["classes"]) == 4
+
+
 def test_real_nodes_refuse_two_spellings_too(run):
-    with pytest.raises(InputError, match="a has 'no', 'yes', and b has '0', '1'"):
-        run(settings(labelled("no", "yes"), labelled(0, 1)), "local")
+    with pytest.raises(InputError, match="a has 'no', 'yes', and b has 'neg', 'pos'"):
+        run(settings(labelled("no", "yes"), labelled("neg", "pos")), "local")
 
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "warns"),
     [
-        (("cat", "dog"), ("bird", "fish"), True),
+        (("cat", "dog"), ("dog", "fish"), True),
+        ((0, 1), (2, 3), True),
         ((0, 1), (1, 2), True),
         ((-1, 0, 1), (-1, 1), False),
         (("A", "A+", "A-"), ("A",), False),

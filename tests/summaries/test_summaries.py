@@ -20,7 +20,8 @@ from dsbo_node.summaries.membership import CommonState, CommonStateOffer, Tensor
 from dsbo_node.summaries.scores import ClassCounts, Mean, SplitScores
 from dsbo_node.summaries.setup import NoisedGradientNorms
 from dsbo_node.summaries.sparse_tables import IndexTotals
-from dsbo_node.summaries.tables import Moments, TableHeader, TableOutline
+from dsbo_node.summaries.table_statistics import NumberStatistics
+from dsbo_node.summaries.tables import TableHeader, TableOutline
 from launcher.sim.transport import SimTransport
 from tests.privacy.support import private_sites, table
 from tests.support.builders import small
@@ -99,7 +100,9 @@ def test_sums_add_what_both_have_and_keep_the_rest():
 
 def test_joined_moments_are_those_of_the_pooled_values():
     values = 1e9 + np.random.default_rng(0).normal(size=100)
-    first, second = (Moments(len(v), v.mean(), v.var() * len(v)) for v in np.split(values, [30]))
+    first, second = (
+        NumberStatistics(len(v), v.mean(), v.var() * len(v)) for v in np.split(values, [30])
+    )
     assert first.join(second).mean == pytest.approx(values.mean(), abs=1e-5)
     assert first.join(second).squared_deviations == pytest.approx(values.var() * 100, rel=1e-5)
 

@@ -6,9 +6,8 @@ Start at `pipeline`, which takes a run's files through these steps:
    `readers`, then `raw_table`, which checks its header, and then `typed_table_reader`, which gives
    each column its role and its type.
 2. `splits` decides which rows each site has in which split.
-3. In a `schema_agreement`, the sites exchange summaries of their columns, and so come to one
-   `schema`, which has a `column_encoding` for each column.
-4. The schema encodes the rows as tensors.
+3. In an `agreement`, the sites compare their columns, and fit one encoder to their statistics.
+4. The encoder, in `encoding`, turns the rows into tensors.
 
-To add a file format, see `readers`. To add a statistic of the columns, see `schema_agreement`.
+To add a file format, see `readers`. To add a statistic of the columns, see `agreement.protocol`.
 """

@@ -23,15 +23,14 @@ from dsbo_node.data.agent_data import (
     number_agents,
 )
 from dsbo_node.data.earlier_splits import WHOLE_ROW_KEY, EarlierSplits
-from dsbo_node.data.minimum_row_counts import MIN_ROWS, NO_MINIMUM, SiteSize
-from dsbo_node.data.tables.agreement.label_spelling_check import classes_sent
-from dsbo_node.data.tables.agreement.non_private_schema_agreement import NonPrivateTableRelease
-from dsbo_node.data.tables.agreement.schema_agreement import (
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM, SiteSize
+from dsbo_node.data.tables.agreement.exact_protocol import ExactTableRelease
+from dsbo_node.data.tables.agreement.protocol import (
     AgreementInputs,
-    SchemaAgreement,
+    TableAgreement,
     TableRelease,
 )
-from dsbo_node.data.tables.columns.column_parser import CategoricalColumn, common_levels
+from dsbo_node.data.tables.agreement.site_levels import list_sent_names
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.encoding.column_encoders import (
     CategoryEncoder,
@@ -40,7 +39,6 @@ from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.encoding.tensors import make_feature_tensor
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.data.tables.loader import TableLoader
-from dsbo_node.data.tables.name_normalisation import key
 from dsbo_node.data.tables.site_preparation import SitePreparation
 from dsbo_node.data.tables.splits.assignment import SplitAssigner
 from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows
@@ -65,7 +63,9 @@ class TablePipeline:
     ) -> None:
         self._run, self.settings, self._warn = run, settings, warn
         self._release = release
-        self._loader = TableLoader(settings, run.topology, limits_levels=release.limits_levels)
+        self._loader = TableLoader(
+            settings, run.topology, limits_levels=not release.protects_each_row
+        )
         self.tables = self._loader.read(agent.name for agent in agents)
         self._loader.report_notes(self.tables, warn)
         require_different_files({at: self._loader.files(at[0])[at[1]] for at in self.tables})
@@ -75,7 +75,7 @@ class TablePipeline:
             settings=settings,
             agents=agents,
             everyone=everyone,
-            protects_each_row=not release.limits_levels,
+            protects_each_row=release.protects_each_row,
             warn=warn,
         )
         self._min_rows = NO_MINIMUM
@@ -103,24 +103,7 @@ class TablePipeline:
 
     def names_sent(self) -> tuple[list[str], dict[str, list[str]]]:
         """Of one site: its columns, and by column the levels that it sends without `privacy`."""
-        given, tables = self.settings, list(self.tables.values())
-        names, declared = tables[0].names, set(map(key, given.levels))
-        columns: dict[str, list[Any]] = {
-            name: [table.features.get(name) for table in tables] for name in tables[0].features
-        }
-        columns[key(given.target)] = [table.target for table in tables]
-        listed = [names.get(name, name) for name in columns]
-        fewest = dict.fromkeys(tables[0].features, max(given.min_level_rows, MIN_ROWS))
-        if given.source:
-            columns[key(given.source)] = [tables[0].sources]
-        levels = {}
-        for name, found in columns.items():
-            if name not in declared and (
-                own := [c for c in found if isinstance(c, CategoricalColumn)]
-            ):
-                sent = classes_sent if name == key(given.target) else common_levels
-                levels[names.get(name, name)] = sent(own, fewest.get(name, MIN_ROWS))
-        return listed, levels
+        return list_sent_names(list(self.tables.values()), self.settings)
 
     def split(
         self,
@@ -151,7 +134,7 @@ class TablePipeline:
     ) -> None:
         """The first members decide what is not given, and all others must fit it."""
 
-        def among(names: Collection[str], merge: MergeFunction = merge) -> SchemaAgreement:
+        def among(names: Collection[str], merge: MergeFunction = merge) -> TableAgreement:
             tables = {at: table for at, table in self.tables.items() if not at[0] or at[0] in names}
             holdings = [each for each in self._holdings if each.agent.name in names]
             return self._release.build_agreement(
@@ -159,7 +142,8 @@ class TablePipeline:
                     run=self._run,
                     loader=self._loader,
                     tables=tables,
-                    holdings=holdings,
+                    sites=holdings,
+                    members={*names, *first_members},
                     merge=merge,
                     warn=self._warn,
                     min_rows=NO_MINIMUM if merge is merge_alone else self._min_rows,
@@ -169,18 +153,24 @@ class TablePipeline:
 
         held = {each.agent.name for each in self._holdings}
         # Variables that have been trained mean something only under their schema.
-        self.schema = TableEncoder.from_json(schema) if schema else among(first_members).schema()
+        self.schema = (
+            TableEncoder.from_json(schema) if schema else among(first_members).fit_encoder()
+        )
+        if not schema:
+            checked_sites = {*checked_sites, *first_members}
         # A site that comes later checks itself, so that its mistake is no other site's error.
         if schema or held.difference(first_members):
-            among(held, merge if is_warm_start else merge_alone).require_fit(
+            among(held, merge if is_warm_start else merge_alone).check_against(
                 self.schema, is_warm_start
             )
         if name := self.settings.source:
             self._sources = (
-                CategoryEncoder(name, sources) if sources else among(first_members).sources()
+                CategoryEncoder(name, sources)
+                if sources
+                else among(first_members).agree_on_sources()
             )
             if sources or held.difference(first_members):
-                among(held, merge_alone).require_sources_within(self._sources)
+                among(held, merge_alone).check_sources_against(self._sources)
 
     @property
     def source_names(self) -> list[str] | None:
@@ -196,7 +186,7 @@ class TablePipeline:
             encoder=schema,
             settings=self.settings,
             min_rows=self._min_rows,
-            is_exact=self._release.allows_outlier_clipping,
+            is_exact=not self._release.protects_each_row,
             warn=self._warn,
         )
         for as_split in self._holdings:
@@ -254,7 +244,7 @@ def read_pooled(run: Run, warn: Warn) -> TablePipeline:
     assert isinstance(run.data, TableData)
     names = list(run.topology.nodes)
     source = TablePipeline(
-        run, run.data, number_agents(names, names), names, NonPrivateTableRelease(), warn
+        run, run.data, number_agents(names, names), names, ExactTableRelease(), warn
     )
     source.split(merge_alone, names, some_are_trusted=None, min_rows=NO_MINIMUM, earlier={})
     source.agree(merge_alone, names)

@@ -22,7 +22,7 @@ from dsbo_node.summaries.base import MergeFunction, join_all
 from dsbo_node.summaries.rows import RowCounts
 
 if TYPE_CHECKING:
-    from dsbo_node.data.tables.agreement.schema_agreement import TableRelease
+    from dsbo_node.data.tables.agreement.protocol import TableRelease
 
 
 class NonPrivateSetupRelease:
@@ -34,11 +34,11 @@ class NonPrivateSetupRelease:
         pass
 
     def for_tables(self) -> "TableRelease":
-        from dsbo_node.data.tables.agreement.non_private_schema_agreement import (
-            NonPrivateTableRelease,  # It imports Arrow.
+        from dsbo_node.data.tables.agreement.exact_protocol import (
+            ExactTableRelease,  # It imports Arrow.
         )
 
-        return NonPrivateTableRelease()
+        return ExactTableRelease()
 
     def check_loaded_rows(self, data: DataWithInfo, agent: Agent) -> None:
         require_different_rows(data, agent, allows_placeholders=True)

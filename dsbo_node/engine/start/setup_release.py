@@ -11,7 +11,7 @@ from dsbo_node.summaries.base import MergeFunction
 from dsbo_node.summaries.rows import RowCounts
 
 if TYPE_CHECKING:  # The tables import Arrow, which only a run with a table needs.
-    from dsbo_node.data.tables.agreement.schema_agreement import TableRelease
+    from dsbo_node.data.tables.agreement.protocol import TableRelease
 
 
 class SetupRelease(Protocol):
@@ -20,7 +20,7 @@ class SetupRelease(Protocol):
     The methods stand in the order of their first call.
 
     A statistic of a table's raw columns is not added here, but to the two subclasses of
-    `SchemaAgreement`; `data.tables.schema_agreement` lists the steps. For any other statistic:
+    `SchemaAgreement`; `data.tables.protocol` lists the steps. For any other statistic:
 
     1. Define its summary in `summaries`, and a second type for its noised form.
     2. Agree on it in a new method here. `NonPrivateSetupRelease` must send no number that comes

@@ -23,7 +23,7 @@ from dsbo_node.summaries.base import MergeFunction, join_all
 from dsbo_node.summaries.rows import RowCounts
 
 if TYPE_CHECKING:
-    from dsbo_node.data.tables.agreement.schema_agreement import TableRelease
+    from dsbo_node.data.tables.agreement.protocol import TableRelease
 
 
 class PrivateSetupRelease:

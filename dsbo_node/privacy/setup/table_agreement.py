@@ -1,4 +1,4 @@
-"""Private sites agree on a table's schema from its header, and from noised levels and moments."""
+"""Private sites agree on a table's encoder from its header, and from noised levels and moments."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -8,33 +8,28 @@ from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.config.data import TableData
 from dsbo_node.config.privacy import PrivacySettings
-from dsbo_node.data.tables.agreement.column_summary import conflicts, summarise_columns
-from dsbo_node.data.tables.agreement.schema_agreement import (
-    AgreementInputs,
-    Columns,
-    SchemaAgreement,
-)
-from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
-from dsbo_node.data.tables.encoding.column_encoders import (
-    CategoryEncoder,
-    ColumnEncoder,
-    get_numbers,
-)
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM
+from dsbo_node.data.tables.agreement import comparison, measuring, stored_encoder
+from dsbo_node.data.tables.agreement.headers import HeaderComparison, outline_table
+from dsbo_node.data.tables.agreement.profiles import ColumnProfile, TableProfile
+from dsbo_node.data.tables.agreement.protocol import AgreementInputs, TableAgreement
+from dsbo_node.data.tables.agreement.site_levels import to_levels
+from dsbo_node.data.tables.agreement.units import estimate_profile
+from dsbo_node.data.tables.columns.column_types import CategoricalColumn, as_numbers
+from dsbo_node.data.tables.columns.typed_table import TypedTable
+from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
-from dsbo_node.data.tables.name_normalisation import key
-from dsbo_node.data.tables.splits.site_splits import TableRows
+from dsbo_node.data.tables.issues import owner_of
+from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.setup.coverage import NotCoveredError
 from dsbo_node.privacy.setup.table_levels import release_levels
 from dsbo_node.privacy.setup.table_moments import count_rows_needed, release_moments
+from dsbo_node.summaries.table_statistics import ColumnStatistics, NumberStatistics
 from dsbo_node.summaries.tables import (
-    ColumnCardinality,
-    ColumnContents,
-    Levels,
-    Moments,
-    NoisedLevels,
-    NoisedMoments,
+    ColumnOutline,
     NoisedMomentsRowShortfall,
+    NoisedTableContents,
     TableHeader,
     TableOutline,
 )
@@ -46,11 +41,7 @@ SMALLEST_SPREAD = 1e-4
 class PrivateTableRelease:
     """This `TableRelease` lets no row decide more than its own share of a noised count."""
 
-    # One row could tip a column's number of levels, and neighbours would see the site fail. The
-    # noised threshold keeps names at the site instead.
-    limits_levels = False
-    # One training row must not move the values of other rows.
-    allows_outlier_clipping = False
+    protects_each_row = True
 
     def __init__(self, settings: PrivacySettings, budgets: Mapping[str, PrivacyBudget]) -> None:
         self._settings = settings
@@ -63,10 +54,10 @@ class PrivateTableRelease:
         return PrivateAgreement(inputs, self._settings, self._budgets)
 
 
-class PrivateAgreement(SchemaAgreement):
+class PrivateAgreement(TableAgreement):
     """In this agreement, only the columns' names and kinds are sent as they are.
 
-    No check compares the sites' rows.
+    Sites are compared by what they have released with noise, so no exact row decides a refusal.
     """
 
     def __init__(
@@ -78,33 +69,41 @@ class PrivateAgreement(SchemaAgreement):
         super().__init__(inputs)
         if any(table.indexed for table in inputs.tables.values()):
             raise NotCoveredError("LIBSVM files; give a dense table")
-        self._sites = [(budgets[site.agent.name], site.parts["train"]) for site in inputs.holdings]
-        self._ranges = {key(name): ends for name, ends in settings.ranges.items()}
+        self._budgets = budgets
+        self._ranges = {normalise_name(name): ends for name, ends in settings.ranges.items()}
 
-    def schema(self) -> TableEncoder:
-        """Agree on the schema. What public facts rule out is refused before anything is spent."""
+    def fit_encoder(self) -> TableEncoder:
+        """Agree on the encoder. What public facts rule out is refused before anything is spent."""
         _require_declared_levels(self._settings)
-        outline = self._agree_on_header()
-        columns = outline.header.columns
-        measured = self._find_columns_to_measure(columns)
-        needing_scales = [name for name in measured if self._is_scaled(name, columns[name])]
-        self._require_enough_rows([columns[name].name for name in needing_scales], len(measured))
+        headers = self._agree_on_headers()
+        measured = self._find_columns_to_measure(headers)
+        needing_scales = [name for name in measured if self._is_scaled(name, headers)]
+        self._require_enough_rows([*map(headers.spell, needing_scales)], len(measured))
 
-        contents = self._agree_on_contents(columns, measured)
-        fields = {name: self._field(name, outline, contents) for name in columns}
-        hidden = [name for name in needing_scales if not _has_spread(contents.moments.get(name))]
-        target = fields.pop(self._target)
+        released = [self._release_contents(site, headers, measured) for site in self._training]
+        contents = self._merge_all(own for _, own in released)
+        profiles = [profile for profile, _ in released]
+        self._refuse(self._share(self._compare_contents(profiles, contents.profiles)))
+
+        # A column that is used as it is needs no statistics, so it stays if the noise hides them.
+        numbers = dict.fromkeys(measured, NumberStatistics(count=1)) | contents.numbers
+        for name, (low, high) in self._ranges.items():
+            numbers[name] = NumberStatistics(1, (low + high) / 2, ((high - low) / 4) ** 2)
+        columns = self._gather_statistics(headers, contents.levels, numbers)
+        target = columns.pop(self._target)
+        hidden = [name for name in needing_scales if not _has_spread(numbers[name])]
         if self._target in hidden:
             raise _ask_for_ranges(
                 f"so few values of the target '{target.name}' differ that the noise hides its "
                 "scale",
                 target.name,
             )
-        unscaled = [fields.pop(name) for name in hidden]
-        self._warn_of_hidden_columns(unscaled, fields.values())
+        unscaled = [columns.pop(name) for name in hidden]
+        self._warn_of_identifiers(headers)
+        self._warn_of_hidden_columns(unscaled, columns.values())
 
-        schema = TableEncoder(list(fields.values()), target)
-        width = len(schema.feature_names)
+        encoder = TableEncoder.fit(list(columns.values()), target, self._settings)
+        width = len(encoder.feature_names)
         if not 0 < width <= MAX_FEATURES:
             raise SettingError(
                 "privacy",
@@ -112,63 +111,71 @@ class PrivateAgreement(SchemaAgreement):
                 "their ranges under privacy.ranges",
                 public=True,
             )
-        return schema
+        return encoder
 
-    def sources(self) -> CategoryEncoder:
+    def agree_on_sources(self) -> CategoryEncoder:
         """Return the sources that the run file lists. None is sent."""
         _require_declared_levels(self._settings)
         self._require_named_sources()
         name = self._settings.source or ""
-        return CategoryEncoder(name, self._declared[key(name)])
+        return CategoryEncoder(name, list(self._declared[normalise_name(name)]))
 
-    def _are_all_files_indexed(self) -> bool:
-        return False  # Such files were refused.
+    def _check_columns_against(self, encoder: TableEncoder, whose: str, setting: str) -> None:
+        """Compare only names and kinds, since these sites release nothing about their values.
 
-    def _agree_on_outline_for(self, earlier: TableEncoder) -> TableOutline:
-        return self._agree_on_header()
+        No column counts as new, since an encoder leaves out those that the noise has hidden.
+        """
+        headers = self._agree_on_headers(encoder)
+        stored_encoder.require_same_columns(headers, encoder, whose, setting, allows_new=True)
 
-    def _find_new_columns(self, columns: Columns, fields: dict[str, ColumnEncoder]) -> list[str]:
-        """No column counts as new, since a schema leaves out those that the noise has hidden."""
-        return []
+    def _agree_on_headers(self, stored: TableEncoder | None = None) -> HeaderComparison:
+        """Agree only on names and kinds. No counts are known, and any date may have an hour."""
+        files, own = [], [TableHeader({}, most_rows=self._count_most_rows())]
+        for (site, split), table in self._inputs.tables.items():
+            files.append(self._profile_header(owner_of(site, split), table))
+            own.append(outline_table(files[-1], NO_MINIMUM, is_train=split == "train").header)
+        header = self._merge_all(own)
+        unknown = dict.fromkeys(header.columns, ColumnOutline(is_yes_or_no=False, has_hours=True))
+        return self._compare_headers(TableOutline(header, unknown), files, stored)
 
-    def _agree_on_header(self) -> TableOutline:
-        """Agree only on names and kinds. No counts are known, and any time may have an hour."""
-        header = self._agree(self._read_header(owner, part) for owner, _, part in self._parts)
-        self._refuse(conflicts(header))
-        cardinalities = dict.fromkeys(header.columns, ColumnCardinality(has_hours=True))
-        return TableOutline(header, cardinalities)
+    def _profile_header(self, owner: str, table: TypedTable) -> TableProfile:
+        """Keep a file's names and kinds. Codes count as text, since no count may decide that."""
+        columns = measuring.list_columns(table, self._settings)
+        profile = measuring.profile_columns(owner, table, columns, self._settings, NO_MINIMUM)
+        public = {
+            name: ColumnProfile(
+                column.name,
+                "text" if column.kind == "codes" else column.kind,
+                is_identifier=column.is_identifier,
+            )
+            for name, column in profile.columns.items()
+        }
+        return replace(profile, columns=public)
 
-    def _read_header(self, owner: str, part: TableRows) -> TableHeader:
-        """Return a file's names and kinds. Codes count as text, since no count may decide that."""
-        whole_file = TableRows.whole(part.table)
-        header = summarise_columns(
-            owner, whole_file, spreads_indices=False, target=self._target
-        ).header
-        columns = {}
-        for name, column in header.columns.items():
-            kinds = {"text" if kind == "codes" else kind: owner for kind in column.kinds}
-            columns[name] = replace(column, kinds=kinds)
-        return replace(header, columns=columns)
-
-    def _find_columns_to_measure(self, columns: Columns) -> list[str]:
+    def _find_columns_to_measure(self, headers: HeaderComparison) -> list[str]:
         """Return the numeric columns for which the run file gives neither a range nor levels."""
-        numeric = [name for name, column in columns.items() if "text" not in column.kinds]
-        if unknown := sorted(self._ranges.keys() - numeric):
+        numeric = [name for name, kind in headers.kinds.items() if kind != "text"]
+        if unknown := sorted(self._ranges.keys() - {*numeric, *headers.identifiers}):
             fix = suggest_choice(unknown[0], numeric)
             raise SettingError(
                 f"privacy.ranges.{unknown[0]}", f"no such numeric column; {fix}", public=True
             )
         return sorted(set(numeric) - self._ranges.keys() - self._declared.keys())
 
+    def _is_scaled(self, name: str, headers: HeaderComparison) -> bool:
+        """Say whether a numeric column is standardised. Times and the target always are."""
+        is_time = headers.kinds[name] != "numbers"
+        return self._settings.standardize or is_time or name == self._target
+
     def _require_enough_rows(self, names: Sequence[str], measured: int) -> None:
         """Refuse the run unless some site can find these columns' scales through its noise."""
         if not names:
             return
-        best = self._agree(
+        best = self._merge_all(
             NoisedMomentsRowShortfall(
-                len(part.rows), rows_needed=count_rows_needed(budget, measured)
+                len(part.rows), rows_needed=count_rows_needed(self._budgets[site], measured)
             )
-            for budget, part in self._sites
+            for site, part in self._training.items()
         )
         if best.rows < best.rows_needed:
             raise _ask_for_ranges(
@@ -177,55 +184,60 @@ class PrivateAgreement(SchemaAgreement):
                 names[0],
             )
 
-    def _agree_on_contents(self, columns: Columns, measured: Sequence[str]) -> ColumnContents:
-        levels = self._agree(
-            self._release_levels(budget, part, columns) for budget, part in self._sites
+    def _release_contents(
+        self, site: str, headers: HeaderComparison, measured: Sequence[str]
+    ) -> tuple[TableProfile, NoisedTableContents]:
+        """Release a site's levels and moments, and make its profile from those alone."""
+        budget, table, rows = (
+            self._budgets[site],
+            self._training[site].table,
+            self._training[site].rows,
         )
-        moments = self._agree(
-            self._release_moments(budget, part, measured) for budget, part in self._sites
+        columns = measuring.list_columns(table, self._settings)
+        categorical = {
+            name: column
+            for name in sorted(headers.kinds.keys() - self._declared.keys())
+            if headers.kinds[name] == "text"
+            if isinstance(column := columns[name], CategoricalColumn)
+        }
+        levels = release_levels(budget, categorical, rows)
+        numbers = {}
+        if measured and len(rows) >= count_rows_needed(budget, len(measured)):
+            values = {name: as_numbers(columns[name])[rows] for name in measured}
+            numbers = release_moments(budget, values)
+
+        profile = TableProfile(site, {})
+        if self._compares_sites and not self._settings.media:
+            for name, names in levels.items():
+                profile.columns[name] = ColumnProfile.of_levels(headers.spell(name), names)
+            for name, noised in numbers.items():
+                estimate = estimate_profile(noised.mean, noised.deviation)
+                profile.columns[name] = ColumnProfile(
+                    headers.spell(name), "numbers", numbers=estimate
+                )
+        compared = comparison.find_compared_kinds(headers, self._settings)
+        return profile, NoisedTableContents(
+            levels={name: to_levels(names) for name, names in levels.items()},
+            numbers=numbers,
+            profiles=comparison.total_profile(profile, compared),
         )
-        from_ranges = {}
-        for name, (low, high) in self._ranges.items():
-            deviation = (high - low) / 4
-            from_ranges[name] = Moments(1, mean=(low + high) / 2, squared_deviations=deviation**2)
-        return ColumnContents(levels=levels.columns, moments=moments.columns | from_ranges)
-
-    def _release_levels(
-        self, budget: PrivacyBudget, part: TableRows, columns: Columns
-    ) -> NoisedLevels:
-        categorical = {}
-        for name in sorted(columns):
-            if "text" in columns[name].kinds and name not in self._declared:
-                column = self._column(part, name)
-                if isinstance(column, CategoricalColumn):
-                    categorical[name] = column
-        levels = release_levels(budget, categorical, part.rows)
-        return NoisedLevels({name: Levels(tuple(own)) for name, own in levels.items()})
-
-    def _release_moments(
-        self, budget: PrivacyBudget, part: TableRows, names: Sequence[str]
-    ) -> NoisedMoments:
-        if not names or len(part.rows) < count_rows_needed(budget, len(names)):
-            return NoisedMoments({})
-        values = {name: get_numbers(self._column(part, name), part.rows) for name in names}
-        return NoisedMoments(release_moments(budget, values))
 
     def _warn_of_hidden_columns(
-        self, unscaled: Sequence[ColumnEncoder], kept: Iterable[ColumnEncoder]
+        self, unscaled: Sequence[ColumnStatistics], kept: Iterable[ColumnStatistics]
     ) -> None:
         if unscaled:
-            names = join_limited(repr(field.name) for field in unscaled)
+            names = join_limited(repr(column.name) for column in unscaled)
             message = (
                 f"under privacy, too few rows differ in {names} for the noise to show a scale, so "
                 "the model goes without; give [lowest, highest] under privacy.ranges"
             )
-            self._warn(RunWarning(WarningKind.HIDDEN_SCALES, message))
-        if empty := [repr(field.name) for field in kept if field.levels == []]:
+            self._inputs.warn(RunWarning(WarningKind.HIDDEN_SCALES, message))
+        if empty := [repr(each.name) for each in kept if each.kind == "text" and not each.levels]:
             message = (
                 f"under privacy, no level of {join_limited(empty)} has enough rows to be sent, so "
                 "the model goes without; list the levels under data.levels"
             )
-            self._warn(RunWarning(WarningKind.HIDDEN_LEVELS, message))
+            self._inputs.warn(RunWarning(WarningKind.HIDDEN_LEVELS, message))
 
 
 def _require_declared_levels(settings: TableData) -> None:
@@ -233,14 +245,14 @@ def _require_declared_levels(settings: TableData) -> None:
 
     The noise would hide a rare one, and the model could then never predict it.
     """
-    declared = {key(name) for name in settings.levels}
+    declared = {normalise_name(name) for name in settings.levels}
     needed = []
     if not settings.is_regression:
         needed.append(("classes", settings.target))
     if settings.source:
         needed.append(("sources", settings.source))
     for what, name in needed:
-        if key(name) not in declared:
+        if normalise_name(name) not in declared:
             raise SettingError(
                 "data.levels",
                 f"under privacy, sites do not tell each other their {what}, so list all that "
@@ -249,10 +261,8 @@ def _require_declared_levels(settings: TableData) -> None:
             )
 
 
-def _has_spread(moments: Moments | None) -> bool:
-    if moments is None:
-        return False
-    return moments.squared_deviations > moments.count * (SMALLEST_SPREAD * moments.mean) ** 2
+def _has_spread(numbers: NumberStatistics) -> bool:
+    return numbers.deviation > SMALLEST_SPREAD * abs(numbers.mean)
 
 
 def _ask_for_ranges(cause: str, example: str) -> SettingError:

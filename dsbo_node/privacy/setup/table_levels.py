@@ -7,8 +7,8 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
-from dsbo_node.data.tables.name_normalisation import ordered
+from dsbo_node.data.tables.columns.column_types import CategoricalColumn
+from dsbo_node.data.tables.name_normalisation import sort_levels
 from dsbo_node.privacy.accounting import LEVELS_DELTA
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.summaries.disclosure import ReleaseKind
@@ -35,7 +35,7 @@ def release_levels(
     for (name, level), count in zip(present, noised, strict=True):
         if count > threshold:
             passed[name].append(level)
-    return {name: ordered(levels) for name, levels in passed.items()}
+    return {name: sort_levels(levels) for name, levels in passed.items()}
 
 
 def _compute_threshold(budget: PrivacyBudget, columns: int) -> float:

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.planning import BISECTIONS
 from dsbo_node.summaries.disclosure import ReleaseKind
-from dsbo_node.summaries.tables import Moments
+from dsbo_node.summaries.table_statistics import NumberStatistics
 
 FloatArray = NDArray[np.float64]
 
@@ -43,7 +43,9 @@ def count_rows_needed(budget: PrivacyBudget, columns: int) -> int:
     return math.ceil(ROWS_PER_DEVIATION * deviation)
 
 
-def release_moments(budget: PrivacyBudget, columns: Mapping[str, FloatArray]) -> dict[str, Moments]:
+def release_moments(
+    budget: PrivacyBudget, columns: Mapping[str, FloatArray]
+) -> dict[str, NumberStatistics]:
     """Estimate each column's count, mean and sum of squared deviations from the mean.
 
     A column is left out if the noise hides all of its values.
@@ -53,7 +55,7 @@ def release_moments(budget: PrivacyBudget, columns: Mapping[str, FloatArray]) ->
     moments, magnitudes = {}, {}
     for name, histogram in sizes.items():
         if histogram[0]:
-            moments[name] = Moments(round(histogram[0]), 0.0, 0.0)
+            moments[name] = NumberStatistics(round(histogram[0]), 0.0, 0.0)
         if histogram[1:].any():
             magnitudes[name] = _SIZES[histogram > 0][-1]
     if not magnitudes:
@@ -110,14 +112,14 @@ def _release_distances(
 
 def _estimate_moments(
     sizes: FloatArray, magnitude: float, median: float, distances: FloatArray, deviation: float
-) -> Moments:
+) -> NumberStatistics:
     """Combine one column's three releases. `deviation` is that of the noise on `distances`."""
     zeros = sizes[0]
     others = max(sizes[1:].sum(), distances[distances > CLEAR_DISTANCE * deviation].sum())
     count = zeros + others
     squares = _sum_squares(distances, deviation, others) + median**2 * others * zeros / count
     mean = median * others / count
-    return Moments(round(count), float(mean * magnitude), float(squares * magnitude**2))
+    return NumberStatistics(round(count), float(mean * magnitude), float(squares * magnitude**2))
 
 
 def _sum_squares(distances: FloatArray, deviation: float, rows: float) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from private import Logistic
 from torch import nn
 
-from dsbo_node.data.tables.agreement.non_private_schema_agreement import NonPrivateSchemaAgreement
+from dsbo_node.data.tables.agreement.exact_protocol import ExactAgreement
 from dsbo_node.engine.data_release.non_private import (
     NonPrivateReleasePolicy,
     NonPrivateSetupRelease,
@@ -71,7 +71,7 @@ def _take_out(protection):
         "tables": (
             PrivateTableRelease,
             "build_agreement",
-            lambda self, inputs: NonPrivateSchemaAgreement(inputs),
+            lambda self, inputs: ExactAgreement(inputs),
         ),
         "threshold": (table_levels, "NormalDist", lambda: SimpleNamespace(inv_cdf=lambda p: 99)),
         "classes": (release, "release_row_counts", _without_noise),

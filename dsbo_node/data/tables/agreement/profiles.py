@@ -4,6 +4,7 @@ Profiles stay in their process. A run sends sums that are made from them, and `d
 writes them to a file. The comparison needs no number to be exact.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -50,6 +51,8 @@ class ColumnProfile:
         is_yes_or_no: Whether it holds only 0 and 1, or only words for yes and no.
         has_hours: Whether any of its dates has a time of day.
         clock: Whether its times say that they are in UTC. It is None if it holds no time of day.
+        unit: The unit or currency that its cells are written with, if any.
+        is_identifier: Whether it seems to hold row numbers or record ids.
     """
 
     name: str
@@ -61,6 +64,13 @@ class ColumnProfile:
     is_yes_or_no: bool = False
     has_hours: bool = False
     clock: Literal["utc", "local"] | None = None
+    unit: str | None = None
+    is_identifier: bool = False
+
+    @classmethod
+    def of_levels(cls, name: str, levels: Sequence[str]) -> "ColumnProfile":
+        """Profile a column of which only some levels' names are known, with one row for each."""
+        return cls(name, "text", len(levels), len(levels), dict.fromkeys(levels, 1))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.tables.encoding.column_encoding import SparseEncoding
+from dsbo_node.data.tables.encoding.sparse_encoder import SparseEncoder
 from dsbo_node.data.tables.issues import FileKey, TableIssue
 from dsbo_node.data.tables.readers.sparse_cells import SparseCells, evidence_of_shift, look_up
 from dsbo_node.data.tables.splits.site_splits import TableRows
@@ -32,21 +32,31 @@ CLEAR = 3.0  # standard errors
 
 @dataclass(frozen=True)
 class SparseIndexUsage:
-    """Over all sites' files."""
+    """This describes the indices of all sites' LIBSVM files.
+
+    Attributes:
+        all_indexed: Whether every file is a LIBSVM file.
+        used: The indices that get a feature.
+        rows: The number of rows in all files.
+        most_rows: The number of rows in the longest file.
+        values: The number of stored values in all files.
+        any_stated: Whether the run file gives any file's `first_index`.
+        with_zero: The files that have the index 0.
+    """
 
     all_indexed: bool
     used: Indices
     rows: int
-    most_rows: int  # in one file
+    most_rows: int
     values: int
-    any_stated: bool  # `first_index`
-    with_zero: tuple[FileName, ...]  # the files that have the index 0
+    any_stated: bool
+    with_zero: tuple[FileName, ...]
 
 
 def measure_index_usage(
     files: Mapping[FileKey, SparseCells | None], merge: MergeFunction, min_rows: int
-) -> SparseIndexUsage | None:
-    """None if no site has a LIBSVM file."""
+) -> SparseIndexUsage:
+    """Agree on the indices in use. A file that is no LIBSVM file has None for its cells."""
     own = {place: cells for place, cells in files.items() if cells}
     rows = [len(cells.starts) - 1 for cells in own.values()]
     values = sum(len(cells.indices) for cells in own.values())
@@ -59,12 +69,10 @@ def measure_index_usage(
             with_index_zero=tuple(FileName(*at) for at, cells in own.items() if _has_zero(cells)),
         )
     )
-    if not agreed.totals.rows:
-        return None
     first_index = 0 if agreed.with_index_zero else 1
     own_used = UsedIndices(np.zeros(0, np.int64))
     for cells in own.values():
-        own_used = own_used.join(UsedIndices(_indices_sent(cells, first_index, min_rows)))
+        own_used = own_used.join(UsedIndices(_list_sent_indices(cells, first_index, min_rows)))
     return SparseIndexUsage(
         all_indexed=agreed.all_are_sparse,
         used=merge(own_used).indices,
@@ -76,8 +84,8 @@ def measure_index_usage(
     )
 
 
-def _indices_sent(cells: SparseCells, first: int, min_rows: int) -> Indices:
-    """Those in use, unless some are rare. Then a round number of indices, which hides those."""
+def _list_sent_indices(cells: SparseCells, first: int, min_rows: int) -> Indices:
+    """Return the indices in use or, if some are rare, a round range of them that hides those."""
     indices, counts = cells.used
     if (is_common := counts >= min_rows).all():
         return indices
@@ -96,30 +104,31 @@ def _has_zero(cells: SparseCells) -> bool:
 def check_first_index(
     files: Mapping[FileKey, SparseCells | None],
     training: Sequence[TableRows],
-    census: SparseIndexUsage,
+    usage: SparseIndexUsage,
     merge: MergeFunction,
     min_rows: int,
 ) -> Iterator[TableIssue]:
-    """Some files have the index 0. Another may count from 1, or only lack that feature.
+    """Yield an issue for each file that may count from 1 while other files have the index 0.
 
-    It passes if its indices are common and rare where theirs are, as words' are.
+    Such a file may only lack that feature. It passes if its indices are common and rare where the
+    others' are, as the indices of words are.
     """
-    if not census.with_zero:
+    if not usage.with_zero:
         return
     own = {place: cells for place, cells in files.items() if cells}
     # Counts of other rows than the training ones would differ from theirs by a few rows.
     from_zero = [part for part in training if part.table.indexed and _has_zero(part.table.indexed)]
-    counts = _summed(_common_cells(from_zero, min_rows), census.used, merge)
+    counts = _sum_by_index(_select_common_cells(from_zero, min_rows), usage.used, merge)
     judged = [
         ShiftEvidence(FileName(*place), float(evidence))
         for place, cells in own.items()
         if not _has_zero(cells) and cells.first_index is None
-        if (evidence := evidence_of_shift(cells, census.used, counts)) > -CLEAR
+        if (evidence := evidence_of_shift(cells, usage.used, counts)) > -CLEAR
     ]
     doubtful = merge(PossiblyShiftedFiles(tuple(judged[:MOST_NAMED_FILES]))).files
-    if not doubtful and not census.any_stated:
+    if not doubtful and not usage.any_stated:
         return
-    for file in census.with_zero:
+    for file in usage.with_zero:
         message = f"{_describe_file(file)} has the index 0, so it counts from 0; set first_index"
         yield TableIssue(message, {"first_index": 0}, (file.node, file.split))
     for shifted in doubtful:
@@ -136,36 +145,36 @@ def _describe_file(file: FileName) -> str:
     return f"the {file.split} file" + (f" of {file.node}" if file.node else "")
 
 
-def agree_on_indexed_fields(
+def fit_sparse_encoder(
     training: Sequence[TableRows],
     used: Indices,
     standardize: bool,
     merge: MergeFunction,
     min_rows: int,
-) -> SparseEncoding:
+) -> SparseEncoder:
     """A feature's scale is its stored values' mean size, times the fourth root of their number.
 
     The square root would be about its deviation, under which a word that one row has could fit
     that row at no cost. Without the root, the commonest words would drown the telling ones.
     A feature that is too rare for any site to tell of is taken to have values of the usual size.
     """
-    own = _common_cells(training, min_rows)
+    own = _select_common_cells(training, min_rows)
     sizes = [np.nan_to_num(abs(cells.values)) for cells in own]
-    counts = _summed(own, used, merge, [each > 0 for each in sizes])
+    counts = _sum_by_index(own, used, merge, [each > 0 for each in sizes])
     scales = np.ones(len(used))
     if standardize:
-        totals = _summed(own, used, merge, sizes)
+        totals = _sum_by_index(own, used, merge, sizes)
         if min_rows > NO_MINIMUM and counts.any():
             scales *= totals.sum() / counts.sum()
         np.divide(totals, counts, out=scales, where=counts > 0)
         scales *= np.maximum(counts, max(min_rows / 2, 1)) ** 0.25
     # Rounded, so that the order in which sites add up makes no difference.
     rounded = [float(f"{scale:.6g}") for scale in scales.tolist()]
-    return SparseEncoding(used.tolist(), rounded, counts.astype(np.int64).tolist())
+    return SparseEncoder(used.tolist(), rounded, counts.astype(np.int64).tolist())
 
 
-def _common_cells(training: Sequence[TableRows], min_rows: int) -> list[SparseCells]:
-    """Each site's training rows, without the indices that have too few values there."""
+def _select_common_cells(training: Sequence[TableRows], min_rows: int) -> list[SparseCells]:
+    """Return each site's training rows, without the indices that have too few values there."""
     own = [part.table.indexed.take(part.rows) for part in training if part.table.indexed]
     for number, cells in enumerate(own):
         indices, counts = np.unique(cells.indices[abs(cells.values) > 0], return_counts=True)
@@ -173,13 +182,13 @@ def _common_cells(training: Sequence[TableRows], min_rows: int) -> list[SparseCe
     return own
 
 
-def _summed(
+def _sum_by_index(
     own: Sequence[SparseCells],
     used: Indices,
     merge: MergeFunction,
     weights: Sequence[NDArray[Any]] = (),
 ) -> NDArray[Any]:
-    """For each index, over all sites: its entries' weights, or else their number."""
+    """Add up each index's weights over all sites, or else count its entries."""
     total = np.zeros(len(used))
     for number, cells in enumerate(own):
         np.add.at(total, look_up(used, cells.indices), weights[number] * 1.0 if weights else 1.0)
