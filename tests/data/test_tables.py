@@ -73,7 +73,10 @@ def spoilt(row, column, value):
         (spoilt(6, "vibration", '"3'), r"b.csv, row 6: a quote"),
         (spoilt(7, "seal", "é").encode("cp1252"), "b.csv, row 7: not utf-8 text.*encoding"),
         (spoilt(1, "age", "Hours"), "two columns are called"),
-        (spoilt(1, "age", "years"), "a has the column 'age' but b does not"),
+        (
+            spoilt(1, "age", "years"),
+            "column 'years' at b may be the column that other sites call 'age'",
+        ),
         (
             SOUTH.replace("lip", "1").replace("packed", "2").replace("mechanical", "3"),
             "'seal' holds text at a but numbers at b",
