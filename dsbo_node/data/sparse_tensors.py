@@ -1,34 +1,46 @@
-"""These helpers build, slice and multiply sparse rows, which are held as torch's COO tensors."""
+"""These helpers convert and slice sparse rows.
 
+A problem gets sparse rows as torch's COO tensors. They are selected and multiplied as SciPy's CSR
+arrays, which share the tensors' memory. SciPy is imported only once there are sparse rows.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.data.partition import Indices, find_row_entries
+CsrArray = Any  # This is a `scipy.sparse.csr_array`.
 
 
-def make_sparse_tensor(
-    rows: Indices, columns: Indices, values: NDArray[np.float64], shape: Sequence[int]
-) -> Tensor:
-    """Return a sparse tensor with these entries. No pair of row and column may appear twice."""
-    if (np.diff(rows) < 0).any():
-        order = np.argsort(rows, kind="stable")
-        rows = rows[order]
-        columns = columns[order]
-        values = values[order]
-    indices = torch.from_numpy(np.stack([rows, columns]))
-    return _make_coalesced(indices, torch.from_numpy(values).to(torch.get_default_dtype()), shape)
+def to_csr(tensor: Tensor) -> CsrArray:
+    """Return a coalesced COO tensor as a CSR array on the CPU, with each of its rows flattened."""
+    from scipy import sparse
+
+    rows, *other_axes = tensor.indices().numpy(force=True)
+    columns = np.zeros_like(rows) if tensor.dim() == 1 else other_axes[0]
+    for axis, size in zip(other_axes[1:], tensor.shape[2:], strict=True):
+        columns = columns * size + axis
+    row_starts = np.searchsorted(rows, np.arange(len(tensor) + 1))
+    shape = len(tensor), math.prod(tensor.shape[1:])
+    return sparse.csr_array((tensor.values().numpy(force=True), columns, row_starts), shape)
 
 
-def _make_coalesced(indices: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
-    """Return a sparse tensor from entries that are in order already, without sorting them."""
-    return torch.sparse_coo_tensor(
-        indices, values, tuple(shape), is_coalesced=True, check_invariants=False
-    )
+def from_csr(matrix: CsrArray, row_shape: Sequence[int]) -> Tensor:
+    """Return a CSR array without duplicates as a COO tensor, whose rows have the given shape."""
+    row_count = matrix.shape[0]
+    indices = np.empty((1 + len(row_shape), len(matrix.data)), np.int64)
+    indices[0] = np.arange(row_count).repeat(matrix.indptr[1:] - matrix.indptr[:-1])
+    if len(row_shape) == 1:
+        indices[1] = matrix.indices
+    elif row_shape:
+        indices[1:] = np.unravel_index(matrix.indices, row_shape)
+    values = torch.from_numpy(matrix.data)
+    return _make_coalesced(torch.from_numpy(indices), values, (row_count, *row_shape))
 
 
 def get_storage_tensors(tensor: Tensor) -> tuple[Tensor, ...]:
@@ -44,7 +56,9 @@ def slice_rows(tensor: Tensor, start: int, stop: int) -> Tensor:
 
 
 def concatenate_rows(tensors: Sequence[Tensor]) -> Tensor:
-    """Concatenate dense or sparse tensors along the rows."""
+    """Concatenate dense or sparse tensors along the rows. A single one is copied only at need."""
+    if len(tensors) == 1:
+        return tensors[0].coalesce() if tensors[0].is_sparse else tensors[0].contiguous()
     whole = torch.cat(list(tensors))
     if not whole.is_sparse:
         return whole
@@ -52,58 +66,52 @@ def concatenate_rows(tensors: Sequence[Tensor]) -> Tensor:
     return _make_coalesced(whole._indices(), whole._values(), whole.shape)
 
 
-class SparseRowSelector:
-    """This takes rows from a sparse tensor at the cost of those rows alone, as CSR would."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
-        self._starts = np.searchsorted(
-            tensor.indices()[0].cpu().numpy(), np.arange(len(tensor) + 1)
-        )
-
-    def take(self, rows: Indices) -> Tensor:
-        """Return a sparse tensor of these rows, in this order."""
-        tensor = self._tensor
-        positions, counts = find_row_entries(self._starts, rows)
-        entries = torch.from_numpy(positions).to(tensor.device)
-        indices = tensor.indices()[:, entries]
-        indices[0] = torch.from_numpy(np.repeat(np.arange(len(rows)), counts))
-        return _make_coalesced(indices, tensor.values()[entries], (len(rows), *tensor.shape[1:]))
+def _make_coalesced(indices: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:
+    """Return a sparse tensor from entries that are in order already, without sorting them."""
+    return torch.sparse_coo_tensor(
+        indices, values, tuple(shape), is_coalesced=True, check_invariants=False
+    )
 
 
 @dataclass(frozen=True)
-class NumpySparseBatch:
-    """This is one agent's batch of sparse features, for the closed-form gradients in NumPy.
+class SparseBatch:
+    """This lets one agent's CSR array stand for a NumPy array of the shape (1, rows, features).
 
-    It multiplies as an array of shape (1, rows, features) would. Each product goes through one
-    row of the other factor at a time, so that its memory is that of the stored values.
+    Closed-form gradients multiply by it from the left, and so are the same for dense features.
     """
 
-    rows: Indices
-    columns: Indices
-    values: NDArray[np.floating]
-    shape: tuple[int, int, int]
+    matrix: CsrArray
+    is_transposed: bool = False
 
     __array_ufunc__ = None  # This makes NumPy leave `array @ self` to `__rmatmul__`.
 
-    @classmethod
-    def from_tensor(cls, tensor: Tensor) -> "NumpySparseBatch":
-        rows, columns = tensor.indices().numpy()
-        return cls(rows, columns, tensor.values().numpy(), (1, len(tensor), tensor.shape[1]))
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        rows, features = self.matrix.shape
+        return (1, features, rows) if self.is_transposed else (1, rows, features)
 
     @property
-    def dtype(self) -> np.dtype[np.floating]:
-        return self.values.dtype
+    def dtype(self) -> Any:
+        return self.matrix.dtype
 
     @property
-    def mT(self) -> "NumpySparseBatch":
+    def mT(self) -> "SparseBatch":
         """This is the transpose of the last two axes, under NumPy's name for it."""
-        return NumpySparseBatch(
-            self.columns, self.rows, self.values, (1, self.shape[2], self.shape[1])
-        )
+        return SparseBatch(self.matrix, not self.is_transposed)
 
     def __rmatmul__(self, left: NDArray[np.floating]) -> NDArray[np.floating]:
+        # SciPy would transpose a whole matrix of weights, so it gets one vector at a time.
+        matrix = self.matrix
         product = np.zeros((1, left.shape[1], self.shape[2]), left.dtype)
-        for out, factors in zip(product[0], left[0], strict=True):
-            np.add.at(out, self.columns, factors.take(self.rows) * self.values)
+        if self.is_transposed:
+            for out, vector in zip(product[0], left[0], strict=True):
+                out[:] = matrix @ vector
+        elif len(matrix.data) > matrix.shape[1]:
+            transposed = matrix.T
+            for out, vector in zip(product[0], left[0], strict=True):
+                out[:] = transposed @ vector
+        else:  # For few entries, SciPy's pass over all the features would take longer than this.
+            entries_in_row = matrix.indptr[1:] - matrix.indptr[:-1]
+            for out, vector in zip(product[0], left[0], strict=True):
+                np.add.at(out, matrix.indices, vector.repeat(entries_in_row) * matrix.data)
         return product

@@ -1,72 +1,38 @@
 """This module stacks one split of several agents, and draws their minibatches from it."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.data.agent_data import Rows, move_rows_to_device
+from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.counter_rng import RandomStreamId, fold_in, hash_counters, to_uniform
-from dsbo_node.data.global_rng_seeding import seeded
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.sparse_tensors import (
-    NumpySparseBatch,
-    SparseRowSelector,
-    concatenate_rows,
-    get_storage_tensors,
-    slice_rows,
+from dsbo_node.data.row_stores import (
+    DenseRows,
+    LazyRows,
+    MultiAgentRowBlock,
+    RowLoader,
+    RowStore,
+    SparseRows,
+    count_values_in_a_row,
 )
+from dsbo_node.data.sparse_tensors import concatenate_rows
 
 MAX_VALUES_IN_A_BLOCK = 2**20
 ROWS_DRAWN_AHEAD = 4096  # So many row numbers are drawn at once, for this batch and later ones.
-
-
-@dataclass(frozen=True)
-class MultiAgentRowBlock:
-    """A block holds equally many rows of consecutive agents, as tensors (agents, rows, ...).
-
-    A block with a sparse tensor has one agent, and that tensor lacks the agent axis.
-
-    Attributes:
-        agents: The agents' positions among those that this process holds.
-        rows: The number of each row within its agent's split, with the shape (agents, rows).
-        gather: A function that returns the tensors, so that they are copied only when needed.
-        gathered_arrays: The same values in NumPy, if a small batch on the CPU has them already.
-    """
-
-    agents: slice
-    rows: Tensor
-    gather: Callable[[], Rows]
-    gathered_arrays: tuple[NDArray[Any], ...] | None = None
-
-    @property
-    def tensors(self) -> Rows:
-        return self.gather()
-
-    @property
-    def arrays(self) -> tuple[Any, ...]:
-        """These are the rows for closed-form gradients, which work in NumPy."""
-        return self.gathered_arrays or tuple(map(_to_array, self.gather()))
-
-    def by_agent(self) -> Iterator[Rows]:
-        """Yield each agent's rows, without the agent axis."""
-        columns = [(tensor,) if tensor.is_sparse else tensor.unbind() for tensor in self.gather()]
-        return zip(*columns, strict=True)
 
 
 class StackedSplit:
     """This holds one split of several agents, with one agent's rows after another's.
 
     `sample` draws a minibatch for every agent, and `blocks` goes through all rows. A minibatch
-    depends only on the seed, the agent and the number of the draw.
+    depends only on the seed, the agent and the number of the draw. This class chooses the rows, and
+    a `RowStore` copies them.
 
     Lazy rows come with `loaders`, one for each agent. The stored tensors then only say which rows
     to load, and `example` shows what loaded rows look like.
@@ -84,7 +50,7 @@ class StackedSplit:
         agents: Sequence[int],
         seed: int,
         purpose: RandomStreamId,
-        loaders: Sequence[Callable[[Rows], Rows]] = (),
+        loaders: Sequence[RowLoader] = (),
         example: Rows = (),
     ) -> None:
         self._agents = agents
@@ -93,22 +59,21 @@ class StackedSplit:
         self._loaders = loaders
         self.is_lazy = bool(loaders)
         self.counts = np.array([len(split[0]) for split in splits])
-        self.tensors = tuple(_stack_column(column) for column in zip(*splits, strict=True))
+        self.tensors = tuple(concatenate_rows(column) for column in zip(*splits, strict=True))
         self.example = example or self.tensors
-        self.row_size = sum(map(_count_stored_values_in_a_row, self.example)) or 1
+        self.row_size = sum(map(count_values_in_a_row, self.example)) or 1
         self._starts = np.cumsum(self.counts) - self.counts
         self._random_keys = hash_counters(seed, purpose, np.array(agents))[:, None]
-        self._sparse_selectors = {
-            column: SparseRowSelector(tensor)
-            for column, tensor in enumerate(self.tensors)
-            if tensor.is_sparse
-        }
-        self.is_sparse = bool(self._sparse_selectors)
         self._device = self.tensors[0].device
-        # NumPy gathers a small batch with much less overhead than torch.
-        self._arrays: list[NDArray[Any]] | None = None
-        if self._device.type == "cpu" and not self.is_sparse:
-            self._arrays = [tensor.numpy() for tensor in self.tensors]
+        self.is_sparse = any(tensor.is_sparse for tensor in self.tensors)
+        self._store: RowStore
+        if self.is_lazy:
+            ends = np.cumsum(self.counts)
+            self._store = LazyRows(self.tensors, loaders, ends, self._random_keys)
+        elif self.is_sparse:
+            self._store = SparseRows(self.tensors)
+        else:
+            self._store = DenseRows(self.tensors)
         # By draw and size, this has a batch's row numbers and their positions in `tensors`.
         self._drawn_ahead: dict[tuple[int, int], tuple[Tensor, Indices]] = {}
 
@@ -154,14 +119,7 @@ class StackedSplit:
     def rows_of(self, agent: int) -> Rows:
         """Return all stored rows of the agent at this position."""
         start = int(self._starts[agent])
-        stop = start + int(self.counts[agent])
-        rows = []
-        for column, tensor in enumerate(self.tensors):
-            if tensor.is_sparse:
-                rows.append(self._sparse_selectors[column].take(np.arange(start, stop)))
-            else:
-                rows.append(tensor[start:stop])
-        return tuple(rows)
+        return self._store.slice_rows(start, start + int(self.counts[agent]))
 
     def sample(
         self, draw: int, size: int, most_agents: int | None = None
@@ -176,27 +134,18 @@ class StackedSplit:
             self._draw_ahead(draw, size)
         rows, positions = self._drawn_ahead[draw, size]
         agent_count = len(self.counts)
-        if self.is_sparse or self.is_lazy:
-            return [
-                self._make_single_agent_block(
-                    agent, rows[agent, None], positions[agent, None], draw
-                )
-                for agent in range(agent_count)
-            ]
-        agents_in_a_block = most_agents or max(1, MAX_VALUES_IN_A_BLOCK // (size * self.row_size))
-        if agents_in_a_block >= agent_count and self._arrays:
-            arrays = tuple([array.take(positions, axis=0) for array in self._arrays])
+        agents_in_a_block = 1
+        if self._store.stacks_agents:
+            agents_in_a_block = most_agents or MAX_VALUES_IN_A_BLOCK // (size * self.row_size) or 1
+        make_block = self._store.make_block
+        if agents_in_a_block >= agent_count:
             agents = slice(0, agent_count)
-            return [
-                MultiAgentRowBlock(
-                    agents, rows, lambda: tuple(map(torch.from_numpy, arrays)), arrays
-                )
-            ]
+            return [make_block(agents, rows, positions, draw=draw, is_whole_batch=True)]
         blocks = []
         for first in range(0, agent_count, agents_in_a_block):
             agents = slice(first, min(first + agents_in_a_block, agent_count))
             blocks.append(
-                MultiAgentRowBlock(agents, rows[agents], partial(self._gather, positions[agents]))
+                make_block(agents, rows[agents], positions[agents], draw=draw, is_whole_batch=False)
             )
         return blocks
 
@@ -208,7 +157,7 @@ class StackedSplit:
         With a `budget`, an agent gives at most that many rows, and the same ones at every call.
         """
         exceeds_budget = budget and self.counts.max() > budget
-        if self.is_sparse or self.is_lazy or exceeds_budget:
+        if exceeds_budget or not self._store.stacks_agents:
             return self._iterate_gathered_blocks(most_rows, self.count_rows_within_budget(budget))
         return self._iterate_views(most_rows)
 
@@ -218,7 +167,7 @@ class StackedSplit:
 
     def _get_first_rows(self, agent: int, count: int) -> Rows:
         start = int(self._starts[agent])
-        return tuple(slice_rows(tensor, start, start + count) for tensor in self.tensors)
+        return self._store.slice_rows(start, start + count)
 
     def _draw_ahead(self, first_draw: int, size: int) -> None:
         """Choose the rows of this draw and of the next ones, since one large hash costs less."""
@@ -235,32 +184,6 @@ class StackedSplit:
             (draw, size): batch for draw, batch in zip(draws, batches, strict=True)
         }
 
-    def _make_single_agent_block(
-        self, agent: int, rows: Tensor, positions: Indices, draw: int
-    ) -> MultiAgentRowBlock:
-        def gather() -> Rows:
-            stored_rows = self._gather(positions)
-            if not self.is_lazy:
-                return stored_rows
-            # A user's Dataset may draw random numbers.
-            with seeded(int(fold_in(self._random_keys[agent], draw)[0])):
-                loaded = self._loaders[agent](tuple(tensor[0] for tensor in stored_rows))
-            return add_agent_axis(move_rows_to_device(loaded, self._device))
-
-        return MultiAgentRowBlock(slice(agent, agent + 1), rows, cache(gather))
-
-    def _gather(self, positions: Indices) -> Rows:
-        """Copy the rows at these positions in `tensors`, which have the shape (agents, rows)."""
-        if self._arrays is not None:
-            return tuple(torch.from_numpy(array.take(positions, axis=0)) for array in self._arrays)
-        gathered = []
-        for column, tensor in enumerate(self.tensors):
-            if tensor.is_sparse:
-                gathered.append(self._sparse_selectors[column].take(positions[0]))
-            else:
-                gathered.append(tensor[self._to_tensor(positions)])
-        return tuple(gathered)
-
     def _iterate_gathered_blocks(
         self, most_rows: int | None, counts: Indices
     ) -> Iterator[MultiAgentRowBlock]:
@@ -271,7 +194,13 @@ class StackedSplit:
             for first in range(0, count, step):
                 rows = chosen[None, first : first + step]
                 positions = rows + self._starts[agent]
-                yield self._make_single_agent_block(agent, self._to_tensor(rows), positions, first)
+                yield self._store.make_block(
+                    slice(agent, agent + 1),
+                    self._to_tensor(rows),
+                    positions,
+                    draw=first,
+                    is_whole_batch=False,
+                )
 
     def _choose_fixed_rows(self, agent: int, count: int) -> Indices:
         """Return one row from each of `count` slices of the agent's rows.
@@ -287,7 +216,7 @@ class StackedSplit:
         """Yield all rows as views of the stored tensors.
 
         Consecutive agents share a block if they have equally many rows, and if no rows that
-        `among` or `without_agents_below` has left out lie between theirs.
+        `select_agents` or `without_agents_below` has left out lie between theirs.
         """
         rows_left_out_before = self._starts - (np.cumsum(self.counts) - self.counts)
         keys = zip(self.counts.tolist(), rows_left_out_before.tolist(), strict=True)
@@ -312,25 +241,3 @@ class StackedSplit:
 
     def _to_tensor(self, numbers: Indices) -> Tensor:
         return torch.from_numpy(numbers).to(self._device)
-
-
-def add_agent_axis(rows: Rows) -> Rows:
-    """Return one agent's rows as a block holds them."""
-    return tuple(tensor if tensor.is_sparse else tensor[None] for tensor in rows)
-
-
-def _to_array(tensor: Tensor) -> Any:
-    return NumpySparseBatch.from_tensor(tensor) if tensor.is_sparse else tensor.numpy()
-
-
-def _stack_column(tensors: Sequence[Tensor]) -> Tensor:
-    """Join the agents' tensors along the rows. A single agent's is not copied without need."""
-    if len(tensors) > 1:
-        return concatenate_rows(tensors)
-    return tensors[0].coalesce() if tensors[0].is_sparse else tensors[0].contiguous()
-
-
-def _count_stored_values_in_a_row(tensor: Tensor) -> int:
-    if tensor.is_sparse:
-        return math.ceil(get_storage_tensors(tensor)[-1].numel() / max(len(tensor), 1))
-    return math.prod(tensor.shape[1:])

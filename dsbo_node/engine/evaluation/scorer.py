@@ -11,8 +11,8 @@ from torch import Tensor
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.partition import Split
+from dsbo_node.data.row_stores import MultiAgentRowBlock
 from dsbo_node.data.sparse_tensors import slice_rows
-from dsbo_node.data.stacked_split import MultiAgentRowBlock
 from dsbo_node.engine.evaluation.classifier_outputs import predict_classes
 from dsbo_node.engine.evaluation.prediction_sums import sum_predictions
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder

@@ -18,7 +18,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.data.agent_data import Rows
-from dsbo_node.data.stacked_split import MultiAgentRowBlock
+from dsbo_node.data.row_stores import MultiAgentRowBlock
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.problem import NamedTensors, Problem
 from dsbo_node.problems.user_code import user_code

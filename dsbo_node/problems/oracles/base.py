@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dsbo_node.common.errors import RunError, SettingError
 from dsbo_node.data.agent_data import Rows
-from dsbo_node.data.stacked_split import MultiAgentRowBlock
+from dsbo_node.data.row_stores import MultiAgentRowBlock
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.priors import FlattenedPriors
 from dsbo_node.problems.problem import NamedTensors, Problem

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.common.errors import SettingError
-from dsbo_node.data.stacked_split import MultiAgentRowBlock
+from dsbo_node.data.row_stores import MultiAgentRowBlock
 from dsbo_node.problems.problem import Array, ArrayRows, NamedArrays, Problem, defines
 from dsbo_node.problems.variable_layout import VariableLayout
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from dsbo_node.data.agent_data import Rows
-from dsbo_node.data.stacked_split import MultiAgentRowBlock, StackedSplit
+from dsbo_node.data.row_stores import MultiAgentRowBlock
+from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.problems.builtin.linear_problem import LinearProblem
 from dsbo_node.problems.oracles.base import Batch, ObjectiveWeights, Oracle, require_scalar
 from dsbo_node.problems.oracles.closed_form import ClosedFormGradientAdapter, has_closed_form

@@ -15,7 +15,7 @@ from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.agent_data import BatchFormat, Rows
 from dsbo_node.data.counter_rng import RandomStreamId, fold_in, hash_counters
 from dsbo_node.data.global_rng_seeding import seed_torch, seeded
-from dsbo_node.data.stacked_split import MultiAgentRowBlock, add_agent_axis
+from dsbo_node.data.row_stores import MultiAgentRowBlock, add_agent_axis
 from dsbo_node.problems.problem import NamedTensors
 from dsbo_node.problems.variable_layout import VariableLayout
 

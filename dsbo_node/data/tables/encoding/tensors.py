@@ -1,11 +1,10 @@
 """This module turns an encoder's features into tensors."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.sparse_tensors import get_storage_tensors, make_sparse_tensor
+from dsbo_node.data.sparse_tensors import from_csr, get_storage_tensors
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 
@@ -18,8 +17,7 @@ def make_feature_tensor(encoder: TableEncoder, table: TypedTable, rows: Indices)
     features = encoder.transform(table, rows, torch.empty(0, device="cpu").numpy().dtype)
     if not encoder.sparse:
         return torch.from_numpy(features)
-    at_rows = np.repeat(np.arange(len(rows)), np.diff(features.indptr))
-    return make_sparse_tensor(at_rows, features.indices, features.data, features.shape)
+    return from_csr(features, row_shape=features.shape[1:])
 
 
 def clip_to_training_range(values: Tensor, train: Tensor) -> int:
