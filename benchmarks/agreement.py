@@ -1,7 +1,9 @@
 """Count the false alarms and the misses of the comparison of sites, on real tables.
 
 Each table is divided by one of its columns, so its sites really differ but use the same units. Any
-disagreement is then a false alarm. After that, one column at a time is converted at some sites.
+disagreement is then a false alarm. After that, one column at a time is converted at one site or at
+half of them, also among four sites whose rows are dealt out at random. The refusal is exact if it
+names just those sites and the right factor.
 """
 
 from collections import Counter
@@ -43,7 +45,7 @@ TABLES = {
     "rotterdam": ("death", ["year", "meno", "size", "chemo"], ["rownames", "pid"]),
     "magic": (None, [None], []),
 }
-# The names of the columns fit none of these conversions, so they give no hint.
+# Every quantity gets each of these, whatever it measures, so its name is seldom a hint.
 CONVERSIONS = {
     "pounds": (1 / 0.45359237, 0),
     "inches": (1 / 2.54, 0),
@@ -102,26 +104,27 @@ def _profile(number: int, table: TypedTable) -> TableProfile:
 def _convert(
     profile: TableProfile, table: TypedTable, column: str, scale: float, offset: float
 ) -> TableProfile:
-    """Return the profile of one column of a site, after a conversion."""
+    """Return a site's profile after the conversion of one column."""
     converted = replace(table, features={column: table.features[column] * scale + offset})
     own = profile_table(profile.site, converted, SETTINGS, MIN_ROWS)
-    return replace(own, columns={column: own.columns[column]})
+    return replace(own, columns=profile.columns | {column: own.columns[column]})
 
 
-def _plant(tables: list[TypedTable], profiles: list[TableProfile]) -> Iterator[tuple[str, str]]:
+def _plant(tables: list[TypedTable]) -> Iterator[tuple[str, str]]:
     """Convert each quantity at the last site, or the last half, and yield what comes of it."""
+    profiles = [_profile(number, table) for number, table in enumerate(tables)]
     for column in tables[0].features:
         numbers = [profile.columns[column].numbers for profile in profiles]
         if not all(each and each.log_deviation and not each.has_few_values for each in numbers):
             continue
-        clean = [replace(each, columns={column: each.columns[column]}) for each in profiles]
         counts = sorted({1, len(tables) // 2})
         for (unit, (scale, offset)), count in product(CONVERSIONS.items(), counts):
             changed = [
                 _convert(profile, table, column, scale, offset)
                 for profile, table in zip(profiles[-count:], tables[-count:], strict=True)
             ]
-            found = compare_sites(clean[:-count] + changed, SETTINGS)
+            found = compare_sites(profiles[:-count] + changed, SETTINGS)
+            found = [each for each in found if each.column == column]
             named = {site for each in found for site in each.sites}
             factors = [each.site_settings.get("scale", {}).get(column, 1) for each in found]
             if not found:
@@ -133,7 +136,8 @@ def _plant(tables: list[TypedTable], profiles: list[TableProfile]) -> Iterator[t
 
 
 def agreement() -> None:
-    alarms, comparisons, outcomes = Counter(), Counter(), Counter()
+    alarms, comparisons = Counter(), Counter()
+    outcomes = {"natural": Counter(), "random": Counter()}
     for name, whole, small in _iterate_splits():
         for size, tables in (("whole", whole), (f"{SMALL_SITE_ROWS}-row", small)):
             profiles = [_profile(number, table) for number, table in enumerate(tables)]
@@ -145,13 +149,16 @@ def agreement() -> None:
                     alarms[size, grouping] += bool(found)
                     if found and size == "whole":
                         show(f"false alarm in {name}, {grouping} sites", found[0].message)
-            if size == "whole":
-                outcomes.update(_plant(tables[:6], profiles[:6]))
+        outcomes["natural"].update(_plant(whole[:6]))
+    for name, (target, _, unused) in TABLES.items():
+        frame = _read(name).drop(columns=unused).sample(frac=1, random_state=0)
+        shares = [frame.iloc[site::4] for site in range(4)]
+        outcomes["random"].update(_plant([_to_table(x, target or x.columns[-1]) for x in shares]))
     for (size, grouping), count in comparisons.items():
         show(
             f"false alarms, {size} sites, {grouping} at a time",
             f"{alarms[size, grouping]} of {count}",
         )
-    for unit in CONVERSIONS:
-        exact, inexact, missed = (outcomes[unit, x] for x in ("exact", "inexact", "missed"))
-        show(f"planted {unit}: exact line, other refusal, missed", f"{exact}, {inexact}, {missed}")
+    for sites, unit in product(outcomes, CONVERSIONS):
+        exact, inexact, missed = (outcomes[sites][unit, x] for x in ("exact", "inexact", "missed"))
+        show(f"{unit}, {sites} sites: exact; inexact; missed", f"{exact}; {inexact}; {missed}")

@@ -12,15 +12,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from dsbo_node.config.data import TableData
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
-from dsbo_node.data.tables.agreement import levels, units
+from dsbo_node.data.tables.agreement import levels, site_gaps, units
 from dsbo_node.data.tables.agreement.classes import ClassComparison, count_labels
 from dsbo_node.data.tables.agreement.headers import HeaderComparison, outline_table
-from dsbo_node.data.tables.agreement.profiles import ColumnProfile, TableProfile
+from dsbo_node.data.tables.agreement.profiles import TableProfile
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.summaries.base import join_all
 from dsbo_node.summaries.table_disagreements import Disagreement, DisagreementKind, Disagreements
 from dsbo_node.summaries.tables import LabelCounts, ProfileTotals
 
+# A site counts as otherwise alike if it is so in at least this many columns.
+FEWEST_ALIKE_COLUMNS = 2
 # `data.differs` excuses a column from these, and from all comparison of its contents.
 _CONFIRMABLE = (DisagreementKind.WRITTEN_UNITS, DisagreementKind.CLOCKS)
 
@@ -65,7 +67,7 @@ def total_profile(profile: TableProfile, kinds: Mapping[str, str]) -> ProfileTot
     for name, column in profile.columns.items():
         kind = kinds.get(name)
         if kind == "numbers" and column.numbers and column.numbers.log_deviation:
-            totals.numbers[name] = units.sum_profile(column.numbers)
+            totals.numbers[name] = site_gaps.sum_profile(column.numbers)
         elif kind == "text" and (groups := levels.group_levels(column)):
             totals.levels[name] = groups
     return totals
@@ -75,21 +77,21 @@ def compare_contents(
     profile: TableProfile, totals: ProfileTotals, settings: TableData
 ) -> Iterator[Disagreement]:
     """Yield the columns in which a site disagrees with totals that include its own share."""
-    target = normalise_name(settings.target)
+    numbers = {}
     for name, column in profile.columns.items():
-        if found := _compare_column(profile.site, name, column, totals, name == target):
+        if name in totals.numbers and column.numbers and column.numbers.log_deviation:
+            others = site_gaps.subtract_profile(totals.numbers[name], column.numbers)
+            numbers[column.name] = column.numbers, others
+        elif name in totals.levels:
+            is_target = name == normalise_name(settings.target)
+            if found := levels.compare_levels(profile.site, column, totals.levels[name], is_target):
+                yield found
+
+    unlike = [name for name, pair in numbers.items() if not site_gaps.is_like_the_others(*pair)]
+    is_only_difference = len(unlike) == 1 and len(numbers) > FEWEST_ALIKE_COLUMNS
+    for name in unlike:
+        if found := units.compare_units(profile.site, name, *numbers[name], is_only_difference):
             yield found
-
-
-def _compare_column(
-    site: str, name: str, column: ColumnProfile, totals: ProfileTotals, is_target: bool
-) -> Disagreement | None:
-    if name in totals.numbers and column.numbers and column.numbers.log_deviation:
-        others = units.subtract_profile(totals.numbers[name], column.numbers)
-        return units.compare_units(site, column.name, column.numbers, others)
-    if name in totals.levels:
-        return levels.compare_levels(site, column, totals.levels[name], is_target)
-    return None
 
 
 def settle_disagreements(

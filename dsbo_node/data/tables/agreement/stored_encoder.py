@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from dsbo_node.common.errors import DataError, SettingError, join_limited
 from dsbo_node.config.data import TableData
-from dsbo_node.data.tables.agreement import levels, units
+from dsbo_node.data.tables.agreement import levels, site_gaps, units
 from dsbo_node.data.tables.agreement.headers import HeaderComparison
 from dsbo_node.data.tables.agreement.profiles import ColumnProfile, NumberProfile, TableProfile
 from dsbo_node.data.tables.columns.column_types import CategoricalColumn
@@ -101,7 +101,9 @@ def _compare_numbers(
     theirs = units.estimate_profile(stored.shift, stored.scale)
     if not (ours and theirs):
         return None
-    return units.compare_units(site, column, ours, units.sum_profile(theirs))
+    return units.compare_units(
+        site, column, ours, site_gaps.sum_profile(theirs), is_only_difference=False
+    )
 
 
 def _compare_levels(site: str, own: ColumnProfile, stored: CategoryEncoder) -> Disagreement | None:
