@@ -50,7 +50,7 @@ def write_for_tables(
     settings, source = _read_tables_with_fixes(_build_settings(tables, data_section=given))
     print("\n".join(describe_columns(source)))
     if has_unsent_classes(source.tables.values()):  # A run would ask for their names.
-        target_levels = {source.schema.target.name: source.schema.target.levels}
+        target_levels = {source.encoder.target.name: source.encoder.target.levels}
         settings["data"]["levels"] = target_levels | settings["data"].get("levels", {})
     _print_added_keys([key for key in settings["data"] if key not in given])
     _make_paths_relative(settings, folder)

@@ -33,8 +33,8 @@ def describe_columns(source: TablePipeline) -> Iterator[str]:
         yield f"  {name:<{width}}  {roles.get(column_key, 'left out, under data.ignore')}"
     if len(names) > MAX_LISTED_COLUMNS:
         yield f"  and {len(names) - MAX_LISTED_COLUMNS:,} more"
-    if source.schema.indexed:
-        yield f"  and {len(source.schema.indexed.indices):,} numbers by index, kept sparse"
+    if source.encoder.indexed:
+        yield f"  and {len(source.encoder.indexed.indices):,} numbers by index, kept sparse"
 
 
 def _collect_column_names(source: TablePipeline) -> dict[str, str]:
@@ -42,7 +42,7 @@ def _collect_column_names(source: TablePipeline) -> dict[str, str]:
     tables = list(source.tables.values())
     names = {}
     if tables[0].indexed:  # Such a file has no header, so only the schema names its features.
-        names = {key(field.name): field.name for field in source.schema.columns}
+        names = {key(field.name): field.name for field in source.encoder.columns}
     for table in tables:
         names.update(table.names)
     return names
@@ -50,8 +50,8 @@ def _collect_column_names(source: TablePipeline) -> dict[str, str]:
 
 def _describe_roles(source: TablePipeline) -> dict[str, str]:
     """Say what each column that the run uses is used as, by the column's key."""
-    roles = {key(field.name): _describe_feature(field, source) for field in source.schema.columns}
-    roles[key(source.schema.target.name)] = _describe_target(source)
+    roles = {key(field.name): _describe_feature(field, source) for field in source.encoder.columns}
+    roles[key(source.encoder.target.name)] = _describe_target(source)
     for setting in ("id", "site", "source", "trusted"):
         if name := getattr(source.settings, setting):
             roles[key(name)] = f"data.{setting}"
@@ -81,13 +81,13 @@ def _count_missing(field: ColumnEncoder, source: TablePipeline) -> int:
 
 
 def _describe_target(source: TablePipeline) -> str:
-    target = source.schema.target
+    target = source.encoder.target
     if not target.levels:
         return "the target, a quantity"
     counts: Counter[int] = Counter()
     for table in source.tables.values():
         assert table.target is not None
         all_rows = np.arange(len(table.row_numbers))
-        counts.update(source.schema.transform_target(table, all_rows).tolist())
+        counts.update(source.encoder.transform_target(table, all_rows).tolist())
     rows_by_class = {name: counts[code] for code, name in enumerate(target.levels)}
     return f"the target: {describe_class_counts(rows_by_class)}"

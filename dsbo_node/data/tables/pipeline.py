@@ -1,59 +1,62 @@
-"""Tables as a source of data."""
+"""The pipeline takes a run's tables through all stages, from the files to the tensors."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from dsbo_node.common.run_warnings import Warn
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import (
     Agent,
-    DataInfo,
     DataWithInfo,
-    LazyRowLoaders,
-    Rows,
     SplitContents,
-    move_rows_to_device,
     number_agents,
 )
 from dsbo_node.data.earlier_splits import WHOLE_ROW_KEY, EarlierSplits
-from dsbo_node.data.minimum_row_counts import NO_MINIMUM, SiteSize
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.tables.agreement.exact_protocol import ExactTableRelease
-from dsbo_node.data.tables.agreement.protocol import (
-    AgreementInputs,
-    TableAgreement,
-    TableRelease,
-)
+from dsbo_node.data.tables.agreement.protocol import AgreementInputs, TableAgreement, TableRelease
 from dsbo_node.data.tables.agreement.site_levels import list_sent_names
-from dsbo_node.data.tables.columns.typed_table import TypedTable
-from dsbo_node.data.tables.encoding.column_encoders import (
-    CategoryEncoder,
-)
+from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
-from dsbo_node.data.tables.encoding.tensors import make_feature_tensor
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.site_preparation import SitePreparation
+from dsbo_node.data.tables.site_tensors import SiteTensorBuilder
 from dsbo_node.data.tables.splits.assignment import SplitAssigner
-from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows
-from dsbo_node.data.tables.splits.split_overlap_check import (
-    require_different_files,
-)
+from dsbo_node.data.tables.splits.site_splits import SiteSplits
+from dsbo_node.data.tables.splits.split_overlap_check import require_different_files
 from dsbo_node.summaries.base import MergeFunction, merge_alone
 from dsbo_node.summaries.rows import TrustedRowsFlag
 
 
 class TablePipeline:
-    """Owns the held agents' tables. They become tensors once all sites agree on how."""
+    """A pipeline reads the held sites' tables when it is created, and then has three stages.
+
+    They are `split`, `agree` and `encode`. The first two are called again at every start, since a
+    site that has restarted needs the others' part in them.
+
+    Args:
+        agents: The sites that this process holds.
+        everyone: The names of all nodes that the run has ever had.
+        release: What a site may tell the others of its tables.
+
+    Attributes:
+        tables: The held sites' files, by node and split.
+        sites: Each held site's splits, after `split`.
+        encoder: The preprocessing of all sites, after `agree`.
+        sources: The encoder of the `source` column, after `agree`, if the run has that column.
+    """
+
+    encoder: TableEncoder
 
     def __init__(
         self,
+        *,
         run: Run,
         settings: TableData,
         agents: Sequence[Agent],
@@ -61,14 +64,22 @@ class TablePipeline:
         release: TableRelease,
         warn: Warn,
     ) -> None:
-        self._run, self.settings, self._warn = run, settings, warn
+        self.settings = settings
+        self.sites: list[SiteSplits] = []
+        self.sources: CategoryEncoder | None = None
+        self._run = run
         self._release = release
+        self._warn = warn
+        self._min_rows = NO_MINIMUM
+
         self._loader = TableLoader(
             settings, run.topology, limits_levels=not release.protects_each_row
         )
         self.tables = self._loader.read(agent.name for agent in agents)
         self._loader.report_notes(self.tables, warn)
-        require_different_files({at: self._loader.files(at[0])[at[1]] for at in self.tables})
+        require_different_files(
+            {(node, split): self._loader.files(node)[split] for node, split in self.tables}
+        )
         self._assigner = SplitAssigner(
             tables=self.tables,
             run=run,
@@ -78,47 +89,33 @@ class TablePipeline:
             protects_each_row=release.protects_each_row,
             warn=warn,
         )
-        self._min_rows = NO_MINIMUM
-        pa.default_memory_pool().release_unused()  # which no tensor could use again
-        self._holdings: list[SiteSplits] = []
-        self._sources: CategoryEncoder | None = None
+        pa.default_memory_pool().release_unused()  # No tensor could use that memory again.
+
         self._media = TextOrImageEncoder.of(run)
         if self._media and not self._media.is_lazy:
             for table in self.tables.values():
                 if len(rows := self._assigner.find_held_rows(table)):
                     self._media.add_embeddings(table, rows)
 
-    def sizes(self) -> list[SiteSize]:
-        """Call it after `split`."""
-        return [each.size for each in self._holdings]
-
-    def iterate_split_contents(self) -> Iterator[tuple[str, SplitContents]]:
-        """Yield each site's name, and hashes of its whole rows without their ids, by split."""
-        for holding in self._holdings:
-            contents: dict[str, tuple[int, list[memoryview]]] = {}
-            for split, part in holding.parts.items():
-                hashes = np.ascontiguousarray(self._assigner.get_keys(part)[:, WHOLE_ROW_KEY])
-                contents[split] = (len(part.rows), [hashes.data])
-            yield holding.agent.name, contents
-
-    def names_sent(self) -> tuple[list[str], dict[str, list[str]]]:
-        """Of one site: its columns, and by column the levels that it sends without `privacy`."""
-        return list_sent_names(list(self.tables.values()), self.settings)
-
     def split(
         self,
         merge: MergeFunction,
         first_members: Collection[str],
+        *,
         some_are_trusted: bool | None,
         min_rows: int,
         earlier: Mapping[str, EarlierSplits],
     ) -> bool | None:
-        """Give each row its split, and return whether any first member has trusted rows."""
+        """Give each row its split, and return whether any first member has trusted rows.
+
+        That is asked only if the problem needs such rows and `some_are_trusted` is still None. See
+        `SplitAssigner.assign` for the arguments.
+        """
         if self._run.problem.needs_trusted_rows and some_are_trusted is None:
             own = TrustedRowsFlag(self._assigner.has_trusted_rows(first_members))
             some_are_trusted = merge(own).any_site_has_some
         self._min_rows = min_rows
-        self._holdings = self._assigner.assign(
+        self.sites = self._assigner.assign(
             some_are_trusted=some_are_trusted, min_rows=min_rows, earlier=earlier
         )
         return some_are_trusted
@@ -127,116 +124,93 @@ class TablePipeline:
         self,
         merge: MergeFunction,
         first_members: Collection[str],
+        *,
         schema: dict[str, Any] | None = None,
         sources: list[str] | None = None,
         is_warm_start: bool = False,
         checked_sites: Collection[str] = (),
     ) -> None:
-        """The first members decide what is not given, and all others must fit it."""
+        """Let the first members fit the encoders that are not stored, and check all other sites.
 
-        def among(names: Collection[str], merge: MergeFunction = merge) -> TableAgreement:
-            tables = {at: table for at, table in self.tables.items() if not at[0] or at[0] in names}
-            holdings = [each for each in self._holdings if each.agent.name in names]
-            return self._release.build_agreement(
-                AgreementInputs(
-                    run=self._run,
-                    loader=self._loader,
-                    tables=tables,
-                    sites=holdings,
-                    members={*names, *first_members},
-                    merge=merge,
-                    warn=self._warn,
-                    min_rows=NO_MINIMUM if merge is merge_alone else self._min_rows,
-                    checked_sites=checked_sites,
-                )
-            )
+        Args:
+            schema: The stored encoder. Trained variables mean something only under their own.
+            sources: The stored values of the `source` column.
+            is_warm_start: Whether `schema` is that of the run under `init_from`.
+            checked_sites: The sites whose files the run has accepted at an earlier start.
+        """
+        held = {site.agent.name for site in self.sites}
+        has_later_sites = bool(held.difference(first_members))
+        agree_among = partial(self._build_agreement, first_members=first_members)
 
-        held = {each.agent.name for each in self._holdings}
-        # Variables that have been trained mean something only under their schema.
-        self.schema = (
-            TableEncoder.from_json(schema) if schema else among(first_members).fit_encoder()
-        )
-        if not schema:
+        if schema:
+            self.encoder = TableEncoder.from_json(schema)
+        else:
+            self.encoder = agree_among(first_members, merge, checked_sites).fit_encoder()
             checked_sites = {*checked_sites, *first_members}
-        # A site that comes later checks itself, so that its mistake is no other site's error.
-        if schema or held.difference(first_members):
-            among(held, merge if is_warm_start else merge_alone).check_against(
-                self.schema, is_warm_start
-            )
-        if name := self.settings.source:
-            self._sources = (
-                CategoryEncoder(name, sources)
-                if sources
-                else among(first_members).agree_on_sources()
-            )
-            if sources or held.difference(first_members):
-                among(held, merge_alone).check_sources_against(self._sources)
+        if schema or has_later_sites:
+            # A site that comes later checks itself, so that its mistake is no other site's error.
+            check = agree_among(held, merge if is_warm_start else merge_alone, checked_sites)
+            check.check_against(self.encoder, is_warm_start)
 
-    @property
-    def source_names(self) -> list[str] | None:
-        return self._sources.levels if self._sources else None
+        if not self.settings.source:
+            return
+        if sources:
+            self.sources = CategoryEncoder(self.settings.source, sources)
+        else:
+            self.sources = agree_among(first_members, merge, checked_sites).agree_on_sources()
+        if sources or has_later_sites:
+            agree_among(held, merge_alone, checked_sites).check_sources_against(self.sources)
 
     def encode(self) -> list[DataWithInfo]:
-        schema = self.schema
-        classes = tuple(schema.target.levels) if schema.target.levels else None
-        preprocessing, names = schema.to_json(), schema.feature_names
-        sources = tuple(self._sources.levels or ()) if self._sources else ()
-        encoded = []
+        """Return each held site's rows as tensors."""
         preparation = SitePreparation(
-            encoder=schema,
+            encoder=self.encoder,
             settings=self.settings,
             min_rows=self._min_rows,
             is_exact=not self._release.protects_each_row,
             warn=self._warn,
         )
-        for as_split in self._holdings:
-            holding = preparation.leave_out_wild_targets(as_split)
-            parts = preparation.hide_nearly_empty_columns(holding)
-            rows = {split: self._tensors(part) for split, part in parts.items()}
-            preparation.clip_far_values(rows, holding.agent.name)
-            train, val, test, holdout = (rows[s] for s in ("train", "val", "test", "holdout"))
-            info = DataInfo(
-                holding.identify_unchecked_rows(),
-                trusted=holding.trusted,
-                schema=preprocessing,
-                sources=sources,
-                split_record=holding.record,
-            )
-            if self._media:
-                lazy = self._lazy(self._media, holding, train) if self._media.is_lazy else None
-                info = replace(info, lazy=lazy, base=self._media.fingerprint)
-            encoded.append(DataWithInfo(train, val, test, classes, names or None, info, holdout))
-        return encoded
+        builder = SiteTensorBuilder(self.encoder, self.sources, self._media, preparation)
+        return builder.build(self.sites)
 
-    def _lazy(self, media: TextOrImageEncoder, holding: SiteSplits, train: Rows) -> LazyRowLoaders:
-        def load(table: TypedTable, stored: Rows) -> Rows:
-            return media.features(table, stored[0].cpu().numpy()), *stored[1:]
+    def iterate_split_contents(self) -> Iterator[tuple[str, SplitContents]]:
+        """Yield each site's name, and hashes of its whole rows without their ids, by split."""
+        for site in self.sites:
+            contents: dict[str, tuple[int, list[memoryview]]] = {}
+            for split, part in site.parts.items():
+                hashes = np.ascontiguousarray(self._assigner.get_keys(part)[:, WHOLE_ROW_KEY])
+                contents[split] = (len(part.rows), [hashes.data])
+            yield site.agent.name, contents
 
-        tables = {split: part.table for split, part in holding.parts.items()}
-        distinct = list({id(table): table for table in tables.values()}.values())
-        rest = (tensor.new_zeros(2) for tensor in move_rows_to_device(train[1:], "cpu"))
-        return LazyRowLoaders(
-            {split: partial(load, table) for split, table in tables.items()},
-            (media.example(tables["train"]), *rest),
-            reduce(media.checksum, distinct, 0),
-            cache(lambda: reduce(media.full_checksum, distinct, 0)),
+    def list_names_sent(self) -> tuple[list[str], dict[str, list[str]]]:
+        """Return one site's columns, and by column the levels that an exact release would send."""
+        return list_sent_names(list(self.tables.values()), self.settings)
+
+    def _build_agreement(
+        self,
+        names: Collection[str],
+        merge: MergeFunction,
+        checked_sites: Collection[str],
+        *,
+        first_members: Collection[str],
+    ) -> TableAgreement:
+        """Return an agreement in which the held sites of these names take part."""
+        inputs = AgreementInputs(
+            run=self._run,
+            loader=self._loader,
+            tables={
+                (node, split): table
+                for (node, split), table in self.tables.items()
+                if node is None or node in names
+            },
+            sites=[site for site in self.sites if site.agent.name in names],
+            members={*names, *first_members},
+            merge=merge,
+            warn=self._warn,
+            min_rows=NO_MINIMUM if merge is merge_alone else self._min_rows,
+            checked_sites=checked_sites,
         )
-
-    def _tensors(self, part: TableRows) -> Rows:
-        if self._run.has_lazy_tables:
-            features = torch.from_numpy(part.rows)
-        else:
-            features = make_feature_tensor(self.schema, part.table, part.rows)
-        targets = torch.from_numpy(self.schema.transform_target(part.table, part.rows))
-        if not self._sources:
-            return features, targets
-        if part.table.sources is None:  # only a training row's source is used
-            return features, torch.zeros(len(targets), dtype=torch.int64), targets
-        return (
-            features,
-            torch.from_numpy(self._sources.find_positions(part.table.sources, part.rows)),
-            targets,
-        )
+        return self._release.build_agreement(inputs)
 
 
 def read_pooled(run: Run, warn: Warn) -> TablePipeline:
@@ -244,7 +218,12 @@ def read_pooled(run: Run, warn: Warn) -> TablePipeline:
     assert isinstance(run.data, TableData)
     names = list(run.topology.nodes)
     source = TablePipeline(
-        run, run.data, number_agents(names, names), names, ExactTableRelease(), warn
+        run=run,
+        settings=run.data,
+        agents=number_agents(names, names),
+        everyone=names,
+        release=ExactTableRelease(),
+        warn=warn,
     )
     source.split(merge_alone, names, some_are_trusted=None, min_rows=NO_MINIMUM, earlier={})
     source.agree(merge_alone, names)

@@ -116,9 +116,13 @@ class TableRowSource:
         earlier: Mapping[str, EarlierSplits],
     ) -> list[SiteSize]:
         metadata.some_are_trusted = self._tables.split(
-            merge, first_members, metadata.some_are_trusted, min_rows, earlier
+            merge,
+            first_members,
+            some_are_trusted=metadata.some_are_trusted,
+            min_rows=min_rows,
+            earlier=earlier,
         )
-        return self._tables.sizes()
+        return [site.size for site in self._tables.sites]
 
     def agree_on_encoding(
         self, merge: MergeFunction, metadata: SharedMetadata, first_members: Collection[str]
@@ -133,14 +137,14 @@ class TableRowSource:
             is_warm_start=is_first_start and self._plan.run.init_from is not None,
             checked_sites=metadata.checked_sites,
         )
-        metadata.schema = self._tables.schema.to_json()
-        metadata.sources = self._tables.source_names
+        metadata.schema = self._tables.encoder.to_json()
+        metadata.sources = self._tables.sources.levels if self._tables.sources else None
 
     def encode(self) -> list[DataWithInfo]:
         return apply_transforms(self._tables.encode(), self._agents, self._plan)
 
     def list_names_sent(self) -> tuple[list[str], dict[str, list[str]]]:
-        return self._tables.names_sent()
+        return self._tables.list_names_sent()
 
 
 class TensorRowSource:
