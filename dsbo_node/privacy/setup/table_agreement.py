@@ -8,7 +8,7 @@ from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.config.data import TableData
 from dsbo_node.config.privacy import PrivacySettings
-from dsbo_node.data.minimum_row_counts import NO_MINIMUM
+from dsbo_node.data.minimum_row_counts import MIN_ROWS, NO_MINIMUM
 from dsbo_node.data.tables.agreement import comparison, measuring, stored_encoder
 from dsbo_node.data.tables.agreement.headers import HeaderComparison, outline_table
 from dsbo_node.data.tables.agreement.profiles import ColumnProfile, TableProfile
@@ -23,6 +23,7 @@ from dsbo_node.data.tables.issues import owner_of
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.setup.coverage import NotCoveredError
+from dsbo_node.privacy.setup.table_bounds import blank_likely_markers, estimate_ordinary_range
 from dsbo_node.privacy.setup.table_levels import release_levels
 from dsbo_node.privacy.setup.table_moments import count_rows_needed, release_moments
 from dsbo_node.summaries.table_statistics import ColumnStatistics, NumberStatistics
@@ -88,8 +89,14 @@ class PrivateAgreement(TableAgreement):
         # A column that is used as it is needs no statistics, so it stays if the noise hides them.
         numbers = dict.fromkeys(measured, NumberStatistics(count=1)) | contents.numbers
         for name, (low, high) in self._ranges.items():
-            numbers[name] = NumberStatistics(1, (low + high) / 2, ((high - low) / 4) ** 2)
+            # Nothing is released about such a column, so it is taken to have gaps.
+            variance = ((high - low) / 4) ** 2
+            numbers[name] = NumberStatistics(1, (low + high) / 2, variance, missing=MIN_ROWS)
         columns = self._gather_statistics(headers, contents.levels, numbers)
+        for name, column in columns.items():
+            if self._settings.wild_cells == "missing" and _has_spread(column.numbers):
+                ends = estimate_ordinary_range(column.numbers, column.kind, self._ranges.get(name))
+                columns[name] = replace(column, ordinary_range=ends)
         target = columns.pop(self._target)
         hidden = [name for name in needing_scales if not _has_spread(numbers[name])]
         if self._target in hidden:
@@ -204,6 +211,9 @@ class PrivateAgreement(TableAgreement):
         numbers = {}
         if measured and len(rows) >= count_rows_needed(budget, len(measured)):
             values = {name: as_numbers(columns[name])[rows] for name in measured}
+            if self._settings.wild_cells == "missing":
+                for name in measured:
+                    values[name] = blank_likely_markers(values[name], headers.kinds[name])
             numbers = release_moments(budget, values)
 
         profile = TableProfile(site, {})

@@ -2,7 +2,8 @@
 
 Nothing is known of a column beforehand, so it is measured in three steps:
 
-1. A histogram of the values' sizes gives their order of magnitude, and how many are zero.
+1. A histogram of the values' sizes gives their order of magnitude, and how many cells are zero
+   or empty.
 2. A bisection within that magnitude finds the median of the values that are not zero.
 3. A histogram of their distances from that median gives their spread.
 
@@ -12,6 +13,7 @@ No step depends on other sites, except through the columns' kinds, so a restart 
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,12 +48,21 @@ def count_rows_needed(budget: PrivacyBudget, columns: int) -> int:
 def release_moments(
     budget: PrivacyBudget, columns: Mapping[str, FloatArray]
 ) -> dict[str, NumberStatistics]:
-    """Estimate each column's count, mean and sum of squared deviations from the mean.
+    """Estimate each column's numbers of filled and empty cells, mean and squared deviations.
 
     A column is left out if the noise hides all of its values.
     """
     filled = {name: values[~np.isnan(values)] for name, values in columns.items()}
-    sizes = dict(zip(filled, _release_sizes(budget, filled), strict=True))
+    counts = _release_sizes(budget, columns)
+    sizes = dict(zip(columns, counts[:, :-1], strict=True))
+    missing = dict(zip(columns, counts[:, -1].tolist(), strict=True))
+    moments = _release_moments_of_filled(budget, filled, sizes)
+    return {name: replace(own, missing=round(missing[name])) for name, own in moments.items()}
+
+
+def _release_moments_of_filled(
+    budget: PrivacyBudget, filled: Mapping[str, FloatArray], sizes: Mapping[str, FloatArray]
+) -> dict[str, NumberStatistics]:
     moments, magnitudes = {}, {}
     for name, histogram in sizes.items():
         if histogram[0]:
@@ -77,11 +88,14 @@ def release_moments(
 
 
 def _release_sizes(budget: PrivacyBudget, columns: Mapping[str, FloatArray]) -> FloatArray:
-    """Return a histogram for each column, with zero for the counts that noise could have made."""
-    counts = [
-        np.bincount(_SIZES[:-1].searchsorted(np.abs(values)), minlength=len(_SIZES))
-        for values in columns.values()
-    ]
+    """Return a histogram for each column, with zero for the counts that noise could have made.
+
+    A last bin counts the empty cells, so each row is in exactly one bin.
+    """
+    counts = []
+    for values in columns.values():
+        bins = np.where(np.isnan(values), len(_SIZES), _SIZES[:-1].searchsorted(np.abs(values)))
+        counts.append(np.bincount(bins, minlength=len(_SIZES) + 1))
     noised = budget.release_counts(ReleaseKind.RANGES, np.array(counts), list(columns))
     deviation = budget.compute_count_deviation(ReleaseKind.RANGES, len(columns))
     return np.where(noised > CLEAR_SIZE * deviation, noised, 0)
