@@ -191,12 +191,16 @@ class Levels(Summary):
 
 @dataclass(frozen=True)
 class LevelGroup:
-    """These are the levels, in lower case, of some sites that are linked by sharing levels.
+    """These are the levels of some sites that are linked by sharing levels.
 
-    `sites` counts those of the sites that could name nearly all of their rows' levels.
+    Attributes:
+        names: The levels in the simple form in which they are compared.
+        spellings: The levels as the sites write them.
+        sites: How many of the sites could name the levels of nearly all their rows.
     """
 
     names: tuple[str, ...]
+    spellings: tuple[str, ...]
     sites: int
 
 
@@ -213,9 +217,13 @@ class LevelGroups(Summary):
             linked = [group for group in groups if not names.isdisjoint(group.names)]
             position = groups.index(linked[0]) if linked else len(groups)
             groups = [group for group in groups if group not in linked]
-            all_names = tuple(sorted(names.union(*(group.names for group in linked))))
-            sites = new.sites + sum(group.sites for group in linked)
-            groups.insert(position, LevelGroup(all_names, sites))
+            linked.append(new)
+            joined = LevelGroup(
+                names=tuple(sorted({name for group in linked for name in group.names})),
+                spellings=tuple(sorted({name for group in linked for name in group.spellings})),
+                sites=sum(group.sites for group in linked),
+            )
+            groups.insert(position, joined)
         return LevelGroups(tuple(groups))
 
 

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from dsbo_node.common.errors import join_limited
 from dsbo_node.data.tables import yes_no
 from dsbo_node.data.tables.agreement.profiles import ColumnProfile
-from dsbo_node.data.tables.name_normalisation import simplify_level
+from dsbo_node.data.tables.name_normalisation import simplify_level, sort_levels
 from dsbo_node.summaries.table_disagreements import Disagreement, DisagreementKind
 from dsbo_node.summaries.tables import LevelGroup, LevelGroups
 
@@ -38,7 +38,8 @@ def group_levels(column: ColumnProfile) -> LevelGroups | None:
     names = set(telling)
     if column.is_yes_or_no or yes_no.find_synonyms(names):
         names.update(yes_no.PAIRS[0])  # These link all the ways to say yes and no.
-    return LevelGroups((LevelGroup(tuple(sorted(names)), sites=int(is_complete)),))
+    group = LevelGroup(tuple(sorted(names)), tuple(telling.values()), sites=int(is_complete))
+    return LevelGroups((group,))
 
 
 def compare_levels(
@@ -50,9 +51,9 @@ def compare_levels(
     own, usual = own_groups.groups[0], max(all_groups.groups, key=lambda group: group.sites)
     if not set(own.names).isdisjoint(usual.names):
         return None
-    if is_target and all(map(_is_number, own.names + usual.names)):
+    if is_target and all(map(_is_number, own.spellings + usual.spellings)):
         return None  # Numbered classes that are dealt out to the sites are a split by label.
-    ours, theirs = list(_find_telling_levels(column).values()), _drop_added_words(usual.names)
+    ours, theirs = own.spellings, sort_levels(usual.spellings)
     pairs = _pair_levels(ours, theirs)
     # A small site can often name only one of two levels, as with M beside male.
     is_abbreviated = column.level_count == 2 and len(pairs) == len(ours)
@@ -81,18 +82,11 @@ def compare_levels(
 
 
 def _is_number(level: str) -> bool:
-    return level.lstrip("-").isdigit() or level in yes_no.PAIRS[0]
+    return simplify_level(level).lstrip("-").isdigit()
 
 
 def _quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
-
-
-def _drop_added_words(names: Sequence[str]) -> list[str]:
-    """Leave out the no and yes that `group_levels` has added beside another such pair."""
-    if any({*pair} & {*names} for pair in yes_no.PAIRS[1:]):
-        return [name for name in names if name not in yes_no.PAIRS[0]]
-    return list(names)
 
 
 def _pair_levels(ours: Sequence[str], theirs: Collection[str]) -> dict[str, str]:
@@ -102,14 +96,15 @@ def _pair_levels(ours: Sequence[str], theirs: Collection[str]) -> dict[str, str]
     """
     if max(len(ours), len(theirs)) > MOST_PAIRED_LEVELS:
         return {}
+    spellings = {level.casefold(): level for level in theirs}
     pairs = {}
     for level in ours:
         word = level.casefold()
-        matches = [other for other in theirs if _shortens(word, other) or _shortens(other, word)]
+        matches = [other for other in spellings if _shortens(word, other) or _shortens(other, word)]
         if not matches and not any(map(str.isdigit, word)):
-            matches = difflib.get_close_matches(word, theirs, n=2, cutoff=0.8)
+            matches = difflib.get_close_matches(word, spellings, n=2, cutoff=0.8)
         if len(matches) == 1:
-            pairs[level] = matches[0]
+            pairs[level] = spellings[matches[0]]
     return pairs if len(set(pairs.values())) == len(pairs) else {}
 
 
