@@ -19,6 +19,7 @@ from launcher.terminal.console import Console
 from tests.privacy.test_shared_files import proxy, require_unmarked_frames  # noqa: F401 (a fixture)
 from tests.support.builders import ROOT, sites
 from tests.support.markers import (
+    MARKER,
     WILD_CELL,
     is_marked,
     marked_problem,
@@ -84,6 +85,12 @@ def few_rows_at_one_site(run, is_private):
 def title_and_footnote(run, is_private):
     titled = f"Pumps of the south\n{marked_table(1)}\nChecked by the night shift\n"
     run(marked_sites([marked_table(0), titled], is_private))
+
+
+@drives(PLAIN, own="partly_trusted_groups")
+def a_pump_with_one_checked_row_of_two(run, is_private):
+    repeated = marked_table(1, pump=lambda n: f"{MARKER}-1-{max(n, 1)}", load=lambda n: f"{n % 9}")
+    run(marked_sites([marked_table(0, load=lambda n: f"{n % 9}"), repeated]))
 
 
 @drives(PLAIN, own="rare_indices")
