@@ -7,6 +7,7 @@ those to k d². So two sums give both the distance and the size of the far group
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dsbo_node.data.tables.agreement.profiles import NumberProfile
 from dsbo_node.summaries.tables import ProfileSums
@@ -42,6 +43,7 @@ class Gap:
     Attributes:
         distance: Their mean less this site's.
         sites: An estimate of their number.
+        scatter: The standard deviation of their means, where it can be told.
         own_spread: This site's standard deviation.
         their_spread: Theirs.
         noise: The standard error of the distance, as a share of the spread.
@@ -49,6 +51,7 @@ class Gap:
 
     distance: float
     sites: float
+    scatter: float
     own_spread: float
     their_spread: float
     noise: float
@@ -56,6 +59,14 @@ class Gap:
     @property
     def spread(self) -> float:
         return math.hypot(self.own_spread, self.their_spread) / math.sqrt(2)
+
+    def measure_separation(self, least_spread: float = 0.0) -> float:
+        """Return how many deviations apart the sites surely are.
+
+        Where the others differ among themselves, it takes more for this site to stand out.
+        """
+        spread = math.hypot(max(self.spread, least_spread), self.scatter)
+        return abs(self.distance) / spread - self.noise
 
     def is_within(self, misfit: float, deviations: float) -> bool:
         """Say whether a misfit, in deviations, is at most so many of them, but for chance."""
@@ -72,10 +83,11 @@ def measure_log_gap(own: NumberProfile, others: ProfileSums) -> Gap | None:
     far = _find_far_group(own.log_mean, others.sites, others.log_means, others.squared_log_means)
     if far is None or others.log_deviations <= 0:
         return None
-    distance, sites = far
-    their_spread = others.log_deviations / others.sites
     return Gap(
-        distance, sites, own.log_deviation, their_spread, _estimate_noise(own, others, sites)
+        *far,
+        own_spread=own.log_deviation,
+        their_spread=others.log_deviations / others.sites,
+        noise=_estimate_noise(own, others, far.sites),
     )
 
 
@@ -84,11 +96,10 @@ def measure_linear_gap(own: NumberProfile, others: ProfileSums) -> Gap | None:
     far = _find_far_group(own.mean, others.sites, others.means, others.squared_means)
     if far is None:
         return None
-    distance, sites = far
-    their_spread = (others.deviations - (others.sites - sites) * own.deviation) / sites
+    their_spread = (others.deviations - (others.sites - far.sites) * own.deviation) / far.sites
     if min(their_spread, own.deviation) <= 0:
         return None
-    return Gap(distance, sites, own.deviation, their_spread, _estimate_noise(own, others, sites))
+    return Gap(*far, own.deviation, their_spread, _estimate_noise(own, others, far.sites))
 
 
 def is_like_the_others(own: NumberProfile, others: ProfileSums) -> bool:
@@ -102,10 +113,14 @@ def is_like_the_others(own: NumberProfile, others: ProfileSums) -> bool:
     return misfit <= 0.1 + STANDARD_ERRORS * _estimate_noise(own, others, others.sites)
 
 
-def _find_far_group(
-    own: float, count: int, total: float, squares: float
-) -> tuple[float, float] | None:
-    """Return the distance and the number of the sites that are unlike this one.
+class _FarGroup(NamedTuple):
+    distance: float
+    sites: float
+    scatter: float
+
+
+def _find_far_group(own: float, count: int, total: float, squares: float) -> _FarGroup | None:
+    """Find the sites that are unlike this one, from the others' means and their squares.
 
     A site that is clearly in the majority leaves the word to the minority, whose estimate is the
     better one.
@@ -118,8 +133,9 @@ def _find_far_group(
     if sites < 0.75 * math.ceil((count + 1) / 2):
         return None
     if sites > count - 0.5:  # All the others lie far away, though not all equally far.
-        return distances / count, count
-    return squared_distances / distances, sites
+        variance = max(squared_distances / count - (distances / count) ** 2, 0)
+        return _FarGroup(distances / count, count, math.sqrt(variance))
+    return _FarGroup(squared_distances / distances, sites, scatter=0.0)
 
 
 def _estimate_noise(own: NumberProfile, others: ProfileSums, far_sites: float) -> float:

@@ -122,8 +122,7 @@ def _is_suspicious(
 ) -> bool:
     """Say whether a gap between logarithms is likelier to come from units than from the rows."""
     factor = math.exp(abs(gap.distance))
-    spread = max(gap.spread, LEAST_SPREAD_OF_CODES if own.has_few_values else 0)
-    separation = abs(gap.distance) / spread - gap.noise
+    separation = gap.measure_separation(LEAST_SPREAD_OF_CODES if own.has_few_values else 0)
     if factor >= HUGE_FACTOR and separation >= CLEAR_SEPARATION:
         return True
     if factor >= LARGE_FACTOR and separation >= 2 * FULL_SEPARATION:
@@ -144,7 +143,7 @@ def _is_suspicious(
 
 def _find_temperature(column: str, own: NumberProfile, gap: Gap) -> Conversion | None:
     """Try the conversions that have an offset. They change the shape of the logarithms."""
-    separation = abs(gap.distance) / gap.spread - gap.noise
+    separation = gap.measure_separation()
     if separation < CLEAR_SEPARATION / 2:
         return None
     is_clear = separation >= CLEAR_SEPARATION
