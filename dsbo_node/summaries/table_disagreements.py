@@ -10,6 +10,8 @@ from dsbo_node.summaries.base import Summary
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.tables import has_table
 
+_TOLD = "for a column that disagrees with the other sites', the names or factor that mend it"
+
 
 class DisagreementKind(StrEnum):
     """These are the ways in which sites can disagree about a column."""
@@ -66,14 +68,7 @@ class Disagreement:
 class Disagreements(Summary):
     """These are the disagreements that some sites have found. Usually there are none."""
 
-    disclosures = (
-        Disclosure(
-            Topic.COLUMNS,
-            plain="for a column that disagrees with the other sites', what would mend it",
-            private="for a column that disagrees with the other sites', what would mend it",
-            applies_to=has_table,
-        ),
-    )
+    disclosures = (Disclosure(Topic.ERRORS, plain=_TOLD, private=_TOLD, applies_to=has_table),)
 
     found: tuple[Disagreement, ...] = ()
 
