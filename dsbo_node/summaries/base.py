@@ -68,6 +68,8 @@ def _add(first: Any, second: Any) -> Any:
         return second
     if second is None:
         return first
+    if isinstance(first, (float, int)):
+        return first + second
     if isinstance(first, Sum):
         return first.join(second)
     if isinstance(first, dict):

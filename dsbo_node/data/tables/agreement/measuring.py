@@ -18,6 +18,7 @@ from dsbo_node.data.tables.columns.column_types import (
     FEW_LEVELS,
     CategoricalColumn,
     Column,
+    Mask,
     Numbers,
     Rows,
     TimeColumn,
@@ -82,12 +83,7 @@ def profile_columns(
 ) -> TableProfile:
     """Profile the columns' kinds and levels. `add_number_profiles` adds what their numbers are."""
     plain = {name: column for name, column in columns.items() if isinstance(column, np.ndarray)}
-    counts: dict[str, tuple[int, bool]] = {}
-    for names, block in _iterate_blocks(plain, rows):
-        filled = block.shape[1] - np.isnan(block).sum(1)
-        is_binary = ((block == 0) | (block == 1)).sum(1) == filled
-        for name, count, has_only_bits in zip(names, filled, is_binary, strict=True):
-            counts[name] = int(count), bool(has_only_bits)
+    counts = _count_numbers(plain, rows)
 
     profiles, target = {}, normalise_name(settings.target)
     for name, column in columns.items():
@@ -108,6 +104,24 @@ def profile_columns(
         profiles[name] = profile
     ignored = [name for name in map(normalise_name, settings.ignore) if name in table.names]
     return TableProfile(owner, profiles, tuple(ignored))
+
+
+def _count_numbers(columns: Columns, rows: Rows) -> dict[str, tuple[int, bool]]:
+    """Return each column's number of filled cells, and whether they are all 0 or 1."""
+
+    def have_only_bits(block: Numbers) -> Mask:
+        only_bits: Mask = ((block == 0) | (block == 1) | np.isnan(block)).all(1)
+        return only_bits
+
+    counts = {}
+    for names, block in _iterate_blocks(columns, rows):
+        filled = block.shape[1] - np.count_nonzero(np.isnan(block), axis=1)
+        # The first rows rule out most columns.
+        is_binary = have_only_bits(block[:, :20])
+        is_binary[is_binary] = have_only_bits(block[is_binary])
+        for name, count, only_bits in zip(names, filled.tolist(), is_binary.tolist(), strict=True):
+            counts[name] = count, only_bits
+    return counts
 
 
 def count_levels(column: CategoricalColumn, rows: Rows = ALL_ROWS) -> dict[str, int]:

@@ -6,6 +6,7 @@ those to k d². So two sums give both the distance and the size of the far group
 """
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,8 +33,8 @@ def sum_profile(profile: NumberProfile) -> ProfileSums:
 
 def subtract_profile(total: ProfileSums, profile: NumberProfile) -> ProfileSums:
     """Return the sums of all sites but the one with this profile."""
-    own = vars(sum_profile(profile))
-    return ProfileSums(**{name: value - own[name] for name, value in vars(total).items()})
+    own = sum_profile(profile)
+    return ProfileSums(*map(operator.sub, vars(total).values(), vars(own).values()))
 
 
 @dataclass(frozen=True)
