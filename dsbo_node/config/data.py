@@ -38,7 +38,22 @@ IMAGE_COLUMN = "file"
 EVERY_COLUMN = "*"  # In a mapping under `missing`, this key has the markers of all columns.
 
 # Each format has a reader in `data.tables.readers`. Images are a folder, and so have no suffix.
-FileFormat = Literal["csv", "tsv", "libsvm", "parquet", "xlsx", "npz", "images"]
+FileFormat = Literal[
+    "csv",
+    "tsv",
+    "jsonl",
+    "libsvm",
+    "parquet",
+    "xlsx",
+    "xls",
+    "ods",
+    "sav",
+    "dta",
+    "sas7bdat",
+    "xpt",
+    "npz",
+    "images",
+]
 _FILE_SUFFIXES = tuple(f".{name}" for name in get_args(FileFormat) if name != "images")
 
 Fraction = Annotated[NonNegative, Field(lt=1)]
@@ -168,7 +183,7 @@ Markers = Annotated[
 
 
 class Dialect(Section):
-    """A dialect says how a table was saved. Nothing about that is guessed."""
+    """A dialect says how a table was saved. What it leaves open is worked out from the file."""
 
     format: NotInIdentity[FileFormat | None] = None
     columns: NotInIdentity[list[Text] | None] = None
@@ -184,6 +199,7 @@ class Dialect(Section):
     delimiter: NotInIdentity[Annotated[str, AfterValidator(_parse_delimiter)] | None] = None
     decimal: NotInIdentity[Literal[".", ","] | None] = None
     quote: NotInIdentity[Annotated[str, AfterValidator(_check_quote)] | None] = None
+    escape: NotInIdentity[Literal["backslash", "none"] | None] = None
     encoding: NotInIdentity[Annotated[str, AfterValidator(_parse_encoding)] | None] = None
     skip_rows: NotInIdentity[Annotated[Whole, Field(le=10_000)] | None] = None
     skip_footer: NotInIdentity[Annotated[Whole, Field(le=10_000)] | None] = None

@@ -106,7 +106,7 @@ def _read_tables_with_fixes(settings: Settings) -> "tuple[Settings, TablePipelin
         except TableError as error:
             fixed = settings | with_fix(settings, error.to_paste)
             if fixed == settings or attempts == MAX_READ_ATTEMPTS:
-                problems = "\n".join(finding.message for finding in error.findings)
+                problems = "\n".join(finding.message for finding in error.issues)
                 raise InputError(f"{problems}\nGive any key of `data` as --set KEY=VALUE") from None
             settings = fixed
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from dsbo_node.config.data import BenchmarkImageData
 from dsbo_node.config.problem import PRETRAINED
 from dsbo_node.config.run import TlsSettings
-from dsbo_node.data.tables.readers.compressed_text import whole_suffix
+from dsbo_node.data.tables.readers.text_files import get_whole_suffix
 from dsbo_node.planning.plan import Plan
 from dsbo_node.planning.real_node_requirements import require_distributable
 from launcher.provisioning.node_files import (
@@ -132,5 +132,5 @@ def _relocate_data(plan: Plan, settings: RunSettings) -> dict[str, dict[str, str
 def _choose_data_path(setting: DataPathSetting, node: str) -> str:
     prefix = "" if setting.is_shared else f"{node}-"
     # A file keeps its suffix, which tells its format. The key `path` names a folder.
-    suffix = "" if setting.key == "path" else whole_suffix(Path(setting.path))
+    suffix = "" if setting.key == "path" else get_whole_suffix(Path(setting.path))
     return f"{DATA_DIR}/{prefix}{setting.key}{suffix}"

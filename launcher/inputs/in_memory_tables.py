@@ -4,14 +4,13 @@ Nodes are other processes, so each table becomes a file in a private temporary f
 read and checked by the same code as any other file.
 """
 
-import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from dsbo_node.common.errors import DsboError, InputError
+from dsbo_node.common.errors import InputError
 from dsbo_node.config.data import SplitFiles
 from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.run import RunSource
@@ -36,31 +35,19 @@ class TemporaryTableFiles:
     def __init__(self, folder: Path, data_section: Mapping[str, Any]) -> None:
         self._folder = folder
         self._data_section = data_section
-        self._labels_by_path: dict[str, str] = {}
+        self._count = 0
         self.sparse_widths: set[int] = set()
 
     @classmethod
     @contextmanager
     def temporary(cls, data_section: Mapping[str, Any]) -> Iterator[Self]:
-        """Provide an instance whose files last for the `with` block.
-
-        The files' paths would mean nothing to the user, so in any error that leaves the block they
-        are replaced by the tables' labels.
-        """
+        """Provide an instance whose files last for the `with` block."""
         with tempfile.TemporaryDirectory(prefix="dsbo-") as folder:
-            files = cls(Path(folder), data_section)
-            try:
-                yield files
-            except DsboError as error:
-                message = str(error)
-                for path, label in files._labels_by_path.items():
-                    message = message.replace(path, label)
-                error.args = (message,)
-                raise
+            yield cls(Path(folder), data_section)
 
     @property
     def has_files(self) -> bool:
-        return bool(self._labels_by_path)
+        return self._count > 0
 
     def replace_tables(self, value: Any, key_path: KeyPath = (), columns: Any = None) -> Any:
         """Return a copy of some settings in which a file stands for each table.
@@ -74,12 +61,25 @@ class TemporaryTableFiles:
             return self._replace_table(value, key_path, columns)
         if isinstance(value, Mapping):
             columns = value.get("columns", columns)
-            return {
+            replaced = {
                 key: self.replace_tables(item, (*key_path, str(key)), columns)
                 for key, item in value.items()
             }
+            if _takes_data_file((*key_path, "file")) and is_table(value.get("file")):
+                replaced["shown_as"] = _name_table((*key_path, "file"))
+            return replaced
         _refuse_misplaced_table(value, key_path)
         return value
+
+    def replace_overrides(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """Do what `replace_tables` does, for settings that are given by their dotted keys."""
+        replaced = {}
+        for key, value in overrides.items():
+            key_path = tuple(key.split("."))
+            replaced[key] = self.replace_tables(value, key_path)
+            if key_path[-1] == "file" and _takes_data_file(key_path) and is_table(value):
+                replaced[".".join([*key_path[:-1], "shown_as"])] = _name_table(key_path)
+        return replaced
 
     def write(self, table: Any, label: str, columns: Sequence[str] | None) -> dict[str, Any]:
         """Write one table, and return the settings under which its file is read.
@@ -88,23 +88,26 @@ class TemporaryTableFiles:
         """
         from launcher.inputs.table_writer import write_table  # This imports Arrow.
 
-        folder = self._folder / str(len(self._labels_by_path))
-        folder.mkdir()
-        # Warnings name the file, so its name must tell which table it is.
-        stem = folder / re.sub(r"[^A-Za-z0-9]+", "-", label)[:200]
+        self._count += 1
+        stem = self._folder / f"table-{self._count}"
         path = write_table(table, stem, label, columns, self._data_section)
-        self._labels_by_path[str(path)] = label
         file_format = path.suffix.removeprefix(".")
         if file_format == "libsvm":
             matrix = table[0] if isinstance(table, tuple) else table
             self._record_sparse_width(matrix.shape[1])
-        return {"file": str(path), "format": file_format, "skip_rows": 0, "first_index": 1}
+        return {
+            "file": str(path),
+            "shown_as": label,
+            "format": file_format,
+            "skip_rows": 0,
+            "first_index": 1,
+        }
 
     def _replace_table(self, table: Any, key_path: KeyPath, columns: Any) -> Any:
         """Write a table, and return its file in the form that this key takes."""
         if columns is None:
             columns = self._data_section.get("columns")
-        label = f"the table at {'.'.join(key_path)}"
+        label = _name_table(key_path)
         file_settings = self.write(table, label, None if columns is None else list(columns))
         if key_path[-1] == "file":
             return file_settings["file"]
@@ -144,6 +147,11 @@ def is_table(value: Any) -> bool:
     if isinstance(value, tuple):
         return len(value) == 2 and _is_array(value[0])
     return _is_array(value)
+
+
+def _name_table(key_path: KeyPath) -> str:
+    """Return what messages call a table, since its temporary path means nothing to the user."""
+    return f"the table at {'.'.join(key_path)}"
 
 
 def _contains_table(value: Any) -> bool:

@@ -33,9 +33,9 @@ def predict_on_input(model: TrainedModel, table: Any, file_options: Mapping[str,
         written = files.write(table, "the table", _choose_array_columns(model, table))
         for width in files.sparse_widths:
             _check_sparse_width(model, width)
-        file = Path(written.pop("file"))
+        file, label = Path(written.pop("file")), written.pop("shown_as")
         # The written file has a header, even if the run's files needed `columns` for lack of one.
-        return model.predict(file, written | {"columns": []} | dict(file_options))
+        return model.predict(file, written | {"columns": []} | dict(file_options), label)
 
 
 def _is_single_column(table: Any) -> bool:

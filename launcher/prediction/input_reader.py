@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dsbo_node.common.errors import DataError, InputError
-from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.config.data import Dialect, TableData, TableFile
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tables.columns.typed_table import TypedTable
@@ -24,9 +23,11 @@ from dsbo_node.data.tables.encoding.sparse_encoder import SparseEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.encoding.tensors import make_feature_tensor
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
+from dsbo_node.data.tables.issues import TableError
+from dsbo_node.data.tables.loader import summarize_notes
 from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
 from dsbo_node.engine.start.input_spec import InputSpec
-from launcher.prediction.input_dialects import list_possible_dialects, suggest_dialect_options
+from launcher.prediction.input_settings import read_new_rows, suggest_options
 from launcher.prediction.libsvm_indices import infer_feature_indices, require_same_first_index
 from launcher.terminal.console import warn
 
@@ -41,13 +42,12 @@ class PredictionInputReader:
     """The reader prepares one file's rows in the way that the run prepared its training rows.
 
     Attributes:
-        given_dialect: What the user says of how this file was saved.
+        file: The file, with what the user says of how it was saved.
         training_dialect: How the run's own files were saved, which fills in the rest.
         schema: The run's preprocessing. Without one, columns are matched by position.
     """
 
-    file: Path
-    given_dialect: Dialect
+    file: TableFile
     training_dialect: Dialect
     table_settings: TableData
     input_spec: InputSpec
@@ -55,7 +55,12 @@ class PredictionInputReader:
 
     def read(self, media: TextOrImageEncoder | None) -> tuple[TypedTable, Iterator[Tensor]]:
         """Return the file's table, and its features in batches that are made on demand."""
-        schema, table = self._read_in_any_dialect()
+        try:
+            schema, table = self._read_typed_table()
+        except TableError as error:
+            raise DataError(f"{error}{suggest_options(error)}") from None
+        if table.notes:
+            warn(summarize_notes(table))
         for warning in schema.describe_unseen_levels(table):
             warn(warning)
         rows = np.arange(len(table.row_numbers))
@@ -69,24 +74,18 @@ class PredictionInputReader:
             media.add_embeddings(table, rows)
         return table, (self._encode_batch(schema, table, batch) for batch in batches)
 
-    def _read_in_any_dialect(self) -> tuple[TableEncoder, TypedTable]:
-        """Read the file in the first dialect that works, or report the last one's problems."""
-        target = self.table_settings.target
-        for dialect in list_possible_dialects(self.given_dialect, self.training_dialect, target):
-            try:
-                return self._read_in_dialect(dialect)
-            except DataError as error:
-                last_error = error
-        raise DataError(f"{last_error}{suggest_dialect_options(last_error)}")
-
-    def _read_in_dialect(self, dialect: Dialect) -> tuple[TableEncoder, TypedTable]:
+    def _read_typed_table(self) -> tuple[TableEncoder, TypedTable]:
+        settings = self.table_settings
+        names = [column.name for column in self.schema.columns] if self.schema else []
+        model_columns = [settings.media] if settings.media else names
+        raw = read_new_rows(self.file, self.training_dialect, settings, model_columns)
         if self.schema:
             schema = self.schema
             lowest_index = 0 if 0 in schema.indices else 1
-            reader = TypedTableReader(self.file, dialect, self.table_settings, lowest_index)
+            reader = TypedTableReader(raw, settings, lowest_index)
             self._check_indices(reader, schema)
         else:
-            reader = TypedTableReader(self.file, dialect, self.table_settings)
+            reader = TypedTableReader(raw, settings)
             schema = self._make_positional_schema(reader)
         fields = [] if self.table_settings.media else schema.columns
         return schema, reader.for_predicting(fields)
@@ -95,10 +94,12 @@ class PredictionInputReader:
         cells = reader.grid.indexed
         if not cells and schema.indexed:
             raise DataError(
-                f"the model learnt from sparse rows; give {self.file} in LIBSVM's format"
+                f"the model learnt from sparse rows; give {self.file.label} in LIBSVM's format"
             )
-        if cells and self.given_dialect.first_index is None:
-            require_same_first_index(self.file, cells, schema, self.training_dialect.first_index)
+        if cells and self.file.first_index is None:
+            require_same_first_index(
+                self.file.label, cells, schema, self.training_dialect.first_index
+            )
 
     def _make_positional_schema(self, reader: TypedTableReader) -> TableEncoder:
         """Return a schema that takes the file's columns in order, for a run without headers."""
@@ -108,7 +109,7 @@ class PredictionInputReader:
         is_sparse = 0 in self.input_spec.get("sparse", ())
         cells = reader.grid.indexed
         if cells is not None:
-            indices = infer_feature_indices(self.file, cells, feature_count)
+            indices = infer_feature_indices(self.file.label, cells, feature_count)
             indexed = SparseEncoder(indices, scales=[divisor] * feature_count, counts=[])
             return TableEncoder(
                 columns=[], target=NumberEncoder("y"), sparse=is_sparse, indexed=indexed
@@ -117,7 +118,7 @@ class PredictionInputReader:
         names = [name for name in reader.grid.columns if name not in _TARGET_COLUMN_NAMES]
         if len(names) != feature_count:
             raise InputError(
-                f"{self.file} has {len(names)} features, but the model takes {feature_count}"
+                f"{self.file.label} has {len(names)} features, but the model takes {feature_count}"
             )
         # The run has no value to fill an empty cell with, so the cell stays NaN and is refused.
         fields: list[ColumnEncoder] = [
@@ -147,4 +148,4 @@ class PredictionInputReader:
             positions = is_invalid.nonzero()[:, 0]
         row_number = table.row_numbers[batch[positions[0]]]
         fault = "empty" if cells[is_invalid][0].isnan() else "not a whole number"
-        raise InputError(f"{self.file}, row {row_number}: a cell is {fault}; correct it")
+        raise InputError(f"{self.file.label}, row {row_number}: a cell is {fault}; correct it")

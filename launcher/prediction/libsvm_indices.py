@@ -4,8 +4,6 @@ Such a file does not say whether it counts from 0 or from 1. A wrong guess would
 by one and still give predictions, so the user is asked whenever there is reason to doubt.
 """
 
-from pathlib import Path
-
 import numpy as np
 
 from dsbo_node.common.errors import DataError, InputError
@@ -15,7 +13,7 @@ from dsbo_node.data.tables.readers.sparse_cells import SparseCells, evidence_of_
 
 
 def require_same_first_index(
-    file: Path, cells: SparseCells, schema: TableEncoder, declared_first_index: int | None
+    label: str, cells: SparseCells, schema: TableEncoder, declared_first_index: int | None
 ) -> None:
     """Raise an error if the file seems to count from another number than the training files.
 
@@ -24,21 +22,22 @@ def require_same_first_index(
     if not len(cells.indices):
         return
     if not len(schema.indices):
-        raise DataError(f"{file} has indices, but the model learnt from named columns")
+        raise DataError(f"{label} has indices, but the model learnt from named columns")
     used_indices, _ = cells.used
     training_counts_from_zero = schema.indices.min() == 0 or declared_first_index == 0
     if not training_counts_from_zero and used_indices[0] == 0:
         raise DataError(
-            f"{file} counts its indices from 0, and the run's files from 1; add --set first_index=0"
+            f"{label} counts its indices from 0, and the run's files from 1; "
+            "add --set first_index=0"
         )
     if training_counts_from_zero and _seems_shifted_up(cells, schema):
         raise DataError(
-            f"{file} seems to count its indices from 1, and the run's files from 0; "
+            f"{label} seems to count its indices from 1, and the run's files from 0; "
             "add --set first_index=1, or =0 if it does not"
         )
 
 
-def infer_feature_indices(file: Path, cells: SparseCells, feature_count: int) -> list[int]:
+def infer_feature_indices(label: str, cells: SparseCells, feature_count: int) -> list[int]:
     """Return the file's index of each feature, for a model that has stored only their number."""
     used_indices: list[int] = cells.used[0].tolist()
     if len(used_indices) == feature_count:
@@ -46,12 +45,15 @@ def infer_feature_indices(file: Path, cells: SparseCells, feature_count: int) ->
     first_index = 0 if 0 in used_indices else 1
     if used_indices and used_indices[-1] >= first_index + feature_count:
         raise InputError(
-            f"{file} has the index {used_indices[-1]}, but the model takes {feature_count} features"
+            f"{label} has the index {used_indices[-1]}, "
+            f"but the model takes {feature_count} features"
         )
     # Only a file that counts from 0 has the index 0, and only one that counts from 1 has the last.
     is_evident = first_index == 0 or feature_count in used_indices
     if not is_evident and cells.first_index is None:
-        raise InputError(f"{file} may count its indices from 0 or 1; add --set first_index=0 or =1")
+        raise InputError(
+            f"{label} may count its indices from 0 or 1; add --set first_index=0 or =1"
+        )
     return list(range(first_index, first_index + feature_count))
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.common.errors import InputError, SettingError, as_user_error
-from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.config.data import Dialect, TableData, TableFile
 from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.run import Run
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
@@ -31,8 +31,8 @@ from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder
 from launcher.inputs.trusted_code_resolver import TrustedCodeResolver
 from launcher.prediction.calibration import apply_calibration
-from launcher.prediction.input_dialects import find_training_dialect
 from launcher.prediction.input_reader import PredictionInputReader
+from launcher.prediction.input_settings import find_training_dialect
 from launcher.prediction.output_columns import make_prediction_columns
 
 # The names of a result's tensors begin with these prefixes.
@@ -96,17 +96,19 @@ class TrainedModel:
         except SettingError as error:
             raise as_user_error(error, self._run_source) from None
 
-    def predict(self, file: Path, file_options: Mapping[str, Any]) -> pa.Table:
+    def predict(
+        self, file: Path, file_options: Mapping[str, Any], shown_as: str | None = None
+    ) -> pa.Table:
         """Return the id or the number of each row of the file, and the prediction for it.
 
-        `file_options` say how the file was saved, with keys such as `delimiter`.
+        `file_options` say how the file was saved, with keys such as `delimiter`. Messages call the
+        file `shown_as`, if that is given.
         """
         options = {name.removeprefix("data."): value for name, value in file_options.items()}
-        given_dialect = SettingsDocument(options, "--set", Path.cwd()).validate(Dialect)
+        given = SettingsDocument(options, "--set", Path.cwd()).validate(Dialect)
         with self.inference_context():
             reader = PredictionInputReader(
-                file=file,
-                given_dialect=given_dialect,
+                file=TableFile.model_construct(file=file, shown_as=shown_as, **dict(given)),
                 training_dialect=find_training_dialect(self.run, self._folder, file),
                 table_settings=self.table_settings,
                 input_spec=self.input_spec,

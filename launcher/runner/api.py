@@ -99,10 +99,7 @@ def _read_plan(
     source: RunSource, overrides: Mapping[str, Any], table_files: TemporaryTableFiles
 ) -> Plan:
     """Read the settings, with a temporary file in place of each table in memory."""
-    overrides = {
-        key: table_files.replace_tables(value, key_path=tuple(key.split(".")))
-        for key, value in overrides.items()
-    }
+    overrides = table_files.replace_overrides(overrides)
     return Plan.read(table_files.replace_tables(source), overrides)
 
 

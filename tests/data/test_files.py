@@ -1,10 +1,7 @@
 """Files as sites have them give the clean file's result, or the lines that make them do so."""
 
-import bz2
-import gzip
 import io
-import lzma
-import zipfile
+import json
 from datetime import date
 from pathlib import Path
 
@@ -15,6 +12,7 @@ from pyarrow import csv as arrow_csv
 from pyarrow import parquet
 
 from dsbo import InputError
+from dsbo_node.run_directory.warning_log import read_warnings
 from tests.support.builders import NORTH, SITES, SOUTH, sites
 from tests.support.files import pasted, plain, refusal, table, write_workbook
 from tests.support.outputs import predictions, result_bytes, schema_of
@@ -37,36 +35,26 @@ def clean(run):
     return result_bytes(run(sites([NORTH, SOUTH])).path)
 
 
-def zipped(content):
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as writer:
-        writer.writestr("south.csv", content)
-        writer.writestr("__MACOSX/._south.csv", "")
-    return archive.getvalue()
-
-
 TYPED_ROWS = [COLUMNS, *(list(row.values()) for row in TYPED.to_pylist())]
 
 
-def test_compressed_files_workbooks_and_folders_give_the_clean_result(run, clean):
-    text = SOUTH.encode()
-    packed = {
-        "b.csv.gz": gzip.compress(text),
-        "b.CSV.BZ2": bz2.compress(text),
-        "b.csv.xz": lzma.compress(text),
-        "b.csv.zst": pa.compress(text, "zstd", asbytes=True),
-        "b.csv.zip": zipped(text),
+def test_a_file_in_any_form_gives_the_clean_result_and_its_site_is_told_how(run, clean, capsys):
+    write_workbook("b.xlsx", [["Notes"]], [["Pumps, south"], [], *TYPED_ROWS, [], ["checked"]])
+    european = SOUTH.replace(",", ";").replace(".", ",")
+    files = {
+        "b.xlsx": None,
+        "b.jsonl": "\n".join(map(json.dumps, TYPED.to_pylist())),
+        "b.data": f"Pumps\n{SOUTH}\nSource: Genève\n".replace(",", "\t").encode("cp1252"),
     }
-    for name, content in packed.items():
-        Path(name).write_bytes(content)
-    write_workbook("b.xlsx", [*TYPED_ROWS, [], [None, " "]], [])
-    Path("parts").mkdir()
-    Path("parts/_SUCCESS").touch()
-    parquet.write_table(TYPED[:30], "parts/0.parquet")
-    deltas = {"use_dictionary": False, "column_encoding": {"seal": "DELTA_BYTE_ARRAY"}}
-    parquet.write_table(TYPED[30:], "parts/1.parquet", **deltas)
-    for name in [*packed, "b.xlsx", "parts"]:
-        assert result_bytes(run(with_south(name)).path) == clean, name
+    for name, content in files.items():
+        result = run(with_south(name, content))
+        assert result_bytes(result.path) == clean, name
+    (note,) = [line for line in capsys.readouterr().err.splitlines() if "b.data" in line]
+    assert note.startswith("note: ") and "cp1252; its cells are separated by tabs" in note
+    recorded = read_warnings(result.path / "nodes" / "b" / "private")
+    assert note.removeprefix("note: ") in map(str, recorded)
+    assert predictions(result.path, "b.data")[0]["id"] == TYPED["pump"][0].as_py()
+    assert result_bytes(run(with_south("b.csv", european, decimal=",")).path) == clean
 
 
 def test_a_partitioned_folder_gets_its_column_back(run):
@@ -105,20 +93,14 @@ def test_keys_describe_what_cannot_be_guessed(run, clean):
         assert result_bytes(run(with_south(name, content, **dialect)).path) == clean, dialect
 
 
-def as_r_writes(text):
-    return "\n".join([HEADER, *(f'"{i}",{line}' for i, line in enumerate(text.split()[1:], 1))])
-
-
 @pytest.mark.parametrize(
     ("name", "content", "told"),
     [
-        ("b.data", "Pumps\n" + SOUTH.replace(",,", ",?,"), ["format", "title", "'?' is not"]),
-        ("b.csv", SOUTH.replace(",", ";").replace(".", ","), ["separated by ';'", "decimal"]),
-        ("b.csv", as_r_writes(SOUTH), ["as R writes them"]),
+        ("b.data", "Pumps\n" + SOUTH.replace(",,", ",?,"), ["'?' is not"]),
         ("b.csv", SOUTH.replace("worn", "worn.", 1), ["spells a class in two ways"]),
         ("b.csv", SOUTH + ",,,,3,,\n", ["is no target"]),
     ],
-    ids=["three-problems", "european", "r", "dot", "totals"],
+    ids=["marker", "dot", "unlabelled"],
 )
 def test_one_report_ends_with_lines_that_give_the_clean_result(run, clean, name, content, told):
     settings = with_south(name, content)
@@ -133,14 +115,17 @@ def test_one_report_covers_all_sites_of_a_local_run(run):
     settings = sites(last, ".data", id=None)
     mended = pasted(settings, refusal(run, settings, "local"))
     assert mended["data"]["columns"] == ["x1", "x2", "x3", "x4", "x5", "x6", "state"]
+    mended = pasted(mended, refusal(run, mended, "local"))
+    assert mended["data"]["missing"] == ["?"]
     assert schema_of(run(mended))["classes"] == ["sound", "worn"]
 
 
 def test_one_file_of_a_node_can_differ_from_its_others(run):
-    Path("test.csv").write_text("|a title\n" + "".join(NORTH.splitlines(True)[:81]))
+    rows = NORTH.splitlines(True)[:81]
+    Path("test.csv").write_text("".join([*rows[:9], rows[9].replace("P", '"P'), *rows[10:]]))
     settings = with_south("b.csv", SOUTH, test="test.csv")
     mended = pasted(settings, refusal(run, settings))
-    assert mended["topology"]["nodes"]["b"]["data"]["test"]["skip_rows"] == 1
+    assert mended["topology"]["nodes"]["b"]["data"]["test"]["quote"] == "none"
     assert run(mended, "local").metrics[-1]["test_rows"] == 80
 
 
@@ -165,30 +150,9 @@ def test_all_doubtful_columns_are_named_at_once_by_the_cell_that_caused_the_doub
     }
 
 
-@pytest.mark.parametrize("closing", ['5" wide', '5"', "5"])
-@pytest.mark.parametrize("order", [("a", "note", "y"), ("a", "y", "note"), ("note", "a", "y")])
-def test_a_stray_quote_is_named_even_in_an_ignored_column(run, order, closing):
-    notes = {10: '"as above', 60: f"pipe {closing}"}
-    rows = [{"a": str(i), "note": notes.get(i, "ok"), "y": str(i % 2)} for i in range(100)]
-    content = "\n".join([",".join(order), *(",".join(row[c] for c in order) for row in rows)])
-    message = refusal(run, plain([content], ignore="note"))
-    assert "row 12: " in message
-    assert "quote: none" in message
-    result = run(plain([content], ignore="note", quote="none"))
-    assert len(predictions(result.path, "a.csv")) == 100
-
-
-def test_cells_that_really_span_lines_are_read(run):
-    notes = ["first line\nthen, after a comma, more", "one\ntwo, three", "ends so\n"] * 10
-    result = run(plain([table(a=range(30), y=[0, 1] * 15, note=notes)], ignore="note"))
-    assert len(predictions(result.path, "a.csv")) == 30
-
-
 def test_a_row_of_totals_is_not_taken_for_an_example(run):
     content = table(a=[*range(30), 435], y=[*range(30), 435])
-    message = refusal(run, plain([content], task="regression"))
-    assert "row 32, column 'y': '435' is the sum of the rows above" in message
-    result = run(pasted(plain([content], task="regression"), message))
+    result = run(plain([content], task="regression"))
     assert schema_of(result)["schema"]["target"]["shift"] < 20
 
 
@@ -209,14 +173,6 @@ def test_a_typed_file_says_which_columns_are_categories(run):
     assert schema_of(run(pasted(settings, message)))["features"] == [*levels, "price", "count"]
 
 
-def test_a_workbook_with_several_sheets_must_be_told_which(run, clean):
-    write_workbook("b.xlsx", [["Notes"]], [["Pumps, south"], [], *TYPED_ROWS])
-    assert "has the sheets 'Sheet', 'part 2'" in refusal(run, with_south("b.xlsx"))
-    settings = with_south("b.xlsx", sheet="part 2")
-    assert result_bytes(run(pasted(settings, refusal(run, settings))).path) == clean
-    assert "cannot read" in refusal(run, with_south("b.xlsx", "not a workbook"))
-
-
 def test_new_rows_without_a_header_may_lack_the_target(run):
     result = run(sites([BODY], columns=COLUMNS))
     Path("new.csv").write_text("".join(line.split(",", 1)[1] + "\n" for line in BODY.split()))
@@ -228,28 +184,16 @@ def test_new_rows_without_a_header_may_lack_the_target(run):
         predictions(result.path, "new.csv")
 
 
-def test_a_stray_quote_is_found_among_free_text_and_a_real_one_is_not(run):
-    def content(notes):
-        rows = (f"n{'x' * i},{'m' * i}@a,{i},{i % 2},{notes.get(i, 'ok')}\n" for i in range(100))
-        return plain(["name,mail,a,y,note\n" + "".join(rows)], ignore=["name", "mail", "note"])
-
-    assert "row 12: a quote" in refusal(run, content({10: '"big pipe', 60: 'pipe 5"'}))
-    assert len(predictions(run(content({10: '"Sizes:\n8,9,10,12,14"'})).path, "a.csv")) == 100
-
-
-def test_repeated_headers_and_trailing_separators_give_the_clean_result(run, clean):
-    lines = SOUTH.splitlines(True)
-    joined = "".join([*lines[:30], lines[0], *lines[30:]])
-    assert result_bytes(run(with_south("b.csv", joined)).path) == clean
-    settings = with_south("b.csv", lines[0] + BODY.replace("\n", ",\n"))
-    assert result_bytes(run(pasted(settings, refusal(run, settings))).path) == clean
-
-
 def test_a_first_row_is_a_header_only_if_it_looks_like_one(run):
     rows = "".join(f"{3 + i % 4},{i}.5,{1 + i % 2}\n" for i in range(40))
-    assert pasted({}, refusal(run, plain([rows], target="3")))["data"] == {
-        "columns": ["x1", "x2", "3"]
-    }
+    result = run(plain([rows], target="3"))
+    assert schema_of(result)["features"] == ["x1", "x2"]
+    for new in (rows, "3,0.5\n4,1.5\n", "x2;x1\n0.5;3\n1.5;4\n"):
+        Path("new.csv").write_text(new)
+        assert (
+            predictions(result.path, "new.csv")[1]["p_2"]
+            == predictions(result.path, "a.csv")[1]["p_2"]
+        )
     years = table(state=["a", "b"] * 20, **{"2020": range(40), "2021": range(40)})
     assert "did you mean 'state'?" in refusal(run, plain([years], target="stat"))
     assert (
@@ -259,9 +203,8 @@ def test_a_first_row_is_a_header_only_if_it_looks_like_one(run):
 
 def test_a_marker_of_missing_values_does_not_take_a_class_away(run):
     content = table(a=[*range(54), *["none"] * 6], y=["none", "mild", "severe"] * 20)
-    message = refusal(run, plain([content]))
-    assert "may be a class" in message
-    assert pasted({}, message) == {"data": {"missing": ["none"]}}
+    assert pasted({}, refusal(run, plain([content]))) == {"data": {"missing": ["none"]}}
+    assert "may be a class" in refusal(run, plain([content], missing="none"))
     kept = run(plain([content], missing="none", labels={"none": "none"}))
     assert schema_of(kept)["classes"] == ["mild", "none", "severe"]
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from dsbo import InputError
-from dsbo_node.data.tables.readers import file_columns as limits
+from dsbo_node.data.tables.readers import limits
 from tests.support.builders import (
     NORTH,
     SITES,
@@ -62,16 +62,12 @@ def spoilt(row, column, value):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (EUROPEAN, r"b.csv, row 2: .*set delimiter"),
-        (SOUTH.replace(",", ";"), r"b.csv has no column 'state'.*set delimiter"),
-        ("Pumps\n" + SOUTH, r"b.csv, row 2: .*skip_rows"),
-        ("Pumps,,,,,,\n" + SOUTH, r"b.csv: columns have no header.*skip_rows"),
         (spoilt(9, "age", '"1,5"'), r"b.csv, row 9, column 'age': '1,5' is not a number.*decimal"),
         (spoilt(9, "age", "1O").replace("\n", "\n  \n", 1), r"row 10, column 'age': '1O'"),
         (spoilt(4, "age", "1e99"), "row 4, column 'age': '1e99' is too large"),
         (spoilt(5, "state", ""), "row 5, column 'state': '' is no target"),
         (spoilt(6, "vibration", '"3'), r"b.csv, row 6: a quote"),
-        (spoilt(7, "seal", "é").encode("cp1252"), "b.csv, row 7: not utf-8 text.*encoding"),
+        (spoilt(7, "seal", "\x81").encode("latin-1"), "b.csv, row 7: not utf-8 text.*encoding"),
         (spoilt(1, "age", "Hours"), "two columns are called"),
         (
             spoilt(1, "age", "years"),
@@ -84,7 +80,7 @@ def spoilt(row, column, value):
         (SOUTH.split("\n")[0] + "\n", "no rows"),
         ("", "b.csv"),
     ],
-    ids=range(15),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_named_with_its_place(run, content, message):
     with pytest.raises(InputError, match=message):

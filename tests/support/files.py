@@ -2,6 +2,7 @@
 
 import csv
 import io
+import zipfile
 
 import openpyxl
 import pytest
@@ -30,6 +31,23 @@ def write_workbook(name, *sheets):
         for row in rows:
             sheet.append(row)
     book.save(name)
+
+
+def write_ods(name, rows):
+    """Write an OpenDocument file with one sheet, whose rows are given as XML."""
+    namespaces = " ".join(
+        f'xmlns:{each}="urn:oasis:names:tc:opendocument:xmlns:{each}:1.0"'
+        for each in ("office", "table", "text")
+    )
+    with zipfile.ZipFile(name, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {namespaces}><office:body><office:spreadsheet>"
+            f'<table:table table:name="Sheet">{rows}</table:table>'
+            "</office:spreadsheet></office:body></office:document-content>",
+        )
 
 
 def table(**columns):

@@ -12,6 +12,8 @@ import pyarrow as pa
 from numpy.lib import format as npy
 from pyarrow import parquet
 
+from tests.support.files import write_ods
+
 MIB = 2**20
 
 
@@ -79,6 +81,21 @@ def far_cell(path):
     book.save(path)
 
 
+def repeated_cells(path):
+    cell = 'table:number-columns-repeated="90" office:value-type="float" office:value="1"'
+    row = 'table:number-rows-repeated="1000000"'
+    write_ods(path, f"<table:table-row {row}><table:table-cell {cell}/></table:table-row>")
+
+
+def many_keys(path):
+    """Each line has a key of its own, and so an empty cell for those of all others."""
+    path.write_text("".join(f'{{"c{number}": 1}}\n' for number in range(19_000)))
+
+
+def short_rows(path):
+    path.write_text(",".join([*(f"c{n}" for n in range(9999)), "y"]) + "\n" + "1\n" * 10**6)
+
+
 def many_indices(path):
     with path.open("w") as file:
         for row in range(2100):
@@ -107,6 +124,9 @@ TABLES = {
     "false.npz": (false_header((10**6, 10**6)), "shorter than its header says"),
     "wide.npz": (wide_npz, "columns pass the limit of 20,000"),
     "far.xlsx": (far_cell, "limit of 20,000,000 cells"),
+    "repeated.ods": (repeated_cells, "limit of 20,000,000 cells"),
+    "keys.jsonl": (many_keys, "limit of 250,000,000 cells"),
+    "short.csv": (short_rows, "limit of 250,000,000 cells"),
     "indices.svm": (many_indices, "limit of 2,000,000 indices"),
 }
 GRAPHS = {

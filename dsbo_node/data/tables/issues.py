@@ -1,4 +1,4 @@
-"""What is wrong with a table, and the settings that would mend it."""
+"""This module defines what can be wrong with a table, together with the settings that mend it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,11 +6,12 @@ from typing import Any
 
 from dsbo_node.common.errors import DataError, ErrorKind
 
-FileKey = tuple[str | None, str]  # a node and a split; no node for the files under `data`
+# This is a node and a split. The files that stand under `data` have no node.
+FileKey = tuple[str | None, str]
 
 
 def owner_of(node: str | None, split: str) -> str:
-    """How a message names the file of a split."""
+    """Return how a message names the file of a split, without giving its path away."""
     if node is None:
         return f"the {split} file"
     return node if split == "train" else f"{node} ({split})"
@@ -18,11 +19,14 @@ def owner_of(node: str | None, split: str) -> str:
 
 @dataclass(frozen=True)
 class TableIssue:
-    """`fix` holds keys of `data`, where the file itself shows what they should be.
+    """An issue is one reason to refuse a table.
 
-    A list or a mapping in it adds to what the key has already. With a `place`, the keys that
-    describe a file are meant for that file. With a `node`, all keys are meant for that node's
-    own `data`.
+    Attributes:
+        message: The cause and the fix, in words.
+        fix: The keys of `data` that would mend it, if the table shows what they should be. A list
+            or a mapping adds to what its key has already.
+        place: The file for which the keys that describe a file are meant.
+        node: The node under whose own `data` all the keys belong.
     """
 
     message: str
@@ -32,19 +36,21 @@ class TableIssue:
 
 
 class TableError(DataError):
-    """`to_paste` is the part of a run file that holds all the findings' fixes."""
+    """One or more tables were refused.
+
+    Attributes:
+        issues: All the reasons that were found.
+        to_paste: The part of a run file that holds their fixes, once the loader has placed them.
+    """
 
     def __init__(
-        self, findings: Sequence[TableIssue], text: str = "", to_paste: dict[str, Any] | None = None
+        self, issues: Sequence[TableIssue], text: str = "", to_paste: dict[str, Any] | None = None
     ) -> None:
-        super().__init__(text or "\n".join(finding.message for finding in findings))
-        self.findings, self.to_paste = findings, to_paste or {}
+        super().__init__(text or "\n".join(issue.message for issue in issues))
+        self.issues = issues
+        self.to_paste = to_paste or {}
         if to_paste:
             self.kind = ErrorKind.FIXABLE_TABLE
-
-    @property
-    def issues(self) -> Sequence[TableIssue]:
-        return self.findings
 
     @staticmethod
     def of(message: str, **fix: Any) -> "TableError":
@@ -53,19 +59,15 @@ class TableError(DataError):
 
 
 class TableMismatchError(TableError):
-    """Between the sites' files. It quotes only what all sites have been told already."""
+    """The sites' tables disagree. The message is public, as it quotes only what all were told."""
 
-    def __init__(self, findings: Sequence[TableIssue], text: str, to_paste: dict[str, Any]) -> None:
-        super().__init__(findings, text, to_paste)
+    def __init__(self, issues: Sequence[TableIssue], text: str, to_paste: dict[str, Any]) -> None:
+        super().__init__(issues, text, to_paste)
         self.redacted_message = None
 
 
-def unreadable(message: str, **fix: Any) -> TableError:
-    return TableError([TableIssue(message, fix)])
-
-
 def with_fix(settings: Mapping[str, Any], fix: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys of `fix`, with the values that they have once it is applied to `settings`."""
+    """Return the keys of `fix`, with the values that they have once it is applied to `settings`."""
     changed: dict[str, Any] = {}
     for name, value in fix.items():
         before = settings.get(name)

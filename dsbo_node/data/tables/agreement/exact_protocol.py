@@ -40,7 +40,7 @@ from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.issues import FileKey, owner_of
 from dsbo_node.data.tables.name_normalisation import normalise_name, unify_levels
-from dsbo_node.data.tables.readers.file_columns import fits_dense, require_size
+from dsbo_node.data.tables.readers.limits import fits_dense, require_size
 from dsbo_node.data.tables.readers.sparse_cells import index_of
 from dsbo_node.data.tables.splits.site_splits import TableRows
 from dsbo_node.summaries.base import join_all
@@ -167,7 +167,7 @@ class ExactAgreement(TableAgreement):
         if not (spreads_indices and table.indexed):
             return measuring.list_columns(table, self._settings)
         fix = "give every site a LIBSVM file and leave data.sparse on, or use fewer"
-        require_size(table.path, len(table.row_numbers), len(table.indexed.used[0]), fix)
+        require_size(table.label, len(table.row_numbers), len(table.indexed.used[0]), fix)
         names = table.dense_names(self._inputs.min_rows)
         return measuring.list_columns(table, self._settings, names)
 

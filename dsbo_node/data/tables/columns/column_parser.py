@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,8 @@ from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.columns import time_columns
 from dsbo_node.data.tables.columns.column_types import CategoricalColumn as CategoricalColumn
 from dsbo_node.data.tables.columns.column_types import TimeColumn, list_common_levels
-from dsbo_node.data.tables.issues import TableError, unreadable
+from dsbo_node.data.tables.issues import TableError
 from dsbo_node.data.tables.name_normalisation import folded, marker_values, spelling
-from dsbo_node.data.tables.readers.file_columns import RawColumn
 
 common_levels = list_common_levels
 Mask = NDArray[np.bool_]
@@ -51,10 +49,16 @@ class ColumnParser:
     """One column of a file. `numbers` are its rows' numbers, for messages."""
 
     def __init__(
-        self, path: Path, column: RawColumn, numbers: NDArray[np.int64], dialect: Dialect
+        self,
+        path: str,
+        name: str,
+        array: Any,
+        declared: str | None,
+        numbers: NDArray[np.int64],
+        dialect: Dialect,
     ) -> None:
-        self._path, self._numbers, self._array = path, numbers, column.array
-        self.name, self.declared = column.name.strip(), column.declared
+        self._path, self._numbers, self._array = path, numbers, array
+        self.name, self.declared = name, declared
         self.decimal, self._markers = dialect.decimal or ".", dialect.missing_everywhere
         kind = self._array.type
         self.is_typed = pa.types.is_integer(kind) or pa.types.is_floating(kind)
@@ -71,7 +75,7 @@ class ColumnParser:
         """Build the error that names the first wrong cell, its `cause`, and what to do about it."""
         count = int(wrong.sum())
         more = f" ({count:,} such cells)" if count > 1 else ""
-        return unreadable(f"{self.describe(wrong)} {cause}{more}; {advice}", **fix)
+        return TableError.of(f"{self.describe(wrong)} {cause}{more}; {advice}", **fix)
 
     @cached_property
     def texts(self) -> DistinctTexts:
@@ -86,7 +90,7 @@ class ColumnParser:
             values = compute.cast(coded.dictionary, pa.string()).fill_null("")
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             message = f"{self._path}: column '{self.name}' holds no text or numbers; ignore it"
-            raise unreadable(message, ignore=[self.name]) from None
+            raise TableError.of(message, ignore=[self.name]) from None
         trimmed = compute.utf8_trim_whitespace(compute.utf8_rtrim(values, "\0"))  # of fixed widths
         values = pa.concat_arrays([trimmed, pa.array([""])])
         codes = np.asarray(coded.indices.cast(pa.int32()).fill_null(len(values) - 1))
@@ -203,7 +207,7 @@ class NotNumbersError(TableError):
             f"fix the cell (no thousands separators), set decimal: '{other}' if "
             f"that is its decimal mark, list it under missing, or {other_fix}"
         )
-        super().__init__(cells.error(wrong, "is not a number", advice).findings)
+        super().__init__(cells.error(wrong, "is not a number", advice).issues)
         self.values, self.wrong = values, wrong
 
 

@@ -1,19 +1,17 @@
 """From a file to a `TypedTable`, with all that is wrong with its columns told at once."""
 
-import math
 import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.config.data import TableData
 from dsbo_node.data.tables.columns import type_inference
 from dsbo_node.data.tables.columns.column_parser import (
     BUILT_IN_MARKERS,
@@ -23,8 +21,9 @@ from dsbo_node.data.tables.columns.column_parser import (
 from dsbo_node.data.tables.columns.column_types import CategoricalColumn, Column
 from dsbo_node.data.tables.columns.raw_table import ROLES, RawTable
 from dsbo_node.data.tables.columns.typed_table import TypedTable
-from dsbo_node.data.tables.issues import TableError, TableIssue, unreadable
+from dsbo_node.data.tables.issues import TableError, TableIssue
 from dsbo_node.data.tables.name_normalisation import folded, key
+from dsbo_node.data.tables.readers.raw_table import RawTable as ReadTable
 
 T = TypeVar("T")
 
@@ -52,8 +51,7 @@ class TypedTableReader:
 
     def __init__(
         self,
-        path: Path,
-        dialect: Dialect,
+        raw: ReadTable,
         settings: TableData,
         lowest_index: int = 1,
         limits_levels: bool = True,
@@ -64,12 +62,13 @@ class TypedTableReader:
         keeps names at the site instead.
         """
         self._limits_levels = limits_levels
-        self._path, self._dialect, self._settings = path, dialect, settings
+        self._path, self._dialect, self._settings = raw.label, raw.file, settings
+        self._raw, dialect = raw, raw.file
         self._levels = {key(name): levels for name, levels in settings.levels.items()}
         self._forms = {key(name): form for name, form in (dialect.dates or {}).items()}
         self._findings: list[TableIssue] = []
         self._uses_decimal_mark = cache(self._any_cell_has_the_mark)
-        self.grid = RawTable(path, dialect, settings, lowest_index)
+        self.grid = RawTable(raw, settings, lowest_index)
 
     def for_training(self, is_train: bool) -> TypedTable:
         given = self._settings
@@ -116,14 +115,14 @@ class TypedTableReader:
         try:
             return read(*arguments)
         except TableError as error:
-            self._findings += error.findings
+            self._findings += error.issues
             return None
 
     def _feature(self, name: str) -> Column:
         cells, given = self.grid.columns[name], self._settings
         if not name:
             message = f"{self._path}: a column has no header; name it, or add '' to data.ignore"
-            raise unreadable(message, ignore=[""])
+            raise TableError.of(message, ignore=[""])
         if name in self._levels or name in map(key, given.categorical):
             return self._categories(cells)
         if cells.declared == "categories":
@@ -169,7 +168,7 @@ class TypedTableReader:
             raise as_dates
         if not self._limits_levels:
             return column
-        raise unreadable(
+        raise TableError.of(
             f"{self._path}: column '{cells.name}' has more than {given.max_levels} different "
             "values; if they are names or ids, give the column as data.id or under data.ignore; "
             "else list them under data.levels, or raise data.max_levels",
@@ -182,7 +181,6 @@ class TypedTableReader:
             column: Column
             column = values = self._numbers(cells, "use task: classification", None, names)
             missing = np.isnan(values)
-            self._refuse_row_of_totals(cells, values)
         else:
             column = self._classes(cells, names)
             missing = column.codes < 0
@@ -201,21 +199,6 @@ class TypedTableReader:
             raise cells.error(missing, "is no target", advice, labels=labels)
         return column
 
-    def _refuse_row_of_totals(self, cells: ColumnParser, values: NDArray[np.float64]) -> None:
-        """A spreadsheet's last row may hold sums, which would pass for one more example."""
-        *others, last = values.tolist()
-        is_sum = np.count_nonzero(others) >= FEWEST_SUMMED and math.isclose(
-            sum(others), last, rel_tol=1e-6
-        )
-        if is_sum and abs(last) > max(map(abs, others)):
-            is_last = np.arange(len(values)) == len(others)
-            raise cells.error(
-                is_last,
-                "is the sum of the rows above",
-                "leave a row of totals out with skip_footer",
-                skip_footer=(self._dialect.skip_footer or 0) + 1,
-            )
-
     def _classes(self, cells: ColumnParser, names: dict[str, str]) -> CategoricalColumn:
         given, declared = self._settings, self._levels.get(key(cells.name), [])
         labels = cells.as_categories(declared, names=names)
@@ -228,7 +211,7 @@ class TypedTableReader:
         else:
             return labels
         is_numeric = 2 * np.isnan(cells.parsed()).sum() < len(labels.codes) or has_fractions
-        raise unreadable(
+        raise TableError.of(
             f"{self._path}: the target '{cells.name}' {cause}; set task: regression if it is a "
             "quantity, else list its classes under data.levels",
             **({"task": "regression"} if is_numeric else {}),
@@ -240,7 +223,8 @@ class TypedTableReader:
         items = cells.texts.values.take(cells.texts.codes)
         if given.text:
             return items
-        folder = self._path if self._path.is_dir() else self._path.parent
+        path = self._raw.file.file
+        folder = path if path.is_dir() else path.parent
         paths = [os.path.join(folder, item) for item in items.to_pylist()]  # noqa: PTH118 (faster)
         if (absent := ~np.array([*map(os.path.isfile, paths)])).any():
             raise cells.error(absent, "is no file", f"paths start at {folder}")
@@ -254,7 +238,7 @@ class TypedTableReader:
             return self._noting(read, cells) if cells and is_needed else None
 
         table = TypedTable(
-            self._path,
+            self._raw.file.file,
             self.grid.numbers,
             {name: cells.name for name, cells in self.grid.columns.items()},
             {name: column for name, column in features.items() if column is not None},
@@ -265,7 +249,8 @@ class TypedTableReader:
             of_role("source", lambda c: c.as_categories(self._levels.get(key(c.name), []))),
             of_role("trusted", _flags),
             self._noting(self._media) if self._settings.media else None,
-            label=str(self._path),
+            label=self._path,
+            notes=self._raw.notes,
         )
         if self._findings:
             raise TableError(self._findings)

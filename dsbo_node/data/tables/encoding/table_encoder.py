@@ -22,7 +22,7 @@ from dsbo_node.data.tables.encoding.column_encoders import (
 )
 from dsbo_node.data.tables.encoding.sparse_encoder import SparseEncoder
 from dsbo_node.data.tables.name_normalisation import normalise_name
-from dsbo_node.data.tables.readers.file_columns import require_size
+from dsbo_node.data.tables.readers.limits import require_size
 from dsbo_node.data.tables.readers.sparse_cells import index_of, name_of
 from dsbo_node.summaries.table_statistics import ColumnStatistics
 
@@ -108,7 +108,7 @@ class TableEncoder:
         if self.sparse:
             return self._transform_to_sparse(table, rows, dtype)
         shape = len(rows), len(self.feature_names)
-        require_size(table.path, *shape, "set data.sparse: true, or use fewer")
+        require_size(table.label, *shape, "set data.sparse: true, or use fewer")
         features = np.zeros(shape, dtype)
         columns = list(self.pair_with_columns(table))
         for start in range(0, len(rows), ROWS_AT_ONCE):

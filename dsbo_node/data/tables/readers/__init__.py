@@ -1,97 +1,174 @@
-"""This package reads a file of any supported format as named columns, with a module for each.
+"""This package reads a file of any supported format, once, as an Arrow table.
 
-`read_table` chooses the reader. Every reader returns `FileColumns`, in which the cells of a text
-file are still text. `compressed_text`, `header_detection` and `stray_quotes` help the readers.
+Start at `read_table` below, which chooses the reader and returns a `RawTable`. Each format has a
+module. Text files and sheets are typed by people, so their readers share `header_detection`, which
+finds where the table starts, and `stray_rows`, which leaves out footnotes and totals. Whatever a
+reader infers, it says in the table's `notes`, and a key of the file's settings overrides it.
 
 To add a format:
 
-1. Write its reader. `file_columns` says what `RawColumn` and `FileColumns` must hold. A format of
-   text lines follows `libsvm`, and reads by `compressed_text.text_lines`, which unpacks and decodes
-   the file, and refuses one with too many bytes or values. A binary format follows `npz`, and calls
-   `require_bytes` itself. Either calls `require_size` before it builds dense columns.
-2. Enter it in `_READERS` below, and add its name to `FileFormat` in `dsbo_node.config.data`.
-3. The name is also the suffix that selects it. Put further suffixes into `FORMATS`, and take its
-   suffixes out of `_UNSUPPORTED_SUFFIXES`.
+1. Write a function that returns a `RawTable`. It calls the checks in `limits` before it spends
+   memory. A format of text follows `json_lines`, and a binary one follows `npz`.
+2. Enter it in `_TEXT_READERS` or `_BINARY_READERS`, and add its name to `FileFormat` in
+   `dsbo_node.config.data`. The name is also its suffix, and `_FORMATS_BY_SUFFIX` takes others.
 """
 
 import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from xml.parsers.expat import ExpatError
 
 import pyarrow as pa
 
-from dsbo_node.common.errors import DataError
-from dsbo_node.config.data import Dialect, TableFile
-from dsbo_node.data.tables.issues import unreadable
-from dsbo_node.data.tables.readers.compressed_text import inner_suffix
+from dsbo_node.common.errors import DataError, join_limited
+from dsbo_node.config.data import Dialect, TableData, TableFile
+from dsbo_node.data.tables.issues import TableError
+from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.data.tables.readers.delimited import read_delimited
-from dsbo_node.data.tables.readers.file_columns import FileColumns
 from dsbo_node.data.tables.readers.image_folders import read_images
+from dsbo_node.data.tables.readers.json_lines import read_json_lines
 from dsbo_node.data.tables.readers.libsvm import read_libsvm, starts_like_libsvm
 from dsbo_node.data.tables.readers.npz import read_npz
 from dsbo_node.data.tables.readers.parquet import read_parquet
 from dsbo_node.data.tables.readers.raw_table import RawTable
-from dsbo_node.data.tables.readers.xlsx import read_xlsx
+from dsbo_node.data.tables.readers.read_request import ReadRequest
+from dsbo_node.data.tables.readers.statistical_packages import read_statistical_file
+from dsbo_node.data.tables.readers.stray_rows import drop_empty_records, find_empty_cells
+from dsbo_node.data.tables.readers.text_files import get_inner_suffix, is_compressed, read_text
+from dsbo_node.data.tables.readers.workbook import read_workbook
 
-_READERS: dict[str, Callable[[Path, Dialect, str], FileColumns]] = {
+_TEXT_READERS: dict[str, Callable[[bytes, ReadRequest], RawTable]] = {
     "csv": read_delimited,
     "tsv": read_delimited,
+    "jsonl": read_json_lines,
     "libsvm": read_libsvm,
+}
+_BINARY_READERS: dict[str, Callable[[ReadRequest], RawTable]] = {
     "parquet": read_parquet,
-    "xlsx": read_xlsx,
+    "xlsx": read_workbook,
+    "xls": read_workbook,
+    "ods": read_workbook,
+    "sav": read_statistical_file,
+    "dta": read_statistical_file,
+    "sas7bdat": read_statistical_file,
+    "xpt": read_statistical_file,
     "npz": read_npz,
     "images": read_images,
 }
-FORMATS = {kind: kind for kind in _READERS} | {
-    "txt": "csv",
+_FORMATS_BY_SUFFIX = {name: name for name in (*_TEXT_READERS, *_BINARY_READERS)} | {
+    "json": "jsonl",
+    "ndjson": "jsonl",
     "svm": "libsvm",
+    "pq": "parquet",
     "xlsm": "xlsx",
-}  # by suffix
-# For these, the error asks for another file. For any other unknown suffix, it asks for `format`.
-_UNSUPPORTED_SUFFIXES = ("xls", "ods", "json", "jsonl", "pkl", "pickle", "feather", "npy", "arff")
-_DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+    "zsav": "sav",
+}
+# A file with any other unknown suffix, such as .txt or .data, is taken for text.
+_UNSUPPORTED_SUFFIXES = ("pkl", "pickle", "feather", "npy", "arff", "xlsb", "rds", "rdata", "por")
+_SIGNS_OF_DAMAGE = (
+    OSError,
+    ValueError,
+    EOFError,
+    ExpatError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    pa.ArrowException,
+)
 
 
 def read_table(
     file: TableFile,
-    target: str,
+    settings: TableData,
     *,
     model_columns: Sequence[str] | None = None,
     assume_last_target: bool = False,
+    training: Dialect | None = None,
 ) -> RawTable:
-    """Read a file once, and work out whatever its settings leave open."""
-    found = read_columns(file.file, file, target)
-    names = [column.name.strip() for column in found.columns]
-    cells = pa.Table.from_arrays([column.array for column in found.columns], names)
-    stored = {each.name.strip(): each.declared for each in found.columns if each.declared}
-    return RawTable(file, cells, found.numbers, stored, found.indexed)
+    """Read a file, and work out whatever its settings leave open.
 
+    Args:
+        file: The file, and the keys that the run file gives for it.
+        settings: The run's `data`. The header is recognised by its `target`.
+        model_columns: The columns that a model takes, if the file is read for predicting. The
+            file may then lack the target, and a record without any value is kept.
+        assume_last_target: Whether the last column of a file without a header may be taken for the
+            target. Otherwise such a file needs `columns`, or a target that is given by number.
+        training: The keys of the file that the model was trained on. Its delimiter, encoding and
+            sheet are preferred where they fit, and a header is replaced if that file's was.
 
-def read_columns(path: Path, dialect: Dialect, target: str) -> FileColumns:
-    """Formats without a header call their features x1, x2, ... and their labels `target`."""
+    Raises:
+        DataError: The file cannot be read. A `TableError` may hold the keys that would mend that.
+    """
+    request = ReadRequest(file, settings, model_columns, assume_last_target, training or Dialect())
     try:
-        path.stat()
-        kind = dialect.format or _format_of(path, dialect)
-        return _READERS[kind](path, dialect.model_copy(update={"format": kind}), target)
+        table = _read_any_format(request)
     except FileNotFoundError:
-        raise DataError(f"no file {path}; paths start at the file that names them") from None
+        raise DataError(f"no file {file.label}; paths start at the file that names them") from None
     except MemoryError:
-        raise DataError(f"{path} does not fit into this machine's memory; use fewer rows") from None
-    except (*_DAMAGE, pa.ArrowException) as error:
-        raise DataError(f"cannot read {path}: {error}") from None
+        message = f"{file.label} does not fit into this machine's memory; use fewer rows"
+        raise DataError(message) from None
+    except _SIGNS_OF_DAMAGE as error:
+        raise DataError(f"cannot read {file.label}: {error}") from None
+    table = _tidy_columns(table)
+    if not request.is_for_predicting and not table.sparse_cells:
+        table = drop_empty_records(table)
+    if not len(table.row_numbers):
+        raise TableError.of(f"{file.label} has no rows below its header; check the file")
+    return table
 
 
-def _format_of(path: Path, dialect: Dialect) -> str:
-    if path.is_dir():
-        return "parquet"
-    suffix = inner_suffix(path)
-    if suffix in FORMATS:
-        return FORMATS[suffix]
-    if suffix in _UNSUPPORTED_SUFFIXES:
-        raise DataError(f"{path}: dsbo reads no .{suffix} files; save it as {', '.join(_READERS)}")
-    raise unreadable(
-        f"{path}: its name does not tell its format; set format to one of {', '.join(_READERS)}",
-        format="libsvm" if starts_like_libsvm(path, dialect) else "csv",
-    )
+def find_format_by_name(path: Path) -> str | None:
+    """Return the format that a file's suffix stands for, if it stands for any."""
+    return "parquet" if path.is_dir() else _FORMATS_BY_SUFFIX.get(get_inner_suffix(path))
+
+
+def _read_any_format(request: ReadRequest) -> RawTable:
+    file = request.file
+    file.file.stat()  # Each library would report an absent file in another way.
+    name = file.format or find_format_by_name(file.file)
+    if name in _BINARY_READERS:
+        if is_compressed(file.file) and not file.format:
+            raise DataError(f"{file.label}: only text is read from an archive; unpack it")
+        return _BINARY_READERS[name](request.fill_in(format=name))
+    if not name and (suffix := get_inner_suffix(file.file)) in _UNSUPPORTED_SUFFIXES:
+        formats = join_limited([*_TEXT_READERS, *_BINARY_READERS], 8)
+        raise DataError(f"{file.label}: dsbo reads no .{suffix} files; save it as {formats}")
+
+    data, encoding = read_text(file, request.training.encoding)
+    notes = []
+    if encoding not in (file.encoding, "utf-8"):
+        notes.append(f"its encoding is {encoding}")
+    if not file.format and name in (None, "csv", "tsv"):
+        if not file.delimiter and starts_like_libsvm(data):
+            name = "libsvm"
+            notes.append("it has LIBSVM's format")
+        elif not name and data[:100].lstrip().startswith(b'{"'):
+            name = "jsonl"
+            notes.append("it holds JSON Lines")
+    name = name or "csv"
+    table = _TEXT_READERS[name](data, request.fill_in(format=name, encoding=encoding))
+    return replace(table, notes=(*notes, *table.notes))
+
+
+def _tidy_columns(table: RawTable) -> RawTable:
+    """Trim the columns' names, drop empty columns that have none, and refuse a name used twice."""
+    kept: dict[str, int] = {}
+    names = [name.strip() for name in table.column_names]
+    for position, name in enumerate(names):
+        if not name and find_empty_cells(table.cells.column(position)).all():
+            continue
+        if kept.setdefault(normalise_name(name), position) != position:
+            cause = f"two columns are called '{name}'" if name else "columns have no header"
+            raise TableError.of(
+                f"{table.label}: {cause}; give each column a name of its own, or set skip_rows to "
+                "the number of lines above the header"
+            )
+    if len(kept) == len(names) and names == table.column_names:
+        return table
+    cells = table.cells.rename_columns(names).select(list(kept.values()))
+    stored_types = {name.strip(): stored for name, stored in table.stored_types.items()}
+    return replace(table, cells=cells, stored_types=stored_types)

@@ -1,171 +1,266 @@
-"""CSV and its relatives, read by Arrow."""
+"""This module reads CSV and its relatives. The first lines show the form, and Arrow parses it."""
 
-import csv
-import io
 import re
-from contextlib import suppress
-from itertools import islice
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
 from dsbo_node.common.errors import DataError
-from dsbo_node.config.data import Dialect
-from dsbo_node.data.tables.issues import TableError, TableIssue, unreadable
-from dsbo_node.data.tables.readers import header_detection
-from dsbo_node.data.tables.readers.compressed_text import count_lines, first_text, whole_text
-from dsbo_node.data.tables.readers.file_columns import FileColumns, RawColumn, require_size
-from dsbo_node.data.tables.readers.libsvm import starts_like_libsvm
-from dsbo_node.data.tables.readers.stray_quotes import stray_quotes
+from dsbo_node.data.tables.arrow_arrays import from_numpy, from_texts
+from dsbo_node.data.tables.issues import TableError, TableIssue
+from dsbo_node.data.tables.readers.delimiter_detection import (
+    LONGEST_ROW,
+    WHITESPACE,
+    detect_delimiter,
+    sample_rows,
+    skip_lines,
+    split_lines,
+    uses_backslash_escapes,
+)
+from dsbo_node.data.tables.readers.header_detection import find_header, find_usual_width
+from dsbo_node.data.tables.readers.limits import require_size
+from dsbo_node.data.tables.readers.raw_table import RawTable, describe_rows
+from dsbo_node.data.tables.readers.read_request import ReadRequest
+from dsbo_node.data.tables.readers.stray_quotes import require_no_stray_quotes
+from dsbo_node.data.tables.readers.stray_rows import drop_stray_rows
+from dsbo_node.data.tables.readers.text_files import count_lines
 
-LONGEST_ROW = 16 * 2**20
-MOST_UNEVEN_ROWS = 5  # that are named
-_DELIMITERS = (",", ";", "\t", "|", "whitespace")
+MAX_NAMED_ROWS = 5
+MAX_LONG_ROWS = 100  # No more of them can be footnotes, so reading stops there.
+THREADED_BYTES = 8 * 2**20  # A smaller file is not worth starting Arrow's threads for.
+_DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", WHITESPACE: "spaces"}
 
 
-def read_delimited(path: Path, dialect: Dialect, target: str) -> FileColumns:
-    return _DelimitedFileReader(path, dialect, target).read()
+def read_delimited(data: bytes, request: ReadRequest) -> RawTable:
+    """Read the text of a file whose cells are parted by a delimiter."""
+    return _DelimitedReader(data, request).read()
 
 
-class _DelimitedFileReader:
-    def __init__(self, path: Path, dialect: Dialect, target: str) -> None:
-        self._path, self._dialect, self._target = path, dialect, target
-        self._delimiter = dialect.delimiter or ("\t" if dialect.format == "tsv" else ",")
-        self._quote = "" if dialect.quote == "none" else dialect.quote or '"'
-        self._skipped = dialect.skip_rows or 0
-        self._start = first_text(path, dialect, LONGEST_ROW)
+@dataclass
+class _UnevenRows:
+    """These are the rows that have another number of cells than the header.
 
-    def read(self) -> FileColumns:
-        path, given = self._path, self._dialect.columns
-        header = next(iter(self._first_rows(self._delimiter, 1)), [])
-        width = len(given or header)
-        require_size(path, 1, width)
-        text = whole_text(path, self._dialect, lambda piece: count_lines(piece) * width)
-        if self._dialect.skip_footer:
-            text = _without_last_lines(text, self._dialect.skip_footer, self._delimiter)
-        text, delimiter = self._single_spaced(text, self._delimiter)
-        ends_in_quote = text[-1000:].rstrip().endswith(self._quote)
-        # Python has decoded it, so Arrow only ever sees valid UTF-8.
-        content = pa.BufferReader(text.encode())
-        del text
-        has_header = not given or header_detection.is_header(header, given)
-        table, numbers = self._parse(content, delimiter, None if has_header else given)
-        if self._quote and (
-            found := stray_quotes(path, table, numbers, delimiter, ends_in_quote, self._quote)
+    Attributes:
+        cells: Each row, padded or cut to the header's width, by its number.
+        short: The numbers of the rows that were padded.
+        long: The message for each row that has filled cells beyond the header, by its number.
+    """
+
+    cells: dict[int, list[str]] = field(default_factory=dict)
+    short: list[int] = field(default_factory=list)
+    long: dict[int, str] = field(default_factory=dict)
+
+
+class _DelimitedReader:
+    """This class holds a file's text and what is known of its form, while it is read."""
+
+    def __init__(self, data: bytes, request: ReadRequest) -> None:
+        file = request.file
+        self._request = request
+        self._notes: list[str] = []
+        self._quote = "" if file.quote == "none" else file.quote or '"'
+        self._data = skip_lines(data, file.skip_rows or 0)
+        self._delimiter = file.delimiter or detect_delimiter(self._data, self._quote, request)
+        if not file.delimiter and self._delimiter != ("\t" if file.format == "tsv" else ","):
+            name = _DELIMITER_NAMES.get(self._delimiter, repr(self._delimiter))
+            self._notes.append(f"its cells are separated by {name}")
+        self._request = request.fill_in(delimiter=self._delimiter)
+
+    def read(self) -> RawTable:
+        request, skipped = self._request, self._request.file.skip_rows or 0
+        self._cut_footer(request.file.skip_footer or 0)
+        self._standardise_text()
+        sample = sample_rows(self._data, self._delimiter, self._quote)
+        require_size(request.label, 1, max(map(len, sample.rows), default=0))
+        header = find_header(sample.rows, [skipped + n for n in sample.numbers], request)
+        self._notes += header.notes
+        if header.is_made_up:
+            request = request.fill_in(columns=header.names)
+
+        above = header.body_start - 1
+        offset = sample.ends[above] if header.body_start else 0
+        first_number = skipped + (sample.numbers[above] if header.body_start else 0) + 1
+        has_row_names = self._has_row_names(header.names, sample.rows[header.body_start :], offset)
+        names = ["", *header.names] if has_row_names else header.names
+        # Arrow is slow to hand over uneven rows, so a separator after each row gets a column.
+        body = sample.rows[header.body_start :]
+        if find_usual_width(body) == len(names) + 1 and not any(
+            "".join(row[len(names) :]).strip() for row in body
         ):
-            raise TableError(found)
-        columns = list(map(RawColumn, table.column_names, table.columns))
-        return FileColumns(columns, numbers, layout=self._suggestion())
+            names = [*names, ""]
 
-    def _parse(self, content: Any, delimiter: str, names: list[str] | None) -> tuple[Any, Any]:
-        blank, uneven = list[int](), list[Any]()
+        cells, numbers, uneven = self._parse(offset, names, first_number)
+        if has_row_names:
+            cells = cells.remove_column(0)
+            self._notes.append("left out the name that starts each row, as R writes it")
+        table = drop_stray_rows(
+            RawTable(request.file, cells, numbers, notes=(*self._notes,)), request
+        )
+        return self._account_for_uneven_rows(table, uneven)
+
+    def _cut_footer(self, count: int) -> None:
+        """Cut off the last `count` lines that are not empty."""
+        data = self._data
+        end, line_end = len(data), b"\n" if b"\n" in data else b"\r"
+        if not count:
+            return
+        while count and end > 0:
+            start = max(data.rfind(line_end, 0, end), 0)
+            if data[start:end].replace(self._delimiter.encode(), b"").strip():
+                count -= 1
+            end = start
+        self._data = data[: end + 1] if end else b""
+
+    def _standardise_text(self) -> None:
+        """Rewrite the text in the plain form that Arrow takes, if it has another."""
+        quote = re.escape(self._quote.encode())
+        quoted = b"%b[^%b\n]*%b" % (quote, quote, quote) if quote else b"(?!)"
+        if self._delimiter == WHITESPACE:
+            pattern = rb"(%b)|^[ \t]+|[ \t](?=[ \t]|\r?$)" % quoted
+            self._data = re.sub(pattern, rb"\1", self._data, flags=re.M).replace(b"\t", b" ")
+            self._delimiter = " "
+        if not self._quote or not self._request.settings.infer_formats:
+            return
+        if self._quote.encode() not in self._data:
+            return
+        rows = sample_rows(self._data, self._delimiter, self._quote).rows
+        if self._request.file.escape == "backslash" or (
+            self._request.file.escape is None
+            and uses_backslash_escapes(
+                self._data, self._delimiter, self._quote, find_usual_width(rows)
+            )
+        ):
+            # Splitting at `\\` first keeps an escaped backslash from escaping what follows it.
+            mark = self._quote.encode()
+            pieces = (piece.replace(b"\\" + mark, 2 * mark) for piece in self._data.split(b"\\\\"))
+            self._data = b"\\".join(pieces)
+            if self._request.file.escape is None:
+                self._notes.append("a backslash escapes its quotes")
+        if any(cell.startswith(f" {self._quote}") for row in rows for cell in row):
+            spaces = b"(?<=%b) +(?=%b)" % (re.escape(self._delimiter.encode()), quote)
+            self._data = re.sub(b"(%b)|%b" % (quoted, spaces), rb"\1", self._data)
+
+    def _has_row_names(self, names: Sequence[str], body: Sequence[list[str]], offset: int) -> bool:
+        """Say whether each row starts with a quoted name, for which R's header has no cell."""
+        return (
+            bool(self._quote and body)
+            and self._data.startswith(self._quote.encode(), offset)
+            and all(len(row) == len(names) + 1 for row in body)
+            and any(row[-1].strip() for row in body)
+            and len({row[0] for row in body}) == len(body)
+        )
+
+    def _parse(
+        self, offset: int, names: list[str], first_number: int
+    ) -> tuple[Any, NDArray[np.int64], _UnevenRows]:
+        """Return the rows from `offset` on as a table, their numbers, and the uneven ones."""
+        line_count = count_lines(self._data) - count_lines(self._data[:offset])
+        has_quotes = bool(self._quote) and self._quote.encode() in self._data
+        # Arrow spends memory even on the cells of an empty line.
+        require_size(self._request.label, line_count, len(names))
+        if not line_count:
+            empty = pa.Table.from_arrays([from_texts([])] * len(names), names)
+            return empty, np.zeros(0, np.int64), _UnevenRows()
+
+        content = pa.py_buffer(self._data).slice(offset)
+        uneven = _UnevenRows()
+        try:
+            cells = self._run_arrow(content, names, has_quotes, on_uneven_row=None)
+        except pa.ArrowInvalid:
+            cells = self._parse_uneven(content, names, has_quotes, first_number, uneven)
+        numbers = np.arange(len(cells)) + first_number
+        if has_quotes and len(cells) < line_count:
+            is_closed = self._data[-1000:].rstrip().endswith(self._quote.encode())
+            table = RawTable(self._request.file, cells, numbers)
+            require_no_stray_quotes(table, self._delimiter, self._quote, ends_in_quote=is_closed)
+        return cells, numbers, uneven
+
+    def _run_arrow(
+        self, content: Any, names: list[str], has_quotes: bool, on_uneven_row: Any
+    ) -> Any:
+        # Small blocks are faster. Only a single thread can tell the number of an uneven row.
+        quick_block = min(max(2**20, 2048 * len(names)), LONGEST_ROW)
+        return arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(
+                use_threads=not on_uneven_row and content.size > THREADED_BYTES,
+                column_names=names,
+                block_size=LONGEST_ROW if on_uneven_row else quick_block,
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self._delimiter,
+                quote_char=self._quote or False,
+                newlines_in_values=has_quotes,
+                ignore_empty_lines=False,  # They count in the rows' numbers.
+                invalid_row_handler=on_uneven_row,
+            ),
+            arrow_csv.ConvertOptions(default_column_type=pa.string(), check_utf8=False),
+        )
+
+    def _parse_uneven(
+        self, content: Any, names: list[str], has_quotes: bool, first: int, uneven: _UnevenRows
+    ) -> Any:
+        """Parse a text with uneven rows, which are padded or cut and recorded in `uneven`."""
+        label, width = self._request.label, len(names)
+        broken_quotes: list[int] = []
 
         def on_uneven_row(row: Any) -> str:
-            if row.text.strip(f" \t\x1a{delimiter}"):
-                uneven.append(row)
-            else:
-                blank.append(row.number)
-            return "error" if len(uneven) >= MOST_UNEVEN_ROWS else "skip"
+            number = first + row.number - 1
+            if re.search("[\r\n]", row.text.rstrip()):
+                broken_quotes.append(number)
+                return "error"
+            cells: list[str] = next(split_lines([row.text], self._delimiter, self._quote), [])
+            if "".join(cells[width:]).strip():
+                header = "`columns`" if self._request.file.columns else "the header"
+                uneven.long[number] = (
+                    f"{label}, row {number}: {len(cells):,} cells where {header} has {width:,}, "
+                    f"in {row.text[:60]!r}"
+                )
+                cells[width - 1 :] = [self._delimiter.join(cells[width - 1 :])]
+            elif len(cells) < width:
+                uneven.short.append(number)
+            uneven.cells[number] = (cells + [""] * width)[:width]
+            return "skip" if len(uneven.long) < MAX_LONG_ROWS else "error"
 
         try:
-            table = arrow_csv.read_csv(
-                content,
-                arrow_csv.ReadOptions(
-                    use_threads=False,
-                    skip_rows=self._skipped,
-                    column_names=names,
-                    block_size=LONGEST_ROW,
-                ),
-                arrow_csv.ParseOptions(
-                    delimiter=delimiter,
-                    quote_char=self._quote or False,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,  # so that row numbers stay true
-                    invalid_row_handler=on_uneven_row,
-                ),
-                arrow_csv.ConvertOptions(default_column_type=pa.string()),
-            )
+            even = self._run_arrow(content, names, has_quotes, on_uneven_row)
         except pa.ArrowInvalid as error:
-            if not uneven:
-                raise DataError(
-                    f"cannot read {self._path}: {error}; {header_detection.HINT}"
+            if broken_quotes:
+                raise TableError.of(
+                    f"{label}, row {broken_quotes[0]}: a quote ({self._quote}) takes further rows "
+                    "into one cell; close it, or set quote: none if quotes are text in this file",
+                    quote="none",
                 ) from None
-        if uneven:
-            raise self._uneven(uneven)
-        numbers = np.arange(table.num_rows + len(blank)) + self._skipped + (1 if names else 2)
-        return table, np.delete(numbers, [number - numbers[0] for number in blank])
+            if uneven.long:
+                raise _explain_long_rows(list(uneven.long.values())) from None
+            raise DataError(f"cannot read {label}: {error}") from None
+        if not uneven.cells:
+            return even
+        columns = [from_texts(cells) for cells in zip(*uneven.cells.values(), strict=True)]
+        both = pa.concat_tables([even, pa.Table.from_arrays(columns, schema=even.schema)])
+        positions = np.array(list(uneven.cells)) - first
+        if positions[0] == len(even):  # All uneven rows are at the end, as footnotes are.
+            return both
+        old_order = np.concatenate([np.delete(np.arange(len(both)), positions), positions])
+        return both.take(from_numpy(np.argsort(old_order)))
 
-    def _uneven(self, rows: list[Any]) -> TableError:
-        expected = "`columns` has" if self._dialect.columns else "the header has"
-
-        def describe(row: Any) -> str:
-            return (
-                f"{self._path}, row {row.number}: {row.actual_columns} cells where {expected} "
-                f"{row.expected_columns}, in {row.text[:60]!r}"
-            )
-
-        if fix := self._suggestion():
-            return unreadable(f"{describe(rows[0])}; {header_detection.advice(fix)}", **fix)
-        fix_of_first = f"; fix the row, or {header_detection.HINT}"
-        if self._quote and rows[0].text.count(self._quote):
-            fix_of_first = "; fix the row, or set quote: none if quotes are text in this file"
-        return TableError(
-            [TableIssue(describe(row) + fix_of_first * (row is rows[0])) for row in rows]
-        )
-
-    def _suggestion(self) -> dict[str, Any]:
-        """The settings under which the first rows make a table, where these do not."""
-        if starts_like_libsvm(self._path, self._dialect):
-            return {"format": "libsvm"}
-        rows = self._first_rows(self._delimiter, header_detection.ROWS)
-        if header_detection.usual_width(rows) < 2 or len({len(row) for row in rows if row}) > 1:
-            for other in _DELIMITERS:
-                tried = self._first_rows(other, header_detection.ROWS)
-                if _regularity(tried) > _regularity(rows):
-                    return {"delimiter": "tab" if other == "\t" else other}
-        return header_detection.suggest_header(
-            rows, self._skipped, self._dialect.columns, self._target
-        )
-
-    def _first_rows(self, delimiter: str, count: int) -> list[list[str]]:
-        lines = islice(io.StringIO(self._start, newline=""), self._skipped, None)
-        if delimiter == "whitespace":
-            lines = islice((self._single_spaced(line, delimiter)[0] for line in lines), None)
-        reader = csv.reader(
-            lines,
-            delimiter=" " if delimiter == "whitespace" else delimiter,
-            quotechar=self._quote or None,
-            quoting=csv.QUOTE_MINIMAL if self._quote else csv.QUOTE_NONE,
-        )
-        rows: list[list[str]] = []
-        with suppress(csv.Error):  # a cell is longer than Python likes, which Arrow will judge
-            rows.extend(islice(reader, count))
-        return rows
-
-    def _single_spaced(self, text: str, delimiter: str) -> tuple[str, str]:
-        """Arrow splits at one character, so runs of spaces and tabs become one space."""
-        if delimiter != "whitespace":
-            return text, delimiter
-        quote = re.escape(self._quote)
-        quoted = f"{quote}[^{quote}\n]*{quote}" if quote else "(?!)"
-        pattern = rf"({quoted})|^[ \t]+|[ \t]++(?=\r?$)|([ \t]+)"
-        return re.sub(pattern, lambda m: " " if m[2] else m[1] or "", text, flags=re.M), " "
+    def _account_for_uneven_rows(self, table: RawTable, uneven: _UnevenRows) -> RawTable:
+        """Refuse long rows and note short ones, unless they have been left out as remarks."""
+        if not uneven.cells:
+            return table
+        if long := np.intersect1d(list(uneven.long), table.row_numbers).tolist():
+            raise _explain_long_rows([uneven.long[number] for number in long])
+        if short := np.intersect1d(uneven.short, table.row_numbers).astype(int).tolist():
+            return table.add_note(f"cells left off the end of {describe_rows(short)} are empty")
+        return table
 
 
-def _without_last_lines(text: str, count: int, delimiter: str) -> str:
-    """Empty rows do not count."""
-    end, line_end = len(text), "\n" if "\n" in text else "\r"
-    while count and end > 0:
-        start = max(text.rfind(line_end, 0, end), 0)
-        count -= bool(text[start:end].replace(delimiter, "").strip())
-        end = start
-    return text[: end + 1] if end else ""
-
-
-def _regularity(rows: list[list[str]]) -> int:
-    """How many rows have the usual number of cells, if that is more than one."""
-    width = header_detection.usual_width(rows)
-    return sum(len(row) == width for row in rows) if width > 1 else 0
+def _explain_long_rows(messages: list[str]) -> TableError:
+    advice = "; put quotes around a cell that holds the delimiter, or set delimiter or columns"
+    first, *others = messages[:MAX_NAMED_ROWS]
+    return TableError([TableIssue(first + advice), *map(TableIssue, others)])

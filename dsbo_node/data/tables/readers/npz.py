@@ -1,48 +1,51 @@
-"""NumPy's archives. An array with more axes than one gives a column for each entry of a row."""
+"""This module reads NumPy's archives. An array `x` with several axes gives x1, x2 and so on."""
 
 import math
 import zipfile
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.lib import format as npy
 
 from dsbo_node.common.errors import DataError, join_limited
-from dsbo_node.config.data import Dialect
-from dsbo_node.data.tables.readers.file_columns import (
-    FileColumns,
-    RawColumn,
-    require_bytes,
-    require_size,
-)
+from dsbo_node.data.tables.arrow_arrays import from_numpy
+from dsbo_node.data.tables.readers.limits import require_bytes, require_size
+from dsbo_node.data.tables.readers.raw_table import RawTable, StoredType
+from dsbo_node.data.tables.readers.read_request import ReadRequest
 
 
-def read_npz(path: Path, dialect: Dialect, target: str) -> FileColumns:
-    shapes = _shapes(path)
+def read_npz(request: ReadRequest) -> RawTable:
+    shapes = _read_shapes(request)
     lengths = {shape[:1] for shape in shapes.values()}
     if len(lengths) != 1 or lengths & {(), (0,)}:
         found = join_limited(f"{name} {shape}" for name, shape in shapes.items())
-        raise DataError(f"{path}: its arrays must have the same number of rows, but are {found}")
+        raise DataError(
+            f"{request.label}: its arrays must have the same number of rows, but are {found}"
+        )
     (rows,) = lengths.pop()
-    require_size(path, rows, sum(math.prod(shape[1:]) for shape in shapes.values()))
-    columns = []
-    with np.load(path, allow_pickle=False) as file:
-        for name in file.files:
-            cells = file[name].reshape(rows, -1).T
-            names = [name] if len(cells) == 1 else [f"{name}{i + 1}" for i in range(len(cells))]
-            columns += [
-                RawColumn(each, pa.array(column), "text" if cells.dtype.kind in "SU" else None)
-                for each, column in zip(names, cells, strict=True)
-            ]
-    return FileColumns(columns, np.arange(rows) + 1)
+    require_size(request.label, rows, sum(math.prod(shape[1:]) for shape in shapes.values()))
+    names: list[str] = []
+    columns: list[Any] = []
+    stored_types: dict[str, StoredType] = {}
+    with np.load(request.file.file, allow_pickle=False) as archive:
+        for name in archive.files:
+            cells = archive[name].reshape(rows, -1).T
+            own = [name] if len(cells) == 1 else [f"{name}{n + 1}" for n in range(len(cells))]
+            names += own
+            is_plain = cells.dtype.kind in "biuf" and cells.dtype.isnative
+            columns += map(from_numpy if is_plain else pa.array, cells)
+            if cells.dtype.kind in "SU":
+                stored_types |= dict.fromkeys(own, "text")
+    table = pa.Table.from_arrays(columns, names)
+    return RawTable(request.file, table, np.arange(rows) + 1, stored_types)
 
 
-def _shapes(path: Path) -> dict[str, tuple[int, ...]]:
-    """From the headers alone. NumPy would allocate whatever they claim."""
+def _read_shapes(request: ReadRequest) -> dict[str, tuple[int, ...]]:
+    """Read and check the arrays' headers alone, since NumPy would allocate whatever they claim."""
     shapes = {}
-    with zipfile.ZipFile(path) as archive:
-        require_bytes(path, sum(member.file_size for member in archive.infolist()))
+    with zipfile.ZipFile(request.file.file) as archive:
+        require_bytes(request.label, sum(member.file_size for member in archive.infolist()))
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             with archive.open(member) as file:

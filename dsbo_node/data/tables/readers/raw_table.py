@@ -1,16 +1,16 @@
 """This module defines what reading a file gives, whatever its format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from dsbo_node.common.errors import find_close_match, join_limited, suggest_choice
 from dsbo_node.config.data import TableFile
+from dsbo_node.data.tables.arrow_arrays import from_numpy
 from dsbo_node.data.tables.readers.sparse_cells import SparseCells
 
 StoredType = Literal["text", "categories"]
@@ -33,7 +33,7 @@ class RawTable:
             categorical, and "text" says that any numbers in it were stored as text on purpose.
         sparse_cells: The features of a LIBSVM file, whose `cells` hold only the target.
         notes: What the reader has inferred or left out, each as a clause that does not name the
-            file, such as "row 1 is a title". They may quote cells, and so are private.
+            file, such as "it has no header". They may quote cells, and so are private.
     """
 
     file: TableFile
@@ -57,15 +57,18 @@ class RawTable:
         """Return the table with only the rows for which `keep` is true."""
         if keep.all():
             return self
-        # `pa.array` would import pandas.
-        bits = pa.py_buffer(np.packbits(keep, bitorder="little"))
-        mask = pa.Array.from_buffers(pa.bool_(), len(keep), [None, bits])
         return replace(
             self,
-            cells=self.cells.filter(mask),
+            cells=self.cells.filter(from_numpy(keep)),
             row_numbers=self.row_numbers[keep],
             sparse_cells=self.sparse_cells and self.sparse_cells.take(np.flatnonzero(keep)),
         )
+
+    def slice(self, start: int, end: int) -> Self:
+        """Return a dense table with only the rows from `start` up to `end`, without a copy."""
+        if end - start == len(self.row_numbers):
+            return self
+        return replace(self, cells=self.cells[start:end], row_numbers=self.row_numbers[start:end])
 
     def add_note(self, note: str) -> Self:
         return replace(self, notes=(*self.notes, note))
@@ -77,3 +80,18 @@ class RawTable:
         if not name.isdecimal() and find_close_match(name, headers):
             return f"{symptom}; {suggest_choice(name, headers)}"
         return f"{symptom}; its header is {join_limited(map(repr, headers))}"
+
+
+def describe_rows(numbers: Sequence[int]) -> str:
+    """Name rows in a message, as "row 3", "rows 3 to 9" or "rows 3, 5, 8 and 20 more"."""
+    if len(numbers) == 1:
+        return f"row {numbers[0]}"
+    if numbers[-1] - numbers[0] == len(numbers) - 1:
+        return f"rows {numbers[0]} to {numbers[-1]}"
+    return f"rows {join_limited(numbers, 3)}"
+
+
+def quote_row(cells: Sequence[str]) -> str:
+    """Quote the start of a row's filled cells, for a message."""
+    text = ", ".join(filter(None, map(str.strip, cells)))
+    return repr(text if len(text) <= 40 else f"{text[:39]}…")

@@ -1,0 +1,88 @@
+"""This module says which of a run's settings hold for a file of new rows.
+
+What the training file's cells meant holds for the new one too: its names, units, markers and forms
+of dates. How it was saved does not, so the reader works that out again.
+"""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dsbo_node.config.data import Dialect, TableData, TableFile
+from dsbo_node.config.run import Run
+from dsbo_node.config.yaml_text import as_yaml
+from dsbo_node.data.tables.issues import TableError, with_fix
+from dsbo_node.data.tables.readers import find_format_by_name, read_table
+from dsbo_node.data.tables.readers.header_detection import find_target_position, number_columns
+from dsbo_node.data.tables.readers.raw_table import RawTable
+from dsbo_node.data.tables.readers.text_files import get_inner_suffix
+from dsbo_node.files.durable_storage import read_json
+from dsbo_node.run_directory.layout import NodeFolder, locate_run
+
+_KEYS_OF_HOW_IT_WAS_SAVED = ("delimiter", "encoding", "escape", "sheet", "skip_rows", "skip_footer")
+
+
+def find_training_dialect(run: Run, folder: Path, new_file: Path) -> Dialect:
+    """Return the training file's keys: a node's own if `folder` is a node's, and else the run's."""
+    if not isinstance(run.data, TableData):
+        return Dialect()
+    card = read_json(NodeFolder(folder).card) or {}  # A simulated node has none.
+    node = run.topology.nodes.get(card.get("name") or locate_run(folder)[1] or "")
+    files = node.data if node and node.data else run.data
+    dialect = files.by_split(run.data).get("train", files).with_defaults(Dialect())
+
+    training_suffixes = {
+        get_inner_suffix((each.data or run.data).by_split(run.data)["train"].file)
+        for each in run.topology.nodes.values()
+    }
+    suffix = get_inner_suffix(new_file)
+    is_named_otherwise = suffix not in training_suffixes and (
+        find_format_by_name(new_file) or suffix == "txt"
+    )
+    if is_named_otherwise and dialect.format != "images":
+        return dialect.model_copy(update={"format": None})
+    return dialect
+
+
+def read_new_rows(
+    given: TableFile, training: Dialect, settings: TableData, model_columns: Sequence[str]
+) -> RawTable:
+    """Read a file for predicting. The keys that the user has `given` for it always hold."""
+    inherited = training.model_copy(update=dict.fromkeys(_KEYS_OF_HOW_IT_WAS_SAVED))
+    if not inherited.columns:
+        columns = _list_numbered_columns(settings, model_columns)
+        inherited = inherited.model_copy(update={"columns": columns})
+    file = given.model_copy(update=dict(given.with_defaults(inherited)))
+    table = read_table(file, settings, model_columns=model_columns, training=training)
+    if not given.decimal and table.file.delimiter == "," and training.delimiter not in (None, ","):
+        # The training file's decimal comma went with its other delimiter.
+        return replace(table, file=table.file.model_copy(update={"decimal": None}))
+    return table
+
+
+def suggest_options(error: TableError) -> str:
+    """Return a line with the `--set` options that would mend the error, or an empty text."""
+    fixes: dict[str, Any] = {}
+    for issue in error.issues:
+        fixes |= with_fix(fixes, issue.fix)
+    options = []
+    for name, value in fixes.items():
+        if name in Dialect.model_fields:
+            # Inside a list, YAML writes any value on one line. The brackets are then cut off.
+            text = as_yaml([value], width=None).strip()[1:-1]
+            options.append(f"--set {shlex.quote(f'{name}={text}')}")
+    if not options:
+        return ""
+    return f"\nIf that is what the data means, add: {' '.join(options)}"
+
+
+def _list_numbered_columns(settings: TableData, model_columns: Sequence[str]) -> list[str] | None:
+    """Return the names that the reader gave to training files without a header, if it did."""
+    names = [*model_columns, *settings.ignore, *filter(None, [settings.id]), settings.target]
+    positions = [position for name in names if (position := find_target_position(name))]
+    if not model_columns or len(positions) < len(names):
+        return None
+    numbered = number_columns(max(positions), settings.target)
+    return numbered if set(names) <= set(numbered) else None
