@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -150,6 +151,12 @@ def _refuse_zero(factor: float) -> float:
     if factor == 0:
         raise ValueError("a factor of 0 would erase the column; list it under ignore instead")
     return factor
+
+
+def _refuse_repeats(levels: list[str]) -> list[str]:
+    if repeated := [level for level, count in Counter(levels).items() if count > 1]:
+        raise ValueError(f"'{repeated[0]}' is listed twice; write codes such as '250.00' in quotes")
+    return levels
 
 
 def _wrap_scalar_in_list(value: Any) -> Any:
@@ -310,7 +317,9 @@ class TableData(DataSettings, SplitFiles):
     categorical: Names = Field(default_factory=list)
     numeric: Names = Field(default_factory=list)
     infer_formats: bool = True
-    levels: dict[str, list[Text]] = Field(default_factory=dict)
+    levels: dict[str, Annotated[list[Text], AfterValidator(_refuse_repeats)]] = Field(
+        default_factory=dict
+    )
     max_levels: Count = 50
     min_level_rows: Count = 5
     standardize: bool = True

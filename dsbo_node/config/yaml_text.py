@@ -15,6 +15,7 @@ MAX_VALUES = 1_000_000
 MAX_VALUES_BESIDE_GRAPH = 200_000
 
 _GRAPH_KEYS = ("nodes", "edges", "sequence", "weights")
+_KEYS_OF_CODES = ("levels", "labels", "values")
 _SCALAR_PATTERNS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -40,6 +41,7 @@ class _LimitedLoader(Composer, yaml.CSafeLoader):
         self._values = 0
         self._values_beside_graph = 0
         self._is_in_graph = False
+        self._keys: list[object] = []  # These lead to the value that is being composed.
         self._anchor_sizes: dict[int, int] = {}  # The keys are the ids of the anchors' nodes.
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
@@ -52,8 +54,11 @@ class _LimitedLoader(Composer, yaml.CSafeLoader):
         if isinstance(index, yaml.Node) and index.value in _GRAPH_KEYS and self._depth <= 3:
             self._is_in_graph = True
 
+        self._keys.append(index.value if isinstance(index, yaml.Node) else None)
         node = Composer.compose_node(self, parent, index)
         assert node
+        self._keep_code_as_text(node)
+        self._keys.pop()
         if isinstance(event, yaml.AliasEvent):
             # An alias inside its own anchor has no size yet, and would never end.
             self._count_values(self._anchor_sizes.get(id(node), MAX_VALUES), event.start_mark)
@@ -67,6 +72,13 @@ class _LimitedLoader(Composer, yaml.CSafeLoader):
         self._depth -= 1
         self._is_in_graph = was_in_graph
         return node
+
+    def _keep_code_as_text(self, node: yaml.Node) -> None:
+        """Keep a table's levels `250.0` and `250.00` apart, which as numbers would equal `250`."""
+        if node.tag.endswith(":float") and re.fullmatch(r"\d+\.0+", str(node.value)):
+            keys = self._keys
+            if "data" in keys and "params" not in keys and any(k in keys for k in _KEYS_OF_CODES):
+                node.tag = "tag:yaml.org,2002:str"
 
     def _count_values(self, values: int, mark: Any) -> None:
         self._values += values

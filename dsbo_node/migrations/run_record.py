@@ -47,6 +47,8 @@ def _upgrade_to_format_2(record: Record) -> None:
         _add_setting(record, "data.wild_cells", "clip" if run["guard"] else "keep")
         # Rows with one id could lie in several splits, and must stay where they are.
         _add_setting(record, "data.group_by_id", False)
+        # Every row and column must be read as before, also one that a new run would leave out.
+        _add_setting(record, "data.infer_formats", False)
     _drop_offline_periods(record)
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from dsbo_node.common.errors import join_limited
-from dsbo_node.data.tables.columns.column_parser import CategoricalColumn
+from dsbo_node.data.tables.columns.column_types import CategoricalColumn
 from dsbo_node.data.tables.encoding.column_encoders import (
     ColumnEncoder,
     get_numbers,
 )
-from dsbo_node.data.tables.name_normalisation import key
+from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.data.tables.pipeline import TablePipeline
 from launcher.terminal.formatting import format_count
 from launcher.terminal.run_descriptions import describe_class_counts
@@ -42,7 +42,7 @@ def _collect_column_names(source: TablePipeline) -> dict[str, str]:
     tables = list(source.tables.values())
     names = {}
     if tables[0].indexed:  # Such a file has no header, so only the schema names its features.
-        names = {key(field.name): field.name for field in source.encoder.columns}
+        names = {normalise_name(field.name): field.name for field in source.encoder.columns}
     for table in tables:
         names.update(table.names)
     return names
@@ -50,11 +50,14 @@ def _collect_column_names(source: TablePipeline) -> dict[str, str]:
 
 def _describe_roles(source: TablePipeline) -> dict[str, str]:
     """Say what each column that the run uses is used as, by the column's key."""
-    roles = {key(field.name): _describe_feature(field, source) for field in source.encoder.columns}
-    roles[key(source.encoder.target.name)] = _describe_target(source)
+    roles = {
+        normalise_name(field.name): _describe_feature(field, source)
+        for field in source.encoder.columns
+    }
+    roles[normalise_name(source.encoder.target.name)] = _describe_target(source)
     for setting in ("id", "site", "source", "trusted"):
         if name := getattr(source.settings, setting):
-            roles[key(name)] = f"data.{setting}"
+            roles[normalise_name(name)] = f"data.{setting}"
     return roles
 
 
@@ -71,7 +74,7 @@ def _describe_feature(field: ColumnEncoder, source: TablePipeline) -> str:
 def _count_missing(field: ColumnEncoder, source: TablePipeline) -> int:
     count = 0
     for table in source.tables.values():
-        column = table.feature(key(field.name))
+        column = table.feature(normalise_name(field.name))
         if isinstance(column, CategoricalColumn):
             is_missing = column.codes < 0
         else:

@@ -15,7 +15,7 @@ from pyarrow import parquet
 
 from dsbo_node.common.errors import InputError
 from dsbo_node.config.data import IMAGE_COLUMN
-from dsbo_node.data.tables.name_normalisation import key
+from dsbo_node.data.tables.name_normalisation import normalise_name
 
 _TEXTS_OF_MISSING_VALUES = ("nan", "<NA>", "NaT")
 
@@ -176,7 +176,7 @@ def _write_parquet(
 ) -> None:
     arrays = []
     for name, values in columns:
-        if image_column and key(name) == key(image_column):
+        if image_column and normalise_name(name) == normalise_name(image_column):
             # A relative path would be taken to start at the temporary file's folder.
             values = _make_paths_absolute(values, label)
         arrays.append(values)

@@ -12,8 +12,9 @@ from dsbo_node.common.errors import DataError, InputError
 from dsbo_node.config.data import Dialect, TableData, TableFile
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse_tensors import get_storage_tensors
+from dsbo_node.data.tables.columns.file_columns import name_indexed_columns
+from dsbo_node.data.tables.columns.table_typing import type_table_for_model
 from dsbo_node.data.tables.columns.typed_table import TypedTable
-from dsbo_node.data.tables.columns.typed_table_reader import TypedTableReader
 from dsbo_node.data.tables.encoding.column_encoders import (
     ColumnEncoder,
     NumberEncoder,
@@ -25,6 +26,8 @@ from dsbo_node.data.tables.encoding.tensors import make_feature_tensor
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.data.tables.issues import TableError
 from dsbo_node.data.tables.loader import summarize_notes
+from dsbo_node.data.tables.name_normalisation import normalise_name
+from dsbo_node.data.tables.readers.raw_table import RawTable
 from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
 from dsbo_node.engine.start.input_spec import InputSpec
 from launcher.prediction.input_settings import read_new_rows, suggest_options
@@ -79,19 +82,15 @@ class PredictionInputReader:
         names = [column.name for column in self.schema.columns] if self.schema else []
         model_columns = [settings.media] if settings.media else names
         raw = read_new_rows(self.file, self.training_dialect, settings, model_columns)
+        schema = self.schema or self._make_positional_schema(raw)
+        lowest_index = 0 if self.schema and 0 in schema.indices else 1
         if self.schema:
-            schema = self.schema
-            lowest_index = 0 if 0 in schema.indices else 1
-            reader = TypedTableReader(raw, settings, lowest_index)
-            self._check_indices(reader, schema)
-        else:
-            reader = TypedTableReader(raw, settings)
-            schema = self._make_positional_schema(reader)
-        fields = [] if self.table_settings.media else schema.columns
-        return schema, reader.for_predicting(fields)
+            self._check_indices(name_indexed_columns(raw, settings, lowest_index), schema)
+        columns = [] if settings.media else schema.columns
+        return schema, type_table_for_model(raw, settings, columns, lowest_index)
 
-    def _check_indices(self, reader: TypedTableReader, schema: TableEncoder) -> None:
-        cells = reader.grid.indexed
+    def _check_indices(self, raw: RawTable, schema: TableEncoder) -> None:
+        cells = raw.sparse_cells
         if not cells and schema.indexed:
             raise DataError(
                 f"the model learnt from sparse rows; give {self.file.label} in LIBSVM's format"
@@ -101,21 +100,22 @@ class PredictionInputReader:
                 self.file.label, cells, schema, self.training_dialect.first_index
             )
 
-    def _make_positional_schema(self, reader: TypedTableReader) -> TableEncoder:
+    def _make_positional_schema(self, raw: RawTable) -> TableEncoder:
         """Return a schema that takes the file's columns in order, for a run without headers."""
         _, *row_shape = self.input_spec["tensors"][0]
         feature_count = math.prod(row_shape)
         divisor = self.input_spec["divisor"]
         is_sparse = 0 in self.input_spec.get("sparse", ())
-        cells = reader.grid.indexed
-        if cells is not None:
+        if raw.sparse_cells is not None:
+            cells = raw.sparse_cells.renumbered(1)
             indices = infer_feature_indices(self.file.label, cells, feature_count)
             indexed = SparseEncoder(indices, scales=[divisor] * feature_count, counts=[])
             return TableEncoder(
                 columns=[], target=NumberEncoder("y"), sparse=is_sparse, indexed=indexed
             )
 
-        names = [name for name in reader.grid.columns if name not in _TARGET_COLUMN_NAMES]
+        headers = map(normalise_name, raw.column_names)
+        names = [name for name in headers if name not in _TARGET_COLUMN_NAMES]
         if len(names) != feature_count:
             raise InputError(
                 f"{self.file.label} has {len(names)} features, but the model takes {feature_count}"

@@ -3,7 +3,7 @@
 Start at `pipeline`, which takes a run's files through these steps:
 
 1. `loader` reads every file and reports all `issues` at once. A file passes through one of the
-   `readers`, then `raw_table`, which checks its header, and then `typed_table_reader`, which gives
+   `readers`, then `columns`, which gives
    each column its role and its type.
 2. `splits` decides which rows each site has in which split.
 3. In an `agreement`, the sites compare their columns, and fit one encoder to their statistics.

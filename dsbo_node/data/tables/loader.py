@@ -7,8 +7,8 @@ from dsbo_node.common.errors import DataError
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.data import TableData, TableFile
 from dsbo_node.config.topology import Topology
+from dsbo_node.data.tables.columns.table_typing import type_table
 from dsbo_node.data.tables.columns.typed_table import TypedTable
-from dsbo_node.data.tables.columns.typed_table_reader import TypedTableReader
 from dsbo_node.data.tables.issue_report import FileSections, write_report
 from dsbo_node.data.tables.issues import FileKey, TableError, TableIssue, TableMismatchError
 from dsbo_node.data.tables.readers import read_table
@@ -20,13 +20,12 @@ class TableLoader:
     """The loader knows where the run file names each file, and so also where a fix belongs.
 
     Args:
-        limits_levels: Whether a column may be refused for its number of levels. Under `privacy`
-            it may not, since one row could tip that number.
+        is_private: Whether the run has `privacy`, under which less is inferred from the cells.
     """
 
-    def __init__(self, settings: TableData, topology: Topology, *, limits_levels: bool) -> None:
+    def __init__(self, settings: TableData, topology: Topology, *, is_private: bool) -> None:
         self._settings = settings
-        self._limits_levels = limits_levels
+        self._is_private = is_private
         self._sections: FileSections = {None: settings}
         if not settings.train:
             self._sections = {name: node.data for name, node in topology.nodes.items() if node.data}
@@ -67,8 +66,7 @@ class TableLoader:
 
     def _read_file(self, file: TableFile, is_train: bool) -> TypedTable:
         raw = read_table(file, self._settings)
-        reader = TypedTableReader(raw, self._settings, limits_levels=self._limits_levels)
-        return reader.for_training(is_train)
+        return type_table(raw, self._settings, is_train=is_train, is_private=self._is_private)
 
 
 def summarize_notes(table: TypedTable, site: str | None = None) -> RunWarning:

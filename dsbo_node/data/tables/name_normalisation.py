@@ -96,15 +96,3 @@ def parse_numeric_markers(markers: Iterable[str]) -> list[float]:
         with suppress(ValueError):
             values.append(float(marker.replace(",", ".")))
     return values
-
-
-# The names below go as soon as their last users have been rewritten.
-key, ordered, folded = normalise_name, sort_levels, simplify_level
-marker_values = parse_numeric_markers
-
-
-def spelling(level: str) -> str:
-    """A category as it is shown: 1, 1.0 and +1 are one category."""
-    level = " ".join(unicodedata.normalize("NFKC", level).split())
-    whole = re.fullmatch(r"\+?(-?)0*(\d+)(?:[.,]0{1,2})?", level, re.ASCII)
-    return whole[1] + whole[2] if whole else level

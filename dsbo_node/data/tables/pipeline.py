@@ -72,9 +72,7 @@ class TablePipeline:
         self._warn = warn
         self._min_rows = NO_MINIMUM
 
-        self._loader = TableLoader(
-            settings, run.topology, limits_levels=not release.protects_each_row
-        )
+        self._loader = TableLoader(settings, run.topology, is_private=release.protects_each_row)
         self.tables = self._loader.read(agent.name for agent in agents)
         self._loader.report_notes(self.tables, warn)
         require_different_files(

@@ -1,234 +1,253 @@
-"""Reads one column's cells as numbers, times or categories, and says where it cannot."""
+"""This module decides whether each of a file's columns holds numbers, times or categories."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+import re
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
-from pyarrow import compute
 
-from dsbo_node.config.data import Dialect
-from dsbo_node.data.tables.columns import time_columns
-from dsbo_node.data.tables.columns.column_types import CategoricalColumn as CategoricalColumn
-from dsbo_node.data.tables.columns.column_types import TimeColumn, list_common_levels
+from dsbo_node.config.data import TableData
+from dsbo_node.data.tables.columns.categories import (
+    has_level_called_na,
+    has_too_many_levels,
+    parse_categories,
+)
+from dsbo_node.data.tables.columns.cells import BUILT_IN_MARKERS, Cells
+from dsbo_node.data.tables.columns.column_types import (
+    FEW_LEVELS,
+    CategoricalColumn,
+    Column,
+    Numbers,
+    as_numbers,
+)
+from dsbo_node.data.tables.columns.file_columns import FileColumns
+from dsbo_node.data.tables.columns.notes import ColumnNotes
+from dsbo_node.data.tables.columns.number_parser import NumberParser, PlainNumbersCache
+from dsbo_node.data.tables.columns.time_parser import TimeParser
 from dsbo_node.data.tables.issues import TableError
-from dsbo_node.data.tables.name_normalisation import folded, marker_values, spelling
+from dsbo_node.data.tables.name_normalisation import normalise_name, simplify_level
+from dsbo_node.data.tables.yes_no import are_yes_or_no
 
-common_levels = list_common_levels
-Mask = NDArray[np.bool_]
-
-LONGEST_CATEGORY = 10_000  # bytes
-BUILT_IN_MARKERS = ["", "na", "n/a", "#n/a", "nan", "null", "<na>"]
-_NUMBER = r"^[-+]?(\d+D?\d*|D\d+)([eE][-+]?\d+)?$"
-_IN_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-
-
-@dataclass(frozen=True)
-class DistinctTexts:
-    """A column's different texts, and which one each row has. Each is judged only once."""
-
-    values: Any  # an Arrow array
-    codes: NDArray[np.int32]
-
-    def matching(self, pattern: str) -> Mask:
-        """For each row."""
-        return _mask(compute.match_substring_regex(self.values, pattern))[self.codes]
-
-    def equal_to(self, text: str) -> Mask:
-        return _mask(compute.is_in(self.values, pa.array([text, f"\ufeff{text}"])))[self.codes]
-
-    def distinct_in(self, rows: Mask) -> list[str]:
-        found: list[str] = self.values.take(np.unique(self.codes[rows])).to_pylist()
-        return found
+_STARTS_LIKE_A_NUMBER = r"^[^\pL\d]*\d"
 
 
 class ColumnParser:
-    """One column of a file. `numbers` are its rows' numbers, for messages."""
+    """This parses the columns of one file. Its methods raise `TableError`.
+
+    Args:
+        candidates: The columns that will be parsed, and are not known to be categories.
+        is_private: Under `privacy`, one row must not decide how the others are read, nor tip a
+            refusal that neighbours would see. So no column is refused for its number of levels.
+    """
 
     def __init__(
         self,
-        path: str,
-        name: str,
-        array: Any,
-        declared: str | None,
-        numbers: NDArray[np.int64],
-        dialect: Dialect,
+        columns: FileColumns,
+        candidates: Collection[str],
+        settings: TableData,
+        *,
+        is_private: bool,
+        cache: PlainNumbersCache,
     ) -> None:
-        self._path, self._numbers, self._array = path, numbers, array
-        self.name, self.declared = name, declared
-        self.decimal, self._markers = dialect.decimal or ".", dialect.missing_everywhere
-        kind = self._array.type
-        self.is_typed = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-        self.is_temporal = pa.types.is_temporal(kind)
-        self.is_quantity = self.is_typed or pa.types.is_duration(kind)
+        self._columns = columns
+        self._settings = settings
+        self._is_private = is_private
+        self._infers_levels = settings.infer_formats and not is_private
+        self._levels = {normalise_name(name): each for name, each in settings.levels.items()}
+        self._categorical = list_declared_categories(settings)
+        self._numeric = {*map(normalise_name, settings.numeric), *columns.scales, *columns.offsets}
+        self.notes = ColumnNotes(columns.names)
+        self.numbers = NumberParser(
+            columns, candidates, settings, is_private=is_private, notes=self.notes, cache=cache
+        )
+        not_plain = [name for name in candidates if not self.numbers.is_plain(name)]
+        self.times = TimeParser(
+            columns, not_plain, settings, is_private=is_private, notes=self.notes
+        )
 
-    def describe(self, wrong: Mask) -> str:
-        """The first wrong cell."""
-        row = int(wrong.argmax())
-        value = str(self.texts.values[self.texts.codes[row]])[:40]
-        return f"{self._path}, row {self._numbers[row]}, column '{self.name}': {value!r}"
+    def is_declared(self, name: str) -> bool:
+        """Say whether the run file states what kind of column this is."""
+        return name in self._categorical or name in self._numeric or self.times.is_declared(name)
 
-    def error(self, wrong: Mask, cause: str, advice: str, **fix: Any) -> TableError:
-        """Build the error that names the first wrong cell, its `cause`, and what to do about it."""
-        count = int(wrong.sum())
-        more = f" ({count:,} such cells)" if count > 1 else ""
-        return TableError.of(f"{self.describe(wrong)} {cause}{more}; {advice}", **fix)
+    def parse_feature(self, name: str) -> Column:
+        if name in self._categorical:
+            self._refuse_conversion(name)
+            return self._parse_limited_categories(name)
+        if self._columns.stored_types[name] == "categories" and not self.is_declared(name):
+            return self._parse_limited_categories(name)
+        return self.infer_column(name)
 
-    @cached_property
-    def texts(self) -> DistinctTexts:
-        array = self._array
-        if isinstance(array.type, pa.BaseExtensionType):  # such as UUIDs
-            array = pa.array([cell and str(cell) for cell in array.to_pylist()], pa.string())
-        elif pa.types.is_nested(array.type):
-            array = pa.array([str(cell) for cell in array.to_pylist()], pa.string())
-        coded = compute.dictionary_encode(array)
-        coded = coded.combine_chunks() if isinstance(coded, pa.ChunkedArray) else coded
-        try:
-            values = compute.cast(coded.dictionary, pa.string()).fill_null("")
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            message = f"{self._path}: column '{self.name}' holds no text or numbers; ignore it"
-            raise TableError.of(message, ignore=[self.name]) from None
-        trimmed = compute.utf8_trim_whitespace(compute.utf8_rtrim(values, "\0"))  # of fixed widths
-        values = pa.concat_arrays([trimmed, pa.array([""])])
-        codes = np.asarray(coded.indices.cast(pa.int32()).fill_null(len(values) - 1))
-        return DistinctTexts(values, codes)
+    def infer_column(self, name: str) -> Column:
+        """Parse a column as what its cells show, unless the run file makes it numbers or times."""
+        other_fix = "list the column under data.categorical or data.ignore"
+        if self.times.is_declared(name):
+            self._refuse_conversion(name)
+            return self.times.parse(name)
+        if name in self._numeric:
+            return self.parse_numbers(name, other_fix)
+        is_stored_as_text = self._columns.stored_types[name] == "text" and _holds_text(
+            self._columns.arrays[name].type
+        )
+        if self.numbers.is_plain(name) and not is_stored_as_text:
+            return self.numbers.parse(name, other_fix)
 
-    def as_ids(self) -> Any:
-        return pa.DictionaryArray.from_arrays(self.texts.codes, self.texts.values)
+        cells = self._columns.get_cells(name)
+        if not cells.is_filled.any():
+            return np.full(len(cells.codes), np.nan)
+        if not self._may_hold_quantities(cells):
+            column = self._parse_limited_categories(name)
+            if cells.is_known.any():
+                return column
+            # A column of nothing but `?` fits whatever the other sites have there.
+            return replace(column, numbers=np.full(len(cells.codes), np.nan))
+        if self.times.is_mostly_times(name):
+            return self.times.parse(name)
+        if is_stored_as_text and self._holds_codes(name):
+            return self._parse_codes(name)
+        if self._holds_labels(name):
+            return self._parse_limited_categories(name)
+        return self.numbers.parse(name, other_fix, may_be_categories=True)
 
-    def blank(self) -> Mask:
-        kind = getattr(self._array.type, "value_type", self._array.type)
-        is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
-        if is_text and not pa.types.is_nested(self._array.type):
-            return self.texts.matching("^$")
-        return _mask(compute.is_null(self._array, nan_is_null=True))
+    def parse_numbers(self, name: str, other_fix: str) -> Numbers:
+        """Parse a column that must be numbers. Yes and no are 1 and 0."""
+        if not self.numbers.is_plain(name):
+            cells = self._columns.get_cells(name)
+            words = cells.list_texts(cells.is_filled, limit=FEW_LEVELS + 1)
+            if are_yes_or_no(words) and not words[0].isdigit() and name not in self._columns.scales:
+                return as_numbers(parse_categories(cells))
+        return self.numbers.parse(name, other_fix)
 
-    @cached_property
-    def missing(self) -> Mask:
-        if self.is_typed or self.is_temporal:
-            missing = self.blank()
+    def parse_target(self, name: str) -> Column:
+        """Parse the target, which every row must have."""
+        column: Column
+        if self._settings.is_regression:
+            column = self.parse_numbers(name, "use task: classification")
+            is_empty = np.isnan(column)
         else:
-            markers = compute.utf8_lower(
-                pa.array([*BUILT_IN_MARKERS, *map(str.strip, self._markers)])
-            )
-            lower = compute.utf8_lower(self.texts.values)
-            missing = _mask(compute.is_in(lower, markers))[self.texts.codes]
-        if not self._markers:
-            return missing
-        if self.is_temporal and not self.is_quantity:
-            moments = [time_columns.seconds_of(marker, None) for marker in self._markers]
-            return missing | np.isin(_typed_times(self._array).seconds, moments)
-        return missing | np.isin(self.parsed(), marker_values(self._markers))
+            column = self._parse_classes(name)
+            is_empty = column.codes < 0
+        if is_empty.any():
+            raise self._explain_empty_targets(name, is_empty)
+        return column
 
-    def parsed(self, decimal: str = "") -> NDArray[np.float64]:
-        """NaN wherever a cell is no number."""
-        if pa.types.is_duration(self._array.type):
-            return _in_seconds(self._array)
-        if self.is_typed:
-            return np.asarray(compute.cast(self._array, pa.float64(), safe=False), np.float64)
-        return _parsed(self.texts.values, decimal or self.decimal)[self.texts.codes]
+    def parse_known_categories(self, name: str) -> CategoricalColumn:
+        """Parse a column as categories, among its `levels` if it has them, with no limit."""
+        return parse_categories(self._columns.get_cells(name), self._levels.get(name, ()))
 
-    def as_numbers(
-        self, other_fix: str, names: Mapping[str, str] | None = None
-    ) -> NDArray[np.float64]:
-        """NaN where a cell is missing. `names` is as for `as_categories`."""
-        values = np.where(self.missing, np.nan, self.parsed())
-        if names:
-            new = [names.get(folded(text), "") for text in self.texts.values.to_pylist()]
-            renamed = _parsed(pa.array(new), ".")[self.texts.codes]
-            values = np.where(np.isnan(renamed), values, renamed)
-        if (wrong := np.isnan(values) & ~self.missing).any():
-            raise NotNumbersError(self, values, wrong, other_fix)
-        if (huge := abs(values) > 1e30).any():
-            raise self.error(huge, "is too large", "list it under missing if it stands for unknown")
-        return values
+    def _may_hold_quantities(self, cells: Cells) -> bool:
+        pattern = r"\d" if self._settings.infer_formats else _STARTS_LIKE_A_NUMBER
+        return bool((cells.match(pattern) & cells.is_known).any())
 
-    def as_times(self, form: str | None) -> TimeColumn:
-        """Text is read by a `strptime` format, or else as ISO 8601."""
-        if self.is_temporal:
-            typed = _typed_times(self._array)
-            return TimeColumn(np.where(self.missing, np.nan, typed.seconds), typed.has_date)
-        texts, codes = self.texts.values.to_pylist(), self.texts.codes
-        dated = np.array([time_columns.has_date(text, form) for text in texts])[codes]
-        has_date = bool(dated[~self.missing].any())
-        seconds = np.array([time_columns.seconds_of(text, form) for text in texts])[codes]
-        if form:  # a spreadsheet's own dates arrive as ISO 8601, beside those typed as text
-            seconds = np.where(
-                self.texts.matching(time_columns.ISO) & np.isnan(seconds), self._iso(texts), seconds
-            )
-        if (wrong := (np.isnan(seconds) | (dated != has_date)) & ~self.missing).any():
-            expected = f"of the form {form}" if form else "a date or time like the column's others"
-            advice = "fix the cell, list it under missing, or give the column's form under dates"
-            raise self.error(wrong, f"is not {expected}", advice)
-        return TimeColumn(np.where(self.missing, np.nan, seconds), has_date)
-
-    def _iso(self, texts: Sequence[str]) -> NDArray[np.float64]:
-        return np.array([time_columns.seconds_of(text, None) for text in texts])[self.texts.codes]
-
-    def as_categories(
-        self, declared: Sequence[str], only: bool = True, names: Mapping[str, str] | None = None
-    ) -> CategoricalColumn:
-        """With `only`, no other level than those declared, if any are, may appear.
-
-        `names` renames levels, by their `folded` spelling.
-        """
-        texts, names = self.texts, names or {}
-        too_long = _mask(compute.greater(compute.binary_length(texts.values), LONGEST_CATEGORY))
-        if (wrong := too_long[texts.codes]).any():
-            cause = f"passes the limit of {LONGEST_CATEGORY:,} bytes for a category"
-            raise self.error(wrong, cause, "ignore the column", ignore=[self.name])
-        if (broken := texts.matching("\n")).any():
-            advice = 'close its quote ("), or ignore the column'
-            raise self.error(broken, "spans lines", advice, ignore=[self.name])
-        spelt = [spelling(text) for text in texts.values.to_pylist()]
-        renamed = np.array([level.casefold() in names for level in spelt])[texts.codes]
-        levels = (
-            [spelling(names.get(level.casefold(), level)) for level in spelt] if names else spelt
+    def _holds_codes(self, name: str) -> bool:
+        """Say whether the numbers in a column that is stored as text are few, whole and bare."""
+        cells, numbers = self._columns.get_cells(name), self.numbers.get_formatted(name)
+        is_bare = numbers.find(lambda shape: shape.is_bare)
+        values = np.unique(cells.plain_numbers[is_bare])
+        are_formatted = (numbers.is_number & ~is_bare).any() and self.numbers.is_mostly_numbers(
+            name
         )
-        known = set(map(folded, declared))
-        listed = np.array([level.casefold() in known for level in levels])[texts.codes]
-        missing = self.missing & ~listed & ~renamed  # NA may be a real category
-        if only and declared and (unknown := ~listed & ~missing).any():
-            raise self.error(unknown, "is not among data.levels", "fix the cell, or add it there")
-        return CategoricalColumn(levels, np.where(missing, -1, texts.codes))
+        if are_formatted and self._settings.infer_formats:
+            return False
+        return len(values) <= self._settings.max_levels and bool((values % 1 == 0).all())
 
+    def _parse_codes(self, name: str) -> CategoricalColumn:
+        cells = self._columns.get_cells(name)
+        column = self._parse_limited_categories(name)
+        values = np.where(cells.is_known, cells.plain_numbers, np.nan)
+        if np.isnan(values[cells.is_known]).any():
+            return column
+        self.notes.add(name, "whole numbers are stored as text, and so may be codes")
+        return replace(column, numbers=values[cells.codes])
 
-class NotNumbersError(TableError):
-    """`values` has NaN for the `wrong` cells. A caller may know better what they mean."""
+    def _holds_labels(self, name: str) -> bool:
+        """Say whether texts with digits are levels, as `18-25`, `A1` and `<=50K` are."""
+        cells, numbers = self._columns.get_cells(name), self.numbers.get_formatted(name)
+        is_number = numbers.find(lambda shape: not shape.is_limit)
+        if not is_number.any():
+            if (cells.match(r"^[-+<>]?=?\d") & cells.is_known).any():
+                self.notes.add(name, "the cells are categories, though some start like numbers")
+            return True
+        has_fractions = (is_number & cells.match(r"[.,]\d*[1-9]")).any()
+        are_few = is_number.sum() <= FEW_LEVELS and not has_fractions
+        if are_few and self._infers_levels and not self.numbers.is_mostly_numbers(name):
+            self.notes.add(name, "the cells are categories, though some start like numbers")
+            return True
+        return False
 
-    def __init__(
-        self, cells: ColumnParser, values: NDArray[np.float64], wrong: Mask, other_fix: str
-    ) -> None:
-        other = "," if cells.decimal == "." else "."
-        advice = (
-            f"fix the cell (no thousands separators), set decimal: '{other}' if "
-            f"that is its decimal mark, list it under missing, or {other_fix}"
+    def _parse_limited_categories(self, name: str) -> CategoricalColumn:
+        cells, max_levels = self._columns.get_cells(name), self._settings.max_levels
+        if name in self._levels:
+            return parse_categories(cells, self._levels[name])
+        if not self._is_private and has_too_many_levels(cells, max_levels):
+            raise TableError.of(
+                f"{cells.table.label}: column '{cells.name}' has more than {max_levels} different "
+                "values; if they are names or ids, give the column as data.id or data.group, or "
+                "list it under data.ignore; else list them under data.levels, or raise "
+                "data.max_levels",
+                ignore=[cells.name],
+            )
+        return self._parse_undeclared_categories(name)
+
+    def _parse_undeclared_categories(self, name: str) -> CategoricalColumn:
+        cells = self._columns.get_cells(name)
+        if self._infers_levels and has_level_called_na(cells):
+            self.notes.add(name, "'NA' is a level like the other codes, and is not missing")
+            return parse_categories(cells, ["NA"], allow_unknown=True)
+        return parse_categories(cells)
+
+    def _parse_classes(self, name: str) -> CategoricalColumn:
+        self._refuse_conversion(name)
+        if name in self._levels:
+            return self.parse_known_categories(name)
+        cells, max_levels = self._columns.get_cells(name), self._settings.max_levels
+        labels = map(simplify_level, cells.list_texts(cells.is_filled, limit=100 * max_levels))
+        has_fractions = name not in self._categorical and any(
+            re.fullmatch(r"[-+]?\d*[.,]\d+", label) for label in labels
         )
-        super().__init__(cells.error(wrong, "is not a number", advice).issues)
-        self.values, self.wrong = values, wrong
+        if has_fractions:
+            cause = "has fractions"
+        elif has_too_many_levels(cells, max_levels):
+            cause = f"has more than {max_levels} different values"
+        else:
+            return self._parse_undeclared_categories(name)
+        is_numeric = has_fractions or self.numbers.is_mostly_numbers(name)
+        raise TableError.of(
+            f"{cells.table.label}: the target '{cells.name}' {cause}; set task: regression if it "
+            "is a quantity, else list its classes under data.levels",
+            **({"task": "regression"} if is_numeric else {}),
+        )
+
+    def _explain_empty_targets(self, name: str, is_empty_row: np.ndarray) -> TableError:
+        cells = self._columns.get_cells(name)
+        is_empty = np.bincount(cells.codes[is_empty_row], minlength=len(cells.texts)) > 0
+        texts = cells.list_texts(is_empty)
+        for text in texts:
+            if not self._settings.is_regression and text.lower() not in (*BUILT_IN_MARKERS, "?"):
+                advice = (
+                    f"give labels: {{'{text}': null}} to leave such rows out, or "
+                    f"{{'{text}': '{text}'}} to keep it"
+                )
+                return cells.build_error(is_empty, "counts as missing, but may be a class", advice)
+        advice = "fill it in, or leave such rows out under labels"
+        if "NA" in texts and not self._settings.is_regression:
+            advice += "; if it is a class, give labels: {NA: NA}"
+        return cells.build_error(is_empty, "is no target", advice, labels=dict.fromkeys(texts))
+
+    def _refuse_conversion(self, name: str) -> None:
+        """Refuse `scale` and `offset` for a column that does not hold numbers."""
+        if name in self._columns.scales or name in self._columns.offsets:
+            raise TableError.of(
+                f"{self._columns.table.label}: column '{self._columns.names[name]}' is not read as "
+                "numbers, so it can have no scale or offset; rename its levels under values instead"
+            )
 
 
-def _parsed(texts: Any, decimal: str) -> NDArray[np.float64]:
-    valid = compute.match_substring_regex(texts, _NUMBER.replace("D", f"[{decimal}]"))
-    numbers = compute.if_else(valid, compute.replace_substring(texts, ",", "."), None)
-    return np.asarray(compute.cast(numbers, pa.float64(), safe=False), np.float64)
+def list_declared_categories(settings: TableData) -> set[str]:
+    return set(map(normalise_name, [*settings.categorical, *settings.levels]))
 
 
-def _typed_times(array: Any) -> TimeColumn:
-    if pa.types.is_time(array.type):
-        return TimeColumn(_in_seconds(array.cast(pa.time64("ns"))), has_date=False)
-    if pa.types.is_date(array.type):
-        array = array.cast(pa.timestamp("ms"))
-    return TimeColumn(_in_seconds(compute.local_timestamp(array)), has_date=True)
-
-
-def _in_seconds(array: Any) -> NDArray[np.float64]:
-    ticks = np.asarray(array.cast(pa.int64()).cast(pa.float64(), safe=False), np.float64)
-    return ticks / _IN_A_SECOND[array.type.unit]
-
-
-def _mask(array: Any) -> Mask:
-    return np.asarray(array, dtype=bool)
+def _holds_text(kind: pa.DataType) -> bool:
+    return not (
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )

@@ -47,8 +47,6 @@ class CategoricalColumn:
         """Return the sorted levels that these rows have, each in one letter case."""
         return sort_levels(self.levels[code] for code in np.flatnonzero(self.count_levels(rows)))
 
-    present = list_levels
-
 
 @dataclass(frozen=True)
 class TimeColumn:

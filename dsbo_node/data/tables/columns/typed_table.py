@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from dsbo_node.data.tables.columns.column_types import (
     CategoricalColumn,
+    Column,
     Mask,
     Numbers,
     as_numbers,
 )
-from dsbo_node.data.tables.columns.column_types import Column as Column
 from dsbo_node.data.tables.readers.sparse_cells import SparseCells, index_of, name_of
 
 

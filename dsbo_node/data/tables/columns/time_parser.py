@@ -1,0 +1,135 @@
+"""This module reads a file's columns as times, and settles their order of day and month."""
+
+from collections.abc import Collection
+from datetime import date
+from functools import cached_property
+
+import pyarrow as pa
+
+from dsbo_node.config.data import TableData
+from dsbo_node.data.tables.columns.column_types import TimeColumn
+from dsbo_node.data.tables.columns.file_columns import FileColumns
+from dsbo_node.data.tables.columns.notes import ColumnNotes
+from dsbo_node.data.tables.columns.times import (
+    DAY_FIRST,
+    MONTH_FIRST,
+    WrittenTimes,
+    convert_typed_times,
+    is_century_unclear,
+    may_hold_times,
+    suggest_form,
+)
+from dsbo_node.data.tables.issues import TableError
+
+LATEST_YEAR_OF_STRPTIME = 2068
+
+
+class TimeParser:
+    """This parses the dates and times of one file.
+
+    Args:
+        candidates: The columns that may hold dates. Only they show the file's order.
+        is_private: Under `privacy`, one row must not decide how the others are read. Dates whose
+            day and month could change places then need their form under `dates`.
+    """
+
+    def __init__(
+        self,
+        columns: FileColumns,
+        candidates: Collection[str],
+        settings: TableData,
+        *,
+        is_private: bool,
+        notes: ColumnNotes,
+    ) -> None:
+        self._columns = columns
+        self._file = columns.table.file
+        self._candidates = candidates
+        self._is_private = is_private
+        self._notes = notes
+        self._latest_year = self._file.latest_year
+        if self._latest_year is None and not settings.infer_formats:
+            self._latest_year = LATEST_YEAR_OF_STRPTIME
+        self._written: dict[str, WrittenTimes] = {}
+
+    def is_declared(self, name: str) -> bool:
+        """Say whether the run file, or the file's own types, make this a column of times."""
+        is_typed = pa.types.is_temporal(self._columns.arrays[name].type)
+        return is_typed or name in self._columns.date_forms
+
+    def is_mostly_times(self, name: str) -> bool:
+        """Say whether most cells are times. That is enough, so that a mistyped date is named."""
+        cells = self._columns.get_cells(name)
+        if not may_hold_times(cells):
+            return False
+        times = cells.count_rows(self._get_written(name).is_time)
+        return 2 * times > cells.count_rows(cells.is_known)
+
+    def parse(self, name: str) -> TimeColumn:
+        columns, timezone = self._columns, self._file.timezone
+        array = columns.arrays[name]
+        if pa.types.is_temporal(array.type) and not columns.has_replacements(name):
+            return convert_typed_times(array, columns.list_markers(name), timezone)
+
+        form = columns.date_forms.get(name)
+        expected = f"of the form {form}" if form else "a date or time like the column's others"
+        column = self._get_written(name).parse(self._choose_order(name), timezone, expected)
+        self._check_century(name)
+        self._notes.add_unknown_cells(name, columns.get_cells(name))
+        return column
+
+    def _get_written(self, name: str) -> WrittenTimes:
+        if name not in self._written:
+            self._written[name] = WrittenTimes(
+                self._columns.get_cells(name),
+                form=self._columns.date_forms.get(name),
+                latest_year=self._latest_year or date.today().year,
+            )
+        return self._written[name]
+
+    @cached_property
+    def _order_of_file(self) -> str | None:
+        """The order that the file's columns prove, unless they prove none or both."""
+        orders = {
+            self._get_written(name).proven_order
+            for name in self._candidates
+            if not self.is_declared(name) and self.is_mostly_times(name)
+        }
+        orders.discard(None)
+        return orders.pop() if len(orders) == 1 else None
+
+    def _choose_order(self, name: str) -> str:
+        """Return whether days or months come first, or refuse the column if that is open."""
+        cells, times = self._columns.get_cells(name), self._get_written(name)
+        if not times.needs_order.any():
+            return DAY_FIRST
+        order = times.proven_order or self._order_of_file
+        if order and not self._is_private:
+            self._notes.add(name, f"dates have the {order} first")
+            return order
+
+        example = cells.list_texts(times.needs_order, limit=1)[0]
+        if order:
+            advice = "under privacy the order of day and month is not inferred, so give its form"
+            fix = {cells.name: suggest_form(example, order)}
+            raise cells.build_error(times.needs_order, "is a date", advice, dates=fix)
+        choices = " or ".join(
+            f'{{{cells.name}: "{suggest_form(example, each)}"}}'
+            for each in (DAY_FIRST, MONTH_FIRST)
+        )
+        cause = "is a date that can be read in two ways"
+        raise cells.build_error(times.needs_order, cause, f"set dates: {choices}")
+
+    def _check_century(self, name: str) -> None:
+        """Note how years of two digits were read, or refuse them if they may lie in the future."""
+        years = self._get_written(name).short_years
+        if not years or self._latest_year:
+            return
+        if is_century_unclear(years):
+            raise TableError.of(
+                f"{self._columns.table.label}, column '{self._columns.names[name]}': its years "
+                f"have two digits, and the century is unclear, since {min(years)} could be "
+                f"{min(years) + 100}; set latest_year to the latest year that the file can have, "
+                f"such as latest_year: {date.today().year}"
+            )
+        self._notes.add(name, "years of two digits are taken to be in the past")

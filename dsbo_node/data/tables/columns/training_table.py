@@ -1,0 +1,166 @@
+"""This module gives each column of a file of examples its role."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from dsbo_node.config.data import TableData
+from dsbo_node.data.tables.columns.categories import parse_categories, parse_flags
+from dsbo_node.data.tables.columns.column_parser import ColumnParser, list_declared_categories
+from dsbo_node.data.tables.columns.column_types import (
+    FEW_LEVELS,
+    CategoricalColumn,
+    Column,
+    Mask,
+    Numbers,
+    as_numbers,
+)
+from dsbo_node.data.tables.columns.file_columns import ROLES, FileColumns, name_indexed_columns
+from dsbo_node.data.tables.columns.identifiers import (
+    Header,
+    are_identifying_numbers,
+    classify_header,
+)
+from dsbo_node.data.tables.columns.number_parser import PlainNumbersCache
+from dsbo_node.data.tables.columns.table_builder import TableBuilder
+from dsbo_node.data.tables.columns.typed_table import TypedTable
+from dsbo_node.data.tables.issues import TableError, TableIssue
+from dsbo_node.data.tables.name_normalisation import normalise_name
+from dsbo_node.data.tables.readers.raw_table import RawTable
+
+
+class TrainingTableBuilder(TableBuilder):
+    """This builds the table of a file of examples, whose columns are features unless named."""
+
+    def __init__(
+        self, raw: RawTable, settings: TableData, *, is_private: bool, cache: PlainNumbersCache
+    ) -> None:
+        columns = FileColumns(name_indexed_columns(raw, settings, lowest_index=1), settings)
+        self._target = columns.require(settings.target, "data.target")
+        columns = columns.drop_unlabelled_rows()
+        self._is_private = is_private
+
+        others = [getattr(settings, role) for role in ROLES if role != "time"]
+        others += [settings.target, *settings.ignore]
+        unused = {normalise_name(name) for name in others if name is not None}
+        self._features = [] if settings.media else [n for n in columns.names if n not in unused]
+        categorical = list_declared_categories(settings)
+        candidates = [name for name in self._features if name not in categorical]
+        if settings.is_regression:
+            candidates.append(self._target)
+        parser = ColumnParser(columns, candidates, settings, is_private=is_private, cache=cache)
+        super().__init__(columns, settings, parser)
+
+    def build(self, is_train: bool) -> TypedTable:
+        settings = self._settings
+        if is_train:
+            self._require_named_columns()
+        self._check_site_settings([] if is_train else [getattr(settings, role) for role in ROLES])
+
+        features, identifiers = self._parse_features()
+        roles: dict[str, Any] = {
+            "target": self._attempt(self._target, self._parser.parse_target),
+            "groups": self._parse_role("group", self._parse_ids),
+            "times": self._parse_role("time", lambda name: self._parse_times(name, features)),
+            "sites": self._parse_role("site", self._parse_sites),
+            "sources": self._parse_role("source", self._parser.parse_known_categories),
+            "trusted": self._parse_role("trusted", self._parse_flags),
+        }
+        return replace(self._finish(features), identifiers=identifiers, **roles)
+
+    def is_unique(self, name: str) -> bool:
+        """Say whether a column has another value in each row."""
+        try:
+            return self.columns.get_cells(name).are_all_different
+        except TableError:  # Its cells are not text.
+            return False
+
+    def _parse_features(self) -> tuple[dict[str, Column | None], frozenset[str]]:
+        """Return the features, with None for one that has a problem, and the identifiers."""
+        features: dict[str, Column | None] = {}
+        identifiers = set()
+        for name in self._features:
+            if not name:
+                self._attempt(name, self._leave_out_row_index)
+            elif self._holds_text_ids(name):
+                features[name] = self._make_empty_column()
+                identifiers.add(name)
+            else:
+                features[name] = self._attempt(name, self._parser.parse_feature)
+        if len(features) > 1:  # A file's only feature is meant as one, whatever it looks like.
+            for name, column in features.items():
+                if column is not None and self._holds_numeric_ids(name, column):
+                    identifiers.add(name)
+
+        raw = self.columns.table
+        has_indices = raw.sparse_cells is not None and len(raw.sparse_cells.indices) > 0
+        if not (features.keys() - identifiers or self._settings.media or has_indices):
+            self.issues.append(("", TableIssue(f"{raw.label} has no column left to learn from")))
+        for name in self._list_absent_optional_columns():
+            features[name] = self._make_empty_column()
+            self._notes.append(f"it lacks the optional column '{self._optional[name]}'")
+        return features, frozenset(identifiers)
+
+    def _require_named_columns(self) -> None:
+        for setting in (*ROLES, "categorical", "numeric", "levels"):
+            named = getattr(self._settings, setting) or []
+            for name in [named] if isinstance(named, str) else named:
+                if setting in ROLES or normalise_name(name) not in self._optional:
+                    self._attempt(name, self.columns.require, f"data.{setting}")
+
+    def _list_absent_optional_columns(self) -> list[str]:
+        ignored = set(map(normalise_name, self._settings.ignore))
+        absent = [name for name in self._optional if name not in self.columns.names]
+        return [name for name in absent if name not in ignored]
+
+    def _leave_out_row_index(self, name: str) -> None:
+        """Accept a column without a header only as the row labels that pandas and R write."""
+        if not self._is_private and not self.is_unique(name):
+            label = self.columns.table.label
+            message = f"{label}: a column has no header; name it, or add '' to data.ignore"
+            raise TableError.of(message, ignore=[""])
+        self._notes.append("the column without a header labels the rows, and is left out")
+
+    def _may_be_identifier(self, name: str) -> bool:
+        return self._settings.infer_formats and not self._parser.is_declared(name)
+
+    def _holds_text_ids(self, name: str) -> bool:
+        """Say whether a column's header and its texts both show that it names the rows."""
+        if self._parser.numbers.is_plain(name) or not self._may_be_identifier(name):
+            return False
+        header = classify_header(self.columns.names[name])
+        if self._is_private:
+            return header is Header.ID
+        has_enough_rows = len(self.columns.table.row_numbers) > FEW_LEVELS
+        is_named_so = header in (Header.ID, Header.POSSIBLE_ID)
+        return is_named_so and has_enough_rows and self.is_unique(name)
+
+    def _holds_numeric_ids(self, name: str, column: Column) -> bool:
+        """Under `privacy` only the header counts, since one row must not tip the decision."""
+        if not self._parser.numbers.is_plain(name):
+            return False
+        header = self.columns.names[name]
+        if self._is_private:
+            is_id = classify_header(header) is Header.ID
+        else:
+            is_id = are_identifying_numbers(header, as_numbers(column), self._settings.max_levels)
+        return is_id and self._may_be_identifier(name)
+
+    def _parse_times(self, name: str, features: Mapping[str, Column | None]) -> Numbers | None:
+        """Return the values by which the rows are ordered in time."""
+        column = features.get(name)
+        if column is None and name in features:  # Its problem has been reported.
+            return None
+        if column is None or isinstance(column, CategoricalColumn):
+            column = self._parser.infer_column(name)
+        if isinstance(column, CategoricalColumn) and column.numbers is None:
+            cells = self.columns.get_cells(name)
+            advice = "data.time needs one of those, so give the column's form under dates"
+            raise cells.build_error(cells.is_filled, "is neither a date nor a number", advice)
+        return as_numbers(column)
+
+    def _parse_sites(self, name: str) -> CategoricalColumn:
+        return parse_categories(self.columns.get_cells(name))
+
+    def _parse_flags(self, name: str) -> Mask:
+        return parse_flags(self.columns.get_cells(name))
