@@ -65,7 +65,7 @@ class _FixPlacer:
         self._shared |= self._take_common(list(self._files), self._settings)
         data = with_fix(dict(self._settings), self._shared)
         nodes: Settings = {}
-        for node in self._sections:
+        for node in dict.fromkeys([*(node for node, _ in self._by_file), *self._by_node]):
             if not (own := self._build_section(node)):
                 continue
             if node is None:
@@ -88,8 +88,6 @@ class _FixPlacer:
     def _build_section(self, node: str | None) -> Settings:
         section = self._sections[node]
         splits = [split for split in ("train", "val", "test") if (node, split) in self._files]
-        if node not in self._by_node and not any((node, each) in self._by_file for each in splits):
-            return {}
         inherited = section.with_defaults(self._settings)
         fixes = self._take_common([(node, split) for split in splits], inherited)
         fixes |= with_fix(fixes, self._by_node.get(node, {}))

@@ -86,6 +86,7 @@ def read_table(
     *,
     model_columns: Sequence[str] | None = None,
     assume_last_target: bool = False,
+    is_private: bool = False,
     training: Dialect | None = None,
 ) -> RawTable:
     """Read a file, and work out whatever its settings leave open.
@@ -97,13 +98,22 @@ def read_table(
             file may then lack the target, and a record without any value is kept.
         assume_last_target: Whether the last column of a file without a header may be taken for the
             target. Otherwise such a file needs `columns`, or a target that is given by number.
+        is_private: Whether the run has `privacy`. One row must then not decide whether another is
+            used, so no row that has a target is left out as a remark.
         training: The keys of the file that the model was trained on. Its delimiter, encoding and
             sheet are preferred where they fit, and a header is replaced if that file's was.
 
     Raises:
         DataError: The file cannot be read. A `TableError` may hold the keys that would mend that.
     """
-    request = ReadRequest(file, settings, model_columns, assume_last_target, training or Dialect())
+    request = ReadRequest(
+        file,
+        settings,
+        model_columns=model_columns,
+        assume_last_target=assume_last_target,
+        is_private=is_private,
+        training=training or Dialect(),
+    )
     try:
         table = _read_any_format(request)
     except FileNotFoundError:

@@ -85,10 +85,10 @@ class _DelimitedReader:
         above = header.body_start - 1
         offset = sample.ends[above] if header.body_start else 0
         first_number = skipped + (sample.numbers[above] if header.body_start else 0) + 1
-        has_row_names = self._has_row_names(header.names, sample.rows[header.body_start :], offset)
+        body = sample.rows[header.body_start :]
+        has_row_names = self._has_row_names(header.names, body, offset)
         names = ["", *header.names] if has_row_names else header.names
         # Arrow is slow to hand over uneven rows, so a separator after each row gets a column.
-        body = sample.rows[header.body_start :]
         if find_usual_width(body) == len(names) + 1 and not any(
             "".join(row[len(names) :]).strip() for row in body
         ):
@@ -124,24 +124,21 @@ class _DelimitedReader:
             pattern = rb"(%b)|^[ \t]+|[ \t](?=[ \t]|\r?$)" % quoted
             self._data = re.sub(pattern, rb"\1", self._data, flags=re.M).replace(b"\t", b" ")
             self._delimiter = " "
-        if not self._quote or not self._request.settings.infer_formats:
+        if not self._quote or self._quote.encode() not in self._data:
             return
-        if self._quote.encode() not in self._data:
-            return
+        escape, is_inferring = self._request.file.escape, self._request.settings.infer_formats
         rows = sample_rows(self._data, self._delimiter, self._quote).rows
-        if self._request.file.escape == "backslash" or (
-            self._request.file.escape is None
-            and uses_backslash_escapes(
-                self._data, self._delimiter, self._quote, find_usual_width(rows)
-            )
-        ):
-            # Splitting at `\\` first keeps an escaped backslash from escaping what follows it.
+        if escape is None and is_inferring:
+            width = find_usual_width(rows)
+            if uses_backslash_escapes(self._data, self._delimiter, self._quote, width):
+                escape = "backslash"
+                self._notes.append("a backslash escapes its quotes")
+        if escape == "backslash":
+            # Splitting at two backslashes first keeps the second from escaping what follows it.
             mark = self._quote.encode()
             pieces = (piece.replace(b"\\" + mark, 2 * mark) for piece in self._data.split(b"\\\\"))
             self._data = b"\\".join(pieces)
-            if self._request.file.escape is None:
-                self._notes.append("a backslash escapes its quotes")
-        if any(cell.startswith(f" {self._quote}") for row in rows for cell in row):
+        if is_inferring and any(cell.startswith(f" {self._quote}") for row in rows for cell in row):
             spaces = b"(?<=%b) +(?=%b)" % (re.escape(self._delimiter.encode()), quote)
             self._data = re.sub(b"(%b)|%b" % (quoted, spaces), rb"\1", self._data)
 

@@ -113,7 +113,8 @@ class _HeaderFinder:
         if given := request.file.columns:
             # Sites share `columns`, and some of their files may have that header all the same.
             names = {normalise_name(cell) for cell in row if cell.strip()}
-            is_given = names <= set(map(normalise_name, given)) and len(names) >= len(given) - 1
+            is_complete = self._filled[position] == len(names) >= len(given) - 1
+            is_given = is_complete and names <= set(map(normalise_name, given))
             wanted = request.find_expected_names(request.model_columns or ())
             return is_given or bool(wanted and wanted <= found)
         if found and self._typical.looks_like_values(row):
@@ -125,6 +126,8 @@ class _HeaderFinder:
 
     def _is_title(self, position: int) -> bool:
         if not self._request.settings.infer_formats:
+            return False
+        if self._request.is_private and self._filled[position] > 1:
             return False
         is_short = 2 * self._filled[position] <= self._usually_filled
         return is_short and self._typical.is_remark(self._rows[position])

@@ -17,6 +17,7 @@ class ReadRequest:
     settings: TableData
     model_columns: Sequence[str] | None = None
     assume_last_target: bool = False
+    is_private: bool = False
     training: Dialect = field(default_factory=Dialect)
 
     @property

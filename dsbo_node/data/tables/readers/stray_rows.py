@@ -21,6 +21,7 @@ from dsbo_node.data.tables.readers.typical_rows import Row, TypicalRows, choose_
 
 SAMPLE_ROWS = 100  # So many are taken from each end of the table.
 MAX_FOOTER_ROWS = 30
+NEAREST_ROWS = SAMPLE_ROWS - MAX_FOOTER_ROWS
 MIN_BODY_ROWS = 3  # Fewer rows do not show what is typical.
 MIN_SUMMED_CELLS = 5  # The last of fewer cells may be their sum by chance.
 
@@ -101,25 +102,41 @@ class _RemarkFinder:
         count = len(table.row_numbers)
         self._columns = table.cells.select(choose_columns(table.cells.num_columns))
         tail_start = max(count - SAMPLE_ROWS, SAMPLE_ROWS)
-        ends = [*self._columns[:SAMPLE_ROWS].columns], [*self._columns[tail_start:].columns]
-        rows = [
-            row for end in ends for row in zip(*(cells.to_pylist() for cells in end), strict=True)
-        ]
+        ends = pa.concat_tables([self._columns[:SAMPLE_ROWS], self._columns[tail_start:]])
+        rows = list(zip(*(cells.to_pylist() for cells in ends.columns), strict=True))
         positions = [*range(min(SAMPLE_ROWS, count)), *range(tail_start, count)]
         self._rows: dict[int, Row] = dict(zip(positions, rows, strict=True))
         self._typical = TypicalRows(rows, self._columns.num_columns, request.markers)
 
     def drop_remarks(self) -> RawTable:
-        table = self._table
-        start, end = 0, len(table.row_numbers)
-        if self._typical.is_remark(self._rows[0]) or self._is_named_total(self._rows[0]):
-            start = 1
-            table = table.add_note(self._describe(range(1), "below the header, as no example"))
-        if self._request.file.skip_footer != 0:
-            end = self._find_footer()
-        if footer := range(end, len(table.row_numbers)):
-            table = table.add_note(self._describe(footer, "below the table, as notes or totals"))
+        table, first_row = self._table, self._rows[0]
+        count = len(table.row_numbers)
+        has_units = self._typical.is_remark(first_row) or self._is_named_total(first_row)
+        footer_start = count if self._request.file.skip_footer == 0 else self._find_footer()
+        start = int(has_units and self._may_drop(0))
+        end = count
+        while end > footer_start and self._may_drop(end - 1):
+            end -= 1
+
+        if start:
+            table = table.add_note(
+                self._describe("skipped", [0], "below the header, as no example")
+            )
+        if end < count:
+            reason = "below the table, as notes or totals"
+            table = table.add_note(self._describe("skipped", range(end, count), reason))
+        if doubtful := [*range(start, int(has_units)), *range(footer_start, end)]:
+            reason = "under privacy; cut any that is no example, as with skip_footer"
+            table = table.add_note(self._describe("kept the unusual", doubtful, reason))
         return table.slice(start, end)
+
+    def _may_drop(self, position: int) -> bool:
+        """Say whether a remark may go. Under `privacy`, only one without a target may."""
+        if not self._request.is_private:
+            return True
+        columns = zip(self._table.column_names, self._table.cells.columns, strict=True)
+        targets = [column for name, column in columns if self._request.is_target(name)]
+        return not any(column[position].as_py().strip() for column in targets)
 
     def _find_footer(self) -> int:
         """Return the position of the first row below the table."""
@@ -152,14 +169,14 @@ class _RemarkFinder:
 
     def _holds_sums(self, position: int) -> bool:
         """Say whether the row's target, or most of its numbers, are the sums of the rows above."""
-        values = self._parse_numbers(from_texts(self._rows[position]))
+        last_rows = [self._rows[n] for n in range(max(position - NEAREST_ROWS, 0), position + 1)]
+        block = self._parse_numbers(from_texts(cell for row in last_rows for cell in row))
+        *nearest, values = block.reshape(len(last_rows), -1)
+        # The nearest rows rule out almost every cell, without a pass over its whole column.
+        is_largest = np.isfinite(values) & ~(np.abs(nearest) >= abs(values)).any(axis=0)
         is_sum = np.zeros(len(values), bool)
-        for column in np.flatnonzero(np.isfinite(values)).tolist():
+        for column in np.flatnonzero(is_largest).tolist():
             cells, value = self._columns.column(column), values[column]
-            nearest = cells[max(position - SAMPLE_ROWS, 0) : position]
-            # The nearest rows rule out almost every cell, without a pass over the whole column.
-            if (abs(self._parse_numbers(nearest)) >= abs(value)).any():
-                continue
             above = np.nan_to_num(self._parse_numbers(cells[:position]))
             if np.count_nonzero(above) >= MIN_SUMMED_CELLS:
                 is_sum[column] = math.isclose(above.sum(), value, rel_tol=1e-6, abs_tol=0.0051)
@@ -181,6 +198,6 @@ class _RemarkFinder:
         values[to_numpy(is_number)] = to_numpy(cells.filter(is_number).cast(pa.float64()))
         return values
 
-    def _describe(self, positions: Sequence[int], where: str) -> str:
+    def _describe(self, verb: str, positions: Sequence[int], reason: str) -> str:
         rows = describe_rows(self._table.row_numbers[list(positions)].tolist())
-        return f"skipped {rows} {where} ({quote_row(self._rows[positions[0]])})"
+        return f"{verb} {rows} {reason} ({quote_row(self._rows[positions[0]])})"

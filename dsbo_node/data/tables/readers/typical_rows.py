@@ -6,7 +6,7 @@ It works on a small sample of rows as lists of text, so that text files and work
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 Row = Sequence[str]
@@ -35,33 +35,30 @@ def _find_shape(cell: str) -> str:
     return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", cell[:100]))
 
 
-@dataclass(frozen=True)
 class _TypicalCells:
-    """This describes one column of the sample.
+    """This class describes one column of the sample.
 
     Attributes:
         kind: Dates count as `numbers`, `levels` repeat, and `names` are short and do not repeat.
-        repeated: The texts, or for numbers and names their shapes, that occur more than once.
     """
 
-    kind: Literal["numbers", "levels", "names", "prose"]
-    repeated: set[str]
-    is_usually_filled: bool
-
-    @classmethod
-    def of(cls, cells: Sequence[str], markers: Collection[str]) -> "_TypicalCells":
+    def __init__(self, cells: Sequence[str], markers: Collection[str]) -> None:
         filled = [cell for cell in cells if cell]
-        known = [cell for cell in filled if cell not in markers]
-        kind: Literal["numbers", "levels", "names", "prose"] = "names"
+        self._known = known = [cell for cell in filled if cell not in markers]
+        self.is_usually_filled = len(filled) >= USUALLY_FILLED * len(cells)
+        self.kind: Literal["numbers", "levels", "names", "prose"] = "names"
         if 2 * sum(1 for cell in known if _STARTS_LIKE_A_NUMBER.match(cell)) > len(known):
-            kind = "numbers"
+            self.kind = "numbers"
         elif 2 * len(set(known)) <= len(known) + 2:  # A header and a remark may be among them.
-            kind = "levels"
+            self.kind = "levels"
         elif 2 * sum(cell.count(" ") >= PROSE_WORDS - 1 for cell in known) > len(known):
-            kind = "prose"
-        counts = Counter(known if kind == "levels" else map(_find_shape, known))
-        repeated = {text for text, count in counts.items() if count > 1}
-        return cls(kind, repeated, len(filled) >= USUALLY_FILLED * len(cells))
+            self.kind = "prose"
+
+    @cached_property
+    def repeated(self) -> set[str]:
+        """The levels, or for other kinds the shapes of the cells, that occur more than once."""
+        counts = Counter(self._known if self.kind == "levels" else map(_find_shape, self._known))
+        return {text for text, count in counts.items() if count > 1}
 
     def could_hold(self, cell: str) -> bool:
         if self.kind == "levels":
@@ -89,7 +86,7 @@ class TypicalRows:
         # Remarks must not make the columns of a short table seem rarely filled.
         full = [row for row in rows if 2 * count_filled(row) > usual_count]
         self._columns = [
-            _TypicalCells.of([row[n] for row in full], self._markers)
+            _TypicalCells([row[n] for row in full], self._markers)
             for n in range(len(self._positions))
         ]
 

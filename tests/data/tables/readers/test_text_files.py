@@ -108,6 +108,13 @@ def test_no_example_is_taken_for_a_remark_however_empty_it_is():
         assert len(read("a.csv", f"{CLEAN}{last}\n").row_numbers) == 31
 
 
+def test_under_privacy_other_rows_never_decide_against_a_row_with_a_target():
+    content = CLEAN + ",,,,see appendix\nSource: the registry\n"
+    table = read("a.csv", content, options={"is_private": True})
+    assert table.row_numbers[-1] == 32
+    assert "skipped row 33" in table.notes[0] and "kept the unusual row 32" in table.notes[1]
+
+
 def test_keys_override_what_would_be_inferred():
     noted = CLEAN + "Source: the registry\n"
     assert len(read("a.csv", noted, skip_footer=0).row_numbers) == 31
