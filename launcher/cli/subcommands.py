@@ -30,6 +30,11 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Replace a setting, such as algorithm.rounds=100."),
 ]
+DataAssignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A key of `data`, such as 'ignore=[name, notes]'."),
+]
+Target = Annotated[str | None, Option(metavar="COLUMN", help="The column to predict. Default: y.")]
 ModelFolder = Annotated[Path, Argument(metavar="RUN_DIR", help="A run's or a node's directory.")]
 RunFolderOrFile = Annotated[
     Path,
@@ -59,7 +64,7 @@ def _declare_global_options(
     """Decentralized bilevel optimization. Start with `dsbo init`."""
 
 
-class _MultipleDataFilesCommand(TyperCommand):
+class _MultipleFilesCommand(TyperCommand):
     """This reads `--data a.csv b.csv` as `--data a.csv --data b.csv`, so that `*.csv` works."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -68,35 +73,68 @@ class _MultipleDataFilesCommand(TyperCommand):
         for argument in args:
             if argument.startswith("-"):
                 last_option = argument
-            elif last_option == "--data" and expanded[-1] != "--data":
-                expanded.append("--data")
+            elif last_option in ("--data", "--sites") and expanded[-1] != last_option:
+                expanded.append(last_option)
             expanded.append(argument)
         return super().parse_args(ctx, expanded)
 
 
-@app.command(cls=_MultipleDataFilesCommand)
+def _parse_data_settings(target: str | None, assignments: list[str] | None) -> dict[str, Any]:
+    """Return the keys of `data` that the options give."""
+    settings: dict[str, Any] = {"target": target} if target else {}
+    for key, value in _parse_overrides(assignments).items():
+        if value is not None:
+            settings[key.removeprefix("data.")] = value
+    return settings
+
+
+@app.command(cls=_MultipleFilesCommand)
 def init(
     folder: Annotated[Path, Argument(help="Where to write it.")] = Path(),
     data: Annotated[
         list[Path] | None, Option(metavar="FILE...", help="Your own tables, one for each site.")
     ] = None,
-    target: Annotated[
-        str | None, Option(metavar="COLUMN", help="The column to predict. Default: y.")
+    sites: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE.json...", help="Or what `dsbo describe` has written at each site."),
     ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="A key of `data`, such as encoding=cp1252."),
-    ] = None,
+    target: Target = None,
+    assignments: DataAssignments = None,
 ) -> None:
-    """Write a run file to start from, or one for your own tables."""
-    from launcher.commands.init import write_for_tables, write_starter
+    """Write a run file to start from, or one for the sites' tables."""
+    from launcher.commands.init import write_for_descriptions, write_for_tables, write_starter
 
+    settings = _parse_data_settings(target, assignments)
+    if data and sites:
+        raise InputError("give either --data or --sites; `dsbo describe` describes any table")
     if data:
-        write_for_tables(folder, data, target or "y", _parse_overrides(assignments))
-    elif target or assignments:
+        write_for_tables(folder, data, settings)
+    elif sites:
+        write_for_descriptions(folder, sites, settings)
+    elif settings:
         raise InputError("--target and --set describe your tables; name those with --data FILE...")
     else:
         write_starter(folder)
+
+
+@app.command()
+def describe(
+    file: Annotated[Path, Argument(metavar="FILE", help="Your site's table.")],
+    target: Target = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.json", help="The new file. Default: named as FILE is.")
+    ] = None,
+    name: Annotated[str | None, Option(help="The site's name. Default: that of --out.")] = None,
+    address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where the other sites will reach yours.")
+    ] = None,
+    assignments: DataAssignments = None,
+) -> None:
+    """Write what your site is willing to tell about its table, for `dsbo init --sites`."""
+    from launcher.commands.describe import write_description
+
+    settings = _parse_data_settings(target, assignments)
+    write_description(file, settings, out=out, site=name, address=address)
 
 
 @app.command()

@@ -1,143 +1,139 @@
-"""`dsbo init` writes a run file: the starter example, or one for the user's own tables."""
+"""`dsbo init` writes a run file: the starter example, or one for the sites' own tables."""
 
 import os
-import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from dsbo_node.common.errors import InputError, SettingError, as_user_error
-from dsbo_node.config.yaml_text import as_yaml
+from dsbo_node.common.errors import InputError, join_limited
+from dsbo_node.config.yaml_text import parse_yaml
+from dsbo_node.data.minimum_row_counts import training_rows_needed
 from dsbo_node.planning.plan import Plan
-from launcher.terminal.console import warn
+from launcher.commands.describe import print_escaped, write_new_file
+from launcher.descriptions import column_table
+from launcher.descriptions.description_file import read_description
+from launcher.descriptions.run_file import format_run_file, needs_certificates
+from launcher.descriptions.site_description import Settings, name_sites
+from launcher.descriptions.study import Study, join_descriptions
+from launcher.descriptions.table_inspection import inspect_table, join_inspected_tables
+from launcher.terminal.formatting import format_count
 
-if TYPE_CHECKING:
-    from dsbo_node.data.tables.pipeline import TablePipeline
-
-MAX_READ_ATTEMPTS = 6  # Each attempt applies all the fixes that the one before has found.
-_HEADER = """\
-# Written by `dsbo init`. Check what it took the columns for, with `dsbo check run.yaml`.
-# Paths start at this file's folder.
-
-"""
-
-Settings = dict[str, Any]
+_OTHER_FOLDER = "name another folder: dsbo init FOLDER"
 
 
 def write_starter(folder: Path) -> None:
     """Write the example run file, which needs no data."""
     path = _require_new_run_file(folder)
-    _write_run_file(path, files(__package__).joinpath("starter.yaml").read_text())
+    write_new_file(path, files(__package__).joinpath("starter.yaml").read_text(), _OTHER_FOLDER)
+    print(f"Wrote {path}. Next: dsbo run {shlex.quote(str(path))}")
 
 
-def write_for_tables(
-    folder: Path, tables: Sequence[Path], target: str, options: Mapping[str, Any]
-) -> None:
-    """Write a run file with one site for each table, and print how the columns were understood.
-
-    Every setting that a run would ask to have added is added. `options` holds keys of `data`.
-    """
-    # These import Arrow and torch, which the starter does not need.
-    from dsbo_node.data.tables.agreement.label_spelling_check import has_unsent_classes
-    from launcher.commands.init_column_summary import describe_columns
-
+def write_for_tables(folder: Path, tables: Sequence[Path], settings: Settings) -> None:
+    """Write a run file with a site for each of these tables. `settings` are keys of `data`."""
     path = _require_new_run_file(folder)
-    given = {"name": "table", "target": target}
-    for key, value in options.items():
-        given[key.removeprefix("data.")] = value
-    settings, source = _read_tables_with_fixes(_build_settings(tables, data_section=given))
-    print("\n".join(describe_columns(source)))
-    if has_unsent_classes(source.tables.values()):  # A run would ask for their names.
-        target_levels = {source.encoder.target.name: source.encoder.target.levels}
-        settings["data"]["levels"] = target_levels | settings["data"].get("levels", {})
-    _print_added_keys([key for key in settings["data"] if key not in given])
-    _make_paths_relative(settings, folder)
-    _write_run_file(path, _HEADER + as_yaml(settings))
-
-
-def _build_settings(tables: Sequence[Path], data_section: Mapping[str, Any]) -> Settings:
-    nodes = {
-        name: {"data": {"train": str(table.absolute())}}
-        for name, table in zip(_name_sites(tables), tables, strict=True)
-    }
-    return {
-        "topology": {"kind": "ring" if len(nodes) > 2 else "path", "nodes": nodes},
-        "problem": {"name": "l2-tuning"},
-        "data": dict(data_section),
-        "algorithm": {"name": "dsgda-local"},
-    }
-
-
-def _name_sites(tables: Sequence[Path]) -> list[str]:
-    """Name each site by the last word that tells its table's path from the others.
-
-    For data/north.csv beside data/south.csv, that is `north`. If this gives no distinct names,
-    the sites are numbered.
-    """
-    words_by_table = [re.findall(r"[A-Za-z0-9_-]+", str(path.with_suffix(""))) for path in tables]
-    common_words = set.intersection(*map(set, words_by_table)) | {"csv", "tsv"}
-    names = []
-    for words in words_by_table:
-        candidates = [word for word in words if word not in common_words] or words
-        names.append(candidates[-1].lstrip("_-")[:63] if candidates else "")
-    are_distinct = len({name.lower() for name in names}) == len(names)
-    if all(names) and are_distinct:
-        return names
-    return [f"site-{number}" for number in range(1, len(tables) + 1)]
-
-
-def _read_tables_with_fixes(settings: Settings) -> "tuple[Settings, TablePipeline]":
-    """Apply the fixes that the readers propose until all tables can be read.
-
-    Returns the settings with those fixes, and the tables as they were read.
-    """
-    from dsbo_node.data.tables.issues import TableError, with_fix
-    from dsbo_node.data.tables.pipeline import read_pooled
-
-    attempts = 0
-    while True:
-        attempts += 1
+    _require_distinct(tables)
+    inspected, problems = [], []
+    for site, table in zip(name_sites(tables), tables, strict=True):
         try:
-            return settings, read_pooled(Plan.read(settings).run, warn)
-        except SettingError as error:
-            raise as_user_error(error, "the tables") from None
-        except TableError as error:
-            fixed = settings | with_fix(settings, error.to_paste)
-            if fixed == settings or attempts == MAX_READ_ATTEMPTS:
-                problems = "\n".join(finding.message for finding in error.issues)
-                raise InputError(f"{problems}\nGive any key of `data` as --set KEY=VALUE") from None
-            settings = fixed
+            file = os.path.relpath(table.resolve(), folder.resolve())
+            inspected.append(inspect_table(table, site, file, settings))
+        except InputError as error:
+            problems.append(str(error))
+    if problems:
+        raise InputError("\n".join(dict.fromkeys(problems)))
+    for each in inspected:
+        print_escaped(each.format_summary())
+
+    study = join_inspected_tables(inspected)
+    _show_and_write(study, path, are_files_here=True)
+    if not study.disagreements:
+        print(f"Wrote {path}. Next: dsbo run {shlex.quote(str(path))}")
 
 
-def _print_added_keys(added: Collection[str]) -> None:
-    if added:
-        print(f"To read them so, it added under data: {', '.join(added)}")
-    if "columns" in added and "skip_rows" not in added:
-        print("It found no header. Check the target's place under `columns`, and name the rest.")
+def write_for_descriptions(folder: Path, paths: Sequence[Path], settings: Settings) -> None:
+    """Write a run file from the files of `dsbo describe` alone. `settings` are keys of `data`."""
+    path = _require_new_run_file(folder)
+    _require_distinct(paths)
+    descriptions = [read_description(each) for each in paths]
+    if len({each.site.lower() for each in descriptions}) < len(descriptions):
+        print("Some sites have the same name, so all are named after their descriptions' paths.")
+        descriptions = [
+            replace(each, profile=replace(each.profile, site=site))
+            for each, site in zip(descriptions, name_sites(paths), strict=True)
+        ]
+    print_escaped(
+        f"Site {each.site}: about {format_count(each.rows, 'row')} of {each.file}"
+        for each in descriptions
+    )
 
-
-def _make_paths_relative(settings: Settings, folder: Path) -> None:
-    """Let each table's path start at `folder`, and write it in the short form where possible."""
-    for node in settings["topology"]["nodes"].values():
-        data = node["data"]
-        data["train"] = os.path.relpath(Path(data["train"]).resolve(), folder.resolve())
-        if data.keys() == {"train"}:
-            node["data"] = data["train"]
+    study = join_descriptions(descriptions, settings)
+    _show_and_write(study, path, are_files_here=False)
+    if not study.disagreements:
+        print(f"Wrote {path}.")
+    print_escaped(_list_next_steps(study, path))
 
 
 def _require_new_run_file(folder: Path) -> Path:
     path = folder / "run.yaml"
     if path.exists():
-        raise InputError(f"{path} exists; name another folder: dsbo init FOLDER")
+        raise InputError(f"{path} exists; {_OTHER_FOLDER}")
     return path
 
 
-def _write_run_file(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, "utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; name another folder") from None
-    print(f"Wrote {path}. Next: dsbo run {shlex.quote(str(path))}")
+def _require_distinct(paths: Sequence[Path]) -> None:
+    seen = set()
+    for path in paths:
+        if path.resolve() in seen:
+            raise InputError(f"{path} is given twice; each file is one site")
+        seen.add(path.resolve())
+
+
+def _show_and_write(study: Study, path: Path, are_files_here: bool) -> None:
+    text = format_run_file(study, are_files_here)
+    Plan.read(parse_yaml(text, str(path))[0])  # No file is written that a run could not read.
+    write_new_file(path, text, _OTHER_FOLDER)
+
+    print_escaped(column_table.format_columns(study))
+    print_escaped(["", column_table.format_target(study, are_counts_exact=are_files_here)])
+    print_escaped(study.notes)
+    print_escaped(_describe_small_sites(study))
+    if study.data.get("text") or study.data.get("image"):
+        print("A pretrained network will read the rows, which needs: pip install 'dsbo[hf]'")
+    print_escaped(column_table.format_disagreements(study))
+    print()
+    if study.disagreements:
+        print(f"Wrote {path}, but a run is refused until each disagreement has been decided.")
+        print("Any lines above stand in it as comments. Switch on those that are right.")
+
+
+def _describe_small_sites(study: Study) -> Iterator[str]:
+    small = [
+        site
+        for site, each in study.sites.items()
+        if each.rows < training_rows_needed(len(each.profile.columns) - 1)
+    ]
+    if small:
+        yield (
+            f"There may be too few rows at {join_limited(small)} to take part on real nodes. "
+            "`dsbo check run.yaml --name SITE` tells."
+        )
+
+
+def _list_next_steps(study: Study, path: Path) -> Iterator[str]:
+    steps = []
+    lacks_addresses = not all(each.address for each in study.sites.values())
+    if lacks_addresses:
+        steps.append("In the file, give each site its address, and switch on the line of tls.")
+    if lacks_addresses or needs_certificates(study):
+        steps.append(f"Issue the sites' certificates: dsbo certs {shlex.quote(str(path))}")
+        steps.append("Each site puts the file beside its table, and its certificate into certs/.")
+    else:
+        steps.append("Each site puts the file beside its table.")
+    steps.append(
+        f"Each site starts its node: dsbo node {path.name} --name {next(iter(study.sites))}"
+    )
+    yield "Next:"
+    for number, step in enumerate(steps, 1):
+        yield f"  {number}. {step}"

@@ -8,6 +8,13 @@ from dsbo_node.run_directory.metrics_file import Metrics
 LabelledLine = tuple[str, str]
 
 
+def escape_unprintable(text: str) -> str:
+    """Write control characters as escapes, so that a name cannot move the cursor or add a line."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def format_bytes(count: float) -> str:
     """Format a number of bytes with a decimal unit, as in "1.5 MB"."""
     for unit in ("B", "kB", "MB", "GB"):
