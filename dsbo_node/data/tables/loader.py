@@ -65,7 +65,7 @@ class TableLoader:
         return TableMismatchError(issues, *write_report(issues, self._settings, self._sections))
 
     def _read_file(self, file: TableFile, is_train: bool) -> TypedTable:
-        raw = read_table(file, self._settings)
+        raw = read_table(file, self._settings, is_private=self._is_private)
         return type_table(raw, self._settings, is_train=is_train, is_private=self._is_private)
 
 

@@ -174,5 +174,5 @@ def _recode(data: bytes, encoding: str, label: str) -> bytes:
         row = data.count(b"\n", 0, error.start) + 1
         raise DataError(
             f"{label}, row {row}: not {encoding} text; save it as UTF-8, or set encoding to the "
-            "one that it has, such as cp1250 or shift_jis"
+            "one that it has, such as cp1252, cp1251 or shift_jis"
         ) from None
