@@ -66,16 +66,6 @@ def make_permutation(count: int, seed: int, salt: int) -> Indices:
     return np.argsort(hash_counters(seed, RandomStreamId.PARTITION, salt, np.arange(count)))
 
 
-def find_row_entries(starts: Indices, rows: Indices) -> tuple[Indices, Indices]:
-    """Return the positions of these sparse rows' entries, and how many entries each row has.
-
-    The entries of row r begin at `starts[r]`.
-    """
-    counts = starts[rows + 1] - starts[rows]
-    offsets = np.repeat(starts[rows] - (np.cumsum(counts) - counts), counts)
-    return np.arange(len(offsets)) + offsets, counts
-
-
 def _partition_by_dirichlet(
     order: Indices, labels: NDArray[np.generic], concentration: float, agents: int, seed: int
 ) -> list[Indices]:

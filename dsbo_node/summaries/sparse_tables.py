@@ -10,7 +10,7 @@ from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.summaries.base import Sum, Summary
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.encoding import FloatArray, IntArray
-from dsbo_node.summaries.tables import has_table
+from dsbo_node.summaries.tables import OrdinaryRange, has_table
 
 MOST_NAMED_FILES = 20
 
@@ -85,6 +85,18 @@ class IndexTotals(Sum):
     disclosures = (_INDICES,)
 
     totals: FloatArray
+
+
+@dataclass(frozen=True)
+class StoredValueRange(Summary):
+    """This is one range for the values of all indices, unless no site has enough values."""
+
+    ordinary: OrdinaryRange | None
+
+    def join(self, other: Self) -> "StoredValueRange":
+        if self.ordinary and other.ordinary:
+            return StoredValueRange(self.ordinary.join(other.ordinary))
+        return StoredValueRange(self.ordinary or other.ordinary)
 
 
 @dataclass(frozen=True)

@@ -104,11 +104,11 @@ def inspect_table(path: Path, site: str, file: str, given: Settings) -> Inspecte
 
     features = {key: each for key, each in table.features.items() if key not in table.identifiers}
     profile = profile_table(site, replace(table, features=features), data, MIN_ROWS)
-    if table.indexed:
+    if table.indexed is not None:
         # A LIBSVM file need not list a column that holds only zeros, so none are compared.
         target = normalise_name(data.target)
         profile = replace(profile, columns={target: profile.columns[target]})
-        notes.append(f"its features are {len(table.indexed.used[0]):,} numbers, named by index")
+        notes.append(f"its features are {len(table.index_counts[0]):,} numbers, named by index")
     return InspectedTable(
         description=SiteDescription(profile, file, len(table.row_numbers), settings, left_out),
         public_settings=public_settings,

@@ -28,6 +28,7 @@ from dsbo_node.data.tables.issues import TableError
 from dsbo_node.data.tables.loader import summarize_notes
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.data.tables.readers.raw_table import RawTable
+from dsbo_node.data.tables.readers.sparse_cells import renumber_indices
 from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
 from dsbo_node.engine.start.input_spec import InputSpec
 from launcher.prediction.input_settings import read_new_rows, suggest_options
@@ -91,11 +92,11 @@ class PredictionInputReader:
 
     def _check_indices(self, raw: RawTable, schema: TableEncoder) -> None:
         cells = raw.sparse_cells
-        if not cells and schema.indexed:
+        if cells is None and schema.indexed:
             raise DataError(
                 f"the model learnt from sparse rows; give {self.file.label} in LIBSVM's format"
             )
-        if cells and self.file.first_index is None:
+        if cells is not None and self.file.first_index is None:
             require_same_first_index(
                 self.file.label, cells, schema, self.training_dialect.first_index
             )
@@ -107,8 +108,11 @@ class PredictionInputReader:
         divisor = self.input_spec["divisor"]
         is_sparse = 0 in self.input_spec.get("sparse", ())
         if raw.sparse_cells is not None:
-            cells = raw.sparse_cells.renumbered(1)
-            indices = infer_feature_indices(self.file.label, cells, feature_count)
+            first_index = raw.file.first_index
+            cells = renumber_indices(raw.sparse_cells, first_index, lowest_index=1)
+            indices = infer_feature_indices(
+                self.file.label, cells, feature_count, states_first_index=first_index is not None
+            )
             indexed = SparseEncoder(indices, scales=[divisor] * feature_count, counts=[])
             return TableEncoder(
                 columns=[], target=NumberEncoder("y"), sparse=is_sparse, indexed=indexed

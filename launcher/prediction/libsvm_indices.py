@@ -9,11 +9,15 @@ import numpy as np
 from dsbo_node.common.errors import DataError, InputError
 from dsbo_node.data.tables.agreement.sparse_index_agreement import CLEAR
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
-from dsbo_node.data.tables.readers.sparse_cells import SparseCells, evidence_of_shift
+from dsbo_node.data.tables.readers.sparse_cells import (
+    CsrArray,
+    count_indices,
+    measure_shift_evidence,
+)
 
 
 def require_same_first_index(
-    label: str, cells: SparseCells, schema: TableEncoder, declared_first_index: int | None
+    label: str, cells: CsrArray, schema: TableEncoder, declared_first_index: int | None
 ) -> None:
     """Raise an error if the file seems to count from another number than the training files.
 
@@ -23,7 +27,7 @@ def require_same_first_index(
         return
     if not len(schema.indices):
         raise DataError(f"{label} has indices, but the model learnt from named columns")
-    used_indices, _ = cells.used
+    used_indices, _ = count_indices(cells)
     training_counts_from_zero = schema.indices.min() == 0 or declared_first_index == 0
     if not training_counts_from_zero and used_indices[0] == 0:
         raise DataError(
@@ -37,9 +41,11 @@ def require_same_first_index(
         )
 
 
-def infer_feature_indices(label: str, cells: SparseCells, feature_count: int) -> list[int]:
+def infer_feature_indices(
+    label: str, cells: CsrArray, feature_count: int, states_first_index: bool
+) -> list[int]:
     """Return the file's index of each feature, for a model that has stored only their number."""
-    used_indices: list[int] = cells.used[0].tolist()
+    used_indices: list[int] = count_indices(cells)[0].tolist()
     if len(used_indices) == feature_count:
         return used_indices
     first_index = 0 if 0 in used_indices else 1
@@ -50,22 +56,22 @@ def infer_feature_indices(label: str, cells: SparseCells, feature_count: int) ->
         )
     # Only a file that counts from 0 has the index 0, and only one that counts from 1 has the last.
     is_evident = first_index == 0 or feature_count in used_indices
-    if not is_evident and cells.first_index is None:
+    if not is_evident and not states_first_index:
         raise InputError(
             f"{label} may count its indices from 0 or 1; add --set first_index=0 or =1"
         )
     return list(range(first_index, first_index + feature_count))
 
 
-def _seems_shifted_up(cells: SparseCells, schema: TableEncoder) -> bool:
+def _seems_shifted_up(cells: CsrArray, schema: TableEncoder) -> bool:
     """Tell whether the file's indices would fit the training files' better if they were 1 lower."""
-    used_indices, _ = cells.used
+    used_indices, _ = count_indices(cells)
     known = schema.indices
     range_is_shifted = bool(used_indices[0] > known.min() and used_indices[-1] == known.max() + 1)
     if not schema.indexed:
         return range_is_shifted
     # How often each index occurs outweighs their range, if it points clearly in either direction.
-    evidence = evidence_of_shift(
+    evidence = measure_shift_evidence(
         cells, np.array(schema.indexed.indices), np.array(schema.indexed.counts)
     )
     return evidence > CLEAR or (range_is_shifted and evidence > -CLEAR)

@@ -68,7 +68,7 @@ class PrivateAgreement(TableAgreement):
         budgets: Mapping[str, PrivacyBudget],
     ) -> None:
         super().__init__(inputs)
-        if any(table.indexed for table in inputs.tables.values()):
+        if any(table.indexed is not None for table in inputs.tables.values()):
             raise NotCoveredError("LIBSVM files; give a dense table")
         self._budgets = budgets
         self._ranges = {normalise_name(name): ends for name, ends in settings.ranges.items()}

@@ -108,7 +108,7 @@ class ExactAgreement(TableAgreement):
             indexed = sparse_index_agreement.fit_sparse_encoder(
                 training=list(self._training.values()),
                 used=usage.used,
-                standardize=self._settings.standardize,
+                settings=self._settings,
                 merge=self._inputs.merge,
                 min_rows=self._inputs.min_rows,
             )
@@ -164,10 +164,10 @@ class ExactAgreement(TableAgreement):
 
     def _list_file_columns(self, table: TypedTable, spreads_indices: bool) -> measuring.Columns:
         """With `spreads_indices`, each common index of a LIBSVM file is a column too."""
-        if not (spreads_indices and table.indexed):
+        if not spreads_indices or table.indexed is None:
             return measuring.list_columns(table, self._settings)
         fix = "give every site a LIBSVM file and leave data.sparse on, or use fewer"
-        require_size(table.label, len(table.row_numbers), len(table.indexed.used[0]), fix)
+        require_size(table.label, len(table.row_numbers), len(table.index_counts[0]), fix)
         names = table.dense_names(self._inputs.min_rows)
         return measuring.list_columns(table, self._settings, names)
 
@@ -185,14 +185,15 @@ class ExactAgreement(TableAgreement):
 
     def _list_named_files(self, files: Mapping[FileKey, TableProfile]) -> list[TableProfile]:
         """Return the profiles of the files that can lack a column, which a LIBSVM file cannot."""
-        return [profile for file, profile in files.items() if not self._inputs.tables[file].indexed]
+        tables = self._inputs.tables
+        return [profile for file, profile in files.items() if tables[file].indexed is None]
 
     def _merge_outlines(
         self, files: Mapping[FileKey, TableProfile], with_ranges: bool
     ) -> TableOutline:
         min_rows, tables = self._inputs.min_rows, self._inputs.tables
         outlines = [
-            outline_table(profile, min_rows, bool(tables[file].indexed), file[1] == "train")
+            outline_table(profile, min_rows, tables[file].indexed is not None, file[1] == "train")
             for file, profile in files.items()
         ]
         no_columns = TableHeader({}, most_rows=self._count_most_rows())
@@ -211,7 +212,7 @@ class ExactAgreement(TableAgreement):
         if not outline.header.has_libsvm_files:
             return None
         inputs = self._inputs
-        files = {file: table.indexed for file, table in inputs.tables.items()}
+        files = inputs.tables
         usage = sparse_index_agreement.measure_index_usage(files, inputs.merge, inputs.min_rows)
         issues = sparse_index_agreement.check_first_index(
             files, list(self._training.values()), usage, inputs.merge, inputs.min_rows
@@ -324,7 +325,7 @@ def _without_rare_indices(
     columns: measuring.Columns, part: TableRows, target: str, min_rows: int
 ) -> measuring.Columns:
     """Leave out the LIBSVM indices that only a few rows list, although all rows have a value."""
-    if not part.table.indexed:
+    if part.table.indexed is None:
         return columns
     return {
         name: column

@@ -143,7 +143,7 @@ def find_unused_levels(encoder: TableEncoder, inputs: AgreementInputs) -> Iterat
                 "rows hold stay at their site and count as empty; to use them, see data.levels"
             )
             yield RunWarning(WarningKind.RARE_LEVELS, message, site)
-        if table.indexed and not np.isin(table.indexed.used[0], encoder.indices).all():
+        if not np.isin(table.index_counts[0], encoder.indices).all():
             message = (
                 f"indices that fewer than {inputs.min_rows} rows of {table.label} list stay at "
                 "their site and count as zero; sparse rows keep those below 2 million"

@@ -9,11 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbo_node.common.size_limits import MAX_FEATURES
+from dsbo_node.config.data import TableData
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.tables.encoding.sparse_encoder import SparseEncoder
+from dsbo_node.data.tables.columns.typed_table import TypedTable
+from dsbo_node.data.tables.encoding.sparse_encoder import SparseEncoder, measure_value_range
+from dsbo_node.data.tables.encoding.wild_cells import Bounds
 from dsbo_node.data.tables.issues import FileKey, TableIssue
-from dsbo_node.data.tables.readers.sparse_cells import SparseCells, evidence_of_shift, look_up
+from dsbo_node.data.tables.readers.sparse_cells import (
+    CsrArray,
+    filter_entries,
+    find_positions,
+    measure_shift_evidence,
+)
 from dsbo_node.data.tables.splits.site_splits import TableRows
 from dsbo_node.summaries.base import MergeFunction
 from dsbo_node.summaries.sparse_tables import (
@@ -24,8 +32,10 @@ from dsbo_node.summaries.sparse_tables import (
     ShiftEvidence,
     SparseFiles,
     SparseFileTotals,
+    StoredValueRange,
     UsedIndices,
 )
+from dsbo_node.summaries.tables import OrdinaryRange
 
 CLEAR = 3.0  # standard errors
 
@@ -54,25 +64,25 @@ class SparseIndexUsage:
 
 
 def measure_index_usage(
-    files: Mapping[FileKey, SparseCells | None], merge: MergeFunction, min_rows: int
+    files: Mapping[FileKey, TypedTable], merge: MergeFunction, min_rows: int
 ) -> SparseIndexUsage:
-    """Agree on the indices in use. A file that is no LIBSVM file has None for its cells."""
-    own = {place: cells for place, cells in files.items() if cells}
-    rows = [len(cells.starts) - 1 for cells in own.values()]
-    values = sum(len(cells.indices) for cells in own.values())
+    """Agree on the indices that the LIBSVM files among these use."""
+    own = {place: table for place, table in files.items() if table.indexed is not None}
+    rows = [len(table.row_numbers) for table in own.values()]
+    values = sum(int(table.index_counts[1].sum()) for table in own.values())
     agreed = merge(
         SparseFiles(
             totals=SparseFileTotals(rows=sum(rows), values=values),
             most_rows=max(rows, default=0),
             all_are_sparse=len(own) == len(files),
-            any_states_first_index=any(cells.first_index is not None for cells in own.values()),
-            with_index_zero=tuple(FileName(*at) for at, cells in own.items() if _has_zero(cells)),
+            any_states_first_index=any(table.states_first_index for table in own.values()),
+            with_index_zero=tuple(FileName(*at) for at, table in own.items() if _has_zero(table)),
         )
     )
     first_index = 0 if agreed.with_index_zero else 1
     own_used = UsedIndices(np.zeros(0, np.int64))
-    for cells in own.values():
-        own_used = own_used.join(UsedIndices(_list_sent_indices(cells, first_index, min_rows)))
+    for table in own.values():
+        own_used = own_used.join(UsedIndices(_list_sent_indices(table, first_index, min_rows)))
     return SparseIndexUsage(
         all_indexed=agreed.all_are_sparse,
         used=merge(own_used).indices,
@@ -84,9 +94,9 @@ def measure_index_usage(
     )
 
 
-def _list_sent_indices(cells: SparseCells, first: int, min_rows: int) -> Indices:
+def _list_sent_indices(table: TypedTable, first: int, min_rows: int) -> Indices:
     """Return the indices in use or, if some are rare, a round range of them that hides those."""
-    indices, counts = cells.used
+    indices, counts = table.index_counts
     if (is_common := counts >= min_rows).all():
         return indices
     width = int(indices[-1]) + 1 - first
@@ -97,12 +107,12 @@ def _list_sent_indices(cells: SparseCells, first: int, min_rows: int) -> Indices
     return first + np.arange(width) if width <= MAX_FEATURES else indices[is_common]
 
 
-def _has_zero(cells: SparseCells) -> bool:
-    return bool(cells.used[0][:1].tolist() == [0])
+def _has_zero(table: TypedTable) -> bool:
+    return bool(table.index_counts[0][:1].tolist() == [0])
 
 
 def check_first_index(
-    files: Mapping[FileKey, SparseCells | None],
+    files: Mapping[FileKey, TypedTable],
     training: Sequence[TableRows],
     usage: SparseIndexUsage,
     merge: MergeFunction,
@@ -115,15 +125,14 @@ def check_first_index(
     """
     if not usage.with_zero:
         return
-    own = {place: cells for place, cells in files.items() if cells}
     # Counts of other rows than the training ones would differ from theirs by a few rows.
-    from_zero = [part for part in training if part.table.indexed and _has_zero(part.table.indexed)]
+    from_zero = [part for part in training if _has_zero(part.table)]
     counts = _sum_by_index(_select_common_cells(from_zero, min_rows), usage.used, merge)
     judged = [
         ShiftEvidence(FileName(*place), float(evidence))
-        for place, cells in own.items()
-        if not _has_zero(cells) and cells.first_index is None
-        if (evidence := evidence_of_shift(cells, usage.used, counts)) > -CLEAR
+        for place, table in files.items()
+        if table.indexed is not None and not _has_zero(table) and not table.states_first_index
+        if (evidence := measure_shift_evidence(table.indexed, usage.used, counts)) > -CLEAR
     ]
     doubtful = merge(PossiblyShiftedFiles(tuple(judged[:MOST_NAMED_FILES]))).files
     if not doubtful and not usage.any_stated:
@@ -148,21 +157,25 @@ def _describe_file(file: FileName) -> str:
 def fit_sparse_encoder(
     training: Sequence[TableRows],
     used: Indices,
-    standardize: bool,
+    settings: TableData,
     merge: MergeFunction,
     min_rows: int,
 ) -> SparseEncoder:
-    """A feature's scale is its stored values' mean size, times the fourth root of their number.
+    """Agree on the scales of the indices in `used`, and on which values are wild.
 
+    A feature's scale is its stored values' mean size, times the fourth root of their number.
     The square root would be about its deviation, under which a word that one row has could fit
     that row at no cost. Without the root, the commonest words would drown the telling ones.
     A feature that is too rare for any site to tell of is taken to have values of the usual size.
     """
-    own = _select_common_cells(training, min_rows)
-    sizes = [np.nan_to_num(abs(cells.values)) for cells in own]
+    bounds = None
+    if settings.wild_cells == "missing":
+        bounds = _agree_on_bounds(training, merge, min_rows)
+    own = _select_common_cells(training, min_rows, bounds)
+    sizes = [np.nan_to_num(abs(cells.data)) for cells in own]
     counts = _sum_by_index(own, used, merge, [each > 0 for each in sizes])
     scales = np.ones(len(used))
-    if standardize:
+    if settings.standardize:
         totals = _sum_by_index(own, used, merge, sizes)
         if min_rows > NO_MINIMUM and counts.any():
             scales *= totals.sum() / counts.sum()
@@ -170,20 +183,41 @@ def fit_sparse_encoder(
         scales *= np.maximum(counts, max(min_rows / 2, 1)) ** 0.25
     # Rounded, so that the order in which sites add up makes no difference.
     rounded = [float(f"{scale:.6g}") for scale in scales.tolist()]
-    return SparseEncoder(used.tolist(), rounded, counts.astype(np.int64).tolist())
+    return SparseEncoder(used.tolist(), rounded, counts.astype(np.int64).tolist(), bounds)
 
 
-def _select_common_cells(training: Sequence[TableRows], min_rows: int) -> list[SparseCells]:
-    """Return each site's training rows, without the indices that have too few values there."""
-    own = [part.table.indexed.take(part.rows) for part in training if part.table.indexed]
-    for number, cells in enumerate(own):
-        indices, counts = np.unique(cells.indices[abs(cells.values) > 0], return_counts=True)
-        own[number] = cells.without(np.setdiff1d(cells.used[0], indices[counts >= min_rows]))
-    return own
+def _agree_on_bounds(
+    training: Sequence[TableRows], merge: MergeFunction, min_rows: int
+) -> Bounds | None:
+    own = StoredValueRange(None)
+    for cells in _take_rows(training):
+        if ends := measure_value_range(cells, min_rows):
+            own = own.join(StoredValueRange(OrdinaryRange(*ends)))
+    agreed = merge(own).ordinary
+    return Bounds.around(agreed.low, agreed.high, agreed.reach) if agreed else None
+
+
+def _take_rows(training: Sequence[TableRows]) -> Iterator[CsrArray]:
+    for part in training:
+        if part.table.indexed is not None:
+            yield part.table.indexed[part.rows]
+
+
+def _select_common_cells(
+    training: Sequence[TableRows], min_rows: int, bounds: Bounds | None = None
+) -> list[CsrArray]:
+    """Return each site's training rows, without wild values and indices that have too few left."""
+    selected = []
+    for cells in _take_rows(training):
+        if bounds:
+            cells = filter_entries(cells, ~bounds.find_wild_cells(cells.data))
+        indices, counts = np.unique(cells.indices[abs(cells.data) > 0], return_counts=True)
+        selected.append(filter_entries(cells, np.isin(cells.indices, indices[counts >= min_rows])))
+    return selected
 
 
 def _sum_by_index(
-    own: Sequence[SparseCells],
+    own: Sequence[CsrArray],
     used: Indices,
     merge: MergeFunction,
     weights: Sequence[NDArray[Any]] = (),
@@ -191,5 +225,7 @@ def _sum_by_index(
     """Add up each index's weights over all sites, or else count its entries."""
     total = np.zeros(len(used))
     for number, cells in enumerate(own):
-        np.add.at(total, look_up(used, cells.indices), weights[number] * 1.0 if weights else 1.0)
+        np.add.at(
+            total, find_positions(used, cells.indices), weights[number] * 1.0 if weights else 1.0
+        )
     return merge(IndexTotals(total)).totals

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from dsbo_node.config.data import EVERY_COLUMN, TableData
@@ -13,7 +14,12 @@ from dsbo_node.data.tables.columns.times import count_seconds
 from dsbo_node.data.tables.issues import TableError, TableIssue
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.data.tables.readers.raw_table import RawTable
-from dsbo_node.data.tables.readers.sparse_cells import index_of
+from dsbo_node.data.tables.readers.sparse_cells import (
+    filter_entries,
+    index_of,
+    make_column_reader,
+    renumber_indices,
+)
 
 T = TypeVar("T")
 
@@ -148,7 +154,8 @@ def name_indexed_columns(table: RawTable, settings: TableData, lowest_index: int
     """
     if table.sparse_cells is None:
         return table
-    sparse_cells, file = table.sparse_cells.renumbered(lowest_index), table.file
+    file = table.file
+    sparse_cells = renumber_indices(table.sparse_cells, file.first_index, lowest_index)
     names = [getattr(settings, role) or "" for role in ROLES]
     names += [*settings.ignore, *settings.categorical, *settings.levels, *file.missing_by_column]
     for setting in (file.rename, file.scale, file.offset, file.values):
@@ -156,8 +163,11 @@ def name_indexed_columns(table: RawTable, settings: TableData, lowest_index: int
     indices = {
         name: index for name in map(normalise_name, names) if (index := index_of(name)) is not None
     }
-    cells = table.cells
+    if not indices:
+        return replace(table, sparse_cells=sparse_cells)
+    cells, read_column = table.cells, make_column_reader(sparse_cells)
     for position, (name, index) in enumerate(indices.items()):
-        column = pa.chunked_array([from_numpy(sparse_cells.column(index))])
+        column = pa.chunked_array([from_numpy(read_column(index))])
         cells = cells.add_column(position, name, column)
-    return replace(table, cells=cells, sparse_cells=sparse_cells.without(indices.values()))
+    is_named = np.isin(sparse_cells.indices, list(indices.values()))
+    return replace(table, cells=cells, sparse_cells=filter_entries(sparse_cells, ~is_named))

@@ -91,6 +91,7 @@ class TableBuilder:
             names=self.columns.names,
             features={name: column for name, column in features.items() if column is not None},
             indexed=raw.sparse_cells,
+            states_first_index=raw.file.first_index is not None,
             ids=self._parse_role("id", self._parse_ids),
             media=self._attempt(media, self._parse_media) if media else None,
             units=self._parser.numbers.units,

@@ -1,7 +1,8 @@
 """A `TypedTable` is one file whose columns have their roles and types."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,13 @@ from dsbo_node.data.tables.columns.column_types import (
     Numbers,
     as_numbers,
 )
-from dsbo_node.data.tables.readers.sparse_cells import SparseCells, index_of, name_of
+from dsbo_node.data.tables.readers.sparse_cells import (
+    CsrArray,
+    count_indices,
+    index_of,
+    make_column_reader,
+    name_of,
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class TypedTable:
         features: The columns that a model may learn from, in the file's order. A column under
             `data.optional` that the file lacks is here too, with every cell missing.
         indexed: The features of a LIBSVM file, beside any named ones.
+        states_first_index: Whether the run file says from which number that file counts.
         target: It is None in a file that is read for predicting.
         ids: The `id` column, as an Arrow array of text, with null where a cell is missing.
         groups: The `group` column, in the same form.
@@ -48,7 +56,8 @@ class TypedTable:
     row_numbers: NDArray[np.int64]
     names: dict[str, str]
     features: dict[str, Column]
-    indexed: SparseCells | None = None
+    indexed: CsrArray | None = None
+    states_first_index: bool = False
     target: Column | None = None
     ids: Any = None
     sites: CategoricalColumn | None = None
@@ -63,11 +72,23 @@ class TypedTable:
     notes: tuple[str, ...] = ()
     _dense_columns: dict[str, Column] = field(default_factory=dict)
 
+    @cached_property
+    def index_counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """These are the indices that any row lists, in ascending order, and their counts."""
+        if self.indexed is None:
+            return np.zeros(0, np.int64), np.zeros(0, np.int64)
+        return count_indices(self.indexed)
+
+    @cached_property
+    def _read_indexed_column(self) -> Callable[[int], Numbers]:
+        assert self.indexed is not None  # Any other file has all the agreed columns.
+        return make_column_reader(self.indexed)
+
     def dense_names(self, min_rows: int) -> list[str]:
         """Return all features' names, with one for each index that at least `min_rows` rows use."""
         if self.indexed is None:
             return list(self.features)
-        indices, counts = self.indexed.used
+        indices, counts = self.index_counts
         names = [*self.features, *map(name_of, indices[counts >= min_rows].tolist())]
         return sorted(names, key=lambda name: index_of(name) or 0)
 
@@ -76,9 +97,8 @@ class TypedTable:
         if name in self.features:
             return self.features[name]
         if name not in self._dense_columns:
-            assert self.indexed  # Any other file has all the agreed columns.
             index = index_of(name)
-            self._dense_columns[name] = self.indexed.column(-1 if index is None else index)
+            self._dense_columns[name] = self._read_indexed_column(-1 if index is None else index)
         return self._dense_columns[name]
 
     def stack_numbers(self, names: Sequence[str], rows: NDArray[np.int64] | None = None) -> Numbers:

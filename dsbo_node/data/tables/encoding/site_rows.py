@@ -35,7 +35,7 @@ def describe_wild_cells(
     if not found:
         return None
     first = found[0]
-    place = f"{first.table.path}, row {first.table.row_numbers[first.rows.min()]}"
+    place = f"{first.table.label}, row {first.table.row_numbers[first.rows.min()]}"
     message = f"{place}, column '{first.column_name}' is far outside the range of all other values"
     if others := sum(len(cells.rows) for cells in found) - 1:
         names = join_limited(dict.fromkeys(repr(cells.column_name) for cells in found))
@@ -55,9 +55,9 @@ def _find_wild_cells(
             if is_wild.any():
                 yield _WildCells(table, column_encoder.name, rows[is_wild])
     if encoder.indexed and encoder.indexed.bounds and table.indexed is not None:
-        cells = table.indexed.take(rows)
-        entries = np.flatnonzero(encoder.indexed.bounds.find_wild_cells(cells.values))
-        at_rows = rows[np.searchsorted(cells.starts, entries, "right") - 1]
+        cells = table.indexed[rows]
+        entries = np.flatnonzero(encoder.indexed.bounds.find_wild_cells(cells.data))
+        at_rows = rows[np.searchsorted(cells.indptr, entries, "right") - 1]
         indices = cells.indices[entries]
         for index in np.unique(indices):
             yield _WildCells(table, name_of(index), at_rows[indices == index])

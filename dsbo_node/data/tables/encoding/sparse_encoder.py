@@ -7,10 +7,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.tables.columns.typed_table import TypedTable
-from dsbo_node.data.tables.encoding.wild_cells import Bounds, Floats
-from dsbo_node.data.tables.readers.sparse_cells import look_up
+from dsbo_node.data.tables.encoding.wild_cells import Bounds, Floats, measure_ranges
+from dsbo_node.data.tables.readers.sparse_cells import (
+    CsrArray,
+    count_indices,
+    find_positions,
+    make_csr_array,
+)
 
 
 @dataclass(frozen=True)
@@ -43,22 +49,43 @@ class SparseEncoder:
             "bounds": bounds,
         }
 
-    def transform(self, table: TypedTable, rows: Indices, dtype: DTypeLike) -> Any:
+    def transform(self, table: TypedTable, rows: Indices, dtype: DTypeLike) -> CsrArray:
         """Return the rows' features as a `csr_array`. A missing or wild value is zero."""
-        from scipy import sparse
-
         assert table.indexed is not None
-        cells = table.indexed.take(rows)
+        cells = table.indexed[rows]
         indices, scales = self._arrays
-        positions = look_up(indices, cells.indices)
-        kept = (positions >= 0) & ~np.isnan(cells.values)
+        positions = find_positions(indices, cells.indices)
+        kept = (positions >= 0) & ~np.isnan(cells.data)
         if self.bounds:
-            kept &= ~self.bounds.find_wild_cells(cells.values)
+            kept &= ~self.bounds.find_wild_cells(cells.data)
         positions = positions[kept]
-        values = (cells.values[kept] / scales[positions]).astype(dtype)
-        starts = np.concatenate([[0], np.cumsum(kept)])[cells.starts]
-        return sparse.csr_array((values, positions, starts), (len(rows), len(indices)))
+        values = (cells.data[kept] / scales[positions]).astype(dtype)
+        starts = np.concatenate([[0], np.cumsum(kept)])[cells.indptr]
+        return make_csr_array(values, positions, starts, len(indices))
 
     @cached_property
     def _arrays(self) -> tuple[Indices, Floats]:
         return np.array(self.indices, np.int64), np.array(self.scales)
+
+
+def measure_value_range(cells: CsrArray, min_rows: int) -> tuple[float, float, float] | None:
+    """Return the `low`, `high` and `reach` of one range for the values of all indices.
+
+    Most indices have too few values for a range of their own. A common index whose values are
+    mostly far from the others', such as a year among words, has its own unit and widens the range.
+    """
+    ranges = measure_ranges(cells.data[None], min_rows)
+    while (is_wild := ranges.to_bounds().find_wild_cells(cells.data[None])[0]).any():
+        indices, counts = count_indices(cells)
+        wild_counts = np.bincount(
+            np.searchsorted(indices, cells.indices[is_wild]), None, len(counts)
+        )
+        own_units = indices[(counts >= MIN_ROWS) & (2 * wild_counts > counts)]
+        values = cells.data[np.isin(cells.indices, own_units)]
+        wider = ranges.join(measure_ranges(values[None], min_rows))
+        if np.array_equal((wider.low, wider.high), (ranges.low, ranges.high)):
+            break
+        ranges = wider
+    if np.isnan(ranges.reach[0]):
+        return None
+    return min(ranges.low.item(), 0.0), max(ranges.high.item(), 0.0), ranges.reach.item()

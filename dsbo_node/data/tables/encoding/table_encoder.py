@@ -144,7 +144,7 @@ class TableEncoder:
                 continue
             if (is_unseen := encoder.find_unseen(table.features[name])).any():
                 yield (
-                    f"{table.path}, row {table.row_numbers[is_unseen.argmax()]}, column "
+                    f"{table.label}, row {table.row_numbers[is_unseen.argmax()]}, column "
                     f"'{encoder.name}': a value that training never saw, taken as empty "
                     f"({is_unseen.sum():,} in all)"
                 )

@@ -124,7 +124,7 @@ def read_table(
     except _SIGNS_OF_DAMAGE as error:
         raise DataError(f"cannot read {file.label}: {error}") from None
     table = _tidy_columns(table)
-    if not request.is_for_predicting and not table.sparse_cells:
+    if not request.is_for_predicting and table.sparse_cells is None:
         table = drop_empty_records(table)
     if not len(table.row_numbers):
         raise TableError.of(f"{file.label} has no rows below its header; check the file")

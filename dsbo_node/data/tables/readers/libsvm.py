@@ -17,7 +17,7 @@ from dsbo_node.data.tables.issues import TableError, TableIssue
 from dsbo_node.data.tables.name_normalisation import parse_numeric_markers
 from dsbo_node.data.tables.readers.raw_table import RawTable
 from dsbo_node.data.tables.readers.read_request import ReadRequest
-from dsbo_node.data.tables.readers.sparse_cells import SparseCells
+from dsbo_node.data.tables.readers.sparse_cells import CsrArray, find_entry_rows, make_csr_array
 from dsbo_node.data.tables.readers.text_files import iterate_line_batches
 
 MAX_NAMED_ROWS = 5
@@ -71,7 +71,8 @@ def read_libsvm(data: bytes, request: ReadRequest) -> RawTable:
     values[np.isin(values, parse_numeric_markers(file.missing_everywhere))] = np.nan
     _require_few_features(file, indices)
     starts = np.concatenate([[0], np.cumsum(counts)])
-    sparse_cells = SparseCells(starts, indices, values, file.first_index).sorted()
+    sparse_cells = make_csr_array(values, indices, starts)
+    sparse_cells.sort_indices()
     _require_valid_pairs(file, sparse_cells, row_numbers)
     cells = pa.Table.from_arrays([labels], [request.settings.target])
     return RawTable(file, cells, row_numbers, sparse_cells=sparse_cells)
@@ -117,14 +118,12 @@ def _require_few_features(file: TableFile, indices: NDArray[np.int64]) -> None:
         )
 
 
-def _require_valid_pairs(
-    file: TableFile, cells: SparseCells, row_numbers: NDArray[np.int64]
-) -> None:
-    rows = cells.rows()
+def _require_valid_pairs(file: TableFile, cells: CsrArray, row_numbers: NDArray[np.int64]) -> None:
+    rows = find_entry_rows(cells)
     is_repeat = (np.diff(cells.indices, prepend=-1) == 0) & (np.diff(rows, prepend=-1) == 0)
     checks = [
         (is_repeat, "appears twice; keep one"),
-        (abs(cells.values) > 1e30, "has a value that is too large; leave it out if it is unknown"),
+        (abs(cells.data) > 1e30, "has a value that is too large; leave it out if it is unknown"),
         (cells.indices < (file.first_index or 0), "is below first_index; set that to 0"),
     ]
     messages = [

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dsbo_node.common.errors import find_close_match, join_limited, suggest_choice
 from dsbo_node.config.data import TableFile
 from dsbo_node.data.tables.arrow_arrays import from_numpy
-from dsbo_node.data.tables.readers.sparse_cells import SparseCells
+from dsbo_node.data.tables.readers.sparse_cells import CsrArray
 
 StoredType = Literal["text", "categories"]
 
@@ -40,7 +40,7 @@ class RawTable:
     cells: Any
     row_numbers: NDArray[np.int64]
     stored_types: Mapping[str, StoredType] = field(default_factory=dict)
-    sparse_cells: SparseCells | None = None
+    sparse_cells: CsrArray | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -61,7 +61,7 @@ class RawTable:
             self,
             cells=self.cells.filter(from_numpy(keep)),
             row_numbers=self.row_numbers[keep],
-            sparse_cells=self.sparse_cells and self.sparse_cells.take(np.flatnonzero(keep)),
+            sparse_cells=None if self.sparse_cells is None else self.sparse_cells[keep],
         )
 
     def slice(self, start: int, end: int) -> Self:

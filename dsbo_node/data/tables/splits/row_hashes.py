@@ -14,6 +14,7 @@ from dsbo_node.data.row_hashes import hash_numbers, sum_by_row
 from dsbo_node.data.tables.columns.column_types import CategoricalColumn, Column, TimeColumn
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.name_normalisation import simplify_level
+from dsbo_node.data.tables.readers.sparse_cells import find_entry_rows
 
 BYTES_OF_AN_IMAGE = 4096  # Only so many are read, so that a large folder is not read whole.
 
@@ -38,8 +39,9 @@ def _hash_features(table: TypedTable, has_images: bool) -> Hashes:
     hashes = np.zeros(len(table.row_numbers), np.uint64)
     for name, column in table.features.items():
         hashes += _hash_column(name, column)
-    if cells := table.indexed:
-        hashes += sum_by_row(hash_numbers(cells.values, cells.indices), cells.rows(), len(hashes))
+    if (cells := table.indexed) is not None:
+        entries = hash_numbers(cells.data, cells.indices.astype(np.int64, copy=False))
+        hashes += sum_by_row(entries, find_entry_rows(cells), len(hashes))
     return hashes
 
 

@@ -69,4 +69,4 @@ def count_features(table: TypedTable) -> int:
     """Return the number of features by which the rule for small numbers judges a site."""
     if table.media is not None:
         return ROWS_FOR_ANY_FEATURES
-    return len(table.features) + (len(table.indexed.used[0]) if table.indexed else 0)
+    return len(table.features) + len(table.index_counts[0])

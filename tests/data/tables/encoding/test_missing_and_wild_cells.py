@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.data.tables.columns.table_typing import type_table
 from dsbo_node.data.tables.encoding import table_encoder
-from dsbo_node.data.tables.pipeline import read_pooled
-from dsbo_node.planning.plan import Plan
+from dsbo_node.data.tables.readers import read_table
 from launcher.commands.export import export_model
 from tests.support.files import table
 from tests.support.outputs import result_bytes, schema_of
@@ -109,11 +110,13 @@ def test_clipping_protects_the_validation_rows_of_a_run_without_bounds(run, caps
     assert "(2 in all), which count as its nearest end" in capsys.readouterr().err
 
 
-def test_sparse_features_are_the_dense_ones(monkeypatch):
+def test_sparse_features_are_the_dense_ones(run, monkeypatch):
     monkeypatch.setattr(table_encoder, "ROWS_AT_ONCE", 64)
-    plan = Plan.read(hospitals(patients(0, marker="-999"), patients(1)))
-    pipeline = read_pooled(plan.run, print)
-    encoder, north = pipeline.schema, pipeline.tables["north", "train"]
+    settings = hospitals(patients(0, marker="-999"), patients(1))
+    result = run(settings, overrides={"algorithm.rounds": 1})
+    encoder = table_encoder.TableEncoder.from_json(schema_of(result)["schema"])
+    data = TableData(name="table")
+    north = type_table(read_table(TableFile(file=Path("north.csv").resolve()), data), data)
     rows = np.arange(200)[::-1]
     dense = encoder.transform(north, rows)
     assert np.array_equal(replace(encoder, sparse=True).transform(north, rows).toarray(), dense)

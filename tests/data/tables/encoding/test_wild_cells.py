@@ -4,8 +4,10 @@ from functools import reduce
 
 import numpy as np
 import pytest
+from scipy import sparse
 
-from dsbo_node.data.tables.encoding.wild_cells import Ranges, measure_ranges
+from dsbo_node.data.tables.encoding.sparse_encoder import measure_value_range
+from dsbo_node.data.tables.encoding.wild_cells import Bounds, Ranges, measure_ranges
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.normal(70, 12, 400).round(1)
@@ -97,3 +99,16 @@ def test_a_block_gives_what_its_columns_give_alone():
     together = measure_ranges(block, 10).to_bounds().find_wild_cells(block)
     alone = [bounds_of(column).find_wild_cells(column[None])[0] for column in block]
     assert np.array_equal(together, alone) and together[::4, 7].all()
+
+
+def test_sparse_values_share_a_range_that_a_feature_with_its_own_unit_widens():
+    counts = RANDOM.poisson(0.3, (200, 40)).astype(float)
+    counts[:150, 1], counts[0, 2] = -999, 9e12
+
+    def find_wild(cells):
+        bounds = Bounds.around(*measure_value_range(sparse.csr_array(cells), 10))
+        return set(cells[bounds.find_wild_cells(cells)])
+
+    assert find_wild(counts) == {-999, 9e12}
+    counts[:, 3], counts[:, 4] = RANDOM.integers(2019, 2022, 200), 5e7 * (counts[:, 4] > 0)
+    assert find_wild(counts) == {-999, 9e12}

@@ -84,7 +84,7 @@ def test_compressed_files_and_unknown_suffixes_are_read():
     for name, content in files.items():
         assert list_rows(read(name, content)) == TEXTS, name
     assert "cannot read" in str(refuse("a.csv.gz", gzip.compress(text)[:-40]))
-    assert read("a.txt", "1 3:0.5\n0\n1 1:2\n").sparse_cells.values.tolist() == [0.5, 2]
+    assert read("a.txt", "1 3:0.5\n0\n1 1:2\n").sparse_cells.data.tolist() == [0.5, 2]
 
 
 def test_an_accent_far_into_a_file_decides_its_encoding():
