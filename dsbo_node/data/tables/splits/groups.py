@@ -7,7 +7,6 @@ would say nothing about new people. Each group of rows therefore stays in one sp
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from pyarrow import compute
 
 from dsbo_node.common.errors import DataError
@@ -26,7 +25,7 @@ def get_grouping_columns(table: TypedTable, settings: TableData) -> dict[str, An
         columns[settings.group] = table.groups
     if settings.id and settings.group_by_id and table.ids is not None:
         columns[settings.id] = table.ids
-    return {name: _as_text(cells) for name, cells in columns.items()}
+    return columns
 
 
 def find_groups(table: TypedTable, settings: TableData) -> Indices | None:
@@ -68,15 +67,8 @@ def suggest_ungrouping(table: TypedTable, settings: TableData) -> str:
     """Return the last clause of a message about groups, if repeated ids are among their causes."""
     if table.ids is None or not settings.group_by_id or settings.id == settings.group:
         return ""
-    first = _find_first_equal(_as_text(table.ids))
+    first = _find_first_equal(table.ids)
     return UNGROUP_IDS if (first != np.arange(len(first))).any() else ""
-
-
-def _as_text(cells: Any) -> Any:
-    text = cells.cast(pa.string())
-    if isinstance(text, pa.ChunkedArray):
-        text = text.combine_chunks()
-    return compute.if_else(compute.equal(text, ""), None, text)
 
 
 def _find_first_equal(cells: Any) -> Indices:

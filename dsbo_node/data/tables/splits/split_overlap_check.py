@@ -84,7 +84,7 @@ def _counts_rows(table: TypedTable) -> bool:
     if table.ids is None:
         return False
     try:
-        numbers = to_numpy(table.ids.cast(pa.string()).cast(pa.int64()), null=-1)
+        numbers = to_numpy(table.ids.cast(pa.int64()), null=-1)
     except pa.ArrowInvalid:
         return False
     steps = np.diff(numbers)
