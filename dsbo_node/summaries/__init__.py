@@ -3,11 +3,13 @@
 A site sends three kinds of message:
 
 - A summary goes through `Transport.merge`. `base` says what a summary is, and the modules `setup`,
-  `rows`, `tables`, `table_statistics`, `table_disagreements`, `sparse_tables`, `scores`,
-  `noised_scores`, `evaluation`, `progress`, `membership` and `inventory` define all that exist.
+  `rows`, `tables`, `table_outlines`, `table_statistics`, `table_disagreements`, `sparse_tables`,
+  `scores`, `noised_scores`, `evaluation`, `progress`, `membership` and `inventory` define all that
+  exist.
 - A tensor goes through `Transport.mix`, `swap` or `agree`, with a
-`tensor_disclosures.TensorDisclosureKind`. - Handshakes and the lifecycle's signals go over the
-links themselves; see `control_message_disclosures`.
+  `tensor_disclosures.TensorDisclosureKind`.
+- Handshakes and the lifecycle's signals go over the links themselves; see
+  `control_message_disclosures`.
 
 Each declares its `disclosure.Disclosure`s. From those, `catalog` derives the list that users see,
 and a private run's transport decides what may pass. Nothing here imports torch.

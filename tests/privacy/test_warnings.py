@@ -54,12 +54,14 @@ def drives(*modes, shared="", own="", passing="", is_slow=False):
 
 @drives(
     PLAIN,
-    shared="empty_columns doubtful_classes no_trusted_rows",
+    shared="empty_columns identifier_columns doubtful_classes no_trusted_rows",
     own="rare_levels",
 )
 def odd_tables(run, is_private):
     tables = [
-        marked_table(seed, classes=classes, nothing=lambda n: "", load=lambda n: f"{n % 9}")
+        marked_table(
+            seed, classes=classes, nothing=lambda n: "", row_id=str, load=lambda n: f"{n % 9}"
+        )
         for seed, classes in enumerate([("fine", "worn"), ("good", "worn")])
     ]
     settings = marked_sites(tables, trusted=None, ignore=["owner", "checked"])

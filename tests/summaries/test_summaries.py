@@ -20,8 +20,8 @@ from dsbo_node.summaries.membership import CommonState, CommonStateOffer, Tensor
 from dsbo_node.summaries.scores import ClassCounts, Mean, SplitScores
 from dsbo_node.summaries.setup import NoisedGradientNorms
 from dsbo_node.summaries.sparse_tables import IndexTotals
+from dsbo_node.summaries.table_outlines import TableHeader, TableOutline
 from dsbo_node.summaries.table_statistics import NumberStatistics
-from dsbo_node.summaries.tables import TableHeader, TableOutline
 from launcher.sim.transport import SimTransport
 from tests.privacy.support import private_sites, table
 from tests.support.builders import small

@@ -26,14 +26,9 @@ from dsbo_node.privacy.setup.coverage import NotCoveredError
 from dsbo_node.privacy.setup.table_bounds import blank_likely_markers, estimate_ordinary_range
 from dsbo_node.privacy.setup.table_levels import release_levels
 from dsbo_node.privacy.setup.table_moments import count_rows_needed, release_moments
+from dsbo_node.summaries.table_outlines import ColumnOutline, TableHeader, TableOutline
 from dsbo_node.summaries.table_statistics import ColumnStatistics, NumberStatistics
-from dsbo_node.summaries.tables import (
-    ColumnOutline,
-    NoisedMomentsRowShortfall,
-    NoisedTableContents,
-    TableHeader,
-    TableOutline,
-)
+from dsbo_node.summaries.tables import NoisedMomentsRowShortfall, NoisedTableContents
 
 # Sites' estimates of one constant may differ by this share of it, so less is no real spread.
 SMALLEST_SPREAD = 1e-4

@@ -15,12 +15,12 @@ import numpy as np
 
 from dsbo_node.common.errors import DataError, SettingError, join_limited
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
-from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.config.data import TableData
 from dsbo_node.data.minimum_row_counts import MIN_ROWS, NO_MINIMUM
 from dsbo_node.data.tables.agreement import (
     comparison,
     measuring,
+    row_storage,
     site_levels,
     sparse_index_agreement,
     stored_encoder,
@@ -40,22 +40,14 @@ from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.issues import FileKey, owner_of
 from dsbo_node.data.tables.name_normalisation import normalise_name, unify_levels
-from dsbo_node.data.tables.readers.limits import fits_dense, require_size
+from dsbo_node.data.tables.readers.limits import require_size
 from dsbo_node.data.tables.readers.sparse_cells import index_of
 from dsbo_node.data.tables.splits.site_splits import TableRows
 from dsbo_node.summaries.base import join_all
 from dsbo_node.summaries.table_disagreements import Disagreement
+from dsbo_node.summaries.table_outlines import ColumnOutline, TableHeader, TableOutline
 from dsbo_node.summaries.table_statistics import ColumnStatistics
-from dsbo_node.summaries.tables import (
-    ColumnOutline,
-    SourceNames,
-    TableContents,
-    TableHeader,
-    TableOutline,
-)
-
-# Sparse rows take five times the room for a value, and pay only where few are stored.
-FEWEST_SPARSE_FEATURES, MOST_SPARSE_SHARE = 500, 0.1
+from dsbo_node.summaries.tables import SourceNames, TableContents
 
 
 class ExactTableRelease:
@@ -80,7 +72,9 @@ class ExactAgreement(TableAgreement):
         keeps_indices = bool(
             usage
             and usage.all_indexed
-            and self._stays_sparse(len(usage.used), usage.values / usage.rows, usage.most_rows)
+            and row_storage.should_be_sparse(
+                self._inputs, len(usage.used), usage.values / usage.rows, usage.most_rows
+            )
         )
         if usage and not keeps_indices:
             files = self._profile_files(spreads_indices=True)
@@ -114,7 +108,7 @@ class ExactAgreement(TableAgreement):
             )
             encoder = replace(encoder, sparse=True, indexed=indexed)
         else:
-            encoder = self._choose_storage(encoder, outline.header.most_rows)
+            encoder = row_storage.choose_storage(self._inputs, encoder, outline.header.most_rows)
         for warning in site_levels.find_unused_levels(encoder, self._inputs):
             self._inputs.warn(warning)
         return encoder
@@ -280,33 +274,6 @@ class ExactAgreement(TableAgreement):
             raise SettingError("data.target", message)
         for message in classes.find_warnings():
             self._inputs.warn(RunWarning(WarningKind.DOUBTFUL_CLASSES, message))
-
-    def _choose_storage(self, encoder: TableEncoder, most_rows: int) -> TableEncoder:
-        """Refuse an encoder with no features or too many, and decide whether rows are sparse."""
-        width = len(encoder.feature_names)
-        if not width and not self._settings.media:
-            fewest = max(self._inputs.min_rows, self._settings.min_level_rows)
-            raise SettingError(
-                "data",
-                f"no column has a value, or a level, in {fewest} rows of one site; "
-                "give more rows, or list the levels under data.levels",
-                public=True,
-            )
-        if width > MAX_FEATURES:
-            raise SettingError(
-                "data", f"{width:,} features pass the limit of {MAX_FEATURES:,}; use fewer levels"
-            )
-        stored = sum(1 + len(getattr(column, "cycles", ())) for column in encoder.columns)
-        return replace(encoder, sparse=self._stays_sparse(width, stored, most_rows))
-
-    def _stays_sparse(self, width: int, stored_in_a_row: float, most_rows: int) -> bool:
-        if self._settings.media:
-            return False
-        if self._settings.sparse != "auto":
-            return self._settings.sparse
-        pays = width >= FEWEST_SPARSE_FEATURES and stored_in_a_row <= MOST_SPARSE_SHARE * width
-        is_needed = not fits_dense(most_rows, width)
-        return is_needed or (pays and self._inputs.run.problem.takes_sparse_rows)
 
     def _warn_of_empty_columns(self, columns: Mapping[str, ColumnStatistics]) -> None:
         empty = [repr(c.name) for c in columns.values() if c.kind != "text" and not c.numbers.count]

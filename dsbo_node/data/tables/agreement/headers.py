@@ -11,8 +11,13 @@ from dsbo_node.data.tables.agreement.unit_conversions import normalise_unit
 from dsbo_node.data.tables.columns.column_types import FEW_LEVELS
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.summaries.table_disagreements import Disagreement, DisagreementKind
+from dsbo_node.summaries.table_outlines import (
+    ColumnHeader,
+    ColumnOutline,
+    TableHeader,
+    TableOutline,
+)
 from dsbo_node.summaries.table_statistics import ColumnKind
-from dsbo_node.summaries.tables import ColumnHeader, ColumnOutline, TableHeader, TableOutline
 
 # Names are compared in pairs, so only this many of those that some site lacks are tried.
 MOST_RENAMED_COLUMNS = 60

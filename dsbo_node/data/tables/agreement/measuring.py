@@ -27,8 +27,8 @@ from dsbo_node.data.tables.columns.column_types import (
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.encoding import wild_cells
 from dsbo_node.data.tables.name_normalisation import normalise_name, sort_levels
+from dsbo_node.summaries.table_outlines import OrdinaryRange
 from dsbo_node.summaries.table_statistics import NumberStatistics
-from dsbo_node.summaries.tables import OrdinaryRange
 
 MOST_CELLS_IN_A_BLOCK = 2**21
 # A profile is made from at most so many rows, since more would not sharpen the comparison.

@@ -35,8 +35,9 @@ from dsbo_node.data.tables.name_normalisation import clean_level, normalise_name
 from dsbo_node.data.tables.splits.site_splits import SiteSplits
 from dsbo_node.summaries.base import MergeFunction, SummaryT, join_all
 from dsbo_node.summaries.table_disagreements import Disagreement, Disagreements
+from dsbo_node.summaries.table_outlines import TableOutline
 from dsbo_node.summaries.table_statistics import ColumnStatistics, NumberStatistics
-from dsbo_node.summaries.tables import Levels, ProfileTotals, TableOutline
+from dsbo_node.summaries.tables import Levels, ProfileTotals
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from dsbo import InputError
+from dsbo_node.data.tables.agreement import comparison
 from launcher.sim.transport import SimTransport
 from tests.support.builders import sites
 from tests.support.outputs import result_bytes, schema_of
@@ -51,7 +52,7 @@ def mend(run, settings, match, backend="sim"):
 
 
 def list_scalings(result):
-    fields = schema_of(result)["preprocessing"]["fields"]
+    fields = schema_of(result)["schema"]["fields"]
     return [number for field in fields for number in (field["shift"], field["scale"])]
 
 
@@ -72,6 +73,13 @@ def test_one_refusal_mends_units_and_levels(run, backend):
     assert mended.summary["metrics"]["val_loss"] == pytest.approx(
         clean.summary["metrics"]["val_loss"], rel=1e-4
     )
+
+
+def test_half_of_the_sites_are_named_once_and_each_gets_its_line(run):
+    odd = [make_csv(seed, glucose=ODD["glucose"]) for seed in (2, 3)]
+    match = r"^column 'glucose' at c, d [^\n]*\(compared with a, b\)[^\n]*so much\nIf"
+    nodes = mend(run, study(make_csv(0), make_csv(1), *odd), match)["topology"]["nodes"]
+    assert [nodes[site]["data"]["scale"] for site in "cd"] == [{"glucose": 18.016}] * 2
 
 
 def test_a_suggestion_takes_in_the_sites_present_scale(run):
@@ -136,3 +144,21 @@ def test_sites_that_agree_need_three_merges_of_their_tables(run, monkeypatch):
     run(study(make_csv(0), make_csv(1)))
     names = [type(x).__name__ for x in merged if re.search("table", type(x).__module__)]
     assert names == ["TableOutline", "TableContents", "Disagreements"]
+
+
+def test_a_resumed_run_is_not_compared_afresh(run, tmp_path, monkeypatch):
+    settings = study(make_csv(0), make_csv(1, **ODD))
+    with monkeypatch.context() as without_comparison:
+        without_comparison.setattr(comparison, "compare_contents", lambda *_: [])
+        run(settings, out=tmp_path / "accepted")
+    resumed = run(
+        settings, out=tmp_path / "accepted", resume=True, overrides={"algorithm.rounds": 5}
+    )
+    assert resumed.summary["rounds"] == 5
+
+
+def test_a_site_that_joins_later_is_compared_with_the_first_round(run):
+    settings = study(make_csv(0), make_csv(1), make_csv(2, glucose=ODD["glucose"]))
+    settings["topology"]["views"] = [{"from": 0, "left": ["c"]}, {"from": 2, "joined": ["c"]}]
+    with pytest.raises(InputError, match=r"'glucose' at c .*that the model has learnt from"):
+        run(settings)

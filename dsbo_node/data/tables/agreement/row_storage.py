@@ -1,0 +1,44 @@
+"""This module decides whether the rows of all sites are stored as dense or as sparse ones."""
+
+from dataclasses import replace
+
+from dsbo_node.common.errors import SettingError
+from dsbo_node.common.size_limits import MAX_FEATURES
+from dsbo_node.data.tables.agreement.protocol import AgreementInputs
+from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
+from dsbo_node.data.tables.readers.limits import fits_dense
+
+# Sparse rows take five times the room for a value, and pay only where few are stored.
+FEWEST_SPARSE_FEATURES, MOST_SPARSE_SHARE = 500, 0.1
+
+
+def choose_storage(inputs: AgreementInputs, encoder: TableEncoder, most_rows: int) -> TableEncoder:
+    """Refuse an encoder with no features or too many, and decide whether rows are sparse."""
+    width = len(encoder.feature_names)
+    if not width and not inputs.settings.media:
+        fewest = max(inputs.min_rows, inputs.settings.min_level_rows)
+        raise SettingError(
+            "data",
+            f"no column has a value, or a level, in {fewest} rows of one site; "
+            "give more rows, or list the levels under data.levels",
+            public=True,
+        )
+    if width > MAX_FEATURES:
+        raise SettingError(
+            "data", f"{width:,} features pass the limit of {MAX_FEATURES:,}; use fewer levels"
+        )
+    stored = sum(1 + len(getattr(column, "cycles", ())) for column in encoder.columns)
+    return replace(encoder, sparse=should_be_sparse(inputs, width, stored, most_rows))
+
+
+def should_be_sparse(
+    inputs: AgreementInputs, width: int, stored_in_a_row: float, most_rows: int
+) -> bool:
+    """Say whether rows of `width` features, of which so many are stored, are kept sparse."""
+    if inputs.settings.media:
+        return False
+    if inputs.settings.sparse != "auto":
+        return inputs.settings.sparse
+    pays = width >= FEWEST_SPARSE_FEATURES and stored_in_a_row <= MOST_SPARSE_SHARE * width
+    is_needed = not fits_dense(most_rows, width)
+    return is_needed or (pays and inputs.run.problem.takes_sparse_rows)
