@@ -12,6 +12,7 @@ from typing import Any
 
 from dsbo_node.config.data import Dialect, TableData, TableFile
 from dsbo_node.config.run import Run
+from dsbo_node.config.topology import NodeSettings
 from dsbo_node.config.yaml_text import as_yaml
 from dsbo_node.data.tables.issues import TableError, with_fix
 from dsbo_node.data.tables.readers import find_format_by_name, read_table
@@ -28,8 +29,7 @@ def find_training_dialect(run: Run, folder: Path, new_file: Path) -> Dialect:
     """Return the training file's keys: a node's own if `folder` is a node's, and else the run's."""
     if not isinstance(run.data, TableData):
         return Dialect()
-    card = read_json(NodeFolder(folder).card) or {}  # A simulated node has none.
-    node = run.topology.nodes.get(card.get("name") or locate_run(folder)[1] or "")
+    node = _find_node(run, folder)
     files = node.data if node and node.data else run.data
     dialect = files.by_split(run.data).get("train", files).with_defaults(Dialect())
 
@@ -46,6 +46,23 @@ def find_training_dialect(run: Run, folder: Path, new_file: Path) -> Dialect:
     return dialect
 
 
+def describe_unapplied_conversions(run: Run, folder: Path) -> str | None:
+    """Return a warning if sites convert their units, and `folder` does not say whose rows come."""
+    nodes = run.topology.nodes.items()
+    names = [name for name, node in nodes if node.data and (node.data.scale or node.data.offset)]
+    if not names or _find_node(run, folder):
+        return None
+    return (
+        f"the rows are taken to be in the run's units, but {names[0]} converts some columns of its "
+        f"own; for a file of that site, name the folder {folder / 'nodes' / names[0]}"
+    )
+
+
+def _find_node(run: Run, folder: Path) -> NodeSettings | None:
+    card = read_json(NodeFolder(folder).card) or {}  # A simulated node has none.
+    return run.topology.nodes.get(card.get("name") or locate_run(folder)[1] or "")
+
+
 def read_new_rows(
     given: TableFile, training: Dialect, settings: TableData, model_columns: Sequence[str]
 ) -> RawTable:
@@ -56,8 +73,8 @@ def read_new_rows(
         inherited = inherited.model_copy(update={"columns": columns})
     file = given.model_copy(update=dict(given.with_defaults(inherited)))
     table = read_table(file, settings, model_columns=model_columns, training=training)
-    if not given.decimal and table.file.delimiter == "," and training.delimiter not in (None, ","):
-        # The training file's decimal comma went with its other delimiter.
+    if not given.decimal and training.delimiter and table.file.delimiter != training.delimiter:
+        # The training file's decimal mark went with its delimiter.
         return replace(table, file=table.file.model_copy(update={"decimal": None}))
     return table
 

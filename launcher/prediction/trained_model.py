@@ -32,8 +32,9 @@ from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder
 from launcher.inputs.trusted_code_resolver import TrustedCodeResolver
 from launcher.prediction.calibration import apply_calibration
 from launcher.prediction.input_reader import PredictionInputReader
-from launcher.prediction.input_settings import find_training_dialect
+from launcher.prediction.input_settings import describe_unapplied_conversions, find_training_dialect
 from launcher.prediction.output_columns import make_prediction_columns
+from launcher.terminal.console import warn
 
 # The names of a result's tensors begin with these prefixes.
 _PREFIX_BY_LEVEL = {"x": "x.", "y": "model."}
@@ -52,6 +53,7 @@ class TrainedModel:
     """
 
     def __init__(self, folder: Path, trust_code: bool = False) -> None:
+        self._named_folder = folder
         self._folder = _find_result_folder(folder)
         record = read_run_record(self._folder / "run.json")
         if not record or not (self._folder / RESULT).is_file():
@@ -106,10 +108,12 @@ class TrainedModel:
         """
         options = {name.removeprefix("data."): value for name, value in file_options.items()}
         given = SettingsDocument(options, "--set", Path.cwd()).validate(Dialect)
+        if warning := describe_unapplied_conversions(self.run, self._named_folder):
+            warn(warning)
         with self.inference_context():
             reader = PredictionInputReader(
                 file=TableFile.model_construct(file=file, shown_as=shown_as, **dict(given)),
-                training_dialect=find_training_dialect(self.run, self._folder, file),
+                training_dialect=find_training_dialect(self.run, self._named_folder, file),
                 table_settings=self.table_settings,
                 input_spec=self.input_spec,
                 schema=self.schema,

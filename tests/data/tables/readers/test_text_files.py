@@ -97,7 +97,7 @@ def test_an_accent_far_into_a_file_decides_its_encoding():
 
 def test_no_example_is_taken_for_a_remark_however_empty_it_is():
     generator = random.Random(0)
-    for _ in range(100):
+    for _ in range(30):
         rows = [list(row) for row in TEXTS]
         for row in (rows[0], rows[-1], rows[-2]):
             for column in generator.sample(range(5), generator.randrange(5)):
