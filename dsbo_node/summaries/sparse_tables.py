@@ -10,7 +10,8 @@ from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.summaries.base import Sum, Summary
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.encoding import FloatArray, IntArray
-from dsbo_node.summaries.tables import OrdinaryRange, has_table
+from dsbo_node.summaries.table_outlines import OrdinaryRange
+from dsbo_node.summaries.tables import has_table
 
 MOST_NAMED_FILES = 20
 

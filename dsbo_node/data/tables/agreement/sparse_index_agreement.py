@@ -35,7 +35,7 @@ from dsbo_node.summaries.sparse_tables import (
     StoredValueRange,
     UsedIndices,
 )
-from dsbo_node.summaries.tables import OrdinaryRange
+from dsbo_node.summaries.table_outlines import OrdinaryRange
 
 CLEAR = 3.0  # standard errors
 
