@@ -9,8 +9,10 @@ from rich.cells import cell_len, set_cell_size
 
 from dsbo_node.common.errors import join_limited
 from dsbo_node.config.yaml_text import as_yaml_line
+from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.data.tables.agreement.profiles import ColumnProfile
-from dsbo_node.data.tables.name_normalisation import normalise_name
+from dsbo_node.data.tables.columns.column_types import FEW_LEVELS
+from dsbo_node.data.tables.name_normalisation import normalise_name, parse_numeric_markers
 from launcher.descriptions.site_description import ROLES, SiteDescription
 from launcher.descriptions.study import Study
 from launcher.terminal.formatting import escape_unprintable, format_count
@@ -103,7 +105,9 @@ def _describe_contents(column: ColumnProfile, rows: int, width: int) -> str:
     if not column.kind or not column.filled_rows:
         return "empty"
     empty_share = 1 - column.filled_rows / rows
-    gaps = f"; {min(max(empty_share, 0.01), 0.99):.0%} empty" if empty_share > 0 else ""
+    gaps = ""
+    if empty_share > 0:
+        gaps = "; <1% empty" if empty_share < 0.01 else f"; {min(empty_share, 0.99):.0%} empty"
     if column.kind in ("dates", "times"):
         clock = {"utc": " in UTC", "local": " by the local clock", None: ""}[column.clock]
         return f"{column.kind}{clock}{gaps}"
@@ -112,6 +116,8 @@ def _describe_contents(column: ColumnProfile, rows: int, width: int) -> str:
     if column.numbers:
         unit = f" {column.unit}" if column.unit else ""
         return _format_moments(column.numbers.mean, column.numbers.deviation) + unit + gaps
+    if column.filled_rows < MIN_ROWS:
+        return "nearly empty"
     return ("only rare levels" if column.kind == "text" else "nearly constant") + gaps
 
 
@@ -186,7 +192,10 @@ def format_target(study: Study, are_counts_exact: bool) -> str:
     about = "" if are_counts_exact else "about "
     classes = (f"{level} ({about}{rows:,})" for level, rows in counts.items())
     listed = join_limited(classes, MAX_LISTED_CLASSES) or "none that is common enough to be named"
-    return f"The target '{name}' has classes: {listed}."
+    text = f"The target '{name}' has classes: {listed}."
+    if len(parse_numeric_markers(counts)) == len(counts) > FEW_LEVELS:
+        text += " If it is a quantity, give --set task=regression."
+    return text
 
 
 def format_disagreements(study: Study) -> Iterator[str]:

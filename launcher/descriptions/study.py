@@ -48,7 +48,13 @@ def join_descriptions(descriptions: Sequence[SiteDescription], overrides: Settin
     _choose_role_columns(study, overrides)
     _collect_left_out_columns(study)
     settings = validate_data_settings(study.data, "the sites' settings")
-    study.disagreements += _compare_with_renamed_columns(study, settings)
+    for found in _compare_with_renamed_columns(study, settings):
+        if found.kind is DisagreementKind.TOO_MANY_LEVELS and found.data_settings:
+            # No site is at fault here, and a larger site would have left the column out itself.
+            study.data = merge_settings(study.data, found.data_settings)
+            study.left_out[found.column] = f"it {found.problem}"
+        else:
+            study.disagreements.append(found)
     return study
 
 

@@ -12,12 +12,18 @@ from dsbo_node.config.yaml_text import as_yaml_line
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.data.tables.agreement.classes import ClassComparison, count_labels
 from dsbo_node.data.tables.agreement.measuring import count_levels, profile_table
-from dsbo_node.data.tables.columns.column_types import CategoricalColumn
+from dsbo_node.data.tables.columns.column_types import CategoricalColumn, as_categories
 from dsbo_node.data.tables.columns.table_typing import InferredSetting, infer_settings
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.issues import TableError
-from dsbo_node.data.tables.name_normalisation import match_levels, normalise_name, unify_levels
+from dsbo_node.data.tables.name_normalisation import (
+    match_levels,
+    normalise_name,
+    parse_numeric_markers,
+    unify_levels,
+)
 from dsbo_node.data.tables.readers import read_table
+from dsbo_node.data.tables.readers.raw_table import RawTable
 from dsbo_node.summaries.base import join_all
 from dsbo_node.summaries.table_disagreements import DisagreementKind
 from launcher.descriptions.id_columns import choose_id_columns
@@ -31,6 +37,7 @@ from launcher.descriptions.site_description import (
 from launcher.descriptions.study import Study, join_descriptions
 from launcher.terminal.formatting import format_count
 
+FEWEST_ROWS_TO_SHOW_IDS = 20  # In fewer, a category's levels may all differ by chance.
 # These markers of missing values tell nothing of a row. Any other word in a cell might.
 _HARMLESS_MARKER = re.compile(
     r"\W*|#[\w/]+[!?]?|unknown|unk|missing|none|n\.?[ad]\.?", re.IGNORECASE
@@ -83,7 +90,7 @@ def inspect_table(path: Path, site: str, file: str, given: Settings) -> Inspecte
     table_file = TableFile(file=path, shown_as=str(path), **dict(data.with_defaults(data)))
     try:
         raw = read_table(table_file, data, assume_last_target=True)
-        table, inferred = infer_settings(raw, data)
+        table, inferred = _type_table(raw, data)
     except TableError as error:
         raise InputError(_explain_issues(error)) from None
 
@@ -118,6 +125,38 @@ def inspect_table(path: Path, site: str, file: str, given: Settings) -> Inspecte
         label=table.label,
         notes=notes,
     )
+
+
+def _type_table(raw: RawTable, data: TableData) -> tuple[TypedTable, list[InferredSetting]]:
+    """Type a table, and infer its settings.
+
+    A small table cannot pass `max_levels`, so its ids and amounts show by how seldom they repeat.
+    """
+    table, inferred = infer_settings(raw, data)
+    rows = len(table.row_numbers)
+    if not FEWEST_ROWS_TO_SHOW_IDS <= rows <= 2 * data.max_levels:
+        return table, inferred
+
+    declared = set(map(normalise_name, [*data.categorical, *data.levels]))
+    target = table.target
+    if isinstance(target, CategoricalColumn) and normalise_name(data.target) not in declared:
+        classes = target.list_levels()
+        are_amounts = len(parse_numeric_markers(classes)) == len(classes) > rows / 2
+        if are_amounts and "task" not in data.model_fields_set:
+            task = {"task": "regression"}
+            table, inferred = infer_settings(raw, data.model_copy(update=task))
+            reason = f"the target '{data.target}' has a different number in most rows"
+            inferred.append(InferredSetting(data.target, reason, task, is_unique=False))
+
+    features = dict(table.features)
+    for key, column in table.features.items():
+        is_text = isinstance(column, CategoricalColumn) and column.numbers is None
+        if is_text and key not in declared and len(as_categories(column).list_levels()) == rows:
+            name = table.names[key]
+            reason = f"column '{name}' has a different text in each row"
+            inferred.append(InferredSetting(name, reason, {"ignore": [name]}, is_unique=True))
+            del features[key]
+    return replace(table, features=features), inferred
 
 
 def format_option(key: str, value: object) -> str:

@@ -1,4 +1,4 @@
-"""The README and the tutorial, as a reader would type them."""
+"""The README and the guides, as a reader would type them."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import dsbo
 from tests.support.builders import ROOT
 from tests.support.outputs import result_bytes
 from tests.support.pages import Report
@@ -24,11 +25,11 @@ def follow(page):
         if language == "yaml":
             name = re.findall(r"`(\w+\.yaml)`", before)[-1]
             script.append(f"cat >{name} <<'END'\n{code}END")
-        else:
+        elif language != "text":
             script.append({"sh": code, "python": f"python <<'END'\n{code}END"}[language])
     for folder in ("docs", "configs"):
         shutil.copytree(ROOT / folder, folder)
-    changes = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    changes = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "COLUMNS": "120"}
     done = subprocess.run(
         ["bash", "-ec", "\n".join(script)], env=os.environ | changes, capture_output=True, text=True
     )
@@ -57,6 +58,29 @@ def test_the_tutorial():
     assert len(Path("plants/predictions.csv").read_text().splitlines()) == 6
     assert result_bytes("plants/west/out/nodes/west") == result_bytes("plants/north/out")
     assert " alone. " in Report("plants/west/out/nodes/west/private").text
+
+
+@pytest.mark.slow
+def test_three_sites_that_never_share_a_table_reach_one_result():
+    printed = follow("docs/sites.md")
+    shown = re.search(r"(?s)```text\n(.*?)```", (ROOT / "docs/sites.md").read_text())[1]
+    for line in shown.splitlines():
+        assert line.removesuffix(" ...") in printed
+
+    sites = ("north", "south", "west")
+    assert sorted(Path("study").rglob("pumps.csv")) == [
+        Path("study", s, "pumps.csv") for s in sites
+    ]
+    assert not list(Path("study/coordinator").rglob("*.csv"))
+    results = [Path("study", site, "out/nodes", site) for site in sites]
+    assert result_bytes(results[0]) == result_bytes(results[1]) == result_bytes(results[2])
+
+    # The original tables are all in Celsius.
+    nodes = {site: {"data": f"docs/examples/sites/{site}.csv"} for site in sites}
+    changes = {"topology.nodes": nodes, "tls": None, "report": False}
+    clean = dsbo.run("study/coordinator/run.yaml", backend="sim", overrides=changes, quiet=True)
+    ours, theirs = (x.coefficients()["coefficient"] for x in (dsbo.Result(results[0]), clean))
+    assert ours.to_pylist() == pytest.approx(theirs.to_pylist(), rel=0.01, abs=1e-4)
 
 
 def test_every_link_in_the_manual_leads_somewhere():

@@ -69,8 +69,19 @@ def test_people_keep_their_rows_together_and_free_text_is_left_out_with_its_reas
     assert run("run.yaml", overrides=SHORT).classes is None
 
 
+def test_small_tables_show_their_ids_and_amounts_by_few_repeats(command, run):
+    tables = [
+        save(f"{seed}.csv", make_patients(seed, 40) | {"tag": [f"t{row}" for row in range(40)]})
+        for seed in (0, 1)
+    ]
+    command("init", "--data", *tables, "--target", "age")
+    assert (written()["data"]["id"], written()["data"]["task"]) == ("tag", "regression")
+    assert run("run.yaml", overrides=SHORT).classes is None
+
+
 def test_a_small_sites_few_amounts_are_no_classes(command, run):
     large, small = make_patients(0, 400), make_patients(1, 40)
+    small["age"] = [35, 50, 65, 80] * 10
     command("init", "--data", save("a.csv", large), save("b.csv", small), "--target", "age")
     assert run("run.yaml", overrides=SHORT).classes is None
 

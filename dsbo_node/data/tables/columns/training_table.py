@@ -105,13 +105,16 @@ class TrainingTableBuilder(TableBuilder):
         for setting in (*ROLES, "categorical", "numeric", "levels"):
             named = getattr(self._settings, setting) or []
             for name in [named] if isinstance(named, str) else named:
-                if setting in ROLES or normalise_name(name) not in self._optional:
+                may_be_optional = setting in ("id", "group") or setting not in ROLES
+                if not (may_be_optional and normalise_name(name) in self._optional):
                     self._attempt(name, self.columns.require, f"data.{setting}")
 
     def _list_absent_optional_columns(self) -> list[str]:
-        ignored = set(map(normalise_name, self._settings.ignore))
+        settings = self._settings
+        unused = set(map(normalise_name, filter(None, [settings.id, settings.group])))
+        unused.update(map(normalise_name, settings.ignore))
         absent = [name for name in self._optional if name not in self.columns.names]
-        return [name for name in absent if name not in ignored]
+        return [name for name in absent if name not in unused]
 
     def _leave_out_row_index(self, name: str) -> None:
         """Accept a column without a header only as the row labels that pandas and R write."""
