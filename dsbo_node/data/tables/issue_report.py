@@ -40,7 +40,7 @@ def _merge_alike(issues: Sequence[TableIssue]) -> list[str]:
     for first, *others in messages_by_cause.values():
         places = "place" if len(others) == 1 else "places"
         lines.append(f"{first} (likewise in {len(others):,} more {places})" if others else first)
-    return lines
+    return list(dict.fromkeys(lines))  # One disagreement may need its fix at several nodes.
 
 
 class _FixPlacer:

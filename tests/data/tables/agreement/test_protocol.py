@@ -159,6 +159,7 @@ def test_a_resumed_run_is_not_compared_afresh(run, tmp_path, monkeypatch):
 
 def test_a_site_that_joins_later_is_compared_with_the_first_round(run):
     settings = study(make_csv(0), make_csv(1), make_csv(2, glucose=ODD["glucose"]))
-    settings["topology"]["views"] = [{"from": 0, "left": ["c"]}, {"from": 2, "joined": ["c"]}]
+    first = run(study(make_csv(0), make_csv(1)))
+    settings["algorithm"]["rounds"] = 5
     with pytest.raises(InputError, match=r"'glucose' at c .*that the model has learnt from"):
-        run(settings)
+        run(settings, out=first.path, resume=True)
