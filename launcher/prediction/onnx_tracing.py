@@ -101,9 +101,7 @@ class _PredictionPipeline(nn.Module):
         """Return the features that the encoder's `transform` gives, as blocks of columns."""
         if isinstance(field, CategoryEncoder):
             return [column]
-        is_missing = column.isnan()
-        if markers := self._list_declared_markers(field):
-            is_missing = is_missing | _is_among(column, markers)
+        is_missing = _add_matches(column.isnan(), column, self._list_declared_markers(field))
         if field.bounds:
             is_missing = is_missing | _find_wild_cells(column, field.bounds)
         fill, shift, scale = _make_constants([field.fill, field.shift, field.scale])
@@ -131,18 +129,18 @@ class _PredictionPipeline(nn.Module):
 
 def _find_wild_cells(values: Tensor, bounds: Bounds) -> Tensor:
     """Return what `Bounds.find_wild_cells` does."""
-    low, high, marker_low, marker_high = _make_constants(
-        [bounds.low, bounds.high, bounds.marker_low, bounds.marker_high]
-    )
+    low, high = _make_constants([bounds.low, bounds.high])
     values = values.double()
-    is_far_marker = ((values < marker_low) | (values > marker_high)) & _is_among(
-        values, MARKERS.tolist()
-    )
-    return (values < low) | (values > high) | is_far_marker
+    markers = MARKERS[bounds.find_wild_cells(MARKERS)]
+    within_bounds = markers[(bounds.low <= markers) & (markers <= bounds.high)]
+    return _add_matches((values < low) | (values > high), values, within_bounds.tolist())
 
 
-def _is_among(values: Tensor, numbers: list[float]) -> Tensor:
-    return (values[..., None] == torch.tensor(numbers, dtype=torch.float64)).any(-1)
+def _add_matches(mask: Tensor, values: Tensor, numbers: list[float]) -> Tensor:
+    """Return the mask, made true also where a value is one of the numbers."""
+    for number in _make_constants(numbers):
+        mask = mask | (values == number)
+    return mask
 
 
 def _make_constants(numbers: list[float]) -> list[Tensor]:
