@@ -14,11 +14,9 @@ from dsbo_node.data.agent_data import (
     Agent,
     DataWithInfo,
     SplitContents,
-    number_agents,
 )
 from dsbo_node.data.earlier_splits import WHOLE_ROW_KEY, EarlierSplits
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
-from dsbo_node.data.tables.agreement.exact_protocol import ExactTableRelease
 from dsbo_node.data.tables.agreement.protocol import AgreementInputs, TableAgreement, TableRelease
 from dsbo_node.data.tables.agreement.site_levels import list_sent_names
 from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
@@ -209,20 +207,3 @@ class TablePipeline:
             checked_sites=checked_sites,
         )
         return self._release.build_agreement(inputs)
-
-
-def read_pooled(run: Run, warn: Warn) -> TablePipeline:
-    """Read all sites' tables in this process, and find their schema. Nothing is sent."""
-    assert isinstance(run.data, TableData)
-    names = list(run.topology.nodes)
-    source = TablePipeline(
-        run=run,
-        settings=run.data,
-        agents=number_agents(names, names),
-        everyone=names,
-        release=ExactTableRelease(),
-        warn=warn,
-    )
-    source.split(merge_alone, names, some_are_trusted=None, min_rows=NO_MINIMUM, earlier={})
-    source.agree(merge_alone, names)
-    return source

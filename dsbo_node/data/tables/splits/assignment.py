@@ -73,6 +73,11 @@ class SplitAssigner:
                 self._require_times(table)
                 if (site, "val") not in tables:
                     self._check_trusted_groups(table, site, warn)
+            elif split == "val" and settings.group and table.groups is None:
+                raise DataError(
+                    f"{table.label} has no column '{settings.group}', which data.group needs "
+                    "because rows are held out of this file; add the column"
+                )
         keys = {file: self._get_splitter(table).keys for file, table in tables.items()}
         require_different_rows(tables, keys)
         require_different_groups(tables, settings)

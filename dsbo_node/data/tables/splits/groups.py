@@ -25,7 +25,14 @@ def get_grouping_columns(table: TypedTable, settings: TableData) -> dict[str, An
         columns[settings.group] = table.groups
     if settings.id and settings.group_by_id and table.ids is not None:
         columns[settings.id] = table.ids
-    return columns
+    return {name: normalise_ids(cells) for name, cells in columns.items()}
+
+
+def normalise_ids(cells: Any) -> Any:
+    """Write `7.0` as `7`. pandas saves whole numbers so in a column that has an empty cell."""
+    if not compute.any(compute.ends_with(cells, ".0")).as_py():
+        return cells
+    return compute.replace_substring_regex(cells, r"^(\d+)\.0$", r"\1")
 
 
 def find_groups(table: TypedTable, settings: TableData) -> Indices | None:
@@ -67,7 +74,7 @@ def suggest_ungrouping(table: TypedTable, settings: TableData) -> str:
     """Return the last clause of a message about groups, if repeated ids are among their causes."""
     if table.ids is None or not settings.group_by_id or settings.id == settings.group:
         return ""
-    first = _find_first_equal(table.ids)
+    first = _find_first_equal(normalise_ids(table.ids))
     return UNGROUP_IDS if (first != np.arange(len(first))).any() else ""
 
 

@@ -15,6 +15,7 @@ from dsbo_node.data.tables.columns.column_types import CategoricalColumn, Column
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.name_normalisation import simplify_level
 from dsbo_node.data.tables.readers.sparse_cells import find_entry_rows
+from dsbo_node.data.tables.splits.groups import normalise_ids
 
 BYTES_OF_AN_IMAGE = 4096  # Only so many are read, so that a large folder is not read whole.
 
@@ -47,7 +48,7 @@ def _hash_features(table: TypedTable, has_images: bool) -> Hashes:
 
 def _hash_texts(cells: Any) -> Hashes:
     """Hash an Arrow array of names. An empty cell gets 0."""
-    return _hash_bytes(cells.cast(pa.string()).cast(pa.binary()).fill_null(b"").to_pylist())
+    return _hash_bytes(normalise_ids(cells).cast(pa.binary()).fill_null(b"").to_pylist())
 
 
 def _hash_column(name: str, column: Column) -> Hashes:

@@ -145,6 +145,21 @@ def test_a_patient_in_two_files_is_refused(key, split):
         assign(make_settings(files, **{key: "patient"}))
 
 
+def test_a_whole_number_is_one_id_with_or_without_a_decimal():
+    files = {
+        "train": write_visits(patient=range(100, 200)),
+        "test": write_visits("b.csv", seed=1, patient=["900.0", "", "150.0"]),
+    }
+    with pytest.raises(DataError, match="both have rows whose 'patient' is '150'"):
+        assign(make_settings(files, id="patient"))
+
+
+def test_a_validation_file_needs_the_group_column():
+    files = {"train": write_visits(patient=PATIENTS), "val": write_visits("b.csv", 1, z=range(9))}
+    with pytest.raises(DataError, match=r"b\.csv has no column 'patient'"):
+        assign(make_settings(files, group="patient"))
+
+
 def test_ids_that_count_each_files_rows_are_no_people():
     files = {
         "train": write_visits(number=range(1, 101)),
