@@ -111,7 +111,9 @@ class _RemarkFinder:
     def drop_remarks(self) -> RawTable:
         table, first_row = self._table, self._rows[0]
         count = len(table.row_numbers)
-        has_units = self._typical.is_remark(first_row) or self._is_named_total(first_row)
+        has_units = self._is_remark(first_row, is_set_apart=False) or self._is_named_total(
+            first_row
+        )
         footer_start = count if self._request.file.skip_footer == 0 else self._find_footer()
         start = int(has_units and self._may_drop(0))
         end = count
@@ -145,7 +147,7 @@ class _RemarkFinder:
         gap = self._find_gap(earliest)
         while end > earliest:
             row = self._rows[end - 1]
-            is_remark = self._typical.is_remark(row, is_set_apart=end > gap)
+            is_remark = self._is_remark(row, is_set_apart=end > gap)
             if not (is_remark or self._is_named_total(row) or self._holds_sums(end - 1)):
                 break
             end -= 1
@@ -158,6 +160,13 @@ class _RemarkFinder:
         late = after_gaps[after_gaps >= earliest]
         is_double_spaced = 2 * len(after_gaps) > len(numbers)
         return int(late[0]) if len(late) and not is_double_spaced else len(numbers)
+
+    def _is_remark(self, row: Row, is_set_apart: bool) -> bool:
+        # A new row may hold only a level that the others lack, and still wants a prediction.
+        is_predictable = not is_set_apart and not self._typical.has_only_words_over_numbers(row)
+        if self._request.is_for_predicting and is_predictable:
+            return False
+        return self._typical.is_remark(row, is_set_apart)
 
     def _is_named_total(self, row: Row) -> bool:
         cells = [cell.strip().lower() for cell in row if cell.strip()]

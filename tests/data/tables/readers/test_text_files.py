@@ -106,6 +106,8 @@ def test_no_example_is_taken_for_a_remark_however_empty_it_is():
         assert list_rows(read("a.csv", join_rows(rows), columns=NAMES)) == rows
     for last in ("Total,31,70.5,Genève,well", "P030,3O,70.5,Bern,dead", "P030,,,,dead"):
         assert len(read("a.csv", f"{CLEAN}{last}\n").row_numbers) == 31
+    new = read("a.csv", f"{CLEAN},,,Bern,\n\nThe end\n", options={"model_columns": ["age", "city"]})
+    assert list_rows(new)[-1] == ["", "", "", "Bern", ""]
 
 
 def test_under_privacy_other_rows_never_decide_against_a_row_with_a_target():

@@ -75,6 +75,9 @@ def test_statistical_files_keep_their_labels_missing_codes_and_dates():
     assert all(f"'{name}'" in join_notes(spss) for name in ("state", "pain", "age"))
     assert list_rows(read("a.dta"))[1] == [99, 2, "1945-04-03", "sick"]
     assert list_rows(read("a.xpt"))[1] == [99, 2, "1945-04-03", 2]
+    stated, false = (b"<N>" + rows.to_bytes(8, "little") for rows in (3, 10**8))
+    refusal = refuse("b.dta", Path("a.dta").read_bytes().replace(stated, false))
+    assert "limit of 250,000,000 cells" in str(refusal)
     assert "cannot read" in str(refuse("a.sas7bdat", "no such file of SAS"))
 
 
