@@ -14,7 +14,7 @@ from dsbo_node.config.data import Dialect, TableData, TableFile
 from dsbo_node.config.run import Run
 from dsbo_node.config.topology import NodeSettings
 from dsbo_node.config.yaml_text import as_yaml
-from dsbo_node.data.tables.issues import TableError, with_fix
+from dsbo_node.data.tables.issues import TableError, apply_fix
 from dsbo_node.data.tables.readers import find_format_by_name, read_table
 from dsbo_node.data.tables.readers.header_detection import find_target_position, number_columns
 from dsbo_node.data.tables.readers.raw_table import RawTable
@@ -83,7 +83,7 @@ def suggest_options(error: TableError) -> str:
     """Return a line with the `--set` options that would mend the error, or an empty text."""
     fixes: dict[str, Any] = {}
     for issue in error.issues:
-        fixes |= with_fix(fixes, issue.fix)
+        fixes |= apply_fix(fixes, issue.fix)
     options = []
     for name, value in fixes.items():
         if name in Dialect.model_fields:

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from dsbo import InputError
-from dsbo_node.data.tables.issues import with_fix
+from dsbo_node.data.tables.issues import apply_fix
 from tests.support.builders import sites
 
 
@@ -21,7 +21,7 @@ def refusal(run, settings, backend="sim"):
 
 def pasted(settings, message):
     """The run file with the message's last lines added."""
-    return settings | with_fix(settings, yaml.safe_load(message.split("the run file:\n")[1]))
+    return settings | apply_fix(settings, yaml.safe_load(message.split("the run file:\n")[1]))
 
 
 def write_workbook(name, *sheets):

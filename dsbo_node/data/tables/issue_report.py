@@ -5,7 +5,7 @@ from typing import Any
 
 from dsbo_node.config.data import Dialect, SplitFiles, TableData
 from dsbo_node.config.yaml_text import as_yaml
-from dsbo_node.data.tables.issues import FileKey, TableIssue, with_fix
+from dsbo_node.data.tables.issues import FileKey, TableIssue, apply_fix
 
 MAX_LISTED_ISSUES = 40
 
@@ -61,9 +61,9 @@ class _FixPlacer:
         for issue in issues:
             for name, value in issue.fix.items():
                 fixes = self._find_fixes(issue, name)
-                fixes |= with_fix(fixes, {name: value})
+                fixes |= apply_fix(fixes, {name: value})
         self._shared |= self._take_common(list(self._files), self._settings)
-        data = with_fix(dict(self._settings), self._shared)
+        data = apply_fix(dict(self._settings), self._shared)
         nodes: Settings = {}
         for node in dict.fromkeys([*(node for node, _ in self._by_file), *self._by_node]):
             if not (own := self._build_section(node)):
@@ -90,12 +90,12 @@ class _FixPlacer:
         splits = [split for split in ("train", "val", "test") if (node, split) in self._files]
         inherited = section.with_defaults(self._settings)
         fixes = self._take_common([(node, split) for split in splits], inherited)
-        fixes |= with_fix(fixes, self._by_node.get(node, {}))
-        own = with_fix(dict(section), fixes)
+        fixes |= apply_fix(fixes, self._by_node.get(node, {}))
+        own = apply_fix(dict(section), fixes)
         for split in splits:
             if fix := self._by_file.get((node, split)):
                 file = self._files[node, split]
-                own[split] = {"file": file.label, **with_fix(dict(file), fix)}
+                own[split] = {"file": file.label, **apply_fix(dict(file), fix)}
         return own
 
     def _take_common(self, places: Sequence[FileKey], above: Dialect) -> Settings:

@@ -10,7 +10,7 @@ from dsbo_node.common.errors import DataError, ErrorKind
 FileKey = tuple[str | None, str]
 
 
-def owner_of(node: str | None, split: str) -> str:
+def describe_owner(node: str | None, split: str) -> str:
     """Return how a message names the file of a split, without giving its path away."""
     if node is None:
         return f"the {split} file"
@@ -66,13 +66,13 @@ class TableMismatchError(TableError):
         self.redacted_message = None
 
 
-def with_fix(settings: Mapping[str, Any], fix: Mapping[str, Any]) -> dict[str, Any]:
+def apply_fix(settings: Mapping[str, Any], fix: Mapping[str, Any]) -> dict[str, Any]:
     """Return the keys of `fix`, with the values that they have once it is applied to `settings`."""
     changed: dict[str, Any] = {}
     for name, value in fix.items():
         before = settings.get(name)
         if isinstance(value, Mapping) and isinstance(before, Mapping):
-            changed[name] = {**before, **with_fix(before, value)}
+            changed[name] = {**before, **apply_fix(before, value)}
         elif isinstance(value, list) and isinstance(before, list) and name != "columns":
             changed[name] = list(dict.fromkeys([*before, *value]))
         else:

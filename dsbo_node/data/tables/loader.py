@@ -60,7 +60,7 @@ class TableLoader:
                 warning = summarize_notes(table, node)
                 warn(warning)
 
-    def disagreement(self, issues: Sequence[TableIssue]) -> TableMismatchError:
+    def explain_disagreement(self, issues: Sequence[TableIssue]) -> TableMismatchError:
         """Build the error for issues between sites, with their fixes placed in the run file."""
         return TableMismatchError(issues, *write_report(issues, self._settings, self._sections))
 

@@ -19,7 +19,7 @@ from dsbo_node.data.tables.columns.column_types import CategoricalColumn, as_num
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
-from dsbo_node.data.tables.issues import owner_of
+from dsbo_node.data.tables.issues import describe_owner
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.setup.coverage import NotCoveredError
@@ -134,7 +134,7 @@ class PrivateAgreement(TableAgreement):
         """Agree only on names and kinds. No counts are known, and any date may have an hour."""
         files, own = [], [TableHeader({}, most_rows=self._count_most_rows())]
         for (site, split), table in self._inputs.tables.items():
-            files.append(self._profile_header(owner_of(site, split), table))
+            files.append(self._profile_header(describe_owner(site, split), table))
             own.append(outline_table(files[-1], NO_MINIMUM, is_train=split == "train").header)
         header = self._merge_all(own)
         unknown = dict.fromkeys(header.columns, ColumnOutline(is_yes_or_no=False, has_hours=True))

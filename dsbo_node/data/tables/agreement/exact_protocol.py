@@ -38,7 +38,7 @@ from dsbo_node.data.tables.columns.column_types import as_numbers
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
-from dsbo_node.data.tables.issues import FileKey, owner_of
+from dsbo_node.data.tables.issues import FileKey, describe_owner
 from dsbo_node.data.tables.name_normalisation import normalise_name, unify_levels
 from dsbo_node.data.tables.readers.limits import require_size
 from dsbo_node.data.tables.readers.sparse_cells import index_of
@@ -168,7 +168,7 @@ class ExactAgreement(TableAgreement):
     def _profile_files(self, spreads_indices: bool = False) -> dict[FileKey, TableProfile]:
         return {
             file: measuring.profile_columns(
-                owner=owner_of(*file),
+                owner=describe_owner(*file),
                 table=table,
                 columns=self._list_file_columns(table, spreads_indices),
                 settings=self._settings,
@@ -213,7 +213,7 @@ class ExactAgreement(TableAgreement):
         )
         # Finding the issues takes merges, which a site must join even if it has been accepted.
         if (found := list(issues)) and self._unchecked_sites:
-            raise inputs.loader.disagreement(found)
+            raise inputs.loader.explain_disagreement(found)
         return usage
 
     def _select_columns(self, table: TypedTable, names: Iterable[str]) -> measuring.Columns:

@@ -28,7 +28,7 @@ def build_refusal(
                 issues.append(TableIssue(each.message, fix, node=node))
         else:
             issues.append(TableIssue(each.message, each.data_settings))
-    return loader.disagreement(issues) if issues else None
+    return loader.explain_disagreement(issues) if issues else None
 
 
 def _list_issues_of_divided_file(disagreement: Disagreement) -> Iterator[TableIssue]:

@@ -19,7 +19,7 @@ from dsbo_node.data.tables.columns.column_types import (
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
-from dsbo_node.data.tables.issues import TableError, TableIssue, owner_of
+from dsbo_node.data.tables.issues import TableError, TableIssue, describe_owner
 from dsbo_node.data.tables.name_normalisation import (
     has_look_alike_codes,
     match_levels,
@@ -91,7 +91,7 @@ def list_site_levels(names: Sequence[str], inputs: AgreementInputs) -> TableCont
                     counts = _count_sent_classes(
                         table, classes, trained if split == "train" else {}
                     )
-                    owner = owner_of(site, split)
+                    owner = describe_owner(site, split)
                     labels = labels.join(count_labels(owner, counts, is_test=split == "test"))
         levels = {name: to_levels(own) for name, own in sent.items()}
         contents.append(TableContents(levels=levels, labels=labels))
@@ -115,7 +115,7 @@ def require_sent_classes(target: ColumnStatistics, inputs: AgreementInputs) -> N
     positions = match_levels(present, target.levels)
     if not (rare := [x for x, position in zip(present, positions, strict=True) if position < 0]):
         return
-    labels = [count_labels(owner_of(*at), own, at[1] == "test") for at, own in files.items()]
+    labels = [count_labels(describe_owner(*at), own, at[1] == "test") for at, own in files.items()]
     if target.levels:
         labels.insert(0, count_labels("the run", dict.fromkeys(target.levels, 0)))
     classes = ClassComparison(join_all(labels), target.name)
@@ -123,7 +123,7 @@ def require_sent_classes(target: ColumnStatistics, inputs: AgreementInputs) -> N
     if not mistakes:
         mistakes = [classes.describe_rare_classes(rare, target.levels, inputs.min_rows)]
     issues = [TableIssue(each.message, each.data_settings) for each in mistakes]
-    report = inputs.loader.disagreement(issues)
+    report = inputs.loader.explain_disagreement(issues)
     raise TableError(issues, str(report), report.to_paste)
 
 

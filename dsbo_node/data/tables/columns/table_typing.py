@@ -12,7 +12,7 @@ from dsbo_node.data.tables.columns.number_parser import PlainNumbersCache
 from dsbo_node.data.tables.columns.prediction_table import ModelColumn, PredictionTableBuilder
 from dsbo_node.data.tables.columns.training_table import TrainingTableBuilder
 from dsbo_node.data.tables.columns.typed_table import TypedTable
-from dsbo_node.data.tables.issues import TableError, with_fix
+from dsbo_node.data.tables.issues import TableError, apply_fix
 from dsbo_node.data.tables.readers.raw_table import RawTable
 
 MAX_ROUNDS_OF_FIXES = 4  # A fix can uncover the next problem, but only a few times.
@@ -55,10 +55,10 @@ def infer_settings(raw: RawTable, settings: TableData) -> tuple[TypedTable, list
         inferred += fixes
         for fix in fixes:
             if fix.keys.keys() <= Dialect.model_fields.keys():
-                file = raw.file.model_copy(update=with_fix(dict(raw.file), fix.keys))
+                file = raw.file.model_copy(update=apply_fix(dict(raw.file), fix.keys))
                 raw = replace(raw, file=file)
             else:
-                settings = settings.model_copy(update=with_fix(dict(settings), fix.keys))
+                settings = settings.model_copy(update=apply_fix(dict(settings), fix.keys))
     return type_table(raw, settings), inferred
 
 
