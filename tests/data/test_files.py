@@ -96,7 +96,7 @@ def test_keys_describe_what_cannot_be_guessed(run, clean):
 @pytest.mark.parametrize(
     ("name", "content", "told"),
     [
-        ("b.data", "Pumps\n" + SOUTH.replace(",,", ",?,"), ["'?' is not"]),
+        ("b.data", "Pumps\n" + SOUTH.replace(",,", ",pending,"), ["'pending' is not"]),
         ("b.csv", SOUTH.replace("worn", "worn.", 1), ["spells a class in two ways"]),
         ("b.csv", SOUTH + ",,,,3,,\n", ["is no target"]),
     ],
@@ -110,13 +110,13 @@ def test_one_report_ends_with_lines_that_give_the_clean_result(run, clean, name,
 
 
 def test_one_report_covers_all_sites_of_a_local_run(run):
-    bodies = [text.split("\n", 1)[1].replace(",,", ",?,") for text in (SOUTH, SOUTH)]
+    bodies = [text.split("\n", 1)[1].replace(",,", ",pending,") for text in (SOUTH, SOUTH)]
     last = ["".join(f"{x.split(',', 1)[1]},{x.split(',')[0]}\n" for x in b.split()) for b in bodies]
     settings = sites(last, ".data", id=None)
     mended = pasted(settings, refusal(run, settings, "local"))
     assert mended["data"]["columns"] == ["x1", "x2", "x3", "x4", "x5", "x6", "state"]
     mended = pasted(mended, refusal(run, mended, "local"))
-    assert mended["data"]["missing"] == ["?"]
+    assert list(mended["data"]["missing"].values()) == [["pending"]]
     assert schema_of(run(mended))["classes"] == ["sound", "worn"]
 
 
@@ -131,7 +131,7 @@ def test_one_file_of_a_node_can_differ_from_its_others(run):
 
 def test_all_doubtful_columns_are_named_at_once_by_the_cell_that_caused_the_doubt(run):
     content = table(
-        size=["large", "2-pack", "small"] * 20,
+        size=["large", "2.5", "small"] * 20,
         children=["0", "1", "3+"] * 20,
         name=[f"name {'x' * i}" for i in range(60)],
         weight=[*range(59), "6O"],
@@ -139,7 +139,7 @@ def test_all_doubtful_columns_are_named_at_once_by_the_cell_that_caused_the_doub
     )
     message = refusal(run, plain([content]))
     for told in (
-        "row 3, column 'size': '2-pack'",
+        "row 3, column 'size': '2.5'",
         "row 4, column 'children': '3+'",
         "'name' has more",
         "row 61, column 'weight': '6O'",
@@ -180,7 +180,9 @@ def test_new_rows_without_a_header_may_lack_the_target(run):
     expected = [row["prediction"] for row in predictions(result.path, "a.csv")]
     assert [row["prediction"] for row in predictions(result.path, "new.csv")] == expected
     Path("new.csv").write_text(BODY.replace(",,", ",?,"))
-    with pytest.raises(InputError, match=r"add: --set 'missing=\[.*\?.*\]'"):
+    assert [row["prediction"] for row in predictions(result.path, "new.csv")] == expected
+    Path("new.csv").write_text(BODY.replace(",,", ",pending,"))
+    with pytest.raises(InputError, match=r"add: --set 'missing=\{.*pending.*\}'"):
         predictions(result.path, "new.csv")
 
 
@@ -203,7 +205,7 @@ def test_a_first_row_is_a_header_only_if_it_looks_like_one(run):
 
 def test_a_marker_of_missing_values_does_not_take_a_class_away(run):
     content = table(a=[*range(54), *["none"] * 6], y=["none", "mild", "severe"] * 20)
-    assert pasted({}, refusal(run, plain([content]))) == {"data": {"missing": ["none"]}}
+    assert pasted({}, refusal(run, plain([content]))) == {"data": {"missing": {"a": ["none"]}}}
     assert "may be a class" in refusal(run, plain([content], missing="none"))
     kept = run(plain([content], missing="none", labels={"none": "none"}))
     assert schema_of(kept)["classes"] == ["mild", "none", "severe"]
@@ -246,6 +248,5 @@ def test_quantities_and_dates_that_are_stored_as_text_do_not_become_categories(r
         pa.table([*zip(*rows, strict=True)], ["count", "code", "size", "day", "y"]), "a.parquet"
     )
     for suffix, count in ((".xlsx", "count"), (".parquet", "count=0")):
-        settings = plain([None], suffix)
-        features = schema_of(run(pasted(settings, refusal(run, settings))))["features"]
-        assert {count, "code=0", "size", "day.weekday=Mon"} <= set(features)
+        features = schema_of(run(plain([None], suffix)))["features"]
+        assert {count, "code=00", "size", "day.weekday=Mon"} <= set(features)

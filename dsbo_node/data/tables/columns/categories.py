@@ -78,7 +78,3 @@ def _require_short_texts(cells: Cells) -> None:
     if is_too_long.any():
         cause = f"passes the limit of {LONGEST_CATEGORY:,} bytes for a category"
         raise cells.build_error(is_too_long, cause, "ignore the column", ignore=[cells.name])
-    spans_lines = is_used & to_numpy(compute.match_substring(cells.texts, "\n"))
-    if spans_lines.any():
-        advice = 'close its quote ("), or ignore the column'
-        raise cells.build_error(spans_lines, "spans lines", advice, ignore=[cells.name])

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dsbo_node.config.data import TableData
+from dsbo_node.data.tables.arrow_arrays import get_bytes
 from dsbo_node.data.tables.columns.categories import (
     has_level_called_na,
     has_too_many_levels,
@@ -22,6 +23,7 @@ from dsbo_node.data.tables.columns.column_types import (
     as_numbers,
 )
 from dsbo_node.data.tables.columns.file_columns import FileColumns
+from dsbo_node.data.tables.columns.formatted_numbers import FULL_WIDTH_DIGIT
 from dsbo_node.data.tables.columns.notes import ColumnNotes
 from dsbo_node.data.tables.columns.number_parser import NumberParser, PlainNumbersCache
 from dsbo_node.data.tables.columns.time_parser import TimeParser
@@ -29,6 +31,10 @@ from dsbo_node.data.tables.issues import TableError
 from dsbo_node.data.tables.name_normalisation import normalise_name, simplify_level
 from dsbo_node.data.tables.yes_no import are_yes_or_no
 
+_DIGIT = f"[0-9]|{FULL_WIDTH_DIGIT}"
+_DATE_HEADER = re.compile(r"date|datum|(^|_)(dob|born)(_|$)")
+# These are the ranges of a spreadsheet's day numbers, and of dates such as 20310131.
+_DATES_AS_NUMBERS = ((10_000, 70_000), (1900_01_01, 2100_01_01))
 _STARTS_LIKE_A_NUMBER = r"^[^\pL\d]*\d"
 
 
@@ -90,14 +96,16 @@ class ColumnParser:
             self._columns.arrays[name].type
         )
         if self.numbers.is_plain(name) and not is_stored_as_text:
-            return self.numbers.parse(name, other_fix)
+            values = self.numbers.parse(name, other_fix)
+            self._note_dates_as_numbers(name, values)
+            return values
 
         cells = self._columns.get_cells(name)
         if not cells.is_filled.any():
             return np.full(len(cells.codes), np.nan)
         if not self._may_hold_quantities(cells):
             column = self._parse_limited_categories(name)
-            if cells.is_known.any():
+            if cells.is_filled.sum() > 1 or cells.is_known.any():
                 return column
             # A column of nothing but `?` fits whatever the other sites have there.
             return replace(column, numbers=np.full(len(cells.codes), np.nan))
@@ -135,8 +143,17 @@ class ColumnParser:
         """Parse a column as categories, among its `levels` if it has them, with no limit."""
         return parse_categories(self._columns.get_cells(name), self._levels.get(name, ()))
 
+    def _note_dates_as_numbers(self, name: str, values: Numbers) -> None:
+        if _DATE_HEADER.search(name):
+            lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
+            if any(low <= lowest and highest <= high for low, high in _DATES_AS_NUMBERS):
+                advice = "if they are dates, save them as dates, or give their form under dates"
+                self.notes.add(name, f"the cells are read as numbers ({advice})")
+
     def _may_hold_quantities(self, cells: Cells) -> bool:
-        pattern = r"\d" if self._settings.infer_formats else _STARTS_LIKE_A_NUMBER
+        if not re.search(_DIGIT, get_bytes(cells.texts)[1].tobytes().decode()):
+            return False  # This spares most categories the time that Arrow takes for a pattern.
+        pattern = _DIGIT if self._settings.infer_formats else _STARTS_LIKE_A_NUMBER
         return bool((cells.match(pattern) & cells.is_known).any())
 
     def _holds_codes(self, name: str) -> bool:

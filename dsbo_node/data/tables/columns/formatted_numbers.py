@@ -20,6 +20,7 @@ from dsbo_node.data.tables.columns.cells import Cells
 from dsbo_node.data.tables.columns.column_types import Mask, Numbers
 from dsbo_node.data.tables.name_normalisation import clean_level, parse_numeric_markers
 
+FULL_WIDTH_DIGIT = "[\uff10-\uff19]"
 MAX_SHAPES = 5000  # A column with more shapes is free text, so the rest are not looked at.
 
 _MINUS = r"\-\u2212\u2013"
@@ -82,7 +83,12 @@ class FormattedNumbers:
 
     def __init__(self, cells: Cells) -> None:
         self._cells = cells
-        self._shape_of_text, examples = _group_by_shape(cells.texts)
+        # Only these are normalised, since a footnote's superscript would become a digit too.
+        self._texts = cells.texts
+        if (is_wide := cells.match(FULL_WIDTH_DIGIT)).any():
+            narrow = compute.utf8_normalize(cells.texts, "NFKC")
+            self._texts = compute.if_else(from_numpy(is_wide), narrow, cells.texts)
+        self._shape_of_text, examples = _group_by_shape(self._texts)
         self._shapes = [_parse_shape(text) for text in examples[:MAX_SHAPES].to_pylist()]
         self.is_number = self.find(lambda shape: True)
         self.shapes = self._list_shapes(self.is_number)
@@ -111,7 +117,8 @@ class FormattedNumbers:
         values = np.full(len(cells.texts), np.nan)
         for start, stop in {shape.digits for shape in self.shapes}:
             is_chosen = self._find_digits_at(start, stop, mark)
-            digits = compute.utf8_slice_codeunits(cells.select(is_chosen), start, stop)
+            chosen = self._texts.filter(from_numpy(is_chosen))
+            digits = compute.utf8_slice_codeunits(chosen, start, stop)
             for separator in self._list_separators(digits, mark):
                 digits = compute.replace_substring(digits, separator, "")
             digits = compute.replace_substring(digits, ",", ".")

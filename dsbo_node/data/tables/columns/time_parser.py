@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from datetime import date
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -14,6 +15,7 @@ from dsbo_node.data.tables.columns.times import (
     DAY_FIRST,
     MONTH_FIRST,
     WrittenTimes,
+    cast_iso_times,
     convert_typed_times,
     is_century_unclear,
     may_hold_times,
@@ -51,6 +53,7 @@ class TimeParser:
         if self._latest_year is None and not settings.infer_formats:
             self._latest_year = LATEST_YEAR_OF_STRPTIME
         self._written: dict[str, WrittenTimes] = {}
+        self._iso_times: dict[str, Any] = {}
 
     def is_declared(self, name: str) -> bool:
         """Say whether the run file, or the file's own types, make this a column of times."""
@@ -62,6 +65,8 @@ class TimeParser:
         cells = self._columns.get_cells(name)
         if not may_hold_times(cells):
             return False
+        if self._get_iso_times(name) is not None:
+            return True
         times = cells.count_rows(self._get_written(name).is_time)
         return 2 * times > cells.count_rows(cells.is_known)
 
@@ -72,11 +77,22 @@ class TimeParser:
             return convert_typed_times(array, columns.list_markers(name), timezone)
 
         form = columns.date_forms.get(name)
+        if form is None and (moments := self._get_iso_times(name)) is not None:
+            return convert_typed_times(moments, columns.list_markers(name), timezone)
+
         expected = f"of the form {form}" if form else "a date or time like the column's others"
         column = self._get_written(name).parse(self._choose_order(name), timezone, expected)
         self._check_century(name)
-        self._notes.add_unknown_cells(name, columns.get_cells(name))
+        cells = columns.get_cells(name)
+        if form is None and (examples := cells.list_texts(cells.is_known, limit=1)):
+            self._notes.add(name, f"{examples[0]!r} is a {'date' if column.has_date else 'time'}")
+        self._notes.add_unknown_cells(name, cells)
         return column
+
+    def _get_iso_times(self, name: str) -> Any:
+        if name not in self._iso_times:
+            self._iso_times[name] = cast_iso_times(self._columns.get_cells(name))
+        return self._iso_times[name]
 
     def _get_written(self, name: str) -> WrittenTimes:
         if name not in self._written:
@@ -94,6 +110,7 @@ class TimeParser:
             self._get_written(name).proven_order
             for name in self._candidates
             if not self.is_declared(name) and self.is_mostly_times(name)
+            if self._get_iso_times(name) is None
         }
         orders.discard(None)
         return orders.pop() if len(orders) == 1 else None

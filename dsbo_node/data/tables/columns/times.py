@@ -214,6 +214,24 @@ def suggest_form(text: str, order: str) -> str:
     return re.sub(r"(?i)[ap]m\b", "%p", re.sub(r"\d+", lambda _: next(remaining, ""), text))
 
 
+def cast_iso_times(cells: Cells) -> Any:
+    """Return the rows as timestamps if all are in ISO 8601, without a zone or in UTC, or else None.
+
+    This is a shortcut for the usual case, many times quicker than `WrittenTimes`.
+    """
+    texts = cells.select(cells.is_filled)
+    is_utc = to_numpy(compute.ends_with(texts, "Z")).all()
+    kind = pa.timestamp("us", "UTC" if is_utc else None)
+    try:
+        texts[:100].cast(kind)  # Arrow goes on to the end of an array after an error.
+        moments = texts.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+    positions = np.where(cells.is_filled, np.cumsum(cells.is_filled) - 1, len(texts))
+    with_null = pa.concat_arrays([moments, pa.nulls(1, kind)])
+    return with_null.take(from_numpy(positions[cells.codes]))
+
+
 def convert_typed_times(array: Any, markers: Iterable[str], timezone: str | None) -> TimeColumn:
     """Return a column that its file stores as dates, times or timestamps."""
     array = join_chunks(array)

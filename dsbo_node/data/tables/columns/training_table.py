@@ -134,9 +134,13 @@ class TrainingTableBuilder(TableBuilder):
         header = classify_header(self.columns.names[name])
         if self._is_private:
             return header is Header.ID
-        has_enough_rows = len(self.columns.table.row_numbers) > FEW_LEVELS
-        is_named_so = header in (Header.ID, Header.POSSIBLE_ID)
-        return is_named_so and has_enough_rows and self.is_unique(name)
+        if header not in (Header.ID, Header.POSSIBLE_ID) or not self.is_unique(name):
+            return False
+        if header is Header.POSSIBLE_ID:  # An `invoice` may be an amount, and an `order` a date.
+            parser = self._parser
+            if parser.numbers.is_mostly_numbers(name) or parser.times.is_mostly_times(name):
+                return False
+        return len(self.columns.table.row_numbers) > FEW_LEVELS
 
     def _holds_numeric_ids(self, name: str, column: Column) -> bool:
         """Under `privacy` only the header counts, since one row must not tip the decision."""

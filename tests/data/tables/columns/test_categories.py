@@ -43,6 +43,7 @@ def test_another_export_of_the_same_codes_agrees():
     [
         ["<18", "18-25", "26-65", ">65"],
         ["<=50K", ">50K"],
+        ["<1H OCEAN", "<1H OCEAN"],
         ["1st", "2nd", "3rd"],
         ["A1", "B2", "?"],
         ["large", "2-pack", "small"],
@@ -51,6 +52,10 @@ def test_another_export_of_the_same_codes_agrees():
 )
 def test_labels_with_digits_are_categories(cells):
     assert levels_by_row(column(cells)) == cells
+
+
+def test_a_line_break_in_a_level_is_a_space():
+    assert levels_by_row(column(["left\nside", "right"])) == ["left side", "right"]
 
 
 def test_na_is_a_level_only_beside_codes_like_it():
@@ -82,6 +87,7 @@ SHUFFLED = np.random.default_rng(0).permutation(ROWS)
         ("x1", range(0, 5 * ROWS, 5), False),
         ("price", np.sort(SHUFFLED**2), False),
         ("ward_id", SHUFFLED % 6, False),
+        ("invoice", [f"${row * 37:,}.50" for row in SHUFFLED], False),
         ("lipid", SHUFFLED * 3, False),
     ],
 )

@@ -30,6 +30,7 @@ from tests.data.tables.columns.typing_helpers import column, levels_by_row, refu
         (["<60", "72", ">= 90", "≤5"], [60, 72, 90, 5]),
         (["?", "1", "-", ".", "Unknown", "#DIV/0!", "n.a."], [nan, 1, nan, nan, nan, nan, nan]),
         (["0.249", "4.249"], [0.249, 4.249]),
+        (["\uff13\uff10\uff0e\uff15", "\uff17"], [30.5, 7]),
         ([" 1.5", "2 "], [1.5, 2]),
     ],
 )
@@ -63,6 +64,7 @@ def test_three_digits_after_a_mark_need_something_to_show_what_it_means():
         (["1.5", "2.5", "3,5"], "'3,5' is not a number like the others"),
         (["1", "2", "6O"], "'6O' is not a number"),
         (["1", "2", "1,23,4"], "'1,23,4' is not a number"),
+        (["1", "2", "12.5¹"], "'12.5¹' is not a number"),
         (["1", "1e99"], "'1e99' is too large"),
     ],
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow import parquet
 
-from tests.support.files import pasted, plain, refusal, table, write_workbook
+from tests.support.files import plain, refusal, table, write_workbook
 from tests.support.outputs import predictions, result_bytes, schema_of
 
 MOMENTS = [datetime(2031, 1, 1) + timedelta(hours=31 * i) for i in range(400)]
@@ -32,8 +32,7 @@ def test_dates_give_a_trend_and_their_calendar_however_they_are_stored(run):
     )
     write_workbook("a.xlsx", [["day", "y"], *zip(MOMENTS, AT_WEEKENDS, strict=True)])
     german = table(day=[f"{moment:%d.%m.%Y %H:%M}" for moment in MOMENTS], y=AT_WEEKENDS)
-    form = pasted({}, refusal(run, plain([german])))["data"]
-    for other in (model(".parquet"), model(".xlsx"), model(".csv", german, **form)):
+    for other in (model(".parquet"), model(".xlsx"), model(".csv", german)):
         assert result_bytes(other.path) == result_bytes(iso.path)
     Path("new.csv").write_text("day\n2032-07-03\n2032-07-05\n")
     assert [row["prediction"] for row in predictions(iso.path, "new.csv")] == ["1", "0"]
