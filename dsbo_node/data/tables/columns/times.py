@@ -220,7 +220,7 @@ def cast_iso_times(cells: Cells) -> Any:
     This is a shortcut for the usual case, many times quicker than `WrittenTimes`.
     """
     texts = cells.select(cells.is_filled)
-    is_utc = to_numpy(compute.ends_with(texts, "Z")).all()
+    is_utc = compute.all(compute.ends_with(texts, "Z")).as_py()
     kind = pa.timestamp("us", "UTC" if is_utc else None)
     try:
         texts[:100].cast(kind)  # Arrow goes on to the end of an array after an error.
