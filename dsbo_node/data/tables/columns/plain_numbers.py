@@ -5,6 +5,7 @@ It is a shortcut for the usual case. A column with anything else in it is left t
 """
 
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -19,6 +20,7 @@ from dsbo_node.data.tables.arrow_arrays import from_numpy, from_texts, get_bytes
 from dsbo_node.data.tables.columns.column_types import Mask, Numbers
 
 CELLS_IN_A_BLOCK = 2**18
+MAX_THREADS = 8  # Each needs several copies of its block.
 # So many rows nearly always show that a column holds no numbers, or which decimal mark it has.
 FIRST_ROWS = 256
 
@@ -60,11 +62,18 @@ def parse_plain_numbers(
 
     lower_markers = compute.utf8_lower(from_texts(markers))
     columns_in_a_block = max(CELLS_IN_A_BLOCK // len(columns[text_names[0]]), 1)
-    for start in range(0, len(text_names), columns_in_a_block):
+
+    def parse_from(start: int) -> dict[str, PlainNumbers]:
         names = text_names[start : start + columns_in_a_block]
         cells = pa.concat_arrays([chunk for name in names for chunk in columns[name].chunks])
-        for position, numbers in _parse_block(cells, len(names), lower_markers).items():
-            parsed[names[position]] = numbers
+        block = _parse_block(cells, len(names), lower_markers)
+        return {names[position]: numbers for position, numbers in block.items()}
+
+    starts = range(0, len(text_names), columns_in_a_block)
+    # Arrow and NumPy release Python's lock, so the blocks are parsed side by side.
+    with ThreadPoolExecutor(min(pa.cpu_count(), MAX_THREADS)) as pool:
+        for block in pool.map(parse_from, starts):
+            parsed.update(block)
     return parsed
 
 

@@ -183,12 +183,20 @@ class _RemarkFinder:
         *nearest, values = block.reshape(len(last_rows), -1)
         # The nearest rows rule out almost every cell, without a pass over its whole column.
         is_largest = np.isfinite(values) & ~(np.abs(nearest) >= abs(values)).any(axis=0)
+        if not self._are_enough_for_totals(is_largest, values):
+            return False
         is_sum = np.zeros(len(values), bool)
         for column in np.flatnonzero(is_largest).tolist():
             cells, value = self._columns.column(column), values[column]
             above = np.nan_to_num(self._parse_numbers(cells[:position]))
             if np.count_nonzero(above) >= MIN_SUMMED_CELLS:
                 is_sum[column] = math.isclose(above.sum(), value, rel_tol=1e-6, abs_tol=0.0051)
+        return self._are_enough_for_totals(is_sum, values)
+
+    def _are_enough_for_totals(
+        self, is_sum: NDArray[np.bool_], values: NDArray[np.float64]
+    ) -> bool:
+        """Say whether sums in these columns would make a row with these values one of totals."""
         names = self._columns.column_names
         is_target = self._request.settings.is_regression and any(
             self._request.is_target(names[column]) for column in np.flatnonzero(is_sum)
