@@ -15,10 +15,10 @@ from launcher.commands.describe import print_escaped, write_new_file
 from launcher.descriptions import column_table
 from launcher.descriptions.description_file import read_description
 from launcher.descriptions.run_file import format_run_file, needs_certificates
-from launcher.descriptions.site_description import Settings, name_sites
+from launcher.descriptions.site_description import Settings, SiteDescription, name_sites
 from launcher.descriptions.study import Study, join_descriptions
 from launcher.descriptions.table_inspection import inspect_table, join_inspected_tables
-from launcher.terminal.formatting import format_count
+from launcher.terminal.formatting import escape_unprintable, format_count
 
 _OTHER_FOLDER = "name another folder: dsbo init FOLDER"
 
@@ -56,6 +56,17 @@ def write_for_descriptions(folder: Path, paths: Sequence[Path], settings: Settin
     """Write a run file from the files of `dsbo describe` alone. `settings` are keys of `data`."""
     path = _require_new_run_file(folder)
     _require_distinct(paths)
+    try:
+        study = join_descriptions(_read_descriptions(paths), settings)
+        _show_and_write(study, path, are_files_here=False)
+    except InputError as error:  # It may quote a description, which anyone may have written.
+        raise InputError(escape_unprintable(str(error))) from None
+    if not study.disagreements:
+        print(f"Wrote {path}.")
+    print_escaped(_list_next_steps(study, path))
+
+
+def _read_descriptions(paths: Sequence[Path]) -> list[SiteDescription]:
     descriptions = [read_description(each) for each in paths]
     if len({each.site.lower() for each in descriptions}) < len(descriptions):
         print("Some sites have the same name, so all are named after their descriptions' paths.")
@@ -67,12 +78,7 @@ def write_for_descriptions(folder: Path, paths: Sequence[Path], settings: Settin
         f"Site {each.site}: about {format_count(each.rows, 'row')} of {each.file}"
         for each in descriptions
     )
-
-    study = join_descriptions(descriptions, settings)
-    _show_and_write(study, path, are_files_here=False)
-    if not study.disagreements:
-        print(f"Wrote {path}.")
-    print_escaped(_list_next_steps(study, path))
+    return descriptions
 
 
 def _require_new_run_file(folder: Path) -> Path:
@@ -105,7 +111,7 @@ def _show_and_write(study: Study, path: Path, are_files_here: bool) -> None:
     print()
     if study.disagreements:
         print(f"Wrote {path}, but a run is refused until each disagreement has been decided.")
-        print("Any lines above stand in it as comments. Switch on those that are right.")
+        print("The mending lines stand in it as comments. Switch on those that are right.")
 
 
 def _describe_small_sites(study: Study) -> Iterator[str]:

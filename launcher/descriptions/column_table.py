@@ -41,7 +41,9 @@ def format_columns(study: Study) -> Iterator[str]:
     """
     names = _collect_names(study)
     disputed = {normalise_name(each.column) for each in study.disagreements}
-    roles = {normalise_name(study.data[role]): role for role in ROLES if study.data.get(role)}
+    roles = {}
+    for settings in (*(each.settings for each in study.sites.values()), study.data):
+        roles.update({normalise_name(settings[role]): role for role in ROLES if settings.get(role)})
     first = set(list(names)[:MAX_LISTED_COLUMNS])
     listed = [name for name in names if name in first or name in disputed or name in roles]
 
@@ -80,11 +82,8 @@ def _collect_names(study: Study) -> dict[str, str]:
 
 
 def _describe_use(study: Study, name: str, roles: Mapping[str, str]) -> str:
-    for description in study.sites.values():
-        for role in ROLES:
-            own = description.settings.get(role)
-            if roles.get(name) == role or (own and normalise_name(own) == name):
-                return f"the {role}"
+    if name in roles:
+        return f"the {roles[name]}"
     columns = (each.profile.columns.get(name) for each in study.sites.values())
     kinds = dict.fromkeys(_KIND_TEXTS[column.kind] for column in columns if column and column.kind)
     return " or ".join(kinds) or "empty"
@@ -176,6 +175,8 @@ def _format_left_out(left_out: Mapping[str, str]) -> Iterator[str]:
         yield "Left out:"
     for reason, names in names_by_reason.items():
         yield f"  {join_limited(names, MAX_LISTED_COLUMNS)}: {reason}"
+    if left_out:
+        yield "If one of these names people who have several rows, give it as --set group=COLUMN."
 
 
 def format_target(study: Study, are_counts_exact: bool) -> str:

@@ -21,8 +21,11 @@ from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.data.tables.agreement.profiles import ColumnProfile, NumberProfile, TableProfile
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.files.durable_storage import check_format
-from launcher.descriptions.site_description import ROLES, SiteDescription, validate_data_settings
-from launcher.terminal.formatting import escape_unprintable
+from launcher.descriptions.site_description import (
+    SiteDescription,
+    list_given_settings,
+    validate_data_settings,
+)
 
 FORMAT = 1
 MAX_BYTES = 32 * 2**20
@@ -183,10 +186,7 @@ def read_description(path: Path) -> SiteDescription:
         ) from None
     if not isinstance(content, dict) or "columns" not in content:
         raise InputError(f"{path} describes no table; give a file that `dsbo describe` wrote")
-    try:
-        return parse_description(content, str(path))
-    except InputError as error:  # It may quote the file's own text.
-        raise InputError(escape_unprintable(str(error))) from None
+    return parse_description(content, str(path))
 
 
 def parse_description(content: dict[str, Any], source: str) -> SiteDescription:
@@ -199,13 +199,11 @@ def parse_description(content: dict[str, Any], source: str) -> SiteDescription:
         raise InputError(f"{source}: columns: a name appears twice; describe the table again")
     if normalise_name(data.target) not in columns:
         raise InputError(f"{source}: columns: the target '{data.target}' is missing; keep its line")
-    # Validation has turned a name such as 3 into text.
-    roles = {role: getattr(data, role) for role in ROLES if getattr(data, role)}
     return SiteDescription(
         profile=TableProfile(file.site, columns),
         file=file.file,
         rows=file.rows,
-        settings=file.settings | roles,
+        settings=list_given_settings(data),
         left_out=file.left_out,
         address=file.address,
     )

@@ -1,6 +1,7 @@
 """A `SiteDescription` is what one site tells of its table, so that a run file can be written."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,7 +60,12 @@ def name_sites(paths: Sequence[Path]) -> list[str]:
     For data/north.csv beside data/south.csv, that is `north`. If this gives no distinct names,
     the sites are numbered.
     """
-    words_by_path = [re.findall(r"[A-Za-z0-9_-]+", str(path.parent / path.stem)) for path in paths]
+    words_by_path = []
+    for path in paths:
+        without_accents = unicodedata.normalize("NFKD", str(path.parent / path.stem))
+        words_by_path.append(
+            re.findall(r"[\w-]+", without_accents.encode("ascii", "ignore").decode())
+        )
     common_words = set.intersection(*map(set, words_by_path))
     names = []
     for all_words in words_by_path:
@@ -93,6 +99,15 @@ def merge_settings(settings: Settings, additions: Mapping[str, Any]) -> Settings
 
 class _DataSection(Section):
     data: AnyData
+
+
+def list_given_settings(data: TableData) -> Settings:
+    """Return the keys that were given, in their validated form, and the columns with roles."""
+    listed = data.model_fields_set.union(ROLES)
+    settings = {key: value for key, value in data if key in listed and value is not None}
+    if settings["name"] == "table":
+        del settings["name"]
+    return settings
 
 
 def validate_data_settings(settings: Mapping[str, Any], source: str) -> TableData:

@@ -15,6 +15,7 @@ from launcher.descriptions.site_description import (
     ROLES,
     Settings,
     SiteDescription,
+    list_given_settings,
     merge_settings,
     validate_data_settings,
 )
@@ -43,6 +44,8 @@ class Study:
 
 def join_descriptions(descriptions: Sequence[SiteDescription], overrides: Settings) -> Study:
     """Join the descriptions. `overrides` are further keys of `data`, which take precedence."""
+    given = list_given_settings(validate_data_settings(overrides, "--set"))
+    overrides = {key: given.get(key, value) for key, value in overrides.items()}
     data, site_data = _divide_settings(descriptions, overrides)
     study = Study({each.site: each for each in descriptions}, data, site_data)
     _choose_role_columns(study, overrides)

@@ -31,6 +31,7 @@ from launcher.descriptions.site_description import (
     ROLES,
     Settings,
     SiteDescription,
+    list_given_settings,
     merge_settings,
     validate_data_settings,
 )
@@ -94,7 +95,7 @@ def inspect_table(path: Path, site: str, file: str, given: Settings) -> Inspecte
     except TableError as error:
         raise InputError(_explain_issues(error)) from None
 
-    settings = given | {role: getattr(data, role) for role in ROLES if getattr(data, role)}
+    settings = list_given_settings(data)
     if raw.file.columns and not data.columns:
         settings["columns"] = raw.file.columns
     settings |= choose_id_columns(raw, table, data, inferred)

@@ -71,11 +71,24 @@ def test_each_site_keeps_its_own_settings_and_ids_get_one_name(command, run):
     assert "disagreement" not in said and "dsbo certs run.yaml" in said
     assert written()["topology"]["nodes"]["south"]["data"] == {
         "train": "south.csv",
-        "missing": {"age": [-1]},
+        "missing": {"age": ["-1"]},
         "rename": {"patient_id": "patient"},
     }
     bring_tables_here()
     assert run("run.yaml", overrides=SHORT).summary["status"] == "finished"
+
+
+def test_the_sites_lists_are_joined_and_a_real_difference_can_be_confirmed(command):
+    south = make_patients(1)
+    south["glucose"] = [1000 * value for value in south["glucose"]]
+    sites = describe_sites(command, "--set", "ignore=age", north=make_patients(0))
+    sites += describe_sites(command, "--set", "ignore=sex", south=south)
+    said = command("init", "--sites", *sites, "--set", "differs=glucose")
+    assert "disagreement" not in said and "age: listed under ignore, at north" in said
+    assert (written()["data"]["ignore"], written()["data"]["differs"]) == (
+        ["age", "sex"],
+        ["glucose"],
+    )
 
 
 def test_targets_of_different_names_are_a_disagreement(command):

@@ -138,7 +138,9 @@ class _DelimitedReader:
             mark = self._quote.encode()
             pieces = (piece.replace(b"\\" + mark, 2 * mark) for piece in self._data.split(b"\\\\"))
             self._data = b"\\".join(pieces)
-        if is_inferring and any(cell.startswith(f" {self._quote}") for row in rows for cell in row):
+        spaced = f" {self._quote}"
+        may_be_spaced = is_inferring and spaced.encode() in self._data
+        if may_be_spaced and any(cell.startswith(spaced) for row in rows for cell in row):
             spaces = b"(?<=%b) +(?=%b)" % (re.escape(self._delimiter.encode()), quote)
             self._data = re.sub(b"(%b)|%b" % (quoted, spaces), rb"\1", self._data)
 
