@@ -56,7 +56,7 @@ def test_mnist_recovers_from_a_bad_penalty(run):
 
 
 def test_a_table_gets_its_scales_and_common_levels_from_noised_counts(run):
-    rare = "x,2000,0,cellar,worn,0\n" * 6
+    rare = "".join(f"x{number},2000,0,cellar,worn,0\n" for number in range(6))
     result = run(private_sites([table(0, 3000) + rare, table(1, 3000)]))
     found = fields(result)
     assert found["hall"]["levels"] == ["east", "middle", "west"]

@@ -122,7 +122,8 @@ def test_a_column_whose_scale_stays_hidden_is_left_out_also_after_a_resume(run, 
 
 
 def test_one_more_level_does_not_make_a_site_fail(run):
-    rare = "".join(f"x,2000,0,room {name},worn,0\n" for name in map(chr, range(0x4E00, 0x4E60)))
+    names = map(chr, range(0x4E00, 0x4E60))
+    rare = "".join(f"x{name},2000,0,room {name},worn,0\n" for name in names)
     result = run(private_sites([table(0) + rare, table(1)]))
     assert [name for name in schema_of(result)["features"] if name.startswith("hall")] == [
         "hall=east",

@@ -105,9 +105,11 @@ def test_a_site_of_forty_rows_sends_sums_of_at_least_ten(run):
     write_table("a.csv", *rows_of(200, 1, classes=0))
     write_table("b.csv", *rows_of(40, 2, classes=0))
     result, sent = run_recorded(run, two_tables("regression"))
-    moments = [each for columns in entries(sent["b"], "moments") for each in columns.values()]
+    by_column = [each for each in entries(sent["b"], "numbers") if isinstance(each, dict)]
+    numbers = [each for columns in by_column for each in columns.values()]
     assert {sums["count"] for sums in entries(sent["b"], "regression")} == {10}
-    assert {sums["count"] for sums in moments} == {20}
+    assert {sums["count"] for sums in numbers if "count" in sums} == {20}
+    assert min(1 / sums["inverse_rows"] for sums in numbers if "count" not in sums) >= 10
     assert result.summary["metrics"]["holdout_rows"] == 30
 
 
@@ -142,7 +144,7 @@ def test_a_site_with_too_few_rows_is_refused_before_it_sends_any(run, capsys, ro
             proxy.record = True
             settings["topology"]["nodes"]["b"] |= proxy.node
             run(settings, "local")
-        assert not any(b"moments" in stream for stream in proxy.streams)
+        assert not any(b"squared_deviations" in stream for stream in proxy.streams)
 
 
 def test_the_simulator_takes_tiny_devices_and_check_says_that_nodes_would_not(run, capsys):
