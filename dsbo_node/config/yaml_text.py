@@ -148,6 +148,11 @@ class _InlineListDumper(yaml.SafeDumper):
         style = None if text.isprintable() else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
+    def check_simple_key(self) -> bool:
+        """Let an empty text be a key too, which PyYAML would write behind a question mark."""
+        is_empty = isinstance(self.event, yaml.ScalarEvent) and not self.event.value
+        return is_empty or super().check_simple_key()
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 

@@ -106,7 +106,7 @@ def inspect_table(path: Path, site: str, file: str, given: Settings) -> Inspecte
             if not _quotes_a_word(each):
                 public_settings = merge_settings(public_settings, each.keys)
         if each.column not in (settings.get("id"), settings.get("group")):
-            notes.append(f"{_state_cause(each, table)}; so it gets {as_yaml_line(each.keys)[1:-1]}")
+            notes.append(_describe_inference(each, table))
     data = validate_data_settings(settings, "--set")
     left_out = _find_unused_columns(table, data, inferred)
 
@@ -162,7 +162,10 @@ def _type_table(raw: RawTable, data: TableData) -> tuple[TypedTable, list[Inferr
 
 def format_option(key: str, value: object) -> str:
     """Return the `--set` option that gives a key this value, quoted for a shell."""
-    return "--set " + shlex.quote(f"{key}={as_yaml_line(value)}")
+    assignment = f"{key}={as_yaml_line(value)}"
+    if "'" in assignment and not re.search(r'["$`\\!]', assignment):
+        return f'--set "{assignment}"'  # This is easier to read than what shlex makes of quotes.
+    return f"--set {shlex.quote(assignment)}"
 
 
 def _explain_issues(error: TableError) -> str:
@@ -204,9 +207,15 @@ def _find_unused_columns(
     return reasons
 
 
-def _state_cause(setting: InferredSetting, table: TypedTable) -> str:
-    """Shorten a run's refusal for display, by dropping the file's name and the advice."""
-    return setting.reason.removeprefix(table.label).lstrip(":, ").partition("; ")[0]
+def _describe_inference(setting: InferredSetting, table: TypedTable) -> str:
+    """Say why a setting was added, in the words of a run's refusal without its advice."""
+    cause = setting.reason.removeprefix(table.label).lstrip(":, ").partition("; ")[0]
+    keys = as_yaml_line(setting.keys)[1:-1]
+    if "ignore" in setting.keys:
+        return f"{cause}, so the column is left out"
+    if "labels" in setting.keys:
+        return f"{cause}, so such rows are left out by {keys}"
+    return f"{cause}, so it is read with {keys}"
 
 
 def _quotes_a_word(setting: InferredSetting) -> bool:

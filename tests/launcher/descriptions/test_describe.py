@@ -77,6 +77,14 @@ def test_no_name_text_or_folder_is_told(command, tmp_path):
     assert "ask Dr Secret" in said and "outside" in said
 
 
+def test_rows_without_a_target_are_left_out_and_the_owner_is_told(command):
+    patients = make_patients(0)
+    patients["outcome"][:24] = [""] * 24
+    said = command("describe", save("north.csv", patients), "--target", "outcome")
+    assert "(24 such cells), so such rows are left out by labels: {'': null}" in said
+    assert json.loads(Path("north.json").read_text())["rows"] == 170
+
+
 def test_a_rare_class_is_named_only_if_the_owner_says_so(command):
     patients = make_patients(0)
     patients["outcome"][:3] = ["dead"] * 3
