@@ -12,6 +12,7 @@ from dsbo_node.config.data import EVERY_COLUMN, AnyData, TableData
 from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.section import Section
 from dsbo_node.data.tables.agreement.profiles import TableProfile
+from dsbo_node.data.tables.issues import apply_fix
 from dsbo_node.data.tables.name_normalisation import normalise_name
 
 Settings = dict[str, Any]
@@ -80,21 +81,12 @@ def name_sites(paths: Sequence[Path]) -> list[str]:
 
 def merge_settings(settings: Settings, additions: Mapping[str, Any]) -> Settings:
     """Return the settings with the additions. Lists and mappings grow; the rest is replaced."""
-    merged = dict(settings)
-    for key, value in additions.items():
-        before = merged.get(key)
-        if key == "missing" and before and isinstance(before, dict) != isinstance(value, dict):
-            before, value = (
-                x if isinstance(x, dict) else {EVERY_COLUMN: x} for x in (before, value)
-            )
-        if isinstance(before, dict) and isinstance(value, dict):
-            merged[key] = merge_settings(before, value)
-        elif isinstance(before, list) and key != "columns":
-            added = value if isinstance(value, list) else [value]
-            merged[key] = list({str(item): item for item in (*before, *added)}.values())
-        else:
-            merged[key] = value
-    return merged
+    before, added = settings.get("missing"), additions.get("missing")
+    if isinstance(before, list) and isinstance(added, dict):
+        settings = settings | {"missing": {EVERY_COLUMN: before}}
+    elif isinstance(before, dict) and isinstance(added, list):
+        additions = {**additions, "missing": {EVERY_COLUMN: added}}
+    return settings | apply_fix(settings, additions)
 
 
 class _DataSection(Section):
