@@ -140,6 +140,11 @@ RULES: tuple[Rule, ...] = (
     ),
     _privacy_excludes(RunCapability.SPARSE_ROWS, "data.sparse; remove it"),
     _privacy_excludes(
+        RunCapability.SPLIT_BY_TIME,
+        "data.time, under which one row's time moves other rows to another split; remove it, and "
+        "give the rows after fixed dates as `val` and `test` files",
+    ),
+    _privacy_excludes(
         RunCapability.INIT_FROM, "init_from, whose variables have read the rows already; remove it"
     ),
     _privacy_excludes(RunCapability.TRUE_HYPERGRADIENT, "true_hypergradient; turn it off"),

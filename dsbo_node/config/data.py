@@ -355,6 +355,8 @@ class TableData(DataSettings, SplitFiles):
             features.add(RunCapability.SOURCES)
         if self.sparse is True:
             features.add(RunCapability.SPARSE_ROWS)
+        if self.time:
+            features.add(RunCapability.SPLIT_BY_TIME)
         if self.text:
             features.add(RunCapability.TEXT)
         if self.media:

@@ -27,6 +27,7 @@ class RunCapability(Enum):
     # These describe the rows.
     SOURCES = auto()  # Each row is marked with the source that it came from.
     SPARSE_ROWS = auto()
+    SPLIT_BY_TIME = auto()  # A row's split depends on the other rows' times.
     TEXT = auto()
     TEXT_OR_IMAGE_FILES = auto()
 

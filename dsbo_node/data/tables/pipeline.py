@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from dsbo_node.common.run_warnings import Warn
@@ -15,7 +14,7 @@ from dsbo_node.data.agent_data import (
     DataWithInfo,
     SplitContents,
 )
-from dsbo_node.data.earlier_splits import WHOLE_ROW_KEY, EarlierSplits
+from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.tables.agreement.protocol import AgreementInputs, TableAgreement, TableRelease
 from dsbo_node.data.tables.agreement.site_levels import list_sent_names
@@ -26,6 +25,7 @@ from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.site_preparation import SitePreparation
 from dsbo_node.data.tables.site_tensors import SiteTensorBuilder
 from dsbo_node.data.tables.splits.assignment import SplitAssigner
+from dsbo_node.data.tables.splits.row_hashes import list_exact_cells
 from dsbo_node.data.tables.splits.site_splits import SiteSplits
 from dsbo_node.data.tables.splits.split_overlap_check import require_different_files
 from dsbo_node.summaries.base import MergeFunction, merge_alone
@@ -170,12 +170,11 @@ class TablePipeline:
         return builder.build(self.sites)
 
     def iterate_split_contents(self) -> Iterator[tuple[str, SplitContents]]:
-        """Yield each site's name, and hashes of its whole rows without their ids, by split."""
+        """Yield each site's name, and by split the cells that a model reads of its rows."""
         for site in self.sites:
             contents: dict[str, tuple[int, list[memoryview]]] = {}
             for split, part in site.parts.items():
-                hashes = np.ascontiguousarray(self._assigner.get_keys(part)[:, WHOLE_ROW_KEY])
-                contents[split] = (len(part.rows), [hashes.data])
+                contents[split] = (len(part.rows), list_exact_cells(part.table, part.rows))
             yield site.agent.name, contents
 
     def list_names_sent(self) -> tuple[list[str], dict[str, list[str]]]:

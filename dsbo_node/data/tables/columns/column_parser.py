@@ -166,6 +166,12 @@ class ColumnParser:
         )
         if are_formatted and self._settings.infer_formats:
             return False
+        if self._is_private and self._settings.infer_formats and is_bare.any():
+            advice = (
+                "under privacy its column's kind is not inferred, so list that under data.numeric "
+                "or data.categorical"
+            )
+            raise cells.build_error(is_bare, "is a number that is stored as text", advice)
         return len(values) <= self._settings.max_levels and bool((values % 1 == 0).all())
 
     def _parse_codes(self, name: str) -> CategoricalColumn:

@@ -30,14 +30,18 @@ ROLES = ("id", "group", "time", "site", "source", "trusted")
 class FileColumns:
     """These are a file's columns, by the `normalise_name` of their names after `rename`.
 
+    Args:
+        is_private: Under `privacy`, no cell decides which other cells a key of `values` replaces.
+
     Attributes:
         names: The spelling of each column's name.
         arrays: Each column's cells, as a chunked Arrow array.
         scales, offsets, date_forms: The site's settings for the columns that have them.
     """
 
-    def __init__(self, table: RawTable, settings: TableData) -> None:
+    def __init__(self, table: RawTable, settings: TableData, is_private: bool = False) -> None:
         self.table = table
+        self._is_private = is_private
         self._settings = settings
         self._target = normalise_name(settings.target)
         file = table.file
@@ -66,7 +70,7 @@ class FileColumns:
                 array=self.arrays[name],
                 markers=self.list_markers(name),
                 replacements=self._replacements.get(name, {}),
-                keeps_codes_apart=self._settings.infer_formats,
+                keeps_codes_apart=self._settings.infer_formats and not self._is_private,
             )
         return self._cells[name]
 
@@ -118,7 +122,9 @@ class FileColumns:
             is_kept[position] &= replacement is not None
         if not is_kept.any():
             raise TableError.of(f"{self.table.label}: `labels` leaves out every row; keep some")
-        return FileColumns(self.table.filter(is_kept[cells.codes]), self._settings)
+        return FileColumns(
+            self.table.filter(is_kept[cells.codes]), self._settings, self._is_private
+        )
 
     def _add_column(self, header: str, array: Any) -> None:
         name = normalise_name(header)

@@ -32,7 +32,8 @@ class TimeParser:
     Args:
         candidates: The columns that may hold dates. Only they show the file's order.
         is_private: Under `privacy`, one row must not decide how the others are read. Dates whose
-            day and month could change places then need their form under `dates`.
+            day and month could change places then need their form under `dates`, and years of two
+            digits need `latest_year`.
     """
 
     def __init__(
@@ -142,6 +143,13 @@ class TimeParser:
         years = self._get_written(name).short_years
         if not years or self._latest_year:
             return
+        if self._is_private:
+            raise TableError.of(
+                f"{self._columns.table.label}, column '{self._columns.names[name]}': its years "
+                "have two digits; under privacy their century is not inferred, so set latest_year "
+                "to the latest year that the file can have",
+                latest_year=date.today().year,
+            )
         if is_century_unclear(years):
             raise TableError.of(
                 f"{self._columns.table.label}, column '{self._columns.names[name]}': its years "

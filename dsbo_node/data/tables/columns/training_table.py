@@ -35,7 +35,9 @@ class TrainingTableBuilder(TableBuilder):
     def __init__(
         self, raw: RawTable, settings: TableData, *, is_private: bool, cache: PlainNumbersCache
     ) -> None:
-        columns = FileColumns(name_indexed_columns(raw, settings, lowest_index=1), settings)
+        columns = FileColumns(
+            name_indexed_columns(raw, settings, lowest_index=1), settings, is_private
+        )
         self._target = columns.require(settings.target, "data.target")
         columns = columns.drop_unlabelled_rows()
         self._is_private = is_private
@@ -128,12 +130,16 @@ class TrainingTableBuilder(TableBuilder):
         return self._settings.infer_formats and not self._parser.is_declared(name)
 
     def _holds_text_ids(self, name: str) -> bool:
-        """Say whether a column's header and its texts both show that it names the rows."""
+        """Say whether a column's header and its texts both show that it names the rows.
+
+        Under `privacy` only the header counts, also for numbers, since no row may tip the decision.
+        """
+        if self._is_private:
+            is_id = classify_header(self.columns.names[name]) is Header.ID
+            return is_id and self._may_be_identifier(name)
         if self._parser.numbers.is_plain(name) or not self._may_be_identifier(name):
             return False
         header = classify_header(self.columns.names[name])
-        if self._is_private:
-            return header is Header.ID
         if header not in (Header.ID, Header.POSSIBLE_ID) or not self.is_unique(name):
             return False
         if header is Header.POSSIBLE_ID:  # An `invoice` may be an amount, and an `order` a date.
@@ -143,14 +149,10 @@ class TrainingTableBuilder(TableBuilder):
         return len(self.columns.table.row_numbers) > FEW_LEVELS
 
     def _holds_numeric_ids(self, name: str, column: Column) -> bool:
-        """Under `privacy` only the header counts, since one row must not tip the decision."""
-        if not self._parser.numbers.is_plain(name):
+        if self._is_private or not self._parser.numbers.is_plain(name):
             return False
         header = self.columns.names[name]
-        if self._is_private:
-            is_id = classify_header(header) is Header.ID
-        else:
-            is_id = are_identifying_numbers(header, as_numbers(column), self._settings.max_levels)
+        is_id = are_identifying_numbers(header, as_numbers(column), self._settings.max_levels)
         return is_id and self._may_be_identifier(name)
 
     def _parse_times(self, name: str, features: Mapping[str, Column | None]) -> Numbers | None:

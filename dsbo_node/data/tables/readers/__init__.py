@@ -99,7 +99,8 @@ def read_table(
         assume_last_target: Whether the last column of a file without a header may be taken for the
             target. Otherwise such a file needs `columns`, or a target that is given by number.
         is_private: Whether the run has `privacy`. One row must then not decide whether another is
-            used, so no row that has a target is left out as a remark.
+            used, or how it is read. So no row that has a target is left out as a remark, and what
+            only some cells show of the file's form must be given.
         training: The keys of the file that the model was trained on. Its delimiter, encoding and
             sheet are preferred where they fit, and a header is replaced if that file's was.
 
@@ -151,6 +152,11 @@ def _read_any_format(request: ReadRequest) -> RawTable:
     data, encoding = read_text(file, request.training.encoding)
     notes = []
     if encoding not in (file.encoding, "utf-8"):
+        # One byte in any row can make the whole file count as Windows-1252.
+        if request.is_private and not encoding.startswith("utf"):
+            raise request.build_privacy_error(
+                f"its encoding seems to be {encoding}", encoding=encoding
+            )
         notes.append(f"its encoding is {encoding}")
     if not file.format and name in (None, "csv", "tsv"):
         if not file.delimiter and starts_like_libsvm(data):

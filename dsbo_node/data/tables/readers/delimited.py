@@ -131,8 +131,10 @@ class _DelimitedReader:
         if escape is None and is_inferring:
             width = find_usual_width(rows)
             if uses_backslash_escapes(self._data, self._delimiter, self._quote, width):
-                escape = "backslash"
-                self._notes.append("a backslash escapes its quotes")
+                escape, note = "backslash", "a backslash escapes its quotes"
+                if self._request.is_private:
+                    raise self._request.build_privacy_error(note, escape=escape)
+                self._notes.append(note)
         if escape == "backslash":
             # Splitting at two backslashes first keeps the second from escaping what follows it.
             mark = self._quote.encode()
@@ -140,7 +142,10 @@ class _DelimitedReader:
             self._data = b"\\".join(pieces)
         spaced = f" {self._quote}"
         may_be_spaced = is_inferring and spaced.encode() in self._data
-        if may_be_spaced and any(cell.startswith(spaced) for row in rows for cell in row):
+        # Under privacy, the sampled rows must not decide how the others are read.
+        if may_be_spaced and (
+            self._request.is_private or any(cell.startswith(spaced) for row in rows for cell in row)
+        ):
             spaces = b"(?<=%b) +(?=%b)" % (re.escape(self._delimiter.encode()), quote)
             self._data = re.sub(b"(%b)|%b" % (quoted, spaces), rb"\1", self._data)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from dsbo_node.config.data import Dialect, TableData, TableFile
+from dsbo_node.data.tables.issues import TableError
 from dsbo_node.data.tables.name_normalisation import normalise_name
 
 
@@ -62,6 +63,13 @@ class ReadRequest:
         if self.model_columns:
             return name in self.expected_names and not self.is_target(header)
         return name not in map(normalise_name, self.settings.ignore)
+
+    def build_privacy_error(self, symptom: str, **fix: str) -> TableError:
+        """Build the error that asks for keys which a run without `privacy` would infer."""
+        keys = ", ".join(f"{key}: {value}" for key, value in fix.items())
+        return TableError.of(
+            f"{self.label}: {symptom}; under privacy that is not inferred, so set {keys}", **fix
+        )
 
     def fill_in(self, **inferred: Any) -> Self:
         """Return the request with these keys of the file's settings replaced."""

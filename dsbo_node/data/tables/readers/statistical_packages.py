@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from dsbo_node.common.errors import join_limited
 from dsbo_node.common.optional_dependencies import import_extra
+from dsbo_node.data.tables.issues import TableError
+from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.data.tables.readers.limits import MAX_VALUES, require_bytes, require_size
-from dsbo_node.data.tables.readers.python_cells import build_column, has_leading_zeros
+from dsbo_node.data.tables.readers.python_cells import build_column, format_cell, has_leading_zeros
 from dsbo_node.data.tables.readers.raw_table import RawTable, StoredType
 from dsbo_node.data.tables.readers.read_request import ReadRequest
 
@@ -32,8 +34,9 @@ def read_statistical_file(request: ReadRequest) -> RawTable:
         cells = cells.tolist() if isinstance(cells, np.ndarray) else cells
         labels = metadata.variable_value_labels.get(name, {})
         codes = _find_codes(cells) if labels else set()
-        if codes and codes <= labels.keys():
-            arrays.append(build_column([labels.get(cell) for cell in cells]))
+        if codes and _uses_labels(request, name, has_all_labels=codes <= labels.keys()):
+            texts = labels | {code: format_cell(code) for code in codes - labels.keys()}
+            arrays.append(build_column([texts.get(cell) for cell in cells]))
             stored_types[name] = "categories"
             labelled.append(name)
             continue
@@ -74,6 +77,27 @@ def _read_columns(request: ReadRequest) -> tuple[dict[str, Any], Any]:
         raise ValueError(f"{error}; save it again, or set its format or encoding") from None
     require_size(label, found.number_rows or 0, width)
     return columns, metadata
+
+
+def _uses_labels(request: ReadRequest, header: str, has_all_labels: bool) -> bool:
+    """Say whether a column with value labels is read as those labels, or else as its codes.
+
+    Under privacy the run file decides, since one code without a label must not change all rows.
+    """
+    if not request.is_private or not request.uses_column(header):
+        return has_all_labels
+    settings, name = request.settings, request.translate_name(header)
+    if name in map(normalise_name, [*settings.categorical, *settings.levels]):
+        return True
+    is_numeric_target = settings.is_regression and request.is_target(header)
+    if is_numeric_target or name in map(normalise_name, settings.numeric):
+        return False
+    if not has_all_labels:
+        raise TableError.of(
+            f"{request.label}: only some values of column '{header}' have labels; under privacy "
+            "its kind is not inferred, so list it under data.numeric or data.categorical"
+        )
+    return True
 
 
 def _find_codes(cells: Sequence[Any]) -> set[Any]:

@@ -17,7 +17,7 @@ from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import Agent
-from dsbo_node.data.earlier_splits import EarlierSplits, RowKeys, SplitRecord
+from dsbo_node.data.earlier_splits import EarlierSplits, SplitRecord
 from dsbo_node.data.partition import SPLITS, Indices, Split
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.issues import FileKey
@@ -45,7 +45,7 @@ class SplitAssigner:
         agents: The sites that this process holds.
         everyone: The names of all nodes.
         protects_each_row: Whether a guarantee is given for each row. A person may then have only
-            one row, and no row's time may change the sizes of the splits.
+            one row.
     """
 
     def __init__(
@@ -66,9 +66,7 @@ class SplitAssigner:
         for (site, split), table in tables.items():
             if protects_each_row:
                 require_single_rows(table, settings)
-            self._splitters_by_id[id(table)] = TableSplitter(
-                table, settings, keeps_ties=not protects_each_row, seed=run.seed
-            )
+            self._splitters_by_id[id(table)] = TableSplitter(table, settings, run.seed)
             if split == "train":
                 self._require_times(table)
                 if (site, "val") not in tables:
@@ -101,9 +99,6 @@ class SplitAssigner:
                 if part.table is table:
                     is_held[part.rows] = True
         return np.flatnonzero(is_held)
-
-    def get_keys(self, part: TableRows) -> RowKeys:
-        return self._get_splitter(part.table).keys[part.rows]
 
     def assign(
         self, *, some_are_trusted: bool | None, min_rows: int, earlier: Mapping[str, EarlierSplits]
@@ -251,7 +246,10 @@ class SplitAssigner:
 
     def _record_splits(self, site: SiteSplits, earlier: EarlierSplits | None) -> SiteSplits:
         """Keep the rows in an earlier run's splits, if there is one, and record where they are."""
-        keys = {split: self.get_keys(part) for split, part in site.parts.items()}
+        keys = {
+            split: self._get_splitter(part.table).keys[part.rows]
+            for split, part in site.parts.items()
+        }
         if earlier is None:
             return replace(site, record=SplitRecord.of(keys))
 

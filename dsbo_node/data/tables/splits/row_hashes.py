@@ -10,8 +10,14 @@ import pyarrow as pa
 
 from dsbo_node.data.counter_rng import Hashes
 from dsbo_node.data.earlier_splits import RowKeys, row_keys
+from dsbo_node.data.partition import Indices
 from dsbo_node.data.row_hashes import hash_numbers, sum_by_row
-from dsbo_node.data.tables.columns.column_types import CategoricalColumn, Column, TimeColumn
+from dsbo_node.data.tables.columns.column_types import (
+    CategoricalColumn,
+    Column,
+    TimeColumn,
+    as_numbers,
+)
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.name_normalisation import simplify_level
 from dsbo_node.data.tables.readers.sparse_cells import find_entry_rows
@@ -30,6 +36,25 @@ def hash_rows(table: TypedTable, *, has_groups: bool, has_images: bool) -> RowKe
     if table.groups is not None:
         groups = _hash_texts(table.groups)
     return row_keys(_hash_features(table, has_images), _hash_column("", table.target), ids, groups)
+
+
+def list_exact_cells(table: TypedTable, rows: Indices) -> list[memoryview]:
+    """Return all that a model reads of these rows, column by column, for a private run's ledger.
+
+    The rows' keys would not do. They leave out the source, and take `250.0` for `250`, so a change
+    of a site's `values` could give other rows the same noise.
+    """
+    columns = {**table.features, " target": table.target, " source": table.sources}
+    contents = []
+    for name in sorted(columns):
+        column = columns[name]
+        contents.append(memoryview(_encode(name)))
+        if isinstance(column, CategoricalColumn):
+            levels = _hash_bytes([*(_encode(level.casefold()) for level in column.levels), b""])
+            contents.append(levels[column.codes[rows]].data)
+        elif column is not None:
+            contents.append(as_numbers(column)[rows].data)
+    return contents
 
 
 def _hash_features(table: TypedTable, has_images: bool) -> Hashes:

@@ -92,8 +92,6 @@ class GroupSplitter:
         names: For each row, a hash of its group's name, or 0. The random order goes by these, so
             it does not change when the file is sorted anew.
         times: Each row's time, or NaN.
-        keeps_ties: Whether a split grows to hold all groups of one time. If not, the sizes of the
-            splits do not depend on the times.
     """
 
     def __init__(
@@ -102,10 +100,9 @@ class GroupSplitter:
         groups: Indices,
         names: Hashes,
         times: NDArray[np.float64] | None,
-        keeps_ties: bool,
         seed: int,
     ) -> None:
-        self._keeps_ties = keeps_ties and times is not None
+        self._has_times = times is not None
         latest = np.full(len(groups), -np.inf)
         if times is not None:
             np.fmax.at(latest, groups, times)
@@ -156,7 +153,7 @@ class GroupSplitter:
             later_splits = np.count_nonzero(sizes[number + 1 :])
             boundaries = boundaries[: max(len(boundaries) - later_splits, 0)]
             end = _choose_boundary(boundaries, size, min_rows, min_groups)
-            if end and self._keeps_ties and number < ties_kept:
+            if end and self._has_times and number < ties_kept:
                 # A tie is divided if it would take over half of the rows that are meant to train.
                 spare_rows = (len(rows) - sum(sizes[number:])) // 2
                 end = self._extend_over_tie(rows, end, min(size + spare_rows, boundaries[-1]))

@@ -26,9 +26,7 @@ class TableSplitter:
         trusted: Which rows validate because a column marks them, if the table has that column.
     """
 
-    def __init__(
-        self, table: TypedTable, settings: TableData, *, keeps_ties: bool, seed: int
-    ) -> None:
+    def __init__(self, table: TypedTable, settings: TableData, seed: int) -> None:
         self._table = table
         self._settings = settings
         self.groups = find_groups(table, settings)
@@ -44,7 +42,6 @@ class TableSplitter:
                 groups=np.arange(len(self.keys)) if self.groups is None else self.groups,
                 names=self.keys[:, GROUP_KEY],
                 times=table.times,
-                keeps_ties=keeps_ties,
                 seed=seed,
             )
 

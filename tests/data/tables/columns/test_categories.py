@@ -103,6 +103,19 @@ def test_under_privacy_only_the_header_makes_an_identifier():
     assert typed(columns, is_private=True).identifiers == {"record_id"}
 
 
+def test_under_privacy_no_row_decides_which_cells_a_key_replaces():
+    for last in ("2", "1"):
+        found = column(["1.0", last], values={"a": {"1": "x"}}, categorical="a", is_private=True)
+        assert levels_by_row(found)[0] == "x"
+
+
+def test_under_privacy_no_count_decides_whether_stored_text_is_numbers():
+    keys = {"saved_with": "parquet", "is_private": True}
+    assert "data.numeric or data.categorical" in str(refused({"a": ["1", "2"]}, **keys))
+    assert column(["1", "2"], numeric="a", **keys).tolist() == [1, 2]
+    assert levels_by_row(column(["A1", "B2"], **keys)) == ["A1", "B2"]
+
+
 def test_a_run_does_not_learn_the_class_from_the_row_number(run, capsys):
     noise = np.random.default_rng(1).normal(size=ROWS).round(2)
     content = table(**{"": range(ROWS)}, n=range(ROWS), noise=noise, y=np.arange(ROWS) // 60)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from dsbo_node.config.data import Dialect
 from dsbo_node.data.tables.columns.table_typing import infer_settings
+from dsbo_node.data.tables.splits.row_hashes import list_exact_cells
 from tests.data.tables.columns.typing_helpers import levels_by_row, read, refused, typed
 from tests.support.files import plain, table
 from tests.support.outputs import predictions, result_bytes
@@ -119,3 +120,16 @@ type_table(read_table(TableFile(file=sys.argv[1]), settings), settings)
 assert not {"pandas", "scipy", "torch"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", code, Path("a.csv").resolve()], check=True)
+
+
+def test_the_ledger_sees_each_setting_that_changes_what_a_model_reads():
+    columns = {"code": ["250", "250.0"], "dose": [1e9, 2e9], "vendor": ["north", "south"]}
+
+    def list_bytes(**keys):
+        found = typed(columns, categorical="code", source="vendor", is_private=True, **keys)
+        return [bytes(each) for each in list_exact_cells(found, np.arange(2))]
+
+    assert list_bytes(values={"y": {"well": "WELL"}}) == list_bytes()
+    assert list_bytes(values={"code": {"250.0": "250"}}) != list_bytes()
+    assert list_bytes(values={"vendor": {"south": "north"}}) != list_bytes()
+    assert list_bytes(offset={"dose": 1}) != list_bytes()

@@ -61,6 +61,13 @@ def test_under_privacy_no_row_decides_the_order():
     assert moments_of(times)[0] == datetime(2021, 4, 3, 13, 5)
 
 
+def test_under_privacy_no_row_decides_whether_the_century_is_clear():
+    columns = {"a": ["13 Apr 99", "14 Apr 01"]}
+    (issue,) = refused(columns, is_private=True).issues
+    times = typed(columns, is_private=True, **issue.fix).features["a"]
+    assert [moment.year for moment in moments_of(times)] == [1999, 2001]
+
+
 def test_years_of_two_digits_lie_in_the_past_unless_that_is_unclear():
     def write(*years):
         return [f"13/04/{year % 100:02}" for year in years]

@@ -117,6 +117,22 @@ def test_under_privacy_other_rows_never_decide_against_a_row_with_a_target():
     assert "skipped row 33" in table.notes[0] and "kept the unusual row 32" in table.notes[1]
 
 
+@pytest.mark.parametrize(
+    ("last_row", "fix"),
+    [
+        (b"P999,50,70,K\xf6ln,well\n", {"encoding": "cp1252"}),
+        (b'P999,50,70,"the \\"old\\", town",well\n', {"escape": "backslash"}),
+    ],
+)
+def test_under_privacy_no_row_decides_the_encoding_or_the_escapes(last_row, fix):
+    content, private = (
+        CLEAN.encode("cp1252" if "encoding" in fix else "utf-8"),
+        {"is_private": True},
+    )
+    assert refuse("a.csv", content + last_row, options=private).issues[0].fix == fix
+    assert list_rows(read("a.csv", options=private, **fix))[:-1] == TEXTS
+
+
 def test_keys_override_what_would_be_inferred():
     noted = CLEAN + "Source: the registry\n"
     assert len(read("a.csv", noted, skip_footer=0).row_numbers) == 31

@@ -81,6 +81,16 @@ def test_statistical_files_keep_their_labels_missing_codes_and_dates():
     assert "cannot read" in str(refuse("a.sas7bdat", "no such file of SAS"))
 
 
+def test_under_privacy_a_code_without_a_label_changes_no_other_row():
+    pyreadstat, pandas = pytest.importorskip("pyreadstat"), pytest.importorskip("pandas")
+    frame, private = pandas.DataFrame({"pain": [1, 3, 2]}), {"is_private": True}
+    pyreadstat.write_sav(frame, "a.sav", variable_value_labels={"pain": {1: "none", 3: "worst"}})
+    assert "data.numeric or data.categorical" in str(refuse("a.sav", options=private))
+    for key, expected in (("categorical", ["none", "worst", "2"]), ("numeric", [1, 3, 2])):
+        table = read("a.sav", data={key: "pain"}, options=private)
+        assert table.cells["pain"].to_pylist() == expected
+
+
 def test_a_statistical_file_names_the_extra_that_reads_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
     with pytest.raises(InputError, match=r"pip install '\.\[stats\]'"):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dsbo_node.common.errors import DataError
+from dsbo_node.common.errors import DataError, InputError
 from tests.data.tables.splits.visits import (
     assign,
     collect,
@@ -43,12 +43,10 @@ def test_rows_of_one_time_stay_together_while_enough_others_train():
     assert set(found["holdout"]) == set(found["val"]) == {2031}
 
 
-def test_no_time_changes_the_sizes_of_a_private_sites_splits():
-    for days in (DAYS, DAYS // 70):
-        write_visits(day=days)
-        found = collect(assign(make_settings(time="day"), is_private=True, min_rows=1), days)
-        assert list(map(len, found.values())) == [420, 120, 60, 0]
-        assert found["holdout"].min() >= found["val"].max()
+def test_privacy_refuses_a_split_that_depends_on_other_rows_times():
+    write_visits(day=DAYS)
+    with pytest.raises(InputError, match=r"privacy: it does not cover data\.time"):
+        assign(make_settings(time="day") | {"privacy": {"epsilon": 4}})
 
 
 def test_rows_without_a_time_count_as_the_oldest():
