@@ -36,6 +36,7 @@ from dsbo_node.config.section import (
 )
 
 IMAGE_COLUMN = "file"
+DAY_NUMBERS = "serial"  # Under `dates`, this form stands for a spreadsheet's day numbers.
 EVERY_COLUMN = "*"  # In a mapping under `missing`, this key has the markers of all columns.
 
 # Each format has a reader in `data.tables.readers`. Images are a folder, and so have no suffix.
@@ -131,6 +132,8 @@ def _parse_encoding(value: str) -> str:
 
 
 def _check_date_format(form: str) -> str:
+    if form == DAY_NUMBERS:
+        return form
     try:
         example = datetime(2031, 1, 31, tzinfo=UTC).strftime(form)
         datetime.strptime(example, form)

@@ -147,6 +147,7 @@ class DataInfo:
             lazy.
         base: The fingerprint of the pretrained network that prepared the features, if one did.
         split_record: Which split each row is in, for a later run that starts from this one.
+        cell_formats: How the site's training file writes numbers and dates, as JSON.
     """
 
     unchecked: Mapping[str, RowIdentifiers]
@@ -161,6 +162,7 @@ class DataInfo:
     as_given: Data | None = None
     base: int | None = None
     split_record: SplitRecord | None = None
+    cell_formats: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

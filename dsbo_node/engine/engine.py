@@ -22,6 +22,7 @@ from dsbo_node.engine.outputs.metrics_log import MetricsLog
 from dsbo_node.engine.outputs.process_folders import ProcessFolders
 from dsbo_node.engine.outputs.progress_reporter import ProgressReporter
 from dsbo_node.engine.outputs.writer import OutputWriter
+from dsbo_node.engine.start.format_records import write_format_records
 from dsbo_node.engine.start.split_records import write_split_records
 from dsbo_node.engine.trainer import Outcome, Trainer
 from dsbo_node.lifecycle.actions import EngineCommand
@@ -168,6 +169,7 @@ class Engine:
             if not parts.boundary.is_run_complete:
                 self._outputs.discard_outdated(is_root)
             write_split_records(parts.views.held_setup, self._folders.run)
+            write_format_records(parts.views.held_setup, self._folders.run)
             (self._folders.private / FAILURE).unlink(missing_ok=True)
             self._warnings.begin(is_resumed=bool(achieved))
 

@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -88,6 +89,8 @@ class Plan:
     graph: Graph
     source: str  # This is the run file's name, for messages.
     former_rosters: tuple[tuple[str, ...], ...] = ()  # Each change adds one, oldest first.
+    # This is the year in which the run began. Years of two digits in its tables are no later.
+    year: int = field(default_factory=lambda: date.today().year)
 
     @classmethod
     def read(
@@ -191,12 +194,14 @@ class Plan:
         """Rebuild a plan from what `to_json` gave, in the current format."""
         run = Run.model_validate(content["run"])
         former = tuple(map(tuple, content.get("former_rosters", ())))
-        return cls(run, build_graph(run.topology), content["source"], former)
+        year = content.get("year") or date.today().year
+        return cls(run, build_graph(run.topology), content["source"], former, year)
 
     def to_json(self) -> dict[str, Any]:
         content: dict[str, Any] = {
             "format": RUN_RECORD_FORMAT,
             "source": self.source,
+            "year": self.year,
             "run": dump_settings(self.run),
         }
         if self.former_rosters:

@@ -30,7 +30,7 @@ def plan_for_resuming(given: Plan, path: Path) -> Plan:
         stored = Run.model_validate(record["run"])
     except (KeyError, ValueError):
         raise InputError(f"cannot resume: this dsbo cannot read {path}; upgrade it") from None
-    plan = _fill_in_stored_values(given, stored)
+    plan = replace(_fill_in_stored_values(given, stored), year=record.get("year", given.year))
     _require_known_code(plan.run, given.run, path.parent)
     if not given.former_rosters:  # Otherwise a launcher has worked them out already.
         plan = replace(plan, former_rosters=tuple(map(tuple, record.get("former_rosters", ()))))

@@ -20,6 +20,7 @@ from dsbo_node.run_directory.result_header import result_round
 RESULT = "result.safetensors"
 LOCAL = "local.safetensors"
 SPLIT_RECORD = "splits.safetensors"
+CELL_FORMATS = "formats.json"
 LEDGER = "ledger.jsonl"
 PROBLEM_COPY = "problem-source.py"
 CLASSIFICATION = "classification.json"

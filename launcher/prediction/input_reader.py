@@ -12,6 +12,8 @@ from dsbo_node.common.errors import DataError, InputError
 from dsbo_node.config.data import Dialect, TableData, TableFile
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse_tensors import get_storage_tensors
+from dsbo_node.data.tables.agreement.unit_conversions import normalise_unit
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.file_columns import name_indexed_columns
 from dsbo_node.data.tables.columns.table_typing import type_table_for_model
 from dsbo_node.data.tables.columns.typed_table import TypedTable
@@ -48,11 +50,13 @@ class PredictionInputReader:
     Attributes:
         file: The file, with what the user says of how it was saved.
         training_dialect: How the run's own files were saved, which fills in the rest.
+        training_formats: How those files wrote their cells, for what the new rows leave open.
         schema: The run's preprocessing. Without one, columns are matched by position.
     """
 
     file: TableFile
     training_dialect: Dialect
+    training_formats: CellFormats
     table_settings: TableData
     input_spec: InputSpec
     schema: TableEncoder | None
@@ -88,7 +92,21 @@ class PredictionInputReader:
         if self.schema:
             self._check_indices(name_indexed_columns(raw, settings, lowest_index), schema)
         columns = [] if settings.media else schema.columns
-        return schema, type_table_for_model(raw, settings, columns, lowest_index)
+        table = type_table_for_model(raw, settings, columns, lowest_index, self.training_formats)
+        self._require_same_units(table)
+        return schema, table
+
+    def _require_same_units(self, table: TypedTable) -> None:
+        confirmed = set(map(normalise_name, self.table_settings.differs))
+        for name, unit in table.units.items():
+            learnt = self.training_formats.units.get(name, unit)
+            if normalise_unit(unit) != normalise_unit(learnt) and name not in confirmed:
+                column = table.names[name]
+                raise DataError(
+                    f"{table.label}: column '{column}' is in {unit}, but the model learnt from "
+                    f"{learnt}; give the factor with --set 'scale={{{column}: FACTOR}}', which is "
+                    "1 if they mean the same"
+                )
 
     def _check_indices(self, raw: RawTable, schema: TableEncoder) -> None:
         cells = raw.sparse_cells

@@ -4,6 +4,7 @@ What the training file's cells meant holds for the new one too: its names, units
 of dates. How it was saved does not, so the reader works that out again.
 """
 
+import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,13 +15,14 @@ from dsbo_node.config.data import Dialect, TableData, TableFile
 from dsbo_node.config.run import Run
 from dsbo_node.config.topology import NodeSettings
 from dsbo_node.config.yaml_text import as_yaml
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.issues import TableError, apply_fix
 from dsbo_node.data.tables.readers import find_format_by_name, read_table
 from dsbo_node.data.tables.readers.header_detection import find_target_position, number_columns
 from dsbo_node.data.tables.readers.raw_table import RawTable
 from dsbo_node.data.tables.readers.text_files import get_inner_suffix
 from dsbo_node.files.durable_storage import read_json
-from dsbo_node.run_directory.layout import NodeFolder, locate_run
+from dsbo_node.run_directory.layout import CELL_FORMATS, NodeFolder, RunFolder, locate_run
 
 _KEYS_OF_HOW_IT_WAS_SAVED = ("delimiter", "encoding", "escape", "sheet", "skip_rows", "skip_footer")
 
@@ -44,6 +46,15 @@ def find_training_dialect(run: Run, folder: Path, new_file: Path) -> Dialect:
     if is_named_otherwise and dialect.format != "images":
         return dialect.model_copy(update={"format": None})
     return dialect
+
+
+def read_training_formats(folder: Path) -> CellFormats:
+    """Return how a node's training file wrote its cells, or those of all the sites here."""
+    run_folder = RunFolder(folder)
+    nodes = [run_folder.node(name) for name in run_folder.sites_here()] or [NodeFolder(folder)]
+    paths = [node.private / CELL_FORMATS for node in nodes]
+    records = [read_json(path) if os.access(path, os.R_OK) else None for path in paths]
+    return CellFormats.join([CellFormats.from_json(record or {}) for record in records])
 
 
 def describe_unapplied_conversions(run: Run, folder: Path) -> str | None:

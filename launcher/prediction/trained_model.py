@@ -32,7 +32,11 @@ from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder
 from launcher.inputs.trusted_code_resolver import TrustedCodeResolver
 from launcher.prediction.calibration import apply_calibration
 from launcher.prediction.input_reader import PredictionInputReader
-from launcher.prediction.input_settings import describe_unapplied_conversions, find_training_dialect
+from launcher.prediction.input_settings import (
+    describe_unapplied_conversions,
+    find_training_dialect,
+    read_training_formats,
+)
 from launcher.prediction.output_columns import make_prediction_columns
 from launcher.terminal.console import warn
 
@@ -114,6 +118,7 @@ class TrainedModel:
             reader = PredictionInputReader(
                 file=TableFile.model_construct(file=file, shown_as=shown_as, **dict(given)),
                 training_dialect=find_training_dialect(self.run, self._named_folder, file),
+                training_formats=read_training_formats(self._named_folder),
                 table_settings=self.table_settings,
                 input_spec=self.input_spec,
                 schema=self.schema,

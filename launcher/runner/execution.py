@@ -125,4 +125,6 @@ def _raise_errors_of_all_tables(plan: Plan) -> None:
         from dsbo_node.privacy.factory import choose_release_policy  # This imports torch.
 
         tables = choose_release_policy(plan, ledger_path=None).setup.for_tables()
-        TableLoader(plan.run.data, plan.run.topology, is_private=tables.protects_each_row).read()
+        TableLoader(
+            plan.run.data, plan.run.topology, is_private=tables.protects_each_row, year=plan.year
+        ).read()

@@ -7,6 +7,7 @@ from dsbo_node.common.errors import DataError
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.data import TableData, TableFile
 from dsbo_node.config.topology import Topology
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.table_typing import type_table
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.issue_report import FileSections, write_report
@@ -21,11 +22,15 @@ class TableLoader:
 
     Args:
         is_private: Whether the run has `privacy`, under which less is inferred from the cells.
+        year: The year in which the run began, if that may not be the present one.
     """
 
-    def __init__(self, settings: TableData, topology: Topology, *, is_private: bool) -> None:
+    def __init__(
+        self, settings: TableData, topology: Topology, *, is_private: bool, year: int | None = None
+    ) -> None:
         self._settings = settings
         self._is_private = is_private
+        self._year = year
         self._sections: FileSections = {None: settings}
         if not settings.train:
             self._sections = {name: node.data for name, node in topology.nodes.items() if node.data}
@@ -41,8 +46,10 @@ class TableLoader:
         issues: list[TableIssue] = []
         for node in owners:
             for split, file in self.files(node).items():
+                train = None if self._is_private else tables.get((node, "train"))
+                known = train.formats if train else None
                 try:
-                    tables[node, split] = self._read_file(file, is_train=split == "train")
+                    tables[node, split] = self._read_file(file, known, is_train=split == "train")
                 except TableError as error:
                     issues += [replace(issue, place=(node, split)) for issue in error.issues]
                 except DataError as error:
@@ -64,9 +71,16 @@ class TableLoader:
         """Build the error for issues between sites, with their fixes placed in the run file."""
         return TableMismatchError(issues, *write_report(issues, self._settings, self._sections))
 
-    def _read_file(self, file: TableFile, is_train: bool) -> TypedTable:
+    def _read_file(self, file: TableFile, known: CellFormats | None, is_train: bool) -> TypedTable:
         raw = read_table(file, self._settings, is_private=self._is_private)
-        return type_table(raw, self._settings, is_train=is_train, is_private=self._is_private)
+        return type_table(
+            raw,
+            self._settings,
+            is_train=is_train,
+            is_private=self._is_private,
+            known=known,
+            year=self._year,
+        )
 
 
 def summarize_notes(table: TypedTable, site: str | None = None) -> RunWarning:

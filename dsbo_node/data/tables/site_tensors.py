@@ -55,6 +55,7 @@ class SiteTensorBuilder:
             unchecked=site.identify_unchecked_rows(),
             trusted=site.trusted,
             split_record=site.record,
+            cell_formats=site.parts["train"].table.formats.to_json(),
         )
         if self.media and self.media.is_lazy:
             info = replace(info, lazy=_make_lazy_loaders(self.media, site, tensors["train"]))

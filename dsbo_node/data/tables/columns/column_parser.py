@@ -3,17 +3,19 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
 
-from dsbo_node.config.data import TableData
+from dsbo_node.config.data import DAY_NUMBERS, TableData
 from dsbo_node.data.tables.arrow_arrays import get_bytes
 from dsbo_node.data.tables.columns.categories import (
     has_level_called_na,
     has_too_many_levels,
     parse_categories,
 )
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.cells import BUILT_IN_MARKERS, Cells
 from dsbo_node.data.tables.columns.column_types import (
     FEW_LEVELS,
@@ -32,7 +34,7 @@ from dsbo_node.data.tables.name_normalisation import normalise_name, simplify_le
 from dsbo_node.data.tables.yes_no import are_yes_or_no
 
 _DIGIT = f"[0-9]|{FULL_WIDTH_DIGIT}"
-_DATE_HEADER = re.compile(r"date|datum|(^|_)(dob|born)(_|$)")
+_DATE_HEADER = re.compile(r"date|datum|fecha|birth_?day|(^|_)(dob|born|dt)(_|$)|ed(_at|_on)?$")
 # These are the ranges of a spreadsheet's day numbers, and of dates such as 20310131.
 _DATES_AS_NUMBERS = ((10_000, 70_000), (1900_01_01, 2100_01_01))
 _STARTS_LIKE_A_NUMBER = r"^[^\pL\d]*\d"
@@ -45,6 +47,8 @@ class ColumnParser:
         candidates: The columns that will be parsed, and are not known to be categories.
         is_private: Under `privacy`, one row must not decide how the others are read, nor tip a
             refusal that neighbours would see. So no column is refused for its number of levels.
+        known: What the site's training file has shown, if this is another file.
+        year: The year from which years of two digits count back. The default is the present one.
     """
 
     def __init__(
@@ -55,6 +59,8 @@ class ColumnParser:
         *,
         is_private: bool,
         cache: PlainNumbersCache,
+        known: CellFormats | None = None,
+        year: int | None = None,
     ) -> None:
         self._columns = columns
         self._settings = settings
@@ -65,12 +71,34 @@ class ColumnParser:
         self._numeric = {*map(normalise_name, settings.numeric), *columns.scales, *columns.offsets}
         self.notes = ColumnNotes(columns.names)
         self.numbers = NumberParser(
-            columns, candidates, settings, is_private=is_private, notes=self.notes, cache=cache
+            columns,
+            candidates,
+            settings,
+            is_private=is_private,
+            notes=self.notes,
+            cache=cache,
+            known=known,
         )
         not_plain = [name for name in candidates if not self.numbers.is_plain(name)]
         self.times = TimeParser(
-            columns, not_plain, settings, is_private=is_private, notes=self.notes
+            columns,
+            not_plain,
+            settings,
+            is_private=is_private,
+            notes=self.notes,
+            known=known or CellFormats(),
+            year=year or date.today().year,
         )
+
+    def collect_formats(self) -> CellFormats:
+        """Return how the columns that have been parsed so far are written."""
+        formats = CellFormats(
+            date_orders=self.times.orders, centuries=self.times.centuries, units=self.numbers.units
+        )
+        delimiter, marks = self._columns.table.file.delimiter, self.numbers.used_marks
+        if delimiter and len(marks) == 1:
+            return replace(formats, decimal_marks={**formats.decimal_marks, delimiter: min(marks)})
+        return formats
 
     def is_declared(self, name: str) -> bool:
         """Say whether the run file states what kind of column this is."""
@@ -147,7 +175,7 @@ class ColumnParser:
         if _DATE_HEADER.search(name):
             lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
             if any(low <= lowest and highest <= high for low, high in _DATES_AS_NUMBERS):
-                advice = "if they are dates, save them as dates, or give their form under dates"
+                advice = f"if they are dates, list it under dates, as {DAY_NUMBERS} or %Y%m%d"
                 self.notes.add(name, f"the cells are read as numbers ({advice})")
 
     def _may_hold_quantities(self, cells: Cells) -> bool:

@@ -26,7 +26,11 @@ MAX_SHAPES = 5000  # A column with more shapes is free text, so the rest are not
 _MINUS = r"\-\u2212\u2013"
 _SEPARATORS = " \u00a0\u202f\u2009'\u2019"  # These separate thousands under either decimal mark.
 _CURRENCY_SIGN = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿₫₦₱₴]"
-_CURRENCY_CODE = r"USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|INR|SEK|NOK|DKK|PLN|CZK|BRL|MXN|ZAR|Fr|kr|Rs"
+_CURRENCY_CODE = (
+    "USD|EUR|GBP|CHF|JPY|CNY|RMB|CAD|AUD|NZD|INR|SEK|NOK|DKK|ISK|PLN|CZK|HUF|RON|BGN|RUB|UAH|TRY|"
+    "BRL|MXN|ARS|CLP|COP|ZAR|NGN|KES|EGP|AED|SAR|ILS|PKR|HKD|SGD|TWD|KRW|THB|MYR|IDR|PHP|VND|"
+    "Fr|kr|Rs|Rp|RM"
+)
 _CURRENCY = re.compile(f"{_CURRENCY_SIGN}|{_CURRENCY_CODE}")
 _USUAL_CURRENCY_NAMES = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£"}
 _UNIT_PART = r"[^\W\d_]|[°/%‰×]|10\^[0-9]{1,2}"
@@ -34,10 +38,11 @@ _NUMBER = re.compile(
     rf"""
     (?P<bound>[<>]=?|[≤≥])?\s*
     (?P<before>[+({_MINUS}]?)\s*
-    (?:(?P<currency>{_CURRENCY_SIGN}|(?:{_CURRENCY_CODE})(?=[.\s]))(?:\.?\s+)?
+    (?:(?P<currency>{_CURRENCY_SIGN}|(?:{_CURRENCY_CODE})(?=[.\s])|USD|EUR|GBP|CHF)(?:\.?\s+)?
        (?P<after>[({_MINUS}]?))?
     (?P<digits>(?:[0-9](?:[0-9.,{_SEPARATORS}]*[0-9])?[.,]?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?)
     (?P<last_minus>(?<=[.,][0-9][0-9])-)?
+    (?:(?<=[0-9][.,])[{_MINUS}]{{1,2}})?  # Prices such as `12.-` have a dash for no cents.
     (?P<early_close>\))?\s*
     (?P<unit>{_CURRENCY_SIGN}|(?:{_UNIT_PART})(?:{_UNIT_PART}|[ .·]|(?<=m)[23]|1\.73){{0,15}})?
     (?P<close>\))?

@@ -14,16 +14,19 @@ from dsbo_node.data.tables.columns.column_types import FEW_LEVELS, Numbers
 
 MIN_ROWS_FOR_A_PATTERN = 30  # Fewer values may be all different, or count up, by chance.
 USUAL_YEARS = (1500, 2200)
+# Different values show a counter only if chance would have given so many pairs of equal ones.
+MIN_REPEATS_BY_CHANCE = 10
+MAX_MEAN_STEP = 50
 
 _RECORD = (
     "row|record|rec|case|patient|pat|subject|subj|participant|person|respondent|sample|obs|"
     "observation|customer|client|user|member|employee|student|account|order|invoice|ticket|"
-    "transaction|encounter|entry|serial|seq|sequence|line|item"
+    "transaction|encounter|entry|serial|seq|sequence|line|item|study|chart|accession|ref|reference"
 )
 _NUMBER = "no|nr|num|number|#"
 _ID_HEADER = re.compile(
-    rf"(.* )?(id|uid|uuid|guid|identifier)|id .*|pid|mrn|seqn|rownames?|unnamed( \d+)?|index|idx"
-    rf"|row|#|({_RECORD}) ?(id|key|index|idx|{_NUMBER})"
+    rf"(.* )?(id|uid|uuid|guid|identifier)|id .*|pid|mrn|seqn|rownames?|unnamed( \d+)*|index|idx"
+    rf"|(index )?level 0|row|#|({_RECORD}) ?(id|key|index|idx|{_NUMBER})"
 )
 _POSSIBLE_ID_HEADER = re.compile(rf"{_RECORD}|(.* )?(key|code|idx|{_NUMBER})")
 _QUANTITY_WORD = re.compile(
@@ -61,7 +64,7 @@ def are_identifying_numbers(name: str, values: Numbers, max_levels: int) -> bool
     if header is Header.QUANTITY:
         return False
     if header is Header.NEUTRAL:
-        return _count_up(values)
+        return _are_serial_numbers(values)
     distinct = np.unique(values[~np.isnan(values)])
     if (distinct % 1).any():
         return False
@@ -70,15 +73,19 @@ def are_identifying_numbers(name: str, values: Numbers, max_levels: int) -> bool
     return len(distinct) == len(values) >= MIN_ROWS_FOR_A_PATTERN
 
 
-def _count_up(values: Numbers) -> bool:
-    """Say whether the values are those of a counter, either shuffled or with some rows removed."""
-    if len(values) < MIN_ROWS_FOR_A_PATTERN:
+def _are_serial_numbers(values: Numbers) -> bool:
+    """Say whether the values are those of a counter, in any order and with any rows removed.
+
+    Measurements that lie so close together would repeat by chance, and a counter never does.
+    """
+    values = values[~np.isnan(values)]
+    count = len(values)
+    if count < MIN_ROWS_FOR_A_PATTERN:
         return False
     low, high = values.min(), values.max()
-    span = high - low + 1
+    widest_span = count * min(count / 2 / MIN_REPEATS_BY_CHANCE, MAX_MEAN_STEP)
     are_years = USUAL_YEARS[0] < low and high < USUAL_YEARS[1]
-    if not len(values) <= span < 1.5 * len(values) or low < 0 or are_years or (values % 1).any():
+    if not count <= high - low + 1 <= widest_span or low < 0 or are_years or (values % 1).any():
         return False
-    if span == len(values):
-        return len(np.unique(values)) == len(values)
-    return bool((np.diff(values) > 0).all())
+    # Values in steps of 5 or 10 are more likely the settings of an experiment.
+    return bool(np.diff(np.sort(values)).min() == 1)

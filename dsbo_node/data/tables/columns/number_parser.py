@@ -1,7 +1,8 @@
 """This module reads a file's columns as numbers, and settles what their points and commas mean.
 
 `4.249` is about four in one file and about four thousand in another. The column's other cells
-decide, or else the file's other columns, or else the commas between its cells.
+decide, or else the file's other columns, or else the site's training file, or else the commas
+between its cells.
 """
 
 from collections.abc import Collection
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from dsbo_node.common.errors import join_limited
 from dsbo_node.config.data import EVERY_COLUMN, TableData
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.cells import BUILT_IN_MARKERS, Cells
 from dsbo_node.data.tables.columns.column_types import FEW_LEVELS, Mask, Numbers
 from dsbo_node.data.tables.columns.file_columns import FileColumns
@@ -35,6 +37,7 @@ class NumberParser:
         candidates: The columns that may hold numbers. Only they show the file's decimal mark.
         is_private: Under `privacy`, one row must not decide how the others are read. Decimal commas
             then need the key `decimal`.
+        known: What the site's training file has shown, if this is another file.
     """
 
     def __init__(
@@ -46,6 +49,7 @@ class NumberParser:
         is_private: bool,
         notes: ColumnNotes,
         cache: PlainNumbersCache,
+        known: CellFormats | None,
     ) -> None:
         self._columns = columns
         self._file = columns.table.file
@@ -55,7 +59,9 @@ class NumberParser:
         self._notes = notes
         self._formatted: dict[str, FormattedNumbers] = {}
         self._plain = self._parse_plain_columns(cache)
+        self._known = known
         self.units: dict[str, str] = {}
+        self.used_marks: set[str] = set()
 
     def is_plain(self, name: str) -> bool:
         """Say whether a column has nothing but bare numbers and missing cells."""
@@ -74,8 +80,9 @@ class NumberParser:
     def parse(self, name: str, other_fix: str, may_be_categories: bool = False) -> Numbers:
         """Return a column in the run's units. `other_fix` ends the advice for a wrong cell."""
         plain = self._plain.get(name)
-        if plain and self._has_decimal_mark(plain):
+        if plain and self._has_decimal_mark(name, plain):
             values = plain.values
+            self.used_marks.update(plain.mark)
             if plain.mark == "," and not self._file.decimal:
                 self._notes.add(name, "commas are decimal marks")
             if markers := parse_numeric_markers(self._columns.list_markers(name)):
@@ -96,13 +103,13 @@ class NumberParser:
         cache.update({(name, rows): parsed.get(name) for name in new})
         return {name: plain for name in names if (plain := cache[name, rows])}
 
-    def _has_decimal_mark(self, plain: PlainNumbers) -> bool:
+    def _has_decimal_mark(self, name: str, plain: PlainNumbers) -> bool:
         """Say whether a column's mark, if it has one, is known to be the decimal mark."""
         if not plain.mark or self._file.decimal:
             return plain.mark in ("", self._file.decimal)
         if plain.mark == "," and self._is_private:
             return False
-        return plain.is_mark_proven or self._settle_doubt(plain.mark) == plain.mark
+        return plain.is_mark_proven or self._settle_doubt(name, plain.mark) == plain.mark
 
     @cached_property
     def _marks_of_file(self) -> set[str]:
@@ -114,19 +121,28 @@ class NumberParser:
                 marks |= self.get_formatted(name).proven_marks
         return marks
 
-    def _settle_doubt(self, doubtful_mark: str) -> str | None:
+    def _settle_doubt(self, name: str, doubtful_mark: str) -> str | None:
         """Return the mark for a column whose own cells leave it open, if the file shows one."""
         if doubtful_mark == "." and not self._settings.infer_formats:
             return "."
         if len(self._marks_of_file) == 1:
             return next(iter(self._marks_of_file))
+        if self._marks_of_file:
+            return None
         delimiter = self._file.delimiter
+        if delimiter and self._known:
+            return self._known.decimal_marks.get(delimiter)
+        if doubtful_mark == "." and self._has_hundreds_without_mark(name):
+            return None
         # A format with types has points in the numbers that share a column with text.
-        if not self._marks_of_file and (
-            delimiter == "," or (doubtful_mark == "." and not delimiter)
-        ):
-            return "."
-        return None
+        return "." if delimiter == "," or (doubtful_mark == "." and not delimiter) else None
+
+    def _has_hundreds_without_mark(self, name: str) -> bool:
+        """Say whether a column has such as `950` beside `1.250`, which then may be thousands."""
+        if self._is_private:
+            return False
+        cells = self._columns.get_cells(name)
+        return bool((cells.match(r"^[^\d.,]*[1-9]\d\d[^\d.,]*$") & cells.is_known).any())
 
     def _choose_mark(self, name: str) -> str:
         """Return a column's decimal mark, or refuse a column that leaves it open."""
@@ -146,7 +162,7 @@ class NumberParser:
 
         is_doubtful = numbers.find(lambda shape: bool(shape.doubtful_mark))
         mark = min(numbers.proven_marks, default=None)
-        mark = mark or self._settle_doubt(min(numbers.doubtful_marks))
+        mark = mark or self._settle_doubt(name, min(numbers.doubtful_marks))
         if mark is None:
             raise cells.build_error(
                 is_doubtful,
@@ -177,6 +193,8 @@ class NumberParser:
             advice = f"fix the cell, or set decimal: '{other}' if that is the file's decimal mark"
             raise cells.build_error(is_misfit, f"is not a number with decimal: '{mark}'", advice)
         values = numbers.parse(mark)
+        if numbers.proven_marks or numbers.doubtful_marks:
+            self.used_marks.add(mark)
         if cells.is_replaced.any():  # The run file writes its numbers with points.
             values = np.where(cells.is_replaced, numbers.parse("."), values)
         self._record_unit(name, values, may_be_categories)

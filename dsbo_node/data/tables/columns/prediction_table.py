@@ -7,6 +7,7 @@ import numpy as np
 
 from dsbo_node.config.data import TableData
 from dsbo_node.data.tables.columns.categories import parse_categories
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.column_parser import ColumnParser
 from dsbo_node.data.tables.columns.column_types import (
     Column,
@@ -41,6 +42,7 @@ class PredictionTableBuilder(TableBuilder):
         settings: TableData,
         model_columns: Sequence[ModelColumn],
         lowest_index: int,
+        known: CellFormats | None,
     ) -> None:
         columns = FileColumns(name_indexed_columns(raw, settings, lowest_index), settings)
         self._model_columns = {normalise_name(each.name): each for each in model_columns}
@@ -49,7 +51,9 @@ class PredictionTableBuilder(TableBuilder):
             for name, column in self._model_columns.items()
             if name in columns.names and column.levels is None
         ]
-        parser = ColumnParser(columns, candidates, settings, is_private=False, cache={})
+        parser = ColumnParser(
+            columns, candidates, settings, is_private=False, cache={}, known=known
+        )
         super().__init__(columns, settings, parser)
 
     def build(self) -> TypedTable:

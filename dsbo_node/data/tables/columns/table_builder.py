@@ -94,7 +94,7 @@ class TableBuilder:
             states_first_index=raw.file.first_index is not None,
             ids=self._parse_role("id", self._parse_ids),
             media=self._attempt(media, self._parse_media) if media else None,
-            units=self._parser.numbers.units,
+            formats=self._parser.collect_formats(),
             label=raw.label,
             notes=(*raw.notes, *self._notes, *self._parser.notes.list_clauses()),
         )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.number_parser import PlainNumbersCache
 from dsbo_node.data.tables.columns.prediction_table import ModelColumn, PredictionTableBuilder
 from dsbo_node.data.tables.columns.training_table import TrainingTableBuilder
@@ -35,10 +36,22 @@ class InferredSetting:
 
 
 def type_table(
-    raw: RawTable, settings: TableData, *, is_train: bool = True, is_private: bool = False
+    raw: RawTable,
+    settings: TableData,
+    *,
+    is_train: bool = True,
+    is_private: bool = False,
+    known: CellFormats | None = None,
+    year: int | None = None,
 ) -> TypedTable:
-    """Type a file of examples. Only a training file needs the columns that have other roles."""
-    return TrainingTableBuilder(raw, settings, is_private=is_private, cache={}).build(is_train)
+    """Type a file of examples. Only a training file needs the columns that have other roles.
+
+    See `ColumnParser` for `is_private`, `known` and `year`.
+    """
+    builder = TrainingTableBuilder(
+        raw, settings, is_private=is_private, cache={}, known=known, year=year
+    )
+    return builder.build(is_train)
 
 
 def infer_settings(raw: RawTable, settings: TableData) -> tuple[TypedTable, list[InferredSetting]]:
@@ -63,13 +76,17 @@ def infer_settings(raw: RawTable, settings: TableData) -> tuple[TypedTable, list
 
 
 def type_table_for_model(
-    raw: RawTable, settings: TableData, model_columns: Sequence[ModelColumn], lowest_index: int = 1
+    raw: RawTable,
+    settings: TableData,
+    model_columns: Sequence[ModelColumn],
+    lowest_index: int = 1,
+    known: CellFormats | None = None,
 ) -> TypedTable:
     """Type a file of new rows. Only the model's columns are read, and as they were in training.
 
     If a LIBSVM file's `first_index` is stated, that index becomes `lowest_index`.
     """
-    return PredictionTableBuilder(raw, settings, model_columns, lowest_index).build()
+    return PredictionTableBuilder(raw, settings, model_columns, lowest_index, known).build()
 
 
 def _list_fixes(builder: TrainingTableBuilder, settings: TableData) -> list[InferredSetting]:

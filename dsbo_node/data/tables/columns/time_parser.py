@@ -1,22 +1,24 @@
 """This module reads a file's columns as times, and settles their order of day and month."""
 
 from collections.abc import Collection
-from datetime import date
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
 from dsbo_node.config.data import TableData
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.column_types import TimeColumn
 from dsbo_node.data.tables.columns.file_columns import FileColumns
 from dsbo_node.data.tables.columns.notes import ColumnNotes
 from dsbo_node.data.tables.columns.times import (
+    AGE_OF_HISTORY,
     DAY_FIRST,
     MONTH_FIRST,
     WrittenTimes,
     cast_iso_times,
     convert_typed_times,
+    find_order_of_form,
     is_century_unclear,
     may_hold_times,
     suggest_form,
@@ -34,6 +36,11 @@ class TimeParser:
         is_private: Under `privacy`, one row must not decide how the others are read. Dates whose
             day and month could change places then need their form under `dates`, and years of two
             digits need `latest_year`.
+        known: What the site's training file has shown, for where this one shows nothing.
+        year: The year from which years of two digits count back.
+
+    Attributes:
+        orders, centuries: What the parsed columns have shown, as `CellFormats` keeps it.
     """
 
     def __init__(
@@ -44,12 +51,18 @@ class TimeParser:
         *,
         is_private: bool,
         notes: ColumnNotes,
+        known: CellFormats,
+        year: int,
     ) -> None:
         self._columns = columns
         self._file = columns.table.file
         self._candidates = candidates
         self._is_private = is_private
         self._notes = notes
+        self._known = known
+        self._year = year
+        self.orders: dict[str, str] = {}
+        self.centuries: dict[str, str] = {}
         self._latest_year = self._file.latest_year
         if self._latest_year is None and not settings.infer_formats:
             self._latest_year = LATEST_YEAR_OF_STRPTIME
@@ -100,7 +113,7 @@ class TimeParser:
             self._written[name] = WrittenTimes(
                 self._columns.get_cells(name),
                 form=self._columns.date_forms.get(name),
-                latest_year=self._latest_year or date.today().year,
+                latest_year=self._latest_year or self._year,
             )
         return self._written[name]
 
@@ -119,10 +132,19 @@ class TimeParser:
     def _choose_order(self, name: str) -> str:
         """Return whether days or months come first, or refuse the column if that is open."""
         cells, times = self._columns.get_cells(name), self._get_written(name)
+        if order := find_order_of_form(self._columns.date_forms.get(name, "")):
+            self.orders[name] = order
         if not times.needs_order.any():
             return DAY_FIRST
-        order = times.proven_order or self._order_of_file
+        if not self._is_private and times.may_start_with_years():
+            example = cells.list_texts(times.needs_order, limit=1)[0]
+            form = suggest_form(example, DAY_FIRST)
+            reversed_form = "%y" + form[2:].replace("%y", "%d")
+            advice = f'set dates: {{{cells.name}: "{reversed_form}"}} if so, and else its own form'
+            raise cells.build_error(times.needs_order, "may have its year first", advice)
+        order = times.proven_order or self._order_of_file or self._known.date_orders.get(name)
         if order and not self._is_private:
+            self.orders[name] = order
             self._notes.add(name, f"dates have the {order} first")
             return order
 
@@ -148,13 +170,16 @@ class TimeParser:
                 f"{self._columns.table.label}, column '{self._columns.names[name]}': its years "
                 "have two digits; under privacy their century is not inferred, so set latest_year "
                 "to the latest year that the file can have",
-                latest_year=date.today().year,
+                latest_year=self._year,
             )
-        if is_century_unclear(years):
+        ages = [self._year - year for year in years]
+        if name not in self._known.centuries and is_century_unclear(ages):
             raise TableError.of(
                 f"{self._columns.table.label}, column '{self._columns.names[name]}': its years "
                 f"have two digits, and the century is unclear, since {min(years)} could be "
                 f"{min(years) + 100}; set latest_year to the latest year that the file can have, "
-                f"such as latest_year: {date.today().year}"
+                f"such as latest_year: {self._year}"
             )
+        if max(ages) >= AGE_OF_HISTORY:
+            self.centuries[name] = "past"
         self._notes.add(name, "years of two digits are taken to be in the past")

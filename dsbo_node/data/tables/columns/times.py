@@ -1,10 +1,10 @@
 """This module parses dates and times of day, in their usual spellings or in a given form."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +12,16 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from dsbo_node.config.data import DAY_NUMBERS
 from dsbo_node.data.tables.arrow_arrays import from_numpy, from_texts, join_chunks, to_numpy
 from dsbo_node.data.tables.columns.cells import Cells
 from dsbo_node.data.tables.columns.column_types import DAY, Mask, Numbers, TimeColumn
 
+AGE_OF_HISTORY = (
+    30  # No column has both dates that are so many years old, and plans for the future.
+)
+
+_DAY_ZERO = datetime(1899, 12, 30)  # Spreadsheets count their days from here.
 _TICKS_IN_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _NAMES_OF_UTC = ("UTC", "ETC/UTC", "GMT", "Z", "+00:00")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d\d?:\d\d(:\d\d(\.\d+)?)?")
@@ -112,6 +118,15 @@ class WrittenTimes:
             return None
         return DAY_FIRST if day_first > month_first else MONTH_FIRST
 
+    def may_start_with_years(self) -> bool:
+        """Say whether dates such as `21-03-15` vary as years, months and days would."""
+        parts = compute.extract_regex(self._dates, r"^(?P<first>\d\d) \d\d? (?P<last>\d\d?)$")
+        first, last = (np.unique(_get_numbers(parts.drop_null(), end)) for end in ("first", "last"))
+        if len(last) < 10 or last[0] < 1 or last[-1] > 31:
+            return False
+        # Months would vary little too, and so would the first days of months.
+        return bool(first[0] > 12 and 2 * len(first) <= len(last))
+
     def parse(self, order: str, timezone: str | None, expected: str) -> TimeColumn:
         """Return the column, or refuse a cell that is not what is `expected`."""
         cells = self._cells
@@ -176,12 +191,12 @@ class WrittenTimes:
         Python parses them, since Arrow's `strptime` lacks some of its codes. Texts that are in ISO
         8601 already stay, as a spreadsheet's own dates do beside those that were typed as text.
         """
-        has_date = re.search("%[YymdbBjcx]", form)
+        has_date = form == DAY_NUMBERS or re.search("%[YymdbBjcx]", form)
         rewritten = []
         for text, is_known in zip(self._cells.texts.to_pylist(), self._cells.is_known, strict=True):
             iso = text if _ISO.fullmatch(text) else ""
-            with suppress(ValueError):
-                moment = datetime.strptime(text, form)
+            with suppress(ValueError, OverflowError):
+                moment = _parse_moment(text, form)
                 if "%y" in form and is_known:
                     moment = moment.replace(year=self._add_century(moment.year))
                     self.short_years.add(moment.year)
@@ -190,18 +205,28 @@ class WrittenTimes:
         return from_texts(rewritten)
 
 
+def _parse_moment(text: str, form: str) -> datetime:
+    if form == DAY_NUMBERS:
+        return _DAY_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * DAY))
+    return datetime.strptime(text, form)
+
+
 def may_hold_times(cells: Cells) -> bool:
     """Say cheaply whether a column is worth parsing as times."""
     return any(_SIGN_OF_A_TIME.search(text[:80]) for text in cells.list_texts(cells.is_known, 20))
 
 
-def is_century_unclear(years: Iterable[int]) -> bool:
-    """Say whether years that two digits have put in the past could as well be in the near future.
+def is_century_unclear(ages: Sequence[int]) -> bool:
+    """Say whether years that two digits have put so far back could as well be in the near future.
 
     1935 could be 2035, unless years from the middle of the last hundred show that it is history.
     """
-    ages = [date.today().year - year for year in years]
-    return any(age >= 70 for age in ages) and not any(30 <= age < 70 for age in ages)
+    return any(age >= 70 for age in ages) and not any(AGE_OF_HISTORY <= age < 70 for age in ages)
+
+
+def find_order_of_form(form: str) -> str | None:
+    """Return whether a form under `dates` starts with the day or with the month, if with either."""
+    return {"%d": DAY_FIRST, "%m": MONTH_FIRST}.get(form[:2])
 
 
 def suggest_form(text: str, order: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from dsbo_node.config.data import TableData
 from dsbo_node.data.tables.columns.categories import parse_categories, parse_flags
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.column_parser import ColumnParser, list_declared_categories
 from dsbo_node.data.tables.columns.column_types import (
     FEW_LEVELS,
@@ -33,7 +34,14 @@ class TrainingTableBuilder(TableBuilder):
     """This builds the table of a file of examples, whose columns are features unless named."""
 
     def __init__(
-        self, raw: RawTable, settings: TableData, *, is_private: bool, cache: PlainNumbersCache
+        self,
+        raw: RawTable,
+        settings: TableData,
+        *,
+        is_private: bool,
+        cache: PlainNumbersCache,
+        known: CellFormats | None = None,
+        year: int | None = None,
     ) -> None:
         columns = FileColumns(
             name_indexed_columns(raw, settings, lowest_index=1), settings, is_private
@@ -50,7 +58,15 @@ class TrainingTableBuilder(TableBuilder):
         candidates = [name for name in self._features if name not in categorical]
         if settings.is_regression:
             candidates.append(self._target)
-        parser = ColumnParser(columns, candidates, settings, is_private=is_private, cache=cache)
+        parser = ColumnParser(
+            columns,
+            candidates,
+            settings,
+            is_private=is_private,
+            cache=cache,
+            known=known,
+            year=year,
+        )
         super().__init__(columns, settings, parser)
 
     def build(self, is_train: bool) -> TypedTable:

@@ -1,6 +1,6 @@
 """A `TypedTable` is one file whose columns have their roles and types."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.column_types import (
     CategoricalColumn,
     Column,
@@ -46,8 +47,7 @@ class TypedTable:
         identifiers: The features that look like row numbers or record ids in this file. They stay
             among `features`, since all sites must leave out the same ones, and a stored model may
             use them.
-        units: The unit or currency that a feature's or the target's cells were written with,
-            unless the site has converted the column.
+        formats: How the cells were written. It has no unit for a column that the site converts.
         label: The name of the table in messages.
         notes: What was inferred about the file and its columns. It is private to the site.
     """
@@ -67,10 +67,14 @@ class TypedTable:
     groups: Any = None
     times: Numbers | None = None
     identifiers: frozenset[str] = frozenset()
-    units: dict[str, str] = field(default_factory=dict)
+    formats: CellFormats = field(default_factory=CellFormats)
     label: str = ""
     notes: tuple[str, ...] = ()
     _dense_columns: dict[str, Column] = field(default_factory=dict)
+
+    @property
+    def units(self) -> Mapping[str, str]:
+        return self.formats.units
 
     @cached_property
     def index_counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -21,6 +21,7 @@ Mask = NDArray[np.bool_]
 
 # The reach is so many times the width of the range: the more, the heavier the column's tails are.
 LEAST_REACH, MOST_REACH = 3, 10
+SHARE_OF_REACH_FOR_MARKERS = 1 / 6
 # New rows have later dates than the training rows, however short a time those cover.
 LEAST_REACH_OF_DATES = 25 * 365 * 86400
 # If more different values than this are far away together, they are a real part of the column.
@@ -51,10 +52,10 @@ class Bounds:
     def around(cls, low: Any, high: Any, reach: Any) -> Self:
         """Return the bounds for a range of ordinary values, given as the fields of `Ranges`."""
         reach = np.maximum(reach, LEAST_REACH * (high - low))
-        marker_low = low - reach / LEAST_REACH
-        # Where no value is negative, -99 and -999 are markers, however wide the range is.
-        marker_low = np.where(low >= 0, np.maximum(marker_low, -98), marker_low)
-        bounds = (low - reach, high + reach, marker_low, high + reach / LEAST_REACH)
+        marker_low = low - reach * SHARE_OF_REACH_FOR_MARKERS
+        # Where no value is negative, -9 and -999 are markers, however wide the range is.
+        marker_low = np.where(low >= 0, np.maximum(marker_low, -8), marker_low)
+        bounds = (low - reach, high + reach, marker_low, high + reach * SHARE_OF_REACH_FOR_MARKERS)
         return cls(*(bound if np.ndim(bound) else float(bound) for bound in bounds))
 
     def find_wild_cells(self, values: Floats) -> Mask:

@@ -206,6 +206,15 @@ class _DelimitedReader:
             arrow_csv.ConvertOptions(default_column_type=pa.string(), check_utf8=False),
         )
 
+    def _is_one_remark(self, text: str, width: int) -> bool:
+        """Say whether a row is a single quoted cell, none of whose lines would make a row."""
+        text = text.strip()
+        inner = text[1:-1].replace(2 * self._quote, "")
+        is_one_cell = text[0] == text[-1] == self._quote and self._quote not in inner
+        return is_one_cell and all(
+            line.count(self._delimiter) < width - 1 for line in inner.splitlines()
+        )
+
     def _parse_uneven(
         self, content: Any, names: list[str], has_quotes: bool, first: int, uneven: _UnevenRows
     ) -> Any:
@@ -215,7 +224,7 @@ class _DelimitedReader:
 
         def on_uneven_row(row: Any) -> str:
             number = first + row.number - 1
-            if re.search("[\r\n]", row.text.rstrip()):
+            if re.search("[\r\n]", row.text.rstrip()) and not self._is_one_remark(row.text, width):
                 broken_quotes.append(number)
                 return "error"
             cells: list[str] = next(split_lines([row.text], self._delimiter, self._quote), [])

@@ -28,7 +28,7 @@ MIN_SUMMED_CELLS = 5  # The last of fewer cells may be their sum by chance.
 _BLANKS = " \t\r\n\xa0\x1a\0\ufeff"
 _NAME_OF_A_TOTAL = re.compile(
     r"\W*((grand|sub|overall)\W?)?(total[se]?|totaal|sum|summe|somme|gesamt|insgesamt|mean|average"
-    r"|median|合計|合计|итого)\W*"
+    r"|median|sd|st(d|andard)\W*(dev|deviation)?|stdev|count|minimum|maximum|合計|合计|итого)\W*"
 )
 _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 

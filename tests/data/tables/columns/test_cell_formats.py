@@ -1,0 +1,39 @@
+"""What a training file has shown of its numbers and dates holds for a few further rows."""
+
+from pathlib import Path
+
+import pytest
+
+from dsbo_node.common.errors import DsboError
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
+from tests.support.files import plain
+from tests.support.outputs import predictions
+
+HEADER = "income;born;weight;y\n"
+ROWS = HEADER + "".join(
+    f"{1 + row % 7}.{row:03},50;{1 + row % 28:02}.{1 + row % 12:02}.{20 + row};{60 + row % 9} kg;"
+    f"{'ab'[row % 3 == 0]}\n"
+    for row in range(80)
+)
+
+
+def test_one_new_row_is_read_as_the_training_file_was(run):
+    settings = plain([ROWS])
+    Path("new.csv").write_text(HEADER + "4.249;03.04.45;70 kg;a\n")
+    settings["topology"]["nodes"]["a"]["data"] = {"train": "a.csv", "test": "new.csv"}
+    folder = run(settings).path
+    Path("clean.csv").write_text("income,born,weight\n4249,1945-04-03,70\n")
+    expected = predictions(folder, "clean.csv")
+    assert predictions(folder, "new.csv") == expected
+    assert predictions(folder / "nodes" / "a", "new.csv") == expected
+
+    Path("pounds.csv").write_text("income,born,weight\n4249,1945-04-03,140 lb\n")
+    with pytest.raises(DsboError, match="is in lb, but the model learnt from kg"):
+        predictions(folder, "pounds.csv")
+    assert predictions(folder, "pounds.csv", scale={"weight": 0.5}) == expected
+
+
+def test_sites_that_write_dates_in_both_orders_decide_nothing():
+    north = CellFormats(date_orders={"born": "day", "seen": "day"})
+    south = CellFormats(date_orders={"born": "month"})
+    assert CellFormats.join([north, south]).date_orders == {"seen": "day"}
