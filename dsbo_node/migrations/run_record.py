@@ -49,7 +49,17 @@ def _upgrade_to_format_2(record: Record) -> None:
         _add_setting(record, "data.group_by_id", False)
         # Every row and column must be read as before, also one that a new run would leave out.
         _add_setting(record, "data.infer_formats", False)
+        _drop_repeated_levels(record)
     _drop_offline_periods(record)
+
+
+def _drop_repeated_levels(record: Record) -> None:
+    """Format 1 accepted a level that is listed twice, and read `250.0` and `250.00` as such."""
+    listed = record["run"]["data"].get("levels", {})
+    for column, levels in listed.items():
+        listed[column] = list(dict.fromkeys(levels))
+        if (key := f"data.levels.{column}") in record.get("identity", {}):
+            record["identity"][key] = listed[column]
 
 
 def _drop_offline_periods(record: Record) -> None:

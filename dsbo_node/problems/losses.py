@@ -5,8 +5,8 @@ To add a kind of target, such as counts:
 1. Name it in `TableData.task`, in `config.data`. If its target is a number, `is_regression` must
    hold for it.
 2. A table's numeric target is standardised. If the loss needs it as it is, exempt it in
-   `SchemaAgreement._is_scaled`. Keep it a float, since `engine.start.input_spec` takes integer
-   targets for classes.
+   `TableEncoder.fit` and `PrivateAgreement._is_scaled`. Keep it a float, since
+   `engine.start.input_spec` takes integer targets for classes.
 3. Subclass `Loss`, and return the subclass from `choose_loss`. That function is not told the task,
    and goes only by the `Data`. So store the task in the table's `TableEncoder`, which it finds in
    `get_data_info(data)`, both in training and when a result is loaded.

@@ -2,7 +2,8 @@
 
 The classes below list all that the file can hold. A profile already has no rare level, no wild cell
 and no statistic of only a few rows. Exact counts would still tell of a few rows by subtraction, so
-every count is rounded down to a multiple of `MIN_ROWS`, and every other number to three digits.
+every count is rounded down to a multiple of `MIN_ROWS`. Exact means would too, beside those of the
+training rows that a run sends, so they are rounded by more than a usual row can move them.
 """
 
 import json
@@ -120,11 +121,18 @@ def _round_count(count: int) -> int:
     return count - count % MIN_ROWS
 
 
-def _round_moments(mean: float, deviation: float) -> dict[str, float]:
-    """Round both to the place of the deviation's last significant digit."""
+def _round_moments(mean: float, deviation: float, rows: int) -> dict[str, float]:
+    """Round both in steps that leave the sum of these rows open by at least two deviations.
+
+    A step is 1, 2 or 5 times a power of ten, and is never finer than the deviation's third digit.
+    """
     size = deviation or abs(mean) or 1
-    places = SIGNIFICANT_DIGITS - 1 - math.floor(math.log10(size))
-    return {"mean": round(mean, places), "deviation": round(deviation, places)}
+    least_step = max(2 * size / rows, 10 ** (math.floor(math.log10(size)) + 1 - SIGNIFICANT_DIGITS))
+    exponent = math.floor(math.log10(least_step))
+    steps = (factor * 10.0**exponent for factor in (1, 2, 5, 10))
+    step = next(step for step in steps if step >= least_step)
+    moments = {"mean": mean, "deviation": deviation}
+    return {key: round(round(value / step) * step, -exponent) for key, value in moments.items()}
 
 
 def _round_column(column: ColumnProfile, rows: int) -> dict[str, Any]:
@@ -152,11 +160,13 @@ def _round_column(column: ColumnProfile, rows: int) -> dict[str, Any]:
 
 
 def _round_numbers(numbers: NumberProfile, filled_rows: int) -> dict[str, Any]:
-    entry: dict[str, Any] = _round_moments(numbers.mean, numbers.deviation)
+    entry: dict[str, Any] = _round_moments(
+        numbers.mean, numbers.deviation, _round_count(filled_rows)
+    )
     if numbers.log_deviation:
         are_nearly_all = filled_rows - numbers.nonzero_rows < MIN_ROWS
         rows = _round_count(filled_rows if are_nearly_all else numbers.nonzero_rows)
-        moments = _round_moments(numbers.log_mean, numbers.log_deviation)
+        moments = _round_moments(numbers.log_mean, numbers.log_deviation, rows)
         entry["logarithms"] = {"rows": rows, **moments}
     if numbers.has_few_values:
         entry["has_few_values"] = True

@@ -46,3 +46,14 @@ def test_a_table_loses_strict_and_clips_outliers_only_if_it_did(guard):
     RECORD.write_text(json.dumps(record))
     data = plan_for_resuming(plan, RECORD).run.data
     assert (data.wild_cells, data.missing_indicators) == ("clip" if guard else "keep", False)
+
+
+def test_a_table_goes_on_although_it_listed_a_level_twice():
+    topology = {"kind": "path", "nodes": {"a": {"data": "a.csv"}}}
+    plan = Plan.read(small(topology=topology, data={"name": "table", "levels": {"y": ["a", "b"]}}))
+    plan.record(RECORD)
+    record = json.loads(RECORD.read_text()) | {"format": 1}
+    record["run"]["data"]["levels"]["y"].append("a")
+    record["identity"]["data.levels.y"].append("a")
+    RECORD.write_text(json.dumps(record))
+    assert plan_for_resuming(plan, RECORD).run.data.levels == {"y": ["a", "b"]}

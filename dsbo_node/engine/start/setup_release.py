@@ -20,14 +20,14 @@ class SetupRelease(Protocol):
     The methods stand in the order of their first call.
 
     A statistic of a table's raw columns is not added here, but to the two subclasses of
-    `SchemaAgreement`; `data.tables.protocol` lists the steps. For any other statistic:
+    `TableAgreement`; `data.tables.agreement.protocol` lists the steps. For any other statistic:
 
     1. Define its summary in `summaries`, and a second type for its noised form.
     2. Agree on it in a new method here. `NonPrivateSetupRelease` must send no number that comes
        from fewer than `min_rows` rows. `PrivateSetupRelease` must pay as `privacy.planning`
-    describes. 3. Keep the result in a field of `SharedMetadata`, which checkpoints store and
-       results do not. With the default None it needs no migration, and is None when an older run
-       resumes.
+       describes.
+    3. Keep the result in a field of `SharedMetadata`, which checkpoints store and results do not.
+       With the default None it needs no migration, and is None when an older run resumes.
     """
 
     @property

@@ -33,8 +33,9 @@ def test_a_description_has_a_line_for_each_column_with_its_rounded_statistics(co
     assert told["settings"] == {"target": "outcome", "id": "patient"}
     assert list(columns) == ["age", "glucose", "sex", "outcome"]
     assert columns["age"]["empty_rows"] == 40
-    assert columns["glucose"]["mean"] == round(np.mean(patients["glucose"]), 1)
-    assert columns["glucose"]["deviation"] == round(np.std(patients["glucose"]), 1)
+    # Two deviations over the number of rows are 0.18, so the step is 0.2.
+    assert columns["glucose"]["mean"] == round(5 * np.mean(patients["glucose"])) / 5
+    assert columns["glucose"]["deviation"] == round(5 * np.std(patients["glucose"])) / 5
     assert columns["sex"]["levels"] == {
         level: patients["sex"].count(level) // 10 * 10 for level in ("female", "male")
     }
@@ -62,6 +63,15 @@ def test_a_few_unusual_rows_leave_no_trace(command):
     unusual["patient"][0] = "Ann-Lee"
 
     assert describe(command, unusual) == describe(command, usual)
+
+
+def test_a_mean_less_that_of_the_training_rows_does_not_give_the_last_row(command):
+    told = []
+    for last in (96, 100, 104):
+        patients = make_patients(0, 13) | {"glucose": [*range(72, 129, 5), last]}
+        told += [x for x in describe(command, patients)["columns"] if x["name"] == "glucose"]
+    assert told[0]["mean"] == pytest.approx(100, abs=2.5)
+    assert told[0] == told[1] == told[2]
 
 
 def test_no_name_text_or_folder_is_told(command, tmp_path):

@@ -38,6 +38,7 @@ from dsbo_node.data.tables.columns.column_types import as_numbers
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
+from dsbo_node.data.tables.encoding.wild_cells import Bounds
 from dsbo_node.data.tables.issues import FileKey, describe_owner
 from dsbo_node.data.tables.name_normalisation import normalise_name, unify_levels
 from dsbo_node.data.tables.readers.limits import require_size
@@ -233,6 +234,7 @@ class ExactAgreement(TableAgreement):
         contents = [site_levels.list_site_levels(texts, self._inputs)]
         profiles = []
         for site, part in self._training.items():
+            part = self._leave_out_wild_targets(part, headers.outline)
             table, min_rows = part.table, self._inputs.min_rows
             columns = self._select_columns(table, numeric)
             statistics, numbers = measuring.measure_numbers(
@@ -254,6 +256,16 @@ class ExactAgreement(TableAgreement):
             totals = comparison.total_profile(profiles[-1], compared)
             contents.append(TableContents(numbers=statistics, profiles=totals))
         return profiles, join_all(contents)
+
+    def _leave_out_wild_targets(self, part: TableRows, outline: TableOutline) -> TableRows:
+        """Keep the rows that will train. Sums of any more would give the others by subtraction."""
+        ends = outline.ranges.get(self._target)
+        if ends is None or not self._settings.is_regression:
+            return part
+        assert part.table.target is not None
+        bounds = Bounds.around(ends.low, ends.high, ends.reach)
+        is_wild = bounds.find_wild_cells(as_numbers(part.table.target)[part.rows])
+        return TableRows(part.table, part.rows[~is_wild])
 
     def _find_excess_levels(
         self, columns: Mapping[str, ColumnStatistics]

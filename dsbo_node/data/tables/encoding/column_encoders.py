@@ -109,10 +109,6 @@ class NumberEncoder:
         numbers[is_missing] = self.fill
         return EncodedColumn((numbers - self.shift) / self.scale, ones)
 
-    def inverse_transform(self, first_feature: Floats) -> Floats:
-        """Return the values, in the column's units, for which its first feature has these."""
-        return first_feature * self.scale + self.shift
-
     def _find_places_in_cycles(self, numbers: Floats) -> list[Indices]:
         return []
 

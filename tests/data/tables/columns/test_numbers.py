@@ -114,4 +114,4 @@ def test_blocks_of_columns_give_what_python_reads(monkeypatch):
         if number % 7 == 0:
             columns[f"d{number}"] = ["2031-01-31"] * 20
     table = typed(columns, saved_with=";")
-    assert_array_equal(table.stack_numbers(list(expected)), list(expected.values()))
+    assert_array_equal([table.features[name] for name in expected], list(expected.values()))

@@ -45,7 +45,9 @@ def test_markers_come_before_the_scale_and_can_hold_for_one_column():
         scale={"age": 12, "y": 5 / 9},
         offset={"y": -160 / 9},
     )
-    assert_array_equal(found.stack_numbers(["age", "change"]), [[nan, 360, nan], [-1, 2, nan]])
+    assert_array_equal(
+        [found.features[name] for name in ("age", "change")], [[nan, 360, nan], [-1, 2, nan]]
+    )
     assert_allclose(found.target, [100, 0, 10], atol=1e-12)
     assert found.units == {}
 

@@ -101,6 +101,17 @@ def test_rows_with_a_wild_target_are_left_out(run, capsys):
     assert capsys.readouterr().err.count("a row with such a target is left out") == 2
 
 
+def test_a_row_with_a_wild_target_is_in_no_statistic(run):
+    x, y = rows_of(400, classes=0)
+    y[:8] = -999
+    before = schema_of(run(two_sites(x, y, rounds=1)))["schema"]["fields"]
+    x[:8] /= 2
+    after = schema_of(run(two_sites(x, y, rounds=1)))["schema"]["fields"]
+    assert [(each["shift"], each["scale"]) for each in after] == [
+        (each["shift"], each["scale"]) for each in before
+    ]
+
+
 def test_clipping_protects_the_validation_rows_of_a_run_without_bounds(run, capsys):
     (x, y), (val_x, val_y) = rows_of(400, classes=0), rows_of(60, seed=2, classes=0)
     val_x[7, 2] = val_y[9] = 9999
@@ -123,7 +134,7 @@ def test_sparse_features_are_the_dense_ones(run, monkeypatch):
     weight, is_missing = dense[:, encoder.feature_slices["weight"]].T
     cells = north.features["weight"][rows]
     assert np.array_equal(is_missing, cells == -999)
-    restored = encoder.columns[0].inverse_transform(weight)
+    restored = weight * encoder.columns[0].scale + encoder.columns[0].shift
     assert restored[cells > 0] == pytest.approx(cells[cells > 0])
 
 
