@@ -42,6 +42,7 @@ class TablePipeline:
         agents: The sites that this process holds.
         everyone: The names of all nodes that the run has ever had.
         release: What a site may tell the others of its tables.
+        year: The year in which the run began.
 
     Attributes:
         tables: The held sites' files, by node and split.
@@ -60,6 +61,7 @@ class TablePipeline:
         agents: Sequence[Agent],
         everyone: Sequence[str],
         release: TableRelease,
+        year: int,
         warn: Warn,
     ) -> None:
         self.settings = settings
@@ -70,7 +72,9 @@ class TablePipeline:
         self._warn = warn
         self._min_rows = NO_MINIMUM
 
-        self._loader = TableLoader(settings, run.topology, is_private=release.protects_each_row)
+        self._loader = TableLoader(
+            settings, run.topology, is_private=release.protects_each_row, year=year
+        )
         self.tables = self._loader.read(agent.name for agent in agents)
         self._loader.report_notes(self.tables, warn)
         require_different_files(

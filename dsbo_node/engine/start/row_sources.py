@@ -104,6 +104,7 @@ class TableRowSource:
             agents=agents,
             everyone=plan.all_nodes_ever,
             release=release.for_tables(),
+            year=plan.year,
             warn=warn,
         )
 

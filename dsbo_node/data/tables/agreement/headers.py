@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import cast
 
 from dsbo_node.common.errors import find_close_match
-from dsbo_node.config.data import TableData
+from dsbo_node.config.data import DAY_NUMBERS, TableData
 from dsbo_node.data.tables.agreement.profiles import ColumnProfile, TableProfile
 from dsbo_node.data.tables.agreement.unit_conversions import normalise_unit
 from dsbo_node.data.tables.columns.column_types import FEW_LEVELS
@@ -183,14 +183,20 @@ class HeaderComparison:
                 (ours, here), (theirs, there), *_ = sorted(
                     kinds.items(), key=lambda pair: pair[0] != "text"
                 )
+                advice = (
+                    "write it alike with a site's values, list a text that stands for unknown "
+                    "under data.missing, or list the column under data.categorical"
+                )
+                if {ours, theirs} == {"dates", "numbers"}:
+                    advice = (
+                        f"at {kinds['numbers']}, list it under dates: as {DAY_NUMBERS} for a "
+                        "spreadsheet's day numbers such as 45416, or as %Y%m%d for 20240504"
+                    )
                 yield Disagreement(
                     DisagreementKind.KINDS,
                     self.spell(name),
                     problem=f"holds {ours} at {here} but {theirs} at {there}",
-                    advice=(
-                        "write it alike with a site's values, list a text that stands for unknown "
-                        "under data.missing, or list the column under data.categorical"
-                    ),
+                    advice=advice,
                 )
 
     def find_mixed_units(self) -> Iterator[Disagreement]:

@@ -1,13 +1,15 @@
 """What a training file has shown of its numbers and dates holds for a few further rows."""
 
+from datetime import date
 from pathlib import Path
 
 import pytest
 
 from dsbo_node.common.errors import DsboError
 from dsbo_node.data.tables.columns.cell_formats import CellFormats
-from tests.support.files import plain
-from tests.support.outputs import predictions
+from dsbo_node.planning import plan
+from tests.support.files import plain, refusal, table
+from tests.support.outputs import predictions, result_bytes
 
 HEADER = "income;born;weight;y\n"
 ROWS = HEADER + "".join(
@@ -37,3 +39,26 @@ def test_sites_that_write_dates_in_both_orders_decide_nothing():
     north = CellFormats(date_orders={"born": "day", "seen": "day"})
     south = CellFormats(date_orders={"born": "month"})
     assert CellFormats.join([north, south]).date_orders == {"seen": "day"}
+
+
+def test_a_run_goes_on_alike_in_the_next_year(run, monkeypatch):
+    class NextYear(date):
+        @classmethod
+        def today(cls):
+            return date(date.today().year + 1, 1, 1)
+
+    born = [f"13/04/{year:02}" for year in range(100)]
+    content = table(born=born, y=["a", "b", "b", "a"] * 25)
+    first = run(plain([content], rounds=10))
+    monkeypatch.setattr(plan, "date", NextYear)
+    assert result_bytes(run(plain([content], rounds=10)).path) != result_bytes(first.path)
+    longer = run(plain([content], rounds=12), out=first.path, resume=True)
+    assert longer.summary["rounds"] == 12
+
+
+def test_day_numbers_beside_dates_are_refused_with_the_key_that_reads_them(run):
+    classes = ["a", "b"] * 20
+    north = table(seen=[f"2024-05-{1 + row % 28:02}" for row in range(40)], y=classes)
+    south = table(seen=[45413 + row % 28 for row in range(40)], y=classes)
+    assert "at b, list it under dates: as serial" in refusal(run, plain([north, south]))
+    run(plain([north, south], dates={"seen": "serial"}))
