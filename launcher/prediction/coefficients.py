@@ -37,9 +37,9 @@ def compute_coefficients(model: TrainedModel) -> pa.Table:
     intercepts = bias - weights @ (scaling.shifts / scaling.scales)
     slopes = weights * scaling.units / scaling.scales
     coefficients = np.vstack([intercepts, slopes.T])
-    if model.schema and isinstance(model.schema.target, NumberEncoder):
-        coefficients *= model.schema.target.scale
-        coefficients[0] += model.schema.target.shift
+    if model.encoder and isinstance(model.encoder.target, NumberEncoder):
+        coefficients *= model.encoder.target.scale
+        coefficients[0] += model.encoder.target.shift
 
     input_spec = model.input_spec
     features = input_spec["features"] or [f"x{number + 1}" for number in range(feature_count)]
@@ -83,17 +83,17 @@ def _get_feature_scaling(model: TrainedModel, feature_count: int) -> _FeatureSca
         scales=np.full(feature_count, float(model.input_spec["divisor"])),
         units=np.ones(feature_count),
     )
-    schema = model.schema
-    if not schema or model.run.has_lazy_tables:
+    encoder = model.encoder
+    if not encoder or model.run.has_lazy_tables:
         return scaling
-    for encoder in schema.columns:
+    for column in encoder.columns:
         # Only a column's first feature can be a scaled number. The others are 0 or 1.
-        if isinstance(encoder, NumberEncoder):
-            position = schema.feature_slices[encoder.name].start
-            scaling.shifts[position] = encoder.shift
-            scaling.scales[position] = encoder.scale
-            if isinstance(encoder, TimeEncoder):  # It is held in seconds, but reported per day.
+        if isinstance(column, NumberEncoder):
+            position = encoder.feature_slices[column.name].start
+            scaling.shifts[position] = column.shift
+            scaling.scales[position] = column.scale
+            if isinstance(column, TimeEncoder):  # It is held in seconds, but reported per day.
                 scaling.units[position] = DAY
-    if schema.indexed:
-        scaling.scales[feature_count - len(schema.indexed.scales) :] = schema.indexed.scales
+    if encoder.indexed:
+        scaling.scales[feature_count - len(encoder.indexed.scales) :] = encoder.indexed.scales
     return scaling

@@ -51,7 +51,7 @@ def _choose_array_columns(model: TrainedModel, table: Any) -> list[str]:
     those that the model uses. Its width tells which.
     """
     settings = model.table_settings
-    used_names = [field.name for field in model.schema.columns] if model.schema else []
+    used_names = [field.name for field in model.encoder.columns] if model.encoder else []
     training_names = [name for name in settings.columns or () if name != settings.target]
     if not training_names and used_names:
         all_names = [*used_names, *settings.ignore]
@@ -66,9 +66,9 @@ def _choose_array_columns(model: TrainedModel, table: Any) -> list[str]:
 def _check_sparse_width(model: TrainedModel, width: int) -> None:
     """Refuse a sparse matrix with too few columns, and warn of one with too many."""
     expected = model.input_spec["tensors"][0][-1]
-    if model.schema and len(model.schema.indices):
-        expected = model.schema.indices.max()
-        if 0 in model.schema.indices:
+    if model.encoder and len(model.encoder.indices):
+        expected = model.encoder.indices.max()
+        if 0 in model.encoder.indices:
             expected += 1
     message = f"the matrix has {width:,} columns, but the model's last is number {expected:,}"
     if width < expected:

@@ -51,7 +51,7 @@ class PredictionInputReader:
         file: The file, with what the user says of how it was saved.
         training_dialect: How the run's own files were saved, which fills in the rest.
         training_formats: How those files wrote their cells, for what the new rows leave open.
-        schema: The run's preprocessing. Without one, columns are matched by position.
+        encoder: The run's preprocessing. Without one, columns are matched by position.
     """
 
     file: TableFile
@@ -59,20 +59,20 @@ class PredictionInputReader:
     training_formats: CellFormats
     table_settings: TableData
     input_spec: InputSpec
-    schema: TableEncoder | None
+    encoder: TableEncoder | None
 
     def read(self, media: TextOrImageEncoder | None) -> tuple[TypedTable, Iterator[Tensor]]:
         """Return the file's table, and its features in batches that are made on demand."""
         try:
-            schema, table = self._read_typed_table()
+            encoder, table = self._read_typed_table()
         except TableError as error:
             raise DataError(f"{error}{suggest_options(error)}") from None
         if table.notes:
             warn(summarize_notes(table))
-        for warning in schema.describe_unseen_levels(table):
+        for warning in encoder.describe_unseen_levels(table):
             warn(warning)
         rows = np.arange(len(table.row_numbers))
-        if not media and (wild_cells := describe_wild_cells(schema, [(table, rows)])):
+        if not media and (wild_cells := describe_wild_cells(encoder, [(table, rows)])):
             warn(wild_cells)
         batch_size = MEDIA_BATCH_SIZE if media else ROWS_AT_ONCE
         batches = np.split(rows, range(batch_size, len(rows), batch_size))
@@ -80,21 +80,21 @@ class PredictionInputReader:
             return table, (media.features(table, batch) for batch in batches)
         if media:
             media.add_embeddings(table, rows)
-        return table, (self._encode_batch(schema, table, batch) for batch in batches)
+        return table, (self._encode_batch(encoder, table, batch) for batch in batches)
 
     def _read_typed_table(self) -> tuple[TableEncoder, TypedTable]:
         settings = self.table_settings
-        names = [column.name for column in self.schema.columns] if self.schema else []
+        names = [column.name for column in self.encoder.columns] if self.encoder else []
         model_columns = [settings.media] if settings.media else names
         raw = read_new_rows(self.file, self.training_dialect, settings, model_columns)
-        schema = self.schema or self._make_positional_schema(raw)
-        lowest_index = 0 if self.schema and 0 in schema.indices else 1
-        if self.schema:
-            self._check_indices(name_indexed_columns(raw, settings, lowest_index), schema)
-        columns = [] if settings.media else schema.columns
+        encoder = self.encoder or self._make_positional_encoder(raw)
+        lowest_index = 0 if self.encoder and 0 in encoder.indices else 1
+        if self.encoder:
+            self._check_indices(name_indexed_columns(raw, settings, lowest_index), encoder)
+        columns = [] if settings.media else encoder.columns
         table = type_table_for_model(raw, settings, columns, lowest_index, self.training_formats)
         self._require_same_units(table)
-        return schema, table
+        return encoder, table
 
     def _require_same_units(self, table: TypedTable) -> None:
         confirmed = set(map(normalise_name, self.table_settings.differs))
@@ -108,19 +108,19 @@ class PredictionInputReader:
                     "1 if they mean the same"
                 )
 
-    def _check_indices(self, raw: RawTable, schema: TableEncoder) -> None:
+    def _check_indices(self, raw: RawTable, encoder: TableEncoder) -> None:
         cells = raw.sparse_cells
-        if cells is None and schema.indexed:
+        if cells is None and encoder.indexed:
             raise DataError(
                 f"the model learnt from sparse rows; give {self.file.label} in LIBSVM's format"
             )
         if cells is not None and self.file.first_index is None:
             require_same_first_index(
-                self.file.label, cells, schema, self.training_dialect.first_index
+                self.file.label, cells, encoder, self.training_dialect.first_index
             )
 
-    def _make_positional_schema(self, raw: RawTable) -> TableEncoder:
-        """Return a schema that takes the file's columns in order, for a run without headers."""
+    def _make_positional_encoder(self, raw: RawTable) -> TableEncoder:
+        """Return an encoder that takes the file's columns in order, for a run without headers."""
         _, *row_shape = self.input_spec["tensors"][0]
         feature_count = math.prod(row_shape)
         divisor = self.input_spec["divisor"]
@@ -148,9 +148,9 @@ class PredictionInputReader:
         ]
         return TableEncoder(columns=fields, target=NumberEncoder("y"), sparse=is_sparse)
 
-    def _encode_batch(self, schema: TableEncoder, table: TypedTable, batch: Indices) -> Tensor:
+    def _encode_batch(self, encoder: TableEncoder, table: TypedTable, batch: Indices) -> Tensor:
         dtype, *row_shape = self.input_spec["tensors"][0]
-        features = make_feature_tensor(schema, table, batch)
+        features = make_feature_tensor(encoder, table, batch)
         self._require_valid_cells(features, table, batch, whole=not dtype.startswith("float"))
         if not features.is_sparse:
             features = features.view(-1, *row_shape)

@@ -17,7 +17,7 @@ from dsbo_node.data.tables.readers.sparse_cells import (
 
 
 def require_same_first_index(
-    label: str, cells: CsrArray, schema: TableEncoder, declared_first_index: int | None
+    label: str, cells: CsrArray, encoder: TableEncoder, declared_first_index: int | None
 ) -> None:
     """Raise an error if the file seems to count from another number than the training files.
 
@@ -25,16 +25,16 @@ def require_same_first_index(
     """
     if not len(cells.indices):
         return
-    if not len(schema.indices):
+    if not len(encoder.indices):
         raise DataError(f"{label} has indices, but the model learnt from named columns")
     used_indices, _ = count_indices(cells)
-    training_counts_from_zero = schema.indices.min() == 0 or declared_first_index == 0
+    training_counts_from_zero = encoder.indices.min() == 0 or declared_first_index == 0
     if not training_counts_from_zero and used_indices[0] == 0:
         raise DataError(
             f"{label} counts its indices from 0, and the run's files from 1; "
             "add --set first_index=0"
         )
-    if training_counts_from_zero and _seems_shifted_up(cells, schema):
+    if training_counts_from_zero and _seems_shifted_up(cells, encoder):
         raise DataError(
             f"{label} seems to count its indices from 1, and the run's files from 0; "
             "add --set first_index=1, or =0 if it does not"
@@ -63,15 +63,15 @@ def infer_feature_indices(
     return list(range(first_index, first_index + feature_count))
 
 
-def _seems_shifted_up(cells: CsrArray, schema: TableEncoder) -> bool:
+def _seems_shifted_up(cells: CsrArray, encoder: TableEncoder) -> bool:
     """Tell whether the file's indices would fit the training files' better if they were 1 lower."""
     used_indices, _ = count_indices(cells)
-    known = schema.indices
+    known = encoder.indices
     range_is_shifted = bool(used_indices[0] > known.min() and used_indices[-1] == known.max() + 1)
-    if not schema.indexed:
+    if not encoder.indexed:
         return range_is_shifted
     # How often each index occurs outweighs their range, if it points clearly in either direction.
     evidence = measure_shift_evidence(
-        cells, np.array(schema.indexed.indices), np.array(schema.indexed.counts)
+        cells, np.array(encoder.indexed.indices), np.array(encoder.indexed.counts)
     )
     return evidence > CLEAR or (range_is_shifted and evidence > -CLEAR)

@@ -29,10 +29,10 @@ def export_to_onnx(model: TrainedModel) -> bytes:
             "ONNX cannot hold the reading of text or images; use result.module(), or with lora "
             "export the adapters to a folder"
         )
-    schema = model.schema
-    if schema and schema.indexed and schema.columns:
+    encoder = model.encoder
+    if encoder and encoder.indexed and encoder.columns:
         raise InputError("ONNX takes either named columns or indexed ones, and this model has both")
-    fields = schema.columns if schema else []
+    fields = encoder.columns if encoder else []
     with model.inference_context():
         traced = trace_model(model, [field for field in fields if field.feature_names])
     exported = onnx.compose.add_prefix(traced, _INTERNAL_PREFIX)

@@ -65,7 +65,7 @@ class _PredictionPipeline(nn.Module):
         self._model = model
         self._fields = fields
         self._dtype = getattr(torch, model.input_spec["tensors"][0][0])
-        indexed = model.schema.indexed if model.schema else None
+        indexed = model.encoder.indexed if model.encoder else None
         self._indexed_bounds = indexed.bounds if indexed else None
         self._divisor = torch.tensor(
             indexed.scales if indexed else model.input_spec["divisor"], dtype=torch.float64

@@ -88,7 +88,7 @@ class TrainedModel:
             self._require_same_pretrained_weights(x_layout, y_layout)
 
     @cached_property
-    def schema(self) -> TableEncoder | None:
+    def encoder(self) -> TableEncoder | None:
         """Return how a table's columns become features, if the run's rows had a header."""
         stored = self.input_spec["schema"]
         return TableEncoder.from_json(stored) if stored else None
@@ -121,7 +121,7 @@ class TrainedModel:
                 training_formats=read_training_formats(self._named_folder),
                 table_settings=self.table_settings,
                 input_spec=self.input_spec,
-                schema=self.schema,
+                encoder=self.encoder,
             )
             table, batches = reader.read(self._media)
             scores = self.compute_scores(batches)

@@ -125,7 +125,7 @@ class TablePipeline:
         merge: MergeFunction,
         first_members: Collection[str],
         *,
-        schema: dict[str, Any] | None = None,
+        stored_encoder: dict[str, Any] | None = None,
         sources: list[str] | None = None,
         is_warm_start: bool = False,
         checked_sites: Collection[str] = (),
@@ -133,21 +133,21 @@ class TablePipeline:
         """Let the first members fit the encoders that are not stored, and check all other sites.
 
         Args:
-            schema: The stored encoder. Trained variables mean something only under their own.
+            stored_encoder: Its JSON form. Trained variables mean something only under their own.
             sources: The stored values of the `source` column.
-            is_warm_start: Whether `schema` is that of the run under `init_from`.
+            is_warm_start: Whether the stored encoder is that of the run under `init_from`.
             checked_sites: The sites whose files the run has accepted at an earlier start.
         """
         held = {site.agent.name for site in self.sites}
         has_later_sites = bool(held.difference(first_members))
         agree_among = partial(self._build_agreement, first_members=first_members)
 
-        if schema:
-            self.encoder = TableEncoder.from_json(schema)
+        if stored_encoder:
+            self.encoder = TableEncoder.from_json(stored_encoder)
         else:
             self.encoder = agree_among(first_members, merge, checked_sites).fit_encoder()
             checked_sites = {*checked_sites, *first_members}
-        if schema or has_later_sites:
+        if stored_encoder or has_later_sites:
             # A site that comes later checks itself, so that its mistake is no other site's error.
             check = agree_among(held, merge if is_warm_start else merge_alone, checked_sites)
             check.check_against(self.encoder, is_warm_start)

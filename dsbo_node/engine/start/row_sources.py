@@ -83,7 +83,7 @@ def _call_load(
 
 
 class TableRowSource:
-    """This source has tables, which become tensors only once the sites have agreed on a schema."""
+    """This source has tables, which become tensors once the sites have agreed on an encoder."""
 
     def __init__(
         self,
@@ -133,7 +133,7 @@ class TableRowSource:
         self._tables.agree(
             merge,
             first_members,
-            schema=metadata.schema,
+            stored_encoder=metadata.schema,
             sources=metadata.sources,
             is_warm_start=is_first_start and self._plan.run.init_from is not None,
             checked_sites=metadata.checked_sites,

@@ -1,6 +1,6 @@
 """A `TypedTable` is one file whose columns have their roles and types."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,6 @@ from dsbo_node.data.tables.columns.column_types import (
     Column,
     Mask,
     Numbers,
-    as_numbers,
 )
 from dsbo_node.data.tables.readers.sparse_cells import (
     CsrArray,
@@ -104,11 +103,3 @@ class TypedTable:
             index = index_of(name)
             self._dense_columns[name] = self._read_indexed_column(-1 if index is None else index)
         return self._dense_columns[name]
-
-    def stack_numbers(self, names: Sequence[str], rows: NDArray[np.int64] | None = None) -> Numbers:
-        """Copy these features, read by `as_numbers`, into an array of shape (features, rows)."""
-        block = np.empty((len(names), len(self.row_numbers if rows is None else rows)))
-        for position, name in enumerate(names):
-            numbers = as_numbers(self.feature(name))
-            block[position] = numbers if rows is None else numbers[rows]
-        return block
