@@ -89,7 +89,7 @@ class PrivateAgreement(TableAgreement):
             numbers[name] = NumberStatistics(1, (low + high) / 2, variance, missing=MIN_ROWS)
         columns = self._gather_statistics(headers, contents.levels, numbers)
         for name, column in columns.items():
-            if self._settings.wild_cells == "missing" and _has_spread(column.numbers):
+            if measuring.may_be_wild(name, self._settings) and _has_spread(column.numbers):
                 ends = estimate_ordinary_range(column.numbers, column.kind, self._ranges.get(name))
                 columns[name] = replace(column, ordinary_range=ends)
         target = columns.pop(self._target)
@@ -206,8 +206,8 @@ class PrivateAgreement(TableAgreement):
         numbers = {}
         if measured and len(rows) >= count_rows_needed(budget, len(measured)):
             values = {name: as_numbers(columns[name])[rows] for name in measured}
-            if self._settings.wild_cells == "missing":
-                for name in measured:
+            for name in measured:
+                if measuring.may_be_wild(name, self._settings):
                     values[name] = blank_likely_markers(values[name], headers.kinds[name])
             numbers = release_moments(budget, values)
 

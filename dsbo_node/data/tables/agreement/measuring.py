@@ -175,13 +175,18 @@ def add_number_profiles(
     return replace(profile, columns=columns)
 
 
+def may_be_wild(name: str, settings: TableData) -> bool:
+    """Say whether a column's far values count as missing. Nobody has typed an embedding's."""
+    is_embedding = settings.media and name != normalise_name(settings.target)
+    return settings.wild_cells == "missing" and not is_embedding
+
+
 def measure_ranges(
     columns: Columns, rows: Rows, settings: TableData, min_rows: int
 ) -> dict[str, OrdinaryRange]:
     """Return the range of the ordinary values in each column that has enough of them."""
-    if settings.wild_cells != "missing":
-        return {}
     target, measured = normalise_name(settings.target), {}
+    columns = {name: each for name, each in columns.items() if may_be_wild(name, settings)}
     for names, block in _iterate_blocks(columns, rows):
         ranges = wild_cells.measure_ranges(
             block,

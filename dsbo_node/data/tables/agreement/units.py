@@ -65,9 +65,11 @@ def compare_units(
     linear, gap = measure_linear_gap(own, others), measure_log_gap(own, others)
     temperature = linear and _find_temperature(column, own, linear)
     scalings = _rank_scalings(column, own, gap, is_only_difference) if gap else []
-    if linear and temperature and _fits_better(temperature, scalings, column, own, linear):
+    is_scaled = gap and _is_suspicious(column, own, gap, scalings, is_only_difference)
+    rivals = scalings if is_scaled else []
+    if linear and temperature and _fits_better(temperature, rivals, column, own, linear):
         return _describe_conversion(site, column, [temperature], linear)
-    if not gap or not _is_suspicious(column, own, gap, scalings, is_only_difference):
+    if not gap or not is_scaled:
         return None
     if scalings:
         return _describe_conversion(site, column, scalings, gap)
@@ -155,9 +157,12 @@ def _find_temperature(column: str, own: NumberProfile, gap: Gap) -> Conversion |
                 SIMILAR_SPREAD if is_clear else SAME_SPREAD, scale
             ):
                 return conversion
-        elif is_clear and not (conversion.needs_name or own.has_few_values):
-            is_near = gap.is_within(misfit, 2 * CLOSE_FIT)
-            if is_near and gap.has_spreads_within(1.25, scale):
+        elif separation >= 0.75 * CLEAR_SEPARATION and not (
+            conversion.needs_name or own.has_few_values
+        ):
+            # Cold weather overlaps on the two scales, so there both moments must fit more closely.
+            is_near = gap.is_within(misfit, 2 * CLOSE_FIT if is_clear else CLOSE_FIT / 2)
+            if is_near and gap.has_spreads_within(1.25 if is_clear else 1.1, scale):
                 return conversion
     return None
 

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.column_types import TimeColumn
 from tests.support.profiled_sites import compare, make_table
 
@@ -90,7 +91,9 @@ def test_utc_is_refused_only_beside_local_times():
 
 
 def test_written_units_must_mean_the_same():
-    dollars, usd, euros = (make_table(columns("x"), units={"x": u}) for u in ("$", "USD", "€"))
+    dollars, usd, euros = (
+        make_table(columns("x"), formats=CellFormats(units={"x": u})) for u in ("$", "USD", "€")
+    )
     assert not compare(dollars, usd, columns("x"))
     (found,) = compare(dollars, euros)
     assert "'$' at a but in '€' at b" in found.message

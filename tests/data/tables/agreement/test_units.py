@@ -99,3 +99,11 @@ def test_small_sites_that_are_alike_pass():
         return {f"x{n}": draw([seed, n], 10, 0.1 + n / 100, rows=15) for n in range(200)}
 
     assert not compare(*map(make_site, range(8)))
+
+
+def test_cold_weather_in_fahrenheit_is_found_without_a_telling_name():
+    for seed in range(5):
+        celsius, other = np.random.default_rng(seed).normal(5, 10, (2, 300))
+        (found,) = compare({"x1": celsius}, {"x1": other * 1.8 + 32})
+        assert found.site_settings["offset"]["x1"] == pytest.approx(-32 / 1.8)
+        assert not compare({"x1": celsius}, {"x1": other + 25})

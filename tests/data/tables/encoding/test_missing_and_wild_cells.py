@@ -11,7 +11,7 @@ from dsbo_node.data.tables.columns.table_typing import type_table
 from dsbo_node.data.tables.encoding import table_encoder
 from dsbo_node.data.tables.readers import read_table
 from launcher.commands.export import export_model
-from tests.support.files import table
+from tests.support.files import plain, table
 from tests.support.outputs import result_bytes, schema_of
 from tests.support.tables import rows_of, two_sites, write_table
 
@@ -163,3 +163,18 @@ def test_real_nodes_and_onnx_agree_with_the_simulator(run):
     inputs = {"weight": np.array(NEW["weight"]), "seen": seconds}
     (probabilities,) = session.run(["probabilities"], inputs)
     assert probabilities[:, 1] == pytest.approx(predict_new_rows(result), abs=1e-5)
+
+
+@pytest.mark.slow
+def test_onnx_takes_a_wild_sparse_value_for_zero(run):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    values = np.random.default_rng(0).uniform(1, 2, (200, 2))
+    lines = "".join(f"{int(a > b)} 1:{a:.3f} 2:{b:.3f}\n" for a, b in values)
+    result = run(plain([lines], ".libsvm", sparse=True))
+    export_model(result.path, Path("model.onnx"))
+    rows = np.array([[0, 1.5], [9999, 1.5], [-99, 1.5], [1e6, 1.5], [1.5, 1.5]], np.float32)
+    Path("new.libsvm").write_text("".join(f"0 1:{a} 2:{b}\n" for a, b in rows))
+    (found,) = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"x": rows})
+    expected = result.predict("new.libsvm").columns[-1]
+    assert found[:, 1] == pytest.approx(np.asarray(expected), abs=1e-5)
+    assert len(set(found[:4, 1])) == 1 and found[4, 1] != found[0, 1]

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from dsbo_node.config.data import TableData
+from dsbo_node.data.tables.agreement import measuring
 from dsbo_node.data.tables.encoding.sparse_encoder import measure_value_range
 from dsbo_node.data.tables.encoding.wild_cells import Bounds, Ranges, measure_ranges
 
@@ -112,3 +114,10 @@ def test_sparse_values_share_a_range_that_a_feature_with_its_own_unit_widens():
     assert find_wild(counts) == {-999, 9e12}
     counts[:, 3], counts[:, 4] = RANDOM.integers(2019, 2022, 200), 5e7 * (counts[:, 4] > 0)
     assert find_wild(counts) == {-999, 9e12}
+
+
+def test_an_embedding_has_no_wild_values_but_its_target_may():
+    values = np.append(np.linspace(0, 1, 50), 9999)
+    settings = TableData(name="table", text="review", task="regression")
+    ranges = measuring.measure_ranges({"e1": values, "y": values}, slice(None), settings, 1)
+    assert list(ranges) == ["y"]

@@ -1,9 +1,11 @@
 """Rows to predict on, and tables in memory, are read as the run's own files are."""
 
 import io
+import json
 from pathlib import Path
 
 import pyarrow as pa
+import pytest
 from pyarrow import csv as arrow_csv
 
 from dsbo_node.run_directory.warning_log import read_warnings
@@ -59,3 +61,17 @@ def test_a_table_in_memory_is_named_by_its_place_in_warnings(run):
     for site, place in (("a", "a.data"), ("b", "b.data.train.file")):
         text = " ".join(map(str, read_warnings(result.path / "nodes" / site / "private")))
         assert f"the table at topology.nodes.{place}: " in text and ".parquet" not in text
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "sav"])
+def test_a_few_rows_with_types_get_the_clean_files_predictions(run, suffix):
+    folder = run(sites([NORTH, SOUTH])).path
+    expected = predictions(folder, "b.csv")
+    for count in (1, 3, len(TYPED)):
+        rows, name = TYPED[:count], f"new.{suffix}"
+        if suffix == "sav":
+            pytest.importorskip("pandas")
+            pytest.importorskip("pyreadstat").write_sav(rows.to_pandas(), name)
+        else:
+            Path(name).write_text("\n".join(map(json.dumps, rows.to_pylist())))
+        assert predictions(folder, name) == expected[:count]
