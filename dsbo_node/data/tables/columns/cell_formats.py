@@ -13,7 +13,8 @@ class CellFormats:
 
     Attributes:
         decimal_marks: The decimal mark, by the delimiter of the file that has it.
-        date_orders: Whether the "day" or the "month" comes first, by column.
+        date_orders: Whether the "day" or the "month" comes first, by a column's name and the sign
+            between the two, as in "born /".
         centuries: This is "past" for each column whose years of two digits reach far back.
         units: The unit or currency that the numbers are written with, by column.
     """

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,13 @@ _UNKNOWN = (
     r"|missing|n\.a\.?|k\. ?a\.|no data|\((null|blank|empty|missing)\)"
     r"|not (available|applicable|known|recorded|measured|done|stated|reported)))$"
 )
+_EMPTY = from_texts([""])
+
+
+@lru_cache(64)
+def _make_lower_markers(markers: tuple[str, ...]) -> Any:
+    """Return these markers and the built-in ones. A wide file's columns mostly share them."""
+    return compute.utf8_lower(from_texts([*BUILT_IN_MARKERS, *map(str.strip, markers)]))
 
 
 @dataclass(frozen=True)
@@ -73,8 +80,8 @@ class Cells:
     def is_missing(self) -> Mask:
         """Which texts are markers. What the run file replaces by a text is never one."""
         texts, is_replaced = self._replaced
-        markers = from_texts([*BUILT_IN_MARKERS, *map(str.strip, self.markers)])
-        is_marker = to_numpy(compute.is_in(compute.utf8_lower(texts), compute.utf8_lower(markers)))
+        markers = _make_lower_markers(tuple(self.markers))
+        is_marker = to_numpy(compute.is_in(compute.utf8_lower(texts), markers))
         if numeric_markers := parse_numeric_markers(self.markers):
             is_marker |= np.isin(self.plain_numbers, numeric_markers)
         if is_replaced.any():
@@ -163,9 +170,8 @@ class Cells:
             # Arrow cannot write these as text. Examples are UUIDs and lists.
             array = from_texts("" if cell is None else str(cell) for cell in array.to_pylist())
         encoded = join_chunks(compute.dictionary_encode(array))
-        empty = from_texts([""])
         try:
-            texts = encoded.dictionary.cast(pa.string()).fill_null(empty[0])
+            texts = encoded.dictionary.cast(pa.string()).fill_null(_EMPTY[0])
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             message = (
                 f"{self.table.label}: column '{self.name}' holds no text or numbers; ignore it"
@@ -174,7 +180,7 @@ class Cells:
         # Formats with a fixed width pad their texts with zero bytes.
         texts = compute.utf8_trim_whitespace(compute.utf8_rtrim(texts, "\0"))
         codes = to_numpy(encoded.indices.cast(pa.int32()), null=len(texts))
-        return pa.concat_arrays([texts, empty]), codes
+        return pa.concat_arrays([texts, _EMPTY]), codes
 
     @cached_property
     def _replaced(self) -> tuple[Any, Mask]:

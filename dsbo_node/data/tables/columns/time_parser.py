@@ -1,5 +1,6 @@
 """This module reads a file's columns as times, and settles their order of day and month."""
 
+import re
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any
@@ -132,23 +133,26 @@ class TimeParser:
     def _choose_order(self, name: str) -> str:
         """Return whether days or months come first, or refuse the column if that is open."""
         cells, times = self._columns.get_cells(name), self._get_written(name)
-        if order := find_order_of_form(self._columns.date_forms.get(name, "")):
-            self.orders[name] = order
+        form = self._columns.date_forms.get(name, "")
+        if order := find_order_of_form(form):
+            self.orders[f"{name} {form[2:3]}"] = order
         if not times.needs_order.any():
             return DAY_FIRST
+        example = cells.list_texts(times.needs_order, limit=1)[0]
         if not self._is_private and times.may_start_with_years():
-            example = cells.list_texts(times.needs_order, limit=1)[0]
             form = suggest_form(example, DAY_FIRST)
             reversed_form = "%y" + form[2:].replace("%y", "%d")
             advice = f'set dates: {{{cells.name}: "{reversed_form}"}} if so, and else its own form'
             raise cells.build_error(times.needs_order, "may have its year first", advice)
-        order = times.proven_order or self._order_of_file or self._known.date_orders.get(name)
+        # A file with `04.03.2031` need not have the order of one with `3/4/2031`.
+        separator = re.findall(r"\d(\D)", example)[0]
+        spelling = f"{name} {separator}"
+        order = times.proven_order or self._order_of_file or self._known.date_orders.get(spelling)
         if order and not self._is_private:
-            self.orders[name] = order
+            self.orders[spelling] = order
             self._notes.add(name, f"dates have the {order} first")
             return order
 
-        example = cells.list_texts(times.needs_order, limit=1)[0]
         if order:
             advice = "under privacy the order of day and month is not inferred, so give its form"
             fix = {cells.name: suggest_form(example, order)}

@@ -29,6 +29,10 @@ def test_one_new_row_is_read_as_the_training_file_was(run):
     assert predictions(folder, "new.csv") == expected
     assert predictions(folder / "nodes" / "a", "new.csv") == expected
 
+    Path("slashes.csv").write_text("income,born,weight\n4249,04/03/1945,70\n")
+    with pytest.raises(DsboError, match="can be read in two ways"):
+        predictions(folder, "slashes.csv")
+
     Path("pounds.csv").write_text("income,born,weight\n4249,1945-04-03,140 lb\n")
     with pytest.raises(DsboError, match="is in lb, but the model learnt from kg"):
         predictions(folder, "pounds.csv")
