@@ -7,7 +7,7 @@ same code runs on both.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, ClassVar, Generic, Literal, Protocol
 
@@ -18,8 +18,10 @@ from typing_extensions import TypeVar
 from dsbo_node.algorithms.preset_step_parameters import PresetStepParameters
 from dsbo_node.graph.schedule import GraphSchedule
 from dsbo_node.graph.spectrum import Spectrum
+from dsbo_node.problems.models.tuned_model import StepHints
 from dsbo_node.problems.oracles.base import Oracle
 from dsbo_node.problems.variable_layout import VariableLayout
+from dsbo_node.summaries.rows import RowCounts
 
 Reduction = Literal["sum", "max", "min"]
 S = TypeVar("S", default=Any)
@@ -179,6 +181,8 @@ class Context:
             None if all agents take all steps.
         preset_steps: What the method must assume where it may not measure the problem, or None.
         relative_mixing_rate: It is below 1 where an exchange carries only some of the entries.
+        step_hints: What a built-in problem knows about its model.
+        row_counts: The first members' rows, if the run file has a `data` section.
     """
 
     oracle: Oracle
@@ -199,6 +203,8 @@ class Context:
     relative_speed: Tensor | None
     preset_steps: PresetStepParameters | None = None
     relative_mixing_rate: float = 1.0
+    step_hints: StepHints = field(default_factory=StepHints)
+    row_counts: RowCounts = field(default_factory=RowCounts)
 
     @property
     def longest_step(self) -> float:

@@ -4,6 +4,7 @@ It is not the paper's method, and the paper's theorem does not cover it.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -19,6 +20,7 @@ from dsbo_node.algorithms.parts.stability import find_correction_limit
 from dsbo_node.algorithms.parts.x_adam import XAdam, XAdamState
 from dsbo_node.algorithms.update_rules.base import LocalStep, RoundTensors, RoundUpdater, UpdateRule
 from dsbo_node.algorithms.update_rules.catalog import choose_update_rules, is_in_network
+from dsbo_node.algorithms.update_rules.muon import MuonRule, NetworkSteering
 from dsbo_node.config.algorithms import DsgdaLocalSettings
 
 
@@ -90,10 +92,14 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
 
         rules = choose_update_rules(context, settings.eta_z, connectivity)
         self._rules = {f"block_{index}": rule for index, rule in enumerate(rules)}
+        self._network = rules[0] if isinstance(rules[0], MuonRule) else None
         self._decay_power = max(rule.decay_power for rule in rules)
         layout = context.y_layout
         self._has_network = any(is_in_network(layout, entry) for entry in layout.entries)
         self._x_adam = XAdam(context, settings.eta_x, connectivity, self._has_network)
+        self._is_penalty_entry = None
+        if names := context.step_hints.penalty_variables:
+            self._is_penalty_entry = context.x_layout.fill_by_entry(lambda e: e.name in names)
 
     def start(self, x: Tensor, y: Tensor) -> DsgdaLocalState:
         at = PenaltyPoint(x, torch.stack([y, y], dim=1), self.settings.alpha or self.context.alpha)
@@ -103,7 +109,8 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
             blocks[name], local_steps = rule.start(at)
             suitable_steps.append(local_steps)
         # A model fits only the x that it was trained under, so x is averaged along with it.
-        is_averaged = all(rule.is_averaged for rule in self._rules.values())
+        tuned_rules = [rule for rule in self._rules.values() if rule is not self._network]
+        is_averaged = all(rule.is_averaged for rule in tuned_rules)
         return DsgdaLocalState(
             x=x,
             theta=at.theta,
@@ -132,6 +139,7 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         """Take a round's steps of θ and of the local entries of x, and return the mean of δ."""
         gradient = torch.empty_like(s.theta)
         total_delta = torch.zeros_like(s.x)
+        total_gap = None if self._is_penalty_entry is None else torch.zeros_like(s.model)
         averages = self._pair_averages(s)
         counts = None
         if self.context.relative_speed is not None:
@@ -144,7 +152,13 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
                     s.x, s.theta, s.alpha, batch, spare=gradient
                 )
             warm_up = linear_warm_up(s.steps_done, length=self._warm_up_steps)
-            step = LocalStep(GradientSample(batch, gradient), s.steps_done, rate * warm_up, active)
+            step = LocalStep(
+                GradientSample(batch, gradient),
+                s.steps_done,
+                rate * warm_up,
+                active,
+                partial(self._find_rate, done, warm_up),
+            )
             for update in updates:
                 update.observe(step)
             for update in updates:
@@ -153,8 +167,27 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
                 update_running_average(average, values, s.steps_done)
             self._x_adam.move_local_entries(s.upper, s.x, delta, done, active)
             total_delta.add_(delta)
+            if total_gap is not None:
+                total_gap.add_(s.theta[:, 0] - s.theta[:, 1])
             s.steps_done += 1
-        return total_delta.div_(s.local_steps if counts is None else counts[:, None])
+        mean_delta = total_delta.div_(s.local_steps if counts is None else counts[:, None])
+        if total_gap is None or s.upper.is_held:
+            return mean_delta
+        return self._take_delta_at_model(s, mean_delta, total_gap.div_(s.local_steps))
+
+    def _take_delta_at_model(self, s: DsgdaLocalState, delta: Tensor, gap: Tensor) -> Tensor:
+        """Take δ in the penalties again, with z at the averaged model and y moved along.
+
+        The batches' noise in z looks like overfitting, and would drive many penalties up. The
+        averaged model has lost most of that noise.
+        """
+        assert self._is_penalty_entry is not None
+        theta = torch.stack([s.model + gap, s.model], dim=1)
+        at_model = self.oracle.penalty_hypergradient(s.x, theta, s.alpha)
+        return torch.where(self._is_penalty_entry, at_model, delta)
+
+    def _find_rate(self, done: int, warm_up: float, power: float) -> float:
+        return warm_up * cosine_decay(done, self.context.horizon, power=power)
 
     def _pair_averages(self, s: DsgdaLocalState) -> list[tuple[Tensor, Tensor]]:
         """Return a view of each running average, with a view of the values that it follows."""
@@ -168,10 +201,13 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
     def _exchange(self, s: DsgdaLocalState, updates: list[RoundUpdater], rate: float) -> None:
         """Mix with the neighbours, and learn the drift from how far that moves θ."""
         means = [update.means() for update in updates]
+        # A blended network comes first in y, and its rule sends it. Local entries are never sent.
+        start = self._network.block.size if self._network else 0
+        sent = s.theta[:, :, start : self.context.y_layout.shared]
         mixing = self.mixer.send(
-            "all",
+            "with network" if self.trains_network(s) else "all",
             x=[s.x, s.upper.v],
-            y=[s.theta],
+            y=[sent],
             gain=self._gain,
             means=[mean for own in means for mean in own],
             maxima=[maximum for update in updates for maximum in update.maxima()],
@@ -180,12 +216,15 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         # Views would keep the whole message alive, and a large model has no room for a copy of θ.
         s.x = x.clone()
         s.upper.v = v.clone()
-        drift = s.theta.sub_(theta)
+        drift = sent.sub_(theta)
         for rule in self._rules.values():
+            if rule is self._network:
+                continue
             gain = rule.correction_gain * self.context.relative_mixing_rate * self._graph_correction
-            span = rule.block.span
-            s.c[:, :, span].add_(drift[:, :, span], alpha=gain / (rate * s.local_steps))
-        s.theta.copy_(theta)
+            first, size = rule.block.span.start, rule.block.shared_size
+            own_drift = drift[:, :, first - start : first - start + size]
+            s.c[:, :, first : first + size].add_(own_drift, alpha=gain / (rate * s.local_steps))
+        sent.copy_(theta)
 
         remaining = iter(mixed_means)
         for update, own in zip(updates, means, strict=True):
@@ -221,7 +260,15 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         change.restore_means(x=[(s.upper.v, s.upper.d)], y=[(s.c, 0.0)])
 
     def fits_validation_rows(self, s: DsgdaLocalState) -> bool:
-        return s.is_in_last_fit
+        return s.is_in_last_fit or bool(self._network and s.blocks.block_0.share)
+
+    def trains_network(self, s: DsgdaLocalState) -> bool:
+        """Return whether y has a blended network that has not been dropped."""
+        return self._network is not None and not s.blocks.block_0.is_dropped
+
+    def steer_network(self, s: DsgdaLocalState, steering: NetworkSteering) -> None:
+        assert self._network
+        self._network.steer(s.blocks.block_0, s.model, steering)
 
     def hold_x(self, s: DsgdaLocalState, x: Tensor) -> None:
         s.x = x.clone()
@@ -237,7 +284,10 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         """Return the step sizes. Those of the second block end in `_2`, and so on."""
         eta_x = self._x_adam.peak_step(s.upper, s.local_steps)
         steps = {"alpha": s.alpha, "local_steps": s.local_steps, "eta_x": eta_x}
-        for number, (rule, state) in enumerate(self._rules_with_states(s), start=1):
+        rules_with_states = self._rules_with_states(s)
+        if self._network:
+            steps |= self._network.steps(rules_with_states.pop(0)[1])
+        for number, (rule, state) in enumerate(rules_with_states, start=1):
             suffix = f"_{number}" if number > 1 else ""
             steps |= {name + suffix: value for name, value in rule.steps(state).items()}
         return steps

@@ -15,6 +15,7 @@ from dsbo_node.config.paths import resolve_path, with_folder_of
 from dsbo_node.config.run_capabilities import RunCapability
 from dsbo_node.config.section import BadKey, Section
 
+MODELS_WITH_CURVES = ("additive", "auto")
 PRETRAINED = "hf:"  # This starts the name of a model from Hugging Face.
 
 
@@ -116,6 +117,10 @@ class ProblemSettings(Section):
         features = set()
         if self.network == "cnn":
             features.add(RunCapability.CONVOLUTIONAL_MODEL)
+        if self.has_basis:
+            features.add(RunCapability.ADDITIVE_MODEL)
+        if self.may_have_network:
+            features.add(RunCapability.BLENDED_NETWORK)
         if self.pretrained:
             features.add(RunCapability.PRETRAINED_MODEL)
         return features
@@ -149,6 +154,25 @@ class ProblemSettings(Section):
         return self.params.get("model", self.params.get("backbone"))
 
     @property
+    def has_curves(self) -> bool:
+        """Whether the model has a curve for each column."""
+        return self.network in MODELS_WITH_CURVES
+
+    @property
+    def may_have_network(self) -> bool:
+        """Whether those curves are blended with a network wherever that helps."""
+        return self.network == "auto"
+
+    @property
+    def has_site_effects(self) -> bool:
+        return self.is_built_in and bool(self.params.get("site_effects"))
+
+    @property
+    def has_basis(self) -> bool:
+        """Whether the model is an `AdditiveModel`, as a linear one with site effects also is."""
+        return self.has_curves or self.has_site_effects
+
+    @property
     def pretrained(self) -> str | None:
         """The NAME in `model: hf:NAME`, if the model is a pretrained network."""
         name = str(self.network)
@@ -162,4 +186,4 @@ class ProblemSettings(Section):
     @property
     def takes_sparse_rows(self) -> bool:
         """Whether `sparse: auto` may choose sparse rows. The user's code is promised dense ones."""
-        return self.is_built_in and self.network in (None, "linear", "mlp")
+        return self.is_built_in and self.network in (None, "linear", "mlp") and not self.has_basis

@@ -32,6 +32,8 @@ class RunCapability(Enum):
     TEXT_OR_IMAGE_FILES = auto()
 
     # These describe the model.
+    ADDITIVE_MODEL = auto()  # Site effects make a linear model such a model too.
+    BLENDED_NETWORK = auto()
     CONVOLUTIONAL_MODEL = auto()
     PRETRAINED_MODEL = auto()
     INIT_FROM = auto()

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.common.size_limits import require_dense_targets_fit
+from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.earlier_splits import SplitRecord
 from dsbo_node.data.sparse_tensors import slice_rows
 from dsbo_node.summaries.rows import RowCounts
@@ -148,6 +149,7 @@ class DataInfo:
         base: The fingerprint of the pretrained network that prepared the features, if one did.
         split_record: Which split each row is in, for a later run that starts from this one.
         cell_formats: How the site's training file writes numbers and dates, as JSON.
+        basis: The functions of a table's features that the rows hold in their place, if any.
     """
 
     unchecked: Mapping[str, RowIdentifiers]
@@ -163,6 +165,7 @@ class DataInfo:
     base: int | None = None
     split_record: SplitRecord | None = None
     cell_formats: dict[str, Any] | None = None
+    basis: Basis | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pydantic import ValidationError, validate_call
 from dsbo_node.common.errors import SettingError, suggest_choice
 from dsbo_node.config.document import describe_validation_error
 from dsbo_node.config.problem import ProblemSettings
+from dsbo_node.problems.builtin.additive_tuning import AdditiveTuning
 from dsbo_node.problems.builtin.data_cleaning import DataCleaning
 from dsbo_node.problems.builtin.hyper_representation import HyperRepresentation
 from dsbo_node.problems.builtin.l2_tuning import L2Tuning
@@ -30,7 +31,7 @@ BUILT_IN: dict[str, type[Problem]] = {
 def build_problem(settings: ProblemSettings) -> Problem:
     """Return a built-in problem or the user's own, built with the run file's `problem.params`."""
     params = _select_constructor_params(settings)
-    problem_class = _find_class(settings.name, params)
+    problem_class = _find_class(settings, params)
     _check_param_names(problem_class, params)
     if settings.is_built_in:
         return _build_with_validation(problem_class, params)
@@ -52,9 +53,12 @@ def _select_constructor_params(settings: ProblemSettings) -> dict[str, Any]:
     return params
 
 
-def _find_class(name: str, params: dict[str, Any]) -> type[Problem]:
+def _find_class(settings: ProblemSettings, params: dict[str, Any]) -> type[Problem]:
+    name = settings.name
     if name not in BUILT_IN:
         return import_class(name, Problem, "problem.name")
+    if BUILT_IN[name] is L2Tuning and settings.has_basis:
+        return AdditiveTuning
     if BUILT_IN[name] is L2Tuning and params.get("model", "linear") != "linear":
         return WeightDecayTuning
     return BUILT_IN[name]

@@ -2,14 +2,18 @@
 
 import math
 
+from dsbo_node.problems.models.blended_network import BlendedVariable
+from dsbo_node.problems.models.tuned_model import StepHints
 from dsbo_node.problems.variable_layout import VariableLayout
 
-SMALLEST_ALPHA = 10.0
+NO_HINTS = StepHints()
+SMALLEST_ALPHA = NO_HINTS.smallest_alpha
 
 
 def choose_alpha(
     y: VariableLayout,
     val_rows: int,
+    hints: StepHints = NO_HINTS,
     *,
     per_input: float = 40.0,
     per_parameter: float = 4.0,
@@ -23,15 +27,17 @@ def choose_alpha(
     Args:
         y: The layout of y.
         val_rows: The number of validation rows at all agents.
+        hints: They give the lower limit of α.
         per_input: α × rows is at least this many times the inputs of the widest layer.
         per_parameter: It is also at least this many times the size of y.
         largest: The upper limit of α, which multiplies the noise in δ.
     """
-    inputs = max(math.prod(entry.shape[1:] or entry.shape) for entry in y.entries)
-    alpha = max(per_input * inputs, per_parameter * y.size) / val_rows
-    return min(max(alpha, SMALLEST_ALPHA), largest)
+    shapes = [entry.shape for entry in y.entries if not isinstance(entry.variable, BlendedVariable)]
+    inputs = max(math.prod(shape[1:] or shape) for shape in shapes)
+    alpha = max(per_input * inputs, per_parameter * sum(map(math.prod, shapes))) / val_rows
+    return min(max(alpha, hints.smallest_alpha), largest)
 
 
-def choose_pooling_alpha(train_rows: int, val_rows: int) -> float:
-    """Return the α at which y counts a validation row like a training row, if they are few."""
-    return max(train_rows / val_rows, SMALLEST_ALPHA)
+def choose_pooling_alpha(train_rows: int, val_rows: int, hints: StepHints) -> float:
+    """Return the α at which y counts a validation row like a training row, within its limit."""
+    return max(train_rows / val_rows, 1.0 if hints.always_fits_last else hints.smallest_alpha)

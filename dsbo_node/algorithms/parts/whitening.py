@@ -5,6 +5,7 @@ problem's `stiffness`. The agents agree on the top directions of Σ once, and th
 is proportional to the inverse of that Hessian at the current x.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,6 +48,8 @@ class Whitening:
         rows: How many training rows each agent uses.
         loss_curvature: κ, the curvature of a loss in its scores. It is at most 1/4 for a logit.
         strongest_damping: No direction is shortened to less than this share of its length.
+        local_share: An agent's own deviations from the weight take steps that are this much as
+            long, so that the shared weight learns whatever the agents have in common.
     """
 
     oracle: Oracle
@@ -56,9 +59,11 @@ class Whitening:
     rows: int = 256
     loss_curvature: float = 0.25
     strongest_damping: float = 1e-3
+    local_share: float = 0.25
 
     def __post_init__(self) -> None:
         self._weight = self.block.find_linear_weight(self.oracle.feature_count)
+        self._deviations = self.block.find_local_copy()
 
     def measure(self) -> list[Tensor]:
         """Return each agent's sketch and trace of Σ, or nothing if the block is not linear."""
@@ -88,18 +93,25 @@ class Whitening:
         stiffness = read_stiffness(self.oracle, self.block, x)
         if stiffness is None:
             stiffness = x.new_zeros(len(x), self.block.size)
+        weights = [self._weight, self._deviations] if self._deviations else [self._weight]
         for _, span in self.block.entries:
-            if span != self._weight:  # A bias is the weight of a feature that is always 1.
+            if span not in weights:  # A bias is the weight of a feature that is always 1.
                 stiffness[:, span].add_(self.loss_curvature)
 
         # With B = S U √(variances / floor), the inverse is proportional to S (I + B Bᵀ)⁻¹ S.
         # All outputs share one B, which takes each feature's S from its least stiff weight.
         reach = 1 / (self.loss_curvature * state.floor)
-        by_output = stiffness[:, self._weight].unflatten(1, (-1, len(state.directions)))
-        softening = find_softening(by_output.amin(1), reach).unsqueeze(2)
         spread = state.directions * (state.variances / state.floor).sqrt()
-        damping = low_rank.invert_identity_plus(softening * spread)
-        return Preconditioner(stiffness, reach, [(self._weight, damping)])
+        if self._deviations:
+            stiffness[:, self._deviations].add_((1 / self.local_share - 1) / reach)
+        dampings = []
+        for span in weights:
+            by_output = stiffness[:, span].unflatten(1, (-1, len(state.directions)))
+            softening = find_softening(by_output.amin(1), reach).unsqueeze(2)
+            if span == self._deviations:
+                softening = softening / math.sqrt(self.local_share)
+            dampings.append((span, low_rank.invert_identity_plus(softening * spread)))
+        return Preconditioner(stiffness, reach, dampings)
 
     def _make_test_matrix(self, like: Tensor) -> Tensor:
         features = self.oracle.feature_count

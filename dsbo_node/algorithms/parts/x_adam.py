@@ -66,6 +66,7 @@ class XAdam:
             span
             for entry, (_, span, _) in zip(layout.entries, layout.spans, strict=True)
             if not entry.local and isinstance(entry.variable.value, Tensor)
+            if entry.name not in self.context.step_hints.penalty_variables
         ]
 
     def start(self, x: Tensor) -> XAdamState:

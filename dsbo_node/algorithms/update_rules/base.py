@@ -8,7 +8,7 @@ A rule makes agreements only at the start and at a change of members. Whatever e
 must share travels with the round's exchange.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -40,6 +40,7 @@ class LocalStep:
     steps_done: int  # The earlier local steps of the whole run.
     rate: float  # The schedule's factor r.
     active: Active
+    rate_at_power: Callable[[float], float]  # This gives r for another power of the cosine.
 
 
 class RoundUpdater:
@@ -50,7 +51,6 @@ class RoundUpdater:
 
     def apply(self, step: LocalStep) -> None:
         """Move the block of θ by −r (update(G) + c). It may overwrite the block's gradient."""
-        raise NotImplementedError
 
     def means(self) -> list[Tensor]:
         """Return the statistics that the round's exchange is to mix."""

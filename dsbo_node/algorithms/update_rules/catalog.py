@@ -7,16 +7,19 @@ from dsbo_node.algorithms.base import Context
 from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.update_rules.adafactor import AdafactorRule
 from dsbo_node.algorithms.update_rules.base import UpdateRule
+from dsbo_node.algorithms.update_rules.muon import MuonRule
 from dsbo_node.algorithms.update_rules.nesterov import FixedStepNesterovRule, NesterovRule
+from dsbo_node.problems.models.blended_network import BlendedVariable
 from dsbo_node.problems.variable_layout import LayoutEntry, VariableLayout
 
 
 def is_in_network(layout: VariableLayout, entry: LayoutEntry) -> bool:
-    """Return whether an entry of y counts as a part of a network.
+    """Return whether an entry of y counts as a part of a network that x is tuned for.
 
     Where y stacks weight matrices, all of its variables do, except those declared `convex`.
     """
-    return layout.has_hidden_layer and not entry.variable.convex
+    is_tuned = not isinstance(entry.variable, BlendedVariable)
+    return layout.has_hidden_layer and is_tuned and not entry.variable.convex
 
 
 def choose_update_rules(
@@ -37,9 +40,16 @@ def choose_update_rules(
 
     rules: list[UpdateRule[Any]] = []
     start = 0
-    for in_network, entries in groupby(layout.entries, lambda entry: is_in_network(layout, entry)):
+    for kind, entries in groupby(layout.entries, lambda entry: _choose_rule(layout, entry)):
         block = ParameterGroup.from_entries(list(entries), start)
-        kind = AdafactorRule if in_network else NesterovRule
         rules.append(kind(context, block, step_size, connectivity))
         start += block.size
     return rules
+
+
+def _choose_rule(
+    layout: VariableLayout, entry: LayoutEntry
+) -> type[MuonRule | AdafactorRule | NesterovRule]:
+    if isinstance(entry.variable, BlendedVariable):
+        return MuonRule
+    return AdafactorRule if is_in_network(layout, entry) else NesterovRule

@@ -100,7 +100,6 @@ class NesterovRule:
         stiffest_share: Without whitening, no penalty stays stiffer than this share of L.
         whitened_interval: The local steps between two measurements of a whitened model's L.
         most_local_steps: The local steps of a round where all agents' gradients are alike.
-        fewest_local_steps: Their lower limit.
         skew_power: They fall with this power of how much the agents' gradients differ.
     """
 
@@ -114,14 +113,20 @@ class NesterovRule:
     stiffest_share: float = 0.5
     whitened_interval: int = 64
     most_local_steps: int = 16
-    fewest_local_steps: int = 3
     skew_power: float = 0.75
     correction_gain: float = 1.0
     decay_power: float = 2.0
     is_averaged = True
 
     def __post_init__(self) -> None:
-        self._whitening = Whitening(self.context.oracle, self.block)
+        hints = self.context.step_hints
+        self._whitening = Whitening(
+            self.context.oracle,
+            self.block,
+            rank=hints.whitening_rank,
+            rows=hints.whitening_rows,
+            loss_curvature=hints.loss_curvature,
+        )
         self._unwhitened_curvature = GossipedCurvature(self.context, self.block)
         # Whitening follows x by itself, so L changes little. It must not fall either, because a
         # logit that looks flat is steep again a long step away.
@@ -155,7 +160,8 @@ class NesterovRule:
         square_of_mean = (mean_first @ mean_second).clamp_min(torch.finfo(first.dtype).tiny)
         skew = max(float(mean_square / square_of_mean), 1.0)
         usual = self.most_local_steps * self.connectivity / skew**self.skew_power
-        return state, stretch_local_steps(max(usual, self.fewest_local_steps), float(mean_cost))
+        fewest = context.step_hints.fewest_local_steps
+        return state, stretch_local_steps(max(usual, fewest), float(mean_cost))
 
     def begin_round(self, state: NesterovState, round_: RoundTensors) -> RoundUpdater:
         return _MeasuringNesterovRound(self, state, round_)

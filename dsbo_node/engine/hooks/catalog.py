@@ -4,6 +4,7 @@ from dsbo_node.config.run import Run
 from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.hooks.best_model import BestModelKeeper
 from dsbo_node.engine.hooks.early_stopping import EarlyStopping
+from dsbo_node.engine.hooks.network_blending import NetworkBlending
 from dsbo_node.engine.hooks.slow_convergence_warning import SlowConvergenceWarning
 from dsbo_node.engine.hooks.stopping_rule import StoppingRule
 from dsbo_node.engine.state.state_registry import Snapshot
@@ -25,6 +26,8 @@ def build_training_hooks(runner: AlgorithmRunner) -> list[Hook]:
     """
     run = runner.setup.run
     hooks: list[Hook] = [*build_stopping_rules(run)]
+    if (basis := runner.setup.data_infos[0].basis) and basis.has_network:
+        hooks.append(NetworkBlending())
     if run.guard and runner.has_automatic_steps and runner.active_view.release.allows_guard:
         hooks += [BestModelKeeper(), SlowConvergenceWarning()]
     return hooks

@@ -5,8 +5,14 @@ from dataclasses import astuple, replace
 
 from dsbo_node.common.run_warnings import Warn
 from dsbo_node.data.agent_data import DataWithInfo, number_agents
+from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.minimum_row_counts import SiteSize
+from dsbo_node.engine.start.basis_agreement import (
+    agree_on_exact_basis,
+    expand_rows,
+    make_linear_basis,
+)
 from dsbo_node.engine.start.minimum_row_count_rule import MinimumRowCountRule
 from dsbo_node.engine.start.row_counting import count_rows
 from dsbo_node.engine.start.row_sources import open_row_source
@@ -82,6 +88,19 @@ class DataPipeline:
         if self._run.data and metadata.row_counts is None:
             own = {name: each for name, each in self._own_counts.items() if name in first_members}
             metadata.row_counts = self._release.agree_on_row_counts(own, merge)
+        if self._run.problem.has_basis and metadata.basis is None:
+            metadata.basis = self._agree_on_basis(merge, metadata, first_members).to_json()
+
+    def _agree_on_basis(
+        self, merge: MergeFunction, metadata: SharedMetadata, first_members: Collection[str]
+    ) -> Basis:
+        if not self._run.problem.has_curves:
+            return make_linear_basis(self._encoded[0])
+        held = zip(self.agents, self._encoded, strict=True)
+        sites = {agent.name: data for agent, data in held if agent.name in first_members}
+        assert metadata.row_counts
+        min_rows = self.small_number_rule.min_rows
+        return agree_on_exact_basis(self._run, sites, metadata.row_counts, merge, min_rows)
 
     def take_rows(self, metadata: SharedMetadata) -> list[DataWithInfo]:
         """Return each agent's rows on the run's device. The pipeline does not keep them."""
@@ -92,7 +111,7 @@ class DataPipeline:
             counted = replace(data, info=replace(data.info, row_counts=row_counts))
             taken.append(move_to_device(counted, self._run.device))
         self._encoded = []
-        return taken
+        return expand_rows(taken, Basis.from_json(metadata.basis)) if metadata.basis else taken
 
     def _encode(self, metadata: SharedMetadata) -> None:
         self._encoded = self.source.encode()

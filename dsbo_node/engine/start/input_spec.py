@@ -7,6 +7,7 @@ import torch
 
 from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import BatchFormat, Data, DataInfo, DataWithInfo, Rows
+from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.summaries.rows import RowCounts
@@ -31,6 +32,7 @@ class InputSpec(TypedDict):
         dataset: Whether `load` gave Datasets.
         sparse: The positions of the sparse parts of a row.
         base: The result of `compute_base_checksum`.
+        basis: The `Basis` whose functions the model takes in place of the `features`.
     """
 
     classes: Sequence[str] | None
@@ -46,6 +48,7 @@ class InputSpec(TypedDict):
     dataset: NotRequired[bool]
     sparse: NotRequired[list[int]]
     base: NotRequired[int]
+    basis: NotRequired[dict[str, Any]]
 
 
 def compute_base_checksum(of_inputs: int | None, *layouts: VariableLayout) -> int | None:
@@ -75,6 +78,8 @@ def describe_inputs(
         spec["class_counts"] = info.row_counts.by_class
     if info.row_counts.holdout:
         spec["held_out"] = [run.seed, info.row_counts.train, info.row_counts.holdout]
+    if info.basis:
+        spec["basis"] = info.basis.to_json()
     if info.form.keys:
         spec["keys"] = info.form.keys
     if info.lazy and info.as_given:
@@ -106,5 +111,6 @@ def make_blank_data(spec: InputSpec) -> Data:
         schema=spec["schema"],
         row_counts=RowCounts(agents=1, train=2, val=2, by_class=tuple(by_class)),
         sources=tuple(spec.get("sources", ())),
+        basis=Basis.from_json(spec["basis"]) if "basis" in spec else None,
     )
     return DataWithInfo(split, split, split, classes or None, features or None, info)

@@ -15,6 +15,7 @@ from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.start.batch_norm import BatchNorms
 from dsbo_node.engine.start.input_spec import InputSpec
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
+from dsbo_node.problems.models.tuned_model import StepHints
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.problem import Problem
 from dsbo_node.problems.variable_layout import VariableLayout
@@ -97,13 +98,19 @@ class Setup:
 
         They may be the only trusted ones. Among sparse rows, they have features that no other has.
         """
-        if self.run.problem.needs_trusted_rows:
+        if self.run.problem.needs_trusted_rows or self.step_hints.always_fits_last:
             return True
         has_held_out_scores = self.run.data is not None and self.split_totals.holdout > 1
         return (
             self.train.is_sparse
             and isinstance(self.problem, SupervisedProblem)
             and has_held_out_scores
+        )
+
+    @property
+    def step_hints(self) -> StepHints:
+        return (
+            self.problem.step_hints if isinstance(self.problem, SupervisedProblem) else StepHints()
         )
 
     @property

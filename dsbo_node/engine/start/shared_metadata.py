@@ -16,6 +16,7 @@ class SharedMetadata:
     Attributes:
         graph: The digest of the first members' graph.
         schema: A table's preprocessing.
+        basis: The `Basis` of an additive model.
         sources: The values of a table's `source` column.
         some_are_trusted: Whether any site has rows whose labels its user vouches for.
         row_counts: The first members' numbers of rows, by split and by class.
@@ -34,6 +35,7 @@ class SharedMetadata:
 
     graph: str = ""
     schema: dict[str, Any] | None = None
+    basis: dict[str, Any] | None = None
     sources: list[str] | None = None
     some_are_trusted: bool | None = None
     row_counts: RowCounts | None = None

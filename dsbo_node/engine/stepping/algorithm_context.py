@@ -24,9 +24,9 @@ def build_context(
     if not waits and speed.min() < 1:
         relative_speed = setup.start.x.new_tensor(speed)
     pooling_alpha = None
+    rows, hints = setup.data_infos[0].row_counts, setup.step_hints
     if setup.needs_all_rows:
-        rows = setup.data_infos[0].row_counts
-        pooling_alpha = choose_pooling_alpha(rows.train, rows.val)
+        pooling_alpha = choose_pooling_alpha(rows.train, rows.val, hints)
     return Context(
         oracle=oracle,
         mixer=mixers.mixer,
@@ -41,7 +41,9 @@ def build_context(
         is_compressed=mixers.compressor is not None,
         is_lossy=graph.fleet.is_lossy,
         exchange_cost=mixers.estimate_cost(waits),
-        alpha=preset.alpha if preset else choose_alpha(setup.y, setup.split_totals.val),
+        alpha=preset.alpha if preset else choose_alpha(setup.y, setup.split_totals.val, hints),
+        step_hints=hints,
+        row_counts=rows,
         pooling_alpha=pooling_alpha,
         relative_speed=relative_speed,
         preset_steps=preset,

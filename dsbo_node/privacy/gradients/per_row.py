@@ -18,7 +18,6 @@ from dsbo_node.problems.problem import Array, ArrayRows, NamedTensors, Problem, 
 from dsbo_node.problems.variable_layout import VariableLayout
 
 VALUES_AT_ONCE = 2**22  # Gradients that are formed whole hold at most this many values together.
-_IDENTITY = nn.Identity()
 
 
 @dataclass
@@ -169,15 +168,15 @@ class _LayerByLayer:
     def _differentiate_in_scores_and_x(
         self, level: str, x: Array, scores: Array, rows: ArrayRows
     ) -> tuple[Array, Array]:
-        """Use autograd from the scores on. They pass for the features of an identity model."""
+        """Use autograd from the scores on."""
         problem = self._problem
         assert isinstance(problem, WeightDecayTuning)
         points, count = scores.shape[:2]
-        compute_losses = problem.training_losses if level == "lower" else problem.row_losses
+        compute_losses = problem.training_losses if level == "lower" else problem.validation_losses
         at_scores = torch.from_numpy(scores.reshape(points * count, 1, -1)).requires_grad_()
         x_for_each_row = torch.from_numpy(np.tile(x, (points * count, 1))).requires_grad_()
         labels = [torch.from_numpy(np.tile(array, points)[:, None]) for array in rows[1:]]
-        losses = torch.func.vmap(lambda x, batch: compute_losses(x, _IDENTITY, batch))(
+        losses = torch.func.vmap(lambda x, batch: compute_losses(x, batch[0], batch))(
             self._x_layout.views(x_for_each_row), (at_scores, *labels)
         )
         slopes, in_x = torch.autograd.grad(

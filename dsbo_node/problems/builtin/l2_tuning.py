@@ -19,8 +19,9 @@ from dsbo_node.problems.builtin.linear_gradients import (
     compute_loss_gradient,
     compute_scores,
 )
-from dsbo_node.problems.builtin.linear_problem import LinearProblem, estimate_default_l2
+from dsbo_node.problems.builtin.linear_problem import LinearProblem
 from dsbo_node.problems.losses import ClassWeights
+from dsbo_node.problems.models.weight_decay import estimate_default_l2
 from dsbo_node.problems.problem import (
     Array,
     ArrayRows,
@@ -48,6 +49,7 @@ class L2Tuning(LinearProblem):
         pooling: NonNegative | None = None,
         model: Literal["linear"] = "linear",
         class_weights: ClassWeights = None,
+        site_effects: Literal[False] = False,
     ) -> None:
         super().__init__(intercept, class_weights)
         self._given_log_l2 = log_l2

@@ -1,7 +1,5 @@
 """`label-correction` learns how each site's labels go wrong, from a few trusted rows."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 
@@ -37,22 +35,23 @@ class LabelCorrection(WeightDecayTuning):
         x, y = super().init(data)
         row_counts = get_data_info(data).row_counts
         if self.loss.class_count:
-            self._noise = ConfusionNoiseModel(row_counts, self._feature_count, self.is_linear)
+            self._noise = ConfusionNoiseModel(
+                row_counts, self.model.feature_count, self.model.is_linear
+            )
         else:
             self._noise = OutlierNoiseModel(row_counts)
-        if self.loss.class_count and self.is_linear:
+        if self.loss.class_count and self.model.is_linear:
             # Without a temperature, f would punish a well-regularised model for its small scores.
             x["log_temperature"] = Variable(torch.zeros(()), bounds=(-3, 3), scale=0.5)
         priors = dict(self._noise.priors)
-        if self.is_linear:
+        if self.model.is_linear:
             # A loss that forgives mistakes never punishes huge weights, and so would let them grow.
             for name in x:
                 priors[name] = Prior(pull=PENALTY_PRIOR_PULL / max(row_counts.val, 1))
-        self.priors = priors
+        self.priors = {**priors, **self.model.priors}
         return x | self._noise.variables, y
 
-    def predict(self, x: NamedTensors, y: nn.Module, features: Tensor) -> Tensor:
-        scores = super().predict(x, y, features)
+    def calibrate(self, x: NamedTensors, scores: Tensor) -> Tensor:
         if "log_temperature" in x:
             scores = scores / x["log_temperature"].exp()
         if self.loss.weights:
@@ -61,14 +60,13 @@ class LabelCorrection(WeightDecayTuning):
 
     def calibration(self, x: NamedTensors) -> tuple[Tensor, Tensor]:
         """Return the temperature that `predict` divides y's scores by, and the shift it adds."""
-        temperature = x.get("log_temperature", x["log_l2"].new_zeros(())).exp()
+        temperature = x.get("log_temperature", next(iter(x.values())).new_zeros(())).exp()
         if self.loss.weights:
             return temperature, self._compute_class_shift(like=temperature)
         return temperature, torch.zeros_like(temperature)
 
-    def training_losses(self, x: NamedTensors, y: nn.Module, batch: Rows) -> Tensor:
-        raw_scores = super().predict(x, y, batch[0])
-        return self._noise.losses(x, raw_scores, batch[-1])
+    def training_losses(self, x: NamedTensors, scores: Tensor, batch: Rows) -> Tensor:
+        return self._noise.losses(x, scores, batch[-1])
 
     def class_weights_in(self, level: str) -> tuple[float, ...]:
         return self.loss.weights if level == "upper" else ()
@@ -83,14 +81,10 @@ class LabelCorrection(WeightDecayTuning):
             scores = scores - self._compute_class_shift(like=scores)
         return self._noise.review(x, scores, labels, val_loss)
 
-    def _choose_default_log_l2(self, data: Data) -> float:
-        log_l2 = super()._choose_default_log_l2(data)
+    def _choose_wide_data_factor(self) -> float:
         # So few trusted rows barely move the penalty from its start. The temperature makes up
         # for one that is too strong, but one that is too weak lets y learn the wrong labels.
-        is_wide = self._feature_count > get_data_info(data).row_counts.val
-        if is_wide and self.is_linear and self.loss.class_count:
-            return log_l2 + math.log(WIDE_DATA_PENALTY_FACTOR)
-        return log_l2
+        return WIDE_DATA_PENALTY_FACTOR if self.loss.class_count else 1.0
 
     def _compute_class_shift(self, like: Tensor) -> Tensor:
         """Return what the class weights add to the scores, with the type and device of `like`."""

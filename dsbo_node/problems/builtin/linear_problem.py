@@ -11,8 +11,6 @@ from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.losses import ClassWeights, choose_loss
 from dsbo_node.problems.problem import ArrayRows, NamedArrays, NamedTensors
 
-EXPECTED_SCORE_VARIANCE = 4.0  # A linear model's scores are assumed to vary about this much.
-
 
 class LinearProblem(SupervisedProblem):
     """In this problem y is a linear model. If `intercept` is None, only tables get a bias."""
@@ -40,13 +38,3 @@ class LinearProblem(SupervisedProblem):
         self, x: NamedArrays, y: NamedArrays, batch: ArrayRows
     ) -> tuple[NamedArrays, NamedArrays]:
         return {}, compute_loss_gradient(self.loss, y, batch)
-
-
-def estimate_default_l2(data: Data) -> float:
-    """Return the λ of a penalty ½ λ ‖w‖² that suits `EXPECTED_SCORE_VARIANCE`.
-
-    Dense features are assumed to be standardised, so their norms are not measured.
-    """
-    row_counts = get_data_info(data).row_counts
-    squared_norm = row_counts.squares / row_counts.train or data.train[0].shape[1]
-    return squared_norm / (EXPECTED_SCORE_VARIANCE * row_counts.train)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dsbo_node.data.agent_data import Data, Rows, get_data_info
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
@@ -28,12 +28,13 @@ class SourceWeighting(WeightDecayTuning):
             bounds=(-10, 2 * FIRST_LOGIT),
             scale=2,
         )
-        self.priors = {"source_logits": Prior(pull=PRIOR_PULL / max(info.row_counts.val, 1))}
+        prior = Prior(pull=PRIOR_PULL / max(info.row_counts.val, 1))
+        self.priors = {**self.priors, "source_logits": prior}
         return x, y
 
-    def training_losses(self, x: NamedTensors, y: nn.Module, batch: Rows) -> Tensor:
+    def training_losses(self, x: NamedTensors, scores: Tensor, batch: Rows) -> Tensor:
         source_of_row = batch[1]
-        return x["source_logits"].sigmoid()[source_of_row] * self.row_losses(x, y, batch)
+        return x["source_logits"].sigmoid()[source_of_row] * self.loss.losses(scores, batch[-1])
 
     def findings(self, x: NamedTensors) -> dict[str, Any]:
         weights = x["source_logits"].sigmoid()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.problems.losses import Loss
+from dsbo_node.problems.models.tuned_model import StepHints
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import NamedTensors, Problem
 
@@ -33,10 +34,12 @@ class SupervisedProblem(Problem):
     Attributes:
         loss: The loss that suits the target. `init` must set it.
         priors: The priors of x's variables, by name. `init` may set them.
+        step_hints: What `dsgda-local` should know of the model.
     """
 
     loss: Loss
     priors: Mapping[str, Prior] = {}
+    step_hints = StepHints()
 
     def row_losses(self, x: Any, y: Any, batch: Rows) -> Tensor:
         """Return the loss of each row's prediction, without any penalty."""

@@ -12,13 +12,13 @@ from pydantic import AfterValidator
 from torch import Tensor, nn
 
 from dsbo_node.common.errors import SettingError, suggest_choice
-from dsbo_node.config.problem import PRETRAINED
+from dsbo_node.config.problem import MODELS_WITH_CURVES, PRETRAINED
 from dsbo_node.data.sparse_tensors import slice_rows
 from dsbo_node.problems.models import lora
 from dsbo_node.problems.models.networks import build_backbone, build_zero_head
 from dsbo_node.problems.user_code import import_function, user_code
 
-BUILT_IN_MODELS = ("linear", "mlp", "cnn")
+BUILT_IN_MODELS = ("linear", *MODELS_WITH_CURVES, "mlp", "cnn")
 DEFAULT_WIDTHS = {"mlp": [128], "cnn": [16, 32]}
 _MODEL_KEY = "problem.params.model"
 
@@ -111,16 +111,19 @@ class LoraArchitecture(Architecture):
         return lora.compute_scores(module, features)
 
 
+def check_params(name: str, widths: Sequence[int] | None, lora_rank: int | None) -> None:
+    """Refuse the params `widths` and `lora` for a `model` that has no use for them."""
+    if widths and name not in DEFAULT_WIDTHS:
+        raise SettingError("problem.params.widths", "only mlp and cnn have them; remove it")
+    if lora_rank and not name.startswith(PRETRAINED):
+        raise SettingError("problem.params.lora", "only a model hf:NAME has adapters; remove it")
+
+
 def choose_architecture(
     name: str, widths: Sequence[int] | None, lora_rank: int | None
 ) -> Architecture:
     """Return the architecture for the params `model`, `widths` and `lora`."""
-    if widths and name not in DEFAULT_WIDTHS:
-        raise SettingError("problem.params.widths", "only mlp and cnn have them; remove it")
     if lora_rank:
-        if not name.startswith(PRETRAINED):
-            message = "only a model hf:NAME has adapters; remove it"
-            raise SettingError("problem.params.lora", message)
         return LoraArchitecture(name.removeprefix(PRETRAINED), lora_rank)
     if name == "linear":
         return LinearArchitecture()

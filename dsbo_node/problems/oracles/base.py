@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -157,9 +157,37 @@ class Oracle(ABC):
             return found
         return {name: values * self._weights.heaviest for name, values in found.items()}
 
+    def penalty_hypergradient(self, x: Tensor, theta: Tensor, alpha: float) -> Tensor:
+        """Return the part of δ that comes from `Problem.penalty`, with the priors' pull.
+
+        It reads no rows.
+        """
+        penalty = self._call.wrap_for_flat_vectors(self._problem.penalty)
+        at_x = x.detach().requires_grad_()
+        with user_code(), torch.enable_grad():
+            gaps = [
+                penalty(own, y) - penalty(own, z) for own, (y, z) in zip(at_x, theta, strict=True)
+            ]
+            (in_x,) = torch.autograd.grad(torch.stack(gaps).sum(), at_x)
+        return self._add_prior_pull(self._weigh_in_place(in_x * alpha, self._call.x), x)
+
     def features(self, rows: int) -> Iterator[Tensor]:
         """Yield the first tensor of so many training rows, block by block. It uses no draw."""
         raise self._refuse("features")
+
+    def network_gradient(
+        self,
+        level: Literal["upper", "lower"],
+        x: Tensor,
+        y: Tensor,
+        batch: Batch,
+        noise: tuple[int, float],
+    ) -> Tensor:
+        """Return the gradient of a blended network's loss in its own entries of y, which are first.
+
+        `noise` has the number of the network's inputs, and the deviation of the noise on them.
+        """
+        raise self._refuse("network_gradient")
 
     def lower_gradient(self, x: Tensor, y: Tensor, batch: Batch) -> Tensor:
         """Return ∇y g."""

@@ -1,7 +1,7 @@
 """The exact oracle differentiates a problem's losses on minibatches, without clipping or noise."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -10,6 +10,8 @@ from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.row_stores import MultiAgentRowBlock
 from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.problems.builtin.linear_problem import LinearProblem
+from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
+from dsbo_node.problems.models.blended_network import BlendedVariable, draw_normal
 from dsbo_node.problems.oracles.base import Batch, ObjectiveWeights, Oracle, require_scalar
 from dsbo_node.problems.oracles.closed_form import ClosedFormGradientAdapter, has_closed_form
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
@@ -90,6 +92,38 @@ class NonPrivateOracle(Oracle):
             f_x = f_x * self._weights.upper[:, None]
             f_y = f_y * self._weights.upper[:, None]
         return self._add_prior_pull(f_x, x), f_y
+
+    def network_gradient(
+        self,
+        level: Literal["upper", "lower"],
+        x: Tensor,
+        y: Tensor,
+        batch: Batch,
+        noise: tuple[int, float],
+    ) -> Tensor:
+        problem, layout = self._problem, self._call.y
+        assert isinstance(problem, WeightDecayTuning)
+        names = [e.name for e in layout.entries if isinstance(e.variable, BlendedVariable)]
+        input_count, deviation = noise
+
+        def compute_loss(x: Any, y: Any, rows: Rows) -> NamedTensors:
+            return {level: problem.network_loss(x, y, rows, level, drawn)}
+
+        parts = []
+        for block in _select_blocks(batch, level):
+            drawn = deviation * draw_normal(batch.draw, block.rows.shape[1], input_count).to(y)
+            views = layout.views(y[block.agents])
+            leaves = [views[name].requires_grad_() for name in names]
+            x_views = self._call.x_views(x[block.agents], None)
+            with torch.enable_grad():
+                total = self._call(compute_loss, x_views, views, block, batch.draw)[level].sum()
+            found = torch.autograd.grad(total, leaves, materialize_grads=True)
+            parts.append(torch.cat([each.reshape(len(each), -1) for each in found], dim=1))
+        gradient = torch.cat(parts)
+        self._count_calls(1)
+        if level == "upper" and self._weights.upper is not None:
+            gradient.mul_(self._weights.upper[:, None])
+        return self._weigh_in_place(gradient, layout)
 
     def implicit_terms(
         self, x: Tensor, y: Tensor, z: Tensor, batch: Batch

@@ -1,0 +1,6 @@
+"""This package has the basis functions of an additive model, and how sites agree on them.
+
+An additive model is a linear model of many fixed functions of a table's features. Start at `basis`,
+which describes those functions, and `expansion`, which computes them. Before round 1, the sites
+agree on `knots` from summed histograms, and then on `pairs` from sums about their residuals.
+"""

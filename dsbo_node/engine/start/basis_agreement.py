@@ -1,0 +1,71 @@
+"""The first members agree on an additive model's basis, and each site then expands its rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dsbo_node.config.run import Run
+from dsbo_node.data.agent_data import DataWithInfo, move_rows_to_device
+from dsbo_node.data.basis import knots
+from dsbo_node.data.basis.basis import Basis
+from dsbo_node.data.basis.expansion import BasisExpansion
+from dsbo_node.data.basis.pairs import PairSearch
+from dsbo_node.summaries.base import MergeFunction, join_all
+from dsbo_node.summaries.rows import RowCounts
+
+# Fewer held-out rows than this could not show whether a network helps.
+FEWEST_HELD_OUT_ROWS_FOR_NETWORK = 150
+
+
+def list_columns(site: DataWithInfo) -> list[knots.GriddedColumn]:
+    from dsbo_node.data.tables.encoding.table_encoder import TableEncoder  # It imports Arrow.
+
+    assert site.info.schema
+    return knots.list_columns(TableEncoder.from_json(site.info.schema))
+
+
+def make_linear_basis(site: DataWithInfo) -> Basis:
+    """Return the basis of a linear model with site effects, for which nothing is sent."""
+    return Basis([each.column for each in list_columns(site)], is_linear=True)
+
+
+def agree_on_exact_basis(
+    run: Run,
+    sites: Mapping[str, DataWithInfo],
+    row_counts: RowCounts,
+    merge: MergeFunction,
+    min_rows: int,
+) -> Basis:
+    """Agree on the knots and then on the pairs, from the training rows of the first members."""
+    columns = list_columns(next(iter(sites.values())))
+    training = [move_rows_to_device(site.train, "cpu") for site in sites.values()]
+    own = (knots.count_features(columns, rows[0].numpy(), min_rows) for rows in training)
+    curves = Basis(knots.place_knots(columns, merge(join_all(own))))
+
+    search = PairSearch.for_class_counts(curves, row_counts.by_class)
+    if not search.is_possible:
+        return curves
+    total = merge(join_all(search.measure(rows[0], rows[-1]) for rows in training))
+    outputs = len(row_counts.by_class) if len(row_counts.by_class) > 2 else 1
+    pairs = search.choose(total, row_counts.train, outputs)
+    # Where no pair shows, there is little that a network could add to the curves.
+    can_judge_network = row_counts.holdout >= FEWEST_HELD_OUT_ROWS_FOR_NETWORK
+    return replace(
+        curves,
+        pairs=pairs,
+        unexplained=round(total.residual_squares / max(total.target_squares, 1e-12), 6),
+        has_network=run.problem.may_have_network and bool(pairs) and can_judge_network,
+    )
+
+
+def expand_rows(sites: list[DataWithInfo], basis: Basis) -> list[DataWithInfo]:
+    """Replace every row's features by the basis's functions."""
+    expansion = BasisExpansion(basis).to(sites[0].train[0].device)
+    expanded = []
+    for site in sites:
+        splits = {
+            split: (expansion.expand(rows[0]), *rows[1:])
+            for split in ("train", "val", "test", "holdout")
+            if (rows := getattr(site, split))
+        }
+        expanded.append(replace(site, info=replace(site.info, basis=basis), **splits))  # type: ignore[arg-type]
+    return expanded

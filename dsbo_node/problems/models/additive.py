@@ -1,0 +1,186 @@
+"""An additive model sums a curve for each column and a surface for each chosen pair.
+
+Its features are the functions of a `Basis`, so it is linear in its weights, and the lower problem
+is strongly convex. Every term has a penalty of its own, which grows with a function's frequency k:
+
+    log λ = log λ₀ + 2 log k + a + b (log k) / 2 + aⱼ + bⱼ (log k) / 2
+
+x holds a and b for all curves and for all pairs, and aⱼ and bⱼ for each term j. With site effects,
+each site adds weights of its own, whose penalties are shared and tuned in the same way.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dsbo_node.common.size_limits import require_variables_fit
+from dsbo_node.data.agent_data import Data, get_data_info
+from dsbo_node.data.basis.basis import Basis
+from dsbo_node.problems.models.blended_network import BlendedNetwork, BlendedVariable
+from dsbo_node.problems.models.tuned_model import StepHints, TunedModel
+from dsbo_node.problems.priors import Prior
+from dsbo_node.problems.problem import NamedTensors, Variable, Variables
+
+# These are λ₀ for the summed log loss, so a weight is expected to be about 1 / √λ₀ in size.
+FIRST_PENALTY = {"intercept": 0.01, "curve": 8.0, "pair": 50.0}
+FIRST_SITE_PENALTY = {"intercept": 10.0, "curve": 150.0, "pair": 1000.0}
+# These are the prior variances of what x adds to the log penalties.
+KIND_VARIANCE = 25.0
+TERM_VARIANCE = 4.0
+KIND_SCALE = 1.0
+TERM_SCALE = 2.0
+# λ levels off here, where a weight has long been shrunk to nearly nothing. A larger one would only
+# magnify the errors of y and z in δ.
+LARGEST_PENALTY = 20.0
+KINDS = ("intercept", "curve", "pair")
+# This local variable is the mean site's training rows over this site's. No gradient moves it.
+SITE_SMALLNESS = "site_smallness"
+
+
+class TermPenalties:
+    """These are the penalties on one set of weights, for the mean loss of `rows` rows.
+
+    Their variables in x are NAME_by_kind, of the shape (2, kinds), and NAME_by_term, of the shape
+    (2, terms). The first row has a, and the second b.
+
+    Attributes:
+        base: The log of each function's penalty over the largest one, where x is 0.
+        half_log_frequency: (log k) / 2 for each function.
+        kind_of: The position in `KINDS` of each function's term.
+        term_of: The position of each function's term.
+    """
+
+    def __init__(self, name: str, basis: Basis, first: dict[str, float], rows: float) -> None:
+        self.by_kind = f"{name}_by_kind"
+        self.by_term = f"{name}_by_term"
+        self._term_count = len(basis.terms)
+        sizes = [term.span.stop - term.span.start for term in basis.terms]
+        self.kind_of = np.repeat([KINDS.index(term.kind) for term in basis.terms], sizes)
+        self.term_of = np.repeat(range(self._term_count), sizes)
+        self.half_log_frequency = np.log(basis.frequencies) / 2
+        first_by_kind = np.array([first[kind] for kind in KINDS])
+        self.base = np.log(first_by_kind[self.kind_of] / rows / LARGEST_PENALTY)
+        self.base += 4 * self.half_log_frequency
+
+    def make_variables(self) -> dict[str, Variable]:
+        return {
+            self.by_kind: Variable(torch.zeros(2, len(KINDS)), bounds=(-8, 8), scale=KIND_SCALE),
+            self.by_term: Variable(
+                torch.zeros(2, self._term_count), bounds=(-8, 8), scale=TERM_SCALE
+            ),
+        }
+
+    def make_priors(self, val_rows: float) -> dict[str, Prior]:
+        return {
+            self.by_kind: Prior(pull=1 / (KIND_VARIANCE * val_rows)),
+            self.by_term: Prior(pull=1 / (TERM_VARIANCE * val_rows)),
+        }
+
+    def compute(self, x: NamedTensors) -> Tensor:
+        """Return each function's λ. Any leading axes of x are kept."""
+        by_kind, by_term = x[self.by_kind], x[self.by_term]
+        level, slope = (by_kind[..., self.kind_of] + by_term[..., self.term_of]).unbind(-2)
+        base, half_log = level.new_tensor(self.base), level.new_tensor(self.half_log_frequency)
+        return LARGEST_PENALTY * (base + level + slope * half_log).sigmoid()
+
+
+class AdditiveModel(TunedModel):
+    """Here y has "weight", with site effects the local "site_weight", and perhaps a "network".
+
+    Attributes:
+        basis: The functions that the rows hold. `init` sets it.
+        penalties: The penalties of each set of weights, by its name in y. `init` sets them.
+    """
+
+    is_linear = True
+    step_hints = StepHints(
+        whitening_rank=128,
+        whitening_rows=2048,
+        fewest_local_steps=16,
+        smallest_alpha=100.0,
+        always_fits_last=True,
+        penalty_variables=(
+            "log_l2_by_kind",
+            "log_l2_by_term",
+            "site_log_l2_by_kind",
+            "site_log_l2_by_term",
+        ),
+    )
+
+    def __init__(self, has_site_effects: bool, log_l2: float | None) -> None:
+        """`log_l2` is added to the first log penalties of the shared weights."""
+        self._has_site_effects = has_site_effects
+        self._log_l2 = log_l2 or 0.0
+
+    def init(
+        self, data: Data, outputs: int, wide_data_factor: float
+    ) -> tuple[dict[str, Variable], Variables]:
+        info = get_data_info(data)
+        assert info.basis
+        self.basis = basis = info.basis
+        self.feature_count = sum(len(column.features) for column in basis.columns)
+        require_variables_fit(outputs * basis.size, 1, "data")
+        # A squared error is the log loss of a normal error times its variance.
+        noise = 1.0 if data.classes else min(max(basis.unexplained, 0.01), 1.0)
+        first_factor = 1.0 if data.classes else 4 * noise
+        rows = info.row_counts
+        if not data.classes:
+            self.step_hints = replace(self.step_hints, loss_curvature=1.0)
+
+        shared_rows = rows.train / first_factor / math.exp(self._log_l2)
+        self.penalties = {"weight": TermPenalties("log_l2", basis, FIRST_PENALTY, shared_rows)}
+        y: dict[str, Variable] = {}
+        if basis.has_network:
+            y["network"] = BlendedVariable(BlendedNetwork(basis, outputs))
+        y["weight"] = Variable(torch.zeros(outputs, basis.size), convex=True)
+        x: dict[str, Variable] = {}
+        if self._has_site_effects:
+            mean_rows = rows.train / rows.agents
+            self.penalties["site_weight"] = TermPenalties(
+                "site_log_l2", basis, FIRST_SITE_PENALTY, mean_rows / first_factor
+            )
+            y["site_weight"] = Variable(torch.zeros(outputs, basis.size), local=True, convex=True)
+            # All sites have one prior, which weighs more against the mean loss of fewer rows.
+            x[SITE_SMALLNESS] = Variable(torch.tensor(mean_rows / len(data.train[0])), local=True)
+
+        self.priors = {}
+        for penalties in self.penalties.values():
+            x |= penalties.make_variables()
+            self.priors |= penalties.make_priors(max(rows.val, 1) / noise)
+        return x, y
+
+    def compute_scores(self, y: Any, features: Tensor) -> Tensor:
+        weight = y["weight"] + y["site_weight"] if "site_weight" in y else y["weight"]
+        return functional.linear(features, weight)
+
+    def compute_network_scores(self, y: Any, features: Tensor, noise: Tensor | None) -> Tensor:
+        """Return the scores under which the network stands in for all shared weights."""
+        scores: Tensor = y["network"](features, noise)
+        if "site_weight" in y:
+            return scores + functional.linear(features, y["site_weight"])
+        return scores
+
+    def predict(self, y: Any, features: Tensor) -> Tensor:
+        scores = self.compute_scores(y, features)
+        if "network" not in y:
+            return scores
+        share: Tensor = y["network"].share
+        return scores + share * (self.compute_network_scores(y, features, None) - scores)
+
+    def penalty(self, x: NamedTensors, y: Any) -> Tensor:
+        by_name = self._compute_penalties(x)
+        return torch.stack([(by_name[n] * y[n].square()).sum() for n in by_name]).sum() / 2
+
+    def stiffness(self, x: NamedTensors) -> NamedTensors:
+        return {name: each.unsqueeze(1) for name, each in self._compute_penalties(x).items()}
+
+    def _compute_penalties(self, x: NamedTensors) -> NamedTensors:
+        by_name = {name: penalties.compute(x) for name, penalties in self.penalties.items()}
+        if "site_weight" in by_name:
+            by_name["site_weight"] = by_name["site_weight"] * x[SITE_SMALLNESS].detach()[..., None]
+        return by_name

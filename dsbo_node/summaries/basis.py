@@ -1,0 +1,72 @@
+"""From these sums, sites agree on an additive model's basis, and on the share of its network."""
+
+from dataclasses import dataclass
+
+from dsbo_node.config.run import Run
+from dsbo_node.summaries.base import Sum
+from dsbo_node.summaries.disclosure import Disclosure, Topic
+from dsbo_node.summaries.encoding import FloatArray, IntArray
+
+
+def _has_curves(run: Run) -> bool:
+    return run.problem.has_curves
+
+
+@dataclass(frozen=True)
+class FeatureHistograms(Sum):
+    """These count the training rows at the points of each number's grid, and with each level."""
+
+    disclosures = (
+        Disclosure(
+            Topic.MOMENTS,
+            plain="for curves, each column's histogram, in which no bin has only a few rows",
+            applies_to=_has_curves,
+        ),
+    )
+
+    rows: int
+    counts: IntArray
+
+
+@dataclass(frozen=True)
+class ResidualProducts(Sum):
+    """These sums show what curves alone miss; see `data.basis.pairs`.
+
+    Attributes:
+        sums: For each two factors, the sum of their product times the residual.
+        variances: The sum of the squares of the same terms.
+        residual_squares: The sum of the squared residuals.
+        target_squares: The sum of the target's squared deviations from each site's mean.
+    """
+
+    disclosures = (
+        Disclosure(
+            Topic.MOMENTS,
+            plain="for pairs, sums of the residuals of the site's own curves times two columns",
+            applies_to=_has_curves,
+        ),
+    )
+
+    sums: FloatArray
+    variances: FloatArray
+    residual_squares: float
+    target_squares: float
+
+
+@dataclass(frozen=True)
+class BlendLosses(Sum):
+    """These are the held-out rows' summed losses under each candidate share of the network.
+
+    `trivial` is their summed loss under a prediction that ignores the features.
+    """
+
+    disclosures = (
+        Disclosure(
+            Topic.SCORES,
+            plain="the held-out loss of each blend of the curves and the network",
+            applies_to=lambda run: run.problem.may_have_network,
+        ),
+    )
+
+    by_share: tuple[float, ...]
+    trivial: float
