@@ -4,12 +4,15 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import Agent, DataWithInfo, SplitContents
+from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation import model_quality_warnings
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.evaluation.evaluator import NonPrivateEvaluator
+from dsbo_node.engine.start.basis_agreement import agree_on_exact_basis
 from dsbo_node.engine.start.oracles import build_exact_oracle, build_priors
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
@@ -51,6 +54,16 @@ class NonPrivateSetupRelease:
 
     def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: MergeFunction) -> RowCounts:
         return merge(join_all(own.values()))
+
+    def agree_on_basis(
+        self,
+        run: Run,
+        sites: Mapping[str, DataWithInfo],
+        row_counts: RowCounts,
+        merge: MergeFunction,
+        min_rows: int,
+    ) -> Basis:
+        return agree_on_exact_basis(run, sites, row_counts, merge, min_rows)
 
     def prepare_for_init(self, data: DataWithInfo) -> DataWithInfo:
         return data

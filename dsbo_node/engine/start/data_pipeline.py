@@ -9,7 +9,6 @@ from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.minimum_row_counts import SiteSize
 from dsbo_node.engine.start.basis_agreement import (
-    agree_on_exact_basis,
     expand_rows,
     make_linear_basis,
 )
@@ -100,12 +99,14 @@ class DataPipeline:
         sites = {agent.name: data for agent, data in held if agent.name in first_members}
         assert metadata.row_counts
         min_rows = self.small_number_rule.min_rows
-        return agree_on_exact_basis(self._run, sites, metadata.row_counts, merge, min_rows)
+        return self._release.agree_on_basis(self._run, sites, metadata.row_counts, merge, min_rows)
 
     def take_rows(self, metadata: SharedMetadata) -> list[DataWithInfo]:
         """Return each agent's rows on the run's device. The pipeline does not keep them."""
         row_counts = metadata.row_counts or RowCounts()
         self._release.record_agreement(astuple(row_counts))
+        if metadata.basis:
+            self._release.record_agreement(metadata.basis)
         taken = []
         for data in self._encoded:
             counted = replace(data, info=replace(data.info, row_counts=row_counts))

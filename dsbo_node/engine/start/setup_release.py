@@ -3,7 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
+from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import Agent, DataWithInfo, SplitContents
+from dsbo_node.data.basis.basis import Basis
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.engine.start.shared_metadata import SharedMetadata
@@ -54,6 +56,16 @@ class SetupRelease(Protocol):
 
     def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: MergeFunction) -> RowCounts:
         """Return the counts of all first members, given the exact ones of those that are held."""
+
+    def agree_on_basis(
+        self,
+        run: Run,
+        sites: Mapping[str, DataWithInfo],
+        row_counts: RowCounts,
+        merge: MergeFunction,
+        min_rows: int,
+    ) -> Basis:
+        """Return the knots and pairs of an additive model, given the held first members' rows."""
 
     def prepare_for_init(self, data: DataWithInfo) -> DataWithInfo:
         """Return what a problem's `init` may see of the rows, since its variables will be sent."""

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dsbo_node.config.privacy import PrivacySettings
+from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import Agent, DataWithInfo, SplitContents
+from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start.numerics import describe_numerics
@@ -16,7 +18,11 @@ from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.ledger import PrivacyLedger, RowsFingerprint
 from dsbo_node.privacy.setup.class_counts import release_row_counts
-from dsbo_node.privacy.setup.coverage import require_covered_problem, require_covered_rows
+from dsbo_node.privacy.setup.coverage import (
+    NotCoveredError,
+    require_covered_problem,
+    require_covered_rows,
+)
 from dsbo_node.privacy.setup.gradient_norms import agree_on_scales
 from dsbo_node.privacy.setup.scales import PrivateScales
 from dsbo_node.summaries.base import MergeFunction, join_all
@@ -85,6 +91,16 @@ class PrivateSetupRelease:
     def agree_on_row_counts(self, own: Mapping[str, RowCounts], merge: MergeFunction) -> RowCounts:
         noised = [release_row_counts(counts, self._budgets[site]) for site, counts in own.items()]
         return merge(join_all(noised)).to_row_counts()
+
+    def agree_on_basis(
+        self,
+        run: Run,
+        sites: Mapping[str, DataWithInfo],
+        row_counts: RowCounts,
+        merge: MergeFunction,
+        min_rows: int,
+    ) -> Basis:
+        raise NotCoveredError("curves; use model: linear")
 
     def prepare_for_init(self, data: DataWithInfo) -> DataWithInfo:
         """Replace the rows by as many rows of zeros, and drop all else that tells of them."""
