@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from dsbo_node.algorithms.dsgda_local import DsgdaLocal
 from dsbo_node.algorithms.update_rules.muon import NetworkSteering
@@ -23,9 +24,14 @@ from dsbo_node.summaries.basis import BlendLosses
 
 SHARES = np.linspace(0, 1, 11)
 LOOKS = 10  # in a run
-# From this part of the run on, a network is dropped unless it lowers the loss by the given share.
+# Few held-out rows say little, so the share has a normal prior.
+USUAL_SHARE = 0.5
+SHARE_DEVIATION = 0.3
+# From this part of the run on, a network is dropped unless it may lower the loss by `SMALLEST_GAIN`
+# of its value, at the share with the position `MODEST`.
 EARLIEST_DROP = 0.3
-SMALLEST_GAIN = 0.002
+SMALLEST_GAIN = 0.003
+MODEST = 3
 
 
 class NetworkBlending(Hook):
@@ -42,18 +48,35 @@ class NetworkBlending(Hook):
         total = runner.transport.merge(_sum_blend_losses(runner))
         if not total.trivial:  # No present member has enough held-out rows.
             return
-        losses = np.array(total.by_share)
-        gain = 1 - losses.min() / losses[0]
-        is_dropped = runner.done >= EARLIEST_DROP * horizon and gain < SMALLEST_GAIN
+        # Twice the mean loss of a regression is its variance, in whose units it is a log loss.
+        is_regression = not runner.setup.input_spec["classifies"]
+        unit = 2 * min(total.by_share) / runner.setup.split_totals.holdout if is_regression else 1
+        losses = np.array(total.by_share) / max(unit, 1e-12)
+        may_drop = runner.done >= EARLIEST_DROP * horizon
+        is_dropped = may_drop and not _may_help(losses)
         steering = NetworkSteering(
-            share=0.0 if is_dropped else float(SHARES[losses.argmin()]),
-            unexplained=float(np.clip(losses.min() / total.trivial, 0.001, 1.0)),
-            is_dropped=bool(is_dropped),
+            share=0.0 if is_dropped else _choose_share(losses),
+            unexplained=float(np.clip(min(total.by_share) / total.trivial, 0.001, 1.0)),
+            is_dropped=is_dropped,
         )
         algorithm.steer_network(runner.state, steering)
 
     def summarize(self, runner: AlgorithmRunner, result: TrainingResult) -> dict[str, Any]:
         return {"network_share": result.metrics.get("network_share", 0.0)}
+
+
+def _choose_share(losses: NDArray[np.float64]) -> float:
+    """Return the likeliest share among those whose summed log loss is no higher than that of 0."""
+    prior = ((SHARES - USUAL_SHARE) / SHARE_DEVIATION) ** 2 / 2
+    return round(float(SHARES[np.where(losses <= losses[0], losses + prior, np.inf).argmin()]), 1)
+
+
+def _may_help(losses: NDArray[np.float64]) -> bool:
+    """Say whether the gain of a modest share, plus its standard error, is worth more training."""
+    # If a summed log loss is a s + b s² in the share s, the variance of a is about 2 b.
+    quadratic = max(np.polyfit(SHARES, losses, 2)[0], 0.0)
+    error = SHARES[MODEST] * math.sqrt(2 * quadratic)
+    return bool(losses[0] - losses[MODEST] + error > SMALLEST_GAIN * losses[0])
 
 
 def _sum_blend_losses(runner: AlgorithmRunner) -> BlendLosses:

@@ -28,7 +28,9 @@ from dsbo_node.problems.problem import NamedTensors, Variable, Variables
 
 # These are λ₀ for the summed log loss, so a weight is expected to be about 1 / √λ₀ in size.
 FIRST_PENALTY = {"intercept": 0.01, "curve": 8.0, "pair": 50.0}
-FIRST_SITE_PENALTY = {"intercept": 10.0, "curve": 150.0, "pair": 1000.0}
+# These are λ₀ of the site effects, in units of the loss's curvature. They are strong, so that sites
+# which are alike lose little. Wherever sites differ, tuning soon weakens them.
+FIRST_SITE_PENALTY = {"intercept": 0.05, "curve": 2.0, "pair": 15.0}
 # These are the prior variances of what x adds to the log penalties.
 KIND_VARIANCE = 25.0
 TERM_VARIANCE = 4.0
@@ -43,7 +45,7 @@ SITE_SMALLNESS = "site_smallness"
 
 
 class TermPenalties:
-    """These are the penalties on one set of weights, for the mean loss of `rows` rows.
+    """These are the penalties on one set of weights, for the mean loss. λ₀ is `first` × `unit`.
 
     Their variables in x are NAME_by_kind, of the shape (2, kinds), and NAME_by_term, of the shape
     (2, terms). The first row has a, and the second b.
@@ -55,7 +57,7 @@ class TermPenalties:
         term_of: The position of each function's term.
     """
 
-    def __init__(self, name: str, basis: Basis, first: dict[str, float], rows: float) -> None:
+    def __init__(self, name: str, basis: Basis, first: dict[str, float], unit: float) -> None:
         self.by_kind = f"{name}_by_kind"
         self.by_term = f"{name}_by_term"
         self._term_count = len(basis.terms)
@@ -64,7 +66,7 @@ class TermPenalties:
         self.term_of = np.repeat(range(self._term_count), sizes)
         self.half_log_frequency = np.log(basis.frequencies) / 2
         first_by_kind = np.array([first[kind] for kind in KINDS])
-        self.base = np.log(first_by_kind[self.kind_of] / rows / LARGEST_PENALTY)
+        self.base = np.log(first_by_kind[self.kind_of] * unit / LARGEST_PENALTY)
         self.base += 4 * self.half_log_frequency
 
     def make_variables(self) -> dict[str, Variable]:
@@ -132,8 +134,8 @@ class AdditiveModel(TunedModel):
         if not data.classes:
             self.step_hints = replace(self.step_hints, loss_curvature=1.0)
 
-        shared_rows = rows.train / first_factor / math.exp(self._log_l2)
-        self.penalties = {"weight": TermPenalties("log_l2", basis, FIRST_PENALTY, shared_rows)}
+        unit = first_factor * math.exp(self._log_l2) / rows.train
+        self.penalties = {"weight": TermPenalties("log_l2", basis, FIRST_PENALTY, unit)}
         y: dict[str, Variable] = {}
         if basis.has_network:
             y["network"] = BlendedVariable(BlendedNetwork(basis, outputs))
@@ -142,7 +144,7 @@ class AdditiveModel(TunedModel):
         if self._has_site_effects:
             mean_rows = rows.train / rows.agents
             self.penalties["site_weight"] = TermPenalties(
-                "site_log_l2", basis, FIRST_SITE_PENALTY, mean_rows / first_factor
+                "site_log_l2", basis, FIRST_SITE_PENALTY, self.step_hints.loss_curvature
             )
             y["site_weight"] = Variable(torch.zeros(outputs, basis.size), local=True, convex=True)
             # All sites have one prior, which weighs more against the mean loss of fewer rows.
