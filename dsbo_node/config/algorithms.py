@@ -49,6 +49,8 @@ class AlgorithmSettings(Section):
     supported_features: ClassVar[frozenset[RunCapability]] = frozenset()
     can_choose_steps: ClassVar[bool] = False  # If so, a run file may leave the step sizes out.
     default_eval_every: ClassVar[int] = 50
+    default_additive_rounds: ClassVar[int | None] = None  # It replaces the default of `rounds`.
+    trains_blended_network: ClassVar[bool] = False  # If not, `model: auto` has only its curves.
 
     name: str
     rounds: SameAtAllNodes[Count] = 1000
@@ -170,6 +172,8 @@ class DsgdaLocalSettings(DsgdaFastSettings):
         | {RunCapability.MEMBERSHIP_CHANGES, RunCapability.PRIVACY}
     )
     default_eval_every = 5  # A round with local steps does the work of ten or more without.
+    default_additive_rounds = 50
+    trains_blended_network = True
 
     rounds: SameAtAllNodes[Count] = 100
     local_steps: Annotated[Count, Field(le=100_000)] | None = None

@@ -98,12 +98,51 @@ def _privacy_excludes(other: RunCapability, what_and_fix: str) -> Excludes:
     return Excludes(feature=RunCapability.PRIVACY, other=other, key="privacy", message=message)
 
 
+def _additive_model_excludes(other: RunCapability, key: str, message: str) -> Excludes:
+    return Excludes(feature=RunCapability.ADDITIVE_MODEL, other=other, key=key, message=message)
+
+
 # The user is told of the first rule that a run breaks.
 RULES: tuple[Rule, ...] = (
     ProblemMustSupport(
         feature=RunCapability.SOURCES,
         key="data.source",
         message="only {fitting_problems} uses it; list it under ignore",
+    ),
+    ProblemMustSupport(
+        feature=RunCapability.ADDITIVE_MODEL,
+        key="problem.params",
+        message="{problem} has no curves or site effects; use {fitting_problems}",
+    ),
+    Excludes(
+        feature=RunCapability.SITE_EFFECTS,
+        other=RunCapability.NETWORK_MODEL,
+        key="problem.params.site_effects",
+        message="only the models linear, additive and auto have them; remove it, or use one",
+    ),
+    Requires(
+        feature=RunCapability.ADDITIVE_MODEL,
+        other=RunCapability.TABLE,
+        key="problem.params",
+        message="curves and site effects need a table's columns; use data: {{name: table}}, "
+        "or `model: linear` without site_effects",
+    ),
+    _additive_model_excludes(
+        RunCapability.TEXT_OR_IMAGE_FILES,
+        key="problem.params",
+        message="curves and site effects need columns, not text or images; use a model such as "
+        "hf:NAME, without site_effects",
+    ),
+    _additive_model_excludes(
+        RunCapability.SPARSE_ROWS,
+        key="data.sparse",
+        message="curves and site effects need dense rows; remove it, or use `model: linear` "
+        "without site_effects",
+    ),
+    _additive_model_excludes(
+        RunCapability.UNSCALED_COLUMNS,
+        key="data.standardize",
+        message="curves and site effects need standardised columns; remove it",
     ),
     Excludes(
         feature=RunCapability.CONVOLUTIONAL_MODEL,

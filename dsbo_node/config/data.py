@@ -353,7 +353,9 @@ class TableData(DataSettings, SplitFiles):
 
     @property
     def used_features(self) -> set[RunCapability]:
-        features = set()
+        features = {RunCapability.TABLE}
+        if not self.standardize:
+            features.add(RunCapability.UNSCALED_COLUMNS)
         if self.source:
             features.add(RunCapability.SOURCES)
         if self.sparse is True:

@@ -30,18 +30,21 @@ class ProblemDeclaration:
     meaning_of_x: str | None = None  # completes a report's sentence "Tuning sets x, which is ..."
 
 
+# The problems that take a `model` have these in common.
+_WITH_ANY_MODEL = frozenset({RunCapability.PRIVACY, RunCapability.ADDITIVE_MODEL})
+
 BUILT_IN_PROBLEMS = {
     "l2-tuning": ProblemDeclaration(
-        supported_features=frozenset({RunCapability.PRIVACY}),
+        supported_features=_WITH_ANY_MODEL,
         meaning_of_x="how strongly to hold its weights back",
     ),
     "label-correction": ProblemDeclaration(
-        supported_features=frozenset({RunCapability.PRIVACY}),
+        supported_features=_WITH_ANY_MODEL,
         needs_trusted_rows=True,
         meaning_of_x="how each site's labels go wrong",
     ),
     "source-weighting": ProblemDeclaration(
-        supported_features=frozenset({RunCapability.PRIVACY, RunCapability.SOURCES}),
+        supported_features=_WITH_ANY_MODEL | {RunCapability.SOURCES},
         needs_trusted_rows=True,
         meaning_of_x="how much each source should count",
     ),
@@ -96,6 +99,14 @@ class ProblemSettings(Section):
         except ValueError:
             raise BadKey("model", f"'{model}' is not of the form file.py:function") from None
 
+    @field_validator("params")
+    @classmethod
+    def _check_site_effects(cls, params: dict[str, JsonValue], info: ValidationInfo) -> Any:
+        is_built_in = info.data.get("name") in BUILT_IN_PROBLEMS
+        if is_built_in and not isinstance(params.get("site_effects", False), bool):
+            raise BadKey("site_effects", "expected true or false")
+        return params
+
     @property
     def is_built_in(self) -> bool:
         return self.name in BUILT_IN_PROBLEMS
@@ -119,8 +130,10 @@ class ProblemSettings(Section):
             features.add(RunCapability.CONVOLUTIONAL_MODEL)
         if self.has_basis:
             features.add(RunCapability.ADDITIVE_MODEL)
-        if self.may_have_network:
-            features.add(RunCapability.BLENDED_NETWORK)
+        if self.has_site_effects:
+            features.add(RunCapability.SITE_EFFECTS)
+        if self.network not in (None, "linear", *MODELS_WITH_CURVES):
+            features.add(RunCapability.NETWORK_MODEL)
         if self.pretrained:
             features.add(RunCapability.PRETRAINED_MODEL)
         return features
@@ -160,12 +173,12 @@ class ProblemSettings(Section):
 
     @property
     def may_have_network(self) -> bool:
-        """Whether those curves are blended with a network wherever that helps."""
+        """Whether the model asks for a network beside its curves; see `Run.may_have_network`."""
         return self.network == "auto"
 
     @property
     def has_site_effects(self) -> bool:
-        return self.is_built_in and bool(self.params.get("site_effects"))
+        return self.is_built_in and self.params.get("site_effects") is True
 
     @property
     def has_basis(self) -> bool:

@@ -11,8 +11,10 @@ from pydantic import (
     BeforeValidator,
     Field,
     ValidationError,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    field_validator,
     model_validator,
 )
 
@@ -130,6 +132,16 @@ class Run(Section):
     insecure: NotInIdentity[bool] = False
     ssh: NotInIdentity[SshSettings] = Field(default_factory=SshSettings)
 
+    @field_validator("algorithm")
+    @classmethod
+    def _choose_rounds(cls, algorithm: AlgorithmSettings, info: ValidationInfo) -> Any:
+        """Give an additive model the method's own default of rounds for such models."""
+        problem = info.data.get("problem")  # It is missing if it was refused.
+        rounds = algorithm.default_additive_rounds
+        if problem and problem.has_basis and rounds and "rounds" not in algorithm.model_fields_set:
+            return algorithm.model_copy(update={"rounds": rounds})
+        return algorithm
+
     @model_validator(mode="after")
     def _check_weighting(self) -> Self:
         for name in self.site_weights:
@@ -216,6 +228,12 @@ class Run(Section):
         """Whether texts or images are read for each batch, since they are not embedded once."""
         is_embedded = self.problem.pretrained and not self.problem.tunes_adapters
         return isinstance(self.data, TableData) and bool(self.data.media) and not is_embedded
+
+    @property
+    def may_have_network(self) -> bool:
+        """Whether curves are blended with a network wherever that helps."""
+        can_train_it = self.algorithm.trains_blended_network and not self.privacy
+        return self.problem.may_have_network and can_train_it
 
     @property
     def site_weights(self) -> Mapping[str, float]:

@@ -28,12 +28,15 @@ class RunCapability(Enum):
     SOURCES = auto()  # Each row is marked with the source that it came from.
     SPARSE_ROWS = auto()
     SPLIT_BY_TIME = auto()  # A row's split depends on the other rows' times.
+    TABLE = auto()
     TEXT = auto()
     TEXT_OR_IMAGE_FILES = auto()
+    UNSCALED_COLUMNS = auto()
 
     # These describe the model.
     ADDITIVE_MODEL = auto()  # Site effects make a linear model such a model too.
-    BLENDED_NETWORK = auto()
     CONVOLUTIONAL_MODEL = auto()
+    NETWORK_MODEL = auto()  # The model is neither linear nor made of curves.
     PRETRAINED_MODEL = auto()
+    SITE_EFFECTS = auto()
     INIT_FROM = auto()

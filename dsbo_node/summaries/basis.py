@@ -64,7 +64,7 @@ class BlendLosses(Sum):
         Disclosure(
             Topic.SCORES,
             plain="the held-out loss of each blend of the curves and the network",
-            applies_to=lambda run: run.problem.may_have_network,
+            applies_to=lambda run: run.may_have_network,
         ),
     )
 

@@ -96,3 +96,57 @@ def test_what_d_soba_supports_follows_from_its_correction():
     read_d_soba("tracking")
     with pytest.raises(InputError, match=r"one symmetric W.*use correction: tracking"):
         read_d_soba("exact-diffusion")
+
+
+TABLE = {"name": "table", "train": "rows.csv"}
+
+
+def read_model(problem="l2-tuning", data=TABLE, method=None, more=None, **params):
+    algorithm = method or {"name": "dsgda-local"}
+    problem = {"name": problem, "params": params}
+    return read(problem=problem, data=data, algorithm=algorithm, **more or {}).run
+
+
+@pytest.mark.parametrize(
+    "params", [{"model": "additive"}, {"model": "auto"}, {"site_effects": True}]
+)
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"problem": "data-cleaning"}, "use l2-tuning, label-correction or source-weighting$"),
+        ({"problem": "hyper-representation"}, "has no curves or site effects"),
+        ({"data": {"name": "synthetic"}}, "need a table's columns"),
+        ({"data": TABLE | {"text": "note"}}, "not text or images"),
+        ({"data": {"name": "images", "train": "photos"}}, "not text or images"),
+        ({"data": TABLE | {"sparse": True}}, "data.sparse: .* need dense rows"),
+        ({"data": TABLE | {"standardize": False}}, "data.standardize: .* remove it"),
+    ],
+)
+def test_curves_and_site_effects_need_dense_standardised_columns(params, changes, message):
+    read_model(**params)
+    with pytest.raises(InputError, match=message):
+        read_model(**changes, **params)
+
+
+def test_site_effects_are_a_switch_for_three_models():
+    with pytest.raises(InputError, match="site_effects: only the models linear, additive and auto"):
+        read_model(model="mlp", site_effects=True)
+    with pytest.raises(InputError, match="site_effects: expected true or false"):
+        read_model(site_effects="false")
+    read_model(model="mlp", site_effects=False)
+
+
+def test_additive_models_take_fifty_rounds_unless_the_run_file_says_otherwise():
+    assert read_model().algorithm.rounds == 100
+    assert read_model(model="auto").algorithm.rounds == 50
+    assert read_model(site_effects=True).algorithm.rounds == 50
+    given = {"name": "dsgda-local", "rounds": 100}
+    assert read_model(model="auto", method=given).algorithm.rounds == 100
+    assert read_model(model="auto", method={"name": "dsgda-fast"}).algorithm.rounds == 1000
+
+
+def test_auto_has_a_network_only_where_it_can_be_trained():
+    assert read_model(model="auto").may_have_network
+    assert not read_model(model="additive").may_have_network
+    assert not read_model(model="auto", method={"name": "dsgda-fast"}).may_have_network
+    assert not read_model(model="auto", more={"privacy": {"epsilon": 2}}).may_have_network

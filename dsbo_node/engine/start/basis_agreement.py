@@ -53,7 +53,7 @@ def agree_on_exact_basis(
         curves,
         pairs=pairs,
         unexplained=round(total.residual_squares / max(total.target_squares, 1e-12), 6),
-        has_network=run.problem.may_have_network and bool(pairs) and can_judge_network,
+        has_network=run.may_have_network and bool(pairs) and can_judge_network,
     )
 
 

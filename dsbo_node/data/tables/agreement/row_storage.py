@@ -39,6 +39,18 @@ def should_be_sparse(
         return False
     if inputs.settings.sparse != "auto":
         return inputs.settings.sparse
-    pays = width >= FEWEST_SPARSE_FEATURES and stored_in_a_row <= MOST_SPARSE_SHARE * width
-    is_needed = not fits_dense(most_rows, width)
-    return is_needed or (pays and inputs.run.problem.takes_sparse_rows)
+    if fits_dense(most_rows, width):
+        return is_mostly_zero(width, stored_in_a_row) and inputs.run.problem.takes_sparse_rows
+    if inputs.run.problem.has_basis:
+        raise SettingError(
+            "problem.params",
+            f"curves and site effects need dense rows, and a site has too many rows of {width:,} "
+            "features for those; use `model: linear` without site_effects, or fewer levels",
+            public=True,
+        )
+    return True
+
+
+def is_mostly_zero(width: int, stored_in_a_row: float) -> bool:
+    """Say whether sparse rows pay for so many features, of which so many are stored."""
+    return width >= FEWEST_SPARSE_FEATURES and stored_in_a_row <= MOST_SPARSE_SHARE * width
