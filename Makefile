@@ -57,9 +57,9 @@ faults: .venv/installed
 	.venv/protoc/bin/pip install -q grpcio-tools==1.62.3 protobuf==4.25.1 "setuptools<81"
 	touch $@
 
-.venv/peers/installed: | .venv/installed
+.venv/peers/installed: Makefile | .venv/installed
 	$(PYTHON) -m venv .venv/peers
-	.venv/peers/bin/pip install -q flwr numpy
+	.venv/peers/bin/pip install -q flwr numpy pandas scikit-learn lightgbm catboost xgboost
 	touch $@
 
 .venv/label-peers/installed: | .venv/installed

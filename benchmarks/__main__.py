@@ -9,6 +9,7 @@ from benchmarks import (
     fleets,
     graphs,
     membership,
+    models,
     networks,
     pretrained,
     privacy,
@@ -19,6 +20,7 @@ from benchmarks import (
 )
 
 ALL = {
+    **{f"models-{name}": part for name, part in models.PARTS.items()},
     **{f"value-{name}": part for name, part in value.PARTS.items()},
     **{f"files-{name}": part for name, part in files.PARTS.items()},
     "files-agreement": agreement.agreement,

@@ -98,3 +98,9 @@ def first_at(lines: list[dict], accuracy: float, key: str = "test_accuracy") -> 
 
 def show(label: str, figure: str, goal: str = "") -> None:
     print(f"{label:<58} {figure}{f'   (goal: {goal})' if goal else ''}", flush=True)
+
+
+def show_row(label: str, *cells: str | float) -> None:
+    """Print one line of a table."""
+    texts = [cell if isinstance(cell, str) else f"{cell:.4f}" for cell in cells]
+    print(f"{label:<21}" + "".join(f"{text:>14}" for text in texts), flush=True)

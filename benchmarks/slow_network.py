@@ -17,7 +17,7 @@ from benchmarks.harness import SEEDS, first_at, show, started
 LATENCY, RATE = 0.05, 100e6 / 8  # one way, in seconds; bytes a second in each direction of a link
 
 
-async def _pump(reader, writer):
+async def _pump(reader, writer, sent):
     on_the_way, free_at = asyncio.Queue(), 0.0
 
     async def deliver():
@@ -29,20 +29,22 @@ async def _pump(reader, writer):
     delivery = asyncio.create_task(deliver())
     with suppress(OSError):
         while data := await reader.read(2**16):
+            if sent is not None:
+                sent.value += len(data)
             free_at = max(free_at, time.monotonic()) + len(data) / RATE
             on_the_way.put_nowait((free_at + LATENCY, data))
     on_the_way.put_nowait(None)
     await delivery
 
 
-async def _relay(listeners, ports):
+async def _relay(listeners, ports, sent):
     async def serve(listener, port):
         async def connect(reader, writer):
             try:
                 far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
             except OSError:
                 return writer.close()
-            await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
+            await asyncio.gather(_pump(reader, far_writer, sent), _pump(far_reader, writer, sent))
             return None
 
         await (await asyncio.start_server(connect, sock=listener)).serve_forever()
@@ -51,14 +53,17 @@ async def _relay(listeners, ports):
 
 
 @contextmanager
-def slow_nodes(count):
-    """The `nodes` of a topology, each reached through a relay."""
+def slow_nodes(count, sent=None):
+    """Yield the `nodes` of a topology, each reached through a relay.
+
+    The relays add the bytes that they pass to `sent`, which is a `multiprocessing.Value`.
+    """
     sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(2 * count)]
     outer, inner = ([each.getsockname()[1] for each in sockets[half::2]] for half in range(2))
     for each in sockets[1::2]:
         each.close()
     relays = multiprocessing.get_context("fork").Process(
-        target=lambda: uvloop.run(_relay(sockets[::2], inner)), daemon=True
+        target=lambda: uvloop.run(_relay(sockets[::2], inner, sent)), daemon=True
     )
     relays.start()
     try:
@@ -70,11 +75,16 @@ def slow_nodes(count):
         relays.kill()
 
 
-def _last(folder, event):
-    """When the last node logged this event."""
+def find_last_time(folder, event):
+    """Return when the last node logged this event."""
     lines = "".join(log.read_text() for log in folder.path.glob("nodes/*/private/node.log"))
     stamps = re.findall(rf"timestamp=(\S+) level=info event={event}\b", lines)
     return max(map(datetime.fromisoformat, stamps)).timestamp()
+
+
+def find_ready_time(folder):
+    """Return when all nodes were linked and had read their files."""
+    return max(find_last_time(folder, "linked"), find_last_time(folder, "loaded"))
 
 
 def _time_to_target(config, settings):
@@ -85,7 +95,7 @@ def _time_to_target(config, settings):
     ):
         process.wait()
         history = folder.read_metrics()
-        set_up = _last(folder, "started") - max(_last(folder, "linked"), _last(folder, "loaded"))
+        set_up = find_last_time(folder, "started") - find_ready_time(folder)
     hit = first_at(history, TARGET)
     return set_up + hit["seconds"] - history[0]["seconds"], set_up, hit["round"]
 
