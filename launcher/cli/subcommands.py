@@ -36,6 +36,9 @@ DataAssignments = Annotated[
 ]
 Target = Annotated[str | None, Option(metavar="COLUMN", help="The column to predict. Default: y.")]
 ModelFolder = Annotated[Path, Argument(metavar="RUN_DIR", help="A run's or a node's directory.")]
+ModelNode = Annotated[
+    str | None, Option(metavar="NAME", help="The site whose own effects and columns to use.")
+]
 RunFolderOrFile = Annotated[
     Path,
     Argument(metavar="RUN", help="The run directory, or the run file of nodes with addresses."),
@@ -225,11 +228,14 @@ def predict(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="How FILE was saved, such as 'delimiter=;'."),
     ] = None,
+    node: ModelNode = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Apply a run's model to new rows."""
     from launcher.commands.predict import write_predictions
+    from launcher.prediction.model_folders import find_node_folder
 
+    folder = find_node_folder(folder, node)
     write_predictions(folder, file, out, _parse_overrides(assignments), trust_code)
 
 
@@ -239,12 +245,14 @@ def export(
     out: Annotated[
         Path, Option(metavar="FILE.onnx", help="The new file, or a folder for peft's adapters.")
     ] = Path("model.onnx"),
+    node: ModelNode = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Write a run's model, with its preprocessing, for use without dsbo."""
     from launcher.commands.export import export_model
+    from launcher.prediction.model_folders import find_node_folder
 
-    export_model(folder, out, trust_code)
+    export_model(find_node_folder(folder, node), out, trust_code)
 
 
 @app.command()

@@ -16,6 +16,7 @@ def export_model(folder: Path, out: Path, trust_code: bool = False) -> None:
     if out.suffix.lower() == ".onnx":
         from launcher.prediction.onnx_export import export_to_onnx
 
+        model.warn_of_unused_site()
         write_atomically(out, export_to_onnx(model))
     elif hasattr(model.y, "peft_config"):
         peft_model: Any = model.y

@@ -27,6 +27,11 @@ class _FeatureScaling(NamedTuple):
 
 def compute_coefficients(model: TrainedModel) -> pa.Table:
     """Return a table with a row for the intercept and each feature, and a column for each score."""
+    if model.run.problem.has_curves:
+        raise InputError(
+            "this model has a curve for each column, and no coefficients; see result.curves() and "
+            "result.importance()"
+        )
     if not _is_built_in_linear_model(model):
         raise InputError(
             "only a built-in problem's linear model has coefficients; see result.module()"
@@ -54,7 +59,7 @@ def compute_coefficients(model: TrainedModel) -> pa.Table:
 
 
 def _is_built_in_linear_model(model: TrainedModel) -> bool:
-    if isinstance(model.problem, LinearProblem):
+    if isinstance(model.problem, LinearProblem) or (model.basis and model.basis.is_linear):
         return True
     return isinstance(model.problem, WeightDecayTuning) and isinstance(model.y, torch.nn.Linear)
 

@@ -22,7 +22,8 @@ from dsbo_node.data.tables.readers.header_detection import find_target_position,
 from dsbo_node.data.tables.readers.raw_table import RawTable
 from dsbo_node.data.tables.readers.text_files import get_inner_suffix
 from dsbo_node.files.durable_storage import read_json
-from dsbo_node.run_directory.layout import CELL_FORMATS, NodeFolder, RunFolder, locate_run
+from dsbo_node.run_directory.layout import CELL_FORMATS, NodeFolder, RunFolder
+from launcher.prediction.model_folders import find_node_name
 
 _KEYS_OF_HOW_IT_WAS_SAVED = ("delimiter", "encoding", "escape", "sheet", "skip_rows", "skip_footer")
 
@@ -70,8 +71,7 @@ def describe_unapplied_conversions(run: Run, folder: Path) -> str | None:
 
 
 def _find_node(run: Run, folder: Path) -> NodeSettings | None:
-    card = read_json(NodeFolder(folder).card) or {}  # A simulated node has none.
-    return run.topology.nodes.get(card.get("name") or locate_run(folder)[1] or "")
+    return run.topology.nodes.get(find_node_name(folder) or "")
 
 
 def read_new_rows(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.common.errors import RunError
+from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.tables.columns.column_types import CYCLES, DAY
 from dsbo_node.data.tables.encoding.column_encoders import (
     CategoryEncoder,
@@ -70,12 +71,13 @@ class _PredictionPipeline(nn.Module):
         self._divisor = torch.tensor(
             indexed.scales if indexed else model.input_spec["divisor"], dtype=torch.float64
         )
+        self.expansion = _ExportableExpansion(model.basis) if model.basis else nn.Identity()
         # The exporter finds the weights only of modules that are registered here.
         self.trained = nn.ModuleList([*_find_modules(model.x), *_find_modules(model.y)])
 
     def forward(self, *columns: Tensor) -> Tensor:
         model = self._model
-        features = self._encode_columns(columns)
+        features = self.expansion(self._encode_columns(columns))
         scores = model.problem.predict(model.x, model.y, features).reshape(features.shape[0], -1)
         if not model.input_spec["classifies"]:
             return convert_to_target_units(scores, model.input_spec)
@@ -125,6 +127,18 @@ class _PredictionPipeline(nn.Module):
             if normalise_name(name) == normalise_name(field.name):
                 markers += own
         return parse_numeric_markers(markers)
+
+
+class _ExportableExpansion(BasisExpansion):
+    """This finds the knots by bisection, because ONNX has no operator for `searchsorted`."""
+
+    def find_segments(self, scores: Tensor) -> Tensor:
+        last = self.knots.shape[1] - 1
+        segments = torch.zeros_like(scores, dtype=torch.int64)
+        for power in reversed(range(last.bit_length())):
+            further = (segments + 2**power).clamp_max(last)
+            segments = torch.where(self.knots.gather(1, further) <= scores, further, segments)
+        return segments
 
 
 def _find_wild_cells(values: Tensor, bounds: Bounds) -> Tensor:

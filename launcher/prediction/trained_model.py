@@ -1,5 +1,6 @@
 """This module rebuilds a finished run's problem with its trained x and y, in order to predict."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,6 +15,8 @@ from dsbo_node.common.errors import InputError, SettingError, as_user_error
 from dsbo_node.config.data import Dialect, TableData, TableFile
 from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.run import Run
+from dsbo_node.data.basis.basis import Basis
+from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.engine.start.input_spec import InputSpec, compute_base_checksum, make_blank_data
@@ -24,12 +27,15 @@ from dsbo_node.problems.builtin.hyper_representation import HyperRepresentation
 from dsbo_node.problems.builtin.label_correction import LabelCorrection
 from dsbo_node.problems.builtin.linear_problem import LinearProblem
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
+from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
 from dsbo_node.problems.catalog import build_problem
+from dsbo_node.problems.models.additive import AdditiveModel
 from dsbo_node.problems.problem import Variables, defines
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.problems.variable_layout import VariableLayout
-from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder
+from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder, RunFolder, locate_run
 from launcher.inputs.trusted_code_resolver import TrustedCodeResolver
+from launcher.prediction.additive_module import AdditiveModule
 from launcher.prediction.calibration import apply_calibration
 from launcher.prediction.input_reader import PredictionInputReader
 from launcher.prediction.input_settings import (
@@ -37,6 +43,7 @@ from launcher.prediction.input_settings import (
     find_training_dialect,
     read_training_formats,
 )
+from launcher.prediction.model_folders import find_result_folder
 from launcher.prediction.output_columns import make_prediction_columns
 from launcher.terminal.console import warn
 
@@ -50,7 +57,10 @@ class TrainedModel:
     Attributes:
         run: The run's settings, with the CPU as the device.
         table_settings: The run's `data` if that is a table, and otherwise a table's defaults.
-        input_spec: What the result records of the rows that the model was trained on.
+        input_spec: What the result records of the rows that the model was trained on. A row's
+            shape is that of its features, before any basis expands them.
+        basis: The functions of the features that an additive model takes.
+        uses_site_effects: Whether y has a site's effects. A shared model has zeros for them.
         problem: The run's problem, built anew.
         x, y: The trained variables, in the form that the problem's `init` gave them. Modules are in
             eval mode.
@@ -58,7 +68,7 @@ class TrainedModel:
 
     def __init__(self, folder: Path, trust_code: bool = False) -> None:
         self._named_folder = folder
-        self._folder = _find_result_folder(folder)
+        self._folder = find_result_folder(folder)
         record = read_run_record(self._folder / "run.json")
         if not record or not (self._folder / RESULT).is_file():
             raise InputError(
@@ -75,9 +85,14 @@ class TrainedModel:
         tensors, header = read_result(self._folder / RESULT)
         self.input_spec = cast(InputSpec, header)
         local_file = NodeFolder(folder).private / LOCAL
-        if local_file.exists():
+        has_local_file = os.access(local_file, os.R_OK)
+        self.uses_site_effects = self.run.problem.has_site_effects and has_local_file
+        if has_local_file:
             local_tensors, _ = read_result(local_file)
             tensors |= local_tensors
+        elif self.run.problem.has_site_effects:
+            self._refuse_site_without_effects()
+            tensors["model.site_weight"] = torch.zeros_like(tensors["model.weight"])
         with self.inference_context():
             self.problem = build_problem(self.run.problem)
             torch.default_generator.manual_seed(self.run.seed)
@@ -86,6 +101,11 @@ class TrainedModel:
             x_layout, self.x = self._load_variables("x", initial_x, tensors)
             y_layout, self.y = self._load_variables("y", initial_y, tensors)
             self._require_same_pretrained_weights(x_layout, y_layout)
+
+        self.basis = Basis.from_json(header["basis"]) if "basis" in header else None
+        if self.basis:
+            (dtype, _), *others = header["tensors"]
+            self.input_spec["tensors"] = [[dtype, len(header["features"])], *others]
 
     @cached_property
     def encoder(self) -> TableEncoder | None:
@@ -112,8 +132,7 @@ class TrainedModel:
         """
         options = {name.removeprefix("data."): value for name, value in file_options.items()}
         given = SettingsDocument(options, "--set", Path.cwd()).validate(Dialect)
-        if warning := describe_unapplied_conversions(self.run, self._named_folder):
-            warn(warning)
+        self.warn_of_unused_site()
         with self.inference_context():
             reader = PredictionInputReader(
                 file=TableFile.model_construct(file=file, shown_as=shown_as, **dict(given)),
@@ -131,6 +150,17 @@ class TrainedModel:
             identifiers = {"id": table.ids.cast(pa.string())}
         return pa.table(identifiers | make_prediction_columns(scores, self.input_spec))
 
+    def warn_of_unused_site(self) -> None:
+        """Say how to name a site, if none is named and that would change the predictions."""
+        if warning := describe_unapplied_conversions(self.run, self._named_folder):
+            warn(warning)
+        if not self.run.problem.has_site_effects or self.uses_site_effects:
+            return
+        fix = "each site's own effects stay on its machine, where --node NAME uses them"
+        if sites := RunFolder(self._named_folder).sites_here():
+            fix = f"for a site's own effects, add --node {sites[0]}, or node={sites[0]!r} in Python"
+        warn(f"this is the shared model, which suits a new site; {fix}")
+
     def compute_scores(self, batches: Iterable[Tensor]) -> Tensor:
         """Call the problem's `predict` on batches of features, and join the scores row by row."""
         if not defines(self.problem, "predict"):
@@ -139,6 +169,8 @@ class TrainedModel:
         if len(self.input_spec.get("keys", ())) > 2:
             message = "its `predict` takes several tensors; call result.module()"
             raise SettingError("problem", message)
+        if self.basis:
+            batches = map(BasisExpansion(self.basis).expand, batches)
         with user_code():
             outputs = [(self.problem.predict(self.x, self.y, rows), len(rows)) for rows in batches]
         return torch.cat([_reshape_by_row(scores, row_count) for scores, row_count in outputs])
@@ -152,16 +184,31 @@ class TrainedModel:
             linear = nn.Linear(features, outputs, bias="bias" in self.y, device="meta")
             linear.load_state_dict(self.y, assign=True)
             return linear
-        if not isinstance(self.y, nn.Module):
+        module = self.y
+        if self.basis:
+            assert isinstance(self.problem, WeightDecayTuning)
+            assert isinstance(self.problem.model, AdditiveModel)
+            with self.inference_context():
+                module = AdditiveModule(self.problem.model, self.y).eval()
+        if not isinstance(module, nn.Module):
             raise InputError("this problem's y is no module; its tensors are in result.model")
         if isinstance(self.problem, LabelCorrection):
             temperature, shift = self.problem.calibration(self.x)
-            apply_calibration(self.y, temperature, shift)
-        return self.y
+            apply_calibration(module, temperature, shift)
+        return module
 
     @cached_property
     def _media(self) -> TextOrImageEncoder | None:
         return TextOrImageEncoder.of(self.run)
+
+    def _refuse_site_without_effects(self) -> None:
+        run_folder, node = locate_run(self._named_folder)
+        if node:
+            raise InputError(
+                f"the effects of '{node}' are not on this machine: they are in private/{LOCAL} of "
+                f"its own node's folder, if it took part until the end; for the shared model, name "
+                f"{run_folder.path} and no node"
+            )
 
     def _load_variables(
         self, level: str, initial: Variables, tensors: Mapping[str, Tensor]
@@ -206,16 +253,6 @@ class TrainedModel:
         if compute_base_checksum(encoder_checksum, *layouts) != self.input_spec.get("base"):
             message = "the pretrained network has changed since the run; put it back"
             raise SettingError("problem", message)
-
-
-def _find_result_folder(folder: Path) -> Path:
-    """Return the folder with the shared result, which a simulation has only once for all nodes."""
-    is_node_folder = (
-        NodeFolder(folder).private.is_dir() and folder.absolute().parent.name == "nodes"
-    )
-    if is_node_folder and not (folder / RESULT).is_file():
-        return folder.absolute().parents[1]
-    return folder
 
 
 def _reshape_by_row(scores: Tensor, row_count: int) -> Tensor:

@@ -11,6 +11,7 @@ from dsbo_node.files.durable_storage import read_json
 from dsbo_node.run_directory.layout import RESULT, SUSPECTS, RunFolder, locate_run
 from dsbo_node.run_directory.result_header import read_result_header
 from launcher.inputs.api_argument_checks import require_flags, require_path
+from launcher.prediction.model_folders import find_node_folder
 from launcher.results.summary_text import describe_result_as_html
 
 if TYPE_CHECKING:
@@ -76,31 +77,50 @@ class Result:
 
         Args:
             table: A DataFrame, arrays, or the path of a file.
-            node: The site whose local variables are used too.
+            node: The site whose effects or other local variables are used too, and whose `rename`,
+                `scale` and `values` apply to the rows.
             how_saved: Settings for reading the file, such as `delimiter`.
         """
         from launcher.prediction.in_memory_input import predict_on_input
 
         return predict_on_input(self._load_model(node), table, how_saved)
 
-    def coefficients(self) -> "pa.Table":
+    def coefficients(self, node: str | None = None) -> "pa.Table":
         """Return a linear model's coefficients, in the units of the columns."""
         from launcher.prediction.coefficients import compute_coefficients
 
-        return compute_coefficients(self._load_model(None))
+        return compute_coefficients(self._load_model(node))
+
+    def curves(self, node: str | None = None) -> "pa.Table":
+        """Return the points of an additive model's curves and surfaces, in the columns' units.
+
+        Each `effect` is in log odds, or in the target's units. With a site's effects it includes
+        them, and `site_difference` has them alone.
+        """
+        from launcher.prediction.curves import compute_curves
+
+        return compute_curves(self._load_model(node))
+
+    def importance(self, node: str | None = None) -> "pa.Table":
+        """Return the standard deviation of each term's effect over the rows, largest first."""
+        from launcher.prediction.curves import compute_importance
+
+        return compute_importance(self._load_model(node))
 
     def suspects(self, node: str) -> "pa.Table":
         """Return that site's rows, with the likeliest wrong labels first."""
         from launcher.results.suspected_labels import read_suspects
 
-        return read_suspects(self._find_folder(node) / "private" / SUSPECTS, bool(self.classes))
+        return read_suspects(
+            find_node_folder(self.path, node) / "private" / SUSPECTS, bool(self.classes)
+        )
 
     def module(self, node: str | None = None) -> "nn.Module":
         """Return the trained module, in eval mode. It takes features as the run prepared them."""
         from launcher.prediction.trained_model import TrainedModel
 
         # It is built anew, so that the caller may change it.
-        return TrainedModel(self._find_folder(node), self.trust_code).to_module()
+        return TrainedModel(find_node_folder(self.path, node), self.trust_code).to_module()
 
     def _repr_html_(self) -> str:
         return describe_result_as_html(self)
@@ -112,20 +132,10 @@ class Result:
     def _load_model(self, node: str | None) -> "TrainedModel":
         from launcher.prediction.trained_model import TrainedModel
 
-        folder = self._find_folder(node)
+        folder = find_node_folder(self.path, node)
         if folder not in self._loaded_models:
             self._loaded_models[folder] = TrainedModel(folder, self.trust_code)
         return self._loaded_models[folder]
-
-    def _find_folder(self, node: str | None) -> Path:
-        if node is None:
-            return self.path
-        node = str(node)
-        path = RunFolder(self.path).node(node).path
-        if not path.is_dir():
-            names = sorted(each.name for each in self.path.glob("nodes/*"))
-            raise InputError(f"{self.path} has no files of '{node}'; {suggest_choice(node, names)}")
-        return path
 
     def _read_tensors(self, prefix: str) -> "dict[str, Tensor]":
         from dsbo_node.engine.state.tensor_files import read_result, select_by_prefix

@@ -94,10 +94,14 @@ class BasisExpansion(nn.Module):
             expanded[rows] = self(features[rows])
         return expanded
 
+    def find_segments(self, scores: Tensor) -> Tensor:
+        """Return the position of the last knot that is at most each score."""
+        return torch.searchsorted(self.knots, scores, right=True) - 1
+
     def _interpolate_ranks(self, scores: Tensor) -> Tensor:
         """Return the ranks of standard scores of the shape (numbers, rows)."""
         within = torch.maximum(scores, self.knots[:, :1]).contiguous()
-        segments = torch.searchsorted(self.knots, within, right=True) - 1
+        segments = self.find_segments(within)
         beyond_knot = within - self.knots.gather(1, segments)
         return self.ranks.gather(1, segments) + beyond_knot * self.slopes.gather(1, segments)
 

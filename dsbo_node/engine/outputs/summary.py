@@ -5,6 +5,7 @@ from typing import Any
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.engine.evaluation.model_quality_warnings import diagnose_overfitting, diagnose_stall
 from dsbo_node.engine.hooks.base import TrainingResult
+from dsbo_node.engine.outputs.curve_summary import list_important_terms
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.trainer import Trainer
@@ -19,6 +20,8 @@ def describe_model(setup: Setup, mean: BilevelIterate) -> dict[str, Any]:
         entries["positive_class"] = classes[1]
     if isinstance(setup.problem, SupervisedProblem):
         entries |= setup.problem.findings(setup.x.views(mean.x[0]))
+    if setup.run.problem.has_curves:
+        entries["most_important"] = list_important_terms(setup, mean)
     return entries
 
 
