@@ -47,6 +47,12 @@ class ReleaseKind(StrEnum):
     MEDIANS = "medians"
     # A histogram of each numeric column's distances from its median, which gives its spread.
     MOMENTS = "moments"
+    # A histogram of each encoded column, which places an additive model's knots.
+    KNOTS = "knots"
+    # One gradient of the rough fit of the curves, whose residuals choose the pairs.
+    ROUGH_FIT = "rough fit"
+    # The sums of those residuals times the products of two columns.
+    PAIRS = "pairs"
     # The sums of one evaluation during the run.
     SCORES = "scores"
     # The sums of the final evaluation, which has a share of its own and so less noise.

@@ -31,6 +31,7 @@ class BasisColumn:
         knots: The standard scores between which the rank rises in straight lines.
         ranks: The rank at each knot, between 0 and 1.
         degree: The number of cosines.
+        scale: The factor of the column's own functions; see `Basis.scales`.
     """
 
     name: str
@@ -41,6 +42,7 @@ class BasisColumn:
     knots: list[float] = field(default_factory=list)
     ranks: list[float] = field(default_factory=list)
     degree: int = 0
+    scale: float = 1.0
 
     @property
     def frequencies(self) -> list[int]:
@@ -67,6 +69,7 @@ class BasisPair:
     second: int
     first_factors: int
     second_factors: int
+    scale: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,7 @@ class Basis:
         is_linear: Whether each function is just a feature, as for a linear model with site effects.
         unexplained: The share of the target's variance that curves alone leave, roughly.
         has_network: Whether the model is joined with a network.
+        damping: Each function's scale falls with this power of its frequency.
     """
 
     columns: list[BasisColumn]
@@ -93,6 +97,7 @@ class Basis:
     is_linear: bool = False
     unexplained: float = 1.0
     has_network: bool = False
+    damping: float = 0.0
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
@@ -134,6 +139,17 @@ class Basis:
             second = self._list_factor_frequencies(pair.second, pair.second_factors)
             frequencies += [math.hypot(a, b) for a in first for b in second]
         return np.array(frequencies)
+
+    @cached_property
+    def scales(self) -> NDArray[np.float64]:
+        """This has the factor by which each function is multiplied.
+
+        A private run makes rough functions small, so that they use little of a row's clipping
+        bound. In other runs, all factors are 1.
+        """
+        by_term = [1.0, *(c.scale for c in self.columns), *(pair.scale for pair in self.pairs)]
+        sizes = [term.span.stop - term.span.start for term in self.terms]
+        return np.repeat(by_term, sizes) / self.frequencies**self.damping
 
     def _list_factor_frequencies(self, position: int, count: int) -> list[int]:
         column = self.columns[position]

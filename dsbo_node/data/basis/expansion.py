@@ -68,7 +68,7 @@ class BasisExpansion(nn.Module):
             "clip_factors": clip_factors[:, None],
             "cosine_rates": math.pi * np.array(frequencies)[:, None],
             "centres": centres[:, None],
-            "scales": np.array(scales)[:, None],
+            "scales": (scales * basis.scales)[:, None],
         }
         for arrays, dtype in ((positions, torch.int64), (values, torch.get_default_dtype())):
             for name, array in arrays.items():

@@ -68,6 +68,7 @@ class TermPenalties:
         first_by_kind = np.array([first[kind] for kind in KINDS])
         self.base = np.log(first_by_kind[self.kind_of] * unit / LARGEST_PENALTY)
         self.base += 4 * self.half_log_frequency
+        self.base += 2 * np.log(basis.scales)  # A smaller function needs a larger weight.
 
     def make_variables(self) -> dict[str, Variable]:
         return {
