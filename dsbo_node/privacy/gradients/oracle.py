@@ -154,11 +154,10 @@ class PrivateOracle(Oracle):
 
     def _add_noised_gradients(self, query: _StepQuery, delta: Array, gradient: Array) -> None:
         """Add the part of one agent's δ and G that depends on its rows."""
-        add_noise = query.noise.add_noise
         if not self._tunes_x:  # Then y is of no use, so z gets all of the budget.
             train = self._sum_sample(query, "train", query.theta[1:], weight=1.0)
             z_scale = train.scale_noise(self._bound, share=1)
-            gradient += add_noise(train.in_y[0] * train.per_row, *z_scale)
+            gradient += self._add_noise_in_y(query, train.in_y[0] * train.per_row, z_scale)
             return
 
         train = self._sum_sample(query, "train", query.theta, weight=1.0)
@@ -167,19 +166,27 @@ class PrivateOracle(Oracle):
 
         # z's gradient goes into both rows of G, since y's is z's plus the gap.
         z_scale = train.scale_noise(self._bound, share=1 - GAP_SHARE - x_share)
-        gradient += add_noise(train.in_y[1] * train.per_row, *z_scale)
+        gradient += self._add_noise_in_y(query, train.in_y[1] * train.per_row, z_scale)
 
         gap_and_upper = train.in_y[0] * (query.alpha * train.per_row) + val.in_y[0] * val.per_row
         gap_scale = train.scale_noise(GAP_BOUND * self._bound, share=GAP_SHARE)
         upper_scale = val.scale_noise(self._bound, share=1 - x_share)
-        gradient[0] += add_noise(gap_and_upper, *gap_scale.cover_both(upper_scale)) / query.alpha
+        both_scale = gap_scale.cover_both(upper_scale)
+        gradient[0] += self._add_noise_in_y(query, gap_and_upper, both_scale) / query.alpha
 
         if x_share:
             in_x = train.in_x * train.per_row + val.in_x * val.per_row
             x_scale = train.scale_noise(X_BOUND, x_share).cover_both(
                 val.scale_noise(X_BOUND, x_share)
             )
-            delta += add_noise(in_x, *x_scale) / self._x_scale
+            delta += query.noise.add_noise(in_x, *x_scale) / self._x_scale
+
+    def _add_noise_in_y(self, query: _StepQuery, mean: Array, scale: _NoiseScale) -> Array:
+        """Return a mean of gradients in y with noise. Site effects get a copy of the answer."""
+        noised = query.noise.add_noise(mean, *scale)
+        if site_effects := self._differentiate.site_effects:
+            noised[site_effects.own] = noised[site_effects.shared]
+        return noised
 
     def _sum_sample(
         self, query: _StepQuery, split: str, points: Array, weight: float

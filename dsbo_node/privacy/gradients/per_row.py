@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.global_rng_seeding import seed_torch
+from dsbo_node.problems.builtin.additive_tuning import AdditiveTuning
 from dsbo_node.problems.builtin.l2_tuning import L2Tuning
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
+from dsbo_node.problems.models.additive import AdditiveModel
 from dsbo_node.problems.oracles.base import require_scalar
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.problem import Array, ArrayRows, NamedTensors, Problem, defines
@@ -52,12 +54,23 @@ class RowGradients:
     in_x: Array | None
 
 
+class SiteEffects(NamedTuple):
+    """This says where in the flat y a site's own weights lie, and the shared ones that they add to.
+
+    A row's gradient is the same in both. So it is clipped and noised once, in the shared weights.
+    """
+
+    own: slice
+    shared: slice
+
+
 class RowDifferentiator(Protocol):
     """This differentiates each of one agent's rows' losses, without the penalties.
 
-    No row's result depends on another row.
+    No row's result depends on another row. The gradients leave out any `site_effects`.
     """
 
+    site_effects: SiteEffects | None
     reads_x: bool
     rows_at_once: int
 
@@ -72,6 +85,8 @@ def choose_differentiator(
 ) -> RowDifferentiator:
     """Return the fast differentiator for the built-in models, and the general one for others."""
     if isinstance(problem, L2Tuning):
+        return _LayerByLayer(problem, call, prefixes=[""])
+    if isinstance(problem, WeightDecayTuning) and isinstance(problem.model, AdditiveModel):
         return _LayerByLayer(problem, call, prefixes=[""])
     if isinstance(problem, WeightDecayTuning) and (prefixes := _find_linear_layers(call.y)):
         return _LayerByLayer(problem, call, prefixes)
@@ -136,12 +151,18 @@ class _LayerByLayer:
             _LayerPosition(spans[f"{at}weight"], shapes[f"{at}weight"], spans.get(f"{at}bias"))
             for at in prefixes
         ]
-        # In these two classes, x enters only the penalty. Their subclasses use it for rows too.
-        self.reads_x = type(problem) not in (L2Tuning, WeightDecayTuning)
+        self.site_effects = None
+        if "site_weight" in spans:
+            self.site_effects = SiteEffects(own=spans["site_weight"], shared=spans["weight"])
+        # In these classes, x enters only the penalty. Other subclasses use it for rows too.
+        self.reads_x = type(problem) not in (L2Tuning, WeightDecayTuning, AdditiveTuning)
 
     def __call__(
         self, level: str, x: Array, points: Array, rows: ArrayRows, seed: int
     ) -> RowGradients:
+        if self.site_effects:
+            points = points.copy()
+            points[:, self.site_effects.shared] += points[:, self.site_effects.own]
         inputs = [rows[0][None]]
         weights = []
         for layer in self._layers:
@@ -188,6 +209,7 @@ class _LayerByLayer:
 class _RowByRow:
     """This works for any problem. The loss sees one row at a time, so it cannot mix rows."""
 
+    site_effects: SiteEffects | None = None
     reads_x = True
 
     def __init__(self, problem: Problem, call: PerAgentCaller, device: torch.device) -> None:
