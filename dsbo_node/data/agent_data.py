@@ -149,7 +149,7 @@ class DataInfo:
         base: The fingerprint of the pretrained network that prepared the features, if one did.
         split_record: Which split each row is in, for a later run that starts from this one.
         cell_formats: How the site's training file writes numbers and dates, as JSON.
-        basis: The functions of a table's features that the rows hold in their place, if any.
+        basis: The functions of a table's features that batches hold in their place, if any.
     """
 
     unchecked: Mapping[str, RowIdentifiers]

@@ -1,6 +1,7 @@
 """A row store keeps one split of several agents, and copies blocks of rows out of it.
 
-Rows are dense, sparse or lazy, and each kind has a store. `StackedSplit` chooses the rows.
+Rows are dense, expanded, sparse or lazy, and each kind has a store.
+`StackedSplit` chooses the rows.
 """
 
 import math
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.data.agent_data import Rows, move_rows_to_device
+from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.counter_rng import Hashes, fold_in
 from dsbo_node.data.global_rng_seeding import seeded
 from dsbo_node.data.partition import Indices
@@ -34,16 +36,22 @@ class MultiAgentRowBlock:
         rows: The number of each row within its agent's split, with the shape (agents, rows).
         gather: A function that returns the tensors, so that they are copied only when needed.
         gather_arrays: A function that returns `arrays`, if that is quicker without the tensors.
+        gather_targets: A function that returns `targets`, if that is quicker without the tensors.
     """
 
     agents: slice
     rows: Tensor
     gather: Callable[[], Rows]
     gather_arrays: Callable[[], tuple[Any, ...]] | None = None
+    gather_targets: Callable[[], Tensor] | None = None
 
     @property
     def tensors(self) -> Rows:
         return self.gather()
+
+    @property
+    def targets(self) -> Tensor:
+        return self.gather_targets() if self.gather_targets else self.gather()[-1]
 
     @property
     def arrays(self) -> tuple[Any, ...]:
@@ -65,10 +73,12 @@ class RowStore(Protocol):
     """A store has the rows of all agents, with one agent's after another's.
 
     Attributes:
-        stacks_agents: Whether a block may have several agents, and be a view of the tensors.
+        stacks_agents: Whether a block may have several agents.
+        gives_views: Whether a block may be a view of what `slice_rows` returns.
     """
 
     stacks_agents: bool
+    gives_views: bool
 
     def slice_rows(self, start: int, stop: int) -> Rows:
         """Return the stored rows from one position to another."""
@@ -86,7 +96,7 @@ class RowStore(Protocol):
 class DenseRows:
     """This store has dense tensors."""
 
-    stacks_agents = True
+    stacks_agents = gives_views = True
 
     def __init__(self, tensors: Rows) -> None:
         self._tensors = tensors
@@ -113,10 +123,41 @@ class DenseRows:
         return tuple(tensor[on_device] for tensor in self._tensors)
 
 
+class ExpandingRows:
+    """This store has a table's features, and gives each block a basis's functions of them.
+
+    There may be a hundred times as many functions as features, so only small tables store those.
+    """
+
+    stacks_agents = True
+    gives_views = False
+
+    def __init__(self, tensors: Rows, expansion: BasisExpansion) -> None:
+        self._features = DenseRows(tensors)
+        self._expansion = expansion
+
+    def slice_rows(self, start: int, stop: int) -> Rows:
+        return self._features.slice_rows(start, stop)
+
+    def make_block(
+        self, agents: slice, rows: Tensor, positions: Indices, *, draw: int, is_whole_batch: bool
+    ) -> MultiAgentRowBlock:
+        stored = self._features.make_block(
+            agents, rows, positions, draw=draw, is_whole_batch=is_whole_batch
+        )
+        gather = (_call_once if is_whole_batch else partial)(self._expand, stored)
+        return MultiAgentRowBlock(agents, rows, gather, gather_targets=lambda: stored.targets)
+
+    def _expand(self, stored: MultiAgentRowBlock) -> Rows:
+        features, *others = stored.tensors
+        functions = self._expansion.expand(features.flatten(0, 1))
+        return (functions.unflatten(0, features.shape[:2]), *others)
+
+
 class SparseRows:
     """This store has at least one sparse tensor, whose rows it selects from a CSR array."""
 
-    stacks_agents = False
+    stacks_agents = gives_views = False
 
     def __init__(self, tensors: Rows) -> None:
         self._tensors = tensors
@@ -169,7 +210,7 @@ class LazyRows:
         random_keys: Each agent's key for random numbers.
     """
 
-    stacks_agents = False
+    stacks_agents = gives_views = False
 
     def __init__(
         self, tensors: Rows, loaders: Sequence[RowLoader], ends: Indices, random_keys: Hashes

@@ -4,16 +4,20 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.agent_data import Rows
+from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.counter_rng import RandomStreamId, fold_in, hash_counters, to_uniform
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.row_stores import (
     DenseRows,
+    ExpandingRows,
     LazyRows,
     MultiAgentRowBlock,
     RowLoader,
@@ -37,11 +41,14 @@ class StackedSplit:
     Lazy rows come with `loaders`, one for each agent. The stored tensors then only say which rows
     to load, and `example` shows what loaded rows look like.
 
+    With an `expansion`, the stored tensors have a table's features, and blocks have a basis's
+    functions of them. `stores_expansion` spends the memory to compute those only once.
+
     Attributes:
         counts: The number of rows of each agent.
         tensors: The stored rows of all agents.
         example: Some rows as a problem gets them, which show the shapes and types.
-        row_size: The number of values that are stored for a row, on average.
+        row_size: The number of values in a row of `example`, on average.
     """
 
     def __init__(
@@ -52,6 +59,9 @@ class StackedSplit:
         purpose: RandomStreamId,
         loaders: Sequence[RowLoader] = (),
         example: Rows = (),
+        *,
+        expansion: BasisExpansion | None = None,
+        stores_expansion: bool = False,
     ) -> None:
         self._agents = agents
         self._seed = seed
@@ -60,7 +70,11 @@ class StackedSplit:
         self.is_lazy = bool(loaders)
         self.counts = np.array([len(split[0]) for split in splits])
         self.tensors = tuple(concatenate_rows(column) for column in zip(*splits, strict=True))
+        self.expansion = expansion
+        self._stores_expansion = stores_expansion
         self.example = example or self.tensors
+        if expansion:
+            self.example = self._expand(tuple(tensor[:2] for tensor in self.tensors))
         self.row_size = sum(map(count_values_in_a_row, self.example)) or 1
         self._starts = np.cumsum(self.counts) - self.counts
         self._random_keys = hash_counters(seed, purpose, np.array(agents))[:, None]
@@ -72,8 +86,10 @@ class StackedSplit:
             self._store = LazyRows(self.tensors, loaders, ends, self._random_keys)
         elif self.is_sparse:
             self._store = SparseRows(self.tensors)
+        elif expansion and not stores_expansion:
+            self._store = ExpandingRows(self.tensors, expansion)
         else:
-            self._store = DenseRows(self.tensors)
+            self._store = DenseRows(self._expand(self.tensors))
         # By draw and size, this has a batch's row numbers and their positions in `tensors`.
         self._drawn_ahead: dict[tuple[int, int], tuple[Tensor, Indices]] = {}
 
@@ -114,12 +130,32 @@ class StackedSplit:
             if self._loaders and other._loaders:
                 loaders.append(source._loaders[agent])
         example = self.example if loaders else ()
-        return StackedSplit(splits, self._agents, self._seed, self._purpose, loaders, example)
+        return StackedSplit(
+            splits,
+            agents=self._agents,
+            seed=self._seed,
+            purpose=self._purpose,
+            loaders=loaders,
+            example=example,
+            expansion=self.expansion,
+            stores_expansion=self._stores_expansion,
+        )
 
     def rows_of(self, agent: int) -> Rows:
         """Return all stored rows of the agent at this position."""
-        start = int(self._starts[agent])
-        return self._store.slice_rows(start, start + int(self.counts[agent]))
+        return self._get_first_rows(agent, int(self.counts[agent]))
+
+    def take_arrays(self, agent: int, numbers: Indices) -> tuple[NDArray[Any], ...]:
+        """Return some of an agent's dense rows as a problem gets them, but in NumPy."""
+        positions = numbers[None] + self._starts[agent]
+        block = self._store.make_block(
+            slice(agent, agent + 1),
+            self._to_tensor(numbers[None]),
+            positions,
+            draw=0,
+            is_whole_batch=False,
+        )
+        return tuple(tensor[0].numpy(force=True) for tensor in block.tensors)
 
     def sample(
         self, draw: int, size: int, most_agents: int | None = None
@@ -159,7 +195,7 @@ class StackedSplit:
         exceeds_budget = budget and self.counts.max() > budget
         if exceeds_budget or not self._store.stacks_agents:
             return self._iterate_gathered_blocks(most_rows, self.count_rows_within_budget(budget))
-        return self._iterate_views(most_rows)
+        return self._iterate_stacked_blocks(most_rows)
 
     def count_rows_within_budget(self, budget: int | None) -> Indices:
         """Return how many rows of each agent `blocks` yields under this budget."""
@@ -167,7 +203,12 @@ class StackedSplit:
 
     def _get_first_rows(self, agent: int, count: int) -> Rows:
         start = int(self._starts[agent])
+        if self.expansion:
+            return tuple(tensor[start : start + count] for tensor in self.tensors)
         return self._store.slice_rows(start, start + count)
+
+    def _expand(self, rows: Rows) -> Rows:
+        return (self.expansion.expand(rows[0]), *rows[1:]) if self.expansion else rows
 
     def _draw_ahead(self, first_draw: int, size: int) -> None:
         """Choose the rows of this draw and of the next ones, since one large hash costs less."""
@@ -212,8 +253,8 @@ class StackedSplit:
         rows: Indices = bounds[:-1] + (offsets * np.diff(bounds)).astype(np.int64)
         return rows
 
-    def _iterate_views(self, most_rows: int | None) -> Iterator[MultiAgentRowBlock]:
-        """Yield all rows as views of the stored tensors.
+    def _iterate_stacked_blocks(self, most_rows: int | None) -> Iterator[MultiAgentRowBlock]:
+        """Yield all rows, as views of the stored tensors if the store gives those.
 
         Consecutive agents share a block if they have equally many rows, and if no rows that
         `select_agents` or `without_agents_below` has left out lie between theirs.
@@ -226,17 +267,22 @@ class StackedSplit:
             agents = slice(first_agent, first_agent + agent_count)
             start = self._starts[first_agent]
             stacked = [
-                tensor[start : start + agent_count * count].view(
-                    agent_count, count, *tensor.shape[1:]
-                )
-                for tensor in self.tensors
+                tensor.view(agent_count, count, *tensor.shape[1:])
+                for tensor in self._store.slice_rows(start, start + agent_count * count)
             ]
             row_numbers = torch.arange(count, device=self._device).expand(agent_count, count)
             step = most_rows or max(count, 1)
             for first_row in range(0, count, step):
                 rows = slice(first_row, first_row + step)
-                views = [tensor[:, rows] for tensor in stacked]
-                yield MultiAgentRowBlock(agents, row_numbers[:, rows], partial(tuple, views))
+                numbers = row_numbers[:, rows]
+                if self._store.gives_views:
+                    views = [tensor[:, rows] for tensor in stacked]
+                    yield MultiAgentRowBlock(agents, numbers, partial(tuple, views))
+                else:
+                    positions = self._starts[agents, None] + numbers.numpy(force=True)
+                    yield self._store.make_block(
+                        agents, numbers, positions, draw=0, is_whole_batch=False
+                    )
             first_agent += agent_count
 
     def _to_tensor(self, numbers: Indices) -> Tensor:

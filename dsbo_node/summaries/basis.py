@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dsbo_node.config.run import Run
 from dsbo_node.summaries.base import Sum
 from dsbo_node.summaries.disclosure import Disclosure, Topic
-from dsbo_node.summaries.encoding import FloatArray, IntArray
+from dsbo_node.summaries.encoding import Float32Array, IntArray
 
 
 def _has_curves(run: Run) -> bool:
@@ -33,7 +33,8 @@ class ResidualProducts(Sum):
     """These sums show what curves alone miss; see `data.basis.pairs`.
 
     Attributes:
-        sums: For each two factors, the sum of their product times the residual.
+        sums: For each two factors of different columns, the sum of their product times the
+            residual.
         variances: The sum of the squares of the same terms.
         residual_squares: The sum of the squared residuals.
         target_squares: The sum of the target's squared deviations from each site's mean.
@@ -47,8 +48,8 @@ class ResidualProducts(Sum):
         ),
     )
 
-    sums: FloatArray
-    variances: FloatArray
+    sums: Float32Array
+    variances: Float32Array
     residual_squares: float
     target_squares: float
 

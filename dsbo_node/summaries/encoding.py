@@ -31,6 +31,7 @@ def _as_base64(dtype: str) -> GetPydanticSchema:
 
 IntArray = Annotated[NDArray[np.int64], _as_base64("<i8")]
 FloatArray = Annotated[NDArray[np.float64], _as_base64("<f8")]
+Float32Array = Annotated[NDArray[np.float32], _as_base64("<f4")]
 
 
 @cache

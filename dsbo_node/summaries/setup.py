@@ -93,6 +93,7 @@ class EarlierInputSpec:
     schema: dict[str, Any] | None  # This is a table's preprocessing, as a result stores it.
     base_checksum: int | None
     held_out: list[int] | None
+    basis: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, order=True)

@@ -110,16 +110,18 @@ def count_features(
 
 
 def _merge_small_bins(counts: NDArray[np.int64], min_rows: int) -> NDArray[np.int64]:
-    """Move each run of at least `min_rows` rows from small bins into the bin of its middle row.
+    """Move each run of at least `min_rows` rows from small bins into the mean of their bins.
 
-    Rows that are too few for a run join the fullest bin, so that the total gives nothing away.
+    The bin of its middle row would tell that row's value. Rows that are too few for a run join the
+    fullest bin, so that the total gives nothing away.
     """
     is_small = counts < min_rows
     merged = np.where(is_small, 0, counts)
     bin_of_row = np.repeat(np.flatnonzero(is_small), counts[is_small])
     if run_count := len(bin_of_row) // min_rows:
         edges = np.arange(run_count + 1) * len(bin_of_row) // run_count
-        np.add.at(merged, bin_of_row[(edges[:-1] + edges[1:]) // 2], np.diff(edges))
+        mean_bins = np.add.reduceat(bin_of_row, edges[:-1]) / np.diff(edges)
+        np.add.at(merged, mean_bins.round().astype(np.int64), np.diff(edges))
     elif merged.any():
         merged[merged.argmax()] += len(bin_of_row)
     return merged

@@ -7,6 +7,7 @@ total is large beside its deviation, curves alone miss something.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, combinations
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch import Tensor
 
 from dsbo_node.data.basis.basis import Basis, BasisPair
 from dsbo_node.data.basis.expansion import BasisExpansion
+from dsbo_node.data.minimum_row_counts import ROWS_FOR_ANY_FEATURES
 from dsbo_node.summaries.basis import ResidualProducts
 
 MOST_ROWS = 8192  # A site uses at most so many of its rows.
@@ -56,15 +58,23 @@ class PairSearch:
         return has_room and 2 <= len(self.curves.columns) <= FACTORS_OF_ALL_COLUMNS
 
     def measure(self, features: Tensor, targets: Tensor) -> ResidualProducts:
-        """Return one site's sums, from its training rows."""
+        """Return one site's sums, from its training rows.
+
+        They are zero at a small site, whose rows they would give away, and whose fit says little.
+        """
+        if len(features) < ROWS_FOR_ANY_FEATURES:
+            zeros = np.zeros(max(len(self.classes), 1) * len(self._products), np.float32)
+            return ResidualProducts(zeros, zeros, residual_squares=0.0, target_squares=0.0)
         rows = torch.linspace(0, len(features) - 1, min(len(features), MOST_ROWS)).long()
-        functions = BasisExpansion(self.curves).expand(features[rows])
+        functions = self._expansion.expand(features[rows])
         fitted = self._list_fitted_functions()
         design = functions[:, fitted]
         penalties = FIT_PENALTY * torch.from_numpy(self.curves.frequencies[fitted]) ** 2
+        if len(design) < len(fitted):
+            design, penalties = _reduce_to_span_of_rows(design, penalties)
         factors = functions[:, [at for column in self._list_factors() for at in column]]
         squares = factors.square()
-        upper = torch.ones(factors.shape[1], factors.shape[1], dtype=torch.bool).triu(1)
+        products = torch.from_numpy(self._products)
 
         outcomes = [targets[rows] == label for label in self.classes] or [targets[rows]]
         sums, variances = [], []
@@ -72,13 +82,13 @@ class PairSearch:
         for outcome in outcomes:
             outcome = outcome.to(design)
             residuals = _fit_residuals(design, outcome, penalties, bool(self.classes))[:, None]
-            sums.append((factors.T @ (factors * residuals))[upper])
-            variances.append((squares.T @ (squares * residuals.square()))[upper])
+            sums.append((factors.T @ (factors * residuals)).take(products))
+            variances.append((squares.T @ (squares * residuals.square())).take(products))
             unexplained += float(residuals.square().sum())
             explainable += float((outcome - outcome.mean()).square().sum())
         return ResidualProducts(
-            sums=torch.cat(sums).numpy(),
-            variances=torch.cat(variances).numpy(),
+            sums=torch.cat(sums).float().numpy(),
+            variances=torch.cat(variances).float().numpy(),
             residual_squares=unexplained,
             target_squares=explainable,
         )
@@ -87,10 +97,9 @@ class PairSearch:
         """Return the pairs with the most evidence, in that order, from all sites' sums."""
         counts = [len(column) for column in self._list_factors()]
         edges = [0, *accumulate(counts)]
-        squared_scores = total.sums**2 / np.maximum(total.variances, 1e-12)
+        squared_scores = total.sums.astype(np.float64) ** 2 / np.maximum(total.variances, 1e-12)
         scores = np.zeros((edges[-1], edges[-1]))
-        upper = np.triu_indices(edges[-1], 1)
-        scores[upper] = np.sqrt(squared_scores.reshape(-1, len(upper[0])).mean(0))
+        scores.put(self._products, np.sqrt(squared_scores.reshape(-1, len(self._products)).mean(0)))
         cumulative = {
             (a, b): scores[edges[a] : edges[a + 1], edges[b] : edges[b + 1]].cumsum(0).cumsum(1)
             for a, b in combinations(range(len(counts)), 2)
@@ -105,6 +114,17 @@ class PairSearch:
             cumulative = {(p.first, p.second): cumulative[p.first, p.second] for p in pairs}
             threshold *= 1.03
 
+    @cached_property
+    def _expansion(self) -> BasisExpansion:
+        return BasisExpansion(self.curves)
+
+    @cached_property
+    def _products(self) -> NDArray[np.int64]:
+        """These are the flat positions, among all factors by all, of those that pairs may have."""
+        counts = [len(column) for column in self._list_factors()]
+        column_of = np.repeat(range(len(counts)), counts)
+        return np.flatnonzero(column_of[:, None] < column_of)
+
     def _list_factors(self) -> list[list[int]]:
         """Return the positions in the basis of each column's candidate factors."""
         most = min(MOST_FACTORS, FACTORS_OF_ALL_COLUMNS // len(self.curves.columns))
@@ -117,6 +137,12 @@ class PairSearch:
         """Return the functions of a site's own fit, which need be no finer than the factors."""
         finest = min(MOST_FACTORS, FACTORS_OF_ALL_COLUMNS // max(len(self.curves.columns), 1))
         return list(np.flatnonzero(self.curves.frequencies <= max(finest, 1)))
+
+
+def _reduce_to_span_of_rows(design: Tensor, penalties: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a square design and its penalties, which give the same fit to the same rows."""
+    triangle = torch.linalg.qr((design / penalties.sqrt().to(design)).T, mode="r").R
+    return triangle.T, penalties.new_ones(len(design))
 
 
 def _fit_residuals(design: Tensor, outcome: Tensor, penalties: Tensor, is_class: bool) -> Tensor:

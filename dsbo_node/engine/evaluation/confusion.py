@@ -39,7 +39,7 @@ def count_confusions(
     histograms = [ScoreHistogramBuilder(scorer.min_rows) for _ in totals]
     for block, results in scorer.apply(partial(_predict, setup), mean, split):
         for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
-            targets = block.tensors[-1][offset]
+            targets = block.targets[offset]
             outputs = results["outputs"][offset]
             if outputs.shape[:1] != targets.shape[:1]:
                 outputs = outputs.reshape(len(targets), -1)

@@ -101,7 +101,7 @@ class Scorer:
             for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
                 one = slice(offset, offset + 1)
                 # Rows that load lazily are read only if their targets are needed.
-                targets = (block.tensors[-1][one],) if _OUTPUTS in results else ()
+                targets = (block.targets[one],) if _OUTPUTS in results else ()
                 own_block = MultiAgentRowBlock(
                     slice(held, held + 1), block.rows[one], partial(tuple, targets)
                 )
@@ -123,7 +123,7 @@ class Scorer:
         checked = []
         for block, results in self.apply(partial(self._measure, "test"), own, "test"):
             total = total.join(self._sum_block("test", block, results, histogram=None))
-            labels = block.tensors[-1]
+            labels = block.targets
             has_one_label = setup.input_spec["classifies"] and labels.dim() == 2
             if _OUTPUTS in results and has_one_label and not setup.train.is_lazy:
                 predicted = predict_classes(results[_OUTPUTS].reshape(labels.numel(), -1))
@@ -137,7 +137,7 @@ class Scorer:
         classes = 1 + max(int(split.tensors[-1].max()) for split in (setup.train, setup.test))
         trained, tested, correct = setup.start.x.new_zeros(3, len(setup.agents), classes)
         for block in setup.train.blocks():
-            labels = block.tensors[-1].long()
+            labels = block.targets.long()
             is_labelled = (labels >= 0).to(trained)
             trained[block.agents].scatter_add_(1, labels.clamp_min(0), is_labelled)
         for each in checked:
@@ -224,7 +224,7 @@ class Scorer:
         histogram: ScoreHistogramBuilder | None,
     ) -> SplitScores:
         setup = self._setup
-        targets = block.tensors[-1].flatten(0, 1)
+        targets = block.targets.flatten(0, 1)
         if outputs.dim() > 1 and outputs.shape[1] == block.rows.shape[1]:
             outputs = outputs.flatten(0, 1)
         else:

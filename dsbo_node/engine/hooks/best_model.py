@@ -3,6 +3,9 @@
 It remembers the best model, and gives that as the result if the last one is clearly worse. If the
 validation loss falls while the held-out loss rises, x is overfitting the validation rows. The hook
 then puts x back to its best value, and holds it there.
+
+An additive model's last fit learns from more rows than any model before it, which outweighs a few
+held-out rows. So the hook starts afresh there, unless that fit is grossly worse.
 """
 
 import math
@@ -12,6 +15,7 @@ from typing import Any
 from torch import Tensor
 
 from dsbo_node.algorithms.base import AutoStepSizeAlgorithm
+from dsbo_node.algorithms.dsgda_local import DsgdaLocal
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.engine.evaluation.model_quality_warnings import has_reached_target
 from dsbo_node.engine.hooks.base import Hook, SelectedModel, TrainingResult
@@ -25,6 +29,7 @@ MIN_HOLDOUT_RISE = 0.01
 # x is fitted on the validation loss, and a model that has not settled yet may dip below the true
 # optimum by chance. So only a gross rise of that loss counts.
 MIN_VAL_RISE = 0.5
+MIN_LAST_FIT_RISE = 0.25  # A model from before the last fit is kept only beyond this rise.
 # The held-out loss must have risen by so many standard errors.
 STANDARD_ERRORS_TO_KEEP_BEST = 1.0
 STANDARD_ERRORS_TO_HOLD_X = 2.0
@@ -41,6 +46,7 @@ class BestModel:
     x: Tensor | None = None
     y: Tensor | None = None
     held_out_losses: Tensor | None = None
+    is_from_last_fit: bool = False
 
 
 @dataclass
@@ -69,6 +75,13 @@ class _Criterion:
             if watched.startswith(("holdout_", "test_")):
                 return cls(watched, stop.sign, is_from_stop=True)
         return cls(loss)
+
+
+def _is_in_last_fit(runner: AlgorithmRunner) -> bool:
+    """Say whether a model that must end with a last fit has begun it."""
+    if not (runner.setup.step_hints.always_fits_last and isinstance(runner.algorithm, DsgdaLocal)):
+        return False
+    return bool(runner.state.is_in_last_fit)
 
 
 class BestModelKeeper(Hook):
@@ -102,12 +115,19 @@ class BestModelKeeper(Hook):
         setup, metrics = runner.setup, result.metrics
         criterion = _Criterion.choose(setup)
         self._prefers_best = self._is_clearly_worse(setup, criterion, result)
+        is_in_last_fit = _is_in_last_fit(runner) and not criterion.is_from_stop
+        is_outdated = is_in_last_fit and not self._best.is_from_last_fit
+        if is_outdated and self._prefers_best:
+            gross_rise = MIN_LAST_FIT_RISE * abs(self._best.metrics[criterion.metric])
+            self._prefers_best = self._measure_gap(criterion, metrics) > gross_rise
         # A model that has not been trained is no answer, even if its loss is the lowest.
         if not result.is_regular or not runner.done or criterion.metric not in metrics:
             return
         is_first = criterion.metric not in self._best.metrics
-        if is_first or self._measure_gap(criterion, metrics) < 0:
+        starts_afresh = is_outdated and not self._prefers_best
+        if is_first or starts_afresh or self._measure_gap(criterion, metrics) < 0:
             self._remember(setup, result)
+            self._best.is_from_last_fit = is_in_last_fit
         elif self._held_x.from_round is None and self._is_x_overfitting(setup, criterion, result):
             self._held_x.from_round = runner.done
 

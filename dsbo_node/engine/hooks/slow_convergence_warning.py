@@ -46,6 +46,9 @@ class SlowConvergenceWarning(Hook):
             return None
         if 0 not in result.metrics_by_round or result.metrics["round"] != runner.done:
             return None
+        # A model that has been fitted on the validation rows has no such loss.
+        if "val_loss" not in result.metrics or "val_loss" not in result.metrics_by_round[0]:
+            return None
         message = diagnose_slow_convergence(
             first=result.metrics_by_round[0]["val_loss"],
             late=late_loss,

@@ -1,13 +1,14 @@
-"""The first members agree on an additive model's basis, and each site then expands its rows."""
+"""The first members agree on an additive model's basis, or take over an earlier run's."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
+from dsbo_node.common.errors import SettingError
 from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import DataWithInfo, move_rows_to_device
 from dsbo_node.data.basis import knots
 from dsbo_node.data.basis.basis import Basis
-from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.basis.pairs import PairSearch
 from dsbo_node.summaries.base import MergeFunction, join_all
 from dsbo_node.summaries.rows import RowCounts
@@ -28,6 +29,24 @@ def make_linear_basis(site: DataWithInfo) -> Basis:
     return Basis([each.column for each in list_columns(site)], is_linear=True)
 
 
+def inherit_basis(run: Run, stored: dict[str, Any] | None) -> Basis | None:
+    """Return the basis of the run that `init_from` names, whose weights mean nothing without it."""
+    earlier = Basis.from_json(stored) if stored else None
+    had_curves = earlier is not None and not earlier.is_linear
+    if had_curves != run.problem.has_curves or (earlier is not None) != run.problem.has_basis:
+        if had_curves:
+            kind, fix = "curves", "the model additive or auto"
+        elif earlier:
+            kind, fix = "a linear model with site effects", "model: linear with site_effects"
+        else:
+            kind, fix = "neither curves nor site effects", "its model"
+        message = f"the earlier run had {kind}; use {fix} in problem.params, or remove init_from"
+        raise SettingError("init_from", message, public=True)
+    if earlier is None:
+        return None
+    return replace(earlier, has_network=earlier.has_network and run.may_have_network)
+
+
 def agree_on_exact_basis(
     run: Run,
     sites: Mapping[str, DataWithInfo],
@@ -45,6 +64,8 @@ def agree_on_exact_basis(
     if not search.is_possible:
         return curves
     total = merge(join_all(search.measure(rows[0], rows[-1]) for rows in training))
+    if not total.target_squares:  # No site has enough rows to fit curves of its own.
+        return curves
     outputs = len(row_counts.by_class) if len(row_counts.by_class) > 2 else 1
     pairs = search.choose(total, row_counts.train, outputs)
     # Where no pair shows, there is little that a network could add to the curves.
@@ -52,20 +73,6 @@ def agree_on_exact_basis(
     return replace(
         curves,
         pairs=pairs,
-        unexplained=round(total.residual_squares / max(total.target_squares, 1e-12), 6),
+        unexplained=round(total.residual_squares / total.target_squares, 6),
         has_network=run.may_have_network and bool(pairs) and can_judge_network,
     )
-
-
-def expand_rows(sites: list[DataWithInfo], basis: Basis) -> list[DataWithInfo]:
-    """Replace every row's features by the basis's functions."""
-    expansion = BasisExpansion(basis).to(sites[0].train[0].device)
-    expanded = []
-    for site in sites:
-        splits = {
-            split: (expansion.expand(rows[0]), *rows[1:])
-            for split in ("train", "val", "test", "holdout")
-            if (rows := getattr(site, split))
-        }
-        expanded.append(replace(site, info=replace(site.info, basis=basis), **splits))  # type: ignore[arg-type]
-    return expanded

@@ -8,10 +8,7 @@ from dsbo_node.data.agent_data import DataWithInfo, number_agents
 from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.minimum_row_counts import SiteSize
-from dsbo_node.engine.start.basis_agreement import (
-    expand_rows,
-    make_linear_basis,
-)
+from dsbo_node.engine.start.basis_agreement import make_linear_basis
 from dsbo_node.engine.start.minimum_row_count_rule import MinimumRowCountRule
 from dsbo_node.engine.start.row_counting import count_rows
 from dsbo_node.engine.start.row_sources import open_row_source
@@ -107,12 +104,13 @@ class DataPipeline:
         self._release.record_agreement(astuple(row_counts))
         if metadata.basis:
             self._release.record_agreement(metadata.basis)
+        basis = Basis.from_json(metadata.basis) if metadata.basis else None
         taken = []
         for data in self._encoded:
-            counted = replace(data, info=replace(data.info, row_counts=row_counts))
+            counted = replace(data, info=replace(data.info, row_counts=row_counts, basis=basis))
             taken.append(move_to_device(counted, self._run.device))
         self._encoded = []
-        return expand_rows(taken, Basis.from_json(metadata.basis)) if metadata.basis else taken
+        return taken
 
     def _encode(self, metadata: SharedMetadata) -> None:
         self._encoded = self.source.encode()

@@ -43,6 +43,7 @@ class EarlierState:
             schema=self.description["schema"],
             base_checksum=self.description.get("base"),
             held_out=self.description.get("held_out"),
+            basis=self.description.get("basis"),
         )
 
     def is_up_to_date(self, site: str, newest: EarlierProgress) -> bool:

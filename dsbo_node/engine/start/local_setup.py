@@ -1,6 +1,6 @@
 """This module builds the part of a set-up that needs no other site: variables and splits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -17,9 +17,9 @@ from dsbo_node.data.agent_data import (
     prepare_for_init,
     with_data_info,
 )
+from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.counter_rng import RandomStreamId
 from dsbo_node.data.global_rng_seeding import seed_torch
-from dsbo_node.data.partition import Split
 from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.start.batch_norm import BatchNorms
 from dsbo_node.engine.start.input_spec import describe_inputs
@@ -30,6 +30,9 @@ from dsbo_node.problems.per_agent_attribute_check import PerAgentAttributeCheck
 from dsbo_node.problems.problem import Problem, Variables
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.problems.variable_layout import VariableLayout
+
+# A process stores so many bytes of a basis's functions, and computes any others at each use.
+MOST_BYTES_OF_STORED_FUNCTIONS = 256 * 2**20
 
 
 def build_local_setup(
@@ -48,10 +51,7 @@ def build_local_setup(
     numbers = [agent.index for agent in agents]
     x, y, start = _initialize_variables(run, problem, sites, release)
 
-    train = _stack_split(sites, "train", numbers, run.seed)
-    val = _stack_split(sites, "val", numbers, run.seed)
-    test = _stack_split(sites, "test", numbers, run.seed)
-    holdout = _stack_split(sites, "holdout", numbers, run.seed)
+    train, val, test, holdout = _stack_splits(sites, numbers, run)
     masses = np.array([run.site_weights.get(agent.name, 1.0) for agent in agents], dtype=float)
     if run.weighs_by_rows:
         masses = masses * train.counts
@@ -78,15 +78,31 @@ def build_local_setup(
     )
 
 
-def _stack_split(
-    sites: Sequence[DataWithInfo], split: Split, numbers: list[int], seed: int
-) -> StackedSplit:
-    rows = [getattr(site, split) or make_empty_split(site.val) for site in sites]
+def _stack_splits(
+    sites: Sequence[DataWithInfo], numbers: list[int], run: Run
+) -> Iterator[StackedSplit]:
+    """Yield the training, validation, test and held-out rows of all these sites."""
     lazy = [site.info.lazy for site in sites if site.info.lazy]
-    loaders = [each.loaders[split] for each in lazy]
-    example = lazy[0].example if lazy else ()
-    purpose = RandomStreamId.TRAIN if split == "train" else RandomStreamId.VAL
-    return StackedSplit(rows, numbers, seed, purpose, loaders, example)
+    basis = sites[0].info.basis
+    expansion = BasisExpansion(basis).to(run.device) if basis else None
+    bytes_of_a_row = basis.size * torch.get_default_dtype().itemsize if basis else 0
+    room = MOST_BYTES_OF_STORED_FUNCTIONS
+    for split in ("train", "val", "test", "holdout"):
+        rows = [getattr(site, split) or make_empty_split(site.val) for site in sites]
+        needed = bytes_of_a_row * sum(len(own[0]) for own in rows)
+        stores_expansion = needed <= room
+        if stores_expansion:
+            room -= needed
+        yield StackedSplit(
+            rows,
+            agents=numbers,
+            seed=run.seed,
+            purpose=RandomStreamId.TRAIN if split == "train" else RandomStreamId.VAL,
+            loaders=[each.loaders[split] for each in lazy],
+            example=lazy[0].example if lazy else (),
+            expansion=expansion,
+            stores_expansion=stores_expansion,
+        )
 
 
 def _initialize_variables(

@@ -59,6 +59,8 @@ def _require_usable_batches(setup: Setup) -> None:
     ):
         if setup.train.is_lazy and not size:
             raise SettingError(f"algorithm.{key}", "rows that load lazily need one; give a number")
+        if setup.train.expansion and not size:  # Such a batch is computed, and so is no view.
+            size = most_rows
         require_batch_fits(key, size or 1, most_rows, len(setup.agents), setup.train.row_size)
 
 

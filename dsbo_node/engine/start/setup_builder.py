@@ -8,6 +8,7 @@ from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.global_rng_seeding import seed_torch
 from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.start.basis_agreement import inherit_basis
 from dsbo_node.engine.start.data_pipeline import DataPipeline
 from dsbo_node.engine.start.init_from import WarmStart, has_own_rows
 from dsbo_node.engine.start.local_setup import build_local_setup
@@ -98,11 +99,14 @@ class SetupBuilder:
     def _inherit_from(
         self, earlier_run: EarlierRunSummary | None, metadata: SharedMetadata
     ) -> Mapping[str, EarlierSplits]:
-        """Take over an earlier run's schema, and return the splits that each site must follow."""
+        """Take over an earlier run's schema and basis, and return the splits to be followed."""
         if self._warm_start is None or earlier_run is None:
             return {}
         if earlier_run.inputs and not metadata.schema:
             metadata.schema = earlier_run.inputs.schema
+        if earlier_run.inputs and not metadata.basis:
+            basis = inherit_basis(self._plan.run, earlier_run.inputs.basis)
+            metadata.basis = basis.to_json() if basis else None
         if not metadata.follows_earlier_splits:
             return {}
         if not metadata.earlier_sites:

@@ -118,11 +118,11 @@ class PrivateOracle(Oracle):
         self._differentiate = choose_differentiator(problem, call, self._device)
         self._x_scale = call.x.fill_by_entry(lambda entry: entry.scale).numpy(force=True)
         self._row_weights = {level: RowWeights(problem, level) for level in ("lower", "upper")}
-        self._rows = [
-            {"train": _read_rows(train, agent), "val": _read_rows(val, agent)}
+        self._splits = {"train": train, "val": val}
+        self._row_digests = [
+            _digest(*_read_rows(train, agent), *_read_rows(val, agent))
             for agent in range(len(budgets))
         ]
-        self._row_digests = [_digest(*own["train"], *own["val"]) for own in self._rows]
 
     def draw(self) -> Batch:
         """Return the next batch, which has only a number. Its rows are sampled in secret later."""
@@ -192,8 +192,8 @@ class PrivateOracle(Oracle):
         self, query: _StepQuery, split: str, points: Array, weight: float
     ) -> _ClippedSums:
         """Draw a Poisson sample of the split, and add up its rows' clipped gradients."""
-        rows = self._rows[query.agent][split]
-        count = len(rows[0])
+        rows = self._splits[split]
+        count = int(rows.counts[query.agent])
         level = "lower" if split == "train" else "upper"
         row_weights = self._row_weights[level]
         step = self._budgets[query.agent].schedule[split][ReleaseKind.STEP]
@@ -210,7 +210,7 @@ class PrivateOracle(Oracle):
         )
         at_once = self._differentiate.rows_at_once
         for first in range(0, len(sample), at_once):
-            batch = tuple(array.take(sample[first : first + at_once], axis=0) for array in rows)
+            batch = rows.take_arrays(query.agent, sample[first : first + at_once])
             gradients = self._differentiate(level, query.x, points, batch, seed + first)
             weights = row_weights.look_up(batch[-1])
             add_clipped(gradients.in_y, weights * self._bound, sums.in_y, GAP_BOUND / query.alpha)

@@ -66,7 +66,7 @@ def _require_no_memory(setup: Setup) -> None:
     owners = [setup.problem, *_list_modules(setup)]
     states = []
     for value in (0, 1):
-        _call_losses(setup, setup.call.form.batch(_make_up_rows(setup.train.rows_of(0), value)))
+        _call_losses(setup, setup.call.form.batch(_make_up_rows(setup.train.example, value)))
         states.append([_summarize_state(owner) for owner in owners])
     for owner, before, after in zip(owners, *states, strict=True):
         if changed := [name for name in after if before.get(name) != after[name]]:

@@ -67,14 +67,17 @@ def _bin_gradient_norms(setup: Setup, held: int, row_weights: RowWeights) -> np.
     differentiate = choose_differentiator(setup.problem, setup.call, setup.start.x.device)
     x = setup.start.x[held].numpy(force=True)
     y = setup.start.y[held].numpy(force=True)
-    rows = [tensor.numpy(force=True) for tensor in setup.train.rows_of(held)]
+    targets = setup.train.rows_of(held)[-1].numpy(force=True)
+    numbers = np.arange(len(targets))
     norms = []
     with user_code(), setup.x.evaluating(), setup.y.evaluating():
-        for first in range(0, len(rows[0]), differentiate.rows_at_once):
-            batch = tuple(array[first : first + differentiate.rows_at_once] for array in rows)
+        for first in range(0, len(numbers), differentiate.rows_at_once):
+            batch = setup.train.take_arrays(
+                held, numbers[first : first + differentiate.rows_at_once]
+            )
             gradients = differentiate("lower", x, y[None], batch, seed=0)
             norms.append(compute_row_norms(gradients.in_y)[0])
-    unweighted = np.concatenate(norms) / row_weights.look_up(rows[-1])
+    unweighted = np.concatenate(norms) / row_weights.look_up(targets)
     powers = np.nan_to_num(np.log2(unweighted)).round()
     bins: np.ndarray = (powers + BINS // 2).clip(0, BINS - 1).astype(np.int64)
     return bins

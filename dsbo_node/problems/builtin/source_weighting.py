@@ -46,4 +46,4 @@ class SourceWeighting(WeightDecayTuning):
         earlier_logits = x["source_logits"].tolist() if "source_logits" in x else []
         by_source = dict(zip(description.get("sources", ()), earlier_logits, strict=True))
         logits = [by_source.get(source, FIRST_LOGIT) for source in self._sources]
-        return x | {"source_logits": torch.tensor(logits)}
+        return super().inherit(x, description) | {"source_logits": torch.tensor(logits)}

@@ -1,5 +1,6 @@
 """This problem trains any model as y, and tunes the penalty on it as x."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -10,7 +11,7 @@ from dsbo_node.config.section import Count, Number
 from dsbo_node.data.agent_data import Data, Rows
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.losses import ClassWeights, choose_loss
-from dsbo_node.problems.models.additive import AdditiveModel
+from dsbo_node.problems.models.additive import SITE_SMALLNESS, AdditiveModel
 from dsbo_node.problems.models.architectures import ModelName, check_params, choose_architecture
 from dsbo_node.problems.models.networks import Widths
 from dsbo_node.problems.models.tuned_model import TunedModel
@@ -85,6 +86,10 @@ class WeightDecayTuning(SupervisedProblem):
 
     def stiffness(self, x: NamedTensors) -> NamedTensors:
         return self.model.stiffness(x)
+
+    def inherit(self, x: NamedTensors, description: Mapping[str, Any]) -> NamedTensors:
+        """Leave out how small the site was, since its rows or the other sites may have changed."""
+        return {name: values for name, values in x.items() if name != SITE_SMALLNESS}
 
     def _choose_wide_data_factor(self) -> float:
         """Return the argument of that name of `TunedModel.init`."""
