@@ -8,7 +8,7 @@ from dsbo_node.migrations.run_directory import full_cause_in
 from dsbo_node.run_directory.layout import FAILURE, RunFolder, Status
 from dsbo_node.run_directory.metrics_file import Metrics
 
-_KEPT_EVEN_IF_EMPTY = ("best_round", "members")
+_KEPT_EVEN_IF_EMPTY = ("best_round", "members", "network_share", "explained_by_curves")
 
 
 def write_summary(folder: RunFolder, status: Status, final: Metrics, **details: Any) -> None:

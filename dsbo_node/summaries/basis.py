@@ -71,3 +71,27 @@ class BlendLosses(Sum):
 
     by_share: tuple[float, ...]
     trivial: float
+
+
+@dataclass(frozen=True)
+class BlendedScoreSums(Sum):
+    """These sums over rows give the R² of the additive model's scores for the blended ones.
+
+    Attributes:
+        totals: The sum of the blended scores, for each output.
+        squares: The sum of their squares.
+        residual_squares: The sum of their squared differences from the additive model's.
+    """
+
+    disclosures = (
+        Disclosure(
+            Topic.SCORES,
+            plain="sums that show how much of the blend's scores the curves explain",
+            applies_to=lambda run: run.may_have_network,
+        ),
+    )
+
+    rows: int
+    totals: tuple[float, ...]
+    squares: float
+    residual_squares: float

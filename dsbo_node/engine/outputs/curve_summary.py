@@ -1,4 +1,4 @@
-"""These functions say in summary.json which terms of an additive model matter most."""
+"""These functions say in summary.json which terms of a model matter most, and what they explain."""
 
 from typing import Any
 
@@ -7,9 +7,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsbo_node.data.agent_data import Rows
+from dsbo_node.data.partition import Split
+from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
 from dsbo_node.problems.problem import NamedTensors, Problem
+from dsbo_node.summaries.base import MergeFunction
+from dsbo_node.summaries.basis import BlendedScoreSums
 
 MOST_TERMS = 10
 
@@ -29,6 +34,49 @@ def list_important_terms(setup: Setup, mean: BilevelIterate) -> list[dict[str, A
         {"term": term.name, "kind": term.kind, "importance": term.deviations[0]}
         for term in rank_terms(terms)[:MOST_TERMS]
     ]
+
+
+def describe_blend(setup: Setup, mean: BilevelIterate, merge: MergeFunction) -> dict[str, float]:
+    """Return the R² of the additive scores for the blended ones, together with all members.
+
+    Only `auto` has that entry, and only if some member has enough rows to send their sums.
+    """
+    if not setup.run.problem.may_have_network:
+        return {}
+    basis = setup.data_infos[0].basis
+    if not basis or not basis.has_network:
+        return {"explained_by_curves": 1.0}
+    total = merge(_sum_blended_scores(setup, mean, "holdout"))
+    if not total.rows:
+        total = merge(_sum_blended_scores(setup, mean, "val"))
+    if not total.rows:
+        return {}
+    spread = total.squares - sum(each**2 for each in total.totals) / total.rows
+    return {"explained_by_curves": max(1 - total.residual_squares / max(spread, 1e-12), 0.0)}
+
+
+def _sum_blended_scores(setup: Setup, mean: BilevelIterate, split: Split) -> BlendedScoreSums:
+    problem = setup.problem
+    assert isinstance(problem, WeightDecayTuning)
+    model = problem.model
+
+    def measure(x: Any, y: Any, rows: Rows) -> NamedTensors:
+        scores = torch.stack([model.predict(y, rows[0]), model.compute_scores(y, rows[0])], dim=1)
+        if scores.shape[2] > 1:  # What all classes get alike changes no prediction.
+            scores = scores - scores.mean(2, keepdim=True)
+        return {"scores": scores}
+
+    total = BlendedScoreSums(0, (0.0,) * problem.loss.outputs, squares=0.0, residual_squares=0.0)
+    for _, results in Scorer(setup, for_sending=True).apply(measure, mean, split):
+        blended, additive = results["scores"].flatten(0, 1).double().unbind(1)
+        of_block = BlendedScoreSums(
+            rows=len(blended),
+            totals=tuple(blended.sum(0).tolist()),
+            squares=float(blended.square().sum()),
+            residual_squares=float((blended - additive).square().sum()),
+        )
+        total = total.join(of_block)
+    return total
 
 
 @torch.no_grad()

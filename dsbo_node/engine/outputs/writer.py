@@ -8,6 +8,7 @@ from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.coordination.view_manager import ViewManager
 from dsbo_node.engine.hooks.base import TrainingResult
+from dsbo_node.engine.outputs.curve_summary import describe_blend
 from dsbo_node.engine.outputs.metrics_log import MetricsLog
 from dsbo_node.engine.outputs.process_folders import ProcessFolders
 from dsbo_node.engine.outputs.result_files import write_result_files
@@ -131,6 +132,7 @@ class OutputWriter:
             for hook in trainer.hooks:
                 entries_of_hooks |= hook.summarize(runner, result)
             write_classification(runner.active_view, model, run_folder, shared)
+            of_blend = describe_blend(setup, model.point, transport.merge)
             earlier_warnings = self._pool_shared_warnings(transport)
         members = set(history.members)
         absent = tuple(name for name in self._plan.graph.names if name not in members)
@@ -149,6 +151,7 @@ class OutputWriter:
             "members": history.members,
             "views": history.views,
             **describe_model(setup, model.point),
+            **of_blend,
             **entries_of_hooks,
             "warnings": [*map(str, new_warnings), *earlier_warnings],
         }
