@@ -30,11 +30,11 @@ class FlattenedPriors:
     def __init__(self, by_variable: Mapping[str, Prior], x: VariableLayout) -> None:
         none = Prior()
         self._start = x.start(x.variables)
-        self._pull = x.fill_by_entry(lambda entry: by_variable.get(entry.name, none).pull)
+        self.pull = x.fill_by_entry(lambda entry: by_variable.get(entry.name, none).pull)
         self.likelihood = x.fill_by_entry(
             lambda entry: by_variable.get(entry.name, none).likelihood
         )
 
     def add_pull(self, in_x: Tensor, x: Tensor) -> Tensor:
         """Return the gradient `in_x` plus that of the pull towards the start."""
-        return torch.addcmul(in_x, x - self._start, self._pull)
+        return torch.addcmul(in_x, x - self._start, self.pull)

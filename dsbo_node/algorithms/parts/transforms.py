@@ -72,7 +72,7 @@ def nesterov(momentum: Tensor, *, decay: float = 0.9, active: Active = None) -> 
 
 
 def scale_by_rms(
-    squares: Tensor, count: int, *, decay: float = 0.99, epsilon: float = 1e-13
+    squares: Tensor, count: int, *, decay: float = 0.99, epsilon: float | Tensor = 1e-13
 ) -> Transform:
     """Divide each entry by its root mean square so far, as Adam does. The input is left alone.
 

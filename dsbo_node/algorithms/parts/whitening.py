@@ -46,6 +46,8 @@ class Whitening:
         rank: How many of Σ's directions are estimated.
         largest_sketch: The most values in the sketch. It lowers the rank for very many features.
         rows: How many training rows each agent uses.
+        fewest_rows: An agent with fewer takes no part. A sketch of as many directions as it has
+            rows would show which rows those are.
         loss_curvature: κ, the curvature of a loss in its scores. It is at most 1/4 for a logit.
         strongest_damping: No direction is shortened to less than this share of its length.
         local_share: An agent's own deviations from the weight take steps that are this much as
@@ -57,6 +59,7 @@ class Whitening:
     rank: int = 32
     largest_sketch: int = 2**22
     rows: int = 256
+    fewest_rows: int = 0
     loss_curvature: float = 0.25
     strongest_damping: float = 1e-3
     local_share: float = 0.25
@@ -70,7 +73,7 @@ class Whitening:
         if self._weight is None:
             return []
         sketches, traces = [], []
-        for rows in self.oracle.features(self.rows):
+        for rows in self.oracle.features(self.rows, self.fewest_rows):
             cells = rows.values()[None, None] if rows.is_sparse else rows
             sketch = rows.mT @ (rows @ self._make_test_matrix(cells)) / self.rows
             sketches.append(sketch.view(len(cells), *sketch.shape[-2:]))

@@ -46,6 +46,9 @@ class XAdam:
         local_decays: Adam's two decays for the local entries.
         local_delay: The share of the run for which local entries wait. Before that, the model
             knows too little to judge a row.
+        prior_reach: One of the `StepHints.penalty_variables` takes whole steps only where δ is
+            larger than its prior's pull at this distance. With few validation rows, whole steps
+            would swing far around a shallow optimum.
     """
 
     context: Context
@@ -56,12 +59,18 @@ class XAdam:
     shared_decays: tuple[float, float] = (0.5, 0.9)
     local_decays: tuple[float, float] = (0.9, 0.99)
     local_delay: float = 1 / 20
+    prior_reach: float = 3.0
 
     def __post_init__(self) -> None:
         layout = self.context.x_layout
         self._space = XScalesAndBounds(layout)
         self._shared = slice(0, layout.shared)
         self._local = slice(layout.shared, None)
+        self._epsilon = torch.full_like(self._space.scale, 1e-13)[self._shared]
+        if (pull := self.context.oracle.prior_pull) is not None:
+            names = self.context.step_hints.penalty_variables
+            is_penalty = layout.fill_by_entry(lambda entry: entry.name in names)
+            self._epsilon += (self.prior_reach * pull * is_penalty)[self._shared]
         self._shared_tensors = [
             span
             for entry, (_, span, _) in zip(layout.entries, layout.spans, strict=True)
@@ -122,7 +131,9 @@ class XAdam:
             favour = favour_means(state.trend, self._shared_tensors, boost=0.0, few_entries=0)
         else:
             favour = favour_means(state.trend, self._shared_tensors)
-        rms = scale_by_rms(state.squares[:, shared], done + 1, decay=self.shared_decays[1])
+        rms = scale_by_rms(
+            state.squares[:, shared], done + 1, decay=self.shared_decays[1], epsilon=self._epsilon
+        )
         direction = chain(rms, favour)(state.v[:, shared])
         step_size = cosine_decay(done, self.context.horizon) * self.peak_step(state, local_steps)
         self._space.descend(x, direction, step_size, shared)

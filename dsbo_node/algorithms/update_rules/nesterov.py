@@ -125,6 +125,7 @@ class NesterovRule:
             self.block,
             rank=hints.whitening_rank,
             rows=hints.whitening_rows,
+            fewest_rows=hints.fewest_whitening_rows,
             loss_curvature=hints.loss_curvature,
         )
         self._unwhitened_curvature = GossipedCurvature(self.context, self.block)

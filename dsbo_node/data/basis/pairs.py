@@ -32,6 +32,7 @@ MOST_PAIRS = 100
 # A product counts by how far its sum is beyond this many deviations, and a pair needs the total.
 SMALLEST_THRESHOLD = 1.1
 SMALLEST_EVIDENCE = 2.0
+LARGEST_CHANCE_SCORE = 3.6  # A pair needs a product whose sum is beyond so many deviations.
 GROWTH = 1.2  # A surface gets this many times the factors for which there is evidence.
 
 
@@ -100,10 +101,11 @@ class PairSearch:
         squared_scores = total.sums.astype(np.float64) ** 2 / np.maximum(total.variances, 1e-12)
         scores = np.zeros((edges[-1], edges[-1]))
         scores.put(self._products, np.sqrt(squared_scores.reshape(-1, len(self._products)).mean(0)))
-        cumulative = {
-            (a, b): scores[edges[a] : edges[a + 1], edges[b] : edges[b + 1]].cumsum(0).cumsum(1)
-            for a, b in combinations(range(len(counts)), 2)
-        }
+        cumulative = {}
+        for a, b in combinations(range(len(counts)), 2):
+            own = scores[edges[a] : edges[a + 1], edges[b] : edges[b + 1]]
+            if own.max() > LARGEST_CHANCE_SCORE:
+                cumulative[a, b] = own.cumsum(0).cumsum(1)
         budget = min(MOST_PAIR_WEIGHTS / math.sqrt(outputs), train_rows / 3)
         threshold = SMALLEST_THRESHOLD
         while True:

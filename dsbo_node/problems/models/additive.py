@@ -27,18 +27,21 @@ from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import NamedTensors, Variable, Variables
 
 # These are λ₀ for the summed log loss, so a weight is expected to be about 1 / √λ₀ in size.
-FIRST_PENALTY = {"intercept": 0.01, "curve": 8.0, "pair": 50.0}
+FIRST_PENALTY = {"intercept": 0.01, "curve": 16.0, "pair": 50.0}
 # These are λ₀ of the site effects, in units of the loss's curvature. They are strong, so that sites
 # which are alike lose little. Wherever sites differ, tuning soon weakens them.
-FIRST_SITE_PENALTY = {"intercept": 0.05, "curve": 2.0, "pair": 15.0}
+FIRST_SITE_PENALTY = {"intercept": 0.05, "curve": 1.5, "pair": 15.0}
 # These are the prior variances of what x adds to the log penalties.
-KIND_VARIANCE = 25.0
-TERM_VARIANCE = 4.0
+KIND_VARIANCE = 4.0
+TERM_VARIANCE = 2.0
 KIND_SCALE = 1.0
 TERM_SCALE = 2.0
 # λ levels off here, where a weight has long been shrunk to nearly nothing. A larger one would only
 # magnify the errors of y and z in δ.
 LARGEST_PENALTY = 20.0
+# Where the mean site has so many training rows, more of the functions' directions are whitened.
+FEWEST_ROWS_FOR_HIGH_RANK = 400
+HIGH_RANK = 128
 KINDS = ("intercept", "curve", "pair")
 # This local variable is the mean site's training rows over this site's. No gradient moves it.
 SITE_SMALLNESS = "site_smallness"
@@ -102,7 +105,6 @@ class AdditiveModel(TunedModel):
 
     is_linear = True
     step_hints = StepHints(
-        whitening_rank=128,
         whitening_rows=2048,
         fewest_local_steps=16,
         smallest_alpha=100.0,
@@ -132,6 +134,10 @@ class AdditiveModel(TunedModel):
         noise = 1.0 if data.classes else min(max(basis.unexplained, 0.01), 1.0)
         first_factor = 1.0 if data.classes else 4 * noise
         rows = info.row_counts
+        if rows.train >= FEWEST_ROWS_FOR_HIGH_RANK * rows.agents:
+            self.step_hints = replace(
+                self.step_hints, whitening_rank=HIGH_RANK, fewest_whitening_rows=2 * HIGH_RANK
+            )
         if not data.classes:
             self.step_hints = replace(self.step_hints, loss_curvature=1.0)
 

@@ -19,6 +19,7 @@ class StepHints:
     Attributes:
         whitening_rank: How many of the features' main directions are evened out.
         whitening_rows: How many rows each agent estimates those from.
+        fewest_whitening_rows: An agent with fewer training rows is left out of that estimate.
         loss_curvature: The curvature of the loss in the scores, at most.
         fewest_local_steps: The fewest local steps of a round, however much the sites differ.
         smallest_alpha: The lower limit of the automatic α.
@@ -31,6 +32,7 @@ class StepHints:
 
     whitening_rank: int = 32
     whitening_rows: int = 256
+    fewest_whitening_rows: int = 0
     loss_curvature: float = 0.25
     fewest_local_steps: int = 3
     smallest_alpha: float = 10.0

@@ -171,8 +171,16 @@ class Oracle(ABC):
             (in_x,) = torch.autograd.grad(torch.stack(gaps).sum(), at_x)
         return self._add_prior_pull(self._weigh_in_place(in_x * alpha, self._call.x), x)
 
-    def features(self, rows: int) -> Iterator[Tensor]:
-        """Yield the first tensor of so many training rows, block by block. It uses no draw."""
+    @property
+    def prior_pull(self) -> Tensor | None:
+        """This is the curvature of the priors in each entry of x, if the problem has any."""
+        return self._priors.pull if self._priors else None
+
+    def features(self, rows: int, fewest_rows: int = 0) -> Iterator[Tensor]:
+        """Yield the first tensor of so many training rows, block by block. It uses no draw.
+
+        An agent that has under `fewest_rows` dense rows gives zeros.
+        """
         raise self._refuse("features")
 
     def network_gradient(

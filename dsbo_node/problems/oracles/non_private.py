@@ -69,8 +69,13 @@ class NonPrivateOracle(Oracle):
         """Return a batch of all rows, without using up a draw."""
         return Batch(list(self._val.blocks()), list(self._train.blocks()), 0)
 
-    def features(self, rows: int) -> Iterator[Tensor]:
-        return (block.tensors[0] for block in self._train.sample(0, rows))
+    def features(self, rows: int, fewest_rows: int = 0) -> Iterator[Tensor]:
+        for block in self._train.sample(0, rows):
+            features = block.tensors[0]
+            has_enough = self._train.counts[block.agents] >= fewest_rows
+            if not has_enough.all():
+                features = features * features.new_tensor(has_enough)[:, None, None]
+            yield features
 
     def losses(self, level: str, x: Tensor, y: Tensor, batch: Batch) -> Tensor:
         """Return each agent's "upper" or "lower" loss, unweighted and differentiable."""
