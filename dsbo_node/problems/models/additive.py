@@ -34,6 +34,8 @@ FIRST_SITE_PENALTY = {"intercept": 0.05, "curve": 1.5, "pair": 15.0}
 # These are the prior variances of what x adds to the log penalties.
 KIND_VARIANCE = 4.0
 TERM_VARIANCE = 2.0
+# A few validation rows are easily overfitted, so with this many the variances are halved.
+DOUBTFUL_VAL_ROWS = 600
 KIND_SCALE = 1.0
 TERM_SCALE = 2.0
 # λ levels off here, where a weight has long been shrunk to nearly nothing. A larger one would only
@@ -158,9 +160,12 @@ class AdditiveModel(TunedModel):
             x[SITE_SMALLNESS] = Variable(torch.tensor(mean_rows / len(data.train[0])), local=True)
 
         self.priors = {}
+        val_rows = max(rows.val, 1)
         for penalties in self.penalties.values():
             x |= penalties.make_variables()
-            self.priors |= penalties.make_priors(max(rows.val, 1) / noise)
+            self.priors |= penalties.make_priors(
+                val_rows**2 / (val_rows + DOUBTFUL_VAL_ROWS) / noise
+            )
         return x, y
 
     def compute_scores(self, y: Any, features: Tensor) -> Tensor:
