@@ -6,13 +6,10 @@ from typing import Any
 from dsbo_node.config.addresses import is_loopback
 from dsbo_node.config.yaml_text import as_yaml_line
 from dsbo_node.summaries.table_disagreements import Disagreement
+from launcher.descriptions.model_choice import choose_problem
 from launcher.descriptions.site_description import Settings, merge_settings
 from launcher.descriptions.study import Study
 
-PRETRAINED_NETWORKS = {
-    "text": "hf:sentence-transformers/all-MiniLM-L6-v2",
-    "image": "hf:facebook/dinov2-small",
-}
 EXAMPLE_PORT = 7400
 
 _HEADER = "# Written by `dsbo init`. Paths start at this file's folder.\n"
@@ -21,15 +18,6 @@ _UNDECIDED = """\
 # The sites disagree, so a run is refused until you have decided. Lines that would mend it stand
 # below as comments. Remove the "# " before those that are right.
 """
-
-
-def choose_problem(data: Settings) -> Settings:
-    """Return the `problem` section for a `data` section. It decides which model a newcomer gets."""
-    problem: Settings = {"name": "l2-tuning"}
-    for role, network in PRETRAINED_NETWORKS.items():
-        if data.get(role):
-            problem["params"] = {"model": network}
-    return problem
 
 
 def format_run_file(study: Study, are_files_here: bool) -> str:
@@ -48,7 +36,7 @@ def format_run_file(study: Study, are_files_here: bool) -> str:
             placeholders[site] = {"address": f"{site}.example:{EXAMPLE_PORT}"}
     settings = {
         "topology": {"kind": "ring" if len(nodes) > 2 else "path", "nodes": nodes},
-        "problem": choose_problem(study.data),
+        "problem": choose_problem(study),
         "data": study.data,
         "algorithm": {"name": "dsgda-local"},
     }

@@ -112,3 +112,25 @@ def test_a_column_of_texts_or_images_gets_a_pretrained_network(command, role):
     command("init", "--data", "a.csv", "--set", f"{role}=item")
     assert written()["problem"]["params"]["model"].startswith("hf:")
     assert written()["data"] == {"name": "table", "target": "y", role: "item"}
+
+
+@pytest.mark.parametrize(
+    ("sites", "options", "params"),
+    [
+        (2, [], {"model": "auto", "site_effects": True}),
+        (1, [], {"model": "auto"}),
+        (2, ["--set", "sparse=true"], None),
+        (2, ["--set", "standardize=false"], None),
+    ],
+)
+def test_a_table_gets_curves_and_site_effects_wherever_they_apply(command, sites, options, params):
+    tables = [save(f"{seed}.csv", make_patients(seed)) for seed in range(sites)]
+    command("init", "--data", *tables, "--target", "sex", *options)
+    assert written()["problem"].get("params") == params
+
+
+def test_a_table_whose_rows_will_be_sparse_stays_linear(command):
+    rows = range(600)
+    columns = {f"c{n}": [f"v{(row * 7 + row // 50 * n) % 50}" for row in rows] for n in range(10)}
+    command("init", "--data", save("a.csv", columns | {"y": ["no", "yes", "yes"] * 200}))
+    assert written()["problem"] == {"name": "l2-tuning"}
