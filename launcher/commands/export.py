@@ -5,6 +5,7 @@ from typing import Any
 
 from dsbo_node.common.errors import InputError
 from dsbo_node.files.durable_storage import explain_write_errors, write_atomically
+from launcher.prediction.input_settings import find_site_dialect
 from launcher.prediction.trained_model import TrainedModel
 
 
@@ -17,7 +18,7 @@ def export_model(folder: Path, out: Path, trust_code: bool = False) -> None:
         from launcher.prediction.onnx_export import export_to_onnx
 
         model.warn_of_unused_site()
-        write_atomically(out, export_to_onnx(model))
+        write_atomically(out, export_to_onnx(model, find_site_dialect(model.run, folder)))
     elif hasattr(model.y, "peft_config"):
         peft_model: Any = model.y
         with explain_write_errors(out):

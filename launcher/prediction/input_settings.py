@@ -28,14 +28,20 @@ from launcher.prediction.model_folders import find_node_name
 _KEYS_OF_HOW_IT_WAS_SAVED = ("delimiter", "encoding", "escape", "sheet", "skip_rows", "skip_footer")
 
 
-def find_training_dialect(run: Run, folder: Path, new_file: Path) -> Dialect:
+def find_site_dialect(run: Run, folder: Path) -> Dialect:
     """Return the training file's keys: a node's own if `folder` is a node's, and else the run's."""
     if not isinstance(run.data, TableData):
         return Dialect()
     node = _find_node(run, folder)
     files = node.data if node and node.data else run.data
-    dialect = files.by_split(run.data).get("train", files).with_defaults(Dialect())
+    return files.by_split(run.data).get("train", files).with_defaults(Dialect())
 
+
+def find_training_dialect(run: Run, folder: Path, new_file: Path) -> Dialect:
+    """Return those keys, without a `format` that the new file's name contradicts."""
+    dialect = find_site_dialect(run, folder)
+    if not isinstance(run.data, TableData):
+        return dialect
     training_suffixes = {
         get_inner_suffix((each.data or run.data).by_split(run.data)["train"].file)
         for each in run.topology.nodes.values()
@@ -66,7 +72,7 @@ def describe_unapplied_conversions(run: Run, folder: Path) -> str | None:
         return None
     return (
         f"the rows are taken to be in the run's units, but {names[0]} converts some columns of its "
-        f"own; for a file of that site, name the folder {folder / 'nodes' / names[0]}"
+        f"own; for a file of that site, add --node {names[0]}, or node={names[0]!r} in Python"
     )
 
 

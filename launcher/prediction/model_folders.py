@@ -41,5 +41,6 @@ def find_result_folder(folder: Path) -> Path:
         return folder
     run, node = locate_run(folder)
     if node:
-        return run.path if folder.is_dir() else folder
+        is_simulated = folder.is_dir() and not NodeFolder(folder).settings.exists()
+        return run.path if is_simulated else folder
     return RunFolder(folder).furthest().path

@@ -1,8 +1,8 @@
 """This module exports a model together with its preprocessing as one ONNX graph.
 
 torch exports everything that works on numbers, in `onnx_tracing`. It has no tensors of text, so
-`onnx_inputs` writes the nodes that turn a column's text into one-hot features, and puts them in
-front. `onnx_outputs` appends the nodes that name the predicted class.
+`onnx_inputs` writes the nodes that turn a column's text into one-hot features and apply a site's
+`onnx_columns`, and puts them in front. `onnx_outputs` appends those that name the predicted class.
 
 The onnx package is optional, so the functions that need it are given the module as an argument.
 """
@@ -11,6 +11,8 @@ import json
 
 from dsbo_node.common.errors import InputError
 from dsbo_node.common.optional_dependencies import import_extra
+from dsbo_node.config.data import Dialect
+from launcher.prediction.onnx_columns import list_input_columns
 from launcher.prediction.onnx_inputs import replace_graph_inputs
 from launcher.prediction.onnx_outputs import replace_graph_outputs
 from launcher.prediction.onnx_tracing import trace_model
@@ -20,8 +22,8 @@ from launcher.prediction.trained_model import TrainedModel
 _INTERNAL_PREFIX = "dsbo/"
 
 
-def export_to_onnx(model: TrainedModel) -> bytes:
-    """Return the content of an ONNX file that takes the user's columns and gives predictions."""
+def export_to_onnx(model: TrainedModel, dialect: Dialect) -> bytes:
+    """Return the content of an ONNX file that predicts from columns in this dialect."""
     onnx = import_extra("onnx", "onnx", "an ONNX file")
     import_extra("onnxscript", "onnx", "an ONNX file")
     if model.table_settings.media:
@@ -36,7 +38,7 @@ def export_to_onnx(model: TrainedModel) -> bytes:
     with model.inference_context():
         traced = trace_model(model, [field for field in fields if field.feature_names])
     exported = onnx.compose.add_prefix(traced, _INTERNAL_PREFIX)
-    replace_graph_inputs(onnx, exported.graph, fields)
+    replace_graph_inputs(onnx, exported.graph, list_input_columns(fields, dialect))
     replace_graph_outputs(onnx, exported.graph, model.input_spec, _INTERNAL_PREFIX)
     onnx.helper.set_model_props(exported, {"classes": json.dumps(model.input_spec["classes"])})
     content: bytes = exported.SerializeToString()

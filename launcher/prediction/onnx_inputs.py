@@ -1,5 +1,6 @@
-"""This module gives an ONNX graph an input for each column, with text for a categorical one."""
+"""This module gives an ONNX graph an input for each column, as a site's files write it."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -9,33 +10,61 @@ from typing import Any
 
 import numpy as np
 
-from dsbo_node.data.tables.encoding.column_encoders import (
-    CategoryEncoder,
-    ColumnEncoder,
-    NumberEncoder,
+from dsbo_node.common.errors import InputError
+from dsbo_node.data.tables.name_normalisation import (
+    clean_level,
+    match_levels,
+    parse_numeric_markers,
+    simplify_level,
 )
-from dsbo_node.data.tables.name_normalisation import clean_level, simplify_level
 from dsbo_node.data.tables.yes_no import find_level_positions
+from launcher.prediction.onnx_columns import InputColumn
 
 _SPACE_PATTERN = r"[\s\pZ]"
+_NOTHING_PATTERN = r"[^\s\S]"
+_NUMBER_PATTERN = r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *"
 
 
-def replace_graph_inputs(onnx: Any, graph: Any, fields: Sequence[ColumnEncoder]) -> None:
-    """Put an input for each column in front of the traced ones, or `x` if there are no fields."""
+class _NodeWriter:
+    """This collects the nodes in front of one traced input, and names their values after it."""
+
+    def __init__(self, onnx: Any, prefix: str) -> None:
+        self.onnx = onnx
+        self.nodes: list[Any] = []
+        self._prefix = prefix
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        """Add a node, and return the name of its output."""
+        output = f"{self._prefix}/{len(self.nodes)}"
+        self.nodes.append(self.onnx.helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def add_constant(self, value: Any, dtype: Any = np.float64) -> str:
+        return self.add("Constant", value=self.onnx.numpy_helper.from_array(np.array(value, dtype)))
+
+
+def replace_graph_inputs(onnx: Any, graph: Any, columns: Sequence[InputColumn]) -> None:
+    """Put an input for each column in front of the traced ones, or `x` if there are no columns."""
     helper = onnx.helper
     inputs = []
     nodes = []
     traced_inputs = iter(graph.input)
-    for field in fields or [NumberEncoder("x")]:
-        if isinstance(field, CategoryEncoder):
-            string_type = onnx.TensorProto.STRING
-            inputs.append(helper.make_tensor_value_info(field.name, string_type, ["rows"]))
-            if field.levels:  # Otherwise the column gives no feature, and was not traced.
-                nodes += _make_one_hot_nodes(onnx, graph, field, output=next(traced_inputs).name)
-        else:
-            traced_input = next(traced_inputs)
-            inputs.append(helper.make_value_info(field.name, traced_input.type))
-            nodes.append(helper.make_node("Identity", [field.name], [traced_input.name]))
+    if not columns:
+        inputs.append(helper.make_value_info("x", graph.input[0].type))
+        nodes.append(helper.make_node("Identity", ["x"], [graph.input[0].name]))
+    for column in columns:
+        kind = onnx.TensorProto.STRING if _takes_text(column) else onnx.TensorProto.DOUBLE
+        inputs.append(helper.make_tensor_value_info(column.name, kind, ["rows"]))
+        if not column.field.feature_names:  # Such a column was not traced.
+            continue
+        traced_name = next(traced_inputs).name
+        writer = _NodeWriter(onnx, prefix=traced_name)
+        value = column.name
+        if column.field.levels:
+            value = _add_one_hot_nodes(writer, column, column.field.levels)
+        elif column.field.kind == "numbers":
+            value = _add_number_nodes(writer, column)
+        nodes += [*writer.nodes, helper.make_node("Identity", [value], [traced_name])]
     # ONNX needs the nodes in the order in which they run, so the new ones go first.
     nodes += graph.node
     del graph.node[:]
@@ -44,27 +73,66 @@ def replace_graph_inputs(onnx: Any, graph: Any, fields: Sequence[ColumnEncoder])
     graph.input.extend(inputs)
 
 
-def _make_one_hot_nodes(onnx: Any, graph: Any, field: CategoryEncoder, output: str) -> list[Any]:
-    """Return nodes that match a column's text with each level. Their constant joins `graph`."""
-    helper = onnx.helper
-    column = f"{output}/0"
-    shape = f"{column}/shape"
-    graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1, 1]), shape))
-    nodes = [helper.make_node("Reshape", [field.name, shape], [column])]
-    matches = []
-    for number, pattern in enumerate(_make_level_patterns(field.levels), start=1):
-        match = f"{output}/{number}"
-        nodes.append(helper.make_node("RegexFullMatch", [column], [match], pattern=pattern))
-        matches.append(match)
-    nodes.append(helper.make_node("Concat", matches, [output], axis=1))
-    return nodes
+def _takes_text(column: InputColumn) -> bool:
+    """Say whether the column has categories, or words that `values` turns into numbers."""
+    if column.field.kind == "numbers":
+        return len(parse_numeric_markers(column.replacements)) < len(column.replacements)
+    return column.field.kind == "text"
 
 
-def _make_level_patterns(levels: Sequence[str]) -> list[str]:
+def _add_number_nodes(writer: _NodeWriter, column: InputColumn) -> str:
+    """Add nodes that give the column's numbers in the run's units, with NaN for a missing one."""
+    add, constant = writer.add, writer.add_constant
+    if _takes_text(column):
+        is_number = add("RegexFullMatch", column.name, pattern=_NUMBER_PATTERN)
+        texts = add("Where", is_number, column.name, constant("NaN", object))
+        numbers = add("Cast", texts, to=writer.onnx.TensorProto.DOUBLE)
+        matches = _add_replacement_matches(writer, column, column.name)
+    else:
+        numbers = column.name
+        keys = parse_numeric_markers(column.replacements)
+        matches = [add("Equal", numbers, constant(key)) for key in keys]
+    for marker in column.markers:
+        numbers = add("Where", add("Equal", numbers, constant(marker)), constant(math.nan), numbers)
+    for match, replacement in zip(matches, column.replacements.values(), strict=True):
+        parsed = parse_numeric_markers([replacement or "nan"])
+        if not parsed:
+            raise InputError(
+                f"column '{column.name}': `values` gives {replacement!r}, but ONNX can only take a "
+                "plain number there; use `dsbo predict`"
+            )
+        numbers = add("Where", match, constant(parsed[0]), numbers)
+    if column.scale != 1 or column.offset:
+        numbers = add("Add", add("Mul", numbers, constant(column.scale)), constant(column.offset))
+    return numbers
+
+
+def _add_one_hot_nodes(writer: _NodeWriter, column: InputColumn, levels: Sequence[str]) -> str:
+    """Add nodes that match a column's text with each level, after its `values`."""
+    add = writer.add
+    texts = add("Reshape", column.name, writer.add_constant([-1, 1], np.int64))
+    matches = [add("RegexFullMatch", texts, pattern=each) for each in _make_level_patterns(levels)]
+    one_hot = add("Concat", *matches, axis=1)
+    positions = match_levels([new or "" for new in column.replacements.values()], levels)
+    is_replaced = _add_replacement_matches(writer, column, texts)
+    for match, position in zip(is_replaced, positions, strict=True):
+        new_level = writer.add_constant(np.arange(len(levels)) == position, bool)
+        one_hot = add("Or", add("And", match, new_level), add("And", add("Not", match), one_hot))
+    return one_hot
+
+
+def _add_replacement_matches(writer: _NodeWriter, column: InputColumn, texts: str) -> list[str]:
+    patterns = _make_level_patterns(list(column.replacements), with_yes_and_no=False)
+    return [writer.add("RegexFullMatch", texts, pattern=pattern) for pattern in patterns]
+
+
+def _make_level_patterns(levels: Sequence[str], with_yes_and_no: bool = True) -> list[str]:
     """Return an RE2 pattern for each level, which accepts the texts that `match_levels` does."""
     levels = [clean_level(level) for level in levels]
     spellings = {level.casefold(): level for level in levels}
-    positions = find_level_positions(levels)
+    positions = {level.casefold(): position for position, level in enumerate(levels)}
+    if with_yes_and_no:
+        positions = find_level_positions(levels)
     simplified_counts = Counter(map(simplify_level, positions))
     alternatives: list[list[str]] = [[] for _ in levels]
     for text, position in positions.items():
@@ -76,7 +144,11 @@ def _make_level_patterns(levels: Sequence[str]) -> list[str]:
             words = spellings.get(text, text).split()
             patterns = ["".join(map(_make_character_pattern, word)) for word in words]
             alternatives[position].append(f"{_SPACE_PATTERN}+".join(patterns))
-    return [f"(?i){_SPACE_PATTERN}*({'|'.join(own)}){_SPACE_PATTERN}*" for own in alternatives]
+    # A key of `values` has no pattern if a later one differs only in letter case.
+    return [
+        f"(?i){_SPACE_PATTERN}*({'|'.join(own or [_NOTHING_PATTERN])}){_SPACE_PATTERN}*"
+        for own in alternatives
+    ]
 
 
 def _make_character_pattern(character: str) -> str:

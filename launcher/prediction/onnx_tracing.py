@@ -16,11 +16,9 @@ from dsbo_node.data.tables.columns.column_types import CYCLES, DAY
 from dsbo_node.data.tables.encoding.column_encoders import (
     CategoryEncoder,
     ColumnEncoder,
-    NumberEncoder,
     TimeEncoder,
 )
 from dsbo_node.data.tables.encoding.wild_cells import MARKERS, Bounds
-from dsbo_node.data.tables.name_normalisation import normalise_name, parse_numeric_markers
 from dsbo_node.problems.losses import as_logits
 from launcher.prediction.output_columns import convert_to_target_units
 from launcher.prediction.trained_model import TrainedModel
@@ -103,7 +101,7 @@ class _PredictionPipeline(nn.Module):
         """Return the features that the encoder's `transform` gives, as blocks of columns."""
         if isinstance(field, CategoryEncoder):
             return [column]
-        is_missing = _add_matches(column.isnan(), column, self._list_declared_markers(field))
+        is_missing = column.isnan()
         if field.bounds:
             is_missing = is_missing | _find_wild_cells(column, field.bounds)
         fill, shift, scale = _make_constants([field.fill, field.shift, field.scale])
@@ -116,17 +114,6 @@ class _PredictionPipeline(nn.Module):
         if field.has_indicator:
             blocks.append(is_missing[:, None])
         return blocks
-
-    def _list_declared_markers(self, field: NumberEncoder) -> list[float]:
-        """Return the numbers that `data.missing` lists for this column."""
-        if isinstance(field, TimeEncoder):
-            return []
-        settings = self._model.table_settings
-        markers = list(settings.missing_everywhere)
-        for name, own in settings.missing_by_column.items():
-            if normalise_name(name) == normalise_name(field.name):
-                markers += own
-        return parse_numeric_markers(markers)
 
 
 class _ExportableExpansion(BasisExpansion):

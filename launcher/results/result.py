@@ -11,7 +11,7 @@ from dsbo_node.files.durable_storage import read_json
 from dsbo_node.run_directory.layout import RESULT, SUSPECTS, RunFolder, locate_run
 from dsbo_node.run_directory.result_header import read_result_header
 from launcher.inputs.api_argument_checks import require_flags, require_path
-from launcher.prediction.model_folders import find_node_folder
+from launcher.prediction.model_folders import find_node_folder, find_result_folder
 from launcher.results.summary_text import describe_result_as_html
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 class Result:
     """A result is a run's outcome, as read from the run directory or the node's folder at `path`.
 
-    If the run has a problem or model of a user's own, then `predict`, `module` and `coefficients`
-    need that code. It runs only if this user has run the same code before, or with `trust_code`.
+    If the run has a problem or model of a user's own, then the methods that use the model need
+    that code. It runs only if this user has run the same code before, or with `trust_code`.
     """
 
     path: Path
@@ -43,12 +43,12 @@ class Result:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The content of summary.json."""
-        return read_json(RunFolder(self.path).summary) or {}
+        return read_json(RunFolder(self._shared_folder).summary) or {}
 
     @cached_property
     def metrics(self) -> list[dict[str, Any]]:
         """One dict for each evaluation, oldest first."""
-        return RunFolder(self.path).read_metrics()
+        return RunFolder(self._shared_folder).read_metrics()
 
     @cached_property
     def x(self) -> "dict[str, Tensor]":
@@ -63,13 +63,13 @@ class Result:
     @cached_property
     def features(self) -> list[str] | None:
         """The names of what the model reads, such as `age` and `ward=north`."""
-        features: list[str] | None = read_result_header(self.path / RESULT)["features"]
+        features: list[str] | None = read_result_header(self._shared_folder / RESULT)["features"]
         return features
 
     @cached_property
     def classes(self) -> list[str] | None:
         """The names of the classes, if the model predicts one."""
-        classes: list[str] | None = read_result_header(self.path / RESULT)["classes"]
+        classes: list[str] | None = read_result_header(self._shared_folder / RESULT)["classes"]
         return classes
 
     def predict(self, table: Any, node: str | None = None, **how_saved: Any) -> "pa.Table":
@@ -125,6 +125,10 @@ class Result:
     def _repr_html_(self) -> str:
         return describe_result_as_html(self)
 
+    @property
+    def _shared_folder(self) -> Path:
+        return find_result_folder(self.path)
+
     @cached_property
     def _loaded_models(self) -> "dict[Path, TrainedModel]":
         return {}
@@ -140,7 +144,7 @@ class Result:
     def _read_tensors(self, prefix: str) -> "dict[str, Tensor]":
         from dsbo_node.engine.state.tensor_files import read_result, select_by_prefix
 
-        tensors = read_result(self.path / RESULT)[0]
+        tensors = read_result(self._shared_folder / RESULT)[0]
         return select_by_prefix(prefix, tensors)
 
 
@@ -151,9 +155,9 @@ def _require_run(path: Path) -> None:
     is_of_simulated_node = node and path.is_dir() and folder.settings.is_file()
     if is_of_simulated_node or RunFolder(path).settings.is_file() or (path / RESULT).is_file():
         return
-    if copies := sorted(path.glob("nodes/*/run.json")):
-        fix = f"name a node's folder, such as {copies[0].parent}"
-    elif nearby := [each.parent.name for each in path.parent.glob("*/run.json")]:
+    if RunFolder(path).copies():  # A site has files at the top only if it is the first member.
+        return
+    if nearby := [each.parent.name for each in path.parent.glob("*/run.json")]:
         fix = suggest_choice(path.name, nearby)
     else:
         fix = "name the folder that a run wrote"
