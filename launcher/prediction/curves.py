@@ -15,7 +15,7 @@ _IMPORTANCE_NAMES = ("importance", "site_difference")
 
 def compute_curves(model: TrainedModel) -> pa.Table:
     """Return a table with a row for each point of each term, and for each of many classes."""
-    tables = [_tabulate_term(term, model) for term in _evaluate_terms(model)]
+    tables = [_tabulate_term(term, model) for term in evaluate_model_terms(model)]
     return pa.concat_tables(tables).combine_chunks()
 
 
@@ -24,12 +24,13 @@ def compute_importance(model: TrainedModel) -> pa.Table:
     rows = [
         {"term": term.name, "kind": term.kind}
         | dict(zip(_IMPORTANCE_NAMES, term.deviations, strict=False))
-        for term in rank_terms(_evaluate_terms(model))
+        for term in rank_terms(evaluate_model_terms(model))
     ]
     return pa.Table.from_pylist(rows)
 
 
-def _evaluate_terms(model: TrainedModel) -> list[TermEffects]:
+def evaluate_model_terms(model: TrainedModel) -> list[TermEffects]:
+    """Return the intercept, the curves and the surfaces, with a site's effects if it has those."""
     basis = model.basis
     if basis is None or basis.is_linear:
         raise InputError(

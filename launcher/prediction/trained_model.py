@@ -66,7 +66,10 @@ class TrainedModel:
             eval mode.
     """
 
-    def __init__(self, folder: Path, trust_code: bool = False) -> None:
+    def __init__(
+        self, folder: Path, trust_code: bool = False, *, shared_only: bool = False
+    ) -> None:
+        """With `shared_only`, nothing private is read, even from a node's folder."""
         self._named_folder = folder
         self._folder = find_result_folder(folder)
         record = read_run_record(self._folder / "run.json")
@@ -85,13 +88,14 @@ class TrainedModel:
         tensors, header = read_result(self._folder / RESULT)
         self.input_spec = cast(InputSpec, header)
         local_file = NodeFolder(folder).private / LOCAL
-        has_local_file = os.access(local_file, os.R_OK)
+        has_local_file = not shared_only and os.access(local_file, os.R_OK)
         self.uses_site_effects = self.run.problem.has_site_effects and has_local_file
         if has_local_file:
             local_tensors, _ = read_result(local_file)
             tensors |= local_tensors
         elif self.run.problem.has_site_effects:
-            self._refuse_site_without_effects()
+            if not shared_only:
+                self._refuse_site_without_effects()
             tensors["model.site_weight"] = torch.zeros_like(tensors["model.weight"])
         with self.inference_context():
             self.problem = build_problem(self.run.problem)

@@ -7,6 +7,7 @@ markup of a block by the name of its class.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import yaml
@@ -87,11 +88,7 @@ class BarChart:
         values = [value for _, value in self.bars]
         low = min(0, *values)
         high = max(0, *values)
-        percent_per_unit = 100 / (high - low or 1)
-        return [
-            ((min(value, 0) - low) * percent_per_unit, abs(value) * percent_per_unit)
-            for value in values
-        ]
+        return [_find_bar_span(value, low, high) for value in values]
 
 
 @dataclass(frozen=True)
@@ -127,10 +124,70 @@ class LineChart:
 
 
 @dataclass(frozen=True)
-class ChartGrid:
-    """A grid puts line charts side by side, as far as there is room."""
+class CurveChart:
+    """A curve chart shows what each value of a column adds. web/page.js draws it in the browser.
 
-    charts: Sequence[LineChart]
+    Attributes:
+        x_format: What x is. Dates and times are given in seconds.
+        y_range: The lowest and the highest value of the vertical axis.
+        histogram: The rows in equally wide bins from the first x to the last, relative to the
+            fullest bin.
+        note: A sentence under the chart, or none.
+    """
+
+    title: str
+    x: Sequence[float]
+    series: Mapping[str, Sequence[float]]
+    x_format: Literal["number", "date", "time"]
+    y_range: tuple[float, float]
+    histogram: Sequence[float]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class LevelChart:
+    """A level chart shows what each level of a column adds, with one bar for each series.
+
+    Attributes:
+        row_shares: The share of the rows that have each level.
+        value_range: The values at the left and the right edge. Zero lies between them.
+        note: A sentence under the chart, or none.
+    """
+
+    title: str
+    levels: Sequence[str]
+    row_shares: Sequence[float]
+    series: Mapping[str, Sequence[float]]
+    value_range: tuple[float, float]
+    note: str = ""
+
+    def find_span(self, value: float) -> tuple[float, float]:
+        """Return the start and the length of a bar, in percent of the chart's width."""
+        return _find_bar_span(value, *self.value_range)
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """A heat map colours a cell for each row and column, by the sign and the size of its value."""
+
+    title: str
+    row_name: str
+    row_labels: Sequence[str]
+    column_name: str
+    column_labels: Sequence[str]
+    values: Sequence[Sequence[float]]
+
+    @cached_property
+    def largest_size(self) -> float:
+        """Return the size of the value that gets the strongest colour."""
+        return max(abs(value) for row in self.values for value in row)
+
+
+@dataclass(frozen=True)
+class ChartGrid:
+    """A grid puts charts side by side, as far as there is room."""
+
+    charts: Sequence[LineChart | CurveChart | LevelChart | HeatMap]
 
 
 @dataclass(frozen=True)
@@ -168,6 +225,11 @@ class ReportPage:
     title: str
     introduction: Sequence[Block]
     sections: Mapping[str, Sequence[Block]] = field(default_factory=dict)
+
+
+def _find_bar_span(value: float, low: float, high: float) -> tuple[float, float]:
+    percent_per_unit = 100 / (high - low or 1)
+    return (min(value, 0) - low) * percent_per_unit, abs(value) * percent_per_unit
 
 
 def _get_values_by_round(

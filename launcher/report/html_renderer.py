@@ -11,6 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from dsbo_node.files.durable_storage import write_atomically
 from dsbo_node.run_directory.layout import REPORT
 from launcher.report.blocks import ReportPage
+from launcher.terminal.formatting import format_number
 
 _WEB_FOLDER = Path(__file__).with_name("web")
 
@@ -40,6 +41,7 @@ def _load_template() -> Template:
         "class_name": lambda block: type(block).__name__,
         "base64": _encode_base64,
         "asdict": asdict,
+        "number": format_number,
     }
     script = _concatenate_files("uplot/uPlot.iife.min.js", "page.js")
     assets = {

@@ -83,6 +83,15 @@ class ReportInputs:
         """Return the names of the model's features, if there is a model and they have names."""
         return self._model_header.get("features") or []
 
+    @property
+    def score_name(self) -> str:
+        """Return what the model's weights add to, such as "the log odds of 'worn'"."""
+        if not self.class_names:
+            return "the prediction"
+        if positive_class := self.summary.get("positive_class"):
+            return f"the log odds of '{positive_class}'"
+        return "each class's score"
+
     @cached_property
     def _model_header(self) -> dict[str, Any]:
         return read_result_header(self.model_file) if self.model_file else {}

@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from dsbo_node.data.basis.basis import Basis
 from dsbo_node.run_directory.result_header import open_tensor_file, read_result_header
 
 MAX_VARIABLES = 4
 # The entries of a variable without names are labelled by their positions, if it is this small.
 MAX_NUMBERED_ENTRIES = 30
+# These are the names under which an additive model's penalties are shown.
+TERM_PENALTIES = "log penalty, change"
+SITE_PENALTIES = "site log penalty, change"
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,15 @@ def read_upper_variables(model_file: Path) -> list[UpperVariable]:
     header = read_result_header(model_file)
     with open_tensor_file(model_file, "numpy") as (reader, _):
         keys = reader.keys()
-        x_keys = [key for key in keys if key.startswith("x.")][:MAX_VARIABLES]
+        x_keys = [key for key in keys if key.startswith("x.")]
+        if not header.get("basis"):
+            x_keys = x_keys[:MAX_VARIABLES]
         tensors = {key.removeprefix("x."): reader.get_tensor(key) for key in x_keys}
+    variables = _pop_term_penalties(tensors, header["basis"]) if header.get("basis") else []
     # A network has keys such as "model.0.weight". Its x may be as long as a row by mere chance.
     is_network = any(key.startswith("model.") and key.count(".") > 1 for key in keys)
     features = None if is_network else header["features"]
-    return [
+    return variables + [
         UpperVariable(
             name=name,
             values=values.astype(np.float64),
@@ -50,6 +58,26 @@ def select_extreme_entries(
     if len(order) > max_count:
         order = np.concatenate([order[: max_count // 2], order[-max_count // 2 :]])
     return [(labels[index], float(values[index])) for index in order]
+
+
+def _pop_term_penalties(
+    tensors: dict[str, np.ndarray], stored_basis: dict[str, Any]
+) -> list[UpperVariable]:
+    """Take an additive model's penalties out of x, and return what tuning has added to each log.
+
+    That is the value for a term's smoothest function. Rougher ones have a slope in x too.
+    """
+    from dsbo_node.problems.models.additive import KINDS  # This imports torch.
+
+    terms = Basis.from_json(stored_basis).terms
+    kinds = [KINDS.index(term.kind) for term in terms]
+    variables = []
+    for prefix, name in (("log_l2", TERM_PENALTIES), ("site_log_l2", SITE_PENALTIES)):
+        if f"{prefix}_by_term" in tensors:
+            by_kind, by_term = tensors.pop(f"{prefix}_by_kind"), tensors.pop(f"{prefix}_by_term")
+            changes = (by_kind[0, kinds] + by_term[0]).astype(np.float64)
+            variables.append(UpperVariable(name, changes, [term.name for term in terms]))
+    return variables
 
 
 def _choose_labels(

@@ -35,6 +35,14 @@ class PrivacySpentRecord(TypedDict):
     uses: NotRequired[list[str]]
 
 
+class TermRecord(TypedDict):
+    """This record is a row of `Result.importance()`."""
+
+    term: str
+    kind: str
+    importance: float
+
+
 class SummaryFile(TypedDict, total=False):
     """This is the content of summary.json. It is empty until the run has ended.
 
@@ -53,6 +61,8 @@ class SummaryFile(TypedDict, total=False):
     steps: dict[str, float]
     positive_class: str
     source_weights: dict[str, float]
+    most_important: list[TermRecord]
+    explained_by_curves: float
     privacy: PrivacySpentRecord
     members: list[str]
     views: list[ViewChangeRecord]

@@ -16,6 +16,7 @@ from dsbo_node.engine.evaluation.model_quality_warnings import (
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.results.membership_text import describe_membership
+from launcher.results.model_text import describe_fitted_model, name_important_terms
 from launcher.results.score_text import describe_fleet_scores, describe_scores
 from launcher.results.summary_file import PrivacySpentRecord, SummaryFile
 from launcher.terminal.formatting import (
@@ -50,6 +51,8 @@ def describe_result(result: ResultLike, plan: Plan) -> str:
     summary = cast(SummaryFile, result.summary)
     lines = [
         *describe_model_quality(summary, result.metrics, plan, summary.get("privacy")),
+        *describe_fitted_model(summary, plan.run.problem),
+        *name_important_terms(summary),
         *_describe_source_weights(summary),
         *describe_membership(summary, plan.graph.names),
         *describe_training(summary, result.metrics, plan),
@@ -67,6 +70,7 @@ def describe_result_as_html(result: ResultLike) -> str:
         return f"<p>{html.escape(str(result.path))} has no summary yet.</p>"
     lines = [
         *describe_scores(summary["metrics"], summary.get("positive_class")),
+        *name_important_terms(summary),
         *_describe_source_weights(summary),
         *_describe_stopping(summary),
         *(("warning", warning) for warning in summary.get("warnings", ())),

@@ -46,14 +46,20 @@ def train_single_site(plan: Plan, folder: RunFolder, name: str) -> Scores:
 
 
 def _read_metadata(plan: Plan, folder: RunFolder, name: str) -> SharedMetadata:
-    """Return what decided the run's splits and preprocessing. The site counts its rows anew."""
+    """Return what decided the run's splits and preprocessing.
+
+    The site counts its rows anew. It also finds its own knots and pairs, and decides for itself on
+    a network, since the run's were learned from the other sites' rows.
+    """
     private = folder.simulator if folder.is_simulated else folder.node(name).private
     checkpoints = CheckpointFolder.of_run(private, plan, [folder.furthest().path / RESULT])
     newest_round = max(checkpoints.rounds(), default=0)
     if not newest_round:
         raise InputError(f"{private} has no checkpoint, which says how the rows were split")
     agreed = SharedMetadata.from_snapshot(checkpoints.load(newest_round))
-    return replace(agreed, row_counts=None, shapes=None, pinned_norms=None, private_scales=None)
+    return replace(
+        agreed, row_counts=None, basis=None, shapes=None, pinned_norms=None, private_scales=None
+    )
 
 
 def _freeze_x(setup: Setup) -> Setup:

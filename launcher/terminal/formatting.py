@@ -42,6 +42,13 @@ def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}s"
 
 
+def format_number(value: float) -> str:
+    """Format a number to three digits, but write a large one out, as in "0.0125" or "12,500"."""
+    if 999.5 <= abs(value) < 1e9:
+        return f"{float(f'{value:.3g}'):,.0f}"
+    return f"{value:.3g}"
+
+
 def format_epsilon(epsilon: float) -> str:
     """Format a privacy loss to three decimals, rounded up so that it is never understated."""
     return f"{math.ceil(1000 * epsilon) / 1000:g}"

@@ -4,14 +4,17 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dsbo import InputError
 from dsbo_node.run_directory.layout import RunFolder
 from launcher.baselines.baseline_comparison import BaselineComparison
+from launcher.baselines.sites_alone import train_sites_alone
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.writer import write_reports
-from tests.support.builders import NORTH, PROBLEMS, ROOT, SOUTH, sites, small
+from launcher.terminal.console import Console
+from tests.support.builders import NORTH, PROBLEMS, ROOT, SOUTH, clinics, sites, small
 from tests.support.outputs import result_bytes
 from tests.support.pages import Report
 
@@ -44,6 +47,35 @@ def test_alone_is_what_a_run_of_that_one_site_gives(run):
     expected = private(run(settings), "a", "scores.json")
     assert alone["test_rows"] == expected["test_rows"]
     assert alone["val_loss"] == pytest.approx(expected["val_loss"], rel=0.02)
+
+
+def test_alone_takes_no_knots_or_pairs_from_the_others_and_together_has_site_effects(run):
+    """Shuffling b's costs leaves the preprocessing as it is, but hides the pair that b shows."""
+    settings = clinics(Path(), "additive", rounds=8)
+    header, *rows = Path("a.csv").read_text().splitlines()
+    files = {"train": rows[:60], "val": rows[60:90], "test": rows[90:]}
+    for split, own in files.items():
+        Path(f"{split}.csv").write_text("\n".join([header, *own]))
+    nodes = settings["topology"]["nodes"]
+    nodes["a"]["data"] = {split: f"{split}.csv" for split in files}
+    nodes["b"]["data"] = {"train": "b.csv", "val": "val.csv"}
+    settings["data"]["holdout_fraction"] = 0
+
+    def train_alone():
+        result = run(settings)
+        train_sites_alone(RunFolder(result.path), ["a"], Console(quiet=True))
+        return result, private(result, "a", "alone.json")["scores"]["test_r2"]
+
+    result, alone = train_alone()
+    rows = [row.rpartition(",") for row in Path("b.csv").read_text().splitlines()[1:]]
+    shuffled = [f"{row[0]},{other[2]}" for row, other in zip(rows, rows[::-1], strict=True)]
+    Path("b.csv").write_text("\n".join([header, *shuffled]))
+    assert train_alone()[1] == pytest.approx(alone, abs=1e-3)
+
+    costs = np.array([float(row.rpartition(",")[2]) for row in files["test"]])
+    errors = costs - result.predict("test.csv", node="a")["prediction"].to_numpy()
+    together = private(result, "a", "scores.json")["test_r2"]
+    assert together == pytest.approx(1 - np.mean(errors**2) / costs.var(), abs=1e-3)
 
 
 def test_a_site_without_trusted_rows_or_with_one_class_is_still_compared(run):

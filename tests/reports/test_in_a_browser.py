@@ -15,7 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from dsbo import RunError
 from launcher.report.writer import write_reports
-from tests.support.builders import NORTH, ROOT, SOUTH, awkward, sites, small, write
+from tests.support.builders import NORTH, ROOT, SOUTH, awkward, clinics, sites, small, write
 from tests.support.outputs import card, wait_for_round
 from tests.support.pages import HOSTILE
 
@@ -89,6 +89,12 @@ def test_source_weights_and_a_regression(run, browser):
     settings = sites([NORTH, SOUTH], target="age", task="regression", rounds=60)
     result = run(settings | {"problem": {"name": "source-weighting"}}, overrides=REPORT)
     assert "Source weights" in look_at(browser, result.path, "sources")
+
+
+def test_curves_pairs_and_site_effects(run, browser):
+    result = run(clinics(Path(), "additive", rounds=10, ward=HOSTILE), overrides=REPORT)
+    text = look_at(browser, result.path / "nodes/b/private", "curves")
+    assert HOSTILE in text and "The strongest pairs" in text and "How this site differs" in text
 
 
 def test_a_private_run(run, browser):

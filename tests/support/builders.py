@@ -1,8 +1,10 @@
 """Run settings that tests start from."""
 
+import csv
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
@@ -99,6 +101,27 @@ def sites(contents, suffix=".csv", rounds=10, **data):
         "problem": {"name": "l2-tuning"},
         "data": {"name": "table", "target": "state", "id": "pump", **data},
         "algorithm": {"name": "dsgda-fast", "rounds": rounds},
+    }
+
+
+def clinics(folder, model, rounds=20, ward="north", rows=500):
+    """Two sites whose cost has a curve, a pair and a level's effect, and a steeper slope at b."""
+    for site, slope in (("a", 0), ("b", 20)):
+        random = np.random.default_rng(slope)
+        age, weight = random.normal((50, 70), 10, (rows, 2)).T
+        dose, is_in_ward = random.uniform(0, 100, rows), random.random(rows) < 0.3
+        cost = 300 * np.cos(np.pi * dose / 50) + 2 * (age - 50) * (weight - 70) + 200 * is_in_ward
+        cost += slope * (weight - 70) + random.normal(2000, 50, rows)
+        columns = (age, weight, dose, np.where(is_in_ward, ward, "other"), cost)
+        with (folder / f"{site}.csv").open("w", newline="") as file:
+            header = ["age", "weight", "dose", "ward", "cost"]
+            csv.writer(file).writerows([header, *zip(*columns, strict=True)])
+    return {
+        "topology": {"kind": "path", "nodes": {s: {"data": f"{folder / s}.csv"} for s in "ab"}},
+        "problem": {"name": "l2-tuning", "params": {"model": model, "site_effects": True}},
+        "data": {"name": "table", "target": "cost", "task": "regression"},
+        "algorithm": {"name": "dsgda-local", "rounds": rounds},
+        "report": False,
     }
 
 

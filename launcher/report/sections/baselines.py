@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from dsbo_node.config.problem import ProblemSettings
 from dsbo_node.run_directory.layout import MOST_SCORED_AGENTS, NodeFolder
 from launcher.baselines.baseline_comparison import (
     BaselineComparison,
@@ -50,14 +51,21 @@ def build_joining_section(inputs: ReportInputs, site: NodeFolder | None) -> Iter
     outcome = compare_with_site_alone(inputs.summary, site)
     if isinstance(outcome, BaselineComparison):
         yield from _show_comparison(outcome, run_label="together", baseline_label="alone")
-        yield Paragraph(
-            "Alone, the site trains for as many rounds, with the run's preprocessing. Both models "
-            "are scored on the same rows of this site."
-        )
+        yield Paragraph(_describe_training_alone(inputs.plan.run.problem))
     elif isinstance(outcome, BaselineFailure):
         yield Paragraph(f"This site cannot train alone: {outcome.cause}", "neutral")
     else:
         yield Paragraph("Not measured. dsbo report --alone trains this site on its own rows.")
+
+
+def _describe_training_alone(problem: ProblemSettings) -> str:
+    sentences = ["Alone, the site trains for as many rounds, with the run's preprocessing."]
+    if problem.has_curves:
+        sentences.append("It chooses its knots and pairs from its own rows.")
+    if problem.has_site_effects:
+        sentences.append("The joint model includes this site's effects.")
+    sentences.append("Both models are scored on the same rows of this site.")
+    return " ".join(sentences)
 
 
 def _show_comparison(

@@ -1,25 +1,26 @@
 """The section "The model" shows what the model has learned and where it errs."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
-from dsbo_node.run_directory.layout import CLASSIFICATION, NodeFolder
-from launcher.report.blocks import Block, Paragraph
+from dsbo_node.run_directory.layout import CLASSIFICATION, LOCAL, NodeFolder
+from launcher.report.blocks import Block, DefinitionList, Heading, Paragraph
 from launcher.report.report_inputs import ReportInputs
-from launcher.report.sections.model_coefficients import show_coefficients
 from launcher.report.sections.model_mistakes import (
     show_confusion_matrix,
     show_label_confusion,
     show_suspected_labels,
 )
 from launcher.report.sections.model_tuned_values import show_source_weights, show_upper_variables
+from launcher.results.model_text import describe_fitted_model
 
 
 def build_model_section(inputs: ReportInputs, site: NodeFolder | None) -> Iterator[Block]:
-    """Yield the coefficients, the mistakes and the tuned x, as far as the model has them."""
+    """Yield the weights, the mistakes and the tuned x, as far as the model has them."""
     if not inputs.model_file:
         return
     classes = inputs.class_names
-    yield from show_coefficients(inputs, inputs.model_file)
+    yield from _show_weights(inputs, inputs.model_file, site)
     pooled_counts = inputs.shared_files.path / CLASSIFICATION
     yield from show_confusion_matrix(pooled_counts, classes, owner="all sites'")
     if site:
@@ -32,3 +33,33 @@ def build_model_section(inputs: ReportInputs, site: NodeFolder | None) -> Iterat
         yield Paragraph("Under privacy, only each site's own report has a confusion matrix.")
     yield from show_source_weights(inputs.summary)
     yield from show_upper_variables(inputs.model_file)
+
+
+def _show_weights(
+    inputs: ReportInputs, model_file: Path, site: NodeFolder | None
+) -> Iterator[Block]:
+    """Yield what a model that people can read has learned, and then how a site's own differs."""
+    problem = inputs.plan.run.problem
+    is_linear = not problem.names_code and problem.network in (None, "linear")
+    if not inputs.feature_names or not (is_linear or problem.has_curves):
+        return
+    from launcher.report.sections import model_coefficients, model_curves  # These import torch.
+
+    if lines := list(describe_fitted_model(inputs.summary, problem)):
+        yield DefinitionList(lines)
+    if is_linear:
+        yield from model_coefficients.show_coefficients(inputs, model_file)
+    else:
+        yield from model_curves.show_terms(inputs, model_file)
+
+    if not problem.has_site_effects:
+        return
+    yield Heading("How this site differs" if site else "How the sites differ")
+    if not site:
+        yield Paragraph("A site's effects stay with it, so only its own report shows them.")
+    elif not (site.private / LOCAL).exists():
+        yield Paragraph("This site has no effects of its own, since it was not there at the end.")
+    elif is_linear:
+        yield from model_coefficients.show_site_coefficients(model_file, site)
+    else:
+        yield from model_curves.show_site_terms(inputs, model_file, site)

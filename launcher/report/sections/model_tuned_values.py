@@ -6,10 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from launcher.report.blocks import BarChart, Block, DefinitionList, Heading, Paragraph
-from launcher.report.upper_variables import read_upper_variables, select_extreme_entries
+from launcher.report.upper_variables import (
+    SITE_PENALTIES,
+    TERM_PENALTIES,
+    UpperVariable,
+    read_upper_variables,
+    select_extreme_entries,
+)
 from launcher.results.summary_file import SummaryFile
+from launcher.terminal.formatting import format_number
 
 MAX_BARS = 20
+_TERM_PENALTY_LABELS = {TERM_PENALTIES: "the shared model", SITE_PENALTIES: "the sites' effects"}
 
 
 def show_source_weights(summary: SummaryFile) -> Iterator[Block]:
@@ -32,6 +40,10 @@ def show_upper_variables(model_file: Path) -> Iterator[Block]:
         for variable in read_upper_variables(model_file)
         if variable.name != "source_logits"
     ]
+    of_terms = [each for each in variables if each.name in _TERM_PENALTY_LABELS]
+    if of_terms:
+        yield from _show_term_penalties(of_terms)
+    variables = [each for each in variables if each.name not in _TERM_PENALTY_LABELS]
     if not variables:
         return
     for variable in variables:
@@ -47,6 +59,23 @@ def show_upper_variables(model_file: Path) -> Iterator[Block]:
     ]
     yield Heading("The tuned x")
     yield DefinitionList(ranges)
+
+
+def _show_term_penalties(variables: list[UpperVariable]) -> Iterator[Block]:
+    yield Heading("The tuned penalties")
+    yield Paragraph(
+        "Each term has its own penalty, and a larger one holds it back more. These are the "
+        "factors by which tuning has changed them."
+    )
+    lines = []
+    for variable in variables:
+        factors = select_extreme_entries(variable.labels or (), np.exp(variable.values), 2)
+        (freest, lowest), (most_held, highest) = factors[0], factors[-1]
+        text = f"from {format_number(lowest)} ({freest}) to {format_number(highest)} ({most_held})"
+        if not variable.values.any():
+            text = "unchanged"
+        lines.append((_TERM_PENALTY_LABELS[variable.name], text))
+    yield DefinitionList(lines)
 
 
 def _describe_range(values: np.ndarray) -> str:

@@ -1,8 +1,9 @@
 // This script draws each <figure data-chart> with uPlot, and keeps a live page up to date.
-// The attribute holds a `LineChart` of blocks.py as JSON.
+// The attribute holds a `LineChart` or a `CurveChart` of blocks.py as JSON.
 (() => {
-  const SERIES_COLOURS = ["#0072B2", "#D55E00"];
+  const SERIES_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7"];
   const CHART_HEIGHT = 200;
+  const HISTOGRAM_HEIGHT = 0.25; // This is the share of a chart's height that the fullest bin takes.
   const REFRESH_MILLISECONDS = 1000;
   const WHOLE_TICK_STEPS = [1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8].flatMap((n) => [n, 2 * n, 5 * n]);
   // These are uPlot's codes for the distribution of a scale.
@@ -17,6 +18,13 @@
     if (Number.isInteger(value) && size < 1e7) return value.toLocaleString("en");
     if (size < 1e-3 || size >= 1e7) return Number(value.toPrecision(2)).toExponential();
     return String(Number(value.toPrecision(4)));
+  }
+
+  // A column may vary only in its later digits, as a latitude or a year does.
+  function formatColumnValue(value) {
+    const size = Math.abs(value);
+    if (size && (size < 1e-4 || size >= 1e9)) return Number(value.toPrecision(6)).toExponential();
+    return value.toLocaleString("en", { maximumSignificantDigits: 6, useGrouping: size >= 1e4 });
   }
 
   function formatPercent(value) {
@@ -70,25 +78,69 @@
     return series;
   }
 
-  function drawChart(figure) {
-    const chart = JSON.parse(figure.dataset.chart);
+  function makeLineOptions(chart) {
     const formatX = chart.scale === "rates" ? formatPercent : formatNumber;
     const formatY = ["rates", "percent"].includes(chart.scale) ? formatPercent : formatNumber;
     const xAxis = makeAxis(formatX, { size: 24, label: chart.x_label, labelSize: 18, labelFont: "12px system-ui" });
     const yAxis = makeAxis(formatY, { size: 52 });
     if (chart.scale !== "rates") xAxis.incrs = WHOLE_TICK_STEPS;
     if (chart.scale === "count") yAxis.incrs = WHOLE_TICK_STEPS;
-    const options = {
-      width: figure.clientWidth,
-      height: CHART_HEIGHT,
-      padding: [10, 18, 0, 0],
-      cursor: { y: false },
+    return {
       scales: makeScales(chart),
       axes: [xAxis, yAxis],
       series: [
         { label: chart.x_label, value: makeLegendFormatter(chart, formatX) },
         ...Object.keys(chart.series).map((label, index) => makeSeries(chart, label, index, formatY)),
       ],
+    };
+  }
+
+  function drawHistogram(plot, chart) {
+    const { left, top, width, height } = plot.bbox;
+    const binWidth = (chart.x.at(-1) - chart.x[0]) / chart.histogram.length;
+    const findEdge = (bin) => Math.min(Math.max(plot.valToPos(chart.x[0] + bin * binWidth, "x", true), left), left + width);
+    plot.ctx.save();
+    plot.ctx.fillStyle = "#ddd";
+    chart.histogram.forEach((rows, bin) => {
+      const barHeight = Math.ceil(rows * HISTOGRAM_HEIGHT * height);
+      plot.ctx.fillRect(findEdge(bin), top + height - barHeight, findEdge(bin + 1) - findEdge(bin), barHeight);
+    });
+    plot.ctx.restore();
+  }
+
+  function makeCurveOptions(chart) {
+    const formatX = {
+      number: formatColumnValue,
+      date: (seconds) => new Date(1000 * seconds).toISOString().slice(0, 10),
+      time: (seconds) => new Date(1000 * seconds).toISOString().slice(11, 16),
+    }[chart.x_format];
+    const underPointer = (format) => (_plot, value) => (value === null ? "" : format(value));
+    const longestLabel = Math.max(formatX(chart.x[0]).length, formatX(chart.x.at(-1)).length);
+    const isTime = chart.x_format !== "number";
+    return {
+      // uPlot puts the ticks of a time scale at whole hours, days or months of this time zone.
+      tzDate: (seconds) => uPlot.tzDate(new Date(1000 * seconds), "Etc/UTC"),
+      scales: { x: { time: isTime }, y: { range: chart.y_range } },
+      axes: [makeAxis(formatX, { size: 24, space: Math.max(50, 8 * longestLabel) }), makeAxis(formatNumber, { size: 56 })],
+      series: [
+        { label: "at", value: underPointer(formatX) },
+        ...Object.keys(chart.series).map((label, index) => ({
+          ...makeSeries(chart, label, index, formatNumber),
+          value: underPointer(formatNumber),
+        })),
+      ],
+      hooks: { drawAxes: [(plot) => drawHistogram(plot, chart)] },
+    };
+  }
+
+  function drawChart(figure) {
+    const chart = JSON.parse(figure.dataset.chart);
+    const options = {
+      width: figure.clientWidth,
+      height: CHART_HEIGHT,
+      padding: [10, 18, 0, 0],
+      cursor: { y: false },
+      ...("histogram" in chart ? makeCurveOptions(chart) : makeLineOptions(chart)),
     };
     return new uPlot(options, [chart.x, ...Object.values(chart.series)], figure);
   }

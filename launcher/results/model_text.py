@@ -1,0 +1,47 @@
+"""This module says in a few lines what an additive model has fitted, and what matters most."""
+
+from collections.abc import Iterator
+
+from dsbo_node.config.problem import ProblemSettings
+from launcher.results.summary_file import SummaryFile
+from launcher.terminal.formatting import LabelledLine, escape_unprintable
+
+MAX_NAMED_TERMS = 5
+# A term is not worth naming or drawing if its importance is under this share of the largest.
+NEGLIGIBLE_IMPORTANCE = 0.02
+
+
+def describe_fitted_model(summary: SummaryFile, problem: ProblemSettings) -> Iterator[LabelledLine]:
+    """Yield the parts of an additive model, if the run has left one."""
+    if not problem.has_basis or summary["status"] == "failed":
+        return
+    text = "a curve for each column, and any pairs that matter" if problem.has_curves else "linear"
+    if problem.has_site_effects:
+        text += "; each site has its own effects"
+    yield "model", text
+    if problem.may_have_network:
+        yield "network", _describe_network(summary)
+
+
+def name_important_terms(summary: SummaryFile) -> Iterator[LabelledLine]:
+    """Yield the columns and pairs that matter most to the shared model, if it has curves."""
+    terms = summary.get("most_important", [])[:MAX_NAMED_TERMS]
+    names = [
+        escape_unprintable(term["term"])
+        for term in terms
+        if term["importance"] > NEGLIGIBLE_IMPORTANCE * terms[0]["importance"]
+    ]
+    if names:
+        yield "matters most", ", ".join(names)
+
+
+def _describe_network(summary: SummaryFile) -> str:
+    share = summary["metrics"].get("network_share")
+    if share is None:
+        return "not used, since nothing showed that one would help"
+    if not share:
+        return "not used, since it did not help on held-out rows"
+    text = f"has {share:.0%} of the blend"
+    if (explained := summary.get("explained_by_curves")) is not None:
+        text += f"; curves and pairs explain {explained:.1%} of the prediction"
+    return text
