@@ -1,7 +1,8 @@
 """This benchmark times real nodes against federated XGBoost, on slow links and on loopback.
 
 Our clock starts when all nodes are linked and have read their files. It is the time of day, so it
-counts the set-up and every evaluation, and so do the relays' bytes.
+counts the set-up and every evaluation, and so do the relays' bytes. A run reports no test loss, so
+the round that reaches XGBoost's is found in the simulator, on a run with the same seed.
 """
 
 import math
@@ -10,14 +11,16 @@ import sys
 import time
 from dataclasses import dataclass
 from statistics import geometric_mean
+from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.harness import show, show_row, started
+from benchmarks.harness import in_process, show, show_row, started
 from benchmarks.peer_predictions import time_federated_xgboost
 from benchmarks.slow_network import LATENCY, find_last_time, find_ready_time, slow_nodes
 from benchmarks.studies import LINEAR, Study, write_study
 from benchmarks.table_splits import choose_seeds, choose_tables, deal_at_random, divide_by_site
+from dsbo_node.problems.builtin.additive_tuning import AdditiveTuning
 
 TIMED_TABLES = ("adult", "diamonds", "magic")
 MEGABYTE = 1e6
@@ -73,16 +76,20 @@ def _race_to_final_loss(name: str, seed: int) -> tuple[float, ...]:
     split = deal_at_random(name, seed)
     predictions, theirs = time_federated_xgboost(split, LATENCY)
     sent = multiprocessing.Value("q", 0)
-    with write_study(split) as study, slow_nodes(len(study.nodes), sent) as relays:
-        milestones = _run_nodes(study, {}, list(relays.values()), sent)
-    # A regression's `test_loss` is that of the standardised target, so R² stands in for it.
-    if split.is_regression:
-        r2 = split.compute_score(predictions)
-        reached = [each for each in milestones if each.metrics["test_r2"] >= r2]
-    else:
-        loss = split.compute_losses(predictions).mean()
-        reached = [each for each in milestones if each.metrics["test_loss"] <= loss]
-    first = reached[0] if reached else NEVER
+    with write_study(split) as study:
+        simulated = _simulate_until_as_good(study, predictions)
+        with slow_nodes(len(study.nodes), sent) as relays:
+            addresses = {
+                f"topology.nodes.{node}.{key}": address
+                for node, relay in zip(study.nodes, relays.values(), strict=True)
+                for key, address in relay.items()
+            }
+            milestones = _run_nodes(study, addresses, sent)
+    first = NEVER
+    if simulated:
+        (first,) = (each for each in milestones if each.metrics["round"] == simulated["round"])
+        gap = first.metrics["holdout_loss"] / simulated["holdout_loss"] - 1
+        show(f"  {name}, seed {seed}: held-out loss, nodes against simulator", f"{gap:+.3%}")
     return (
         theirs["seconds"],
         theirs["bytes"] / MEGABYTE,
@@ -91,6 +98,33 @@ def _race_to_final_loss(name: str, seed: int) -> tuple[float, ...]:
         first.evaluation_seconds,
         first.bytes / MEGABYTE,
     )
+
+
+def _simulate_until_as_good(study: Study, predictions: np.ndarray) -> dict | None:
+    """Return the first line of metrics whose test loss is as low as that of these predictions."""
+
+    def measure_loss(problem, x, y, batch):
+        return {"row_loss": problem.row_losses(x, y, batch).mean()}
+
+    split = study.split
+    with patch.object(AdditiveTuning, "metrics", measure_loss):
+        settings = {"seed": split.seed} | _name_test_files(study)
+        lines = in_process(study.run_file, settings).metrics
+    # A regression's loss is that of the standardised target, so R² stands in for it.
+    if split.is_regression:
+        r2 = split.compute_score(predictions)
+        return next((line for line in lines if line["test_r2"] >= r2), None)
+    loss = split.compute_losses(predictions).mean()
+    return next((line for line in lines if line["test_row_loss"] <= loss), None)
+
+
+def _name_test_files(study: Study) -> dict:
+    """Return the settings that give each node its test file beside its training file."""
+    parts = ("train", "test")
+    return {
+        f"topology.nodes.{node}.data": {part: str(study.get_file(node, part)) for part in parts}
+        for node in study.nodes
+    }
 
 
 def _compare_on_loopback(names: list[str]) -> None:
@@ -121,16 +155,9 @@ def _compare_on_heart() -> None:
     show("  ratio", f"{ours / linear:.1f}", "at most 3")
 
 
-def _run_nodes(study: Study, changes: dict, relays: list[dict] = (), sent=None) -> list[Milestone]:
-    """Run real nodes that also score their test rows, and return a milestone for each evaluation.
-
-    `relays` has each node's addresses, and `sent` is the relays' count of bytes.
-    """
+def _run_nodes(study: Study, changes: dict, sent=None) -> list[Milestone]:
+    """Run real nodes, and return a milestone for each evaluation. `sent` is the relays' count."""
     settings = {"seed": study.split.seed} | changes
-    for site, node in enumerate(study.nodes):
-        files = {part: str(study.get_file(node, part)) for part in ("train", "test")}
-        settings[f"topology.nodes.{node}"] = {"data": files} | (relays[site] if relays else {})
-
     sample_times, sample_bytes = [], []
     with started(study.run_file, settings) as (process, folder):
         while process.poll() is None:
