@@ -7,6 +7,7 @@ difference. Only the basis's shares of rows are needed for that, and no rows.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 
 # A surface has about so many points along each side. A pair tells fewer levels apart than this.
 POINTS_ALONG_SURFACE = 33
+CURVES_AT_ONCE = 64  # Building an expansion for each of thousands of columns would take seconds.
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class TermEffects:
     def kind(self) -> str:
         return ("intercept", "curve", "pair")[len(self.axes)]
 
-    @property
+    @cached_property
     def shares(self) -> Floats:
         """These are the shares of rows at the points, if a pair's columns are independent."""
         shares = np.ones(len(self.effects))
@@ -51,7 +53,7 @@ class TermEffects:
             shares *= axis.shares[points]
         return shares / (shares.sum() or 1.0)
 
-    @property
+    @cached_property
     def deviations(self) -> list[float]:
         """These are the standard deviations over the rows of the 1 or 2 kinds of effects."""
         effects = self.effects
@@ -71,19 +73,29 @@ def evaluate_terms(basis: Basis, encoder: TableEncoder, weights: Floats) -> list
     axes = list_axes(basis, encoder)
     axis_of_column = {column: at for at, axis in enumerate(axes) for column in axis.columns}
     # The keys are the positions of a term's axes, and the values those of its pairs in the basis.
-    pairs_by_term: dict[tuple[int, ...], list[int]] = {(at,): [] for at in range(len(axes))}
+    pairs_by_term: dict[tuple[int, ...], list[int]] = {}
     for position, pair in enumerate(basis.pairs):
         own_axes = sorted({axis_of_column[pair.first], axis_of_column[pair.second]})
         pairs_by_term.setdefault(tuple(own_axes), []).append(position)
 
-    intercept = weights[:1].copy()
     terms = []
-    for own_axes_positions, pairs in pairs_by_term.items():
-        term = _evaluate_term(basis, [axes[at] for at in own_axes_positions], pairs, weights)
-        mean = np.tensordot(term.shares, term.effects, 1)
+    for start in range(0, len(axes), CURVES_AT_ONCE):
+        terms += _evaluate_curves(basis, axes[start : start + CURVES_AT_ONCE], weights)
+    for positions, pairs in pairs_by_term.items():
+        term = _evaluate_pairs(basis, [axes[at] for at in positions], pairs, weights)
+        if len(positions) == 2:
+            terms.append(term)
+        else:  # A number is paired with its own gaps, which only changes its curve.
+            (at,) = positions
+            terms[at] = replace(term, effects=terms[at].effects + term.effects)
+
+    intercept = weights[:1].copy()
+    centred = []
+    for term in terms:
+        mean = np.einsum("p,pko->ko", term.shares, term.effects)
         intercept += mean
-        terms.append(replace(term, effects=term.effects - mean))
-    return [TermEffects((), (), intercept), *terms]
+        centred.append(replace(term, effects=term.effects - mean))
+    return [TermEffects((), (), intercept), *centred]
 
 
 def rank_terms(terms: Sequence[TermEffects]) -> list[TermEffects]:
@@ -91,10 +103,32 @@ def rank_terms(terms: Sequence[TermEffects]) -> list[TermEffects]:
     return sorted((term for term in terms if term.axes), key=lambda term: -term.deviations[0])
 
 
-def _evaluate_term(
+def _evaluate_curves(basis: Basis, axes: list[Axis], weights: Floats) -> list[TermEffects]:
+    """Return the effects of each axis's columns. Their points share rows of one expansion."""
+    columns = [column for axis in axes for column in axis.columns]
+    part = _select_from_basis(basis, columns, pairs=[])
+    rows = np.arange(max(len(axis.values) for axis in axes))
+    features = np.hstack([axis.features.take(rows, axis=0, mode="clip") for axis in axes])
+    functions = BasisExpansion(part).double().expand(torch.from_numpy(features)).numpy()
+    functions_by_column = {
+        column: functions[:, term.span]
+        for column, term in zip(columns, part.terms[1:], strict=True)
+    }
+    curves = []
+    for axis in axes:
+        count = len(axis.values)
+        effects = np.zeros((count, *weights.shape[1:]))
+        for column in axis.columns:
+            own_weights = weights[basis.terms[1 + column].span]
+            effects += np.tensordot(functions_by_column[column][:count], own_weights, 1)
+        curves.append(TermEffects([axis], [rows[:count]], effects))
+    return curves
+
+
+def _evaluate_pairs(
     basis: Basis, axes: list[Axis], pairs: list[int], weights: Floats
 ) -> TermEffects:
-    """Return the effects of one axis's columns, or of the given pairs between two axes."""
+    """Return the summed effects of the given pairs, whose columns are those of the axes."""
     if len(axes) == 2:
         axes = [axis.thin_out(POINTS_ALONG_SURFACE) for axis in axes]
     points = [each.ravel() for each in np.indices([len(axis.values) for axis in axes])]
@@ -103,8 +137,7 @@ def _evaluate_term(
     columns = [column for axis in axes for column in axis.columns]
     part = _select_from_basis(basis, columns, pairs)
     functions = BasisExpansion(part).double().expand(torch.from_numpy(features)).numpy()
-    positions = [1 + column for column in columns] if len(axes) == 1 else []
-    positions += [1 + len(basis.columns) + pair for pair in pairs]
+    positions = [1 + len(basis.columns) + pair for pair in pairs]
     own_weights = np.concatenate([weights[basis.terms[at].span] for at in positions])
     # The functions that count are the last ones, as pairs follow the intercept and the curves.
     effects = np.tensordot(functions[:, -len(own_weights) :], own_weights, 1)
