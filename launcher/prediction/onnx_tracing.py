@@ -104,9 +104,10 @@ class _PredictionPipeline(nn.Module):
         is_missing = column.isnan()
         if field.bounds:
             is_missing = is_missing | _find_wild_cells(column, field.bounds)
-        fill, shift, scale = _make_constants([field.fill, field.shift, field.scale])
+        # The exporter drops a subtraction of less than 1e-8, so the shift comes after the scale.
+        fill, shift, scale = _make_constants([field.fill, field.shift / field.scale, field.scale])
         filled = torch.where(is_missing, fill, column)
-        blocks = [((filled - shift) / scale)[:, None]]
+        blocks = [(filled / scale - shift)[:, None]]
         for cycle in field.cycles if isinstance(field, TimeEncoder) else ():
             positions = torch.arange(len(CYCLES[cycle]), dtype=torch.float64)
             one_hot = _compute_position_in_cycle(cycle, filled)[:, None] == positions

@@ -20,6 +20,7 @@ NAMES = ("north", "south")
 FIRST_DAY = pd.Timestamp("2020-01-01")
 WARD_EFFECTS = {"east": 3.0, "mid": 0.0, "west": -3.0}
 SOUTH_SHIFT = 8.0
+TINY = 1e-8  # An export must not round away the mean of a column of such numbers.
 # These are how the south's file differs from the run's columns.
 SOUTH_KEYS = {
     "rename": {"dose_g": "dose"},
@@ -46,7 +47,7 @@ def make_rows(site, count=900):
             "level": random.integers(-2, 3, count).astype(float),
             "ward": random.choice(list(WARD_EFFECTS), count),
             "day": FIRST_DAY + pd.to_timedelta(random.integers(0, 700, count), "D"),
-            "noise": random.normal(size=count),
+            "noise": random.normal(0.5, size=count) * TINY,
         }
     )
     rows.loc[::8, "age"] = np.nan
@@ -75,7 +76,9 @@ def train(folder, params, rounds, classes=0, problem="l2-tuning", **settings):
     for name in NAMES:
         rows = make_rows(name)
         if params.get("model") == "auto":  # Only a network can learn this of three columns.
-            rows["y"] += 8 * rows["noise"] * rows["level"] * (rows["ward"].map(WARD_EFFECTS) / 3)
+            rows["y"] += (
+                3 * (rows["noise"] / TINY - 0.5) * rows["level"] * rows["ward"].map(WARD_EFFECTS)
+            )
         if classes:
             edges = {2: [0, 110, 200], 3: [0, 104, 112, 200]}[classes]
             rows["y"] = pd.cut(rows["y"], edges, labels=list("abc"[:classes]))
