@@ -7,12 +7,12 @@ import numpy as np
 from tests.support.files import table
 
 
-def write_site(name, rows, seed, classes=2, shift=0.0, pair=2.0, **more):
-    """Write NAME.csv, whose score is a² + `pair` a b + (kind is x) + `shift`."""
+def write_site(name, rows, seed, classes=2, shift=0.0, **more):
+    """Write NAME.csv, whose score is a² + 2 a b + (kind is x) + `shift`."""
     random = np.random.default_rng(seed)
     a, b = random.normal(size=(2, rows)).round(3)
     kind = random.choice(list("xyz"), rows)
-    score = a**2 - 1 + pair * a * b + (kind == "x") + shift
+    score = a**2 - 1 + 2 * a * b + (kind == "x") + shift
     if classes:
         y = np.digitize(score + random.logistic(size=rows) / 2, np.arange(classes - 1))
     else:
@@ -21,10 +21,10 @@ def write_site(name, rows, seed, classes=2, shift=0.0, pair=2.0, **more):
     return f"{name}.csv"
 
 
-def curved_sites(names="ab", rows=500, classes=2, rounds=10, pair=2.0, **params):
+def curved_sites(names="ab", rows=500, classes=2, rounds=10, **params):
     """Return a short run, in which each site's scores lie 1 above those of the one before it."""
     nodes = {
-        name: {"data": write_site(name, rows, seed, classes, shift=seed - 0.5, pair=pair)}
+        name: {"data": write_site(name, rows, seed, classes, shift=seed - 0.5)}
         for seed, name in enumerate(names)
     }
     task = "classification" if classes else "regression"

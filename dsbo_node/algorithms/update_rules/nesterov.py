@@ -99,6 +99,7 @@ class NesterovRule:
         regression_share: The share of that step that a regression on batches takes.
         stiffest_share: Without whitening, no penalty stays stiffer than this share of L.
         whitened_interval: The local steps between two measurements of a whitened model's L.
+        whitening_rows_of_all: In a large fleet, each agent needs only its share of so many rows.
         most_local_steps: The local steps of a round where all agents' gradients are alike.
         skew_power: They fall with this power of how much the agents' gradients differ.
     """
@@ -112,6 +113,7 @@ class NesterovRule:
     regression_share: float = 1 / 3
     stiffest_share: float = 0.5
     whitened_interval: int = 64
+    whitening_rows_of_all: int = 2**16
     most_local_steps: int = 16
     skew_power: float = 0.75
     correction_gain: float = 1.0
@@ -120,11 +122,12 @@ class NesterovRule:
 
     def __post_init__(self) -> None:
         hints = self.context.step_hints
+        rows_of_an_agent = self.whitening_rows_of_all // self.context.agents
         self._whitening = Whitening(
             self.context.oracle,
             self.block,
             rank=hints.whitening_rank,
-            rows=hints.whitening_rows,
+            rows=min(hints.whitening_rows, max(rows_of_an_agent, Whitening.rows)),
             fewest_rows=hints.fewest_whitening_rows,
             loss_curvature=hints.loss_curvature,
         )
