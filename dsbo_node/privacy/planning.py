@@ -39,12 +39,18 @@ TABLE_SHARES = {
     ReleaseKind.MEDIANS: 0.04,
     ReleaseKind.MOMENTS: 0.04,
 }
+KNOTS_SHARE = 0.045
+PAIR_SHARES = {ReleaseKind.ROUGH_FIT: 0.02, ReleaseKind.PAIRS: 0.04}
 CLASSES_SHARE = 0.003
 WEIGHTED_CLASSES_SHARE = 0.03  # Class weights need more exact counts.
 VAL_SHARES = {ReleaseKind.SCORES: 0.1, ReleaseKind.LAST_SCORES: 0.1}
 TEST_SHARES = {ReleaseKind.SCORES: 0.49, ReleaseKind.LAST_SCORES: 0.49}
 
 BISECTIONS = 16  # The search for a column's median makes this many releases.
+ROUGH_FIT_STEPS = 20  # The fit whose residuals choose the pairs makes this many.
+# A site pays for pairs only if it has this many training rows for each unit of the noise that one
+# release with the whole budget would need. With fewer, the noise would hide nearly any pair.
+ROWS_PER_NOISE_FOR_PAIRS = 750
 SET_UP_STEPS = 7  # A start takes one or two steps, and a start with other members takes them again.
 LARGEST_DELTA_TIMES_ROWS = 0.1  # At 1, the guarantee would allow one row to be published.
 
@@ -117,6 +123,7 @@ def _schedule_releases(run: Run, limit: EpsilonDelta, rows: RowsFingerprint) -> 
     counts = {
         ReleaseKind.SCORES: math.ceil(algorithm.rounds / run.eval_every) + 1,
         ReleaseKind.MEDIANS: BISECTIONS,
+        ReleaseKind.ROUGH_FIT: ROUGH_FIT_STEPS,
     }
 
     def divide_budget(shares: Mapping[ReleaseKind, float]) -> dict[str, GaussianMechanism]:
@@ -128,7 +135,7 @@ def _schedule_releases(run: Run, limit: EpsilonDelta, rows: RowsFingerprint) -> 
         return mechanisms
 
     schedule = {
-        "train": divide_budget(_find_setup_shares(run)),
+        "train": divide_budget(_find_setup_shares(run, rows.train / whole_budget_noise)),
         "val": divide_budget(VAL_SHARES),
         "test": divide_budget(TEST_SHARES),
     }
@@ -140,11 +147,15 @@ def _schedule_releases(run: Run, limit: EpsilonDelta, rows: RowsFingerprint) -> 
     return schedule
 
 
-def _find_setup_shares(run: Run) -> dict[ReleaseKind, float]:
+def _find_setup_shares(run: Run, rows_per_noise: float) -> dict[ReleaseKind, float]:
     """Return the shares of the set-up's releases, all of which read only training rows."""
     shares: dict[ReleaseKind, float] = {}
     if isinstance(run.data, TableData):
         shares |= TABLE_SHARES
+    if run.problem.has_curves:
+        shares[ReleaseKind.KNOTS] = KNOTS_SHARE
+        if rows_per_noise >= ROWS_PER_NOISE_FOR_PAIRS:
+            shares |= PAIR_SHARES
     if run.data and not run.data.is_regression:
         is_weighted = run.problem.params.get("class_weights")
         shares[ReleaseKind.CLASSES] = WEIGHTED_CLASSES_SHARE if is_weighted else CLASSES_SHARE

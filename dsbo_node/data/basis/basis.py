@@ -90,6 +90,7 @@ class Basis:
         unexplained: The share of the target's variance that curves alone leave, roughly.
         has_network: Whether the model is joined with a network.
         damping: Each function's scale falls with this power of its frequency.
+        is_noised: Whether it was made for a run that adds noise to its gradients.
     """
 
     columns: list[BasisColumn]
@@ -98,6 +99,7 @@ class Basis:
     unexplained: float = 1.0
     has_network: bool = False
     damping: float = 0.0
+    is_noised: bool = False
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:

@@ -18,11 +18,7 @@ from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.ledger import PrivacyLedger, RowsFingerprint
 from dsbo_node.privacy.setup.class_counts import release_row_counts
-from dsbo_node.privacy.setup.coverage import (
-    NotCoveredError,
-    require_covered_problem,
-    require_covered_rows,
-)
+from dsbo_node.privacy.setup.coverage import require_covered_problem, require_covered_rows
 from dsbo_node.privacy.setup.gradient_norms import agree_on_scales
 from dsbo_node.privacy.setup.scales import PrivateScales
 from dsbo_node.summaries.base import MergeFunction, join_all
@@ -100,7 +96,10 @@ class PrivateSetupRelease:
         merge: MergeFunction,
         min_rows: int,
     ) -> Basis:
-        raise NotCoveredError("curves; use model: linear")
+        # It imports Arrow.
+        from dsbo_node.privacy.setup.basis_agreement import agree_on_private_basis
+
+        return agree_on_private_basis(sites, self._budgets, row_counts, merge)
 
     def prepare_for_init(self, data: DataWithInfo) -> DataWithInfo:
         """Replace the rows by as many rows of zeros, and drop all else that tells of them."""

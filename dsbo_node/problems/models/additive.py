@@ -38,6 +38,10 @@ TERM_VARIANCE = 2.0
 DOUBTFUL_VAL_ROWS = 600
 KIND_SCALE = 1.0
 TERM_SCALE = 2.0
+# Noised gradients allow only short steps, which hold the weights back as a penalty does. They also
+# make δ so unsure that x would wander. So the first penalties and x's steps get these factors.
+NOISED_PENALTY_FACTOR = 0.2
+NOISED_STEP_FACTOR = 0.2
 # λ levels off here, where a weight has long been shrunk to nearly nothing. A larger one would only
 # magnify the errors of y and z in δ.
 LARGEST_PENALTY = 20.0
@@ -66,6 +70,7 @@ class TermPenalties:
         self.by_kind = f"{name}_by_kind"
         self.by_term = f"{name}_by_term"
         self._term_count = len(basis.terms)
+        self._step_factor = NOISED_STEP_FACTOR if basis.is_noised else 1.0
         sizes = [term.span.stop - term.span.start for term in basis.terms]
         self.kind_of = np.repeat([KINDS.index(term.kind) for term in basis.terms], sizes)
         self.term_of = np.repeat(range(self._term_count), sizes)
@@ -77,9 +82,13 @@ class TermPenalties:
 
     def make_variables(self) -> dict[str, Variable]:
         return {
-            self.by_kind: Variable(torch.zeros(2, len(KINDS)), bounds=(-8, 8), scale=KIND_SCALE),
+            self.by_kind: Variable(
+                torch.zeros(2, len(KINDS)), bounds=(-8, 8), scale=self._step_factor * KIND_SCALE
+            ),
             self.by_term: Variable(
-                torch.zeros(2, self._term_count), bounds=(-8, 8), scale=TERM_SCALE
+                torch.zeros(2, self._term_count),
+                bounds=(-8, 8),
+                scale=self._step_factor * TERM_SCALE,
             ),
         }
 
@@ -144,6 +153,8 @@ class AdditiveModel(TunedModel):
             self.step_hints = replace(self.step_hints, loss_curvature=1.0)
 
         unit = first_factor * math.exp(self._log_l2) / rows.train
+        if basis.is_noised:
+            unit *= NOISED_PENALTY_FACTOR
         self.penalties = {"weight": TermPenalties("log_l2", basis, FIRST_PENALTY, unit)}
         y: dict[str, Variable] = {}
         if basis.has_network:
