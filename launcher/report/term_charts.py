@@ -108,11 +108,12 @@ def _plot_number(curve: Curve, limits: tuple[float, float]) -> CurveChart:
 
 def _plot_levels(curve: Curve, limits: tuple[float, float]) -> LevelChart:
     axis = curve.axis
-    points = np.arange(len(axis.values) - (not _has_gaps(axis)))
-    count = len(points)
+    level_count = len(axis.values) - 1
+    points = np.arange(level_count + 1 if _has_gaps(axis) else level_count)
+    most = MAX_LEVEL_BARS if len(curve.series) == 1 else MAX_LEVEL_BARS // 2
+    has_more = len(points) > most
     # Of many levels, those are kept that make up most of the term's importance.
     variances = axis.shares * np.square(list(curve.series.values())).sum(0)
-    most = MAX_LEVEL_BARS if len(curve.series) == 1 else MAX_LEVEL_BARS // 2
     points = np.sort(np.argsort(-variances[points], kind="stable")[:most])
     return LevelChart(
         title=axis.name,
@@ -120,7 +121,7 @@ def _plot_levels(curve: Curve, limits: tuple[float, float]) -> LevelChart:
         row_shares=axis.shares[points].tolist(),
         series={label: values[points].tolist() for label, values in curve.series.items()},
         value_range=limits,
-        note=f"These {most} of its {count:,} levels matter most." if count > most else "",
+        note=f"Of its {level_count:,} levels, these matter most." if has_more else "",
     )
 
 
@@ -149,6 +150,9 @@ def _has_gaps(axis: Axis) -> bool:
 
 
 def _label_point(axis: Axis, point: int) -> str:
+    if point == len(axis.values) - 1 and not _is_number(axis):
+        # No site counts a level that few of its rows have, so those rows are in this share too.
+        return "(missing or rare)"
     label = axis.labels[point]
     return f"{axis.values[point]:.7g}" if label is None else label
 

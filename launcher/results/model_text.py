@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dsbo_node.config.problem import ProblemSettings
+from dsbo_node.config.run import Run
 from launcher.results.summary_file import SummaryFile
 from launcher.terminal.formatting import LabelledLine, escape_unprintable
 
@@ -11,8 +11,9 @@ MAX_NAMED_TERMS = 5
 NEGLIGIBLE_IMPORTANCE = 0.02
 
 
-def describe_fitted_model(summary: SummaryFile, problem: ProblemSettings) -> Iterator[LabelledLine]:
+def describe_fitted_model(summary: SummaryFile, run: Run) -> Iterator[LabelledLine]:
     """Yield the parts of an additive model, if the run has left one."""
+    problem = run.problem
     if not problem.has_basis or summary["status"] == "failed":
         return
     text = "a curve for each column, and any pairs that matter" if problem.has_curves else "linear"
@@ -20,7 +21,7 @@ def describe_fitted_model(summary: SummaryFile, problem: ProblemSettings) -> Ite
         text += "; each site has its own effects"
     yield "model", text
     if problem.may_have_network:
-        yield "network", _describe_network(summary)
+        yield "network", _describe_network(summary, run)
 
 
 def name_important_terms(summary: SummaryFile) -> Iterator[LabelledLine]:
@@ -35,12 +36,14 @@ def name_important_terms(summary: SummaryFile) -> Iterator[LabelledLine]:
         yield "matters most", ", ".join(names)
 
 
-def _describe_network(summary: SummaryFile) -> str:
+def _describe_network(summary: SummaryFile, run: Run) -> str:
+    if not run.may_have_network:
+        return "not used under privacy" if run.privacy else f"not used by {run.algorithm.name}"
     share = summary["metrics"].get("network_share")
     if share is None:
         return "not used, since nothing showed that one would help"
     if not share:
-        return "not used, since it did not help on held-out rows"
+        return "not used, since held-out rows have shown no gain from it"
     text = f"has {share:.0%} of the blend"
     if (explained := summary.get("explained_by_curves")) is not None:
         text += f"; curves and pairs explain {explained:.1%} of the prediction"

@@ -51,7 +51,7 @@ def describe_result(result: ResultLike, plan: Plan) -> str:
     summary = cast(SummaryFile, result.summary)
     lines = [
         *describe_model_quality(summary, result.metrics, plan, summary.get("privacy")),
-        *describe_fitted_model(summary, plan.run.problem),
+        *describe_fitted_model(summary, plan.run),
         *name_important_terms(summary),
         *_describe_source_weights(summary),
         *describe_membership(summary, plan.graph.names),

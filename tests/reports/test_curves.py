@@ -104,7 +104,7 @@ def test_many_columns_and_classes_give_a_small_page(run):
     ("metrics", "expected"),
     [
         ({}, "not used, since nothing showed"),
-        ({"network_share": 0.0}, "not used, since it did not help"),
+        ({"network_share": 0.0}, "not used, since held-out rows have shown no gain"),
         ({"network_share": 0.4}, "has 40% of the blend; curves and pairs explain 93.5%"),
     ],
 )

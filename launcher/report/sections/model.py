@@ -45,7 +45,7 @@ def _show_weights(
         return
     from launcher.report.sections import model_coefficients, model_curves  # These import torch.
 
-    if lines := list(describe_fitted_model(inputs.summary, problem)):
+    if lines := list(describe_fitted_model(inputs.summary, inputs.plan.run)):
         yield DefinitionList(lines)
     if is_linear:
         yield from model_coefficients.show_coefficients(inputs, model_file)

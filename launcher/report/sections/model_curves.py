@@ -23,7 +23,7 @@ MAX_SITE_TERMS = 6
 def show_terms(inputs: ReportInputs, model_file: Path) -> Iterator[Block]:
     """Yield the shared model's terms by importance, and its strongest curves and pairs."""
     terms = load_shared_terms(model_file)
-    if inputs.summary.get("network_share"):
+    if inputs.final_metrics.get("network_share"):
         yield Paragraph(
             "The charts show the curves and pairs, which are fitted as a whole model of their own. "
             "The network cannot be drawn. For a model that is only these, use model: additive."

@@ -40,6 +40,11 @@ def build_scores_section(inputs: ReportInputs, site: NodeFolder | None) -> Itera
         inputs.summary, inputs.history, inputs.plan, inputs.privacy_spent
     )
     yield DefinitionList(list(lines))
+    if inputs.plan.run.problem.has_site_effects:
+        yield Paragraph(
+            "Each site's rows are scored with its own effects. A new site has only the shared "
+            "model, which may do worse."
+        )
     yield _plot_scores(inputs)
 
 

@@ -116,12 +116,16 @@
     }[chart.x_format];
     const underPointer = (format) => (_plot, value) => (value === null ? "" : format(value));
     const longestLabel = Math.max(formatX(chart.x[0]).length, formatX(chart.x.at(-1)).length);
+    const longestEffect = Math.max(...chart.y_range.map((limit) => formatNumber(Number(limit.toPrecision(2))).length));
     const isTime = chart.x_format !== "number";
     return {
       // uPlot puts the ticks of a time scale at whole hours, days or months of this time zone.
       tzDate: (seconds) => uPlot.tzDate(new Date(1000 * seconds), "Etc/UTC"),
       scales: { x: { time: isTime }, y: { range: chart.y_range } },
-      axes: [makeAxis(formatX, { size: 24, space: Math.max(50, 8 * longestLabel) }), makeAxis(formatNumber, { size: 56 })],
+      axes: [
+        makeAxis(formatX, { size: 24, space: Math.max(40, 8 * longestLabel) }),
+        makeAxis(formatNumber, { size: Math.max(52, 12 + 7 * longestEffect) }),
+      ],
       series: [
         { label: "at", value: underPointer(formatX) },
         ...Object.keys(chart.series).map((label, index) => ({
