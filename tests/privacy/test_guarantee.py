@@ -38,6 +38,7 @@ PROBLEMS = {
     "a user's with class weights": own("Weighted"),
     "one that vmap cannot run": own("Logistic", branches=True),
 }
+ADDITIVE = {"name": "l2-tuning", "params": {"model": "additive", "site_effects": True}}
 
 
 def test_the_samples_are_poisson():
@@ -72,7 +73,7 @@ def test_without_clipping_and_noise_the_gradients_are_the_plain_ones(problem, mo
     torch.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in PROBLEMS if "vmap" not in name])
+@pytest.mark.parametrize("name", [name for name in PROBLEMS if "vmap" not in name] + ["additive"])
 @pytest.mark.parametrize("split", ["train", "val"])
 def test_no_row_moves_a_release_by_more_than_its_noise_allows(run, monkeypatch, name, split):
     """The second run gets the first one's answers, so the two are asked the same queries.
@@ -96,11 +97,12 @@ def test_no_row_moves_a_release_by_more_than_its_noise_allows(run, monkeypatch, 
         return source
 
     monkeypatch.setattr(PrivacyBudget, "try_spend", spy)
+    monkeypatch.setattr("dsbo_node.privacy.planning.ROWS_PER_NOISE_FOR_PAIRS", 0)
     for second, row in enumerate(["x,1950,9e4,west,fine", "x,2400,1e7,east,worn"]):  # noqa: B007
         rows = table(1, 900) + f"{row},{int(split == 'val')}\n"
         settings = private_sites([table(0, 900), rows], 2, holdout_fraction=0)
         settings["algorithm"] |= {"batch_size": "full", "local_steps": 3}
-        run(settings | {"problem": PROBLEMS[name]})
+        run(settings | {"problem": PROBLEMS.get(name, ADDITIVE)})
     largest = 0
     for (use, noise, first), (_, _, other) in zip(*releases, strict=True):
         gap = math.hypot(*(np.linalg.norm(a[0] - b[0]) for a, b in zip(first, other, strict=True)))
@@ -130,12 +132,19 @@ def test_canaries_stay_below_the_stated_epsilon_and_pass_it_without_noise(
         assert audited_epsilon(run) > 2
 
 
-@pytest.mark.parametrize("epsilon", [1, pytest.param(4, marks=pytest.mark.slow)])
-def test_a_second_accountant_agrees(run, epsilon):
+@pytest.mark.parametrize(
+    ("epsilon", "model"),
+    [
+        (1, "linear"),
+        pytest.param(2, "additive", marks=pytest.mark.slow),
+        pytest.param(4, "linear", marks=pytest.mark.slow),
+    ],
+)
+def test_a_second_accountant_agrees(run, epsilon, model):
     settings = private_sites([table(0, 3000), table(1, 3000)], 20) | {
         "privacy": {"epsilon": epsilon}
     }
-    result = run(settings)
+    result = run(settings, overrides={"problem.params.model": model})
     stated, found = statement(result.path, "a"), []
     for mechanisms in stated["releases"].values():
         used = [each for each in mechanisms.values() if each["count"]]
