@@ -22,6 +22,7 @@ DELTA = 1e-5
 USUAL = {"algorithm": {"name": "dsgda-local"}, "problem": {"name": "l2-tuning"}, "report": False}
 MNIST = USUAL | {"topology": {"kind": "ring", "nodes": 8}, "data": {"name": "mnist"}}
 FROZEN = {"algorithm.eta_x": 0}
+ADDITIVE = {"problem.params.model": "additive"}
 PENALTIES = range(-8, 8, 2)
 
 
@@ -100,6 +101,8 @@ def tables() -> None:
         for epsilon in (None, 2):
             scores = [_table_score(job, "l2-tuning", epsilon, {}) for job in jobs]
             _show(f"{name}, ε = {epsilon}: AUC or R²", scores, "within 0.02" * (name == "adult"))
+        scores = [_table_score(job, "l2-tuning", 2, ADDITIVE) for job in jobs]
+        _show(f"{name}, additive, ε = 2: AUC or R²", scores, "0.912" * (name == "adult"))
     adult = real_tables.load("adult")
     jobs = [Job.of(adult, seed).trusting(0.1).reversed_at(0).reversed_at(1) for seed in SEEDS]
     for problem in ("label-correction", "source-weighting"):
