@@ -151,7 +151,7 @@ class Basis:
         """
         by_term = [1.0, *(c.scale for c in self.columns), *(pair.scale for pair in self.pairs)]
         sizes = [term.span.stop - term.span.start for term in self.terms]
-        return np.repeat(by_term, sizes) / self.frequencies**self.damping
+        return np.asarray(np.repeat(by_term, sizes) / self.frequencies**self.damping)
 
     def _list_factor_frequencies(self, position: int, count: int) -> list[int]:
         column = self.columns[position]

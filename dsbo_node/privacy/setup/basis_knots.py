@@ -98,4 +98,4 @@ def _spread_hidden_rows(rows: int, counts: NDArray[np.int64], grid: Floats) -> N
         low, high = (commonest, LONG_TAIL) if commonest < 0 else (-LONG_TAIL, commonest)
     widths = np.gradient(grid).clip(max=1 / POINTS_IN_A_DEVIATION)
     widths *= (counts == 0) & (low <= grid) & (grid <= high)
-    return np.rint(rows * widths / (widths.sum() or 1.0)).astype(np.int64)
+    return np.asarray(np.rint(rows * widths / (widths.sum() or 1.0)), np.int64)

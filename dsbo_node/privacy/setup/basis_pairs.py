@@ -176,7 +176,7 @@ class _SiteResiduals:
         if self._search.label is not None:
             predicted = 1 / (1 + np.exp(-predicted))
         residuals = (self._outcomes - predicted) / self._search.largest_residual
-        return np.nan_to_num(residuals).clip(-1, 1)
+        return np.asarray(np.nan_to_num(residuals).clip(-1, 1))
 
     def _release(
         self, kind: ReleaseKind, exact: Floats, weights: Floats, number: int
