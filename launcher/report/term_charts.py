@@ -1,8 +1,8 @@
 """This module turns an additive model's terms into charts: curves, levels' bars and heat maps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 
@@ -17,6 +17,8 @@ MAX_HEAT_MAP_SIDE = 10
 HISTOGRAM_BINS = 30
 # No chart's range is under this share of the widest, or a flat curve would look like a strong one.
 SMALLEST_RANGE = 0.25
+# Noised counts put knots where no rows lie, so a private run's charts omit this share at each end.
+NOISED_TAIL = 0.01
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,26 @@ class Curve:
         shown = np.array(list(self.series.values()))[:, is_shown]
         return float(shown.min(initial=0)), float(shown.max(initial=0))
 
+    def trim_tails(self, share: float) -> Self:
+        """Leave out the lowest and the highest numbers, with up to that share of the rows each."""
+        axis = self.axis
+        if not _is_number(axis):
+            return self
+        shares = axis.shares[:-1] / (axis.shares[:-1].sum() or 1)
+        is_inner = (shares.cumsum() > share) & (shares[::-1].cumsum()[::-1] > share)
+        kept = np.flatnonzero(np.append(is_inner, True))
+        if len(kept) <= 3:
+            return self
+        series = {label: values[kept] for label, values in self.series.items()}
+        inner_axis = replace(
+            axis,
+            values=axis.values[kept],
+            labels=[axis.labels[point] for point in kept],
+            shares=axis.shares[kept],
+            features=axis.features[kept],
+        )
+        return replace(self, axis=inner_axis, series=series)
+
 
 def label_effects(
     term: TermEffects, effects: Floats, classes: Sequence[str], max_classes: int = MAX_CLASSES
@@ -48,8 +70,10 @@ def label_effects(
     return {classes[output]: relative[:, output] for output in sorted(largest_first[:max_classes])}
 
 
-def plot_curves(curves: Sequence[Curve]) -> ChartGrid:
+def plot_curves(curves: Sequence[Curve], *, is_noised: bool) -> ChartGrid:
     """Draw a line for each number and bars for each category, on ranges that can be compared."""
+    if is_noised:
+        curves = [curve.trim_tails(NOISED_TAIL) for curve in curves]
     widest = max(high - low for low, high in (curve.extremes for curve in curves))
     charts: list[CurveChart | LevelChart] = []
     for curve in curves:

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 import dsbo
+from dsbo_node.data.basis.axes import Axis
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder
 from launcher.report.html_renderer import write_page
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.run_page import build_run_page
+from launcher.report.term_charts import Curve, plot_curves
 from launcher.results.summary_text import describe_result
 from tests.support.builders import clinics
 from tests.support.pages import HOSTILE, Report
@@ -83,6 +85,15 @@ def test_a_linear_model_lists_a_sites_changes_to_the_coefficients(run):
     text = read_page(result.path, "b").text
     assert f"weight {shared['weight']:.4g}" in text
     assert f"feature coefficient weight {own['weight'] - shared['weight']:.4g}" in text
+
+
+def test_a_private_curve_is_not_stretched_to_a_knot_that_noise_has_made():
+    values = np.array([20, 40, 60, 80, 390, np.nan])
+    shares = np.array([0.1, 0.4, 0.4, 0.095, 0.005, 0])
+    axis = Axis("age", [0], values, [*[None] * 5, "(missing)"], shares, np.zeros((6, 1)))
+    for is_noised, last in ((True, 80), (False, 390)):
+        (chart,) = plot_curves([Curve(axis, {"effect": values / 10})], is_noised=is_noised).charts
+        assert (chart.x[0], chart.x[-1], chart.series["effect"][-1]) == (20, last, last / 10)
 
 
 def test_many_columns_and_classes_give_a_small_page(run):

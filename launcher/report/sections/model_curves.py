@@ -62,7 +62,7 @@ def show_site_terms(inputs: ReportInputs, model_file: Path, site: NodeFolder) ->
         yield Paragraph("Each chart shows what this site adds to the shared term.")
     curves = [_compare_with_shared(term, classes) for term in differing if term.kind == "curve"]
     if curves:
-        yield plot_curves(curves)
+        yield plot_curves(curves, is_noised=bool(inputs.plan.run.privacy))
     if pairs := [term for term in differing if term.kind == "pair"]:
         yield Paragraph("This site adds the following to the shared pairs.")
         yield ChartGrid([plot_pair(term, term.effects[:, 1], classes) for term in pairs])
@@ -82,6 +82,8 @@ def _show_curves(inputs: ReportInputs, terms: list[TermEffects]) -> Iterator[Blo
         "bars and percentages show where all sites' training rows lie; a curve is unsure where "
         "they are few."
     )
+    if inputs.plan.run.privacy:
+        text += " Those counts carry noise, so the outermost values are left out."
     if len(classes) > MAX_CLASSES:
         text += f" Each chart has the {MAX_CLASSES} classes that its column moves most."
     if len(terms) > MAX_CURVES:
@@ -92,7 +94,7 @@ def _show_curves(inputs: ReportInputs, terms: list[TermEffects]) -> Iterator[Blo
         Curve(term.axes[0], label_effects(term, term.effects[:, 0], classes))
         for term in terms[:MAX_CURVES]
     ]
-    yield plot_curves(curves)
+    yield plot_curves(curves, is_noised=bool(inputs.plan.run.privacy))
 
 
 def _show_pairs(inputs: ReportInputs, terms: list[TermEffects]) -> Iterator[Block]:
