@@ -8,6 +8,7 @@ import numpy as np
 
 from dsbo_node.data.basis.axes import Axis, Floats
 from dsbo_node.data.basis.effects import TermEffects
+from dsbo_node.data.basis.expansion import SOFT_CLIP
 from launcher.report.blocks import ChartGrid, CurveChart, HeatMap, LevelChart
 from launcher.terminal.formatting import format_number
 
@@ -36,12 +37,13 @@ class Curve:
         return float(shown.min(initial=0)), float(shown.max(initial=0))
 
     def trim_tails(self, share: float) -> Self:
-        """Leave out the lowest and the highest numbers, with up to that share of the rows each."""
+        """Leave out far outliers, and the numbers at each end with up to that share of the rows."""
         axis = self.axis
         if not _is_number(axis):
             return self
         shares = axis.shares[:-1] / (axis.shares[:-1].sum() or 1)
         is_inner = (shares.cumsum() > share) & (shares[::-1].cumsum()[::-1] > share)
+        is_inner &= abs(axis.features[:-1, 0]) <= SOFT_CLIP  # These are standard scores.
         kept = np.flatnonzero(np.append(is_inner, True))
         if len(kept) <= 3:
             return self

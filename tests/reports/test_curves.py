@@ -87,11 +87,12 @@ def test_a_linear_model_lists_a_sites_changes_to_the_coefficients(run):
     assert f"feature coefficient weight {own['weight'] - shared['weight']:.4g}" in text
 
 
-def test_a_private_curve_is_not_stretched_to_a_knot_that_noise_has_made():
-    values = np.array([20, 40, 60, 80, 390, np.nan])
-    shares = np.array([0.1, 0.4, 0.4, 0.095, 0.005, 0])
-    axis = Axis("age", [0], values, [*[None] * 5, "(missing)"], shares, np.zeros((6, 1)))
-    for is_noised, last in ((True, 80), (False, 390)):
+@pytest.mark.parametrize(("far", "share"), [(120, 0.005), (390, 0.03)])
+def test_a_private_curve_is_not_stretched_to_a_knot_that_noise_has_made(far, share):
+    values = np.array([20, 40, 60, 80, far, np.nan])
+    shares = np.array([0.1, 0.4, 0.4, 0.1 - share, share, 0])
+    axis = Axis("age", [0], values, [*[None] * 5, "(missing)"], shares, (values[:, None] - 50) / 20)
+    for is_noised, last in ((True, 80), (False, far)):
         (chart,) = plot_curves([Curve(axis, {"effect": values / 10})], is_noised=is_noised).charts
         assert (chart.x[0], chart.x[-1], chart.series["effect"][-1]) == (20, last, last / 10)
 
