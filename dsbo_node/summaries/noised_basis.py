@@ -13,23 +13,14 @@ def _has_curves(run: Run) -> bool:
 
 
 @dataclass(frozen=True)
-class NoisedRowSums(Sum):
-    """These are sums over training rows, with noise, rounded to whole numbers.
+class NoisedBasisSums(Sum):
+    """These are the columns' histograms, or sums of a shared fit's residuals, with noise.
 
     Attributes:
-        rows: The number of rows, which is public. It is 0 at a site that releases nothing.
-        sums: The noised sums.
+        rows: The number of training rows, which is public. It is 0 if a site releases nothing.
+        sums: The noised sums, rounded to whole numbers.
         noise_variance: The variance of the noise on each of them.
     """
-
-    rows: int
-    sums: IntArray
-    noise_variance: float
-
-
-@dataclass(frozen=True)
-class NoisedFeatureHistograms(NoisedRowSums):
-    """These count the rows at the points of each number's grid, and with each level."""
 
     disclosures = (
         Disclosure(
@@ -38,14 +29,6 @@ class NoisedFeatureHistograms(NoisedRowSums):
             paid_by=(ReleaseKind.KNOTS,),
             applies_to=_has_curves,
         ),
-    )
-
-
-@dataclass(frozen=True)
-class NoisedResidualSums(NoisedRowSums):
-    """These add up the residuals of a shared fit, times functions of one column or of two."""
-
-    disclosures = (
         Disclosure(
             Topic.MOMENTS,
             private="for pairs, noised sums of a shared fit's clipped residuals times one or two "
@@ -54,3 +37,7 @@ class NoisedResidualSums(NoisedRowSums):
             applies_to=_has_curves,
         ),
     )
+
+    rows: int
+    sums: IntArray
+    noise_variance: float

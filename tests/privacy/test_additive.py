@@ -154,7 +154,7 @@ def test_nothing_but_the_noised_sums_depends_on_a_row(run, monkeypatch):
         settings = additive([table(0, 900), table(1, 900) + row], model="auto", site_effects=True)
         results.append(run(settings))
     assert sent[0] == sent[1]
-    assert {"NoisedFeatureHistograms", "NoisedResidualSums"} <= {name for name, _ in sent[0]}
+    assert [name for name, _ in sent[0]].count("NoisedBasisSums") == planning.ROUGH_FIT_STEPS + 2
     assert torch.equal(results[0].model["weight"], results[1].model["weight"])
     assert not schema_of(results[0])["basis"]["has_network"]
 

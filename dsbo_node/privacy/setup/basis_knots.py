@@ -19,7 +19,7 @@ from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.setup.row_sums import release_row_sums
 from dsbo_node.summaries.basis import FeatureHistograms
 from dsbo_node.summaries.disclosure import ReleaseKind
-from dsbo_node.summaries.noised_basis import NoisedFeatureHistograms
+from dsbo_node.summaries.noised_basis import NoisedBasisSums
 
 POINTS_IN_A_DEVIATION = 4
 CLEAR_COUNT = 3.0  # A count is believed if it passes so many deviations of its noise.
@@ -44,7 +44,7 @@ def list_coarse_columns(encoder: TableEncoder) -> list[GriddedColumn]:
 
 def release_histograms(
     budget: PrivacyBudget, columns: Sequence[GriddedColumn], features: NDArray[np.floating]
-) -> NoisedFeatureHistograms:
+) -> NoisedBasisSums:
     """Release one site's counts of training rows. A row is in at most one bin of each column."""
     counts = []
     for each in columns:
@@ -57,7 +57,6 @@ def release_histograms(
             size = len(each.grid)
         counts.append(np.bincount(bins, minlength=size))
     return release_row_sums(
-        NoisedFeatureHistograms,
         budget,
         ReleaseKind.KNOTS,
         np.concatenate(counts),
@@ -67,7 +66,7 @@ def release_histograms(
 
 
 def place_clear_knots(
-    columns: Sequence[GriddedColumn], total: NoisedFeatureHistograms
+    columns: Sequence[GriddedColumn], total: NoisedBasisSums
 ) -> list[BasisColumn]:
     """Return the columns with their knots and shares, from all sites' noised counts."""
     deviation = math.sqrt(total.noise_variance)

@@ -26,7 +26,7 @@ from dsbo_node.privacy.setup.basis_scales import estimate_mean_square
 from dsbo_node.privacy.setup.row_sums import release_row_sums
 from dsbo_node.summaries.base import MergeFunction, join_all
 from dsbo_node.summaries.disclosure import ReleaseKind
-from dsbo_node.summaries.noised_basis import NoisedResidualSums
+from dsbo_node.summaries.noised_basis import NoisedBasisSums
 
 Floats = NDArray[np.float64]
 
@@ -110,7 +110,7 @@ class _PairSearch:
         self.column_of = np.array(columns)
         self.is_product = self.column_of[:, None] < self.column_of
 
-    def choose(self, total: NoisedResidualSums) -> list[BasisPair]:
+    def choose(self, total: NoisedBasisSums) -> list[BasisPair]:
         """Give each pair the first factors over which its scores pass the threshold by most."""
         # The rows vary too. Each adds a vector of at most length 1, which its products share.
         variance = total.noise_variance + total.rows / len(total.sums)
@@ -153,13 +153,13 @@ class _SiteResiduals:
         targets = site.targets[::every].numpy()
         self._outcomes = targets if search.label is None else targets == search.label
 
-    def release_gradient(self, weights: Floats, number: int) -> NoisedResidualSums:
+    def release_gradient(self, weights: Floats, number: int) -> NoisedBasisSums:
         """Release the direction in which the curves' loss falls."""
         lengths = np.maximum(self._lengths, self._search.longest_row)
         exact = (self._clip_residuals(weights) / lengths) @ self._functions
         return self._release(ReleaseKind.ROUGH_FIT, exact, weights, number)
 
-    def release_products(self, weights: Floats) -> NoisedResidualSums:
+    def release_products(self, weights: Floats) -> NoisedBasisSums:
         search = self._search
         factors = self._functions[:, search.factors] * search.factor_scales
         squares = factors**2
@@ -180,9 +180,8 @@ class _SiteResiduals:
 
     def _release(
         self, kind: ReleaseKind, exact: Floats, weights: Floats, number: int
-    ) -> NoisedResidualSums:
+    ) -> NoisedBasisSums:
         return release_row_sums(
-            NoisedResidualSums,
             self._budget,
             kind,
             exact,

@@ -1,19 +1,16 @@
 """This module releases the sums from which private sites agree on an additive model's basis."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.summaries.disclosure import ReleaseKind
-from dsbo_node.summaries.noised_basis import NoisedRowSums
-
-SumsT = TypeVar("SumsT", bound=NoisedRowSums)
+from dsbo_node.summaries.noised_basis import NoisedBasisSums
 
 
 def release_row_sums(
-    summary_type: type[SumsT],
     budget: PrivacyBudget,
     kind: ReleaseKind,
     exact: NDArray[Any],
@@ -22,7 +19,7 @@ def release_row_sums(
     sensitivity: float,
     number: int = 0,
     query: tuple[NDArray[Any], ...] = (),
-) -> SumsT:
+) -> NoisedBasisSums:
     """Pay for sums over so many training rows, and return them with noise.
 
     A site adds nothing if its plan has no such release, or if an earlier start has spent it on
@@ -31,10 +28,10 @@ def release_row_sums(
     """
     noise = budget.try_spend(kind, number, *query, exact)
     if noise is None:
-        return summary_type(rows=0, sums=np.zeros(exact.size, np.int64), noise_variance=0.0)
+        return NoisedBasisSums(rows=0, sums=np.zeros(exact.size, np.int64), noise_variance=0.0)
     multiplier = budget.schedule["train"][kind].noise
     noised = noise.add_noise(exact.astype(np.float64), sensitivity, multiplier)
-    return summary_type(
+    return NoisedBasisSums(
         rows=rows,
         sums=np.rint(noised).astype(np.int64),
         noise_variance=float(sensitivity * multiplier) ** 2,
