@@ -205,7 +205,7 @@ def unguarded_overfitting(run, is_private):
 
 @drives(PLAIN, shared="x_held_back", is_slow=True)
 def guarded_overfitting(run, is_private):
-    run(overfitting(signal=1))
+    run(overfitting(signal=1), **{"data.holdout_fraction": 0.6})
 
 
 @pytest.fixture
