@@ -64,7 +64,7 @@ def _as_published(name: str) -> dict:
 def _test_rows(settings: dict) -> np.ndarray:
     """Which rows the run tests on, over its files in their order."""
     run = Plan.read(settings).run
-    tables = TableLoader(run.data, run.topology, is_private=False).read()
+    tables = TableLoader(run.data, run.topology, protects_each_row=False).read()
     agents = [Agent(index, 4, name) for index, name in enumerate(run.topology.nodes)]
     masks = {table.path: np.zeros(len(table.row_numbers), bool) for table in tables.values()}
     assigner = SplitAssigner(

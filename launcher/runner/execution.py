@@ -126,5 +126,8 @@ def _raise_errors_of_all_tables(plan: Plan) -> None:
 
         tables = choose_release_policy(plan, ledger_path=None).setup.for_tables()
         TableLoader(
-            plan.run.data, plan.run.topology, is_private=tables.protects_each_row, year=plan.year
+            plan.run.data,
+            plan.run.topology,
+            protects_each_row=tables.protects_each_row,
+            year=plan.year,
         ).read()

@@ -53,6 +53,17 @@ def test_no_other_code_of_a_node_asks_whether_the_run_is_private():
     assert {name: lines for name, lines in found.items() if lines} == {}
 
 
+def test_only_the_tables_ask_the_policy_whether_each_row_is_protected():
+    """Reading and splitting infer less then, because one row must not change the others."""
+    package = ROOT / "dsbo_node"
+    asking = {
+        path.relative_to(package).parts[:2]
+        for path in package.rglob("*.py")
+        if "protects_each_row" in path.read_text()
+    }
+    assert asking == {("data", "tables"), ("privacy", "setup")}
+
+
 def test_an_exact_run_loads_none_of_the_private_mechanism():
     code = (
         "import sys, dsbo; dsbo.run(sys.argv[1], backend='sim', out='out', quiet=True); "

@@ -21,15 +21,21 @@ class TableLoader:
     """The loader knows where the run file names each file, and so also where a fix belongs.
 
     Args:
-        is_private: Whether the run has `privacy`, under which less is inferred from the cells.
+        protects_each_row: Whether the run has `privacy`, under which less is inferred from the
+            cells.
         year: The year in which the run began, if that may not be the present one.
     """
 
     def __init__(
-        self, settings: TableData, topology: Topology, *, is_private: bool, year: int | None = None
+        self,
+        settings: TableData,
+        topology: Topology,
+        *,
+        protects_each_row: bool,
+        year: int | None = None,
     ) -> None:
         self._settings = settings
-        self._is_private = is_private
+        self._protects_each_row = protects_each_row
         self._year = year
         self._sections: FileSections = {None: settings}
         if not settings.train:
@@ -46,7 +52,7 @@ class TableLoader:
         issues: list[TableIssue] = []
         for node in owners:
             for split, file in self.files(node).items():
-                train = None if self._is_private else tables.get((node, "train"))
+                train = None if self._protects_each_row else tables.get((node, "train"))
                 known = train.formats if train else None
                 try:
                     tables[node, split] = self._read_file(file, known, is_train=split == "train")
@@ -72,12 +78,12 @@ class TableLoader:
         return TableMismatchError(issues, *write_report(issues, self._settings, self._sections))
 
     def _read_file(self, file: TableFile, known: CellFormats | None, is_train: bool) -> TypedTable:
-        raw = read_table(file, self._settings, is_private=self._is_private)
+        raw = read_table(file, self._settings, protects_each_row=self._protects_each_row)
         return type_table(
             raw,
             self._settings,
             is_train=is_train,
-            is_private=self._is_private,
+            protects_each_row=self._protects_each_row,
             known=known,
             year=self._year,
         )

@@ -73,7 +73,7 @@ class TablePipeline:
         self._min_rows = NO_MINIMUM
 
         self._loader = TableLoader(
-            settings, run.topology, is_private=release.protects_each_row, year=year
+            settings, run.topology, protects_each_row=release.protects_each_row, year=year
         )
         self.tables = self._loader.read(agent.name for agent in agents)
         self._loader.report_notes(self.tables, warn)

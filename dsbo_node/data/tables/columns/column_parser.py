@@ -45,8 +45,8 @@ class ColumnParser:
 
     Args:
         candidates: The columns that will be parsed, and are not known to be categories.
-        is_private: Under `privacy`, one row must not decide how the others are read, nor tip a
-            refusal that neighbours would see. So no column is refused for its number of levels.
+        protects_each_row: Under `privacy`, one row must not decide how the others are read, nor tip
+            a refusal that neighbours would see. So no column is refused for its number of levels.
         known: What the site's training file has shown, if this is another file.
         year: The year from which years of two digits count back. The default is the present one.
     """
@@ -57,15 +57,15 @@ class ColumnParser:
         candidates: Collection[str],
         settings: TableData,
         *,
-        is_private: bool,
+        protects_each_row: bool,
         cache: PlainNumbersCache,
         known: CellFormats | None = None,
         year: int | None = None,
     ) -> None:
         self._columns = columns
         self._settings = settings
-        self._is_private = is_private
-        self._infers_levels = settings.infer_formats and not is_private
+        self._protects_each_row = protects_each_row
+        self._infers_levels = settings.infer_formats and not protects_each_row
         self._levels = {normalise_name(name): each for name, each in settings.levels.items()}
         self._categorical = list_declared_categories(settings)
         self._numeric = {*map(normalise_name, settings.numeric), *columns.scales, *columns.offsets}
@@ -74,7 +74,7 @@ class ColumnParser:
             columns,
             candidates,
             settings,
-            is_private=is_private,
+            protects_each_row=protects_each_row,
             notes=self.notes,
             cache=cache,
             known=known,
@@ -84,7 +84,7 @@ class ColumnParser:
             columns,
             not_plain,
             settings,
-            is_private=is_private,
+            protects_each_row=protects_each_row,
             notes=self.notes,
             known=known or CellFormats(),
             year=year or date.today().year,
@@ -194,7 +194,7 @@ class ColumnParser:
         )
         if are_formatted and self._settings.infer_formats:
             return False
-        if self._is_private and self._settings.infer_formats and is_bare.any():
+        if self._protects_each_row and self._settings.infer_formats and is_bare.any():
             advice = (
                 "under privacy its column's kind is not inferred, so list that under data.numeric "
                 "or data.categorical"
@@ -230,7 +230,7 @@ class ColumnParser:
         cells, max_levels = self._columns.get_cells(name), self._settings.max_levels
         if name in self._levels:
             return parse_categories(cells, self._levels[name])
-        if not self._is_private and has_too_many_levels(cells, max_levels):
+        if not self._protects_each_row and has_too_many_levels(cells, max_levels):
             raise TableError.of(
                 f"{cells.table.label}: column '{cells.name}' has more than {max_levels} different "
                 "values; if they are names or ids, give the column as data.id or data.group, or "

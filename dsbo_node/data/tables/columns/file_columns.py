@@ -31,7 +31,8 @@ class FileColumns:
     """These are a file's columns, by the `normalise_name` of their names after `rename`.
 
     Args:
-        is_private: Under `privacy`, no cell decides which other cells a key of `values` replaces.
+        protects_each_row: Under `privacy`, no cell decides which other cells a key of `values`
+            replaces.
 
     Attributes:
         names: The spelling of each column's name.
@@ -39,9 +40,11 @@ class FileColumns:
         scales, offsets, date_forms: The site's settings for the columns that have them.
     """
 
-    def __init__(self, table: RawTable, settings: TableData, is_private: bool = False) -> None:
+    def __init__(
+        self, table: RawTable, settings: TableData, protects_each_row: bool = False
+    ) -> None:
         self.table = table
-        self._is_private = is_private
+        self._protects_each_row = protects_each_row
         self._settings = settings
         self._target = normalise_name(settings.target)
         file = table.file
@@ -70,7 +73,7 @@ class FileColumns:
                 array=self.arrays[name],
                 markers=self.list_markers(name),
                 replacements=self._replacements.get(name, {}),
-                keeps_codes_apart=self._settings.infer_formats and not self._is_private,
+                keeps_codes_apart=self._settings.infer_formats and not self._protects_each_row,
             )
         return self._cells[name]
 
@@ -123,7 +126,7 @@ class FileColumns:
         if not is_kept.any():
             raise TableError.of(f"{self.table.label}: `labels` leaves out every row; keep some")
         return FileColumns(
-            self.table.filter(is_kept[cells.codes]), self._settings, self._is_private
+            self.table.filter(is_kept[cells.codes]), self._settings, self._protects_each_row
         )
 
     def _add_column(self, header: str, array: Any) -> None:

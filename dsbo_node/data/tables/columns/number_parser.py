@@ -35,8 +35,8 @@ class NumberParser:
 
     Args:
         candidates: The columns that may hold numbers. Only they show the file's decimal mark.
-        is_private: Under `privacy`, one row must not decide how the others are read. Decimal commas
-            then need the key `decimal`.
+        protects_each_row: Under `privacy`, one row must not decide how the others are read. Decimal
+            commas then need the key `decimal`.
         known: What the site's training file has shown, if this is another file.
     """
 
@@ -46,7 +46,7 @@ class NumberParser:
         candidates: Collection[str],
         settings: TableData,
         *,
-        is_private: bool,
+        protects_each_row: bool,
         notes: ColumnNotes,
         cache: PlainNumbersCache,
         known: CellFormats | None,
@@ -55,7 +55,7 @@ class NumberParser:
         self._file = columns.table.file
         self._candidates = candidates
         self._settings = settings
-        self._is_private = is_private
+        self._protects_each_row = protects_each_row
         self._notes = notes
         self._formatted: dict[str, FormattedNumbers] = {}
         self._plain = self._parse_plain_columns(cache)
@@ -107,7 +107,7 @@ class NumberParser:
         """Say whether a column's mark, if it has one, is known to be the decimal mark."""
         if not plain.mark or self._file.decimal:
             return plain.mark in ("", self._file.decimal)
-        if plain.mark == "," and self._is_private:
+        if plain.mark == "," and self._protects_each_row:
             return False
         return plain.is_mark_proven or self._settle_doubt(name, plain.mark) == plain.mark
 
@@ -139,7 +139,7 @@ class NumberParser:
 
     def _has_hundreds_without_mark(self, name: str) -> bool:
         """Say whether a column has such as `950` beside `1.250`, which then may be thousands."""
-        if self._is_private:
+        if self._protects_each_row:
             return False
         cells = self._columns.get_cells(name)
         return bool((cells.match(r"^[^\d.,]*[1-9]\d\d[^\d.,]*$") & cells.is_known).any())
@@ -169,7 +169,7 @@ class NumberParser:
                 "is ambiguous, since its mark may separate thousands or decimals",
                 "set decimal: ',' or decimal: '.' for this file, whichever is its decimal mark",
             )
-        if mark == "," and self._is_private:
+        if mark == "," and self._protects_each_row:
             advice = "under privacy that is not inferred, so set decimal: ','"
             cause = "seems to be from a file with decimal commas"
             raise cells.build_error(needs_comma | is_doubtful, cause, advice, decimal=",")

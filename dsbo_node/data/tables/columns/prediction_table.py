@@ -52,7 +52,7 @@ class PredictionTableBuilder(TableBuilder):
             if name in columns.names and column.levels is None
         ]
         parser = ColumnParser(
-            columns, candidates, settings, is_private=False, cache={}, known=known
+            columns, candidates, settings, protects_each_row=False, cache={}, known=known
         )
         super().__init__(columns, settings, parser)
 

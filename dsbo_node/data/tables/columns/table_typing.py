@@ -40,16 +40,16 @@ def type_table(
     settings: TableData,
     *,
     is_train: bool = True,
-    is_private: bool = False,
+    protects_each_row: bool = False,
     known: CellFormats | None = None,
     year: int | None = None,
 ) -> TypedTable:
     """Type a file of examples. Only a training file needs the columns that have other roles.
 
-    See `ColumnParser` for `is_private`, `known` and `year`.
+    See `ColumnParser` for `protects_each_row`, `known` and `year`.
     """
     builder = TrainingTableBuilder(
-        raw, settings, is_private=is_private, cache={}, known=known, year=year
+        raw, settings, protects_each_row=protects_each_row, cache={}, known=known, year=year
     )
     return builder.build(is_train)
 
@@ -59,7 +59,7 @@ def infer_settings(raw: RawTable, settings: TableData) -> tuple[TypedTable, list
     inferred: list[InferredSetting] = []
     cache: PlainNumbersCache = {}
     for _ in range(MAX_ROUNDS_OF_FIXES):
-        builder = TrainingTableBuilder(raw, settings, is_private=False, cache=cache)
+        builder = TrainingTableBuilder(raw, settings, protects_each_row=False, cache=cache)
         try:
             return builder.build(is_train=True), inferred
         except TableError:

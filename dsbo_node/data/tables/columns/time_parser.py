@@ -34,9 +34,9 @@ class TimeParser:
 
     Args:
         candidates: The columns that may hold dates. Only they show the file's order.
-        is_private: Under `privacy`, one row must not decide how the others are read. Dates whose
-            day and month could change places then need their form under `dates`, and years of two
-            digits need `latest_year`.
+        protects_each_row: Under `privacy`, one row must not decide how the others are read. Dates
+            whose day and month could change places then need their form under `dates`, and years of
+            two digits need `latest_year`.
         known: What the site's training file has shown, for where this one shows nothing.
         year: The year from which years of two digits count back.
 
@@ -50,7 +50,7 @@ class TimeParser:
         candidates: Collection[str],
         settings: TableData,
         *,
-        is_private: bool,
+        protects_each_row: bool,
         notes: ColumnNotes,
         known: CellFormats,
         year: int,
@@ -58,7 +58,7 @@ class TimeParser:
         self._columns = columns
         self._file = columns.table.file
         self._candidates = candidates
-        self._is_private = is_private
+        self._protects_each_row = protects_each_row
         self._notes = notes
         self._known = known
         self._year = year
@@ -139,7 +139,7 @@ class TimeParser:
         if not times.needs_order.any():
             return DAY_FIRST
         example = cells.list_texts(times.needs_order, limit=1)[0]
-        if not self._is_private and times.may_start_with_years():
+        if not self._protects_each_row and times.may_start_with_years():
             form = suggest_form(example, DAY_FIRST)
             reversed_form = "%y" + form[2:].replace("%y", "%d")
             advice = f'set dates: {{{cells.name}: "{reversed_form}"}} if so, and else its own form'
@@ -148,7 +148,7 @@ class TimeParser:
         separator = re.findall(r"\d(\D)", example)[0]
         spelling = f"{name} {separator}"
         order = times.proven_order or self._order_of_file or self._known.date_orders.get(spelling)
-        if order and not self._is_private:
+        if order and not self._protects_each_row:
             self.orders[spelling] = order
             self._notes.add(name, f"dates have the {order} first")
             return order
@@ -169,7 +169,7 @@ class TimeParser:
         years = self._get_written(name).short_years
         if not years or self._latest_year:
             return
-        if self._is_private:
+        if self._protects_each_row:
             raise TableError.of(
                 f"{self._columns.table.label}, column '{self._columns.names[name]}': its years "
                 "have two digits; under privacy their century is not inferred, so set latest_year "

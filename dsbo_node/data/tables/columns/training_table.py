@@ -38,17 +38,17 @@ class TrainingTableBuilder(TableBuilder):
         raw: RawTable,
         settings: TableData,
         *,
-        is_private: bool,
+        protects_each_row: bool,
         cache: PlainNumbersCache,
         known: CellFormats | None = None,
         year: int | None = None,
     ) -> None:
         columns = FileColumns(
-            name_indexed_columns(raw, settings, lowest_index=1), settings, is_private
+            name_indexed_columns(raw, settings, lowest_index=1), settings, protects_each_row
         )
         self._target = columns.require(settings.target, "data.target")
         columns = columns.drop_unlabelled_rows()
-        self._is_private = is_private
+        self._protects_each_row = protects_each_row
 
         others = [getattr(settings, role) for role in ROLES if role != "time"]
         others += [settings.target, *settings.ignore]
@@ -62,7 +62,7 @@ class TrainingTableBuilder(TableBuilder):
             columns,
             candidates,
             settings,
-            is_private=is_private,
+            protects_each_row=protects_each_row,
             cache=cache,
             known=known,
             year=year,
@@ -136,7 +136,7 @@ class TrainingTableBuilder(TableBuilder):
 
     def _leave_out_row_index(self, name: str) -> None:
         """Accept a column without a header only as the row labels that pandas and R write."""
-        if not self._is_private and not self.is_unique(name):
+        if not self._protects_each_row and not self.is_unique(name):
             label = self.columns.table.label
             message = f"{label}: a column has no header; name it, or add '' to data.ignore"
             raise TableError.of(message, ignore=[""])
@@ -150,7 +150,7 @@ class TrainingTableBuilder(TableBuilder):
 
         Under `privacy` only the header counts, also for numbers, since no row may tip the decision.
         """
-        if self._is_private:
+        if self._protects_each_row:
             is_id = classify_header(self.columns.names[name]) is Header.ID
             return is_id and self._may_be_identifier(name)
         if self._parser.numbers.is_plain(name) or not self._may_be_identifier(name):
@@ -165,7 +165,7 @@ class TrainingTableBuilder(TableBuilder):
         return len(self.columns.table.row_numbers) > FEW_LEVELS
 
     def _holds_numeric_ids(self, name: str, column: Column) -> bool:
-        if self._is_private or not self._parser.numbers.is_plain(name):
+        if self._protects_each_row or not self._parser.numbers.is_plain(name):
             return False
         header = self.columns.names[name]
         is_id = are_identifying_numbers(header, as_numbers(column), self._settings.max_levels)

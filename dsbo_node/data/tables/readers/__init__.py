@@ -86,7 +86,7 @@ def read_table(
     *,
     model_columns: Sequence[str] | None = None,
     assume_last_target: bool = False,
-    is_private: bool = False,
+    protects_each_row: bool = False,
     training: Dialect | None = None,
 ) -> RawTable:
     """Read a file, and work out whatever its settings leave open.
@@ -98,9 +98,9 @@ def read_table(
             file may then lack the target, and a record without any value is kept.
         assume_last_target: Whether the last column of a file without a header may be taken for the
             target. Otherwise such a file needs `columns`, or a target that is given by number.
-        is_private: Whether the run has `privacy`. One row must then not decide whether another is
-            used, or how it is read. So no row that has a target is left out as a remark, and what
-            only some cells show of the file's form must be given.
+        protects_each_row: Whether the run has `privacy`. One row must then not decide whether
+            another is used, or how it is read. So no row that has a target is left out as a remark,
+            and what only some cells show of the file's form must be given.
         training: The keys of the file that the model was trained on. Its delimiter, encoding and
             sheet are preferred where they fit, and a header is replaced if that file's was.
 
@@ -112,7 +112,7 @@ def read_table(
         settings,
         model_columns=model_columns,
         assume_last_target=assume_last_target,
-        is_private=is_private,
+        protects_each_row=protects_each_row,
         training=training or Dialect(),
     )
     try:
@@ -153,7 +153,7 @@ def _read_any_format(request: ReadRequest) -> RawTable:
     notes = []
     if encoding not in (file.encoding, "utf-8"):
         # One byte in any row can make the whole file count as Windows-1252.
-        if request.is_private and not encoding.startswith("utf"):
+        if request.protects_each_row and not encoding.startswith("utf"):
             raise request.build_privacy_error(
                 f"its encoding seems to be {encoding}", encoding=encoding
             )

@@ -132,7 +132,7 @@ class _DelimitedReader:
             width = find_usual_width(rows)
             if uses_backslash_escapes(self._data, self._delimiter, self._quote, width):
                 escape, note = "backslash", "a backslash escapes its quotes"
-                if self._request.is_private:
+                if self._request.protects_each_row:
                     raise self._request.build_privacy_error(note, escape=escape)
                 self._notes.append(note)
         if escape == "backslash":
@@ -144,7 +144,8 @@ class _DelimitedReader:
         may_be_spaced = is_inferring and spaced.encode() in self._data
         # Under privacy, the sampled rows must not decide how the others are read.
         if may_be_spaced and (
-            self._request.is_private or any(cell.startswith(spaced) for row in rows for cell in row)
+            self._request.protects_each_row
+            or any(cell.startswith(spaced) for row in rows for cell in row)
         ):
             spaces = b"(?<=%b) +(?=%b)" % (re.escape(self._delimiter.encode()), quote)
             self._data = re.sub(b"(%b)|%b" % (quoted, spaces), rb"\1", self._data)

@@ -127,7 +127,7 @@ class _HeaderFinder:
     def _is_title(self, position: int) -> bool:
         if not self._request.settings.infer_formats:
             return False
-        if self._request.is_private and self._filled[position] > 1:
+        if self._request.protects_each_row and self._filled[position] > 1:
             return False
         is_short = 2 * self._filled[position] <= self._usually_filled
         return is_short and self._typical.is_remark(self._rows[position])

@@ -18,7 +18,7 @@ class ReadRequest:
     settings: TableData
     model_columns: Sequence[str] | None = None
     assume_last_target: bool = False
-    is_private: bool = False
+    protects_each_row: bool = False
     training: Dialect = field(default_factory=Dialect)
 
     @property

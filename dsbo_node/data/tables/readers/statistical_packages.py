@@ -84,7 +84,7 @@ def _uses_labels(request: ReadRequest, header: str, has_all_labels: bool) -> boo
 
     Under privacy the run file decides, since one code without a label must not change all rows.
     """
-    if not request.is_private or not request.uses_column(header):
+    if not request.protects_each_row or not request.uses_column(header):
         return has_all_labels
     settings, name = request.settings, request.translate_name(header)
     if name in map(normalise_name, [*settings.categorical, *settings.levels]):

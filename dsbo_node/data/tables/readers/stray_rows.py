@@ -134,7 +134,7 @@ class _RemarkFinder:
 
     def _may_drop(self, position: int) -> bool:
         """Say whether a remark may go. Under `privacy`, only one without a target may."""
-        if not self._request.is_private:
+        if not self._request.protects_each_row:
             return True
         columns = zip(self._table.column_names, self._table.cells.columns, strict=True)
         targets = [column for name, column in columns if self._request.is_target(name)]

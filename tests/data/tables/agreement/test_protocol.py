@@ -95,16 +95,18 @@ def test_a_renamed_column_gives_the_clean_bytes(run):
     assert result_bytes(run(renamed).path) == result_bytes(clean.path)
 
 
-@pytest.mark.parametrize("is_private", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_an_optional_column_is_as_if_it_were_empty(run, is_private):
+@pytest.mark.parametrize("protects_each_row", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_an_optional_column_is_as_if_it_were_empty(run, protects_each_row):
     def make_study(change):
         contents = make_csv(0, 2000), make_csv(1, 2000, heat=change, sex=change)
         privacy = {"privacy": {"epsilon": 8}, "algorithm": {"name": "dsgda-local", "rounds": 3}}
-        return study(*contents, levels={"y": ["sick", "well"]}) | (privacy if is_private else {})
+        return study(*contents, levels={"y": ["sick", "well"]}) | (
+            privacy if protects_each_row else {}
+        )
 
     lacking = run(mend(run, make_study(None), "'heat' at b is absent"))
     assert {"heat", "sex=male"} <= {*schema_of(lacking)["features"]}
-    if not is_private:
+    if not protects_each_row:
         empty = run(make_study(lambda values: [""] * len(values)))
         assert result_bytes(lacking.path) == result_bytes(empty.path)
 

@@ -100,17 +100,19 @@ def test_row_numbers_are_told_from_quantities(name, cells, is_identifier):
 
 def test_under_privacy_only_the_header_makes_an_identifier():
     columns = {"n": range(ROWS), "record_id": [7] * ROWS, "other": SHUFFLED % 9}
-    assert typed(columns, is_private=True).identifiers == {"record_id"}
+    assert typed(columns, protects_each_row=True).identifiers == {"record_id"}
 
 
 def test_under_privacy_no_row_decides_which_cells_a_key_replaces():
     for last in ("2", "1"):
-        found = column(["1.0", last], values={"a": {"1": "x"}}, categorical="a", is_private=True)
+        found = column(
+            ["1.0", last], values={"a": {"1": "x"}}, categorical="a", protects_each_row=True
+        )
         assert levels_by_row(found)[0] == "x"
 
 
 def test_under_privacy_no_count_decides_whether_stored_text_is_numbers():
-    keys = {"saved_with": "parquet", "is_private": True}
+    keys = {"saved_with": "parquet", "protects_each_row": True}
     assert "data.numeric or data.categorical" in str(refused({"a": ["1", "2"]}, **keys))
     assert column(["1", "2"], numeric="a", **keys).tolist() == [1, 2]
     assert levels_by_row(column(["A1", "B2"], **keys)) == ["A1", "B2"]

@@ -96,8 +96,10 @@ def test_what_was_inferred_is_said_once():
 
 def test_under_privacy_no_row_decides_the_decimal_mark():
     columns = {"a": ["4,249", "1,5"]}
-    (issue,) = refused(columns, is_private=True).issues
-    assert_array_equal(typed(columns, is_private=True, **issue.fix).features["a"], [4.249, 1.5])
+    (issue,) = refused(columns, protects_each_row=True).issues
+    assert_array_equal(
+        typed(columns, protects_each_row=True, **issue.fix).features["a"], [4.249, 1.5]
+    )
 
 
 def test_blocks_of_columns_give_what_python_reads(monkeypatch):

@@ -128,7 +128,7 @@ def test_the_ledger_sees_each_setting_that_changes_what_a_model_reads():
     columns = {"code": ["250", "250.0"], "dose": [1e9, 2e9], "vendor": ["north", "south"]}
 
     def list_bytes(**keys):
-        found = typed(columns, categorical="code", source="vendor", is_private=True, **keys)
+        found = typed(columns, categorical="code", source="vendor", protects_each_row=True, **keys)
         return [bytes(each) for each in list_exact_cells(found, np.arange(2))]
 
     assert list_bytes(values={"y": {"well": "WELL"}}) == list_bytes()

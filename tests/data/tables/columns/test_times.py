@@ -56,15 +56,15 @@ def test_the_order_of_day_and_month_comes_from_the_whole_file():
 
 def test_under_privacy_no_row_decides_the_order():
     columns = {"a": ["3/4/2021 1:05 PM", "31/1/2021 2:00 AM"]}
-    (issue,) = refused(columns, is_private=True).issues
-    times = typed(columns, is_private=True, **issue.fix).features["a"]
+    (issue,) = refused(columns, protects_each_row=True).issues
+    times = typed(columns, protects_each_row=True, **issue.fix).features["a"]
     assert moments_of(times)[0] == datetime(2021, 4, 3, 13, 5)
 
 
 def test_under_privacy_no_row_decides_whether_the_century_is_clear():
     columns = {"a": ["13 Apr 99", "14 Apr 01"]}
-    (issue,) = refused(columns, is_private=True).issues
-    times = typed(columns, is_private=True, **issue.fix).features["a"]
+    (issue,) = refused(columns, protects_each_row=True).issues
+    times = typed(columns, protects_each_row=True, **issue.fix).features["a"]
     assert [moment.year for moment in moments_of(times)] == [1999, 2001]
 
 

@@ -31,8 +31,8 @@ def read(columns, *, saved_with=",", **keys):
     return read_table(settings.by_split(settings)["train"], settings), settings
 
 
-def typed(columns, *, is_private=False, **keys):
-    return type_table(*read(columns, **keys), is_private=is_private)
+def typed(columns, *, protects_each_row=False, **keys):
+    return type_table(*read(columns, **keys), protects_each_row=protects_each_row)
 
 
 def column(cells, **keys):

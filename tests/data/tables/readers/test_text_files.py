@@ -112,7 +112,7 @@ def test_no_example_is_taken_for_a_remark_however_empty_it_is():
 
 def test_under_privacy_other_rows_never_decide_against_a_row_with_a_target():
     content = CLEAN + ",,,,see appendix\nSource: the registry\n"
-    table = read("a.csv", content, options={"is_private": True})
+    table = read("a.csv", content, options={"protects_each_row": True})
     assert table.row_numbers[-1] == 32
     assert "skipped row 33" in table.notes[0] and "kept the unusual row 32" in table.notes[1]
 
@@ -127,7 +127,7 @@ def test_under_privacy_other_rows_never_decide_against_a_row_with_a_target():
 def test_under_privacy_no_row_decides_the_encoding_or_the_escapes(last_row, fix):
     content, private = (
         CLEAN.encode("cp1252" if "encoding" in fix else "utf-8"),
-        {"is_private": True},
+        {"protects_each_row": True},
     )
     assert refuse("a.csv", content + last_row, options=private).issues[0].fix == fix
     assert list_rows(read("a.csv", options=private, **fix))[:-1] == TEXTS

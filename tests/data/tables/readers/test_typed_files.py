@@ -83,7 +83,7 @@ def test_statistical_files_keep_their_labels_missing_codes_and_dates():
 
 def test_under_privacy_a_code_without_a_label_changes_no_other_row():
     pyreadstat, pandas = pytest.importorskip("pyreadstat"), pytest.importorskip("pandas")
-    frame, private = pandas.DataFrame({"pain": [1, 3, 2]}), {"is_private": True}
+    frame, private = pandas.DataFrame({"pain": [1, 3, 2]}), {"protects_each_row": True}
     pyreadstat.write_sav(frame, "a.sav", variable_value_labels={"pain": {1: "none", 3: "worst"}})
     assert "data.numeric or data.categorical" in str(refuse("a.sav", options=private))
     for key, expected in (("categorical", ["none", "worst", "2"]), ("numeric", [1, 3, 2])):

@@ -77,7 +77,7 @@ def test_groups_and_ids_join_rows_through_each_other():
 
 def test_rows_without_an_id_are_each_their_own():
     write_visits(patient=["" if row % 2 else f"p{row}" for row in range(200)])
-    with_ids = collect(assign(make_settings(id="patient"), is_private=True), range(200))
+    with_ids = collect(assign(make_settings(id="patient"), protects_each_row=True), range(200))
     without = collect(assign(make_settings(ignore="patient")), range(200))
     assert all(np.array_equal(with_ids[split], without[split]) for split in without)
 
@@ -178,7 +178,7 @@ def test_a_private_site_refuses_repeats_and_tells_others_nothing_of_them(run, ke
     assert "column 'patient': row 101 repeats the value of row 5" in message
     assert not any(path.stat().st_size for path in Path().rglob("ledger.jsonl"))
     with pytest.raises(DataError) as caught:
-        assign(settings, is_private=True)
+        assign(settings, protects_each_row=True)
     assert caught.value.public_message == DataError("any other cause").public_message
 
 

@@ -40,17 +40,17 @@ def make_settings(files="a.csv", nodes=None, problem="l2-tuning", **data):
     }
 
 
-def assign(settings, *, min_rows=10, earlier=(), is_private=False, trusted=None, warn=print):
+def assign(settings, *, min_rows=10, earlier=(), protects_each_row=False, trusted=None, warn=print):
     """Return all sites' splits. `earlier` has those of the run that this one starts from."""
     run = Plan.read(settings).run
     names = list(run.topology.nodes)
     assigner = SplitAssigner(
-        tables=TableLoader(run.data, run.topology, is_private=is_private).read(),
+        tables=TableLoader(run.data, run.topology, protects_each_row=protects_each_row).read(),
         run=run,
         settings=run.data,
         agents=number_agents(names, names),
         everyone=names,
-        protects_each_row=is_private,
+        protects_each_row=protects_each_row,
         warn=warn,
     )
     records = {site.agent.name: EarlierSplits(site.record, True) for site in earlier}
