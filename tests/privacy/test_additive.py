@@ -107,6 +107,12 @@ def test_a_column_that_is_mostly_zero_gets_a_curve_over_values_that_the_noise_hi
     assert np.diff(np.interp([0.5, 2, 3.5, 5], column.knots, column.ranks)).min() > 0.08
 
 
+def test_noise_in_one_far_bin_makes_no_knot():
+    histograms = release_histograms(NoiselessBudget(noise=30), COLUMNS, make_features(10_000))
+    histograms.sums[0] = 4 * histograms.noise_variance**0.5
+    assert place_clear_knots(COLUMNS, histograms)[0].knots[0] > -4
+
+
 @pytest.mark.parametrize("problem", ["l2-tuning", "label-correction", "source-weighting"])
 def test_without_clipping_and_noise_the_gradients_are_the_plain_ones(problem, monkeypatch):
     monkeypatch.setattr(NoiseSource, "add_noise", lambda self, values, *noise: values)

@@ -23,6 +23,7 @@ from dsbo_node.summaries.noised_basis import NoisedBasisSums
 
 POINTS_IN_A_DEVIATION = 4
 CLEAR_COUNT = 3.0  # A count is believed if it passes so many deviations of its noise.
+CLEAR_LONE_COUNT = 4.5  # Among so many empty bins, one without a clear neighbour needs more.
 # Hidden rows are taken to lie within so many deviations of the clear bins, or of the mean.
 MARGIN = 0.5
 LONG_TAIL = 10.0
@@ -75,11 +76,14 @@ def place_clear_knots(
     by_column = np.split(clear, np.cumsum(sizes)[:-1])
     by_feature = {c.column.features[0]: own for c, own in zip(columns, by_column, strict=True)}
     for each, counts in zip(columns, by_column, strict=True):
-        if each.grid is not None and counts.any():
-            gaps = 0 if each.indicator is None else by_feature[each.indicator][0]
-            hidden_rows = total.rows - gaps - counts.sum()
-            if hidden_rows > CLEAR_COUNT * deviation:
-                counts += _spread_hidden_rows(hidden_rows, counts, each.grid)
+        if each.grid is None:
+            continue
+        is_lone = np.convolve(counts, [1, 0, 1], "same") == 0
+        counts[is_lone & (counts < CLEAR_LONE_COUNT * deviation)] = 0
+        gaps = 0 if each.indicator is None else by_feature[each.indicator][0]
+        hidden_rows = total.rows - gaps - counts.sum()
+        if counts.any() and hidden_rows > CLEAR_COUNT * deviation:
+            counts += _spread_hidden_rows(hidden_rows, counts, each.grid)
     histograms = FeatureHistograms(rows=max(total.rows, 1), counts=np.concatenate(by_column))
     placed = place_knots(columns, histograms)
     return [replace(column, degree=min(column.degree, MOST_COSINES)) for column in placed]
