@@ -79,7 +79,7 @@ def test_three_sites_that_never_share_a_table_reach_one_result():
     nodes = {site: {"data": f"docs/examples/sites/{site}.csv"} for site in sites}
     changes = {"topology.nodes": nodes, "tls": None, "report": False}
     clean = dsbo.run("study/coordinator/run.yaml", backend="sim", overrides=changes, quiet=True)
-    ours, theirs = (x.importance()["importance"] for x in (dsbo.Result(results[0]), clean))
+    ours, theirs = (x.importance("north")["importance"] for x in (dsbo.Result(results[0]), clean))
     assert ours.to_pylist() == pytest.approx(theirs.to_pylist(), rel=0.01, abs=1e-4)
 
 

@@ -66,7 +66,7 @@ class XAdam:
         self._space = XScalesAndBounds(layout)
         self._shared = slice(0, layout.shared)
         self._local = slice(layout.shared, None)
-        self._epsilon = torch.full_like(self._space.scale, 1e-13)[self._shared]
+        self._epsilon = torch.full((layout.shared,), 1e-13, device=self._space.scale.device)
         if (pull := self.context.oracle.prior_pull) is not None:
             names = self.context.step_hints.penalty_variables
             is_penalty = layout.fill_by_entry(lambda entry: entry.name in names)
