@@ -37,7 +37,7 @@ def test_each_method_learns_and_its_scores_are_within_their_errors(run, method, 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["label-correction", "source-weighting"])
 def test_tuning_overcomes_a_site_with_reversed_labels(run, name):
-    settings = private_sites([table(0, 3000), table(1, 3000, flipped=True)], 25)
+    settings = private_sites([table(0, 3000), table(1, 3300, flipped=True)], 25)
     tuned, frozen = (
         exact_scores(run(settings | {"problem": {"name": name}}, overrides=more).path, "a")
         for more in ({}, {"algorithm.eta_x": 0})
@@ -63,6 +63,8 @@ def test_a_table_gets_its_scales_and_common_levels_from_noised_counts(run):
     assert found["year"]["shift"] == pytest.approx(2000, abs=32)
     assert found["year"]["scale"] < 32
     assert 0.3 < found["load"]["scale"] / 4000 < 2
+    # Only a widely spread column may have a real tail that counts as wild, and so must be marked.
+    assert found["load"]["has_indicator"] and not found["year"]["has_indicator"]
     assert result.classes == ["fine", "worn"]
     assert len(result.predict("a.csv")) == 3006
 

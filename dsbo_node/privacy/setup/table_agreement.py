@@ -23,7 +23,11 @@ from dsbo_node.data.tables.issues import describe_owner
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.setup.coverage import NotCoveredError
-from dsbo_node.privacy.setup.table_bounds import blank_likely_markers, estimate_ordinary_range
+from dsbo_node.privacy.setup.table_bounds import (
+    blank_likely_markers,
+    estimate_ordinary_range,
+    may_have_tail,
+)
 from dsbo_node.privacy.setup.table_levels import release_levels
 from dsbo_node.privacy.setup.table_moments import count_rows_needed, release_moments
 from dsbo_node.summaries.table_outlines import ColumnOutline, TableHeader, TableOutline
@@ -91,7 +95,11 @@ class PrivateAgreement(TableAgreement):
         for name, column in columns.items():
             if measuring.may_be_wild(name, self._settings) and _has_spread(column.numbers):
                 ends = estimate_ordinary_range(column.numbers, column.kind, self._ranges.get(name))
-                columns[name] = replace(column, ordinary_range=ends)
+                own = column.numbers
+                if may_have_tail(own):
+                    # The far end of such a tail may be real, so a feature must mark it.
+                    own = replace(own, missing=max(own.missing, MIN_ROWS))
+                columns[name] = replace(column, numbers=own, ordinary_range=ends)
         target = columns.pop(self._target)
         hidden = [name for name in needing_scales if not _has_spread(numbers[name])]
         if self._target in hidden:

@@ -40,6 +40,11 @@ def blank_likely_markers(values: Floats, kind: ColumnKind) -> Floats:
     return np.where(is_marker, np.nan, values)
 
 
+def may_have_tail(numbers: NumberStatistics) -> bool:
+    """Say whether a column is spread so widely that the noise may hide a thin tail of it."""
+    return numbers.deviation > abs(numbers.mean) / 2
+
+
 def estimate_ordinary_range(
     numbers: NumberStatistics, kind: ColumnKind, declared: tuple[float, float] | None
 ) -> tuple[float, float, float]:
@@ -50,8 +55,7 @@ def estimate_ordinary_range(
         reach = MOST_REACH * (high - low)
     else:
         low, high = mean - DEVIATIONS * deviation, mean + DEVIATIONS * deviation
-        may_have_tail = deviation > abs(mean) / 2
-        reach = (REACH_OF_HIDDEN_TAIL if may_have_tail else LEAST_REACH) * (high - low)
+        reach = (REACH_OF_HIDDEN_TAIL if may_have_tail(numbers) else LEAST_REACH) * (high - low)
         if mean > 1.5 * deviation:  # Such a column is taken to have no negative values.
             low = max(low, 0.0)
     return low, high, reach if kind == "numbers" else max(reach, LEAST_REACH_OF_DATES)
