@@ -36,7 +36,8 @@ class ResidualProducts(Sum):
         sums: For each two factors of different columns, the sum of their product times the
             residual.
         variances: The sum of the squares of the same terms.
-        residual_squares: The sum of the squared residuals.
+        residual_squares: The sum of the squared residuals. For a regression, it is raised to what
+            new rows would have.
         target_squares: The sum of the target's squared deviations from each site's mean.
     """
 

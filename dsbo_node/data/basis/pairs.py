@@ -80,13 +80,15 @@ class PairSearch:
         outcomes = [targets[rows] == label for label in self.classes] or [targets[rows]]
         sums, variances = [], []
         unexplained = explainable = 0.0
+        optimism = 1.0 if self.classes else _estimate_optimism(design, penalties)
         for outcome in outcomes:
             outcome = outcome.to(design)
             residuals = _fit_residuals(design, outcome, penalties, bool(self.classes))[:, None]
             sums.append((factors.T @ (factors * residuals)).take(products))
             variances.append((squares.T @ (squares * residuals.square())).take(products))
-            unexplained += float(residuals.square().sum())
-            explainable += float((outcome - outcome.mean()).square().sum())
+            spread = float((outcome - outcome.mean()).square().sum())
+            unexplained += min(float(residuals.square().sum()) * optimism, spread)
+            explainable += spread
         return ResidualProducts(
             sums=torch.cat(sums).float().numpy(),
             variances=torch.cat(variances).float().numpy(),
@@ -145,6 +147,16 @@ def _reduce_to_span_of_rows(design: Tensor, penalties: Tensor) -> tuple[Tensor, 
     """Return a square design and its penalties, which give the same fit to the same rows."""
     triangle = torch.linalg.qr((design / penalties.sqrt().to(design)).T, mode="r").R
     return triangle.T, penalties.new_ones(len(design))
+
+
+def _estimate_optimism(design: Tensor, penalties: Tensor) -> float:
+    """Return how many times larger a least-squares fit's errors are on new rows than on its own.
+
+    This is the estimate of generalised cross-validation.
+    """
+    gram = (design.T @ design).double()
+    degrees_of_freedom = float(torch.linalg.solve(gram + penalties.diag(), gram).trace())
+    return 1 / max(1 - degrees_of_freedom / len(design), 1e-6) ** 2
 
 
 def _fit_residuals(design: Tensor, outcome: Tensor, penalties: Tensor, is_class: bool) -> Tensor:

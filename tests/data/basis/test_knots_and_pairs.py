@@ -96,3 +96,11 @@ def test_a_small_site_sends_no_products():
     small, large = (search.measure(features[:n], features[:n, 0] > 0) for n in (49, 200))
     assert small.sums.shape == large.sums.shape
     assert not (small.sums.any() or small.variances.any() or small.residual_squares)
+
+
+def test_a_fit_of_more_functions_than_rows_does_not_pass_noise_off_as_explained():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(400, 12)).astype(np.float32)
+    features, noise = torch.from_numpy(x[:60]), torch.from_numpy(random.normal(size=60))
+    sent = PairSearch(fit_curves(x), classes=()).measure(features, noise)
+    assert sent.residual_squares > 0.6 * sent.target_squares
