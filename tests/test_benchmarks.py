@@ -19,7 +19,7 @@ def test_every_benchmark_loads_and_an_unknown_one_is_named():
         text=True,
     )
     assert asked.returncode == 1
-    assert asked.stderr.startswith("no benchmark nonsense; choose from value, files")
+    assert asked.stderr.startswith("no benchmark nonsense; choose from models, value, files")
 
 
 def test_the_pooled_tool_is_tested_on_the_rows_that_a_run_tests_on():

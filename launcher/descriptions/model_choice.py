@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from dsbo_node.config.data import TableData
 from dsbo_node.data.tables.agreement.profiles import ColumnProfile
-from dsbo_node.data.tables.agreement.row_storage import is_mostly_zero
 from dsbo_node.data.tables.columns.column_types import CYCLES
 from dsbo_node.data.tables.name_normalisation import normalise_name
-from dsbo_node.data.tables.readers.limits import fits_dense
+from dsbo_node.data.tables.readers.limits import fits_dense, is_mostly_zero
 from launcher.descriptions.site_description import Settings, validate_data_settings
 from launcher.descriptions.study import Study
 

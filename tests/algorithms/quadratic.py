@@ -19,6 +19,7 @@ class QuadraticOracle:
         self.hessians = hessians
         self.feature_count = 0 if features is None else features.shape[1]
         self.calls = 0
+        self.prior_pull = None
         self._features = features
         self._stiffness = stiffness or {}
 
@@ -35,7 +36,7 @@ class QuadraticOracle:
     def stiffness(self, x):
         return self._stiffness
 
-    def features(self, rows):
+    def features(self, rows, fewest_rows):
         return [self._features[:rows].expand(len(self.hessians), -1, -1)]
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from dsbo_node.data.basis.basis import BasisColumn
+from dsbo_node.data.basis.basis import Basis, BasisColumn
 from dsbo_node.data.basis.knots import GriddedColumn, make_grid
 from dsbo_node.engine.data_release.non_private import NonPrivateReleasePolicy
 from dsbo_node.engine.start.setup_builder import SetupBuilder
@@ -173,8 +173,8 @@ def test_a_curve_and_the_one_real_pair_are_learned_and_paid_for(run):
     settings = private_sites([each.to_csv(index=False) for each in contents], 20, task="regression")
     del settings["data"]["trusted"]
     result = run(settings | {"problem": {"name": "l2-tuning", "params": {"model": "additive"}}})
-    pairs = schema_of(result)["basis"]["pairs"]
-    assert [(pair["first"], pair["second"]) for pair in pairs] == [(1, 2)]
+    basis = Basis.from_json(schema_of(result)["basis"])
+    assert [term.name for term in basis.terms if term.kind == "pair"] == ["b × c"]
     errors = rows.state - np.array(result.predict(rows)["prediction"])
     assert errors.var() < 0.25 * rows.state.var()
     releases = statement(result.path, "a")["releases"]["train"]

@@ -115,7 +115,10 @@ def test_a_column_whose_scale_stays_hidden_is_left_out_also_after_a_resume(run, 
     run(settings, out="out")
     assert "too few rows differ in 'gain'" in capsys.readouterr().err
     Path("out/private/checkpoint-4.safetensors").unlink()
-    assert schema_of(run(settings, out="out", resume=True))["features"] == ["load"]
+    assert schema_of(run(settings, out="out", resume=True))["features"] == [
+        "load",
+        "load is missing",
+    ]
 
     with pytest.raises(InputError, match="the noise hides its scale"):
         run(two_sites(rows.drop(columns="state"), BUDGET, 1, target="gain", task="regression"))

@@ -33,7 +33,7 @@ def get_curve(chart, label):
 @pytest.fixture(scope="module")
 def regression(tmp_path_factory):
     folder = tmp_path_factory.mktemp("curves")
-    settings = clinics(folder, "additive", ward=HOSTILE)
+    settings = clinics(folder, "additive", rounds=50, ward=HOSTILE)
     return dsbo.run(settings, backend="sim", out=folder / "out", quiet=True)
 
 

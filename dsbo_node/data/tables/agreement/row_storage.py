@@ -6,10 +6,7 @@ from dsbo_node.common.errors import SettingError
 from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.data.tables.agreement.protocol import AgreementInputs
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
-from dsbo_node.data.tables.readers.limits import fits_dense
-
-# Sparse rows take five times the room for a value, and pay only where few are stored.
-FEWEST_SPARSE_FEATURES, MOST_SPARSE_SHARE = 500, 0.1
+from dsbo_node.data.tables.readers.limits import fits_dense, is_mostly_zero
 
 
 def choose_storage(inputs: AgreementInputs, encoder: TableEncoder, most_rows: int) -> TableEncoder:
@@ -49,8 +46,3 @@ def should_be_sparse(
             public=True,
         )
     return True
-
-
-def is_mostly_zero(width: int, stored_in_a_row: float) -> bool:
-    """Say whether sparse rows pay for so many features, of which so many are stored."""
-    return width >= FEWEST_SPARSE_FEATURES and stored_in_a_row <= MOST_SPARSE_SHARE * width

@@ -5,6 +5,13 @@ from dsbo_node.common.errors import DataError
 MAX_BYTES = 2 * 2**30  # This counts a file's bytes once it is unpacked.
 MAX_VALUES = 250_000_000  # This counts every cell of a table, or the pairs of a LIBSVM file.
 MAX_COLUMNS = 20_000  # This does not hold for sparse rows.
+# Sparse rows take five times the room for a value, and pay only where few are stored.
+FEWEST_SPARSE_FEATURES, MOST_SPARSE_SHARE = 500, 0.1
+
+
+def is_mostly_zero(width: int, stored_in_a_row: float) -> bool:
+    """Say whether sparse rows pay for so many features, of which so many are stored."""
+    return width >= FEWEST_SPARSE_FEATURES and stored_in_a_row <= MOST_SPARSE_SHARE * width
 
 
 def fits_dense(rows: int, columns: int) -> bool:
