@@ -44,22 +44,11 @@ class ParameterGroup:
         """The number of values that are not local. They come first."""
         return sum(math.prod(entry.shape) for entry, _ in self.entries if not entry.local)
 
-    def find_local_copy(self) -> slice | None:
-        """Return the second entry's span, if the block is a tensor and a local one of its shape."""
-        match self.entries:
-            case [(shared, _), (local, span)] if local.local and not shared.local:
-                return span if local.shape == shared.shape else None
-        return None
-
     def find_linear_weight(self, features: int) -> slice | None:
         """Return the weight's span, if the block is a shared linear model of so many features.
 
-        Such a block has a weight whose last axis is the features, and at most a bias beside it,
-        or else each agent's own deviations from it.
+        Such a block has a weight whose last axis is the features, and at most a bias beside it.
         """
-        if self.find_local_copy():
-            weight, span = self.entries[0]
-            return span if weight.shape[-1:] == (features,) else None
         if self.shared_size < self.size or len(self.entries) > 2:
             return None
         (weight, span), *biases = sorted(self.entries, key=lambda each: -math.prod(each[0].shape))

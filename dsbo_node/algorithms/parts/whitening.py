@@ -50,8 +50,9 @@ class Whitening:
             rows would show which rows those are.
         loss_curvature: κ, the curvature of a loss in its scores. It is at most 1/4 for a logit.
         strongest_damping: No direction is shortened to less than this share of its length.
-        local_share: An agent's own deviations from the weight take steps that are this much as
-            long, so that the shared weight learns whatever the agents have in common.
+        has_deviations: Whether the block is a weight, and then each agent's own deviations from it.
+        local_share: Those deviations take steps that are this much as long, so that the shared
+            weight learns whatever the agents have in common.
     """
 
     oracle: Oracle
@@ -62,11 +63,14 @@ class Whitening:
     fewest_rows: int = 0
     loss_curvature: float = 0.25
     strongest_damping: float = 1e-3
+    has_deviations: bool = False
     local_share: float = 0.25
 
     def __post_init__(self) -> None:
         self._weight = self.block.find_linear_weight(self.oracle.feature_count)
-        self._deviations = self.block.find_local_copy()
+        self._deviations: slice | None = None
+        if self.has_deviations:
+            self._weight, self._deviations = (span for _, span in self.block.entries)
 
     def measure(self) -> list[Tensor]:
         """Return each agent's sketch and trace of Σ, or nothing if the block is not linear."""

@@ -130,6 +130,7 @@ class NesterovRule:
             rows=min(hints.whitening_rows, max(rows_of_an_agent, Whitening.rows)),
             fewest_rows=hints.fewest_whitening_rows,
             loss_curvature=hints.loss_curvature,
+            has_deviations=hints.has_site_effects,
         )
         self._unwhitened_curvature = GossipedCurvature(self.context, self.block)
         # Whitening follows x by itself, so L changes little. It must not fall either, because a

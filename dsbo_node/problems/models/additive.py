@@ -132,6 +132,7 @@ class AdditiveModel(TunedModel):
         """`log_l2` is added to the first log penalties of the shared weights."""
         self._has_site_effects = has_site_effects
         self._log_l2 = log_l2 or 0.0
+        self.step_hints = replace(self.step_hints, has_site_effects=has_site_effects)
 
     def init(
         self, data: Data, outputs: int, wide_data_factor: float

@@ -21,6 +21,7 @@ class StepHints:
         whitening_rows: How many rows each agent estimates those from.
         fewest_whitening_rows: An agent with fewer training rows is left out of that estimate.
         loss_curvature: The curvature of the loss in the scores, at most.
+        has_site_effects: Whether the shared weight is followed by a local one that is added to it.
         fewest_local_steps: The fewest local steps of a round, however much the sites differ.
         smallest_alpha: The lower limit of the automatic α.
         always_fits_last: Whether the run must end with a last fit in which a validation row counts
@@ -34,6 +35,7 @@ class StepHints:
     whitening_rows: int = 256
     fewest_whitening_rows: int = 0
     loss_curvature: float = 0.25
+    has_site_effects: bool = False
     fewest_local_steps: int = 3
     smallest_alpha: float = 10.0
     always_fits_last: bool = False

@@ -74,6 +74,7 @@ def test_whitening_inverts_the_hessian_of_a_linear_model():
         ({"w": torch.zeros(3, 4)}, None),
         ({"w": torch.zeros(3, 5), "b": torch.zeros(2)}, None),
         ({"w": Variable(torch.zeros(3, 5), local=True)}, None),
+        ({"w": torch.zeros(3, 5), "own": Variable(torch.zeros(3, 5), local=True)}, None),
     ],
 )
 def test_only_a_shared_weight_with_its_bias_is_a_linear_model(variables, span):
