@@ -69,6 +69,20 @@ def test_a_run_without_held_out_rows_has_no_network_and_may_be_short(run):
     assert result.metrics[-1]["train_loss"] < result.metrics[0]["train_loss"]
 
 
+def test_a_slow_device_leaves_out_the_networks_steps_too(run, monkeypatch):
+    settle_network(monkeypatch, is_kept=True)
+    settings = curved_sites("abc", rows=300, rounds=2) | {"eval_every": 1}
+    settings["topology"]["devices"] = {"step": "10ms"}
+
+    def time_second_round(**overrides):
+        result = run(settings, overrides=overrides)
+        assert result.metrics[1]["network_share"] > 0
+        return result.metrics[2]["simulated_seconds"] - result.metrics[1]["simulated_seconds"]
+
+    slowed = time_second_round(**{"topology.nodes.b.device": {"step": "40ms"}})
+    assert slowed == pytest.approx(time_second_round())
+
+
 def test_a_target_ends_the_run(run):
     stop = {"metric": "holdout_auc", "target": 0.75}
     result = run(curved_sites(rounds=30) | {"stop": stop})

@@ -148,7 +148,10 @@ class _MuonRound(RoundUpdater):
 
     def apply(self, step: LocalStep) -> None:
         rule, state = self._rule, self._state
-        gradient = self._compute_gradient(step)
+        with rule.context.oracle.only_for(step.active):
+            gradient = self._compute_gradient(step)
+        if step.active is not None and not step.active.any():
+            return
         move_towards(state.own_norm, gradient.norm(dim=1, keepdim=True), 0.05, step.active)
         move_towards(state.momentum, gradient, 1 - rule.momentum, step.active)
         move_towards(state.squares, gradient.square(), 1 - rule.squares_decay, step.active)

@@ -136,7 +136,10 @@ class Oracle(ABC):
 
     @contextmanager
     def only_for(self, active: Tensor | None) -> Iterator[None]:
-        """Make `penalty_gradients` give zeros, at no cost, to the agents where `active` is 0."""
+        """Let the agents where `active` is 0 leave out a step, which then costs them nothing.
+
+        They get zeros from `penalty_gradients`, and must ignore what `network_gradient` gives them.
+        """
         self._active = active
         try:
             yield

@@ -110,6 +110,10 @@ class NonPrivateOracle(Oracle):
         assert isinstance(problem, WeightDecayTuning)
         names = [e.name for e in layout.entries if isinstance(e.variable, BlendedVariable)]
         input_count, deviation = noise
+        self._count_calls(1)
+        if self._active is not None and not self._active.any():
+            size = sum(span.stop - span.start for name, span, _ in layout.spans if name in names)
+            return y.new_zeros(len(y), size)
 
         def compute_loss(x: Any, y: Any, rows: Rows) -> NamedTensors:
             return {level: problem.network_loss(x, y, rows, level, drawn)}
@@ -125,7 +129,6 @@ class NonPrivateOracle(Oracle):
             found = torch.autograd.grad(total, leaves, materialize_grads=True)
             parts.append(torch.cat([each.reshape(len(each), -1) for each in found], dim=1))
         gradient = torch.cat(parts)
-        self._count_calls(1)
         if level == "upper" and self._weights.upper is not None:
             gradient.mul_(self._weights.upper[:, None])
         return self._weigh_in_place(gradient, layout)
