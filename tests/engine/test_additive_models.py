@@ -83,6 +83,13 @@ def test_a_slow_device_leaves_out_the_networks_steps_too(run, monkeypatch):
     assert slowed == pytest.approx(time_second_round())
 
 
+def test_label_correction_leaves_a_sites_smallness_as_it_is(run):
+    settings = curved_sites(rounds=3, model="linear")
+    write_site("b", 125, seed=1)
+    result = run(settings, overrides={"problem.name": "label-correction"})
+    assert float(local_variables(result, "b")["x.site_smallness"]) == pytest.approx(2.5, abs=0.05)
+
+
 def test_a_target_ends_the_run(run):
     stop = {"metric": "holdout_auc", "target": 0.75}
     result = run(curved_sites(rounds=30) | {"stop": stop})

@@ -11,6 +11,7 @@ from dsbo_node.problems.builtin.label_noise import (
 )
 from dsbo_node.problems.builtin.supervised_problem import LabelReview
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
+from dsbo_node.problems.models.additive import SITE_SMALLNESS
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import NamedTensors, Variable, Variables
 
@@ -46,7 +47,7 @@ class LabelCorrection(WeightDecayTuning):
         priors = dict(self._noise.priors)
         if self.model.is_linear:
             # A loss that forgives mistakes never punishes huge weights, and so would let them grow.
-            for name in x:
+            for name in x.keys() - {SITE_SMALLNESS}:
                 priors[name] = Prior(pull=PENALTY_PRIOR_PULL / max(row_counts.val, 1))
         self.priors = {**priors, **self.model.priors}
         return x | self._noise.variables, y
