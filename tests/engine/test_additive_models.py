@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 import dsbo
 from dsbo import InputError
+from dsbo_node.algorithms.parts.whitening import Whitening
 from dsbo_node.data.tables.readers import limits
 from dsbo_node.engine.hooks import best_model, network_blending
 from dsbo_node.engine.start import local_setup
@@ -244,3 +245,21 @@ def test_a_killed_node_changes_no_byte(run, spawn, tmp_path):
     assert launcher.wait() == 0
     assert log_of("out", "a").count("event=started") == 2
     assert result_bytes("out") == result_bytes(run(settings | paced, "local").path)
+
+
+def test_a_tiny_site_sends_no_sketch_of_its_functions(run, monkeypatch):
+    sketches, measure = [], Whitening.measure
+
+    def record(whitening):
+        sketches.append(measure(whitening)[0])
+        return measure(whitening)
+
+    monkeypatch.setattr(Whitening, "measure", record)
+    settings = curved_sites("ab", rows=300, rounds=2)
+    write_site("b", rows=40, seed=1)
+    run(settings)
+    assert [bool(sketch.any()) for sketch in sketches[0]] == [True, False]
+
+    write_site("a", rows=40, seed=0)
+    metrics = run(settings, overrides={"algorithm.rounds": 20}).metrics
+    assert not sketches[-1].any() and metrics[-1]["train_loss"] < metrics[0]["train_loss"]

@@ -127,7 +127,8 @@ class MuonRule:
 
     def change_view(self, state: MuonState, joined: Tensor) -> list[Tensor]:
         state.momentum[joined] = 0
-        return [state.weights, state.last_mixed, state.squares, state.mean_norm]
+        state.mean_norm.copy_(state.own_norm)  # It tracks the new members' mean from here.
+        return [state.weights, state.last_mixed, state.squares]
 
     def steps(self, state: MuonState) -> dict[str, float]:
         return {"network_share": state.share, "network_decay": self.find_weight_decay(state)}
@@ -143,8 +144,8 @@ class _MuonRound(RoundUpdater):
         self._decays = rule.is_decayed.to(state.weights) * rule.find_weight_decay(state)
         self._norm_before = state.own_norm.clone()
         # Orthogonal steps forget how much an agent's loss counts, so its gradients' norms tell.
-        ratio = (state.own_norm / state.mean_norm).nan_to_num(0.0).clamp_max(rule.largest_weight)
-        self._relative_step = ratio if state.mean_norm.any() else torch.ones_like(ratio)
+        ratio = (state.own_norm / state.mean_norm).nan_to_num(1.0)
+        self._relative_step = ratio.clamp_max(rule.largest_weight)
 
     def apply(self, step: LocalStep) -> None:
         rule, state = self._rule, self._state

@@ -21,6 +21,7 @@ from torch.nn import functional
 from dsbo_node.common.size_limits import require_variables_fit
 from dsbo_node.data.agent_data import Data, get_data_info
 from dsbo_node.data.basis.basis import Basis
+from dsbo_node.data.minimum_row_counts import ROWS_FOR_ANY_FEATURES
 from dsbo_node.problems.models.blended_network import BlendedNetwork, BlendedVariable
 from dsbo_node.problems.models.tuned_model import StepHints, TunedModel
 from dsbo_node.problems.priors import Prior
@@ -146,6 +147,8 @@ class AdditiveModel(TunedModel):
         noise = 1.0 if data.classes else min(max(basis.unexplained, 0.01), 1.0)
         first_factor = 1.0 if data.classes else 4 * noise
         rows = info.row_counts
+        if not basis.is_linear:  # The rule for small numbers counts features, and not functions.
+            self.step_hints = replace(self.step_hints, fewest_whitening_rows=ROWS_FOR_ANY_FEATURES)
         if rows.train >= FEWEST_ROWS_FOR_HIGH_RANK * rows.agents:
             self.step_hints = replace(
                 self.step_hints, whitening_rank=HIGH_RANK, fewest_whitening_rows=2 * HIGH_RANK
