@@ -23,9 +23,10 @@ SUMMARY_TYPES = {each.__name__: each for each in find_summary_types()}
 OWN = {"name": f"{TAPED}:Taped"}
 BUILT_IN = {"name": "label-correction", "params": {"model": f"{TAPED}:mlp"}}
 # A training row and a validation row each, with a level that no other row has.
+# The last training row has a wild cell, and a far one that still counts and gives a long gradient.
 ROWS = (
     "x,1990,0,secret-one,worn,0\ny,1990,0,east,worn,1\n",
-    "x,-7e6,1e9,secret-two,fine,0\ny,2400,9e5,secret-three,fine,1\n",
+    "x,-7e6,9e4,secret-two,fine,0\ny,2400,1e9,secret-three,fine,1\n",
 )
 
 
