@@ -8,7 +8,7 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 
-from dsbo_node.config.data import DAY_NUMBERS, TableData
+from dsbo_node.config.data import TableData
 from dsbo_node.data.tables.arrow_arrays import get_bytes
 from dsbo_node.data.tables.columns.categories import (
     has_level_called_na,
@@ -34,9 +34,6 @@ from dsbo_node.data.tables.name_normalisation import normalise_name, simplify_le
 from dsbo_node.data.tables.yes_no import are_yes_or_no
 
 _DIGIT = f"[0-9]|{FULL_WIDTH_DIGIT}"
-_DATE_HEADER = re.compile(r"date|datum|fecha|birth_?day|(^|_)(dob|born|dt)(_|$)|ed(_at|_on)?$")
-# These are the ranges of a spreadsheet's day numbers, and of dates such as 20310131.
-_DATES_AS_NUMBERS = ((10_000, 70_000), (1900_01_01, 2100_01_01))
 _STARTS_LIKE_A_NUMBER = r"^[^\pL\d]*\d"
 
 
@@ -124,9 +121,7 @@ class ColumnParser:
             self._columns.arrays[name].type
         )
         if self.numbers.is_plain(name) and not is_stored_as_text:
-            values = self.numbers.parse(name, other_fix)
-            self._note_dates_as_numbers(name, values)
-            return values
+            return self.numbers.parse(name, other_fix)
 
         cells = self._columns.get_cells(name)
         if not cells.is_filled.any():
@@ -170,13 +165,6 @@ class ColumnParser:
     def parse_known_categories(self, name: str) -> CategoricalColumn:
         """Parse a column as categories, among its `levels` if it has them, with no limit."""
         return parse_categories(self._columns.get_cells(name), self._levels.get(name, ()))
-
-    def _note_dates_as_numbers(self, name: str, values: Numbers) -> None:
-        if _DATE_HEADER.search(name):
-            lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
-            if any(low <= lowest and highest <= high for low, high in _DATES_AS_NUMBERS):
-                advice = f"if they are dates, list it under dates, as {DAY_NUMBERS} or %Y%m%d"
-                self.notes.add(name, f"the cells are read as numbers ({advice})")
 
     def _may_hold_quantities(self, cells: Cells) -> bool:
         if not re.search(_DIGIT, get_bytes(cells.texts)[1].tobytes().decode()):

@@ -46,9 +46,14 @@ class Header(Enum):
     QUANTITY = auto()  # Examples are `year` and `dose_mg`.
 
 
-def classify_header(name: str) -> Header:
+def split_header(name: str) -> str:
+    """Return a header's words in lower case, with single spaces between them."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    words = " ".join(re.findall(r"[^\W_]+|#", spaced))
+    return " ".join(re.findall(r"[^\W_]+|#", spaced))
+
+
+def classify_header(name: str) -> Header:
+    words = split_header(name)
     if _ID_HEADER.fullmatch(words):
         return Header.ID
     if _QUANTITY_WORD.search(words):

@@ -21,7 +21,7 @@ AGE_OF_HISTORY = (
     30  # No column has both dates that are so many years old, and plans for the future.
 )
 
-_DAY_ZERO = datetime(1899, 12, 30)  # Spreadsheets count their days from here.
+DAY_ZERO = datetime(1899, 12, 30)  # Spreadsheets count their days from here.
 _TICKS_IN_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _NAMES_OF_UTC = ("UTC", "ETC/UTC", "GMT", "Z", "+00:00")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d\d?:\d\d(:\d\d(\.\d+)?)?")
@@ -207,7 +207,7 @@ class WrittenTimes:
 
 def _parse_moment(text: str, form: str) -> datetime:
     if form == DAY_NUMBERS:
-        return _DAY_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * DAY))
+        return DAY_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * DAY))
     return datetime.strptime(text, form)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dsbo_node.config.data import TableData
 from dsbo_node.data.tables.columns.categories import parse_categories, parse_flags
 from dsbo_node.data.tables.columns.cell_formats import CellFormats
@@ -23,6 +25,7 @@ from dsbo_node.data.tables.columns.identifiers import (
     classify_header,
 )
 from dsbo_node.data.tables.columns.number_parser import PlainNumbersCache
+from dsbo_node.data.tables.columns.numeric_dates import find_numeric_dates
 from dsbo_node.data.tables.columns.table_builder import TableBuilder
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.issues import TableError, TableIssue
@@ -76,6 +79,10 @@ class TrainingTableBuilder(TableBuilder):
         self._check_site_settings([] if is_train else [getattr(settings, role) for role in ROLES])
 
         features, identifiers = self._parse_features()
+        if is_train:
+            for name, column in features.items():
+                if isinstance(column, np.ndarray) and self._is_left_to_inference(name):
+                    self._attempt(name, self._refuse_numeric_dates, column)
         roles: dict[str, Any] = {
             "target": self._attempt(self._target, self._parser.parse_target),
             "groups": self._parse_role("group", self._parse_ids),
@@ -119,6 +126,23 @@ class TrainingTableBuilder(TableBuilder):
             self._notes.append(f"it lacks the optional column '{self._optional[name]}'")
         return features, frozenset(identifiers)
 
+    def _refuse_numeric_dates(self, name: str, values: Numbers) -> None:
+        """Ask whether plain numbers are dates. Under `privacy`, no row may tip a refusal."""
+        if name not in self.columns.names or not self._parser.numbers.is_plain(name):
+            return
+        header = self.columns.names[name]
+        if not (dates := find_numeric_dates(header, values)):
+            return
+        message = (
+            f"column '{header}' holds numbers that may be dates, as {dates.example}; set dates: "
+            f'{{{header}: "{dates.form}"}} if they are, and else list it under data.numeric'
+        )
+        if not self._protects_each_row:
+            raise TableError.of(
+                f"{self.columns.table.label}: {message}", dates={header: dates.form}
+            )
+        self._notes.append(message)
+
     def _require_named_columns(self) -> None:
         for setting in (*ROLES, "categorical", "numeric", "levels"):
             named = getattr(self._settings, setting) or []
@@ -142,7 +166,7 @@ class TrainingTableBuilder(TableBuilder):
             raise TableError.of(message, ignore=[""])
         self._notes.append("the column without a header labels the rows, and is left out")
 
-    def _may_be_identifier(self, name: str) -> bool:
+    def _is_left_to_inference(self, name: str) -> bool:
         return self._settings.infer_formats and not self._parser.is_declared(name)
 
     def _holds_text_ids(self, name: str) -> bool:
@@ -152,8 +176,8 @@ class TrainingTableBuilder(TableBuilder):
         """
         if self._protects_each_row:
             is_id = classify_header(self.columns.names[name]) is Header.ID
-            return is_id and self._may_be_identifier(name)
-        if self._parser.numbers.is_plain(name) or not self._may_be_identifier(name):
+            return is_id and self._is_left_to_inference(name)
+        if self._parser.numbers.is_plain(name) or not self._is_left_to_inference(name):
             return False
         header = classify_header(self.columns.names[name])
         if header not in (Header.ID, Header.POSSIBLE_ID) or not self.is_unique(name):
@@ -169,7 +193,7 @@ class TrainingTableBuilder(TableBuilder):
             return False
         header = self.columns.names[name]
         is_id = are_identifying_numbers(header, as_numbers(column), self._settings.max_levels)
-        return is_id and self._may_be_identifier(name)
+        return is_id and self._is_left_to_inference(name)
 
     def _parse_times(self, name: str, features: Mapping[str, Column | None]) -> Numbers | None:
         """Return the values by which the rows are ordered in time."""

@@ -64,5 +64,7 @@ def test_day_numbers_beside_dates_are_refused_with_the_key_that_reads_them(run):
     classes = ["a", "b"] * 20
     north = table(seen=[f"2024-05-{1 + row % 28:02}" for row in range(40)], y=classes)
     south = table(seen=[45413 + row % 28 for row in range(40)], y=classes)
-    assert "at b, list it under dates: as serial" in refusal(run, plain([north, south]))
+    assert 'set dates: {seen: "serial"}' in refusal(run, plain([north, south]))
+    few_days = table(seen=[45413 + row % 5 for row in range(40)], y=classes)
+    assert "at b, list it under dates: as serial" in refusal(run, plain([north, few_days]))
     run(plain([north, south], dates={"seen": "serial"}))

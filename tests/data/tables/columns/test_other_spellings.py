@@ -53,10 +53,45 @@ def test_a_point_beside_bare_hundreds_may_separate_thousands_even_between_commas
 
 
 def test_a_spreadsheets_day_numbers_are_dates_once_declared():
-    cells = ["45416", "45416.75"]
-    assert "under dates, as serial" in typed({"admitted": cells}).notes[0]
     expected = [datetime(2024, 5, 4), datetime(2024, 5, 4, 18)]
-    assert moments_of(column(cells, dates={"a": "serial"})) == expected
+    assert moments_of(column(["45416", "45416.75"], dates={"a": "serial"})) == expected
+
+
+DAY_NUMBERS = [45416 + 3 * (row % 30) for row in range(60)]
+JOINED_DIGITS = [20240501 + row % 30 for row in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "form"),
+    [
+        ("visit", DAY_NUMBERS, "serial"),
+        ("visit", JOINED_DIGITS, "%Y%m%d"),
+        ("BirthDate", [15416, 36416.75], "serial"),
+        ("admitted_on", JOINED_DIGITS[:2], "%Y%m%d"),
+    ],
+)
+def test_numbers_that_may_be_dates_are_refused_with_both_ways_to_read_them(header, cells, form):
+    message = str(refused({header: cells}))
+    assert f'set dates: {{{header}: "{form}"}}' in message
+    assert "data.numeric" in message
+    name = header.lower()
+    assert typed({header: cells}, dates={header: form}).features[name].has_date
+    assert typed({header: cells}, numeric=[header]).features[name].tolist() == cells
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("salary", DAY_NUMBERS),
+        ("zip", DAY_NUMBERS),
+        ("sales_to_date", DAY_NUMBERS),
+        ("turnover", [*DAY_NUMBERS, 90_000]),
+        ("turnover", [*JOINED_DIGITS, 20240532]),
+        ("turnover", DAY_NUMBERS[:5]),
+    ],
+)
+def test_other_numbers_of_that_size_stay_numbers(header, cells):
+    assert typed({header: cells}).features[header].tolist() == cells
 
 
 def test_dates_that_may_start_with_a_short_year_are_not_read_day_first():

@@ -37,9 +37,7 @@ def test_ordinals_and_times_of_day_are_read():
     assert (clocks.has_date, clocks.seconds.tolist()) == (False, [300, 48600, 86341])
 
 
-def test_numbers_that_may_be_dates_are_pointed_out_and_read_by_their_form():
-    for cells in ([45416, 45020], [20240131, 20231201]):
-        assert "if they are dates" in typed({"visit date": cells}).notes[0]
+def test_dates_with_joined_digits_are_read_by_their_form():
     days = column([20240131], dates={"a": "%Y%m%d"}, saved_with="parquet")
     assert moments_of(days) == [datetime(2024, 1, 31)]
 

@@ -1,0 +1,79 @@
+"""This module finds the columns of plain numbers that may be dates.
+
+A spreadsheet whose cells have lost their format saves 4 May 2024 as its day number, 45416, and many
+databases write 20240504. Either could also be an amount, so only the user can tell. The more a
+header speaks of a date, the less the values need to show.
+"""
+
+import re
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+import numpy as np
+
+from dsbo_node.config.data import DAY_NUMBERS
+from dsbo_node.data.tables.columns.column_types import FEW_LEVELS, Numbers
+from dsbo_node.data.tables.columns.identifiers import Header, classify_header, split_header
+from dsbo_node.data.tables.columns.times import DAY_ZERO
+
+JOINED_DIGITS = "%Y%m%d"
+ANY_DAY_NUMBERS = (10_000, 70_000)  # These are the years 1927 to 2091.
+RECENT_DAY_NUMBERS = (29_000, 52_000)  # These are the years 1979 to 2042.
+
+_DATE_HEADER = re.compile(
+    r"(?<!to )\b(date|dob|born|dt|fecha|birth ?day)\b|datum\b|(?<!candi)(?<!to )date$|ed (at|on)$"
+)
+_POSTCODE_HEADER = re.compile(r"zip|post|plz|fips")
+
+
+@dataclass(frozen=True)
+class NumericDates:
+    """This says how a column's numbers would be read as dates.
+
+    Attributes:
+        form: The value for the column under `dates`.
+        example: A sentence that gives one of the numbers with its date.
+    """
+
+    form: str
+    example: str
+
+
+def find_numeric_dates(header: str, values: Numbers) -> NumericDates | None:
+    """Return how the numbers of a column with this header may be dates, or None if they are not."""
+    if values[0] < ANY_DAY_NUMBERS[0]:  # This rules out most columns at once.
+        return None
+    distinct = np.unique(values[np.isfinite(values)])
+    words = split_header(header)
+    if _DATE_HEADER.search(words):
+        lowest, highest = ANY_DAY_NUMBERS
+    elif len(distinct) > FEW_LEVELS and _may_name_a_date(header, words):
+        lowest, highest = RECENT_DAY_NUMBERS
+    else:
+        return None
+    if not len(distinct):
+        return None
+
+    first = distinct[0]
+    if lowest <= first and distinct[-1] <= highest:
+        day = DAY_ZERO + timedelta(days=first)
+        return NumericDates(DAY_NUMBERS, f"{first:.10g} is a spreadsheet's {day:%Y-%m-%d}")
+    if all(map(_parse_joined_digits, distinct)):
+        return NumericDates(JOINED_DIGITS, f"{first:.0f} is {_parse_joined_digits(first)}")
+    return None
+
+
+def _may_name_a_date(header: str, words: str) -> bool:
+    kind = classify_header(header)
+    if kind is Header.QUANTITY:
+        return bool(re.search(r"\b(day|time)\b", words))
+    return kind is not Header.ID and not _POSTCODE_HEADER.search(words)
+
+
+def _parse_joined_digits(number: float) -> date | None:
+    if number % 1 or not 1900_01_01 <= number <= 2100_01_01:
+        return None
+    try:
+        return date.fromisoformat(f"{number:.0f}")
+    except ValueError:
+        return None
