@@ -5,9 +5,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
+from dsbo_node.engine.state.tensor_files import read_result
 from dsbo_node.planning.plan import Plan
 from dsbo_node.problems.builtin.confusion_estimation import estimate_confusion
 from launcher.commands.check import check_run
+from tests.support.files import plain, table
 from tests.support.outputs import predictions, result_bytes
 from tests.support.tables import (
     auc_of,
@@ -131,6 +133,26 @@ def test_nodes_agree_with_the_simulator_and_resume_exactly(run):
 
 
 @pytest.mark.slow
+def test_a_few_dozen_trusted_rows_leave_good_sites_alone_and_find_a_reversed_one(run):
+    random = np.random.default_rng(0)
+    weights, tables = random.normal(size=20) / 2, []
+    for site in range(4):
+        x = random.normal(size=(170, 20)).round(3)
+        y = (x @ weights + random.logistic(size=170) > 0).astype(int)
+        trusted = np.arange(170) < 14
+        labels = np.where(trusted | (site != 3), y, 1 - y)
+        columns = {f"x{at}": x[:, at] for at in range(20)}
+        tables.append(table(**columns, y=labels, checked=trusted.astype(int)))
+    settings = plain(tables, trusted="checked", holdout_fraction=0) | {
+        "problem": {"name": "label-correction"},
+        "algorithm": {"name": "dsgda-local", "rounds": 40},
+    }
+    nodes = run(settings).path / "nodes"
+    files = sorted(nodes.glob("*/private/local.safetensors"))
+    *good, reversed_ = (read_result(file)[0]["x.confusion"].softmax(1).diag() for file in files)
+    assert torch.stack(good).min() > 0.85 and reversed_.max() < 0.5
+
+
 def test_a_wide_model_also_learns_from_its_trusted_rows(run):
     x, truth = rows_of(400, features=60, signal=0.5)
     trusted = np.arange(400) % 4 == 0

@@ -17,7 +17,7 @@ from dsbo_node.problems.problem import NamedTensors, Variable, Variables
 
 # This holds a linear model's penalty and temperature near their start. It is divided by the number
 # of validation rows.
-PENALTY_PRIOR_PULL = 0.2
+PENALTY_PRIOR_PULL = 2.0
 # The first penalty is this many times stronger if there are more features than validation rows.
 WIDE_DATA_PENALTY_FACTOR = 16.0
 

@@ -25,8 +25,11 @@ from dsbo_node.problems.problem import NamedTensors, Variable
 from dsbo_node.summaries.rows import RowCounts
 
 # These are the pulls of the priors, if there is one validation row. More rows weaken them.
-CONFUSION_PRIOR_PULL = 20.0
+CONFUSION_PRIOR_PULL = 100.0
 OUTLIER_PRIOR_PULL = 0.1
+# A few dozen validation rows would move a good site's confusion by chance. So its prior holds it
+# firmly near its start, but lets go of a site whose labels are really wrong.
+CONFUSION_PRIOR_REACH = 0.6
 # At a weight of 2, a network learns a site's flipped labels as if they were right.
 CONFUSION_LIKELIHOOD_WEIGHT = 0.3
 # The confusion moves fast only under a linear model with fewer features than validation rows.
@@ -68,7 +71,8 @@ class ConfusionNoiseModel:
         pull = CONFUSION_PRIOR_PULL * (features / val_rows) / val_rows / classes**2
         scale = FAST_CONFUSION_SCALE if is_linear and features < val_rows else SLOW_CONFUSION_SCALE
         self.variables = {"confusion": Variable(start, local=True, bounds=(-25, 10), scale=scale)}
-        self.priors = {"confusion": Prior(pull=pull, likelihood=CONFUSION_LIKELIHOOD_WEIGHT)}
+        prior = Prior(pull, reach=CONFUSION_PRIOR_REACH, likelihood=CONFUSION_LIKELIHOOD_WEIGHT)
+        self.priors = {"confusion": prior}
 
     def losses(self, x: NamedTensors, scores: Tensor, labels: Tensor) -> Tensor:
         log_label_given_class = x["confusion"].log_softmax(1).T[labels]
