@@ -56,6 +56,37 @@ class ResidualProducts(Sum):
 
 
 @dataclass(frozen=True)
+class DetailSums(Sum):
+    """These show how fine a curve must be, by number and band; see `data.basis.fine_detail`.
+
+    Attributes:
+        sums: The sum, over all pairs of rows, of their residuals times their cosines' products.
+        variances: The variance of that sum, if the curve has no detail in the band.
+        expected: Its mean, if the weight of each of the band's cosines has a variance of 1.
+    """
+
+    disclosures = (
+        Disclosure(
+            Topic.MOMENTS,
+            plain="for curves, how alike the residuals of rows with nearly equal values are",
+            applies_to=_has_curves,
+        ),
+    )
+
+    sums: Float32Array
+    variances: Float32Array
+    expected: Float32Array
+
+
+@dataclass(frozen=True)
+class ResidualSums(Sum):
+    """This carries all that a site tells about the residuals of its own curves."""
+
+    pairs: ResidualProducts
+    detail: DetailSums
+
+
+@dataclass(frozen=True)
 class BlendLosses(Sum):
     """These are the held-out rows' summed losses under each candidate share of the network.
 

@@ -2,5 +2,6 @@
 
 An additive model is a linear model of many fixed functions of a table's features. Start at `basis`,
 which describes those functions, and `expansion`, which computes them. Before round 1, the sites
-agree on `knots` from summed histograms, and then on `pairs` from sums about their residuals.
+agree on `knots` from summed histograms. Then each makes its `own_fit`, and they agree on `pairs`
+and `fine_detail` from sums about its residuals.
 """

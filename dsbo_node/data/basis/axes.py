@@ -1,5 +1,6 @@
 """This module chooses the points at which a curve is given, in the units of the user's column."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -98,6 +99,8 @@ def _make_number_axis(basis: Basis, position: int, gaps: int | None, field: Numb
     column = basis.columns[position]
     # A column of which no site had enough cells to count has no knots, and its curve is a line.
     knots, shares = (column.knots, column.shares) if column.knots else ([-1.0, 1.0], [0.5, 0.5])
+    if column.detail:
+        knots, shares = _add_points_between_knots(column)
     values = _round_knots(np.array(knots), field)
     features = (np.append(values, field.fill)[:, None] - field.shift) / field.scale
     missing_share = 0.0
@@ -112,6 +115,16 @@ def _make_number_axis(basis: Basis, position: int, gaps: int | None, field: Numb
         shares=np.append(np.array(shares) * (1 - missing_share), missing_share),
         features=features,
     )
+
+
+def _add_points_between_knots(column: BasisColumn) -> tuple[list[float], list[float]]:
+    """Return points that are close enough to show the column's highest cosine, and their shares."""
+    knots, shares = [column.knots[0]], [column.shares[0]]
+    for at, gap in enumerate(np.diff(column.ranks), start=1):
+        count = math.ceil(2 * column.degree * gap)
+        knots += np.linspace(column.knots[at - 1], column.knots[at], count + 1)[1:].tolist()
+        shares += [0.0] * (count - 1) + [column.shares[at]]
+    return knots, shares
 
 
 def _round_knots(knots: Floats, field: NumberEncoder) -> Floats:

@@ -32,6 +32,7 @@ class BasisColumn:
         ranks: The rank at each knot, between 0 and 1.
         degree: The number of cosines.
         scale: The factor of the column's own functions; see `Basis.scales`.
+        detail: The variance of its highest cosines' weights, if the sites have found fine detail.
     """
 
     name: str
@@ -43,6 +44,7 @@ class BasisColumn:
     ranks: list[float] = field(default_factory=list)
     degree: int = 0
     scale: float = 1.0
+    detail: float = 0.0
 
     @property
     def frequencies(self) -> list[int]:

@@ -1,8 +1,7 @@
 """Sites agree on the pairs of columns that get a surface, and on how fine each surface is.
 
-Each site fits curves to its own training rows, and keeps that fit to itself. It sends the sums of
-its residuals times the products of two columns' factors, and the variances of those sums. Where a
-total is large beside its deviation, curves alone miss something.
+Each site sends the sums of its `OwnFit`'s residuals times the products of two columns' factors, and
+the variances of those sums. Where a total is large beside its deviation, curves miss something.
 """
 
 import math
@@ -15,85 +14,47 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.data.basis.basis import Basis, BasisPair
-from dsbo_node.data.basis.expansion import BasisExpansion
-from dsbo_node.data.minimum_row_counts import ROWS_FOR_ANY_FEATURES
+from dsbo_node.data.basis.basis import Basis, BasisColumn, BasisPair
+from dsbo_node.data.basis.own_fit import OwnFit, count_factors
 from dsbo_node.summaries.basis import ResidualProducts
 
-MOST_ROWS = 8192  # A site uses at most so many of its rows.
-MOST_FACTORS = 24  # of one column
-FACTORS_OF_ALL_COLUMNS = 400
-MOST_FITTED_FUNCTIONS = 1200  # A table whose columns need more than this gets no pairs.
-MOST_CLASSES = 3  # Residuals are taken for the commonest classes, each against the rest.
-FIT_PENALTY = 0.3
-NEWTON_STEPS = 5
 MOST_PAIR_WEIGHTS = 1000
 MOST_PAIRS = 100
 # A product counts by how far its sum is beyond this many deviations, and a pair needs the total.
 SMALLEST_THRESHOLD = 1.1
 SMALLEST_EVIDENCE = 2.0
 LARGEST_CHANCE_SCORE = 3.6  # A pair needs a product whose sum is beyond so many deviations.
+SMALLEST_OWN_SHARE = 0.3  # So much of a product's variance counts, whatever it repeats.
+MODEL_VARIANCE_SHARE = 0.1
 GROWTH = 1.2  # A surface gets this many times the factors for which there is evidence.
 
 
 @dataclass(frozen=True)
 class PairSearch:
-    """This searches the pairs of a basis that has only curves.
-
-    Attributes:
-        classes: The classes whose residuals count. A regression has none.
-    """
+    """This searches the pairs of a basis that has only curves, for so many outcomes of a fit."""
 
     curves: Basis
-    classes: tuple[int, ...]
+    outcomes: int
 
-    @classmethod
-    def for_class_counts(cls, curves: Basis, rows_by_class: tuple[int, ...]) -> "PairSearch":
-        commonest_first = np.argsort([-rows for rows in rows_by_class], kind="stable").tolist()
-        return cls(curves, tuple(commonest_first[: 1 if len(rows_by_class) == 2 else MOST_CLASSES]))
-
-    @property
-    def is_possible(self) -> bool:
-        """This says whether the table has pairs, and is narrow enough for a search."""
-        has_room = len(self._list_fitted_functions()) <= MOST_FITTED_FUNCTIONS
-        return has_room and 2 <= len(self.curves.columns) <= FACTORS_OF_ALL_COLUMNS
-
-    def measure(self, features: Tensor, targets: Tensor) -> ResidualProducts:
-        """Return one site's sums, from its training rows.
-
-        They are zero at a small site, whose rows they would give away, and whose fit says little.
-        """
-        if len(features) < ROWS_FOR_ANY_FEATURES:
-            zeros = np.zeros(max(len(self.classes), 1) * len(self._products), np.float32)
+    def measure(self, fit: OwnFit | None) -> ResidualProducts:
+        """Return one site's sums, which are zero if it has no fit."""
+        if fit is None:
+            zeros = np.zeros(self.outcomes * len(self._products), np.float32)
             return ResidualProducts(zeros, zeros, residual_squares=0.0, target_squares=0.0)
-        rows = torch.linspace(0, len(features) - 1, min(len(features), MOST_ROWS)).long()
-        functions = self._expansion.expand(features[rows])
-        fitted = self._list_fitted_functions()
-        design = functions[:, fitted]
-        penalties = FIT_PENALTY * torch.from_numpy(self.curves.frequencies[fitted]) ** 2
-        if len(design) < len(fitted):
-            design, penalties = _reduce_to_span_of_rows(design, penalties)
-        factors = functions[:, [at for column in self._list_factors() for at in column]]
-        squares = factors.square()
-        products = torch.from_numpy(self._products)
-
-        outcomes = [targets[rows] == label for label in self.classes] or [targets[rows]]
-        sums, variances = [], []
-        unexplained = explainable = 0.0
-        optimism = 1.0 if self.classes else _estimate_optimism(design, penalties)
-        for outcome in outcomes:
-            outcome = outcome.to(design)
-            residuals = _fit_residuals(design, outcome, penalties, bool(self.classes))[:, None]
-            sums.append((factors.T @ (factors * residuals)).take(products))
-            variances.append((squares.T @ (squares * residuals.square())).take(products))
-            spread = float((outcome - outcome.mean()).square().sum())
-            unexplained += min(float(residuals.square().sum()) * optimism, spread)
-            explainable += spread
+        factors = fit.functions[:, [at for column in self._list_factors() for at in column]]
+        factors = factors @ self._decorrelation.to(factors)
+        # Where a class is nearly certain, its tiny residuals all have one sign, and mean little.
+        squares = torch.lerp(fit.residuals.square(), fit.variances, MODEL_VARIANCE_SHARE)
+        by_outcome = [
+            _sum_products(factors, residuals, variances).flatten(1)[:, self._products]
+            for residuals, variances in zip(fit.residuals, squares, strict=True)
+        ]
+        sums, variances = torch.cat(by_outcome, dim=1).float().numpy()
         return ResidualProducts(
-            sums=torch.cat(sums).float().numpy(),
-            variances=torch.cat(variances).float().numpy(),
-            residual_squares=unexplained,
-            target_squares=explainable,
+            sums=sums,
+            variances=variances,
+            residual_squares=fit.residual_squares,
+            target_squares=fit.target_squares,
         )
 
     def choose(self, total: ResidualProducts, train_rows: int, outputs: int) -> list[BasisPair]:
@@ -102,7 +63,7 @@ class PairSearch:
         edges = [0, *accumulate(counts)]
         squared_scores = total.sums.astype(np.float64) ** 2 / np.maximum(total.variances, 1e-12)
         scores = np.zeros((edges[-1], edges[-1]))
-        scores.put(self._products, np.sqrt(squared_scores.reshape(-1, len(self._products)).mean(0)))
+        scores.put(self._products, np.sqrt(squared_scores.reshape(self.outcomes, -1).mean(0)))
         cumulative = {}
         for a, b in combinations(range(len(counts)), 2):
             own = scores[edges[a] : edges[a + 1], edges[b] : edges[b + 1]]
@@ -119,8 +80,20 @@ class PairSearch:
             threshold *= 1.03
 
     @cached_property
-    def _expansion(self) -> BasisExpansion:
-        return BasisExpansion(self.curves)
+    def _decorrelation(self) -> Tensor:
+        """This matrix leaves of each factor what the column's earlier ones do not say.
+
+        All cosines of a column that is mostly zero say whether it is zero. Their scores would
+        otherwise count that many times.
+        """
+        count = count_factors(self.curves)
+        blocks = []
+        for column in self.curves.columns:
+            covariance = _compute_covariance(column, column.factors[:count])
+            covariance += (0.01 * covariance.diagonal().mean() + 1e-9) * np.eye(len(covariance))
+            blocks.append(torch.from_numpy(np.linalg.inv(np.linalg.cholesky(covariance)).T))
+        matrix: Tensor = torch.block_diag(*blocks)
+        return matrix
 
     @cached_property
     def _products(self) -> NDArray[np.int64]:
@@ -131,46 +104,40 @@ class PairSearch:
 
     def _list_factors(self) -> list[list[int]]:
         """Return the positions in the basis of each column's candidate factors."""
-        most = min(MOST_FACTORS, FACTORS_OF_ALL_COLUMNS // len(self.curves.columns))
+        most = count_factors(self.curves)
         return [
             [term.span.start + at for at in column.factors[:most]]
             for column, term in zip(self.curves.columns, self.curves.terms[1:], strict=True)
         ]
 
-    def _list_fitted_functions(self) -> list[int]:
-        """Return the functions of a site's own fit, which need be no finer than the factors."""
-        finest = min(MOST_FACTORS, FACTORS_OF_ALL_COLUMNS // max(len(self.curves.columns), 1))
-        return list(np.flatnonzero(self.curves.frequencies <= max(finest, 1)))
 
+def _sum_products(factors: Tensor, residuals: Tensor, variances: Tensor) -> Tensor:
+    """Return the sums of the residuals times each two factors, stacked on their variances.
 
-def _reduce_to_span_of_rows(design: Tensor, penalties: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a square design and its penalties, which give the same fit to the same rows."""
-    triangle = torch.linalg.qr((design / penalties.sqrt().to(design)).T, mode="r").R
-    return triangle.T, penalties.new_ones(len(design))
-
-
-def _estimate_optimism(design: Tensor, penalties: Tensor) -> float:
-    """Return how many times larger a least-squares fit's errors are on new rows than on its own.
-
-    This is the estimate of generalised cross-validation.
+    Where one factor is nearly constant on the rows that the other varies on, their product only
+    repeats the other's curve. That part of it is left out.
     """
-    gram = (design.T @ design).double()
-    degrees_of_freedom = float(torch.linalg.solve(gram + penalties.diag(), gram).trace())
-    return 1 / max(1 - degrees_of_freedom / len(design), 1e-6) ** 2
+    squares = factors.square()
+    weighted = squares * variances[:, None]
+    overlaps = weighted.T @ factors
+    slopes = overlaps / weighted.sum(0).clamp_min(1e-12)[:, None]
+    repeated = slopes * (residuals @ factors)[:, None]
+    sums = factors.T @ (factors * residuals[:, None]) - repeated - repeated.T
+    whole = weighted.T @ squares
+    own = whole - slopes * overlaps - (slopes * overlaps).T
+    return torch.stack([sums, own.maximum(SMALLEST_OWN_SHARE * whole)])
 
 
-def _fit_residuals(design: Tensor, outcome: Tensor, penalties: Tensor, is_class: bool) -> Tensor:
-    """Return the residuals of a penalised least-squares fit, or of a logistic one for a class."""
-    weights = penalties.new_zeros(design.shape[1])
-    predicted = torch.full_like(outcome, 0.5 if is_class else 0.0)
-    for _ in range(NEWTON_STEPS if is_class else 1):
-        weighted = design * (predicted * (1 - predicted))[:, None] if is_class else design
-        hessian = (design.T @ weighted).double() + penalties.diag()
-        gradient = (design.T @ (predicted - outcome)).double() + penalties * weights
-        weights -= torch.linalg.solve(hessian, gradient)
-        scores = design @ weights.to(design)
-        predicted = scores.sigmoid() if is_class else scores
-    return outcome - predicted
+def _compute_covariance(column: BasisColumn, factors: list[int]) -> NDArray[np.float64]:
+    """Return the covariance of some of a column's functions, from its shares of rows."""
+    shares = np.array(column.shares)
+    if not column.is_number:
+        own = shares[factors]
+        return np.asarray(np.diag(own) - np.outer(own, own))
+    if not column.degree:
+        return np.ones((1, 1))
+    cosines = np.cos(np.pi * np.outer(factors, column.ranks))
+    return np.atleast_2d(np.cov(cosines, aweights=shares, ddof=0))
 
 
 def _choose_above(

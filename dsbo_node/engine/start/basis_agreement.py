@@ -6,11 +6,14 @@ from typing import Any
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.config.run import Run
-from dsbo_node.data.agent_data import DataWithInfo, move_rows_to_device
-from dsbo_node.data.basis import knots
+from dsbo_node.data.agent_data import DataWithInfo, Rows, move_rows_to_device
+from dsbo_node.data.basis import knots, own_fit
 from dsbo_node.data.basis.basis import Basis
+from dsbo_node.data.basis.fine_detail import DetailSearch
 from dsbo_node.data.basis.pairs import PairSearch
+from dsbo_node.data.minimum_row_counts import ROWS_FOR_ANY_FEATURES
 from dsbo_node.summaries.base import MergeFunction, join_all
+from dsbo_node.summaries.basis import ResidualSums
 from dsbo_node.summaries.rows import RowCounts
 
 # Fewer held-out rows than this could not show whether a network helps.
@@ -54,25 +57,35 @@ def agree_on_exact_basis(
     merge: MergeFunction,
     min_rows: int,
 ) -> Basis:
-    """Agree on the knots and then on the pairs, from the training rows of the first members."""
+    """Agree on the knots, and then on pairs and detail, from the first members' training rows."""
     columns = list_columns(next(iter(sites.values())))
     training = [move_rows_to_device(site.train, "cpu") for site in sites.values()]
     own = (knots.count_features(columns, rows[0].numpy(), min_rows) for rows in training)
     curves = Basis(knots.place_knots(columns, merge(join_all(own))))
-
-    search = PairSearch.for_class_counts(curves, row_counts.by_class)
-    if not search.is_possible:
+    if not own_fit.is_narrow_enough(curves):
         return curves
-    total = merge(join_all(search.measure(rows[0], rows[-1]) for rows in training))
-    if not total.target_squares:  # No site has enough rows to fit curves of its own.
+
+    classes = own_fit.choose_classes(row_counts.by_class)
+    pair_search, detail_search = PairSearch(curves, max(len(classes), 1)), DetailSearch(curves)
+
+    def measure(rows: Rows) -> ResidualSums:
+        # A small site's sums would give its rows away, and its fit says little.
+        fit = None
+        if len(rows[0]) >= ROWS_FOR_ANY_FEATURES:
+            fit = own_fit.fit_own_curves(curves, classes, rows[0], rows[-1])
+        return ResidualSums(pair_search.measure(fit), detail_search.measure(fit))
+
+    total = merge(join_all(map(measure, training)))
+    if not total.pairs.target_squares:  # No site has enough rows to fit curves of its own.
         return curves
     outputs = len(row_counts.by_class) if len(row_counts.by_class) > 2 else 1
-    pairs = search.choose(total, row_counts.train, outputs)
+    pairs = pair_search.choose(total.pairs, row_counts.train, outputs)
     # Where no pair shows, there is little that a network could add to the curves.
     can_judge_network = row_counts.holdout >= FEWEST_HELD_OUT_ROWS_FOR_NETWORK
     return replace(
         curves,
+        columns=detail_search.choose(total.detail),
         pairs=pairs,
-        unexplained=round(total.residual_squares / total.target_squares, 6),
-        has_network=run.may_have_network and bool(pairs) and can_judge_network,
+        unexplained=round(total.pairs.residual_squares / total.pairs.target_squares, 6),
+        has_network=run.may_have_network and can_judge_network,
     )

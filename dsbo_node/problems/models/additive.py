@@ -5,6 +5,7 @@ is strongly convex. Every term has a penalty of its own, which grows with a func
 
     log λ = log λ₀ + 2 log k + a + b (log k) / 2 + aⱼ + bⱼ (log k) / 2
 
+Where the sites have found fine detail in a column, its first penalties level off to allow that.
 x holds a and b for all curves and for all pairs, and aⱼ and bⱼ for each term j. With site effects,
 each site adds weights of its own, whose penalties are shared and tuned in the same way.
 """
@@ -31,7 +32,7 @@ from dsbo_node.problems.problem import NamedTensors, Variable, Variables
 FIRST_PENALTY = {"intercept": 0.01, "curve": 16.0, "pair": 50.0}
 # These are λ₀ of the site effects, in units of the loss's curvature. They are strong, so that sites
 # which are alike lose little. Wherever sites differ, tuning soon weakens them.
-FIRST_SITE_PENALTY = {"intercept": 0.05, "curve": 1.5, "pair": 15.0}
+FIRST_SITE_PENALTY = {"intercept": 0.02, "curve": 1.5, "pair": 15.0}
 # These are the prior variances of what x adds to the log penalties.
 KIND_VARIANCE = 4.0
 TERM_VARIANCE = 2.0
@@ -80,6 +81,13 @@ class TermPenalties:
         self.base = np.log(first_by_kind[self.kind_of] * unit / LARGEST_PENALTY)
         self.base += 4 * self.half_log_frequency
         self.base += 2 * np.log(basis.scales)  # A smaller function needs a larger weight.
+
+    def limit_by_detail(self, basis: Basis, unit: float) -> None:
+        """Start no penalty of a column with fine detail above `unit` over the detail's variance."""
+        for column, term in zip(basis.columns, basis.terms[1:], strict=False):
+            if column.detail:
+                limit = math.log(unit / column.detail / LARGEST_PENALTY)
+                self.base[term.span] = self.base[term.span].clip(max=limit)
 
     def make_variables(self) -> dict[str, Variable]:
         return {
@@ -160,6 +168,7 @@ class AdditiveModel(TunedModel):
         if basis.is_noised:
             unit *= NOISED_PENALTY_FACTOR
         self.penalties = {"weight": TermPenalties("log_l2", basis, FIRST_PENALTY, unit)}
+        self.penalties["weight"].limit_by_detail(basis, noise * math.exp(self._log_l2) / rows.train)
         y: dict[str, Variable] = {}
         if basis.has_network:
             y["network"] = BlendedVariable(BlendedNetwork(basis, outputs))

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from dsbo_node.data.basis import knots
 from dsbo_node.data.basis.basis import Basis, BasisColumn
 from dsbo_node.data.basis.expansion import BasisExpansion
-from dsbo_node.data.basis.pairs import FIT_PENALTY, PairSearch
+from dsbo_node.data.basis.fine_detail import DetailSearch
+from dsbo_node.data.basis.own_fit import FIT_PENALTY, fit_own_curves
+from dsbo_node.data.basis.pairs import PairSearch
 from dsbo_node.summaries.base import join_all
 from dsbo_node.summaries.encoding import decode_summary, encode_summary
 
@@ -56,51 +58,91 @@ def test_a_column_that_is_mostly_zero_leaves_room_for_its_other_values():
     assert (np.diff(column.ranks) > 0).all() and column.ranks[-1] - column.ranks[1] > 0.6
 
 
+def fit_at_two_sites(x, y, classes=()):
+    """Return the curves of all rows, and the own fit of each half."""
+    curves = fit_curves(x)
+    halves = zip(torch.from_numpy(x).chunk(2), torch.from_numpy(y).chunk(2), strict=True)
+    return curves, [fit_own_curves(curves, classes, *half) for half in halves]
+
+
+def choose_pairs(x, y, classes=()):
+    curves, fits = fit_at_two_sites(x, y, classes)
+    search = PairSearch(curves, outcomes=1)
+    pairs = search.choose(join_all(map(search.measure, fits)), len(x), outputs=1)
+    return [(pair.first, pair.second) for pair in pairs]
+
+
 @pytest.mark.parametrize("strength", [0, 1])
 def test_the_pair_that_matters_comes_first(strength):
     random = np.random.default_rng(0)
     x = random.normal(size=(3000, 4)).astype(np.float32)
     y = np.sin(2 * x[:, 0]) + strength * x[:, 1] * x[:, 3] + random.normal(size=3000)
-    search = PairSearch(fit_curves(x), classes=())
-    halves = zip(torch.from_numpy(x).chunk(2), torch.from_numpy(y).chunk(2), strict=True)
-    pairs = search.choose(join_all(search.measure(*half) for half in halves), 3000, outputs=1)
-    assert [(pair.first, pair.second) for pair in pairs[:1]] == [(1, 3)] * strength
+    assert choose_pairs(x, y)[:1] == [(1, 3)] * strength
+
+
+def test_columns_that_are_never_both_filled_are_no_pair():
+    """Their products only repeat their curves, as those of gains and losses do."""
+    random = np.random.default_rng(0)
+    is_filled = random.integers(10, size=(8000, 1)) == [0, 1]
+    x = np.where(is_filled, random.uniform(0, 4, (8000, 2)), -0.3).astype(np.float32)
+    y = (is_filled * (3 + 3 * np.sin(8 * x))).sum(1) + random.logistic(size=8000) > 2
+    assert choose_pairs(x, y.astype(int), classes=(1,)) == []
 
 
 @pytest.mark.parametrize("rows", [50, 400])
-def test_a_site_sends_its_ridge_residuals_times_factors_of_different_columns(rows):
+def test_a_sites_own_fit_is_a_ridge_regression_on_the_smoother_cosines(rows):
     random = np.random.default_rng(0)
     x = random.normal(size=(400, 3)).astype(np.float32)
     curves, y = fit_curves(x), random.normal(size=rows)
     features = torch.from_numpy(x[:rows])
-    sent = PairSearch(curves, classes=()).measure(features, torch.from_numpy(y))
+    fit = fit_own_curves(curves, (), features, torch.from_numpy(y))
 
-    functions = BasisExpansion(curves).expand(features).double().numpy()
-    design, frequencies = (
-        a[..., curves.frequencies <= 24] for a in (functions, curves.frequencies)
-    )
-    hessian = design.T @ design + np.diag(FIT_PENALTY * frequencies**2)
+    is_smooth = curves.frequencies <= 24
+    design = BasisExpansion(curves).expand(features).double().numpy()[:, is_smooth]
+    hessian = design.T @ design + np.diag(FIT_PENALTY * curves.frequencies[is_smooth] ** 2)
     residuals = y - design @ np.linalg.solve(hessian, design.T @ y)
-    factors = [functions[:, term.span][:, 1:25] for term in curves.terms[1:]]
-    expected = [
-        (factors[at].T * residuals) @ np.hstack(factors[at + 1 :]) for at in range(len(factors) - 1)
-    ]
-    assert sent.sums == pytest.approx(np.concatenate(expected, axis=None), abs=2e-3)
+    assert fit.residuals[0].numpy() == pytest.approx(residuals, abs=1e-3)
+
+    sent = PairSearch(curves, outcomes=1).measure(fit)
+    assert len(sent.sums) == 3 * 24**2
     assert len(encode_summary(sent)) < 11 * len(sent.sums) + 200
     assert np.array_equal(decode_summary(type(sent), encode_summary(sent)).sums, sent.sums)
 
 
-def test_a_small_site_sends_no_products():
-    x = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
-    search, features = PairSearch(fit_curves(x), classes=(1,)), torch.from_numpy(x)
-    small, large = (search.measure(features[:n], features[:n, 0] > 0) for n in (49, 200))
-    assert small.sums.shape == large.sums.shape
-    assert not (small.sums.any() or small.variances.any() or small.residual_squares)
+def test_the_sums_of_products_have_the_variance_that_is_sent_with_them():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(6000, 4)).astype(np.float32)
+    curves, fits = fit_at_two_sites(x, random.normal(size=6000) * (1 + (x[:, 0] > 0)))
+    total = join_all(map(PairSearch(curves, outcomes=1).measure, fits))
+    assert np.std(total.sums / np.sqrt(total.variances)) == pytest.approx(1, abs=0.07)
+
+
+def test_a_site_without_a_fit_sends_zeros_of_the_same_shape():
+    x = np.random.default_rng(0).normal(size=(1000, 3)).astype(np.float32)
+    curves, (fit, _) = fit_at_two_sites(x, (x[:, 0] > 0).astype(int), classes=(1,))
+    for search in (PairSearch(curves, outcomes=1), DetailSearch(curves)):
+        none, some = search.measure(None), search.measure(fit)
+        assert none.sums.shape == some.sums.shape and some.sums.any()
+        assert not any(np.any(field) for field in vars(none).values())
 
 
 def test_a_fit_of_more_functions_than_rows_does_not_pass_noise_off_as_explained():
     random = np.random.default_rng(0)
     x = random.normal(size=(400, 12)).astype(np.float32)
     features, noise = torch.from_numpy(x[:60]), torch.from_numpy(random.normal(size=60))
-    sent = PairSearch(fit_curves(x), classes=()).measure(features, noise)
-    assert sent.residual_squares > 0.6 * sent.target_squares
+    fit = fit_own_curves(fit_curves(x), (), features, noise)
+    assert fit.residual_squares > 0.6 * fit.target_squares
+
+
+@pytest.mark.parametrize(("frequency", "degree"), [(3, 24), (70, 96), (150, 192)])
+def test_a_curve_gets_as_many_cosines_as_its_detail_needs(frequency, degree):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1.7, 1.7, (6000, 2)).astype(np.float32)
+    first = fit_curves(x).columns[0]
+    wave = np.sqrt(2) * np.cos(np.pi * frequency * np.interp(x[:, 0], first.knots, first.ranks))
+    curves, fits = fit_at_two_sites(x, 0.3 * wave + x[:, 1] + random.normal(size=6000))
+    search = DetailSearch(curves)
+    wavy, straight = search.choose(join_all(map(search.measure, fits)))
+    assert wavy.degree == degree and straight.degree <= 48 and not straight.detail
+    # The wave's squared weight is spread over the last band, which has half of the cosines.
+    assert wavy.detail == pytest.approx(0.3**2 / (degree / 2) * (degree > 24), rel=0.4)

@@ -1,0 +1,92 @@
+"""Sites agree on how many cosines each curve needs.
+
+Most curves are smooth. But single values of an amount or a code can matter by themselves, and a
+position can matter street by street. Rows whose ranks are very close then have similar residuals.
+For each band of frequencies, a site sends one sum over all pairs of its rows that measures this.
+The sums for single frequencies would be more telling, but they would give the rows' values away.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dsbo_node.data.basis.basis import Basis, BasisColumn
+from dsbo_node.data.basis.own_fit import MOST_FACTORS, OwnFit, count_factors
+from dsbo_node.summaries.basis import DetailSums
+
+BAND_ENDS = (48, 96, 192)
+MOST_NUMBERS = 48  # A table with more curves than this keeps them as they are.
+MOST_FINE_COSINES = 600  # Those of all columns together, beyond the first band.
+# A band is kept if its sum is beyond so many deviations. A needless one costs only time.
+SMALLEST_SCORES = (1.0, 1.5, 2.5)
+
+
+@dataclass(frozen=True)
+class DetailSearch:
+    """This searches the numbers of a basis for detail that the sites' own curves miss."""
+
+    curves: Basis
+
+    def measure(self, fit: OwnFit | None) -> DetailSums:
+        """Return one site's sums, which are zero if it has no fit."""
+        positions = self._list_candidates()
+        sums = np.zeros((3, len(positions), len(BAND_ENDS)), np.float32)
+        edges = [count_factors(self.curves), *BAND_ENDS]
+        if fit is None:
+            return DetailSums(*sums.reshape(3, -1))
+        for row, position in enumerate(positions):
+            column = self.curves.columns[position]
+            scores = fit.features[:, column.features[0]].numpy()
+            ranks = torch.from_numpy(np.interp(scores, column.knots, column.ranks)).float()
+            for band, (start, end) in enumerate(pairwise(edges)):
+                angles = torch.outer(ranks, math.pi * torch.arange(start + 1, end + 1).float())
+                sums[:, row, band] = _sum_over_pairs_of_rows(math.sqrt(2) * angles.cos(), fit)
+        return DetailSums(*sums.reshape(3, -1))
+
+    def choose(self, total: DetailSums) -> list[BasisColumn]:
+        """Return all columns, with the degrees and the detail that all sites' sums call for."""
+        shape = -1, len(BAND_ENDS)
+        scores = (total.sums / np.sqrt(np.maximum(total.variances, 1e-12))).reshape(shape)
+        details = (total.sums / np.maximum(total.expected, 1e-12)).reshape(shape)
+        positions = self._list_candidates()
+        columns = list(self.curves.columns)
+        room = MOST_FINE_COSINES
+        for row in np.argsort(-scores[:, 1:].max(1), kind="stable"):
+            column = columns[positions[row]]
+            is_kept = scores[row] > SMALLEST_SCORES
+            is_kept &= np.array(BAND_ENDS) - BAND_ENDS[0] <= room
+            band = np.flatnonzero(is_kept).max(initial=-1)
+            if band > 0:
+                room -= BAND_ENDS[band] - BAND_ENDS[0]
+                detail = float(f"{details[row, band]:.3g}")
+                column = replace(column, degree=BAND_ENDS[band], detail=detail)
+            elif band < 0:
+                column = replace(column, degree=min(column.degree, MOST_FACTORS))
+            columns[positions[row]] = column
+        return columns
+
+    def _list_candidates(self) -> list[int]:
+        """Return the positions of the numbers with more knots than the own fit has cosines."""
+        fitted = count_factors(self.curves)
+        positions = [at for at, column in enumerate(self.curves.columns) if column.degree > fitted]
+        return positions if len(positions) <= MOST_NUMBERS else []
+
+
+def _sum_over_pairs_of_rows(cosines: Tensor, fit: OwnFit) -> np.ndarray:
+    """Return the fields of `DetailSums` for one band, whose cosines have a row for each row."""
+    sums = np.zeros(3)
+    for residuals, variances in zip(fit.residuals.float(), fit.variances.float(), strict=True):
+        total_variance = float(variances.sum()) or 1.0
+        centred = cosines - variances @ cosines / total_variance
+        own_products = centred.square().sum(1)
+        squared_sum = (residuals @ centred).square().sum() - residuals.square() @ own_products
+        scaled = centred * variances.sqrt()[:, None]
+        squares = (scaled.T @ scaled).square().sum() - (variances * own_products).square().sum()
+        # A residual moves by its variance with a class's score, and one for one with a target.
+        unit = 1.0 if fit.is_of_classes else total_variance / len(variances)
+        sums += [float(squared_sum), 2 * float(squares), float(squares) / unit**2]
+    return sums
