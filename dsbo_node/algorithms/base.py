@@ -289,3 +289,7 @@ class AutoStepSizeAlgorithm(Algorithm[S]):
     def fits_validation_rows(self, s: S) -> bool:
         """Return whether the model has been trained on them too, so that their loss says little."""
         return False
+
+    def is_in_last_fit(self, s: S) -> bool:
+        """Return whether x is done with, and validation rows now train the model that it tuned."""
+        return False

@@ -4,7 +4,6 @@ It is not the paper's method, and the paper's theorem does not cover it.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -20,7 +19,7 @@ from dsbo_node.algorithms.parts.stability import find_correction_limit
 from dsbo_node.algorithms.parts.x_adam import XAdam, XAdamState
 from dsbo_node.algorithms.update_rules.base import LocalStep, RoundTensors, RoundUpdater, UpdateRule
 from dsbo_node.algorithms.update_rules.catalog import choose_update_rules, is_in_network
-from dsbo_node.algorithms.update_rules.muon import MuonRule, NetworkSteering
+from dsbo_node.algorithms.update_rules.muon import MuonRule, MuonState, NetworkSteering
 from dsbo_node.config.algorithms import DsgdaLocalSettings
 
 
@@ -34,6 +33,7 @@ class DsgdaLocalState:
     model: Tensor
     mean_x: Tensor | None  # The running average of x, if all of the model is one too.
     blocks: State  # This holds the state of each block's update rule.
+    network: MuonState | None  # This is the state of a blended network, if y has one.
     upper: XAdamState
     alpha: float
     local_steps: int
@@ -87,19 +87,19 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         else:  # What goes round such a graph comes back late, and c would overshoot.
             self._gain = find_safe_gain(context, 0.0, lowest_eigenvalue)
             self._graph_correction = correction_margin * find_correction_limit(graph)
+        self._graph_correction *= context.relative_mixing_rate
         gap = self._gain * context.relative_mixing_rate * (1 - context.spectrum.second)
         connectivity = connectivity_factor(gap)
 
         rules = choose_update_rules(context, settings.eta_z, connectivity)
-        self._rules = {f"block_{index}": rule for index, rule in enumerate(rules)}
+        # A blended network is outside the bilevel problem, so θ and c hold nothing of it.
         self._network = rules[0] if isinstance(rules[0], MuonRule) else None
+        rules = rules[1:] if self._network else rules
+        self._rules = {f"block_{index}": rule for index, rule in enumerate(rules)}
         self._decay_power = max(rule.decay_power for rule in rules)
         layout = context.y_layout
         self._has_network = any(is_in_network(layout, entry) for entry in layout.entries)
         self._x_adam = XAdam(context, settings.eta_x, connectivity, self._has_network)
-        self._is_penalty_entry = None
-        if names := context.step_hints.penalty_variables:
-            self._is_penalty_entry = context.x_layout.fill_by_entry(lambda e: e.name in names)
 
     def start(self, x: Tensor, y: Tensor) -> DsgdaLocalState:
         at = PenaltyPoint(x, torch.stack([y, y], dim=1), self.settings.alpha or self.context.alpha)
@@ -108,9 +108,12 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         for name, rule in self._rules.items():
             blocks[name], local_steps = rule.start(at)
             suitable_steps.append(local_steps)
+        network = None
+        if self._network:
+            network, local_steps = self._network.start(at)
+            suitable_steps.append(local_steps)
         # A model fits only the x that it was trained under, so x is averaged along with it.
-        tuned_rules = [rule for rule in self._rules.values() if rule is not self._network]
-        is_averaged = all(rule.is_averaged for rule in tuned_rules)
+        is_averaged = all(rule.is_averaged for rule in self._rules.values())
         return DsgdaLocalState(
             x=x,
             theta=at.theta,
@@ -118,6 +121,7 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
             model=y.clone(),
             mean_x=x.clone() if is_averaged else None,
             blocks=State(**blocks),
+            network=network,
             upper=self._x_adam.start(x),
             alpha=at.alpha,
             local_steps=self.settings.local_steps or min(suitable_steps),
@@ -126,8 +130,9 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
     def step(self, s: DsgdaLocalState, done: int) -> None:
         self._begin_last_fit_if_due(s, done)
         rate = cosine_decay(done, self.context.horizon, power=self._decay_power)
-        round_ = RoundTensors(PenaltyPoint(s.x, s.theta, s.alpha), s.c, s.model, s.local_steps)
-        updates = [rule.begin_round(state, round_) for rule, state in self._rules_with_states(s)]
+        at = PenaltyPoint(s.x, s.theta, s.alpha)
+        round_ = RoundTensors(at, s.c, s.model, s.local_steps, done, self._graph_correction)
+        updates = [rule.begin_round(state, round_) for rule, state in self._list_active_rules(s)]
         mean_delta = self._take_local_steps(s, updates, done, rate)
         self._x_adam.track(s.upper, mean_delta)
         self._exchange(s, updates, rate)
@@ -139,7 +144,8 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         """Take a round's steps of θ and of the local entries of x, and return the mean of δ."""
         gradient = torch.empty_like(s.theta)
         total_delta = torch.zeros_like(s.x)
-        total_gap = None if self._is_penalty_entry is None else torch.zeros_like(s.model)
+        tunes_penalties = self.context.step_hints.penalty_variables and not s.upper.is_held
+        total_gap = torch.zeros_like(s.model) if tunes_penalties else None
         averages = self._pair_averages(s)
         counts = None
         if self.context.relative_speed is not None:
@@ -152,13 +158,8 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
                     s.x, s.theta, s.alpha, batch, spare=gradient
                 )
             warm_up = linear_warm_up(s.steps_done, length=self._warm_up_steps)
-            step = LocalStep(
-                GradientSample(batch, gradient),
-                s.steps_done,
-                rate * warm_up,
-                active,
-                partial(self._find_rate, done, warm_up),
-            )
+            sample = GradientSample(batch, gradient)
+            step = LocalStep(sample, s.steps_done, rate * warm_up, active, warm_up)
             for update in updates:
                 update.observe(step)
             for update in updates:
@@ -171,7 +172,7 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
                 total_gap.add_(s.theta[:, 0] - s.theta[:, 1])
             s.steps_done += 1
         mean_delta = total_delta.div_(s.local_steps if counts is None else counts[:, None])
-        if total_gap is None or s.upper.is_held:
+        if total_gap is None:
             return mean_delta
         return self._take_delta_at_model(s, mean_delta, total_gap.div_(s.local_steps))
 
@@ -181,13 +182,9 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         The batches' noise in z looks like overfitting, and would drive many penalties up. The
         averaged model has lost most of that noise.
         """
-        assert self._is_penalty_entry is not None
         theta = torch.stack([s.model + gap, s.model], dim=1)
         at_model = self.oracle.penalty_hypergradient(s.x, theta, s.alpha)
-        return torch.where(self._is_penalty_entry, at_model, delta)
-
-    def _find_rate(self, done: int, warm_up: float, power: float) -> float:
-        return warm_up * cosine_decay(done, self.context.horizon, power=power)
+        return torch.where(self._x_adam.is_penalty_entry, at_model, delta)
 
     def _pair_averages(self, s: DsgdaLocalState) -> list[tuple[Tensor, Tensor]]:
         """Return a view of each running average, with a view of the values that it follows."""
@@ -218,9 +215,7 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         s.upper.v = v.clone()
         drift = sent.sub_(theta)
         for rule in self._rules.values():
-            if rule is self._network:
-                continue
-            gain = rule.correction_gain * self.context.relative_mixing_rate * self._graph_correction
+            gain = rule.correction_gain * self._graph_correction
             first, size = rule.block.span.start, rule.block.shared_size
             own_drift = drift[:, :, first - start : first - start + size]
             s.c[:, :, first : first + size].add_(own_drift, alpha=gain / (rate * s.local_steps))
@@ -246,12 +241,16 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
             s.upper.is_held = True
             s.is_in_last_fit = True
 
-    def _rules_with_states(self, s: DsgdaLocalState) -> list[tuple[UpdateRule[Any], Any]]:
-        return [(rule, getattr(s.blocks, name)) for name, rule in self._rules.items()]
+    def _list_active_rules(self, s: DsgdaLocalState) -> list[tuple[UpdateRule[Any], Any]]:
+        """Return each rule with its state, except that of a network which has been dropped."""
+        active = [(rule, getattr(s.blocks, name)) for name, rule in self._rules.items()]
+        if self._network and self.trains_network(s):
+            active.insert(0, (self._network, s.network))
+        return active
 
     def change_view(self, s: DsgdaLocalState, change: ViewChangeStateAdapter) -> None:
         means = []
-        for rule, state in self._rules_with_states(s):
+        for rule, state in self._list_active_rules(s):
             means += rule.change_view(state, change.joined)
         means += self._x_adam.shared_statistics(s.upper)
         like_x = [s.x] if s.mean_x is None else [s.x, s.mean_x]
@@ -260,15 +259,18 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         change.restore_means(x=[(s.upper.v, s.upper.d)], y=[(s.c, 0.0)])
 
     def fits_validation_rows(self, s: DsgdaLocalState) -> bool:
-        return s.is_in_last_fit or bool(self._network and s.blocks.block_0.share)
+        return s.is_in_last_fit or bool(s.network and s.network.share)
+
+    def is_in_last_fit(self, s: DsgdaLocalState) -> bool:
+        return s.is_in_last_fit
 
     def trains_network(self, s: DsgdaLocalState) -> bool:
         """Return whether y has a blended network that has not been dropped."""
-        return self._network is not None and not s.blocks.block_0.is_dropped
+        return s.network is not None and not s.network.is_dropped
 
     def steer_network(self, s: DsgdaLocalState, steering: NetworkSteering) -> None:
-        assert self._network
-        self._network.steer(s.blocks.block_0, s.model, steering)
+        assert self._network and s.network
+        self._network.steer(s.network, s.model, steering)
 
     def hold_x(self, s: DsgdaLocalState, x: Tensor) -> None:
         s.x = x.clone()
@@ -284,12 +286,12 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         """Return the step sizes. Those of the second block end in `_2`, and so on."""
         eta_x = self._x_adam.peak_step(s.upper, s.local_steps)
         steps = {"alpha": s.alpha, "local_steps": s.local_steps, "eta_x": eta_x}
-        rules_with_states = self._rules_with_states(s)
-        if self._network:
-            steps |= self._network.steps(rules_with_states.pop(0)[1])
-        for number, (rule, state) in enumerate(rules_with_states, start=1):
+        if self._network and s.network:
+            steps |= self._network.steps(s.network)
+        for number, (block, rule) in enumerate(self._rules.items(), start=1):
             suffix = f"_{number}" if number > 1 else ""
-            steps |= {name + suffix: value for name, value in rule.steps(state).items()}
+            own = rule.steps(getattr(s.blocks, block))
+            steps |= {name + suffix: value for name, value in own.items()}
         return steps
 
     def variables(self, s: DsgdaLocalState) -> dict[str, Tensor]:

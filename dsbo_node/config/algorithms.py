@@ -49,7 +49,8 @@ class AlgorithmSettings(Section):
     supported_features: ClassVar[frozenset[RunCapability]] = frozenset()
     can_choose_steps: ClassVar[bool] = False  # If so, a run file may leave the step sizes out.
     default_eval_every: ClassVar[int] = 50
-    default_additive_rounds: ClassVar[int | None] = None  # It replaces the default of `rounds`.
+    # These replace the defaults of other settings for a model with curves or site effects.
+    additive_defaults: ClassVar[Mapping[str, int]] = {}
     trains_blended_network: ClassVar[bool] = False  # If not, `model: auto` has only its curves.
 
     name: str
@@ -172,7 +173,7 @@ class DsgdaLocalSettings(DsgdaFastSettings):
         | {RunCapability.MEMBERSHIP_CHANGES, RunCapability.PRIVACY}
     )
     default_eval_every = 5  # A round with local steps does the work of ten or more without.
-    default_additive_rounds = 50
+    additive_defaults: ClassVar[Mapping[str, int]] = {"rounds": 50, "batch_size": 256}
     trains_blended_network = True
 
     rounds: SameAtAllNodes[Count] = 100

@@ -107,11 +107,11 @@ class Run(Section):
     topology: Topology
     problem: ProblemSettings
     data: AnyData = None
+    privacy: PrivacySettings | None = None  # The algorithm's defaults depend on it.
     algorithm: AnyAlgorithm
     weighting: Weighting | None = None
     guard: bool = True
     compression: AnyCompression = "none"
-    privacy: PrivacySettings | None = None
     init_from: FilePath | None = None
     seed: Whole = 0
     dtype: Literal["float32", "float64"] = "float32"
@@ -134,13 +134,16 @@ class Run(Section):
 
     @field_validator("algorithm")
     @classmethod
-    def _choose_rounds(cls, algorithm: AlgorithmSettings, info: ValidationInfo) -> Any:
-        """Give an additive model the method's own default of rounds for such models."""
+    def _apply_additive_defaults(cls, algorithm: AlgorithmSettings, info: ValidationInfo) -> Any:
+        """Give an additive model the method's own defaults for such models."""
         problem = info.data.get("problem")  # It is missing if it was refused.
-        rounds = algorithm.default_additive_rounds
-        if problem and problem.has_basis and rounds and "rounds" not in algorithm.model_fields_set:
-            return algorithm.model_copy(update={"rounds": rounds})
-        return algorithm
+        if not (problem and problem.has_basis):
+            return algorithm
+        kept = algorithm.model_fields_set
+        if info.data.get("privacy"):  # A larger batch would need more noise.
+            kept = kept | {"batch_size"}
+        defaults = algorithm.additive_defaults.items()
+        return algorithm.model_copy(update={k: value for k, value in defaults if k not in kept})
 
     @model_validator(mode="after")
     def _check_weighting(self) -> Self:

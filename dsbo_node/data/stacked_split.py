@@ -44,6 +44,9 @@ class StackedSplit:
     With an `expansion`, the stored tensors have a table's features, and blocks have a basis's
     functions of them. `stores_expansion` spends the memory to compute those only once.
 
+    Minibatches are independent, as the paper assumes. With `draws_in_passes`, successive ones go
+    through all rows instead, so that their noise cancels in a model's running average.
+
     Attributes:
         counts: The number of rows of each agent.
         tensors: The stored rows of all agents.
@@ -62,6 +65,7 @@ class StackedSplit:
         *,
         expansion: BasisExpansion | None = None,
         stores_expansion: bool = False,
+        draws_in_passes: bool = False,
     ) -> None:
         self._agents = agents
         self._seed = seed
@@ -72,6 +76,7 @@ class StackedSplit:
         self.tensors = tuple(concatenate_rows(column) for column in zip(*splits, strict=True))
         self.expansion = expansion
         self._stores_expansion = stores_expansion
+        self._draws_in_passes = draws_in_passes
         self.example = example or self.tensors
         if expansion:
             self.example = self._expand(tuple(tensor[:2] for tensor in self.tensors))
@@ -139,6 +144,7 @@ class StackedSplit:
             example=example,
             expansion=self.expansion,
             stores_expansion=self._stores_expansion,
+            draws_in_passes=self._draws_in_passes,
         )
 
     def rows_of(self, agent: int) -> Rows:
@@ -217,8 +223,10 @@ class StackedSplit:
         slices = np.arange(size)
         counts = self.counts[:, None]
         # The arrays from here on have the shape (draws, agents, size).
-        counters = (np.array(draws)[:, None, None] << 24) + slices
-        offsets = to_uniform(fold_in(self._random_keys, counters))
+        draws_in_pass = -(-counts // size) if self._draws_in_passes else 1
+        passes, steps = np.divmod(np.array(draws)[:, None, None], draws_in_pass)
+        starts = to_uniform(fold_in(self._random_keys, (passes << 24) + slices))
+        offsets = (starts + steps / draws_in_pass) % 1
         rows = np.minimum(((slices + offsets) * (counts / size)).astype(np.int64), counts - 1)
         batches = zip(self._to_tensor(rows), rows + self._starts[:, None], strict=True)
         self._drawn_ahead = {

@@ -54,3 +54,17 @@ def test_sparse_arrays_multiply_as_dense_ones(width, density):
     assert sparse.shape == dense.shape
     np.testing.assert_allclose(weights @ sparse.mT, weights @ dense.mT, atol=1e-12)
     np.testing.assert_allclose(slopes @ sparse, slopes @ dense, atol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [96, 101])
+def test_a_pass_of_batches_has_every_row_about_once(rows):
+    split = StackedSplit(
+        [(torch.arange(rows),)], [0], 0, RandomStreamId.TRAIN, draws_in_passes=True
+    )
+    draws = -(-rows // 8)
+    first, second = (
+        torch.cat([split.sample(draw, 8)[0].rows[0] for draw in range(start, start + draws)])
+        for start in (draws, 2 * draws)
+    )
+    assert len(first.unique()) >= (rows if rows % 8 == 0 else rows - 4)
+    assert first.bincount().max() <= 2 and not first.equal(second)

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 import dsbo
 from dsbo import InputError
 from dsbo_node.algorithms.parts.whitening import Whitening
+from dsbo_node.data.basis import own_fit
 from dsbo_node.data.tables.readers import limits
 from dsbo_node.engine.hooks import best_model, network_blending
 from dsbo_node.engine.start import local_setup
@@ -116,6 +117,40 @@ def test_a_curve_is_found_among_any_columns(run, others):
         "algorithm": {"name": "dsgda-local", "rounds": 10},
     }
     assert run(settings).summary["metrics"]["holdout_r2"] > 0.7
+
+
+def test_single_values_that_matter_are_learnt_and_shown_in_the_curve(run):
+    random = np.random.default_rng(0)
+    effects = random.normal(size=70)
+    amounts = random.integers(70, size=(2, 2000))
+    tables = [
+        table(amount=10 * own, y=(effects[own] + random.normal(size=2000) / 2).round(3))
+        for own in amounts
+    ]
+    settings = plain(tables, task="regression") | {
+        "problem": {"name": "l2-tuning", "params": {"model": "additive"}},
+        "algorithm": {"name": "dsgda-local", "rounds": 10},
+    }
+    curves = run(settings).curves().to_pandas().dropna(subset="value")
+    shown = np.interp(10 * np.arange(70), curves["value"], curves["effect"])
+    assert np.corrcoef(shown, effects)[0, 1] > 0.97
+
+
+def test_batches_are_larger_than_a_linear_models_unless_they_are_given_or_private():
+    def find_batch_size(**overrides):
+        return Plan.read(write(Path(), curved_sites(rows=60)), overrides).run.algorithm.batch_size
+
+    assert find_batch_size() == 256
+    assert find_batch_size(**{"problem.params": {}}) == 128
+    assert find_batch_size(**{"algorithm.batch_size": 64}) == 64
+    assert find_batch_size(**{"privacy.epsilon": 2, "data.levels": {"y": [0, 1]}}) == 128
+
+
+def test_the_networks_drift_corrections_cancel_over_the_sites(run):
+    result = run(curved_sites("abc", rows=300, rounds=2) | {"checkpoint_every": 1})
+    (checkpoint,) = result.path.rglob("checkpoint-2.safetensors")
+    corrections = load_file(checkpoint)["state.network.drift_correction"]
+    assert corrections.sum(0).abs().max() < 1e-3 * corrections.abs().max()
 
 
 def test_rows_stay_dense_where_a_linear_model_would_have_sparse_ones(run, monkeypatch):
@@ -245,6 +280,20 @@ def test_a_killed_node_changes_no_byte(run, spawn, tmp_path):
     assert launcher.wait() == 0
     assert log_of("out", "a").count("event=started") == 2
     assert result_bytes("out") == result_bytes(run(settings | paced, "local").path)
+
+
+def test_a_tiny_site_fits_no_curves_whose_residuals_it_would_tell_about(run, monkeypatch):
+    fitted_rows, fit = [], own_fit.fit_own_curves
+
+    def record(curves, classes, features, targets):
+        fitted_rows.append(len(features))
+        return fit(curves, classes, features, targets)
+
+    monkeypatch.setattr(own_fit, "fit_own_curves", record)
+    settings = curved_sites("ab", rows=300, rounds=1)
+    write_site("b", rows=75, seed=1)
+    run(settings)
+    assert len(fitted_rows) == 1 and fitted_rows[0] > 75
 
 
 def test_a_tiny_site_sends_no_sketch_of_its_functions(run, monkeypatch):

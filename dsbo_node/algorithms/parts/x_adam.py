@@ -67,15 +67,15 @@ class XAdam:
         self._shared = slice(0, layout.shared)
         self._local = slice(layout.shared, None)
         self._epsilon = torch.full((layout.shared,), 1e-13, device=self._space.scale.device)
+        penalty_variables = self.context.step_hints.penalty_variables
+        self.is_penalty_entry = layout.fill_by_entry(lambda entry: entry.name in penalty_variables)
         if (pull := self.context.oracle.prior_pull) is not None:
-            names = self.context.step_hints.penalty_variables
-            is_penalty = layout.fill_by_entry(lambda entry: entry.name in names)
-            self._epsilon += (self.prior_reach * pull * is_penalty)[self._shared]
+            self._epsilon += (self.prior_reach * pull * self.is_penalty_entry)[self._shared]
         self._shared_tensors = [
             span
             for entry, (_, span, _) in zip(layout.entries, layout.spans, strict=True)
             if not entry.local and isinstance(entry.variable.value, Tensor)
-            if entry.name not in self.context.step_hints.penalty_variables
+            if entry.name not in penalty_variables
         ]
 
     def start(self, x: Tensor) -> XAdamState:

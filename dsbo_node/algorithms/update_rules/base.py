@@ -8,7 +8,7 @@ A rule makes agreements only at the start and at a change of members. Whatever e
 must share travels with the round's exchange.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -30,6 +30,8 @@ class RoundTensors:
     drift_correction: Tensor  # c, which is shaped like θ.
     model: Tensor  # The method's estimate of y*(x), which is shaped like y.
     local_steps: int
+    done: int = 0  # The earlier rounds.
+    graph_correction: float = 1.0  # The factor by which the graph lowers a `correction_gain`.
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class LocalStep:
     steps_done: int  # The earlier local steps of the whole run.
     rate: float  # The schedule's factor r.
     active: Active
-    rate_at_power: Callable[[float], float]  # This gives r for another power of the cosine.
+    warm_up: float = 1.0  # The part of r that only the run's first steps have.
 
 
 class RoundUpdater:
@@ -51,6 +53,7 @@ class RoundUpdater:
 
     def apply(self, step: LocalStep) -> None:
         """Move the block of θ by −r (update(G) + c). It may overwrite the block's gradient."""
+        raise NotImplementedError
 
     def means(self) -> list[Tensor]:
         """Return the statistics that the round's exchange is to mix."""

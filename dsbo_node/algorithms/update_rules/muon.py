@@ -1,9 +1,9 @@
 """This rule trains the network that `model: auto` blends in, which is outside the bilevel problem.
 
-The network needs no second copy and no drift correction. Its weights therefore stay in this rule's
-state, and travel with the round's means. Hidden matrices move by Muon (Jordan et al., 2024), whose
-steps are nearly orthogonal matrices, and all else by AdamW. With such steps, the weight decay
-limits each layer's largest singular value, and so decides how smooth the network is.
+The network needs no second copy. Its weights and its drift correction therefore stay in this rule's
+state, and the weights travel with the round's means. Hidden matrices move by Muon (Jordan et al.,
+2024), whose steps are nearly orthogonal matrices, and all else by AdamW. With such steps, the
+weight decay limits each layer's largest singular value, and so decides how smooth the network is.
 """
 
 import math
@@ -16,6 +16,7 @@ from torch import Tensor
 from dsbo_node.algorithms.base import Context
 from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import PenaltyPoint
+from dsbo_node.algorithms.parts.schedules import cosine_decay
 from dsbo_node.algorithms.parts.transforms import move_towards
 from dsbo_node.algorithms.update_rules.base import LocalStep, RoundTensors, RoundUpdater
 
@@ -44,6 +45,7 @@ class MuonState:
 
     weights: Tensor
     last_mixed: Tensor
+    drift_correction: Tensor
     momentum: Tensor
     squares: Tensor
     own_norm: Tensor  # This is a moving average of the norm of the agent's gradients.
@@ -77,16 +79,16 @@ class MuonRule:
     block: ParameterGroup
     step_size: float | None
     connectivity: float
-    learning_rate: float = 0.015
-    momentum: float = 0.9
+    learning_rate: float = 0.03
+    momentum: float = 0.7
     squares_decay: float = 0.99
     iterations: int = 4
     outer_momentum: float = 0.3
-    weight_decay: float = 1.0
-    input_noise: float = 0.1
+    weight_decay: float = 0.35
+    input_noise: float = 0.14
     largest_weight: float = 2.0
-    local_steps: int = 16
-    correction_gain: float = 0.0
+    local_steps: int = 12
+    correction_gain: float = 0.5
     decay_power: float = 1.0
     is_averaged = False
 
@@ -104,6 +106,7 @@ class MuonRule:
         state = MuonState(
             weights=weights,
             last_mixed=weights.clone(),
+            drift_correction=torch.zeros_like(weights),
             momentum=torch.zeros_like(weights),
             squares=torch.zeros_like(weights),
             own_norm=weights.new_zeros(len(weights), 1),
@@ -113,7 +116,7 @@ class MuonRule:
         return state, self.local_steps
 
     def begin_round(self, state: MuonState, round_: RoundTensors) -> RoundUpdater:
-        return RoundUpdater() if state.is_dropped else _MuonRound(self, state, round_)
+        return _MuonRound(self, state, round_)
 
     def steer(self, state: MuonState, model: Tensor, steering: NetworkSteering) -> None:
         state.share = steering.share
@@ -127,6 +130,7 @@ class MuonRule:
 
     def change_view(self, state: MuonState, joined: Tensor) -> list[Tensor]:
         state.momentum[joined] = 0
+        state.drift_correction.zero_()  # Its mean over the new members must be zero.
         state.mean_norm.copy_(state.own_norm)  # It tracks the new members' mean from here.
         return [state.weights, state.last_mixed, state.squares]
 
@@ -142,6 +146,7 @@ class _MuonRound(RoundUpdater):
         self._state = state
         self._round = round_
         self._decays = rule.is_decayed.to(state.weights) * rule.find_weight_decay(state)
+        self._total_step = 0.0
         self._norm_before = state.own_norm.clone()
         # Orthogonal steps forget how much an agent's loss counts, so its gradients' norms tell.
         ratio = (state.own_norm / state.mean_norm).nan_to_num(1.0)
@@ -149,6 +154,9 @@ class _MuonRound(RoundUpdater):
 
     def apply(self, step: LocalStep) -> None:
         rule, state = self._rule, self._state
+        rate = cosine_decay(self._round.done, rule.context.horizon, power=rule.decay_power)
+        step_size = rate * step.warm_up * rule.learning_rate * rule.connectivity
+        self._total_step += step_size
         with rule.context.oracle.only_for(step.active):
             gradient = self._compute_gradient(step)
         if step.active is not None and not step.active.any():
@@ -166,10 +174,10 @@ class _MuonRound(RoundUpdater):
             # This gives the entries the size that Adam's steps usually have.
             update[:, span] = orthogonal.mul_(0.2 * math.sqrt(max(shape))).flatten(1)
         update.mul_(self._relative_step).addcmul_(state.weights, self._decays)
+        update.add_(state.drift_correction)
         if step.active is not None:
             update.mul_(step.active[:, None])
-        rate = step.rate_at_power(rule.decay_power)
-        state.weights.sub_(update, alpha=rate * rule.learning_rate * rule.connectivity)
+        state.weights.sub_(update, alpha=step_size)
 
     def _compute_gradient(self, step: LocalStep) -> Tensor:
         rule, point = self._rule, self._round.point
@@ -192,6 +200,8 @@ class _MuonRound(RoundUpdater):
     def finish(self, means: Sequence[Tensor]) -> None:
         rule, state = self._rule, self._state
         mixed, mean_norm = means
+        gain = rule.correction_gain * self._round.graph_correction
+        state.drift_correction.add_(state.weights - mixed, alpha=gain / self._total_step)
         state.weights = torch.lerp(state.last_mixed, mixed, 1 + rule.outer_momentum)
         state.last_mixed = mixed.clone()
         state.mean_norm = mean_norm.clamp_min(0)

@@ -15,7 +15,6 @@ from typing import Any
 from torch import Tensor
 
 from dsbo_node.algorithms.base import AutoStepSizeAlgorithm
-from dsbo_node.algorithms.dsgda_local import DsgdaLocal
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.engine.evaluation.model_quality_warnings import has_reached_target
 from dsbo_node.engine.hooks.base import Hook, SelectedModel, TrainingResult
@@ -79,9 +78,9 @@ class _Criterion:
 
 def _is_in_last_fit(runner: AlgorithmRunner) -> bool:
     """Say whether a model that must end with a last fit has begun it."""
-    if not (runner.setup.step_hints.always_fits_last and isinstance(runner.algorithm, DsgdaLocal)):
-        return False
-    return bool(runner.state.is_in_last_fit)
+    algorithm = runner.algorithm
+    assert isinstance(algorithm, AutoStepSizeAlgorithm)
+    return runner.setup.step_hints.always_fits_last and algorithm.is_in_last_fit(runner.state)
 
 
 class BestModelKeeper(Hook):

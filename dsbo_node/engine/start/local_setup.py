@@ -102,6 +102,7 @@ def _stack_splits(
             example=lazy[0].example if lazy else (),
             expansion=expansion,
             stores_expansion=stores_expansion,
+            draws_in_passes=basis is not None,
         )
 
 

@@ -165,13 +165,11 @@ class Oracle(ABC):
 
         It reads no rows.
         """
-        penalty = self._call.wrap_for_flat_vectors(self._problem.penalty)
+        penalty = torch.func.vmap(self._call.wrap_for_flat_vectors(self._problem.penalty))
         at_x = x.detach().requires_grad_()
         with user_code(), torch.enable_grad():
-            gaps = [
-                penalty(own, y) - penalty(own, z) for own, (y, z) in zip(at_x, theta, strict=True)
-            ]
-            (in_x,) = torch.autograd.grad(torch.stack(gaps).sum(), at_x)
+            gaps = penalty(at_x, theta[:, 0]) - penalty(at_x, theta[:, 1])
+            (in_x,) = torch.autograd.grad(gaps.sum(), at_x)
         return self._add_prior_pull(self._weigh_in_place(in_x * alpha, self._call.x), x)
 
     @property

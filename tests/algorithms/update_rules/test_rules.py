@@ -39,7 +39,7 @@ def take_steps(rule, count):
     round_ = RoundTensors(at, torch.zeros_like(at.theta), at.theta[:, 1].clone(), count)
     update = rule.begin_round(state, round_)
     for done in range(count):
-        step = LocalStep(draw_sample(oracle, at), done, 1.0, None, lambda power: 1.0)
+        step = LocalStep(draw_sample(oracle, at), done, 1.0, None)
         update.observe(step)
         update.apply(step)
     return at.theta
