@@ -32,7 +32,8 @@ _POSSIBLE_ID_HEADER = re.compile(rf"{_RECORD}|(.* )?(key|code|idx|{_NUMBER})")
 _QUANTITY_WORD = re.compile(
     r"\b(year|yr|month|week|day|hour|minute|second|time|date|period|age|duration|tenure|price|cost|"
     r"amount|income|salary|dose|dosage|mg|kg|cm|km|weight|height|length|depth|distance|size|area|"
-    r"volume|temp|temperature|pressure|speed|score|count|quantity|rate|percent|level|value)s?\b"
+    r"volume|temp|temperature|pressure|speed|score|count|quantity|rate|percent|level|value|"
+    r"wage|pay|earning|revenue|sale|mileage)s?\b"
     r"|^(19|20)\d\d$"
 )
 

@@ -21,9 +21,10 @@ ANY_DAY_NUMBERS = (10_000, 70_000)  # These are the years 1927 to 2091.
 RECENT_DAY_NUMBERS = (29_000, 52_000)  # These are the years 1979 to 2042.
 
 _DATE_HEADER = re.compile(
-    r"(?<!to )\b(date|dob|born|dt|fecha|birth ?day)\b|datum\b|(?<!candi)(?<!to )date$|ed (at|on)$"
+    r"(?<!to )\b(date|dob|born|dt|fecha|birth ?day)\b|datum\b|"
+    r"(?<!candi|..man|..to )date$|ed (at|on)$"
 )
-_POSTCODE_HEADER = re.compile(r"zip|post|plz|fips")
+_CODE_HEADER = re.compile(r"zip|post|plz|fips|code")
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,12 @@ class NumericDates:
     Attributes:
         form: The value for the column under `dates`.
         example: A sentence that gives one of the numbers with its date.
+        is_named: Whether the header speaks of a date too. Only then may `init` choose the form.
     """
 
     form: str
     example: str
+    is_named: bool
 
 
 def find_numeric_dates(header: str, values: Numbers) -> NumericDates | None:
@@ -45,9 +48,10 @@ def find_numeric_dates(header: str, values: Numbers) -> NumericDates | None:
         return None
     distinct = np.unique(values[np.isfinite(values)])
     words = split_header(header)
-    if _DATE_HEADER.search(words):
+    is_named = bool(_DATE_HEADER.search(words))
+    if is_named:
         lowest, highest = ANY_DAY_NUMBERS
-    elif len(distinct) > FEW_LEVELS and _may_name_a_date(header, words):
+    elif len(distinct) > FEW_LEVELS and _may_name_a_date(words):
         lowest, highest = RECENT_DAY_NUMBERS
     else:
         return None
@@ -57,17 +61,18 @@ def find_numeric_dates(header: str, values: Numbers) -> NumericDates | None:
     first = distinct[0]
     if lowest <= first and distinct[-1] <= highest:
         day = DAY_ZERO + timedelta(days=first)
-        return NumericDates(DAY_NUMBERS, f"{first:.10g} is a spreadsheet's {day:%Y-%m-%d}")
+        example = f"{first:.10g} is a spreadsheet's {day:%Y-%m-%d}"
+        return NumericDates(DAY_NUMBERS, example, is_named)
     if all(map(_parse_joined_digits, distinct)):
-        return NumericDates(JOINED_DIGITS, f"{first:.0f} is {_parse_joined_digits(first)}")
+        return NumericDates(
+            JOINED_DIGITS, f"{first:.0f} is {_parse_joined_digits(first)}", is_named
+        )
     return None
 
 
-def _may_name_a_date(header: str, words: str) -> bool:
-    kind = classify_header(header)
-    if kind is Header.QUANTITY:
-        return bool(re.search(r"\b(day|time)\b", words))
-    return kind is not Header.ID and not _POSTCODE_HEADER.search(words)
+def _may_name_a_date(words: str) -> bool:
+    kind = classify_header(re.sub(r"\b(day|time)\b", "", words))
+    return kind not in (Header.ID, Header.QUANTITY) and not _CODE_HEADER.search(words)
 
 
 def _parse_joined_digits(number: float) -> date | None:

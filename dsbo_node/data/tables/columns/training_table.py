@@ -81,7 +81,8 @@ class TrainingTableBuilder(TableBuilder):
         features, identifiers = self._parse_features()
         if is_train:
             for name, column in features.items():
-                if isinstance(column, np.ndarray) and self._is_left_to_inference(name):
+                is_number = isinstance(column, np.ndarray) and name not in identifiers
+                if is_number and self._is_left_to_inference(name):
                     self._attempt(name, self._refuse_numeric_dates, column)
         roles: dict[str, Any] = {
             "target": self._attempt(self._target, self._parser.parse_target),
@@ -138,9 +139,8 @@ class TrainingTableBuilder(TableBuilder):
             f'{{{header}: "{dates.form}"}} if they are, and else list it under data.numeric'
         )
         if not self._protects_each_row:
-            raise TableError.of(
-                f"{self.columns.table.label}: {message}", dates={header: dates.form}
-            )
+            fix = {"dates": {header: dates.form}} if dates.is_named else {}
+            raise TableError.of(f"{self.columns.table.label}: {message}", **fix)
         self._notes.append(message)
 
     def _require_named_columns(self) -> None:

@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dsbo_node.config.data import TableData
+from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.data.tables.columns.table_typing import infer_settings
 from dsbo_node.data.tables.encoding.wild_cells import measure_ranges
 from dsbo_node.data.tables.issues import TableError
 from dsbo_node.data.tables.readers import read_table
 from tests.data.tables.columns.typing_helpers import column, refused, typed
+from tests.support.files import table
 
 RANDOM = np.random.default_rng(0)
 WITH_GAPS = 10_000 + np.cumsum(RANDOM.integers(1, 9, 200))
@@ -84,6 +86,8 @@ def test_numbers_that_may_be_dates_are_refused_with_both_ways_to_read_them(heade
     [
         ("salary", DAY_NUMBERS),
         ("zip", DAY_NUMBERS),
+        ("full_time_salary", DAY_NUMBERS),
+        ("vote_mandate", DAY_NUMBERS[:5]),
         ("sales_to_date", DAY_NUMBERS),
         ("turnover", [*DAY_NUMBERS, 90_000]),
         ("turnover", [*JOINED_DIGITS, 20240532]),
@@ -92,6 +96,21 @@ def test_numbers_that_may_be_dates_are_refused_with_both_ways_to_read_them(heade
 )
 def test_other_numbers_of_that_size_stay_numbers(header, cells):
     assert typed({header: cells}).features[header].tolist() == cells
+
+
+def test_init_takes_numbers_for_dates_only_if_their_header_says_so():
+    def infer(**columns):
+        Path("a.csv").write_text(table(**columns, size=[1.5] * 60, y=["a", "b"] * 30))
+        settings = TableData(name="table")
+        return infer_settings(read_table(TableFile(file="a.csv"), settings), settings)
+
+    assert [each.keys for each in infer(seen_date=DAY_NUMBERS)[1]] == [
+        {"dates": {"seen_date": "serial"}}
+    ]
+    with pytest.raises(TableError, match="may be dates"):
+        infer(visit=DAY_NUMBERS)
+    counted, inferred = infer(policy_number=range(40001, 40061))
+    assert counted.identifiers == {"policy_number"} and not inferred
 
 
 def test_dates_that_may_start_with_a_short_year_are_not_read_day_first():
