@@ -148,6 +148,7 @@ class DataInfo:
             lazy.
         base: The fingerprint of the pretrained network that prepared the features, if one did.
         split_record: Which split each row is in, for a later run that starts from this one.
+        train_groups: A number for each training row, which the rows of one group have in common.
         cell_formats: How the site's training file writes numbers and dates, as JSON.
         basis: The functions of a table's features that batches hold in their place, if any.
     """
@@ -164,6 +165,7 @@ class DataInfo:
     as_given: Data | None = None
     base: int | None = None
     split_record: SplitRecord | None = None
+    train_groups: NDArray[np.int64] | None = None
     cell_formats: dict[str, Any] | None = None
     basis: Basis | None = None
 

@@ -34,8 +34,8 @@ class ResidualProducts(Sum):
 
     Attributes:
         sums: For each two factors of different columns, the sum of their product times the
-            residual.
-        variances: The sum of the squares of the same terms.
+            residual, without the part that only repeats a column's curve.
+        variances: The variance of each sum, if curves are all that there is.
         residual_squares: The sum of the squared residuals. For a regression, it is raised to what
             new rows would have.
         target_squares: The sum of the target's squared deviations from each site's mean.
@@ -60,7 +60,8 @@ class DetailSums(Sum):
     """These show how fine a curve must be, by number and band; see `data.basis.fine_detail`.
 
     Attributes:
-        sums: The sum, over all pairs of rows, of their residuals times their cosines' products.
+        sums: The sum, over pairs of rows from different groups, of their residuals times their
+            cosines' products.
         variances: The variance of that sum, if the curve has no detail in the band.
         expected: Its mean, if the weight of each of the band's cosines has a variance of 1.
     """

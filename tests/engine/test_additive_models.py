@@ -136,6 +136,22 @@ def test_single_values_that_matter_are_learnt_and_shown_in_the_curve(run):
     assert np.corrcoef(shown, effects)[0, 1] > 0.97
 
 
+@pytest.mark.parametrize("is_grouped", [False, True])
+def test_the_rows_of_one_person_are_not_taken_for_fine_detail(run, is_grouped):
+    random = np.random.default_rng(0)
+    people = np.repeat(range(500), 5)
+    height, own_effect = random.normal(size=(2, 500)).round(3)
+    y = (height + own_effect)[people] + random.normal(size=2500)
+    rows = table(person=[f"p{each}" for each in people], height=height[people], y=y.round(3))
+    role = {"group": "person"} if is_grouped else {"ignore": ["person"]}
+    settings = plain([rows], task="regression", **role) | {
+        "problem": {"name": "l2-tuning", "params": {"model": "additive"}},
+        "algorithm": {"name": "dsgda-local", "rounds": 1},
+    }
+    (column,) = schema_of(run(settings))["basis"]["columns"]
+    assert (column["detail"] == 0) == is_grouped
+
+
 def test_batches_are_larger_than_a_linear_models_unless_they_are_given_or_private():
     def find_batch_size(**overrides):
         return Plan.read(write(Path(), curved_sites(rows=60)), overrides).run.algorithm.batch_size
@@ -285,9 +301,9 @@ def test_a_killed_node_changes_no_byte(run, spawn, tmp_path):
 def test_a_tiny_site_fits_no_curves_whose_residuals_it_would_tell_about(run, monkeypatch):
     fitted_rows, fit = [], own_fit.fit_own_curves
 
-    def record(curves, classes, features, targets):
+    def record(curves, classes, features, targets, **options):
         fitted_rows.append(len(features))
-        return fit(curves, classes, features, targets)
+        return fit(curves, classes, features, targets, **options)
 
     monkeypatch.setattr(own_fit, "fit_own_curves", record)
     settings = curved_sites("ab", rows=300, rounds=1)

@@ -2,7 +2,8 @@
 
 Most curves are smooth. But single values of an amount or a code can matter by themselves, and a
 position can matter street by street. Rows whose ranks are very close then have similar residuals.
-For each band of frequencies, a site sends one sum over all pairs of its rows that measures this.
+For each band of frequencies, a site sends one sum over pairs of its rows that measures this. Two
+rows of one person are alike for other reasons, so such pairs are left out.
 The sums for single frequencies would be more telling, but they would give the rows' values away.
 """
 
@@ -83,10 +84,18 @@ def _sum_over_pairs_of_rows(cosines: Tensor, fit: OwnFit) -> np.ndarray:
         total_variance = float(variances.sum()) or 1.0
         centred = cosines - variances @ cosines / total_variance
         own_products = centred.square().sum(1)
-        squared_sum = (residuals @ centred).square().sum() - residuals.square() @ own_products
+        within_groups = within_rows = float(residuals.square() @ own_products)
+        if fit.groups is not None:
+            by_group = torch.zeros_like(centred).index_add_(
+                0, fit.groups, residuals[:, None] * centred
+            )
+            within_groups = float(by_group.square().sum())
+        between_groups = float((residuals @ centred).square().sum()) - within_groups
+        # A group's rows resemble each other, so they say less than as many independent ones.
+        design_effect = max(within_groups / within_rows, 1.0) if within_rows else 1.0
         scaled = centred * variances.sqrt()[:, None]
         squares = (scaled.T @ scaled).square().sum() - (variances * own_products).square().sum()
         # A residual moves by its variance with a class's score, and one for one with a target.
         unit = 1.0 if fit.is_of_classes else total_variance / len(variances)
-        sums += [float(squared_sum), 2 * float(squares), float(squares) / unit**2]
+        sums += [between_groups, 2 * float(squares) * design_effect**2, float(squares) / unit**2]
     return sums

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.basis.basis import Basis
@@ -28,6 +29,7 @@ class OwnFit:
     Attributes:
         features: The rows that were fitted.
         functions: Their functions in the basis.
+        groups: The number of each row's group, from 0 on, if any rows belong together.
         residuals: They have the shape (outcomes, rows). An outcome is a class, or the target.
         variances: The variance of each residual, if the curves were right.
         residual_squares: The sum of the squared residuals. For a regression, it is raised to what
@@ -37,6 +39,7 @@ class OwnFit:
 
     features: Tensor
     functions: Tensor
+    groups: Tensor | None
     residuals: Tensor
     variances: Tensor
     residual_squares: float
@@ -61,10 +64,19 @@ def is_narrow_enough(curves: Basis) -> bool:
 
 
 def fit_own_curves(
-    curves: Basis, classes: tuple[int, ...], features: Tensor, targets: Tensor
+    curves: Basis,
+    classes: tuple[int, ...],
+    features: Tensor,
+    targets: Tensor,
+    *,
+    groups: NDArray[np.int64] | None = None,
+    min_rows: int = 0,
 ) -> OwnFit:
+    """Fit a site's training rows. A feature that fewer than `min_rows` vary in is made constant."""
     rows = torch.linspace(0, len(features) - 1, min(len(features), MOST_ROWS)).long()
     features, targets = features[rows], targets[rows]
+    usual = features.median(0).values
+    features = torch.where((features != usual).sum(0) < min_rows, usual, features)
     functions = BasisExpansion(curves).expand(features)
     is_fitted = _find_fitted(curves)
     design = functions[:, is_fitted]
@@ -80,6 +92,9 @@ def fit_own_curves(
     return OwnFit(
         features=features,
         functions=functions,
+        groups=None
+        if groups is None
+        else torch.from_numpy(groups)[rows].unique(return_inverse=True)[1],
         residuals=residuals,
         variances=predicted * (1 - predicted) if classes else residuals.square(),
         residual_squares=float((residuals.square().sum(1) * optimism).clamp_max(spreads).sum()),

@@ -68,19 +68,21 @@ def agree_on_exact_basis(
     classes = own_fit.choose_classes(row_counts.by_class)
     pair_search, detail_search = PairSearch(curves, max(len(classes), 1)), DetailSearch(curves)
 
-    def measure(rows: Rows) -> ResidualSums:
+    def measure(rows: Rows, site: DataWithInfo) -> ResidualSums:
         # A small site's sums would give its rows away, and its fit says little.
         fit = None
         if len(rows[0]) >= ROWS_FOR_ANY_FEATURES:
-            fit = own_fit.fit_own_curves(curves, classes, rows[0], rows[-1])
+            groups = site.info.train_groups
+            fit = own_fit.fit_own_curves(
+                curves, classes, rows[0], rows[-1], groups=groups, min_rows=min_rows
+            )
         return ResidualSums(pair_search.measure(fit), detail_search.measure(fit))
 
-    total = merge(join_all(map(measure, training)))
+    total = merge(join_all(map(measure, training, sites.values())))
     if not total.pairs.target_squares:  # No site has enough rows to fit curves of its own.
         return curves
     outputs = len(row_counts.by_class) if len(row_counts.by_class) > 2 else 1
     pairs = pair_search.choose(total.pairs, row_counts.train, outputs)
-    # Where no pair shows, there is little that a network could add to the curves.
     can_judge_network = row_counts.holdout >= FEWEST_HELD_OUT_ROWS_FOR_NETWORK
     return replace(
         curves,

@@ -146,3 +146,16 @@ def test_a_curve_gets_as_many_cosines_as_its_detail_needs(frequency, degree):
     assert wavy.degree == degree and straight.degree <= 48 and not straight.detail
     # The wave's squared weight is spread over the last band, which has half of the cosines.
     assert wavy.detail == pytest.approx(0.3**2 / (degree / 2) * (degree > 24), rel=0.4)
+
+
+def test_nothing_that_is_sent_depends_on_the_few_cells_that_differ_from_a_columns_others():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(600, 3)).astype(np.float32)
+    curves, y = fit_curves(x), torch.from_numpy(random.normal(size=600))
+    sent = []
+    for rare_value in (1.377, -1.9):
+        x[:, 0] = [rare_value] * 9 + [-0.3] * 591
+        fit = fit_own_curves(curves, (), torch.from_numpy(x), y, min_rows=10)
+        searches = PairSearch(curves, outcomes=1), DetailSearch(curves)
+        sent.append([encode_summary(search.measure(fit)) for search in searches])
+    assert sent[0] == sent[1]

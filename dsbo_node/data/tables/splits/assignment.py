@@ -114,7 +114,11 @@ class SplitAssigner:
             sites = [self._hold_out(site, some_are_trusted, min_rows) for site in self._sites]
         else:
             sites = self._share_splits(self._hold_out(self._pooled, some_are_trusted, min_rows))
-        return [self._record_splits(site, earlier.get(site.agent.name)) for site in sites]
+        sites = [self._record_splits(site, earlier.get(site.agent.name)) for site in sites]
+        return [
+            replace(site, groups=self._get_splitter(site.parts["train"].table).groups)
+            for site in sites
+        ]
 
     def _get_splitter(self, table: TypedTable) -> TableSplitter:
         return self._splitters_by_id[id(table)]

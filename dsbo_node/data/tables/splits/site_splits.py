@@ -30,12 +30,14 @@ class SiteSplits:
     Attributes:
         trusted: Whether the user chose the validation rows, with a file or a column.
         record: Which split each row is in, for a later run that starts from this one.
+        groups: The group of each row of the training file, if any rows belong together.
     """
 
     agent: Agent
     parts: dict[Split, TableRows]
     trusted: bool
     record: SplitRecord | None = None
+    groups: Indices | None = None
 
     @property
     def size(self) -> SiteSize:
