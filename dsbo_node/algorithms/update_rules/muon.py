@@ -69,7 +69,8 @@ class MuonRule:
         momentum: The decay of the first moment.
         squares_decay: That of Adam's second moment.
         iterations: The Newton-Schulz steps that make an update nearly orthogonal.
-        outer_momentum: Each round goes on by this share of its own way.
+        outer_momentum: Each round goes on by this share of its own way. On a directed or changing
+            graph it does not, since the drift correction would then overshoot.
         weight_decay: The decay for 10,000 rows of a target that nothing explains.
         input_noise: The deviation of the noise on the inputs, for such a target.
         largest_weight: An agent's steps are at most so many times as long as the mean one's.
@@ -202,7 +203,8 @@ class _MuonRound(RoundUpdater):
         mixed, mean_norm = means
         gain = rule.correction_gain * self._round.graph_correction
         state.drift_correction.add_(state.weights - mixed, alpha=gain / self._total_step)
-        state.weights = torch.lerp(state.last_mixed, mixed, 1 + rule.outer_momentum)
+        momentum = rule.outer_momentum if rule.context.graph_schedule.is_static_undirected else 0
+        state.weights = torch.lerp(state.last_mixed, mixed, 1 + momentum)
         state.last_mixed = mixed.clone()
         state.mean_norm = mean_norm.clamp_min(0)
         model = self._round.model[:, rule.block.span]
