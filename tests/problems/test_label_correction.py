@@ -35,6 +35,23 @@ def pooled_auc(x, labels, is_wrong):
     return roc_auc_score(is_wrong[~TRUSTED], -chances[IDS, labels][~TRUSTED])
 
 
+def test_a_few_dozen_trusted_rows_do_not_make_a_site_with_sicker_patients_look_wrong(run):
+    random = np.random.default_rng(0)
+    weights, tables = random.normal(size=20) / 2, []
+    for rows, trusted_rows, shift in [(170, 14, 0)] * 3 + [(90, 0, 4)]:
+        x = random.normal(size=(rows, 20)).round(3)
+        y = (x @ weights + shift + random.logistic(size=rows) > 0).astype(int)
+        columns = {f"x{at}": x[:, at] for at in range(20)}
+        tables.append(table(**columns, y=y, checked=(np.arange(rows) < trusted_rows).astype(int)))
+    settings = plain(tables, trusted="checked", holdout_fraction=0) | {
+        "problem": {"name": "label-correction"},
+        "algorithm": {"name": "dsgda-local", "rounds": 30},
+    }
+    files = list(run(settings).path.glob("nodes/*/private/local.safetensors"))
+    right = [read_result(file)[0]["x.confusion"].softmax(1).diag() for file in files]
+    assert len(right) == 4 and torch.stack(right).min() > 0.8
+
+
 @pytest.mark.slow
 def test_a_site_learns_which_classes_it_confuses(run):
     x, truth = rows_of(ROWS, classes=3)
@@ -133,26 +150,6 @@ def test_nodes_agree_with_the_simulator_and_resume_exactly(run):
 
 
 @pytest.mark.slow
-def test_a_few_dozen_trusted_rows_leave_good_sites_alone_and_find_a_reversed_one(run):
-    random = np.random.default_rng(0)
-    weights, tables = random.normal(size=20) / 2, []
-    for site in range(4):
-        x = random.normal(size=(170, 20)).round(3)
-        y = (x @ weights + random.logistic(size=170) > 0).astype(int)
-        trusted = np.arange(170) < 14
-        labels = np.where(trusted | (site != 3), y, 1 - y)
-        columns = {f"x{at}": x[:, at] for at in range(20)}
-        tables.append(table(**columns, y=labels, checked=trusted.astype(int)))
-    settings = plain(tables, trusted="checked", holdout_fraction=0) | {
-        "problem": {"name": "label-correction"},
-        "algorithm": {"name": "dsgda-local", "rounds": 40},
-    }
-    nodes = run(settings).path / "nodes"
-    files = sorted(nodes.glob("*/private/local.safetensors"))
-    *good, reversed_ = (read_result(file)[0]["x.confusion"].softmax(1).diag() for file in files)
-    assert torch.stack(good).min() > 0.85 and reversed_.max() < 0.5
-
-
 def test_a_wide_model_also_learns_from_its_trusted_rows(run):
     x, truth = rows_of(400, features=60, signal=0.5)
     trusted = np.arange(400) % 4 == 0

@@ -81,8 +81,8 @@ class TrainingTableBuilder(TableBuilder):
         features, identifiers = self._parse_features()
         if is_train:
             for name, column in features.items():
-                is_number = isinstance(column, np.ndarray) and name not in identifiers
-                if is_number and self._is_left_to_inference(name):
+                is_in_file = name in self.columns.names
+                if is_in_file and isinstance(column, np.ndarray) and name not in identifiers:
                     self._attempt(name, self._refuse_numeric_dates, column)
         roles: dict[str, Any] = {
             "target": self._attempt(self._target, self._parser.parse_target),
@@ -129,7 +129,7 @@ class TrainingTableBuilder(TableBuilder):
 
     def _refuse_numeric_dates(self, name: str, values: Numbers) -> None:
         """Ask whether plain numbers are dates. Under `privacy`, no row may tip a refusal."""
-        if name not in self.columns.names or not self._parser.numbers.is_plain(name):
+        if not (self._is_left_to_inference(name) and self._parser.numbers.is_plain(name)):
             return
         header = self.columns.names[name]
         if not (dates := find_numeric_dates(header, values)):
