@@ -35,6 +35,7 @@ class OwnFit:
         residual_squares: The sum of the squared residuals. For a regression, it is raised to what
             new rows would have.
         target_squares: The sum of the outcomes' squared deviations from their means.
+        is_of_classes: Whether the outcomes are classes.
     """
 
     features: Tensor
@@ -75,6 +76,9 @@ def fit_own_curves(
     """Fit a site's training rows. A feature that fewer than `min_rows` vary in is made constant."""
     rows = torch.linspace(0, len(features) - 1, min(len(features), MOST_ROWS)).long()
     features, targets = features[rows], targets[rows]
+    own_groups = None
+    if groups is not None:
+        _, own_groups = torch.from_numpy(groups)[rows].unique(return_inverse=True)
     usual = features.median(0).values
     features = torch.where((features != usual).sum(0) < min_rows, usual, features)
     functions = BasisExpansion(curves).expand(features)
@@ -92,9 +96,7 @@ def fit_own_curves(
     return OwnFit(
         features=features,
         functions=functions,
-        groups=None
-        if groups is None
-        else torch.from_numpy(groups)[rows].unique(return_inverse=True)[1],
+        groups=own_groups,
         residuals=residuals,
         variances=predicted * (1 - predicted) if classes else residuals.square(),
         residual_squares=float((residuals.square().sum(1) * optimism).clamp_max(spreads).sum()),

@@ -25,7 +25,7 @@ SMALLEST_THRESHOLD = 1.1
 SMALLEST_EVIDENCE = 2.0
 LARGEST_CHANCE_SCORE = 3.6  # A pair needs a product whose sum is beyond so many deviations.
 SMALLEST_OWN_SHARE = 0.3  # So much of a product's variance counts, whatever it repeats.
-MODEL_VARIANCE_SHARE = 0.1
+MODEL_VARIANCE_SHARE = 0.1  # The rest of a residual's variance is taken from its square.
 GROWTH = 1.2  # A surface gets this many times the factors for which there is evidence.
 
 
