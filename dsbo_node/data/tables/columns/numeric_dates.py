@@ -46,27 +46,23 @@ def find_numeric_dates(header: str, values: Numbers) -> NumericDates | None:
     """Return how the numbers of a column with this header may be dates, or None if they are not."""
     if values[0] < ANY_DAY_NUMBERS[0]:  # This rules out most columns at once.
         return None
-    distinct = np.unique(values[np.isfinite(values)])
     words = split_header(header)
     is_named = bool(_DATE_HEADER.search(words))
-    if is_named:
-        lowest, highest = ANY_DAY_NUMBERS
-    elif len(distinct) > FEW_LEVELS and _may_name_a_date(words):
-        lowest, highest = RECENT_DAY_NUMBERS
-    else:
-        return None
-    if not len(distinct):
+    first, last = np.fmin.reduce(values), np.fmax.reduce(values)
+    lowest, highest = ANY_DAY_NUMBERS if is_named else RECENT_DAY_NUMBERS
+    are_day_numbers = lowest <= first and last <= highest
+    if not (are_day_numbers or (_parse_joined_digits(first) and _parse_joined_digits(last))):
         return None
 
-    first = distinct[0]
-    if lowest <= first and distinct[-1] <= highest:
-        day = DAY_ZERO + timedelta(days=first)
-        example = f"{first:.10g} is a spreadsheet's {day:%Y-%m-%d}"
+    distinct = np.unique(values[~np.isnan(values)])
+    if not (is_named or (len(distinct) > FEW_LEVELS and _may_name_a_date(words))):
+        return None
+    if are_day_numbers:
+        example = f"{first:.10g} is a spreadsheet's {DAY_ZERO + timedelta(days=first):%Y-%m-%d}"
         return NumericDates(DAY_NUMBERS, example, is_named)
     if all(map(_parse_joined_digits, distinct)):
-        return NumericDates(
-            JOINED_DIGITS, f"{first:.0f} is {_parse_joined_digits(first)}", is_named
-        )
+        example = f"{first:.0f} is {_parse_joined_digits(first)}"
+        return NumericDates(JOINED_DIGITS, example, is_named)
     return None
 
 
@@ -76,7 +72,7 @@ def _may_name_a_date(words: str) -> bool:
 
 
 def _parse_joined_digits(number: float) -> date | None:
-    if number % 1 or not 1900_01_01 <= number <= 2100_01_01:
+    if not 1900_01_01 <= number <= 2100_01_01 or number % 1:
         return None
     try:
         return date.fromisoformat(f"{number:.0f}")
