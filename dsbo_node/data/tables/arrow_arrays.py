@@ -21,6 +21,11 @@ def join_chunks(array: Any) -> Any:
     return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
+def convert(array: Any, kind: pa.DataType) -> Any:
+    """Return the array in this type. Even a cast that changes nothing is slow for a wide table."""
+    return array if array.type == kind else array.cast(kind)
+
+
 def to_numpy(array: Any, null: Any = 0) -> NDArray[Any]:
     """Return Arrow's numbers or booleans, with `null` for nulls. The result may be read-only."""
     array = join_chunks(array)

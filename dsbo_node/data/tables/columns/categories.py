@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from pyarrow import compute
 
-from dsbo_node.data.tables.arrow_arrays import to_numpy
+from dsbo_node.data.tables.arrow_arrays import get_bytes
 from dsbo_node.data.tables.columns.cells import Cells
 from dsbo_node.data.tables.columns.column_types import CategoricalColumn, Mask
 from dsbo_node.data.tables.name_normalisation import clean_level, match_levels, simplify_level
@@ -74,7 +73,7 @@ def parse_flags(cells: Cells) -> Mask:
 
 def _require_short_texts(cells: Cells) -> None:
     is_used = cells.counts > 0
-    is_too_long = is_used & (to_numpy(compute.binary_length(cells.texts)) > LONGEST_CATEGORY)
+    is_too_long = is_used & (np.diff(get_bytes(cells.texts)[0]) > LONGEST_CATEGORY)
     if is_too_long.any():
         cause = f"passes the limit of {LONGEST_CATEGORY:,} bytes for a category"
         raise cells.build_error(is_too_long, cause, "ignore the column", ignore=[cells.name])

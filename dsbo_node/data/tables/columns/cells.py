@@ -10,7 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute
 
-from dsbo_node.data.tables.arrow_arrays import from_numpy, from_texts, join_chunks, to_numpy
+from dsbo_node.data.tables.arrow_arrays import (
+    convert,
+    from_numpy,
+    from_texts,
+    get_bytes,
+    join_chunks,
+    to_numpy,
+)
 from dsbo_node.data.tables.columns.column_types import Mask, Numbers
 from dsbo_node.data.tables.issues import TableError
 from dsbo_node.data.tables.name_normalisation import (
@@ -171,15 +178,18 @@ class Cells:
             array = from_texts("" if cell is None else str(cell) for cell in array.to_pylist())
         encoded = join_chunks(compute.dictionary_encode(array))
         try:
-            texts = encoded.dictionary.cast(pa.string()).fill_null(_EMPTY[0])
+            texts = convert(encoded.dictionary, pa.string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             message = (
                 f"{self.table.label}: column '{self.name}' holds no text or numbers; ignore it"
             )
             raise TableError.of(message, ignore=[self.name]) from None
-        # Formats with a fixed width pad their texts with zero bytes.
-        texts = compute.utf8_trim_whitespace(compute.utf8_rtrim(texts, "\0"))
-        codes = to_numpy(encoded.indices.cast(pa.int32()), null=len(texts))
+        if texts.null_count:
+            texts = texts.fill_null(_EMPTY[0])
+        if not get_bytes(texts)[1].all():  # Formats with a fixed width pad texts with zero bytes.
+            texts = compute.utf8_rtrim(texts, "\0")
+        texts = compute.utf8_trim_whitespace(texts)
+        codes = to_numpy(convert(encoded.indices, pa.int32()), null=len(texts))
         return pa.concat_arrays([texts, _EMPTY]), codes
 
     @cached_property
