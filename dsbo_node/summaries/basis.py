@@ -56,7 +56,7 @@ class ResidualProducts(Sum):
 
 
 @dataclass(frozen=True)
-class DetailSums(Sum):
+class CurveDetailSums(Sum):
     """These show how fine a curve must be, by number and band; see `data.basis.fine_detail`.
 
     Attributes:
@@ -80,11 +80,11 @@ class DetailSums(Sum):
 
 
 @dataclass(frozen=True)
-class ResidualSums(Sum):
+class PairAndDetailSums(Sum):
     """This carries all that a site tells about the residuals of its own curves."""
 
     pairs: ResidualProducts
-    detail: DetailSums
+    detail: CurveDetailSums
 
 
 @dataclass(frozen=True)

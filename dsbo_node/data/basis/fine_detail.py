@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 
 from dsbo_node.data.basis.basis import Basis, BasisColumn
-from dsbo_node.data.basis.own_fit import MOST_FACTORS, OwnFit, count_factors
-from dsbo_node.summaries.basis import DetailSums
+from dsbo_node.data.basis.own_fit import MOST_FACTORS, SiteCurveFit, count_factors
+from dsbo_node.summaries.basis import CurveDetailSums
 
 BAND_ENDS = (48, 96, 192)
 MOST_NUMBERS = 48  # A table with more curves than this keeps them as they are.
@@ -27,18 +27,18 @@ SMALLEST_SCORES = (1.0, 1.5, 2.5)
 
 
 @dataclass(frozen=True)
-class DetailSearch:
+class CurveDetailSearch:
     """This searches the numbers of a basis for detail that the sites' own curves miss."""
 
     curves: Basis
 
-    def measure(self, fit: OwnFit | None) -> DetailSums:
+    def measure(self, fit: SiteCurveFit | None) -> CurveDetailSums:
         """Return one site's sums, which are zero if it has no fit."""
         positions = self._list_candidates()
         sums = np.zeros((3, len(positions), len(BAND_ENDS)), np.float32)
         edges = [count_factors(self.curves), *BAND_ENDS]
         if fit is None:
-            return DetailSums(*sums.reshape(3, -1))
+            return CurveDetailSums(*sums.reshape(3, -1))
         for row, position in enumerate(positions):
             column = self.curves.columns[position]
             scores = fit.features[:, column.features[0]].numpy()
@@ -46,9 +46,9 @@ class DetailSearch:
             for band, (start, end) in enumerate(pairwise(edges)):
                 angles = torch.outer(ranks, math.pi * torch.arange(start + 1, end + 1).float())
                 sums[:, row, band] = _sum_over_pairs_of_rows(math.sqrt(2) * angles.cos(), fit)
-        return DetailSums(*sums.reshape(3, -1))
+        return CurveDetailSums(*sums.reshape(3, -1))
 
-    def choose(self, total: DetailSums) -> list[BasisColumn]:
+    def choose(self, total: CurveDetailSums) -> list[BasisColumn]:
         """Return all columns, with the degrees and the detail that all sites' sums call for."""
         shape = -1, len(BAND_ENDS)
         scores = (total.sums / np.sqrt(np.maximum(total.variances, 1e-12))).reshape(shape)
@@ -77,8 +77,8 @@ class DetailSearch:
         return positions if len(positions) <= MOST_NUMBERS else []
 
 
-def _sum_over_pairs_of_rows(cosines: Tensor, fit: OwnFit) -> np.ndarray:
-    """Return the fields of `DetailSums` for one band, whose cosines have a row for each row."""
+def _sum_over_pairs_of_rows(cosines: Tensor, fit: SiteCurveFit) -> np.ndarray:
+    """Return the fields of `CurveDetailSums` for one band, given each row's cosines."""
     sums = np.zeros(3)
     for residuals, variances in zip(fit.residuals.float(), fit.variances.float(), strict=True):
         total_variance = float(variances.sum()) or 1.0

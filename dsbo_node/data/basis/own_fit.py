@@ -23,7 +23,7 @@ NEWTON_STEPS = 5
 
 
 @dataclass(frozen=True)
-class OwnFit:
+class SiteCurveFit:
     """This is what a site's own curves leave unexplained.
 
     Attributes:
@@ -72,7 +72,7 @@ def fit_own_curves(
     *,
     groups: NDArray[np.int64] | None = None,
     min_rows: int = 0,
-) -> OwnFit:
+) -> SiteCurveFit:
     """Fit a site's training rows. A feature that fewer than `min_rows` vary in is made constant."""
     rows = torch.linspace(0, len(features) - 1, min(len(features), MOST_ROWS)).long()
     features, targets = features[rows], targets[rows]
@@ -93,7 +93,7 @@ def fit_own_curves(
     residuals = outcomes - predicted
     optimism = 1.0 if classes else _estimate_optimism(design, penalties)
     spreads = (outcomes - outcomes.mean(1, keepdim=True)).square().sum(1)
-    return OwnFit(
+    return SiteCurveFit(
         features=features,
         functions=functions,
         groups=own_groups,

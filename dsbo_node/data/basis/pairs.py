@@ -1,7 +1,8 @@
 """Sites agree on the pairs of columns that get a surface, and on how fine each surface is.
 
-Each site sends the sums of its `OwnFit`'s residuals times the products of two columns' factors, and
-the variances of those sums. Where a total is large beside its deviation, curves miss something.
+Each site sends the sums of its `SiteCurveFit`'s residuals times the products of two columns'
+factors, and the variances of those sums. Where a total is large beside its deviation, curves miss
+something.
 """
 
 import math
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.basis.basis import Basis, BasisColumn, BasisPair
-from dsbo_node.data.basis.own_fit import OwnFit, count_factors
+from dsbo_node.data.basis.own_fit import SiteCurveFit, count_factors
 from dsbo_node.summaries.basis import ResidualProducts
 
 MOST_PAIR_WEIGHTS = 1000
@@ -36,7 +37,7 @@ class PairSearch:
     curves: Basis
     outcomes: int
 
-    def measure(self, fit: OwnFit | None) -> ResidualProducts:
+    def measure(self, fit: SiteCurveFit | None) -> ResidualProducts:
         """Return one site's sums, which are zero if it has no fit."""
         if fit is None:
             zeros = np.zeros(self.outcomes * len(self._products), np.float32)

@@ -21,7 +21,7 @@ def join_chunks(array: Any) -> Any:
     return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
 
 
-def convert(array: Any, kind: pa.DataType) -> Any:
+def cast_if_needed(array: Any, kind: pa.DataType) -> Any:
     """Return the array in this type. Even a cast that changes nothing is slow for a wide table."""
     return array if array.type == kind else array.cast(kind)
 

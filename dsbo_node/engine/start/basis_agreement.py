@@ -9,11 +9,11 @@ from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import DataWithInfo, Rows, move_rows_to_device
 from dsbo_node.data.basis import knots, own_fit
 from dsbo_node.data.basis.basis import Basis
-from dsbo_node.data.basis.fine_detail import DetailSearch
+from dsbo_node.data.basis.fine_detail import CurveDetailSearch
 from dsbo_node.data.basis.pairs import PairSearch
 from dsbo_node.data.minimum_row_counts import ROWS_FOR_ANY_FEATURES
 from dsbo_node.summaries.base import MergeFunction, join_all
-from dsbo_node.summaries.basis import ResidualSums
+from dsbo_node.summaries.basis import PairAndDetailSums
 from dsbo_node.summaries.rows import RowCounts
 
 # Fewer held-out rows than this could not show whether a network helps.
@@ -66,9 +66,9 @@ def agree_on_exact_basis(
         return curves
 
     classes = own_fit.choose_classes(row_counts.by_class)
-    pair_search, detail_search = PairSearch(curves, max(len(classes), 1)), DetailSearch(curves)
+    pair_search, detail_search = PairSearch(curves, max(len(classes), 1)), CurveDetailSearch(curves)
 
-    def measure(rows: Rows, site: DataWithInfo) -> ResidualSums:
+    def measure(rows: Rows, site: DataWithInfo) -> PairAndDetailSums:
         # A small site's sums would give its rows away, and its fit says little.
         fit = None
         if len(rows[0]) >= ROWS_FOR_ANY_FEATURES:
@@ -76,7 +76,7 @@ def agree_on_exact_basis(
             fit = own_fit.fit_own_curves(
                 curves, classes, rows[0], rows[-1], groups=groups, min_rows=min_rows
             )
-        return ResidualSums(pair_search.measure(fit), detail_search.measure(fit))
+        return PairAndDetailSums(pair_search.measure(fit), detail_search.measure(fit))
 
     total = merge(join_all(map(measure, training, sites.values())))
     if not total.pairs.target_squares:  # No site has enough rows to fit curves of its own.

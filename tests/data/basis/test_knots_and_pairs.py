@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from dsbo_node.data.basis import knots
 from dsbo_node.data.basis.basis import Basis, BasisColumn
 from dsbo_node.data.basis.expansion import BasisExpansion
-from dsbo_node.data.basis.fine_detail import DetailSearch
+from dsbo_node.data.basis.fine_detail import CurveDetailSearch
 from dsbo_node.data.basis.own_fit import FIT_PENALTY, fit_own_curves
 from dsbo_node.data.basis.pairs import PairSearch
 from dsbo_node.summaries.base import join_all
@@ -120,7 +120,7 @@ def test_the_sums_of_products_have_the_variance_that_is_sent_with_them():
 def test_a_site_without_a_fit_sends_zeros_of_the_same_shape():
     x = np.random.default_rng(0).normal(size=(1000, 3)).astype(np.float32)
     curves, (fit, _) = fit_at_two_sites(x, (x[:, 0] > 0).astype(int), classes=(1,))
-    for search in (PairSearch(curves, outcomes=1), DetailSearch(curves)):
+    for search in (PairSearch(curves, outcomes=1), CurveDetailSearch(curves)):
         none, some = search.measure(None), search.measure(fit)
         assert none.sums.shape == some.sums.shape and some.sums.any()
         assert not any(np.any(field) for field in vars(none).values())
@@ -141,7 +141,7 @@ def test_a_curve_gets_as_many_cosines_as_its_detail_needs(frequency, degree):
     first = fit_curves(x).columns[0]
     wave = np.sqrt(2) * np.cos(np.pi * frequency * np.interp(x[:, 0], first.knots, first.ranks))
     curves, fits = fit_at_two_sites(x, 0.3 * wave + x[:, 1] + random.normal(size=6000))
-    search = DetailSearch(curves)
+    search = CurveDetailSearch(curves)
     wavy, straight = search.choose(join_all(map(search.measure, fits)))
     assert wavy.degree == degree and straight.degree <= 48 and not straight.detail
     # The wave's squared weight is spread over the last band, which has half of the cosines.
@@ -156,6 +156,6 @@ def test_nothing_that_is_sent_depends_on_the_few_cells_that_differ_from_a_column
     for rare_value in (1.377, -1.9):
         x[:, 0] = [rare_value] * 9 + [-0.3] * 591
         fit = fit_own_curves(curves, (), torch.from_numpy(x), y, min_rows=10)
-        searches = PairSearch(curves, outcomes=1), DetailSearch(curves)
+        searches = PairSearch(curves, outcomes=1), CurveDetailSearch(curves)
         sent.append([encode_summary(search.measure(fit)) for search in searches])
     assert sent[0] == sent[1]

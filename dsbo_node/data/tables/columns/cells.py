@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pyarrow import compute
 
 from dsbo_node.data.tables.arrow_arrays import (
-    convert,
+    cast_if_needed,
     from_numpy,
     from_texts,
     get_bytes,
@@ -178,7 +178,7 @@ class Cells:
             array = from_texts("" if cell is None else str(cell) for cell in array.to_pylist())
         encoded = join_chunks(compute.dictionary_encode(array))
         try:
-            texts = convert(encoded.dictionary, pa.string())
+            texts = cast_if_needed(encoded.dictionary, pa.string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             message = (
                 f"{self.table.label}: column '{self.name}' holds no text or numbers; ignore it"
@@ -189,7 +189,7 @@ class Cells:
         if not get_bytes(texts)[1].all():  # Formats with a fixed width pad texts with zero bytes.
             texts = compute.utf8_rtrim(texts, "\0")
         texts = compute.utf8_trim_whitespace(texts)
-        codes = to_numpy(convert(encoded.indices, pa.int32()), null=len(texts))
+        codes = to_numpy(cast_if_needed(encoded.indices, pa.int32()), null=len(texts))
         return pa.concat_arrays([texts, _EMPTY]), codes
 
     @cached_property

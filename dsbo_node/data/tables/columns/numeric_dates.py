@@ -7,14 +7,14 @@ header speaks of a date, the less the values need to show.
 
 import re
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 
 import numpy as np
 
 from dsbo_node.config.data import DAY_NUMBERS
 from dsbo_node.data.tables.columns.column_types import FEW_LEVELS, Numbers
 from dsbo_node.data.tables.columns.identifiers import Header, classify_header, split_header
-from dsbo_node.data.tables.columns.times import DAY_ZERO
+from dsbo_node.data.tables.columns.times import parse_moment
 
 JOINED_DIGITS = "%Y%m%d"
 ANY_DAY_NUMBERS = (10_000, 70_000)  # These are the years 1927 to 2091.
@@ -28,7 +28,7 @@ _CODE_HEADER = re.compile(r"zip|post|plz|fips|code")
 
 
 @dataclass(frozen=True)
-class NumericDates:
+class DateFormatGuess:
     """This says how a column's numbers would be read as dates.
 
     Attributes:
@@ -42,7 +42,7 @@ class NumericDates:
     is_named: bool
 
 
-def find_numeric_dates(header: str, values: Numbers) -> NumericDates | None:
+def find_numeric_dates(header: str, values: Numbers) -> DateFormatGuess | None:
     """Return how the numbers of a column with this header may be dates, or None if they are not."""
     if values[0] < ANY_DAY_NUMBERS[0]:  # This rules out most columns at once.
         return None
@@ -58,11 +58,12 @@ def find_numeric_dates(header: str, values: Numbers) -> NumericDates | None:
     if not (is_named or (len(distinct) > FEW_LEVELS and _may_name_a_date(words))):
         return None
     if are_day_numbers:
-        example = f"{first:.10g} is a spreadsheet's {DAY_ZERO + timedelta(days=first):%Y-%m-%d}"
-        return NumericDates(DAY_NUMBERS, example, is_named)
+        day = parse_moment(str(first), DAY_NUMBERS).date()
+        example = f"{first:.10g} is a spreadsheet's {day}"
+        return DateFormatGuess(DAY_NUMBERS, example, is_named)
     if all(map(_parse_joined_digits, distinct)):
         example = f"{first:.0f} is {_parse_joined_digits(first)}"
-        return NumericDates(JOINED_DIGITS, example, is_named)
+        return DateFormatGuess(JOINED_DIGITS, example, is_named)
     return None
 
 
@@ -75,6 +76,6 @@ def _parse_joined_digits(number: float) -> date | None:
     if not 1900_01_01 <= number <= 2100_01_01 or number % 1:
         return None
     try:
-        return date.fromisoformat(f"{number:.0f}")
+        return parse_moment(f"{number:.0f}", JOINED_DIGITS).date()
     except ValueError:
         return None

@@ -21,7 +21,7 @@ AGE_OF_HISTORY = (
     30  # No column has both dates that are so many years old, and plans for the future.
 )
 
-DAY_ZERO = datetime(1899, 12, 30)  # Spreadsheets count their days from here.
+_DAY_ZERO = datetime(1899, 12, 30)  # Spreadsheets count their days from here.
 _TICKS_IN_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _NAMES_OF_UTC = ("UTC", "ETC/UTC", "GMT", "Z", "+00:00")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d\d?:\d\d(:\d\d(\.\d+)?)?")
@@ -196,7 +196,7 @@ class WrittenTimes:
         for text, is_known in zip(self._cells.texts.to_pylist(), self._cells.is_known, strict=True):
             iso = text if _ISO.fullmatch(text) else ""
             with suppress(ValueError, OverflowError):
-                moment = _parse_moment(text, form)
+                moment = parse_moment(text, form)
                 if "%y" in form and is_known:
                     moment = moment.replace(year=self._add_century(moment.year))
                     self.short_years.add(moment.year)
@@ -205,9 +205,10 @@ class WrittenTimes:
         return from_texts(rewritten)
 
 
-def _parse_moment(text: str, form: str) -> datetime:
+def parse_moment(text: str, form: str) -> datetime:
+    """Read a text in one of the forms that `dates` takes, or raise `ValueError`."""
     if form == DAY_NUMBERS:
-        return DAY_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * DAY))
+        return _DAY_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * DAY))
     return datetime.strptime(text, form)
 
 
