@@ -11,6 +11,7 @@ import torch
 
 from tests.algorithms.test_every_method import METHODS, settings_of
 from tests.support.builders import LOPSIDED, NORTH, ROOT, SOUTH, network, sites, small, write
+from tests.support.curved_tables import curved_sites
 from tests.support.outputs import card, log_of, result_bytes, wait_for_round
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
@@ -60,6 +61,21 @@ def test_each_way_of_mixing_equals_the_cpu(run, changes):
 @pytest.mark.parametrize("sparse", [False, True])
 def test_a_table_equals_the_cpu(run, sparse):
     assert_equals_the_cpu(run, sites([NORTH, SOUTH], sparse=sparse))
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+@pytest.mark.parametrize("model", ["linear", "additive"])
+def test_curves_and_site_effects_equal_the_cpu(run, model, classes):
+    assert_equals_the_cpu(run, curved_sites(classes=classes, model=model))
+
+
+@pytest.mark.parametrize("changes", [{}, {"problem.name": "label-correction"}])
+def test_a_blended_network_learns_as_on_the_cpu(run, changes):
+    on_cpu, on_gpu = (
+        run(curved_sites(rounds=20) | {"device": device}, overrides=changes).summary["metrics"]
+        for device in ("cpu", "cuda")
+    )
+    assert on_gpu["holdout_auc"] == pytest.approx(on_cpu["holdout_auc"], abs=0.02)
 
 
 def test_a_private_run_learns_within_its_budget(run):
