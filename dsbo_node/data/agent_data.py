@@ -148,7 +148,8 @@ class DataInfo:
             lazy.
         base: The fingerprint of the pretrained network that prepared the features, if one did.
         split_record: Which split each row is in, for a later run that starts from this one.
-        train_groups: A number for each training row, which the rows of one group have in common.
+        groups: By split, a number for each row, which the rows of one group have in common. A
+            split is missing if no rows of its file belong together. Each file has its own numbers.
         cell_formats: How the site's training file writes numbers and dates, as JSON.
         basis: The functions of a table's features that batches hold in their place, if any.
     """
@@ -165,7 +166,7 @@ class DataInfo:
     as_given: Data | None = None
     base: int | None = None
     split_record: SplitRecord | None = None
-    train_groups: NDArray[np.int64] | None = None
+    groups: Mapping[str, NDArray[np.int64]] = field(default_factory=dict)
     cell_formats: dict[str, Any] | None = None
     basis: Basis | None = None
 

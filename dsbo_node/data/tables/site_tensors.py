@@ -55,7 +55,7 @@ class SiteTensorBuilder:
             unchecked=site.identify_unchecked_rows(),
             trusted=site.trusted,
             split_record=site.record,
-            train_groups=None if site.groups is None else site.groups[site.parts["train"].rows],
+            groups={split: groups[parts[split].rows] for split, groups in site.groups.items()},
             cell_formats=site.parts["train"].table.formats.to_json(),
         )
         if self.media and self.media.is_lazy:

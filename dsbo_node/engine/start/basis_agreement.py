@@ -72,7 +72,7 @@ def agree_on_exact_basis(
         # A small site's sums would give its rows away, and its fit says little.
         fit = None
         if len(rows[0]) >= ROWS_FOR_ANY_FEATURES:
-            groups = site.info.train_groups
+            groups = site.info.groups.get("train")
             fit = own_fit.fit_own_curves(
                 curves, classes, rows[0], rows[-1], groups=groups, min_rows=min_rows
             )

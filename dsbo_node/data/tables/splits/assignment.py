@@ -115,10 +115,11 @@ class SplitAssigner:
         else:
             sites = self._share_splits(self._hold_out(self._pooled, some_are_trusted, min_rows))
         sites = [self._record_splits(site, earlier.get(site.agent.name)) for site in sites]
-        return [
-            replace(site, groups=self._get_splitter(site.parts["train"].table).groups)
-            for site in sites
-        ]
+        return [replace(site, groups=self._get_groups(site)) for site in sites]
+
+    def _get_groups(self, site: SiteSplits) -> dict[Split, Indices]:
+        found = {split: self._get_splitter(part.table).groups for split, part in site.parts.items()}
+        return {split: groups for split, groups in found.items() if groups is not None}
 
     def _get_splitter(self, table: TypedTable) -> TableSplitter:
         return self._splitters_by_id[id(table)]

@@ -1,6 +1,6 @@
 """These types say which rows of which tables a site has in each split."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -30,14 +30,14 @@ class SiteSplits:
     Attributes:
         trusted: Whether the user chose the validation rows, with a file or a column.
         record: Which split each row is in, for a later run that starts from this one.
-        groups: The group of each row of the training file, if any rows belong together.
+        groups: By split, the group of each row of its whole table, if any of those belong together.
     """
 
     agent: Agent
     parts: dict[Split, TableRows]
     trusted: bool
     record: SplitRecord | None = None
-    groups: Indices | None = None
+    groups: dict[Split, Indices] = field(default_factory=dict)
 
     @property
     def size(self) -> SiteSize:
