@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dsbo_node.summaries.auc_errors import compute_delong_variance, compute_influences
 from dsbo_node.summaries.base import Sum
 from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 from dsbo_node.summaries.scores import ScoreHistogram, Scores, compute_accuracies
@@ -70,7 +71,7 @@ class NoisedSplitScores(Sum):
         if self.classes:
             found |= self._estimate_accuracies(self.classes)
         if self.ranking:
-            found["auc"] = self._estimate_auc(self.ranking)
+            found |= self._estimate_auc(self.ranking)
         return found
 
     @property
@@ -112,11 +113,14 @@ class NoisedSplitScores(Sum):
             "balanced_accuracy_se": math.hypot(found["balanced_accuracy_se"], noise_in_recalls),
         }
 
-    def _estimate_auc(self, ranking: ScoreHistogram) -> float:
+    def _estimate_auc(self, ranking: ScoreHistogram) -> Scores:
         rarer_class_rows = min(sum(ranking.negative), sum(ranking.positive))
         # A bin's noise moves the AUC by its count over the class's, times at most about a half.
         noise = self._noise_deviation * math.sqrt(len(ranking.positive)) / 2
         auc = ranking.auc()
         if auc is None or noise >= LARGEST_AUC_ERROR * rarer_class_rows:
-            return math.nan
-        return min(max(auc, 0.0), 1.0)
+            return {"auc": math.nan}
+        negative, positive = np.array([ranking.negative, ranking.positive], dtype=np.float64)
+        by_noise = self.noise_variance * np.square(compute_influences(negative, positive)).sum()
+        variance = compute_delong_variance(negative, positive) + by_noise
+        return {"auc": min(max(auc, 0.0), 1.0), "auc_se": math.sqrt(variance)}

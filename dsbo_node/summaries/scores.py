@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dsbo_node.summaries.auc_errors import describe_auc_error
 from dsbo_node.summaries.base import MalformedSummary, Sum
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 
@@ -110,6 +111,7 @@ class ScoreHistogram(Sum):
         precision = positive.cumsum() / np.maximum((negative + positive).cumsum(), 1)
         return {
             "auc": auc,
+            **describe_auc_error(auc, negative[::-1], positive[::-1]),
             "average_precision": float(precision @ positive / positive.sum()),
             "trivial_average_precision": float(precision[-1]),
         }

@@ -69,7 +69,9 @@ def describe_result_as_html(result: ResultLike) -> str:
     if not summary:
         return f"<p>{html.escape(str(result.path))} has no summary yet.</p>"
     lines = [
-        *describe_scores(summary["metrics"], summary.get("positive_class")),
+        *describe_scores(
+            summary["metrics"], summary.get("positive_class"), is_noised="privacy" in summary
+        ),
         *name_important_terms(summary),
         *_describe_source_weights(summary),
         *_describe_stopping(summary),
@@ -105,10 +107,10 @@ def describe_model_quality(
     """Yield the model's scores, the privacy that it cost, and why training stopped where it did."""
     if history:
         final_metrics = get_final_metrics(summary, history)
-        if plan.graph.fleet.has_profiles:
-            yield from describe_fleet_scores(final_metrics, summary.get("positive_class"))
-        else:
-            yield from describe_scores(final_metrics, summary.get("positive_class"))
+        describe = describe_fleet_scores if plan.graph.fleet.has_profiles else describe_scores
+        yield from describe(
+            final_metrics, summary.get("positive_class"), is_noised=bool(plan.run.privacy)
+        )
     if plan.run.privacy:
         yield "", "these scores carry noise; a site's exact ones are in private/scores.json"
     yield from describe_privacy_spent(privacy_spent, plan)

@@ -9,7 +9,12 @@ from dsbo_node.run_directory.layout import NodeFolder
 from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.report.blocks import Block, ChartGrid, DefinitionList, Heading, LineChart, Paragraph
 from launcher.report.report_inputs import ReportInputs
-from launcher.results.score_text import SPLIT_DESCRIPTIONS, describe_rows, describe_scores
+from launcher.results.score_text import (
+    SPLIT_DESCRIPTIONS,
+    describe_rows,
+    describe_scores,
+    describe_swamped_score,
+)
 from launcher.results.summary_text import describe_model_quality, describe_privacy_spent
 from launcher.terminal.formatting import format_count, format_metric_with_error
 from launcher.terminal.metric_names import find_local_model_score
@@ -85,7 +90,11 @@ def _show_main_pooled_score(inputs: ReportInputs) -> Iterator[Block]:
         return
     score = _format_score_kind(name)
     value = format_metric_with_error(name, inputs.final_metrics)
-    if local_name:
+    if inputs.plan.run.privacy:
+        value = describe_swamped_score(name, inputs.final_metrics) or value
+    if inputs.summary.get("status") == "failed":
+        yield Paragraph("The run failed, so these scores are of an unfinished model.", "lead")
+    elif local_name:
         yield Paragraph(f"The devices' own models have {score} {value} on test rows.", "lead")
     elif name.startswith(UNFITTED_SPLITS):
         yield Paragraph(f"Its {score} is {value} on rows that it was not fitted on.", "lead")
