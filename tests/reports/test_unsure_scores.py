@@ -14,7 +14,7 @@ def test_an_auc_is_shown_with_its_error_and_interval(run):
     result = run(two_sites(*rows_of(600, signal=0.5), rounds=5))
     found = result.summary["metrics"]
     text = describe_result(result, Plan.read(result.path / "run.json"))
-    (line,) = (line for line in text.splitlines() if "auc" in line.lower())
+    (line,) = (line for line in text.splitlines() if " auc " in line.lower())
     assert f"± {found['holdout_auc_se']:.2g}" in line
     assert f"{found['holdout_auc_low']:.3f} to {found['holdout_auc_high']:.3f}" in line
 
