@@ -27,7 +27,7 @@ Reading order
 Read `trainer` first, then `engine`, and then `active_view`. Each entry of this list imports only
 those below it, which a contract in pyproject.toml enforces.
 
-- `engine` puts the parts together.
+- `engine` puts the parts together, and `job` says what a node needs of it, or of other work.
 - `outputs` writes metrics, results and the summary.
 - `coordination` keeps the members in step, at a start and between two rounds.
 - `checkpoints` commits and finds checkpoints, and `membership` carries state to other members.

@@ -34,15 +34,28 @@ def read_run(
 
     Relative paths in the `overrides` start at `base`, or else at the working directory.
     """
+    document = read_run_document(source, overrides, base)
+    return *validate_run(document, Run), document.name
+
+
+def read_run_document(
+    source: RunSource, overrides: Mapping[str, Any], base: Path | None = None
+) -> SettingsDocument:
+    """Return a run file's settings with the overrides, before they are validated."""
     if isinstance(source, Mapping):
         document = SettingsDocument(dict(source), "the run settings", Path.cwd())
     else:
         document = SettingsDocument.read(Path(source))
     for key, value in overrides.items():
         document.set(key, value, base or Path.cwd())
+    return document
+
+
+def validate_run(document: SettingsDocument, run_class: type[Run]) -> tuple[Run, Graph]:
+    """Return the document as a run of this class, and the run's graph."""
     topology, graph = read_topology(_find_topology(document))
     document.content["topology"] = topology
-    return document.validate(Run), graph, document.name
+    return document.validate(run_class), graph
 
 
 def _find_topology(run: SettingsDocument) -> SettingsDocument:

@@ -9,6 +9,7 @@ import structlog
 from dsbo_node.engine.comm.transport import barrier
 from dsbo_node.engine.coordination.run_starter import NoValidationRowsError
 from dsbo_node.engine.engine import Engine
+from dsbo_node.engine.job import Job, JobFactory
 from dsbo_node.engine.membership.nodes import ElasticMembership, FixedMembership
 from dsbo_node.engine.outputs.process_folders import ProcessFolders
 from dsbo_node.engine.start.numerics import process_settings
@@ -53,6 +54,7 @@ class EngineThread(threading.Thread):
         driver: LifecycleDriver,
         sink: EventSink,
         has_launcher: bool,
+        build_job: JobFactory | None,
     ) -> None:
         # It is a daemon, so that a step that is stuck cannot keep the process alive.
         super().__init__(name="engine", daemon=True)
@@ -62,6 +64,7 @@ class EngineThread(threading.Thread):
         self._driver = driver
         self._emit = combine_sinks(self._on_event, sink)
         self._has_launcher = has_launcher
+        self._build_job = build_job
         self._epoch = driver.mesh.epoch
         self._term = 0
         self._has_started = False  # This says whether the current epoch has got as far as rounds.
@@ -89,9 +92,18 @@ class EngineThread(threading.Thread):
         except BaseException as error:
             driver.report_exception(error)
 
-    def _build_engine(self) -> Engine:
+    def _build_engine(self) -> Job:
         plan, name = self._plan, self._driver.name
         folders = ProcessFolders.of_node(plan, self._folder, name)
+        if self._build_job:
+            agent = plan.index(name)
+            return self._build_job(
+                plan,
+                held=range(agent, agent + 1),
+                folders=folders,
+                emit=self._emit,
+                next_command=self._wait_for_command,
+            )
         membership_class = ElasticMembership if plan.is_elastic else FixedMembership
         return Engine(
             plan,
@@ -102,7 +114,7 @@ class EngineThread(threading.Thread):
             next_command=self._wait_for_command,
         )
 
-    def _run_epoch(self, engine: Engine) -> Literal["finished", "stopped"]:
+    def _run_epoch(self, engine: Job) -> Literal["finished", "stopped"]:
         """Run the engine to the end of the run, unless `ConnectionEpochEnded` is raised first."""
         if self._plan.is_elastic:
             transport, resumption = self._join_view(engine)
@@ -131,7 +143,7 @@ class EngineThread(threading.Thread):
             barrier(transport)
         return outcome
 
-    def _join_view(self, engine: Engine) -> tuple[LinkTransport, Resumption]:
+    def _join_view(self, engine: Job) -> tuple[LinkTransport, Resumption]:
         """Take part in the epoch's view change, and wait until this node is a member."""
         self._driver.notify(inputs.LocalCheckpointsListed(engine.inventory()), self._epoch)
         with self._driver.activity.waiting_for("the view change"):
@@ -139,7 +151,7 @@ class EngineThread(threading.Thread):
         assert resumption.view
         return self._make_transport(self._plan.graph.subgraph(resumption.view)), resumption
 
-    def _compare_folders(self, engine: Engine) -> tuple[LinkTransport, Resumption]:
+    def _compare_folders(self, engine: Job) -> tuple[LinkTransport, Resumption]:
         """Exchange inventories with all nodes, and decide from them where the run goes on from."""
         transport = self._make_transport(self._plan.graph)
         transport.timeout = time_limits.first_agreement_timeout(self._plan.run.timeouts)

@@ -70,8 +70,10 @@ def log_event(event: Event) -> None:
             log.warning(event.warning.message)
 
 
-def log_ending(ending: Ending) -> None:
+def log_ending(ending: Ending, has_checkpoints: bool) -> None:
     if ending.failure:  # The terminal gets a failure only once, readably, when the node exits.
         _file_only_log.info(ending.status, cause=ending.failure.message)
-    else:
+    elif has_checkpoints:
         log.info(ending.status, kept=ending.saved.describe())
+    else:
+        log.info(ending.status)

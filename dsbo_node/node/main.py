@@ -11,6 +11,7 @@ import structlog
 import uvloop
 
 from dsbo_node.common.errors import INTERRUPTED_EXIT_CODE, DsboError
+from dsbo_node.engine.job import JobFactory
 from dsbo_node.engine.state.checkpoint_folder import CheckpointFolder
 from dsbo_node.files.durable_storage import lock_folder
 from dsbo_node.lifecycle import time_limits
@@ -52,6 +53,7 @@ def run_node(
     pipe_fd: int | None = None,
     observer: NodeObserver | None = None,
     is_new_run: bool = False,
+    build_job: JobFactory | None = None,
 ) -> NoReturn:
     """Run one node in this process, and exit when the run has ended for it.
 
@@ -62,13 +64,14 @@ def run_node(
         pipe_fd: The socket to a launcher's host process, if a launcher has started the node.
         observer: What a node that was started by hand has in place of a launcher.
         is_new_run: Whether the operator says that no node holds a round of this run yet.
+        build_job: Builds the work that the node does in place of training, if there is any.
     """
     pipe = LauncherPipe(pipe_fd) if pipe_fd is not None else None
     # A SIGTERM for one node counts as a crash, so that an eviction does not end the whole run. The
     # handler is needed because a process with id 1 would otherwise ignore the signal.
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
-        uvloop.run(_main(plan, name, folder, pipe, observer, is_new_run))
+        uvloop.run(_main(plan, name, folder, pipe, observer, is_new_run, build_job))
     except Exception as error:
         failure = Failure.from_exception(error, plan, name)
         if pipe:  # Under a launcher, standard error is the node's log.
@@ -84,6 +87,7 @@ async def _main(
     pipe: LauncherPipe | None,
     observer: NodeObserver | None,
     is_new_run: bool,
+    build_job: JobFactory | None,
 ) -> NoReturn:
     own = folder.node(name)
     # Without a launcher, the first node looks after the files at the top of the run directory.
@@ -100,7 +104,7 @@ async def _main(
             log.info(f"the run has finished without {name}; the result is in {folder.path}")
             _exit_at_once(0)
 
-        node = Node(plan, name, folder, pipe, observer)
+        node = Node(plan, name, folder, pipe, observer, build_job)
         interrupted = _handle_signals(node.driver)
         if is_new_run:
             node.driver.notify(FreshStartConfirmed())
@@ -111,7 +115,7 @@ async def _main(
         if watcher:
             watcher.cancel()
 
-        log_ending(ending)
+        log_ending(ending, has_checkpoints=not plan.is_evaluation)
         is_root = node.driver.lifecycle.is_root and not node.driver.lifecycle.wait
         with suppress(DsboError):  # The disk may be what has failed.
             _record_ending(ending, own, folder if is_root else None)

@@ -12,6 +12,7 @@ import structlog
 from grpc_health.v1 import health, health_pb2_grpc
 
 from dsbo_node.common.errors import InputError
+from dsbo_node.engine.job import JobFactory
 from dsbo_node.engine.start.numerics import describe_numerics
 from dsbo_node.files.durable_storage import write_atomically, write_json
 from dsbo_node.lifecycle import time_limits
@@ -44,6 +45,7 @@ class Node:
         folder: RunFolder,
         pipe: LauncherPipe | None,
         sink: EventSink | None,
+        build_job: JobFactory | None,
     ) -> None:
         self._plan = plan
         self._name = name
@@ -75,6 +77,7 @@ class Node:
             driver=self.driver,
             sink=combine_sinks(*sinks),
             has_launcher=self._has_launcher,
+            build_job=build_job,
         )
 
     async def run(self) -> Ending:

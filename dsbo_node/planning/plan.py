@@ -22,6 +22,7 @@ from dsbo_node.config.compatibility import Combination, find_conflict
 from dsbo_node.config.compression import Sparsification
 from dsbo_node.config.data import TableData
 from dsbo_node.config.document import SettingsDocument
+from dsbo_node.config.evaluation import EvaluationRun
 from dsbo_node.config.run import Run, RunSource
 from dsbo_node.config.run_capabilities import RunCapability
 from dsbo_node.config.section import IdentityRole
@@ -51,6 +52,11 @@ def read_run_record(path: Path) -> dict[str, Any] | None:
         raise InputError(
             f"{path} is not the run.json of a run or deployment; give a run file"
         ) from None
+
+
+def is_evaluation_record(record: Mapping[str, Any]) -> bool:
+    """Say whether the content of a `run.json` is that of an evaluation, which has no model."""
+    return "models" in record["run"]
 
 
 @dataclass(frozen=True)
@@ -192,7 +198,8 @@ class Plan:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Plan":
         """Rebuild a plan from what `to_json` gave, in the current format."""
-        run = Run.model_validate(content["run"])
+        run_class = EvaluationRun if is_evaluation_record(content) else Run
+        run = run_class.model_validate(content["run"])
         former = tuple(map(tuple, content.get("former_rosters", ())))
         year = content.get("year") or date.today().year
         return cls(run, build_graph(run.topology), content["source"], former, year)
@@ -216,12 +223,19 @@ class Plan:
     @cached_property
     def is_elastic(self) -> bool:
         """Whether the run may go on without some of its nodes."""
+        if self.is_evaluation:  # Its scores are of every site's rows.
+            return False
         has_planned_changes = self.run.topology.plans_membership_changes
         return (
             bool(self.run.absence)
             or has_planned_changes
             or self.graph.fleet.has_availability_patterns
         )
+
+    @property
+    def is_evaluation(self) -> bool:
+        """Whether the sites score stored models, and train nothing."""
+        return isinstance(self.run, EvaluationRun)
 
     @property
     def first_roster(self) -> tuple[str, ...]:
@@ -252,6 +266,8 @@ class Plan:
             settings["init_from"] = "given"
         if Path(self.run.problem.pretrained or "").is_absolute():
             settings["problem.params.model"] = "a folder"
+        if isinstance(self.run, EvaluationRun):
+            settings = {"the number of models to evaluate": len(self.run.models)} | settings
         return settings
 
     @cached_property

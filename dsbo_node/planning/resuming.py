@@ -13,7 +13,7 @@ from dsbo_node.config.settings_comparison import (
     flatten_settings,
 )
 from dsbo_node.graph.builder import build_graph
-from dsbo_node.planning.plan import Plan, read_run_record
+from dsbo_node.planning.plan import Plan, is_evaluation_record, read_run_record
 from dsbo_node.user_code.trust_store import code_of
 
 
@@ -26,6 +26,10 @@ def plan_for_resuming(given: Plan, path: Path) -> Plan:
     record = read_run_record(path)
     if not record:
         return given
+    if is_evaluation_record(record):
+        raise InputError(
+            f"cannot resume {path.parent}: it holds an evaluation; choose a new folder"
+        )
     try:
         stored = Run.model_validate(record["run"])
     except (KeyError, ValueError):

@@ -70,8 +70,11 @@ class _FixPlacer:
                 continue
             if node is None:
                 data |= own
-            else:  # A node's `data` may be just a path, which these lines then replace.
-                nodes[node] = {"data": {"train": self._files[node, "train"].label} | own}
+            elif train := self._files.get((node, "train")):
+                # A node's `data` may be just that path, which these lines then replace.
+                nodes[node] = {"data": {"train": train.label} | own}
+            else:
+                nodes[node] = {"data": own}
         return ({"data": data} if data else {}) | ({"topology": {"nodes": nodes}} if nodes else {})
 
     def _find_fixes(self, issue: TableIssue, name: str) -> Settings:
