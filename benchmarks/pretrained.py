@@ -265,19 +265,20 @@ def images() -> None:
 _WITHOUT_DSBO = """
 import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import importlib.util, numpy, onnxruntime, pandas
+import importlib.util, numpy, pandas
 assert not importlib.util.find_spec("dsbo") and not importlib.util.find_spec("torch")
-rows = pandas.read_csv("rows.csv", na_values=" ")
-session = onnxruntime.InferenceSession("model.onnx")
-kinds = {"tensor(string)": str, "tensor(double)": float}
-inputs = {i.name: rows[i.name].astype(kinds[i.type]).to_numpy() for i in session.get_inputs()}
-numpy.save("found.npy", session.run(["probabilities"], inputs)[0])
+frame = pandas.read_csv("rows.csv")
+{example}
+numpy.save("found.npy", probabilities)
 """
 
 
 def onnx() -> None:
+    """Run the manual's example in the oldest onnxruntime that the manual promises."""
     import pandas as pd
 
+    manual = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
+    example = manual.partition("## Without dsbo")[2].split("```python")[1].partition("```")[0]
     telco = (data_folder("tables") / "telco.csv").absolute()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         frame = pd.read_csv(shutil.copy(telco, "rows.csv"))
@@ -292,8 +293,8 @@ def onnx() -> None:
         for command in (
             [sys.executable, "-m", "launcher", "export", "run"],
             [sys.executable, "-m", "venv", "bare"],
-            ["bare/bin/pip", "install", "onnxruntime", "pandas"],
-            ["bare/bin/python", "-I", "-c", _WITHOUT_DSBO],
+            ["bare/bin/pip", "install", "onnxruntime==1.17.0", "numpy<2", "pandas"],
+            ["bare/bin/python", "-I", "-c", _WITHOUT_DSBO.format(example=example)],
         ):
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         gap = abs(np.load("found.npy")[:, 1] - result.predict(frame)["p_Yes"].to_numpy()).max()

@@ -66,8 +66,13 @@ def read_training_formats(folder: Path) -> CellFormats:
 
 def describe_unapplied_conversions(run: Run, folder: Path) -> str | None:
     """Return a warning if sites convert their units, and `folder` does not say whose rows come."""
-    nodes = run.topology.nodes.items()
-    names = [name for name, node in nodes if node.data and (node.data.scale or node.data.offset)]
+    files = {name: node.data for name, node in run.topology.nodes.items() if node.data}
+    names = [name for name, own in files.items() if own.scale or own.offset]
+    if len(here := RunFolder(folder).sites_here()) == 1:
+        # This is a site's own `--out`, so the rows are likely to be written as that site's are.
+        own = files.get(here[0])
+        converts = own and (own.scale or own.offset or own.values or own.missing or own.rename)
+        names = here if converts else []
     if not names or _find_node(run, folder):
         return None
     return (

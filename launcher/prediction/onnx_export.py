@@ -8,6 +8,7 @@ The onnx package is optional, so the functions that need it are given the module
 """
 
 import json
+from typing import Any
 
 from dsbo_node.common.errors import InputError
 from dsbo_node.common.optional_dependencies import import_extra
@@ -20,6 +21,8 @@ from launcher.prediction.trained_model import TrainedModel
 
 # Every name inside the graph begins with this, so that none can clash with a column's name.
 _INTERNAL_PREFIX = "dsbo/"
+# This is the version of the file format that came with the operators' version, in onnxruntime 1.17.
+IR_VERSION = 9
 
 
 def export_to_onnx(model: TrainedModel, dialect: Dialect) -> bytes:
@@ -41,5 +44,17 @@ def export_to_onnx(model: TrainedModel, dialect: Dialect) -> bytes:
     replace_graph_inputs(onnx, exported.graph, list_input_columns(fields, dialect))
     replace_graph_outputs(onnx, exported.graph, model.input_spec, _INTERNAL_PREFIX)
     onnx.helper.set_model_props(exported, {"classes": json.dumps(model.input_spec["classes"])})
+    _convert_to_oldest_format(exported)
     content: bytes = exported.SerializeToString()
     return content
+
+
+def _convert_to_oldest_format(exported: Any) -> None:
+    """Let the model have `IR_VERSION`, since a runtime refuses a format that is newer than itself.
+
+    Of the later formats, torch uses only the notes on each part, which quote the exporter's paths.
+    """
+    exported.ir_version = IR_VERSION
+    graph = exported.graph
+    for part in (graph, *graph.node, *graph.initializer, *graph.value_info):
+        part.ClearField("metadata_props")

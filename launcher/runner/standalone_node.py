@@ -11,6 +11,8 @@ from dsbo_node.planning.real_node_requirements import require_distributable, req
 from dsbo_node.run_directory.layout import RunFolder, Status
 from dsbo_node.run_directory.run_outcome import add_warnings
 from launcher.provisioning.node_environment import node_environment
+from launcher.results.result import Result
+from launcher.results.summary_text import describe_result
 from launcher.sinks.launcher_warnings import LauncherWarningRecorder
 from launcher.sinks.metrics_logging import MetricsLoggingSink
 from launcher.terminal.console import Console
@@ -30,7 +32,7 @@ def run_standalone_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bo
 
 
 class _StandaloneNodeObserver:
-    """This `NodeObserver` does for one site what a launcher would: `log_to` and the report."""
+    """This `NodeObserver` does for one site what a launcher would: log, sum up and report."""
 
     def __init__(self, plan: Plan, name: str, folder: RunFolder) -> None:
         self._plan = plan
@@ -51,6 +53,10 @@ class _StandaloneNodeObserver:
         if is_root:
             with suppress(DsboError):  # The disk may be what failed.
                 add_warnings(self._folder, self._warnings.own_messages)
+        # A node that has missed the end of the run has no summary of it.
+        own_copy = self._folder.node(self._name).copy
+        if status != "failed" and own_copy.status == status:
+            self._console.note(describe_result(Result(own_copy.path), self._plan))
         if status == "finished" and self._plan.run.report:
             self._write_reports(is_root)
 
