@@ -15,11 +15,11 @@ from dsbo_node.config.section import BadKey, Count, NonNegative, Number, Section
 # The end of a metric's name says which way is better.
 _FRACTIONS = ("accuracy", "auc", "recall", "precision")
 _HIGHER_IS_BETTER = (*_FRACTIONS, *LEADING_SCORES)
-_LOWER_IS_BETTER = ("loss", "norm", "disagreement", "consensus_error")
+_LOWER_IS_BETTER = ("loss", "rmse", "mae", "norm", "disagreement", "consensus_error")
 
 # These names are only suggested for a misspelt metric, and are not all that `stop` accepts. Each
 # must have one of the endings above.
-_SCORES = ("loss", "balanced_accuracy", "average_precision", *_HIGHER_IS_BETTER)
+_SCORES = ("loss", "rmse", "mae", "balanced_accuracy", "average_precision", *_HIGHER_IS_BETTER)
 _SPELLING_HINTS = [
     *(f"{split}_{score}" for split in ("val", "holdout", "test") for score in _SCORES),
     "train_loss",

@@ -6,7 +6,14 @@ from pathlib import PurePosixPath
 from dsbo_node.common.errors import InputError
 from dsbo_node.files.durable_storage import write_atomically
 from dsbo_node.migrations.run_directory import upgrade_summary
-from dsbo_node.run_directory.layout import CLASSIFICATION, PROBLEM_COPY, RESULT, TERM, RunFolder
+from dsbo_node.run_directory.layout import (
+    CALIBRATION,
+    CLASSIFICATION,
+    PROBLEM_COPY,
+    RESULT,
+    TERM,
+    RunFolder,
+)
 
 _AT_TOP = (
     "run.json",
@@ -17,6 +24,7 @@ _AT_TOP = (
     RESULT,
     PROBLEM_COPY,
     CLASSIFICATION,
+    CALIBRATION,
     TERM,
 )
 _AT_NODES = ("node.json", *_AT_TOP)

@@ -144,10 +144,10 @@ class NoisedEvaluationSummary(Sum):
     convergence: ConvergenceSums
     bytes_sent: Mean
 
-    def metrics(self) -> Scores:
+    def metrics(self, target_scale: float) -> Scores:
         found = self.convergence.metrics() | compute_means({"bytes_sent": self.bytes_sent})
         for split, scores in self.splits.items():
-            found |= add_prefix(split, scores.metrics())
+            found |= add_prefix(split, scores.metrics(target_scale))
         return found
 
 

@@ -15,6 +15,8 @@ LARGEST_LOSS = 5.0
 LARGEST_TARGET = 4.0
 # An AUC is reported as NaN if the noise could move it by more than this.
 LARGEST_AUC_ERROR = 0.02
+# An RMSE is left out if the noise in its square is more than this share of that.
+LARGEST_MSE_NOISE = 0.25
 
 NOISED_SCORES = Disclosure(
     Topic.SCORES,
@@ -61,13 +63,17 @@ class NoisedSplitScores(Sum):
     classes: NoisedClassCounts | None = None
     ranking: ScoreHistogram | None = None
 
-    def metrics(self) -> Scores:
-        """Return the metrics. Standard errors include the noise, and what it swamps is NaN."""
+    def metrics(self, target_scale: float) -> Scores:
+        """Return the metrics. Standard errors include the noise, and what it swamps is NaN.
+
+        `target_scale` is what a regression's target was divided by.
+        """
         found: Scores = {"rows": self.rows}
         if self.losses is not None:
             found |= self._estimate_loss(self.losses)
         if self.regression:
             found |= self._estimate_r2(self.regression)
+            found |= self._estimate_rmse(self.regression, target_scale)
         if self.classes:
             found |= self._estimate_accuracies(self.classes)
         if self.ranking:
@@ -101,6 +107,15 @@ class NoisedSplitScores(Sum):
         by_chance = 2 * ratio / math.sqrt(self.rows)  # This holds for normal errors and targets.
         by_noise = self._noise_in_share * math.hypot(1, ratio) / variance
         return {"r2": 1 - ratio, "r2_se": math.hypot(by_chance, by_noise)}
+
+    def _estimate_rmse(self, sums: NoisedRegressionSums, target_scale: float) -> Scores:
+        share = self._mean_share(sums.squared_errors)
+        if self._noise_in_share >= LARGEST_MSE_NOISE * share:
+            return {}
+        rmse = target_scale * LARGEST_TARGET * math.sqrt(share)
+        by_chance = math.sqrt(2 / self.rows)  # This holds for the squares of normal errors.
+        by_noise = self._noise_in_share / share
+        return {"rmse": rmse, "rmse_se": rmse * math.hypot(by_chance, by_noise) / 2}
 
     def _estimate_accuracies(self, counts: NoisedClassCounts) -> Scores:
         correct = np.maximum(counts.correct, 0.5)

@@ -78,6 +78,7 @@ class SplitTotals(Sum):
     disclosures = (ROWS_IN_SPLITS,)
 
     agents: int
+    train: int
     val: int
     holdout: int
     mass: float

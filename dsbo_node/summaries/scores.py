@@ -20,7 +20,10 @@ Scores = dict[str, float]
 
 EXACT_SCORES = Disclosure(
     Topic.SCORES,
-    plain="sums of losses and metrics, counts by true and predicted class, and smoothed scores",
+    plain=(
+        "sums of losses and metrics, counts by true and predicted class at a few thresholds, and "
+        "smoothed scores"
+    ),
 )
 
 
@@ -119,10 +122,10 @@ class ScoreHistogram(Sum):
 
 @dataclass(frozen=True)
 class RegressionMoments(Sum):
-    """These sums give R² and its standard error.
+    """These sums give R² with its standard error, and the errors in the target's units.
 
     Each field is the sum of the product that it names, where `t` is a target and `e` its squared
-    error. So `et2` is Σ e t².
+    error. So `et2` is Σ e t². `absolute_errors` is Σ √e.
     """
 
     count: float
@@ -134,8 +137,17 @@ class RegressionMoments(Sum):
     et: float
     et2: float
     e2: float
+    absolute_errors: float
 
     def metrics(self) -> Scores:
+        """Return the metrics. The trivial prediction is the mean of these targets."""
+        return self._compute_r2() | {
+            "rmse": math.sqrt(self.e / self.count),
+            "trivial_rmse": math.sqrt(max(self.t2 - self.t * self.t / self.count, 0) / self.count),
+            "mae": self.absolute_errors / self.count,
+        }
+
+    def _compute_r2(self) -> Scores:
         """Return R² = 1 − Σ e / Σ d, where d is a target's squared deviation from their mean."""
         deviations = self.t2 - self.t * self.t / self.count
         if not deviations > 0:  # This also holds for NaN.
@@ -247,13 +259,15 @@ class ConfusionCounts(Sum):
     """These say which classes the final model confuses, and how well it ranks two.
 
     `matrix` holds a row for each true class, one after the other, with a count for each predicted
-    class. It is None where no row was classified.
+    class. It is None where no row was classified. For two classes, `between_thresholds` gives such
+    a matrix at each of a few fixed probabilities.
     """
 
     disclosures = (EXACT_SCORES,)
 
     matrix: tuple[int, ...] | None = None
     ranking: ScoreHistogram | None = None
+    between_thresholds: ScoreHistogram | None = None
 
     def __post_init__(self) -> None:
         if self.matrix and math.isqrt(len(self.matrix)) ** 2 != len(self.matrix):

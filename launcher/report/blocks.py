@@ -93,24 +93,35 @@ class BarChart:
 
 @dataclass(frozen=True)
 class LineChart:
-    """A line chart shows one or two series over the same x. web/page.js draws it in the browser."""
+    """A line chart shows one or two series over the same x. web/page.js draws it in the browser.
+
+    Attributes:
+        kept_round: The round of the model that the run kept, if that is not the last. The chart
+            marks it, and its legend gives that round's values.
+    """
 
     title: str
     x_label: str
     x: Sequence[float]
     series: Mapping[str, Sequence[float | None]]
     scale: ChartScale = "linear"
+    kept_round: int | None = None
 
     @classmethod
     def from_histories(
-        cls, metric: str, histories: Mapping[str, Sequence[Metrics]], log_scale: bool = False
+        cls,
+        metric: str,
+        histories: Mapping[str, Sequence[Metrics]],
+        *,
+        kept_round: int | None,
+        log_scale: bool = False,
     ) -> Self:
         """Plot a metric against the rounds, with one series for each labelled history."""
         values_by_label = {
             label: _get_values_by_round(history, metric, skip_zeros=log_scale)
             for label, history in histories.items()
         }
-        rounds = _thin_out(sorted(set().union(*values_by_label.values())))
+        rounds = _thin_out(sorted(set().union(*values_by_label.values())), kept_round)
         series = {
             label: [values.get(round_number) for round_number in rounds]
             for label, values in values_by_label.items()
@@ -120,7 +131,37 @@ class LineChart:
             scale = "log"
         elif "accuracy" in metric:
             scale = "percent"
-        return cls(title=format_name(metric), x_label="round", x=rounds, series=series, scale=scale)
+        return cls(
+            title=format_name(metric),
+            x_label="round",
+            x=rounds,
+            series=series,
+            scale=scale,
+            kept_round=kept_round if kept_round in rounds else None,
+        )
+
+
+@dataclass(frozen=True)
+class ErrorBarChart:
+    """This chart shows a few points with vertical bars, and the line on which they should lie.
+
+    web/page.js draws it in the browser.
+
+    Attributes:
+        x: The points' positions, in any order.
+        bars: The lower and the upper end of each point's bar.
+        dots: The x and y of single rows, which are drawn behind the points.
+    """
+
+    title: str
+    x_label: str
+    y_label: str
+    x: Sequence[float]
+    y: Sequence[float]
+    bars: Sequence[tuple[float, float]]
+    reference: Literal["diagonal", "zero"]
+    is_percent: bool = False
+    dots: Sequence[Sequence[float]] = ()
 
 
 @dataclass(frozen=True)
@@ -187,7 +228,7 @@ class HeatMap:
 class ChartGrid:
     """A grid puts charts side by side, as far as there is room."""
 
-    charts: Sequence[LineChart | CurveChart | LevelChart | HeatMap]
+    charts: Sequence[LineChart | ErrorBarChart | CurveChart | LevelChart | HeatMap]
 
 
 @dataclass(frozen=True)
@@ -241,9 +282,10 @@ def _get_values_by_round(
     return values
 
 
-def _thin_out(rounds: list[int]) -> list[int]:
-    """Keep about as many evenly spaced rounds as a chart can show, and always the last one."""
+def _thin_out(rounds: list[int], kept_round: int | None) -> list[int]:
+    """Keep about as many evenly spaced rounds as a chart can show, with the last and the kept."""
     if not rounds:
         return []
     stride = math.ceil(len(rounds) / MAX_CHART_POINTS)
-    return sorted({*rounds[::stride], rounds[-1]})
+    shown = {*rounds[::stride], rounds[-1], kept_round}
+    return [round_number for round_number in rounds if round_number in shown]

@@ -60,6 +60,12 @@ class ReportInputs:
         """Return the metrics of the model that the run kept, or else of its last evaluation."""
         return get_final_metrics(self.summary, self.history)
 
+    @property
+    def kept_round(self) -> int | None:
+        """Return the round of the model that the run kept, if that is not its last."""
+        best_round = self.summary.get("best_round")
+        return None if best_round == self.summary.get("rounds") else best_round
+
     @cached_property
     def model_file(self) -> Path | None:
         """Return the file of the model that the summary describes.

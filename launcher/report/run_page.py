@@ -10,11 +10,13 @@ from launcher.report.report_inputs import ReportInputs
 from launcher.report.sections.baselines import build_joining_section, build_tuning_section
 from launcher.report.sections.diagnostics import build_diagnostics_section
 from launcher.report.sections.disclosures import build_disclosures_section
+from launcher.report.sections.errors import build_errors_section
 from launcher.report.sections.model import build_model_section
 from launcher.report.sections.participants import build_participants_section
 from launcher.report.sections.scores import build_scores_section
 from launcher.report.sections.settings import build_settings_section
 from launcher.report.sections.site_only_warnings import show_simulator_warnings, show_site_warnings
+from launcher.report.sections.suspected_labels import build_labels_section
 from launcher.results.summary_text import describe_status
 from launcher.terminal.run_descriptions import describe_plan
 
@@ -48,7 +50,9 @@ def build_run_page(
         "What was learned": list(build_scores_section(inputs, site)),
         "Did tuning help?": list(build_tuning_section(inputs)),
         "Did joining help?": joining,
+        "Wrong labels": list(build_labels_section(inputs, site)),
         "The model": list(build_model_section(inputs, site)),
+        "Where it errs": list(build_errors_section(inputs, site)),
         "Who took part": participants,
         disclosures_heading: list(build_disclosures_section(inputs, site)),
         "Diagnostics": list(build_diagnostics_section(inputs)),

@@ -1,11 +1,15 @@
 """This module formats numbers and metrics for people, alike in the terminal and in reports."""
 
 import math
+from decimal import Decimal
 
 from dsbo_node.run_directory.metrics_file import Metrics
 
 # A label and the text beside it. Spaces in front of a label put it under the line before.
 LabelledLine = tuple[str, str]
+
+# A number is written out in full if its first digit stands for one of these powers of ten.
+WRITTEN_OUT_POWERS = range(-6, 15)
 
 
 def escape_unprintable(text: str) -> str:
@@ -27,7 +31,7 @@ def format_bytes(count: float) -> str:
 def format_duration(seconds: float) -> str:
     """Format a time in milliseconds, seconds, minutes or hours, whichever suits its length."""
     if seconds < 0.9995:
-        return f"{seconds / 1e-3:.3g} ms"
+        return f"{format_number(seconds / 1e-3)} ms"
     if seconds < 120:
         return f"{seconds:.3g} s"
     if seconds < 7200:
@@ -42,11 +46,15 @@ def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}s"
 
 
-def format_number(value: float) -> str:
-    """Format a number to three digits, but write a large one out, as in "0.0125" or "12,500"."""
-    if 999.5 <= abs(value) < 1e9:
-        return f"{float(f'{value:.3g}'):,.0f}"
-    return f"{value:.3g}"
+def format_number(value: float, digits: int = 3) -> str:
+    """Format a number to so many significant digits, as in "0.0125" or "12,500".
+
+    Only a number that is too long to be written out gets an exponent.
+    """
+    rounded = Decimal(f"{value + 0.0:.{digits}g}")  # Adding zero turns −0 into 0.
+    if not math.isfinite(value) or rounded.adjusted() not in WRITTEN_OUT_POWERS:
+        return f"{value:.{digits}g}"
+    return f"{rounded:,f}"
 
 
 def format_epsilon(epsilon: float) -> str:
@@ -63,14 +71,14 @@ def format_metric(name: str, value: float) -> str:
     """Format an accuracy or a recall as a percentage, and any other metric to four digits."""
     if name.endswith(("accuracy", "recall")):
         return f"{value:.2%}"
-    return f"{value:.4g}"
+    return format_number(value, 4)
 
 
 def format_plus_minus(name: str, value: float, deviation: float) -> str:
     """Format a metric with its standard error or deviation, as in "91.20% ± 1.05"."""
     if name.endswith("accuracy"):
         return f"{format_metric(name, value)} ± {100 * deviation:.2f}"
-    return f"{format_metric(name, value)} ± {deviation:.2g}"
+    return f"{format_metric(name, value)} ± {format_number(deviation, 2)}"
 
 
 def format_metric_with_error(name: str, metrics: Metrics) -> str:

@@ -52,7 +52,7 @@ def test_the_matrix_and_the_curves_are_scikit_learns(run):
         labels, guesses = ([v for n in names for v in each[n]] for each in (true, guessed))
         stored = json.loads((result.path / folder / "classification.json").read_text())
         assert stored["confusion"] == confusion_matrix(labels, guesses).tolist()
-    charts = Report(result.path / "nodes/a/private").charts  # the site's own come last
+    charts = Report(result.path / "nodes/a/private").charts
     roc, by_recall = charts["ROC curve"], charts["precision against recall"]
     area = np.trapezoid(roc["series"]["true positives"], roc["x"])
     assert area == pytest.approx(roc_auc_score(true["a"], chances["a"]), abs=0.003)

@@ -49,7 +49,7 @@ def test_a_noised_standard_error_includes_the_noise():
         counts = np.array(draw_counts(random, 0.9, 4000, 4000, bins=24))
         noised = (counts + random.normal(0, 25, counts.shape)).round().astype(int)
         ranking = ScoreHistogram(*map(tuple, noised))
-        found.append(NoisedSplitScores(8000, noise_variance=25**2, ranking=ranking).metrics())
+        found.append(NoisedSplitScores(8000, noise_variance=25**2, ranking=ranking).metrics(1.0))
     spread = np.std([each["auc"] for each in found])
     assert spread > 2 * metrics_of(*counts)["auc_se"]
     assert np.mean([each["auc_se"] for each in found]) == pytest.approx(spread, rel=0.12)

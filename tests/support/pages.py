@@ -4,6 +4,11 @@ import json
 from html.parser import HTMLParser
 from pathlib import Path
 
+from dsbo_node.run_directory.layout import RunFolder
+from launcher.report.html_renderer import write_page
+from launcher.report.report_inputs import ReportInputs
+from launcher.report.run_page import build_run_page
+
 HOSTILE = "<script>alert('x')</script><img src=x onerror=alert(1)>\"&$1$"
 
 
@@ -23,7 +28,9 @@ class Report(HTMLParser):
             assert not any(name.startswith("on") for name in found)
         self.pictures = names.count("img")
         charts = (json.loads(found["data-chart"]) for tag, found in self.tags if tag == "figure")
-        self.charts = {chart["title"]: chart for chart in charts}
+        self.charts = {}
+        for chart in charts:  # A site's own come before the pooled ones of the same title.
+            self.charts.setdefault(chart["title"], chart)
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
@@ -31,3 +38,10 @@ class Report(HTMLParser):
     def handle_data(self, data):
         if self.lasttag not in ("script", "style"):
             self._texts.append(data)
+
+
+def page_of(path, site=None):
+    """Write and read a run's shared page, or a site's own, without drawing the figure files."""
+    folder = RunFolder(Path(path))
+    page = build_run_page(ReportInputs.read(folder), site)
+    return Report(write_page(page, folder.node(site).private if site else folder.path).parent)

@@ -2,7 +2,7 @@
 
 Start at `evaluator`. It gets the agents' mean model from `averaging`, has `scorer` apply that to
 each split, and pools the sums of all sites. `model_quality_warnings` finds reasons to distrust the
-metrics. `confusion` and `suspects` look only at the final model.
+metrics. `prediction_checks` and `suspects` look only at the final model.
 
 To add a score:
 

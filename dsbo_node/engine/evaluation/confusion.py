@@ -1,73 +1,69 @@
 """This module counts which classes the final model confuses, and how well it ranks two."""
 
 import math
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.partition import Split
-from dsbo_node.engine.evaluation.classifier_outputs import (
-    count_classes,
-    flatten_labels,
-    predict_classes,
-)
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
-from dsbo_node.engine.evaluation.scorer import Scorer
-from dsbo_node.engine.start.setup import BilevelIterate, Setup
-from dsbo_node.problems.problem import NamedTensors, defines
-from dsbo_node.summaries.scores import ConfusionCounts
+from dsbo_node.engine.evaluation.row_predictions import RowPredictions
+from dsbo_node.run_directory.prediction_files import ClassificationFile, ThresholdRecord
+from dsbo_node.summaries.scores import ConfusionCounts, ScoreHistogram
 
-MOST_CLASSES = 100
-
-
-def count_confusions(
-    setup: Setup, mean: BilevelIterate, split: Split, for_sending: bool
-) -> list[ConfusionCounts]:
-    """Return each held agent's exact counts, or if they are `for_sending`, one sum of them all.
-
-    The counts are empty unless the model classifies, into at most `MOST_CLASSES` classes.
-    """
-    empty = [ConfusionCounts()] * (1 if for_sending else len(setup.agents))
-    if not (setup.input_spec["classifies"] and defines(setup.problem, "predict")):
-        return empty
-    scorer = Scorer(setup, for_sending=for_sending)
-    totals = list(empty)
-    histograms = [ScoreHistogramBuilder(scorer.min_rows) for _ in totals]
-    for block, results in scorer.apply(partial(_predict, setup), mean, split):
-        for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
-            targets = block.targets[offset]
-            outputs = results["outputs"][offset]
-            if outputs.shape[:1] != targets.shape[:1]:
-                outputs = outputs.reshape(len(targets), -1)
-            outputs_by_label, labels = flatten_labels(outputs, targets)
-            classes = count_classes(outputs_by_label)
-            if classes > MOST_CLASSES:
-                return empty
-            cells = labels * classes + predict_classes(outputs_by_label)
-            matrix = tuple(torch.bincount(cells, minlength=classes**2).tolist())
-            position = 0 if for_sending else held
-            totals[position] = totals[position].join(ConfusionCounts(matrix))
-            histograms[position].add(slice(held, held + 1), outputs, targets)
-    return [
-        replace(total, ranking=histogram.build())
-        for total, histogram in zip(totals, histograms, strict=True)
-    ]
+# Two classes also get a confusion matrix at each of these probabilities of the second.
+THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
-def _predict(setup: Setup, x: Any, y: Any, rows: Rows) -> NamedTensors:
-    return {"outputs": setup.problem.predict(x, y, setup.call.form.features(rows))}
+def count_confusions(sites: Sequence[RowPredictions], min_rows: int) -> ConfusionCounts:
+    """Return the counts of these sites together, which are empty if there is none."""
+    if not sites:
+        return ConfusionCounts()
+    together = RowPredictions.concatenate(sites)
+    assert together.confusion_cells is not None
+    cells = np.bincount(together.confusion_cells, minlength=together.class_count**2)
+    matrix = tuple(cells.tolist())
+    if together.class_count > 2:
+        return ConfusionCounts(matrix)
+
+    ranking = ScoreHistogramBuilder(min_rows)
+    for position, site in enumerate(sites):
+        margins, labels = (
+            torch.from_numpy(values).reshape(site.rows, -1)
+            for values in (site.scores, site.observed)
+        )
+        ranking.add(slice(position, position + 1), margins, labels)
+    return ConfusionCounts(matrix, ranking.build(), _count_between_thresholds(together))
 
 
-def format_confusions(counts: ConfusionCounts, split: Split) -> dict[str, Any]:
+def _count_between_thresholds(predictions: RowPredictions) -> ScoreHistogram:
+    log_odds = [math.log(threshold / (1 - threshold)) for threshold in THRESHOLDS]
+    thresholds_passed = np.searchsorted(log_odds, predictions.scores)
+    negative, positive = (
+        np.bincount(thresholds_passed[predictions.observed == label], minlength=len(THRESHOLDS) + 1)
+        for label in (0, 1)
+    )
+    return ScoreHistogram(tuple(negative.tolist()), tuple(positive.tolist()))
+
+
+def format_confusions(counts: ConfusionCounts, split: Split) -> ClassificationFile:
     """Return the content of classification.json, whose ranking leaves out the empty bins."""
     assert counts.matrix
     classes = math.isqrt(len(counts.matrix))
-    content = {"split": split, "confusion": np.reshape(counts.matrix, (classes, classes)).tolist()}
+    content = ClassificationFile(
+        split=split, confusion=np.reshape(counts.matrix, (classes, classes)).tolist()
+    )
     if counts.ranking:
         by_class = np.array([counts.ranking.negative, counts.ranking.positive])
         content["ranking"] = by_class[:, by_class.any(axis=0)].tolist()
+    if between := counts.between_thresholds:
+        content["thresholds"] = [
+            ThresholdRecord(
+                threshold=threshold,
+                false_positives=sum(between.negative[passed:]),
+                true_positives=sum(between.positive[passed:]),
+            )
+            for passed, threshold in enumerate(THRESHOLDS, start=1)
+        ]
     return content

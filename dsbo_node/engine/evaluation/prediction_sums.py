@@ -18,14 +18,21 @@ from dsbo_node.summaries.scores import (
 )
 
 
-def sum_predictions(outputs: Tensor, targets: Tensor, classifies: bool) -> SplitScores:
-    """Compare the outputs with the targets. The first axis of both is the rows."""
+def sum_predictions(
+    outputs: Tensor, targets: Tensor, classifies: bool, target_scale: float = 1.0
+) -> SplitScores:
+    """Compare the outputs with the targets. The first axis of both is the rows.
+
+    `target_scale` is what a regression's target was divided by, which its errors undo.
+    """
     if classifies:
         return SplitScores(classes=_sum_classification(outputs, targets))
     outputs = outputs.reshape(len(targets), -1)
     targets = targets.reshape(len(targets), -1)
     return SplitScores(
-        regression=_sum_regression(outputs, targets),
+        regression=_sum_regression(
+            target_scale * outputs.double(), target_scale * targets.double()
+        ),
         multi_label=_sum_as_labels(outputs, targets) if targets.shape[1] > 1 else None,
     )
 
@@ -51,8 +58,7 @@ def _count_by_class(outputs: Tensor, labels: Tensor) -> ClassCounts:
     )
 
 
-def _sum_regression(outputs: Tensor, targets: Tensor) -> RegressionMoments:
-    values = targets.double()
+def _sum_regression(outputs: Tensor, values: Tensor) -> RegressionMoments:
     errors = (outputs - values).square()
     return RegressionMoments(
         count=values.numel(),
@@ -64,6 +70,7 @@ def _sum_regression(outputs: Tensor, targets: Tensor) -> RegressionMoments:
         et=float((errors * values).sum()),
         et2=float((errors * values**2).sum()),
         e2=float(errors.square().sum()),
+        absolute_errors=float(errors.sqrt().sum()),
     )
 
 

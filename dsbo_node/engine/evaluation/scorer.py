@@ -16,6 +16,7 @@ from dsbo_node.data.sparse_tensors import slice_rows
 from dsbo_node.engine.evaluation.classifier_outputs import predict_classes
 from dsbo_node.engine.evaluation.prediction_sums import sum_predictions
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
+from dsbo_node.engine.start.input_spec import get_target_scaling
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.oracles.base import require_scalar
@@ -230,7 +231,8 @@ class Scorer:
         else:
             outputs = outputs.reshape(len(targets), -1)
         classifies = setup.input_spec["classifies"]
-        sums = sum_predictions(outputs, targets, classifies)
+        _, target_scale = get_target_scaling(setup.input_spec)
+        sums = sum_predictions(outputs, targets, classifies, target_scale)
         has_auc = split in ("test", "holdout") or (
             split == "val" and not setup.extremes.any_has_test
         )

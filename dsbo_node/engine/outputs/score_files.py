@@ -1,21 +1,29 @@
-"""These functions write the final model's scores at each site, and its confusion matrices."""
+"""These functions write the final model's scores at each site, and checks of its predictions."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
+from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.partition import Split
 from dsbo_node.engine.active_view import ActiveView
-from dsbo_node.engine.evaluation.confusion import count_confusions, format_confusions
 from dsbo_node.engine.evaluation.model_quality_warnings import is_worse_than_chance
+from dsbo_node.engine.evaluation.prediction_checks import (
+    check_own_predictions,
+    check_pooled_predictions,
+)
+from dsbo_node.engine.evaluation.row_predictions import RowPredictions
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.hooks.base import SelectedModel
-from dsbo_node.engine.start.setup import Setup
+from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.files.durable_storage import write_json
-from dsbo_node.problems.problem import defines
-from dsbo_node.run_directory.layout import CLASSIFICATION, MOST_SCORED_AGENTS, RunFolder
+from dsbo_node.problems.problem import NamedTensors, defines
+from dsbo_node.run_directory.layout import MOST_SCORED_AGENTS, RunFolder
 from dsbo_node.run_directory.metrics_file import LAST_FIT_LOSS, Metrics
+from dsbo_node.run_directory.prediction_files import write_prediction_files
 from dsbo_node.summaries.scores import Scores, add_prefix
 
 
@@ -52,26 +60,51 @@ def write_own_scores(setup: Setup, model: SelectedModel, folder: RunFolder, warn
             warn(RunWarning(WarningKind.WORSE_THAN_CHANCE, message, agent.name))
 
 
-def write_classification(
+def write_prediction_checks(
     active_view: ActiveView, model: SelectedModel, folder: RunFolder, shared: Sequence[RunFolder]
 ) -> None:
-    """Write each site's confusion matrix, and their sum if exact scores may be shared."""
-    setup = active_view.setup
-    split = _choose_leading_split(setup)
-    if split not in _list_unfitted_splits(model.metrics):
+    """Write how the predictions compare with the outcomes, at each site and at all together.
+
+    The second is left out unless exact scores may be shared.
+    """
+    setup, spec = active_view.setup, active_view.setup.input_spec
+    if not defines(setup.problem, "predict"):
         return
+    split = _choose_leading_split(setup)
+    by_agent = {}
+    if split in _list_unfitted_splits(model.metrics):
+        by_agent = _predict_rows(setup, model.point, split)
     if len(setup.agents) <= MOST_SCORED_AGENTS:
-        by_agent = count_confusions(setup, model.point, split, for_sending=False)
-        for agent, counts in zip(setup.agents, by_agent, strict=True):
-            if counts.matrix:
-                path = folder.node(agent.name).private / CLASSIFICATION
-                write_json(path, format_confusions(counts, split))
+        for held, agent in enumerate(setup.agents):
+            own = check_own_predictions(by_agent[held], spec, split) if held in by_agent else {}
+            write_prediction_files(folder.node(agent.name).private, own)
     if active_view.release.shares_exact_scores:
-        (own,) = count_confusions(setup, model.point, split, for_sending=True)
-        pooled = active_view.transport.merge(own)
-        if pooled.matrix:
-            for each in shared:
-                write_json(each.path / CLASSIFICATION, format_confusions(pooled, split))
+        pooled = check_pooled_predictions(
+            list(by_agent.values()),
+            spec,
+            split,
+            min_rows=setup.min_rows,
+            merge=active_view.transport.merge,
+        )
+        for each in shared:
+            write_prediction_files(each.path, pooled)
+
+
+def _predict_rows(setup: Setup, point: BilevelIterate, split: Split) -> dict[int, RowPredictions]:
+    """Return the predictions of each held agent that has rows, if they can be checked."""
+
+    def predict(x: Any, y: Any, rows: Rows) -> NamedTensors:
+        return {"outputs": setup.problem.predict(x, y, setup.call.form.features(rows))}
+
+    parts = defaultdict(list)
+    for block, results in Scorer(setup, for_sending=False).apply(predict, point, split):
+        agents = range(block.agents.start, block.agents.stop)
+        for held, outputs, targets in zip(agents, results["outputs"], block.targets, strict=True):
+            part = RowPredictions.from_outputs(outputs, targets, setup.input_spec)
+            if part is None:
+                return {}
+            parts[held].append(part)
+    return {held: RowPredictions.concatenate(own) for held, own in parts.items()}
 
 
 def _choose_leading_split(setup: Setup) -> Split:

@@ -14,7 +14,11 @@ from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 
 def describe_model(setup: Setup, mean: BilevelIterate) -> dict[str, Any]:
     """Return the summary's entries about the model itself."""
-    entries: dict[str, Any] = {}
+    totals = setup.split_totals
+    entries: dict[str, Any] = {"rows": {"train": totals.train, "val": totals.val}}
+    schema = setup.input_spec["schema"]
+    if schema and schema.get("fields") and "indexed" not in schema:
+        entries["columns"] = len(schema["fields"])
     classes = setup.input_spec["classes"]
     if classes and len(classes) == 2:
         entries["positive_class"] = classes[1]

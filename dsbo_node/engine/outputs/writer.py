@@ -12,7 +12,7 @@ from dsbo_node.engine.outputs.curve_summary import describe_blend
 from dsbo_node.engine.outputs.metrics_log import MetricsLog
 from dsbo_node.engine.outputs.process_folders import ProcessFolders
 from dsbo_node.engine.outputs.result_files import write_result_files
-from dsbo_node.engine.outputs.score_files import write_classification, write_own_scores
+from dsbo_node.engine.outputs.score_files import write_own_scores, write_prediction_checks
 from dsbo_node.engine.outputs.summary import describe_model, diagnose_model
 from dsbo_node.engine.outputs.traffic import find_bottlenecks, gather_traffic, write_traffic
 from dsbo_node.engine.state.view_history import ViewHistory
@@ -131,7 +131,7 @@ class OutputWriter:
             entries_of_hooks: dict[str, Any] = {}
             for hook in trainer.hooks:
                 entries_of_hooks |= hook.summarize(runner, result)
-            write_classification(runner.active_view, model, run_folder, shared)
+            write_prediction_checks(runner.active_view, model, run_folder, shared)
             of_blend = describe_blend(setup, model.point, transport.merge)
             earlier_warnings = self._pool_shared_warnings(transport)
         members = set(history.members)

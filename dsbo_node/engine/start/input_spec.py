@@ -51,6 +51,12 @@ class InputSpec(TypedDict):
     basis: NotRequired[dict[str, Any]]
 
 
+def get_target_scaling(spec: InputSpec) -> tuple[float, float]:
+    """Return the shift and the scale by which a table's numeric target was standardised."""
+    target = (spec["schema"] or {}).get("target", {})
+    return target.get("shift", 0.0), target.get("scale", 1.0)
+
+
 def compute_base_checksum(of_inputs: int | None, *layouts: VariableLayout) -> int | None:
     """Return a checksum of all that is pretrained, and so is not in a result.
 

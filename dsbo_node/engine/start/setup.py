@@ -189,6 +189,7 @@ def measure_splits(
     validates = val.counts > 0
     totals = SplitTotals(
         agents=len(masses),
+        train=int(train.counts.sum()),
         val=int(val.counts.sum()),
         holdout=int(holdout.counts.sum()),
         mass=float(masses.sum()),

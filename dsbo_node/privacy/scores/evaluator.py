@@ -10,6 +10,7 @@ from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.evaluation.evaluator import Evaluation, EvaluationInputs
 from dsbo_node.engine.evaluation.scorer import Scorer
+from dsbo_node.engine.start.input_spec import get_target_scaling
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.noise import NoiseSource
@@ -72,7 +73,8 @@ class PrivateEvaluator:
         own_costs = request.costs.metrics()
         if not self._reports_times:
             own_costs = dict.fromkeys(own_costs, 0.0)
-        metrics = own_costs | pooled.metrics() | {"seconds": request.seconds}
+        _, target_scale = get_target_scaling(self._setup.input_spec)
+        metrics = own_costs | pooled.metrics(target_scale) | {"seconds": request.seconds}
         return Evaluation(metrics, mean, held_out_losses=mean.y.new_zeros(0))
 
     def _score_with_noise(

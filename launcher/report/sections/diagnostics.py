@@ -27,7 +27,12 @@ def build_diagnostics_section(inputs: ReportInputs) -> Iterator[Block]:
         return
     yield DefinitionList(list(describe_training(inputs.summary, history, inputs.plan)))
     charts = [
-        LineChart.from_histories(name, {"value": history}, log_scale=name in CONVERGENCE_METRICS)
+        LineChart.from_histories(
+            name,
+            {"value": history},
+            kept_round=inputs.kept_round,
+            log_scale=name in CONVERGENCE_METRICS,
+        )
         for name in ("train_loss", *CONVERGENCE_METRICS)
         if name in history[-1]
     ]

@@ -16,6 +16,7 @@ from launcher.prediction.trained_model import TrainedModel
 from launcher.report.blocks import Block, Heading, Paragraph, TableBlock
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.shared_model import load_shared_model
+from launcher.terminal.formatting import format_number
 
 MAX_FEATURES = 20
 MAX_CLASSES = 20
@@ -73,7 +74,7 @@ def _tabulate_largest(coefficients: pa.Table, model: TrainedModel, weight_name: 
     selected = coefficients.take([*(largest_features + 1), 0])
     columns = [column.to_pylist() for column in selected.columns[: 1 + MAX_CLASSES]]
     rows = [
-        [name, *(f"{value:.4g}" for value in values)]
+        [name, *(format_number(value, 4) for value in values)]
         for name, *values in zip(*columns, strict=True)
     ]
     return TableBlock(coefficients.column_names[: 1 + MAX_CLASSES], rows)

@@ -38,7 +38,9 @@ def build_participants_section(inputs: ReportInputs) -> Iterator[Block]:
         yield DefinitionList(list(describe_membership(inputs.summary, names)))
         yield ChartGrid([_plot_member_count(inputs.summary)])
     elif inputs.final_metrics.get("members"):
-        yield ChartGrid([LineChart.from_histories("members", {"members": inputs.history})])
+        yield ChartGrid(
+            [LineChart.from_histories("members", {"members": inputs.history}, kept_round=None)]
+        )
 
     # Without a current model, devices.csv is left over from an earlier stop.
     devices = read_csv_dicts(inputs.shared_files.devices) if inputs.model_file else []

@@ -118,7 +118,12 @@ def _plot_scores(inputs: ReportInputs) -> ChartGrid:
         "val_loss",
     )
     names = [name for name in candidates if name and name in metrics]
-    return ChartGrid([LineChart.from_histories(name, histories) for name in names[:MAX_CHARTS]])
+    return ChartGrid(
+        [
+            LineChart.from_histories(name, histories, kept_round=inputs.kept_round)
+            for name in names[:MAX_CHARTS]
+        ]
+    )
 
 
 def _find_fleet_score(inputs: ReportInputs) -> str | None:
