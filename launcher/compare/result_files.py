@@ -34,6 +34,8 @@ def write_comparison_file(
     folder: Path,
     settings: ComparisonSettings,
     results: Sequence[MethodResult],
+    *,
+    outcomes: Sequence[TrialOutcome],
     table: list[list[str]],
     warnings: list[str],
 ) -> None:
@@ -44,11 +46,18 @@ def write_comparison_file(
         row["was_refused"] = result.was_refused
         row["seeds"] = [outcome.trial.seed for outcome in result.finished_outcomes]
         row["histories"] = [outcome.history for outcome in result.finished_outcomes]
+        finals = [outcome.final_metrics for outcome in result.finished_outcomes]
+        row["selecting_scores"] = [
+            metrics[settings.select] for metrics in finals if settings.select in metrics
+        ]
         rows.append(row)
     content = {
         "design": settings.model_dump(mode="json"),
         "table": table,
         "rows": rows,
+        "unfinished_trials": [
+            _make_trial_row(settings, outcome) for outcome in outcomes if not outcome.is_finished
+        ],
         "warnings": warnings,
     }
     write_json(folder / COMPARISON_FILE, content)

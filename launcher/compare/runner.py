@@ -22,8 +22,11 @@ from launcher.compare.sharding import TrialSharding
 from launcher.compare.trial import Trial, TrialOutcome
 from launcher.compare.trial_executor import TrialExecutor
 from launcher.compare.trial_planning import plan_comparison
+from launcher.report.comparison_file import read_comparison_file
+from launcher.report.comparison_winners import find_winners
 from launcher.report.writer import write_reports
 from launcher.terminal.console import Console
+from launcher.terminal.formatting import format_count
 
 # Shards that end together take turns to write the results, and each waits this long for its turn.
 LOCK_TIMEOUT_SECONDS = 600
@@ -139,15 +142,27 @@ def _publish_results(
     warnings = list(find_warnings(settings, outcomes, results))
     rows = write_results_csv(out, results)
     write_trials_csv(out, settings, outcomes)
-    write_comparison_file(out, settings, results, table=table, warnings=warnings)
+    write_comparison_file(out, settings, results, outcomes=outcomes, table=table, warnings=warnings)
 
     console.note(align_columns(table))
     if target := settings.target:
         console.note(f"Costs are medians until {target.metric} reaches {target.value:g}.")
     if limit := settings.equal:
         console.note(f"Each run could spend {limit.format_amount(limit.amount)}; totals are means.")
+    _print_winners(out, console)
     for warning in warnings:
         console.warn(warning)
     (page,) = write_reports(out)
     console.note(f"Wrote {page}, and beside it results.csv, results.tex, curves.csv and figures/")
     return rows
+
+
+def _print_winners(out: Path, console: Console) -> None:
+    """Print each scenario's outcome from the stored comparison, in the words of its page."""
+    comparison = read_comparison_file(out)
+    assert comparison
+    for scenario in comparison["design"]["scenarios"]:
+        text = find_winners(comparison, scenario).text
+        console.note(f"{scenario}: {text}" if scenario else text)
+    if count := len(comparison["unfinished_trials"]):
+        console.note(f"{format_count(count, 'trial')} did not finish; the report lists them.")

@@ -9,6 +9,14 @@ from dsbo_node.run_directory.metrics_file import Metrics
 
 COMPARISON_FILE = "comparison.json"
 
+# These are the titles of the table's columns, apart from the scores and the status.
+LABEL_COLUMNS = ("scenario", "method")
+TUNING_COLUMNS = ("settings", "tried", "edge of grid")
+COST_COLUMNS = (
+    *("reached", "time", "simulated", "rounds", "oracle calls", "bytes"),
+    *("total rounds", "total oracle calls", "total bytes"),
+)
+
 
 class MetricTargetRecord(TypedDict):
     """This record is the stored form of `MetricTarget`."""
@@ -42,6 +50,18 @@ class MethodResultRecord(TypedDict):
     method: str
     seeds: list[int | str]  # A seed is blank if it is not known.
     histories: list[list[Metrics]]
+    selecting_scores: list[float]  # This has each finished seed's value of the `select` metric.
+
+
+class UnfinishedTrialRecord(TypedDict):
+    """This record describes a trial of any candidate that has diverged, failed or been refused."""
+
+    scenario: str
+    method: str
+    settings: str
+    seed: int
+    status: str
+    cause: str
 
 
 class ComparisonFile(TypedDict):
@@ -50,6 +70,7 @@ class ComparisonFile(TypedDict):
     design: ComparisonSettingsRecord
     table: list[list[str]]
     rows: list[MethodResultRecord]
+    unfinished_trials: list[UnfinishedTrialRecord]
     warnings: list[str]
 
 

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dsbo_node.files.durable_storage import write_atomically
+from launcher.report.comparison_file import TUNING_COLUMNS
 
-# These columns describe the tuning, and would make the table too wide for a paper.
-_OMITTED_COLUMNS = ("settings", "tried", "edge of grid")
 _LEFT_ALIGNED_COLUMNS = ("scenario", "method", "status")
 _SPECIAL_CHARACTERS = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -30,8 +29,11 @@ _GREEK_LETTERS = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦ
 
 
 def write_latex_table(path: Path, table: list[list[str]]) -> None:
-    """Write a table whose first row is its header, without the columns about tuning."""
-    kept = [index for index, title in enumerate(table[0]) if title not in _OMITTED_COLUMNS]
+    """Write a table whose first row is its header, without the columns about tuning.
+
+    Those would make it too wide for a paper.
+    """
+    kept = [index for index, title in enumerate(table[0]) if title not in TUNING_COLUMNS]
     header, *rows = [[row[index] for index in kept] for row in table]
     write_atomically(path, format_tabular(header, rows).encode())
 

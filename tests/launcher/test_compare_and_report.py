@@ -6,6 +6,8 @@ import pytest
 from dsbo import InputError
 from launcher.compare.runner import run_comparison
 from launcher.compare.trial_planning import plan_comparison
+from launcher.report.comparison_file import read_comparison_file
+from launcher.report.comparison_winners import find_winners
 from tests.support.builders import (
     NORTH,
     ROOT,
@@ -67,6 +69,25 @@ def test_a_comparison_in_shards_is_fair_resumable_and_survives_divergence(capsys
     assert ", seed " not in capsys.readouterr().out
     report = Report("out")
     assert (HOSTILE in report.text, report.pictures) == (True, 2)
+    assert report.text.partition("Trials that did not finish")[2].count("diverged in 2 of 2") == 2
+    assert find_winners(read_comparison_file(Path("out")), "").text in report.text
+
+
+@pytest.mark.parametrize(
+    ("select", "scores", "winners", "start"),
+    [
+        ("val_loss", {"a": [0.61, 0.92, 0.31], "b": [0.6, 0.9, 0.3]}, ["b", "a"], "Tie: b"),
+        ("val_loss", {"a": [0.61, 0.91, 0.31], "b": [0.6, 0.9, 0.3]}, ["b"], "Winner: b"),
+        ("val_accuracy", {"a": [0.61, 0.91, 0.31], "b": [0.6, 0.9, 0.3]}, ["a"], "Winner: a"),
+        ("val_loss", {"a": [0.60001] * 3, "b": [0.6] * 3}, ["b", "a"], "Tie: b"),
+        ("val_loss", {"a": [0.6] * 3, "b": [0.1] * 2}, ["a"], "Only a"),
+        ("val_loss", {"a": [], "b": [0.1]}, [], "No winner"),
+    ],
+)
+def test_a_winner_is_ahead_seed_by_seed_and_finishes_every_seed(select, scores, winners, start):
+    rows = [{"scenario": "", "method": name, "selecting_scores": scores[name]} for name in scores]
+    outcome = find_winners({"design": {"select": select, "seeds": [0, 1, 2]}, "rows": rows}, "")
+    assert outcome.winners == winners and outcome.text.startswith(start)
 
 
 @pytest.mark.parametrize(
