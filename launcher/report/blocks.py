@@ -69,11 +69,16 @@ class DefinitionList:
 
 @dataclass(frozen=True)
 class TableBlock:
-    """A table shows rows of text. With `shades`, from 0 to 1 for each cell, it is a heat map."""
+    """A table shows rows of text. With `shades`, from 0 to 1 for each cell, it is a heat map.
+
+    If its first `label_columns` name each row, then on a narrow screen the row becomes a list of
+    its other cells under that name, so that none lies off the screen.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     shades: Sequence[Sequence[float]] = ()
+    label_columns: int = 0
 
 
 @dataclass(frozen=True)
