@@ -4,7 +4,7 @@ The diagnostics, `stop`, the comparisons and the reports all take the names from
 """
 
 # A higher value is better for each. If a split has several of them, the earliest one leads.
-LEADING_SCORES = ("accuracy", "r2")
+LEADING_SCORES = ("accuracy", "r2", "deviance_explained", "concordance")
 
 
 def name_leading_scores(split: str) -> tuple[str, ...]:

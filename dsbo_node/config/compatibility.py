@@ -110,6 +110,11 @@ RULES: tuple[Rule, ...] = (
         message="only {fitting_problems} uses it; list it under ignore",
     ),
     ProblemMustSupport(
+        feature=RunCapability.EVENT_RATES,
+        key="data.task",
+        message="{problem} has no model of counts or survival; use {fitting_problems}",
+    ),
+    ProblemMustSupport(
         feature=RunCapability.ADDITIVE_MODEL,
         key="problem.params",
         message="{problem} has no curves or site effects; use {fitting_problems}",

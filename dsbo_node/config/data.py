@@ -18,6 +18,7 @@ from pydantic import (
     SerializeAsAny,
     TypeAdapter,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -34,6 +35,7 @@ from dsbo_node.config.section import (
     Whole,
     validate_by_name,
 )
+from dsbo_node.config.task import RATE_TASKS, Task
 
 IMAGE_COLUMN = "file"
 DAY_NUMBERS = "serial"  # Under `dates`, this form stands for a spreadsheet's day numbers.
@@ -82,8 +84,13 @@ class DataSettings(Section):
         return set()
 
     @property
-    def is_regression(self) -> bool:
+    def has_numeric_target(self) -> bool:
         """Whether the run file makes the target a number, in place of a class."""
+        return False
+
+    @property
+    def models_rates(self) -> bool:
+        """Whether the target counts events, as it does for counts and for survival."""
         return False
 
 
@@ -300,10 +307,14 @@ class TableData(DataSettings, SplitFiles):
     """These settings name the user's own files, and say what their columns mean.
 
     To add a `task`, see `problems.losses`.
+
+    Attributes:
+        duration: For survival, the column of the time followed, and for counts of the exposure.
     """
 
     target: str = "y"
-    task: Literal["classification", "regression"] = "classification"
+    task: Task = "classification"
+    duration: str | None = None
     id: str | None = None
     group: str | None = None
     group_by_id: bool = True
@@ -332,11 +343,33 @@ class TableData(DataSettings, SplitFiles):
     val_fraction: Annotated[Fraction, Field(gt=0)] = 0.2
     test_fraction: Fraction = 0.0
 
+    @field_validator("target", mode="before")
+    @classmethod
+    def _refuse_several_targets(cls, target: Any) -> Any:
+        if isinstance(target, list | tuple | Mapping):
+            raise ValueError(
+                "expected one column; for a time to an event, set task: survival, name the column "
+                "that says whether it happened as target, and that of the time as data.duration"
+            )
+        return target
+
+    @model_validator(mode="after")
+    def _check_duration(self) -> Self:
+        if self.task == "survival" and not self.duration:
+            raise BadKey(
+                "duration",
+                "missing; task: survival needs the column of the time that each row was followed, "
+                "while the target says whether the event happened",
+            )
+        if self.duration and not self.models_rates:
+            raise BadKey("duration", "only survival and counts have one; set task, or remove it")
+        return self
+
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         if self.val_fraction + self.test_fraction >= 1:
             raise BadKey("test_fraction", "with val_fraction it leaves no training rows; lower one")
-        if self.is_regression and (self.partition == "dirichlet" or self.label_noise):
+        if self.has_numeric_target and (self.partition == "dirichlet" or self.label_noise):
             raise BadKey("task", "dirichlet and label_noise need classes; remove them")
         if self.trusted and self.trusted.lower().endswith(_FILE_SUFFIXES):
             raise BadKey("trusted", "names a column; give a file of trusted rows as `val`")
@@ -356,6 +389,8 @@ class TableData(DataSettings, SplitFiles):
         features = {RunCapability.TABLE}
         if not self.standardize:
             features.add(RunCapability.UNSCALED_COLUMNS)
+        if self.models_rates:
+            features.add(RunCapability.EVENT_RATES)
         if self.source:
             features.add(RunCapability.SOURCES)
         if self.sparse is True:
@@ -369,8 +404,12 @@ class TableData(DataSettings, SplitFiles):
         return features
 
     @property
-    def is_regression(self) -> bool:
-        return self.task == "regression"
+    def has_numeric_target(self) -> bool:
+        return self.task != "classification"
+
+    @property
+    def models_rates(self) -> bool:
+        return self.task in RATE_TASKS
 
 
 class ImageFolders(TableData):

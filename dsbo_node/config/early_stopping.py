@@ -13,9 +13,9 @@ from dsbo_node.common.leading_scores import LEADING_SCORES
 from dsbo_node.config.section import BadKey, Count, NonNegative, Number, Section
 
 # The end of a metric's name says which way is better.
-_FRACTIONS = ("accuracy", "auc", "recall", "precision")
+_FRACTIONS = ("accuracy", "auc", "recall", "precision", "concordance", "deviance_explained")
 _HIGHER_IS_BETTER = (*_FRACTIONS, *LEADING_SCORES)
-_LOWER_IS_BETTER = ("loss", "rmse", "mae", "norm", "disagreement", "consensus_error")
+_LOWER_IS_BETTER = ("loss", "rmse", "mae", "deviance", "norm", "disagreement", "consensus_error")
 
 # These names are only suggested for a misspelt metric, and are not all that `stop` accepts. Each
 # must have one of the endings above.

@@ -35,7 +35,7 @@ _WITH_ANY_MODEL = frozenset({RunCapability.PRIVACY, RunCapability.ADDITIVE_MODEL
 
 BUILT_IN_PROBLEMS = {
     "l2-tuning": ProblemDeclaration(
-        supported_features=_WITH_ANY_MODEL,
+        supported_features=_WITH_ANY_MODEL | {RunCapability.EVENT_RATES},
         meaning_of_x="how strongly to hold its weights back",
     ),
     "label-correction": ProblemDeclaration(
@@ -44,12 +44,15 @@ BUILT_IN_PROBLEMS = {
         meaning_of_x="how each site's labels go wrong",
     ),
     "source-weighting": ProblemDeclaration(
-        supported_features=_WITH_ANY_MODEL | {RunCapability.SOURCES},
+        supported_features=_WITH_ANY_MODEL | {RunCapability.EVENT_RATES, RunCapability.SOURCES},
         needs_trusted_rows=True,
         meaning_of_x="how much each source should count",
     ),
     "data-cleaning": ProblemDeclaration(meaning_of_x="how much each training row should count"),
-    "hyper-representation": ProblemDeclaration(meaning_of_x="the features that it reads"),
+    "hyper-representation": ProblemDeclaration(
+        supported_features=frozenset({RunCapability.EVENT_RATES}),
+        meaning_of_x="the features that it reads",
+    ),
 }
 # Whether `privacy` covers the variables and rows of the user's class is checked at set-up.
 OWN_PROBLEM = ProblemDeclaration(supported_features=frozenset({RunCapability.PRIVACY}))

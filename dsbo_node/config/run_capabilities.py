@@ -25,6 +25,7 @@ class RunCapability(Enum):
     TRUE_HYPERGRADIENT = auto()
 
     # These describe the rows.
+    EVENT_RATES = auto()  # The task is counts or survival.
     SOURCES = auto()  # Each row is marked with the source that it came from.
     SPARSE_ROWS = auto()
     SPLIT_BY_TIME = auto()  # A row's split depends on the other rows' times.

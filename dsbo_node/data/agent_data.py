@@ -12,6 +12,7 @@ from torch import Tensor
 from dsbo_node.common.size_limits import require_dense_targets_fit
 from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.earlier_splits import SplitRecord
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.data.sparse_tensors import slice_rows
 from dsbo_node.summaries.rows import RowCounts
 
@@ -169,6 +170,11 @@ class DataInfo:
     groups: Mapping[str, NDArray[np.int64]] = field(default_factory=dict)
     cell_formats: dict[str, Any] | None = None
     basis: Basis | None = None
+
+    @property
+    def rates(self) -> EventRates | None:
+        """The usual rates of events, if the task is counts or survival."""
+        return EventRates.from_schema(self.schema)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ TABLE_SHARES = {
     ReleaseKind.MEDIANS: 0.04,
     ReleaseKind.MOMENTS: 0.04,
 }
+EVENT_RATES_SHARE = 0.04
 KNOTS_SHARE = 0.045
 PAIR_SHARES = {ReleaseKind.ROUGH_FIT: 0.02, ReleaseKind.PAIRS: 0.04}
 CLASSES_SHARE = 0.003
@@ -152,11 +153,13 @@ def _find_setup_shares(run: Run, rows_per_noise: float) -> dict[ReleaseKind, flo
     shares: dict[ReleaseKind, float] = {}
     if isinstance(run.data, TableData):
         shares |= TABLE_SHARES
+    if run.data and run.data.models_rates:
+        shares[ReleaseKind.EVENT_RATES] = EVENT_RATES_SHARE
     if run.problem.has_curves:
         shares[ReleaseKind.KNOTS] = KNOTS_SHARE
         if rows_per_noise >= ROWS_PER_NOISE_FOR_PAIRS:
             shares |= PAIR_SHARES
-    if run.data and not run.data.is_regression:
+    if run.data and not run.data.has_numeric_target:
         is_weighted = run.problem.params.get("class_weights")
         shares[ReleaseKind.CLASSES] = WEIGHTED_CLASSES_SHARE if is_weighted else CLASSES_SHARE
     return shares

@@ -1,51 +1,28 @@
-"""The losses of the built-in problems stand here, with one class for each kind of target.
+"""A `Loss` holds all that training must know of a task. `rate_losses` has two more subclasses.
 
-To add a kind of target, such as counts:
+To add a task:
 
-1. Name it in `TableData.task`, in `config.data`. If its target is a number, `is_regression` must
-   hold for it.
-2. A table's numeric target is standardised. If the loss needs it as it is, exempt it in
-   `TableEncoder.fit` and `PrivateAgreement._is_scaled`. Keep it a float, since
+1. Name it in `config.task`, and give it a `RunCapability` unless every problem can take it.
+2. Read its target in `ColumnParser.parse_target`, and encode it in `TableEncoder`. Store there
+   whatever the sites must agree on, since `loss_choice` finds the encoder in the `Data`, both in
+   training and when a result is loaded. Keep a numeric target a float, since
    `engine.start.input_spec` takes integer targets for classes.
-3. Subclass `Loss`, and return the subclass from `choose_loss`. That function is not told the task,
-   and goes only by the `Data`. So store the task in the table's `TableEncoder`, which it finds in
-   `get_data_info(data)`, both in training and when a result is loaded.
-4. A problem's `predict` returns the raw scores that the loss takes, and nothing applies an inverse
-   link, such as exp, to them. Users' predictions would need it in `convert_to_target_units`, in
-   `launcher.prediction.output_columns`, and the metrics in `engine.evaluation.prediction_sums`.
+3. Subclass `Loss`, and return the subclass from `loss_choice`. A model with curves also needs a fit
+   in `data.basis.residuals`, and under `privacy` residuals in `privacy.setup.basis_pairs`.
+4. A problem's `predict` returns the raw scores that the loss takes. Turn them into what users read
+   in `launcher.prediction.output_columns`, and for ONNX in `launcher.prediction.onnx_tracing`.
 5. Add its scores, as `engine.evaluation` describes.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 from torch import Tensor
 from torch.nn import functional
 
-from dsbo_node.common.errors import SettingError, suggest_choice
-from dsbo_node.config.section import Positive
-from dsbo_node.data.agent_data import Data, get_data_info
 from dsbo_node.problems.problem import Array
-
-
-def _validate_class_weights(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-    """Give one message in place of pydantic's message for each member of the union."""
-    try:
-        return handler(value)
-    except ValidationError:
-        raise ValueError(
-            "expected balanced, or weights above 0 by class, as in {sick: 5}"
-        ) from None
-
-
-ClassWeights = Annotated[
-    Literal["balanced"] | dict[str, Positive] | None, WrapValidator(_validate_class_weights)
-]
 
 
 @dataclass(frozen=True)
@@ -54,7 +31,7 @@ class Loss(ABC):
 
     Autograd uses `losses`, which works in torch on one agent's rows. The closed-form gradients of
     linear models use the other public methods, which work in NumPy on all agents at once. Their
-    scores have the shape (agents, points, outputs, rows), and their targets (agents, rows).
+    scores have the shape (agents, points, outputs, rows), and their targets (agents, rows, ...).
 
     A subclass defines the unweighted loss and its derivatives. This class adds the class weights.
 
@@ -70,6 +47,25 @@ class Loss(ABC):
     def outputs(self) -> int:
         """This is the number of scores that a model must give for a row."""
         return 1
+
+    @property
+    def baseline_size(self) -> int:
+        """This many further scores follow those, and are the same in every row."""
+        return 0
+
+    @property
+    def curvature(self) -> float:
+        """This is the loss's usual curvature in a score. For a logit it is the largest."""
+        return 0.25
+
+    @property
+    def score_deviation(self) -> float:
+        """This is about how much a good model's scores vary from row to row."""
+        return 2.0
+
+    def estimate_dispersion(self, mean_square: float) -> float:
+        """Return the loss over the log loss of the same rows, from the residuals' mean square."""
+        return 1.0
 
     def losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         """Return each row's weighted loss, from scores of the shape (rows, outputs)."""
@@ -122,6 +118,18 @@ class Loss(ABC):
 
 class SquaredLoss(Loss):
     """This loss is half of the squared error, for a target that is a number."""
+
+    @property
+    def curvature(self) -> float:
+        return 1.0
+
+    @property
+    def score_deviation(self) -> float:
+        return 1.0
+
+    def estimate_dispersion(self, mean_square: float) -> float:
+        """A squared error is the log loss of a normal error, times that error's variance."""
+        return mean_square
 
     def unweighted_losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         return (scores[:, 0] - targets).square() / 2
@@ -193,18 +201,6 @@ class SoftmaxLoss(Loss):
         return products
 
 
-def choose_loss(data: Data, class_weights: ClassWeights = None) -> Loss:
-    """Return the loss that suits the data's number of classes. A regression has none."""
-    if not data.classes:
-        if class_weights:
-            raise SettingError("problem.params.class_weights", "a regression has none; remove it")
-        return SquaredLoss()
-    weights = _compute_class_weights(data, data.classes, class_weights)
-    if len(data.classes) > 2:
-        return SoftmaxLoss(len(data.classes), weights)
-    return LogisticLoss(len(data.classes), weights)
-
-
 def as_logits(scores: Tensor) -> Tensor:
     """Return one column for each class. A binary model's single column gets a zero before it."""
     if scores.shape[1] > 1:
@@ -216,29 +212,3 @@ def sigmoid(values: Array) -> Array:
     """Return the logistic function of the values, in a form that cannot overflow."""
     probabilities: Array = (1 + np.tanh(values / 2)) / 2
     return probabilities
-
-
-def _compute_class_weights(
-    data: Data, classes: tuple[str, ...], class_weights: ClassWeights
-) -> tuple[float, ...]:
-    """Return a weight for each class, scaled so that their mean over all training rows is 1."""
-    if not class_weights:
-        return ()
-    counts = np.array(get_data_info(data).row_counts.by_class)
-    if isinstance(class_weights, Mapping):
-        weights = _look_up_weights(class_weights, classes)
-    else:
-        weights = 1 / np.maximum(counts, 1)
-    return tuple((weights * counts.sum() / (weights @ counts)).tolist())
-
-
-def _look_up_weights(given: Mapping[str, float], classes: tuple[str, ...]) -> Array:
-    """Return the given weights in the order of `classes`, with 1 for a class that has none."""
-    weights = np.ones(len(classes))
-    folded_classes = [name.casefold() for name in classes]
-    for name, weight in given.items():
-        if name.casefold() not in folded_classes:
-            key = f"problem.params.class_weights.{name}"
-            raise SettingError(key, f"no such class; {suggest_choice(name, classes)}")
-        weights[folded_classes.index(name.casefold())] = weight
-    return weights

@@ -38,7 +38,7 @@ class ResidualProducts(Sum):
         variances: The variance of each sum, if curves are all that there is.
         residual_squares: The sum of the squared residuals. For a regression, it is raised to what
             new rows would have.
-        target_squares: The sum of the target's squared deviations from each site's mean.
+        target_squares: What they are compared with; see `data.basis.residuals`.
     """
 
     disclosures = (

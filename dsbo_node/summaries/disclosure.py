@@ -47,6 +47,8 @@ class ReleaseKind(StrEnum):
     MEDIANS = "medians"
     # A histogram of each numeric column's distances from its median, which gives its spread.
     MOMENTS = "moments"
+    # For counts and survival, a histogram of the rows' events and one of their durations.
+    EVENT_RATES = "event rates"
     # A histogram of each encoded column, which places an additive model's knots.
     KNOTS = "knots"
     # One gradient of the rough fit of the curves, whose residuals choose the pairs.

@@ -8,15 +8,20 @@ import numpy as np
 from dsbo_node.summaries.auc_errors import compute_delong_variance, compute_influences
 from dsbo_node.summaries.base import Sum
 from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
+from dsbo_node.summaries.event_scores import estimate_concordance
 from dsbo_node.summaries.scores import ScoreHistogram, Scores, compute_accuracies
 
 # A row's loss and the size of its standardised target are clipped to these.
 LARGEST_LOSS = 5.0
 LARGEST_TARGET = 4.0
+LARGEST_COUNT = 8.0  # This is over `EventRates.scale`.
+RISK_BINS = 16  # The histogram of survival has so many for each bin of time.
 # An AUC is reported as NaN if the noise could move it by more than this.
 LARGEST_AUC_ERROR = 0.02
 # An RMSE is left out if the noise in its square is more than this share of that.
 LARGEST_MSE_NOISE = 0.25
+# A concordance is NaN unless the number of events is so many times the noise in it.
+CLEAR_EVENTS = 3.0
 
 NOISED_SCORES = Disclosure(
     Topic.SCORES,
@@ -34,6 +39,19 @@ class NoisedRegressionSums(Sum):
     squared_errors: int
     targets: int
     squared_targets: int
+
+
+@dataclass(frozen=True)
+class NoisedDevianceSums(Sum):
+    """These sum the losses of a model of counts and of the usual rate, and the rows' counts.
+
+    `usual_counts` are those that the usual rate gives the rows.
+    """
+
+    losses: int
+    usual_losses: int
+    counts: int
+    usual_counts: int
 
 
 @dataclass(frozen=True)
@@ -62,6 +80,8 @@ class NoisedSplitScores(Sum):
     regression: NoisedRegressionSums | None = None
     classes: NoisedClassCounts | None = None
     ranking: ScoreHistogram | None = None
+    deviance: NoisedDevianceSums | None = None
+    survival: tuple[int, ...] | None = None  # The censored rows and the events, by time and risk.
 
     def metrics(self, target_scale: float) -> Scores:
         """Return the metrics. Standard errors include the noise, and what it swamps is NaN.
@@ -78,6 +98,10 @@ class NoisedSplitScores(Sum):
             found |= self._estimate_accuracies(self.classes)
         if self.ranking:
             found |= self._estimate_auc(self.ranking)
+        if self.deviance:
+            found |= self._estimate_deviance_explained(self.deviance)
+        if self.survival:
+            found |= self._estimate_concordance(self.survival)
         return found
 
     @property
@@ -116,6 +140,30 @@ class NoisedSplitScores(Sum):
         by_chance = math.sqrt(2 / self.rows)  # This holds for the squares of normal errors.
         by_noise = self._noise_in_share / share
         return {"rmse": rmse, "rmse_se": rmse * math.hypot(by_chance, by_noise) / 2}
+
+    def _estimate_deviance_explained(self, sums: NoisedDevianceSums) -> Scores:
+        count = LARGEST_COUNT * self._mean_share(sums.counts)
+        usual_count = LARGEST_COUNT * self._mean_share(sums.usual_counts)
+        if not (count and usual_count):
+            return {"deviance_explained": math.nan}
+        # The usual rate is only a rough one. The trivial prediction is these rows' own rate.
+        gain = count * math.log(count / usual_count) - count + usual_count
+        trivial = self._mean_share(sums.usual_losses) - gain / LARGEST_LOSS
+        if trivial <= self._noise_in_share:
+            return {"deviance_explained": math.nan}
+        ratio = self._mean_share(sums.losses) / trivial
+        by_chance = 2 * ratio * math.sqrt(abs(1 - ratio) / self.rows)  # This is as for an R².
+        by_noise = self._noise_in_share * math.hypot(1, ratio) / trivial
+        error = math.hypot(by_chance, by_noise)
+        return {"deviance_explained": 1 - ratio, "deviance_explained_se": error}
+
+    def _estimate_concordance(self, cells: tuple[int, ...]) -> Scores:
+        counts = np.reshape(cells, (2, -1, RISK_BINS)).astype(np.float64)
+        found = estimate_concordance(counts, noise_variance=self.noise_variance)
+        noise_in_events = self._noise_deviation * math.sqrt(counts[1].size)
+        if not found or counts[1].sum() < CLEAR_EVENTS * noise_in_events:
+            return {"concordance": math.nan}
+        return found
 
     def _estimate_accuracies(self, counts: NoisedClassCounts) -> Scores:
         correct = np.maximum(counts.correct, 0.5)

@@ -9,7 +9,7 @@ from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 
 
 def _may_have_classes(run: Run) -> bool:
-    return run.data is not None and not run.data.is_regression
+    return run.data is not None and not run.data.has_numeric_target
 
 
 ROWS_IN_SPLITS = Disclosure.public(Topic.ROW_COUNTS, "the number of rows in each split")

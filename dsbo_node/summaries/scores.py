@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from dsbo_node.summaries.auc_errors import describe_auc_error
 from dsbo_node.summaries.base import MalformedSummary, Sum
 from dsbo_node.summaries.disclosure import Disclosure, Topic
+from dsbo_node.summaries.event_scores import DevianceMoments, SurvivalHistogram
 
 Scores = dict[str, float]
 
@@ -229,6 +230,8 @@ class SplitScores(Sum):
     ranking: ScoreHistogram | None = None
     regression: RegressionMoments | None = None
     multi_label: MultiLabelCounts | None = None
+    deviance: DevianceMoments | None = None
+    survival: SurvivalHistogram | None = None
     loss: Mean | None = None
     row_losses: LossMoments | None = None
     user_metrics: dict[str, Mean] = field(default_factory=dict)
@@ -244,7 +247,7 @@ class SplitScores(Sum):
             found |= self.multi_label.as_labels.metrics()
         elif self.regression:
             found |= self.regression.metrics()
-        for part in (self.classes, self.ranking, self.row_losses):
+        for part in (self.classes, self.ranking, self.deviance, self.survival, self.row_losses):
             if part:
                 found |= part.metrics()
         return found | self.problem_metrics()

@@ -43,6 +43,10 @@ RunFolderOrFile = Annotated[
     Path,
     Argument(metavar="RUN", help="The run directory, or the run file of nodes with addresses."),
 ]
+SurvivalTimes = Annotated[
+    list[float] | None,
+    Option(metavar="TIME", help="For survival, also give the chance of passing it. May repeat."),
+]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Let the run's own code run, although it is new to you.")
 ]
@@ -229,6 +233,7 @@ def predict(
         Option("--set", metavar="KEY=VALUE", help="How FILE was saved, such as 'delimiter=;'."),
     ] = None,
     node: ModelNode = None,
+    at: SurvivalTimes = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Apply a run's model to new rows."""
@@ -236,7 +241,7 @@ def predict(
     from launcher.prediction.model_folders import find_node_folder
 
     folder = find_node_folder(folder, node)
-    write_predictions(folder, file, out, _parse_overrides(assignments), trust_code)
+    write_predictions(folder, file, out, _parse_overrides(assignments), trust_code, at)
 
 
 @app.command()
@@ -246,13 +251,14 @@ def export(
         Path, Option(metavar="FILE.onnx", help="The new file, or a folder for peft's adapters.")
     ] = Path("model.onnx"),
     node: ModelNode = None,
+    at: SurvivalTimes = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Write a run's model, with its preprocessing, for use without dsbo."""
     from launcher.commands.export import export_model
     from launcher.prediction.model_folders import find_node_folder
 
-    export_model(find_node_folder(folder, node), out, trust_code)
+    export_model(find_node_folder(folder, node), out, trust_code, at)
 
 
 @app.command()

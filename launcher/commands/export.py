@@ -1,5 +1,6 @@
 """`dsbo export` writes a run's model in a format that needs no dsbo."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from launcher.prediction.input_settings import find_site_dialect
 from launcher.prediction.trained_model import TrainedModel
 
 
-def export_model(folder: Path, out: Path, trust_code: bool = False) -> None:
+def export_model(
+    folder: Path, out: Path, trust_code: bool = False, at: Sequence[float] | None = None
+) -> None:
     """Write the model as an ONNX file if `out` ends in .onnx, or else as a folder of adapters."""
     if out.exists():
         raise InputError(f"--out: {out} exists; choose a new name")
@@ -18,7 +21,7 @@ def export_model(folder: Path, out: Path, trust_code: bool = False) -> None:
         from launcher.prediction.onnx_export import export_to_onnx
 
         model.warn_of_unused_site()
-        write_atomically(out, export_to_onnx(model, find_site_dialect(model.run, folder)))
+        write_atomically(out, export_to_onnx(model, find_site_dialect(model.run, folder), at))
     elif hasattr(model.y, "peft_config"):
         peft_model: Any = model.y
         with explain_write_errors(out):

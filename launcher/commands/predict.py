@@ -1,7 +1,7 @@
 """`dsbo predict` applies a run's model to the rows of a file."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,17 @@ from launcher.prediction.trained_model import TrainedModel
 
 
 def write_predictions(
-    folder: Path, file: Path, out: Path | None, options: Mapping[str, Any], trust_code: bool = False
+    folder: Path,
+    file: Path,
+    out: Path | None,
+    options: Mapping[str, Any],
+    trust_code: bool = False,
+    at: Sequence[float] | None = None,
 ) -> None:
     """Write the predictions as CSV to `out`, or else print them. `options` say how to read."""
     if out and out.exists():
         raise InputError(f"--out: {out} exists; choose a new file")
-    table = TrainedModel(folder, trust_code).predict(file, options)
+    table = TrainedModel(folder, trust_code).predict(file, options, at=at)
     columns = [column.to_pylist() for column in table.columns]
     text = to_csv(table.column_names, zip(*columns, strict=True))
     if out:

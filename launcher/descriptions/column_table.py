@@ -182,8 +182,14 @@ def _format_left_out(left_out: Mapping[str, str]) -> Iterator[str]:
 def format_target(study: Study, are_counts_exact: bool) -> str:
     """Say what the run would predict, with the rows of each class at all sites together."""
     name = study.data["target"]
-    if study.data.get("task") == "regression":
+    task, duration = study.data.get("task"), study.data.get("duration")
+    if task == "regression":
         return f"The target '{name}' is a quantity, so this is a regression."
+    if task == "counts":
+        over = f" over the exposure '{duration}'" if duration else ""
+        return f"The target '{name}' counts events{over}, so this is a Poisson regression."
+    if task == "survival":
+        return f"The target '{name}' says whether the event happened, and '{duration}' says when."
     spellings: dict[str, str] = {}
     counts = Counter[str]()
     for description in study.sites.values():
@@ -195,7 +201,7 @@ def format_target(study: Study, are_counts_exact: bool) -> str:
     listed = join_limited(classes, MAX_LISTED_CLASSES) or "none that is common enough to be named"
     text = f"The target '{name}' has classes: {listed}."
     if len(parse_numeric_markers(counts)) == len(counts) > FEW_LEVELS:
-        text += " If it is a quantity, give --set task=regression."
+        text += " If it is a quantity, give --set task=regression, or task=counts."
     return text
 
 

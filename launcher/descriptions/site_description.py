@@ -18,7 +18,7 @@ from dsbo_node.data.tables.name_normalisation import normalise_name
 Settings = dict[str, Any]
 
 # Each of these keys of `data` names one column, which is then used in a special way.
-ROLES = ("target", "id", "group", "time", "source", "trusted", "text", "image", "site")
+ROLES = ("target", "duration", "id", "group", "time", "source", "trusted", "text", "image", "site")
 _INNER_SUFFIXES = ("csv", "tsv", "txt", "jsonl", "svm", "libsvm")  # as in north.csv.gz
 
 

@@ -195,13 +195,15 @@ def _compare_with_renamed_columns(study: Study, settings: TableData) -> list[Dis
 def _adapt_profile(description: SiteDescription, settings: TableData) -> TableProfile:
     """Return the profile that a site would have under the run's settings, as far as it is known."""
     ignored = set(map(normalise_name, settings.ignore))
-    roles = (getattr(settings, role) for role in ROLES if role not in ("target", "time"))
+    roles = (
+        getattr(settings, role) for role in ROLES if role not in ("target", "duration", "time")
+    )
     unused = ignored | {normalise_name(name) for name in roles if name}
     categorical = set(map(normalise_name, [*settings.categorical, *settings.levels]))
     target = normalise_name(description.settings["target"])
     columns = {}
     for name, column in description.profile.columns.items():
-        if name == target and settings.is_regression and _has_numeric_levels(column):
+        if name == target and settings.has_numeric_target and _has_numeric_levels(column):
             columns[name] = ColumnProfile(column.name, "numbers", column.filled_rows)
         elif name in categorical and column.kind not in ("text", None):
             columns[name] = ColumnProfile(column.name, "text", column.filled_rows)

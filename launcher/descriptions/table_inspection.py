@@ -245,7 +245,11 @@ def join_inspected_tables(tables: Sequence[InspectedTable]) -> Study:
     named = unify_levels(named, keep_look_alike_codes=True)
     rare = [x for x, position in zip(rare, match_levels(rare, named), strict=True) if position < 0]
     are_classes_disputed = any(x.kind is DisagreementKind.CLASSES for x in study.disagreements)
-    if not rare or are_classes_disputed or study.data.get("task") == "regression":
+    if (
+        not rare
+        or are_classes_disputed
+        or study.data.get("task", "classification") != "classification"
+    ):
         return study
     labels = join_all(count_labels(x.description.site, x.class_counts) for x in tables)
     finding = ClassComparison(labels, study.data["target"]).describe_rare_classes(

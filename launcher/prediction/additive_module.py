@@ -21,4 +21,5 @@ class AdditiveModule(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         y = {name: getattr(self, name) for name in self._names}
-        return self._model.predict(y, self.expansion(features))
+        # As in a network's module, a baseline hazard is a parameter but no part of the output.
+        return self._model.predict(y, self.expansion(features))[:, : y["weight"].shape[0]]

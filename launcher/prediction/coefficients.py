@@ -42,9 +42,10 @@ def compute_coefficients(model: TrainedModel) -> pa.Table:
     intercepts = bias - weights @ (scaling.shifts / scaling.scales)
     slopes = weights * scaling.units / scaling.scales
     coefficients = np.vstack([intercepts, slopes.T])
-    if model.encoder and isinstance(model.encoder.target, NumberEncoder):
-        coefficients *= model.encoder.target.scale
-        coefficients[0] += model.encoder.target.shift
+    if model.encoder:
+        scale, shift = model.encoder.score_scaling
+        coefficients *= scale
+        coefficients[0] += shift
 
     input_spec = model.input_spec
     features = input_spec["features"] or [f"x{number + 1}" for number in range(feature_count)]
@@ -72,7 +73,8 @@ def _measure_weights_and_bias(model: TrainedModel) -> tuple[np.ndarray, np.ndarr
     """
 
     def score_one_row(rows: torch.Tensor) -> torch.Tensor:
-        return model.compute_scores([rows])[0]
+        scores = model.compute_scores([rows])[0]
+        return scores[:1] if model.rates else scores  # Any others are the baseline hazard.
 
     dtype, feature_count = model.input_spec["tensors"][0]
     with model.inference_context():

@@ -16,13 +16,15 @@ from launcher.prediction.trained_model import TrainedModel
 from launcher.terminal.console import warn
 
 
-def predict_on_input(model: TrainedModel, table: Any, file_options: Mapping[str, Any]) -> pa.Table:
+def predict_on_input(
+    model: TrainedModel, table: Any, file_options: Mapping[str, Any], at: Any = None
+) -> pa.Table:
     """Return the model's predictions. `file_options` has keys such as `delimiter`."""
     # The string may be a long text, on which `Path.exists` would raise an error.
     if isinstance(table, str) and not os.path.exists(table):  # noqa: PTH110
         raise InputError("no such file; give a path, a table, or a list of texts or images")
     if isinstance(table, str | os.PathLike):
-        return model.predict(Path(table), file_options)
+        return model.predict(Path(table), file_options, at=at)
 
     media_column = model.table_settings.media
     if media_column and _is_single_column(table):
@@ -35,7 +37,7 @@ def predict_on_input(model: TrainedModel, table: Any, file_options: Mapping[str,
             _check_sparse_width(model, width)
         file, label = Path(written.pop("file")), written.pop("shown_as")
         # The written file has a header, even if the run's files needed `columns` for lack of one.
-        return model.predict(file, written | {"columns": []} | dict(file_options), label)
+        return model.predict(file, written | {"columns": []} | dict(file_options), label, at)
 
 
 def _is_single_column(table: Any) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 from dsbo_node.common.errors import InputError
 from dsbo_node.common.optional_dependencies import import_extra
 from dsbo_node.config.data import Dialect
+from launcher.prediction.event_predictions import list_event_outputs, parse_survival_times
 from launcher.prediction.onnx_columns import list_input_columns
 from launcher.prediction.onnx_inputs import replace_graph_inputs
 from launcher.prediction.onnx_outputs import replace_graph_outputs
@@ -25,8 +26,12 @@ _INTERNAL_PREFIX = "dsbo/"
 IR_VERSION = 9
 
 
-def export_to_onnx(model: TrainedModel, dialect: Dialect) -> bytes:
-    """Return the content of an ONNX file that predicts from columns in this dialect."""
+def export_to_onnx(model: TrainedModel, dialect: Dialect, at: Any = None) -> bytes:
+    """Return the content of an ONNX file that predicts from columns in this dialect.
+
+    A survival model also gets an output for each of the times `at`.
+    """
+    times = parse_survival_times(at, model.rates)
     onnx = import_extra("onnx", "onnx", "an ONNX file")
     import_extra("onnxscript", "onnx", "an ONNX file")
     if model.table_settings.media:
@@ -35,14 +40,23 @@ def export_to_onnx(model: TrainedModel, dialect: Dialect) -> bytes:
             "export the adapters to a folder"
         )
     encoder = model.encoder
-    if encoder and encoder.indexed and encoder.columns:
+    fields = list(encoder.columns) if encoder else []
+    exposure = encoder.duration if encoder and encoder.task == "counts" else None
+    if encoder and encoder.indexed and (fields or exposure):
         raise InputError("ONNX takes either named columns or indexed ones, and this model has both")
-    fields = encoder.columns if encoder else []
     with model.inference_context():
-        traced = trace_model(model, [field for field in fields if field.feature_names])
+        traced = trace_model(
+            model,
+            [field for field in fields if field.feature_names],
+            has_exposure=bool(exposure),
+            times=times,
+        )
+    if exposure:
+        fields.append(exposure)
     exported = onnx.compose.add_prefix(traced, _INTERNAL_PREFIX)
     replace_graph_inputs(onnx, exported.graph, list_input_columns(fields, dialect))
-    replace_graph_outputs(onnx, exported.graph, model.input_spec, _INTERNAL_PREFIX)
+    value_names = list_event_outputs(bool(exposure), times) if model.rates else ["prediction"]
+    replace_graph_outputs(onnx, exported.graph, model.input_spec, _INTERNAL_PREFIX, value_names)
     onnx.helper.set_model_props(exported, {"classes": json.dumps(model.input_spec["classes"])})
     _convert_to_oldest_format(exported)
     content: bytes = exported.SerializeToString()

@@ -1,5 +1,6 @@
 """This module gives an ONNX graph its outputs: `prediction`, and for classes `probabilities`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,16 @@ import numpy as np
 from dsbo_node.engine.start.input_spec import InputSpec
 
 
-def replace_graph_outputs(onnx: Any, graph: Any, input_spec: InputSpec, prefix: str) -> None:
-    """Replace the traced output by named ones. New values inside the graph begin with `prefix`."""
+def replace_graph_outputs(
+    onnx: Any, graph: Any, input_spec: InputSpec, prefix: str, value_names: Sequence[str]
+) -> None:
+    """Replace the traced outputs by named ones. New values inside the graph begin with `prefix`.
+
+    `value_names` are the names of the traced outputs of a model without classes.
+    """
     helper = onnx.helper
-    traced = graph.output.pop()
+    traced_outputs = list(graph.output)
+    del graph.output[:]
     input_names = {graph_input.name for graph_input in graph.input}
 
     def add_output(name: str, operator: str, inputs: list[str], value_type: Any) -> None:
@@ -20,8 +27,10 @@ def replace_graph_outputs(onnx: Any, graph: Any, input_spec: InputSpec, prefix: 
         graph.output.append(helper.make_value_info(name, value_type))
 
     if not input_spec["classifies"]:
-        add_output("prediction", "Identity", [traced.name], traced.type)
+        for name, traced in zip(value_names, traced_outputs, strict=True):
+            add_output(name, "Identity", [traced.name], traced.type)
         return
+    (traced,) = traced_outputs
     _, *target_shape = input_spec["tensors"][-1]
     if target_shape:  # A row has several labels, so there is no single class to name.
         add_output("scores", "Identity", [traced.name], traced.type)

@@ -20,6 +20,7 @@ from dsbo_node.data.tables.encoding.column_encoders import (
 )
 from dsbo_node.data.tables.encoding.wild_cells import MARKERS, Bounds
 from dsbo_node.problems.losses import as_logits
+from launcher.prediction.event_predictions import predict_events
 from launcher.prediction.output_columns import convert_to_target_units
 from launcher.prediction.trained_model import TrainedModel
 
@@ -29,10 +30,18 @@ OPSET_VERSION = 20
 _EXAMPLE_ROWS = 3
 
 
-def trace_model(model: TrainedModel, fields: Sequence[ColumnEncoder]) -> Any:
+def trace_model(
+    model: TrainedModel,
+    fields: Sequence[ColumnEncoder],
+    *,
+    has_exposure: bool,
+    times: Sequence[float],
+) -> Any:
     """Return an ONNX `ModelProto` of `_PredictionPipeline`, which takes any number of rows."""
-    pipeline = _PredictionPipeline(model, fields).eval()
+    pipeline = _PredictionPipeline(model, fields, has_exposure, times).eval()
     examples = _make_example_inputs(model, fields)
+    if has_exposure:
+        examples += (torch.ones(_EXAMPLE_ROWS, dtype=torch.float64),)
     rows = torch.export.Dim("rows")
     try:
         with _silence_exporter():
@@ -56,11 +65,19 @@ class _PredictionPipeline(nn.Module):
     """This module prepares the features, calls the model, and gives values or probabilities.
 
     It takes one tensor for each field, which holds its numbers or its one-hot levels. A model
-    without fields takes all its features as one tensor.
+    without fields takes all its features as one tensor. The exposure of counts comes last.
     """
 
-    def __init__(self, model: TrainedModel, fields: Sequence[ColumnEncoder]) -> None:
+    def __init__(
+        self,
+        model: TrainedModel,
+        fields: Sequence[ColumnEncoder],
+        has_exposure: bool,
+        times: Sequence[float],
+    ) -> None:
         super().__init__()
+        self._has_exposure = has_exposure
+        self._times = times
         self._model = model
         self._fields = fields
         self._dtype = getattr(torch, model.input_spec["tensors"][0][0])
@@ -73,10 +90,15 @@ class _PredictionPipeline(nn.Module):
         # The exporter finds the weights only of modules that are registered here.
         self.trained = nn.ModuleList([*_find_modules(model.x), *_find_modules(model.y)])
 
-    def forward(self, *columns: Tensor) -> Tensor:
-        model = self._model
+    def forward(self, *columns: Tensor) -> Tensor | tuple[Tensor, ...]:
+        model, exposures = self._model, None
+        if self._has_exposure:
+            columns, exposures = columns[:-1], columns[-1]
         features = self.expansion(self._encode_columns(columns))
         scores = model.problem.predict(model.x, model.y, features).reshape(features.shape[0], -1)
+        if model.rates:
+            events = predict_events(scores, model.rates, exposures, self._times)
+            return tuple(values[:, None] for values in events.values())
         if not model.input_spec["classifies"]:
             return convert_to_target_units(scores, model.input_spec)
         _, *target_shape = model.input_spec["tensors"][-1]

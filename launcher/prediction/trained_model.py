@@ -17,6 +17,7 @@ from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.run import Run
 from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.basis.expansion import BasisExpansion
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.engine.start.input_spec import InputSpec, compute_base_checksum, make_blank_data
@@ -37,6 +38,11 @@ from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder, RunFolder,
 from launcher.inputs.trusted_code_resolver import TrustedCodeResolver
 from launcher.prediction.additive_module import AdditiveModule
 from launcher.prediction.calibration import apply_calibration
+from launcher.prediction.event_predictions import (
+    parse_survival_times,
+    predict_events,
+    read_exposures,
+)
 from launcher.prediction.input_reader import PredictionInputReader
 from launcher.prediction.input_settings import (
     describe_unapplied_conversions,
@@ -117,6 +123,11 @@ class TrainedModel:
         stored = self.input_spec["schema"]
         return TableEncoder.from_json(stored) if stored else None
 
+    @property
+    def rates(self) -> EventRates | None:
+        """The usual rates of events, if the task is counts or survival."""
+        return self.encoder.rates if self.encoder else None
+
     @contextmanager
     def inference_context(self) -> Iterator[None]:
         """Apply the run's numeric settings without gradients, and name the run file in errors."""
@@ -127,13 +138,19 @@ class TrainedModel:
             raise as_user_error(error, self._run_source) from None
 
     def predict(
-        self, file: Path, file_options: Mapping[str, Any], shown_as: str | None = None
+        self,
+        file: Path,
+        file_options: Mapping[str, Any],
+        shown_as: str | None = None,
+        at: Any = None,
     ) -> pa.Table:
         """Return the id or the number of each row of the file, and the prediction for it.
 
         `file_options` say how the file was saved, with keys such as `delimiter`. Messages call the
-        file `shown_as`, if that is given.
+        file `shown_as`, if that is given. A survival model also gives each row's probability of
+        passing the times `at`.
         """
+        times = parse_survival_times(at, self.rates)
         options = {name.removeprefix("data."): value for name, value in file_options.items()}
         given = SettingsDocument(options, "--set", Path.cwd()).validate(Dialect)
         self.warn_of_unused_site()
@@ -152,7 +169,12 @@ class TrainedModel:
             identifiers = {"row": table.row_numbers}
         else:
             identifiers = {"id": table.ids.cast(pa.string())}
-        return pa.table(identifiers | make_prediction_columns(scores, self.input_spec))
+        if self.encoder and self.rates:
+            events = predict_events(scores, self.rates, read_exposures(self.encoder, table), times)
+            columns = {name: values.tolist() for name, values in events.items()}
+        else:
+            columns = make_prediction_columns(scores, self.input_spec)
+        return pa.table(identifiers | columns)
 
     def warn_of_unused_site(self) -> None:
         """Say how to name a site, if none is named and that would change the predictions."""
@@ -186,7 +208,9 @@ class TrainedModel:
         if isinstance(self.problem, LinearProblem):
             outputs, features = self.y["weight"].shape
             linear = nn.Linear(features, outputs, bias="bias" in self.y, device="meta")
-            linear.load_state_dict(self.y, assign=True)
+            linear.load_state_dict(
+                {name: self.y[name] for name in linear.state_dict()}, assign=True
+            )
             return linear
         module = self.y
         if self.basis:

@@ -1,6 +1,7 @@
 """`dsbo.Result` reads a run directory. Torch and Arrow are imported only where they are needed."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -72,18 +73,27 @@ class Result:
         classes: list[str] | None = read_result_header(self._shared_folder / RESULT)["classes"]
         return classes
 
-    def predict(self, table: Any, node: str | None = None, **how_saved: Any) -> "pa.Table":
+    def predict(
+        self,
+        table: Any,
+        node: str | None = None,
+        *,
+        at: float | Sequence[float] | None = None,
+        **how_saved: Any,
+    ) -> "pa.Table":
         """Apply the model to new rows, and return the columns that `dsbo predict` writes.
 
         Args:
             table: A DataFrame, arrays, or the path of a file.
             node: The site whose effects or other local variables are used too, and whose `rename`,
                 `scale` and `values` apply to the rows.
+            at: For survival, one or more times. Each adds a column such as `survival_365`, with
+                the probability of passing that time without the event.
             how_saved: Settings for reading the file, such as `delimiter`.
         """
         from launcher.prediction.in_memory_input import predict_on_input
 
-        return predict_on_input(self._load_model(node), table, how_saved)
+        return predict_on_input(self._load_model(node), table, how_saved, at)
 
     def coefficients(self, node: str | None = None) -> "pa.Table":
         """Return a linear model's coefficients, in the units of the columns."""
@@ -94,8 +104,8 @@ class Result:
     def curves(self, node: str | None = None) -> "pa.Table":
         """Return the points of an additive model's curves and surfaces, in the columns' units.
 
-        Each `effect` is in log odds, or in the target's units. With a site's effects it includes
-        them, and `site_difference` has them alone.
+        Each `effect` is in log odds, in the target's units, or the logarithm of a ratio of rates or
+        hazards. With a site's effects it includes them, and `site_difference` has them alone.
         """
         from launcher.prediction.curves import compute_curves
 

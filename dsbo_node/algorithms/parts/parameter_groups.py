@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dsbo_node.problems.models.baseline_hazard import BASELINE
 from dsbo_node.problems.variable_layout import LayoutEntry, VariableLayout
 
 
@@ -44,14 +45,20 @@ class ParameterGroup:
         """The number of values that are not local. They come first."""
         return sum(math.prod(entry.shape) for entry, _ in self.entries if not entry.local)
 
+    @property
+    def model_entries(self) -> list[tuple[LayoutEntry, slice]]:
+        """These leave out a baseline hazard, which is as stiff as a bias of any shape."""
+        return [(entry, span) for entry, span in self.entries if entry.name != BASELINE]
+
     def find_linear_weight(self, features: int) -> slice | None:
         """Return the weight's span, if the block is a shared linear model of so many features.
 
         Such a block has a weight whose last axis is the features, and at most a bias beside it.
         """
-        if self.shared_size < self.size or len(self.entries) > 2:
+        entries = self.model_entries
+        if self.shared_size < self.size or not 1 <= len(entries) <= 2:
             return None
-        (weight, span), *biases = sorted(self.entries, key=lambda each: -math.prod(each[0].shape))
+        (weight, span), *biases = sorted(entries, key=lambda each: -math.prod(each[0].shape))
         if weight.shape[-1:] != (features,):
             return None
         outputs = math.prod(weight.shape[:-1])

@@ -70,7 +70,7 @@ class Whitening:
         self._weight = self.block.find_linear_weight(self.oracle.feature_count)
         self._deviations: slice | None = None
         if self.has_deviations:
-            self._weight, self._deviations = (span for _, span in self.block.entries)
+            self._weight, self._deviations = (span for _, span in self.block.model_entries)
 
     def measure(self) -> list[Tensor]:
         """Return each agent's sketch and trace of Σ, or nothing if the block is not linear."""

@@ -89,7 +89,8 @@ class Basis:
 
     Attributes:
         is_linear: Whether each function is just a feature, as for a linear model with site effects.
-        unexplained: The share of the target's variance that curves alone leave, roughly.
+        unexplained: The share of the target's variance that curves alone leave, roughly. For
+            counts and survival, it is the dispersion of what they leave.
         has_network: Whether the model is joined with a network.
         damping: Each function's scale falls with this power of its frequency.
         is_noised: Whether it was made for a run that adds noise to its gradients.

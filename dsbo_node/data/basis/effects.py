@@ -15,7 +15,6 @@ import torch
 from dsbo_node.data.basis.axes import Axis, Floats, list_axes
 from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.basis.expansion import BasisExpansion
-from dsbo_node.data.tables.encoding.column_encoders import NumberEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 
 # A surface has about so many points along each side. A pair tells fewer levels apart than this.
@@ -67,9 +66,9 @@ def evaluate_terms(basis: Basis, encoder: TableEncoder, weights: Floats) -> list
 
     `weights` has the shape (functions, 1 or 2, outputs), and is for a standardised target.
     """
-    if isinstance(target := encoder.target, NumberEncoder):
-        weights = weights * target.scale
-        weights[0, 0] += target.shift
+    scale, shift = encoder.score_scaling
+    weights = weights * scale
+    weights[0, 0] += shift
     axes = list_axes(basis, encoder)
     axis_of_column = {column: at for at, axis in enumerate(axes) for column in axis.columns}
     # The keys are the positions of a term's axes, and the values those of its pairs in the basis.

@@ -79,8 +79,8 @@ class CurveDetailSearch:
 
 def _sum_over_pairs_of_rows(cosines: Tensor, fit: SiteCurveFit) -> np.ndarray:
     """Return the fields of `CurveDetailSums` for one band, given each row's cosines."""
-    sums = np.zeros(3)
-    for residuals, variances in zip(fit.residuals.float(), fit.variances.float(), strict=True):
+    sums, own = np.zeros(3), fit.residuals
+    for residuals, variances in zip(own.values.float(), own.variances.float(), strict=True):
         total_variance = float(variances.sum()) or 1.0
         centred = cosines - variances @ cosines / total_variance
         own_products = centred.square().sum(1)
@@ -95,7 +95,6 @@ def _sum_over_pairs_of_rows(cosines: Tensor, fit: SiteCurveFit) -> np.ndarray:
         design_effect = max(within_groups / within_rows, 1.0) if within_rows else 1.0
         scaled = centred * variances.sqrt()[:, None]
         squares = (scaled.T @ scaled).square().sum() - (variances * own_products).square().sum()
-        # A residual moves by its variance with a class's score, and one for one with a target.
-        unit = 1.0 if fit.is_of_classes else total_variance / len(variances)
-        sums += [between_groups, 2 * float(squares) * design_effect**2, float(squares) / unit**2]
+        expected = float(squares) / own.dispersion**2
+        sums += [between_groups, 2 * float(squares) * design_effect**2, expected]
     return sums

@@ -44,18 +44,19 @@ class PairSearch:
             return ResidualProducts(zeros, zeros, residual_squares=0.0, target_squares=0.0)
         factors = fit.functions[:, [at for column in self._list_factors() for at in column]]
         factors = factors @ self._decorrelation.to(factors)
+        own = fit.residuals
         # Where a class is nearly certain, its tiny residuals all have one sign, and mean little.
-        squares = torch.lerp(fit.residuals.square(), fit.variances, MODEL_VARIANCE_SHARE)
+        squares = torch.lerp(own.values.square(), own.variances, MODEL_VARIANCE_SHARE)
         by_outcome = [
             _sum_products(factors, residuals, variances).flatten(1)[:, self._products]
-            for residuals, variances in zip(fit.residuals, squares, strict=True)
+            for residuals, variances in zip(own.values, squares, strict=True)
         ]
         sums, variances = torch.cat(by_outcome, dim=1).float().numpy()
         return ResidualProducts(
             sums=sums,
             variances=variances,
-            residual_squares=fit.residual_squares,
-            target_squares=fit.target_squares,
+            residual_squares=own.squares,
+            target_squares=own.target_squares,
         )
 
     def choose(self, total: ResidualProducts, train_rows: int, outputs: int) -> list[BasisPair]:

@@ -43,7 +43,8 @@ class SitePreparation:
             if self.is_exact and is_wild.any():
                 kept[split] = TableRows(part.table, part.rows[~is_wild])
         if kept:
-            message += ", so that a row with such a target is left out"
+            outcome = "target or duration" if self.encoder.duration else "target"
+            message += f", so that a row with such a {outcome} is left out"
         message += "; if such values are real, set data.wild_cells: keep"
         needed = 1 if self.min_rows == NO_MINIMUM else training_rows_needed(site.size.features)
         if "train" in kept and len(kept["train"].rows) < needed:
@@ -79,7 +80,8 @@ class SitePreparation:
         train, count = tensors["train"], 0
         for rows in (tensors["val"], tensors["holdout"]):
             count += clip_to_training_range(rows[0], train[0])
-            count += clip_to_training_range(rows[-1][:, None], train[-1][:, None])
+            if not self.encoder.rates:  # Events and durations are not standardised.
+                count += clip_to_training_range(rows[-1][:, None], train[-1][:, None])
         if count:
             message = (
                 f"{site_name} has validation or held-out cells far outside the training rows' "

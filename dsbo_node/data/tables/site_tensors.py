@@ -94,7 +94,8 @@ def _make_lazy_loaders(media: TextOrImageEncoder, site: SiteSplits, train: Rows)
 
     tables = {split: part.table for split, part in site.parts.items()}
     distinct_tables = list({id(table): table for table in tables.values()}.values())
-    other_examples = (tensor.new_zeros(2) for tensor in move_rows_to_device(train[1:], "cpu"))
+    others = move_rows_to_device(train[1:], "cpu")
+    other_examples = (tensor.new_zeros(2, *tensor.shape[1:]) for tensor in others)
     return LazyRowLoaders(
         loaders={split: partial(load, table) for split, table in tables.items()},
         example=(media.example(tables["train"]), *other_examples),

@@ -12,13 +12,19 @@ from dsbo_node.run_directory.metrics_file import Metrics
 UNFITTED_SPLITS = ("test", "holdout")
 STANDARD_ERRORS = 2.0  # A difference counts only if it exceeds so many.
 MIN_OVERFITTING_GAP = 0.02  # This is between a validation score and the held-out one.
-MIN_R2 = 0.01
+MIN_GAIN = 0.01  # This is of a leading score other than the accuracy, over the trivial one.
 MIN_AUC_OF_GOOD_RANKING = 0.75
 # A run has stalled if its last validation loss is above this share of its first.
 STALLED_SHARE = 0.99
 # In a run's last third, the validation loss may fall by this share of its last or its first value.
 MAX_LATE_FALL_OF_LAST = 0.03
 MAX_LATE_FALL_OF_FIRST = 0.015
+
+_TRIVIAL_ANSWERS = {
+    "r2": "always predicting the mean",
+    "deviance_explained": "giving all rows the same rate",
+    "concordance": "giving all rows the same risk",
+}
 
 
 def find_leading_score(metrics: Metrics) -> str | None:
@@ -47,17 +53,14 @@ def diagnose_trivial_model(metrics: Metrics, could_weigh_classes: bool) -> str |
     if not name or f"{name}_se" not in metrics:
         return None
     split, _, score = name.partition("_")
-    if score == "r2":
-        return _diagnose_trivial_regression(metrics, split)
-    return _diagnose_trivial_classifier(metrics, split, could_weigh_classes)
-
-
-def _diagnose_trivial_regression(metrics: Metrics, split: str) -> str | None:
-    r2 = metrics[f"{split}_r2"]
-    if r2 > max(STANDARD_ERRORS * metrics[f"{split}_r2_se"], MIN_R2):
+    if score == "accuracy":
+        return _diagnose_trivial_classifier(metrics, split, could_weigh_classes)
+    gain = metrics[name] - metrics.get(f"{split}_trivial_{score}", 0)
+    if gain > max(compute_error_margin(name, metrics), MIN_GAIN):
         return None
     return (
-        f"the model is no better than always predicting the mean ({split} r2 {r2:.3f}); "
+        f"the model is no better than {_TRIVIAL_ANSWERS[score]} "
+        f"({name.replace('_', ' ')} {metrics[name]:.3f}); "
         "check the features, or try more rounds or another model"
     )
 
@@ -88,6 +91,9 @@ def is_worse_than_chance(metrics: Metrics) -> bool:
         chance = metrics.get(f"{split}_trivial_balanced_accuracy", 0)
         name = f"{split}_balanced_accuracy"
         if 0 < chance < 1 and metrics[name] + STANDARD_ERRORS * metrics[f"{name}_se"] < chance:
+            return True
+        name = f"{split}_concordance"
+        if name in metrics and metrics[name] + compute_error_margin(name, metrics) < 0.5:
             return True
     return False
 

@@ -1,14 +1,18 @@
 """These functions turn a model's outputs on some rows into the exact sums of `summaries.scores`."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from dsbo_node.common.errors import SettingError
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.engine.evaluation.classifier_outputs import (
     count_classes,
     flatten_labels,
     predict_classes,
 )
+from dsbo_node.summaries.event_scores import DevianceMoments
 from dsbo_node.summaries.scores import (
     ClassCounts,
     LossMoments,
@@ -16,6 +20,8 @@ from dsbo_node.summaries.scores import (
     RegressionMoments,
     SplitScores,
 )
+
+LARGEST_LOG_RATIO = 100.0  # This keeps the square of a wild row's deviance finite.
 
 
 def sum_predictions(
@@ -34,6 +40,21 @@ def sum_predictions(
             target_scale * outputs.double(), target_scale * targets.double()
         ),
         multi_label=_sum_as_labels(outputs, targets) if targets.shape[1] > 1 else None,
+    )
+
+
+def sum_deviances(outputs: Tensor, targets: Tensor, rates: EventRates) -> DevianceMoments:
+    """Compare a model of counts with the rows' counts and exposures."""
+    counts, exposures = targets.double().unbind(1)
+    log_ratios = outputs[:, 0].double().clamp(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO)
+    log_rates = log_ratios + math.log(rates.rates[0])
+    saturated = counts.xlogy(counts) - counts.xlogy(exposures)
+    deviances = 2 * (saturated - counts * (log_rates + 1) + exposures * log_rates.exp())
+    terms = torch.stack([deviances, saturated, counts, exposures])
+    return DevianceMoments(
+        rows=len(counts),
+        totals=tuple(terms.sum(1).tolist()),
+        products=tuple((terms @ terms.T).flatten().tolist()),
     )
 
 

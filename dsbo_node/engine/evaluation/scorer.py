@@ -14,7 +14,8 @@ from dsbo_node.data.partition import Split
 from dsbo_node.data.row_stores import MultiAgentRowBlock
 from dsbo_node.data.sparse_tensors import slice_rows
 from dsbo_node.engine.evaluation.classifier_outputs import predict_classes
-from dsbo_node.engine.evaluation.prediction_sums import sum_predictions
+from dsbo_node.engine.evaluation.concordance import SurvivalHistogramBuilder
+from dsbo_node.engine.evaluation.prediction_sums import sum_deviances, sum_predictions
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.engine.start.input_spec import get_target_scaling
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
@@ -31,6 +32,8 @@ MOST_GROUPS = 16
 FEWEST_ROWS_IN_GROUP = 4
 # The model's outputs come back beside the problem's metrics, under a name that no metric has.
 _OUTPUTS = "(outputs)"
+
+HistogramBuilder = ScoreHistogramBuilder | SurvivalHistogramBuilder
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Scorer:
         self._setup = setup.without_small_splits() if for_sending else setup
         self.min_rows = setup.min_rows if for_sending else NO_MINIMUM
         self._form = setup.call.form
+        self._rates = setup.data_infos[0].rates
         self._most_rows = None if all_rows else setup.eval_rows
         self._rows_at_once = max(64, ROWS_AT_ONCE // len(setup.agents))
         batch_size = setup.run.algorithm.batch_size
@@ -89,15 +93,15 @@ class Scorer:
         """Return the sums of all held agents together. On training rows, there is only a loss."""
         measure = self._measure_lower_loss if split == "train" else partial(self._measure, split)
         total = SplitScores()
-        histogram = ScoreHistogramBuilder(self.min_rows)
+        histogram = self._start_histogram()
         for block, results in self.apply(measure, point, split):
             total = total.join(self._sum_block(split, block, results, histogram))
-        return replace(total, ranking=histogram.build())
+        return _add_histogram(total, histogram)
 
     def score_each_agent(self, point: BilevelIterate, split: Split) -> list[SplitScores]:
         """Return each held agent's own sums. Training rows are scored as test rows would be."""
         totals = [SplitScores() for _ in self._setup.agents]
-        histograms = [ScoreHistogramBuilder(self.min_rows) for _ in totals]
+        histograms = [self._start_histogram() for _ in totals]
         for block, results in self.apply(partial(self._measure, split), point, split):
             for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
                 one = slice(offset, offset + 1)
@@ -109,10 +113,7 @@ class Scorer:
                 own_results = {name: values[one] for name, values in results.items()}
                 sums = self._sum_block(split, own_block, own_results, histograms[held])
                 totals[held] = totals[held].join(sums)
-        return [
-            replace(total, ranking=histogram.build())
-            for total, histogram in zip(totals, histograms, strict=True)
-        ]
+        return list(map(_add_histogram, totals, histograms))
 
     def score_own_models(self, own: BilevelIterate) -> tuple[SplitScores, Mean | None]:
         """Score each agent's own model on its test rows.
@@ -131,6 +132,11 @@ class Scorer:
                 is_correct = predicted.view_as(labels) == labels
                 checked.append(_CheckedPredictions(block.agents, labels.long(), is_correct))
         return total, self._weigh_by_training_classes(checked) if checked else None
+
+    def _start_histogram(self) -> HistogramBuilder:
+        if self._rates and self._rates.task == "survival":
+            return SurvivalHistogramBuilder(self._rates, self.min_rows)
+        return ScoreHistogramBuilder(self.min_rows)
 
     def _weigh_by_training_classes(self, checked: list[_CheckedPredictions]) -> Mean:
         """Return the agents' mean accuracy if each class counts as in its agent's training rows."""
@@ -195,7 +201,7 @@ class Scorer:
         split: Split,
         block: MultiAgentRowBlock,
         results: NamedTensors,
-        histogram: ScoreHistogramBuilder | None,
+        histogram: HistogramBuilder | None,
     ) -> SplitScores:
         """Sum up one block's results. Its outputs also go into `histogram`, if that is given."""
         means = dict(results)
@@ -222,7 +228,7 @@ class Scorer:
         split: Split,
         block: MultiAgentRowBlock,
         outputs: Tensor,
-        histogram: ScoreHistogramBuilder | None,
+        histogram: HistogramBuilder | None,
     ) -> SplitScores:
         setup = self._setup
         targets = block.targets.flatten(0, 1)
@@ -230,6 +236,12 @@ class Scorer:
             outputs = outputs.flatten(0, 1)
         else:
             outputs = outputs.reshape(len(targets), -1)
+        if self._rates and self._rates.task == "counts":
+            return SplitScores(deviance=sum_deviances(outputs, targets, self._rates))
+        if self._rates:
+            if histogram:
+                histogram.add(block.agents, outputs, targets)
+            return SplitScores()
         classifies = setup.input_spec["classifies"]
         _, target_scale = get_target_scaling(setup.input_spec)
         sums = sum_predictions(outputs, targets, classifies, target_scale)
@@ -246,6 +258,12 @@ class Scorer:
         scored_rows = getattr(setup, split).count_rows_within_budget(self._most_rows)
         weights = setup.weights[block.agents] * block.rows.shape[1] / scored_rows[block.agents]
         return Mean(total=float(losses.cpu().numpy() @ weights), weight=float(weights.sum()))
+
+
+def _add_histogram(sums: SplitScores, histogram: HistogramBuilder) -> SplitScores:
+    if isinstance(histogram, SurvivalHistogramBuilder):
+        return replace(sums, survival=histogram.build())
+    return replace(sums, ranking=histogram.build())
 
 
 def _count_groups(rows: int) -> int:

@@ -48,10 +48,12 @@ class NetworkBlending(Hook):
         total = runner.transport.merge(_sum_blend_losses(runner))
         if not total.trivial:  # No present member has enough held-out rows.
             return
-        # Twice the mean loss of a regression is its variance, in whose units it is a log loss.
-        is_regression = not runner.setup.input_spec["classifies"]
-        unit = 2 * min(total.by_share) / runner.setup.split_totals.holdout if is_regression else 1
-        losses = np.array(total.by_share) / max(unit, 1e-12)
+        problem = runner.setup.problem
+        assert isinstance(problem, WeightDecayTuning)
+        # Twice the mean loss is a regression's mean squared residual, and a mean deviance.
+        mean_square = 2 * min(total.by_share) / runner.setup.split_totals.holdout
+        dispersion = problem.loss.estimate_dispersion(mean_square)
+        losses = np.array(total.by_share) / max(dispersion, 1e-12)
         may_drop = runner.done >= EARLIEST_DROP * horizon
         is_dropped = may_drop and not _may_help(losses)
         steering = NetworkSteering(
@@ -85,7 +87,7 @@ def _sum_blend_losses(runner: AlgorithmRunner) -> BlendLosses:
     assert isinstance(problem, WeightDecayTuning)
     model = problem.model
     assert isinstance(model, AdditiveModel)
-    # A regression's target is standardised, so its trivial score is 0.
+    # Without classes the trivial scores are 0, which stands for the mean or the usual rates.
     by_class = setup.start.y.new_tensor(setup.data_infos[0].row_counts.by_class or (1, 1))
     logits = (by_class + 1).log()
     trivial = logits if len(logits) > 2 else logits[1:] - logits[:1]

@@ -62,6 +62,7 @@ def _sum_blended_scores(setup: Setup, mean: BilevelIterate, split: Split) -> Ble
 
     def measure(x: Any, y: Any, rows: Rows) -> NamedTensors:
         scores = torch.stack([model.predict(y, rows[0]), model.compute_scores(y, rows[0])], dim=1)
+        scores = scores[:, :, : problem.loss.outputs]  # A baseline hazard is the same in all rows.
         if scores.shape[2] > 1:  # What all classes get alike changes no prediction.
             scores = scores - scores.mean(2, keepdim=True)
         return {"scores": scores}

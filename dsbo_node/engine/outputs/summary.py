@@ -6,6 +6,7 @@ from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.engine.evaluation.model_quality_warnings import diagnose_overfitting, diagnose_stall
 from dsbo_node.engine.hooks.base import TrainingResult
 from dsbo_node.engine.outputs.curve_summary import list_important_terms
+from dsbo_node.engine.start.input_spec import get_task
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.trainer import Trainer
@@ -15,7 +16,10 @@ from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 def describe_model(setup: Setup, mean: BilevelIterate) -> dict[str, Any]:
     """Return the summary's entries about the model itself."""
     totals = setup.split_totals
-    entries: dict[str, Any] = {"rows": {"train": totals.train, "val": totals.val}}
+    entries: dict[str, Any] = {
+        "task": get_task(setup.input_spec),
+        "rows": {"train": totals.train, "val": totals.val},
+    }
     schema = setup.input_spec["schema"]
     if schema and schema.get("fields") and "indexed" not in schema:
         entries["columns"] = len(schema["fields"])

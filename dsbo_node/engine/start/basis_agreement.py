@@ -74,7 +74,13 @@ def agree_on_exact_basis(
         if len(rows[0]) >= ROWS_FOR_ANY_FEATURES:
             groups = site.info.groups.get("train")
             fit = own_fit.fit_own_curves(
-                curves, classes, rows[0], rows[-1], groups=groups, min_rows=min_rows
+                curves,
+                classes,
+                rows[0],
+                rows[-1],
+                rates=site.info.rates,
+                groups=groups,
+                min_rows=min_rows,
             )
         return PairAndDetailSums(pair_search.measure(fit), detail_search.measure(fit))
 

@@ -6,8 +6,10 @@ from typing import Any, NotRequired, TypedDict
 import torch
 
 from dsbo_node.config.run import Run
+from dsbo_node.config.task import Task
 from dsbo_node.data.agent_data import BatchFormat, Data, DataInfo, DataWithInfo, Rows
 from dsbo_node.data.basis.basis import Basis
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.data.tensor_bytes import checksum
 from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.summaries.rows import RowCounts
@@ -55,6 +57,13 @@ def get_target_scaling(spec: InputSpec) -> tuple[float, float]:
     """Return the shift and the scale by which a table's numeric target was standardised."""
     target = (spec["schema"] or {}).get("target", {})
     return target.get("shift", 0.0), target.get("scale", 1.0)
+
+
+def get_task(spec: InputSpec) -> Task:
+    """Return what the model predicts. A user's own rows are classes, or else a regression."""
+    if rates := EventRates.from_schema(spec["schema"]):
+        return rates.task
+    return "classification" if spec["classifies"] else "regression"
 
 
 def compute_base_checksum(of_inputs: int | None, *layouts: VariableLayout) -> int | None:

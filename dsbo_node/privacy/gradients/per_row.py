@@ -14,6 +14,7 @@ from dsbo_node.problems.builtin.additive_tuning import AdditiveTuning
 from dsbo_node.problems.builtin.l2_tuning import L2Tuning
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
 from dsbo_node.problems.models.additive import AdditiveModel
+from dsbo_node.problems.models.baseline_hazard import BASELINE
 from dsbo_node.problems.oracles.base import require_scalar
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.problem import Array, ArrayRows, NamedTensors, Problem, defines
@@ -122,7 +123,7 @@ def _find_linear_layers(layout: VariableLayout) -> list[str] | None:
     if [type(layer) for layer in layers] != expected_types:
         return None
     expected_names = {prefix + part for prefix in prefixes for part in ("weight", "bias")}
-    if {entry.name for entry in layout.entries} != expected_names:
+    if {entry.name for entry in layout.entries} - {BASELINE} != expected_names:
         return None
     return prefixes
 
@@ -151,6 +152,7 @@ class _LayerByLayer:
             _LayerPosition(spans[f"{at}weight"], shapes[f"{at}weight"], spans.get(f"{at}bias"))
             for at in prefixes
         ]
+        self._baseline = spans.get(BASELINE)
         self.site_effects = None
         if "site_weight" in spans:
             self.site_effects = SiteEffects(own=spans["site_weight"], shared=spans["weight"])
@@ -171,6 +173,10 @@ class _LayerByLayer:
             if layer.bias:
                 scores += points[:, None, layer.bias]
             inputs.append(np.maximum(scores, 0))
+        outputs = scores.shape[2]
+        if self._baseline:
+            baseline = points[:, None, self._baseline].repeat(scores.shape[1], axis=1)
+            scores = np.concatenate([scores, baseline], axis=2)
 
         if self.reads_x:
             slopes, in_x = self._differentiate_in_scores_and_x(level, x, scores, rows)
@@ -179,6 +185,9 @@ class _LayerByLayer:
             in_x = None
 
         in_y = []
+        if self._baseline:
+            in_y.append(LayerGradients(slopes[:, :, outputs:], bias=self._baseline))
+            slopes = slopes[:, :, :outputs]
         for number, layer in reversed(list(enumerate(self._layers))):
             in_y.append(LayerGradients(slopes, inputs[number], layer.weight, layer.bias))
             if number > 0:
@@ -196,7 +205,7 @@ class _LayerByLayer:
         compute_losses = problem.training_losses if level == "lower" else problem.validation_losses
         at_scores = torch.from_numpy(scores.reshape(points * count, 1, -1)).requires_grad_()
         x_for_each_row = torch.from_numpy(np.tile(x, (points * count, 1))).requires_grad_()
-        labels = [torch.from_numpy(np.tile(array, points)[:, None]) for array in rows[1:]]
+        labels = [torch.from_numpy(np.concatenate([array] * points)[:, None]) for array in rows[1:]]
         losses = torch.func.vmap(lambda x, batch: compute_losses(x, batch[0], batch))(
             self._x_layout.views(x_for_each_row), (at_scores, *labels)
         )

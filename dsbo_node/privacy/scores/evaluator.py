@@ -24,6 +24,7 @@ from dsbo_node.summaries.disclosure import ReleaseKind
 from dsbo_node.summaries.evaluation import NoisedEvaluationSummary
 from dsbo_node.summaries.noised_scores import (
     NoisedClassCounts,
+    NoisedDevianceSums,
     NoisedRegressionSums,
     NoisedSplitScores,
 )
@@ -130,7 +131,7 @@ def _add_noise(exact: BoundedSums, noise: NoiseSource, multiplier: float) -> Noi
         values = noise.add_noise(exact.totals[statistic], sensitivity, multiplier)
         noised[statistic] = np.rint(values).astype(np.int64).tolist()
 
-    losses = regression = classes = ranking = None
+    losses = regression = classes = ranking = deviance = None
     if StatisticKind.LOSSES in noised:
         losses = noised[StatisticKind.LOSSES][0]
     if StatisticKind.SQUARED_ERRORS in noised:
@@ -145,6 +146,13 @@ def _add_noise(exact: BoundedSums, noise: NoiseSource, multiplier: float) -> Noi
     if StatisticKind.SCORE_HISTOGRAM in noised:
         negative, positive = _split_in_half(noised[StatisticKind.SCORE_HISTOGRAM])
         ranking = ScoreHistogram(negative, positive)
+    if StatisticKind.COUNTS in noised:
+        deviance = NoisedDevianceSums(
+            losses=noised[StatisticKind.LOSSES][0],
+            usual_losses=noised[StatisticKind.USUAL_LOSSES][0],
+            counts=noised[StatisticKind.COUNTS][0],
+            usual_counts=noised[StatisticKind.USUAL_COUNTS][0],
+        )
     return NoisedSplitScores(
         rows=int(exact.totals[StatisticKind.ROWS][0]),
         noise_variance=(sensitivity * multiplier) ** 2 + ROUNDING_VARIANCE,
@@ -152,6 +160,8 @@ def _add_noise(exact: BoundedSums, noise: NoiseSource, multiplier: float) -> Noi
         regression=regression,
         classes=classes,
         ranking=ranking,
+        deviance=deviance,
+        survival=tuple(noised.get(StatisticKind.SURVIVAL_HISTOGRAM, ())) or None,
     )
 
 

@@ -3,17 +3,20 @@
 The sums that this module gives are still exact. `evaluator` adds the noise.
 """
 
+import math
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import one_hot
 
 from dsbo_node.data.agent_data import Rows
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.data.partition import Split
 from dsbo_node.engine.evaluation.classifier_outputs import (
     compute_margins,
@@ -26,11 +29,15 @@ from dsbo_node.privacy.gradients.per_row import apply_to_each_row
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.oracles.base import require_scalar
 from dsbo_node.problems.problem import NamedTensors, defines
-from dsbo_node.summaries.noised_scores import LARGEST_LOSS, LARGEST_TARGET
+from dsbo_node.problems.rate_losses import PoissonLoss
+from dsbo_node.summaries.noised_scores import LARGEST_COUNT, LARGEST_LOSS, LARGEST_TARGET, RISK_BINS
 
 # The histogram for an AUC has so many bins for each class, between plus and minus this margin.
 BINS = 24
 WIDEST_MARGIN = 6.0
+# That for a concordance has so many bins of time, and its risks reach about this log hazard ratio.
+TIME_BINS = 6
+WIDEST_RISK = 3.0
 
 
 class StatisticKind(IntEnum):
@@ -48,6 +55,10 @@ class StatisticKind(IntEnum):
     ROWS = auto()  # This count is public, and gets no noise.
     SQUARED_TARGETS = auto()
     TARGETS = auto()
+    COUNTS = auto()
+    USUAL_COUNTS = auto()
+    USUAL_LOSSES = auto()
+    SURVIVAL_HISTOGRAM = auto()
 
 
 @dataclass
@@ -74,7 +85,7 @@ def sum_bounded_scores(
     for block, results in scorer.apply(measure, point, split):
         for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
             own = {name: values[offset].double().nan_to_num() for name, values in results.items()}
-            for statistic, by_row in _bound_rows(own, setup.input_spec["classifies"]).items():
+            for statistic, by_row in _bound_rows(own, setup).items():
                 sums[held].add(statistic, by_row.sum(0).reshape(-1).numpy(force=True))
             sums[held].add(StatisticKind.ROWS, np.array([block.rows.shape[1]]))
     return sums
@@ -93,13 +104,16 @@ def _measure_row(setup: Setup, split: Split, x: Any, y: Any, row: Rows) -> Named
     return found
 
 
-def _bound_rows(measured: NamedTensors, classifies: bool) -> dict[StatisticKind, Tensor]:
-    """Return what each row adds to each statistic. Rows with several targets add only a loss."""
+def _bound_rows(measured: NamedTensors, setup: Setup) -> dict[StatisticKind, Tensor]:
+    """Return what each row adds to each statistic. Several labels in a row add only a loss."""
     bounded = {}
     if "loss" in measured:
         bounded[StatisticKind.LOSSES] = _clip_and_centre(measured["loss"], LARGEST_LOSS)
-    if "outputs" in measured and measured["targets"].shape[1] == 1:
-        bound = _bound_classification if classifies else _bound_regression
+    if rates := setup.data_infos[0].rates:
+        bound_events = _bound_survival if rates.task == "survival" else _bound_counts
+        bounded |= bound_events(measured["outputs"], measured["targets"], rates)
+    elif "outputs" in measured and measured["targets"].shape[1] == 1:
+        bound = _bound_classification if setup.input_spec["classifies"] else _bound_regression
         bounded |= bound(measured["outputs"], measured["targets"][:, 0])
     return bounded
 
@@ -127,6 +141,31 @@ def _bound_classification(outputs: Tensor, targets: Tensor) -> dict[StatisticKin
         bins = position.clamp(0, BINS - 1).long()
         bounded[StatisticKind.SCORE_HISTOGRAM] = one_hot(bins + BINS * labels, 2 * BINS).double()
     return bounded
+
+
+def _bound_counts(
+    outputs: Tensor, targets: Tensor, rates: EventRates
+) -> dict[StatisticKind, Tensor]:
+    losses = PoissonLoss(rates=rates).losses(outputs, targets).nan_to_num()
+    usual_losses = PoissonLoss(rates=rates).losses(torch.zeros_like(outputs), targets).nan_to_num()
+    counts, exposures = (targets / rates.scale).unbind(1)
+    return {
+        StatisticKind.LOSSES: _clip_and_centre(losses, LARGEST_LOSS),
+        StatisticKind.USUAL_LOSSES: _clip_and_centre(usual_losses, LARGEST_LOSS),
+        StatisticKind.COUNTS: _clip_and_centre(counts, LARGEST_COUNT),
+        StatisticKind.USUAL_COUNTS: _clip_and_centre(exposures * rates.rates[0], LARGEST_COUNT),
+    }
+
+
+def _bound_survival(
+    outputs: Tensor, targets: Tensor, rates: EventRates
+) -> dict[StatisticKind, Tensor]:
+    events, durations = targets.unbind(1)
+    time_bins = (durations[:, None] > durations.new_tensor(rates.divide_time(TIME_BINS))).sum(1)
+    position = (2 * outputs[:, 0]).asinh() / math.asinh(2 * WIDEST_RISK)
+    risk_bins = ((position + 1) * RISK_BINS / 2).clamp(0, RISK_BINS - 1).long()
+    cells = ((events > 0) * TIME_BINS + time_bins) * RISK_BINS + risk_bins
+    return {StatisticKind.SURVIVAL_HISTOGRAM: one_hot(cells, 2 * TIME_BINS * RISK_BINS).double()}
 
 
 def _clip_and_centre(values: Tensor, largest: float) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 
 from dsbo_node.data.agent_data import DataWithInfo, move_rows_to_device
 from dsbo_node.data.basis.basis import Basis
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.setup.basis_knots import (
@@ -39,4 +40,6 @@ def agree_on_private_basis(
     own = (release_histograms(site.budget, columns, site.features.numpy()) for site in held)
     curves = build_scaled_curves(place_clear_knots(columns, merge(join_all(own))))
     commonest_class = int(np.argmax(row_counts.by_class)) if row_counts.by_class else None
-    return add_scaled_pairs(curves, agree_on_pairs(curves, held, commonest_class, merge))
+    return add_scaled_pairs(
+        curves, agree_on_pairs(curves, held, commonest_class, merge, EventRates.from_schema(schema))
+    )

@@ -20,6 +20,7 @@ from torch import Tensor
 
 from dsbo_node.data.basis.basis import Basis, BasisPair
 from dsbo_node.data.basis.expansion import BasisExpansion, find_factor_scale
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.planning import ROUGH_FIT_STEPS
 from dsbo_node.privacy.setup.basis_scales import estimate_mean_square
@@ -55,15 +56,20 @@ class SiteRows:
 
 
 def agree_on_pairs(
-    curves: Basis, sites: Sequence[SiteRows], label: int | None, merge: MergeFunction
+    curves: Basis,
+    sites: Sequence[SiteRows],
+    label: int | None,
+    merge: MergeFunction,
+    rates: EventRates | None = None,
 ) -> list[BasisPair]:
     """Return the pairs for which there is evidence, with the strongest first.
 
-    `label` is the class whose residuals count, against all others. A regression has none.
+    `label` is the class whose residuals count, against all others. A numeric target has none, and
+    counts and survival have `rates`.
     """
     if curves.size > MOST_FUNCTIONS or not 2 <= len(curves.columns) <= FACTORS_OF_ALL_COLUMNS:
         return []
-    search = _PairSearch(curves, label)
+    search = _PairSearch(curves, label, rates)
     held = [_SiteResiduals(search, site) for site in sites]
     weights = velocity = np.zeros(curves.size)
     for number in range(ROUGH_FIT_STEPS):
@@ -89,9 +95,10 @@ class _PairSearch:
         is_product: For each two factors, whether their product is released.
     """
 
-    def __init__(self, curves: Basis, label: int | None) -> None:
+    def __init__(self, curves: Basis, label: int | None, rates: EventRates | None = None) -> None:
         self.curves = curves
         self.label = label
+        self.rates = rates
         self.largest_residual = LARGEST_NUMBER_RESIDUAL if label is None else LARGEST_CLASS_RESIDUAL
         self.longest_row = math.sqrt(estimate_mean_square(curves))
         curvature = self.longest_row**2 * (1.0 if label is None else 0.25)
@@ -152,6 +159,9 @@ class _SiteResiduals:
         self._lengths = np.linalg.norm(self._functions, axis=1)
         targets = site.targets[::every].numpy()
         self._outcomes = targets if search.label is None else targets == search.label
+        if rates := search.rates:
+            self._outcomes = targets[:, 0] / rates.scale
+            self._usual_events = rates.compute_expected_events(targets[:, 1]) / rates.scale
 
     def release_gradient(self, weights: Floats, number: int) -> NoisedBasisSums:
         """Release the direction in which the curves' loss falls."""
@@ -175,6 +185,8 @@ class _SiteResiduals:
         predicted = self._functions @ weights
         if self._search.label is not None:
             predicted = 1 / (1 + np.exp(-predicted))
+        elif self._search.rates:
+            predicted = self._usual_events * np.exp(predicted)
         residuals = (self._outcomes - predicted) / self._search.largest_residual
         return np.asarray(np.nan_to_num(residuals).clip(-1, 1))
 

@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from dsbo_node.common.errors import SettingError, join_limited, suggest_choice
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.config.data import TableData
 from dsbo_node.config.privacy import PrivacySettings
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.data.minimum_row_counts import MIN_ROWS, NO_MINIMUM
 from dsbo_node.data.tables.agreement import comparison, measuring, stored_encoder
 from dsbo_node.data.tables.agreement.headers import HeaderComparison, outline_table
@@ -22,6 +25,7 @@ from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.issues import describe_owner
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.privacy.budget import PrivacyBudget
+from dsbo_node.privacy.setup import event_rates
 from dsbo_node.privacy.setup.coverage import NotCoveredError
 from dsbo_node.privacy.setup.table_bounds import (
     blank_likely_markers,
@@ -101,6 +105,7 @@ class PrivateAgreement(TableAgreement):
                     own = replace(own, missing=max(own.missing, MIN_ROWS))
                 columns[name] = replace(column, numbers=own, ordinary_range=ends)
         target = columns.pop(self._target)
+        duration = columns.pop(self._duration) if self._duration else None
         hidden = [name for name in needing_scales if not _has_spread(numbers[name])]
         if self._target in hidden:
             raise _ask_for_ranges(
@@ -112,7 +117,8 @@ class PrivateAgreement(TableAgreement):
         self._warn_of_identifiers(headers)
         self._warn_of_hidden_columns(unscaled, columns.values())
 
-        encoder = TableEncoder.fit(list(columns.values()), target, self._settings)
+        rates = self._agree_on_rates(target, duration) if self._settings.models_rates else None
+        encoder = TableEncoder.fit(list(columns.values()), target, self._settings, duration, rates)
         width = len(encoder.feature_names)
         if not 0 < width <= MAX_FEATURES:
             raise SettingError(
@@ -173,9 +179,40 @@ class PrivateAgreement(TableAgreement):
         return sorted(set(numeric) - self._ranges.keys() - self._declared.keys())
 
     def _is_scaled(self, name: str, headers: HeaderComparison) -> bool:
-        """Say whether a numeric column is standardised. Times and the target always are."""
+        """Say whether a numeric column is standardised. Times and a regression's target are."""
+        if self._settings.models_rates and name in (self._target, self._duration):
+            return False
         is_time = headers.kinds[name] != "numbers"
         return self._settings.standardize or is_time or name == self._target
+
+    def _agree_on_rates(
+        self, target: ColumnStatistics, duration: ColumnStatistics | None
+    ) -> EventRates:
+        """Estimate the usual rates. A declared range stands in for what the noise hides."""
+        task = self._settings.task
+        total = self._merge_all(
+            event_rates.release_event_histograms(self._budgets[site], *self._read_events(part))
+            for site, part in self._training.items()
+        )
+        mean_events = event_rates.estimate_mean_events(total, task)
+        if mean_events is None:
+            mean_events = sum(self._require_range(target)) / 2
+        durations = np.ones(1)
+        if duration:
+            shares = (np.arange(100) + 0.5) / 100
+            measured = event_rates.estimate_duration_quantiles(total, shares)
+            if measured is None:
+                measured = np.interp(shares, [0, 1], self._require_range(duration))
+            durations = measured
+        return event_rates.build_constant_rates(task, mean_events, total.rows, durations)
+
+    def _require_range(self, column: ColumnStatistics) -> tuple[float, float]:
+        """Return the declared range of a column that holds no negative values."""
+        low, high = self._ranges.get(normalise_name(column.name), (0.0, 0.0))
+        if high <= 0:
+            cause = f"there are so few rows that the noise hides the size of '{column.name}'"
+            raise _ask_for_ranges(cause, column.name)
+        return max(low, 0.0), high
 
     def _require_enough_rows(self, names: Sequence[str], measured: int) -> None:
         """Refuse the run unless some site can find these columns' scales through its noise."""
@@ -260,7 +297,7 @@ def _require_declared_levels(settings: TableData) -> None:
     """
     declared = {normalise_name(name) for name in settings.levels}
     needed = []
-    if not settings.is_regression:
+    if not settings.has_numeric_target:
         needed.append(("classes", settings.target))
     if settings.source:
         needed.append(("sources", settings.source))

@@ -62,25 +62,25 @@ class AdditiveTuning(WeightDecayTuning):
     def upper_gradients(
         self, x: NamedArrays, y: NamedArrays, batch: ArrayRows
     ) -> tuple[NamedArrays, NamedArrays]:
-        return {}, dict.fromkeys(self._formulas, self._compute_loss_gradient(y, batch))
+        return {}, self._compute_loss_gradient(y, batch)
 
     def lower_gradients(
         self, x: NamedArrays, y: NamedArrays, batch: ArrayRows
     ) -> tuple[NamedArrays, NamedArrays]:
-        of_loss = self._compute_loss_gradient(y, batch)
+        in_y = self._compute_loss_gradient(y, batch)
         in_x: NamedArrays = {}
-        in_y = {}
         for name, formulas in self._formulas.items():
             penalties = formulas.compute(x)
             room = 1 - penalties / LARGEST_PENALTY
             if name == "site_weight":
                 penalties *= x[SITE_SMALLNESS][..., None]
             decay = penalties[:, :, None] * y[name]
-            in_y[name] = of_loss + decay
+            in_y[name] = in_y[name] + decay
             in_x |= formulas.backpropagate((decay * y[name]).sum(2) * (room / 2))
         return in_x, in_y
 
-    def _compute_loss_gradient(self, y: NamedArrays, batch: ArrayRows) -> Array:
+    def _compute_loss_gradient(self, y: NamedArrays, batch: ArrayRows) -> NamedArrays:
         """Return the mean loss's gradient, which is the same in the shared and the site weights."""
         weight = y["weight"] + y["site_weight"] if "site_weight" in y else y["weight"]
-        return compute_loss_gradient(self.loss, {"weight": weight}, batch)["weight"]
+        in_y = compute_loss_gradient(self.loss, y | {"weight": weight}, batch)
+        return in_y | dict.fromkeys(self._formulas, in_y["weight"])

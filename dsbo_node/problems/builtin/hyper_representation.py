@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from dsbo_node.config.section import Positive
 from dsbo_node.data.agent_data import Data, Rows
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
-from dsbo_node.problems.losses import ClassWeights, choose_loss
+from dsbo_node.problems.loss_choice import ClassWeights, choose_loss
+from dsbo_node.problems.models.baseline_hazard import append_baseline, register_baseline
 from dsbo_node.problems.models.networks import Widths, build_backbone, build_zero_head
 from dsbo_node.problems.problem import Variable, Variables
 
@@ -39,11 +40,11 @@ class HyperRepresentation(SupervisedProblem):
             self._backbone_name, features, self._widths, key="problem.params.backbone"
         )
         head = build_zero_head(width, self.loss.outputs)
+        register_baseline(head, self.loss)
         return backbone, Variable(head, local=self._has_personal_head)
 
     def predict(self, x: nn.Module, y: nn.Linear, features: Tensor) -> Tensor:
-        scores: Tensor = y(x(features))
-        return scores
+        return append_baseline(y(x(features)), y)
 
     def lower(self, x: nn.Module, y: nn.Linear, batch: Rows) -> Tensor:
         loss = self.upper(x, y, batch)

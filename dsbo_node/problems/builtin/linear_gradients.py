@@ -1,12 +1,13 @@
 """These functions give a linear model's closed-form gradients, in NumPy.
 
-The model y has a "weight" of the shape (agents, points, outputs, features), and perhaps a "bias".
-The features have the shape (agents, rows, features).
+The model y has a "weight" of the shape (agents, points, outputs, features), and perhaps a "bias"
+and a baseline hazard. The features have the shape (agents, rows, features).
 """
 
 import numpy as np
 
 from dsbo_node.problems.losses import Loss
+from dsbo_node.problems.models.baseline_hazard import BASELINE
 from dsbo_node.problems.problem import Array, ArrayRows, NamedArrays
 
 
@@ -18,6 +19,9 @@ def compute_scores(y: NamedArrays, features: Array) -> Array:
     scores: Array = (stacked @ features.mT).reshape(agents, points, outputs, -1)
     if "bias" in y:
         scores = scores + y["bias"][..., None]
+    if BASELINE in y:
+        baseline = np.broadcast_to(y[BASELINE][..., None], (*y[BASELINE].shape, scores.shape[3]))
+        scores = np.concatenate([scores, baseline], axis=2)
     return scores
 
 
@@ -25,7 +29,11 @@ def backpropagate_slopes(y: NamedArrays, slopes: Array, features: Array) -> Name
     """Return the gradient in y of the mean loss, from the losses' derivatives in the scores."""
     agents, rows, _ = features.shape
     slopes = slopes / rows
-    in_y = {"weight": (slopes.reshape(agents, -1, rows) @ features).reshape(y["weight"].shape)}
+    in_y = {}
+    if BASELINE in y:
+        outputs = y["weight"].shape[2]
+        slopes, in_y[BASELINE] = slopes[:, :, :outputs], slopes[:, :, outputs:].sum(3)
+    in_y["weight"] = (slopes.reshape(agents, -1, rows) @ features).reshape(y["weight"].shape)
     if "bias" in y:
         in_y["bias"] = slopes.sum(3)
     return in_y

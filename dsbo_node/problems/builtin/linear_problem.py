@@ -8,7 +8,9 @@ from dsbo_node.common.size_limits import require_variables_fit
 from dsbo_node.data.agent_data import Data, get_data_info
 from dsbo_node.problems.builtin.linear_gradients import compute_loss_gradient
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
-from dsbo_node.problems.losses import ClassWeights, choose_loss
+from dsbo_node.problems.loss_choice import ClassWeights, choose_loss
+from dsbo_node.problems.models.baseline_hazard import append_baseline, make_baseline
+from dsbo_node.problems.models.tuned_model import StepHints
 from dsbo_node.problems.problem import ArrayRows, NamedArrays, NamedTensors
 
 
@@ -29,10 +31,13 @@ class LinearProblem(SupervisedProblem):
         has_bias = is_table if self._intercept is None else self._intercept
         if has_bias:
             y["bias"] = torch.zeros(self.loss.outputs)
-        return y
+        self.step_hints = StepHints(
+            loss_curvature=min(self.loss.curvature, StepHints.loss_curvature)
+        )
+        return y | make_baseline(self.loss)
 
     def predict(self, x: NamedTensors, y: NamedTensors, features: Tensor) -> Tensor:
-        return functional.linear(features, y["weight"], y.get("bias"))
+        return append_baseline(functional.linear(features, y["weight"], y.get("bias")), y)
 
     def upper_gradients(
         self, x: NamedArrays, y: NamedArrays, batch: ArrayRows

@@ -10,7 +10,7 @@ from dsbo_node.config.problem import MODELS_WITH_CURVES
 from dsbo_node.config.section import Count, Number
 from dsbo_node.data.agent_data import Data, Rows
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
-from dsbo_node.problems.losses import ClassWeights, choose_loss
+from dsbo_node.problems.loss_choice import ClassWeights, choose_loss
 from dsbo_node.problems.models.additive import SITE_SMALLNESS, AdditiveModel
 from dsbo_node.problems.models.architectures import ModelName, check_params, choose_architecture
 from dsbo_node.problems.models.networks import Widths
@@ -45,7 +45,7 @@ class WeightDecayTuning(SupervisedProblem):
 
     def init(self, data: Data) -> tuple[dict[str, Variable], Variables]:
         self.loss = choose_loss(data, self._class_weights)
-        x, y = self.model.init(data, self.loss.outputs, self._choose_wide_data_factor())
+        x, y = self.model.init(data, self.loss, self._choose_wide_data_factor())
         self.priors = self.model.priors
         self.step_hints = self.model.step_hints
         return x, y

@@ -23,6 +23,8 @@ from dsbo_node.common.size_limits import require_variables_fit
 from dsbo_node.data.agent_data import Data, get_data_info
 from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.minimum_row_counts import ROWS_FOR_ANY_FEATURES
+from dsbo_node.problems.losses import Loss
+from dsbo_node.problems.models.baseline_hazard import append_baseline, make_baseline
 from dsbo_node.problems.models.blended_network import BlendedNetwork, BlendedVariable
 from dsbo_node.problems.models.tuned_model import StepHints, TunedModel
 from dsbo_node.problems.priors import Prior
@@ -30,6 +32,7 @@ from dsbo_node.problems.problem import NamedTensors, Variable, Variables
 
 # These are λ₀ for the summed log loss, so a weight is expected to be about 1 / √λ₀ in size.
 FIRST_PENALTY = {"intercept": 0.01, "curve": 16.0, "pair": 50.0}
+LOGIT_DEVIATION = 2.0  # Those are for scores that vary this much.
 # These are λ₀ of the site effects, in units of the loss's curvature. They are strong, so that sites
 # which are alike lose little. Wherever sites differ, tuning soon weakens them.
 FIRST_SITE_PENALTY = {"intercept": 0.02, "curve": 1.5, "pair": 15.0}
@@ -118,6 +121,8 @@ class TermPenalties:
 class AdditiveModel(TunedModel):
     """Here y has "weight", with site effects the local "site_weight", and perhaps a "network".
 
+    For survival it also has the baseline hazard, which those all share.
+
     Attributes:
         basis: The functions that the rows hold. `init` sets it.
         penalties: The penalties of each set of weights, by its name in y. `init` sets them.
@@ -144,16 +149,16 @@ class AdditiveModel(TunedModel):
         self.step_hints = replace(self.step_hints, has_site_effects=has_site_effects)
 
     def init(
-        self, data: Data, outputs: int, wide_data_factor: float
+        self, data: Data, loss: Loss, wide_data_factor: float
     ) -> tuple[dict[str, Variable], Variables]:
         info = get_data_info(data)
         assert info.basis
         self.basis = basis = info.basis
+        outputs = loss.outputs
         self.feature_count = sum(len(column.features) for column in basis.columns)
         require_variables_fit(outputs * basis.size, 1, "data")
-        # A squared error is the log loss of a normal error times its variance.
-        noise = 1.0 if data.classes else min(max(basis.unexplained, 0.01), 1.0)
-        first_factor = 1.0 if data.classes else 4 * noise
+        noise = loss.estimate_dispersion(max(basis.unexplained, 0.01))
+        first_factor = noise * (LOGIT_DEVIATION / loss.score_deviation) ** 2
         rows = info.row_counts
         if not basis.is_linear:  # The rule for small numbers counts features, and not functions.
             self.step_hints = replace(self.step_hints, fewest_whitening_rows=ROWS_FOR_ANY_FEATURES)
@@ -161,8 +166,7 @@ class AdditiveModel(TunedModel):
             self.step_hints = replace(
                 self.step_hints, whitening_rank=HIGH_RANK, fewest_whitening_rows=2 * HIGH_RANK
             )
-        if not data.classes:
-            self.step_hints = replace(self.step_hints, loss_curvature=1.0)
+        self.step_hints = replace(self.step_hints, loss_curvature=loss.curvature)
 
         unit = first_factor * math.exp(self._log_l2) / rows.train
         if basis.is_noised:
@@ -173,6 +177,7 @@ class AdditiveModel(TunedModel):
         if basis.has_network:
             y["network"] = BlendedVariable(BlendedNetwork(basis, outputs))
         y["weight"] = Variable(torch.zeros(outputs, basis.size), convex=True)
+        y |= {name: Variable(start, convex=True) for name, start in make_baseline(loss).items()}
         x: dict[str, Variable] = {}
         if self._has_site_effects:
             mean_rows = rows.train / rows.agents
@@ -194,14 +199,14 @@ class AdditiveModel(TunedModel):
 
     def compute_scores(self, y: Any, features: Tensor) -> Tensor:
         weight = y["weight"] + y["site_weight"] if "site_weight" in y else y["weight"]
-        return functional.linear(features, weight)
+        return append_baseline(functional.linear(features, weight), y)
 
     def compute_network_scores(self, y: Any, features: Tensor, noise: Tensor | None) -> Tensor:
         """Return the scores under which the network stands in for all shared weights."""
         scores: Tensor = y["network"](features, noise)
         if "site_weight" in y:
-            return scores + functional.linear(features, y["site_weight"])
-        return scores
+            scores = scores + functional.linear(features, y["site_weight"])
+        return append_baseline(scores, y)
 
     def predict(self, y: Any, features: Tensor) -> Tensor:
         scores = self.compute_scores(y, features)

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from dsbo_node.data.agent_data import Data
+from dsbo_node.problems.losses import Loss
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import NamedTensors, Variable, Variables
 
@@ -20,7 +21,7 @@ class StepHints:
         whitening_rank: How many of the features' main directions are evened out.
         whitening_rows: How many rows each agent estimates those from.
         fewest_whitening_rows: An agent with fewer training rows is left out of that estimate.
-        loss_curvature: The curvature of the loss in the scores, at most.
+        loss_curvature: The curvature of the loss in the scores, roughly.
         has_site_effects: Whether the shared weight is followed by a local one that is added to it.
         fewest_local_steps: The fewest local steps of a round, however much the sites differ.
         smallest_alpha: The lower limit of the automatic α.
@@ -58,7 +59,7 @@ class TunedModel(ABC):
 
     @abstractmethod
     def init(
-        self, data: Data, outputs: int, wide_data_factor: float
+        self, data: Data, loss: Loss, wide_data_factor: float
     ) -> tuple[dict[str, Variable], Variables]:
         """Return the penalty's variables of x, and y.
 
@@ -68,7 +69,7 @@ class TunedModel(ABC):
 
     @abstractmethod
     def compute_scores(self, y: Any, features: Tensor) -> Tensor:
-        """Return the scores that f and g judge, with the shape (rows, outputs)."""
+        """Return the scores that f and g judge, with the shape (rows, outputs + baseline)."""
 
     def predict(self, y: Any, features: Tensor) -> Tensor:
         """Return the scores of the whole model, which may have a part that x does not tune."""

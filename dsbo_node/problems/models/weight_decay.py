@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.data.agent_data import Data, get_data_info
+from dsbo_node.problems.losses import Loss
 from dsbo_node.problems.models.architectures import Architecture
+from dsbo_node.problems.models.baseline_hazard import append_baseline, register_baseline
 from dsbo_node.problems.models.tuned_model import TunedModel
 from dsbo_node.problems.problem import NamedTensors, Variable, Variables
 
@@ -25,12 +27,13 @@ class ModuleWithWeightDecay(TunedModel):
         self._given_log_l2 = first_log_l2
 
     def init(
-        self, data: Data, outputs: int, wide_data_factor: float
+        self, data: Data, loss: Loss, wide_data_factor: float
     ) -> tuple[dict[str, Variable], Variables]:
-        module = self._architecture.build(data.train[0], outputs)
+        module = self._architecture.build(data.train[0], loss.outputs)
         self.feature_count = self._architecture.count_features(module, data.train[0])
         self._axes_by_penalised_name = _find_penalised_parameters(module)
         self.is_linear = len(self._axes_by_penalised_name) == 1
+        register_baseline(module, loss)
 
         start = self._given_log_l2
         if start is None:
@@ -43,7 +46,7 @@ class ModuleWithWeightDecay(TunedModel):
         return {"log_l2": log_l2}, Variable(module, pretrained=self._architecture.is_pretrained)
 
     def compute_scores(self, y: nn.Module, features: Tensor) -> Tensor:
-        return self._architecture.compute_scores(y, features)
+        return append_baseline(self._architecture.compute_scores(y, features), y)
 
     def penalty(self, x: NamedTensors, y: nn.Module) -> Tensor:
         parameters = dict(y.named_parameters())

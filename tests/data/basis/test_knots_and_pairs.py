@@ -101,7 +101,7 @@ def test_a_sites_own_fit_is_a_ridge_regression_on_the_smoother_cosines(rows):
     design = BasisExpansion(curves).expand(features).double().numpy()[:, is_smooth]
     hessian = design.T @ design + np.diag(FIT_PENALTY * curves.frequencies[is_smooth] ** 2)
     residuals = y - design @ np.linalg.solve(hessian, design.T @ y)
-    assert fit.residuals[0].numpy() == pytest.approx(residuals, abs=1e-3)
+    assert fit.residuals.values[0].numpy() == pytest.approx(residuals, abs=1e-3)
 
     sent = PairSearch(curves, outcomes=1).measure(fit)
     assert len(sent.sums) == 3 * 24**2
@@ -131,7 +131,7 @@ def test_a_fit_of_more_functions_than_rows_does_not_pass_noise_off_as_explained(
     x = random.normal(size=(400, 12)).astype(np.float32)
     features, noise = torch.from_numpy(x[:60]), torch.from_numpy(random.normal(size=60))
     fit = fit_own_curves(fit_curves(x), (), features, noise)
-    assert fit.residual_squares > 0.6 * fit.target_squares
+    assert fit.residuals.squares > 0.6 * fit.residuals.target_squares
 
 
 @pytest.mark.parametrize(("frequency", "degree"), [(3, 24), (70, 96), (150, 192)])

@@ -58,6 +58,8 @@ def compare_sites(profiles: Sequence[TableProfile], settings: TableData) -> list
 def find_compared_kinds(headers: HeaderComparison, settings: TableData) -> dict[str, str]:
     """Return the kinds of the columns whose contents are compared."""
     excused = set(map(normalise_name, [*settings.differs, *settings.levels, *settings.ignore]))
+    if settings.models_rates:  # A number of events has no unit.
+        excused.add(normalise_name(settings.target))
     return {name: kind for name, kind in headers.kinds.items() if name not in excused}
 
 

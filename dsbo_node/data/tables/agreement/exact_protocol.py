@@ -5,7 +5,7 @@
 2. The `TableContents` have the levels and the moments, and the totals of the sites' profiles.
 3. The `Disagreements` have what each site found when it compared itself with those totals.
 
-LIBSVM files need some more, in `sparse_index_agreement`.
+LIBSVM files need some more, in `sparse_index_agreement`, and survival one, in `rate_estimation`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,10 +16,12 @@ import numpy as np
 from dsbo_node.common.errors import DataError, SettingError, join_limited
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.config.data import TableData
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.data.minimum_row_counts import MIN_ROWS, NO_MINIMUM
 from dsbo_node.data.tables.agreement import (
     comparison,
     measuring,
+    rate_estimation,
     row_storage,
     site_levels,
     sparse_index_agreement,
@@ -95,10 +97,13 @@ class ExactAgreement(TableAgreement):
 
         self._warn_of_identifiers(headers)
         self._warn_of_empty_columns(columns)
-        target, features = columns.pop(self._target), list(columns.values())
+        target = columns.pop(self._target)
+        duration = columns.pop(self._duration) if self._duration else None
+        features = list(columns.values())
         if not outline.header.files:
             features.sort(key=lambda column: index_of(column.name) or 0)
-        encoder = TableEncoder.fit(features, target, self._settings)
+        rates = self._agree_on_rates(target, duration, headers.outline)
+        encoder = TableEncoder.fit(features, target, self._settings, duration, rates)
         if usage and keeps_indices:
             indexed = sparse_index_agreement.fit_sparse_encoder(
                 training=list(self._training.values()),
@@ -259,13 +264,29 @@ class ExactAgreement(TableAgreement):
 
     def _leave_out_wild_targets(self, part: TableRows, outline: TableOutline) -> TableRows:
         """Keep the rows that will train. Sums of any more would give the others by subtraction."""
-        ends = outline.ranges.get(self._target)
-        if ends is None or not self._settings.is_regression:
+        if not self._settings.has_numeric_target:
             return part
-        assert part.table.target is not None
-        bounds = Bounds.around(ends.low, ends.high, ends.reach)
-        is_wild = bounds.find_wild_cells(as_numbers(part.table.target)[part.rows])
-        return TableRows(part.table, part.rows[~is_wild])
+        outcome = self._select_columns(part.table, measuring.list_outcome_names(self._settings))
+        rows = part.rows
+        for name, column in outcome.items():
+            if ends := outline.ranges.get(name):
+                bounds = Bounds.around(ends.low, ends.high, ends.reach)
+                rows = rows[~bounds.find_wild_cells(as_numbers(column)[rows])]
+        return TableRows(part.table, rows)
+
+    def _agree_on_rates(
+        self, target: ColumnStatistics, duration: ColumnStatistics | None, outline: TableOutline
+    ) -> EventRates | None:
+        if self._settings.task == "counts":
+            return rate_estimation.estimate_rate_of_counts(target, duration)
+        if self._settings.task != "survival":
+            return None
+        parts = (self._leave_out_wild_targets(part, outline) for part in self._training.values())
+        total = self._merge_all(
+            rate_estimation.count_durations(*self._read_events(part), self._inputs.min_rows)
+            for part in parts
+        )
+        return rate_estimation.estimate_hazard(total, target.name)
 
     def _find_excess_levels(
         self, columns: Mapping[str, ColumnStatistics]

@@ -60,12 +60,20 @@ def list_columns(table: TypedTable, settings: TableData, features: Sequence[str]
 
 def list_quantities(table: TypedTable, columns: Columns, settings: TableData) -> list[str]:
     """Return the columns that could be in another unit. No embedding or LIBSVM index could."""
-    target = normalise_name(settings.target)
+    outcome = list_outcome_names(settings)
     return [
         name
         for name, column in columns.items()
-        if name == target or (name in table.features and not settings.media)
+        if name in outcome or (name in table.features and not settings.media)
         if has_numbers(column) and not isinstance(column, TimeColumn)
+    ]
+
+
+def list_outcome_names(settings: TableData) -> list[str]:
+    """Return the normalised names of the target, and of the duration if there is one."""
+    return [
+        normalise_name(settings.target),
+        *map(normalise_name, filter(None, [settings.duration])),
     ]
 
 
@@ -177,7 +185,7 @@ def add_number_profiles(
 
 def may_be_wild(name: str, settings: TableData) -> bool:
     """Say whether a column's far values count as missing. Nobody has typed an embedding's."""
-    is_embedding = settings.media and name != normalise_name(settings.target)
+    is_embedding = settings.media and name not in list_outcome_names(settings)
     return settings.wild_cells == "missing" and not is_embedding
 
 
@@ -185,14 +193,14 @@ def measure_ranges(
     columns: Columns, rows: Rows, settings: TableData, min_rows: int
 ) -> dict[str, OrdinaryRange]:
     """Return the range of the ordinary values in each column that has enough of them."""
-    target, measured = normalise_name(settings.target), {}
+    outcome, measured = list_outcome_names(settings), {}
     columns = {name: each for name, each in columns.items() if may_be_wild(name, settings)}
     for names, block in _iterate_blocks(columns, rows):
         ranges = wild_cells.measure_ranges(
             block,
             min_rows,
             are_dates=np.array([getattr(columns[name], "has_date", False) for name in names]),
-            are_targets=np.array([name == target for name in names]),
+            are_targets=np.array([name in outcome for name in names]),
         )
         ends = zip(ranges.low.tolist(), ranges.high.tolist(), ranges.reach.tolist(), strict=True)
         for name, (low, high, reach) in zip(names, ends, strict=True):

@@ -17,6 +17,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from dsbo_node.common.errors import DataError, SettingError, join_limited
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.data import TableData
@@ -26,13 +28,14 @@ from dsbo_node.data.tables.agreement import comparison, stored_encoder
 from dsbo_node.data.tables.agreement.headers import HeaderComparison
 from dsbo_node.data.tables.agreement.profiles import TableProfile
 from dsbo_node.data.tables.agreement.refusal import build_refusal
+from dsbo_node.data.tables.columns.column_types import Numbers, as_numbers
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.issues import FileKey
 from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.name_normalisation import clean_level, normalise_name, unify_levels
-from dsbo_node.data.tables.splits.site_splits import SiteSplits
+from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows
 from dsbo_node.summaries.base import MergeFunction, SummaryT, join_all
 from dsbo_node.summaries.table_disagreements import Disagreement, Disagreements
 from dsbo_node.summaries.table_outlines import TableOutline
@@ -99,10 +102,13 @@ class TableAgreement(ABC):
         self._inputs = inputs
         self._settings = settings = inputs.settings
         self._target = normalise_name(settings.target)
+        self._duration = normalise_name(settings.duration) if settings.duration else None
         self._declared = {
             normalise_name(name): tuple(map(clean_level, levels))
             for name, levels in settings.levels.items()
         }
+        if settings.models_rates:  # Events are numbers, even if 0 and 1 are listed as their levels.
+            self._declared.pop(self._target, None)
         self._training = {site.agent.name: site.parts["train"] for site in inputs.sites}
         self._unchecked_sites = self._training.keys() - set(inputs.checked_sites)
         # Rows that are dealt out of one file were all recorded alike, unless they go by their site.
@@ -127,6 +133,7 @@ class TableAgreement(ABC):
         """
         whose = "the earlier run" if is_warm_start else "the run's first round"
         setting = "init_from" if is_warm_start else "topology.nodes"
+        stored_encoder.require_same_task(self._settings, encoder, whose, setting)
         self._check_columns_against(encoder, whose, setting)
         for (site, _), table in self._inputs.tables.items():
             stored_encoder.require_known_classes(table, encoder, whose)
@@ -149,6 +156,14 @@ class TableAgreement(ABC):
             if (empty := part.table.sources.codes[part.rows] < 0).any():
                 row, name = part.table.row_numbers[part.rows[empty.argmax()]], self._settings.source
                 raise DataError(f"{part.table.label}, row {row}, column '{name}': name a source")
+
+    def _read_events(self, part: TableRows) -> tuple[Numbers, Numbers]:
+        """Return the events and the durations of these rows. Without a `duration`, each has 1."""
+        assert part.table.target is not None
+        events = as_numbers(part.table.target)[part.rows]
+        if self._duration is None:
+            return events, np.ones(len(events))
+        return events, as_numbers(part.table.feature(self._duration))[part.rows]
 
     def _merge_all(self, summaries: Iterable[SummaryT]) -> SummaryT:
         return self._inputs.merge(join_all(summaries))

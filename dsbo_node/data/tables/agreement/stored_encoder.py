@@ -22,8 +22,21 @@ from dsbo_node.summaries.table_disagreements import Disagreement
 
 def list_kinds(encoder: TableEncoder) -> dict[str, str]:
     """Map the name of each of the encoder's columns, and of its target, to its kind."""
-    columns = [*encoder.columns, encoder.target]
-    return {normalise_name(column.name): column.kind for column in columns}
+    return {normalise_name(column.name): column.kind for column in encoder.all_columns}
+
+
+def require_same_task(settings: TableData, encoder: TableEncoder, whose: str, setting: str) -> None:
+    """Refuse settings whose rates would mean something else than the encoder's."""
+    if not (settings.models_rates or encoder.rates):
+        return  # Classes and quantities differ in the kind of the target's column.
+    duration = encoder.duration.name if encoder.duration else ""
+    is_same_duration = normalise_name(duration) == normalise_name(settings.duration or "")
+    if settings.task != encoder.task or not is_same_duration:
+        with_duration = f"duration: {duration}" if duration else "no duration"
+        message = (
+            f"{whose} had task: {encoder.task} with {with_duration}; use that, or start afresh"
+        )
+        raise SettingError(setting, message)
 
 
 def require_same_columns(
@@ -42,7 +55,7 @@ def require_same_columns(
     changed = []
     if not allows_new:
         changed = [headers.spell(name) for name in headers.kinds if name not in stored]
-    for column in [*encoder.columns, encoder.target]:
+    for column in encoder.all_columns:
         name = normalise_name(column.name)
         if name not in headers.kinds:
             fits = not headers.outline.header.files and index_of(name) is not None
@@ -78,7 +91,7 @@ def compare_with_encoder(
 ) -> Iterator[Disagreement]:
     """Yield the columns that a site has in other units, or with other levels, than the encoder."""
     excused = set(map(normalise_name, [*settings.differs, *settings.levels]))
-    for stored in [*encoder.columns, encoder.target]:
+    for stored in encoder.all_columns:
         name = normalise_name(stored.name)
         if name in excused or not (own := profile.columns.get(name)):
             continue

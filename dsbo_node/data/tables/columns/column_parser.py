@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from dsbo_node.config.data import TableData
 from dsbo_node.data.tables.arrow_arrays import get_bytes
+from dsbo_node.data.tables.columns import events
 from dsbo_node.data.tables.columns.categories import (
     has_level_called_na,
     has_too_many_levels,
@@ -152,8 +153,8 @@ class ColumnParser:
     def parse_target(self, name: str) -> Column:
         """Parse the target, which every row must have."""
         column: Column
-        if self._settings.is_regression:
-            column = self.parse_numbers(name, "use task: classification")
+        if self._settings.has_numeric_target:
+            column = self._parse_numeric_target(name)
             is_empty = np.isnan(column)
         else:
             column = self._parse_classes(name)
@@ -162,9 +163,24 @@ class ColumnParser:
             raise self._explain_empty_targets(name, is_empty)
         return column
 
+    def parse_durations(self, name: str, allows_empty: bool = False) -> Numbers:
+        """Parse the times for which rows were followed, or their exposures."""
+        durations = self.numbers.parse(name, "give the length of time as a number, such as of days")
+        if not (durations >= 0).all():
+            events.require_durations(self._columns.get_cells(name), durations, allows_empty)
+        return durations
+
     def parse_known_categories(self, name: str) -> CategoricalColumn:
         """Parse a column as categories, among its `levels` if it has them, with no limit."""
         return parse_categories(self._columns.get_cells(name), self._levels.get(name, ()))
+
+    def _parse_numeric_target(self, name: str) -> Numbers:
+        if self._settings.task == "survival":
+            return events.parse_events(self._columns.get_cells(name))
+        numbers = self.parse_numbers(name, "use task: classification")
+        if self._settings.task == "counts":
+            events.require_counts(self._columns.get_cells(name), numbers)
+        return numbers
 
     def _may_hold_quantities(self, cells: Cells) -> bool:
         if not re.search(_DIGIT, get_bytes(cells.texts)[1].tobytes().decode()):
@@ -260,16 +276,16 @@ class ColumnParser:
     def _explain_empty_targets(self, name: str, is_empty_row: np.ndarray) -> TableError:
         cells = self._columns.get_cells(name)
         is_empty = np.bincount(cells.codes[is_empty_row], minlength=len(cells.texts)) > 0
-        texts = cells.list_texts(is_empty)
+        texts, has_classes = cells.list_texts(is_empty), not self._settings.has_numeric_target
         for text in texts:
-            if not self._settings.is_regression and text.lower() not in (*BUILT_IN_MARKERS, "?"):
+            if has_classes and text.lower() not in (*BUILT_IN_MARKERS, "?"):
                 advice = (
                     f"give labels: {{'{text}': null}} to leave such rows out, or "
                     f"{{'{text}': '{text}'}} to keep it"
                 )
                 return cells.build_error(is_empty, "counts as missing, but may be a class", advice)
         advice = "fill it in, or leave such rows out under labels"
-        if "NA" in texts and not self._settings.is_regression:
+        if "NA" in texts and has_classes:
             advice += "; if it is a class, give labels: {NA: NA}"
         return cells.build_error(is_empty, "is no target", advice, labels=dict.fromkeys(texts))
 

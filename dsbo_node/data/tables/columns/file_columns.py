@@ -24,7 +24,7 @@ from dsbo_node.data.tables.readers.sparse_cells import (
 T = TypeVar("T")
 
 # These keys of `data` each name a column that is not only a feature.
-ROLES = ("id", "group", "time", "site", "source", "trusted")
+ROLES = ("duration", "id", "group", "time", "site", "source", "trusted")
 
 
 class FileColumns:

@@ -1,6 +1,7 @@
 """This module reads a file of new rows as the columns that a model has."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -51,6 +52,13 @@ class PredictionTableBuilder(TableBuilder):
             for name, column in self._model_columns.items()
             if name in columns.names and column.levels is None
         ]
+        # A count is predicted for the row's own exposure, if the file has that.
+        self._exposure = normalise_name(settings.duration or "")
+        self._has_exposure = bool(
+            settings.task == "counts" and settings.duration and self._exposure in columns.names
+        )
+        if self._has_exposure:
+            candidates.append(self._exposure)
         parser = ColumnParser(
             columns, candidates, settings, protects_each_row=False, cache={}, known=known
         )
@@ -66,6 +74,9 @@ class PredictionTableBuilder(TableBuilder):
             for name in self._model_columns
             if name in self.columns.names or not is_indexed
         }
+        if self._has_exposure:
+            parse = partial(self._parser.parse_durations, allows_empty=True)
+            features[self._exposure] = self._attempt(self._exposure, parse)
         return self._finish(features)
 
     def _parse_feature(self, name: str) -> Column:

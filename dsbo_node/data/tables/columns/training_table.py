@@ -18,6 +18,7 @@ from dsbo_node.data.tables.columns.column_types import (
     Numbers,
     as_numbers,
 )
+from dsbo_node.data.tables.columns.events import require_exposure_for_events
 from dsbo_node.data.tables.columns.file_columns import ROLES, FileColumns, name_indexed_columns
 from dsbo_node.data.tables.columns.identifiers import (
     Header,
@@ -50,6 +51,7 @@ class TrainingTableBuilder(TableBuilder):
             name_indexed_columns(raw, settings, lowest_index=1), settings, protects_each_row
         )
         self._target = columns.require(settings.target, "data.target")
+        self._duration = _find_duration(columns, settings)
         columns = columns.drop_unlabelled_rows()
         self._protects_each_row = protects_each_row
 
@@ -59,8 +61,10 @@ class TrainingTableBuilder(TableBuilder):
         self._features = [] if settings.media else [n for n in columns.names if n not in unused]
         categorical = list_declared_categories(settings)
         candidates = [name for name in self._features if name not in categorical]
-        if settings.is_regression:
+        if settings.has_numeric_target:
             candidates.append(self._target)
+        if self._duration:
+            candidates.append(self._duration)
         parser = ColumnParser(
             columns,
             candidates,
@@ -92,6 +96,9 @@ class TrainingTableBuilder(TableBuilder):
             "sources": self._parse_role("source", self._parser.parse_known_categories),
             "trusted": self._parse_role("trusted", self._parse_flags),
         }
+        if self._duration:
+            durations = self._attempt(self._duration, self._parse_durations, roles["target"])
+            features[self._duration] = durations
         return replace(self._finish(features), identifiers=identifiers, **roles)
 
     def is_unique(self, name: str) -> bool:
@@ -208,8 +215,30 @@ class TrainingTableBuilder(TableBuilder):
             raise cells.build_error(cells.is_filled, "is neither a date nor a number", advice)
         return as_numbers(column)
 
+    def _parse_durations(self, name: str, target: Numbers | None) -> Numbers:
+        durations = self._parser.parse_durations(name)
+        if self._settings.task == "counts" and target is not None:
+            require_exposure_for_events(self.columns.get_cells(name), durations, target)
+        return durations
+
     def _parse_sites(self, name: str) -> CategoricalColumn:
         return parse_categories(self.columns.get_cells(name))
 
     def _parse_flags(self, name: str) -> Mask:
         return parse_flags(self.columns.get_cells(name))
+
+
+def _find_duration(columns: FileColumns, settings: TableData) -> str | None:
+    """Return the key of the `duration`, which every file needs, and which can have no other use."""
+    if not settings.duration:
+        return None
+    duration = columns.require(settings.duration, "data.duration")
+    for setting in ("target", *ROLES, "ignore", "optional", "categorical", "levels"):
+        named = getattr(settings, setting) or []
+        names = [named] if isinstance(named, str) else named
+        if setting != "duration" and duration in map(normalise_name, names):
+            raise TableError.of(
+                f"column '{settings.duration}' is both data.duration and under data.{setting}; a "
+                "duration belongs to the outcome and is never a feature, so name it only there"
+            )
+    return duration

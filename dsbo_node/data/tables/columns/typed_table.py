@@ -35,7 +35,8 @@ class TypedTable:
         row_numbers: Each row's number, as a spreadsheet or an editor shows it.
         names: The spelling of every column's name after `rename`, also of ignored columns.
         features: The columns that a model may learn from, in the file's order. A column under
-            `data.optional` that the file lacks is here too, with every cell missing.
+            `data.optional` that the file lacks is here too, with every cell missing. So is the
+            `duration`, which sites compare like any number, but of which no feature is made.
         indexed: The features of a LIBSVM file, beside any named ones.
         states_first_index: Whether the run file says from which number that file counts.
         target: It is None in a file that is read for predicting.

@@ -46,9 +46,7 @@ def describe_wild_cells(
 def _find_wild_cells(
     encoder: TableEncoder, table: TypedTable, rows: Indices
 ) -> Iterator[_WildCells]:
-    columns = list(encoder.pair_with_columns(table))
-    if table.target is not None:
-        columns.append((encoder.target, table.target))
+    columns = [*encoder.pair_with_columns(table), *encoder.pair_with_outcome(table)]
     for column_encoder, column in columns:
         if isinstance(column_encoder, NumberEncoder):
             is_wild = column_encoder.find_wild_cells(column, rows)
@@ -64,9 +62,12 @@ def _find_wild_cells(
 
 
 def find_wild_targets(encoder: TableEncoder, table: TypedTable, rows: Indices) -> Mask:
-    if isinstance(encoder.target, NumberEncoder) and table.target is not None:
-        return encoder.target.find_wild_cells(table.target, rows)
-    return np.zeros(len(rows), bool)
+    """Return which of these rows have a wild target or a wild duration."""
+    is_wild = np.zeros(len(rows), bool)
+    for column_encoder, column in encoder.pair_with_outcome(table):
+        if isinstance(column_encoder, NumberEncoder):
+            is_wild |= column_encoder.find_wild_cells(column, rows)
+    return is_wild
 
 
 def find_nearly_empty_columns(

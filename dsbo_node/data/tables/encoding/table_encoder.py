@@ -1,14 +1,17 @@
 """The table encoder is the preprocessing that all sites have agreed on, and that a result keeps."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from dsbo_node.config.data import TableData
+from dsbo_node.config.task import Task
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.tables.columns.column_types import Column
 from dsbo_node.data.tables.columns.typed_table import TypedTable
@@ -39,30 +42,49 @@ class TableEncoder:
         target: The encoder of the target.
         sparse: Whether `transform` gives a sparse matrix.
         indexed: The encoder of the indices of LIBSVM files, unless those have become `columns`.
+        duration: The encoder of the `duration`, which knows its wild cells and its usual size.
+        rates: For counts and survival, the usual rates of events.
     """
 
     columns: list[ColumnEncoder]
     target: ColumnEncoder
     sparse: bool = False
     indexed: SparseEncoder | None = None
+    duration: NumberEncoder | None = None
+    rates: EventRates | None = None
 
     @classmethod
     def fit(
-        cls, features: Sequence[ColumnStatistics], target: ColumnStatistics, settings: TableData
+        cls,
+        features: Sequence[ColumnStatistics],
+        target: ColumnStatistics,
+        settings: TableData,
+        duration: ColumnStatistics | None = None,
+        rates: EventRates | None = None,
     ) -> Self:
         """Return a dense encoder for columns that have these statistics over all sites."""
         columns = [_fit_feature(statistics, settings) for statistics in features]
         if target.kind == "text":
             return cls(columns, CategoryEncoder(target.name, list(target.levels)))
-        return cls(columns, NumberEncoder.fit(target, standardize=True, allow_indicator=False))
+        fit_outcome = partial(NumberEncoder.fit, allow_indicator=False)
+        return cls(
+            columns,
+            target=fit_outcome(target, standardize=rates is None),
+            duration=fit_outcome(duration, standardize=True) if duration else None,
+            rates=rates,
+        )
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
+        duration = column_encoder_from_json(content["duration"]) if "duration" in content else None
+        assert not isinstance(duration, CategoryEncoder)
         return cls(
             columns=[column_encoder_from_json(stored) for stored in content["fields"]],
             target=column_encoder_from_json(content["target"]),
             sparse=content.get("sparse", False),
             indexed=SparseEncoder.from_json(content["indexed"]) if "indexed" in content else None,
+            duration=duration,
+            rates=EventRates.from_schema(content),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -74,7 +96,35 @@ class TableEncoder:
             content["sparse"] = True
         if self.indexed:
             content["indexed"] = self.indexed.to_json()
+        if self.duration:
+            content["duration"] = column_encoder_to_json(self.duration)
+        if self.rates:
+            content["rates"] = self.rates.to_json()
         return content
+
+    @property
+    def task(self) -> Task:
+        if self.rates:
+            return self.rates.task
+        return "regression" if isinstance(self.target, NumberEncoder) else "classification"
+
+    @property
+    def all_columns(self) -> list[ColumnEncoder]:
+        """These are the encoders of all named columns, with the target's and the duration's."""
+        return [*self.columns, self.target, *filter(None, [self.duration])]
+
+    @property
+    def score_scaling(self) -> tuple[float, float]:
+        """This is the scale and the shift that turn a model's score into what users read.
+
+        That is a regression's target, or the logarithm of a count for each unit of exposure. Log
+        odds and log hazard ratios stay as they are.
+        """
+        if self.rates and self.rates.task == "counts":
+            return 1.0, math.log(self.rates.rates[0])
+        if isinstance(self.target, NumberEncoder):
+            return self.target.scale, self.target.shift
+        return 1.0, 0.0
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
@@ -100,7 +150,7 @@ class TableEncoder:
     @property
     def has_bounds(self) -> bool:
         """This says whether any cell can be wild. An earlier release's encoder has no bounds."""
-        encoders = [*self.columns, self.target, self.indexed]
+        encoders = [*self.all_columns, self.indexed]
         return any(isinstance(e, NumberEncoder | SparseEncoder) and e.bounds for e in encoders)
 
     def transform(self, table: TypedTable, rows: Indices, dtype: DTypeLike = np.float32) -> Any:
@@ -127,10 +177,30 @@ class TableEncoder:
         return features
 
     def transform_target(self, table: TypedTable, rows: Indices) -> NDArray[Any]:
-        """Return the positions of the rows' classes, or their standardised quantities."""
+        """Return the positions of the rows' classes, or their standardised quantities.
+
+        For counts and survival, a row has its events and its duration, both as the file has them.
+        """
         assert table.target is not None
         encoded = self.target.transform(table.target, rows)
-        return encoded.ones[0] if encoded.numbers is None else encoded.numbers
+        if encoded.numbers is None:
+            return encoded.ones[0]
+        if not self.rates:
+            return encoded.numbers
+        durations = np.ones(len(rows))
+        if self.duration:
+            column = table.feature(normalise_name(self.duration.name))
+            durations = self.duration.get_ordinary_numbers(column, rows)
+            durations[np.isnan(durations)] = self.duration.fill
+        return np.stack([encoded.numbers, durations], axis=1)
+
+    def pair_with_outcome(self, table: TypedTable) -> Iterator[tuple[ColumnEncoder, Column]]:
+        """Yield the encoders of the target and the duration with their cells, if it has those."""
+        if table.target is None:
+            return
+        yield self.target, table.target
+        if self.duration:
+            yield self.duration, table.feature(normalise_name(self.duration.name))
 
     def pair_with_columns(self, table: TypedTable) -> Iterator[tuple[ColumnEncoder, Column]]:
         """Yield the encoder of each named column with the table's cells of that column."""

@@ -61,7 +61,8 @@ class ReadRequest:
         """Say whether the cells of this column can matter to the run or the prediction."""
         name = self.translate_name(header)
         if self.model_columns:
-            return name in self.expected_names and not self.is_target(header)
+            is_duration = name == normalise_name(self.settings.duration or "")
+            return is_duration or (name in self.expected_names and not self.is_target(header))
         return name not in map(normalise_name, self.settings.ignore)
 
     def build_privacy_error(self, symptom: str, **fix: str) -> TableError:

@@ -89,8 +89,9 @@ def _uses_labels(request: ReadRequest, header: str, has_all_labels: bool) -> boo
     settings, name = request.settings, request.translate_name(header)
     if name in map(normalise_name, [*settings.categorical, *settings.levels]):
         return True
-    is_numeric_target = settings.is_regression and request.is_target(header)
-    if is_numeric_target or name in map(normalise_name, settings.numeric):
+    is_numeric_target = settings.has_numeric_target and request.is_target(header)
+    numeric = filter(None, [*settings.numeric, settings.duration])
+    if is_numeric_target or name in map(normalise_name, numeric):
         return False
     if not has_all_labels:
         raise TableError.of(

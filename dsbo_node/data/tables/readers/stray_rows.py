@@ -198,7 +198,7 @@ class _RemarkFinder:
     ) -> bool:
         """Say whether sums in these columns would make a row with these values one of totals."""
         names = self._columns.column_names
-        is_target = self._request.settings.is_regression and any(
+        is_target = self._request.settings.has_numeric_target and any(
             self._request.is_target(names[column]) for column in np.flatnonzero(is_sum)
         )
         return is_target or 2 * int(is_sum.sum()) > int(np.count_nonzero(np.nan_to_num(values)))
