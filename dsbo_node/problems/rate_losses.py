@@ -77,20 +77,31 @@ class PoissonLoss(Loss):
         log_ratios = scores @ scores.new_tensor(self._cosines).T
         return (self._find_usual_events(durations.to(scores)) * log_ratios.exp()).sum(1)
 
+    def negative_log_likelihoods(self, scores: Tensor, targets: Tensor) -> Tensor:
+        """Return each row's loss in a form that does not depend on the usual rates.
+
+        Only these can be compared between two models that have agreed on different rates.
+        """
+        misfits, is_last = self._compute_misfits(scores, targets)
+        return misfits - targets[:, 0] * (is_last @ scores.new_tensor(self.rates.rates).log())
+
     def unweighted_losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         events, durations = targets.to(scores).unbind(1)
-        usual = self._find_usual_events(durations)
+        usual = self._find_usual_events(durations).sum(1).clamp_min(FEWEST_EXPECTED_EVENTS)
+        lowest = events * (1 - (events.clamp_min(1) / usual).log())
+        return (self._compute_misfits(scores, targets)[0] - lowest) / self.rates.scale
+
+    def _compute_misfits(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return what the scores change of each loss, and mark each row's last interval."""
+        events, durations = targets.to(scores).unbind(1)
         log_ratios = scores @ scores.new_tensor(self._cosines).T
-        log_expected = usual.clamp_min(NO_EVENTS).log() + log_ratios
+        log_expected = self._find_usual_events(durations).clamp_min(NO_EVENTS).log() + log_ratios
         limit = (LARGEST_EXCESS * (events + self.rates.scale)).log()[:, None]
         excess = (log_expected - limit).relu()
-        expected = ((log_expected - excess).exp() * (1 + excess)).sum(1)
-
+        expected = torch.minimum(log_expected, limit).exp() * (1 + excess)
         starts, ends = (scores.new_tensor(each) for each in self._bounds_of_events)
-        is_last = (starts < durations[:, None]) & (durations[:, None] <= ends)
-        best_ratio = events.clamp_min(1) / usual.sum(1).clamp_min(FEWEST_EXPECTED_EVENTS)
-        shortfall = best_ratio.log() - (is_last * log_ratios).sum(1)
-        return (expected + events * (shortfall - 1)) / self.rates.scale
+        is_last = ((starts < durations[:, None]) & (durations[:, None] <= ends)).to(scores)
+        return (expected - events[:, None] * is_last * log_ratios).sum(1), is_last
 
     def _compute_batched_losses(self, scores: Array, targets: Array) -> Array:
         rows = self._divide_into_intervals(scores, targets[:, :, None])
