@@ -59,7 +59,7 @@ faults: .venv/installed
 
 .venv/peers/installed: Makefile | .venv/installed
 	$(PYTHON) -m venv .venv/peers
-	.venv/peers/bin/pip install -q flwr numpy pandas scikit-learn lightgbm catboost xgboost
+	.venv/peers/bin/pip install -q flwr numpy pandas scikit-learn lightgbm catboost xgboost statsmodels lifelines
 	touch $@
 
 .venv/label-peers/installed: | .venv/installed
