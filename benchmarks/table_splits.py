@@ -104,9 +104,9 @@ def choose_tables(names: Iterable[str]) -> list[str]:
     return [name for name in names if name in chosen]
 
 
-def choose_seeds() -> list[int]:
+def choose_seeds(default: Iterable[int] = SEEDS) -> list[int]:
     """Return the splits' seeds, which $SEEDS may list."""
-    return [int(seed) for seed in os.environ.get("SEEDS", "").split() or SEEDS]
+    return [int(seed) for seed in os.environ.get("SEEDS", "").split() or default]
 
 
 def deal_at_random(name: str, seed: int) -> Split:
