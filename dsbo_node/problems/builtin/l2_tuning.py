@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsbo_node.config.section import NonNegative, Number
+from dsbo_node.config.section import NonNegative
 from dsbo_node.data.agent_data import Data, Rows, get_data_info
 from dsbo_node.problems.builtin.linear_gradients import (
     add_penalty_gradient,
@@ -21,7 +21,11 @@ from dsbo_node.problems.builtin.linear_gradients import (
 )
 from dsbo_node.problems.builtin.linear_problem import LinearProblem
 from dsbo_node.problems.loss_choice import ClassWeights
-from dsbo_node.problems.models.weight_decay import estimate_default_l2
+from dsbo_node.problems.models.weight_decay import (
+    FirstLogL2,
+    compute_standard_l2,
+    estimate_default_l2,
+)
 from dsbo_node.problems.problem import (
     Array,
     ArrayRows,
@@ -44,7 +48,7 @@ class L2Tuning(LinearProblem):
 
     def __init__(
         self,
-        log_l2: Number | None = None,
+        log_l2: FirstLogL2 = None,
         intercept: bool | None = None,
         pooling: NonNegative | None = None,
         model: Literal["linear"] = "linear",
@@ -129,6 +133,8 @@ class L2Tuning(LinearProblem):
         return strength / info.row_counts.val
 
     def _choose_first_log_l2(self, data: Data) -> float:
+        if self._given_log_l2 == "standard":
+            return math.log(compute_standard_l2(data) / self._penalty_factor)
         if self._given_log_l2 is not None:
             return self._given_log_l2
         # The paper starts at 0, but sparse rows would need most of a run to get back from there.

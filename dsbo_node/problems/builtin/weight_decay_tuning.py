@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from dsbo_node.config.problem import MODELS_WITH_CURVES
-from dsbo_node.config.section import Count, Number
+from dsbo_node.config.section import Count
 from dsbo_node.data.agent_data import Data, Rows
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.loss_choice import ClassWeights, choose_loss
@@ -15,7 +15,7 @@ from dsbo_node.problems.models.additive import SITE_SMALLNESS, AdditiveModel
 from dsbo_node.problems.models.architectures import ModelName, check_params, choose_architecture
 from dsbo_node.problems.models.networks import Widths
 from dsbo_node.problems.models.tuned_model import TunedModel
-from dsbo_node.problems.models.weight_decay import ModuleWithWeightDecay
+from dsbo_node.problems.models.weight_decay import FirstLogL2, ModuleWithWeightDecay
 from dsbo_node.problems.problem import NamedTensors, Variable, Variables
 
 
@@ -30,7 +30,7 @@ class WeightDecayTuning(SupervisedProblem):
         self,
         model: ModelName = "linear",
         widths: Widths | None = None,
-        log_l2: Number | None = None,
+        log_l2: FirstLogL2 = None,
         class_weights: ClassWeights = None,
         lora: Annotated[Count, Field(le=1024)] | None = None,
         site_effects: bool = False,

@@ -27,6 +27,7 @@ from dsbo_node.problems.losses import Loss
 from dsbo_node.problems.models.baseline_hazard import append_baseline, make_baseline
 from dsbo_node.problems.models.blended_network import BlendedNetwork, BlendedVariable
 from dsbo_node.problems.models.tuned_model import StepHints, TunedModel
+from dsbo_node.problems.models.weight_decay import FirstLogL2
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import NamedTensors, Variable, Variables
 
@@ -142,10 +143,10 @@ class AdditiveModel(TunedModel):
         ),
     )
 
-    def __init__(self, has_site_effects: bool, log_l2: float | None) -> None:
+    def __init__(self, has_site_effects: bool, log_l2: FirstLogL2) -> None:
         """`log_l2` is added to the first log penalties of the shared weights."""
         self._has_site_effects = has_site_effects
-        self._log_l2 = log_l2 or 0.0
+        self._log_l2 = log_l2
         self.step_hints = replace(self.step_hints, has_site_effects=has_site_effects)
 
     def init(
@@ -168,11 +169,12 @@ class AdditiveModel(TunedModel):
             )
         self.step_hints = replace(self.step_hints, loss_curvature=loss.curvature)
 
-        unit = first_factor * math.exp(self._log_l2) / rows.train
+        given_factor = self._compute_given_factor(first_factor)
+        unit = first_factor * given_factor / rows.train
         if basis.is_noised:
             unit *= NOISED_PENALTY_FACTOR
         self.penalties = {"weight": TermPenalties("log_l2", basis, FIRST_PENALTY, unit)}
-        self.penalties["weight"].limit_by_detail(basis, noise * math.exp(self._log_l2) / rows.train)
+        self.penalties["weight"].limit_by_detail(basis, noise * given_factor / rows.train)
         y: dict[str, Variable] = {}
         if basis.has_network:
             y["network"] = BlendedVariable(BlendedNetwork(basis, outputs))
@@ -196,6 +198,13 @@ class AdditiveModel(TunedModel):
                 val_rows**2 / (val_rows + DOUBTFUL_VAL_ROWS) / noise
             )
         return x, y
+
+    def _compute_given_factor(self, first_factor: float) -> float:
+        """Return what `log_l2` multiplies the first penalties of the shared weights by."""
+        if self._log_l2 != "standard":
+            return math.exp(self._log_l2 or 0.0)
+        # The standard penalty on the summed loss is 1.
+        return 1 / (first_factor * FIRST_PENALTY["curve"]) if self.basis.is_linear else 1.0
 
     def compute_scores(self, y: Any, features: Tensor) -> Tensor:
         weight = y["weight"] + y["site_weight"] if "site_weight" in y else y["weight"]

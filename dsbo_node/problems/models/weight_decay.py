@@ -1,10 +1,13 @@
 """This tuned model is any module, with a weight decay for each of its layers."""
 
 import math
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 from torch import Tensor, nn
 
+from dsbo_node.config.section import Number
 from dsbo_node.data.agent_data import Data, get_data_info
 from dsbo_node.problems.losses import Loss
 from dsbo_node.problems.models.architectures import Architecture
@@ -19,10 +22,23 @@ NETWORK_FIRST_LOG_L2 = -9.0
 NETWORK_LOG_L2_SCALE = 0.5
 
 
+def _validate_first_log_l2(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    """Give one message in place of pydantic's message for each member of the union."""
+    try:
+        return handler(value)
+    except ValidationError:
+        raise ValueError("expected a number, or standard") from None
+
+
+# This is the setting `log_l2`. With "standard", a linear model gets `compute_standard_l2`, and any
+# other model starts as it does by default.
+FirstLogL2 = Annotated[Number | Literal["standard"] | None, WrapValidator(_validate_first_log_l2)]
+
+
 class ModuleWithWeightDecay(TunedModel):
     """Here y is a module, and the penalty is ½ Σ exp(x_l) ‖W_l‖² over its weight matrices W_l."""
 
-    def __init__(self, architecture: Architecture, first_log_l2: float | None) -> None:
+    def __init__(self, architecture: Architecture, first_log_l2: FirstLogL2) -> None:
         self._architecture = architecture
         self._given_log_l2 = first_log_l2
 
@@ -35,9 +51,7 @@ class ModuleWithWeightDecay(TunedModel):
         self.is_linear = len(self._axes_by_penalised_name) == 1
         register_baseline(module, loss)
 
-        start = self._given_log_l2
-        if start is None:
-            start = self._choose_first_log_l2(data, wide_data_factor)
+        start = self._choose_first_log_l2(data, wide_data_factor)
         log_l2 = Variable(
             torch.full((len(self._axes_by_penalised_name),), start),
             bounds=(min(start, -30.0), max(start, math.log(100))),
@@ -61,10 +75,22 @@ class ModuleWithWeightDecay(TunedModel):
         return stiffness
 
     def _choose_first_log_l2(self, data: Data, wide_data_factor: float) -> float:
+        if self._given_log_l2 is not None and self._given_log_l2 != "standard":
+            return self._given_log_l2
         if not self.is_linear:
             return NETWORK_FIRST_LOG_L2
+        if self._given_log_l2 == "standard":
+            return math.log(compute_standard_l2(data))
         is_wide = self.feature_count > get_data_info(data).row_counts.val
         return math.log(estimate_default_l2(data)) + math.log(wide_data_factor if is_wide else 1)
+
+
+def compute_standard_l2(data: Data) -> float:
+    """Return the λ of a penalty ½ λ ‖w‖² on the mean loss that scikit-learn has by default.
+
+    That is `C=1` in `LogisticRegression`, and `alpha=1` in `Ridge`.
+    """
+    return 1 / max(get_data_info(data).row_counts.train, 1)
 
 
 def estimate_default_l2(data: Data) -> float:
