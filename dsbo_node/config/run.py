@@ -122,6 +122,7 @@ class Run(Section):
     stop: SameAtAllNodes[EarlyStoppingSettings | None] = None
     checkpoint_every: SameAtAllNodes[Count | None] = None
     absence: SameAtAllNodes[AbsenceSettings | None] = None
+    intervals: SameAtAllNodes[Literal["auto", True, False]] = "auto"
     true_hypergradient: NotInIdentity[bool] = False
     report: NotInIdentity[bool] = True
     log_to: NotInIdentity[LogStores | None] = None
