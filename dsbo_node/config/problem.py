@@ -27,7 +27,7 @@ class ProblemDeclaration:
     # Such a problem suspects its training rows, and so is guided only by validation rows that the
     # user vouches for.
     needs_trusted_rows: bool = False
-    meaning_of_x: str | None = None  # completes a report's sentence "Tuning sets x, which is ..."
+    meaning_of_x: str | None = None  # completes a report's sentence "Tuning chooses ..."
 
 
 # The problems that take a `model` have these in common.

@@ -15,8 +15,9 @@ from dsbo_node.run_directory.layout import CALIBRATION, CLASSIFICATION
 MOST_CLASSES = 100
 
 # "probability" is that of the second of two classes. With more classes, "confidence" is that of the
-# predicted one, and what is observed is whether that was right.
-PredictionKind = Literal["probability", "confidence", "quantity"]
+# predicted one, and what is observed is whether that was right. For "counts" and "survival", what
+# is predicted is the number of events in the time for which a row was followed.
+PredictionKind = Literal["probability", "confidence", "quantity", "counts", "survival"]
 # This has the content of each file by its name.
 PredictionFiles = Mapping[str, Any]
 

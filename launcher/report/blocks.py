@@ -19,7 +19,7 @@ from launcher.terminal.formatting import LabelledLine, format_name
 MAX_CHART_POINTS = 400
 
 # Each style is a class in web/page.css.
-ParagraphStyle = Literal["plain", "lead", "good", "neutral", "bad", "warning"]
+ParagraphStyle = Literal["plain", "lead", "note", "good", "neutral", "bad", "warning"]
 # With "rates", both axes run from 0% to 100%. With "count", the line has steps at whole numbers.
 ChartScale = Literal["linear", "log", "percent", "rates", "count"]
 
@@ -155,6 +155,7 @@ class ErrorBarChart:
     Attributes:
         x: The points' positions, in any order.
         bars: The lower and the upper end of each point's bar.
+        reference: The line on which the points should lie, or its y at each of them.
         dots: The x and y of single rows, which are drawn behind the points.
     """
 
@@ -164,7 +165,7 @@ class ErrorBarChart:
     x: Sequence[float]
     y: Sequence[float]
     bars: Sequence[tuple[float, float]]
-    reference: Literal["diagonal", "zero"]
+    reference: Literal["diagonal", "zero"] | Sequence[float]
     is_percent: bool = False
     dots: Sequence[Sequence[float]] = ()
 

@@ -17,6 +17,8 @@ from launcher.results.result import Result
 from launcher.results.summary_file import PrivacySpentRecord, SummaryFile
 from launcher.results.summary_text import get_final_metrics
 
+_SCORE_NAMES_BY_TASK = {"counts": "the log of the rate", "survival": "the log of the hazard"}
+
 
 @dataclass(frozen=True)
 class ReportInputs:
@@ -93,7 +95,7 @@ class ReportInputs:
     def score_name(self) -> str:
         """Return what the model's weights add to, such as "the log odds of 'worn'"."""
         if not self.class_names:
-            return "the prediction"
+            return _SCORE_NAMES_BY_TASK.get(self.summary.get("task", ""), "the prediction")
         if positive_class := self.summary.get("positive_class"):
             return f"the log odds of '{positive_class}'"
         return "each class's score"

@@ -18,7 +18,7 @@ from launcher.report.sections.settings import build_settings_section
 from launcher.report.sections.site_only_warnings import show_simulator_warnings, show_site_warnings
 from launcher.report.sections.suspected_labels import build_labels_section
 from launcher.results.summary_text import describe_status
-from launcher.terminal.run_descriptions import describe_plan
+from launcher.terminal.run_descriptions import describe_goal
 
 
 def build_run_page(
@@ -58,9 +58,8 @@ def build_run_page(
         "Diagnostics": list(build_diagnostics_section(inputs)),
         "Settings": list(build_settings_section(inputs)),
     }
-    title = describe_plan(inputs.plan)
-    if site_name:
-        title = f"{site_name}: {title}"
+    goal = describe_goal(inputs.plan)
+    title = f"{site_name}: a {goal}" if site_name else f"A {goal}"
     introduction = list(_build_introduction(inputs, site, is_live=bool(live_status)))
     return ReportPage(title, introduction, sections)
 

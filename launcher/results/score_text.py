@@ -1,6 +1,7 @@
 """This module describes a model's scores, each beside what a trivial model would score."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 from dsbo_node.common.leading_scores import LEADING_SCORES, name_leading_scores
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
@@ -22,15 +23,24 @@ from launcher.terminal.metric_names import find_local_model_score
 SPLIT_DESCRIPTIONS = {
     "test": "test rows",
     "holdout": "held-out rows",
-    "val": "validation rows, which x was fitted on",
+    "val": "validation rows, which guided the tuning",
 }
 _STANDARD_METRICS = (*LEADING_SCORES, "loss", "rows", "rows_withheld")
-_CLASSIFICATION_SCORES = ("balanced_accuracy", "recall", "average_precision", "auc")
+# These are listed under each leading score.
+_DETAILED_SCORES = {
+    "accuracy": ("balanced_accuracy", "recall", "average_precision", "auc"),
+    "r2": ("rmse", "mae"),
+    "deviance_explained": ("poisson_deviance",),
+    "concordance": ("events",),
+}
 _POSITIVE_CLASS_SCORES = ("recall", "average_precision")
 # A metric with one of these endings says how sure another is, and is shown as a part of that one.
 _ERROR_SUFFIXES = ("_se", "_low", "_high")
 # Under privacy, a score with a larger standard error is mostly noise, and is not worth quoting.
 LARGEST_NOISED_ERROR = 0.05
+# If the sites' own copies of a model score further from their mean, both scores are shown.
+LARGEST_GAP_TO_OWN_MODELS = 0.005
+OWN_MODELS_LABEL = "own models"
 
 
 def describe_scores(
@@ -38,18 +48,24 @@ def describe_scores(
 ) -> Iterator[LabelledLine]:
     """Yield the main score of each split, the rows that were not scored, and any further scores.
 
-    The split that has the leading score also gets the detailed scores of a classifier.
+    The split that has the leading score also gets the detailed scores.
     """
     leading_name = find_leading_score(metrics) or ""
+    # Only the built-in scoring gives a standard error. Without one, a score such as `auc` comes
+    # from a user's problem.
+    is_built_in = f"{leading_name}_se" in metrics
+    details = _DETAILED_SCORES[leading_name.partition("_")[2]] if is_built_in else ()
     for split, description in SPLIT_DESCRIPTIONS.items():
         for name in name_leading_scores(split):
             if name in metrics:
                 score = _format_score(name, metrics, is_noised)
                 yield format_name(name), f"{score} on {describe_rows(metrics, split, description)}"
-        if leading_name.startswith(split) and f"{split}_trivial_accuracy" in metrics:
-            yield from _describe_classification_scores(metrics, split, positive_class, is_noised)
+        if leading_name.startswith(split):
+            names = [f"{split}_{score}" for score in details]
+            yield from _describe_details(metrics, names, positive_class, is_noised)
+    yield from _describe_own_models(metrics)
     yield from _describe_withheld_rows(metrics)
-    yield from _describe_further_scores(metrics)
+    yield from _describe_further_scores(metrics, built_in=(*_STANDARD_METRICS, *details))
 
 
 def describe_fleet_scores(
@@ -63,10 +79,10 @@ def describe_fleet_scores(
         return
     score = format_name(local_name.removeprefix("local_"))
     value = format_metric(local_name, metrics[local_name])
-    yield "own models", f"{score} {value}, each on its device's rows"
+    yield OWN_MODELS_LABEL, f"{score} {value}, each on its device's rows"
     yield "mean model", "which no device holds:"
     for label, text in lines:
-        if label != format_name(local_name):
+        if label != OWN_MODELS_LABEL:
             yield f"  {label}", text
 
 
@@ -88,17 +104,31 @@ def describe_swamped_score(name: str, metrics: Metrics) -> str | None:
     return f"hidden by noise (anywhere from {low:.2f} to {high:.2f})"
 
 
-def _describe_classification_scores(
-    metrics: Metrics, split: str, positive_class: str | None, is_noised: bool
+def _describe_details(
+    metrics: Metrics, names: Sequence[str], positive_class: str | None, is_noised: bool
 ) -> Iterator[LabelledLine]:
-    for score in _CLASSIFICATION_SCORES:
-        name = f"{split}_{score}"
+    for name in names:
         if name not in metrics:
             continue
+        score = name.partition("_")[2]
         text = _format_score(name, metrics, is_noised)
         if positive_class and score in _POSITIVE_CLASS_SCORES:
             text += f" for '{positive_class}'"
         yield f"  {format_name(score)}", text
+
+
+def _describe_own_models(metrics: Metrics) -> Iterator[LabelledLine]:
+    """Yield the score of the sites' own models, if that of their mean does not speak for them."""
+    name = find_local_model_score(metrics)
+    if not name:
+        return
+    of_mean = metrics.get(name.removeprefix("local_"), math.inf)
+    if abs(metrics[name] - of_mean) <= LARGEST_GAP_TO_OWN_MODELS:
+        return
+    text = f"{format_name(name.removeprefix('local_'))} {format_metric(name, metrics[name])}"
+    if (weighted := metrics.get("own_test_accuracy")) is not None:
+        text += f", or {format_metric(name, weighted)} in each one's own mix of classes"
+    yield OWN_MODELS_LABEL, text
 
 
 def _describe_withheld_rows(metrics: Metrics) -> Iterator[LabelledLine]:
@@ -112,13 +142,8 @@ def _describe_withheld_rows(metrics: Metrics) -> Iterator[LabelledLine]:
         yield "rows left out", f"{', '.join(counts)}; a site sends no scores of under {MIN_ROWS}"
 
 
-def _describe_further_scores(metrics: Metrics) -> Iterator[LabelledLine]:
-    """Yield a user's own scores, and those of the agents' own models and of suspected labels."""
-    built_in: tuple[str, ...] = _STANDARD_METRICS
-    # Only the built-in scoring of classes gives a trivial accuracy. Without one, a score such as
-    # `auc` comes from a user's problem.
-    if any(metrics.get(f"{split}_trivial_accuracy") for split in SPLIT_DESCRIPTIONS):
-        built_in += _CLASSIFICATION_SCORES
+def _describe_further_scores(metrics: Metrics, built_in: Sequence[str]) -> Iterator[LabelledLine]:
+    """Yield a user's own scores, and those of suspected labels."""
     for name, value in metrics.items():
         split, _, score = name.partition("_")
         if split in SPLIT_DESCRIPTIONS:
@@ -126,7 +151,7 @@ def _describe_further_scores(metrics: Metrics) -> Iterator[LabelledLine]:
                 score = score.rpartition("_")[0]
             is_further = score.removeprefix("trivial_") not in built_in
         else:
-            is_further = name.startswith(("local_test_", "own_test_", "suspect_"))
+            is_further = name.startswith("suspect_")
         if is_further:
             yield format_name(name), format_metric(name, value)
 

@@ -59,6 +59,9 @@ class SummaryFile(TypedDict, total=False):
     reason: str
     best_round: int
     steps: dict[str, float]
+    task: str
+    rows: dict[str, int]
+    columns: int
     positive_class: str
     source_weights: dict[str, float]
     most_important: list[TermRecord]

@@ -4,6 +4,7 @@ The terminal, a notebook and the report all show these lines.
 """
 
 import html
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Protocol, cast
@@ -15,12 +16,14 @@ from dsbo_node.engine.evaluation.model_quality_warnings import (
 )
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.metrics_file import Metrics
+from launcher.results.headline import describe_task, judge_leading_score, judge_run
 from launcher.results.membership_text import describe_membership
 from launcher.results.model_text import describe_fitted_model, name_important_terms
 from launcher.results.score_text import describe_fleet_scores, describe_scores
 from launcher.results.summary_file import PrivacySpentRecord, SummaryFile
 from launcher.terminal.formatting import (
     LabelledLine,
+    align_lines,
     format_bytes,
     format_count,
     format_duration,
@@ -28,9 +31,13 @@ from launcher.terminal.formatting import (
     format_metric,
     format_metric_with_error,
     format_name,
+    format_number,
 )
+from launcher.terminal.metric_names import CONVERGENCE_METRICS, OWN_MODEL_PREFIXES
+from launcher.terminal.run_descriptions import describe_plan, describe_step_sizes
 
 MAX_LISTED_SOURCES = 12
+SENTENCE_WIDTH = 100  # Running text is wrapped at so many characters.
 
 
 class ResultLike(Protocol):
@@ -49,18 +56,22 @@ class ResultLike(Protocol):
 def describe_result(result: ResultLike, plan: Plan) -> str:
     """Return the text that the terminal shows when a run has ended."""
     summary = cast(SummaryFile, result.summary)
-    lines = [
+    verdict = judge_run(summary, get_final_metrics(summary, result.metrics), plan)
+    findings = [
         *describe_model_quality(summary, result.metrics, plan, summary.get("privacy")),
         *describe_fitted_model(summary, plan.run),
         *name_important_terms(summary),
         *_describe_source_weights(summary),
         *describe_membership(summary, plan.graph.names),
-        *describe_training(summary, result.metrics, plan),
         ("results in", str(result.path)),
     ]
-    width = max(len(label) for label, _ in lines)
-    aligned = [f"  {label:<{width}}  {text}" for label, text in lines]
-    return "\n".join([describe_status(summary), *aligned])
+    headline = " ".join(filter(None, [describe_task(summary, plan), verdict]))
+    parts = [
+        describe_status(summary),
+        align_lines(textwrap.fill(headline, SENTENCE_WIDTH, break_on_hyphens=False), findings),
+        align_lines("Diagnostics:", describe_training(summary, result.metrics, plan)),
+    ]
+    return "\n\n".join(parts) + "\n"
 
 
 def describe_result_as_html(result: ResultLike) -> str:
@@ -68,10 +79,9 @@ def describe_result_as_html(result: ResultLike) -> str:
     summary = cast(SummaryFile, result.summary)
     if not summary:
         return f"<p>{html.escape(str(result.path))} has no summary yet.</p>"
+    is_noised = "privacy" in summary
     lines = [
-        *describe_scores(
-            summary["metrics"], summary.get("positive_class"), is_noised="privacy" in summary
-        ),
+        *describe_scores(summary["metrics"], summary.get("positive_class"), is_noised=is_noised),
         *name_important_terms(summary),
         *_describe_source_weights(summary),
         *_describe_stopping(summary),
@@ -83,7 +93,10 @@ def describe_result_as_html(result: ResultLike) -> str:
         f'<td style="text-align: left">{html.escape(text)}</td></tr>'
         for label, text in lines
     )
-    return f"<p>{html.escape(describe_status(summary))}</p><table>{rows}</table>"
+    sentences = [describe_status(summary)]
+    if summary["status"] != "failed":
+        sentences.append(judge_leading_score(summary["metrics"], is_noised=is_noised) or "")
+    return f"<p>{html.escape(' '.join(sentences))}</p><table>{rows}</table>"
 
 
 def describe_status(summary: SummaryFile) -> str:
@@ -121,10 +134,19 @@ def describe_model_quality(
 def describe_training(
     summary: SummaryFile, history: list[Metrics], plan: Plan
 ) -> Iterator[LabelledLine]:
-    """Yield how far the losses fell, how well the agents agree, and where the time went."""
+    """Yield the method, how far the losses fell, how well it converged, and where time went."""
+    yield "method", describe_plan(plan)
+    if step_sizes := summary.get("steps"):
+        yield "last steps", describe_step_sizes(step_sizes)
     if history:
-        yield from _describe_losses(history[0], get_final_metrics(summary, history))
-        yield "disagreement", f"{history[-1]['disagreement']:.3g}"
+        final_metrics = get_final_metrics(summary, history)
+        yield from _describe_losses(history[0], final_metrics)
+        for name, value in final_metrics.items():
+            if name.startswith(OWN_MODEL_PREFIXES):
+                yield format_name(name), format_metric(name, value)
+        for name in CONVERGENCE_METRICS:
+            if name in history[-1]:
+                yield format_name(name), format_number(history[-1][name])
         yield from _describe_cost_per_agent(history[-1], len(plan.graph))
     yield from _describe_bottlenecks(summary)
 
@@ -167,10 +189,8 @@ def _describe_missed_target(plan: Plan, history: list[Metrics]) -> Iterator[Labe
 def _describe_stopping(summary: SummaryFile) -> Iterator[LabelledLine]:
     if "reason" in summary:
         yield "because", summary["reason"]
-    if "best_round" in summary:
-        is_last = summary["best_round"] == summary["rounds"]
-        reason = "the last" if is_last else "since the last was worse"
-        yield "model kept", f"of round {summary['best_round']:,}, {reason}"
+    if summary.get("best_round") not in (None, summary.get("rounds")):
+        yield "model kept", f"of round {summary['best_round']:,}, since the last was worse"
 
 
 def _describe_source_weights(summary: SummaryFile) -> Iterator[LabelledLine]:

@@ -25,7 +25,9 @@ from launcher.inputs.api_argument_checks import (
     require_type,
 )
 from launcher.inputs.in_memory_tables import TemporaryTableFiles, peek_data_section
+from launcher.results.next_steps import describe_next_steps
 from launcher.results.result import Result
+from launcher.results.summary_file import read_summary_file
 from launcher.runner.execution import BACKENDS, run_plan
 from launcher.runner.preflight_checks import require_runnable
 from launcher.runner.run_directory import open_run_directory
@@ -92,6 +94,7 @@ def run(
                 _run_baselines(plan_for_resuming(plan, folder.settings), backend, folder, console)
             if plan.run.report:
                 _write_reports(folder, console)
+            console.note(describe_next_steps(read_summary_file(folder), plan, folder.path))
         return result
 
 

@@ -22,7 +22,7 @@ from launcher.sinks.metrics_logging import MetricsLoggingSink
 from launcher.sinks.user_callback import MetricsCallback, UserCallbackSink
 from launcher.terminal.interrupts import InterruptCounter
 from launcher.terminal.progress import ProgressDisplay
-from launcher.terminal.run_descriptions import describe_plan
+from launcher.terminal.run_descriptions import describe_goal
 
 BACKENDS = ("local", "sim", "ssh", "slurm")
 
@@ -65,7 +65,7 @@ def run_plan(
         sink = combine_sinks(display, warnings, metrics_logging, user_callback)
 
         with display:
-            display.note(describe_plan(plan))
+            display.note(f"Training a {describe_goal(plan)}")
             if backend == "sim":
                 from launcher.sim.simulator import Simulation  # This imports torch.
 

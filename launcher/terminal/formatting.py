@@ -1,6 +1,7 @@
 """This module formats numbers and metrics for people, alike in the terminal and in reports."""
 
 import math
+from collections.abc import Iterable
 from decimal import Decimal
 
 from dsbo_node.run_directory.metrics_file import Metrics
@@ -10,6 +11,23 @@ LabelledLine = tuple[str, str]
 
 # A number is written out in full if its first digit stands for one of these powers of ten.
 WRITTEN_OUT_POWERS = range(-6, 15)
+# These words of metrics' names are written in another way for people.
+_SPELLINGS = {
+    "r2": "R²",
+    "auc": "AUC",
+    "rmse": "RMSE",
+    "mae": "mean absolute error",
+    "poisson": "Poisson",
+}
+
+
+def align_lines(heading: str, lines: Iterable[LabelledLine]) -> str:
+    """Put the lines under the heading, with their texts in one column. No lines give no text."""
+    lines = list(lines)
+    if not lines:
+        return ""
+    width = max(len(label) for label, _ in lines)
+    return "\n".join([heading, *(f"  {label:<{width}}  {text}" for label, text in lines)])
 
 
 def escape_unprintable(text: str) -> str:
@@ -63,14 +81,16 @@ def format_epsilon(epsilon: float) -> str:
 
 
 def format_name(name: str) -> str:
-    """Turn the name of a metric or a column into words, as in "val loss"."""
-    return name.replace("_", " ")
+    """Turn the name of a metric or a column into words, as in "val loss" or "test R²"."""
+    return " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
 
 
 def format_metric(name: str, value: float) -> str:
-    """Format an accuracy or a recall as a percentage, and any other metric to four digits."""
+    """Format an accuracy or a recall as a percentage, and other scores to four digits."""
     if name.endswith(("accuracy", "recall")):
         return f"{value:.2%}"
+    if name.endswith("_events"):
+        return f"{value:,.0f}"
     return format_number(value, 4)
 
 

@@ -11,6 +11,8 @@ CONVERGENCE_METRICS = (
     "hypergradient_norm",
     "true_hypergradient_norm",
 )
+# The metrics with these beginnings score each agent's own copy of the model, and not their mean.
+OWN_MODEL_PREFIXES = ("local_test_", "own_test_")
 
 
 def find_local_model_score(metrics: Metrics) -> str | None:

@@ -23,7 +23,6 @@ from launcher.terminal.console import Console
 from launcher.terminal.run_descriptions import (
     describe_class_counts,
     describe_evaluation,
-    describe_step_sizes,
     describe_view_change,
 )
 
@@ -84,11 +83,8 @@ class ProgressDisplay(Console):
     def _show_start(self, started: RunStarted) -> None:
         if started.round or self._has_started:
             self.note(f"Going on from round {started.round:,}")
-        if not self._has_started:
-            if started.classes:
-                self.note(f"Classes, without test rows: {describe_class_counts(started.classes)}")
-            if started.steps:
-                self.note(f"Steps: {describe_step_sizes(started.steps)}")
+        if started.classes and not self._has_started:
+            self.note(f"Classes, without test rows: {describe_class_counts(started.classes)}")
         self._has_started = True
         self._bar.reset(self._bar_task, completed=started.round)
 

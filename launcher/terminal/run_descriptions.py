@@ -1,19 +1,49 @@
 """This module describes a run's plan and its progress, each in one line."""
 
 from dsbo_node.common.errors import join_limited
+from dsbo_node.config.data import TableData
 from dsbo_node.engine.evaluation.model_quality_warnings import find_leading_score
 from dsbo_node.lifecycle.engine_events import ViewChanged
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.metrics_file import Metrics
-from launcher.terminal.formatting import format_count, format_metric, format_name
+from launcher.terminal.formatting import (
+    escape_unprintable,
+    format_count,
+    format_metric,
+    format_name,
+    format_number,
+)
 from launcher.terminal.metric_names import find_local_model_score
 
 MAX_LISTED_NODES = 4
 MAX_LISTED_CLASSES = 20
 
 
+def describe_goal(plan: Plan) -> str:
+    """Say what a run is for, as in "model of 'state', at 3 sites"."""
+    return f"model of {describe_subject(plan)}, at {describe_sites(plan)}"
+
+
+def describe_subject(plan: Plan) -> str:
+    """Name what a run models: a table's target, a built-in data set, or a user's own problem."""
+    data = plan.run.data
+    if not data:
+        return f"the problem {plan.run.problem.name.rpartition(':')[2]}"
+    if not isinstance(data, TableData):
+        return f"the {data.name} data"
+    target = f"'{escape_unprintable(str(data.target))}'" if data.target else "the label"
+    if data.task == "counts":
+        return f"the count of {target}"
+    return f"the time to {target}" if data.task == "survival" else target
+
+
+def describe_sites(plan: Plan) -> str:
+    """Give the number of a run's nodes, which are devices in a fleet and else sites."""
+    return format_count(len(plan.graph), "device" if plan.graph.fleet.has_profiles else "site")
+
+
 def describe_plan(plan: Plan) -> str:
-    """Return a run's title, such as "dsgda-gt on l2-tuning (table), 3 agents (ring)"."""
+    """Name a run's method, such as "dsgda-gt on l2-tuning (table), 3 agents (ring)"."""
     run = plan.run
     # A user's class is named as FILE:CLASS, and the class is enough for a title.
     algorithm = run.algorithm.name.rpartition(":")[2]
@@ -48,7 +78,7 @@ def describe_view_change(change: ViewChanged) -> str:
 
 
 def describe_evaluation(metrics: Metrics, is_fleet: bool = False) -> str:
-    """List the losses, the main score and the disagreement of one evaluation.
+    """List the main score and the losses of one evaluation.
 
     In a fleet of devices, the main score is that of the devices' own models.
     """
@@ -56,14 +86,14 @@ def describe_evaluation(metrics: Metrics, is_fleet: bool = False) -> str:
     main_score = local_score or find_leading_score(metrics) or "holdout_loss"
     return "  ".join(
         f"{format_name(name)} {format_metric(name, metrics[name])}"
-        for name in ("train_loss", "val_loss", main_score, "disagreement")
+        for name in (main_score, "val_loss", "train_loss")
         if name in metrics
     )
 
 
 def describe_step_sizes(step_sizes: dict[str, float]) -> str:
     """List step sizes by name, as in "eta_x 0.05, eta_y 0.001"."""
-    return ", ".join(f"{name} {value:.3g}" for name, value in step_sizes.items())
+    return ", ".join(f"{name} {format_number(value)}" for name, value in step_sizes.items())
 
 
 def describe_class_counts(rows_by_class: dict[str, int]) -> str:

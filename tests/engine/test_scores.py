@@ -116,8 +116,10 @@ def test_coin_flips_score_about_half_however_well_they_are_fitted(run):
     trivial, overfitted = result.summary["warnings"]
     assert "not clearly better than the trivial" in trivial and "overfitted" in overfitted
     lines = describe_result(result, Plan.read(result.path / "run.json")).splitlines()
-    assert lines[1].split()[:2] == ["holdout", "accuracy"] and "80 held-out rows" in lines[1]
-    assert any("val accuracy" in line and "x was fitted on" in line for line in lines)
+    first = next(line for line in lines if line.startswith("  "))
+    assert first.split()[:2] == ["holdout", "accuracy"] and "80 held-out rows" in first
+    assert "That is not clearly better than always answering" in " ".join(lines)
+    assert any("val accuracy" in line and "guided the tuning" in line for line in lines)
 
 
 class OwnLoss(dsbo.Problem):

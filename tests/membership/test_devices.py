@@ -85,7 +85,9 @@ def test_a_fleet_that_is_never_available_says_so(run, capsys):
 def test_the_summary_of_a_fleet_begins_with_the_devices_own_models(run):
     phones = fleet({"preset": "phone"})
     result = run(phones)
-    first = describe_result(result, Plan.read(phones)).splitlines()[1]
+    lines = describe_result(result, Plan.read(phones)).splitlines()
+    assert "The devices' own models have accuracy" in " ".join(lines[:4])
+    first = next(line for line in lines if line.startswith("  "))
     assert first.split()[:2] == ["own", "models"]
     assert f"{result.metrics[-1]['local_test_accuracy']:.2%}" in first
 

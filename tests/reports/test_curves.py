@@ -51,7 +51,7 @@ def test_curves_are_in_the_columns_units_and_show_where_the_rows_lie(regression)
 
 
 def test_a_sites_page_shows_its_own_curve_beside_the_shared_one(regression):
-    charts = {site: read_page(regression.path, site).charts["weight"] for site in "ab"}
+    charts = {site: read_page(regression.path, site).last_charts["weight"] for site in "ab"}
     assert charts["a"]["series"]["shared"] == pytest.approx(charts["b"]["series"]["shared"], abs=1)
     slopes = {site: np.polyfit(*get_curve(charts[site], "this site"), 1)[0] for site in "ab"}
     assert slopes["b"] - slopes["a"] == pytest.approx(20, rel=0.35)

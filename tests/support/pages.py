@@ -28,9 +28,11 @@ class Report(HTMLParser):
             assert not any(name.startswith("on") for name in found)
         self.pictures = names.count("img")
         charts = (json.loads(found["data-chart"]) for tag, found in self.tags if tag == "figure")
-        self.charts = {}
-        for chart in charts:  # A site's own come before the pooled ones of the same title.
+        # A site's page may have its own chart and the pooled one under one title.
+        self.charts, self.last_charts = {}, {}
+        for chart in charts:
             self.charts.setdefault(chart["title"], chart)
+            self.last_charts[chart["title"]] = chart
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))

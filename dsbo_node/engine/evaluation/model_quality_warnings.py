@@ -20,7 +20,9 @@ STALLED_SHARE = 0.99
 MAX_LATE_FALL_OF_LAST = 0.03
 MAX_LATE_FALL_OF_FIRST = 0.015
 
-_TRIVIAL_ANSWERS = {
+# For each leading score, this has the prediction that ignores the features.
+TRIVIAL_ANSWERS = {
+    "accuracy": "always answering the commonest class",
     "r2": "always predicting the mean",
     "deviance_explained": "giving all rows the same rate",
     "concordance": "giving all rows the same risk",
@@ -59,7 +61,7 @@ def diagnose_trivial_model(metrics: Metrics, could_weigh_classes: bool) -> str |
     if gain > max(compute_error_margin(name, metrics), MIN_GAIN):
         return None
     return (
-        f"the model is no better than {_TRIVIAL_ANSWERS[score]} "
+        f"the model is no better than {TRIVIAL_ANSWERS[score]} "
         f"({name.replace('_', ' ')} {metrics[name]:.3f}); "
         "check the features, or try more rounds or another model"
     )

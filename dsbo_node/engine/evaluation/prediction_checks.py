@@ -13,7 +13,7 @@ from dsbo_node.data.partition import Split
 from dsbo_node.engine.evaluation.calibration import compute_group_means, sum_in_bins, sum_scores
 from dsbo_node.engine.evaluation.confusion import count_confusions, format_confusions
 from dsbo_node.engine.evaluation.row_predictions import RowPredictions
-from dsbo_node.engine.start.input_spec import InputSpec
+from dsbo_node.engine.start.input_spec import InputSpec, get_task
 from dsbo_node.run_directory.layout import CALIBRATION, CLASSIFICATION
 from dsbo_node.run_directory.prediction_files import (
     CalibrationFile,
@@ -42,8 +42,9 @@ def check_pooled_predictions(
     if not moments.count:
         return {}
     files: dict[str, Any] = {}
-    kind: PredictionKind = "quantity"
-    if input_spec["classifies"]:
+    task = get_task(input_spec)
+    kind: PredictionKind = task if task == "counts" or task == "survival" else "quantity"
+    if task == "classification":
         confusions = merge(count_confusions(sites, min_rows))
         files[CLASSIFICATION] = format_confusions(confusions, split)
         kind = "probability" if confusions.ranking else "confidence"

@@ -9,13 +9,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.engine.evaluation.classifier_outputs import (
     compute_margins,
     count_classes,
     flatten_labels,
     predict_classes,
 )
+from dsbo_node.engine.evaluation.prediction_sums import LARGEST_LOG_RATIO
 from dsbo_node.engine.start.input_spec import InputSpec, get_target_scaling
+from dsbo_node.problems.loss_choice import choose_rate_loss
 from dsbo_node.run_directory.prediction_files import MOST_CLASSES, PredictionKind
 
 Floats = NDArray[np.float64]
@@ -32,7 +35,7 @@ class RowPredictions:
         kind: What is predicted.
         rows: The number of rows.
         scores: What the predictions are ordered by, on a scale without bounds, such as log odds.
-        predicted: A probability, or a value in the target's units.
+        predicted: A probability, a number of events, or a value in the target's units.
         observed: The outcome, on the same scale.
         class_count: The number of classes, or 0 if the target is no class.
         confusion_cells: The true class times `class_count`, plus the predicted class.
@@ -58,6 +61,8 @@ class RowPredictions:
             outputs = outputs.reshape(len(targets), -1)
         if input_spec["classifies"]:
             return _read_classes(outputs, targets)
+        if rates := EventRates.from_schema(input_spec["schema"]):
+            return _read_events(outputs, targets, rates)
         if targets.numel() != len(targets) or outputs.numel() != len(targets):
             return None
         shift, scale = get_target_scaling(input_spec)
@@ -100,6 +105,20 @@ def _read_classes(outputs: Tensor, targets: Tensor) -> RowPredictions | None:
         observed=observed.double().numpy(),
         class_count=class_count,
         confusion_cells=(labels * class_count + predicted_classes).numpy(),
+    )
+
+
+def _read_events(outputs: Tensor, targets: Tensor, rates: EventRates) -> RowPredictions:
+    """Order the rows by their risk, and expect of each the events of its own duration."""
+    scores = _as_finite_doubles(outputs).clamp(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO)
+    events, durations = _as_finite_doubles(targets).unbind(1)
+    expected = choose_rate_loss(rates).compute_expected_events(scores, durations)
+    return RowPredictions(
+        kind="survival" if rates.task == "survival" else "counts",
+        rows=len(targets),
+        scores=scores[:, 0].numpy(),
+        predicted=_as_finite_doubles(expected).numpy(),
+        observed=events.numpy(),
     )
 
 

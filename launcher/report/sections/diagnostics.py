@@ -7,12 +7,14 @@ from launcher.report.blocks import (
     Block,
     ChartGrid,
     DefinitionList,
+    Heading,
     LineChart,
     Paragraph,
     TableBlock,
 )
 from launcher.report.csv_reader import read_csv_dicts
 from launcher.report.report_inputs import ReportInputs
+from launcher.report.sections.model_tuned_values import show_upper_variables
 from launcher.results.summary_text import describe_training
 from launcher.terminal.formatting import format_bytes, format_duration
 from launcher.terminal.metric_names import CONVERGENCE_METRICS
@@ -21,11 +23,11 @@ MAX_LISTED_LINKS = 8
 
 
 def build_diagnostics_section(inputs: ReportInputs) -> Iterator[Block]:
-    """Yield the losses and costs, the curves of convergence, and the slowest links."""
+    """Yield the method and its costs, the curves of convergence, x, and the slowest links."""
     history = inputs.history
+    yield DefinitionList(list(describe_training(inputs.summary, history, inputs.plan)))
     if not history:
         return
-    yield DefinitionList(list(describe_training(inputs.summary, history, inputs.plan)))
     charts = [
         LineChart.from_histories(
             name,
@@ -38,11 +40,13 @@ def build_diagnostics_section(inputs: ReportInputs) -> Iterator[Block]:
     ]
     yield ChartGrid(charts)
     yield Paragraph(
-        "Disagreement is the distance between neighbours' models, or their x. The hypergradient "
-        "is the slope that moves x."
+        "x is what tuning chooses, and the hypergradient is the slope that moves it. Disagreement "
+        "is the distance between neighbours' models, or their x. A “local” score is that of each "
+        "site's copy of the model, and an “own” one weighs the classes as that site has them."
     )
     # Without a current model, links.csv is left over from an earlier stop.
     if inputs.model_file:
+        yield from show_upper_variables(inputs.model_file)
         yield from _show_slowest_links(inputs.shared_files.links)
 
 
@@ -60,5 +64,6 @@ def _show_slowest_links(links_file: Path) -> Iterator[Block]:
         ]
         for link in links[:MAX_LISTED_LINKS]
     ]
+    yield Heading("The slowest links")
     yield Paragraph("Nodes wait longest on the links that hold them back. links.csv has all.")
     yield TableBlock(["node", "neighbour", "waited for it", "sent to it"], rows)

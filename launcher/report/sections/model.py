@@ -6,7 +6,7 @@ from pathlib import Path
 from dsbo_node.run_directory.layout import LOCAL, NodeFolder
 from launcher.report.blocks import Block, DefinitionList, Heading, Paragraph
 from launcher.report.report_inputs import ReportInputs
-from launcher.report.sections.model_tuned_values import show_source_weights, show_upper_variables
+from launcher.report.sections.model_tuned_values import show_penalties, show_source_weights
 from launcher.results.model_text import describe_fitted_model
 
 
@@ -16,7 +16,7 @@ def build_model_section(inputs: ReportInputs, site: NodeFolder | None) -> Iterat
         return
     yield from _show_weights(inputs, inputs.model_file, site)
     yield from show_source_weights(inputs.summary)
-    yield from show_upper_variables(inputs.model_file)
+    yield from show_penalties(inputs.model_file)
 
 
 def _show_weights(

@@ -1,6 +1,6 @@
 """This module shows what tuning has found: the sources' weights, the penalties, and other x."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -27,38 +27,43 @@ def show_source_weights(summary: SummaryFile) -> Iterator[Block]:
         return
     yield Heading("Source weights")
     yield Paragraph("How much each source's rows count, relative to the one that counts most.")
-    yield BarChart(
-        select_extreme_entries(list(weights), np.array(list(weights.values())), MAX_BARS)
-    )
+    yield from _show_extreme_bars(list(weights), np.array(list(weights.values())), "summary.json")
 
 
-def show_upper_variables(model_file: Path) -> Iterator[Block]:
-    """Yield bars for the L2 penalties, and the range of each variable of x."""
-    # The sources' logits are already shown as weights.
-    variables = [
-        variable
-        for variable in read_upper_variables(model_file)
-        if variable.name != "source_logits"
-    ]
-    of_terms = [each for each in variables if each.name in _TERM_PENALTY_LABELS]
-    if of_terms:
+def show_penalties(model_file: Path) -> Iterator[Block]:
+    """Yield the L2 penalties that tuning has found, if they belong to named features or terms."""
+    variables = read_upper_variables(model_file)
+    if of_terms := [each for each in variables if each.name in _TERM_PENALTY_LABELS]:
         yield from _show_term_penalties(of_terms)
-    variables = [each for each in variables if each.name not in _TERM_PENALTY_LABELS]
-    if not variables:
-        return
     for variable in variables:
         if variable.name == "log_l2" and variable.labels and variable.values.size > 1:
             penalties = np.exp(variable.values.ravel())
             yield Heading("The tuned penalties")
-            yield Paragraph("exp(log_l2). A larger one holds a weight back more.")
-            yield BarChart(select_extreme_entries(variable.labels, penalties, MAX_BARS))
+            yield Paragraph("A larger penalty holds its weight closer to zero.")
+            yield from _show_extreme_bars(variable.labels, penalties, "Result.x")
+
+
+def show_upper_variables(model_file: Path) -> Iterator[Block]:
+    """Yield the range of each variable of x."""
     ranges = [
         (variable.name, _describe_range(variable.values))
-        for variable in variables
+        for variable in read_upper_variables(model_file)
         if variable.values.size
     ]
-    yield Heading("The tuned x")
-    yield DefinitionList(ranges)
+    if ranges:
+        yield Heading("The tuned x")
+        yield DefinitionList(ranges)
+
+
+def _show_extreme_bars(labels: Sequence[str], values: np.ndarray, source: str) -> Iterator[Block]:
+    """Yield bars for the lowest and the highest values, and name the `source` of any others."""
+    yield BarChart(select_extreme_entries(labels, values, MAX_BARS))
+    if len(labels) > MAX_BARS:
+        yield Paragraph(
+            f"These are the {MAX_BARS // 2} lowest and the {MAX_BARS // 2} highest of "
+            f"{len(labels):,}. {source} has all.",
+            "note",
+        )
 
 
 def _show_term_penalties(variables: list[UpperVariable]) -> Iterator[Block]:
@@ -80,5 +85,6 @@ def _show_term_penalties(variables: list[UpperVariable]) -> Iterator[Block]:
 
 def _describe_range(values: np.ndarray) -> str:
     if values.size == 1:
-        return f"{values.item():.3g}"
-    return f"{values.size:,} values from {values.min():.3g} to {values.max():.3g}"
+        return format_number(values.item())
+    lowest, highest = format_number(values.min()), format_number(values.max())
+    return f"{values.size:,} values from {lowest} to {highest}"

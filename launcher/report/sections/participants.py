@@ -63,7 +63,7 @@ def _show_devices(devices: list[dict[str, str]]) -> Iterator[Block]:
         devices = longest_first[:MAX_NODES_IN_TABLE]
     columns = {"node": [device["node"] for device in devices]}
     for title, name, format_cell in _DEVICE_COLUMNS:
-        if any(device.get(name, "") not in ("", "0") for device in devices):
+        if any(device.get(name, "") not in ("", "0", "0.0") for device in devices):
             columns[title] = [format_cell(device[name]) for device in devices]
     yield TableBlock(header=list(columns), rows=list(zip(*columns.values(), strict=True)))
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from dsbo_node.config.task import RATE_TASKS
 from dsbo_node.run_directory.prediction_files import CalibrationFile, CalibrationGroup
-from launcher.report.blocks import Block, ChartGrid, ErrorBarChart, Heading, Paragraph
+from launcher.report.blocks import Block, ChartGrid, ErrorBarChart, Heading, Paragraph, TableBlock
 from launcher.terminal.formatting import format_count, format_number
 
 Z_95 = 1.96  # A normal value is within so many standard deviations of its mean 95% of the time.
@@ -17,8 +18,11 @@ def show_calibration(
     if content["kind"] == "quantity":
         yield Heading(f"Residuals on {rows}")
         yield from _show_residuals(content)
+    elif content["kind"] in RATE_TASKS:
+        yield Heading(f"Observed against expected on {rows}")
+        yield from _show_events(content)
     else:
-        yield Heading("Calibration")
+        yield Heading(f"Calibration on {rows}")
         yield from _show_probabilities(content, class_names)
 
 
@@ -86,6 +90,53 @@ def _show_residuals(content: CalibrationFile) -> Iterator[Block]:
     yield ChartGrid([chart])
 
 
+def _show_events(content: CalibrationFile) -> Iterator[Block]:
+    """Yield the events that the model expects of each group, beside those that happened."""
+    groups = content["groups"]
+    expected = [group["rows"] * group["predicted"] for group in groups]
+    observed = [group["rows"] * group["observed"] for group in groups]
+    total = _format_expected(sum(expected))
+    if content["kind"] == "survival":
+        order, unit = "risk", "events"
+        totals = f"In the time that they were followed, it expects {total} events"
+    else:
+        order, unit = "rate", "count"
+        totals = f"In all, it expects a count of {total}"
+    yield Paragraph(
+        f"The rows are sorted into {format_count(len(groups), 'group')}, from the lowest {order} "
+        f"that the model gives to the highest. {totals}, against {sum(observed):,.0f} observed. "
+        "The points are what was observed, with 95% intervals, and the dashed line is what the "
+        "model expects."
+    )
+    chart = ErrorBarChart(
+        title="observed against expected",
+        x_label=f"{order} group",
+        y_label=f"{unit} per row",
+        x=list(range(1, len(groups) + 1)),
+        y=[group["observed"] for group in groups],
+        bars=[_compute_poisson_interval(group) for group in groups],
+        reference=[group["predicted"] for group in groups],
+    )
+    yield ChartGrid([chart])
+    rows = [
+        [
+            str(number),
+            f"{group['rows']:,}",
+            _format_expected(wanted),
+            f"{found:,.0f}",
+            f"{found / wanted:.2f}" if wanted else "",
+        ]
+        for number, (group, wanted, found) in enumerate(
+            zip(groups, expected, observed, strict=True), start=1
+        )
+    ]
+    yield TableBlock([f"{order} group", "rows", "expected", "observed", "ratio"], rows)
+
+
+def _format_expected(count: float) -> str:
+    return f"{count:.1f}" if count < 100 else f"{count:,.0f}"
+
+
 def _describe_groups(groups: Sequence[CalibrationGroup]) -> str:
     sizes = [group["rows"] for group in groups]
     rows = format_count(max(sizes), "row")
@@ -100,6 +151,18 @@ def _average_groups(groups: Sequence[CalibrationGroup]) -> tuple[float, float]:
     predicted = sum(group["rows"] * group["predicted"] for group in groups)
     observed = sum(group["rows"] * group["observed"] for group in groups)
     return predicted / rows, observed / rows
+
+
+def _compute_poisson_interval(group: CalibrationGroup) -> tuple[float, float]:
+    """Return the 95% score interval of a group's mean count, which has a width even if that is 0.
+
+    It is wider where the counts vary more than a Poisson distribution's do.
+    """
+    mean = group["observed"]
+    dispersion = max(group["deviation"] ** 2 / mean, 1) if mean else 1
+    weight = Z_95**2 * dispersion / group["rows"]
+    centre, margin = mean + weight / 2, math.sqrt(weight * mean + weight**2 / 4)
+    return centre - margin, centre + margin
 
 
 def _compute_wilson_interval(share: float, rows: int) -> tuple[float, float]:

@@ -37,12 +37,14 @@ def show_confusion_matrix(content: ClassificationFile, names: Sequence[str]) -> 
     yield TableBlock(["true", "predicted", "rows"], rows)
 
 
-def show_thresholds(content: ClassificationFile, names: Sequence[str]) -> Iterator[Block]:
+def show_thresholds(
+    content: ClassificationFile, names: Sequence[str], rows: str
+) -> Iterator[Block]:
     """Yield the table of thresholds, and the ROC and precision curves, if there are two classes."""
     if "ranking" not in content:
         return
     negatives, positives = np.sum(content["confusion"], axis=1).tolist()
-    yield Heading("Thresholds")
+    yield Heading(f"Thresholds on {rows}")
     if not negatives or not positives:
         yield Paragraph("These rows are all of one class, so they cannot judge a threshold.")
         return

@@ -31,6 +31,6 @@ def show_predictions(
         class_names = class_names or [str(number) for number in numbers]
         yield Heading(f"Mistakes on {rows}")
         yield from show_confusion_matrix(classification, class_names)
-        yield from show_thresholds(classification, class_names)
+        yield from show_thresholds(classification, class_names, rows)
     if calibration := files.get(CALIBRATION):
         yield from show_calibration(calibration, class_names, rows)

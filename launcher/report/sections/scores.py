@@ -3,20 +3,15 @@
 from collections.abc import Iterator
 
 from dsbo_node.common.leading_scores import name_leading_scores
-from dsbo_node.engine.evaluation.model_quality_warnings import UNFITTED_SPLITS, find_leading_score
+from dsbo_node.engine.evaluation.model_quality_warnings import find_leading_score
 from dsbo_node.files.durable_storage import read_json
 from dsbo_node.run_directory.layout import NodeFolder
 from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.report.blocks import Block, ChartGrid, DefinitionList, Heading, LineChart, Paragraph
 from launcher.report.report_inputs import ReportInputs
-from launcher.results.score_text import (
-    SPLIT_DESCRIPTIONS,
-    describe_rows,
-    describe_scores,
-    describe_swamped_score,
-)
+from launcher.results.headline import describe_task, judge_leading_score, judge_run
+from launcher.results.score_text import describe_scores
 from launcher.results.summary_text import describe_model_quality, describe_privacy_spent
-from launcher.terminal.formatting import format_count, format_metric_with_error
 from launcher.terminal.metric_names import find_local_model_score
 
 MAX_CHARTS = 3
@@ -45,6 +40,11 @@ def build_scores_section(inputs: ReportInputs, site: NodeFolder | None) -> Itera
         inputs.summary, inputs.history, inputs.plan, inputs.privacy_spent
     )
     yield DefinitionList(list(lines))
+    yield Paragraph(
+        "± is one standard error, and “give or take” is two. “Trivial” is what a model gets that "
+        "ignores the features.",
+        "note",
+    )
     if inputs.plan.run.problem.has_site_effects:
         yield Paragraph(
             "Each site's rows are scored with its own effects. A new site has only the shared "
@@ -54,56 +54,32 @@ def build_scores_section(inputs: ReportInputs, site: NodeFolder | None) -> Itera
 
 
 def _describe_task(inputs: ReportInputs) -> str:
-    run = inputs.plan.run
-    if target := getattr(run.data, "target", None):
-        model = f"A model of '{target}'"
-    elif run.data:
-        model = f"A model of the {run.data.name} data"
-    else:
-        model = "A model of your rows"
+    sentences = [describe_task(inputs.summary, inputs.plan)]
     if len(inputs.class_names) > 2:
-        model += f" with {len(inputs.class_names):,} classes"
-    if inputs.feature_names:
-        model += f", from {format_count(len(inputs.feature_names), 'feature')}"
-    if meaning_of_x := run.problem.declaration.meaning_of_x:
-        return f"{model}. Tuning sets x, which is {meaning_of_x}."
-    return f"{model}. Tuning sets x."
+        sentences.append(f"There are {len(inputs.class_names):,} classes.")
+    run = inputs.plan.run
+    if run.algorithm.moves_x and (meaning_of_x := run.problem.declaration.meaning_of_x):
+        sentences.append(f"Tuning chooses {meaning_of_x}.")
+    return " ".join(sentences)
 
 
 def _show_main_site_score(scores: Metrics) -> Iterator[Block]:
     """Yield a site's leading score, or its training score if it has only training rows."""
     candidates = (find_leading_score(scores), *name_leading_scores("train"))
     name = next((name for name in candidates if name and name in scores), None)
-    if not name:
-        return
-    split = name.partition("_")[0]
-    description = SPLIT_DESCRIPTIONS.get(split, "training rows, which it was fitted on")
-    rows = describe_rows(scores, split, description)
-    value = format_metric_with_error(name, scores)
-    yield Paragraph(f"Here its {_format_score_kind(name)} is {value}, on {rows}.", "lead")
+    if verdict := judge_leading_score(scores, name=name):
+        yield Paragraph(verdict, "lead")
 
 
 def _show_main_pooled_score(inputs: ReportInputs) -> Iterator[Block]:
-    local_name = _find_fleet_score(inputs)
-    name = local_name or find_leading_score(inputs.final_metrics)
-    if not name:
+    verdict = judge_run(inputs.summary, inputs.final_metrics, inputs.plan)
+    if not verdict:
         return
-    score = _format_score_kind(name)
-    value = format_metric_with_error(name, inputs.final_metrics)
-    if inputs.plan.run.privacy:
-        value = describe_swamped_score(name, inputs.final_metrics) or value
-    if inputs.summary.get("status") == "failed":
-        yield Paragraph("The run failed, so these scores are of an unfinished model.", "lead")
-    elif local_name:
-        yield Paragraph(f"The devices' own models have {score} {value} on test rows.", "lead")
-    elif name.startswith(UNFITTED_SPLITS):
-        yield Paragraph(f"Its {score} is {value} on rows that it was not fitted on.", "lead")
+    if (find_leading_score(inputs.final_metrics) or "").startswith("val"):
+        fix = "For a fair score, give test rows, or set data.holdout_fraction."
+        yield Paragraph(f"{verdict} {fix}", "warning")
     else:
-        yield Paragraph(
-            f"Its {score} is {value} on the validation rows. x was fitted on those, so that "
-            "flatters it; give test rows, or set data.holdout_fraction.",
-            "warning",
-        )
+        yield Paragraph(verdict, "lead")
 
 
 def _plot_scores(inputs: ReportInputs) -> ChartGrid:
@@ -131,8 +107,3 @@ def _find_fleet_score(inputs: ReportInputs) -> str | None:
     if inputs.plan.graph.fleet.has_profiles:
         return find_local_model_score(inputs.final_metrics)
     return None
-
-
-def _format_score_kind(name: str) -> str:
-    """Return "accuracy" or "R²" for a name such as `test_accuracy` or `local_test_r2`."""
-    return name.rpartition("_")[2].replace("r2", "R²")

@@ -15,14 +15,11 @@ _RANDOM_GRAPH_KINDS = ("random-regular", "erdos-renyi", "geometric")
 
 
 def build_settings_section(inputs: ReportInputs) -> Iterator[Block]:
-    """Yield the run's settings as YAML, together with the step sizes that it ended with."""
+    """Yield the run's settings as YAML."""
     settings = _simplify_top_level(inputs.plan.to_json()["run"], inputs.folder)
     settings["topology"] = _simplify_topology(settings["topology"])
     if settings.get("data"):
         settings["data"] = _simplify_data(settings["data"], inputs.plan.run)
-    if step_sizes := inputs.summary.get("steps"):
-        rounded = {name: float(f"{value:.4g}") for name, value in step_sizes.items()}
-        settings["steps at the end"] = rounded
     yield Paragraph("Times are in seconds, and rates in bytes a second. run.json has every key.")
     yield CodeBlock.from_settings(_drop_empty_values(settings))
 

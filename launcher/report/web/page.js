@@ -3,6 +3,7 @@
 (() => {
   const SERIES_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7"];
   const CHART_HEIGHT = 200;
+  const ERROR_BAR_CHART_HEIGHT = 280;
   const HISTOGRAM_HEIGHT = 0.25; // This is the share of a chart's height that the fullest bin takes.
   const REFRESH_MILLISECONDS = 1000;
   const REQUEST_TIMEOUT_MILLISECONDS = 10000;
@@ -162,12 +163,17 @@
     return [low - margin, high + margin];
   }
 
+  function findReferenceLine(chart, min, max) {
+    if (chart.reference === "zero") return [[min, 0], [max, 0]];
+    if (chart.reference === "diagonal") return [[min, min], [max, max]];
+    return chart.x.map((x, index) => [x, chart.reference[index]]);
+  }
+
   function drawErrorBars(plot, chart) {
     const { min, max } = plot.scales.x;
     // A very short line with round ends is a dot.
     for (const [x, y] of chart.dots) strokeLine(plot, [[x, y], [x + 1e-4 * (max - min), y]], "#8888", { width: 3.5 });
-    const reference = chart.reference === "zero" ? [[min, 0], [max, 0]] : [[min, min], [max, max]];
-    strokeLine(plot, reference, SERIES_COLOURS[1], { width: 1.5, dash: [5, 3] });
+    strokeLine(plot, findReferenceLine(chart, min, max), SERIES_COLOURS[1], { width: 1.5, dash: [5, 3] });
     chart.bars.forEach((ends, index) => strokeLine(plot, ends.map((end) => [chart.x[index], end]), SERIES_COLOURS[0], { width: 1.5 }));
   }
 
@@ -175,11 +181,15 @@
     const format = chart.is_percent ? formatPercent : formatNumber;
     const xValues = [...chart.x, ...chart.dots.map(([x]) => x)];
     const yValues = [...chart.bars.flat(), ...chart.dots.map(([, y]) => y)];
-    const yRange = findPaddedRange([...yValues, ...(chart.reference === "zero" ? [0] : xValues)]);
+    const reference = findReferenceLine(chart, Math.min(...xValues), Math.max(...xValues));
+    const yRange = findPaddedRange([...yValues, ...reference.map(([, y]) => y)]);
+    const xAxis = makeXAxis(format, chart.x_label);
+    if (chart.x.every(Number.isInteger) && !chart.is_percent) xAxis.incrs = WHOLE_TICK_STEPS;
     const order = [...chart.x.keys()].sort((first, second) => chart.x[first] - chart.x[second]);
     return {
       scales: { x: { time: false, range: findPaddedRange(xValues) }, y: { range: yRange } },
-      axes: [makeXAxis(format, chart.x_label), { ...makeYAxis(format), label: chart.y_label, labelSize: 18, labelFont: "12px system-ui" }],
+      height: ERROR_BAR_CHART_HEIGHT,
+      axes: [xAxis, { ...makeYAxis(format), label: chart.y_label, labelSize: 18, labelFont: "12px system-ui" }],
       series: [
         { label: "at", value: formatUnderPointer(format) },
         {
@@ -259,6 +269,8 @@
     };
     options.hooks.setSelect = [rememberZoom];
     const plot = new uPlot(options, data, figure);
+    // Only a chart against the rounds has values to show while the pointer is elsewhere.
+    figure.classList.toggle("needs-pointer", !("kept_round" in chart) || chart.scale === "rates");
     plot.over.addEventListener("dblclick", () => zoomsByName.delete(name));
     if (zoomsByName.has(name)) plot.setScale("x", zoomsByName.get(name));
     return plot;
@@ -279,7 +291,7 @@
 
   function resizeCharts() {
     for (const [figure, plot] of plotsByFigure) {
-      plot.setSize({ width: figure.clientWidth, height: CHART_HEIGHT });
+      plot.setSize({ width: figure.clientWidth, height: plot.height });
     }
   }
 
