@@ -14,7 +14,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 from dsbo_node.common.errors import InputError
 from dsbo_node.engine.job import JobFactory
 from dsbo_node.engine.start.numerics import describe_numerics
-from dsbo_node.files.durable_storage import write_atomically, write_json
+from dsbo_node.files.durable_storage import read_json, write_atomically, write_json
 from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.engine_events import EventSink, combine_sinks
@@ -149,10 +149,19 @@ class Node:
             "address": settings.address if settings.address and settings.inbound else listen,
             "listen": listen,
             "numerics": numerics,
+            "restarts": self._count_restarts(),
         }
         write_json(self._own_folder.card, card)
         neighbours = ",".join(self.driver.mesh.peers)
         log.info("listening", address=listen, neighbours=neighbours, **numerics)
+
+    def _count_restarts(self) -> int:
+        """Count this node's starts that followed a process which died, and so left no summary."""
+        with suppress(InputError):  # A damaged file must not keep the node from starting.
+            earlier = read_json(self._own_folder.card)
+            if earlier and not self._own_folder.copy.summary.exists():
+                return int(earlier.get("restarts", 0)) + 1
+        return 0
 
     def _start_task(self, work: Coroutine[Any, Any, None]) -> None:
         """Run a coroutine in the background, and fail the run if it raises an exception."""

@@ -5,15 +5,19 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from dsbo_node.files.durable_storage import read_json
 from dsbo_node.net.gen.control_pb2 import StatusReply
 from dsbo_node.run_directory.layout import locate_run
-from launcher.monitoring.control_client import ControlClient, NoReply, select_answers
+from launcher.monitoring.control_client import ControlClient, NoReply, NoReplyKind, select_answers
 from launcher.monitoring.status_text import describe_absent, describe_activity
 from launcher.report.blocks import Block, DefinitionList, Paragraph
 from launcher.report.html_renderer import render_page
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.run_page import build_run_page
 from launcher.terminal.formatting import format_duration
+
+# A node that has not come up this long after the run's start counts as one that does not answer.
+LONGEST_START_SECONDS = 120.0
 
 
 def render_live_page(path: Path) -> bytes:
@@ -27,7 +31,7 @@ def render_live_page(path: Path) -> bytes:
     if not inputs.summary:
         status.append(Paragraph(_describe_last_evaluation(inputs), "lead"))
         if not folder.is_simulated:
-            status.extend(_describe_nodes(ControlClient(inputs.plan, folder)))
+            status.extend(_describe_nodes(ControlClient(inputs.plan, folder), inputs))
     return render_page(build_run_page(inputs, site, status), is_live=True)
 
 
@@ -42,17 +46,55 @@ def _describe_last_evaluation(inputs: ReportInputs) -> str:
     )
 
 
-def _describe_nodes(client: ControlClient) -> Iterator[Block]:
+def _describe_nodes(client: ControlClient, inputs: ReportInputs) -> Iterator[Block]:
+    # This comes first, because a node may come up while the others are asked.
+    starting = _find_starting_nodes(inputs)
     replies = asyncio.run(client.ask_status())
-    answers = select_answers(replies)
-    if not answers:
+    if answers := select_answers(replies):
+        if absent := describe_absent(answers):
+            yield Paragraph(absent, "warning")
+    elif starting:
+        yield Paragraph("The nodes are starting.")
+    else:
         yield Paragraph("No node answers. If the run was killed, resume it.", "warning")
-    elif absent := describe_absent(answers):
-        yield Paragraph(absent, "warning")
-    yield DefinitionList([(name, _describe_reply(reply)) for name, reply in replies.items()])
+    lines = []
+    for name, reply in replies.items():
+        text = _describe_reply(reply, is_starting=name in starting)
+        if restarts := (read_json(inputs.folder.node(name).card) or {}).get("restarts"):
+            times = "once" if restarts == 1 else f"{restarts:,} times"
+            text += f"; it has died and was restarted {times}"
+        lines.append((name, text))
+    yield DefinitionList(lines)
 
 
-def _describe_reply(reply: StatusReply | NoReply) -> str:
-    if isinstance(reply, NoReply):
-        return reply.cause
-    return f"round {reply.round:,}, {describe_activity(reply)}"
+def _find_starting_nodes(inputs: ReportInputs) -> set[str]:
+    """Return the nodes that have given no sign of life since the run was started a moment ago.
+
+    Each start or resume writes run.json, and a node that is up keeps touching its node.json.
+    """
+    started_at = max(
+        _read_change_time(each.settings) for each in (inputs.folder, inputs.shared_files)
+    )
+    has_evaluated = _read_change_time(inputs.shared_files.metrics) > started_at
+    if has_evaluated or time.time() - started_at > LONGEST_START_SECONDS:
+        return set()
+    return {
+        name
+        for name in inputs.plan.graph.names
+        if _read_change_time(inputs.folder.node(name).card) < started_at
+    }
+
+
+def _read_change_time(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0
+
+
+def _describe_reply(reply: StatusReply | NoReply, is_starting: bool) -> str:
+    if isinstance(reply, StatusReply):
+        return f"round {reply.round:,}, {describe_activity(reply)}"
+    if is_starting and reply.kind == NoReplyKind.NOT_RUNNING:
+        return "not up yet"
+    return reply.cause

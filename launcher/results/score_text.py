@@ -62,6 +62,9 @@ def describe_scores(
                 yield format_name(name), f"{score} on {describe_rows(metrics, split, description)}"
         if leading_name.startswith(split):
             names = [f"{split}_{score}" for score in details]
+            if is_noised and describe_swamped_score(leading_name, metrics):
+                # A score without a standard error would be quoted as if it had escaped the noise.
+                names = [name for name in names if f"{name}_se" in metrics]
             yield from _describe_details(metrics, names, positive_class, is_noised)
     yield from _describe_own_models(metrics)
     yield from _describe_withheld_rows(metrics)
@@ -126,7 +129,8 @@ def _describe_own_models(metrics: Metrics) -> Iterator[LabelledLine]:
     if abs(metrics[name] - of_mean) <= LARGEST_GAP_TO_OWN_MODELS:
         return
     text = f"{format_name(name.removeprefix('local_'))} {format_metric(name, metrics[name])}"
-    if (weighted := metrics.get("own_test_accuracy")) is not None:
+    weighted = metrics.get("own_test_accuracy", metrics[name])
+    if abs(weighted - metrics[name]) > LARGEST_GAP_TO_OWN_MODELS:
         text += f", or {format_metric(name, weighted)} in each one's own mix of classes"
     yield OWN_MODELS_LABEL, text
 

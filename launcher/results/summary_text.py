@@ -125,7 +125,7 @@ def describe_model_quality(
             final_metrics, summary.get("positive_class"), is_noised=bool(plan.run.privacy)
         )
     if plan.run.privacy:
-        yield "", "these scores carry noise; a site's exact ones are in private/scores.json"
+        yield "noise", "these scores carry noise; a site's exact ones are in private/scores.json"
     yield from describe_privacy_spent(privacy_spent, plan)
     yield from _describe_missed_target(plan, history)
     yield from _describe_stopping(summary)

@@ -87,6 +87,7 @@ def run_plan(
     if ending.status == "stopped":
         display.note(ending.saved.describe())
         display.note(f"To go on, repeat the command with: --resume --out {folder.path}")
+        display.note(f"To see how far it has come: dsbo report {folder.path}")
     if interrupts.count:
         raise KeyboardInterrupt
     return result

@@ -144,8 +144,8 @@ class BestModelKeeper(Hook):
             return None
         return RunWarning(
             WarningKind.X_HELD_BACK,
-            f"x was held back from round {held_from:,}, since it overfitted the validation rows; "
-            "more of them, or a simpler problem, may do better",
+            f"tuning was held back from round {held_from:,}, since it overfitted the validation "
+            "rows; more of them, or a simpler problem, may do better",
         )
 
     def _get_hold(self, runner: AlgorithmRunner) -> int | None:

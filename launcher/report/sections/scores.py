@@ -51,6 +51,8 @@ def build_scores_section(inputs: ReportInputs, site: NodeFolder | None) -> Itera
             "model, which may do worse."
         )
     yield _plot_scores(inputs)
+    if inputs.plan.run.privacy:
+        yield Paragraph("These curves jump mostly because of the noise in their scores.", "note")
 
 
 def _describe_task(inputs: ReportInputs) -> str:
