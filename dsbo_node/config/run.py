@@ -24,6 +24,7 @@ from dsbo_node.config.compatibility import Combination, find_conflict
 from dsbo_node.config.compression import AnyCompression
 from dsbo_node.config.data import AnyData, SyntheticData, TableData
 from dsbo_node.config.early_stopping import EarlyStoppingSettings
+from dsbo_node.config.fold import Fold
 from dsbo_node.config.membership import AbsenceSettings
 from dsbo_node.config.paths import FilePath
 from dsbo_node.config.privacy import PrivacySettings
@@ -113,6 +114,7 @@ class Run(Section):
     guard: bool = True
     compression: AnyCompression = "none"
     init_from: FilePath | None = None
+    fold: Fold | None = None
     seed: Whole = 0
     dtype: Literal["float32", "float64"] = "float32"
     device: NotInIdentity[Annotated[str, AfterValidator(_check_device)]] = "cpu"
@@ -210,6 +212,50 @@ class Run(Section):
                 if getattr(self.data, key) not in (None, "iid"):
                     raise BadKey(("data", key), "applies to one file that is divided; remove it")
         return self
+
+    @model_validator(mode="after")
+    def _check_fold(self) -> Self:
+        if not self.fold:
+            return self
+        if obstacle := self.find_obstacle_to_folds(by_site=self.fold.site is not None):
+            raise BadKey("fold", obstacle)
+        return self
+
+    def find_obstacle_to_folds(self, by_site: bool) -> str | None:
+        """Say why a cross-validation of this run would not work or would mislead, if it would."""
+        data = self.data
+        if self.privacy:
+            return (
+                "under `privacy` every fold would spend each site's budget again; go by the run's "
+                "own held-out scores, which the budget covers, or remove `privacy`"
+            )
+        if not isinstance(data, TableData):
+            rows = f"data.name: {data.name}" if data else "a problem's own `load`"
+            return f"folds are drawn from files of data.name: table or images, not from {rows}"
+        if self.init_from:
+            return "the model of `init_from` may have seen a fold's test rows; remove `init_from`"
+        if self.stop and "test_" in (self.stop.metric or ""):
+            return (
+                f"stop.metric: {self.stop.metric} would let a fold's test rows choose its model; "
+                "watch a held-out score, such as holdout_loss"
+            )
+        if by_site and data.train and data.partition != "by-column":
+            return (
+                f"with data.partition: {data.partition} the nodes are no real sites; give a number "
+                "of folds, or name the column of sites as data.site"
+            )
+        if by_site and self.problem.needs_trusted_rows:
+            return (
+                f"{self.problem.name} doubts the labels on which a left-out site would be scored; "
+                "give a number of folds, which test only trusted rows"
+            )
+        files = [data, *(node.data for node in self.topology.nodes.values() if node.data)]
+        if not by_site and data.time and (data.trusted or any(each.val for each in files)):
+            return (
+                "with data.time a fold learns only from earlier rows, and those of a `val` file or "
+                "of data.trusted may be later; put all rows in the training file, unmarked"
+            )
+        return None
 
     @property
     def weighs_by_rows(self) -> bool:

@@ -245,7 +245,8 @@ class Plan:
     @cached_property
     def all_nodes_ever(self) -> tuple[str, ...]:
         """These are all nodes that the run has ever had. Each keeps its place, and so its rows."""
-        return tuple(dict.fromkeys(chain(*self.former_rosters, self.graph.names)))
+        whole_run = self.run.fold.roster if self.run.fold else ()
+        return tuple(dict.fromkeys(chain(whole_run, *self.former_rosters, self.graph.names)))
 
     def index(self, name: str) -> int:
         """Return the number of the node that `--name` names."""

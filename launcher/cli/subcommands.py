@@ -180,6 +180,10 @@ def run(
     baselines: Annotated[
         bool, Option("--baselines", help="Then run it with x frozen, and train each site alone.")
     ] = False,
+    cross_validate: Annotated[
+        str | None,
+        Option(metavar="K|sites", help="Then run it in K folds, or without each site in turn."),
+    ] = None,
 ) -> None:
     """Start every agent and see the run through."""
     from launcher.runner import api
@@ -191,8 +195,10 @@ def run(
         out=out,
         resume=resume,
         baselines=baselines,
+        cross_validate=cross_validate,
     )
-    if result.summary["status"] == "stopped":
+    has_folds_left = cross_validate is not None and "cross_validation" not in result.summary
+    if result.summary["status"] == "stopped" or has_folds_left:
         raise typer.Exit(INTERRUPTED_EXIT_CODE)
 
 

@@ -19,6 +19,7 @@ from dsbo_node.net.security import TlsCredentials
 from dsbo_node.net.tokens import Tokens
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder, locate_run
+from launcher.cross_validation.fold_folders import find_running_fold
 from launcher.results.summary_file import SummaryFile, read_summary_file
 
 STATUS_TIMEOUT = 3.0  # This is in seconds.
@@ -58,6 +59,7 @@ class ControlClient:
         if not path.is_dir():
             return cls(Plan.read(path, overrides), RunFolder(Path("runs", path.stem)))
         folder, _ = locate_run(path)
+        folder = find_running_fold(folder) or folder
         return cls(Plan.stored_in(folder.furthest()), folder)
 
     def read_summary(self) -> SummaryFile:

@@ -8,6 +8,7 @@ from dsbo_node.run_directory.run_outcome import read_full_cause
 from launcher.report.blocks import Block, CodeBlock, LinkList, Paragraph, ReportPage
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.sections.baselines import build_joining_section, build_tuning_section
+from launcher.report.sections.cross_validation import build_cross_validation_section
 from launcher.report.sections.diagnostics import build_diagnostics_section
 from launcher.report.sections.disclosures import build_disclosures_section
 from launcher.report.sections.errors import build_errors_section
@@ -48,6 +49,7 @@ def build_run_page(
     sections = {
         "Now": list(live_status),
         "What was learned": list(build_scores_section(inputs, site)),
+        "Cross-validation": list(build_cross_validation_section(inputs)),
         "Did tuning help?": list(build_tuning_section(inputs)),
         "Did joining help?": joining,
         "Wrong labels": list(build_labels_section(inputs, site)),

@@ -3,7 +3,7 @@
 docs/reference.md lists all keys.
 """
 
-from typing import NotRequired, TypedDict, cast
+from typing import Literal, NotRequired, TypedDict, cast
 
 from dsbo_node.files.durable_storage import read_json
 from dsbo_node.run_directory.layout import RunFolder
@@ -43,6 +43,22 @@ class TermRecord(TypedDict):
     importance: float
 
 
+class FoldRecord(TypedDict):
+    """This record has a fold's number, any site that it leaves out, and its test scores."""
+
+    fold: int
+    site: NotRequired[str]
+    metrics: Metrics
+
+
+class CrossValidationRecord(TypedDict):
+    """This record says how the rows were divided, and has the pooled scores and each fold's."""
+
+    by: Literal["rows", "time", "sites"]
+    metrics: Metrics
+    folds: list[FoldRecord]
+
+
 class SummaryFile(TypedDict, total=False):
     """This is the content of summary.json. It is empty until the run has ended.
 
@@ -66,6 +82,7 @@ class SummaryFile(TypedDict, total=False):
     source_weights: dict[str, float]
     most_important: list[TermRecord]
     explained_by_curves: float
+    cross_validation: CrossValidationRecord
     privacy: PrivacySpentRecord
     members: list[str]
     views: list[ViewChangeRecord]

@@ -16,6 +16,7 @@ from dsbo_node.run_directory.run_outcome import add_warnings
 from launcher.baselines.baseline_comparison import describe_baseline_comparisons
 from launcher.baselines.frozen_x import plan_with_x_frozen
 from launcher.baselines.sites_alone import train_sites_alone
+from launcher.cross_validation.fold_plans import parse_folds, require_cross_validatable
 from launcher.inputs.api_argument_checks import (
     require_callback,
     require_flags,
@@ -28,6 +29,7 @@ from launcher.inputs.in_memory_tables import TemporaryTableFiles, peek_data_sect
 from launcher.results.next_steps import describe_next_steps
 from launcher.results.result import Result
 from launcher.results.summary_file import read_summary_file
+from launcher.runner.cross_validation import cross_validate_run
 from launcher.runner.execution import BACKENDS, run_plan
 from launcher.runner.preflight_checks import require_runnable
 from launcher.runner.run_directory import open_run_directory
@@ -44,6 +46,7 @@ def run(
     resume: bool = False,
     quiet: bool = False,
     baselines: bool = False,
+    cross_validate: int | str | None = None,
     callback: Callable[[Metrics], object] | None = None,
 ) -> Result:
     """Run a run file, or the same settings as a dict, and return its result.
@@ -57,6 +60,8 @@ def run(
         resume: Whether to go on from the last checkpoint.
         quiet: Whether to print nothing but warnings.
         baselines: Whether to run it again with x frozen, and to train each site alone.
+        cross_validate: A number of folds in which to run it again, or "sites" to leave out each
+            site in turn. The summary then also has `cross_validation`.
         callback: A function that is called with the metrics of each evaluation, once.
 
     Raises:
@@ -74,6 +79,7 @@ def run(
         require_path("out", out)
     if callback is not None:
         require_callback(callback)
+    folds = None if cross_validate is None else parse_folds(cross_validate)
     if backend not in BACKENDS:
         raise InputError(f"unknown backend '{backend}'; {suggest_choice(backend, BACKENDS)}")
 
@@ -85,6 +91,8 @@ def run(
         require_runnable(plan, backend)
         if baselines:
             plan_with_x_frozen(plan)  # If this is refused, the user should hear so before the run.
+        if folds:
+            require_cross_validatable(plan, folds)
         require_store_packages(plan)
         with open_run_directory(run_name, out, resume) as folder:
             result = run_plan(plan, backend, folder, quiet=quiet, callback=callback)
@@ -92,6 +100,10 @@ def run(
             console = Console(quiet)
             if baselines:
                 _run_baselines(plan_for_resuming(plan, folder.settings), backend, folder, console)
+            if folds:
+                stored_plan = plan_for_resuming(plan, folder.settings)
+                cross_validate_run(stored_plan, folds, backend, folder, console)
+                result = Result(folder.path)  # The earlier one has read the summary already.
             if plan.run.report:
                 _write_reports(folder, console)
             console.note(describe_next_steps(read_summary_file(folder), plan, folder.path))

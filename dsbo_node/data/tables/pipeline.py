@@ -16,6 +16,7 @@ from dsbo_node.data.agent_data import (
 )
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
+from dsbo_node.data.tables.agreement.fold_cells import hide_levels_of_other_rows
 from dsbo_node.data.tables.agreement.protocol import AgreementInputs, TableAgreement, TableRelease
 from dsbo_node.data.tables.agreement.site_levels import list_sent_names
 from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
@@ -194,14 +195,23 @@ class TablePipeline:
         first_members: Collection[str],
     ) -> TableAgreement:
         """Return an agreement in which the held sites of these names take part."""
+        tables = {
+            (node, split): table
+            for (node, split), table in self.tables.items()
+            if node is None or node in names
+        }
+        if self._run.fold:
+            tables = {
+                (node, split): hide_levels_of_other_rows(
+                    table, self._assigner.find_fitted_rows(table)
+                )
+                for (node, split), table in tables.items()
+                if split != "test"
+            }
         inputs = AgreementInputs(
             run=self._run,
             loader=self._loader,
-            tables={
-                (node, split): table
-                for (node, split), table in self.tables.items()
-                if node is None or node in names
-            },
+            tables=tables,
             sites=[site for site in self.sites if site.agent.name in names],
             members={*names, *first_members},
             merge=merge,

@@ -20,6 +20,7 @@ from dsbo_node.data.event_rates import EventRates
 from dsbo_node.data.minimum_row_counts import MIN_ROWS, NO_MINIMUM
 from dsbo_node.data.tables.agreement import (
     comparison,
+    fold_cells,
     measuring,
     rate_estimation,
     row_storage,
@@ -238,10 +239,12 @@ class ExactAgreement(TableAgreement):
         compared = comparison.find_compared_kinds(headers, self._settings)
         contents = [site_levels.list_site_levels(texts, self._inputs)]
         profiles = []
-        for site, part in self._training.items():
-            part = self._leave_out_wild_targets(part, headers.outline)
+        for splits in self._inputs.sites:
+            site = splits.agent.name
+            part = self._leave_out_wild_targets(splits.parts["train"], headers.outline)
             table, min_rows = part.table, self._inputs.min_rows
             columns = self._select_columns(table, numeric)
+            columns = fold_cells.hide_cells_that_differences_reveal(columns, splits, min_rows)
             statistics, numbers = measuring.measure_numbers(
                 columns=_without_rare_indices(columns, part, self._target, min_rows),
                 rows=part.rows,

@@ -113,6 +113,8 @@ class TableAgreement(ABC):
         self._unchecked_sites = self._training.keys() - set(inputs.checked_sites)
         # Rows that are dealt out of one file were all recorded alike, unless they go by their site.
         self._compares_sites = not settings.train or settings.partition == "by-column"
+        if inputs.run.fold:  # The whole run has compared the sites, on more rows.
+            self._unchecked_sites, self._compares_sites = set(), False
 
     @abstractmethod
     def fit_encoder(self) -> TableEncoder:

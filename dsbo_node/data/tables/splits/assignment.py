@@ -4,7 +4,8 @@ That takes two stages, because the sites must agree on something in between:
 
 1. A site draws from its training file the test and the validation rows that no file gives.
 2. Once it knows whether any site has trusted rows, and the minimum of the rule for small numbers,
-   it draws the held-out rows. Last, after `init_from`, rows return to their earlier splits.
+   it draws the held-out rows. Last, after `init_from`, rows return to their earlier splits. In a
+   fold of a cross-validation, the fold's test rows are set aside instead.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -16,11 +17,13 @@ from dsbo_node.common.errors import DataError
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.data.agent_data import Agent
+from dsbo_node.data.agent_data import Agent, number_agents
 from dsbo_node.data.earlier_splits import EarlierSplits, SplitRecord
 from dsbo_node.data.partition import SPLITS, Indices, Split
+from dsbo_node.data.tables.columns.column_types import Mask
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.issues import FileKey
+from dsbo_node.data.tables.splits.folds import leave_out_groups_of, list_tested_splits
 from dsbo_node.data.tables.splits.groups import (
     describe_grouping,
     require_single_rows,
@@ -82,7 +85,11 @@ class SplitAssigner:
 
         # This has the rows of all nodes, if their splits must be drawn together.
         self._pooled: SiteSplits | None = None
+        self._held_names = {agent.name for agent in agents}
+        self._assigned: list[SiteSplits] = []
         if settings.train:
+            if run.fold:  # Each node counts the levels in the rows that any node fits.
+                agents = number_agents(everyone, everyone)
             self._sites = self._divide_files(agents, everyone)
         else:
             self._sites = [self._split_own_files(agent) for agent in agents]
@@ -96,9 +103,18 @@ class SplitAssigner:
         is_held = np.zeros(len(table.row_numbers), bool)
         for site in self._sites:
             for part in site.parts.values():
-                if part.table is table:
+                if part.table is table and site.agent.name in self._held_names:
                     is_held[part.rows] = True
         return np.flatnonzero(is_held)
+
+    def find_fitted_rows(self, table: TypedTable) -> Mask:
+        """Return which rows of a table have any part in a fold's model, after `assign`."""
+        is_fitted = np.zeros(len(table.row_numbers), bool)
+        for site in self._assigned:
+            for split, part in site.parts.items():
+                if part.table is table and split != "test":
+                    is_fitted[part.rows] = True
+        return is_fitted
 
     def assign(
         self, *, some_are_trusted: bool | None, min_rows: int, earlier: Mapping[str, EarlierSplits]
@@ -111,11 +127,35 @@ class SplitAssigner:
             earlier: By site, the splits in the run that this one starts from.
         """
         if self._pooled is None:
-            sites = [self._hold_out(site, some_are_trusted, min_rows) for site in self._sites]
+            sites = [self._finish(site, some_are_trusted, min_rows) for site in self._sites]
         else:
-            sites = self._share_splits(self._hold_out(self._pooled, some_are_trusted, min_rows))
+            sites = self._share_splits(self._finish(self._pooled, some_are_trusted, min_rows))
+        self._assigned = self._leave_out_site(sites)
+        sites = [site for site in self._assigned if site.agent.name in self._held_names]
         sites = [self._record_splits(site, earlier.get(site.agent.name)) for site in sites]
         return [replace(site, groups=self._get_groups(site)) for site in sites]
+
+    def _finish(self, site: SiteSplits, some_are_trusted: bool | None, min_rows: int) -> SiteSplits:
+        """Draw the held-out rows, and then the test rows of a fold."""
+        site = self._hold_out(site, some_are_trusted, min_rows)
+        fold = self._run.fold
+        if not fold or fold.site:
+            return site
+        splits = list_tested_splits(site, self._run.problem.needs_trusted_rows)
+        splitter = self._get_splitter(site.parts[splits[0]].table)
+        return splitter.draw_fold(site, splits, fold, min_rows)
+
+    def _leave_out_site(self, sites: list[SiteSplits]) -> list[SiteSplits]:
+        """Remove a fold's left-out site from a divided file, and all groups that it has rows of."""
+        name = self._run.fold.site if self._run.fold else None
+        left_out = next((site for site in sites if site.agent.name == name), None)
+        if left_out is None:
+            return sites
+        others = [site for site in sites if site is not left_out]
+        groups = self._get_splitter(left_out.parts["train"].table).groups
+        if groups is None:
+            return others
+        return [leave_out_groups_of(left_out, site, groups) for site in others]
 
     def _get_groups(self, site: SiteSplits) -> dict[Split, Indices]:
         found = {split: self._get_splitter(part.table).groups for split, part in site.parts.items()}

@@ -30,7 +30,7 @@ def partition_rows(
         owners = find_named_nodes(part.table, settings, nodes)[part.rows]
         return _collect_by_owner(part.rows, owners, len(nodes))
     if groups is None:
-        shares = partition(_get_labels(part.table, part.rows), split, settings, len(nodes), seed)
+        shares = partition(get_labels(part.table, part.rows), split, settings, len(nodes), seed)
         return [part.rows[share] for share in shares]
 
     first_rows, group_of_row = np.unique(groups[part.rows], return_inverse=True)
@@ -39,7 +39,7 @@ def partition_rows(
             f"{part.table.label}: {len(first_rows)} groups of training rows cannot give "
             f"{len(nodes)} nodes one each, and a group stays at one node; use fewer nodes"
         )
-    shares = partition(_get_labels(part.table, first_rows), split, settings, len(nodes), seed)
+    shares = partition(get_labels(part.table, first_rows), split, settings, len(nodes), seed)
     owner_of_group = np.empty(len(first_rows), np.int64)
     for node, share in enumerate(shares):
         owner_of_group[share] = node
@@ -80,7 +80,7 @@ def _collect_by_owner(rows: Indices, owners: Indices, node_count: int) -> list[I
     return np.split(rows[np.argsort(owners, kind="stable")], np.cumsum(counts)[:-1])
 
 
-def _get_labels(table: TypedTable, rows: Indices) -> np.ndarray:
+def get_labels(table: TypedTable, rows: Indices) -> np.ndarray:
     """Return numbers that sort as the rows' targets do."""
     target = table.target
     assert target is not None

@@ -31,6 +31,8 @@ class SiteSplits:
         trusted: Whether the user chose the validation rows, with a file or a column.
         record: Which split each row is in, for a later run that starts from this one.
         groups: By split, the group of each row of its whole table, if any of those belong together.
+        training_parts: In a fold of a cross-validation, the parts of the usual training rows. Each
+            fold trains on a part whole or not at all.
     """
 
     agent: Agent
@@ -38,6 +40,7 @@ class SiteSplits:
     trusted: bool
     record: SplitRecord | None = None
     groups: dict[Split, Indices] = field(default_factory=dict)
+    training_parts: list[Indices] = field(default_factory=list)
 
     @property
     def size(self) -> SiteSize:

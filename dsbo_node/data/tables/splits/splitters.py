@@ -2,11 +2,12 @@
 
 `ShuffleSplitter` draws single rows at random, as scikit-learn's `ShuffleSplit` does.
 `GroupSplitter` takes whole groups, either at random as `GroupShuffleSplit` does, or the latest
-first as `TimeSeriesSplit` does. Rows are positions in the table, and sizes are numbers of rows.
+first as `TimeSeriesSplit` does. `StratifiedDealer` makes folds, as `StratifiedGroupKFold` does.
+Rows are positions in the table, and sizes are numbers of rows.
 """
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,15 @@ from dsbo_node.data.partition import SPLITS, Indices, draw_rows, make_permutatio
 # A split grows to the minimum of groups only if it then has at most this share of them. So half
 # of the groups still train when both the validation and the held-out rows have grown.
 LARGEST_GROWN_SHARE = 0.25
+_FOLD_SALT = 5  # The draws of the usual splits have the salts below this one.
+
+
+class TimeOrder(NamedTuple):
+    """These are rows with the oldest first, and the positions at which they may be cut."""
+
+    rows: Indices
+    group_changes: Indices
+    time_changes: Indices
 
 
 class Splitter(Protocol):
@@ -107,8 +117,7 @@ class GroupSplitter:
         if times is not None:
             np.fmax.at(latest, groups, times)
         self._times = latest[groups]
-        counters = np.where(names > 0, names, np.arange(len(groups), dtype=np.uint64))
-        random_keys = hash_counters(seed, RandomStreamId.PARTITION, counters)
+        random_keys = hash_counters(seed, RandomStreamId.PARTITION, _name_or_number(names))
         # A group with most of the rows, such as an id that means "unknown", must train.
         sizes = np.bincount(groups, minlength=len(groups))
         order = np.lexsort((random_keys, -latest, 2 * sizes > len(groups)))
@@ -135,6 +144,13 @@ class GroupSplitter:
         rows = _join(train, val)
         holdout, val, train = self._cut(rows, [holdout_size, val_size], min_rows, ties_kept=2)
         return train, val, holdout
+
+    def order_by_time(self, rows: Indices) -> TimeOrder:
+        """Put the rows in the reverse of the order in which the splits are cut off."""
+        rows = rows[np.argsort(-self._ranks[rows], kind="stable")]
+        times = self._times[rows]
+        time_changes = np.flatnonzero(times[1:] != times[:-1]) + 1
+        return TimeOrder(rows, self._find_boundaries(rows), time_changes)
 
     def _cut(
         self, rows: Indices, sizes: Sequence[int], min_rows: int, ties_kept: int
@@ -170,6 +186,39 @@ class GroupSplitter:
         times = self._times[ordered_rows[end - 1 : limit + 1]]
         changes = np.flatnonzero(times != times[:1])
         return end - 1 + int(changes[0]) if len(changes) else end
+
+
+class StratifiedDealer:
+    """This deals whole groups at random into parts that are alike in size and in their classes.
+
+    Args:
+        groups, names: They are as for `GroupSplitter`.
+        classes: A number for each row's class. A group counts by its rows' mean, rounded up.
+    """
+
+    def __init__(self, *, groups: Indices, names: Hashes, classes: Indices, seed: int) -> None:
+        self._groups = groups
+        self._classes = classes
+        counters = _name_or_number(names)
+        self._random_keys = hash_counters(seed, RandomStreamId.PARTITION, _FOLD_SALT, counters)
+
+    def deal(self, rows: Indices, count: int) -> list[Indices]:
+        """Return `count` parts. Each class's groups are dealt to and fro, the largest first."""
+        first_rows, group_of_row, sizes = np.unique(
+            self._groups[rows], return_inverse=True, return_counts=True
+        )
+        classes = np.ceil(np.bincount(group_of_row, self._classes[rows]) / sizes)
+        order = np.lexsort((self._random_keys[first_rows], -sizes, classes))
+        turns, places = np.divmod(np.arange(len(order)), count)
+        part_of_group = np.empty(len(order), np.int64)
+        part_of_group[order] = np.where(turns % 2, count - 1 - places, places)
+        part_of_row = part_of_group[group_of_row]
+        return [rows[part_of_row == part] for part in range(count)]
+
+
+def _name_or_number(names: Hashes) -> Hashes:
+    """Return what each row's random key goes by: its group's name, or else its position."""
+    return np.where(names > 0, names, np.arange(len(names), dtype=np.uint64))
 
 
 def _choose_boundary(boundaries: Indices, size: int, min_rows: int, min_groups: int) -> int:

@@ -6,15 +6,23 @@ import numpy as np
 
 from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import TableData
+from dsbo_node.config.fold import Fold
 from dsbo_node.data.agent_data import Agent
 from dsbo_node.data.earlier_splits import GROUP_KEY
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM, adjust_random_split_sizes
 from dsbo_node.data.partition import Indices, Split, count_held_out
 from dsbo_node.data.tables.columns.typed_table import TypedTable
+from dsbo_node.data.tables.splits.folds import draw_forward_fold, draw_random_fold
 from dsbo_node.data.tables.splits.groups import describe_grouping, find_groups, suggest_ungrouping
+from dsbo_node.data.tables.splits.partitioning import get_labels
 from dsbo_node.data.tables.splits.row_hashes import hash_rows
 from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows
-from dsbo_node.data.tables.splits.splitters import GroupSplitter, ShuffleSplitter, Splitter
+from dsbo_node.data.tables.splits.splitters import (
+    GroupSplitter,
+    ShuffleSplitter,
+    Splitter,
+    StratifiedDealer,
+)
 
 
 class TableSplitter:
@@ -29,6 +37,7 @@ class TableSplitter:
     def __init__(self, table: TypedTable, settings: TableData, seed: int) -> None:
         self._table = table
         self._settings = settings
+        self._seed = seed
         self.groups = find_groups(table, settings)
         has_groups = self.groups is not None
         self.keys = hash_rows(table, has_groups=has_groups, has_images=bool(settings.image))
@@ -96,6 +105,26 @@ class TableSplitter:
             )
         train, val, holdout = self._splitter.draw_holdout(train, val, size, adjusted, min_rows)
         return site.with_rows(self._table, {"train": train, "val": val, "holdout": holdout})
+
+    def draw_fold(
+        self, site: SiteSplits, splits: list[Split], fold: Fold, min_rows: int
+    ) -> SiteSplits:
+        """Take a fold's test rows out of these splits, which hold rows of this table."""
+        if self._settings.time:
+            assert isinstance(self._splitter, GroupSplitter)
+            rows = np.concatenate([site.parts[split].rows for split in splits])
+            return draw_forward_fold(site, fold, self._splitter.order_by_time(rows), min_rows)
+        positions = np.arange(len(self.keys))
+        classes = np.zeros_like(positions)
+        if self._settings.task in ("classification", "survival"):
+            classes = get_labels(self._table, positions)
+        dealer = StratifiedDealer(
+            groups=positions if self.groups is None else self.groups,
+            names=self.keys[:, GROUP_KEY],
+            classes=classes,
+            seed=self._seed,
+        )
+        return draw_random_fold(site, splits, fold, dealer, min_rows)
 
     def require_training_rows(self, site: SiteSplits) -> None:
         """Refuse a site without any. Its validation rows, in contrast, may all lie elsewhere."""
