@@ -21,6 +21,7 @@ RESULT = "result.safetensors"
 LOCAL = "local.safetensors"
 SPLIT_RECORD = "splits.safetensors"
 CELL_FORMATS = "formats.json"
+ROW_LOSSES = "losses.safetensors"
 LEDGER = "ledger.jsonl"
 PROBLEM_COPY = "problem-source.py"
 CLASSIFICATION = "classification.json"
@@ -123,6 +124,11 @@ class NodeFolder:
         """The scores that the site gets if it trains on its own rows only."""
         return self.private / "alone.json"
 
+    @property
+    def tuning(self) -> Path:
+        """In a run with x frozen, the site's own sums that compare the tuned run with it."""
+        return self.private / "tuning.json"
+
     def discard_statements(self) -> None:
         """Delete the files that would understate the privacy spent once the run goes on."""
         for name in (REPORT, PRIVACY):
@@ -194,9 +200,21 @@ class RunFolder:
         return (read_json(self.summary) or {}).get("status")
 
     @property
+    def baselines(self) -> "RunFolder":
+        """The folder of the further runs that `--baselines` needs."""
+        return RunFolder(self.path / "baselines")
+
+    @property
     def frozen(self) -> "RunFolder":
         """The directory of the baseline, which is the same run without tuning."""
-        return RunFolder(self.path / "baselines" / "frozen")
+        return RunFolder(self.baselines.path / "frozen")
+
+    @property
+    def tuned(self) -> "RunFolder | None":
+        """The run whose `frozen` directory this is, if there is one."""
+        whole = self.path.absolute()
+        candidate = RunFolder(whole.parent.parent)
+        return candidate if candidate.frozen.path == whole else None
 
     def node(self, name: str) -> NodeFolder:
         return NodeFolder(self.path / "nodes" / name)

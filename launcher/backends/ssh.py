@@ -132,7 +132,8 @@ class SshBackend(RemoteBackend):
             return {}
         if remote := read_json(RunFolder(earlier).remote):
             # That run used SSH too, so each host still has its own part of it.
-            settings["init_from"] = f"../{remote['folder']}"
+            depth = len(PurePosixPath(self._name_remote_folder()).parts)
+            settings["init_from"] = "../" * depth + remote["folder"]
             return {}
         settings["init_from"] = str(destination / "earlier")
         paths: dict[str, Path] = {}
@@ -144,10 +145,17 @@ class SshBackend(RemoteBackend):
         """Return the run directory's name on the hosts. It is unique, and stored for a resume."""
         remote = read_json(self.folder.remote)
         if not remote:
-            name = f"{self.folder.path.resolve().name}-{secrets.token_hex(4)}"
-            remote = {"folder": name, "cores": self._cores_by_host}
+            remote = {"folder": self._choose_remote_folder(), "cores": self._cores_by_host}
         write_json(self.folder.remote, remote)
         return str(remote["folder"])
+
+    def _choose_remote_folder(self) -> str:
+        """Choose a new name. A baseline or a fold lies inside its run, where the sites seek it."""
+        whole = self.folder.path.resolve()
+        outer = whole.parent.parent
+        if remote := read_json(RunFolder(outer).remote):
+            return str(remote["folder"] / PurePosixPath(whole.relative_to(outer)))
+        return f"{whole.name}-{secrets.token_hex(4)}"
 
     def fetch_outputs(self) -> None:
         waiting = {host.nodes[0]: host for host in self.hosts if host.is_alive}

@@ -1,11 +1,14 @@
 """The scorer applies the problem to whole splits, and sums up how well a model does on them."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.agent_data import Rows
@@ -48,6 +51,17 @@ class RowLosses:
 
 
 @dataclass(frozen=True)
+class SiteLosses:
+    """These are the losses of one agent's rows in a split, always in the same order.
+
+    Rows with equal numbers in `groups` are not independent.
+    """
+
+    values: NDArray[np.float64]
+    groups: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
 class _CheckedPredictions:
     """These say which of a block's rows were classified correctly, by agent and row."""
 
@@ -64,26 +78,34 @@ class Scorer:
         all_rows: Whether to use every row, even if `eval_rows` limits evaluations.
         for_sending: Whether the sums will leave the site, and so must follow the rule for small
             numbers. Otherwise they are exact.
+        rows_at_once: The most rows of an agent in one block, if not the usual number.
     """
 
-    def __init__(self, setup: Setup, *, for_sending: bool, all_rows: bool = False) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        for_sending: bool,
+        all_rows: bool = False,
+        rows_at_once: int | None = None,
+    ) -> None:
         self._setup = setup.without_small_splits() if for_sending else setup
         self.min_rows = setup.min_rows if for_sending else NO_MINIMUM
         self._form = setup.call.form
         self._rates = setup.data_infos[0].rates
         self._most_rows = None if all_rows else setup.eval_rows
-        self._rows_at_once = max(64, ROWS_AT_ONCE // len(setup.agents))
+        self.rows_at_once = rows_at_once or max(64, ROWS_AT_ONCE // len(setup.agents))
         batch_size = setup.run.algorithm.batch_size
         if setup.eval_rows and isinstance(batch_size, int):
             # A model whose evaluations are limited may fit no more than a batch in memory.
-            self._rows_at_once = batch_size
+            self.rows_at_once = batch_size
 
     def apply(
         self, function: AgentFunction, point: BilevelIterate, split: Split
     ) -> Iterator[tuple[MultiAgentRowBlock, NamedTensors]]:
         """Yield each block of the split's rows, with what `function` gives for it in eval mode."""
         setup = self._setup
-        for block in getattr(setup, split).blocks(self._rows_at_once, self._most_rows):
+        for block in getattr(setup, split).blocks(self.rows_at_once, self._most_rows):
             x = setup.call.x_views(point.x[block.agents], block.rows if split == "train" else None)
             with setup.x.evaluating(), setup.y.evaluating(), user_code():
                 results = setup.call(function, x, setup.y.views(point.y[block.agents]), block, 0)
@@ -164,6 +186,28 @@ class Scorer:
             pieces.append(results["loss"].flatten())
             groups += agents * (rows if has_row_losses else _count_groups(rows))
         return RowLosses(torch.cat(pieces), groups)
+
+    def compute_losses_by_agent(self, point: BilevelIterate, split: Split) -> dict[int, SiteLosses]:
+        """Return the losses of each held agent that has rows in the split, by its position."""
+        values, groups = defaultdict(list), defaultdict(list)
+        for block, results in self.apply(self._measure_row_losses, point, split):
+            losses = results["loss"].numpy(force=True).astype(np.float64)
+            agents = range(block.agents.start, block.agents.stop)
+            for held, own, rows in zip(agents, losses, block.rows.numpy(force=True), strict=True):
+                values[held].append(own)
+                groups[held].append(self._find_groups(held, split, rows))
+        return {
+            held: SiteLosses(np.concatenate(values[held]), np.concatenate(groups[held]))
+            for held in values
+        }
+
+    def _find_groups(self, held: int, split: Split, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Give one number to those of a block's rows that belong together, or share one loss."""
+        if not isinstance(self._setup.problem, SupervisedProblem):
+            parts = np.array_split(rows, _count_groups(len(rows)))
+            return np.concatenate([np.full(len(part), part[0]) for part in parts])
+        groups = self._setup.data_infos[held].groups.get(split)
+        return rows if groups is None else groups[rows]
 
     def _measure_row_losses(self, x: Any, y: Any, rows: Rows) -> NamedTensors:
         """Return each row's loss. Under a user's problem, that is the mean loss of its group."""
