@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from dsbo_node.data.event_rates import EventRates
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start.setup import Setup
 from dsbo_node.privacy.budget import PrivacyBudget
@@ -12,6 +13,7 @@ from dsbo_node.privacy.gradients.class_weights import RowWeights
 from dsbo_node.privacy.gradients.clipping import compute_row_norms
 from dsbo_node.privacy.gradients.per_row import choose_differentiator
 from dsbo_node.privacy.setup.scales import PrivateScales
+from dsbo_node.problems.problem import ArrayRows
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.summaries.disclosure import ReleaseKind
 from dsbo_node.summaries.setup import NoisedGradientNorms
@@ -40,6 +42,7 @@ def agree_on_scales(
         steps=round(agreed.weighted_steps / agreed.mass),
         size=setup.y.size,
         has_class_weights=row_weights.depend_on_class,
+        models_rates=setup.data_infos[0].rates is not None,
     )
 
 
@@ -75,12 +78,25 @@ def _bin_gradient_norms(setup: Setup, held: int, row_weights: RowWeights) -> np.
             batch = setup.train.take_arrays(
                 held, numbers[first : first + differentiate.rows_at_once]
             )
+            if rates := setup.data_infos[0].rates:
+                batch = _give_each_row_half_an_event(batch, rates)
             gradients = differentiate("lower", x, y[None], batch, seed=0)
             norms.append(compute_row_norms(gradients.in_y)[0])
     unweighted = np.concatenate(norms) / row_weights.look_up(targets)
     powers = np.nan_to_num(np.log2(unweighted)).round()
     bins: np.ndarray = (powers + BINS // 2).clip(0, BINS - 1).astype(np.int64)
     return bins
+
+
+def _give_each_row_half_an_event(batch: ArrayRows, rates: EventRates) -> ArrayRows:
+    """Replace the targets by ones whose residual is ½, as a class's is at the start.
+
+    Where events are rare, most rows have a tiny gradient, and a bound of that size would erase the
+    few rows that tell anything. The duration becomes zero, so that no event is expected.
+    """
+    targets = np.zeros_like(batch[-1])
+    targets[:, 0] = rates.scale / 2
+    return (*batch[:-1], targets)
 
 
 def _find_peak(histogram: np.ndarray, deviation: float) -> float | None:

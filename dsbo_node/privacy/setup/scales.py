@@ -14,6 +14,8 @@ NOISE_NORM_AT_SHARE_ONE = 0.003
 LOWEST_SHARE = 0.1
 LOWEST_SHARE_WITH_CLASS_WEIGHTS = 0.75
 HIGHEST_SHARE = 1.5
+# Counts and survival always have this share, which is one and a half times an event's gradient.
+SHARE_FOR_RATES = 3.0
 # All the noise of a run together may add this much to a row's score.
 SCORE_NOISE = 2.0
 # This is the curvature of a clipped loss, over the product of the usual norm and the bound.
@@ -31,6 +33,7 @@ class PrivateScales:
         steps: The number of steps that the run has planned.
         size: The number of entries of y.
         has_class_weights: Whether the lower loss weighs rows by their class.
+        models_rates: Whether the task is counts or survival.
     """
 
     norm: float
@@ -38,6 +41,7 @@ class PrivateScales:
     steps: int
     size: int
     has_class_weights: bool = False
+    models_rates: bool = False
 
     def __post_init__(self) -> None:
         """Check the numbers, since other sites' word must not decide the guarantee.
@@ -58,8 +62,11 @@ class PrivateScales:
 
         Clipping biases the answer, so it is only as hard as the noise makes worth while. Hard
         clipping makes the loss nearly linear, and then a small error in the class weights tips all
-        predictions towards one class.
+        predictions towards one class. In a model of rates it would shorten only the gradients of
+        the rows with events, and so make all predicted rates too low.
         """
+        if self.models_rates:
+            return self.norm * SHARE_FOR_RATES
         lowest = LOWEST_SHARE_WITH_CLASS_WEIGHTS if self.has_class_weights else LOWEST_SHARE
         share = NOISE_NORM_AT_SHARE_ONE / (self.noise * math.sqrt(self.size))
         return self.norm * min(max(share, lowest), HIGHEST_SHARE)
