@@ -33,6 +33,8 @@ PRIVACY = "privacy.json"
 WARNINGS = "warnings.json"
 FAILURE = "failure.log"
 REPORT = "report.html"
+FIGURES = "figures"
+RUN_FIGURES = ("progress", "agreement", "network", "x")
 
 # A process with more agents writes no files for each, as a fleet would make thousands of them.
 MOST_SCORED_AGENTS = 100
@@ -249,8 +251,15 @@ class RunFolder:
             write_json(self.path / TERM, {"term": term})
 
     def discard_report(self) -> None:
-        """Delete the report, which is out of date once the run goes on."""
-        (self.path / REPORT).unlink(missing_ok=True)
+        """Delete the pages and figures, which are out of date once the run goes on or ends."""
+        folders = [self.path, self.private]
+        if self.is_simulated:  # A real node looks after its own folder.
+            folders += [*self.path.glob("nodes/*"), *self.path.glob("nodes/*/private")]
+        for folder in filter(Path.is_dir, folders):
+            (folder / REPORT).unlink(missing_ok=True)
+            for name in RUN_FIGURES:
+                for suffix in ("png", "pdf"):
+                    (folder / FIGURES / f"{name}.{suffix}").unlink(missing_ok=True)
 
     def read_metrics(self) -> list[Metrics]:
         return MetricsFile(self.metrics).read()

@@ -1,6 +1,7 @@
 """This module records how a run has ended: in summary.json, and in a failure's private cause."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from dsbo_node.files.durable_storage import read_json, write_atomically, write_json
@@ -26,6 +27,9 @@ def write_summary(folder: RunFolder, status: Status, final: Metrics, **details: 
         if value or key in _KEPT_EVEN_IF_EMPTY:
             summary[key] = value
     write_json(folder.summary, summary)
+    if status != "finished":  # No new report follows, to replace one from before this ending.
+        with suppress(OSError):
+            folder.discard_report()
 
 
 def record_ending(folder: RunFolder, status: Status, public_cause: str) -> None:

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import threading
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
@@ -14,6 +15,9 @@ import yaml
 from playwright.sync_api import expect, sync_playwright
 
 from dsbo import RunError
+from launcher.monitoring.page_server import PageServer
+from launcher.report.blocks import ChartGrid, LineChart, ReportPage
+from launcher.report.html_renderer import render_page, write_page
 from launcher.report.writer import write_reports
 from tests.support.builders import NORTH, ROOT, SOUTH, awkward, clinics, sites, small, write
 from tests.support.outputs import card, wait_for_round
@@ -60,6 +64,66 @@ def look_at(browser, folder, name):
             photograph(page, f"{name}-{device}")
             text = page.inner_text("main")
     return text
+
+
+def page_with(chart):
+    return ReportPage("", [], {"Charts": [ChartGrid([chart])]})
+
+
+def read_legend(page, at=None):
+    """`at` puts the pointer at this share of the chart's width."""
+    if at is not None:
+        box = page.locator(".u-over").bounding_box()
+        page.mouse.move(box["x"] + at * box["width"], box["y"] + 20)
+    return page.locator(".u-value").all_inner_texts()
+
+
+def test_a_curve_of_rates_keeps_the_points_that_share_its_ends(browser):
+    chart = LineChart("ROC", "x", [0, 0, 1, 1, 1], {"y": [0, 0.2, 0.2, 0.6, 1]}, scale="rates")
+    has_ink_at = """([x, y]) => {
+        const canvas = document.querySelector("canvas"), whole = canvas.getBoundingClientRect();
+        const box = document.querySelector(".u-over").getBoundingClientRect();
+        const left = box.left - whole.left + x * box.width;
+        const top = box.bottom - whole.top - y * box.height;
+        const pixels = canvas.getContext("2d").getImageData(left - 3, top, 6, 1).data;
+        return pixels.some((red, at) => at % 4 === 0 && red < 50 && pixels[at + 2] > 150);
+    }"""
+    page = browser.new_page()
+    page.goto(write_page(page_with(chart), Path.cwd()).as_uri())
+    found = [page.evaluate(has_ink_at, point) for point in ((0, 0.1), (1, 0.9), (0, 0.9))]
+    assert found == [True, True, False]
+
+
+def test_a_legend_gives_the_kept_round(browser):
+    chart = LineChart("loss", "round", [0, 10, 20], {"loss": [3, 1, 2]}, kept_round=10)
+    with opened(browser, write_page(page_with(chart), Path.cwd()).as_uri(), 1280) as page:
+        assert read_legend(page) == ["10 (kept)", "1"]
+
+
+def test_a_live_page_outlasts_lost_requests_and_keeps_its_zoom(browser):
+    def render(rounds):
+        chart = LineChart("loss", "round", list(range(rounds)), {"loss": [rounds] * rounds})
+        return render_page(page_with(chart), is_live=True)
+
+    with PageServer(0, render(101)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        page = browser.new_page()
+        page.goto(server.url)
+        box = page.locator(".u-over").bounding_box()
+        read_legend(page, at=0.2)
+        page.mouse.down()
+        page.mouse.move(box["x"] + 0.4 * box["width"], box["y"] + 20, steps=5)
+        page.mouse.up()
+
+        page.route(server.url, lambda route: route.abort())
+        expect(page.locator("#stale")).to_be_visible(timeout=20_000)
+        server.page = render(1001)
+        page.unroute(server.url)
+        expect(page.locator("#stale")).to_be_hidden(timeout=20_000)
+        read_legend(page, at=0.5)
+        expect(page.locator(".u-value")).to_have_text(["30", "1,001"])
+        page.close()
+        server.shutdown()
 
 
 def test_the_heart_files(run, browser):
@@ -150,6 +214,7 @@ def test_a_live_run_during_a_kill(spawn, browser, tmp_path):
         expect(page.locator("dt:text-is('b') + dd")).to_contain_text("waiting for c")
         nodes["c"] = spawn("node", file, "--name", "c", "--out", "out")
         expect(page.locator("dt:text-is('c') + dd")).to_contain_text("running", timeout=60_000)
+        expect(page.locator("dt:text-is('c') + dd")).to_contain_text("was restarted once")
         nodes["a"].send_signal(signal.SIGINT)
         shows("Stopped after", "after")
     watcher.send_signal(signal.SIGINT)

@@ -19,7 +19,7 @@ from launcher.report.blocks import ReportPage
 from launcher.report.html_renderer import write_page
 from launcher.report.sections.predictions import show_predictions
 from tests.support.pages import Report, page_of
-from tests.support.tables import rows_of, two_sites
+from tests.support.tables import rows_of, two_sites, write_table
 
 CLASSES = {"classifies": True, "schema": None}
 QUANTITY = {"classifies": False, "schema": None}
@@ -111,3 +111,37 @@ def test_many_classes_get_their_confidence_and_a_count_of_the_mistakes(tmp_path)
     assert f"the 20 commonest of its {kinds} kinds of mistake" in text
     confidence, accuracy = scores.softmax(1).amax(1).mean(), (guesses == labels).mean()
     assert f"expects {confidence:.1%} of its answers to be right, and {accuracy:.1%} are" in text
+
+
+@pytest.mark.parametrize("task", ["counts", "survival"])
+def test_observed_and_expected_events_are_those_of_the_predictions(run, task):
+    random = np.random.default_rng(0)
+    x, followed = random.normal(size=(900, 2)), random.integers(1, 4, size=900).astype(float)
+    rates = 0.4 * np.exp(x[:, 0])
+    events = random.poisson(rates * followed)
+    if task == "survival":
+        times = np.ceil(10 * random.exponential(1 / rates)) / 10
+        events, followed = (times <= followed).astype(int), np.minimum(times, followed)
+    settings = two_sites(x[:600], events[:600], rounds=10, duration=followed[:600])
+    settings["data"] |= {"task": task, "target": "y"}
+    test = write_table("test.csv", x[600:], events[600:], duration=followed[600:])
+    settings["topology"]["nodes"]["north"]["data"]["test"] = test
+    result = run(settings)
+
+    found = result.predict(test, at=np.unique(followed) if task == "survival" else None)
+    if task == "survival":
+        survival = [found[f"survival_{t:.15g}"][k].as_py() for k, t in enumerate(followed[600:])]
+        expected, risks = -np.log(survival), found["prediction"].to_numpy()
+    else:
+        expected, risks = found["prediction"].to_numpy(), found["rate"].to_numpy()
+    own = json.loads((result.path / "nodes/north/private/calibration.json").read_text())
+    groups = np.split(risks.argsort(), np.cumsum([group["rows"] for group in own["groups"]])[:-1])
+    chart = page_of(result.path, "north").charts["observed against expected"]
+    assert chart["x"] == list(range(1, 11))
+    assert chart["reference"] == pytest.approx([expected[g].mean() for g in groups], rel=1e-3)
+    assert chart["y"] == pytest.approx([events[600:][g].mean() for g in groups])
+
+    shared = page_of(result.path).text
+    assert f"against {events[600:].sum()} observed" in shared
+    assert ("Poisson deviance" if task == "counts" else "Its concordance is") in shared
+    assert f"the log of the {'rate' if task == 'counts' else 'hazard'}" in shared

@@ -8,9 +8,12 @@ import pytest
 from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_score
 
 from dsbo import RunError
+from dsbo_node.run_directory.layout import RUN_FIGURES
 from launcher.report.writer import write_reports
+from launcher.terminal.formatting import format_number
 from tests.support.builders import NORTH, ROOT, SOUTH, awkward, sites, small
-from tests.support.pages import HOSTILE, Report
+from tests.support.pages import HOSTILE, Report, page_of
+from tests.support.tables import private_table, rows_of, two_sites
 
 REPORT = {"report": True}
 
@@ -26,7 +29,9 @@ def test_it_is_in_reading_order_and_keeps_names_as_text(run):
     intercept, *_ = result.coefficients()["coefficient"].to_pylist()
     assert f"(intercept) {intercept:.4g}" in text
     assert "ssh" not in text and "timeouts" not in text  # they do nothing in the simulator
-    for name in ("progress", "agreement", "network", "x"):
+    drawn = {path.stem for path in (result.path / "figures").iterdir()}
+    assert drawn == set(RUN_FIGURES) == {"progress", "agreement", "network", "x"}
+    for name in drawn:
         assert (result.path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (result.path / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
 
@@ -68,6 +73,8 @@ def test_suspects_are_only_in_their_own_sites_page(run):
     for folder, expected in (("", []), *((f"nodes/{n}/private", [n]) for n in first)):
         text = Report(result.path / folder).text
         assert [name for name in first if f" {first[name]} " in text] == expected
+    chances = np.array([float(row["probability_wrong"]) for row in private_table(result, "south")])
+    assert f"wrong than right: {(chances > 0.5).sum()} of its {len(chances)} ranked rows" in text
 
 
 @pytest.mark.parametrize(("fault", "has_curves"), [("step", True), ("load", False)])
@@ -96,3 +103,43 @@ def test_a_long_run_is_thinned_but_keeps_its_last_evaluation(run):
     chart = Report(result.path / "nodes/node-0").charts["val loss"]
     assert len(chart["x"]) < 300
     assert chart["series"]["this run"][-1] == result.metrics[-1]["val_loss"]
+
+
+def test_no_page_or_figure_of_an_earlier_ending_outlasts_a_resume_and_a_stop(run, monkeypatch):
+    monkeypatch.setattr("launcher.report.figures.run_figures.write_run_figures", lambda *_: None)
+    result = run(small(2, rounds=20), out="out", overrides=REPORT)
+    Path("out/figures").mkdir()
+    for name in ("progress.png", "x.pdf", "mine.png"):
+        Path("out/figures", name).touch()
+
+    def report_and_stop(metrics):
+        write_reports(Path("out"))  # This page would say that the run is still going.
+        raise StopIteration
+
+    for callback, error in ((lambda _: 1 / 0, ZeroDivisionError), (report_and_stop, StopIteration)):
+        with pytest.raises(error):
+            run(small(2, rounds=1000), out="out", resume=True, callback=callback)
+        assert json.loads((result.path / "summary.json").read_text())["status"] == "stopped"
+        assert list(Path("out").rglob("report.html")) == []
+        assert [path.name for path in Path("out/figures").iterdir()] == ["mine.png"]
+
+
+def test_charts_know_the_kept_round(run):
+    result = run(small(1, rounds=60))
+    summary = result.summary | {"best_round": 20, "metrics": result.metrics[1]}
+    (result.path / "summary.json").write_text(json.dumps(summary))
+    page = page_of(result.path)
+    assert "model kept of round 20" in page.text
+    assert {page.charts[name]["kept_round"] for name in ("test accuracy", "train loss")} == {20}
+
+
+def test_a_list_that_leaves_features_out_says_so(run):
+    result = run(two_sites(*rows_of(200, features=25), rounds=4))
+    assert "the 10 lowest and the 10 highest of 25. Result.x has all" in page_of(result.path).text
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(10590.4, "10,590"), (-0.00001234, "-0.00001234"), (1e-9, "1e-09")]
+)
+def test_numbers_are_written_out(value, text):
+    assert format_number(value, 4) == text

@@ -28,5 +28,6 @@ def test_a_score_that_is_mostly_noise_is_not_quoted(run, monkeypatch):
         (result.path / "summary.json").write_text(json.dumps(summary | {"status": status}))
         write_reports(result.path)
         text = Report(result.path).text
+        assert " recall " not in text.partition("Diagnostics")[0]
         assert "93.1" not in text and "hidden by noise (anywhere from 70% to 100%)" in text
     assert "The run failed" in text and "Its accuracy is" not in text

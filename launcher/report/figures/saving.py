@@ -6,6 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from dsbo_node.files.durable_storage import write_atomically
+from dsbo_node.run_directory.layout import FIGURES
 
 
 def save_figure(figure: Figure, folder: Path, name: str, dpi: int = 130) -> bytes:
@@ -16,6 +17,6 @@ def save_figure(figure: Figure, folder: Path, name: str, dpi: int = 130) -> byte
     figure.set_layout_engine(None)
     pdf = io.BytesIO()
     figure.savefig(pdf, format="pdf")
-    write_atomically(folder / "figures" / f"{name}.png", png.getvalue())
-    write_atomically(folder / "figures" / f"{name}.pdf", pdf.getvalue())
+    write_atomically(folder / FIGURES / f"{name}.png", png.getvalue())
+    write_atomically(folder / FIGURES / f"{name}.pdf", pdf.getvalue())
     return png.getvalue()
