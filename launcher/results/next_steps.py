@@ -14,7 +14,7 @@ from launcher.terminal.formatting import LabelledLine, align_lines, format_count
 
 def describe_next_steps(summary: SummaryFile, plan: Plan, path: Path) -> str:
     """List each purpose with the way to it. The commands name the run directory as `path`."""
-    return align_lines("\nNext:", _suggest_next_steps(summary, plan, path))
+    return align_lines("Next:", _suggest_next_steps(summary, plan, path))
 
 
 def _suggest_next_steps(summary: SummaryFile, plan: Plan, path: Path) -> Iterator[LabelledLine]:
