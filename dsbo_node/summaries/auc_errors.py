@@ -1,6 +1,6 @@
 """These functions say how sure an AUC is, from the two classes' histograms of scores.
 
-They take the rows to be independent of each other, and the model to be fixed.
+They take the model to be fixed. Rows that belong together count as fewer independent ones.
 """
 
 import math
@@ -69,10 +69,15 @@ def find_auc_interval(
     return find_limit(0.0), find_limit(1.0)
 
 
-def describe_auc_error(auc: float, negative: Counts, positive: Counts) -> dict[str, float]:
-    """Return the metrics `auc_se`, `auc_low` and `auc_high`."""
-    negatives, positives = float(negative.sum()), float(positive.sum())
-    variance = compute_delong_variance(negative, positive)
+def describe_auc_error(
+    auc: float, negative: Counts, positive: Counts, design_effect: float = 1.0
+) -> dict[str, float]:
+    """Return the metrics `auc_se`, `auc_low` and `auc_high`.
+
+    `design_effect` is the factor by which groups of rows raise the variance.
+    """
+    negatives, positives = (max(float(n.sum()) / design_effect, 1) for n in (negative, positive))
+    variance = design_effect * compute_delong_variance(negative, positive)
     low, high = find_auc_interval(auc, variance, negatives, positives)
     standard_error = math.sqrt(variance)
     # A perfect ranking, or a class of one row, shows no spread, and yet is not sure.

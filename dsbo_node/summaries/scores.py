@@ -23,7 +23,7 @@ EXACT_SCORES = Disclosure(
     Topic.SCORES,
     plain=(
         "sums of losses and metrics, counts by true and predicted class at a few thresholds, and "
-        "smoothed scores"
+        "smoothed scores; for grouped rows, sums that show how alike a group's ranks are"
     ),
 )
 
@@ -88,11 +88,40 @@ def _variance_of_share(correct: Any, rows: Any) -> NDArray[np.float64]:
 
 
 @dataclass(frozen=True)
+class GroupedPlacements(Sum):
+    """These sums show how much groups of rows add to an AUC's variance, as in Obuchowski's method.
+
+    A row's placement is the share of the other class at its site that it is in order with, minus
+    the mean of those shares. A group has one sum of them for each class.
+
+    Attributes:
+        size_squares: The sum over groups of the square of their number of rows.
+        row_squares: The sums of the squared placements of the negative rows, and the positive ones.
+        group_products: The sums over groups of the products of their two sums, as a flat matrix.
+    """
+
+    rows: int
+    size_squares: int
+    row_squares: tuple[float, ...]
+    group_products: tuple[float, ...]
+
+    def compute_design_effect(self, negatives: float, positives: float) -> float:
+        """Return the variance of the AUC over what it would be if all rows were independent."""
+        weights = 1 / np.array([negatives, positives])
+        largest = self.size_squares / self.rows  # This holds if a group's rows are all the same.
+        independent = np.square(weights) @ self.row_squares
+        if independent <= 0:
+            return largest
+        return max(float(np.outer(weights, weights).ravel() @ self.group_products / independent), 1)
+
+
+@dataclass(frozen=True)
 class ScoreHistogram(Sum):
     """These count the rows of two classes by the model's score, from the lowest bin upwards."""
 
     negative: tuple[int, ...]
     positive: tuple[int, ...]
+    groups: GroupedPlacements | None = None
 
     def __post_init__(self) -> None:
         if len(self.negative) != len(self.positive):
@@ -113,9 +142,12 @@ class ScoreHistogram(Sum):
             return {}
         negative, positive = np.array([self.negative, self.positive], dtype=np.float64)[:, ::-1]
         precision = positive.cumsum() / np.maximum((negative + positive).cumsum(), 1)
+        design_effect = 1.0
+        if self.groups:
+            design_effect = self.groups.compute_design_effect(negative.sum(), positive.sum())
         return {
             "auc": auc,
-            **describe_auc_error(auc, negative[::-1], positive[::-1]),
+            **describe_auc_error(auc, negative[::-1], positive[::-1], design_effect),
             "average_precision": float(precision @ positive / positive.sum()),
             "trivial_average_precision": float(precision[-1]),
         }

@@ -7,14 +7,19 @@ the rows' order, and nearly keeps their places among the other sites' rows.
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsbo_node.data.partition import Indices
 from dsbo_node.engine.evaluation.classifier_outputs import compute_margins, flatten_labels
-from dsbo_node.summaries.scores import ScoreHistogram
+from dsbo_node.summaries.auc_errors import compute_influences
+from dsbo_node.summaries.base import join_all
+from dsbo_node.summaries.scores import GroupedPlacements, ScoreHistogram
 
 BINS = 1024
 
@@ -29,6 +34,12 @@ class ScoreHistogramBuilder:
         self._min_rows = min_rows
         self._margins: dict[int, list[Tensor]] = defaultdict(list)
         self._is_positive: dict[int, list[Tensor]] = defaultdict(list)
+        self._group_numbers: dict[int, list[Indices]] = defaultdict(list)
+
+    def add_group_numbers(self, by_agent: Mapping[int, Indices]) -> None:
+        """Say which of the rows that were just added belong together, such as a patient's."""
+        for held, numbers in by_agent.items():
+            self._group_numbers[held].append(numbers)
 
     def add(self, agents: slice, outputs: Tensor, targets: Tensor) -> None:
         """Add equally many rows of each of these agents, which follow each other on axis 0.
@@ -54,7 +65,17 @@ class ScoreHistogramBuilder:
             return None
         margins = [self._smooth(torch.cat(pieces)) for pieces in self._margins.values()]
         is_positive = [piece.flatten() for own in self._is_positive.values() for piece in own]
-        return _count_in_bins(torch.cat(margins), torch.cat(is_positive))
+        histogram = _count_in_bins(torch.cat(margins), torch.cat(is_positive))
+        placements = [
+            _sum_placements(
+                torch.cat(self._margins[held]).flatten().double().numpy(),
+                torch.cat(self._is_positive[held]).flatten().numpy(),
+                np.concatenate(numbers),
+            )
+            for held, numbers in self._group_numbers.items()
+            if held in self._margins
+        ]
+        return replace(histogram, groups=join_all(placements)) if placements else histogram
 
     def _smooth(self, margins: Tensor) -> Tensor:
         """Flatten one agent's margins of the shape (rows, labels), and hide the single ones."""
@@ -62,6 +83,29 @@ class ScoreHistogramBuilder:
             return margins.flatten()
         values = margins.double().nan_to_num(0, 1e9, -1e9).flatten().numpy()
         return torch.from_numpy(space_evenly(values, self._min_rows * margins.shape[1]))
+
+
+def _sum_placements(
+    margins: NDArray[np.float64], is_positive: NDArray[np.bool_], group_numbers: Indices
+) -> GroupedPlacements:
+    """Rank one site's rows among themselves, which needs no further exchange."""
+    ranks, groups = (np.unique(each, return_inverse=True)[1] for each in (margins, group_numbers))
+    sizes = np.bincount(groups)
+    is_of_class = np.stack([~is_positive, is_positive])
+    by_row = np.zeros(is_of_class.shape)
+    if is_of_class.any(1).all() and len(sizes) > 1:
+        negative, positive = (np.bincount(ranks, each).astype(float) for each in is_of_class)
+        influences = np.stack(compute_influences(negative, positive))
+        by_row = influences[:, ranks] * is_of_class * is_of_class.sum(1, keepdims=True)
+    by_group = np.stack([np.bincount(groups, each) for each in by_row])
+    # The site's own mean was subtracted, which takes one group's worth of the spread.
+    products = by_group @ by_group.T * len(sizes) / max(len(sizes) - 1, 1)
+    return GroupedPlacements(
+        rows=len(groups),
+        size_squares=int(sizes @ sizes),
+        row_squares=tuple(np.square(by_row).sum(1).tolist()),
+        group_products=tuple(products.ravel().tolist()),
+    )
 
 
 def _count_in_bins(margins: Tensor, is_positive: Tensor) -> ScoreHistogram:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
-from dsbo_node.data.partition import Split
+from dsbo_node.data.partition import Indices, Split
 from dsbo_node.data.row_stores import MultiAgentRowBlock
 from dsbo_node.data.sparse_tensors import slice_rows
 from dsbo_node.engine.evaluation.classifier_outputs import predict_classes
@@ -292,9 +292,18 @@ class Scorer:
         has_auc = split in ("test", "holdout") or (
             split == "val" and not setup.extremes.any_has_test
         )
-        if histogram and classifies and has_auc:
+        if isinstance(histogram, ScoreHistogramBuilder) and classifies and has_auc:
             histogram.add(block.agents, outputs, targets)
+            histogram.add_group_numbers(self._find_group_numbers(split, block))
         return sums
+
+    def _find_group_numbers(self, split: Split, block: MultiAgentRowBlock) -> dict[int, Indices]:
+        """Return the groups of the block's rows, for each agent at which rows belong together."""
+        found = {}
+        for held in range(block.agents.start, block.agents.stop):
+            if (numbers := self._setup.data_infos[held].groups.get(split)) is not None:
+                found[held] = numbers[block.rows[held - block.agents.start].numpy(force=True)]
+        return found
 
     def _weigh_losses(self, split: Split, block: MultiAgentRowBlock, losses: Tensor) -> Mean:
         """Weigh each agent's mean loss on the block, so that agents count as in the objective."""
