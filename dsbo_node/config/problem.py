@@ -27,6 +27,8 @@ class ProblemDeclaration:
     # Such a problem suspects its training rows, and so is guided only by validation rows that the
     # user vouches for.
     needs_trusted_rows: bool = False
+    # Its model is fitted on the labels as they are, and x does not choose among the rows.
+    allows_intervals: bool = False
     meaning_of_x: str | None = None  # completes a report's sentence "Tuning chooses ..."
 
 
@@ -36,6 +38,7 @@ _WITH_ANY_MODEL = frozenset({RunCapability.PRIVACY, RunCapability.ADDITIVE_MODEL
 BUILT_IN_PROBLEMS = {
     "l2-tuning": ProblemDeclaration(
         supported_features=_WITH_ANY_MODEL | {RunCapability.EVENT_RATES},
+        allows_intervals=True,
         meaning_of_x="how strongly to hold its weights back",
     ),
     "label-correction": ProblemDeclaration(
@@ -178,6 +181,12 @@ class ProblemSettings(Section):
     def may_have_network(self) -> bool:
         """Whether the model asks for a network beside its curves; see `Run.may_have_network`."""
         return self.network == "auto"
+
+    @property
+    def may_have_intervals(self) -> bool:
+        """Whether the model has coefficients or curves for which intervals would hold."""
+        is_readable = self.network in (None, "linear", *MODELS_WITH_CURVES)
+        return self.declaration.allows_intervals and is_readable
 
     @property
     def has_site_effects(self) -> bool:

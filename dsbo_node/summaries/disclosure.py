@@ -22,6 +22,7 @@ class Topic(StrEnum):
     VARIABLES = "variables"
     BATCH_NORM = "batch norm"
     SCORES = "scores"
+    INTERVALS = "intervals"
     TIMES = "times"
     PROGRESS = "progress"
     WARNINGS = "warnings"

@@ -1,10 +1,19 @@
 """This module gives an additive model's curves, surfaces and their importance as tables."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
 from dsbo_node.common.errors import InputError
-from dsbo_node.data.basis.effects import TermEffects, evaluate_terms, rank_terms
+from dsbo_node.data.basis.effects import (
+    Intervals,
+    TermEffects,
+    evaluate_terms,
+    expand_axes,
+    rank_terms,
+)
+from dsbo_node.engine.intervals.weight_estimates import WeightEstimates
 from dsbo_node.engine.outputs.curve_summary import calibrate_weights
 from launcher.prediction.trained_model import TrainedModel
 
@@ -40,7 +49,34 @@ def evaluate_model_terms(model: TrainedModel) -> list[TermEffects]:
     assert model.encoder
     site_weight = model.y["site_weight"] if model.uses_site_effects else None
     weights = calibrate_weights(model.problem, model.x, model.y["weight"], site_weight)
-    return evaluate_terms(basis, model.encoder, weights)
+    terms = evaluate_terms(basis, model.encoder, weights)
+    if isinstance(model.estimates, WeightEstimates) and not model.uses_site_effects:
+        return _add_bands(terms, model, model.estimates)
+    return terms
+
+
+def _add_bands(
+    terms: list[TermEffects], model: TrainedModel, estimates: WeightEstimates
+) -> list[TermEffects]:
+    """Give each curve the band around the exact fit. The intercept and the pairs get none."""
+    assert model.basis and model.encoder
+    outputs, function_count = estimates.weights.shape
+    # What a curve adds to all classes alike changes no prediction, so the rows cannot tell it.
+    of_outputs = np.eye(outputs) - (1 / outputs if outputs > 1 else 0)
+    scale, _ = model.encoder.score_scaling
+    refitted = evaluate_terms(model.basis, model.encoder, estimates.weights.T[:, None])
+    axes = [term.axes[0] for term in terms if term.kind == "curve"]
+    banded = terms.copy()
+    for at, (positions, functions) in enumerate(expand_axes(model.basis, axes), start=1):
+        term = terms[at]
+        of_functions = np.zeros((len(functions), function_count))
+        of_functions[:, positions] = scale * (functions - term.shares @ functions)
+        errors = estimates.compute_standard_errors(of_functions, of_outputs)
+        if not term.shares[-1]:  # No row is known to lack this column.
+            errors[-1] = np.nan
+        values = refitted[at].effects[:, 0] @ of_outputs
+        banded[at] = replace(term, band=Intervals.around(values, errors, estimates.quantile))
+    return banded
 
 
 def _tabulate_term(term: TermEffects, model: TrainedModel) -> pa.Table:
@@ -62,4 +98,7 @@ def _tabulate_term(term: TermEffects, model: TrainedModel) -> pa.Table:
         columns["class"] = classes.take(np.repeat(np.arange(outputs), count))
     for name, effects in zip(_EFFECT_NAMES, term.effects.transpose(1, 2, 0), strict=False):
         columns[name] = pa.array(effects.ravel())
+    band = term.band or Intervals.unknown((count, outputs))
+    for name, values in band._asdict().items():
+        columns[name] = pa.array(values.T.ravel(), from_pandas=True)  # NaN becomes null.
     return pa.table(columns)

@@ -20,6 +20,7 @@ from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.event_rates import EventRates
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
+from dsbo_node.engine.intervals.weight_estimates import read_estimates
 from dsbo_node.engine.start.input_spec import InputSpec, compute_base_checksum, make_blank_data
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.state.tensor_files import read_result, select_by_prefix
@@ -66,6 +67,7 @@ class TrainedModel:
         input_spec: What the result records of the rows that the model was trained on. A row's
             shape is that of its features, before any basis expands them.
         basis: The functions of the features that an additive model takes.
+        estimates: The exact fit that intervals come from, or why there is none.
         uses_site_effects: Whether y has a site's effects. A shared model has zeros for them.
         problem: The run's problem, built anew.
         x, y: The trained variables, in the form that the problem's `init` gave them. Modules are in
@@ -96,6 +98,7 @@ class TrainedModel:
         local_file = NodeFolder(folder).private / LOCAL
         has_local_file = not shared_only and os.access(local_file, os.R_OK)
         self.uses_site_effects = self.run.problem.has_site_effects and has_local_file
+        self.estimates = read_estimates(tensors, header)
         if has_local_file:
             local_tensors, _ = read_result(local_file)
             tensors |= local_tensors

@@ -180,6 +180,7 @@ class CurveChart:
         histogram: The rows in equally wide bins from the first x to the last, relative to the
             fullest bin.
         note: A sentence under the chart, or none.
+        bands: For any of the series, the lower and the upper limit at each x.
     """
 
     title: str
@@ -189,6 +190,7 @@ class CurveChart:
     y_range: tuple[float, float]
     histogram: Sequence[float]
     note: str = ""
+    bands: Mapping[str, Sequence[tuple[float, float] | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -199,6 +201,7 @@ class LevelChart:
         row_shares: The share of the rows that have each level.
         value_range: The values at the left and the right edge. Zero lies between them.
         note: A sentence under the chart, or none.
+        bands: For any of the series, the lower and the upper limit at each level.
     """
 
     title: str
@@ -207,6 +210,13 @@ class LevelChart:
     series: Mapping[str, Sequence[float]]
     value_range: tuple[float, float]
     note: str = ""
+    bands: Mapping[str, Sequence[tuple[float, float] | None]] = field(default_factory=dict)
+
+    def find_band_span(self, limits: tuple[float, float]) -> tuple[float, float]:
+        """Return the start and the length of an interval's line, in percent of the width."""
+        left, right = self.value_range
+        start, end = (min(max((each - left) / ((right - left) or 1), 0), 1) for each in limits)
+        return 100 * start, 100 * (end - start)
 
     def find_span(self, value: float) -> tuple[float, float]:
         """Return the start and the length of a bar, in percent of the chart's width."""

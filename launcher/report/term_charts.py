@@ -1,7 +1,7 @@
 """This module turns an additive model's terms into charts: curves, levels' bars and heat maps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -20,20 +20,54 @@ HISTOGRAM_BINS = 30
 SMALLEST_RANGE = 0.25
 # Noised counts put knots where no rows lie, so a private run's charts omit this share at each end.
 NOISED_TAIL = 0.01
+# A chart's range reaches at most so many of a band's usual widths beyond its curve.
+WIDEST_BAND = 1.5
 
 
 @dataclass(frozen=True)
 class Curve:
-    """A curve has labelled effects at each point of one axis, of which the last is a gap."""
+    """A curve has labelled effects at each point of one axis, of which the last is a gap.
+
+    `bands` has the 95% limits of any of the series, in the shape (points, 2).
+    """
 
     axis: Axis
     series: dict[str, Floats]
+    bands: dict[str, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, term: TermEffects, classes: Sequence[str]) -> Self:
+        """Return a term's whole effects, with its bands if it has any."""
+        series = label_effects(term, term.effects[:, 0], classes)
+        if term.band is None:
+            return cls(term.axes[0], series)
+        limits = np.stack([term.band.low, term.band.high], axis=2)
+        labels = classes if limits.shape[1] > 1 else list(series)
+        return cls(term.axes[0], series, {name: limits[:, labels.index(name)] for name in series})
+
+    def list_limits(self, points: Sequence[int]) -> dict[str, list[tuple[float, float] | None]]:
+        """Return the bands at these points, as a chart takes them."""
+        return {
+            label: [
+                None if np.isnan(low) else (_round(low), _round(high))
+                for low, high in limits[list(points)]
+            ]
+            for label, limits in self.bands.items()
+        }
 
     @property
     def extremes(self) -> tuple[float, float]:
-        """Return the lowest and the highest effect that a chart shows, with 0 between them."""
+        """Return the lowest and the highest value that a chart shows, with 0 between them.
+
+        A band may be far wider where there are hardly any rows, and is cut off there.
+        """
         is_shown = np.append(np.ones(len(self.axis.values) - 1, bool), _has_gaps(self.axis))
-        shown = np.array(list(self.series.values()))[:, is_shown]
+        shown = np.array(list(self.series.values()))[:, is_shown].ravel()
+        for limits in self.bands.values():
+            known = limits[is_shown & ~np.isnan(limits[:, 0])]
+            if len(known):
+                room = WIDEST_BAND * np.median(known[:, 1] - known[:, 0])
+                shown = np.append(shown, known.clip(shown.min() - room, shown.max() + room))
         return float(shown.min(initial=0)), float(shown.max(initial=0))
 
     def trim_tails(self, share: float) -> Self:
@@ -55,7 +89,8 @@ class Curve:
             shares=axis.shares[kept],
             features=axis.features[kept],
         )
-        return replace(self, axis=inner_axis, series=series)
+        bands = {label: limits[kept] for label, limits in self.bands.items()}
+        return replace(self, axis=inner_axis, series=series, bands=bands)
 
 
 def label_effects(
@@ -122,13 +157,14 @@ def _plot_number(curve: Curve, limits: tuple[float, float]) -> CurveChart:
         title=axis.name,
         x=axis.values[:-1].tolist(),
         series={
-            label: [float(f"{value:.4g}") for value in values[:-1]]
+            label: [_round(value) for value in values[:-1]]
             for label, values in curve.series.items()
         },
         x_format=_choose_format(axis),
         y_range=limits,
         histogram=(histogram / (histogram.max() or 1)).round(3).tolist(),
         note=note,
+        bands=curve.list_limits(range(len(axis.values) - 1)),
     )
 
 
@@ -148,6 +184,7 @@ def _plot_levels(curve: Curve, limits: tuple[float, float]) -> LevelChart:
         series={label: values[points].tolist() for label, values in curve.series.items()},
         value_range=limits,
         note=f"Of its {level_count:,} levels, these matter most." if has_more else "",
+        bands=curve.list_limits(points.tolist()),
     )
 
 
@@ -164,6 +201,10 @@ def _choose_cells(axis: Axis) -> list[int]:
     else:
         points = np.sort(np.argsort(-shares, kind="stable")[:MAX_HEAT_MAP_SIDE])
     return [*points.tolist(), len(shares)] if _has_gaps(axis) else points.tolist()
+
+
+def _round(value: float) -> float:
+    return float(f"{value:.4g}")
 
 
 def _is_number(axis: Axis) -> bool:

@@ -96,16 +96,22 @@ class Result:
         return predict_on_input(self._load_model(node), table, how_saved, at)
 
     def coefficients(self, node: str | None = None) -> "pa.Table":
-        """Return a linear model's coefficients, in the units of the columns."""
+        """Return a linear model's coefficients in the units of the columns, and how sure they are.
+
+        `coefficient` is what the model predicts with, which its tuned penalty shrinks. `estimate`
+        is the fit without a penalty, and has the `std_error` and the 95% interval from `low` to
+        `high`. Where those would be wrong they are null, and `note` says why.
+        """
         from launcher.prediction.coefficients import compute_coefficients
 
-        return compute_coefficients(self._load_model(node))
+        return compute_coefficients(self._load_model(node)).to_table()
 
     def curves(self, node: str | None = None) -> "pa.Table":
         """Return the points of an additive model's curves and surfaces, in the columns' units.
 
         Each `effect` is in log odds, in the target's units, or the logarithm of a ratio of rates or
         hazards. With a site's effects it includes them, and `site_difference` has them alone.
+        A shared curve has a 95% band from `low` to `high`, around the `estimate` of the exact fit.
         """
         from launcher.prediction.curves import compute_curves
 

@@ -146,6 +146,7 @@ def test_coefficients_give_the_predictions_from_raw_columns(run, problem, classe
     assert result.features == ["a", "b", "ward=down", "ward=up"]
     assert result.classes == ([*map(str, range(classes))] or None)
     table = result.coefficients().to_pandas().set_index("feature")
+    table = table[result.classes if classes == 3 else ["coefficient"]]
     raw = pd.get_dummies(frame.drop(columns="y"), prefix_sep="=").assign(**{"(intercept)": 1})
     scores = torch.tensor(raw[table.index].to_numpy(float) @ table.to_numpy())
     found = result.predict(frame).to_pandas()

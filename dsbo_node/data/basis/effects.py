@@ -5,9 +5,10 @@ basis has for their gaps. Each term is centred on the training rows, and the int
 difference. Only the basis's shares of rows are needed for that, and no rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -22,6 +23,28 @@ POINTS_ALONG_SURFACE = 33
 CURVES_AT_ONCE = 64  # Building an expansion for each of thousands of columns would take seconds.
 
 
+class Intervals(NamedTuple):
+    """These are estimates with their 95% intervals, in the shape (values, outputs).
+
+    All four are NaN for a value that has none. The names are those of the columns that users get.
+    """
+
+    estimate: Floats
+    std_error: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def around(cls, estimate: Floats, std_error: Floats, quantile: float) -> Self:
+        estimate = np.where(np.isnan(std_error), np.nan, estimate)
+        margin = quantile * std_error
+        return cls(estimate, std_error, estimate - margin, estimate + margin)
+
+    @classmethod
+    def unknown(cls, shape: tuple[int, ...]) -> Self:
+        return cls(*np.full((4, *shape), np.nan))
+
+
 @dataclass(frozen=True)
 class TermEffects:
     """These are the effects of the intercept, a curve or a surface, on the grid of its axes.
@@ -30,11 +53,13 @@ class TermEffects:
         points: For each axis, the position on it of each point of the grid.
         effects: They have the shape (points, 1 or 2, outputs). The first are the whole effects,
             and the second a site's own part of them.
+        band: How sure a curve is, if the run has intervals.
     """
 
     axes: Sequence[Axis]
     points: Sequence[np.ndarray]
     effects: Floats
+    band: Intervals | None = None
 
     @property
     def name(self) -> str:
@@ -77,9 +102,10 @@ def evaluate_terms(basis: Basis, encoder: TableEncoder, weights: Floats) -> list
         own_axes = sorted({axis_of_column[pair.first], axis_of_column[pair.second]})
         pairs_by_term.setdefault(tuple(own_axes), []).append(position)
 
-    terms = []
-    for start in range(0, len(axes), CURVES_AT_ONCE):
-        terms += _evaluate_curves(basis, axes[start : start + CURVES_AT_ONCE], weights)
+    terms = [
+        TermEffects([axis], [np.arange(len(values))], np.tensordot(values, weights[own], 1))
+        for axis, (own, values) in zip(axes, expand_axes(basis, axes), strict=True)
+    ]
     for positions, pairs in pairs_by_term.items():
         term = _evaluate_pairs(basis, [axes[at] for at in positions], pairs, weights)
         if len(positions) == 2:
@@ -102,26 +128,20 @@ def rank_terms(terms: Sequence[TermEffects]) -> list[TermEffects]:
     return sorted((term for term in terms if term.axes), key=lambda term: -term.deviations[0])
 
 
-def _evaluate_curves(basis: Basis, axes: list[Axis], weights: Floats) -> list[TermEffects]:
-    """Return the effects of each axis's columns. Their points share rows of one expansion."""
-    columns = [column for axis in axes for column in axis.columns]
-    part = _select_from_basis(basis, columns, pairs=[])
-    rows = np.arange(max(len(axis.values) for axis in axes))
-    features = np.hstack([axis.features.take(rows, axis=0, mode="clip") for axis in axes])
-    functions = BasisExpansion(part).double().expand(torch.from_numpy(features)).numpy()
-    functions_by_column = {
-        column: functions[:, term.span]
-        for column, term in zip(columns, part.terms[1:], strict=True)
-    }
-    curves = []
-    for axis in axes:
-        count = len(axis.values)
-        effects = np.zeros((count, *weights.shape[1:]))
-        for column in axis.columns:
-            own_weights = weights[basis.terms[1 + column].span]
-            effects += np.tensordot(functions_by_column[column][:count], own_weights, 1)
-        curves.append(TermEffects([axis], [rows[:count]], effects))
-    return curves
+def expand_axes(basis: Basis, axes: Sequence[Axis]) -> Iterator[tuple[np.ndarray, Floats]]:
+    """Yield the positions of each axis's functions in the basis, and their values at its points."""
+    for start in range(0, len(axes), CURVES_AT_ONCE):
+        batch = axes[start : start + CURVES_AT_ONCE]
+        part = _select_from_basis(basis, [c for axis in batch for c in axis.columns], pairs=[])
+        # The points of all these axes share the rows of one expansion.
+        rows = np.arange(max(len(axis.values) for axis in batch))
+        features = np.hstack([axis.features.take(rows, axis=0, mode="clip") for axis in batch])
+        functions = BasisExpansion(part).double().expand(torch.from_numpy(features)).numpy()
+        first = 1
+        for axis in batch:
+            positions = np.r_[*(basis.terms[1 + column].span for column in axis.columns)]
+            yield positions, functions[: len(axis.values), first : first + len(positions)]
+            first += len(positions)
 
 
 def _evaluate_pairs(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dsbo_node.engine.evaluation.suspects import find_suspects
 from dsbo_node.engine.hooks.base import SelectedModel
+from dsbo_node.engine.intervals.weight_estimates import INTERVALS, NoEstimates, WeightEstimates
 from dsbo_node.engine.outputs.suspect_tables import format_suspect_tables
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.tensor_files import write_tensors
@@ -15,18 +16,23 @@ from dsbo_node.run_directory.metrics_file import LAST_FIT_LOSS
 
 
 def write_result_files(
-    setup: Setup, model: SelectedModel, done: int, folder: RunFolder, shared: Sequence[RunFolder]
+    setup: Setup,
+    model: SelectedModel,
+    estimates: WeightEstimates | NoEstimates,
+    done: int,
+    folder: RunFolder,
+    shared: Sequence[RunFolder],
 ) -> None:
     """Write the shared variables into the `shared` folders, and the rest into each site's own.
 
     The model may be from a round before `done`.
     """
-    header = {**setup.input_spec, "round": done}
+    header = {**setup.input_spec, "round": done, INTERVALS: estimates.describe()}
     if model.metrics["round"] != done:
         header["best_round"] = model.metrics["round"]
     for each in shared:
         variables = _export_variables(setup, model.point, held=0, is_local=False)
-        write_tensors(each.path / RESULT, variables, header, RESULT_FORMAT)
+        write_tensors(each.path / RESULT, variables | estimates.to_tensors(), header, RESULT_FORMAT)
     if setup.x.has_local or setup.y.has_local:
         for held, agent in enumerate(setup.agents):
             variables = _export_variables(setup, model.point, held, is_local=True)

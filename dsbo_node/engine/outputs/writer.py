@@ -8,6 +8,8 @@ from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.coordination.view_manager import ViewManager
 from dsbo_node.engine.hooks.base import TrainingResult
+from dsbo_node.engine.intervals.estimation import estimate_weights
+from dsbo_node.engine.intervals.weight_estimates import INTERVALS
 from dsbo_node.engine.outputs.curve_summary import describe_blend
 from dsbo_node.engine.outputs.metrics_log import MetricsLog
 from dsbo_node.engine.outputs.process_folders import ProcessFolders
@@ -116,7 +118,8 @@ class OutputWriter:
         setup, transport = runner.setup, runner.transport
         with runner.off_the_clock():
             model = trainer.select_model()
-            write_result_files(setup, model, runner.done, run_folder, shared)
+            estimates = estimate_weights(runner.active_view, model.point, status)
+            write_result_files(setup, model, estimates, runner.done, run_folder, shared)
             self._warnings.forget_outcome()
             write_own_scores(setup, model, run_folder, self._warn)
             # No member passes this agreement until all have written their results.
@@ -152,6 +155,7 @@ class OutputWriter:
             "views": history.views,
             **describe_model(setup, model.point),
             **of_blend,
+            INTERVALS: estimates.summarize(),
             **entries_of_hooks,
             "warnings": [*map(str, new_warnings), *earlier_warnings],
         }

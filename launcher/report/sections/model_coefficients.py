@@ -1,49 +1,56 @@
-"""This module shows the largest coefficients of a linear model, and a site's changes to them."""
+"""This module shows the coefficients of a linear model, and a site's changes to them."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from dsbo_node.common.errors import DsboError
+from dsbo_node.data.basis.effects import Intervals
 from dsbo_node.data.tables.encoding.column_encoders import INDICATOR_SUFFIX
 from dsbo_node.run_directory.layout import NodeFolder
-from launcher.prediction.coefficients import compute_coefficients
+from launcher.prediction.coefficients import UNDETERMINED, Coefficients, compute_coefficients
 from launcher.prediction.trained_model import TrainedModel
 from launcher.report.blocks import Block, Heading, Paragraph, TableBlock
 from launcher.report.report_inputs import ReportInputs
+from launcher.report.sections.model_intervals import describe_intervals
 from launcher.report.shared_model import load_shared_model
-from launcher.terminal.formatting import format_number
+from launcher.terminal.formatting import format_name, format_number
 
 MAX_FEATURES = 20
 MAX_CLASSES = 20
+MOST_DIGITS = 8
+NOT_DETERMINED = "not determined"
 
 
 def show_coefficients(inputs: ReportInputs, model_file: Path) -> Iterator[Block]:
-    """Yield a table of a built-in linear model's shared coefficients."""
+    """Yield a built-in linear model's shared coefficients, with their intervals if it has any."""
     try:
         model = load_shared_model(model_file)
         coefficients = _compute_shared_coefficients(model)
     except DsboError:  # There is no shared model if, for example, each site has its own head.
         return
 
-    feature_count = len(inputs.feature_names)
-    shown = f"the {MAX_FEATURES} of {feature_count:,}" if feature_count > MAX_FEATURES else "those"
     yield Heading("Coefficients")
-    text = (
-        f"What one more unit of a column adds to {inputs.score_name}. First come {shown} that move "
-        "it most."
-    )
-    if any(name.endswith(INDICATOR_SUFFIX) for name in inputs.feature_names):
+    text = f"What one more unit of a column adds to {inputs.score_name}."
+    if any(name.endswith(INDICATOR_SUFFIX) for name in coefficients.features):
         text += (
             f" A name that ends in '{INDICATOR_SUFFIX.strip()}' shows what an empty or wild cell"
-            " adds, compared with the column's mean."
+            " adds, compared with a number's mean or a category's reference."
         )
-    yield Paragraph(text)
-    yield _tabulate_largest(coefficients, model, "weight")
+    if coefficients.left_out:
+        yield Paragraph(text)
+        yield from _show_largest(coefficients, model, "weight")
+    else:
+        yield Paragraph(
+            f"{text} 'In the model' is what predictions use, which the tuned penalty shrinks "
+            "towards 0. Quote the estimate and its interval."
+        )
+        yield from _show_estimates(coefficients)
+    yield describe_intervals(model)
 
 
 def show_site_coefficients(model_file: Path, site: NodeFolder) -> Iterator[Block]:
@@ -51,30 +58,79 @@ def show_site_coefficients(model_file: Path, site: NodeFolder) -> Iterator[Block
     shared = _compute_shared_coefficients(load_shared_model(model_file))
     model = TrainedModel(site.path)
     own = compute_coefficients(model)
-    differences = map(pc.subtract, own.columns[1:], shared.columns[1:])
-    yield Paragraph(
-        "What this site adds to the shared coefficients, with the largest changes first."
-    )
-    table = pa.Table.from_arrays([own.column(0), *differences], own.column_names)
-    yield _tabulate_largest(table, model, "site_weight")
+    yield Paragraph("What this site adds to the shared coefficients.")
+    yield from _show_largest(replace(own, values=own.values - shared.values), model, "site_weight")
 
 
 # Every site's page has them, and a live page is built again and again.
 _compute_shared_coefficients = lru_cache(maxsize=1)(compute_coefficients)
 
 
-def _tabulate_largest(coefficients: pa.Table, model: TrainedModel, weight_name: str) -> TableBlock:
-    """Return the features for which these weights of y are largest, and then the intercept."""
+def _show_estimates(coefficients: Coefficients) -> Iterator[Block]:
+    """Yield all coefficients with their intervals, in a table for each class but the first."""
+    first, *others = coefficients.scores
+    if not others:
+        yield _tabulate_estimates(coefficients, score=0)
+    for score, name in enumerate(others, start=1):
+        yield Paragraph(f"For '{name}' rather than '{first}':")
+        yield _tabulate_estimates(coefficients, score)
+    if np.isnan(coefficients.intervals.std_error[1:]).any():
+        yield Paragraph(f"A coefficient is marked '{NOT_DETERMINED}' if {UNDETERMINED}.")
+
+
+def _tabulate_estimates(coefficients: Coefficients, score: int) -> TableBlock:
+    """Return the features in the order of the columns, and then the intercept."""
+    intervals = coefficients.intervals
+    shown = {"estimate (95% interval)": intervals}
+    if ratio_name := coefficients.ratio_name:
+        shown = {f"{format_name(ratio_name)} (95% interval)": coefficients.compute_ratios()} | shown
+    rows = []
+    for row in [*range(1, len(coefficients.features)), 0]:
+        name, error = coefficients.features[row], intervals.std_error[row, score]
+        if coefficients.references.get(name) == name:
+            cells = ["reference", *[""] * len(shown)]
+        elif np.isnan(error):
+            cells = [NOT_DETERMINED if row else "", *[""] * len(shown)]
+        else:
+            cells = [_format_interval(each, row, score) for each in shown.values()]
+            cells.append(format_number(error, 2))
+        rows.append([name, *cells, format_number(coefficients.values[row, score], 4)])
+    return TableBlock(["feature", *shown, "standard error", "in the model"], rows, label_columns=1)
+
+
+def _format_interval(intervals: Intervals, row: int, score: int) -> str:
+    """Format an estimate and its limits, with enough digits to tell them apart."""
+    estimate, _, low, high = (float(each[row, score]) for each in intervals)
+    if not math.isfinite(high):
+        return ""
+    digits = 3
+    if estimate and high > low:
+        digits = max(digits, 2 + math.ceil(math.log10(abs(estimate)) - math.log10(high - low)))
+    texts = [format_number(value, min(digits, MOST_DIGITS)) for value in (estimate, low, high)]
+    return "{} ({} to {})".format(*texts)
+
+
+def _show_largest(
+    coefficients: Coefficients, model: TrainedModel, weight_name: str
+) -> Iterator[Block]:
+    """Yield the features for which these weights of y are largest, and then the intercept."""
     weights = model.y[weight_name] if isinstance(model.y, dict) else model.y.weight
+    names = model.input_spec["features"] or coefficients.features[1:]
     # The model's own weights apply to scaled features, so their sizes can be compared. With site
     # effects, a weight for the intercept comes before them.
-    weight_sizes = weights.detach().abs().amax(0).numpy()[1 - len(coefficients) :]
-    largest_features = np.argsort(-weight_sizes, kind="stable")[:MAX_FEATURES]
-    # Row 0 is the intercept, and column 0 has the names.
-    selected = coefficients.take([*(largest_features + 1), 0])
-    columns = [column.to_pylist() for column in selected.columns[: 1 + MAX_CLASSES]]
-    rows = [
-        [name, *(format_number(value, 4) for value in values)]
-        for name, *values in zip(*columns, strict=True)
-    ]
-    return TableBlock(coefficients.column_names[: 1 + MAX_CLASSES], rows)
+    weight_sizes = weights.detach().abs().amax(0).numpy()[-len(names) :]
+    largest = [names[at] for at in np.argsort(-weight_sizes, kind="stable")[:MAX_FEATURES]]
+    rows = []
+    for row in [*(coefficients.features.index(name, 1) for name in largest), 0]:
+        values = coefficients.values[row, :MAX_CLASSES]
+        rows.append([coefficients.features[row], *(format_number(value, 4) for value in values)])
+    yield TableBlock(["feature", *coefficients.scores[:MAX_CLASSES]], rows)
+
+    text = "The features that matter most come first."
+    if len(names) > MAX_FEATURES:
+        text = f"These are the {MAX_FEATURES} of {len(names):,} features that matter most."
+    if (class_count := len(coefficients.scores)) > MAX_CLASSES:
+        text += f" Only the first {MAX_CLASSES} of {class_count:,} classes are shown."
+    if len(names) > MAX_FEATURES or class_count > MAX_CLASSES:
+        text += " coefficients() has all."
+    yield Paragraph(text)

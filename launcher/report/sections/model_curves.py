@@ -9,7 +9,8 @@ from launcher.prediction.curves import evaluate_model_terms
 from launcher.prediction.trained_model import TrainedModel
 from launcher.report.blocks import BarChart, Block, ChartGrid, Heading, Paragraph
 from launcher.report.report_inputs import ReportInputs
-from launcher.report.shared_model import load_shared_terms
+from launcher.report.sections.model_intervals import describe_intervals
+from launcher.report.shared_model import load_shared_model, load_shared_terms
 from launcher.report.term_charts import MAX_CLASSES, Curve, label_effects, plot_curves, plot_pair
 from launcher.results.model_text import NEGLIGIBLE_IMPORTANCE
 from launcher.terminal.formatting import format_number
@@ -40,7 +41,8 @@ def show_terms(inputs: ReportInputs, model_file: Path) -> Iterator[Block]:
         text += f" These are the largest {len(bars)} of {len(terms):,}; importance() has all."
     yield Paragraph(text)
     yield BarChart(bars)
-    yield from _show_curves(inputs, [term for term in important if term.kind == "curve"])
+    curves = [term for term in important if term.kind == "curve"]
+    yield from _show_curves(inputs, load_shared_model(model_file), curves)
     yield from _show_pairs(inputs, [term for term in important if term.kind == "pair"])
 
 
@@ -73,7 +75,9 @@ def _find_smallest_shown(model_file: Path) -> float:
     return NEGLIGIBLE_IMPORTANCE * load_shared_terms(model_file)[0].deviations[0]
 
 
-def _show_curves(inputs: ReportInputs, terms: list[TermEffects]) -> Iterator[Block]:
+def _show_curves(
+    inputs: ReportInputs, model: TrainedModel, terms: list[TermEffects]
+) -> Iterator[Block]:
     if not terms:
         return
     classes = inputs.class_names
@@ -82,6 +86,8 @@ def _show_curves(inputs: ReportInputs, terms: list[TermEffects]) -> Iterator[Blo
         "bars and percentages show where all sites' training rows lie; a curve is unsure where "
         "they are few."
     )
+    if any(term.band for term in terms):
+        text += " Shaded bands and black lines are 95% intervals."
     if inputs.plan.run.privacy:
         text += " Those counts carry noise, so the outermost values are left out."
     if len(classes) > MAX_CLASSES:
@@ -90,11 +96,9 @@ def _show_curves(inputs: ReportInputs, terms: list[TermEffects]) -> Iterator[Blo
         text += f" These are the {MAX_CURVES} that matter most; curves() has all."
     yield Heading("Curves")
     yield Paragraph(text)
-    curves = [
-        Curve(term.axes[0], label_effects(term, term.effects[:, 0], classes))
-        for term in terms[:MAX_CURVES]
-    ]
+    curves = [Curve.of(term, classes) for term in terms[:MAX_CURVES]]
     yield plot_curves(curves, is_noised=bool(inputs.plan.run.privacy))
+    yield describe_intervals(model)
 
 
 def _show_pairs(inputs: ReportInputs, terms: list[TermEffects]) -> Iterator[Block]:

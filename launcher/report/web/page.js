@@ -5,6 +5,7 @@
   const CHART_HEIGHT = 200;
   const ERROR_BAR_CHART_HEIGHT = 280;
   const HISTOGRAM_HEIGHT = 0.25; // This is the share of a chart's height that the fullest bin takes.
+  const BAND_OPACITY = 0.2;
   const REFRESH_MILLISECONDS = 1000;
   const REQUEST_TIMEOUT_MILLISECONDS = 10000;
   const FAILURES_BEFORE_WARNING = 2;
@@ -219,6 +220,24 @@
     plot.ctx.restore();
   }
 
+  function drawBands(plot, chart) {
+    const { ctx, bbox } = plot;
+    ctx.save();
+    ctx.beginPath();
+    ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
+    ctx.clip();
+    ctx.globalAlpha = BAND_OPACITY;
+    Object.keys(chart.series).forEach((label, index) => {
+      const known = chart.x.map((x, at) => [x, chart.bands[label]?.[at]]).filter(([, limits]) => limits);
+      const outline = [...known.map(([x, [low]]) => [x, low]), ...known.map(([x, [, high]]) => [x, high]).reverse()];
+      ctx.beginPath();
+      for (const [x, y] of outline) ctx.lineTo(plot.valToPos(x, "x", true), plot.valToPos(y, "y", true));
+      ctx.fillStyle = SERIES_COLOURS[index];
+      ctx.fill();
+    });
+    ctx.restore();
+  }
+
   function makeCurveOptions(chart) {
     const formatX = {
       number: formatColumnValue,
@@ -243,7 +262,7 @@
         })),
       ],
       data: [chart.x, ...Object.values(chart.series)],
-      hooks: { drawAxes: [(plot) => drawHistogram(plot, chart)] },
+      hooks: { drawAxes: [(plot) => drawHistogram(plot, chart), (plot) => drawBands(plot, chart)] },
     };
   }
 

@@ -43,7 +43,8 @@ def hospitals(north, south, **data):
 
 
 def coefficients_of(result):
-    return dict(zip(*result.coefficients().to_pydict().values(), strict=True))
+    table = result.coefficients().to_pydict()
+    return dict(zip(table["feature"], table["coefficient"], strict=True))
 
 
 NEW = {
