@@ -4,9 +4,13 @@ A pooled score is the mean of the folds' scores, weighted by their rows. For an 
 the score of all predictions together. For an AUC it is better than that score, which would rank the
 outputs of different models against each other.
 
-Its uncertainty is judged in two ways, and the larger counts. The folds' own standard errors see the
-chance in the choice of rows. The spread between the folds also sees the chance in training, the
-likeness of a group's rows and the differences between sites, but rests on only a few numbers.
+Its variance is estimated in two ways, and the larger counts. The folds' own standard errors see the
+chance in the choice of test rows. The spread between the folds also sees the differences between
+sites or periods, but rests on only a few numbers, so the interval is never narrower than Student's.
+
+Both take the folds to be independent. But each fold learns from the rows that the others test, and
+for a weak model that doubles the variance. So it is doubled here, much as Nadeau and Bengio's
+correction does. For a strong and stable model this errs on the wide side.
 """
 
 import math
@@ -46,7 +50,7 @@ def pool_metrics(folds: Sequence[Metrics]) -> Metrics:
 
 
 def _average_score(name: str, folds: Sequence[Metrics]) -> Metrics:
-    """Return the score with its standard error and 95% interval, as far as those can be known."""
+    """Return the score with its standard error and 95% interval, if two folds have it."""
     from scipy.special import stdtrit  # Nodes import this module, and need not wait for SciPy.
 
     values, errors, rows = np.array(
@@ -54,15 +58,12 @@ def _average_score(name: str, folds: Sequence[Metrics]) -> Metrics:
     ).T
     weights = rows / rows.sum()
     mean = float(weights @ values)
-    if "trivial" in name or (len(folds) < 2 and not errors.any()):
+    if "trivial" in name or len(folds) < 2:
         return {name: mean}
-    error = math.hypot(*weights * errors)
-    half_width = Z_95 * error
-    if len(folds) > 1:
-        # Each fold has pulled the mean towards itself by its weight, which the divisor undoes.
-        spread = math.hypot(*weights * (values - mean) / np.sqrt(1 - weights))
-        error = max(error, spread)
-        half_width = max(half_width, float(stdtrit(len(folds) - 1, 0.975)) * spread)
+    # Each fold has pulled the mean towards itself by its weight, which the divisor undoes.
+    spread = math.hypot(*weights * (values - mean) / np.sqrt(1 - weights))
+    error = math.sqrt(2) * max(math.hypot(*weights * errors), spread)
+    half_width = max(Z_95 * error, float(stdtrit(len(folds) - 1, 0.975)) * spread)
     lowest = 0.0 if name.endswith(_AT_LEAST_ZERO) else -math.inf
     highest = 1.0 if name.endswith(_AT_MOST_ONE) else math.inf
     return {

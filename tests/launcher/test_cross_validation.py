@@ -171,13 +171,13 @@ def test_rows_that_come_from_no_file_are_refused(run):
         run(small(), cross_validate=3)
 
 
-def test_the_error_is_the_larger_of_the_rows_own_and_the_spread_between_folds():
+def test_the_variance_is_twice_the_larger_of_the_rows_own_and_that_between_folds():
     def pool(scores):
         return pool_metrics([{"test_rows": 50, "test_r2": x, "test_r2_se": 0.02} for x in scores])
 
-    assert pool([0.5] * 4)["test_r2_se"] == pytest.approx(0.02 / math.sqrt(4))
+    assert pool([0.5] * 4)["test_r2_se"] == pytest.approx(math.sqrt(2 * 0.02**2 / 4))
     scores = [0.3, 0.5, 0.6, 0.45]
     pooled = pool(scores)
-    assert pooled["test_r2_se"] == pytest.approx(stats.sem(scores))
+    assert pooled["test_r2_se"] == pytest.approx(math.sqrt(2) * stats.sem(scores))
     interval = stats.ttest_1samp(scores, 0).confidence_interval()
     assert (pooled["test_r2_low"], pooled["test_r2_high"]) == pytest.approx(interval)
