@@ -280,6 +280,18 @@ class Run(Section):
         return isinstance(self.data, TableData) and bool(self.data.media) and not is_embedded
 
     @property
+    def problem_without_tuning(self) -> ProblemSettings:
+        """The problem of a baseline with x frozen, which needs a penalty that is sensible as it is.
+
+        The problems that take any `model` have a `log_l2` for that. After `init_from`, x is what
+        the earlier run made of it instead.
+        """
+        problem = self.problem
+        if self.init_from or not problem.supports(RunCapability.ADDITIVE_MODEL):
+            return problem
+        return problem.model_copy(update={"params": problem.params | {"log_l2": "standard"}})
+
+    @property
     def may_have_network(self) -> bool:
         """Whether curves are blended with a network wherever that helps."""
         can_train_it = self.algorithm.trains_blended_network and not self.privacy

@@ -5,14 +5,15 @@ difference. So a paired comparison finds gains that two scores with their own er
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dsbo_node.summaries.base import Sum
+from dsbo_node.summaries.base import Sum, join_all
 from dsbo_node.summaries.scores import EXACT_SCORES
 
 CONFIDENCE = 0.95
@@ -77,6 +78,23 @@ class PairedLosses(Sum):
             size_squares=float(sizes @ sizes),
         )
 
+    @classmethod
+    def average(cls, parts: Sequence[Self]) -> Self:
+        """Join sums so that each part counts equally, however many rows it has."""
+        mean_rows = sum(part.rows for part in parts) / len(parts)
+        return join_all(part._weigh(mean_rows / part.rows) for part in parts)
+
+    def _weigh(self, weight: float) -> Self:
+        """Let each row count so many times in the means. The number of rows stays as it is."""
+        return replace(
+            self,
+            loss_total=weight * self.loss_total,
+            reference_total=weight * self.reference_total,
+            gain_squares=weight**2 * self.gain_squares,
+            gains_times_sizes=weight**2 * self.gains_times_sizes,
+            size_squares=weight**2 * self.size_squares,
+        )
+
     @property
     def loss(self) -> float:
         return self.loss_total / self.rows
@@ -103,9 +121,13 @@ class PairedLosses(Sum):
     @property
     def interval(self) -> tuple[float, float]:
         """This is Student's 95% confidence interval for `gain`."""
+        return self.compute_interval(CONFIDENCE)
+
+    def compute_interval(self, confidence: float) -> tuple[float, float]:
+        """Return Student's confidence interval for `gain` at any level."""
         from scipy.special import stdtrit  # A node that compares nothing is spared this import.
 
-        quantile = float(stdtrit(max(self.groups - 1, 1), (1 + CONFIDENCE) / 2))
+        quantile = float(stdtrit(max(self.groups - 1, 1), (1 + confidence) / 2))
         half_width = quantile * self.standard_error
         return self.gain - half_width, self.gain + half_width
 

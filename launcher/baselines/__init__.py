@@ -1,5 +1,6 @@
-"""Two baselines show what a run was worth: the run with x frozen, and each site alone.
+"""Two baselines show what a run was worth: the run without tuning, and each site alone.
 
 `frozen_x` gives the plan of the first, which tells whether tuning helped. `sites_alone` trains the
-second, which tells whether joining the other sites helped.
+second, which tells whether joining the other sites helped; `cross_fitting` finds it more rows to
+score. `baseline_comparison` reads the outcomes, and gives the verdicts.
 """

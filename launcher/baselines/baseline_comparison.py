@@ -1,91 +1,81 @@
-"""This module compares a run with its baselines, to tell whether tuning and joining helped."""
+"""This module compares a run with its baselines, to tell whether tuning and joining helped.
 
-import math
-from dataclasses import dataclass
-from enum import Enum
+Both models are scored on the same unseen rows, and the verdict goes by the differences of their
+losses, row by row. Every figure that is shown with a verdict comes from those same sums.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from dsbo_node.common.errors import DsboError
-from dsbo_node.common.leading_scores import name_leading_scores
-from dsbo_node.engine.evaluation.model_quality_warnings import STANDARD_ERRORS
 from dsbo_node.files.durable_storage import read_json
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import NodeFolder, RunFolder
-from dsbo_node.run_directory.metrics_file import Metrics
+from dsbo_node.summaries.paired_losses import PairedLosses, Verdict
 from launcher.baselines.frozen_x import plan_with_x_frozen
 from launcher.results.result import Result
 from launcher.results.summary_file import SummaryFile, read_summary_file
-from launcher.terminal.formatting import format_metric, format_name
+from launcher.terminal.formatting import format_count, format_number
 
-# Only rows that neither model was fitted on are compared. The most telling score comes first.
-_COMPARED_SCORES = (
-    *name_leading_scores("test"),
-    "test_balanced_accuracy",
-    "test_auc",
-    *name_leading_scores("holdout"),
-    "holdout_loss",
-    "holdout_balanced_accuracy",
-    "holdout_auc",
-)
+# With many rows any difference becomes certain, so it must also pass this share of the loss.
+SMALLEST_DIFFERENCE = 0.01
+
+_ANSWERS = {
+    Verdict.BETTER: "Yes",
+    Verdict.WORSE: "No, it did harm",
+    Verdict.NEGLIGIBLE: "No difference that matters",
+    Verdict.UNCLEAR: "No clear difference",
+}
 
 
-class BaselineVerdict(Enum):
-    """A verdict says whether a run beat a baseline. Its value is the answer that users read."""
-
-    BETTER = "Yes"
-    WITHIN_NOISE = "No clear difference"
-    WORSE = "No, it did harm"
-    UNKNOWN = "Unknown"
+def compute_margin(losses: PairedLosses) -> float:
+    """Return the largest difference in mean loss that does not matter."""
+    return SMALLEST_DIFFERENCE * abs(losses.reference_loss)
 
 
 @dataclass(frozen=True)
 class BaselineComparison:
-    """This holds the scores of a run and of a baseline on the same rows.
+    """This holds the losses of a run's model and of a baseline on the same rows.
 
-    `baseline_description` ends the sentence "test accuracy is 83%, against 80% ...".
+    Attributes:
+        losses: The sums, in which the baseline is the reference.
+        loss_name: What users call the loss.
+        baseline: The end of the sentence "log loss is 0.48, against 0.51 ...".
+        folds: The number of folds, if the rows were scored by a cross-validation.
     """
 
-    run_scores: Metrics
-    baseline_scores: Metrics
-    baseline_description: str
+    losses: PairedLosses
+    loss_name: str
+    baseline: str
+    folds: int | None = None
 
     @property
-    def score_names(self) -> list[str]:
-        """Return the scores that both models have. The first one decides the verdict."""
-        shared = self.run_scores.keys() & self.baseline_scores.keys()
-        return [name for name in _COMPARED_SCORES if name in shared]
+    def can_judge(self) -> bool:
+        """Whether there are rows enough for a standard error."""
+        return self.losses.groups > 1
 
     @property
-    def verdict(self) -> BaselineVerdict:
-        """Judge the gap in the first score against its standard error.
-
-        The two errors are added as if they were independent. That is cautious, because both models
-        are scored on the same rows.
-        """
-        if not self.score_names:
-            return BaselineVerdict.UNKNOWN
-        name = self.score_names[0]
-        gain = self.run_scores[name] - self.baseline_scores[name]
-        if name.endswith("loss"):
-            gain = -gain
-        standard_error = math.hypot(
-            self.run_scores.get(f"{name}_se", math.inf),
-            self.baseline_scores.get(f"{name}_se", math.inf),
-        )
-        if abs(gain) <= STANDARD_ERRORS * standard_error:
-            return BaselineVerdict.WITHIN_NOISE
-        return BaselineVerdict.BETTER if gain > 0 else BaselineVerdict.WORSE
+    def verdict(self) -> Verdict:
+        if not self.can_judge:
+            return Verdict.UNCLEAR
+        return self.losses.judge(compute_margin(self.losses))
 
     def describe(self) -> str:
-        """Return the verdict and the scores that it rests on, without a full stop."""
-        if not self.score_names:
-            return f"{self.verdict.value}: there are no test or held-out rows to judge by"
-        name = self.score_names[0]
-        run_score = format_metric(name, self.run_scores[name])
-        baseline_score = format_metric(name, self.baseline_scores[name])
+        """Return the verdict and the figures that it rests on, without a full stop."""
+        if not self.can_judge:
+            return "Unknown: there are too few test or held-out rows to judge by"
+        losses = self.losses
         return (
-            f"{self.verdict.value}: {format_name(name)} is {run_score}, "
-            f"against {baseline_score} {self.baseline_description}"
+            f"{_ANSWERS[self.verdict]}: {self.loss_name} is {format_number(losses.loss, 4)}, "
+            f"against {format_number(losses.reference_loss, 4)} {self.baseline} "
+            f"(gain {self.describe_gain()}, on {format_count(losses.rows, 'row')})"
         )
+
+    def describe_gain(self) -> str:
+        """Return the fall in the loss with its standard error, as in "0.021 ± 0.0074"."""
+        gain, error = self.losses.gain, self.losses.standard_error
+        return f"{format_number(gain, 2)} ± {format_number(error, 2)}"
 
 
 @dataclass(frozen=True)
@@ -98,7 +88,8 @@ class BaselineFailure:
 def find_frozen_x_run(folder: RunFolder, plan: Plan) -> Result | None:
     """Return the run's baseline with x frozen, if that has finished and still matches the run.
 
-    The two no longer match if, for example, the run has since been given more rounds.
+    The two no longer match if, for example, the run has since been given more rounds. A baseline
+    that was started by hand may have any fixed penalty.
     """
     baseline_folder = folder.frozen.furthest()
     try:
@@ -109,18 +100,30 @@ def find_frozen_x_run(folder: RunFolder, plan: Plan) -> Result | None:
         stored_plan = Plan.read(baseline_folder.settings)
     except DsboError:  # Most often, the baseline was never run.
         return None
-    if not expected_plan or stored_plan.difference_from(expected_plan, here="", there=""):
+    if not expected_plan:
         return None
-    return result
+    stored_plan = stored_plan.with_settings(problem=stored_plan.run.problem_without_tuning)
+    return None if stored_plan.difference_from(expected_plan, here="", there="") else result
 
 
 def compare_with_frozen_x(
     summary: SummaryFile, frozen_x_run: Result | None
 ) -> BaselineComparison | None:
-    """Compare a finished run with its baseline with x frozen, if it has one."""
+    """Compare a finished run with its baseline with x frozen at all sites, if it has one."""
     if not frozen_x_run or summary.get("status") != "finished":
         return None
-    return BaselineComparison(summary["metrics"], frozen_x_run.summary["metrics"], "with x frozen")
+    record = frozen_x_run.summary.get("tuning")
+    if not record or record["beside_round"] != summary["rounds"]:
+        return None
+    return _read_comparison(record, "without tuning")
+
+
+def compare_site_with_frozen_x(
+    at_all_sites: BaselineComparison, folder: RunFolder, name: str
+) -> BaselineComparison | None:
+    """Make the same comparison on one site's rows, if its private files are here."""
+    sums = read_json(folder.frozen.node(name).tuning)
+    return replace(at_all_sites, losses=PairedLosses(**sums)) if sums else None
 
 
 def compare_with_site_alone(
@@ -135,17 +138,43 @@ def compare_with_site_alone(
         return None
     if "error" in alone:
         return BaselineFailure(str(alone["error"]))
-    return BaselineComparison(read_json(site.scores) or {}, alone["scores"], "alone")
+    return _read_comparison(alone, "alone") if "sums" in alone else None
+
+
+def _read_comparison(record: Mapping[str, Any], baseline: str) -> BaselineComparison:
+    losses = PairedLosses(**record["sums"])
+    return BaselineComparison(losses, record["loss"], baseline, record.get("folds"))
+
+
+def compare_with_sites_alone(folder: RunFolder) -> dict[str, BaselineComparison]:
+    """Return the comparison of each site that has trained alone, and whose files are here."""
+    summary = read_summary_file(folder)
+    comparisons = {}
+    for name in folder.sites_here():
+        outcome = compare_with_site_alone(summary, folder.node(name))
+        if isinstance(outcome, BaselineComparison):
+            comparisons[name] = outcome
+    return comparisons
+
+
+def average_over_sites(by_site: Mapping[str, BaselineComparison]) -> BaselineComparison | None:
+    """Return the comparison in which each site counts equally, if several can be judged."""
+    judged = [comparison for comparison in by_site.values() if comparison.can_judge]
+    if len(judged) < 2:
+        return None
+    first = judged[0]
+    losses = PairedLosses.average([comparison.losses for comparison in judged])
+    return replace(first, losses=losses, folds=None)
 
 
 def describe_baseline_comparisons(folder: RunFolder, plan: Plan) -> str:
     """Return a line with a question and its answer for each baseline that has been trained."""
-    summary = read_summary_file(folder)
     lines = []
-    if tuning := compare_with_frozen_x(summary, find_frozen_x_run(folder, plan)):
+    if tuning := compare_with_frozen_x(read_summary_file(folder), find_frozen_x_run(folder, plan)):
         lines.append(f"Did tuning help? {tuning.describe()}.")
-    for name in folder.sites_here():
-        joining = compare_with_site_alone(summary, folder.node(name))
-        if isinstance(joining, BaselineComparison):
-            lines.append(f"Did joining help {name}? {joining.describe()}.")
+    by_site = compare_with_sites_alone(folder)
+    if overall := average_over_sites(by_site):
+        lines.append(f"Did joining help the average site? {overall.describe()}.")
+    for name, joining in by_site.items():
+        lines.append(f"Did joining help {name}? {joining.describe()}.")
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""This baseline repeats a run with x frozen at its start, to show whether tuning helped."""
+"""This baseline repeats a run with x frozen, to show whether tuning helped."""
 
 from dsbo_node.common.errors import SettingError, as_user_error
 from dsbo_node.planning.plan import Plan
@@ -15,4 +15,6 @@ def plan_with_x_frozen(plan: Plan) -> Plan | None:
         raise as_user_error(error, plan.source) from None
     if plan.run.privacy or algorithm == plan.run.algorithm:
         return None
-    return plan.with_settings(algorithm=algorithm, report=False, log_to=None)
+    return plan.with_settings(
+        algorithm=algorithm, problem=plan.run.problem_without_tuning, report=False, log_to=None
+    )

@@ -178,7 +178,7 @@ def run(
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     baselines: Annotated[
-        bool, Option("--baselines", help="Then run it with x frozen, and train each site alone.")
+        bool, Option("--baselines", help="Then run it without tuning, and train each site alone.")
     ] = False,
     cross_validate: Annotated[
         str | None,

@@ -50,7 +50,7 @@ def build_run_page(
         "Now": list(live_status),
         "What was learned": list(build_scores_section(inputs, site)),
         "Cross-validation": list(build_cross_validation_section(inputs)),
-        "Did tuning help?": list(build_tuning_section(inputs)),
+        "Did tuning help?": list(build_tuning_section(inputs, site)),
         "Did joining help?": joining,
         "Wrong labels": list(build_labels_section(inputs, site)),
         "The model": list(build_model_section(inputs, site)),

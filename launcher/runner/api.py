@@ -5,17 +5,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.common.errors import DsboError, InputError, suggest_choice
-from dsbo_node.common.run_warnings import RunWarning, WarningKind
+from dsbo_node.common.errors import InputError, suggest_choice
 from dsbo_node.config.run import RunSource
 from dsbo_node.planning.plan import Plan
 from dsbo_node.planning.resuming import plan_for_resuming
 from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.run_directory.metrics_file import Metrics
-from dsbo_node.run_directory.run_outcome import add_warnings
-from launcher.baselines.baseline_comparison import describe_baseline_comparisons
 from launcher.baselines.frozen_x import plan_with_x_frozen
-from launcher.baselines.sites_alone import train_sites_alone
 from launcher.cross_validation.fold_plans import parse_folds, require_cross_validatable
 from launcher.inputs.api_argument_checks import (
     require_callback,
@@ -29,6 +25,7 @@ from launcher.inputs.in_memory_tables import TemporaryTableFiles, peek_data_sect
 from launcher.results.next_steps import describe_next_steps
 from launcher.results.result import Result
 from launcher.results.summary_file import read_summary_file
+from launcher.runner.baselines import run_baselines
 from launcher.runner.cross_validation import cross_validate_run
 from launcher.runner.execution import BACKENDS, run_plan
 from launcher.runner.preflight_checks import require_runnable
@@ -59,7 +56,7 @@ def run(
         out: The run directory. The default is a new one in `runs/`.
         resume: Whether to go on from the last checkpoint.
         quiet: Whether to print nothing but warnings.
-        baselines: Whether to run it again with x frozen, and to train each site alone.
+        baselines: Whether to run it again without tuning, and to train each site alone.
         cross_validate: A number of folds in which to run it again, or "sites" to leave out each
             site in turn. The summary then also has `cross_validation`.
         callback: A function that is called with the metrics of each evaluation, once.
@@ -98,12 +95,12 @@ def run(
             result = run_plan(plan, backend, folder, quiet=quiet, callback=callback)
         if result.summary["status"] == "finished":
             console = Console(quiet)
-            if baselines:
-                _run_baselines(plan_for_resuming(plan, folder.settings), backend, folder, console)
             if folds:
                 stored_plan = plan_for_resuming(plan, folder.settings)
                 cross_validate_run(stored_plan, folds, backend, folder, console)
                 result = Result(folder.path)  # The earlier one has read the summary already.
+            if baselines:  # These come last, so that they can use the folds.
+                run_baselines(plan_for_resuming(plan, folder.settings), backend, folder, console)
             if plan.run.report:
                 _write_reports(folder, console)
             console.note(describe_next_steps(read_summary_file(folder), plan, folder.path))
@@ -116,23 +113,6 @@ def _read_plan(
     """Read the settings, with a temporary file in place of each table in memory."""
     overrides = table_files.replace_overrides(overrides)
     return Plan.read(table_files.replace_tables(source), overrides)
-
-
-def _run_baselines(plan: Plan, backend: str, folder: RunFolder, console: Console) -> None:
-    """Run both baselines of a finished run, and print how it compares with them."""
-    if frozen_plan := plan_with_x_frozen(plan):
-        console.note("Running again with x frozen")
-        try:
-            run_plan(frozen_plan, backend, folder.frozen, quiet=True, show_warnings=False)
-        except DsboError as error:
-            prefix = "the run with x frozen has failed"
-            warning = RunWarning(WarningKind.BASELINE_FAILED, f"{prefix}: {error.public_message}")
-            console.warn(warning, full_text=f"{prefix}: {error}")
-            add_warnings(folder, [warning.message])
-    elif plan.run.privacy:
-        console.note("There is no run with x frozen, since it would spend the privacy budget again")
-    train_sites_alone(folder, folder.sites_here(), console)
-    console.note(describe_baseline_comparisons(folder, plan))
 
 
 def _write_reports(folder: RunFolder, console: Console) -> None:

@@ -17,6 +17,7 @@ from dsbo_node.engine.outputs.result_files import write_result_files
 from dsbo_node.engine.outputs.score_files import write_own_scores, write_prediction_checks
 from dsbo_node.engine.outputs.summary import describe_model, diagnose_model
 from dsbo_node.engine.outputs.traffic import find_bottlenecks, gather_traffic, write_traffic
+from dsbo_node.engine.outputs.unseen_losses import write_unseen_losses
 from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.trainer import Trainer
@@ -135,6 +136,9 @@ class OutputWriter:
             for hook in trainer.hooks:
                 entries_of_hooks |= hook.summarize(runner, result)
             write_prediction_checks(runner.active_view, model, run_folder, shared)
+            of_baseline = write_unseen_losses(
+                runner.active_view, model.point, runner.done, self._folders
+            )
             of_blend = describe_blend(setup, model.point, transport.merge)
             earlier_warnings = self._pool_shared_warnings(transport)
         members = set(history.members)
@@ -156,6 +160,7 @@ class OutputWriter:
             **describe_model(setup, model.point),
             **of_blend,
             INTERVALS: estimates.summarize(),
+            **of_baseline,
             **entries_of_hooks,
             "warnings": [*map(str, new_warnings), *earlier_warnings],
         }

@@ -87,7 +87,7 @@ def _show_main_pooled_score(inputs: ReportInputs) -> Iterator[Block]:
 def _plot_scores(inputs: ReportInputs) -> ChartGrid:
     histories = {"this run": inputs.history}
     if inputs.frozen_x_run:
-        histories["x frozen"] = inputs.frozen_x_run.metrics
+        histories["not tuned"] = inputs.frozen_x_run.metrics
     metrics = inputs.final_metrics
     candidates = (
         _find_fleet_score(inputs),
