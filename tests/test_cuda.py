@@ -6,12 +6,14 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
 from tests.algorithms.test_every_method import METHODS, settings_of
 from tests.support.builders import LOPSIDED, NORTH, ROOT, SOUTH, network, sites, small, write
 from tests.support.curved_tables import curved_sites
+from tests.support.known_effects import draw_rows, make_run
 from tests.support.outputs import card, log_of, result_bytes, wait_for_round
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
@@ -67,6 +69,22 @@ def test_a_table_equals_the_cpu(run, sparse):
 @pytest.mark.parametrize("model", ["linear", "additive"])
 def test_curves_and_site_effects_equal_the_cpu(run, model, classes):
     assert_equals_the_cpu(run, curved_sites(classes=classes, model=model))
+
+
+@pytest.mark.parametrize("task", ["classification", "survival"])
+@pytest.mark.parametrize("model", ["linear", "additive"])
+def test_intervals_equal_the_cpu(run, model, task):
+    random = np.random.default_rng(0)
+    tables = [draw_rows(random, 800, task, visits=2) for _ in range(2)]
+    settings = make_run(tables, task, {"model": model}, rounds=8) | {"dtype": "float64"}
+    found = []
+    for device in ("cpu", "cuda"):
+        result = run(settings | {"device": device})
+        table = result.coefficients() if model == "linear" else result.curves()
+        limits = table.select(["low", "high"]).to_pandas().dropna().to_numpy()
+        found.append([*limits.ravel(), result.summary["metrics"].get("holdout_auc_se", 0)])
+    assert len(found[0]) > 10
+    np.testing.assert_allclose(found[1], found[0], rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("changes", [{}, {"problem.name": "label-correction"}])

@@ -192,7 +192,7 @@ def test_only_collinear_and_separating_features_lose_their_intervals(run):
     assert_equals_fit(table, weights[kept], errors[kept], [FEATURES[at] for at in kept])
     text, north = page_of(result.path).text, table.loc["ward=north"]
     assert "twice not determined" in text and "ward=east reference" in text
-    assert f"ward=north {north['odds_ratio']:.3g} ({north['odds_ratio_low']:.3g} to " in text
+    assert f"ward=north {north['odds_ratio']:.1f} ({north['odds_ratio_low']:.1f} to " in text
 
 
 @pytest.mark.parametrize(

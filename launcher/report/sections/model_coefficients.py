@@ -22,7 +22,7 @@ from launcher.terminal.formatting import format_name, format_number
 
 MAX_FEATURES = 20
 MAX_CLASSES = 20
-MOST_DIGITS = 8
+MOST_DECIMALS = 8
 NOT_DETERMINED = "not determined"
 
 
@@ -47,7 +47,7 @@ def show_coefficients(inputs: ReportInputs, model_file: Path) -> Iterator[Block]
     else:
         yield Paragraph(
             f"{text} 'In the model' is what predictions use, which the tuned penalty shrinks "
-            "towards 0. Quote the estimate and its interval."
+            "towards 0. Quote the estimate, which has its 95% interval in brackets."
         )
         yield from _show_estimates(coefficients)
     yield describe_intervals(model)
@@ -75,15 +75,15 @@ def _show_estimates(coefficients: Coefficients) -> Iterator[Block]:
         yield Paragraph(f"For '{name}' rather than '{first}':")
         yield _tabulate_estimates(coefficients, score)
     if np.isnan(coefficients.intervals.std_error[1:]).any():
-        yield Paragraph(f"A coefficient is marked '{NOT_DETERMINED}' if {UNDETERMINED}.")
+        yield Paragraph(f"Where a coefficient has no interval, {UNDETERMINED}.")
 
 
 def _tabulate_estimates(coefficients: Coefficients, score: int) -> TableBlock:
     """Return the features in the order of the columns, and then the intercept."""
     intervals = coefficients.intervals
-    shown = {"estimate (95% interval)": intervals}
+    shown = {"estimate": intervals}
     if ratio_name := coefficients.ratio_name:
-        shown = {f"{format_name(ratio_name)} (95% interval)": coefficients.compute_ratios()} | shown
+        shown = {format_name(ratio_name): coefficients.compute_ratios()} | shown
     rows = []
     for row in [*range(1, len(coefficients.features)), 0]:
         name, error = coefficients.features[row], intervals.std_error[row, score]
@@ -99,14 +99,16 @@ def _tabulate_estimates(coefficients: Coefficients, score: int) -> TableBlock:
 
 
 def _format_interval(intervals: Intervals, row: int, score: int) -> str:
-    """Format an estimate and its limits, with enough digits to tell them apart."""
+    """Format an estimate and its limits, with the decimals that give the width two digits."""
     estimate, _, low, high = (float(each[row, score]) for each in intervals)
     if not math.isfinite(high):
         return ""
-    digits = 3
-    if estimate and high > low:
-        digits = max(digits, 2 + math.ceil(math.log10(abs(estimate)) - math.log10(high - low)))
-    texts = [format_number(value, min(digits, MOST_DIGITS)) for value in (estimate, low, high)]
+    values = estimate, low, high
+    texts = [format_number(value) for value in values]
+    decimals = 1 - math.floor(math.log10(high - low)) if high > low else 0
+    # A small limit beside a large one, as of a wide ratio, must not be rounded to zero.
+    if 0 < decimals <= MOST_DECIMALS and all(round(value, decimals) for value in values):
+        texts = [f"{value:,.{decimals}f}" for value in values]
     return "{} ({} to {})".format(*texts)
 
 
