@@ -29,7 +29,7 @@ class ProblemDeclaration:
     needs_trusted_rows: bool = False
     # Its model is fitted on the labels as they are, and x does not choose among the rows.
     allows_intervals: bool = False
-    meaning_of_x: str | None = None  # completes a report's sentence "Tuning chooses ..."
+    meaning_of_x: str | None = None  # completes a report's sentence "Tuning learns ..."
 
 
 # The problems that take a `model` have these in common.

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from dsbo_node.run_directory.layout import NodeFolder
 from dsbo_node.run_directory.run_outcome import read_full_cause
+from dsbo_node.run_directory.warning_log import lasting_shared_warnings
 from launcher.report.blocks import Block, CodeBlock, LinkList, Paragraph, ReportPage
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.sections.baselines import build_joining_section, build_tuning_section
@@ -21,6 +22,11 @@ from launcher.report.sections.suspected_labels import build_labels_section
 from launcher.results.summary_text import describe_status
 from launcher.terminal.run_descriptions import describe_goal
 
+_ADVICE_BY_STATUS = {
+    "stopped": "To go on, repeat the command with --resume.",
+    "failed": "Mend the cause, and repeat the command with --resume.",
+}
+
 
 def build_run_page(
     inputs: ReportInputs,
@@ -34,13 +40,17 @@ def build_run_page(
         inputs: The run's shared files.
         site_name: The site whose private findings the page also holds.
         live_status: Blocks that say what the nodes are doing, if the run is still going.
-        site_links: Links to the sites' private pages.
+        site_links: Links to the private pages.
     """
     site = inputs.folder.node(site_name) if site_name else None
     joining = list(build_joining_section(inputs, site))
     participants = list(build_participants_section(inputs))
-    # The shared page refers to the sites' pages for whether joining helped, so the links go there.
-    if site_links and joining:
+    introduction = list(_build_introduction(inputs, site, is_live=bool(live_status)))
+    # The links go where the shared page refers to the private ones.
+    if site_links and inputs.summary.get("error"):
+        hint = Paragraph("The private report of where it failed has the full cause.")
+        introduction += [hint, site_links]
+    elif site_links and joining:
         joining.append(site_links)
     elif site_links:
         participants.append(site_links)
@@ -62,7 +72,6 @@ def build_run_page(
     }
     goal = describe_goal(inputs.plan)
     title = f"{site_name}: a {goal}" if site_name else f"A {goal}"
-    introduction = list(_build_introduction(inputs, site, is_live=bool(live_status)))
     return ReportPage(title, introduction, sections)
 
 
@@ -85,7 +94,8 @@ def _build_introduction(
     """Yield how the run has ended, and any failure or warnings."""
     summary = inputs.summary
     if summary:
-        yield Paragraph(describe_status(summary))
+        advice = _ADVICE_BY_STATUS.get(summary["status"], "")
+        yield Paragraph(f"{describe_status(summary)} {advice}".rstrip())
     elif not is_live:
         yield Paragraph(_describe_unfinished_run(inputs))
     if site:
@@ -96,8 +106,16 @@ def _build_introduction(
     has_shown_full_cause = site and read_full_cause(site.copy)
     if summary.get("error") and not has_shown_full_cause:
         yield CodeBlock(summary["error"], is_failure=True)
-    for warning in summary.get("warnings", ()):
+    warnings = summary.get("warnings", ()) if summary else _read_warnings_so_far(inputs, site)
+    for warning in warnings:
         yield Paragraph.from_warning(warning)
+
+
+def _read_warnings_so_far(inputs: ReportInputs, site: NodeFolder | None) -> list[str]:
+    """Return the shared warnings of a run that has no summary yet, such as that a node died."""
+    folders = [inputs.folder.path, site.private if site else inputs.folder.simulator]
+    messages = (message for folder in folders for message in lasting_shared_warnings(folder))
+    return list(dict.fromkeys(messages))
 
 
 def _describe_unfinished_run(inputs: ReportInputs) -> str:

@@ -42,6 +42,8 @@ def write_reports(path: Path, alone: bool = False, trust_code: bool = False) -> 
     if folder.is_simulated:
         # The sites' pages show the simulator's warnings, if there are such pages.
         simulator_pages = _write_simulator_page(inputs, with_warnings=not site_names)
+    if simulator_pages and node_name is None:
+        links["the simulator's own report"] = simulator_pages[0].relative_to(path).as_posix()
     shared_page = _write_shared_page(inputs, path, LinkList(links) if links else None)
     return [shared_page, *simulator_pages, *site_pages]
 

@@ -13,13 +13,18 @@ from dsbo_node.engine.evaluation.model_quality_warnings import (
 )
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.metrics_file import Metrics
-from launcher.results.score_text import SPLIT_DESCRIPTIONS, describe_rows, describe_swamped_score
+from launcher.results.score_text import (
+    SPLIT_DESCRIPTIONS,
+    describe_range,
+    describe_rows,
+    describe_swamped_score,
+)
 from launcher.results.summary_file import SummaryFile
 from launcher.terminal.formatting import format_count, format_name, format_number
 from launcher.terminal.metric_names import find_local_model_score
 from launcher.terminal.run_descriptions import describe_sites, describe_subject
 
-# A leading score with a larger standard error is too unsure to be quoted without its margin.
+# A leading score with a larger standard error is too unsure to be quoted without its range.
 LARGEST_STEADY_ERROR = 0.02
 
 
@@ -64,7 +69,7 @@ def judge_leading_score(
         return f"On {rows}, its {label} is {swamped}."
     value = _format_score(name, metrics[name])
     if metrics.get(f"{name}_se", 0) > LARGEST_STEADY_ERROR:
-        value += f", give or take {_format_margin(name, metrics)},"
+        value += f" (likely {describe_range(name, metrics)})"
     sentences = [
         f"Its {label} is {value} on {rows}.",
         _compare_with_trivial(name, metrics),
@@ -130,8 +135,3 @@ def _explain_score(name: str, metrics: Metrics) -> str | None:
 
 def _format_score(name: str, value: float) -> str:
     return f"{value:.1%}" if name.endswith("accuracy") else f"{value:.3f}"
-
-
-def _format_margin(name: str, metrics: Metrics) -> str:
-    margin = compute_error_margin(name, metrics)
-    return f"{100 * margin:.0f} points" if name.endswith("accuracy") else f"{margin:.2f}"

@@ -100,11 +100,16 @@ def describe_swamped_score(name: str, metrics: Metrics) -> str | None:
     """Return the range to show in place of a noised score, if that is too unsure to be quoted."""
     if metrics.get(f"{name}_se", 0) <= LARGEST_NOISED_ERROR:
         return None
+    return f"hidden by noise (anywhere from {describe_range(name, metrics)})"
+
+
+def describe_range(name: str, metrics: Metrics) -> str:
+    """Give the range that a score's standard error leaves open, as in "70% to 100%"."""
     margin = compute_error_margin(name, metrics)
     low, high = metrics[name] - margin, min(metrics[name] + margin, 1)
     if name.endswith("accuracy"):
-        return f"hidden by noise (anywhere from {max(low, 0):.0%} to {high:.0%})"
-    return f"hidden by noise (anywhere from {low:.2f} to {high:.2f})"
+        return f"{max(low, 0):.0%} to {high:.0%}"
+    return f"{low:.2f} to {high:.2f}"
 
 
 def _describe_details(

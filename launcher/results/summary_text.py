@@ -144,9 +144,11 @@ def describe_training(
         for name, value in final_metrics.items():
             if name.startswith(OWN_MODEL_PREFIXES):
                 yield format_name(name), format_metric(name, value)
+        last = history[-1]
+        when = "" if last["round"] == final_metrics.get("round") else " in the last round"
         for name in CONVERGENCE_METRICS:
-            if name in history[-1]:
-                yield format_name(name), format_number(history[-1][name])
+            if name in last:
+                yield format_name(name), format_number(last[name]) + when
         yield from _describe_cost_per_agent(history[-1], len(plan.graph))
     yield from _describe_bottlenecks(summary)
 

@@ -84,6 +84,7 @@ def test_a_failed_run_has_its_cause(run, fault, has_curves):
     write_reports(Path("out"))
     shared, own = Report("out"), Report("out/private")
     assert ("Traceback" in own.text, bool(own.charts)) == (True, has_curves)
+    assert ("a", {"href": "private/report.html"}) in shared.tags
     assert "code raised an exception" in shared.text and "Traceback" not in shared.text
 
 

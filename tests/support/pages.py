@@ -17,7 +17,7 @@ class Report(HTMLParser):
 
     def __init__(self, folder):
         super().__init__()
-        self.tags, self._texts = [], []
+        self.tags, self._texts, self._is_in_contents = [], [], False
         self.feed((Path(folder) / "report.html").read_text())
         self.text = " ".join(" ".join(self._texts).split())
         names = [tag for tag, _ in self.tags]
@@ -35,10 +35,15 @@ class Report(HTMLParser):
             self.last_charts[chart["title"]] = chart
 
     def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
+        self._is_in_contents |= tag == "nav"
+        if not self._is_in_contents:
+            self.tags.append((tag, dict(attributes)))
+
+    def handle_endtag(self, tag):
+        self._is_in_contents &= tag != "nav"
 
     def handle_data(self, data):
-        if self.lasttag not in ("script", "style"):
+        if self.lasttag not in ("script", "style") and not self._is_in_contents:
             self._texts.append(data)
 
 

@@ -95,7 +95,7 @@ def _tabulate_estimates(coefficients: Coefficients, score: int) -> TableBlock:
             cells = [_format_interval(each, row, score) for each in shown.values()]
             cells.append(format_number(error, 2))
         rows.append([name, *cells, format_number(coefficients.values[row, score], 4)])
-    return TableBlock(["feature", *shown, "standard error", "in the model"], rows, label_columns=1)
+    return TableBlock(["feature", *shown, "standard error", "in the model"], rows)
 
 
 def _format_interval(intervals: Intervals, row: int, score: int) -> str:

@@ -9,6 +9,7 @@ from launcher.report.blocks import Block, ChartGrid, ErrorBarChart, Heading, Par
 from launcher.terminal.formatting import format_count, format_number
 
 Z_95 = 1.96  # A normal value is within so many standard deviations of its mean 95% of the time.
+FEWEST_POINTS_IN_CURVE = 3
 
 
 def show_calibration(
@@ -41,6 +42,9 @@ def _show_probabilities(content: CalibrationFile, class_names: Sequence[str]) ->
             f"Can the probabilities be taken at their word? The model expects {predicted:.1%} of "
             f"its answers to be right, and {observed:.1%} are."
         )
+    if len(groups) < FEWEST_POINTS_IN_CURVE:
+        yield Paragraph(f"{text} A curve would need more rows.")
+        return
     yield Paragraph(
         f"{text} {_describe_groups(groups)}, with its 95% interval. A well calibrated model's "
         "points lie near the dashed line."
@@ -77,7 +81,7 @@ def _show_residuals(content: CalibrationFile) -> Iterator[Block]:
     chart = ErrorBarChart(
         title="residuals",
         x_label=f"prediction of {content['target']}",
-        y_label="mean residual",
+        y_label="residual",
         x=[group["predicted"] for group in groups],
         y=means,
         bars=[

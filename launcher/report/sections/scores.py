@@ -41,8 +41,8 @@ def build_scores_section(inputs: ReportInputs, site: NodeFolder | None) -> Itera
     )
     yield DefinitionList(list(lines))
     yield Paragraph(
-        "± is one standard error, and “give or take” is two. “Trivial” is what a model gets that "
-        "ignores the features.",
+        "± is one standard error, and a “likely” range is two to each side. “Trivial” is what a "
+        "model gets that ignores the features.",
         "note",
     )
     if inputs.plan.run.problem.has_site_effects:
@@ -61,7 +61,7 @@ def _describe_task(inputs: ReportInputs) -> str:
         sentences.append(f"There are {len(inputs.class_names):,} classes.")
     run = inputs.plan.run
     if run.algorithm.moves_x and (meaning_of_x := run.problem.declaration.meaning_of_x):
-        sentences.append(f"Tuning chooses {meaning_of_x}.")
+        sentences.append(f"Tuning learns {meaning_of_x}.")
     return " ".join(sentences)
 
 

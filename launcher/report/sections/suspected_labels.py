@@ -34,6 +34,9 @@ def _show_suspects(site: NodeFolder, has_classes: bool) -> Iterator[Block]:
         return
     has_probabilities = "probability_wrong" in header
     digits = _SCORE_DIGITS if has_classes else _SCORE_DIGITS | _QUANTITY_DIGITS
+    # The rows' order tells their rank, and a probability tells more than the suspicion.
+    hidden = {"rank", "suspicion"} if has_probabilities else {"rank"}
+    shown = [name for name in header if name not in hidden]
     rows: list[list[str]] = []
     row_count = likely = very_likely = 0
     for line in lines:
@@ -43,8 +46,8 @@ def _show_suspects(site: NodeFolder, has_classes: bool) -> Iterator[Block]:
             likely += probability > LIKELY
             very_likely += probability > VERY_LIKELY
         if row_count <= MAX_LISTED_SUSPECTS:
-            cells = zip(header, line, strict=True)
-            rows.append([_format_cell(cell, digits.get(name)) for name, cell in cells])
+            cells = dict(zip(header, line, strict=True))
+            rows.append([_format_cell(cells[name], digits.get(name)) for name in shown])
 
     yield Heading("This site's likeliest wrong labels")
     ranked = format_count(row_count, "ranked row")
@@ -57,7 +60,7 @@ def _show_suspects(site: NodeFolder, has_classes: bool) -> Iterator[Block]:
         f"These are the first {len(rows):,} of its {ranked}. suspects.csv, beside this page, has "
         "all."
     )
-    yield TableBlock([format_name(name) for name in header], rows)
+    yield TableBlock([format_name(name) for name in shown], rows)
 
 
 def _show_label_confusion(site: NodeFolder) -> Iterator[Block]:
