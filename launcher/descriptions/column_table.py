@@ -202,6 +202,8 @@ def format_target(study: Study, are_counts_exact: bool) -> str:
     text = f"The target '{name}' has classes: {listed}."
     if len(parse_numeric_markers(counts)) == len(counts) > FEW_LEVELS:
         text += " If it is a quantity, give --set task=regression, or task=counts."
+    elif {"0", "1", "2"} <= counts.keys() and all(map(str.isdigit, counts)):
+        text += " If it counts events, give --set task=counts."
     return text
 
 

@@ -92,7 +92,13 @@ def compare_contents(
     unlike = [name for name, pair in numbers.items() if not site_gaps.is_like_the_others(*pair)]
     is_only_difference = len(unlike) == 1 and len(numbers) > FEWEST_ALIKE_COLUMNS
     for name in unlike:
-        if found := units.compare_units(profile.site, name, *numbers[name], is_only_difference):
+        if found := units.compare_units(
+            profile.site,
+            name,
+            *numbers[name],
+            is_only_difference=is_only_difference,
+            is_duration=normalise_name(name) == normalise_name(settings.duration or ""),
+        ):
             yield found
 
 

@@ -54,6 +54,9 @@ def estimate_hazard(total: DurationHistogram, target_name: str) -> EventRates:
     events = int(total.events.sum())
     if not events:
         raise _explain_lack_of_events(target_name)
+    if not total.rows[1:].any():
+        message = "every training row was followed for a time of 0; check the column"
+        raise SettingError("data.duration", message, public=True)
     events_so_far = total.events.cumsum()
     intervals = count_intervals(events)
     last_bins = np.unique(events_so_far.searchsorted(events * np.arange(1, intervals) / intervals))

@@ -97,7 +97,8 @@ def compare_with_encoder(
             continue
         found = None
         if isinstance(stored, NumberEncoder) and own.numbers:
-            found = _compare_numbers(profile.site, own.name, own.numbers, stored)
+            is_duration = stored is encoder.duration
+            found = _compare_numbers(profile.site, own.name, own.numbers, stored, is_duration)
         elif isinstance(stored, CategoryEncoder) and stored is not encoder.target:
             found = _compare_levels(profile.site, own, stored)
         if found:
@@ -105,7 +106,7 @@ def compare_with_encoder(
 
 
 def _compare_numbers(
-    site: str, column: str, own: NumberProfile, stored: NumberEncoder
+    site: str, column: str, own: NumberProfile, stored: NumberEncoder, is_duration: bool
 ) -> Disagreement | None:
     """An encoder keeps only a mean and a deviation, so both sides are estimated from those."""
     if stored.scale == 1:
@@ -115,7 +116,12 @@ def _compare_numbers(
     if not (ours and theirs):
         return None
     return units.compare_units(
-        site, column, ours, site_gaps.sum_profile(theirs), is_only_difference=False
+        site,
+        column,
+        ours,
+        site_gaps.sum_profile(theirs),
+        is_only_difference=False,
+        is_duration=is_duration,
     )
 
 

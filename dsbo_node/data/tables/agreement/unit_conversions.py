@@ -77,6 +77,20 @@ SCALINGS = (
     Conversion("mg/dL of bilirubin", "µmol/L", 17.1, words=r"\bt?bili", needs_name=True),
 )
 
+# The `duration` of survival or of counts has only these. Its role suggests a time, under any name.
+_ANY_NAME = ".*"
+DURATION_SCALINGS = (
+    Conversion("years", "months", 12, words=_ANY_NAME),
+    Conversion("years", "weeks", 365.25 / 7, words=_ANY_NAME),
+    Conversion("years", "days", 365.25, words=_ANY_NAME, usual=(0.1, 50)),
+    Conversion("months", "days", 365.25 / 12, words=_ANY_NAME, usual=(1, 300)),
+    Conversion("weeks", "days", 7, words=_ANY_NAME),
+    Conversion("days", "hours", 24, words=_ANY_NAME),
+    Conversion("hours", "minutes", 60, words=_ANY_NAME),
+    Conversion("thousands", "ones", 1e3),
+    Conversion("millions", "ones", 1e6),
+)
+
 TEMPERATURES = (
     Conversion("Celsius", "Fahrenheit", 1.8, offset=32, words=_TEMPERATURE, usual=(-40, 45)),
     Conversion("Celsius", "kelvin", 1, offset=273.15, words=_TEMPERATURE, needs_name=True),

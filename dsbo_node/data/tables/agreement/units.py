@@ -15,7 +15,12 @@ from dataclasses import replace
 
 from dsbo_node.data.tables.agreement.profiles import NumberProfile
 from dsbo_node.data.tables.agreement.site_gaps import Gap, measure_linear_gap, measure_log_gap
-from dsbo_node.data.tables.agreement.unit_conversions import SCALINGS, TEMPERATURES, Conversion
+from dsbo_node.data.tables.agreement.unit_conversions import (
+    DURATION_SCALINGS,
+    SCALINGS,
+    TEMPERATURES,
+    Conversion,
+)
 from dsbo_node.summaries.table_disagreements import Disagreement, DisagreementKind
 from dsbo_node.summaries.tables import ProfileSums
 
@@ -56,7 +61,13 @@ def estimate_profile(mean: float, deviation: float, rows: int = 100) -> NumberPr
 
 
 def compare_units(
-    site: str, column: str, own: NumberProfile, others: ProfileSums, is_only_difference: bool
+    site: str,
+    column: str,
+    own: NumberProfile,
+    others: ProfileSums,
+    *,
+    is_only_difference: bool,
+    is_duration: bool,
 ) -> Disagreement | None:
     """Return a disagreement if at least about half of all sites seem to use another unit.
 
@@ -64,7 +75,8 @@ def compare_units(
     """
     linear, gap = measure_linear_gap(own, others), measure_log_gap(own, others)
     temperature = linear and _find_temperature(column, own, linear)
-    scalings = _rank_scalings(column, own, gap, is_only_difference) if gap else []
+    known = DURATION_SCALINGS if is_duration else SCALINGS
+    scalings = _rank_scalings(known, column, own, gap, is_only_difference) if gap else []
     is_scaled = gap and _is_suspicious(column, own, gap, scalings, is_only_difference)
     rivals = scalings if is_scaled else []
     if linear and temperature and _fits_better(temperature, rivals, column, own, linear):
@@ -91,7 +103,7 @@ def _measure_log_misfit(conversion: Conversion, gap: Gap) -> float:
 
 
 def _rank_scalings(
-    column: str, own: NumberProfile, gap: Gap, is_only_difference: bool
+    known: Sequence[Conversion], column: str, own: NumberProfile, gap: Gap, is_only_difference: bool
 ) -> list[Conversion]:
     """Return the likeliest conversion that would bring the sites together, and its close rivals."""
     if abs(gap.distance) < math.log(1.4):
@@ -99,7 +111,7 @@ def _rank_scalings(
     in_large_unit = math.exp(own.log_mean + min(gap.distance, 0))
     real_difference = CLOSE_FIT / 4 if is_only_difference else CLOSE_FIT
     log_odds = {}
-    for conversion in SCALINGS:
+    for conversion in known:
         is_named = conversion.is_suggested_by(column)
         if conversion.needs_name and not is_named:
             continue
