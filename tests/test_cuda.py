@@ -13,6 +13,7 @@ import torch
 from tests.algorithms.test_every_method import METHODS, settings_of
 from tests.support.builders import LOPSIDED, NORTH, ROOT, SOUTH, network, sites, small, write
 from tests.support.curved_tables import curved_sites
+from tests.support.event_tables import event_sites
 from tests.support.known_effects import draw_rows, make_run
 from tests.support.outputs import card, log_of, result_bytes, wait_for_round
 
@@ -85,6 +86,17 @@ def test_intervals_equal_the_cpu(run, model, task):
         found.append([*limits.ravel(), result.summary["metrics"].get("holdout_auc_se", 0)])
     assert len(found[0]) > 10
     np.testing.assert_allclose(found[1], found[0], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("task", ["counts", "survival"])
+@pytest.mark.parametrize(
+    "params",
+    [{}, {"model": "additive", "site_effects": True}, {"model": "mlp", "widths": [8]}],
+    ids=["linear", "additive", "mlp"],
+)
+def test_counts_and_survival_equal_the_cpu(run, task, params):
+    settings = event_sites(task, rounds=10, **params)
+    assert_equals_the_cpu(run, settings | {"algorithm": LOCAL | {"local_steps": 4}})
 
 
 @pytest.mark.parametrize("changes", [{}, {"problem.name": "label-correction"}])

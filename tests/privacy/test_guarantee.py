@@ -24,7 +24,8 @@ from dsbo_node.summaries.scores import Mean, SplitScores
 from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 from launcher.sim.dry_run import set_up_all_agents
 from launcher.sim.transport import SimTransport
-from tests.privacy.support import own, private, private_sites, statement, table
+from tests.privacy.support import BUDGET, own, private, private_sites, statement, table
+from tests.support.event_tables import draw_rows, event_sites, write_sites
 from tests.support.user_code.private import planted
 
 PROBLEMS = {
@@ -55,12 +56,22 @@ def test_the_samples_are_poisson():
 def test_without_clipping_and_noise_the_gradients_are_the_plain_ones(problem, monkeypatch):
     if "class_weights" in problem.get("params", ()):
         problem = problem | {"params": {"class_weights": {"+1": 20}}}
+    data = {"name": "synthetic", "features": 8, "rows": 40}
+    compare_with_plain_gradients(private(2, problem=problem, data=data), monkeypatch)
+
+
+@pytest.mark.parametrize("problem", [PROBLEMS["linear"], PROBLEMS["sources"], ADDITIVE])
+def test_so_are_those_of_a_baseline_hazard(problem, monkeypatch):
+    settings = event_sites("survival") | {"problem": problem, "privacy": BUDGET}
+    compare_with_plain_gradients(settings, monkeypatch)
+
+
+def compare_with_plain_gradients(settings, monkeypatch):
     monkeypatch.setattr(NoiseSource, "add_noise", lambda self, values, *noise: values)
     monkeypatch.setattr("dsbo_node.privacy.gradients.oracle.X_BOUND", 1e9)
     monkeypatch.setattr(PrivateScales, "clipping_bound", 1e9)
     monkeypatch.setattr(per_row._LayerByLayer, "rows_at_once", 16)
-    data = {"name": "synthetic", "features": 8, "rows": 40}
-    plan = Plan.read(private(2, problem=problem, data=data), {"algorithm.batch_size": "full"})
+    plan = Plan.read(settings, {"algorithm.batch_size": "full"})
     release = choose_release_policy(plan, ledger_path=None)
     setup = set_up_all_agents(plan, release, lambda _: None)
     random = torch.Generator().manual_seed(0)
@@ -76,6 +87,30 @@ def test_without_clipping_and_noise_the_gradients_are_the_plain_ones(problem, mo
 @pytest.mark.parametrize("name", [name for name in PROBLEMS if "vmap" not in name] + ["additive"])
 @pytest.mark.parametrize("split", ["train", "val"])
 def test_no_row_moves_a_release_by_more_than_its_noise_allows(run, monkeypatch, name, split):
+    def write_run(is_second):
+        row = "x,2400,1e7,east,worn" if is_second else "x,1950,9e4,west,fine"
+        rows = table(1, 900) + f"{row},{int(split == 'val')}\n"
+        settings = private_sites([table(0, 900), rows], 2, holdout_fraction=0)
+        return settings | {"problem": PROBLEMS.get(name, ADDITIVE)}
+
+    assert measure_largest_shift(run, monkeypatch, split, write_run) > 1
+
+
+@pytest.mark.parametrize("task", ["counts", "survival"])
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_nor_does_a_row_of_events(run, monkeypatch, task, split):
+    def write_run(is_second):
+        tables = [draw_rows(task, 900, seed).assign(checked=[1, 0, 0] * 300) for seed in (0, 1)]
+        time, events = (1e-3, 5000 if task == "counts" else 1) if is_second else (1e5, 0)
+        tables[1].loc[900] = [90, -3, "b", time, events, int(split == "val")]
+        settings = write_sites(task, tables, rounds=2) | {"problem": ADDITIVE, "privacy": BUDGET}
+        settings["data"] |= {"trusted": "checked", "holdout_fraction": 0, "wild_cells": "keep"}
+        return settings
+
+    assert measure_largest_shift(run, monkeypatch, split, write_run) > 0.9
+
+
+def measure_largest_shift(run, monkeypatch, split, write_run):
     """The second run gets the first one's answers, so the two are asked the same queries.
 
     One row is replaced by an extreme one, which is two steps of the guarantee apart.
@@ -98,17 +133,16 @@ def test_no_row_moves_a_release_by_more_than_its_noise_allows(run, monkeypatch, 
 
     monkeypatch.setattr(PrivacyBudget, "try_spend", spy)
     monkeypatch.setattr("dsbo_node.privacy.planning.ROWS_PER_NOISE_FOR_PAIRS", 0)
-    for second, row in enumerate(["x,1950,9e4,west,fine", "x,2400,1e7,east,worn"]):  # noqa: B007
-        rows = table(1, 900) + f"{row},{int(split == 'val')}\n"
-        settings = private_sites([table(0, 900), rows], 2, holdout_fraction=0)
+    for second in (False, True):
+        settings = write_run(second)
         settings["algorithm"] |= {"batch_size": "full", "local_steps": 3}
-        run(settings | {"problem": PROBLEMS.get(name, ADDITIVE)})
+        run(settings)
     largest = 0
     for (use, noise, first), (_, _, other) in zip(*releases, strict=True):
         gap = math.hypot(*(np.linalg.norm(a[0] - b[0]) for a, b in zip(first, other, strict=True)))
         largest = max(largest, gap * noise[0] if noise else gap * 1e9)
         assert largest <= 2.001, use
-    assert largest > 1
+    return largest
 
 
 def audited_epsilon(run):
