@@ -75,11 +75,12 @@ def compare_with_cox() -> None:
     """Print each model's concordance on the test rows, as lifelines computes it."""
     table = pd.read_csv(data_folder("tables") / "rotterdam.csv")
     for event, time in ROTTERDAM_OUTCOMES.items():
+        roles = {"target": "event", "task": "survival", "duration": "time", "categorical": "[size]"}
         rows = table[ROTTERDAM_FEATURES.split()].assign(time=table[time], event=table[event])
         by_split, metric_errors = [], []
         show_row(f"Concordance: {event}", "Pooled Cox", *MODELS)
         for seed in choose_seeds(range(10)):
-            with deal(rows, seed, target="event", task="survival", duration="time") as dealt:
+            with deal(rows, seed, **roles) as dealt:
                 runs = {name: dealt.predict(changes) for name, changes in MODELS.items()}
                 scores = _score_with_cox(dealt, {name: risks for name, (risks, _) in runs.items()})
             by_split.append(scores)
