@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from dsbo_node.common.errors import InputError
+from dsbo_node.config.problem import ProblemSettings
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.engine.data_release.non_private import NonPrivateReleasePolicy
 from dsbo_node.engine.hooks.catalog import build_training_hooks
@@ -50,10 +51,17 @@ def train_single_site(plan: Plan, folder: RunFolder, name: str) -> SiteAlone:
     release = NonPrivateReleasePolicy()
     held = range(plan.index(name), plan.index(name) + 1)
     single_plan = replace(plan, graph=plan.graph.subgraph(View((name,))))
-    with process_settings(plan.run), torch.no_grad():
-        builder = SetupBuilder(plan, held, release.setup, ignore_warning, is_real_node=False)
+
+    def set_up(problem: ProblemSettings) -> Setup:
+        own_plan = plan.with_settings(problem=problem)
+        builder = SetupBuilder(own_plan, held, release.setup, ignore_warning, is_real_node=False)
         transport = SimTransport(single_plan.graph, plan.run.seed)
-        setup = builder.build(transport, _read_metadata(plan, folder, private), [name])
+        return builder.build(transport, _read_metadata(plan, folder, private), [name])
+
+    with process_settings(plan.run), torch.no_grad():
+        setup = set_up(plan.run.problem)
+        if not setup.split_totals.val:  # The site cannot tune, so it needs a sensible penalty.
+            setup = set_up(plan.run.problem_without_tuning)
         if isinstance(setup.problem, SupervisedProblem):
             # Weights from the site's own numbers of rows would make its loss another one.
             setup.problem.loss = replace(setup.problem.loss, weights=tuple(together.class_weights))

@@ -1,4 +1,4 @@
-"""`--baselines`: the run with x frozen, and each site alone."""
+"""`--baselines`: the run without tuning, and each site alone. See also test_verdicts.py."""
 
 import json
 import shutil
@@ -9,14 +9,13 @@ import pytest
 
 from dsbo import InputError
 from dsbo_node.run_directory.layout import RunFolder
-from launcher.baselines.baseline_comparison import BaselineComparison
 from launcher.baselines.sites_alone import train_sites_alone
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.writer import write_reports
 from launcher.terminal.console import Console
 from tests.support.builders import NORTH, PROBLEMS, ROOT, SOUTH, clinics, sites, small
 from tests.support.outputs import result_bytes
-from tests.support.pages import Report
+from tests.support.pages import Report, page_of
 
 LOCAL = {"name": "dsgda-local", "rounds": 15}
 
@@ -25,24 +24,30 @@ def private(result, name, file):
     return json.loads((result.path / "nodes" / name / "private" / file).read_text())
 
 
+def train_alone(result, name="a"):
+    """Without `--baselines` there are no folds, which makes this quick."""
+    train_sites_alone(RunFolder(result.path), [name], Console(quiet=True))
+    return private(result, name, "alone.json")
+
+
 def test_frozen_is_the_run_without_tuning_and_a_small_site_gains_by_joining(run):
     data = {"name": "synthetic", "features": 60, "rows": 100}
     settings = small(6, algorithm=LOCAL, data=data)
-    result = run(settings, baselines=True, overrides={"report": True})
-    untuned = run(settings, overrides={"algorithm.eta_x": 0})
+    result = run(settings, baselines=True)
+    untuned = run(settings, overrides={"algorithm.eta_x": 0, "problem.params.log_l2": "standard"})
     assert result_bytes(result.path / "baselines/frozen") == result_bytes(untuned.path)
-    report = Report(result.path)
-    assert f"against {untuned.summary['metrics']['test_accuracy']:.2%} with x frozen" in report.text
-    assert list(report.charts["test accuracy"]["series"]) == ["this run", "x frozen"]
-    assert "Yes: test" not in report.text.partition("Did joining help?")[2]
-    own = Report(result.path / "nodes/node-0/private").text
-    assert "Did joining help? Yes: test accuracy" in own
+    shared = page_of(result.path)
+    assert "scikit-learn's default penalty" in shared.text
+    assert list(shared.charts["test accuracy"]["series"]) == ["this run", "not tuned"]
+    assert "this site" not in shared.text.partition("Did tuning")[2].partition("The model")[0]
+    own = page_of(result.path, "node-0").text
+    assert "At this site?" in own and "Did joining help? Yes: log loss" in own
 
 
 def test_alone_is_what_a_run_of_that_one_site_gives(run):
     """Two sites with one file agree on the preprocessing that either would choose."""
     settings = sites([NORTH, NORTH], test_fraction=0.25) | {"algorithm": LOCAL}
-    alone = private(run(settings, baselines=True), "a", "alone.json")["scores"]
+    alone = train_alone(run(settings))["scores"]
     settings["topology"] = {"nodes": {"a": {"data": "a.csv"}}}
     expected = private(run(settings), "a", "scores.json")
     assert alone["test_rows"] == expected["test_rows"]
@@ -61,16 +66,12 @@ def test_alone_takes_no_knots_or_pairs_from_the_others_and_together_has_site_eff
     nodes["b"]["data"] = {"train": "b.csv", "val": "val.csv"}
     settings["data"]["holdout_fraction"] = 0
 
-    def train_alone():
-        result = run(settings)
-        train_sites_alone(RunFolder(result.path), ["a"], Console(quiet=True))
-        return result, private(result, "a", "alone.json")["scores"]["test_r2"]
-
-    result, alone = train_alone()
+    result = run(settings)
+    alone = train_alone(result)["scores"]["test_r2"]
     rows = [row.rpartition(",") for row in Path("b.csv").read_text().splitlines()[1:]]
     shuffled = [f"{row[0]},{other[2]}" for row, other in zip(rows, rows[::-1], strict=True)]
     Path("b.csv").write_text("\n".join([header, *shuffled]))
-    assert train_alone()[1] == pytest.approx(alone, abs=1e-3)
+    assert train_alone(run(settings))["scores"]["test_r2"] == pytest.approx(alone, abs=1e-3)
 
     costs = np.array([float(row.rpartition(",")[2]) for row in files["test"]])
     errors = costs - result.predict("test.csv", node="a")["prediction"].to_numpy()
@@ -114,7 +115,9 @@ def test_under_privacy_no_second_budget_is_spent(run):
     result = run(small(2, algorithm=LOCAL, data=data, privacy={"epsilon": 4}), baselines=True)
     assert not (result.path / "baselines").exists()
     assert not (result.path / "classification.json").exists()
-    assert private(result, "node-1", "alone.json")["scores"]["test_accuracy"] > 0.8
+    alone = private(result, "node-1", "alone.json")
+    assert alone["scores"]["test_accuracy"] > 0.8
+    assert alone["sums"]["rows"] == alone["scores"]["test_rows"]
 
 
 def test_an_algorithm_that_cannot_freeze_x_is_refused_before_the_run(run):
@@ -122,21 +125,6 @@ def test_an_algorithm_that_cannot_freeze_x_is_refused_before_the_run(run):
     with pytest.raises(InputError, match="give an eta_x"):
         run(small(algorithm=method), baselines=True, out="out")
     assert not Path("out").exists()
-
-
-@pytest.mark.parametrize(
-    ("name", "ours", "start"),
-    [
-        ("test_accuracy", 0.83, "Yes"),
-        ("test_accuracy", 0.82, "No clear"),
-        ("test_accuracy", 0.77, "No, it did harm"),
-        ("holdout_loss", 0.77, "Yes"),
-        ("val_accuracy", 0.99, "Unknown"),
-    ],
-)
-def test_a_verdict_needs_two_standard_errors_on_unfitted_rows(name, ours, start):
-    scores = ({name: value, f"{name}_se": 0.01} for value in (ours, 0.8))
-    assert BaselineComparison(*scores, "alone").describe().startswith(start)
 
 
 def test_a_frozen_run_on_other_data_is_no_baseline(run):
@@ -152,7 +140,7 @@ def test_a_baseline_that_fails_costs_only_a_warning(run, capsys):
     out = run(small(2)).path
     run(small(2, seed=5), out=out / "baselines/frozen")
     assert run(small(2), out=out, resume=True, baselines=True).summary["status"] == "finished"
-    assert "warning: the run with x frozen has failed" in capsys.readouterr().err
+    assert "warning: the run without tuning has failed" in capsys.readouterr().err
 
 
 def test_a_resumed_run_that_was_killed_draws_nothing_from_its_earlier_end(run):
@@ -167,7 +155,7 @@ def test_alone_counts_patience_from_round_0_as_a_run_does(run):
     stop = {"eval_every": 5, "stop": {"patience": 5, "tolerance": 0.9}}
     settings = sites([NORTH, NORTH], rounds=40) | stop
     settings["algorithm"] = {"name": "dsgda-gt", "eta_x": 0.01, "eta_y": 0.0005, "eta_z": 0.005}
-    alone = private(run(settings, baselines=True), "a", "alone.json")["scores"]
+    alone = train_alone(run(settings))["scores"]
     settings["topology"] = {"nodes": {"a": {"data": "a.csv"}}}
     expected = private(run(settings), "a", "scores.json")
     assert alone["val_loss"] == pytest.approx(expected["val_loss"], rel=1e-3)

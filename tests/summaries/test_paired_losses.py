@@ -46,3 +46,14 @@ def test_groups_of_unequal_size_get_the_cluster_robust_error():
 )
 def test_a_verdict_needs_a_gain_that_is_certain_and_matters(gains, margin, verdict):
     assert PairedLosses.of(np.zeros(len(gains)), gains).judge(margin) is verdict
+
+
+def test_an_average_counts_each_part_equally():
+    random = np.random.default_rng(3)
+    gains = [random.normal(0.1, 1, rows) for rows in (300, 3000)]
+    parts = [PairedLosses.of(np.zeros(len(own)), own) for own in gains]
+    average = PairedLosses.average(parts)
+    assert average.rows == 3300
+    assert average.gain == pytest.approx(np.mean([own.mean() for own in gains]))
+    expected = np.hypot(*(part.standard_error for part in parts)) / 2
+    assert average.standard_error == pytest.approx(expected, rel=0.01)
