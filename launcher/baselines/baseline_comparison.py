@@ -122,8 +122,8 @@ def compare_site_with_frozen_x(
     at_all_sites: BaselineComparison, folder: RunFolder, name: str
 ) -> BaselineComparison | None:
     """Make the same comparison on one site's rows, if its private files are here."""
-    sums = read_json(folder.frozen.node(name).tuning)
-    return replace(at_all_sites, losses=PairedLosses(**sums)) if sums else None
+    record = read_json(folder.frozen.node(name).tuning)
+    return replace(at_all_sites, losses=PairedLosses(**record["sums"])) if record else None
 
 
 def compare_with_site_alone(

@@ -303,7 +303,7 @@ WITHOUT_A_RUN = ("launcher/checks/", "launcher/commands/", "launcher/prediction/
 # How many calls in these files give a bare text.
 ELSEWHERE = {
     "launcher/compare/runner.py": 1,  # a comparison's page has them
-    "launcher/baselines/sites_alone.py": 2,  # a site's page has a section on its training alone
+    "launcher/baselines/sites_alone.py": 3,  # a site's page has a section on its training alone
     "launcher/sinks/metrics_logging.py": 1,  # the launcher gives this one its kind
     "launcher/terminal/console.py": 2,  # it prints the others, and says that there is no report
 }

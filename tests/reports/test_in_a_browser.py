@@ -134,7 +134,7 @@ def test_the_heart_files(run, browser):
     for node in settings["topology"]["nodes"].values():
         node["data"] = str(folder / node["data"])
     result = run(settings, "local", baselines=True, overrides=REPORT | {"data.test_fraction": 0.25})
-    assert "with x frozen" in look_at(browser, result.path, "heart")
+    assert "without tuning" in look_at(browser, result.path, "heart")
     assert " alone." in look_at(browser, result.path / "nodes/zurich/private", "heart-site")
 
 

@@ -16,6 +16,7 @@ from dsbo_node.summaries.paired_losses import PairedLosses, Verdict
 from launcher.baselines.baseline_comparison import BaselineComparison, compare_with_sites_alone
 from launcher.baselines.sites_alone import train_sites_alone
 from launcher.terminal.console import Console
+from tests.support.builders import network
 from tests.support.pages import page_of
 
 SLOPES = np.array([1.0, -1.0, 0.5])
@@ -67,7 +68,7 @@ def test_the_standard_penalty_is_scikit_learns_default(run, params):
     features, targets = write_rows("train.csv", 40, 0)
     write_rows("val.csv", 40, 1)
     files = {"a": {"train": "train.csv", "val": "val.csv"}}
-    settings = study(files, 150, params | {"log_l2": "standard"}, holdout_fraction=0)
+    settings = study(files, 40, params | {"log_l2": "standard"}, holdout_fraction=0)
     # A given α leaves the validation rows out of the last fit.
     settings["algorithm"] |= {"eta_x": 0, "alpha": 1000, "batch_size": "full"}
     standardised = (features - features.mean(0)) / features.std(0)
@@ -97,7 +98,7 @@ def test_nodes_pair_the_losses_and_keep_a_few_rows_to_themselves(run):
         return np.concatenate(by_site)
 
     own = json.loads((frozen.path / "nodes/b/private/tuning.json").read_text())
-    for sums, sites in ((frozen.summary["tuning"]["sums"], "ac"), (own, "b")):
+    for sums, sites in ((frozen.summary["tuning"]["sums"], "ac"), (own["sums"], "b")):
         test = stats.ttest_rel(compute_losses(frozen, sites), compute_losses(result, sites))
         assert PairedLosses(**sums).interval == pytest.approx(test.confidence_interval(), abs=1e-5)
 
@@ -144,6 +145,16 @@ def test_a_patients_visits_count_once(run):
     result = run(study({"a": "a.csv", "b": "b.csv"}, 5, group="patient", test_fraction=0.2))
     losses = train_alone(result, "a")["a"].losses
     assert (losses.rows, losses.groups) == (80, 20)
+
+
+def test_a_users_problem_is_paired_by_groups_of_rows(run):
+    """It gives only mean losses, and the simulator's blocks are smaller than those of one site."""
+    data = {"name": "synthetic", "features": 8, "rows": 1500}
+    settings = network() | {"data": data, "algorithm": {"name": "dsgda-fast", "rounds": 2}}
+    result = run(settings)
+    losses = train_alone(result, "node-1")["node-1"].losses
+    scores = json.loads((result.path / "nodes/node-1/private/scores.json").read_text())
+    assert (losses.rows, losses.groups) == (scores["test_rows"], 32)
 
 
 def test_both_models_are_scored_with_the_runs_class_weights(run):

@@ -131,7 +131,7 @@ def write_unseen_losses(
     for agent in setup.agents:
         pairs = tuned.pair_with(own, agent.name) if tuned else PairedLosses()
         if tuned_run and len(setup.agents) <= MOST_SCORED_AGENTS:
-            write_json(folders.run.node(agent.name).tuning, asdict(pairs))
+            write_json(folders.run.node(agent.name).tuning, {"sums": asdict(pairs)})
         if pairs.rows >= setup.min_rows:
             sent.append(pairs)
     pooled = active_view.transport.merge(join_all(sent))
