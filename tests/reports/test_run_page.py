@@ -1,6 +1,7 @@
 """What a run's pages say."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ def test_it_is_in_reading_order_and_keeps_names_as_text(run):
     order += ["Mistakes on all sites'", "Who took part", "What left", "Diagnostics", "Settings"]
     assert sorted(order, key=text.index) == order
     intercept, *_ = result.coefficients()["coefficient"].to_pylist()
-    assert f"(intercept) {intercept:.4g}" in text
+    assert re.search(rf"\(intercept\) [^a-z]*(to [^a-z]*)?{intercept:.4g} ", text)
     assert "ssh" not in text and "timeouts" not in text  # they do nothing in the simulator
     drawn = {path.stem for path in (result.path / "figures").iterdir()}
     assert drawn == set(RUN_FIGURES) == {"progress", "agreement", "network", "x"}
@@ -134,9 +135,12 @@ def test_charts_know_the_kept_round(run):
     assert {page.charts[name]["kept_round"] for name in ("test accuracy", "train loss")} == {20}
 
 
-def test_a_list_that_leaves_features_out_says_so(run):
-    result = run(two_sites(*rows_of(200, features=25), rounds=4))
-    assert "the 10 lowest and the 10 highest of 25. Result.x has all" in page_of(result.path).text
+def test_a_table_that_leaves_out_features_or_classes_says_so(run):
+    x, _ = rows_of(600, features=25)
+    result = run(two_sites(x, np.arange(600) % 22, rounds=2) | {"intervals": False})
+    text = page_of(result.path).text
+    assert "the 20 of 25 features" in text and "the first 20 of 22 classes" in text
+    assert "the 10 lowest and the 10 highest of 25. Result.x has all" in text
 
 
 @pytest.mark.parametrize(
