@@ -99,6 +99,31 @@ def suspects() -> None:
         _row(f"{name}, one site reversed", list(map(_against_pooled, one_reversed, clean)))
 
 
+def _count_accused(job: Job) -> list[float]:
+    """Count the unchecked rows, those that are called wrong, and the wrong ones among them."""
+    ids = np.flatnonzero(job.unchecked)
+    probability_wrong = job.run("label-correction").probability_wrong
+    accused = np.array([probability_wrong[row] > 0.9 for row in ids])
+    is_wrong = (job.labels != job.table.targets)[ids]
+    return [len(ids), accused.sum(), (accused & is_wrong).sum(), is_wrong.sum()]
+
+
+def accusations() -> None:
+    """Which rows get a `probability_wrong` over 0.9? A tenth of the rows are trusted."""
+    _header("Table", "Untouched: most accused", "8% wrong: accused", "Truly wrong", "Of all wrong")
+    for name in real_tables.NAMES:
+        clean = [Job.of(real_tables.load(name), seed).trusting(0.1) for seed in SEEDS]
+        untouched = max(accused / rows for rows, accused, *_ in map(_count_accused, clean))
+        _, accused, found, wrong = np.sum([_count_accused(job.corrupted(0.08)) for job in clean], 0)
+        cells = (
+            f"{untouched:.2%}",
+            accused,
+            f"{found / max(accused, 1):.1%}",
+            f"{found / wrong:.1%}",
+        )
+        print(f"| {name} | {' | '.join(map(str, cells))} |", flush=True)
+
+
 def text() -> None:
     """1,620 sentences of which 30% are flipped, and 180 trusted ones."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -187,6 +212,7 @@ def wins() -> None:
 PARTS = {
     "images": images,
     "suspects": suspects,
+    "accusations": accusations,
     "text": text,
     "problems": every_problem,
     "wins": wins,

@@ -129,9 +129,9 @@ def test_the_printed_auc_is_that_of_the_ranking_on_a_built_in_set(run):
     data = {"name": "synthetic", "features": 5, "rows": 200, "label_noise": 0.3}
     settings = {"topology": {"kind": "ring", "nodes": 3}, "data": data}
     method = {"algorithm": {"name": "dsgda-local", "rounds": 10}}
-    last = run(settings | method | {"problem": {"name": "label-correction"}}).metrics[-1]
+    first, *_, last = run(settings | method | {"problem": {"name": "label-correction"}}).metrics
     assert last["suspect_auc"] > 0.95
-    assert (last["val_rows"], last["holdout_rows"]) == (450, 150)
+    assert (first["val_rows"], last["holdout_rows"]) == (450, 150)
 
 
 @pytest.mark.slow
@@ -160,7 +160,8 @@ def test_a_wide_model_also_learns_from_its_trusted_rows(run):
     )
     result = run(settings)
     without = run(settings, overrides={"algorithm.alpha": result.metrics[0]["alpha"]})
-    assert result.metrics[-1]["alpha"] == 10 < result.metrics[0]["alpha"]
+    first = result.metrics[0]
+    assert result.metrics[-1]["alpha"] == 300 / first["val_rows"] < first["alpha"]
     assert result.metrics[-1]["test_accuracy"] > without.metrics[-1]["test_accuracy"] + 0.02
 
 

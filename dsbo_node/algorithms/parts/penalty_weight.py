@@ -38,6 +38,6 @@ def choose_alpha(
     return min(max(alpha, hints.smallest_alpha), largest)
 
 
-def choose_pooling_alpha(train_rows: int, val_rows: int, hints: StepHints = NO_HINTS) -> float:
-    """Return the α at which y counts a validation row like a training row, within its limit."""
-    return max(train_rows / val_rows, 1.0 if hints.always_fits_last else hints.smallest_alpha)
+def choose_pooling_alpha(train_rows: int, val_rows: int, smallest: float) -> float:
+    """Return the α at which y counts a validation row like a training row, or else `smallest`."""
+    return max(train_rows / val_rows, smallest)

@@ -109,7 +109,7 @@ class NonPrivateEvaluator:
         holdout = self._score_unless_withheld(mean, "holdout")
         test = self._score_unless_withheld(mean, "test")
         local_test, own_test_accuracy = self._scorer.score_own_models(own)
-        suspects = rank_changed_labels(self._setup, mean)
+        suspects = rank_changed_labels(self._setup, mean, self._transport.merge)
         losses = self._scorer.compute_held_out_losses(mean)
         rise = None
         if losses.groups:

@@ -1,5 +1,6 @@
 """This module ranks each site's unchecked rows by how likely their labels are to be wrong."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,18 +15,24 @@ from dsbo_node.engine.evaluation.classifier_outputs import predict_classes
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
-from dsbo_node.problems.builtin.supervised_problem import LabelReview, SupervisedProblem
+from dsbo_node.problems.builtin.label_correction import LabelCorrection
+from dsbo_node.problems.builtin.label_noise import LabelReview
+from dsbo_node.problems.builtin.model_misfit import TrustedErrors
+from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.problem import NamedTensors, defines
+from dsbo_node.summaries.base import MergeFunction, join_all
 from dsbo_node.summaries.scores import ScoreHistogram
+from dsbo_node.summaries.trusted_rows import TrustedRowErrors
 
 _ALL_SPLITS: tuple[Split, ...] = ("train", "val", "holdout", "test")
+_TRUSTED_SPLITS: tuple[Split, ...] = ("val", "holdout")
 
 
 @dataclass(frozen=True)
 class Suspects:
     """This says how suspect each of one agent's labels is. The rows follow the order of `splits`.
 
-    `predicted` is None if the problem has no `predict`. Only built-in problems give a `review`.
+    `predicted` is None if the problem has no `predict`. Only `label-correction` gives a `review`.
     """
 
     splits: list[Split]
@@ -35,22 +42,73 @@ class Suspects:
     review: LabelReview | None = None
 
 
-def find_suspects(setup: Setup, point: BilevelIterate, val_loss: float) -> Iterator[Suspects]:
-    """Yield the suspects of each held agent."""
+def find_suspects(
+    setup: Setup, point: BilevelIterate, val_loss: float, merge: MergeFunction | None
+) -> Iterator[Suspects]:
+    """Yield the suspects of each held agent.
+
+    With `merge`, all members must call this, and pool the model's errors on their trusted rows.
+    Without it, each site goes by its own.
+    """
+    problem = setup.problem
     splits_by_agent = [_select_splits(setup, info) for info in setup.data_infos]
-    pieces_by_agent: list[list[NamedTensors]] = [[] for _ in setup.agents]
-    scorer = Scorer(setup, for_sending=False, all_rows=True)
+    columns_by_agent = _gather_columns(setup, point, splits_by_agent, for_sending=False)
+    if isinstance(problem, LabelCorrection):
+        trusted = _measure_trusted_errors(setup, point, val_loss, merge)
+    for held, columns in enumerate(columns_by_agent):
+        suspects = Suspects(splits_by_agent[held], columns["suspicion"], columns["labels"])
+        if "outputs" in columns:
+            outputs = columns["outputs"]
+            classifies = setup.input_spec["classifies"]
+            predicted = predict_classes(outputs) if classifies else outputs[:, 0]
+            suspects = replace(suspects, predicted=predicted)
+        if isinstance(problem, LabelCorrection):
+            x = setup.x.views(point.x[held])
+            review = problem.review(x, columns["outputs"], suspects.labels, trusted[held])
+            suspects = replace(suspects, suspicion=review.suspicion, review=review)
+        yield suspects
+
+
+def _gather_columns(
+    setup: Setup, point: BilevelIterate, splits_by_agent: list[list[Split]], for_sending: bool
+) -> list[NamedTensors]:
+    """Return each agent's suspicions, labels and outputs on its splits, or nothing without rows."""
+    pieces_by_agent: list[defaultdict[str, list[Tensor]]] = [
+        defaultdict(list) for _ in setup.agents
+    ]
+    scorer = Scorer(setup, for_sending=for_sending, all_rows=True)
     for split in _ALL_SPLITS:
         if not any(split in splits for splits in splits_by_agent):
             continue
         for block, columns in scorer.apply(partial(_measure_suspicion, setup), point, split):
             for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
                 if split in splits_by_agent[held]:
-                    piece = {name: values[offset] for name, values in columns.items()}
-                    pieces_by_agent[held].append(piece)
-    for held, pieces in enumerate(pieces_by_agent):
-        columns = {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
-        yield _review_labels(setup, point.x[held], splits_by_agent[held], columns, val_loss)
+                    for name, values in columns.items():
+                        pieces_by_agent[held][name].append(values[offset])
+    return [{name: torch.cat(parts) for name, parts in own.items()} for own in pieces_by_agent]
+
+
+def _measure_trusted_errors(
+    setup: Setup, point: BilevelIterate, val_loss: float, merge: MergeFunction | None
+) -> list[TrustedErrors]:
+    """Return what each held agent may know of the model's errors on trusted rows."""
+    problem = setup.problem
+    assert isinstance(problem, LabelCorrection)
+    splits_by_agent = [
+        [split for split in _TRUSTED_SPLITS if split not in info.unchecked]
+        for info in setup.data_infos
+    ]
+
+    def sum_by_agent(for_sending: bool) -> list[TrustedRowErrors]:
+        return [
+            problem.sum_trusted_errors(columns["outputs"], columns["labels"])
+            if columns
+            else TrustedRowErrors()
+            for columns in _gather_columns(setup, point, splits_by_agent, for_sending)
+        ]
+
+    pooled = merge(join_all(sum_by_agent(for_sending=True))) if merge else None
+    return [TrustedErrors(own, pooled or own, val_loss) for own in sum_by_agent(for_sending=False)]
 
 
 def _select_splits(setup: Setup, info: DataInfo) -> list[Split]:
@@ -68,24 +126,9 @@ def _measure_suspicion(setup: Setup, x: Any, y: Any, rows: Rows) -> NamedTensors
     return columns
 
 
-def _review_labels(
-    setup: Setup, x: Tensor, splits: list[Split], columns: NamedTensors, val_loss: float
-) -> Suspects:
-    """Add the model's predictions, and let a built-in problem judge all the rows together."""
-    suspects = Suspects(splits, columns["suspicion"], columns["labels"])
-    if "outputs" not in columns:
-        return suspects
-    outputs = columns["outputs"]
-    predicted = predict_classes(outputs) if setup.input_spec["classifies"] else outputs[:, 0]
-    suspects = replace(suspects, predicted=predicted)
-    if isinstance(setup.problem, SupervisedProblem):
-        review = setup.problem.review(setup.x.views(x), outputs, suspects.labels, val_loss)
-        if review:
-            return replace(suspects, suspicion=review.suspicion, review=review)
-    return suspects
-
-
-def rank_changed_labels(setup: Setup, point: BilevelIterate) -> ScoreHistogram | None:
+def rank_changed_labels(
+    setup: Setup, point: BilevelIterate, merge: MergeFunction
+) -> ScoreHistogram | None:
     """Count the training rows by their suspicion, and by whether `label_noise` changed them.
 
     Return None unless the run has such labels and its problem looks for them.
@@ -94,7 +137,7 @@ def rank_changed_labels(setup: Setup, point: BilevelIterate) -> ScoreHistogram |
         return None
     histogram = ScoreHistogramBuilder(setup.min_rows)
     # Only a regression's review uses the validation loss, and `label_noise` needs classes.
-    for held, suspects in enumerate(find_suspects(setup, point, val_loss=0.0)):
+    for held, suspects in enumerate(find_suspects(setup, point, val_loss=0.0, merge=merge)):
         true_labels = setup.data_infos[held].true_labels
         assert true_labels is not None
         is_wrong = suspects.labels[: len(true_labels)].cpu() != true_labels

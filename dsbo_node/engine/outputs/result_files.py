@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.evaluation.suspects import find_suspects
 from dsbo_node.engine.hooks.base import SelectedModel
 from dsbo_node.engine.intervals.weight_estimates import INTERVALS, NoEstimates, WeightEstimates
@@ -37,8 +38,6 @@ def write_result_files(
         for held, agent in enumerate(setup.agents):
             variables = _export_variables(setup, model.point, held, is_local=True)
             write_tensors(folder.node(agent.name).private / LOCAL, variables, {}, RESULT_FORMAT)
-    if defines(setup.problem, "suspicion"):
-        _write_suspects(setup, model, folder)
 
 
 def _export_variables(
@@ -56,9 +55,14 @@ def _export_variables(
     return named
 
 
-def _write_suspects(setup: Setup, model: SelectedModel, folder: RunFolder) -> None:
+def write_suspects(active_view: ActiveView, model: SelectedModel, folder: RunFolder) -> None:
+    """Write each site's ranking of its rows, if the problem has one. All members must call this."""
+    setup = active_view.setup
+    if not defines(setup.problem, "suspicion"):
+        return
+    merge = active_view.transport.merge if active_view.release.shares_exact_scores else None
     loss = max(model.metrics.get(name, 0) for name in ("val_loss", LAST_FIT_LOSS, "holdout_loss"))
-    for held, suspects in enumerate(find_suspects(setup, model.point, loss)):
+    for held, suspects in enumerate(find_suspects(setup, model.point, loss, merge)):
         private = folder.node(setup.agents[held].name).private
         for name, text in format_suspect_tables(setup, held, suspects).items():
             # The byte order mark makes Excel read the file as UTF-8.

@@ -13,7 +13,7 @@ from dsbo_node.engine.intervals.weight_estimates import INTERVALS
 from dsbo_node.engine.outputs.curve_summary import describe_blend
 from dsbo_node.engine.outputs.metrics_log import MetricsLog
 from dsbo_node.engine.outputs.process_folders import ProcessFolders
-from dsbo_node.engine.outputs.result_files import write_result_files
+from dsbo_node.engine.outputs.result_files import write_result_files, write_suspects
 from dsbo_node.engine.outputs.score_files import write_own_scores, write_prediction_checks
 from dsbo_node.engine.outputs.summary import describe_model, diagnose_model
 from dsbo_node.engine.outputs.traffic import find_bottlenecks, gather_traffic, write_traffic
@@ -121,6 +121,7 @@ class OutputWriter:
             model = trainer.select_model()
             estimates = estimate_weights(runner.active_view, model.point, status)
             write_result_files(setup, model, estimates, runner.done, run_folder, shared)
+            write_suspects(runner.active_view, model, run_folder)
             self._warnings.forget_outcome()
             write_own_scores(setup, model, run_folder, self._warn)
             # No member passes this agreement until all have written their results.

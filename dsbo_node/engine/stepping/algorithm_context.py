@@ -26,7 +26,9 @@ def build_context(
     pooling_alpha = None
     rows, hints = setup.data_infos[0].row_counts, setup.step_hints
     if setup.needs_all_rows:
-        pooling_alpha = choose_pooling_alpha(rows.train, rows.val, hints)
+        counts_fully = hints.always_fits_last or run.problem.needs_trusted_rows
+        smallest = 1.0 if counts_fully else hints.smallest_alpha
+        pooling_alpha = choose_pooling_alpha(rows.train, rows.val, smallest)
     return Context(
         oracle=oracle,
         mixer=mixers.mixer,

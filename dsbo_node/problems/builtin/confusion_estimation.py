@@ -3,8 +3,11 @@
 It fits three explanations of the site's labels by expectation-maximisation, and picks one. In the
 simplest, all mistakes happen at one rate. Labels that lean one way have two other explanations:
 the site confuses some classes, or it really has more rows of them, as a specialist clinic does.
+A model that is too sure of itself would make all three overstate the mistakes, so its predictions
+are softened first.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -19,6 +22,9 @@ WEAK_CONFUSION_PRIOR_ROWS = 5
 CLASS_SHARE_PRIOR_ROWS = 2
 # An explanation with more parameters must gain this much log likelihood, beyond what chance gives.
 MIN_LOG_LIKELIHOOD_GAIN = 10
+# The model's scores are divided by the highest of these that loses little log likelihood.
+TEMPERATURES = tuple(1.25**power for power in range(12))
+MAX_LOG_LIKELIHOOD_LOSS = 0.5  # This is the loss at one standard error from the best fit.
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,31 @@ class ConfusionEstimate:
         """Return, at [a, b], the expected number of rows of class a that are labelled b."""
         posteriors = self.log_joint.softmax(1)
         return torch.zeros_like(self.confusion).index_add_(0, self.labels, posteriors).T
+
+
+def soften_predictions(
+    logits: Tensor, labels: Tensor, learned_confusion: Tensor, misfit_rate: float
+) -> Tensor:
+    """Return log p(class | row), with no more confidence than the site's labels support.
+
+    A few easy trusted rows can make a model far too sure. Its mistakes then crowd near the
+    boundary between classes, while wrong labels lie everywhere, and so the site's rows show by how
+    much. Besides, a share `misfit_rate` of each probability goes to the other classes.
+    """
+    misfit = _make_uniform_confusion(misfit_rate, like=learned_confusion)
+    prior_counts = WEAK_CONFUSION_PRIOR_ROWS * learned_confusion
+    chosen = None
+    best_log_likelihood = -math.inf
+    for temperature in TEMPERATURES:
+        log_probabilities = ((logits / temperature).softmax(1) @ misfit).log()
+        start = ConfusionEstimate(log_probabilities, learned_confusion, labels)
+        log_likelihood = _fit_matrix(start, prior_counts).log_likelihood
+        if log_likelihood < best_log_likelihood - MAX_LOG_LIKELIHOOD_LOSS:
+            break
+        best_log_likelihood = max(best_log_likelihood, log_likelihood)
+        chosen = log_probabilities
+    assert chosen is not None
+    return chosen
 
 
 def estimate_confusion(

@@ -7,13 +7,15 @@ from dsbo_node.data.agent_data import Data, Rows, get_data_info
 from dsbo_node.problems.builtin.label_noise import (
     ConfusionNoiseModel,
     LabelNoiseModel,
+    LabelReview,
     OutlierNoiseModel,
 )
-from dsbo_node.problems.builtin.supervised_problem import LabelReview
+from dsbo_node.problems.builtin.model_misfit import TrustedErrors
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
 from dsbo_node.problems.models.additive import SITE_SMALLNESS
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import NamedTensors, Variable, Variables
+from dsbo_node.summaries.trusted_rows import TrustedRowErrors
 
 # This holds a linear model's penalty and temperature near their start. It is divided by the number
 # of validation rows.
@@ -75,17 +77,25 @@ class LabelCorrection(WeightDecayTuning):
     def suspicion(self, x: NamedTensors, y: nn.Module, batch: Rows) -> Tensor:
         return self.row_losses(x, y, batch)
 
+    def sum_trusted_errors(self, scores: Tensor, labels: Tensor) -> TrustedRowErrors:
+        """Sum up how far the predictions miss labels that are known to be right."""
+        return self._noise.sum_trusted_errors(self._remove_class_shift(scores), labels)
+
     def review(
-        self, x: NamedTensors, scores: Tensor, labels: Tensor, val_loss: float
+        self, x: NamedTensors, scores: Tensor, labels: Tensor, trusted: TrustedErrors
     ) -> LabelReview:
-        if self.loss.weights:
-            scores = scores - self._compute_class_shift(like=scores)
-        return self._noise.review(x, scores, labels, val_loss)
+        """Judge a site's labels from the predictions for all of its unchecked rows."""
+        return self._noise.review(x, self._remove_class_shift(scores), labels, trusted)
 
     def _choose_wide_data_factor(self) -> float:
         # So few trusted rows barely move the penalty from its start. The temperature makes up
         # for one that is too strong, but one that is too weak lets y learn the wrong labels.
         return WIDE_DATA_PENALTY_FACTOR if self.loss.class_count else 1.0
+
+    def _remove_class_shift(self, scores: Tensor) -> Tensor:
+        if self.loss.weights:
+            return scores - self._compute_class_shift(like=scores)
+        return scores
 
     def _compute_class_shift(self, like: Tensor) -> Tensor:
         """Return what the class weights add to the scores, with the type and device of `like`."""

@@ -3,10 +3,11 @@
 There is one for classes and one for numbers. Each gives the loss of a label that may be wrong, and
 reviews a site's rows at the end of a run. The upper level moves x only as far as the model gains by
 it. So a review first refits the site's noise to its own rows, by expectation-maximisation under
-the finished model.
+the finished model. It allows for that model's own errors, as `model_misfit` describes.
 """
 
 import math
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
@@ -17,12 +18,20 @@ from dsbo_node.problems.builtin.confusion_estimation import (
     EM_ITERATIONS,
     PRIOR_ERROR_RATE,
     estimate_confusion,
+    soften_predictions,
 )
-from dsbo_node.problems.builtin.supervised_problem import LabelReview
+from dsbo_node.problems.builtin.model_misfit import (
+    TrustedErrors,
+    bound_log_odds,
+    count_confident_mistakes,
+    count_large_errors,
+    estimate_misfit_rate,
+)
 from dsbo_node.problems.losses import as_logits
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import NamedTensors, Variable
 from dsbo_node.summaries.rows import RowCounts
+from dsbo_node.summaries.trusted_rows import TrustedRowErrors
 
 # These are the pulls of the priors, if there is one validation row. More rows weaken them.
 CONFUSION_PRIOR_PULL = 100.0
@@ -37,6 +46,21 @@ FAST_CONFUSION_SCALE = 0.6
 SLOW_CONFUSION_SCALE = 0.2
 
 
+@dataclass(frozen=True)
+class LabelReview:
+    """A review is what a site learns about its own labels at the end of a run.
+
+    Attributes:
+        suspicion: For each row, the log odds that its label is wrong.
+        suggested: For each row, the likeliest true label.
+        confusion: At [a, b], the share of the rows of true class a that are labelled b.
+    """
+
+    suspicion: Tensor
+    suggested: Tensor
+    confusion: Tensor | None = None
+
+
 class LabelNoiseModel(Protocol):
     """A noise model adds `variables` to x, with `priors` for them, that describe wrong labels."""
 
@@ -46,8 +70,11 @@ class LabelNoiseModel(Protocol):
     def losses(self, x: NamedTensors, scores: Tensor, labels: Tensor) -> Tensor:
         """Return the loss of each given label, where `scores` predict the true one."""
 
+    def sum_trusted_errors(self, scores: Tensor, labels: Tensor) -> TrustedRowErrors:
+        """Sum up how far the scores miss labels that are known to be right."""
+
     def review(
-        self, x: NamedTensors, scores: Tensor, labels: Tensor, val_loss: float
+        self, x: NamedTensors, scores: Tensor, labels: Tensor, trusted: TrustedErrors
     ) -> LabelReview:
         """Refit the noise to one site's rows, and judge each of their labels."""
 
@@ -78,11 +105,16 @@ class ConfusionNoiseModel:
         log_label_given_class = x["confusion"].log_softmax(1).T[labels]
         return -(as_logits(scores).log_softmax(1) + log_label_given_class).logsumexp(1)
 
+    def sum_trusted_errors(self, scores: Tensor, labels: Tensor) -> TrustedRowErrors:
+        return count_confident_mistakes(as_logits(scores), labels)
+
     def review(
-        self, x: NamedTensors, scores: Tensor, labels: Tensor, val_loss: float
+        self, x: NamedTensors, scores: Tensor, labels: Tensor, trusted: TrustedErrors
     ) -> LabelReview:
-        log_probabilities = as_logits(scores).double().log_softmax(1)
         learned_confusion = x["confusion"].double().softmax(1)
+        log_probabilities = soften_predictions(
+            as_logits(scores).double(), labels, learned_confusion, estimate_misfit_rate(trusted)
+        )
         estimate = estimate_confusion(log_probabilities, labels, learned_confusion)
         log_joint = estimate.log_joint
         is_label = one_hot(labels, self._class_count).bool()
@@ -117,12 +149,16 @@ class OutlierNoiseModel:
         )
         return -torch.logaddexp(if_right, if_wrong) * spread.square()
 
+    def sum_trusted_errors(self, scores: Tensor, labels: Tensor) -> TrustedRowErrors:
+        return count_large_errors(scores[:, 0] - labels)
+
     def review(
-        self, x: NamedTensors, scores: Tensor, labels: Tensor, val_loss: float
+        self, x: NamedTensors, scores: Tensor, labels: Tensor, trusted: TrustedErrors
     ) -> LabelReview:
-        squares = (scores[:, 0] - labels).double().square()
+        errors = (scores[:, 0] - labels).double()
+        squares = errors.square()
         # Right labels stray no further from the predictions than those of the validation rows do.
-        val_variance = max(2 * val_loss, 1e-12)
+        val_variance = max(2 * trusted.loss, 1e-12)
         right_variance = val_variance
         wrong_variance = max(float(squares.mean()), 9 * right_variance)
         wrong_share = PRIOR_ERROR_RATE
@@ -139,4 +175,5 @@ class OutlierNoiseModel:
             right_variance = min((right_squares + val_variance) / (right_count + 1), val_variance)
             wrong_squares = float(is_wrong @ squares)
             wrong_variance = max(wrong_squares / max(wrong_count, 1), 9 * right_variance)
+        log_odds = torch.minimum(log_odds, bound_log_odds(errors, trusted))
         return LabelReview(log_odds, suggested=torch.where(log_odds > 0, scores[:, 0], labels))

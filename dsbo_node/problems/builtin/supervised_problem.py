@@ -1,7 +1,6 @@
 """`SupervisedProblem` is the base class of all built-in problems."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
@@ -11,21 +10,6 @@ from dsbo_node.problems.losses import Loss
 from dsbo_node.problems.models.tuned_model import StepHints
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import NamedTensors, Problem
-
-
-@dataclass(frozen=True)
-class LabelReview:
-    """A review is what a site learns about its own labels at the end of a run.
-
-    Attributes:
-        suspicion: For each row, the log odds that its label is wrong.
-        suggested: For each row, the likeliest true label.
-        confusion: At [a, b], the share of the rows of true class a that are labelled b.
-    """
-
-    suspicion: Tensor
-    suggested: Tensor
-    confusion: Tensor | None = None
 
 
 class SupervisedProblem(Problem):
@@ -50,15 +34,6 @@ class SupervisedProblem(Problem):
 
     def class_weights_in(self, level: str) -> tuple[float, ...]:
         return self.loss.weights
-
-    def review(
-        self, x: NamedTensors, scores: Tensor, labels: Tensor, val_loss: float
-    ) -> LabelReview | None:
-        """Judge a site's labels from the predictions for all of its unchecked rows.
-
-        If a problem returns a review, the rows are ranked by that instead of by `suspicion`.
-        """
-        return None
 
     def findings(self, x: NamedTensors) -> dict[str, Any]:
         """Return what the shared x has learned, as further keys of summary.json."""

@@ -56,4 +56,4 @@ def test_alpha_grows_with_the_inputs_or_the_parameters_for_each_validation_row()
     linear, wide = layout_of(w=torch.zeros(1, 500)), layout_of(w=torch.zeros(100, 50))
     assert [choose_alpha(linear, rows) for rows in (1, 200, 10**6)] == [1000, 100, 10]
     assert choose_alpha(wide, 1000) == 20
-    assert [choose_pooling_alpha(5000, rows) for rows in (100, 2500)] == [50, 10]
+    assert [choose_pooling_alpha(5000, rows, smallest=10) for rows in (100, 2500)] == [50, 10]
