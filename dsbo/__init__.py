@@ -8,8 +8,10 @@ from dsbo_node.data.agent_data import Agent, Data
 from dsbo_node.problems.oracles.base import Oracle
 from dsbo_node.problems.problem import Problem, Variable
 from launcher.compare.api import Comparison, compare
+from launcher.results.evaluation import Evaluation
 from launcher.results.result import Result
 from launcher.runner.api import run
+from launcher.runner.evaluation import evaluate
 
 __version__ = _version("dsbo")
 __all__ = [
@@ -19,6 +21,7 @@ __all__ = [
     "Context",
     "Data",
     "DsboError",
+    "Evaluation",
     "InputError",
     "Oracle",
     "Problem",
@@ -28,5 +31,6 @@ __all__ = [
     "State",
     "Variable",
     "compare",
+    "evaluate",
     "run",
 ]

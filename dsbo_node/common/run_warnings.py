@@ -55,6 +55,10 @@ class WarningKind(StrEnum):
     WORSE_THAN_CHANCE = auto()
     BASELINE_FAILED = auto()
 
+    # These arise when a stored model is applied to a file.
+    UNUSABLE_CELLS = auto()
+    FITTED_ROWS_SCORED = auto()
+
 
 _FROM_POOLED_SCORES = (
     WarningKind.NO_BETTER_THAN_TRIVIAL,
@@ -87,6 +91,7 @@ SHARED = frozenset(
         WarningKind.NODE_LOST,
         WarningKind.STORE_FAILED,
         WarningKind.BASELINE_FAILED,
+        WarningKind.FITTED_ROWS_SCORED,
         *_FROM_POOLED_SCORES,
     }
 )

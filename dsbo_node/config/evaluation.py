@@ -101,5 +101,5 @@ class EvaluationRun(Run):
 
 
 def choose_scored_split(files: SplitFiles) -> str | None:
-    """Return the key of the one file that is scored, which is `test` if there is such a file."""
-    return next((split for split in ("test", "train", "val") if getattr(files, split)), None)
+    """Return the key of the one file that is scored, which is the one that is least fitted."""
+    return next((split for split in ("test", "val", "train") if getattr(files, split)), None)

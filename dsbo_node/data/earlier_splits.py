@@ -19,6 +19,8 @@ from dsbo_node.data.partition import Indices, Split
 _SPLIT_CODES: dict[Split, int] = {"train": 0, "val": 1, "holdout": 2, "test": 3}
 _TRAIN = _SPLIT_CODES["train"]
 _VAL = _SPLIT_CODES["val"]
+_HOLDOUT = _SPLIT_CODES["holdout"]
+_TEST = _SPLIT_CODES["test"]
 _UNKNOWN = -1
 
 SplitCodes = NDArray[np.int8]
@@ -51,6 +53,42 @@ class SplitRecord:
         """Return the record of the rows that have these keys in each split."""
         codes = [np.full(len(rows), _SPLIT_CODES[split], np.int8) for split, rows in keys.items()]
         return cls(np.concatenate(list(keys.values())), np.concatenate(codes))
+
+    @classmethod
+    def concatenate(cls, records: Sequence["SplitRecord"]) -> "SplitRecord":
+        """Return the record of the rows of one or more sites together."""
+        keys = np.concatenate([record.keys for record in records])
+        return cls(keys, np.concatenate([record.splits for record in records]))
+
+    @property
+    def fitted_keys(self) -> RowKeys:
+        """The keys of the rows that anything was fitted on."""
+        return self.keys[self.splits <= _VAL]
+
+    def recognise(self, keys: RowKeys, *, by_id: bool) -> "RecognisedRows":
+        """Find the rows of a file in this record, by their cells, and if asked by their ids."""
+
+        def list_keys(rows: RowKeys) -> list[Hashes]:
+            whole_rows, ids = rows[:, WHOLE_ROW_KEY], rows[:, ID_KEY]
+            by_cells = [fold_in(whole_rows, ids), whole_rows, rows[:, FEATURES_KEY]]
+            return [*by_cells, ids] if by_id else by_cells
+
+        matches = _match_rows(list_keys(keys), list_keys(self.keys))
+        splits = np.append(self.splits, _UNKNOWN)[matches]
+        return RecognisedRows(
+            fitted=(splits == _TRAIN) | (splits == _VAL),
+            held_out=splits == _HOLDOUT,
+            test=splits == _TEST,
+        )
+
+
+@dataclass(frozen=True)
+class RecognisedRows:
+    """These masks say what an earlier run did with each row of a file. A new row is in none."""
+
+    fitted: NDArray[np.bool_]
+    held_out: NDArray[np.bool_]
+    test: NDArray[np.bool_]
 
 
 NO_RECORD = SplitRecord(np.zeros((0, 4), np.uint64), np.zeros(0, np.int8))
@@ -89,7 +127,7 @@ class EarlierSplits:
                 Splits by time need that, since rows that were the latest no longer are.
         """
         drawn = SplitRecord.of({split: keys[split] for pool in pools for split in pool})
-        matches = _match_rows(drawn, self.record)
+        matches = _match_rows(_list_keys(drawn), _list_keys(self.record))
         earlier = self._find_earlier_splits(drawn, matches)
 
         final = drawn.splits.copy()
@@ -165,15 +203,14 @@ def _move_whole_groups(
     return np.where(split_of_group[groups] == unbound, splits, split_of_group[groups])
 
 
-def _match_rows(current: SplitRecord, earlier: SplitRecord) -> Indices:
-    """Return the position of each current row in the earlier record, or `_UNKNOWN`.
+def _match_rows(current: Sequence[Hashes], earlier: Sequence[Hashes]) -> Indices:
+    """Return the position of each current row among the earlier ones, or `_UNKNOWN`.
 
-    Equal rows are paired one to one, first within the same split. A row that was edited, as by
-    mending its label, is then known by its id or by its features.
+    Both have several keys for each row, with the strictest first. Rows are paired one to one.
     """
-    matches = np.full(len(current.keys), _UNKNOWN)
-    is_free = np.ones(len(earlier.keys), bool)
-    for current_keys, earlier_keys in zip(_list_keys(current), _list_keys(earlier), strict=True):
+    matches = np.full(len(current[0]), _UNKNOWN)
+    is_free = np.ones(len(earlier[0]), bool)
+    for current_keys, earlier_keys in zip(current, earlier, strict=True):
         unmatched = np.flatnonzero((matches == _UNKNOWN) & (current_keys > 0))
         free = np.flatnonzero(is_free)
         _, in_unmatched, in_free = np.intersect1d(
@@ -187,7 +224,11 @@ def _match_rows(current: SplitRecord, earlier: SplitRecord) -> Indices:
 
 
 def _list_keys(record: SplitRecord) -> list[Hashes]:
-    """Return the keys by which rows are matched, with the strictest first."""
+    """Return the keys by which two records' rows are matched.
+
+    Equal rows are first paired within the same split. A row that was edited, as by mending its
+    label, is known by its id or by its features.
+    """
     whole_rows = record.keys[:, WHOLE_ROW_KEY]
     return [
         fold_in(whole_rows, record.splits),

@@ -1,12 +1,10 @@
 """A job is what a node or the simulator runs: the `Engine`, or other work in its place."""
 
-from collections.abc import Callable
 from typing import Protocol
 
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.outputs.process_folders import ProcessFolders
 from dsbo_node.engine.trainer import Outcome
-from dsbo_node.lifecycle.actions import EngineCommand
 from dsbo_node.lifecycle.engine_events import EventSink
 from dsbo_node.lifecycle.recovery import Resumption
 from dsbo_node.planning.plan import Plan
@@ -24,14 +22,8 @@ class Job(Protocol):
 
 
 class JobFactory(Protocol):
-    """A factory builds a job for the `held` agents. See `Engine` for the other arguments."""
+    """A factory builds a job for the `held` agents. It has no rounds, and so takes no commands."""
 
     def __call__(
-        self,
-        plan: Plan,
-        *,
-        held: range,
-        folders: ProcessFolders,
-        emit: EventSink,
-        next_command: Callable[[int], EngineCommand],
+        self, plan: Plan, *, held: range, folders: ProcessFolders, emit: EventSink
     ) -> Job: ...

@@ -97,13 +97,8 @@ class EngineThread(threading.Thread):
         folders = ProcessFolders.of_node(plan, self._folder, name)
         if self._build_job:
             agent = plan.index(name)
-            return self._build_job(
-                plan,
-                held=range(agent, agent + 1),
-                folders=folders,
-                emit=self._emit,
-                next_command=self._wait_for_command,
-            )
+            held = range(agent, agent + 1)
+            return self._build_job(plan, held=held, folders=folders, emit=self._emit)
         membership_class = ElasticMembership if plan.is_elastic else FixedMembership
         return Engine(
             plan,

@@ -9,10 +9,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dsbo_node import summaries
+from dsbo_node.config.evaluation import EvaluationRun
 from dsbo_node.config.run import Run
-from dsbo_node.summaries.base import Summary
+from dsbo_node.summaries.base import Summary, disclosures_of
 from dsbo_node.summaries.control_message_disclosures import SIGNAL_DISCLOSURES
 from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
+from dsbo_node.summaries.stored_models import EVALUATION_SUMMARIES
 from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 
@@ -48,7 +50,12 @@ def find_disclosures() -> list[Disclosure]:
 
 def describe_what_is_sent(run: Run) -> list[TopicDescription]:
     """Describe what a site can send in a run with these settings."""
-    possible = [each for each in find_disclosures() if each.applies_to(run)]
+    disclosures = find_disclosures()
+    if isinstance(run, EvaluationRun):
+        disclosures = list(SIGNAL_DISCLOSURES)
+        for summary_type in EVALUATION_SUMMARIES:
+            disclosures += disclosures_of(summary_type)
+    possible = [each for each in disclosures if each.applies_to(run)]
     return describe_disclosures(possible, is_private=bool(run.privacy))
 
 

@@ -203,6 +203,35 @@ def run(
 
 
 @app.command()
+def evaluate(
+    file: RunFile,
+    models: Annotated[
+        list[Path],
+        Option("--model", metavar="DIR", help="A run's directory. Give two to compare them."),
+    ],
+    backend: Annotated[str, Option(help="local or sim.")] = "local",
+    assignments: Assignments = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A new folder. Default: a new one in runs/.")
+    ] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Score one or two existing models on every site's rows, without training."""
+    from launcher.runner import evaluation
+
+    result = evaluation.evaluate(
+        file,
+        models,
+        backend=backend,
+        overrides=_parse_overrides(assignments),
+        out=out,
+        trust_code=trust_code,
+    )
+    if result.summary["status"] == "stopped":
+        raise typer.Exit(INTERRUPTED_EXIT_CODE)
+
+
+@app.command()
 def node(
     file: RunFile,
     name: Annotated[str, Option(help="The node's name in the topology.")],
@@ -217,10 +246,19 @@ def node(
             help="Under `absence`, let a majority begin round 0. Give it only at the first start.",
         ),
     ] = False,
+    models: Annotated[
+        list[Path] | None,
+        Option("--model", metavar="DIR", help="Train nothing, and score this as `evaluate` does."),
+    ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Run one agent. It waits for its neighbours, and resumes by itself."""
     from launcher.runner.standalone_node import run_standalone_node
 
+    if models:
+        from launcher.runner.evaluation import evaluate_at_node
+
+        evaluate_at_node(file, name, models, _parse_overrides(assignments), out, trust_code)
     plan = Plan.read(file, _parse_overrides(assignments))
     folder = RunFolder(out or Path("runs", file.stem))
     run_standalone_node(plan, name, folder, is_new_run=new_run)

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from dsbo_node.common.errors import DataError, InputError
+from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.config.data import Dialect, TableData, TableFile
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tables.agreement.unit_conversions import normalise_unit
 from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.file_columns import name_indexed_columns
-from dsbo_node.data.tables.columns.table_typing import type_table_for_model
+from dsbo_node.data.tables.columns.prediction_table import PredictionTableBuilder
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.encoding.column_encoders import (
     ColumnEncoder,
@@ -52,6 +53,7 @@ class PredictionInputReader:
         training_dialect: How the run's own files were saved, which fills in the rest.
         training_formats: How those files wrote their cells, for what the new rows leave open.
         encoder: The run's preprocessing. Without one, columns are matched by position.
+        option_prefix: What a message puts before a key that `--set` should give for this file.
     """
 
     file: TableFile
@@ -60,41 +62,54 @@ class PredictionInputReader:
     table_settings: TableData
     input_spec: InputSpec
     encoder: TableEncoder | None
+    option_prefix: str = ""
 
     def read(self, media: TextOrImageEncoder | None) -> tuple[TypedTable, Iterator[Tensor]]:
         """Return the file's table, and its features in batches that are made on demand."""
         try:
-            encoder, table = self._read_typed_table()
+            encoder, table = self.type_table(self.read_raw_table())
         except TableError as error:
             raise DataError(f"{error}{suggest_options(error)}") from None
-        if table.notes:
-            warn(summarize_notes(table))
-        for warning in encoder.describe_unseen_levels(table):
+        for warning in list_table_warnings(encoder, table):
             warn(warning)
-        rows = np.arange(len(table.row_numbers))
-        if not media and (wild_cells := describe_wild_cells(encoder, [(table, rows)])):
-            warn(wild_cells)
-        batch_size = MEDIA_BATCH_SIZE if media else ROWS_AT_ONCE
-        batches = np.split(rows, range(batch_size, len(rows), batch_size))
-        if media and media.is_lazy:
-            return table, (media.features(table, batch) for batch in batches)
-        if media:
-            media.add_embeddings(table, rows)
-        return table, (self._encode_batch(encoder, table, batch) for batch in batches)
+        return table, self.make_batches(encoder, table, np.arange(len(table.row_numbers)), media)
 
-    def _read_typed_table(self) -> tuple[TableEncoder, TypedTable]:
+    def read_raw_table(self) -> RawTable:
+        """Return the file's cells, as they are written."""
         settings = self.table_settings
         names = [column.name for column in self.encoder.columns] if self.encoder else []
         model_columns = [settings.media] if settings.media else names
-        raw = read_new_rows(self.file, self.training_dialect, settings, model_columns)
+        return read_new_rows(self.file, self.training_dialect, settings, model_columns)
+
+    def type_table(
+        self, raw: RawTable, builder: type[PredictionTableBuilder] = PredictionTableBuilder
+    ) -> tuple[TableEncoder, TypedTable]:
+        """Return the file's encoder, and the model's columns, read as they were in training."""
+        settings = self.table_settings
         encoder = self.encoder or self._make_positional_encoder(raw)
         lowest_index = 0 if self.encoder and 0 in encoder.indices else 1
         if self.encoder:
             self._check_indices(name_indexed_columns(raw, settings, lowest_index), encoder)
         columns = [] if settings.media else encoder.columns
-        table = type_table_for_model(raw, settings, columns, lowest_index, self.training_formats)
+        table = builder(raw, settings, columns, lowest_index, self.training_formats).build()
         self._require_same_units(table)
         return encoder, table
+
+    def make_batches(
+        self,
+        encoder: TableEncoder,
+        table: TypedTable,
+        rows: Indices,
+        media: TextOrImageEncoder | None,
+    ) -> Iterator[Tensor]:
+        """Return the features of these rows, in batches that are made on demand."""
+        batch_size = MEDIA_BATCH_SIZE if media else ROWS_AT_ONCE
+        batches = np.split(rows, range(batch_size, len(rows), batch_size))
+        if media and media.is_lazy:
+            return (media.features(table, batch) for batch in batches)
+        if media:
+            media.add_embeddings(table, rows)
+        return (self._encode_batch(encoder, table, batch) for batch in batches)
 
     def _require_same_units(self, table: TypedTable) -> None:
         confirmed = set(map(normalise_name, self.table_settings.differs))
@@ -104,8 +119,8 @@ class PredictionInputReader:
                 column = table.names[name]
                 raise DataError(
                     f"{table.label}: column '{column}' is in {unit}, but the model learnt from "
-                    f"{learnt}; give the factor with --set 'scale={{{column}: FACTOR}}', which is "
-                    "1 if they mean the same"
+                    f"{learnt}; give the factor with --set '{self.option_prefix}scale="
+                    f"{{{column}: FACTOR}}', which is 1 if they mean the same"
                 )
 
     def _check_indices(self, raw: RawTable, encoder: TableEncoder) -> None:
@@ -137,7 +152,10 @@ class PredictionInputReader:
             )
 
         headers = map(normalise_name, raw.column_names)
-        names = [name for name in headers if name not in _TARGET_COLUMN_NAMES]
+        settings = self.table_settings
+        others = filter(None, [settings.target, settings.id, settings.group, settings.site])
+        skipped = {*_TARGET_COLUMN_NAMES, *map(normalise_name, others)}
+        names = [name for name in headers if name not in skipped]
         if len(names) != feature_count:
             raise InputError(
                 f"{self.file.label} has {len(names)} features, but the model takes {feature_count}"
@@ -171,3 +189,17 @@ class PredictionInputReader:
         row_number = table.row_numbers[batch[positions[0]]]
         fault = "empty" if cells[is_invalid][0].isnan() else "not a whole number"
         raise InputError(f"{self.file.label}, row {row_number}: a cell is {fault}; correct it")
+
+
+def list_table_warnings(
+    encoder: TableEncoder, table: TypedTable, site: str | None = None
+) -> Iterator[RunWarning]:
+    """Yield what was inferred about a file of new rows, and which cells the model cannot use."""
+    if table.notes:
+        yield summarize_notes(table, site)
+    messages = list(encoder.describe_unseen_levels(table))
+    rows = np.arange(len(table.row_numbers))
+    if table.media is None and (wild_cells := describe_wild_cells(encoder, [(table, rows)])):
+        messages.append(wild_cells)
+    for message in messages:
+        yield RunWarning(WarningKind.UNUSABLE_CELLS, message, site)

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from dsbo_node.common.errors import InputError, SettingError, as_user_error
 from dsbo_node.config.data import Dialect, TableData, TableFile
 from dsbo_node.config.document import SettingsDocument
-from dsbo_node.config.run import Run
 from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.event_rates import EventRates
@@ -24,7 +23,6 @@ from dsbo_node.engine.intervals.weight_estimates import read_estimates
 from dsbo_node.engine.start.input_spec import InputSpec, compute_base_checksum, make_blank_data
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.state.tensor_files import read_result, select_by_prefix
-from dsbo_node.planning.plan import read_run_record
 from dsbo_node.problems.builtin.hyper_representation import HyperRepresentation
 from dsbo_node.problems.builtin.label_correction import LabelCorrection
 from dsbo_node.problems.builtin.linear_problem import LinearProblem
@@ -36,7 +34,6 @@ from dsbo_node.problems.problem import Variables, defines
 from dsbo_node.problems.user_code import user_code
 from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder, RunFolder, locate_run
-from launcher.inputs.trusted_code_resolver import TrustedCodeResolver
 from launcher.prediction.additive_module import AdditiveModule
 from launcher.prediction.calibration import apply_calibration
 from launcher.prediction.event_predictions import (
@@ -50,7 +47,7 @@ from launcher.prediction.input_settings import (
     find_training_dialect,
     read_training_formats,
 )
-from launcher.prediction.model_folders import find_result_folder
+from launcher.prediction.model_settings import ModelSettings
 from launcher.prediction.output_columns import make_prediction_columns
 from launcher.terminal.console import warn
 
@@ -79,17 +76,9 @@ class TrainedModel:
     ) -> None:
         """With `shared_only`, nothing private is read, even from a node's folder."""
         self._named_folder = folder
-        self._folder = find_result_folder(folder)
-        record = read_run_record(self._folder / "run.json")
-        if not record or not (self._folder / RESULT).is_file():
-            raise InputError(
-                f"{self._folder} holds no result; name a finished run's or node's directory"
-            )
-        self._run_source = record["source"]
-        self._user_code = TrustedCodeResolver(self._folder, record["identity"], trust_code)
-        # Predicting needs no algorithm, and a user's own would put its folder on the import path.
-        settings = record["run"] | {"device": "cpu", "algorithm": {"name": "dsgda-local"}}
-        self.run = self._user_code.with_problem(Run.model_validate(settings))
+        self._settings = ModelSettings.read(folder, trust_code)
+        self._folder = self._settings.folder
+        self.run = self._settings.run
         data = self.run.data
         self.table_settings = data if isinstance(data, TableData) else TableData(name="table")
 
@@ -138,7 +127,7 @@ class TrainedModel:
             with process_settings(self.run), torch.no_grad():
                 yield
         except SettingError as error:
-            raise as_user_error(error, self._run_source) from None
+            raise as_user_error(error, self._settings.source) from None
 
     def predict(
         self,
@@ -166,7 +155,7 @@ class TrainedModel:
                 input_spec=self.input_spec,
                 encoder=self.encoder,
             )
-            table, batches = reader.read(self._media)
+            table, batches = reader.read(self.media)
             scores = self.compute_scores(batches)
         if table.ids is None:
             identifiers = {"row": table.row_numbers}
@@ -229,7 +218,8 @@ class TrainedModel:
         return module
 
     @cached_property
-    def _media(self) -> TextOrImageEncoder | None:
+    def media(self) -> TextOrImageEncoder | None:
+        """Return how texts or images become features, if the model reads those."""
         return TextOrImageEncoder.of(self.run)
 
     def _refuse_site_without_effects(self) -> None:
@@ -280,7 +270,7 @@ class TrainedModel:
 
     def _require_same_pretrained_weights(self, *layouts: VariableLayout) -> None:
         """Check the weights that a result does not hold against the checksum that it does."""
-        encoder_checksum = self._media.fingerprint if self._media else None
+        encoder_checksum = self.media.fingerprint if self.media else None
         if compute_base_checksum(encoder_checksum, *layouts) != self.input_spec.get("base"):
             message = "the pretrained network has changed since the run; put it back"
             raise SettingError("problem", message)

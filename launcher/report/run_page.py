@@ -7,6 +7,7 @@ from dsbo_node.run_directory.layout import NodeFolder
 from dsbo_node.run_directory.run_outcome import read_full_cause
 from dsbo_node.run_directory.warning_log import lasting_shared_warnings
 from launcher.report.blocks import Block, CodeBlock, LinkList, Paragraph, ReportPage
+from launcher.report.evaluation_page import build_evaluation_page
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.sections.baselines import build_joining_section, build_tuning_section
 from launcher.report.sections.cross_validation import build_cross_validation_section
@@ -42,6 +43,8 @@ def build_run_page(
         live_status: Blocks that say what the nodes are doing, if the run is still going.
         site_links: Links to the private pages.
     """
+    if inputs.plan.is_evaluation:
+        return build_evaluation_page(inputs, site_name, site_links)
     site = inputs.folder.node(site_name) if site_name else None
     joining = list(build_joining_section(inputs, site))
     participants = list(build_participants_section(inputs))

@@ -78,9 +78,10 @@ def _choose_sites(folder: RunFolder, node_name: str | None) -> list[str]:
 
 
 def _write_shared_page(inputs: ReportInputs, path: Path, site_links: LinkList | None) -> Path:
-    from launcher.report.figures.run_figures import write_run_figures  # Imports matplotlib.
+    if not inputs.plan.is_evaluation:  # That has no rounds to draw.
+        from launcher.report.figures.run_figures import write_run_figures  # Imports matplotlib.
 
-    write_run_figures(inputs, path)
+        write_run_figures(inputs, path)
     return write_page(build_run_page(inputs, site_links=site_links), path)
 
 

@@ -16,6 +16,7 @@ from dsbo_node.engine.evaluation.model_quality_warnings import (
 )
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.metrics_file import Metrics
+from launcher.results.evaluation_text import describe_evaluation_summary
 from launcher.results.headline import describe_task, judge_leading_score, judge_run
 from launcher.results.membership_text import describe_membership
 from launcher.results.model_text import describe_fitted_model, name_important_terms
@@ -55,6 +56,8 @@ class ResultLike(Protocol):
 
 def describe_result(result: ResultLike, plan: Plan) -> str:
     """Return the text that the terminal shows when a run has ended."""
+    if plan.is_evaluation:
+        return describe_evaluation_summary(result.summary, result.path)
     summary = cast(SummaryFile, result.summary)
     verdict = judge_run(summary, get_final_metrics(summary, result.metrics), plan)
     findings = [

@@ -102,7 +102,7 @@ def run(
             if baselines:  # These come last, so that they can use the folds.
                 run_baselines(plan_for_resuming(plan, folder.settings), backend, folder, console)
             if plan.run.report:
-                _write_reports(folder, console)
+                write_and_announce_reports(folder, console)
             console.note(describe_next_steps(read_summary_file(folder), plan, folder.path))
         return result
 
@@ -115,7 +115,8 @@ def _read_plan(
     return Plan.read(table_files.replace_tables(source), overrides)
 
 
-def _write_reports(folder: RunFolder, console: Console) -> None:
+def write_and_announce_reports(folder: RunFolder, console: Console) -> None:
+    """Write a finished folder's pages, and say where they are. An error is only a warning."""
     # Nodes import `dsbo` too, and need not wait for the report's libraries.
     from launcher.report.writer import describe_reports, write_reports
 

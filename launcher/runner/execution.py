@@ -22,7 +22,7 @@ from launcher.sinks.metrics_logging import MetricsLoggingSink
 from launcher.sinks.user_callback import MetricsCallback, UserCallbackSink
 from launcher.terminal.interrupts import InterruptCounter
 from launcher.terminal.progress import ProgressDisplay
-from launcher.terminal.run_descriptions import describe_goal
+from launcher.terminal.run_descriptions import describe_work
 
 BACKENDS = ("local", "sim", "ssh", "slurm")
 
@@ -54,7 +54,7 @@ def run_plan(
         remember_code(plan.run)
 
         display = ProgressDisplay(
-            plan.run.algorithm.rounds,
+            0 if plan.is_evaluation else plan.run.algorithm.rounds,
             quiet=quiet,
             is_fleet=plan.graph.fleet.has_profiles,
             show_warnings=show_warnings,
@@ -65,7 +65,7 @@ def run_plan(
         sink = combine_sinks(display, warnings, metrics_logging, user_callback)
 
         with display:
-            display.note(f"Training a {describe_goal(plan)}")
+            display.note(describe_work(plan))
             if backend == "sim":
                 from launcher.sim.simulator import Simulation  # This imports torch.
 
@@ -84,7 +84,7 @@ def run_plan(
         raise ending.failure.to_error()
     result = Result(folder.path)
     display.note(describe_result(result, plan))
-    if ending.status == "stopped":
+    if ending.status == "stopped" and not plan.is_evaluation:
         display.note(ending.saved.describe())
         display.note(f"To go on, repeat the command with: --resume --out {folder.path}")
         display.note(f"To see how far it has come: dsbo report {folder.path}")

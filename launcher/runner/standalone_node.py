@@ -10,6 +10,7 @@ from dsbo_node.planning.plan import Plan
 from dsbo_node.planning.real_node_requirements import require_distributable, require_tls
 from dsbo_node.run_directory.layout import RunFolder, Status
 from dsbo_node.run_directory.run_outcome import add_warnings
+from launcher.evaluation.job_choice import choose_job
 from launcher.provisioning.node_environment import node_environment
 from launcher.results.result import Result
 from launcher.results.summary_text import describe_result
@@ -28,7 +29,9 @@ def run_standalone_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bo
     from dsbo_node.node.main import run_node
 
     observer = _StandaloneNodeObserver(plan, name, folder)
-    run_node(plan, name, folder, observer=observer, is_new_run=is_new_run)
+    run_node(
+        plan, name, folder, observer=observer, is_new_run=is_new_run, build_job=choose_job(plan)
+    )
 
 
 class _StandaloneNodeObserver:

@@ -9,6 +9,7 @@ from dsbo_node.common.errors import DsboError
 from dsbo_node.common.run_warnings import Warn
 from dsbo_node.engine.engine import Engine
 from dsbo_node.engine.hooks.base import Hook
+from dsbo_node.engine.job import Job
 from dsbo_node.engine.outputs.process_folders import ProcessFolders
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.lifecycle.actions import EndRun, EngineCommand, SendEngineCommand
@@ -30,6 +31,7 @@ from dsbo_node.lifecycle.tree_position import TreePosition
 from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.run_directory.layout import LEDGER, RunFolder
+from launcher.evaluation.job_choice import choose_job
 from launcher.sim.membership import SimulatedMembership
 from launcher.sim.transport import SimTransport
 from launcher.sim.true_hypergradient import TrueHypergradientMetric
@@ -65,16 +67,7 @@ class Simulation:
 
     def _run_engine(self, folder: RunFolder) -> None:
         plan = self._plan
-        folders = ProcessFolders.of_simulator(plan, folder)
-        engine = Engine(
-            plan,
-            membership=SimulatedMembership(plan),
-            release=choose_release_policy(plan, folders.private / LEDGER),
-            folders=folders,
-            emit=combine_sinks(self._notify, self._sink),
-            next_command=self._next_command,
-            build_extra_hooks=self._build_extra_hooks,
-        )
+        engine = self._build_engine(ProcessFolders.of_simulator(plan, folder))
         resumption = plan_recovery([engine.inventory()])
         if isinstance(resumption, ResumeRefusal):
             self._notify(ResumeRefused(resumption))
@@ -82,6 +75,21 @@ class Simulation:
             outcome = engine.run(SimTransport(plan.graph, plan.run.seed), resumption)
             assert outcome != "view_ended", "the simulator changes its view between two rounds"
             self._notify(EngineDone(outcome))
+
+    def _build_engine(self, folders: ProcessFolders) -> Job:
+        plan = self._plan
+        emit = combine_sinks(self._notify, self._sink)
+        if build_job := choose_job(plan):
+            return build_job(plan, held=range(len(plan.graph)), folders=folders, emit=emit)
+        return Engine(
+            plan,
+            membership=SimulatedMembership(plan),
+            release=choose_release_policy(plan, folders.private / LEDGER),
+            folders=folders,
+            emit=emit,
+            next_command=self._next_command,
+            build_extra_hooks=self._build_extra_hooks,
+        )
 
     def _build_extra_hooks(self, warn: Warn) -> list[Hook]:
         return [TrueHypergradientMetric(warn)] if self._plan.run.true_hypergradient else []

@@ -34,7 +34,7 @@ class ProgressDisplay(Console):
     """This console is also a sink of a run's events. The bar lasts for its `with` block.
 
     Args:
-        rounds: The number of rounds that the run is to have.
+        rounds: The number of rounds that the run is to have. Without any, there is no bar.
         is_fleet: Whether the nodes have device profiles, which adds to the line of metrics.
     """
 
@@ -54,7 +54,8 @@ class ProgressDisplay(Console):
 
     def __enter__(self) -> Self:
         terminal = RichConsole()
-        if not self._quiet and sys.stdout.isatty() and not terminal.is_dumb_terminal:
+        shows_bar = self._rounds > 0 and not self._quiet
+        if shows_bar and sys.stdout.isatty() and not terminal.is_dumb_terminal:
             self._live = Live(
                 console=terminal,
                 get_renderable=lambda: Group(self._bar, self._text_below_bar),

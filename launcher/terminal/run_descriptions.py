@@ -2,6 +2,7 @@
 
 from dsbo_node.common.errors import join_limited
 from dsbo_node.config.data import TableData
+from dsbo_node.config.evaluation import EvaluationRun
 from dsbo_node.engine.evaluation.model_quality_warnings import find_leading_score
 from dsbo_node.lifecycle.engine_events import ViewChanged
 from dsbo_node.planning.plan import Plan
@@ -17,6 +18,14 @@ from launcher.terminal.metric_names import find_local_model_score
 
 MAX_LISTED_NODES = 4
 MAX_LISTED_CLASSES = 20
+
+
+def describe_work(plan: Plan) -> str:
+    """Say what the sites are doing, as in "Scoring linear and curves, at 3 sites"."""
+    if isinstance(plan.run, EvaluationRun):
+        names = escape_unprintable(" and ".join(plan.run.model_names))
+        return f"Scoring {names}, at {describe_sites(plan)}"
+    return f"Training a {describe_goal(plan)}"
 
 
 def describe_goal(plan: Plan) -> str:

@@ -92,7 +92,7 @@ def is_worse_than_chance(metrics: Metrics) -> bool:
     for split in (*UNFITTED_SPLITS, "val", "train"):
         chance = metrics.get(f"{split}_trivial_balanced_accuracy", 0)
         name = f"{split}_balanced_accuracy"
-        if 0 < chance < 1 and metrics[name] + STANDARD_ERRORS * metrics[f"{name}_se"] < chance:
+        if 0 < chance < 1 and metrics[name] + compute_error_margin(name, metrics) < chance:
             return True
         name = f"{split}_concordance"
         if name in metrics and metrics[name] + compute_error_margin(name, metrics) < 0.5:

@@ -43,14 +43,20 @@ def sum_predictions(
     )
 
 
-def sum_deviances(outputs: Tensor, targets: Tensor, rates: EventRates) -> DevianceMoments:
-    """Compare a model of counts with the rows' counts and exposures."""
+def compute_deviances(outputs: Tensor, targets: Tensor, rates: EventRates) -> Tensor:
+    """Return each row's Poisson deviance under a model of counts."""
     counts, exposures = targets.double().unbind(1)
     log_ratios = outputs[:, 0].double().clamp(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO)
     log_rates = log_ratios + math.log(rates.rates[0])
     saturated = counts.xlogy(counts) - counts.xlogy(exposures)
-    deviances = 2 * (saturated - counts * (log_rates + 1) + exposures * log_rates.exp())
-    terms = torch.stack([deviances, saturated, counts, exposures])
+    return 2 * (saturated - counts * (log_rates + 1) + exposures * log_rates.exp())
+
+
+def sum_deviances(outputs: Tensor, targets: Tensor, rates: EventRates) -> DevianceMoments:
+    """Compare a model of counts with the rows' counts and exposures."""
+    counts, exposures = targets.double().unbind(1)
+    saturated = counts.xlogy(counts) - counts.xlogy(exposures)
+    terms = torch.stack([compute_deviances(outputs, targets, rates), saturated, counts, exposures])
     return DevianceMoments(
         rows=len(counts),
         totals=tuple(terms.sum(1).tolist()),

@@ -108,10 +108,14 @@ def _sum_placements(
     )
 
 
-def _count_in_bins(margins: Tensor, is_positive: Tensor) -> ScoreHistogram:
-    """Use bins that widen away from zero, to suit weak and confident models alike."""
+def find_bins(margins: Tensor) -> Tensor:
+    """Return each margin's bin. Bins widen away from zero, to suit weak and confident models."""
     position = ((margins.double().nan_to_num() * 1000).asinh() / 24 + 0.5) * BINS
-    bins = position.clamp(0, BINS - 1).long() + BINS * is_positive
+    return position.clamp(0, BINS - 1).long()
+
+
+def _count_in_bins(margins: Tensor, is_positive: Tensor) -> ScoreHistogram:
+    bins = find_bins(margins) + BINS * is_positive
     counts = torch.bincount(bins, minlength=2 * BINS).tolist()
     return ScoreHistogram(negative=tuple(counts[:BINS]), positive=tuple(counts[BINS:]))
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -53,11 +54,16 @@ def write_own_scores(setup: Setup, model: SelectedModel, folder: RunFolder, warn
     for agent, scores in zip(setup.agents, compute_own_scores(setup, model), strict=True):
         path = folder.node(agent.name).scores
         write_json(path, scores)
-        if is_worse_than_chance(scores):
-            message = (
-                f"at {agent.name} the model does worse than chance; check its labels, and {path}"
-            )
-            warn(RunWarning(WarningKind.WORSE_THAN_CHANCE, message, agent.name))
+        warn_if_worse_than_chance(scores, "the model", agent.name, path, warn)
+
+
+def warn_if_worse_than_chance(
+    scores: Scores, model: str, site: str, path: Path, warn: Warn
+) -> None:
+    """Tell a site if its own scores, which are stored at `path`, suggest reversed labels."""
+    if is_worse_than_chance(scores):
+        message = f"at {site} {model} does worse than chance; check its labels, and {path}"
+        warn(RunWarning(WarningKind.WORSE_THAN_CHANCE, message, site))
 
 
 def write_prediction_checks(

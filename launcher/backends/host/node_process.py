@@ -23,6 +23,7 @@ from dsbo_node.node.main import run_node
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import NodeFolder, RunFolder
 from launcher.backends.host import HOST_ARGUMENTS
+from launcher.evaluation.job_choice import choose_job
 
 # macOS's system libraries do not survive a fork, so there each node is a fresh interpreter.
 USES_FRESH_INTERPRETERS = sys.platform != "linux" or "DSBO_NO_FORK" in os.environ
@@ -74,12 +75,14 @@ def start_node_process(
 def run_node_from_stdin() -> NoReturn:
     """Run the node that the `NodeArguments` on standard input describe."""
     arguments = NodeArguments(**json.load(sys.stdin))
+    plan = Plan.from_json(arguments.plan)
     run_node(
-        Plan.from_json(arguments.plan),
+        plan,
         arguments.name,
         RunFolder(Path(arguments.out)),
         pipe_fd=arguments.pipe_fd,
         is_new_run=arguments.is_new_run,
+        build_job=choose_job(plan),
     )
 
 
@@ -102,7 +105,14 @@ def _become_node(plan: Plan, folder: RunFolder, command: SpawnNode, pipe_fd: int
             is_new_run=command.is_new_run,
         )
         _exec_fresh_interpreter(arguments)
-    run_node(plan, command.name, folder, pipe_fd=pipe_fd, is_new_run=command.is_new_run)
+    run_node(
+        plan,
+        command.name,
+        folder,
+        pipe_fd=pipe_fd,
+        is_new_run=command.is_new_run,
+        build_job=choose_job(plan),
+    )
 
 
 def _redirect_standard_streams(folder: NodeFolder) -> None:

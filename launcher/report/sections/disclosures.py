@@ -27,16 +27,16 @@ def build_disclosures_section(inputs: ReportInputs, site: NodeFolder | None) -> 
             "This goes to neighbours, and from them to all. No row or id does, but gradients and "
             "sums can reveal rows. Only a run with privacy gives a guarantee."
         )
-        yield _list_topics(topics)
+        yield list_topics(topics)
         return
 
     release_kinds = _find_release_kinds(inputs, statement)
     sent = [topic for topic in topics if _was_sent(topic, release_kinds, inputs.summary)]
     yield Heading("Protected")
     yield Paragraph("Together, these are differentially private in the content of each row.")
-    yield _list_topics([topic for topic in sent if topic.paid_by])
+    yield list_topics([topic for topic in sent if topic.paid_by])
     yield Heading("Public, and not protected")
-    yield _list_topics([topic for topic in sent if not topic.paid_by])
+    yield list_topics([topic for topic in sent if not topic.paid_by])
 
 
 def _describe_site_spending(statement: PrivacyStatement) -> str:
@@ -71,6 +71,6 @@ def _was_sent(
     return any(kind in release_kinds for kind in description.paid_by)
 
 
-def _list_topics(descriptions: list[TopicDescription]) -> DefinitionList:
+def list_topics(descriptions: list[TopicDescription]) -> DefinitionList:
     # The texts are written for the docs, which mark code with backticks.
     return DefinitionList([(each.topic.value, each.text.replace("`", "")) for each in descriptions])

@@ -57,8 +57,8 @@ class PredictionTableBuilder(TableBuilder):
         self._has_exposure = bool(
             settings.task == "counts" and settings.duration and self._exposure in columns.names
         )
-        if self._has_exposure:
-            candidates.append(self._exposure)
+        outcome = map(normalise_name, self._list_numeric_outcome(settings))
+        candidates += [name for name in outcome if name in columns.names]
         parser = ColumnParser(
             columns, candidates, settings, protects_each_row=False, cache={}, known=known
         )
@@ -78,6 +78,10 @@ class PredictionTableBuilder(TableBuilder):
             parse = partial(self._parser.parse_durations, allows_empty=True)
             features[self._exposure] = self._attempt(self._exposure, parse)
         return self._finish(features)
+
+    def _list_numeric_outcome(self, settings: TableData) -> list[str]:
+        """Return the columns that are read as numbers, although they are no features."""
+        return [self._exposure] if self._has_exposure else []
 
     def _parse_feature(self, name: str) -> Column:
         model_column = self._model_columns[name]

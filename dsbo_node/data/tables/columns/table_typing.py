@@ -1,16 +1,15 @@
-"""These functions turn a `RawTable` into a `TypedTable`, for a run, for `init` and for `predict`.
+"""These functions turn a `RawTable` into a `TypedTable`, for a run and for `init`.
 
 Each raises one `TableError` with all the problems of the file's columns.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from dsbo_node.config.data import Dialect, TableData
 from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.number_parser import PlainNumbersCache
-from dsbo_node.data.tables.columns.prediction_table import ModelColumn, PredictionTableBuilder
 from dsbo_node.data.tables.columns.training_table import TrainingTableBuilder
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.issues import TableError, apply_fix
@@ -73,20 +72,6 @@ def infer_settings(raw: RawTable, settings: TableData) -> tuple[TypedTable, list
             else:
                 settings = settings.model_copy(update=apply_fix(dict(settings), fix.keys))
     return type_table(raw, settings), inferred
-
-
-def type_table_for_model(
-    raw: RawTable,
-    settings: TableData,
-    model_columns: Sequence[ModelColumn],
-    lowest_index: int = 1,
-    known: CellFormats | None = None,
-) -> TypedTable:
-    """Type a file of new rows. Only the model's columns are read, and as they were in training.
-
-    If a LIBSVM file's `first_index` is stated, that index becomes `lowest_index`.
-    """
-    return PredictionTableBuilder(raw, settings, model_columns, lowest_index, known).build()
 
 
 def _list_fixes(builder: TrainingTableBuilder, settings: TableData) -> list[InferredSetting]:
