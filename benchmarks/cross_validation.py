@@ -23,7 +23,7 @@ from benchmarks.real_tables import data_folder
 HEART_RUN = Path(__file__).parents[1] / "docs" / "examples" / "heart" / "run.yaml"
 FOLDS = 5
 HEART_SEEDS = range(10)
-MADE_UP_SETS = range(60)
+MADE_UP_SETS = range(40)
 
 
 def heart() -> None:

@@ -17,6 +17,13 @@ from launcher.cross_validation.fold_folders import get_fold_folder
 # A cross-validation has a number of folds, or one fold for each site.
 Folds = int | Literal["sites"]
 
+_WITHOUT_FURTHER_OUTPUTS = {
+    "report": False,
+    "log_to": None,
+    "intervals": False,
+    "true_hypergradient": False,
+}
+
 
 @dataclass(frozen=True)
 class FoldRun:
@@ -51,19 +58,24 @@ def parse_folds(value: object) -> Folds:
     raise InputError(f"--cross-validate: expected {expected}; got {describe_value(value)}")
 
 
-def require_cross_validatable(plan: Plan, folds: Folds) -> None:
+def require_cross_validatable(plan: Plan, folds: Folds, backend: str) -> None:
     """Refuse a cross-validation that cannot work or would mislead, before anything has run."""
     obstacle = plan.run.find_obstacle_to_folds(by_site=folds == "sites")
     if plan.run.fold:
         obstacle = "the run is a fold itself; remove `fold`"
     if not obstacle and folds == "sites":
-        obstacle = _find_obstacle_to_leaving_out_sites(plan)
+        obstacle = _find_obstacle_to_leaving_out_sites(plan, backend)
     if obstacle:
         raise InputError(f"{plan.source}: --cross-validate: {obstacle}")
 
 
-def _find_obstacle_to_leaving_out_sites(plan: Plan) -> str | None:
+def _find_obstacle_to_leaving_out_sites(plan: Plan, backend: str) -> str | None:
     names, weights = plan.graph.names, plan.run.site_weights
+    if backend == "ssh":
+        return (
+            "`sites` reads a left-out site's file on this machine, but ssh leaves it on its host; "
+            "give a number of folds, or run without one site and let it use `dsbo evaluate`"
+        )
     if not 2 <= len(names) <= MAX_FOLDS:
         return f"`sites` needs 2 to {MAX_FOLDS} nodes, not {len(names):,}; give a number of folds"
     if sum(weights.get(name) != 0 for name in names) < 2:
@@ -92,8 +104,7 @@ def plan_folds(
     runs = []
     for number, site in enumerate(sites, 1):
         fold = Fold(number=number, count=len(sites), site=site, roster=roster)
-        unused = {"report": False, "log_to": None, "true_hypergradient": False}
-        record = plan.with_settings(fold=fold, **unused).to_json()
+        record = plan.with_settings(fold=fold, **_WITHOUT_FURTHER_OUTPUTS).to_json()
         record.pop("former_rosters", None)
         if classes:
             _declare_classes(record["run"], plan, classes)
@@ -101,6 +112,22 @@ def plan_folds(
             _leave_out_site(record["run"], plan, site)
         runs.append(FoldRun(fold, Plan.from_json(record), get_fold_folder(folder, fold)))
     return runs
+
+
+def plan_scoring_of_left_out_site(plan: Plan, run: FoldRun) -> Plan:
+    """Return the evaluation of a fold's model on the whole training file of its left-out site."""
+    record = plan.to_json()
+    settings = record["run"]
+    own_files = settings["topology"]["nodes"][run.fold.site].get("data")
+    files = own_files or settings["data"]
+    files.update(test=files["train"], train=None, val=None)
+    record["run"] = {
+        "topology": {"nodes": {run.fold.site: {"data": own_files}}},
+        "data": settings["data"],
+        "models": [str(run.folder.path.absolute())],
+    }
+    # The other nodes' names decide which rows of a divided file are this one's.
+    return Plan.from_json(record | {"former_rosters": [plan.all_nodes_ever]})
 
 
 def _declare_classes(settings: dict[str, Any], plan: Plan, classes: Sequence[str]) -> None:

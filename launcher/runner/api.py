@@ -89,7 +89,7 @@ def run(
         if baselines:
             plan_with_x_frozen(plan)  # If this is refused, the user should hear so before the run.
         if folds:
-            require_cross_validatable(plan, folds)
+            require_cross_validatable(plan, folds, backend)
         require_store_packages(plan)
         with open_run_directory(run_name, out, resume) as folder:
             result = run_plan(plan, backend, folder, quiet=quiet, callback=callback)

@@ -7,7 +7,13 @@ from dsbo_node.common.errors import DsboError, RunError
 from dsbo_node.files.durable_storage import read_json, write_json
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder
-from launcher.cross_validation.fold_plans import FoldRun, Folds, plan_folds
+from dsbo_node.run_directory.metrics_file import Metrics
+from launcher.cross_validation.fold_plans import (
+    FoldRun,
+    Folds,
+    plan_folds,
+    plan_scoring_of_left_out_site,
+)
 from launcher.cross_validation.pooling import pool_metrics
 from launcher.results.cross_validation_text import describe_cross_validation
 from launcher.results.result import Result
@@ -27,7 +33,7 @@ def cross_validate_run(
     for run in plan_folds(plan, folds, folder, Result(folder.path).classes):
         record = None
         try:
-            record = _complete_fold(run, backend, console)
+            record = _complete_fold(plan, run, backend, console)
         except DsboError as error:
             raise RunError(
                 f"--cross-validate: the run's own model is in {folder.path}, but fold {run.title} "
@@ -47,7 +53,7 @@ def cross_validate_run(
     console.note(describe_cross_validation(pooled))
 
 
-def _complete_fold(run: FoldRun, backend: str, console: Console) -> FoldRecord | None:
+def _complete_fold(plan: Plan, run: FoldRun, backend: str, console: Console) -> FoldRecord | None:
     """Do what is left of a fold, and return its scores unless it was stopped."""
     if not run.has_finished:
         console.note(f"Fold {run.title}")
@@ -55,9 +61,23 @@ def _complete_fold(run: FoldRun, backend: str, console: Console) -> FoldRecord |
         run_plan(run.plan, backend, run.folder, quiet=True, show_warnings=False)
         if run.folder.status != "finished":
             return None
+    if run.fold.site:
+        scores = _score_left_out_site(plan, run)
+        return FoldRecord(fold=run.fold.number, site=run.fold.site, metrics=scores)
     metrics = Result(run.folder.path).summary["metrics"]
-    tested = {name: value for name, value in metrics.items() if name.startswith("test_")}
-    return FoldRecord(fold=run.fold.number, metrics=tested)
+    scores = {name: value for name, value in metrics.items() if name.startswith("test_")}
+    return FoldRecord(fold=run.fold.number, metrics=scores)
+
+
+def _score_left_out_site(plan: Plan, run: FoldRun) -> Metrics:
+    """Score the fold's model in this process, since a single site has nothing to exchange."""
+    folder = RunFolder(run.folder.path / "evaluation")
+    shutil.rmtree(folder.path, ignore_errors=True)  # It may be of the fold's earlier model.
+    folder.path.mkdir()
+    scoring = plan_scoring_of_left_out_site(plan, run)
+    (model,) = run_plan(scoring, "sim", folder, quiet=True, show_warnings=False).summary["models"]
+    scores: Metrics = model["metrics"]
+    return scores
 
 
 def _discard_fold_of_other_sites(run: FoldRun) -> None:
