@@ -129,8 +129,10 @@ def estimate_concordance(
     concordance = float((counts * concordant).sum()) / 2 / pairs
     influences = (concordant - concordance * comparable) / pairs
     variance = float(((counts.clip(0) + noise_variance) * influences**2).sum())
+    # A few pairs may all be in one order, and then show no variance although they tell little.
+    least_error = 1 / max(min(float(events.sum()), pairs), 2)
     return {
         "concordance": min(max(concordance, 0.0), 1.0),
-        "concordance_se": math.sqrt(variance),
+        "concordance_se": max(math.sqrt(variance), least_error),
         "trivial_concordance": 0.5,
     }

@@ -73,6 +73,13 @@ def test_rows_without_events_have_no_share_explained_and_no_concordance():
     assert builder.build().metrics() == {"events": 0}
 
 
+def test_one_pair_in_the_wrong_order_is_no_proof_of_a_bad_model():
+    builder = SurvivalHistogramBuilder(EventRates("survival", 0.5, rates=(0.01,)), min_rows=1)
+    builder.add(slice(0, 1), torch.tensor([[0.0], [1.0]]), torch.tensor([[1, 0.2], [0, 0.9]]))
+    found = builder.build().metrics()
+    assert (found["concordance"], found["concordance_se"]) == (0, 0.5)
+
+
 def test_no_bin_of_the_times_that_a_site_sends_has_only_a_few_rows():
     rows = draw_rows("survival", 95, seed=0)
     sent = count_durations(rows["events"].to_numpy(), rows["time"].to_numpy(), min_rows=10)
