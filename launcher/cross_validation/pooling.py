@@ -6,7 +6,8 @@ outputs of different models against each other.
 
 Its variance is estimated in two ways, and the larger counts. The folds' own standard errors see the
 chance in the choice of test rows. The spread between the folds also sees the differences between
-sites or periods, but rests on only a few numbers, so the interval is never narrower than Student's.
+sites or periods. It rests on only a few numbers, so where the result depends on it, the interval is
+at least as wide as Student's.
 
 Both take the folds to be independent. But each fold learns from the rows that the others test, and
 for a weak model that doubles the variance. So it is doubled here, much as Nadeau and Bengio's
@@ -35,8 +36,11 @@ _AT_LEAST_ZERO = (
 _AT_MOST_ONE = ("accuracy", "auc", "recall", "precision", "concordance", "r2", "explained")
 
 
-def pool_metrics(folds: Sequence[Metrics]) -> Metrics:
-    """Add up the folds' counts, and average each score over the folds that have it."""
+def pool_metrics(folds: Sequence[Metrics], *, are_random: bool) -> Metrics:
+    """Add up the folds' counts, and average each score over the folds that have it.
+
+    Folds that `are_random` differ only by chance, while sites or periods may really differ.
+    """
     pooled: Metrics = {"test_rows": 0}
     for name in dict.fromkeys(name for fold in folds for name in fold):
         scored = [fold for fold in folds if fold.get(name) is not None]
@@ -45,11 +49,11 @@ def pool_metrics(folds: Sequence[Metrics]) -> Metrics:
         if all(isinstance(fold[name], int) for fold in scored):
             pooled[name] = sum(fold[name] for fold in scored)
         else:
-            pooled |= _average_score(name, scored)
+            pooled |= _average_score(name, scored, are_random)
     return pooled
 
 
-def _average_score(name: str, folds: Sequence[Metrics]) -> Metrics:
+def _average_score(name: str, folds: Sequence[Metrics], are_random: bool) -> Metrics:
     """Return the score with its standard error and 95% interval, if two folds have it."""
     from scipy.special import stdtrit  # Nodes import this module, and need not wait for SciPy.
 
@@ -63,7 +67,9 @@ def _average_score(name: str, folds: Sequence[Metrics]) -> Metrics:
     # Each fold has pulled the mean towards itself by its weight, which the divisor undoes.
     spread = math.hypot(*weights * (values - mean) / np.sqrt(1 - weights))
     error = math.sqrt(2) * max(math.hypot(*weights * errors), spread)
-    half_width = max(Z_95 * error, float(stdtrit(len(folds) - 1, 0.975)) * spread)
+    half_width = Z_95 * error
+    if not (are_random and errors.any()):
+        half_width = max(half_width, float(stdtrit(len(folds) - 1, 0.975)) * spread)
     lowest = 0.0 if name.endswith(_AT_LEAST_ZERO) else -math.inf
     highest = 1.0 if name.endswith(_AT_MOST_ONE) else math.inf
     return {

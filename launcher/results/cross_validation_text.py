@@ -20,7 +20,18 @@ def describe_cross_validation(record: CrossValidationRecord) -> str:
     table = tabulate_folds(record)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in table]
+    lines += [f"  {remark}" for remark in list_remarks(record)]
     return "\n".join([f"{describe_folds(record)}:", *lines])
+
+
+def list_remarks(record: CrossValidationRecord) -> list[str]:
+    """Return the sentences without which the table could surprise its reader."""
+    if record["by"] == "sites":
+        return ["These are single sites' scores, and every site's copy of the summary has them."]
+    if all(fold["metrics"].get("test_rows") for fold in record["folds"]):
+        return []
+    lacking = "rows or different times" if record["by"] == "time" else "rows"
+    return [f"The sites have too few {lacking} to fill so many folds; ask for fewer."]
 
 
 def describe_folds(record: CrossValidationRecord) -> str:

@@ -43,6 +43,9 @@ class TermRecord(TypedDict):
     importance: float
 
 
+FoldKind = Literal["rows", "time", "sites"]
+
+
 class FoldRecord(TypedDict):
     """This record has a fold's number, any site that it leaves out, and its test scores."""
 
@@ -54,7 +57,7 @@ class FoldRecord(TypedDict):
 class CrossValidationRecord(TypedDict):
     """This record says how the rows were divided, and has the pooled scores and each fold's."""
 
-    by: Literal["rows", "time", "sites"]
+    by: FoldKind
     metrics: Metrics
     folds: list[FoldRecord]
 

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 
 from dsbo_node.common.errors import DsboError, RunError
+from dsbo_node.config.data import TableData
 from dsbo_node.files.durable_storage import read_json, write_json
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder
@@ -17,7 +18,7 @@ from launcher.cross_validation.fold_plans import (
 from launcher.cross_validation.pooling import pool_metrics
 from launcher.results.cross_validation_text import describe_cross_validation
 from launcher.results.result import Result
-from launcher.results.summary_file import CrossValidationRecord, FoldRecord
+from launcher.results.summary_file import CrossValidationRecord, FoldKind, FoldRecord
 from launcher.runner.execution import run_plan
 from launcher.terminal.console import Console
 
@@ -89,10 +90,9 @@ def _discard_fold_of_other_sites(run: FoldRun) -> None:
 
 
 def _pool_folds(plan: Plan, folds: Folds, records: Sequence[FoldRecord]) -> CrossValidationRecord:
-    metrics = pool_metrics([record["metrics"] for record in records])
-    pooled = CrossValidationRecord(by="rows", metrics=metrics, folds=list(records))
+    assert isinstance(plan.run.data, TableData)
+    by: FoldKind = "time" if plan.run.data.time else "rows"
     if folds == "sites":
-        pooled["by"] = "sites"
-    elif getattr(plan.run.data, "time", None):
-        pooled["by"] = "time"
-    return pooled
+        by = "sites"
+    metrics = pool_metrics([record["metrics"] for record in records], are_random=by == "rows")
+    return CrossValidationRecord(by=by, metrics=metrics, folds=list(records))

@@ -173,7 +173,8 @@ def test_rows_that_come_from_no_file_are_refused(run):
 
 def test_the_variance_is_twice_the_larger_of_the_rows_own_and_that_between_folds():
     def pool(scores):
-        return pool_metrics([{"test_rows": 50, "test_r2": x, "test_r2_se": 0.02} for x in scores])
+        sites = [{"test_rows": 50, "test_r2": x, "test_r2_se": 0.02} for x in scores]
+        return pool_metrics(sites, are_random=False)
 
     assert pool([0.5] * 4)["test_r2_se"] == pytest.approx(math.sqrt(2 * 0.02**2 / 4))
     scores = [0.3, 0.5, 0.6, 0.45]

@@ -8,6 +8,7 @@ from launcher.report.report_inputs import ReportInputs
 from launcher.results.cross_validation_text import (
     describe_folds,
     format_interval,
+    list_remarks,
     list_shown_scores,
     tabulate_folds,
 )
@@ -50,4 +51,5 @@ def build_cross_validation_section(inputs: ReportInputs) -> Iterator[Block]:
         yield Paragraph(f"{describe_folds(record)}, the {score} is {value}.", "lead")
     header, *rows = tabulate_folds(record)
     yield TableBlock(header, rows, label_columns=1)
+    yield from map(Paragraph, list_remarks(record))
     yield Paragraph(f"{_METHODS[record['by']]} {_POOLING}")
