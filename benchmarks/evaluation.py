@@ -109,7 +109,9 @@ def whole_command() -> None:
         (folder / "run.yaml").write_text(yaml.safe_dump(settings))
         command = ["evaluate", folder / "run.yaml", *options, "--out", folder / "out"]
         began, cpu_before = time.monotonic(), measure_cpu_of_children()
-        subprocess.run([sys.executable, "-m", "launcher", *command], check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", "launcher", *command], check=True, capture_output=True
+        )
         seconds, cpu = time.monotonic() - began, measure_cpu_of_children() - cpu_before
         show(f"4 nodes of {count:,} rows, two models", f"{seconds:.1f} s, {cpu:.1f} s of CPU")
 

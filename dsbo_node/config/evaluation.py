@@ -31,8 +31,8 @@ _UNUSED_SECTIONS = {
 }
 _PRIVACY_REFUSAL = (
     "it does not cover `dsbo evaluate`, whose sums carry no noise. Give the rows as `test` files "
-    "to the private run, which scores them within its budget; or let each site evaluate alone, in "
-    "a topology of one node; or remove `privacy` if the sites may share exact scores"
+    "to the private run, which scores them within its budget; or remove `privacy`, if the sites "
+    "may share exact scores or if each evaluates alone, in a topology of one node"
 )
 
 
@@ -81,6 +81,9 @@ class EvaluationRun(Run):
             if node.data and not nodes_have_files:
                 fix = "use {name: table} without files, or remove the node's"
                 raise BadKey("data", f"node {name} names its own files; {fix}")
+        names_sites = isinstance(self.data, TableData) and self.data.site and self.divides_rows
+        if names_sites and self.data and self.data.partition != "by-column":
+            raise BadKey(("data", "site"), "add partition: by-column, or remove it")
         return self
 
     @property

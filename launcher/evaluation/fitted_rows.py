@@ -100,7 +100,7 @@ class FittedRowFinder:
             site: The site that has the file, or None if it is divided among the nodes.
             hashings: The keys of all rows, in one or more ways that training may have read them.
         """
-        named = self._find_owners_by_name(site, file)
+        named = self._find_owners_by_name(site, file, is_test_file)
         keys, touched = self._choose_hashing(hashings)
         overlapping = {owner for owner in touched if self._records[owner].overlaps(keys)}
         related = [owner for owner in touched if owner in named or owner in overlapping]
@@ -135,14 +135,20 @@ class FittedRowFinder:
                 break
         return keys, touched
 
-    def _find_owners_by_name(self, site: str | None, file: TableFile) -> set[str | None]:
-        """Return who has trained on a file of this path. At the same site, its name is enough."""
+    def _find_owners_by_name(
+        self, site: str | None, file: TableFile, is_test_file: bool
+    ) -> set[str | None]:
+        """Return who has trained on a file of this path.
+
+        At the same site the file's name is enough, as it may have moved. That does not hold for a
+        test file, since train/north.csv and test/north.csv are a common pair.
+        """
         return {
             owner
             for owner, files in self._list_training_files().items()
             for trained in files
             if os.path.realpath(trained.file) == os.path.realpath(file.file)
-            or (owner == site and trained.file.name == file.file.name)
+            or (owner == site and not is_test_file and trained.file.name == file.file.name)
         }
 
     def _list_training_files(self) -> dict[str | None, list[TableFile]]:

@@ -22,7 +22,7 @@ from dsbo_node.summaries.inventory import FolderInventory
 from dsbo_node.summaries.stored_models import ModelChecksums, ScoredRowCounts
 from launcher.evaluation.pooling import ScorePool
 from launcher.evaluation.site_rows import predict_at_sites
-from launcher.evaluation.stored_model import StoredModel
+from launcher.evaluation.stored_model import StoredModel, divides_at_random
 from launcher.evaluation.summary_file import EvaluationSummary, ModelRecord
 
 
@@ -44,7 +44,7 @@ class EvaluationJob:
         self._warnings = WarningLog(folders.private, folders.private_by_site)
         names = [plan.graph.names[number] for number in held]
         self._models = [
-            StoredModel(folder, name, names)
+            StoredModel(folder, name, names, has_random_shares=divides_at_random(run))
             for folder, name in zip(run.models, run.model_names, strict=True)
         ]
         _require_comparable(self._models)
@@ -119,12 +119,12 @@ def _require_scored_rows(counts: ScoredRowCounts) -> None:
 
 
 def _describe_fitted_rows(model: ModelRecord, scored: int) -> str | None:
-    fix = "for fair scores, give rows that it has not seen as each site's `test` file"
+    fix = "for fair scores, give each site a `test` file of its own, with rows that it has not seen"
     if model["possibly_fitted_rows"] > model["fitted_rows"]:
         return (
             f"{model['name']} may have been fitted on {model['possibly_fitted_rows']:,} of the "
             f"{scored:,} scored rows: they come from a training file, and no record here says "
-            f"which of its rows were fitted; {fix}, under a new name"
+            f"which of its rows were fitted; {fix}"
         )
     if model["fitted_rows"]:
         return (

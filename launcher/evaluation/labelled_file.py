@@ -103,10 +103,7 @@ class LabelledFile:
 
     def predict(self, site: str, rows: Indices) -> ModelOutputs:
         """Apply the model, as it is at that site, to one or more rows."""
-        model = self._model.common
-        with model.inference_context():
-            batches = self._reader.make_batches(self._encoder, self.table, rows, model.media)
-        outputs = self._model.compute_outputs(site, batches)
+        outputs = self._model.compute_outputs(site, self._iterate_batches(rows))
         is_finite = outputs.isfinite().all(1).numpy()
         if not is_finite.all():
             raise DataError(
@@ -116,6 +113,11 @@ class LabelledFile:
             )
         targets = self._encoder.transform_target(self.table, rows)
         return ModelOutputs(outputs, torch.from_numpy(targets))
+
+    def _iterate_batches(self, rows: Indices) -> Iterator[Tensor]:
+        """As a generator, this embeds texts or images only under the model's numeric settings."""
+        media = self._model.common.media
+        yield from self._reader.make_batches(self._encoder, self.table, rows, media)
 
 
 def _combine_settings(model: StoredModel, data: TableData) -> TableData:

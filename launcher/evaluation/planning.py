@@ -16,6 +16,7 @@ from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder
 from launcher.prediction.model_settings import ModelSettings
 
+_TABLE_SOURCES = ("table", "images")
 # Where the run file leaves out one of these keys of `data`, it is taken from the models.
 _KEYS_FROM_MODELS = ("target", "task", "duration", "id", "group", "group_by_id")
 
@@ -52,7 +53,9 @@ def read_evaluation_plan(
         raise document.error(["models"], "unknown key; name the models with --model")
     document.content["models"] = list(folders)
     _require_same_outcome(tables)
-    _fill_in_data_section(document, tables)
+    given = document.content.get("data") or {}
+    if isinstance(given, Mapping) and (section := fill_in_data_section(given, folders)):
+        document.content["data"] = section
     run, graph = validate_run(document, EvaluationRun)
     for folder, model_run in zip(folders, model_runs, strict=True):
         _require_same_target(document, run, folder, model_run)
@@ -71,17 +74,16 @@ def require_no_earlier_work(folder: RunFolder, name: str) -> None:
             raise InputError(f"--out: {folder.path} holds {what}; choose a new folder")
 
 
-def _fill_in_data_section(document: SettingsDocument, tables: Sequence[TableData]) -> None:
-    given = document.content.get("data") or {}
-    if not tables or not isinstance(given, Mapping):
-        return
-    section = {"name": tables[0].name, **given}
-    if section["name"] in ("table", "images"):
-        for table in tables:
+def fill_in_data_section(given: Mapping[str, Any], folders: Sequence[Path]) -> dict[str, Any]:
+    """Return a run file's `data`, with what the models say of the roles that it leaves open."""
+    section = dict(given)
+    for folder in folders:
+        data = ModelSettings.read(folder, trust_code=False).run.data
+        if isinstance(data, TableData) and section.setdefault("name", data.name) in _TABLE_SOURCES:
             for key in _KEYS_FROM_MODELS:
-                if (value := getattr(table, key)) is not None:
+                if (value := getattr(data, key)) is not None:
                     section.setdefault(key, value)
-    document.content["data"] = section
+    return section
 
 
 def _require_same_target(document: SettingsDocument, run: Run, folder: Path, model: Run) -> None:

@@ -127,6 +127,7 @@ class ScorePool:
             metrics=add_prefix("test", _keep_finite(metrics)),
             fitted_rows=self.counts.fitted[number],
             possibly_fitted_rows=self.counts.possibly_fitted[number],
+            was_private=model.common.run.privacy is not None,
             predictions=dict(files),
         )
         if model.common.run.problem.has_site_effects:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dsbo_node.common.errors import InputError
+from dsbo_node.config.run import Run
 from dsbo_node.engine.evaluation.classifier_outputs import count_classes
 from dsbo_node.engine.start.input_spec import get_task
 from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder, locate_run
@@ -26,6 +27,8 @@ class StoredModel:
         folder: A run's or a node's directory.
         name: What messages call the model.
         sites: The sites that this process holds.
+        has_random_shares: Whether their rows are random shares of one set. A real site's own
+            variables would then be applied to the other sites' rows, and so are not used.
 
     Attributes:
         checksum: A digest of the shared variables, the preprocessing and the problem's settings
@@ -35,19 +38,23 @@ class StoredModel:
         common: One of those, for what all have in common, such as the preprocessing.
     """
 
-    def __init__(self, folder: Path, name: str, sites: Sequence[str]) -> None:
+    def __init__(
+        self, folder: Path, name: str, sites: Sequence[str], *, has_random_shares: bool
+    ) -> None:
         self.folder = folder
         self.name = name
-        self.checksum = _compute_checksum(folder)
+        settings = ModelSettings.read(folder, trust_code=False)
+        self.checksum = _compute_checksum(settings)
         self._run_folder, _ = locate_run(folder)
         self.node_folders = {each.name: each for each in self._run_folder.path.glob("nodes/*")}
         if node := find_node_name(folder):
             self.node_folders[node] = folder
 
+        are_same_sites = not has_random_shares or divides_at_random(settings.run)
         self.by_site = {
             site: TrainedModel(self.node_folders[site])
             for site in sites
-            if self._has_own_variables(site)
+            if are_same_sites and self._has_own_variables(site)
         }
         if others := [site for site in sites if site not in self.by_site]:
             self.by_site |= dict.fromkeys(others, TrainedModel(folder, shared_only=True))
@@ -102,11 +109,17 @@ class StoredModel:
         result_folder = find_result_folder(folder)
         if result_folder == find_result_folder(self.folder):
             return True
-        return (result_folder / RESULT).is_file() and _compute_checksum(folder) == self.checksum
+        if not (result_folder / RESULT).is_file():
+            return False
+        return _compute_checksum(ModelSettings.read(folder, trust_code=False)) == self.checksum
 
 
-def _compute_checksum(folder: Path) -> str:
-    settings = ModelSettings.read(folder, trust_code=False)
+def divides_at_random(run: Run) -> bool:
+    """Say whether a run's nodes get shares of one set of rows that no column assigns to them."""
+    return run.divides_rows and run.data is not None and run.data.partition != "by-column"
+
+
+def _compute_checksum(settings: ModelSettings) -> str:
     try:
         with (settings.folder / RESULT).open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")

@@ -17,6 +17,7 @@ class ModelRecord(TypedDict):
         fitted_rows: How many of the scored rows the model was fitted on.
         possibly_fitted_rows: How many are in a file that it may have been trained on.
         sites_with_effects: If the model has site effects, how many sites were scored with theirs.
+        was_private: Whether the model was trained under `privacy`, which these scores are not.
         predictions: The content of a run's classification.json and calibration.json, by name.
     """
 
@@ -27,6 +28,7 @@ class ModelRecord(TypedDict):
     fitted_rows: int
     possibly_fitted_rows: int
     sites_with_effects: NotRequired[int]
+    was_private: bool
     predictions: dict[str, Any]
 
 

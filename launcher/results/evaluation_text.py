@@ -120,6 +120,7 @@ def list_remarks(scores: EvaluationScores) -> Iterator[LabelledLine]:
         yield "±", f"one standard error, which counts each of the {rows['groups']:,} groups once"
     else:
         yield "±", "one standard error"
+    yield "trivial", "the score of one answer for all rows, which ignores the columns"
     if "comparison" in scores:
         yield "difference", f"{models[1]['name']} minus {models[0]['name']}, row by row"
     classes = {tuple(model["classes"] or ()) for model in models}
@@ -133,6 +134,8 @@ def list_remarks(scores: EvaluationScores) -> Iterator[LabelledLine]:
     for model in models:
         if "sites_with_effects" in model:
             yield "site effects", _describe_site_effects(model, scores["sites"])
+    if any(model["was_private"] for model in models):
+        yield "privacy", "these scores are exact, and the training's guarantee does not cover them"
     reasons = {
         "that a model has used in training": rows["fitted_left_out"],
         "whose target is missing or far out of range": rows["unlabelled"],

@@ -10,6 +10,7 @@ from dsbo_node.config.run import RunSource
 from dsbo_node.run_directory.layout import RunFolder, require_unused
 from launcher.evaluation.planning import (
     check_model_folder,
+    fill_in_data_section,
     read_evaluation_plan,
     require_no_earlier_work,
 )
@@ -74,7 +75,8 @@ def evaluate(
     folders = [_find_model_folder(model, trust_code) for model in given]
 
     name = "evaluation" if isinstance(source, Mapping) else f"{Path(source).stem}-evaluation"
-    with TemporaryTableFiles.temporary(peek_data_section(source, overrides)) as table_files:
+    data_section = fill_in_data_section(peek_data_section(source, overrides), folders)
+    with TemporaryTableFiles.temporary(data_section) as table_files:
         overrides = table_files.replace_overrides(overrides)
         plan = read_evaluation_plan(table_files.replace_tables(source), overrides, folders)
         require_runnable(plan, backend)

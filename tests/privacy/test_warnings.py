@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import dsbo
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.summaries.encoding import encode_summary
@@ -206,6 +207,16 @@ def unguarded_overfitting(run, is_private):
 @drives(PLAIN, shared="x_held_back", is_slow=True)
 def guarded_overfitting(run, is_private):
     run(overfitting(signal=1), **{"data.holdout_fraction": 0.6})
+
+
+@drives(PLAIN, shared="fitted_rows_scored", own="unusable_cells")
+def evaluation_on_training_rows(run, is_private):
+    settings = marked_sites()
+    run(settings)
+    Path("out").rename("model")
+    for node in settings["topology"]["nodes"].values():
+        node["data"] = {"test": node["data"]}
+    dsbo.evaluate(settings, "model", backend="sim", out="out", quiet=True)
 
 
 @pytest.fixture

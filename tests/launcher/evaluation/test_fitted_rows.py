@@ -79,7 +79,10 @@ def test_a_copy_without_the_sites_records_leaves_training_files_in_doubt(study, 
     assert evaluation.models[0]["possibly_fitted_rows"] == 800
     assert "may have been fitted" in evaluation.summary["warnings"][0]
     assert "not fitted" not in str(evaluation)
-    assert "warnings" not in evaluate(sites_with(north=draw_patients(50, 5)), "copy").summary
+    same_name = {"north": {"data": {"test": write_rows("north.csv", draw_patients(50, 5))}}}
+    for model in (full, "copy"):
+        new_rows = {"topology": {"kind": "path", "nodes": same_name}}
+        assert "warnings" not in evaluate(new_rows, model).summary
 
 
 @pytest.mark.parametrize("name", ["table-on-nodes", "regression", "label-correction", "sparse"])

@@ -133,6 +133,12 @@ def test_real_nodes_score_a_regression_with_each_sites_own_effects(run, evaluate
     assert record["sites_with_effects"] == 1
     assert not np.allclose(at_south["prediction"], predict(model, rows["south"])["prediction"])
 
+    # Random shares of one file are no site's rows.
+    divided = {"topology": {"kind": "path", "nodes": ["north", "south"]}}
+    (record,) = evaluate(divided | {"data": {"test": "new-test.csv"}}, model).models
+    assert record["sites_with_effects"] == 0
+    assert_metrics(record, {"mae": np.abs(at_new["prediction"] - rows["new"]["y"]).mean()})
+
 
 def test_several_classes(run, evaluate):
     classes = ("a", "b", "c")
