@@ -29,6 +29,8 @@ def _suggest_next_steps(summary: SummaryFile, plan: Plan, path: Path) -> Iterato
         options += " --at TIME"
     folder = shlex.quote(str(path))
     yield "to predict", f"dsbo predict {folder} NEW.csv{options} --out predictions.csv"
+    if "cross_validation" in summary:
+        return
     metrics = summary["metrics"]
     leading_name = find_leading_score(metrics) or ""
     if leading_name.startswith("val"):

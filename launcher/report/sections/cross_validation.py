@@ -50,6 +50,6 @@ def build_cross_validation_section(inputs: ReportInputs) -> Iterator[Block]:
             value += f" (95% interval: {format_interval(names[0], pooled)})"
         yield Paragraph(f"{describe_folds(record)}, the {score} is {value}.", "lead")
     header, *rows = tabulate_folds(record)
-    yield TableBlock(header, rows, label_columns=1)
+    yield TableBlock(header, rows)
     yield from map(Paragraph, list_remarks(record))
     yield Paragraph(f"{_METHODS[record['by']]} {_POOLING}")
