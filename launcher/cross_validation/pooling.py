@@ -39,7 +39,8 @@ _AT_MOST_ONE = ("accuracy", "auc", "recall", "precision", "concordance", "r2", "
 def pool_metrics(folds: Sequence[Metrics], *, are_random: bool) -> Metrics:
     """Add up the folds' counts, and average each score over the folds that have it.
 
-    Folds that `are_random` differ only by chance, while sites or periods may really differ.
+    Folds that `are_random` are drawn row by row, so their own errors measure how they differ. That
+    does not hold for sites, periods or groups.
     """
     pooled: Metrics = {"test_rows": 0}
     for name in dict.fromkeys(name for fold in folds for name in fold):

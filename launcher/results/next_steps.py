@@ -33,7 +33,10 @@ def _suggest_next_steps(summary: SummaryFile, plan: Plan, path: Path) -> Iterato
         return
     metrics = summary["metrics"]
     leading_name = find_leading_score(metrics) or ""
+    if "cross_validation" in summary:
+        return
+    can_cross_validate = not plan.run.find_obstacle_to_folds(by_site=False)
     if leading_name.startswith("val"):
         yield "for a fair score", "give test rows, or set data.holdout_fraction"
-    elif metrics.get(f"{leading_name}_se", 0) > LARGEST_STEADY_ERROR and not plan.run.privacy:
+    elif metrics.get(f"{leading_name}_se", 0) > LARGEST_STEADY_ERROR and can_cross_validate:
         yield "for a surer score", "run it with --cross-validate 5"

@@ -90,9 +90,11 @@ def _discard_fold_of_other_sites(run: FoldRun) -> None:
 
 
 def _pool_folds(plan: Plan, folds: Folds, records: Sequence[FoldRecord]) -> CrossValidationRecord:
-    assert isinstance(plan.run.data, TableData)
-    by: FoldKind = "time" if plan.run.data.time else "rows"
+    data = plan.run.data
+    assert isinstance(data, TableData)
+    by: FoldKind = "time" if data.time else "rows"
     if folds == "sites":
         by = "sites"
-    metrics = pool_metrics([record["metrics"] for record in records], are_random=by == "rows")
+    are_random = by == "rows" and not (data.group or data.id)
+    metrics = pool_metrics([record["metrics"] for record in records], are_random=are_random)
     return CrossValidationRecord(by=by, metrics=metrics, folds=list(records))

@@ -50,7 +50,9 @@ def test_the_scores_are_those_of_each_folds_predictions_and_the_model_is_the_usu
         are_right += list((scores > 0.5) == is_ill)
     assert record["metrics"]["test_rows"] == 400
     assert record["metrics"]["test_accuracy"] == pytest.approx(np.mean(are_right))
-    for text in (capsys.readouterr().out, page_of(result.path).text):
+    printed = capsys.readouterr().out
+    assert "--cross-validate" not in printed
+    for text in (printed, page_of(result.path).text):
         assert f"{np.mean(are_right):.2%}" in text.partition("Cross-validated in 3 folds")[2]
 
 
