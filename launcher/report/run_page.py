@@ -25,7 +25,7 @@ from launcher.terminal.run_descriptions import describe_goal
 
 _ADVICE_BY_STATUS = {
     "stopped": "To go on, repeat the command with --resume.",
-    "failed": "Mend the cause, and repeat the command with --resume.",
+    "failed": "If the cause has passed, repeat the command with --resume.",
 }
 
 
