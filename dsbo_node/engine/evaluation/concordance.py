@@ -16,10 +16,10 @@ from dsbo_node.engine.evaluation.ranking import space_evenly
 from dsbo_node.summaries.base import join_all
 from dsbo_node.summaries.event_scores import SurvivalHistogram
 
-TIME_BINS = 48
-RISK_BINS = 80
+TIME_BINS = 40
+RISK_BINS = 192
 # The bins of a log hazard ratio are even below the first size, and then widen up to the second.
-SMALL_RISK, LARGE_RISK = 0.1, 12.0
+SMALL_RISK, LARGE_RISK = 0.3, 8.0
 
 
 class SurvivalHistogramBuilder:
