@@ -311,6 +311,7 @@ def test_every_kind_of_warning_is_driven():
 
 # These commands write no run directory, and so only their user reads their warnings.
 WITHOUT_A_RUN = ("launcher/checks/", "launcher/commands/", "launcher/prediction/")
+ALSO_IN_EVALUATIONS = "launcher/prediction/input_reader.py"
 # How many calls in these files give a bare text.
 ELSEWHERE = {
     "launcher/compare/runner.py": 1,  # a comparison's page has them
@@ -323,7 +324,8 @@ ELSEWHERE = {
 def calls_in_runs():
     for package in ("dsbo", "dsbo_node", "launcher"):
         for path in (ROOT / package).rglob("*.py"):
-            if not (name := path.relative_to(ROOT).as_posix()).startswith(WITHOUT_A_RUN):
+            name = path.relative_to(ROOT).as_posix()
+            if name == ALSO_IN_EVALUATIONS or not name.startswith(WITHOUT_A_RUN):
                 for node in ast.walk(ast.parse(path.read_text())):
                     if isinstance(node, ast.Call) and node.args:
                         yield name, ast.unparse(node.func).rpartition(".")[2], node.args[0]

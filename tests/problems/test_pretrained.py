@@ -11,7 +11,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from dsbo import InputError
+from dsbo import InputError, evaluate
 from dsbo_node.data.pretrained_encoder import PretrainedEncoder
 from dsbo_node.problems.models.lora import build_adapted_model, compute_scores
 from launcher.commands.export import export_model
@@ -58,6 +58,9 @@ def test_the_text_example_finds_wrong_labels_and_predicts_on_sentences(run):
     assert result.predict(pd.DataFrame({"review": NEW})) == result.predict(NEW)
     assert result.predict(pd.Series(NEW)) == result.predict(NEW)
     assert (result.path / "result.safetensors").stat().st_size < 100_000
+    (scored,) = evaluate(TEXT, result, backend="sim", out="scores", quiet=True).models
+    unseen = "test" if "test_rows" in result.summary["metrics"] else "holdout"
+    assert scored["metrics"]["test_accuracy"] == result.summary["metrics"][f"{unseen}_accuracy"]
 
 
 @pytest.mark.slow
