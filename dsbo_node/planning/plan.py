@@ -182,11 +182,14 @@ class Plan:
     def _read_record(cls, path: Path) -> "Plan":
         """Read the `run.json` of a run directory or of a deployment."""
         try:
-            return cls.from_json(read_run_record(path) or {})
+            plan = cls.from_json(read_run_record(path) or {})
         except (KeyError, ValueError):
             raise InputError(
                 f"{path} is not the run.json of a run or deployment; give a run file"
             ) from None
+        if plan.is_evaluation:
+            raise InputError(f"{path} is the record of an evaluation; give a run file")
+        return plan
 
     @classmethod
     def stored_in(cls, folder: RunFolder) -> "Plan":

@@ -87,7 +87,7 @@ class EvaluationJob:
                 path = self._folders.run.node(site.name).scores
                 write_json(path, scores)
                 for model in scores["models"]:
-                    subject = f"the model {model['name']}"
+                    subject = f"the model '{model['name']}'"
                     warn_if_worse_than_chance(
                         model["metrics"], subject, site.name, path, self._warn
                     )
@@ -119,16 +119,16 @@ def _require_scored_rows(counts: ScoredRowCounts) -> None:
 
 
 def _describe_fitted_rows(model: ModelRecord, scored: int) -> str | None:
-    fix = "for fair scores, give each site a `test` file of its own, with rows that it has not seen"
+    fix = "for fair scores, give each site a test file of its own, with rows that it has not seen"
     if model["possibly_fitted_rows"] > model["fitted_rows"]:
         return (
-            f"{model['name']} may have been fitted on {model['possibly_fitted_rows']:,} of the "
+            f"'{model['name']}' may have been fitted on {model['possibly_fitted_rows']:,} of the "
             f"{scored:,} scored rows: they come from a training file, and no record here says "
             f"which of its rows were fitted; {fix}"
         )
     if model["fitted_rows"]:
         return (
-            f"{model['name']} was fitted on {model['fitted_rows']:,} of the {scored:,} scored "
+            f"'{model['name']}' was fitted on {model['fitted_rows']:,} of the {scored:,} scored "
             f"rows, or on others of their groups, which flatters it; {fix}"
         )
     return None

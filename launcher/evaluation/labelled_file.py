@@ -13,7 +13,7 @@ from dsbo_node.common.run_warnings import RunWarning
 from dsbo_node.config.data import TableData, TableFile
 from dsbo_node.data.earlier_splits import RowKeys
 from dsbo_node.data.partition import Indices
-from dsbo_node.data.tables.columns.column_types import Mask, as_numbers
+from dsbo_node.data.tables.columns.column_types import Mask, Numbers, as_numbers
 from dsbo_node.data.tables.columns.labelled_table import LabelledTableBuilder, keep_labelled_rows
 from dsbo_node.data.tables.columns.table_typing import type_table
 from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder, NumberEncoder
@@ -85,8 +85,7 @@ class LabelledFile:
             return False
         if self._model.classes:
             return True
-        assert self.table.target is not None and other.table.target is not None
-        return np.allclose(as_numbers(self.table.target), as_numbers(other.table.target), atol=0)
+        return np.allclose(self._list_outcomes(), other._list_outcomes(), atol=0)
 
     def hash_rows(self) -> Iterator[RowKeys]:
         """Yield the rows' keys, from the model's columns and then from all that training reads."""
@@ -113,6 +112,11 @@ class LabelledFile:
             )
         targets = self._encoder.transform_target(self.table, rows)
         return ModelOutputs(outputs, torch.from_numpy(targets))
+
+    def _list_outcomes(self) -> list[Numbers]:
+        """Return the numeric target, and for survival the times. Counts may differ in exposure."""
+        outcomes = [as_numbers(cells) for _, cells in self._encoder.pair_with_outcome(self.table)]
+        return outcomes if self._model.task == "survival" else outcomes[:1]
 
     def _iterate_batches(self, rows: Indices) -> Iterator[Tensor]:
         """As a generator, this embeds texts or images only under the model's numeric settings."""

@@ -110,7 +110,7 @@ def _require_same_outcome(tables: Sequence[TableData]) -> None:
     outcomes = [
         f"'{table.target}' after '{table.duration}'"
         if table.task == "survival"
-        else f"'{table.target}' by {table.task}"
+        else f"'{table.target}' ({table.task})"
         for table in tables
     ]
     if len(set(map(normalise_name, outcomes))) > 1:

@@ -50,7 +50,7 @@ def build_evaluation_page(
         for model in (own or pooled)["models"]:
             owner = "this site's" if own else "all sites'"
             blocks = show_predictions(model["predictions"], model["classes"] or (), owner)
-            sections[f"Where {model['name']} errs"] = list(blocks)
+            sections[f"Where '{model['name']}' errs"] = list(blocks)
         sections["Models"] = list(_show_checksums(pooled))
     sections["What left this site" if site else "What left each site"] = list(_show_sent(inputs))
     return ReportPage(f"{site_name}: {title}" if site else title, introduction, sections)
@@ -75,7 +75,7 @@ def _show_scores(scores: EvaluationScores) -> Iterator[Block]:
     yield Paragraph(describe_scored_rows(scores))
     yield Paragraph(" ".join(list_conclusions(scores)), "lead")
     header, *rows = build_score_table(scores)
-    yield TableBlock(header, rows)
+    yield TableBlock(header, rows, label_columns=1)
     yield DefinitionList(list(list_remarks(scores)))
 
 

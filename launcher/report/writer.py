@@ -7,6 +7,7 @@ simulation has one more if the simulator has a failure or warnings that may quot
 from collections.abc import Sequence
 from pathlib import Path
 
+from dsbo_node.common.errors import InputError
 from dsbo_node.run_directory.layout import MOST_SCORED_AGENTS, REPORT, RunFolder, locate_run
 from launcher.baselines.sites_alone import train_sites_alone
 from launcher.report.blocks import LinkList
@@ -31,6 +32,8 @@ def write_reports(path: Path, alone: bool = False, trust_code: bool = False) -> 
     folder, node_name = locate_run(path)
     inputs = ReportInputs.read(folder)
     site_names = _choose_sites(folder, node_name)
+    if alone and inputs.plan.is_evaluation:
+        raise InputError(f"--alone: {path} holds an evaluation, which trains nothing; remove it")
     if alone:
         train_sites_alone(folder, site_names, Console(), trust_code)
     site_pages = _write_site_pages(inputs, site_names)

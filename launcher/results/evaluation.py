@@ -1,5 +1,6 @@
 """`dsbo.Evaluation` reads the folder that `dsbo evaluate` has written."""
 
+import html
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -51,3 +52,6 @@ class Evaluation:
 
     def __str__(self) -> str:
         return describe_evaluation_summary(self.summary, self.path)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"

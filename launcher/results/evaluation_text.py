@@ -122,7 +122,7 @@ def list_remarks(scores: EvaluationScores) -> Iterator[LabelledLine]:
         yield "±", "one standard error"
     yield "trivial", "the score of one answer for all rows, which ignores the columns"
     if "comparison" in scores:
-        yield "difference", f"{models[1]['name']} minus {models[0]['name']}, row by row"
+        yield "difference", f"{_quote(models[1])} minus {_quote(models[0])}, row by row"
     classes = {tuple(model["classes"] or ()) for model in models}
     if len(classes) == 1 and len(names := classes.pop()) == 2:
         yield "positive class", f"'{names[1]}', predicted where its probability is over 50%"
@@ -130,7 +130,7 @@ def list_remarks(scores: EvaluationScores) -> Iterator[LabelledLine]:
         metrics = model["metrics"]
         if "test_auc_low" in metrics:
             interval = f"{metrics['test_auc_low']:.3f} to {metrics['test_auc_high']:.3f}"
-            yield "AUC", f"of {model['name']}: from {interval} (95% interval)"
+            yield "AUC", f"of {_quote(model)}: from {interval} (95% interval)"
     for model in models:
         if "sites_with_effects" in model:
             yield "site effects", _describe_site_effects(model, scores["sites"])
@@ -146,16 +146,21 @@ def list_remarks(scores: EvaluationScores) -> Iterator[LabelledLine]:
             yield "left out", f"{format_count(count, 'row')} {reason}"
 
 
+def _quote(model: ModelRecord) -> str:
+    """Quote a model's name, since a folder may be called such as "out" or "better"."""
+    return f"'{model['name']}'"
+
+
 def _describe_seen_rows(model: ModelRecord) -> str:
     if model["possibly_fitted_rows"] > model["fitted_rows"]:
         count = model["possibly_fitted_rows"]
-        return f"{model['name']} may have been fitted on {count:,} of them, which would flatter it."
-    return f"{model['name']} was fitted on {model['fitted_rows']:,} of them, which flatters it."
+        return f"{_quote(model)} may have been fitted on {count:,} of them, which would flatter it."
+    return f"{_quote(model)} was fitted on {model['fitted_rows']:,} of them, which flatters it."
 
 
 def _describe_verdict(scores: EvaluationScores) -> str:
     comparison = scores["comparison"]
-    first, second = (model["name"] for model in scores["models"])
+    first, second = (_quote(model) for model in scores["models"])
     if comparison["verdict"] is None:
         return "So these rows cannot tell which model is better."
     label = _LABELS[comparison["loss"].removeprefix("test_")]
@@ -179,10 +184,12 @@ def _describe_verdict(scores: EvaluationScores) -> str:
 def _describe_site_effects(model: ModelRecord, sites: int) -> str:
     count = model["sites_with_effects"]
     if count == sites:
-        return f"{model['name']} has used each site's own effects"
+        return f"{_quote(model)} has used each site's own effects"
     if not count:
-        return f"{model['name']} has used only its shared part, as at a new site"
-    return f"{model['name']} has used their own at {count:,} of {sites:,} sites, and else none"
+        return f"{_quote(model)} has used only its shared part, as at a new site"
+    return (
+        f"{_quote(model)} has them for {count:,} of {sites:,} sites; the rest get its shared part"
+    )
 
 
 def _format_score(metric: str, metrics: Mapping[str, float]) -> str:

@@ -82,6 +82,8 @@ def describe_result_as_html(result: ResultLike) -> str:
     summary = cast(SummaryFile, result.summary)
     if not summary:
         return f"<p>{html.escape(str(result.path))} has no summary yet.</p>"
+    if "models" in summary:
+        return f"<p>{html.escape(str(result.path))} holds an evaluation; use dsbo.Evaluation.</p>"
     is_noised = "privacy" in summary
     lines = [
         *describe_scores(summary["metrics"], summary.get("positive_class"), is_noised=is_noised),

@@ -9,6 +9,7 @@ import pytest
 import dsbo
 from dsbo_node.summaries.encoding import decode_summary, encode_summary
 from dsbo_node.summaries.stored_models import EVALUATION_SUMMARIES, ModelChecksums
+from launcher.report.writer import write_reports
 from launcher.sim.transport import SimTransport
 from tests.launcher.evaluation.patients import draw_patients, sites_with
 from tests.support.builders import addressed, write
@@ -46,6 +47,19 @@ def test_wrong_arguments_are_refused(study, evaluate):
     ]:
         with pytest.raises(dsbo.InputError, match=message):
             evaluate(settings, models, **options)
+
+
+def test_an_evaluations_folder_is_not_taken_for_a_run(study, evaluate, run):
+    settings, full, _ = study
+    folder = evaluate(settings, full).path
+    for attempt in (
+        lambda: run(settings, out=folder, resume=True),
+        lambda: run(folder / "run.json"),
+        lambda: write_reports(folder, alone=True),
+    ):
+        with pytest.raises(dsbo.InputError, match="an evaluation"):
+            attempt()
+    assert "holds an evaluation" in dsbo.Result(folder)._repr_html_()
 
 
 def test_a_site_with_few_rows_sends_nothing_but_their_number(study, evaluate, monkeypatch):

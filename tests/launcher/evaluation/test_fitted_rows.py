@@ -52,7 +52,7 @@ def test_a_test_file_of_training_rows_is_scored_whole_and_gets_no_verdict(study,
     assert [each["fitted_rows"] for each in evaluation.models] == [360, 360]
     assert evaluation.models[0]["metrics"]["test_rows"] == 400
     assert evaluation.comparison["verdict"] is None
-    assert "full was fitted on 360 of the 400 scored rows" in capsys.readouterr().err
+    assert "'full' was fitted on 360 of the 400 scored rows" in capsys.readouterr().err
     assert "cannot tell" in str(evaluation)
 
 

@@ -105,7 +105,7 @@ def test_real_nodes_give_the_scores_of_scikit_learn(study, evaluate):
     own_auc = sklearn_metrics.roc_auc_score(is_ill[:500], risks[1][:500])
     assert_metrics(evaluation.at_site("north")["models"][1], {"auc": own_auc})
     assert evaluation.at_site("tiny")["rows"]["scored"] == 9
-    assert "full is better than weak" in Report("out").text
+    assert "'full' is better than 'weak'" in Report("out").text
     assert "On this site's rows" in Report("out/nodes/north/private").text
 
     simulated = evaluate(settings, [weak, full])
