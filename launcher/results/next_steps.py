@@ -9,7 +9,7 @@ from dsbo_node.engine.evaluation.model_quality_warnings import find_leading_scor
 from dsbo_node.planning.plan import Plan
 from launcher.results.headline import LARGEST_STEADY_ERROR
 from launcher.results.summary_file import SummaryFile
-from launcher.terminal.formatting import LabelledLine, align_lines, format_count
+from launcher.terminal.formatting import LabelledLine, align_lines
 
 
 def describe_next_steps(summary: SummaryFile, plan: Plan, path: Path) -> str:
@@ -19,7 +19,8 @@ def describe_next_steps(summary: SummaryFile, plan: Plan, path: Path) -> str:
 
 def _suggest_next_steps(summary: SummaryFile, plan: Plan, path: Path) -> Iterator[LabelledLine]:
     if warnings := summary.get("warnings"):
-        yield "before you rely on it", f"read the {format_count(len(warnings), 'warning')} above"
+        noun = "warning" if len(warnings) == 1 else "warnings"
+        yield "before you rely on it", f"read the {noun}, above or in the report"
     data = plan.run.data
     if not isinstance(data, TableData):
         yield "to load the model", f"dsbo.Result({str(path)!r}), in Python"

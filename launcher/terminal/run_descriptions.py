@@ -10,7 +10,7 @@ from dsbo_node.run_directory.metrics_file import Metrics
 from launcher.terminal.formatting import (
     escape_unprintable,
     format_count,
-    format_metric,
+    format_metric_with_error,
     format_name,
     format_number,
 )
@@ -94,7 +94,7 @@ def describe_evaluation(metrics: Metrics, is_fleet: bool = False) -> str:
     local_score = find_local_model_score(metrics) if is_fleet else None
     main_score = local_score or find_leading_score(metrics) or "holdout_loss"
     return "  ".join(
-        f"{format_name(name)} {format_metric(name, metrics[name])}"
+        f"{format_name(name)} {format_metric_with_error(name, metrics)}"
         for name in (main_score, "val_loss", "train_loss")
         if name in metrics
     )
