@@ -5,9 +5,10 @@ row after row.
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 from dsbo_node.config.run import Run
-from dsbo_node.summaries.base import Sum
+from dsbo_node.summaries.base import Sum, Summary
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.encoding import FloatArray, IntArray
 
@@ -76,3 +77,18 @@ class InformationSums(Sum):
     weights: float
     hessian: FloatArray
     gradient_products: FloatArray | None
+
+
+@dataclass(frozen=True)
+class EstimatesOfRoot(Summary):
+    """These are the flat arrays that the root has computed from the sums, or none if it has failed.
+
+    Machines round differently, so all sites store these, and their results have the same bytes.
+    """
+
+    disclosures = (INFORMATION,)
+
+    arrays: dict[str, FloatArray]
+
+    def join(self, other: Self) -> Self:
+        return self if self.arrays else other

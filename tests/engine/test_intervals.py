@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.engine.intervals.sent_rows import choose_sent_rows
 from tests.support.known_effects import SLOPES, TRUTH, draw_rows, make_run
+from tests.support.outputs import result_bytes
 from tests.support.pages import page_of
 
 FEATURES = ["(intercept)", *SLOPES, "ward=north", "ward=south"]
@@ -65,6 +66,8 @@ def test_odds_ratios_are_those_of_a_pooled_logistic_regression(run, backend):
     assert table["reference"]["ward=south"] == "ward=east"
     assert list(table.loc["ward=east", ["coefficient", "std_error", "odds_ratio"]]) == [0, 0, 1]
     assert result.summary["intervals"] == {"rows": 600, "is_robust": False}
+    if backend == "local":
+        assert result_bytes(result.path / "nodes" / "site-1") == result_bytes(result.path)
 
 
 def test_a_regression_has_the_robust_errors_of_least_squares(run):

@@ -79,11 +79,11 @@ def test_the_shared_page_is_the_same_beside_a_sites_effects(run, regression, mod
 def test_a_linear_model_lists_a_sites_changes_to_the_coefficients(run):
     result = run(clinics(Path(), "linear", rounds=10))
     shared, own = (
-        dict(zip(*result.coefficients(node).to_pydict().values(), strict=True))
+        result.coefficients(node).to_pandas().set_index("feature")["coefficient"]
         for node in (None, "b")
     )
     text = read_page(result.path, "b").text
-    assert f"weight {shared['weight']:.4g}" in text
+    assert f"{shared['weight']:.4g} dose " in text
     assert f"feature coefficient weight {own['weight'] - shared['weight']:.4g}" in text
 
 

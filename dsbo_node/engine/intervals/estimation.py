@@ -8,11 +8,11 @@ from dsbo_node.config.data import TableData
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.intervals.fitted_model import FittedModel
 from dsbo_node.engine.intervals.refit import ExactFit, PooledLoss, fit_exactly
-from dsbo_node.engine.intervals.site_loss import SiteLoss
+from dsbo_node.engine.intervals.site_loss import Floats, SiteLoss
 from dsbo_node.engine.intervals.weight_estimates import NoEstimates, WeightEstimates
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.run_directory.layout import Status
-from dsbo_node.summaries.information import FittedRowCounts
+from dsbo_node.summaries.information import EstimatesOfRoot, FittedRowCounts
 
 # Time and memory grow with the square of the parameters, and with the rows times the parameters.
 MOST_PARAMETERS = 400
@@ -63,9 +63,10 @@ def estimate_weights(
         merge=merge,
     )
     fit = fit_exactly(loss, model.parameters, is_likelihood=is_likelihood)
-    if fit is None:
+    own_arrays = _flatten_fit(model, fit) if fit and active_view.is_root else {}
+    if not (arrays := merge(EstimatesOfRoot(own_arrays)).arrays):
         return NoEstimates("the exact fit was not found from this model; try more rounds")
-    return _gather_estimates(model, fit, counts, is_robust=not is_likelihood)
+    return _gather_estimates(model, arrays, counts, is_robust=not is_likelihood)
 
 
 def _find_unfit_setting(active_view: ActiveView, status: Status) -> str | None:
@@ -140,9 +141,7 @@ def _count_events(setup: Setup, rows: int) -> float:
     return math.inf
 
 
-def _gather_estimates(
-    model: FittedModel, fit: ExactFit, counts: FittedRowCounts, is_robust: bool
-) -> WeightEstimates:
+def _flatten_fit(model: FittedModel, fit: ExactFit) -> dict[str, Floats]:
     """Put the fit in the place of the model's weights, and leave out any baseline hazard."""
     weights = model.weights.copy()
     size = len(weights) * len(model.estimated)
@@ -154,12 +153,24 @@ def _gather_estimates(
         curvature = fit.curvatures[model.is_cosine_parameter].mean()
         precisions = curvature + model.penalties[model.held_cosines]
         held_variances[model.held_cosines] = fit.dispersion / precisions
+    return {
+        "weights": weights.ravel(),
+        "covariance": fit.covariance[:size, :size].ravel(),
+        "undetermined": fit.undetermined[:size].ravel(),
+        "held_variances": held_variances,
+    }
+
+
+def _gather_estimates(
+    model: FittedModel, arrays: dict[str, Floats], counts: FittedRowCounts, is_robust: bool
+) -> WeightEstimates:
+    size = len(model.weights) * len(model.estimated)
     return WeightEstimates(
-        weights=weights,
+        weights=arrays["weights"].reshape(model.weights.shape),
         estimated=model.estimated,
-        covariance=fit.covariance[:size, :size],
-        undetermined=fit.undetermined[:size],
-        held_variances=held_variances,
+        covariance=arrays["covariance"].reshape(size, size),
+        undetermined=arrays["undetermined"].reshape(size, -1),
+        held_variances=arrays["held_variances"],
         rows=counts.rows,
         degrees_of_freedom=max(
             counts.sent_groups - model.unpenalised_count, FEWEST_DEGREES_OF_FREEDOM
