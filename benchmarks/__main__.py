@@ -21,6 +21,7 @@ from benchmarks import (
     runtime,
     slow_network,
     value,
+    verdicts,
 )
 
 ALL = {
@@ -36,6 +37,7 @@ ALL = {
     **{f"intervals-{name}": part for name, part in intervals.PARTS.items()},
     **{f"evaluate-{name}": part for name, part in evaluation.PARTS.items()},
     **{f"folds-{name}": part for name, part in cross_validation.PARTS.items()},
+    **{f"verdicts-{name}": part for name, part in verdicts.PARTS.items()},
     "target": convergence.time_to_target,
     "slow": slow_network.slow_network,
     "mlp": partial(networks.against_adam, "mlp"),

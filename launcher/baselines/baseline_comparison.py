@@ -18,8 +18,9 @@ from launcher.results.result import Result
 from launcher.results.summary_file import SummaryFile, read_summary_file
 from launcher.terminal.formatting import format_count, format_number
 
-# With many rows any difference becomes certain, so it must also pass this share of the loss.
-SMALLEST_DIFFERENCE = 0.01
+# More rows always help a little, and with many rows any difference becomes certain. So it must also
+# pass this share of the loss, which is about 1% of a root mean squared error.
+SMALLEST_DIFFERENCE = 0.02
 
 _ANSWERS = {
     Verdict.BETTER: "Yes",
@@ -66,16 +67,13 @@ class BaselineComparison:
         if not self.can_judge:
             return "Unknown: there are too few test or held-out rows to judge by"
         losses = self.losses
+        direction = "lower" if losses.gain > 0 else "higher"
+        size, error = (format_number(each, 2) for each in (abs(losses.gain), losses.standard_error))
         return (
             f"{_ANSWERS[self.verdict]}: {self.loss_name} is {format_number(losses.loss, 4)}, "
             f"against {format_number(losses.reference_loss, 4)} {self.baseline} "
-            f"(gain {self.describe_gain()}, on {format_count(losses.rows, 'row')})"
+            f"({direction} by {size} ± {error}, on {format_count(losses.rows, 'row')})"
         )
-
-    def describe_gain(self) -> str:
-        """Return the fall in the loss with its standard error, as in "0.021 ± 0.0074"."""
-        gain, error = self.losses.gain, self.losses.standard_error
-        return f"{format_number(gain, 2)} ± {format_number(error, 2)}"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from launcher.cross_validation.fold_plans import FoldRun, plan_folds
 from launcher.results.result import Result
 
 FOLDS = 5
-# So many unseen rows show a difference of 1% in the loss between two similar models.
+# So many unseen rows can tell whether two similar models differ by an amount that matters.
 ENOUGH_ROWS = 1000
 # Fewer rows decide only at this level, so that looking twice adds almost no wrong verdicts.
 CONFIDENCE_OF_FIRST_LOOK = 0.999

@@ -26,7 +26,7 @@ _STYLE_BY_VERDICT: dict[Verdict, ParagraphStyle] = {
 }
 _HOW_TO_READ = (
     "Both models are scored on the same rows, which neither was fitted on. The gain is the fall in "
-    "the loss, and ± is its standard error. A gain or a harm counts if its interval leaves out 0, "
+    "the loss, and ± is a standard error. A gain or a harm counts if its interval leaves out 0, "
     f"and it is over {SMALLEST_DIFFERENCE:.0%} of the loss."
 )
 
@@ -94,6 +94,8 @@ def _describe_training_alone(problem: ProblemSettings, folds: int | None) -> str
             f"To score more rows, both models were fitted {folds} times, each time without "
             "the rows that were then scored."
         )
+    else:
+        sentences.append("The rows are the site's test rows, or else its held-out rows.")
     return " ".join(sentences)
 
 
@@ -112,7 +114,7 @@ def _show_figures(
             means = [format_number(mean, 4) for mean in (losses.loss, losses.reference_loss)]
             interval = " to ".join(format_number(end, 2) for end in losses.interval)
             name = f"{comparison.loss_name} at {label}"
-            rows.append([name, *means, comparison.describe_gain(), interval])
+            rows.append([name, *means, format_number(losses.gain, 2), interval])
     if rows:
         header = ["", run_label, baseline_label, "gain", f"{CONFIDENCE:.0%} interval"]
         yield TableBlock(header, rows, label_columns=1)
