@@ -1,6 +1,7 @@
 """This job takes the engine's place in a node or the simulator, and scores stored models."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from dsbo_node.common.errors import InputError
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
@@ -23,7 +24,7 @@ from dsbo_node.summaries.stored_models import ModelChecksums, ScoredRowCounts
 from launcher.evaluation.pooling import ScorePool
 from launcher.evaluation.site_rows import predict_at_sites
 from launcher.evaluation.stored_model import StoredModel, divides_at_random
-from launcher.evaluation.summary_file import EvaluationSummary, ModelRecord
+from launcher.evaluation.summary_file import ModelRecord
 
 
 class EvaluationJob:
@@ -67,9 +68,10 @@ class EvaluationJob:
         (self._folders.private / FAILURE).unlink(missing_ok=True)
         self._warnings.begin(is_resumed=False)
         self._emit(RunStarted(round=0, achieved=0, steps={}))
-        summary = EvaluationSummary(status="finished", **pool.compute_scores(self._target))
+        scores = pool.compute_scores(self._target)
         self._write_own_scores()
-        for model in summary["models"]:
+        summary: dict[str, Any] = {"status": "finished", **scores}
+        for model in scores["models"]:
             if message := _describe_fitted_rows(model, pool.counts.scored):
                 summary.setdefault("warnings", []).append(message)
                 self._warn(RunWarning(WarningKind.FITTED_ROWS_SCORED, message))
@@ -85,7 +87,7 @@ class EvaluationJob:
             if site.counts.scored:
                 scores = ScorePool(self._models, [site]).compute_scores(self._target)
                 path = self._folders.run.node(site.name).scores
-                write_json(path, scores)
+                write_json(path, dict(scores))
                 for model in scores["models"]:
                     subject = f"the model '{model['name']}'"
                     warn_if_worse_than_chance(

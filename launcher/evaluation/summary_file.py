@@ -3,7 +3,6 @@
 from typing import Any, NotRequired, TypedDict
 
 from dsbo_node.config.task import Task
-from dsbo_node.run_directory.layout import Status
 from dsbo_node.summaries.scores import Scores
 
 
@@ -66,7 +65,11 @@ class RowsRecord(TypedDict):
 
 
 class EvaluationScores(TypedDict):
-    """These are the results on some sites' rows. A site's private/scores.json has its own."""
+    """These are the results on some sites' rows.
+
+    summary.json has those of all sites, beside its `status` and any `warnings`. A site's
+    private/scores.json has its own.
+    """
 
     task: Task
     target: str | None
@@ -74,10 +77,3 @@ class EvaluationScores(TypedDict):
     rows: RowsRecord
     models: list[ModelRecord]
     comparison: NotRequired[ComparisonRecord]
-
-
-class EvaluationSummary(EvaluationScores):
-    """This is the summary.json of a finished evaluation."""
-
-    status: Status
-    warnings: NotRequired[list[str]]

@@ -10,7 +10,6 @@ from dsbo_node.summaries.paired_losses import Verdict
 from launcher.evaluation.summary_file import (
     DifferenceRecord,
     EvaluationScores,
-    EvaluationSummary,
     ModelRecord,
 )
 from launcher.results.headline import judge_leading_score
@@ -52,7 +51,7 @@ def describe_evaluation_summary(summary: Mapping[str, Any], path: Path) -> str:
     """Return the text that the terminal shows when an evaluation has ended."""
     if summary.get("status") != "finished":
         return describe_unfinished_evaluation(summary)
-    scores = cast(EvaluationSummary, summary)
+    scores = cast(EvaluationScores, summary)
     sentences = [describe_scored_rows(scores), *list_conclusions(scores)]
     notes = [*list_remarks(scores), ("results in", str(path))]
     paragraphs = [

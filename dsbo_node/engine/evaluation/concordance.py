@@ -56,10 +56,7 @@ class SurvivalHistogramBuilder:
         tied_pairs = _count_equal_pairs(times[has_event])
         if self._min_rows > 1:
             risks = space_evenly(risks, self._min_rows)
-            # A time that enough rows share stays as it is, and so ties with other sites' rows.
-            _, positions, counts = np.unique(times, return_inverse=True, return_counts=True)
-            is_common = counts[positions] >= self._min_rows
-            times = np.where(is_common, times, space_evenly(times, self._min_rows))
+            times = space_evenly(times, self._min_rows)
         time_bins = self._time_cuts.searchsorted(times)
         position = np.arcsinh(risks / SMALL_RISK) / np.arcsinh(LARGE_RISK / SMALL_RISK)
         risk_bins = ((position + 1) / 2 * RISK_BINS).clip(0, RISK_BINS - 1).astype(np.int64)

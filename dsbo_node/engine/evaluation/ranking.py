@@ -134,9 +134,11 @@ def space_evenly(values: NDArray[np.float64], group_size: int) -> NDArray[np.flo
     spaced = np.sort(centres + offsets * np.sqrt(variances / offset_variances))
 
     # Equal values stay equal, or the order of the file would count as a ranking.
-    _, ties = np.unique(ascending, return_inverse=True)
+    _, ties, counts = np.unique(ascending, return_inverse=True, return_counts=True)
+    # A value that a whole group's worth of rows share is kept, and so ties with other sites' rows.
+    is_common = counts[ties] >= group_size
     replaced = np.empty_like(values)
-    replaced[order] = _average_in_groups(spaced, ties)
+    replaced[order] = np.where(is_common, ascending, _average_in_groups(spaced, ties))
     return replaced
 
 

@@ -54,7 +54,7 @@ def test_an_evaluations_folder_is_not_taken_for_a_run(study, evaluate, run):
     folder = evaluate(settings, full).path
     for attempt in (
         lambda: run(settings, out=folder, resume=True),
-        lambda: run(folder / "run.json"),
+        lambda: dsbo.run(folder / "run.json"),
         lambda: write_reports(folder, alone=True),
     ):
         with pytest.raises(dsbo.InputError, match="an evaluation"):

@@ -140,6 +140,18 @@ def test_real_nodes_score_a_regression_with_each_sites_own_effects(run, evaluate
     assert_metrics(record, {"mae": np.abs(at_new["prediction"] - rows["new"]["y"]).mean()})
 
 
+def test_equal_predictions_at_different_sites_are_ties(study, evaluate):
+    _, full, _ = study
+    north, south = (
+        draw_patients(count, count) | {"age": np.full(count, 60), "glucose": np.full(count, 100)}
+        for count in (47, 83)
+    )
+    (record,) = evaluate(sites_with(north=north, south=south), full).models
+    pooled = join_rows(north, south)
+    auc = sklearn_metrics.roc_auc_score(pooled["y"] == "ill", pooled["sex"] == "male")
+    assert_metrics(record, {"auc": auc})
+
+
 def test_several_classes(run, evaluate):
     classes = ("a", "b", "c")
     model = train(run, "classification", classes=classes)
