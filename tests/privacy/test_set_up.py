@@ -171,9 +171,14 @@ def test_clipping_does_not_cancel_class_weights(run):
     )
     privacy = {"epsilon": 1, "ranges": {"a": [-2, 2], "b": [-2, 2]}}
     settings = two_sites(rows, privacy, levels=CLASSES)
-    result = run(settings, overrides={"problem.params.class_weights": "balanced"})
-    says_worn = np.array(result.predict(rows)["prediction"]) == "worn"
-    assert says_worn[is_worn].mean() > 0.5 > says_worn[~is_worn].mean()
+    results = [
+        run(settings, overrides={"problem.params.class_weights": "balanced", "seed": seed})
+        for seed in range(4)
+    ]
+    says_worn = np.array([result.predict(rows)["prediction"] for result in results]) == "worn"
+    assert says_worn[:, is_worn].mean() > 0.5 > says_worn[:, ~is_worn].mean()
+    # A penalty that the noise keeps strong leaves no slopes, and then one class takes all rows.
+    assert (says_worn[:, is_worn].mean(1) - says_worn[:, ~is_worn].mean(1)).min() > 0.15
 
 
 @pytest.mark.parametrize("norm", [0.0, -1.0, 1e-40, float("inf"), float("nan")])

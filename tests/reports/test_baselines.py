@@ -40,7 +40,7 @@ def test_frozen_is_the_run_without_tuning_and_a_small_site_gains_by_joining(run)
     assert "scikit-learn's default penalty" in shared.text
     assert list(shared.charts["test accuracy"]["series"]) == ["this run", "not tuned"]
     assert "this site" not in shared.text.partition("Did tuning")[2].partition("The model")[0]
-    own = page_of(result.path, "node-0").text
+    own = page_of(result.path, "node-4").text
     assert "At this site?" in own and "Did joining help? Yes: log loss" in own
 
 

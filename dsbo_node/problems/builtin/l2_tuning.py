@@ -137,8 +137,8 @@ class L2Tuning(LinearProblem):
             return math.log(compute_standard_l2(data) / self._penalty_factor)
         if self._given_log_l2 is not None:
             return self._given_log_l2
-        # The paper starts at 0, but sparse rows and rare events would need most of a run to get
-        # back from there.
-        if data.train[0].is_sparse or get_data_info(data).rates:
+        # The paper starts at 0, but sparse rows, rare events and rare classes would need most of a
+        # run to get back from there. Under noise they may never do so.
+        if data.train[0].is_sparse or get_data_info(data).rates or self.loss.weights:
             return math.log(estimate_default_l2(data) / self._penalty_factor)
         return 0.0

@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import TypeAdapter, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 from torch import Tensor, nn
 
 from dsbo_node.config.section import Number
@@ -24,6 +24,8 @@ NETWORK_LOG_L2_SCALE = 0.5
 
 def _validate_first_log_l2(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
     """Give one message in place of pydantic's message for each member of the union."""
+    if isinstance(value, int | float):
+        return TypeAdapter(Number).validate_python(value)
     try:
         return handler(value)
     except ValidationError:
