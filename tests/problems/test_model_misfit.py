@@ -65,6 +65,13 @@ def test_large_errors_count_as_wrong_only_if_trusted_rows_lack_them(trusted_miss
     assert bounds[100:].max() < 0.9
 
 
+def test_small_errors_are_not_cleared_at_a_site_whose_labels_are_mostly_wrong():
+    generator = torch.Generator().manual_seed(0)
+    unchecked, trusted = (scale * torch.randn(2000, generator=generator) for scale in (2, 0.2))
+    counts = count_large_errors(trusted)
+    assert bound_log_odds(unchecked, TrustedErrors(counts, counts, loss=0.0)).sigmoid().min() > 0.1
+
+
 def test_a_site_that_the_model_fits_worse_goes_by_its_own_trusted_rows():
     logits = torch.tensor([[0.0, 9.0]]).expand(50, 2)
     fitted = count_confident_mistakes(logits, torch.ones(50).long())

@@ -28,6 +28,9 @@ EXTREME_ERROR_ODDS = 8.0
 # that all are, and that any share between is.
 PRIOR_NONE_RIGHT, PRIOR_ALL_RIGHT, PRIOR_SOME_RIGHT = 0.25, 0.5, 0.25
 SHARE_GRID_POINTS = 200
+# A wrong label may lie near the prediction by chance, so trusted rows cannot rule one out. At a
+# site whose labels are mostly wrong, such rows stay ahead of the right rows of other sites.
+LOWEST_ODDS_BOUND = 0.2
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ def bound_log_odds(errors: Tensor, trusted: TrustedErrors) -> Tensor:
     by_level = least_of_longer_ranges.masked_fill(starts_after, -math.inf).amax(0)
 
     level = torch.searchsorted(ERROR_SIZES, sizes, right=True).sub(1).clamp_min(0)
-    by_size = (EXTREME_ERROR_ODDS * (sizes / EXTREME_ERROR) ** 4).log()
+    by_size = (LOWEST_ODDS_BOUND + EXTREME_ERROR_ODDS * (sizes / EXTREME_ERROR) ** 4).log()
     return torch.logaddexp(by_level[level], by_size).to(errors.device)
 
 
