@@ -171,6 +171,7 @@ class DsgdaLocalSettings(DsgdaFastSettings):
         _BALANCED_GRAPHS
         | _ANY_COMPRESSION
         | {RunCapability.MEMBERSHIP_CHANGES, RunCapability.PRIVACY}
+        | {RunCapability.SECURE_AGGREGATION}
     )
     default_eval_every = 5  # A round with local steps does the work of ten or more without.
     additive_defaults: ClassVar[Mapping[str, int]] = {"rounds": 50, "batch_size": 256}

@@ -98,6 +98,12 @@ def _privacy_excludes(other: RunCapability, what_and_fix: str) -> Excludes:
     return Excludes(feature=RunCapability.PRIVACY, other=other, key="privacy", message=message)
 
 
+def _secure_aggregation_excludes(other: RunCapability, what_and_fix: str) -> Excludes:
+    message = f"it does not cover {what_and_fix}, or turn this off"
+    feature = RunCapability.SECURE_AGGREGATION
+    return Excludes(feature=feature, other=other, key="secure_aggregation", message=message)
+
+
 def _additive_model_excludes(other: RunCapability, key: str, message: str) -> Excludes:
     return Excludes(feature=RunCapability.ADDITIVE_MODEL, other=other, key=key, message=message)
 
@@ -193,6 +199,31 @@ RULES: tuple[Rule, ...] = (
     ),
     _privacy_excludes(RunCapability.TRUE_HYPERGRADIENT, "true_hypergradient; turn it off"),
     _privacy_excludes(RunCapability.INDEPENDENT_BATCHES, "independent_batches; turn it off"),
+    MethodMustSupport(
+        feature=RunCapability.SECURE_AGGREGATION,
+        key="secure_aggregation",
+        message="it does not cover {method}, whose neighbours need each other's variables; "
+        "use dsgda-local, or turn this off",
+    ),
+    _secure_aggregation_excludes(
+        RunCapability.COMPRESSION, "compression, since masked numbers do not compress; remove that"
+    ),
+    _secure_aggregation_excludes(
+        RunCapability.DIRECTED_OR_CHANGING_GRAPH,
+        "a directed or changing graph, since the mean of all takes its place; use kind: complete",
+    ),
+    _secure_aggregation_excludes(
+        RunCapability.LOSSY_LINKS,
+        "a link's `loss`, since masks cancel only if all arrive; set it to 0",
+    ),
+    _secure_aggregation_excludes(
+        RunCapability.AVAILABILITY_PATTERNS,
+        "a device's `available`, which may leave fewer than three sites; plan absences with `away`",
+    ),
+    _secure_aggregation_excludes(
+        RunCapability.SEVERAL_CONSENSUS_STEPS,
+        "algorithm.consensus_steps, since one mean is exact already; remove that",
+    ),
     MethodMustSupport(
         feature=RunCapability.DIRECTED_OR_CHANGING_GRAPH,
         key="algorithm.name",

@@ -113,6 +113,7 @@ class Run(Section):
     weighting: Weighting | None = None
     guard: bool = True
     compression: AnyCompression = "none"
+    secure_aggregation: bool = False
     init_from: FilePath | None = None
     fold: Fold | None = None
     seed: Whole = 0
@@ -310,6 +311,8 @@ class Run(Section):
             features |= self.data.used_features
         if self.privacy:
             features.add(RunCapability.PRIVACY)
+        if self.secure_aggregation:
+            features.add(RunCapability.SECURE_AGGREGATION)
         if self.init_from:
             features.add(RunCapability.INIT_FROM)
         if self.true_hypergradient:

@@ -18,6 +18,10 @@ class RunCapability(Enum):
     COMPRESSION = auto()
     SPARSIFICATION = auto()  # The compression sends only some entries of each vector.
     MEMBERSHIP_CHANGES = auto()
+    LOSSY_LINKS = auto()
+    AVAILABILITY_PATTERNS = auto()
+    SEVERAL_CONSENSUS_STEPS = auto()
+    SECURE_AGGREGATION = auto()  # Each exchange is the masked mean of all members.
 
     # These say how gradients are taken.
     PRIVACY = auto()  # Rows' gradients are clipped, and their sums are noised.

@@ -2,5 +2,6 @@
 
 `connector.py` opens a gRPC stream for each edge, `link.py` keeps one stream going, and `mesh.py`
 holds all of a node's links. Those run on the event loop. `transport.py` runs in the engine's
-thread, and reaches them only through the queues of an `ConnectionEpoch`.
+thread, and reaches them only through the queues of a `ConnectionEpoch`. `masked_transport.py` hides
+each site's share of a sum, with the keys from `key_agreement.py`.
 """

@@ -1,11 +1,19 @@
 """This module checks who is at the other end of a connection: by certificate, or else by tokens."""
 
 import hmac
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import grpc
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.config.run import TlsSettings
@@ -51,11 +59,31 @@ class TlsCredentials:
 
         The peer would only close the socket, so this is the one place that can give the reason.
         """
-        from cryptography import x509
-        from cryptography.exceptions import InvalidSignature
-        from cryptography.hazmat.primitives.serialization import load_pem_private_key
+        own = self._check_chain(name, self.chain)
+        if self._private_key.public_key() != own.public_key():
+            raise ValueError(f"it does not belong to {name}.key")
 
-        chain = x509.load_pem_x509_certificates(self.chain)
+    @cached_property
+    def _private_key(self) -> Any:
+        return load_pem_private_key(self.key, None)
+
+    def sign(self, message: bytes) -> bytes:
+        signature: bytes = self._private_key.sign(message, *_choose_scheme(self._private_key))
+        return signature
+
+    def verify(self, name: str, chain: bytes, message: bytes, signature: bytes) -> None:
+        """Raise ValueError unless `name` has signed the message, by a certificate that we trust."""
+        try:
+            key: Any = self._check_chain(name, chain).public_key()
+            key.verify(signature, message, *_choose_scheme(key))
+        except ValueError as error:
+            raise ValueError(f"the certificate that stands for {name} is wrong: {error}") from None
+        except InvalidSignature:
+            raise ValueError(f"{name} has not signed the one that bears its name") from None
+
+    def _check_chain(self, name: str, text: bytes) -> x509.Certificate:
+        """Return a chain's first certificate, if our authority vouches that it is `name`'s."""
+        chain = x509.load_pem_x509_certificates(text)
         own = chain[0]
         names = [
             found.lower()
@@ -68,15 +96,42 @@ class TlsCredentials:
         first, last = own.not_valid_before_utc, own.not_valid_after_utc
         if not first <= datetime.now(UTC) <= last:
             raise ValueError(f"it is valid only from {first:%F} to {last:%F}")
-        if load_pem_private_key(self.key, None).public_key() != own.public_key():
-            raise ValueError(f"it does not belong to {name}.key")
-        for authority in x509.load_pem_x509_certificates(self.authority):
-            try:
-                chain[-1].verify_directly_issued_by(authority)
-            except (ValueError, InvalidSignature):
-                continue
-            return
+        authorities = x509.load_pem_x509_certificates(self.authority)
+        intermediates = [each for each in chain[1:] if _may_issue(each)]
+        certificate: x509.Certificate | None = own
+        for _ in chain:
+            if not certificate:
+                break
+            if _find_issuer(certificate, authorities):
+                return own
+            certificate = _find_issuer(certificate, intermediates)
         raise ValueError("it was not signed by ca.pem")
+
+
+def _may_issue(certificate: x509.Certificate) -> bool:
+    return any(
+        isinstance(extension.value, x509.BasicConstraints) and extension.value.ca
+        for extension in certificate.extensions
+    )
+
+
+def _find_issuer(
+    certificate: x509.Certificate, candidates: Iterable[x509.Certificate]
+) -> x509.Certificate | None:
+    for candidate in candidates:
+        with suppress(ValueError, TypeError, InvalidSignature):
+            certificate.verify_directly_issued_by(candidate)
+            return candidate
+    return None
+
+
+def _choose_scheme(key: Any) -> tuple[Any, ...]:
+    """Return the further arguments that a key of this kind takes to sign or to verify."""
+    if isinstance(key, ec.EllipticCurvePrivateKey | ec.EllipticCurvePublicKey):
+        return (ec.ECDSA(SHA256()),)
+    if isinstance(key, rsa.RSAPrivateKey | rsa.RSAPublicKey):
+        return padding.PSS(padding.MGF1(SHA256()), padding.PSS.DIGEST_LENGTH), SHA256()
+    return ()
 
 
 @dataclass(frozen=True)

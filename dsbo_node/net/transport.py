@@ -1,4 +1,4 @@
-"""This is the engine's `Transport` on a real node. Everything here runs in the engine's thread.
+"""This module sends the engine's tensors and summaries as they are, from the engine's thread.
 
 All nodes run the same program, so they make the same exchanges and agreements in the same order.
 Each node numbers those as steps, from 1 in each epoch. A receiver therefore always knows which
@@ -57,7 +57,7 @@ _Value = TypeVar("_Value")
 class LinkTransport:
     """This class mixes tensors with neighbours and agrees on values with all nodes, for one epoch.
 
-    Peers go by their numbers in the graph here.
+    Peers go by their numbers in the graph here. A node uses its subclass `MaskedTransport`.
 
     Attributes:
         timeout: The seconds to wait for each chunk from a neighbour.
@@ -104,7 +104,7 @@ class LinkTransport:
         ours = values.cpu().numpy()
         peers = matrix.sources
         send_next_chunk = self._send(
-            matrix.targets, step, channel, _to_bytes(ours), matrix.arcs_up, CHUNKS_AHEAD
+            matrix.targets, step, channel, array_to_bytes(ours), matrix.arcs_up, CHUNKS_AHEAD
         )
 
         def finish() -> Tensor:
@@ -146,7 +146,7 @@ class LinkTransport:
         ours = payloads.cpu().numpy()
         self._reserve_inboxes(ours.shape[1])  # A node may receive although it sends to nobody.
         for peer, row in zip(matrix.targets, ours, strict=True):
-            self._send([peer], step, channel, _to_bytes(row), matrix.arcs_up)
+            self._send([peer], step, channel, array_to_bytes(row), matrix.arcs_up)
 
         def finish() -> Tensor:
             theirs = np.empty((len(matrix.sources), ours.shape[1]), ours.dtype)
@@ -170,7 +170,7 @@ class LinkTransport:
         def combine(own: Array, peer: int, step: int) -> Array:
             return np.asarray(_REDUCTIONS[reduction](own, receive(peer, step)))
 
-        agreed = self._all_reduce(ours, "agree", _to_bytes, receive, combine)
+        agreed = self._all_reduce(ours, "agree", array_to_bytes, receive, combine)
         return torch.tensor(agreed, device=values.device)
 
     def merge(self, summary: SummaryT) -> SummaryT:
@@ -188,7 +188,7 @@ class LinkTransport:
             with self._blaming_for_malformed(peer, channel):
                 return own.join(theirs)
 
-        return self._all_reduce(summary, channel, _summary_to_bytes, receive, combine)
+        return self._all_reduce(summary, channel, summary_to_bytes, receive, combine)
 
     @contextmanager
     def _blaming_for_malformed(self, peer: int, type_name: str) -> Iterator[None]:
@@ -212,8 +212,7 @@ class LinkTransport:
         combines it with the given value.
         """
         step = self._begin_step()
-        while self._unfinished_exchanges:
-            self._unfinished_exchanges.popleft()()
+        self._finish_exchanges()
         began = time.perf_counter()
         for child in self._children:
             value = combine(value, child, step)
@@ -239,6 +238,10 @@ class LinkTransport:
             return result[0]
 
         return wait
+
+    def _finish_exchanges(self) -> None:
+        while self._unfinished_exchanges:
+            self._unfinished_exchanges.popleft()()
 
     def _begin_step(self) -> int:
         if self._epoch.has_ended:
@@ -332,11 +335,11 @@ def _exactly(size: int) -> range:
     return range(size, size + 1)
 
 
-def _to_bytes(values: Array) -> memoryview:
+def array_to_bytes(values: Array) -> memoryview:
     return values.ravel().view(np.uint8).data
 
 
-def _summary_to_bytes(summary: Summary) -> memoryview:
+def summary_to_bytes(summary: Summary) -> memoryview:
     document = encode_summary(summary)
     if len(document) >= MAX_DOCUMENT_BYTES:
         raise RunError(

@@ -7,7 +7,7 @@ import numpy as np
 import structlog
 
 from dsbo_node.engine.comm.transport import barrier
-from dsbo_node.engine.coordination.run_starter import NoValidationRowsError
+from dsbo_node.engine.coordination.run_starter import InsufficientMembersError
 from dsbo_node.engine.engine import Engine
 from dsbo_node.engine.job import Job, JobFactory
 from dsbo_node.engine.membership.nodes import ElasticMembership, FixedMembership
@@ -27,7 +27,8 @@ from dsbo_node.lifecycle.engine_events import (
 from dsbo_node.lifecycle.recovery import ResumeRefusal, Resumption
 from dsbo_node.lifecycle.view_decision import decide_with_all_nodes
 from dsbo_node.net.connection_epoch import ConnectionEpochEnded
-from dsbo_node.net.transport import LinkTransport
+from dsbo_node.net.masked_transport import MaskedTransport
+from dsbo_node.net.security import TlsCredentials
 from dsbo_node.node.finished_run import FinishMarker
 from dsbo_node.node.lifecycle_driver import LifecycleDriver
 from dsbo_node.planning.plan import Plan
@@ -55,6 +56,7 @@ class EngineThread(threading.Thread):
         sink: EventSink,
         has_launcher: bool,
         build_job: JobFactory | None,
+        credentials: TlsCredentials | None,
     ) -> None:
         # It is a daemon, so that a step that is stuck cannot keep the process alive.
         super().__init__(name="engine", daemon=True)
@@ -65,6 +67,7 @@ class EngineThread(threading.Thread):
         self._emit = combine_sinks(self._on_event, sink)
         self._has_launcher = has_launcher
         self._build_job = build_job
+        self._credentials = credentials
         self._epoch = driver.mesh.epoch
         self._term = 0
         self._has_started = False  # This says whether the current epoch has got as far as rounds.
@@ -119,7 +122,7 @@ class EngineThread(threading.Thread):
         self._term = resumption.term
         try:
             outcome = engine.run(transport, resumption)
-        except NoValidationRowsError as error:
+        except InsufficientMembersError as error:
             if not self._plan.run.absence:
                 raise
             self._driver.notify(inputs.MembersInsufficient(error.reason), self._epoch)
@@ -138,7 +141,7 @@ class EngineThread(threading.Thread):
             barrier(transport)
         return outcome
 
-    def _join_view(self, engine: Job) -> tuple[LinkTransport, Resumption]:
+    def _join_view(self, engine: Job) -> tuple[MaskedTransport, Resumption]:
         """Take part in the epoch's view change, and wait until this node is a member."""
         self._driver.notify(inputs.LocalCheckpointsListed(engine.inventory()), self._epoch)
         with self._driver.activity.waiting_for("the view change"):
@@ -146,7 +149,7 @@ class EngineThread(threading.Thread):
         assert resumption.view
         return self._make_transport(self._plan.graph.subgraph(resumption.view)), resumption
 
-    def _compare_folders(self, engine: Job) -> tuple[LinkTransport, Resumption]:
+    def _compare_folders(self, engine: Job) -> tuple[MaskedTransport, Resumption]:
         """Exchange inventories with all nodes, and decide from them where the run goes on from."""
         transport = self._make_transport(self._plan.graph)
         transport.timeout = time_limits.first_agreement_timeout(self._plan.run.timeouts)
@@ -158,9 +161,12 @@ class EngineThread(threading.Thread):
             self._wait_for_next_epoch(", ".join(decision.refused_nodes))
         return transport, decision
 
-    def _make_transport(self, graph: Graph) -> LinkTransport:
+    def _make_transport(self, graph: Graph) -> MaskedTransport:
         driver = self._driver
-        return LinkTransport(driver.mesh, self._epoch, driver.activity, graph, self._plan.run.seed)
+        seed = self._plan.run.seed
+        return MaskedTransport(
+            driver.mesh, self._epoch, driver.activity, graph, seed, self._credentials
+        )
 
     def _wait_for_next_epoch(self, awaited: str) -> NoReturn:
         """Block until the epoch ends. `dsbo status` shows what is `awaited` meanwhile."""

@@ -78,6 +78,7 @@ class Node:
             sink=combine_sinks(*sinks),
             has_launcher=self._has_launcher,
             build_job=build_job,
+            credentials=self._authenticator.credentials,
         )
 
     async def run(self) -> Ending:

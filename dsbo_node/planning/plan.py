@@ -38,6 +38,7 @@ from dsbo_node.graph.membership_schedule import MembershipSchedule
 from dsbo_node.graph.reading import read_run
 from dsbo_node.migrations.run_record import RUN_RECORD_FORMAT, upgrade_run_record
 from dsbo_node.run_directory.layout import PROBLEM_COPY, RunFolder
+from dsbo_node.summaries.mask_keys import FEWEST_MASKED_SITES
 from dsbo_node.user_code.local_imports import digest_imports, digest_methods, digest_source_file
 
 
@@ -121,6 +122,7 @@ class Plan:
         try:
             plan._require_compatible(None if any_method else plan.run.algorithm)
             plan._require_cuts_are_edges()
+            plan._require_sites_to_hide_among()
             plan.identity()  # This reads the user's source files, and so reports a missing one.
         except SettingError as error:
             raise as_user_error(error, plan.source) from None
@@ -160,6 +162,12 @@ class Plan:
             features.add(RunCapability.SPARSIFICATION)
         if self.is_elastic:
             features.add(RunCapability.MEMBERSHIP_CHANGES)
+        if self.graph.fleet.is_lossy:
+            features.add(RunCapability.LOSSY_LINKS)
+        if self.graph.fleet.has_availability_patterns:
+            features.add(RunCapability.AVAILABILITY_PATTERNS)
+        if self.run.algorithm.consensus_steps > 1:
+            features.add(RunCapability.SEVERAL_CONSENSUS_STEPS)
         return features
 
     def _require_cuts_are_edges(self) -> None:
@@ -173,6 +181,21 @@ class Plan:
                 if frozenset((a, b)) not in edges:
                     key = f"topology.views.{number}.cut"
                     raise SettingError(key, f"[{a}, {b}] is no edge; remove it", public=True)
+
+    def _require_sites_to_hide_among(self) -> None:
+        """Refuse `secure_aggregation` if the run file plans a round with too few members."""
+        if not self.run.secure_aggregation:
+            return
+        schedule = self.membership_schedule
+        for done in schedule.rounds_done_at_changes:
+            if (members := len(schedule.view_after(done).members)) < FEWEST_MASKED_SITES:
+                raise SettingError(
+                    "secure_aggregation",
+                    f"it needs {FEWEST_MASKED_SITES} sites, since each of two can subtract its own "
+                    f"share from a total, and round {done + 1:,} has {members}; add a site, or "
+                    "turn this off",
+                    public=True,
+                )
 
     def _named_edges(self) -> Iterator[tuple[str, str]]:
         names = self.graph.names

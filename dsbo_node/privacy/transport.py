@@ -1,6 +1,6 @@
 """A private run's engine sends everything through the transport that this module defines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
@@ -54,6 +54,12 @@ class PrivateTransport:
     ) -> Tensor:
         self._prepare_to_send(content.disclosures)
         return self._inner.agree(values, reduction, content=content)
+
+    def average(
+        self, channel: str, values: Tensor, sizes: Sequence[int], *, content: TensorDisclosureKind
+    ) -> Tensor:
+        self._prepare_to_send(content.disclosures)
+        return self._inner.average(channel, values, sizes, content=content)
 
     def merge(self, summary: SummaryT) -> SummaryT:
         summary_type: type = type(summary)

@@ -2,11 +2,9 @@
 
 A site sends three kinds of message:
 
-- A summary goes through `Transport.merge`. `base` says what a summary is, and the modules `setup`,
-  `rows`, `tables`, `table_outlines`, `table_statistics`, `table_disagreements`, `sparse_tables`,
-  `scores`, `paired_losses`, `noised_scores`, `evaluation`, `progress`, `membership` and `inventory`
-  define all that exist.
-- A tensor goes through `Transport.mix`, `swap` or `agree`, with a
+- A summary goes through `Transport.merge`. `base` says what a summary is, and this package's other
+  modules define all that exist.
+- A tensor goes through `Transport.mix`, `swap`, `agree` or `average`, with a
   `tensor_disclosures.TensorDisclosureKind`.
 - Handshakes and the lifecycle's signals go over the links themselves; see
   `control_message_disclosures`.

@@ -56,11 +56,21 @@ class Sum(Summary):
 
     A field is a number, a tuple or array of numbers, another `Sum`, or a dict of sums. None and a
     missing key count as zero. Maxima and lists of names belong in a `Summary` beside the sum.
+
+    Real nodes mask the numbers of every sum, and of every `Maximum`. All else travels as it is, so
+    any number that comes from rows belongs in one of the two.
     """
 
     def join(self, other: Self) -> Self:
         totals = {name: _add(value, getattr(other, name)) for name, value in vars(self).items()}
         return type(self)(**totals)
+
+
+@dataclass(frozen=True)
+class Count(Sum):
+    """This is a single count, for a dict or a summary that is no sum itself."""
+
+    value: int = 0
 
 
 def _add(first: Any, second: Any) -> Any:

@@ -11,19 +11,31 @@ from pydantic_core import CoreConfig, SchemaSerializer, core_schema
 
 from dsbo_node.summaries.base import MalformedSummary, Summary, SummaryT
 
+MOST_ZEROS = 2**22
+LONG_INTEGER = "an integer of up to 1,000 bits"
+
 
 def _as_base64(dtype: str) -> GetPydanticSchema:
-    """Make pydantic send an array as its bytes, since millions of decimals fit no message."""
+    """Make pydantic send an array as its bytes, since millions of decimals fit no message.
 
-    def decode(text: str) -> NDArray[Any]:
-        return np.frombuffer(base64.b64decode(text, validate=True), dtype)
+    An array of zeros, as in a masked summary's skeleton, is sent as its length.
+    """
 
-    def encode(array: NDArray[Any]) -> str:
+    def decode(sent: str | int) -> NDArray[Any]:
+        if isinstance(sent, int):
+            return np.zeros(sent, dtype)
+        return np.frombuffer(base64.b64decode(sent, validate=True), dtype)
+
+    def encode(array: NDArray[Any]) -> str | int:
+        if not array.any():
+            return len(array)
         return base64.b64encode(array.astype(dtype).tobytes()).decode()
 
     schema = core_schema.no_info_after_validator_function(
         decode,
-        core_schema.str_schema(),
+        core_schema.union_schema(
+            [core_schema.str_schema(), core_schema.int_schema(ge=0, le=MOST_ZEROS)]
+        ),
         serialization=core_schema.plain_serializer_function_ser_schema(encode),
     )
     return GetPydanticSchema(lambda _source, _handler: schema)
@@ -32,6 +44,17 @@ def _as_base64(dtype: str) -> GetPydanticSchema:
 IntArray = Annotated[NDArray[np.int64], _as_base64("<i8")]
 FloatArray = Annotated[NDArray[np.float64], _as_base64("<f8")]
 Float32Array = Annotated[NDArray[np.float32], _as_base64("<f4")]
+LongInteger = Annotated[int, LONG_INTEGER]
+Bytes = Annotated[
+    bytes,
+    GetPydanticSchema(
+        lambda _source, _handler: core_schema.no_info_after_validator_function(
+            bytes.fromhex,
+            core_schema.str_schema(),
+            serialization=core_schema.plain_serializer_function_ser_schema(bytes.hex),
+        )
+    ),
+]
 
 
 @cache

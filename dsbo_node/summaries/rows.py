@@ -1,11 +1,14 @@
 """These summaries count the sites' rows, by split and by class."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from dsbo_node.config.run import Run
 from dsbo_node.summaries.base import Sum, Summary
 from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
+from dsbo_node.summaries.mask_keys import FEWEST_MASKED_SITES
+from dsbo_node.summaries.maximum import Maximum
 
 
 def _may_have_classes(run: Run) -> bool:
@@ -86,20 +89,47 @@ class SplitTotals(Sum):
 
 
 @dataclass(frozen=True)
+class SmallSplitCounts(Sum):
+    """These decide whether a split that is small at some sites counts towards the pooled scores.
+
+    Attributes:
+        sites: The number of members, with or without such rows.
+        rows_in_small: The rows at the sites that have fewer than the minimum.
+        capped_rows: The rows of all sites, of which none counts more than the minimum.
+    """
+
+    disclosures = (ROWS_IN_SPLITS,)
+
+    sites: int
+    rows_in_small: int
+    capped_rows: int
+
+    @classmethod
+    def of(cls, rows_by_site: Sequence[int], min_rows: int) -> Self:
+        return cls(
+            sites=len(rows_by_site),
+            rows_in_small=sum(rows for rows in rows_by_site if rows < min_rows),
+            capped_rows=sum(min(rows, min_rows) for rows in rows_by_site),
+        )
+
+    def are_hidden_in_total(self, min_rows: int) -> bool:
+        """Say whether sums are masked, and still have enough rows without any one site's own."""
+        return self.sites >= FEWEST_MASKED_SITES and self.capped_rows >= 2 * min_rows
+
+
+@dataclass(frozen=True)
 class SplitExtremes(Summary):
     """These are the maxima and minima over the current members that go with `SplitTotals`."""
 
     disclosures = (ROWS_IN_SPLITS,)
 
-    most_train_rows: int
-    most_mass: float
+    most_mass: Maximum
     any_has_test: bool
     all_validate: bool
 
     def join(self, other: Self) -> "SplitExtremes":
         return SplitExtremes(
-            most_train_rows=max(self.most_train_rows, other.most_train_rows),
-            most_mass=max(self.most_mass, other.most_mass),
+            most_mass=self.most_mass.join(other.most_mass),
             any_has_test=self.any_has_test or other.any_has_test,
             all_validate=self.all_validate and other.all_validate,
         )

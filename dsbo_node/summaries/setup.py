@@ -7,10 +7,10 @@ from typing import Any, Self
 from dsbo_node.common.errors import InputError
 from dsbo_node.config.run import Run
 from dsbo_node.config.settings_comparison import describe_first_difference
-from dsbo_node.summaries.base import Sum, Summary
+from dsbo_node.summaries.base import Sum, Summary, join_by_key
 from dsbo_node.summaries.control_message_disclosures import SETTINGS
 from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
-from dsbo_node.summaries.rows import SplitExtremes, SplitTotals
+from dsbo_node.summaries.rows import SmallSplitCounts, SplitExtremes, SplitTotals
 
 
 def _has_warm_start(run: Run) -> bool:
@@ -43,6 +43,7 @@ class SetupSummary(Summary):
     settings: dict[str, Any]
     totals: SplitTotals
     extremes: SplitExtremes
+    small_splits: dict[str, SmallSplitCounts]
     sites_without_trusted_rows: tuple[str, ...]
 
     def join(self, other: Self) -> "SetupSummary":
@@ -52,6 +53,7 @@ class SetupSummary(Summary):
             settings=self.settings,
             totals=self.totals.join(other.totals),
             extremes=self.extremes.join(other.extremes),
+            small_splits=join_by_key(self.small_splits, other.small_splits),
             sites_without_trusted_rows=(
                 self.sites_without_trusted_rows + other.sites_without_trusted_rows
             ),

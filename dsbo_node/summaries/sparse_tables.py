@@ -10,6 +10,7 @@ from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.summaries.base import Sum, Summary
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.encoding import FloatArray, IntArray
+from dsbo_node.summaries.maximum import Maximum
 from dsbo_node.summaries.table_outlines import OrdinaryRange
 from dsbo_node.summaries.tables import has_table
 
@@ -47,7 +48,7 @@ class SparseFiles(Summary):
     disclosures = (_INDICES,)
 
     totals: SparseFileTotals
-    most_rows: int
+    most_rows: Maximum
     all_are_sparse: bool
     any_states_first_index: bool
     with_index_zero: tuple[FileName, ...]
@@ -55,7 +56,7 @@ class SparseFiles(Summary):
     def join(self, other: Self) -> "SparseFiles":
         return SparseFiles(
             totals=self.totals.join(other.totals),
-            most_rows=max(self.most_rows, other.most_rows),
+            most_rows=self.most_rows.join(other.most_rows),
             all_are_sparse=self.all_are_sparse and other.all_are_sparse,
             any_states_first_index=self.any_states_first_index or other.any_states_first_index,
             with_index_zero=self.with_index_zero + other.with_index_zero,

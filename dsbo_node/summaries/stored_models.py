@@ -10,7 +10,9 @@ from dsbo_node.summaries.base import Sum, Summary
 from dsbo_node.summaries.calibration import CalibrationSums, ScoreMoments
 from dsbo_node.summaries.disclosure import Disclosure, Topic
 from dsbo_node.summaries.inventory import FolderInventories
+from dsbo_node.summaries.mask_keys import MaskKeys
 from dsbo_node.summaries.paired_losses import PairedLosses
+from dsbo_node.summaries.rows import SmallSplitCounts
 from dsbo_node.summaries.scores import EXACT_SCORES, ConfusionCounts, SplitScores
 
 
@@ -130,7 +132,9 @@ class PairedMetrics(Sum):
 # An evaluation sends these types, and no others.
 EVALUATION_SUMMARIES = (
     FolderInventories,
+    MaskKeys,
     ModelChecksums,
+    SmallSplitCounts,
     ScoredRowCounts,
     SplitScores,
     PlacementSums,

@@ -6,8 +6,9 @@ Mappings by column, and owners, are as in `tables`.
 from dataclasses import dataclass, field
 from typing import Self
 
-from dsbo_node.summaries.base import Summary, join_by_key
+from dsbo_node.summaries.base import Sum, Summary, join_all, join_by_key
 from dsbo_node.summaries.disclosure import Disclosure, Topic
+from dsbo_node.summaries.maximum import Maximum
 from dsbo_node.summaries.rows import ROWS_IN_SPLITS
 from dsbo_node.summaries.tables import has_table
 
@@ -61,7 +62,7 @@ class TableHeader(Summary):
     files: int = 0
     has_libsvm_files: bool = False
     ignored: tuple[str, ...] = ()
-    most_rows: int = 0
+    most_rows: Maximum = field(default_factory=Maximum)
 
     def join(self, other: Self) -> "TableHeader":
         return TableHeader(
@@ -69,8 +70,16 @@ class TableHeader(Summary):
             files=self.files + other.files,
             has_libsvm_files=self.has_libsvm_files or other.has_libsvm_files,
             ignored=tuple(sorted({*self.ignored, *other.ignored})),
-            most_rows=max(self.most_rows, other.most_rows),
+            most_rows=self.most_rows.join(other.most_rows),
         )
+
+
+@dataclass(frozen=True)
+class TextCounts(Sum):
+    """These add up the files' filled cells in a column, and their numbers of different values."""
+
+    filled_cells: int
+    levels: int
 
 
 @dataclass(frozen=True)
@@ -79,8 +88,7 @@ class ColumnOutline(Summary):
 
     Attributes:
         most_levels: The most different values of text in any one file.
-        filled_cells: The most filled cells of text in any one file.
-        levels: The number of different values in that file.
+        text: The counts of a column that has text in some file.
         is_yes_or_no: Whether each file has only 0 and 1, or only words for yes and no.
         has_hours: Whether any date has a time of day.
         has_local_times: Whether any file has times of day that are not marked as UTC.
@@ -99,19 +107,17 @@ class ColumnOutline(Summary):
     )
 
     most_levels: int = 0
-    filled_cells: int = 0
-    levels: int = 0
+    text: TextCounts | None = None
     is_yes_or_no: bool = True
     has_hours: bool = False
     has_local_times: bool = False
     units: dict[str, str] = field(default_factory=dict)
 
     def join(self, other: Self) -> "ColumnOutline":
-        fullest = max(self, other, key=lambda each: (each.filled_cells, each.levels))
+        counts = [each.text for each in (self, other) if each.text]
         return ColumnOutline(
             most_levels=max(self.most_levels, other.most_levels),
-            filled_cells=fullest.filled_cells,
-            levels=fullest.levels,
+            text=join_all(counts) if counts else None,
             is_yes_or_no=self.is_yes_or_no and other.is_yes_or_no,
             has_hours=self.has_hours or other.has_hours,
             has_local_times=self.has_local_times or other.has_local_times,

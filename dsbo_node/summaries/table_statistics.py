@@ -1,20 +1,21 @@
 """These are the statistics of all sites' columns together, to which an encoder is fitted."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from dsbo_node.summaries.base import Summary
+from dsbo_node.summaries.base import Sum
+from dsbo_node.summaries.encoding import LongInteger
+
+UNIT_BITS = 192  # `NumberSums` count in units of two to the power of minus this.
 
 ColumnKind = Literal["numbers", "text", "dates", "times"]
 
 
 @dataclass(frozen=True)
-class NumberStatistics(Summary):
+class NumberStatistics:
     """These statistics describe the training rows of a column of numbers, dates or times.
-
-    They are not a `Sum`. They are joined by Chan's formula, which stays accurate where the mean is
-    far larger than the deviations.
 
     Attributes:
         count: The number of ordinary cells, which are neither empty nor wild.
@@ -32,17 +33,43 @@ class NumberStatistics(Summary):
     def deviation(self) -> float:
         return math.sqrt(self.squared_deviations / max(self.count, 1))
 
-    def join(self, other: Self) -> "NumberStatistics":
-        count = self.count + other.count
-        gap = other.mean - self.mean
-        share = other.count / max(count, 1)
-        between_sites = gap * gap * self.count * share
+
+@dataclass(frozen=True)
+class NumberSums(Sum):
+    """These sums of a column's values and squares give the `NumberStatistics` of all sites.
+
+    They are whole numbers of a tiny unit, since floats would lose the variance where the mean is
+    far larger than the deviations.
+    """
+
+    count: int
+    missing: int
+    total: LongInteger
+    squares: LongInteger
+
+    @classmethod
+    def of(cls, statistics: NumberStatistics) -> Self:
+        count, mean = statistics.count, round(math.ldexp(statistics.mean, UNIT_BITS))
+        deviations = round(math.ldexp(statistics.squared_deviations, 2 * UNIT_BITS))
+        return cls(count, statistics.missing, count * mean, count * mean * mean + deviations)
+
+    def to_statistics(self) -> NumberStatistics:
+        count = max(self.count, 1)
+        deviations = max(self.squares * count - self.total**2, 0)
         return NumberStatistics(
-            count=count,
-            mean=self.mean + gap * share,
-            squared_deviations=self.squared_deviations + other.squared_deviations + between_sites,
-            missing=self.missing + other.missing,
+            count=self.count,
+            mean=self.total / (count << UNIT_BITS),
+            squared_deviations=deviations / (count << 2 * UNIT_BITS),
+            missing=self.missing,
         )
+
+
+def sum_numbers(by_column: Mapping[str, NumberStatistics]) -> dict[str, NumberSums]:
+    return {name: NumberSums.of(statistics) for name, statistics in by_column.items()}
+
+
+def read_number_sums(by_column: Mapping[str, NumberSums]) -> dict[str, NumberStatistics]:
+    return {name: sums.to_statistics() for name, sums in by_column.items()}
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,15 @@ Mappings by column have the column's normalised name, which is without letter ca
 file's owner is its site's name, with the split unless it is the training file.
 """
 
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Self
 
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
-from dsbo_node.summaries.base import Sum, Summary, join_by_key
+from dsbo_node.summaries.base import Count, Sum, Summary, join_by_key
 from dsbo_node.summaries.disclosure import Disclosure, ReleaseKind, Topic
 from dsbo_node.summaries.rows import EXACT_CLASS_COUNTS, ROWS_IN_SPLITS
-from dsbo_node.summaries.table_statistics import NumberStatistics
+from dsbo_node.summaries.table_statistics import NumberSums
 
 MOST_LABEL_SETS = 64  # No more different sets of labels are kept and compared.
 
@@ -131,7 +130,7 @@ class LabelCounts(Summary):
 
     disclosures = (_COMMON_LEVELS, EXACT_CLASS_COUNTS)
 
-    counts: dict[str, int] = field(default_factory=dict)
+    counts: dict[str, Count] = field(default_factory=dict)
     files: tuple[FileLabels, ...] = ()
 
     def join(self, other: Self) -> "LabelCounts":
@@ -139,7 +138,7 @@ class LabelCounts(Summary):
         for file in self.files + other.files:
             distinct.setdefault((file.is_test, tuple(map(str.casefold, file.labels))), file)
         return LabelCounts(
-            counts=dict(Counter(self.counts) + Counter(other.counts)),
+            counts=join_by_key(self.counts, other.counts),
             files=tuple(distinct.values())[:MOST_LABEL_SETS],
         )
 
@@ -161,7 +160,7 @@ class TableContents(Summary):
     )
 
     levels: dict[str, Levels] = field(default_factory=dict)
-    numbers: dict[str, NumberStatistics] = field(default_factory=dict)
+    numbers: dict[str, NumberSums] = field(default_factory=dict)
     profiles: ProfileTotals = ProfileTotals()
     labels: LabelCounts = LabelCounts()
 
@@ -200,7 +199,7 @@ class NoisedTableContents(Summary):
     )
 
     levels: dict[str, Levels]
-    numbers: dict[str, NumberStatistics]
+    numbers: dict[str, NumberSums]
     profiles: ProfileTotals
 
     def join(self, other: Self) -> "NoisedTableContents":
@@ -212,16 +211,12 @@ class NoisedTableContents(Summary):
 
 
 @dataclass(frozen=True)
-class NoisedMomentsRowShortfall(Summary):
-    """This describes the site that comes nearest to having enough rows for noised moments."""
+class SitesWithNoisedMoments(Sum):
+    """This counts the sites that have enough rows to find the columns' scales through the noise."""
 
     disclosures = (ROWS_IN_SPLITS,)
 
-    rows: int
-    rows_needed: int
-
-    def join(self, other: Self) -> Self:
-        return max(self, other, key=lambda site: site.rows / site.rows_needed)
+    sites: int
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from dsbo_node.config.section import describe_value
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder
+from dsbo_node.summaries.mask_keys import FEWEST_MASKED_SITES
 from launcher.cross_validation.fold_folders import get_fold_folder
 
 # A cross-validation has a number of folds, or one fold for each site.
@@ -148,5 +149,8 @@ def _leave_out_site(settings: dict[str, Any], plan: Plan, site: str) -> None:
         "weights": plan.graph.weight_rule or "metropolis",
         **{key: topology[key] for key in ("seed", "devices", "links") if key in topology},
     }
+    # One party holds all files of such a cross-validation, so two sites are no reason to refuse it.
+    if len(nodes) < FEWEST_MASKED_SITES:
+        settings["secure_aggregation"] = False
     if isinstance(settings.get("weighting"), dict):
         settings["weighting"].pop(site, None)

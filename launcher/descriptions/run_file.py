@@ -5,12 +5,14 @@ from typing import Any
 
 from dsbo_node.config.addresses import is_loopback
 from dsbo_node.config.yaml_text import as_yaml_line
+from dsbo_node.summaries.mask_keys import FEWEST_MASKED_SITES
 from dsbo_node.summaries.table_disagreements import Disagreement
 from launcher.descriptions.model_choice import choose_problem
 from launcher.descriptions.site_description import Settings, merge_settings
 from launcher.descriptions.study import Study
 
 EXAMPLE_PORT = 7400
+MOST_FULLY_LINKED_SITES = 16
 
 _HEADER = "# Written by `dsbo init`. Paths start at this file's folder.\n"
 _UNDECIDED = """\
@@ -34,12 +36,14 @@ def format_run_file(study: Study, are_files_here: bool) -> str:
             nodes[site]["address"] = description.address
         elif not are_files_here:
             placeholders[site] = {"address": f"{site}.example:{EXAMPLE_PORT}"}
-    settings = {
-        "topology": {"kind": "ring" if len(nodes) > 2 else "path", "nodes": nodes},
+    settings: Settings = {
+        "topology": {"kind": _choose_graph(len(nodes)), "nodes": nodes},
         "problem": choose_problem(study),
         "data": study.data,
         "algorithm": {"name": "dsgda-local"},
     }
+    if len(nodes) >= FEWEST_MASKED_SITES:
+        settings["secure_aggregation"] = True
     comments: Settings = {"topology": {"nodes": placeholders}}
     if needs_certificates(study):
         settings["tls"] = {"path": "certs"}
@@ -54,6 +58,13 @@ def format_run_file(study: Study, are_files_here: bool) -> str:
             node["data"] = node["data"]["train"]
     header = _HEADER + _UNDECIDED if study.disagreements else _HEADER
     return "\n".join([header, *_format_mapping(settings, comments, indent=""), ""])
+
+
+def _choose_graph(sites: int) -> str:
+    """Return a kind of graph on which a masked mean takes few hops, and that survives absences."""
+    if sites < FEWEST_MASKED_SITES:
+        return "path"
+    return "complete" if sites <= MOST_FULLY_LINKED_SITES else "exponential"
 
 
 def needs_certificates(study: Study) -> bool:

@@ -23,6 +23,7 @@ from dsbo_node.run_directory.layout import CLASSIFICATION
 from dsbo_node.summaries.auc_errors import describe_auc_error
 from dsbo_node.summaries.base import MergeFunction, join_all, merge_alone
 from dsbo_node.summaries.paired_losses import PairedLosses
+from dsbo_node.summaries.rows import SmallSplitCounts
 from dsbo_node.summaries.scores import ScoreHistogram, Scores, SplitScores, add_prefix
 from dsbo_node.summaries.stored_models import PairedMetrics, ScoredRowCounts
 from launcher.evaluation.auc import SiteRanking, refine_auc
@@ -40,7 +41,9 @@ from launcher.evaluation.summary_file import (
 
 
 class ScorePool:
-    """A pool scores the models on the rows of all sites that have at least `min_rows` of them.
+    """A pool scores the models on the rows of all sites that may send sums of them.
+
+    A site needs `min_rows` for that, unless masks hide its rows among enough others.
 
     Attributes:
         counts: The counts of all sites, which are agreed when the pool is created.
@@ -55,10 +58,12 @@ class ScorePool:
         merge: MergeFunction = merge_alone,
     ) -> None:
         self._models = models
-        self._sites = [site for site in sites if site.counts.scored >= min_rows]
+        sizes = merge(SmallSplitCounts.of([site.counts.scored for site in sites], min_rows))
+        needed = NO_MINIMUM if sizes.are_hidden_in_total(min_rows) else min_rows
+        self._sites = [site for site in sites if site.counts.scored >= needed]
         self._min_rows = min_rows
         self._merge = merge
-        self.counts = merge(join_all(site.counts.withhold_if_few(min_rows) for site in sites))
+        self.counts = merge(join_all(site.counts.withhold_if_few(needed) for site in sites))
 
     def compute_scores(self, target: str | None) -> EvaluationScores:
         """Agree on all results. Some site must have rows to score."""

@@ -47,7 +47,7 @@ def train_single_site(plan: Plan, folder: RunFolder, name: str) -> SiteAlone:
     together = UnseenLosses.read(private)
     if together is None:
         raise InputError(f"{private} has no {ROW_LOSSES}; repeat the run's command with --resume")
-    plan = plan.with_settings(privacy=None, compression="none")
+    plan = plan.with_settings(privacy=None, compression="none", secure_aggregation=False)
     release = NonPrivateReleasePolicy()
     held = range(plan.index(name), plan.index(name) + 1)
     single_plan = replace(plan, graph=plan.graph.subgraph(View((name,))))

@@ -1,17 +1,20 @@
 """This module mixes and agrees among agents that share one process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import numpy as np
 from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.engine.comm.timing_model import FRAME_BYTES, TimingModel
-from dsbo_node.engine.comm.transport import Meter, reduce_agents
+from dsbo_node.engine.comm.transport import Meter, is_masked, reduce_agents
 from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.graph.graph import Graph
+from dsbo_node.masking.tensor_messages import plan_messages
 from dsbo_node.problems.oracles.base import Work
 from dsbo_node.summaries.base import SummaryT, require_sendable
+from dsbo_node.summaries.maximum import round_up_to_grid
 from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 from launcher.sim.clock import VirtualClock
 
@@ -22,6 +25,7 @@ class SimTransport:
     stays_in_process = True
 
     def __init__(self, graph: Graph, seed: int) -> None:
+        self._graph = graph
         self.timing_model = TimingModel(graph, seed)
         self.meter = Meter(self.timing_model.arcs, virtual_clocks=len(graph))
         self._clock = VirtualClock(graph, self.timing_model, self.meter)
@@ -63,8 +67,25 @@ class SimTransport:
     def agree(
         self, values: Tensor, reduction: Reduction, *, content: TensorDisclosureKind
     ) -> Tensor:
-        self._count_agreement(values[0].nbytes)
+        if is_masked(reduction, content, len(self._graph)):
+            for message in plan_messages([values[0].numel()], values.element_size()):
+                self._count_agreement(message.byte_count)
+        else:
+            self._count_agreement(values[0].nbytes)
         return reduce_agents(values, reduction)
+
+    def average(
+        self, channel: str, values: Tensor, sizes: Sequence[int], *, content: TensorDisclosureKind
+    ) -> Tensor:
+        summed, maxima = values.split([sum(sizes), values.shape[1] - sum(sizes)], dim=1)
+        for message in plan_messages(sizes, values.element_size(), maxima.shape[1]):
+            if message.goes_directly(self._graph):
+                self._count_exchange(message.byte_count, np.ones(len(self.meter.arcs), bool))()
+            else:
+                self._count_agreement(message.byte_count)
+        summed[:] = summed.mean(0)
+        maxima[:] = values.new_tensor(round_up_to_grid(maxima.amax(0).numpy(force=True)))
+        return values
 
     def merge(self, summary: SummaryT) -> SummaryT:
         """Return the summary as it is, since it already speaks for all agents."""

@@ -1,6 +1,6 @@
 """This module defines the transport that a node or the simulator gives the engine."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
@@ -16,6 +16,7 @@ from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.graph.graph import Arcs
 from dsbo_node.problems.oracles.base import Work
 from dsbo_node.summaries.base import SummaryT
+from dsbo_node.summaries.mask_keys import FEWEST_MASKED_SITES
 from dsbo_node.summaries.progress import Barrier
 from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
@@ -123,6 +124,12 @@ def reduce_agents(values: Tensor, reduction: Reduction) -> Tensor:
     return values.amax(0) if reduction == "max" else values.amin(0)
 
 
+def is_masked(reduction: Reduction, content: TensorDisclosureKind, members: int) -> bool:
+    """Say whether real nodes hide their shares of such an agreement."""
+    is_about_rows = content is not TensorDisclosureKind.VARIABLES
+    return reduction == "sum" and is_about_rows and members >= FEWEST_MASKED_SITES
+
+
 class Transport(Protocol):
     """A transport carries tensors and summaries between the agents.
 
@@ -167,6 +174,15 @@ class Transport(Protocol):
         self, values: Tensor, reduction: Reduction, *, content: TensorDisclosureKind
     ) -> Tensor:
         """Reduce axis 0 over all agents."""
+
+    def average(
+        self, channel: str, values: Tensor, sizes: Sequence[int], *, content: TensorDisclosureKind
+    ) -> Tensor:
+        """Give each row of `values` the mean over all agents, and hide every agent's share of it.
+
+        A row begins with tensors of these `sizes`. Any further columns take the agents' maximum
+        instead, rounded up as a `Maximum` is. `values` may be overwritten.
+        """
 
     def merge(self, summary: SummaryT) -> SummaryT:
         """Join all processes' summaries. Each speaks for all the agents that its process holds."""

@@ -4,7 +4,7 @@ import secrets
 from dataclasses import dataclass, replace
 
 from dsbo_node.algorithms.catalog import find_algorithm
-from dsbo_node.common.errors import SettingError
+from dsbo_node.common.errors import SettingError, join_limited
 from dsbo_node.common.run_warnings import Warn
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.checkpoints.checkpoint_manager import CheckpointManager
@@ -22,16 +22,17 @@ from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.membership_schedule import View
 from dsbo_node.lifecycle.recovery import Resumption
 from dsbo_node.planning.plan import Plan
+from dsbo_node.summaries.mask_keys import FEWEST_MASKED_SITES
 from dsbo_node.summaries.membership import RunRecordOffer, StoredRunRecord
 from dsbo_node.summaries.setup import require_same
 
 
-class NoValidationRowsError(SettingError):
-    """No member has validation rows, although absent nodes may."""
+class InsufficientMembersError(SettingError):
+    """These members cannot go on by themselves, although they could with absent nodes."""
 
-    def __init__(self, done: int) -> None:
-        self.reason = f"none of the members of round {done + 1:,} has validation rows that count"
-        super().__init__("topology", f"{self.reason}; keep a node there that has some")
+    def __init__(self, reason: str, fix: str) -> None:
+        self.reason = reason
+        super().__init__("topology", f"{reason}; {fix}")
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,13 @@ class RunStarter:
         same calls on it, whether it holds the checkpoint or not.
         """
         plan, checkpoints, done = self._plan, self._checkpoints, resumption.round
+        members = resumption.view.members if resumption.view else plan.graph.names
+        if plan.run.secure_aggregation and len(members) < FEWEST_MASKED_SITES:
+            raise InsufficientMembersError(
+                f"only {join_limited(members)} are together, and secure_aggregation needs "
+                f"{FEWEST_MASKED_SITES} sites",
+                "start another",
+            )
         guarded = self._release.wrap_transport(transport)
         # The term must be on disk before any agreement can lead a member to a checkpoint of it.
         checkpoints.record_term(resumption.term, done)
@@ -125,12 +133,17 @@ class RunStarter:
             step_cost=step_cost,
         )
         if len(graph) < len(plan.graph) and not active_view.setup.split_totals.validating_mass:
-            raise NoValidationRowsError(done)
+            raise InsufficientMembersError(
+                f"none of the members of round {done + 1:,} has validation rows that count",
+                "keep a node there that has some",
+            )
 
         horizon = resumption.horizon
         if saved and not is_view_changed:
             horizon = saved.get("progress").horizon
-        runner = AlgorithmRunner(active_view, self._method, self._warn, horizon)
+        runner = AlgorithmRunner(
+            active_view, self._method, self._warn, horizon, will_be_restored=done > 0
+        )
         # The first members decide whether to pin BatchNorm while they start the algorithm.
         metadata.pinned_norms = held_setup.batch_norms.pinned_statistics()
         return StartingPoint(

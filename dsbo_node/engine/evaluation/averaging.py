@@ -65,19 +65,25 @@ class ModelAverager:
         """Return the mean model and the mean of `extra`, which takes no agreement of its own."""
         setup = self._setup
         parts = [own.x[:, : setup.x.shared], own.y[:, : setup.y.shared], extra]
-        shares = torch.cat(parts, dim=1).div_(self._agents)
-        # A node overwrites its own share, so that it holds no further copy of a large model.
-        means = shares[0] if len(shares) == 1 else torch.empty_like(shares[0])
-        for first in range(0, len(means), VALUES_AT_ONCE):
-            span = slice(first, first + VALUES_AT_ONCE)
-            means[span] = self._transport.agree(
-                shares[:, span], "sum", content=TensorDisclosureKind.VARIABLES
-            )
-        x, y, extra_mean = means.split([part.shape[1] for part in parts])
+        sizes = [part.shape[1] for part in parts]
+        x, y, extra_mean = self._agree_on_mean(torch.cat(parts, dim=1), sizes).split(sizes)
         mean = BilevelIterate(_append_local(x, own.x), _append_local(y, own.y))
         if setup.batch_norms.layers and not setup.batch_norms.are_pinned:
             self._measure_batch_norms(mean)
         return mean, extra_mean
+
+    def _agree_on_mean(self, values: Tensor, sizes: list[int]) -> Tensor:
+        """Return the mean row. A node overwrites its own, so that it holds no further copy."""
+        content = TensorDisclosureKind.VARIABLES
+        if self._setup.run.secure_aggregation:
+            means = self._transport.average("mean model", values, sizes, content=content)
+            return means[0] if len(means) == 1 else means[0].clone()
+        shares = values.div_(self._agents)
+        means = shares[0] if len(shares) == 1 else torch.empty_like(shares[0])
+        for first in range(0, len(means), VALUES_AT_ONCE):
+            span = slice(first, first + VALUES_AT_ONCE)
+            means[span] = self._transport.agree(shares[:, span], "sum", content=content)
+        return means
 
     def _measure_batch_norms(self, point: BilevelIterate) -> float:
         setup = self._setup
@@ -99,11 +105,17 @@ class ModelAverager:
     def _measure_disagreement(self, own: BilevelIterate, mean: BilevelIterate) -> tuple[Mean, Mean]:
         """Return the mean squared distance between neighbours, in y and in x.
 
-        One mix is enough to find it, since Σ a·(a − mix a) = Σ w ‖a_i − a_j‖².
+        One mix is enough to find it, since Σ a·(a − mix a) = Σ w ‖a_i − a_j‖². Under
+        `secure_aggregation` that mix is the mean, which is known already.
         """
         if self._agents == 1:
             return Mean(0.0, 1), Mean(0.0, 1)
         shared_x, shared_y = self._setup.x.shared, self._setup.y.shared
+        if self._setup.run.secure_aggregation:
+            weight = len(own.x) * (1 - 1 / self._agents) / 2
+            y_gap = torch.dist(own.y[:, :shared_y], mean.y[:, :shared_y]).double()
+            x_gap = torch.dist(own.x[:, :shared_x], mean.x[:, :shared_x]).double()
+            return Mean(float(y_gap**2), weight), Mean(float(x_gap**2), weight)
         y_sketches = _sketch(own.y[:, :shared_y] - mean.y[:, :shared_y])
         x_sketches = _sketch(own.x[:, :shared_x] - mean.x[:, :shared_x])
         sketches = torch.cat([y_sketches, x_sketches], dim=1).nan_to_num()

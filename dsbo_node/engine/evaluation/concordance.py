@@ -17,6 +17,7 @@ from dsbo_node.summaries.base import join_all
 from dsbo_node.summaries.event_scores import SurvivalHistogram
 
 TIME_BINS = 40
+COARSE_TIME_BINS = 4  # A site with too few rows for one group tells only so much of their times.
 RISK_BINS = 192
 # The bins of a log hazard ratio are even below the first size, and then widen up to the second.
 SMALL_RISK, LARGE_RISK = 0.3, 8.0
@@ -56,8 +57,7 @@ class SurvivalHistogramBuilder:
         tied_pairs = _count_equal_pairs(times[has_event])
         if self._min_rows > 1:
             risks = space_evenly(risks, self._min_rows)
-            times = space_evenly(times, self._min_rows)
-        time_bins = self._time_cuts.searchsorted(times)
+        time_bins = self._find_time_bins(times)
         position = np.arcsinh(risks / SMALL_RISK) / np.arcsinh(LARGE_RISK / SMALL_RISK)
         risk_bins = ((position + 1) / 2 * RISK_BINS).clip(0, RISK_BINS - 1).astype(np.int64)
         cells = time_bins * RISK_BINS + risk_bins
@@ -69,6 +69,14 @@ class SurvivalHistogramBuilder:
             close_pairs=_count_equal_pairs(time_bins[has_event]),
             tied_pairs=tied_pairs,
         )
+
+    def _find_time_bins(self, times: NDArray[np.float64]) -> NDArray[np.intp]:
+        if len(times) < self._min_rows:
+            width = TIME_BINS // COARSE_TIME_BINS
+            return self._time_cuts.searchsorted(times) // width * width + width // 2
+        if self._min_rows > 1:
+            times = space_evenly(times, self._min_rows)
+        return self._time_cuts.searchsorted(times)
 
 
 def _count_equal_pairs(values: NDArray[np.generic]) -> int:

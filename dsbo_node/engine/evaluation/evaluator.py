@@ -130,7 +130,7 @@ class NonPrivateEvaluator:
     def _score_unless_withheld(self, point: BilevelIterate, split: Split) -> SplitScores:
         """Score the split, and only count the rows of agents that have too few to be scored."""
         counts = getattr(self._setup, split).counts
-        withheld = int(counts[counts < self._setup.min_rows].sum())
+        withheld = int(counts[counts < self._setup.count_rows_needed(split)].sum())
         return replace(self._scorer.score(point, split), rows_withheld=withheld)
 
 

@@ -33,11 +33,10 @@ def check_pooled_predictions(
     min_rows: int,
     merge: MergeFunction,
 ) -> PredictionFiles:
-    """Pool the sums of all sites that have at least `min_rows` rows.
+    """Pool the sites' sums. The calibration has only those with at least `min_rows` rows.
 
     Every process must call this, even if it has no predictions.
     """
-    sites = [site for site in sites if site.rows >= min_rows]
     moments = merge(sum_scores(sites))
     if not moments.count:
         return {}
@@ -48,12 +47,15 @@ def check_pooled_predictions(
         confusions = merge(count_confusions(sites, min_rows))
         files[CLASSIFICATION] = format_confusions(confusions, split)
         kind = "probability" if confusions.ranking else "confidence"
-    files[CALIBRATION] = CalibrationFile(
-        split=split,
-        kind=kind,
-        target=input_spec["schema"]["target"]["name"] if input_spec["schema"] else "the target",
-        groups=compute_group_means(merge(sum_in_bins(sites, moments, min_rows))),
-    )
+    large_sites = [site for site in sites if site.rows >= min_rows]
+    in_bins = merge(sum_in_bins(large_sites, moments, min_rows))
+    if any(in_bins.rows):
+        files[CALIBRATION] = CalibrationFile(
+            split=split,
+            kind=kind,
+            target=input_spec["schema"]["target"]["name"] if input_spec["schema"] else "the target",
+            groups=compute_group_means(in_bins),
+        )
     return files
 
 

@@ -121,7 +121,12 @@ def _count_in_bins(margins: Tensor, is_positive: Tensor) -> ScoreHistogram:
 
 
 def space_evenly(values: NDArray[np.float64], group_size: int) -> NDArray[np.float64]:
-    """Replace the values by ones that tell only their order and their groups' two moments."""
+    """Replace the values by ones that tell only their order and their groups' two moments.
+
+    Values that are too few for one group tell only between which two whole numbers each lies.
+    """
+    if len(values) < group_size:
+        return np.floor(values) + 0.5
     order = np.argsort(values, kind="stable")
     ascending = values[order]
     ranks = np.arange(len(values))

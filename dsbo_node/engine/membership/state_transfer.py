@@ -1,6 +1,7 @@
 """When the members change, state is transferred from those that have it to those that join."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -17,8 +18,9 @@ class StateTransfer:
     """This is the `ViewChangeStateAdapter` that an algorithm's `change_view` gets.
 
     Values spread one hop at a time from the members that are `informed`, over only the edges that
-    lead away from them. Local variables are never sent. Members that are `blank` have nothing from
-    an earlier view, so their local variables start afresh. The masks are over all members.
+    lead away from them. Under `secure_aggregation`, only the mean of all that are informed is seen.
+    Local variables are never sent. Members that are `blank` have nothing from an earlier view, so
+    their local variables start afresh. These three arrays are over all members.
     """
 
     def __init__(
@@ -47,8 +49,14 @@ class StateTransfer:
             for tensor in tensors:
                 self._reset_local_variables(tensor, start, first_local=layout.shared)
                 shared.append(tensor[..., : layout.shared])
-        for distance in range(1, int(self._distances.max()) + 1):
-            self._pass_on(shared, distance)
+        farthest = int(self._distances.max())
+        if farthest and setup.run.secure_aggregation:
+            gives = self._own_distances == 0
+            self._hand_over(shared, gives, ~gives, self._average)
+            return
+        for distance in range(1, farthest + 1):
+            gives, takes = (self._own_distances == each for each in (distance - 1, distance))
+            self._hand_over(shared, gives, takes, partial(self._mix_outwards, distance))
 
     def _reset_local_variables(self, tensor: Tensor, start: Tensor, first_local: int) -> None:
         """Give the blank agents the starting values of their local variables."""
@@ -57,26 +65,36 @@ class StateTransfer:
             initial = initial.unsqueeze(1)
         tensor[self._is_blank, ..., first_local:] = initial
 
-    def _pass_on(self, tensors: Sequence[Tensor], distance: int) -> None:
-        """Give each agent at this distance a weighted mean of its neighbours that are nearer."""
+    def _average(self, message: Tensor, sizes: Sequence[int]) -> Tensor:
+        content = TensorDisclosureKind.VARIABLES
+        return self._active_view.transport.average("view", message, sizes, content=content)
+
+    def _mix_outwards(self, distance: int, message: Tensor, _sizes: Sequence[int]) -> Tensor:
+        """Mix over only the edges between the agents at this distance and those that are nearer."""
         active_view = self._active_view
-        gives = self._own_distances == distance - 1
-        takes = self._own_distances == distance
         ends = self._distances[active_view.graph.edges]
         is_used = (ends.min(1) == distance - 1) & (ends.max(1) == distance)
         matrix = MixingMatrix(
             active_view.graph, active_view.held, active_view.graph.all_links, is_used
         )
+        content = TensorDisclosureKind.VARIABLES
+        return active_view.transport.mix("view", message, matrix, 1.0, content=content)()
 
+    def _hand_over(
+        self,
+        tensors: Sequence[Tensor],
+        gives: Tensor,
+        takes: Tensor,
+        exchange: Callable[[Tensor, Sequence[int]], Tensor],
+    ) -> None:
+        """Give each agent that `takes` a weighted mean of those that give and reach it."""
         # A column of ones comes back as the sum of the weights, by which the rest is divided.
-        ones = active_view.setup.start.x.new_ones(len(gives), 1)
+        ones = self._active_view.setup.start.x.new_ones(len(gives), 1)
         flat = [tensor.reshape(len(tensor), tensor[0].numel()) for tensor in tensors]
         message = torch.cat([ones, *flat], dim=1).masked_fill_(~gives[:, None], 0)
-        receive = active_view.transport.mix(
-            "view", message, matrix, 1.0, content=TensorDisclosureKind.VARIABLES
-        )
-        sums = receive()[takes]
-        means = (sums[:, 1:] / sums[:, :1]).split([part.shape[1] for part in flat], dim=1)
+        sizes = [part.shape[1] for part in flat]
+        sums = exchange(message, [1, *sizes])[takes]
+        means = (sums[:, 1:] / sums[:, :1]).split(sizes, dim=1)
         for tensor, mean in zip(tensors, means, strict=True):
             tensor[takes] = mean.reshape(len(mean), *tensor.shape[1:]).to(tensor.dtype)
 

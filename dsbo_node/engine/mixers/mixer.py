@@ -1,7 +1,8 @@
 """The mixer fuses an algorithm's tensors into one message, and keeps local variables out of it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -13,14 +14,14 @@ from dsbo_node.algorithms.base import MaxGossip, Pushed, Reduction, Sent, unwrap
 from dsbo_node.common.errors import SettingError
 from dsbo_node.common.tensor_checks import is_finite
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrices, MixingMatrix
-from dsbo_node.engine.comm.transport import Transport
+from dsbo_node.engine.comm.transport import Transport, reduce_agents
 from dsbo_node.engine.mixers.compression import Compressor
 from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 # A message under way is a function that waits for it mixed, and the shapes of the tensors in it.
-_Message = tuple[Callable[[], Tensor], list[torch.Size]]
+Message = tuple[Callable[[], Tensor], list[torch.Size]]
 
 
 class NotFiniteError(BaseException):
@@ -41,7 +42,7 @@ class MixerState:
 class _PendingExchange:
     """This is the `PendingMix` of one exchange, which takes its messages apart when they arrive."""
 
-    messages: list[_Message]
+    messages: list[Message]
     variables: list[tuple[Tensor, Tensor]]  # Each pair is a tensor and its shared part.
     maxima: Sequence[MaxGossip]
     mixed: list[Tensor] | None = None
@@ -84,7 +85,15 @@ class FusedMixer:
         self._x_layout = x_layout
         self._y_layout = y_layout
         self._compressor = compressor
+        self._agrees_alone = False
         self.state = MixerState()
+
+    @contextmanager
+    def agreeing_alone(self) -> Iterator[None]:
+        """Let the held agents stand for all in a block's agreements, so that nothing is sent."""
+        self._agrees_alone = True
+        yield
+        self._agrees_alone = False
 
     def send(
         self,
@@ -105,17 +114,30 @@ class FusedMixer:
         parts = [shared for _, shared in variables]
         parts += map(unwrap_pushed, means)
         parts += [gossip.values for gossip in maxima]
-        matrix = self._next_matrix(channel)
+        messages = self._exchange(channel, given, parts, gain, len(variables), len(maxima))
+        return _PendingExchange(messages, variables, maxima)
 
-        messages: list[_Message] = []
+    def _exchange(
+        self,
+        channel: str,
+        given: Sequence[Sent | MaxGossip],
+        parts: Sequence[Tensor],
+        gain: float,
+        variable_count: int,
+        maximum_count: int,
+    ) -> list[Message]:
+        """Send the shared `parts` of what is `given`: first variables, then means, then maxima."""
+        matrix = self._next_matrix(channel)
+        maximum_columns = sum(part.shape[1] for part in parts[len(parts) - maximum_count :])
+        messages: list[Message] = []
         if self._compressor:
-            _refuse_pushed_means(means)
+            count = variable_count
+            _refuse_pushed_means(given[count : len(given) - maximum_count])
             gain *= self._compressor.gain
-            count = len(variables)
             if count:
                 receive = self._compressor.mix(
                     channel,
-                    _flatten(parts[:count]),
+                    flatten_message(parts[:count]),
                     widths=_vector_widths(parts[:count]),
                     matrix=matrix,
                     gain=gain,
@@ -125,11 +147,10 @@ class FusedMixer:
                 messages.append((receive, [part.shape for part in parts[:count]]))
             given, parts = given[count:], parts[count:]
         if parts:
-            maximum_columns = sum(gossip.values.shape[1] for gossip in maxima)
             pushed = _pushed_columns(matrix, given, parts)
             receive = self._transport.mix(
                 channel,
-                _flatten(parts),
+                flatten_message(parts),
                 matrix,
                 gain,
                 maximum_columns,
@@ -137,11 +158,17 @@ class FusedMixer:
                 content=TensorDisclosureKind.ALGORITHM_MESSAGE,
             )
             messages.append((receive, [part.shape for part in parts]))
-        return _PendingExchange(messages, variables, maxima)
+        return messages
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
         if not is_finite(values):
             raise NotFiniteError
+        if not self._agrees_alone:
+            return self._agree_with_all(values, reduction)
+        own = reduce_agents(values, reduction)
+        return own * (self._matrices.all_links.agents / len(values)) if reduction == "sum" else own
+
+    def _agree_with_all(self, values: Tensor, reduction: Reduction) -> Tensor:
         return self._transport.agree(
             values, reduction, content=TensorDisclosureKind.ALGORITHM_MESSAGE
         )
@@ -156,7 +183,7 @@ class FusedMixer:
         return self._matrices.at(state.exchanges, turn)
 
 
-def _refuse_pushed_means(means: Sequence[Sent]) -> None:
+def _refuse_pushed_means(means: Sequence[Sent | MaxGossip]) -> None:
     if any(isinstance(mean, Pushed) for mean in means):
         raise SettingError(
             "compression",
@@ -185,7 +212,7 @@ def _pushed_columns(
 
 
 @np.errstate(all="ignore")
-def _flatten(tensors: Sequence[Tensor]) -> Tensor:
+def flatten_message(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors into a message with one row for each agent, or raise `NotFiniteError`."""
     if tensors[0].is_cpu and len(tensors[0]) == 1:
         # A node holds one agent, and there NumPy dispatches much faster than torch.
@@ -201,7 +228,7 @@ def _flatten(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def _unflatten(message: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
-    """Return views of the tensors that `_flatten` joined into this message."""
+    """Return views of the tensors that `flatten_message` joined into this message."""
     agents, width = message.shape
     offset = message.storage_offset()
     tensors = []

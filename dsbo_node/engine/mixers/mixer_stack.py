@@ -5,15 +5,18 @@ from dsbo_node.config.compression import Sparsification
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.comm.mixing_matrix import MixingMatrices
 from dsbo_node.engine.mixers.compression import build_compressor
+from dsbo_node.engine.mixers.mean_mixer import MeanMixer
 from dsbo_node.engine.mixers.mixer import FusedMixer
 from dsbo_node.engine.mixers.multi_step_mixer import ChebyshevAcceleration, MultiStepMixer
+from dsbo_node.graph.spectrum import Spectrum
 
 
 class MixerStack:
     """The stack holds the layers between an algorithm and the transport.
 
-    The algorithm gets `mixer`, of which `schedule` and `spectrum` describe one mix. Beneath it,
-    `fused_mixer` makes single exchanges with the `matrices`, through any `compressor`.
+    The algorithm gets `mixer`, of which `schedule` and `spectrum` describe one mix, and
+    `hops` mixes reach every agent. Beneath it, `fused_mixer` makes single exchanges with the
+    `matrices`, through any `compressor`.
     """
 
     def __init__(self, active_view: ActiveView) -> None:
@@ -22,7 +25,8 @@ class MixerStack:
         self._steps = setup.run.algorithm.consensus_steps
         self.matrices = MixingMatrices(graph, active_view.held, setup.run.seed)
         self.compressor = build_compressor(active_view)
-        self.fused_mixer = FusedMixer(
+        is_secure = setup.run.secure_aggregation
+        self.fused_mixer = (MeanMixer if is_secure else FusedMixer)(
             active_view.transport,
             self.matrices,
             x_layout=setup.x,
@@ -32,7 +36,8 @@ class MixerStack:
 
         self.mixer: Mixer = self.fused_mixer
         self.schedule = graph.schedule.repeated(self._steps)
-        self.spectrum = self.schedule.spectrum
+        self.spectrum = Spectrum(0.0, 0.0) if is_secure else self.schedule.spectrum
+        self.hops = 1 if is_secure else graph.hops
         if self._steps > 1:
             # Chebyshev's recurrence holds for one W only, and would magnify compression's errors.
             acceleration = None

@@ -86,7 +86,7 @@ def write_prediction_checks(
             write_prediction_files(folder.node(agent.name).private, own)
     if active_view.release.shares_exact_scores:
         pooled = check_pooled_predictions(
-            list(by_agent.values()),
+            [own for own in by_agent.values() if own.rows >= setup.count_rows_needed(split)],
             spec,
             split,
             min_rows=setup.min_rows,

@@ -45,23 +45,22 @@ def compute_objective_weights(setup: Setup) -> ObjectiveWeights:
         return ObjectiveWeights(upper=upper)
     return ObjectiveWeights(
         agents=setup.start.x.new_tensor(setup.weights),
-        heaviest=setup.extremes.most_mass * (totals.agents / totals.mass),
+        heaviest=setup.extremes.most_mass.value * (totals.agents / totals.mass),
         upper=upper,
     )
 
 
 def _require_usable_batches(setup: Setup) -> None:
-    sizes = setup.run.algorithm.batch_rows
-    most_train_rows = setup.extremes.most_train_rows
-    for key, size, most_rows in (
-        ("batch_size", sizes["train"], most_train_rows),
-        ("val_batch_size", sizes["val"], max(most_train_rows, setup.split_totals.val)),
+    sizes, totals = setup.run.algorithm.batch_rows, setup.split_totals
+    for key, size, all_rows in (
+        ("batch_size", sizes["train"], totals.train),
+        ("val_batch_size", sizes["val"], max(totals.train, totals.val)),
     ):
         if setup.train.is_lazy and not size:
             raise SettingError(f"algorithm.{key}", "rows that load lazily need one; give a number")
         if setup.train.expansion and not size:  # Such a batch is computed, and so is no view.
-            size = most_rows
-        require_batch_fits(key, size or 1, most_rows, len(setup.agents), setup.train.row_size)
+            size = int(setup.train.counts.max())
+        require_batch_fits(key, size or 1, all_rows, len(setup.agents), setup.train.row_size)
 
 
 def _require_validation_rows(setup: Setup) -> None:

@@ -1,6 +1,6 @@
 """A set-up holds the problem, the rows and the starting point of one process's agents."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,8 @@ from torch import Tensor
 from dsbo_node.common.errors import SettingError
 from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import Agent, DataInfo
+from dsbo_node.data.minimum_row_counts import NO_MINIMUM
+from dsbo_node.data.partition import Split
 from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.start.batch_norm import BatchNorms
 from dsbo_node.engine.start.input_spec import InputSpec
@@ -19,6 +21,7 @@ from dsbo_node.problems.models.tuned_model import StepHints
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller
 from dsbo_node.problems.problem import Problem
 from dsbo_node.problems.variable_layout import VariableLayout
+from dsbo_node.summaries.maximum import Maximum
 from dsbo_node.summaries.rows import SplitExtremes, SplitTotals
 
 USUAL_LAZY_EVAL_ROWS = 1000
@@ -57,6 +60,8 @@ class Setup:
         recording_sites: The sites whose split records together have every row that the model may
             have been fitted on.
         norms_are_settled: Whether earlier members have decided if `batch_norms` are pinned.
+        fully_pooled_splits: The splits whose rows count towards pooled scores even at a site that
+            has fewer than `min_rows`, because masks hide them among enough others.
     """
 
     run: Run
@@ -80,6 +85,7 @@ class Setup:
     refusal: SettingError | None = None
     recording_sites: Sequence[str] | None = None
     norms_are_settled: bool = False
+    fully_pooled_splits: Collection[Split] = ()
 
     @property
     def weights(self) -> NDArray[np.float64]:
@@ -145,13 +151,17 @@ class Setup:
             call=self.call.select_agents(kept),
         )
 
+    def count_rows_needed(self, split: Split) -> int:
+        """Return how many rows a site needs in a split for them to count in pooled scores."""
+        return NO_MINIMUM if split in self.fully_pooled_splits else self.min_rows
+
     def without_small_splits(self) -> "Setup":
         """Return the set-up in which a split of too few rows is empty. What is sent uses that."""
         return replace(
             self,
             val=self.val.without_agents_below(self.min_rows),
-            test=self.test.without_agents_below(self.min_rows),
-            holdout=self.holdout.without_agents_below(self.min_rows),
+            test=self.test.without_agents_below(self.count_rows_needed("test")),
+            holdout=self.holdout.without_agents_below(self.count_rows_needed("holdout")),
         )
 
     def shapes(self) -> dict[str, Any]:
@@ -196,8 +206,7 @@ def measure_splits(
         validating_mass=float(masses[validates].sum()),
     )
     extremes = SplitExtremes(
-        most_train_rows=int(train.counts.max()),
-        most_mass=float(masses.max()),
+        most_mass=Maximum.of(float(masses.max())),
         any_has_test=bool(test.counts.any()),
         all_validate=bool(validates.all()),
     )

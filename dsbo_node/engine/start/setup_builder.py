@@ -7,6 +7,7 @@ from dsbo_node.common.errors import join_limited
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.data.earlier_splits import EarlierSplits
 from dsbo_node.data.global_rng_seeding import seed_torch
+from dsbo_node.data.partition import Split
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.start.basis_agreement import inherit_basis
 from dsbo_node.engine.start.data_pipeline import DataPipeline
@@ -18,7 +19,10 @@ from dsbo_node.engine.start.shared_metadata import SharedMetadata
 from dsbo_node.planning.plan import Plan
 from dsbo_node.problems.catalog import build_problem
 from dsbo_node.problems.problem import defines
+from dsbo_node.summaries.rows import SmallSplitCounts
 from dsbo_node.summaries.setup import EarlierRunSummary, SetupSummary, require_same
+
+_SCORED_SPLITS: tuple[Split, ...] = ("test", "holdout")
 
 
 class SetupBuilder:
@@ -150,6 +154,12 @@ class SetupBuilder:
                 settings=self._plan.shared_settings() | shapes,
                 totals=local.split_totals,
                 extremes=local.extremes,
+                small_splits={
+                    split: SmallSplitCounts.of(
+                        getattr(local, split).counts.tolist(), local.min_rows
+                    )
+                    for split in _SCORED_SPLITS
+                },
                 sites_without_trusted_rows=_find_sites_without_trusted_rows(local),
             )
         )
@@ -159,12 +169,27 @@ class SetupBuilder:
                 "labels that may be wrong too; give a `val` file, or name a column as data.trusted"
             )
             self._warn(RunWarning(WarningKind.NO_TRUSTED_ROWS, message))
-        return replace(
+        setup = replace(
             local,
             split_totals=agreed.totals,
             extremes=agreed.extremes,
             norms_are_settled=metadata.pinned_norms is not None,
         )
+        # Where members change, the totals with and without a site would show its few rows.
+        if self._plan.is_elastic or self._plan.former_rosters:
+            return setup
+        return _pool_small_splits(setup, agreed.small_splits)
+
+
+def _pool_small_splits(setup: Setup, counts: Mapping[str, SmallSplitCounts]) -> Setup:
+    """Let the sites' few test or held-out rows count, wherever a masked total hides them."""
+    pooled = [each for each in _SCORED_SPLITS if counts[each].are_hidden_in_total(setup.min_rows)]
+    totals, extremes = setup.split_totals, setup.extremes
+    if "holdout" in pooled:
+        totals = replace(totals, holdout=totals.holdout + counts["holdout"].rows_in_small)
+    if "test" in pooled:
+        extremes = replace(extremes, any_has_test=True)
+    return replace(setup, split_totals=totals, extremes=extremes, fully_pooled_splits=pooled)
 
 
 def _find_sites_without_trusted_rows(setup: Setup) -> tuple[str, ...]:

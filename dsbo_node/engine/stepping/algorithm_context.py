@@ -39,7 +39,7 @@ def build_context(
         spectrum=mixers.spectrum,
         horizon=horizon,
         random=random,
-        hops=graph.hops,
+        hops=mixers.hops,
         is_compressed=mixers.compressor is not None,
         is_lossy=graph.fleet.is_lossy,
         exchange_cost=mixers.estimate_cost(waits),

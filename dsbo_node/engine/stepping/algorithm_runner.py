@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,10 +63,18 @@ class AlgorithmRunner:
 
     Building one starts the algorithm as for round 0, which all members must do together. Its
     schedules are planned for `horizon` rounds, and by default for those of the run file.
+
+    If the state `will_be_restored`, the start only gives it its form, and agrees on nothing. Sums
+    that were repeated among other members would show the share of each that has come or gone.
     """
 
     def __init__(
-        self, active_view: ActiveView, method: Method, warn: Warn, horizon: int = 0
+        self,
+        active_view: ActiveView,
+        method: Method,
+        warn: Warn,
+        horizon: int = 0,
+        will_be_restored: bool = False,
     ) -> None:
         settings = active_view.setup.run.algorithm
         self._method = method
@@ -83,7 +91,8 @@ class AlgorithmRunner:
         if method.kind.pins_batch_norms and self._averager.pin_batch_norms_if_skewed():
             message = "the sites' rows differ much, so BatchNorm keeps the statistics of the start"
             warn(RunWarning(WarningKind.BATCH_NORM_PINNED, message))
-        self.start_algorithm()
+        with self.mixer.agreeing_alone() if will_be_restored else nullcontext():
+            self.start_algorithm()
 
     def enter_view(self, active_view: ActiveView) -> None:
         """Build all that depends on who the members are. The algorithm's state stays as it is."""

@@ -35,8 +35,13 @@ from dsbo_node.privacy.setup.table_bounds import (
 from dsbo_node.privacy.setup.table_levels import release_levels
 from dsbo_node.privacy.setup.table_moments import count_rows_needed, release_moments
 from dsbo_node.summaries.table_outlines import ColumnOutline, TableHeader, TableOutline
-from dsbo_node.summaries.table_statistics import ColumnStatistics, NumberStatistics
-from dsbo_node.summaries.tables import NoisedMomentsRowShortfall, NoisedTableContents
+from dsbo_node.summaries.table_statistics import (
+    ColumnStatistics,
+    NumberStatistics,
+    read_number_sums,
+    sum_numbers,
+)
+from dsbo_node.summaries.tables import NoisedTableContents, SitesWithNoisedMoments
 
 # Sites' estimates of one constant may differ by this share of it, so less is no real spread.
 SMALLEST_SPREAD = 1e-4
@@ -90,7 +95,8 @@ class PrivateAgreement(TableAgreement):
         self._refuse(self._share(self._compare_contents(profiles, contents.profiles)))
 
         # A column that is used as it is needs no statistics, so it stays if the noise hides them.
-        numbers = dict.fromkeys(measured, NumberStatistics(count=1)) | contents.numbers
+        numbers = dict.fromkeys(measured, NumberStatistics(count=1))
+        numbers |= read_number_sums(contents.numbers)
         for name, (low, high) in self._ranges.items():
             # Nothing is released about such a column, so it is taken to have gaps.
             variance = ((high - low) / 4) ** 2
@@ -218,16 +224,12 @@ class PrivateAgreement(TableAgreement):
         """Refuse the run unless some site can find these columns' scales through its noise."""
         if not names:
             return
-        best = self._merge_all(
-            NoisedMomentsRowShortfall(
-                len(part.rows), rows_needed=count_rows_needed(self._budgets[site], measured)
-            )
-            for site, part in self._training.items()
-        )
-        if best.rows < best.rows_needed:
+        needed = {site: count_rows_needed(self._budgets[site], measured) for site in self._training}
+        own = sum(len(part.rows) >= needed[site] for site, part in self._training.items())
+        if not self._inputs.merge(SitesWithNoisedMoments(own)).sites:
             raise _ask_for_ranges(
-                f"finding the scale of {join_limited(map(repr, names))} takes {best.rows_needed:,} "
-                f"training rows at one site, which has only {best.rows:,}",
+                f"finding the scale of {join_limited(map(repr, names))} takes "
+                f"{min(needed.values()):,} training rows at one site, and none has so many",
                 names[0],
             )
 
@@ -268,7 +270,7 @@ class PrivateAgreement(TableAgreement):
         compared = comparison.find_compared_kinds(headers, self._settings)
         return profile, NoisedTableContents(
             levels={name: to_levels(names) for name, names in levels.items()},
-            numbers=numbers,
+            numbers=sum_numbers(numbers),
             profiles=comparison.total_profile(profile, compared),
         )
 

@@ -11,6 +11,7 @@ from itertools import combinations, product
 from dsbo_node.common.errors import join_limited
 from dsbo_node.data.tables import yes_no
 from dsbo_node.data.tables.name_normalisation import simplify_level, sort_levels
+from dsbo_node.summaries.base import Count
 from dsbo_node.summaries.table_disagreements import Disagreement, DisagreementKind
 from dsbo_node.summaries.tables import MOST_LABEL_SETS, FileLabels, LabelCounts
 
@@ -29,7 +30,7 @@ def is_harmless_class(label: str) -> bool:
 
 def count_labels(owner: str, rows_by_label: dict[str, int], is_test: bool = False) -> LabelCounts:
     """Return the summary of one file's labels. A label without training rows counts as one row."""
-    counts = {label.casefold(): max(rows, 1) for label, rows in rows_by_label.items()}
+    counts = {label.casefold(): Count(max(rows, 1)) for label, rows in rows_by_label.items()}
     return LabelCounts(counts, (FileLabels(owner, is_test, tuple(sort_levels([*rows_by_label]))),))
 
 
@@ -43,7 +44,7 @@ class ClassComparison:
         self._files = labels.files
         self._counts = Counter[str]()
         for label, count in labels.counts.items():
-            self._counts[self._fold(label)] += count
+            self._counts[self._fold(label)] += count.value
 
     def find_mistakes(self) -> list[Disagreement]:
         """Return the first mistake, if there is one. It would usually cause the others."""

@@ -49,8 +49,8 @@ from dsbo_node.data.tables.readers.sparse_cells import index_of
 from dsbo_node.data.tables.splits.site_splits import TableRows
 from dsbo_node.summaries.base import join_all
 from dsbo_node.summaries.table_disagreements import Disagreement
-from dsbo_node.summaries.table_outlines import ColumnOutline, TableHeader, TableOutline
-from dsbo_node.summaries.table_statistics import ColumnStatistics
+from dsbo_node.summaries.table_outlines import ColumnOutline, TableHeader, TableOutline, TextCounts
+from dsbo_node.summaries.table_statistics import ColumnStatistics, read_number_sums, sum_numbers
 from dsbo_node.summaries.tables import SourceNames, TableContents
 
 
@@ -87,7 +87,8 @@ class ExactAgreement(TableAgreement):
 
         profiles, own_contents = self._measure_contents(headers)
         contents = self._inputs.merge(own_contents)
-        columns = self._gather_statistics(headers, contents.levels, contents.numbers)
+        numbers = read_number_sums(contents.numbers)
+        columns = self._gather_statistics(headers, contents.levels, numbers)
         classes = ClassComparison(contents.labels, columns[self._target].name)
         found = list(self._compare_contents(profiles, contents.profiles))
         if self._unchecked_sites:
@@ -115,7 +116,7 @@ class ExactAgreement(TableAgreement):
             )
             encoder = replace(encoder, sparse=True, indexed=indexed)
         else:
-            encoder = row_storage.choose_storage(self._inputs, encoder, outline.header.most_rows)
+            encoder = row_storage.choose_storage(self._inputs, encoder, outline.header)
         for warning in site_levels.find_unused_levels(encoder, self._inputs):
             self._inputs.warn(warning)
         return encoder
@@ -129,7 +130,7 @@ class ExactAgreement(TableAgreement):
             assert part.table.sources
             counts = measuring.count_levels(part.table.sources, part.rows)
             if not is_declared:
-                outline = ColumnOutline(len(counts), len(part.rows), len(counts))
+                outline = ColumnOutline(len(counts), TextCounts(len(part.rows), len(counts)))
                 self._refuse(check_level_count(name, outline, self._settings))
             own.update(level for level, rows in counts.items() if is_declared or rows >= min_rows)
         sent = self._inputs.merge(SourceNames(site_levels.to_levels(sorted(own)))).levels
@@ -253,7 +254,7 @@ class ExactAgreement(TableAgreement):
                 is_profiled=self._compares_sites,
             )
             if not self._compares_sites:
-                contents.append(TableContents(numbers=statistics))
+                contents.append(TableContents(numbers=sum_numbers(statistics)))
                 continue
             quantities = measuring.list_quantities(table, columns, self._settings)
             named = self._select_columns(table, [*quantities, *texts])
@@ -262,7 +263,7 @@ class ExactAgreement(TableAgreement):
             )
             profiles.append(measuring.add_number_profiles(profile, numbers))
             totals = comparison.total_profile(profiles[-1], compared)
-            contents.append(TableContents(numbers=statistics, profiles=totals))
+            contents.append(TableContents(numbers=sum_numbers(statistics), profiles=totals))
         return profiles, join_all(contents)
 
     def _leave_out_wild_targets(self, part: TableRows, outline: TableOutline) -> TableRows:

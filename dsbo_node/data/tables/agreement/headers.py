@@ -16,6 +16,7 @@ from dsbo_node.summaries.table_outlines import (
     ColumnOutline,
     TableHeader,
     TableOutline,
+    TextCounts,
 )
 from dsbo_node.summaries.table_statistics import ColumnKind
 
@@ -41,8 +42,7 @@ def _outline_column(owner: str, column: ColumnProfile, min_rows: int) -> ColumnO
         return ColumnOutline(is_yes_or_no=is_yes_or_no)
     return ColumnOutline(
         most_levels=column.level_count,
-        filled_cells=column.filled_rows if column.level_count else 0,
-        levels=column.level_count,
+        text=TextCounts(column.filled_rows, column.level_count) if column.level_count else None,
         is_yes_or_no=is_yes_or_no,
         has_hours=column.has_hours,
         has_local_times=column.clock == "local",
@@ -237,7 +237,8 @@ class HeaderComparison:
 def _find_excess_of_levels(outline: ColumnOutline, max_levels: int) -> str | None:
     if outline.most_levels > max_levels:
         return f"has more than {max_levels} different values"
-    if outline.levels > max(FEW_LEVELS, outline.filled_cells / 2):
+    text = outline.text
+    if text and outline.most_levels > FEW_LEVELS and text.levels > text.filled_cells / 2:
         return "has a different value in most rows"
     return None
 

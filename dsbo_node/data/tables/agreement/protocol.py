@@ -37,6 +37,7 @@ from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.name_normalisation import clean_level, normalise_name, unify_levels
 from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows
 from dsbo_node.summaries.base import MergeFunction, SummaryT, join_all
+from dsbo_node.summaries.maximum import Maximum
 from dsbo_node.summaries.table_disagreements import Disagreement, Disagreements
 from dsbo_node.summaries.table_outlines import TableOutline
 from dsbo_node.summaries.table_statistics import ColumnStatistics, NumberStatistics
@@ -170,8 +171,9 @@ class TableAgreement(ABC):
     def _merge_all(self, summaries: Iterable[SummaryT]) -> SummaryT:
         return self._inputs.merge(join_all(summaries))
 
-    def _count_most_rows(self) -> int:
-        return max(len(part.rows) for site in self._inputs.sites for part in site.parts.values())
+    def _count_most_rows(self) -> Maximum:
+        parts = (part for site in self._inputs.sites for part in site.parts.values())
+        return Maximum.of(max(len(part.rows) for part in parts))
 
     def _compare_headers(
         self,

@@ -7,9 +7,12 @@ from dsbo_node.common.size_limits import MAX_FEATURES
 from dsbo_node.data.tables.agreement.protocol import AgreementInputs
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.readers.limits import fits_dense, is_mostly_zero
+from dsbo_node.summaries.table_outlines import TableHeader
 
 
-def choose_storage(inputs: AgreementInputs, encoder: TableEncoder, most_rows: int) -> TableEncoder:
+def choose_storage(
+    inputs: AgreementInputs, encoder: TableEncoder, header: TableHeader
+) -> TableEncoder:
     """Refuse an encoder with no features or too many, and decide whether rows are sparse."""
     width = len(encoder.feature_names)
     if not width and not inputs.settings.media:
@@ -25,6 +28,7 @@ def choose_storage(inputs: AgreementInputs, encoder: TableEncoder, most_rows: in
             "data", f"{width:,} features pass the limit of {MAX_FEATURES:,}; use fewer levels"
         )
     stored = sum(1 + len(getattr(column, "cycles", ())) for column in encoder.columns)
+    most_rows = int(header.most_rows.value)
     return replace(encoder, sparse=should_be_sparse(inputs, width, stored, most_rows))
 
 

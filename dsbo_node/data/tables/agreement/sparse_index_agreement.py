@@ -24,6 +24,7 @@ from dsbo_node.data.tables.readers.sparse_cells import (
 )
 from dsbo_node.data.tables.splits.site_splits import TableRows
 from dsbo_node.summaries.base import MergeFunction
+from dsbo_node.summaries.maximum import Maximum
 from dsbo_node.summaries.sparse_tables import (
     MOST_NAMED_FILES,
     FileName,
@@ -73,7 +74,7 @@ def measure_index_usage(
     agreed = merge(
         SparseFiles(
             totals=SparseFileTotals(rows=sum(rows), values=values),
-            most_rows=max(rows, default=0),
+            most_rows=Maximum.of(max(rows, default=0)),
             all_are_sparse=len(own) == len(files),
             any_states_first_index=any(table.states_first_index for table in own.values()),
             with_index_zero=tuple(FileName(*at) for at, table in own.items() if _has_zero(table)),
@@ -87,7 +88,7 @@ def measure_index_usage(
         all_indexed=agreed.all_are_sparse,
         used=merge(own_used).indices,
         rows=agreed.totals.rows,
-        most_rows=agreed.most_rows,
+        most_rows=int(agreed.most_rows.value),
         values=agreed.totals.values,
         any_stated=agreed.any_states_first_index,
         with_zero=agreed.with_index_zero,

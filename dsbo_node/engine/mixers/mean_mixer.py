@@ -1,0 +1,42 @@
+"""Under `secure_aggregation`, each exchange is the masked mean of all members."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from dsbo_node.algorithms.base import MaxGossip, Reduction, Sent
+from dsbo_node.engine.mixers.mixer import FusedMixer, Message, flatten_message
+from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
+
+
+class MeanMixer(FusedMixer):
+    """This `Mixer` has the weights 1 / n on a complete graph, whatever the links are.
+
+    All eigenvalues of that matrix but one are zero, so a method has no reason to ask for a gain.
+    """
+
+    def _exchange(
+        self,
+        channel: str,
+        given: Sequence[Sent | MaxGossip],
+        parts: Sequence[Tensor],
+        gain: float,
+        variable_count: int,
+        maximum_count: int,
+    ) -> list[Message]:
+        assert gain == 1
+        self.state.exchanges += 1
+        sizes = [part[0].numel() for part in parts[: len(parts) - maximum_count]]
+        means = self._average(channel, flatten_message(parts), sizes)
+        return [(lambda: means, [part.shape for part in parts])]
+
+    def _agree_with_all(self, values: Tensor, reduction: Reduction) -> Tensor:
+        """Reduce over all agents. A maximum must be one of sizes, and is rounded up."""
+        if reduction == "sum":
+            return super()._agree_with_all(values, reduction)
+        assert reduction == "max"
+        return self._average("maximum", flatten_message([values]), [])[0].view(values.shape[1:])
+
+    def _average(self, channel: str, message: Tensor, sizes: Sequence[int]) -> Tensor:
+        content = TensorDisclosureKind.ALGORITHM_MESSAGE
+        return self._transport.average(channel, message, sizes, content=content)
