@@ -31,6 +31,11 @@ def is_loopback(address: str) -> bool:
         return host.lower() == "localhost"
 
 
+def is_host_name(host: str) -> bool:
+    """Say whether a host is a name that other machines may look up, and so no IP address."""
+    return bool(re.search(r"[a-z]", host, re.I)) and ":" not in host and host.lower() != "localhost"
+
+
 def _check_address(address: str) -> str:
     split_address(address)
     return address

@@ -186,7 +186,7 @@ class Run(Section):
             return self
         if self.insecure:
             raise BadKey("insecure", "contradicts tls; remove one")
-        names = {name.lower() for name in self.topology.nodes}
+        names = {name.lower() for name in self.topology.nodes_and_hubs}
         operator = self.tls.operator.lower()
         if operator in names:
             raise BadKey(

@@ -15,7 +15,14 @@ from pydantic import (
 )
 
 from dsbo_node.common.errors import suggest_choice
-from dsbo_node.config.addresses import Address, Proxy, SshHost, is_loopback, split_address
+from dsbo_node.config.addresses import (
+    Address,
+    Proxy,
+    SshHost,
+    is_host_name,
+    is_loopback,
+    split_address,
+)
 from dsbo_node.config.data import NodeFiles
 from dsbo_node.config.fleet import Devices, Links, OneDevice, OneLink
 from dsbo_node.config.membership import AwayPeriods, RecordedView
@@ -96,6 +103,7 @@ Weights = Annotated[Any, PlainValidator(_validate_weights)]
 class NodeSettings(Section):
     """These settings say where one node runs, which rows it has, and when it takes part."""
 
+    role: Literal["site", "hub"] | None = None
     address: Address | None = None
     listen: Address | None = None
     inbound: bool = True
@@ -105,6 +113,17 @@ class NodeSettings(Section):
     device: OneDevice | None = None
     away: AwayPeriods | None = None
     privacy: NodePrivacyBudget | None = None
+
+    @model_validator(mode="after")
+    def _check_hub(self) -> Self:
+        if self.role != "hub":
+            return self
+        for key in ("data", "device", "away", "privacy", "proxy"):
+            if getattr(self, key):
+                raise BadKey(key, "a hub only passes on the sites' messages; remove this")
+        if not self.inbound:
+            raise BadKey("inbound", "the sites must dial a hub; remove this")
+        return self
 
     @property
     def is_exposed(self) -> bool:
@@ -150,11 +169,15 @@ EdgeLists = Annotated[list[Edges], Field(min_length=1, max_length=MAX_SEQUENCE, 
 
 
 class Topology(Section):
-    """A topology names the nodes, and joins them by a `kind`, by `edges` or by a `sequence`."""
+    """A topology names the nodes, and joins them by a `kind`, by `edges` or by a `sequence`.
+
+    Nodes with `role: hub` are moved to `hubs`, so that `nodes` has only those with rows.
+    """
 
     format: Format = FORMAT
     # Names, edges and losses count through the graph's digest, however they were written.
     nodes: NotInIdentity[Nodes]
+    hubs: NotInIdentity[dict[NodeName, NodeSettings]] = Field(default_factory=dict)
     kind: NotInIdentity[Kind | None] = None
     edges: NotInIdentity[Edges | None] = None
     sequence: NotInIdentity[EdgeLists | None] = None
@@ -174,6 +197,29 @@ class Topology(Section):
         return self.directed or self.kind == "one-peer-exponential"
 
     @property
+    def nodes_and_hubs(self) -> dict[str, NodeSettings]:
+        return self.nodes | self.hubs
+
+    @property
+    def has_addresses(self) -> bool:
+        return any(node.address for node in self.nodes_and_hubs.values())
+
+    def get_node(self, name: str) -> NodeSettings:
+        """Return the settings of a site or a hub."""
+        return self.hubs.get(name) or self.nodes[name]
+
+    def find_own_host_name(self, name: str) -> str | None:
+        """Return the host name in a node's address, if that stands for no other node."""
+        hosts = {
+            each: split_address(node.address)[0].lower()
+            for each, node in self.nodes_and_hubs.items()
+            if node.address
+        }
+        host = hosts.pop(name, None)
+        taken = {*hosts.values(), *map(str.lower, self.nodes_and_hubs)}
+        return host if host and is_host_name(host) and host not in taken else None
+
+    @property
     def plans_membership_changes(self) -> bool:
         """Whether `views` or any node's `away` say that the members change."""
         return bool(self.views) or any(node.away for node in self.nodes.values())
@@ -188,11 +234,21 @@ class Topology(Section):
                 yield ("sequence", phase, index), edge
 
     @model_validator(mode="after")
+    def _set_hubs_apart(self) -> Self:
+        if any(hub.role != "hub" for hub in self.hubs.values()):
+            raise BadKey("hubs", "list a hub under nodes, with role: hub")
+        for name in [name for name, node in self.nodes.items() if node.role == "hub"]:
+            self.hubs[name] = self.nodes.pop(name)
+        if not self.nodes:
+            raise BadKey("nodes", "all are hubs; add the sites that have rows")
+        return self
+
+    @model_validator(mode="after")
     def _check_kind_of_graph(self) -> Self:
         given = [key for key in ("kind", "edges", "sequence") if getattr(self, key) is not None]
         if len(given) > 1:
             raise BadKey(given[1], f"give either {given[0]} or {given[1]}, not both")
-        if not given and len(self.nodes) > 1:
+        if not given and len(self.nodes) > 1 and not self.hubs:
             raise BadKey("edges", "missing; list the edges, or give a kind such as ring")
         for key, kind in _KIND_OF_KEY.items():
             if getattr(self, key) is not None and self.kind != kind:
@@ -211,12 +267,26 @@ class Topology(Section):
     def _check_ends_of_edges(self) -> Self:
         for place, edge in self.listed_edges:
             for name in edge[:2]:
-                if name not in self.nodes:
-                    fix = suggest_choice(name, self.nodes)
+                if name not in self.nodes and name not in self.hubs:
+                    fix = suggest_choice(name, self.nodes_and_hubs)
                     raise BadKey(place, f"'{name}' is not among the nodes; {fix}")
             if edge[0] == edge[1]:
                 raise BadKey(place, f"joins '{edge[0]}' to itself; remove it")
+            if hubs := [name for name in edge[:2] if name in self.hubs]:
+                self._check_edge_to_hub(place, edge, hubs)
         return self
+
+    def _check_edge_to_hub(self, place: tuple[str | int, ...], edge: Edge, hubs: list[str]) -> None:
+        if len(hubs) > 1:
+            raise BadKey(place, "hubs do not link to each other; join each site to both")
+        if self.directed or self.sequence:
+            raise BadKey(
+                place,
+                f"an edge to a hub has no direction or turn; list the edges between the sites, "
+                f"which {hubs[0]} then carries",
+            )
+        if edge[2]:
+            raise BadKey(place, "an edge to a hub has no profile; give all links one, as `links`")
 
     @model_validator(mode="after")
     def _check_link_profiles(self) -> Self:
@@ -245,7 +315,7 @@ class Topology(Section):
     @model_validator(mode="after")
     def _check_nodes_are_distinct(self) -> Self:
         owners: dict[str, str] = {}
-        for name, node in self.nodes.items():
+        for name, node in self.nodes_and_hubs.items():
             # Folders on macOS and names in certificates ignore letter case.
             for taken in (name.lower(), node.address):
                 if taken and (owner := owners.setdefault(taken, name)) != name:

@@ -9,6 +9,7 @@ from dsbo_node.graph.array_types import IntArray
 from dsbo_node.graph.fleet import Fleet
 from dsbo_node.graph.generators import Pairs, generate_candidates
 from dsbo_node.graph.graph import Graph
+from dsbo_node.graph.hubs import HubRoutes
 from dsbo_node.graph.schedule import GraphSchedule
 from dsbo_node.graph.spanning_trees import spanning_tree_of_edges
 from dsbo_node.graph.weights import build_schedule, edge_weights, static_schedule
@@ -85,17 +86,17 @@ def _key_of_edges(topology: Topology) -> str:
 
 
 def _require_diallable(topology: Topology, edges: IntArray) -> None:
-    """Refuse an edge of which neither end accepts connections."""
+    """Refuse an edge of which neither end accepts connections, unless a hub carries it."""
     names = list(topology.nodes)
     accepts = np.array([node.inbound for node in topology.nodes.values()])
-    undiallable = edges[~accepts[edges].any(axis=1)]
-    if len(undiallable):
-        a, b = undiallable[0]
-        raise BadKey(
-            ("nodes", names[b]),
-            f"{names[a]} and {names[b]} share an edge but both have inbound: false; "
-            "let one accept connections, or remove the edge",
-        )
+    hubs = HubRoutes(topology)
+    for a, b in edges[~accepts[edges].any(axis=1)]:
+        if not hubs.find_hubs_between(names[a], names[b]):
+            raise BadKey(
+                ("nodes", names[b]),
+                f"{names[a]} and {names[b]} share an edge but both have inbound: false; let one "
+                "accept connections, add a node with role: hub that both dial, or remove the edge",
+            )
 
 
 def _require_aperiodic(schedule: GraphSchedule, names: tuple[str, ...]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dsbo_node.config.section import BadKey
 from dsbo_node.config.topology import MAX_EDGES, Topology
+from dsbo_node.graph.hubs import HubRoutes
 
 Pairs = Iterable[tuple[int, int]]
 
@@ -22,11 +23,16 @@ def generate_candidates(topology: Topology) -> Iterator[list[Pairs]]:
     """
     count = len(topology.nodes)
     powers_of_two = [2**power for power in range((count - 1).bit_length())]
-    match topology.kind:
+    hubs = HubRoutes(topology)
+    match "complete" if hubs.join_all_sites else topology.kind:
         case None:
             number_of = {name: number for number, name in enumerate(topology.nodes)}
-            phases = topology.sequence or [topology.edges or []]
-            yield [[(number_of[a], number_of[b]) for a, b, _ in edges] for edges in phases]
+            phases = [
+                [(a, b) for a, b, _ in edges if a in number_of and b in number_of]
+                for edges in topology.sequence or [topology.edges or []]
+            ]
+            phases[0] += hubs.list_joined_pairs()
+            yield [[(number_of[a], number_of[b]) for a, b in pairs] for pairs in phases]
         case "ring":
             yield [_circulant_edges(count, [1])]
         case "exponential":

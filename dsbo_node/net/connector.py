@@ -4,30 +4,28 @@ import asyncio
 import json
 import secrets
 from collections.abc import Callable
+from contextlib import AsyncExitStack
+from itertools import cycle
 from typing import Any
 
 import grpc
 import structlog
 
 from dsbo_node.config.settings_comparison import describe_first_difference
-from dsbo_node.files.durable_storage import read_json
 from dsbo_node.lifecycle.inputs import HandshakeFailed, HandshakeFailureKind, Input
-from dsbo_node.net.channels import accepts_connections, open_channel
+from dsbo_node.net.channels import Dialler, NoAddressError, accepts_connections
 from dsbo_node.net.frames import WIRE_VERSION, ProtocolError, parse_frame
 from dsbo_node.net.gen import mixing_pb2
 from dsbo_node.net.gen.mixing_pb2 import Frame, Hello, Setting
 from dsbo_node.net.link import STREAM_ERRORS, Stream
 from dsbo_node.net.mesh import Mesh
+from dsbo_node.net.redialling import RedialTimer
 from dsbo_node.net.refusal_log import log_refusal
 from dsbo_node.net.security import Authenticator
 from dsbo_node.net.tokens import Tokens
 from dsbo_node.planning.plan import Plan
-from dsbo_node.run_directory.layout import RunFolder
 
 MIXING_SERVICE = mixing_pb2.DESCRIPTOR.services_by_name["Mixing"].full_name
-INITIAL_REDIAL_DELAY = 0.02  # seconds
-MAX_REDIAL_DELAY = 1.0  # seconds
-REDIAL_MULTIPLIER = 1.2
 
 log = structlog.get_logger()
 
@@ -70,16 +68,15 @@ class LinkConnector:
 
     def __init__(
         self,
-        plan: Plan,
-        folder: RunFolder,
+        dialler: Dialler,
         mesh: Mesh,
         authenticator: Authenticator,
         notify: Callable[[Input], None],
         is_refused: Callable[[str], bool],
     ) -> None:
-        self._plan = plan
+        self._dialler = dialler
+        self._plan = plan = dialler.plan
         self._name = mesh.name
-        self._folder = folder
         self._mesh = mesh
         self._authenticator = authenticator
         self._notify = notify
@@ -87,7 +84,6 @@ class LinkConnector:
         self._settings = plan.identity()
         self._instance = secrets.token_hex(8)
         self._timeout = plan.run.silence_timeout
-        self._proxy = plan.run.topology.nodes[self._name].proxy
         own_index = plan.index(self._name)
         self.peers_to_dial = [
             peer for peer in mesh.peers if is_dialler(plan, own_index, plan.index(peer))
@@ -101,68 +97,68 @@ class LinkConnector:
         return grpc.method_handlers_generic_handler(MIXING_SERVICE, {"Link": link})
 
     async def keep_dialling(self, peer: str) -> None:
-        """Dial a neighbour whenever it is not linked, until this task is cancelled."""
-        delay = INITIAL_REDIAL_DELAY
-        while True:
-            address = self._find_address(peer)
-            if not address:
-                card = self._folder.node(peer).card
-                self._notify(HandshakeFailed(peer, f"it has no address, and no {card} exists"))
-            elif not self._is_refused(peer) and await self._dial(peer, address):
-                delay = INITIAL_REDIAL_DELAY
-            await asyncio.sleep(delay)
-            delay = min(delay * REDIAL_MULTIPLIER, MAX_REDIAL_DELAY)
+        """Dial a neighbour whenever it is not linked, until this task is cancelled.
 
-    def _find_address(self, peer: str) -> str | None:
-        """Return the address in the run file, or else the one in the neighbour's `node.json`."""
-        if address := self._plan.run.topology.nodes[peer].address:
-            return address
-        card = read_json(self._folder.node(peer).card) or {}
-        return card.get("address")
+        A link that hubs carry tries them in turn.
+        """
+        timer = RedialTimer(self._timeout)
+        hubs: list[str | None] = [*self._plan.hubs.find_hubs_between(self._name, peer)] or [None]
+        for hub in cycle(hubs):
+            try:
+                if not self._is_refused(peer) and await self._dial(peer, hub):
+                    timer.reset()
+            except NoAddressError as error:
+                self._notify(HandshakeFailed(peer, str(error)))
+            await timer.wait()
 
-    async def _dial(self, peer: str, address: str) -> bool:
+    async def _dial(self, peer: str, hub: str | None) -> bool:
         """Try once to link to a neighbour, and use the link until it ends.
-
-        Each try has a new channel, so that it inherits no stale DNS answer and no backoff.
 
         Returns:
             Whether the handshake succeeded.
         """
-        credentials = self._authenticator.credentials
-        async with open_channel(address, peer, credentials, self._timeout, self._proxy) as channel:
-            call: Any = channel.stream_stream(f"/{MIXING_SERVICE}/Link")()
+        dialler = self._dialler
+        address = dialler.find_address(hub or peer)
+        call: Any = None
+        async with AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(self._timeout):
+                    route = dialler.dial_through(hub, peer) if hub else dialler.dial(peer, address)
+                    channel = await stack.enter_async_context(route)
+                    call = channel.stream_stream(f"/{MIXING_SERVICE}/Link")()
                     await self._send_hello(call, peer)
                     frame = await _read_hello(call)
                 if rejection := self._authenticator.check_tokens(_tokens_in(frame.hello)):
                     raise HandshakeRefused(rejection)
                 self._require_same_run(peer, frame.hello)
             except _HANDSHAKE_ERRORS as error:
-                self._notify(await self._explain_failed_dial(peer, address, call, error))
+                self._notify(await self._explain_failed_dial(peer, hub, address, call, error))
                 return False
             self._tls_failures[peer] = 0
             await self._mesh.run_link(peer, call, frame.epoch, frame.hello.instance)
             return True
 
     async def _explain_failed_dial(
-        self, peer: str, address: str, call: Any, error: BaseException
+        self, peer: str, hub: str | None, address: str, call: Any, error: BaseException
     ) -> HandshakeFailed:
         """Describe a failed try by the call's status code. gRPC's own words are only quoted."""
         code = None
         details = ""
-        if call.done() and not call.cancelled():
-            code = await call.code()
-            details = await call.details()
+        if call and call.done() and not call.cancelled():
+            code, details = await call.code(), await call.details()
+        elif isinstance(error, grpc.aio.AioRpcError):
+            code, details = error.code(), error.details() or ""
+        if hub and call:  # The tunnel is open, so what has failed lies beyond the hub.
+            return HandshakeFailed(
+                peer, f"through {hub}, it gave: {details or error}", _kind_of(code)
+            )
         cause = f"{address} gave: {details or str(error) or 'no answer'}"
-        if code == grpc.StatusCode.ALREADY_EXISTS:
-            return HandshakeFailed(peer, cause, HandshakeFailureKind.DUPLICATE_NODE)
         if code != grpc.StatusCode.UNAVAILABLE or not await self._suspects_tls(address):
             self._tls_failures[peer] = 0
-            return HandshakeFailed(peer, cause)
+            return HandshakeFailed(peer, cause, _kind_of(code))
         cause = (
-            f"{address} accepts connections, but the TLS handshake failed; if {peer} is running "
-            f"there, give both the same ca.pem and check their clocks; gRPC says: {details}"
+            f"{address} accepts connections, but the TLS handshake failed; if {hub or peer} is "
+            f"running there, give both the same ca.pem and check their clocks; gRPC says: {details}"
         )
         self._tls_failures[peer] += 1
         if self._tls_failures[peer] == 2:  # The first may have come just as the neighbour started.
@@ -175,7 +171,7 @@ class LinkConnector:
         gRPC gives that same code for a closed port and for a failed TLS handshake, and it tells the
         server's code nothing at all. So the dialler looks whether the port is open.
         """
-        if not self._authenticator.credentials or self._proxy:
+        if not self._authenticator.credentials or self._dialler.proxy:
             return False
         return await accepts_connections(address, self._timeout)
 
@@ -211,7 +207,7 @@ class LinkConnector:
             raise HandshakeRefused(f"{sender} is already running", grpc.StatusCode.ALREADY_EXISTS)
 
     async def _send_hello(self, stream: Stream, peer: str) -> None:
-        tokens = Tokens.for_recipient(self._plan, self._folder, peer)
+        tokens = Tokens.for_recipient(self._plan, self._dialler.folder, peer)
         hello = Hello(
             version=WIRE_VERSION,
             sender=self._name,
@@ -242,6 +238,13 @@ class LinkConnector:
 def encode_settings(settings: dict[str, Any]) -> list[Setting]:
     """Convert a run's identity into the settings of a `Hello`."""
     return [Setting(key=key, value=json.dumps(value)) for key, value in settings.items()]
+
+
+def _kind_of(code: grpc.StatusCode | None) -> HandshakeFailureKind:
+    is_duplicate = code == grpc.StatusCode.ALREADY_EXISTS
+    return (
+        HandshakeFailureKind.DUPLICATE_NODE if is_duplicate else HandshakeFailureKind.NOT_CONNECTED
+    )
 
 
 def _tokens_in(hello: Hello) -> Tokens:

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from dsbo_node.common.errors import RunError
 from dsbo_node.net.gen.mixing_pb2 import Chunk, Frame
 
-WIRE_VERSION = 5
+WIRE_VERSION = 6
 CHUNK_BYTES = 2**20
 MAX_FRAME_BYTES = CHUNK_BYTES + 4096
 MAX_EPOCH = 2**62

@@ -45,17 +45,16 @@ def server_options(silence: float) -> GrpcOptions:
     ]
 
 
-def channel_options(silence: float, proxy: str | None) -> GrpcOptions:
-    """Return a client's options. `proxy` is a URL, or "environment" for the usual variables."""
+def channel_options(silence: float, proxy_url: str | None) -> GrpcOptions:
     options: GrpcOptions = [
         *_common_options(silence),
         # Left on, this would let `http_proxy` divert even connections to loopback.
-        ("grpc.enable_http_proxy", int(bool(proxy))),
+        ("grpc.enable_http_proxy", int(bool(proxy_url))),
         # A new channel must not inherit an earlier one's backoff.
         ("grpc.use_local_subchannel_pool", 1),
         # Retries would keep a copy of every message of the stream.
         ("grpc.enable_retries", 0),
     ]
-    if proxy and proxy != "environment":
-        options.append(("grpc.http_proxy", proxy))
+    if proxy_url:
+        options.append(("grpc.http_proxy", proxy_url))
     return options

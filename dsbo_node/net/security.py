@@ -54,6 +54,10 @@ class TlsCredentials:
     def for_client(self) -> grpc.ChannelCredentials:
         return grpc.ssl_channel_credentials(self.authority, self.key, self.chain)
 
+    def digest_authority(self) -> bytes:
+        """Return the SHA-256 fingerprint of the authority's certificate, as OpenSSL gives it."""
+        return x509.load_pem_x509_certificates(self.authority)[0].fingerprint(SHA256())
+
     def _validate(self, name: str) -> None:
         """Raise ValueError if a peer would reject our certificate.
 

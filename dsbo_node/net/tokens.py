@@ -26,8 +26,7 @@ _USER_TOKEN_KEY = "dsbo-user-token"
 
 def uses_user_secret(plan: Plan) -> bool:
     """Return whether nodes of this run ask for the user's secret when they are started by hand."""
-    has_addresses = any(node.address for node in plan.run.topology.nodes.values())
-    return has_addresses and not (plan.run.tls or plan.run.insecure)
+    return plan.run.topology.has_addresses and not (plan.run.tls or plan.run.insecure)
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class UserSecret:
     """
 
     def __init__(self, plan: Plan, name: str) -> None:
-        address = plan.run.topology.nodes[name].address
+        address = plan.run.topology.get_node(name).address
         self._recipient = f"{name} {split_address(address)[1] if address else ''}"
         self._secret = _read_or_create_secret()
         self._valid_from = math.inf

@@ -34,6 +34,7 @@ from dsbo_node.config.settings_comparison import (
 from dsbo_node.files.durable_storage import read_json, write_atomically, write_json
 from dsbo_node.graph.builder import build_graph
 from dsbo_node.graph.graph import Graph
+from dsbo_node.graph.hubs import HubRoutes
 from dsbo_node.graph.membership_schedule import MembershipSchedule
 from dsbo_node.graph.reading import read_run
 from dsbo_node.migrations.run_record import RUN_RECORD_FORMAT, upgrade_run_record
@@ -247,6 +248,10 @@ class Plan:
         return MembershipSchedule(self.run.topology, self._named_edges(), self.run.algorithm.rounds)
 
     @cached_property
+    def hubs(self) -> HubRoutes:
+        return HubRoutes(self.run.topology)
+
+    @cached_property
     def is_elastic(self) -> bool:
         """Whether the run may go on without some of its nodes."""
         if self.is_evaluation:  # Its scores are of every site's rows.
@@ -277,7 +282,7 @@ class Plan:
     def index(self, name: str) -> int:
         """Return the number of the node that `--name` names."""
         if name not in self.graph.names:
-            fix = suggest_choice(name, self.graph.names)
+            fix = suggest_choice(name, self.run.topology.nodes_and_hubs)
             raise InputError(f"--name: {self.source} has no node '{name}'; {fix}")
         return self.graph.names.index(name)
 

@@ -42,12 +42,22 @@ def _require_feasible_views(plan: Plan) -> None:
         have_model = set(view.members)
 
 
+def require_no_hubs(plan: Plan, starter: str) -> None:
+    """Refuse hubs to a `starter` that places the nodes itself, and gives each an address."""
+    if hubs := list(plan.run.topology.hubs):
+        raise InputError(
+            f"{plan.source}: topology.nodes.{hubs[0]}: {starter} does not start a hub; start each "
+            "node with `dsbo node`, or remove the hub"
+        )
+
+
 def require_tls(plan: Plan) -> None:
     """Refuse to expose nodes without TLS.
 
     Remote backends and deployments bring their own TLS, and do not call this.
     """
-    exposed = [name for name, node in plan.run.topology.nodes.items() if node.is_exposed]
+    nodes = plan.run.topology.nodes_and_hubs
+    exposed = [name for name, node in nodes.items() if node.is_exposed]
     if exposed and not plan.run.tls and not plan.run.insecure:
         raise InputError(
             f"{plan.source}: tls: missing, but other machines can reach {exposed[0]}; "

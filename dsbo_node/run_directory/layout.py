@@ -96,6 +96,11 @@ class NodeFolder:
         return self.path / "node.json"
 
     @property
+    def hub_marker(self) -> Path:
+        """This empty file says that the folder is a hub's, and so no site's."""
+        return self.private / "hub"
+
+    @property
     def log(self) -> Path:
         return self.private / "node.log"
 
@@ -223,8 +228,9 @@ class RunFolder:
 
     def sites_here(self) -> list[str]:
         """List the sites whose private files this machine holds, and this user may read."""
-        found = self.path.glob("nodes/*/private")
-        return sorted(each.parent.name for each in found if os.access(each, os.R_OK | os.X_OK))
+        found = (NodeFolder(each.parent) for each in self.path.glob("nodes/*/private"))
+        readable = (each for each in found if os.access(each.private, os.R_OK | os.X_OK))
+        return sorted(each.path.name for each in readable if not each.hub_marker.exists())
 
     def furthest(self) -> "RunFolder":
         """Return this directory or a node's copy, whichever has come furthest.

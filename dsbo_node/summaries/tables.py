@@ -152,8 +152,8 @@ class TableContents(Summary):
         Disclosure(
             Topic.MOMENTS,
             plain=(
-                "each numeric column's count, and the mean and variance of its values and of "
-                "their logarithms, if enough of its cells are filled"
+                "each numeric column's count, mean and variance, and roughly those of its "
+                "logarithms, if enough of its cells are filled"
             ),
             applies_to=has_table,
         ),

@@ -149,7 +149,7 @@ def check(
     file: RunFile,
     assignments: Assignments = None,
     name: Annotated[
-        str | None, Option(help="Test only this site: its data, certificate and edges.")
+        str | None, Option(help="Review the run for this node, and test its data and edges.")
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:

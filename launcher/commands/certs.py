@@ -6,7 +6,7 @@ from pathlib import Path
 from dsbo_node.common.errors import InputError, join_limited, suggest_choice
 from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.run import TlsSettings
-from dsbo_node.config.topology import check_node_name
+from dsbo_node.config.topology import Topology, check_node_name
 from dsbo_node.graph.reading import read_run, read_topology
 from launcher.provisioning.certificates import (
     CertificateAuthority,
@@ -31,7 +31,8 @@ def issue_certificates(file: Path, out: Path | None, requests: Sequence[Path], d
 
     The operator gets both in either case. A key is made only for a name that has no certificate.
     """
-    nodes, tls = _read_nodes_and_tls(file)
+    topology, tls = _read_topology_and_tls(file)
+    nodes = list(topology.nodes_and_hubs)
     folder = out or tls.path
     requested_keys = dict(read_signing_request(path) for path in requests)
     for name in sorted(requested_keys):
@@ -43,11 +44,17 @@ def issue_certificates(file: Path, out: Path | None, requests: Sequence[Path], d
         for name in candidates
         if name not in requested_keys and not (folder / f"{name}.pem").exists()
     ]
+
+    def find_host_name(name: str) -> str | None:
+        host_name = topology.find_own_host_name(name)
+        # A certificate may stand for any name in it, so no node's gets that of the operator.
+        return None if host_name == tls.operator.lower() else host_name
+
     authority = CertificateAuthority(folder)
     for name in needing_keys:
-        authority.issue(name, days)
+        authority.issue(name, days, find_host_name(name))
     for name, key in requested_keys.items():
-        authority.sign(name, key, days)
+        authority.sign(name, key, days, find_host_name(name))
     issued = join_limited([*requested_keys, *needing_keys], 20) or "nothing; all are there"
     print(f"Issued in {folder}: {issued}.")
     own = "NAME.pem" if requests else "NAME.pem and NAME.key"
@@ -56,12 +63,11 @@ def issue_certificates(file: Path, out: Path | None, requests: Sequence[Path], d
     )
 
 
-def _read_nodes_and_tls(file: Path) -> tuple[list[str], TlsSettings]:
+def _read_topology_and_tls(file: Path) -> tuple[Topology, TlsSettings]:
     """Read a run file, which need not mention TLS yet, or a topology file."""
     document = SettingsDocument.read(file)
     default_tls = TlsSettings(path=file.parent / "certs")
     if "topology" not in document.content:
-        topology = read_topology(document)[0]
-        return list(topology.nodes), default_tls
+        return read_topology(document)[0], default_tls
     run = read_run(file, {})[0]
-    return list(run.topology.nodes), run.tls or default_tls
+    return run.topology, run.tls or default_tls

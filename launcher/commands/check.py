@@ -1,13 +1,14 @@
 """`dsbo check` sets a run up in this process, tries a few rounds, and describes what it finds."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from dsbo_node.algorithms.catalog import find_algorithm
 from dsbo_node.algorithms.parts.penalty_weight import SMALLEST_ALPHA
-from dsbo_node.common.errors import SettingError, as_user_error
+from dsbo_node.common.errors import SettingError, as_user_error, join_limited
 from dsbo_node.config.algorithms import OwnAlgorithmSettings
 from dsbo_node.engine.data_release.policy import ReleasePolicy
 from dsbo_node.engine.start.numerics import process_settings
@@ -25,6 +26,7 @@ from launcher.commands.check_output_text import (
     describe_problem,
     describe_traffic,
 )
+from launcher.commands.check_review import compute_fingerprint, print_review, print_what_is_sent
 from launcher.sim.availability import DeviceAvailability
 from launcher.sim.dry_run import run_without_evaluating, set_up_all_agents, start_runner
 from launcher.sim.exact_solver import is_quick_to_solve
@@ -53,6 +55,14 @@ class _TrialMeasurements:
 
 def check_run(plan: Plan) -> None:
     """Print what the run would be like. A mistake in its files or settings raises an error."""
+    if absent := _list_sites_elsewhere(plan):
+        print_review(plan, name=None)
+        print_what_is_sent(plan, name=None, details={})
+        print(
+            f"\nNo round was tried, since the files of {join_limited(absent)} are not here. Each "
+            "site tests its own by `dsbo check` with --name."
+        )
+        return
     console = Console()
     remember_code(plan.run)
     try:
@@ -73,9 +83,10 @@ def check_run(plan: Plan) -> None:
     except SettingError as error:
         raise as_user_error(error, plan.source) from None
 
+    lines.append(("fingerprint", compute_fingerprint(plan)))
     print(f"{plan.source} is valid: {describe_plan(plan)}")
     for label, text in lines:
-        print(f"  {label:<10} {text}")
+        print(f"  {label:<11} {text}")
     if setup.refusal:
         console.warn(f"real nodes would refuse this run: {setup.refusal}")
     if trial.rho > MAX_RHO_WITHOUT_WARNING:
@@ -83,6 +94,15 @@ def check_run(plan: Plan) -> None:
             f"this graph barely mixes (ρ = {trial.rho:.6g}); add edges, use an exponential or "
             "random-regular graph, or raise algorithm.consensus_steps"
         )
+
+
+def _list_sites_elsewhere(plan: Plan) -> list[str]:
+    """Return the sites whose files are not here, if the run is meant for several machines."""
+    nodes = plan.run.topology.nodes_and_hubs
+    if not any(node.address or node.host for node in nodes.values()):
+        return []
+    files = {name: node.data.train for name, node in nodes.items() if node.data}
+    return [name for name, file in files.items() if file and not Path(file).exists()]
 
 
 @torch.no_grad()

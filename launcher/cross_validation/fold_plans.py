@@ -147,7 +147,7 @@ def _leave_out_site(settings: dict[str, Any], plan: Plan, site: str) -> None:
         "nodes": nodes,
         "edges": plan.membership_schedule.edges_among(nodes),
         "weights": plan.graph.weight_rule or "metropolis",
-        **{key: topology[key] for key in ("seed", "devices", "links") if key in topology},
+        **{key: topology[key] for key in ("seed", "devices", "links", "hubs") if key in topology},
     }
     # One party holds all files of such a cross-validation, so two sites are no reason to refuse it.
     if len(nodes) < FEWEST_MASKED_SITES:

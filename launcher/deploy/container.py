@@ -12,7 +12,7 @@ from dsbo_node.config.problem import PRETRAINED
 from dsbo_node.config.run import TlsSettings
 from dsbo_node.data.tables.readers.text_files import get_whole_suffix
 from dsbo_node.planning.plan import Plan
-from dsbo_node.planning.real_node_requirements import require_distributable
+from dsbo_node.planning.real_node_requirements import require_distributable, require_no_hubs
 from launcher.provisioning.node_files import (
     DataPathSetting,
     RunSettings,
@@ -57,6 +57,7 @@ def build_container_files(
     `endpoints` gives each node its `address` and `listen`.
     """
     require_distributable(plan)
+    require_no_hubs(plan, "`dsbo deploy`")
     require_mountable(plan)
     record = plan.to_json()
     settings = record["run"]

@@ -38,17 +38,23 @@ class CertificateAuthority:
         else:
             self._key, self._certificate = _create_authority(folder)
 
-    def issue(self, name: str, days: int) -> None:
+    def issue(self, name: str, days: int, host_name: str | None = None) -> None:
         """Write a new key and its certificate, as NAME.key and NAME.pem."""
         key = _create_key(self._folder / f"{name}.key")
-        self.sign(name, key.public_key(), days)
+        self.sign(name, key.public_key(), days, host_name)
 
-    def sign(self, name: str, key: CertificatePublicKeyTypes, days: int) -> None:
-        """Write NAME.pem, which lets the holder of `key` both serve and dial under that name."""
+    def sign(
+        self, name: str, key: CertificatePublicKeyTypes, days: int, host_name: str | None = None
+    ) -> None:
+        """Write NAME.pem, which lets the holder of `key` both serve and dial under that name.
+
+        With a `host_name`, it can also be reached through an ingress that knows only that.
+        """
+        names = [x509.DNSName(each) for each in (name, host_name) if each]
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         certificate = (
             _begin_certificate(_as_subject(name), self._certificate.subject, key, days)
-            .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
+            .add_extension(x509.SubjectAlternativeName(names), critical=False)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .sign(self._key, hashes.SHA256())

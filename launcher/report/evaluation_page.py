@@ -27,7 +27,7 @@ from launcher.results.evaluation_text import (
     list_conclusions,
     list_remarks,
 )
-from launcher.terminal.run_descriptions import describe_work
+from launcher.terminal.run_descriptions import describe_masking, describe_work
 
 
 def build_evaluation_page(
@@ -90,4 +90,5 @@ def _show_sent(inputs: ReportInputs) -> Iterator[Block]:
     if inputs.folder.is_simulated:
         yield Paragraph("This was a simulation in one process. Real sites would send the same.")
     yield Paragraph("No row, id or prediction has left a site. These sums carry no noise.")
+    yield Paragraph(describe_masking(inputs.plan))
     yield list_topics(describe_what_is_sent(inputs.plan.run))

@@ -5,7 +5,7 @@ from dsbo_node.common.size_limits import require_synthetic_fits
 from dsbo_node.config.data import SyntheticData, TableData, TableFile
 from dsbo_node.data.tables.issues import FileKey
 from dsbo_node.planning.plan import Plan
-from dsbo_node.planning.real_node_requirements import require_distributable
+from dsbo_node.planning.real_node_requirements import require_distributable, require_no_hubs
 
 MAX_LOCAL_NODES = 256
 
@@ -16,6 +16,7 @@ def require_runnable(plan: Plan, backend: str) -> None:
         require_distributable(plan)
         _require_no_file_in_two_splits(plan)
     elif backend != "sim":
+        require_no_hubs(plan, f"--backend {backend}")
         require_distributable(plan)
 
 

@@ -21,11 +21,17 @@ from launcher.terminal.console import Console
 
 def run_standalone_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bool) -> NoReturn:
     """Run the node in this process, which exits when the run has ended."""
-    plan.index(name)  # This refuses a name that the topology lacks.
+    is_hub = name in plan.run.topology.hubs
+    if not is_hub:
+        plan.index(name)  # This refuses a name that the topology lacks.
     require_distributable(plan)
     require_tls(plan)
     os.environ.update(node_environment(plan.run))
-    # This imports torch and gRPC, which read those variables as they load.
+    # These import gRPC and torch, which read those variables as they load.
+    if is_hub:
+        from dsbo_node.node.hub import run_hub
+
+        run_hub(plan, name, folder, has_launcher=False)
     from dsbo_node.node.main import run_node
 
     observer = _StandaloneNodeObserver(plan, name, folder)

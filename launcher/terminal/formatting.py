@@ -37,6 +37,11 @@ def escape_unprintable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def format_fingerprint(digest: bytes) -> str:
+    """Write the first 128 bits of a digest in groups that people can read to each other."""
+    return digest[:16].hex("-", 2)
+
+
 def format_bytes(count: float) -> str:
     """Format a number of bytes with a decimal unit, as in "1.5 MB"."""
     for unit in ("B", "kB", "MB", "GB"):

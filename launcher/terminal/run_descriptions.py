@@ -1,4 +1,4 @@
-"""This module describes a run's plan and its progress, each in one line."""
+"""This module describes a run's plan and its progress in a few words."""
 
 from dsbo_node.common.errors import join_limited
 from dsbo_node.config.data import TableData
@@ -7,6 +7,7 @@ from dsbo_node.engine.evaluation.model_quality_warnings import find_leading_scor
 from dsbo_node.lifecycle.engine_events import ViewChanged
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.metrics_file import Metrics
+from dsbo_node.summaries.mask_keys import FEWEST_MASKED_SITES
 from launcher.terminal.formatting import (
     escape_unprintable,
     format_count,
@@ -65,6 +66,8 @@ def describe_plan(plan: Plan) -> str:
 def _describe_graph(plan: Plan) -> str:
     topology = plan.run.topology
     phases = plan.graph.schedule.phases
+    if plan.hubs.join_all_sites:
+        return f"through {' and '.join(topology.hubs)}"
     if topology.sequence:
         text = f"{format_count(len(phases), 'graph')} in turn"
     elif topology.kind:
@@ -74,6 +77,26 @@ def _describe_graph(plan: Plan) -> str:
     else:
         text = format_count(len(plan.graph.edges), "edge")
     return f"{text}, directed" if topology.directed else text
+
+
+def describe_masking(plan: Plan) -> str:
+    """Say what the other sites see of one site's numbers."""
+    if len(plan.graph) < FEWEST_MASKED_SITES:
+        return (
+            f"Nothing is masked with fewer than {FEWEST_MASKED_SITES} sites, since each could "
+            "subtract its own share from a total."
+        )
+    seen = "Names of columns and levels, and coarse ranges, are not."
+    if plan.is_evaluation:
+        return "A site's sums are masked, so the others see only the total of all sites."
+    if plan.run.secure_aggregation:
+        return (
+            f"A site's sums and model are masked, so the others see only all sites' total. {seen}"
+        )
+    return (
+        f"A site's sums are masked, so the others see only all sites' total. {seen} Neighbours "
+        "also see its model in every round, which secure_aggregation would hide."
+    )
 
 
 def describe_view_change(change: ViewChanged) -> str:

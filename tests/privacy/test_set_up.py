@@ -76,7 +76,7 @@ def test_too_few_rows_for_the_scales_are_refused_before_anything_is_spent(run):
     random = np.random.default_rng(0)
     income = random.lognormal(10.4, 0.5, 800)
     rows = pd.DataFrame({"income": income, "state": 3 * income + random.normal(0, 3000, 800)})
-    with pytest.raises(InputError, match=r"privacy\.ranges: .* takes 6\d\d training rows .* 280"):
+    with pytest.raises(InputError, match=r"privacy\.ranges: .* takes 6\d\d training rows at one"):
         run(two_sites(rows, {"epsilon": 1}, task="regression"), out="out")
     assert not list(Path().rglob("ledger.jsonl"))
 

@@ -161,10 +161,10 @@ def test_scores_of_a_few_rows_cannot_be_asked_for(capsys):
     assert "eval_rows: scores of fewer than 10 rows" in capsys.readouterr().out
 
 
-def test_the_tutorials_smallest_site_takes_part_and_keeps_its_own_score(run):
+def test_the_tutorials_smallest_site_counts_in_the_pooled_scores(run):
     result = run(SITES / "run.yaml")
     metrics = result.summary["metrics"]
-    assert (metrics["holdout_rows"], metrics["holdout_rows_withheld"]) == (30, 2)
+    assert metrics["holdout_rows"] == 32 and "holdout_rows_withheld" not in metrics
     assert metrics["holdout_accuracy"] > 0.8
     assert [own_scores(result, "west")[f"{s}_rows"] for s in ("val", "holdout")] == [10, 2]
 

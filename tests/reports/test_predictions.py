@@ -93,7 +93,7 @@ def test_no_bin_that_is_sent_has_only_a_few_rows(rows):
     predictions = np.append(random.normal(size=rows - 1), 50.0)
     files, sent = pool([(predictions, predictions + random.normal(size=rows))], QUANTITY)
     if rows < MIN_ROWS:
-        assert (files, sent) == ({}, [])
+        assert files == {} and not any(any(sums.rows) for sums in sent)
         return
     (sums,) = sent
     assert sum(sums.rows) == rows and all(n == 0 or n >= MIN_ROWS for n in sums.rows)

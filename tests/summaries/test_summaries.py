@@ -21,7 +21,7 @@ from dsbo_node.summaries.scores import ClassCounts, Mean, SplitScores
 from dsbo_node.summaries.setup import NoisedGradientNorms
 from dsbo_node.summaries.sparse_tables import IndexTotals
 from dsbo_node.summaries.table_outlines import TableHeader, TableOutline
-from dsbo_node.summaries.table_statistics import NumberStatistics
+from dsbo_node.summaries.table_statistics import NumberStatistics, NumberSums
 from launcher.sim.transport import SimTransport
 from tests.privacy.support import private_sites, table
 from tests.support.builders import small
@@ -101,10 +101,12 @@ def test_sums_add_what_both_have_and_keep_the_rest():
 def test_joined_moments_are_those_of_the_pooled_values():
     values = 1e9 + np.random.default_rng(0).normal(size=100)
     first, second = (
-        NumberStatistics(len(v), v.mean(), v.var() * len(v)) for v in np.split(values, [30])
+        NumberSums.of(NumberStatistics(len(v), v.mean(), v.var() * len(v)))
+        for v in np.split(values, [30])
     )
-    assert first.join(second).mean == pytest.approx(values.mean(), abs=1e-5)
-    assert first.join(second).squared_deviations == pytest.approx(values.var() * 100, rel=1e-5)
+    joined = first.join(second).to_statistics()
+    assert joined.mean == pytest.approx(values.mean(), abs=1e-5)
+    assert joined.squared_deviations == pytest.approx(values.var() * 100, rel=1e-5)
 
 
 def test_an_exact_part_keeps_the_whole_summary_out_of_a_private_run():

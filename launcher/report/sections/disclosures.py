@@ -10,6 +10,7 @@ from launcher.report.blocks import Block, DefinitionList, Heading, Paragraph
 from launcher.report.report_inputs import ReportInputs
 from launcher.results.summary_file import SummaryFile
 from launcher.terminal.formatting import format_epsilon
+from launcher.terminal.run_descriptions import describe_masking
 
 
 def build_disclosures_section(inputs: ReportInputs, site: NodeFolder | None) -> Iterator[Block]:
@@ -21,11 +22,12 @@ def build_disclosures_section(inputs: ReportInputs, site: NodeFolder | None) -> 
         return
     if inputs.folder.is_simulated:
         yield Paragraph("This was a simulation in one process. Real sites would send the same.")
+    yield Paragraph(describe_masking(inputs.plan))
     topics = describe_what_is_sent(inputs.plan.run)
     if not inputs.plan.run.privacy:
         yield Paragraph(
-            "This goes to neighbours, and from them to all. No row or id does, but gradients and "
-            "sums can reveal rows. Only a run with privacy gives a guarantee."
+            "No row or id leaves a site, but gradients and sums can reveal rows. "
+            "Only a run with privacy gives a guarantee."
         )
         yield list_topics(topics)
         return

@@ -49,7 +49,8 @@ def compute_placements(scores, is_ill):
 def test_real_nodes_give_the_scores_of_scikit_learn(study, evaluate):
     _, full, weak = study
     north, east, west = (draw_patients(count, count) for count in (500, 300, 40))
-    settings = sites_with(north=north, east=east, west=west, tiny=draw_patients(9, 9))
+    tiny = draw_patients(9, 9)
+    settings = sites_with(north=north, east=east, west=west, tiny=tiny)
     # This site has another name, unit and coding, and three rows without a label.
     own = join_rows(east, take_rows(east, slice(3)) | {"y": np.array([""] * 3)})
     own |= {"gluc": own.pop("glucose") / 16, "sex": np.where(own["sex"] == "male", "M", "F")}
@@ -61,14 +62,14 @@ def test_real_nodes_give_the_scores_of_scikit_learn(study, evaluate):
     }
     evaluation = evaluate(settings, [weak, full], "local", out="out", overrides={"report": True})
 
-    pooled = join_rows(north, east, west)
+    pooled = join_rows(north, east, west, tiny)
     is_ill = pooled["y"] == "ill"
     risks = [predict(model, pooled)["p_ill"] for model in (weak, full)]
     summary = json.loads(Path("out/summary.json").read_text())
     for record, risk in zip(summary["models"], risks, strict=True):
         is_flagged = risk > 0.5
         expected = {
-            "rows": 840,
+            "rows": 849,
             "accuracy": sklearn_metrics.accuracy_score(is_ill, is_flagged),
             "balanced_accuracy": sklearn_metrics.balanced_accuracy_score(is_ill, is_flagged),
             "precision": sklearn_metrics.precision_score(is_ill, is_flagged),
@@ -84,9 +85,9 @@ def test_real_nodes_give_the_scores_of_scikit_learn(study, evaluate):
         assert_metrics(record, {"average_precision": precision}, 3e-3)
         assert all(name.startswith("test_") for name in record["metrics"])
     assert summary["rows"] == {
-        "scored": 840,
-        "groups": 840,
-        "withheld": 9,
+        "scored": 849,
+        "groups": 849,
+        "withheld": 0,
         "unlabelled": 3,
         "fitted_left_out": 0,
     }
@@ -95,13 +96,13 @@ def test_real_nodes_give_the_scores_of_scikit_learn(study, evaluate):
     changes = np.diff([-np.log(np.where(is_ill, risk, 1 - risk)) for risk in risks], axis=0)[0]
     found = differences["test_log_loss"]
     assert found["difference"] == pytest.approx(changes.mean(), rel=1e-5)
-    assert found["se"] == pytest.approx(changes.std(ddof=1) / np.sqrt(840), rel=1e-5)
+    assert found["se"] == pytest.approx(changes.std(ddof=1) / np.sqrt(849), rel=1e-5)
     assert found["high"] < 0 and summary["comparison"]["verdict"] == "better"
     by_class = zip(*(compute_placements(risk, is_ill) for risk in risks), strict=True)
     delong = np.sqrt(sum(np.var(after - before, ddof=1) / len(after) for before, after in by_class))
     assert differences["test_auc"]["se"] == pytest.approx(delong, rel=0.01)
 
-    # A site knows its own scores exactly, also one that is too small to send any.
+    # A site knows its own scores exactly, however few its rows are.
     own_auc = sklearn_metrics.roc_auc_score(is_ill[:500], risks[1][:500])
     assert_metrics(evaluation.at_site("north")["models"][1], {"auc": own_auc})
     assert evaluation.at_site("tiny")["rows"]["scored"] == 9

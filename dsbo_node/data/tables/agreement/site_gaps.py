@@ -15,20 +15,39 @@ from dsbo_node.summaries.tables import ProfileSums
 
 # So many standard errors are allowed for chance in small samples.
 STANDARD_ERRORS = 2.5
+# A site sends its mean to about this share of a deviation, which is as sure as so many rows make it.
+MEAN_STEP, MOST_ROWS = 0.25, 256
+DEVIATION_STEPS = 8
 
 
 def sum_profile(profile: NumberProfile) -> ProfileSums:
-    """Return one site's share of a column's sums."""
+    """Return one site's share of a column's sums, which is rounded.
+
+    Masks do not hide these shares. Each site counts once here and by its rows elsewhere, so among
+    a few sites there are enough totals to solve for each one's.
+    """
+    mean = _round_mean(profile.mean, profile.deviation)
+    log_mean = _round_mean(profile.log_mean, profile.log_deviation)
     return ProfileSums(
         sites=1,
-        means=profile.mean,
-        squared_means=profile.mean**2,
-        deviations=profile.deviation,
-        log_means=profile.log_mean,
-        squared_log_means=profile.log_mean**2,
-        log_deviations=profile.log_deviation,
-        inverse_rows=1 / max(profile.nonzero_rows, 1),
+        means=mean,
+        squared_means=mean**2,
+        deviations=_round_size(profile.deviation, DEVIATION_STEPS),
+        log_means=log_mean,
+        squared_log_means=log_mean**2,
+        log_deviations=_round_size(profile.log_deviation, DEVIATION_STEPS),
+        inverse_rows=1 / _round_size(min(max(profile.nonzero_rows, 1), MOST_ROWS), steps=1),
     )
+
+
+def _round_mean(mean: float, deviation: float) -> float:
+    step = _round_size(deviation, steps=1) * MEAN_STEP
+    return round(mean / step) * step if step else mean
+
+
+def _round_size(size: float, steps: int) -> float:
+    """Round to a grid that has so many steps in each doubling."""
+    return float(2 ** (round(math.log2(size) * steps) / steps)) if size > 0 else 0.0
 
 
 def subtract_profile(total: ProfileSums, profile: NumberProfile) -> ProfileSums:
