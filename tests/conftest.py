@@ -1,5 +1,6 @@
 import os
 import subprocess
+import threading
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -17,6 +18,7 @@ import pytest
 from hypothesis import settings
 
 import dsbo
+from tests.support.http_proxy import HttpProxy
 from tests.support.processes import DSBO
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -47,6 +49,17 @@ def run(tmp_path):
         return dsbo.run(source, backend=backend, quiet=True, **options)
 
     return run
+
+
+@pytest.fixture
+def http_proxy(monkeypatch):
+    """A proxy on loopback. No variable of the machine's own names another, or exempts a host."""
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with HttpProxy(("127.0.0.1", 0)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture

@@ -61,6 +61,12 @@ def test_each_way_of_mixing_equals_the_cpu(run, changes):
     assert_equals_the_cpu(run, small(rounds=20, **changes))
 
 
+@pytest.mark.parametrize("backend", ["sim", "local"])
+def test_a_masked_mean_equals_the_cpu(run, backend):
+    settings = small(algorithm=LOCAL, secure_aggregation=True)
+    assert_equals_the_cpu(lambda each: run(each, backend), settings)
+
+
 @pytest.mark.parametrize("sparse", [False, True])
 def test_a_table_equals_the_cpu(run, sparse):
     assert_equals_the_cpu(run, sites([NORTH, SOUTH], sparse=sparse))

@@ -24,7 +24,7 @@ from dsbo_node.summaries.disclosure import ReleaseKind
 
 # A ledger answers a repeated query with the same noise, and for free. So raise this number with any
 # change to the noise, to what a query computes, or to the keys of a run's identity.
-MECHANISM_VERSION = 2
+MECHANISM_VERSION = 3
 
 
 class ReleasePosition(NamedTuple):

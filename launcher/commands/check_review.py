@@ -110,8 +110,8 @@ def _describe_fit(plan: Plan) -> str:
     text = f"A {describe_goal(plan)}."
     if problem.is_built_in:
         effects = ", with effects for each site" if problem.has_site_effects else ""
-        kind = f"It is of the kind {problem.network}" if problem.network else "It is the usual kind"
-        text += f" {kind}{effects}, and {_PURPOSES[problem.name]} ({problem.name})."
+        kind = problem.network or ("mlp" if problem.name == "hyper-representation" else "linear")
+        text += f" Its kind is {kind}{effects}, and {_PURPOSES[problem.name]} ({problem.name})."
     if run.init_from:
         text += f" It starts from the result in {run.init_from}."
     return f"{text} {run.algorithm.name.rpartition(':')[2]} trains it for up to {rounds}."

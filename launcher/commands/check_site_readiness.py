@@ -34,7 +34,7 @@ from launcher.terminal.formatting import format_fingerprint
 
 
 def check_site(plan: Plan, name: str, trust_code: bool = False) -> None:
-    """Print the review and a line for each check, and raise an error at the end if any has failed."""
+    """Print the review and a line for each check, and then raise an error if any has failed."""
     _SiteChecklist(plan, name).run(trust_code)
 
 

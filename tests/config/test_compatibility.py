@@ -52,6 +52,7 @@ def test_every_feature_has_a_rule_and_every_message_can_be_written():
 
 def test_some_method_supports_everything_so_that_there_is_always_one_to_suggest():
     asked = {rule.feature for rule in RULES if isinstance(rule, MethodMustSupport)}
+    asked.remove(RunCapability.SECURE_AGGREGATION)  # Its rules come first, and name their own fix.
     assert any(asked <= method.supported_features for method in BUILT_IN_METHODS.values())
 
 

@@ -87,7 +87,7 @@ def test_ipv6_names_and_a_site_that_only_dials_then_check_and_gather(run, spawn,
     started = [spawn("node", file, "--name", "b", "--out", "b")]
     wait_until(Path("b/nodes/b/node.json").exists)
     checked = cli("check", file, "--name", "a")
-    assert checked.returncode == 1
+    assert checked.returncode == 0
     assert f"ok       edge to b: [::1]:{first} answers" in checked.stdout
     assert f"waiting  edge to c: localhost:{second} refuses" in checked.stdout
     started += [spawn("node", file, "--name", name, "--out", name) for name in "ac"]

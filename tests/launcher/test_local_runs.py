@@ -93,7 +93,9 @@ def test_metrics_are_what_their_names_say(run):
     assert last["disagreement"] == pytest.approx((z - z.roll(1, 0)).square().sum(1).mean().sqrt())
     assert last["hypergradient_norm"] == pytest.approx(state["delta"].mean(0).norm())
     payload = 60 * 8 * 6 * 8 * 8  # rounds, arcs, vectors, features, bytes
-    assert payload < last["bytes_sent"] < 2 * payload
+    # Masked scores are of a fixed, large size, so the rounds are set apart by their number.
+    longer = run(small(4, rounds=120, dtype="float64", eval_every=40), "local").metrics[-1]
+    assert payload < longer["bytes_sent"] - last["bytes_sent"] < 2 * payload
     assert [line["round"] for line in result.metrics] == [0, 20, 40, 60]
 
 

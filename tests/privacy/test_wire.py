@@ -17,6 +17,7 @@ from dsbo_node.summaries.encoding import decode_summary
 from tests.privacy.support import own, private, private_sites, table
 from tests.support.builders import PROBLEMS, addressed, write
 from tests.support.proxy import Proxy
+from tests.support.tapes import read_frames
 
 TAPED = PROBLEMS / "taped.py"
 SUMMARY_TYPES = {each.__name__: each for each in find_summary_types()}
@@ -31,14 +32,8 @@ ROWS = (
 
 
 def frames(stream):
-    """Of one direction of a connection: HTTP/2's DATA frames hold gRPC's messages."""
-    stream, body = bytes(stream).removeprefix(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), b""
-    while len(stream) >= 9:
-        end = 9 + int.from_bytes(stream[:3])
-        body, stream = body + stream[9:end] * (stream[3] == 0), stream[end:]
-    while body:
-        end = 5 + int.from_bytes(body[1:5])
-        frame, body = Frame.FromString(body[5:end]), body[end:]
+    """Yield the frames of one direction of a connection that do not depend on chance."""
+    for frame in read_frames(stream):
         if frame.WhichOneof("body") not in (None, "ping", "pong"):  # signs of life go by the clock
             if frame.HasField("hello"):  # these are drawn for each process
                 frame.hello.instance = frame.hello.run_token = frame.hello.user_token = ""

@@ -136,3 +136,12 @@ def addressed(names):
 def write(folder, settings, name="run.yaml"):
     (folder / name).write_text(yaml.safe_dump(settings, sort_keys=False))
     return folder / name
+
+
+def through_hubs(names, hubs=("hub",)):
+    """A topology whose sites only dial out."""
+    ports = free_ports(len(hubs))
+    nodes = {name: {"inbound": False} for name in names}
+    for hub, port in zip(hubs, ports, strict=True):
+        nodes[hub] = {"role": "hub", "address": f"127.0.0.1:{port}"}
+    return {"nodes": nodes}
