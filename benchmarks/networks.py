@@ -59,7 +59,7 @@ def against_adam(kind: str) -> None:
         )
 
 
-def _node_costs(width: int) -> tuple[float, int]:
+def measure_node_costs(width: int, changes: dict) -> tuple[float, int]:
     """Of one of three nodes: a local step's processor seconds, and its peak bytes.
 
     The step is that of the second round, with its share of the exchange, an evaluation and a
@@ -70,7 +70,7 @@ def _node_costs(width: int) -> tuple[float, int]:
         "params": {"width": width},
     }
     settings = {"topology.nodes": 3, "problem": problem, "data": None}
-    settings |= {"algorithm.rounds": 3, "eval_every": 1, "checkpoint_every": 1}
+    settings |= {"algorithm.rounds": 3, "eval_every": 1, "checkpoint_every": 1} | changes
     with started("mnist-local.yaml", settings) as (process, folder):
         used = []
         for done in (1, 2):
@@ -97,10 +97,10 @@ def _bare_gradient(width: int) -> tuple[float, int]:
 
 
 def large_model() -> None:
-    idle = _node_costs(8)[1]
+    idle = measure_node_costs(8, {})[1]
     found = []
     for width in (680, 2790):
-        (step, peak), (bare, size) = _node_costs(width), _bare_gradient(width)
+        (step, peak), (bare, size) = measure_node_costs(width, {}), _bare_gradient(width)
         found.append((step, peak, bare))
         show(
             f"{size / 4e6:.1f} million parameters: a local step, in bare gradients",

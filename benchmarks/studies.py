@@ -41,6 +41,15 @@ class Study:
 
     def simulate(self, changes: dict) -> tuple[np.ndarray, dict]:
         """Return the test rows' predictions, each by its own site's model, and the metrics."""
+        predictions, metrics, _ = self._simulate(changes)
+        return predictions, metrics
+
+    def simulate_with_history(self, changes: dict) -> tuple[np.ndarray, list[dict]]:
+        """Return the same predictions, and the metrics of each evaluation."""
+        predictions, _, history = self._simulate(changes)
+        return predictions, history
+
+    def _simulate(self, changes: dict) -> tuple[np.ndarray, dict, list[dict]]:
         predictions = np.empty(len(self.split.test_sites))
         column = "prediction" if self.split.is_regression else f"p_{CLASSES[1]}"
         overrides = {"report": False, "seed": self.split.seed} | changes
@@ -51,7 +60,7 @@ class Study:
             for site, node in enumerate(self.nodes):
                 found = result.predict(self.get_file(node, "test"), node=node)
                 predictions[self.split.test_sites == site] = found[column].to_numpy()
-            return predictions, result.summary["metrics"]
+            return predictions, result.summary["metrics"], result.metrics
 
 
 @contextmanager

@@ -178,7 +178,7 @@ def test_check_lists_what_a_private_site_really_sends(run, monkeypatch, capsys):
     printed = capsys.readouterr().out
     topics = {each.topic for each in sent if each.private}
     assert {topic for topic in Topic if f"\n  {topic} " in printed} == topics | {Topic.ERRORS}
-    assert all(each.private[1:] in printed for each in sent if each.private)
+    assert all(each.private[1:] in " ".join(printed.split()) for each in sent if each.private)
     assert "year, load, hall, state" in printed
     assert "ε = 4, δ = 1e-05" in printed
 
