@@ -8,6 +8,7 @@ import pytest
 
 from dsbo import InputError
 from dsbo_node.planning.plan import Plan
+from tests.masking.support import secure_sites
 from tests.support.builders import small, through_hubs, write
 from tests.support.outputs import card, log_of, metrics_of, result_bytes, summary_of, wait_for_round
 from tests.support.processes import alive, cli, free_ports, wait_until
@@ -79,6 +80,20 @@ def test_the_operator_asks_and_stops_through_a_proxy_and_the_hub(
     assert cli("stop", file).returncode == 0
     assert [node.wait() for node in nodes.values()] == [0] * 4
     assert summary_of(own_folder("b"))["status"] == "stopped"
+
+
+@pytest.mark.slow
+def test_sites_score_a_model_through_a_hub_that_does_not_have_it(run, spawn, tmp_path):
+    settings = secure_sites()
+    model = run(settings)
+    for name, node in through_hubs("abc")["nodes"].items():
+        settings["topology"]["nodes"].setdefault(name, {}).update(node)
+    file = write(tmp_path, settings)
+    nodes = [spawn("node", file, "--name", "hub", "--out", "hub")]
+    nodes += [spawn("node", file, "--name", n, "--out", n, "--model", model.path) for n in "abc"]
+    assert [node.wait() for node in nodes] == [0] * 4
+    (scored,) = summary_of(own_folder("b"))["models"]
+    assert scored["metrics"]["test_accuracy"] == pytest.approx(model.summary["metrics"]["holdout_accuracy"])
 
 
 @pytest.mark.slow
