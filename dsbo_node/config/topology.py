@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -124,6 +125,10 @@ class NodeSettings(Section):
         if not self.inbound:
             raise BadKey("inbound", "the sites must dial a hub; remove this")
         return self
+
+    def list_paths(self) -> list[Path]:
+        """Return the paths of the node's own files."""
+        return [each.file for each in self.data.by_split(self.data).values()] if self.data else []
 
     @property
     def is_exposed(self) -> bool:

@@ -58,7 +58,7 @@ class IntegerFormat:
 
     def decode(self, words: Words) -> Numbers:
         if self.words == 1:
-            return words[0].view(np.int64)
+            return np.asarray(words[0]).view(np.int64)
         values = [int.from_bytes(each.tobytes(), "little", signed=True) for each in words.T]
         return np.array(values, object)
 
@@ -107,7 +107,7 @@ class FixedPointFormat:
 
     def decode(self, words: Words) -> Numbers:
         if self.words == 1:
-            return words[0].view(np.int64) * 2.0**-self.fraction_bits
+            return np.asarray(words[0].view(np.int64) * 2.0**-self.fraction_bits)
         is_negative = words[-1].view(np.int64) < 0
         digits = _negate_where(is_negative, words)
         sizes = np.zeros(words.shape[1])

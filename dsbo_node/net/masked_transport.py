@@ -59,8 +59,8 @@ class _MaskedSummary(Generic[SummaryT]):
 
     def to_bytes(self) -> memoryview:
         header = self.layout_digest + len(self.words).to_bytes(8, "little")
-        parts = [header, array_to_bytes(self.words), summary_to_bytes(self.skeleton)]
-        return memoryview(b"".join(parts))
+        words, skeleton = array_to_bytes(self.words), summary_to_bytes(self.skeleton)
+        return memoryview(b"".join([header, words, skeleton]))
 
     @classmethod
     def from_bytes(cls, kind: type[SummaryT], payload: memoryview) -> "_MaskedSummary[SummaryT]":

@@ -101,8 +101,8 @@ def _list_sites_elsewhere(plan: Plan) -> list[str]:
     nodes = plan.run.topology.nodes_and_hubs
     if not any(node.address or node.host for node in nodes.values()):
         return []
-    files = {name: node.data.train for name, node in nodes.items() if node.data}
-    return [name for name, file in files.items() if file and not Path(file).exists()]
+    files = {name: node.list_paths() for name, node in nodes.items()}
+    return [name for name, paths in files.items() if paths and not any(map(Path.exists, paths))]
 
 
 @torch.no_grad()

@@ -39,8 +39,7 @@ def print_review(plan: Plan, name: str | None) -> None:
     lines = [("fitted", _describe_fit(plan)), ("sites", _list_names(plan.graph.names))]
     if name in topology.hubs:
         lines.append(("this node", "It only passes on messages, and runs none of the code below."))
-    elif name and (files := topology.nodes[name].data):
-        paths = filter(None, (files.train, files.val, files.test))
+    elif name and (paths := topology.nodes[name].list_paths()):
         lines.append(("reads", ", ".join(map(str, paths))))
     lines += _describe_code(plan)
     lines += _describe_connections(plan, name) if name else _describe_addresses(plan)

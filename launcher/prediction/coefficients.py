@@ -93,7 +93,7 @@ class Coefficients:
         """Say of each row why it has no interval. If none has one, only the first row says why."""
         if self.left_out:
             return [f"no intervals: {self.left_out}", *(None for _ in self.features[1:])]
-        lacks_interval = np.isnan(self.intervals.std_error).any(1)
+        lacks_interval = np.asarray(np.isnan(self.intervals.std_error).any(1))
         notes = [UNDETERMINED if lacks else None for lacks in lacks_interval[1:]]
         return [NO_INTERCEPT_INTERVAL if lacks_interval[0] else None, *notes]
 
@@ -206,7 +206,7 @@ def _convert_to_column_units(model: TrainedModel, weights: np.ndarray) -> np.nda
     scaling = _get_feature_scaling(model, len(weights) - 1)
     intercepts = weights[0] - (scaling.shifts / scaling.scales) @ weights[1:]
     slopes = weights[1:] * (scaling.units / scaling.scales)[:, None]
-    return np.vstack([intercepts, slopes]) * _get_score_scaling(model)[0]
+    return np.asarray(np.vstack([intercepts, slopes]) * _get_score_scaling(model)[0])
 
 
 def _get_score_scaling(model: TrainedModel) -> tuple[float, float]:

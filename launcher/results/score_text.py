@@ -134,7 +134,7 @@ def _describe_own_models(metrics: Metrics) -> Iterator[LabelledLine]:
     if abs(metrics[name] - of_mean) <= LARGEST_GAP_TO_OWN_MODELS:
         return
     text = f"{format_name(name.removeprefix('local_'))} {format_metric(name, metrics[name])}"
-    weighted: float = metrics.get("own_test_accuracy", metrics[name])
+    weighted = metrics["own_test_accuracy" if "own_test_accuracy" in metrics else name]
     if abs(weighted - metrics[name]) > LARGEST_GAP_TO_OWN_MODELS:
         text += f", or {format_metric(name, weighted)} in each one's own mix of classes"
     yield OWN_MODELS_LABEL, text

@@ -52,6 +52,7 @@ def test_a_hub_and_an_operator_need_no_table_and_run_no_code(study, capsys):
     for name in "abc":
         Path(f"{name}.csv").unlink()
     Path("model.py").write_text(MODEL)
+    study["topology"]["nodes"]["c"]["data"] = {"train": {"file": "c.csv", "delimiter": ";"}}
     plan = Plan.read(study, {"problem.params.model": "model.py:build"})
     check_site(plan, "hub")
     assert "from a, b, c and the operator" in (at_hub := said(capsys))

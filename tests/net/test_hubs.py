@@ -93,7 +93,9 @@ def test_sites_score_a_model_through_a_hub_that_does_not_have_it(run, spawn, tmp
     nodes += [spawn("node", file, "--name", n, "--out", n, "--model", model.path) for n in "abc"]
     assert [node.wait() for node in nodes] == [0] * 4
     (scored,) = summary_of(own_folder("b"))["models"]
-    assert scored["metrics"]["test_accuracy"] == pytest.approx(model.summary["metrics"]["holdout_accuracy"])
+    assert scored["metrics"]["test_accuracy"] == pytest.approx(
+        model.summary["metrics"]["holdout_accuracy"]
+    )
 
 
 @pytest.mark.slow

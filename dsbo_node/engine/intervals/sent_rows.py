@@ -61,7 +61,7 @@ class SentRows:
         ratios = total.by_level / total.sent_by_level.clip(1)
         for has_level, ratio in zip(self.levels, ratios, strict=True):
             np.maximum(multiplicities, ratio, out=multiplicities, where=has_level)
-        return multiplicities * self.is_sent
+        return np.where(self.is_sent, multiplicities, 0.0)
 
 
 def mark_levels(columns: Sequence[BasisColumn], features: NDArray[np.floating]) -> Mask:
@@ -69,10 +69,10 @@ def mark_levels(columns: Sequence[BasisColumn], features: NDArray[np.floating]) 
 
     A number's one level is to lie above its mean, which also suits a column of zeros and ones.
     """
-    marks = [np.zeros((0, len(features)), bool)]
+    marks: list[Mask] = [np.zeros((0, len(features)), bool)]
     for column in columns:
         has_level = features[:, column.features].T > 0
-        marks += [has_level, ~has_level.any(0, keepdims=True)]
+        marks += [has_level, np.logical_not(has_level.any(0, keepdims=True))]
     return np.vstack(marks)
 
 

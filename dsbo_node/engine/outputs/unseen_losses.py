@@ -83,10 +83,10 @@ class UnseenLosses:
         del header["format"]
         values, groups = tensors["values"].numpy(), tensors["groups"].numpy()
         by_site, start = {}, 0
-        for name, count in header["by_site"]:
+        for name, count in header.pop("by_site"):
             by_site[name] = SiteLosses(values[start : start + count], groups[start : start + count])
             start += count
-        return cls(**header | {"by_site": by_site})
+        return cls(**header, by_site=by_site)
 
     def pair_with(self, baseline: Self, site: str) -> PairedLosses:
         """Compare the two models at a site. The sums are empty unless both scored the same rows."""

@@ -16,7 +16,7 @@ from dsbo_node.summaries.tables import ProfileSums
 # So many standard errors are allowed for chance in small samples.
 STANDARD_ERRORS = 2.5
 # A site rounds its mean to about this share of a deviation, and counts at most these rows.
-MEAN_STEP, MOST_ROWS = 0.25, 256
+MEAN_STEP, MOST_ROWS = 0.125, 256
 DEVIATION_STEPS = 8
 
 
