@@ -100,14 +100,15 @@ def _race_to_final_loss(name: str, seed: int) -> tuple[float, ...]:
     )
 
 
+def measure_row_loss(problem, x, y, batch) -> dict:
+    """Stand in for a problem's `metrics`, since a run reports no test loss."""
+    return {"row_loss": problem.row_losses(x, y, batch).mean()}
+
+
 def _simulate_until_as_good(study: Study, predictions: np.ndarray) -> dict | None:
     """Return the first line of metrics whose test loss is as low as that of these predictions."""
-
-    def measure_loss(problem, x, y, batch):
-        return {"row_loss": problem.row_losses(x, y, batch).mean()}
-
     split = study.split
-    with patch.object(AdditiveTuning, "metrics", measure_loss):
+    with patch.object(AdditiveTuning, "metrics", measure_row_loss):
         settings = {"seed": split.seed} | _name_test_files(study)
         lines = in_process(study.run_file, settings).metrics
     # A regression's loss is that of the standardised target, so R² stands in for it.

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks.convergence import STOP_AT_TARGET, TARGET
 from benchmarks.harness import CONFIGS, SEEDS, first_at, in_process, show, show_row, started
+from benchmarks.model_timing import measure_row_loss
 from benchmarks.networks import measure_node_costs
 from benchmarks.slow_network import find_last_time, find_ready_time, slow_nodes
 from benchmarks.studies import write_study
 from benchmarks.table_splits import DEALT_TABLES, choose_seeds, choose_tables, deal_at_random
+from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 
 BOTH_WAYS = ({"secure_aggregation": False}, {"secure_aggregation": True})
 MNIST = CONFIGS / "mnist-local.yaml"
@@ -23,7 +26,7 @@ LARGE_WIDTH = 2790  # This gives 10 million parameters.
 
 
 def compare_losses() -> None:
-    """Print the change in test loss, and the rounds until the held-out loss is near its lowest."""
+    """Print the change in test loss, and the rounds to a held-out loss that both runs reach."""
     show_row("Secure over plain", "Test loss", "Worst seed", "Plain rounds", "Secure rounds")
     for name in choose_tables(DEALT_TABLES):
         losses, rounds = [], []
@@ -34,15 +37,16 @@ def compare_losses() -> None:
                     *map(study.simulate_with_history, BOTH_WAYS), strict=True
                 )
             losses.append([split.compute_losses(each).mean() for each in predictions])
-            goal = 1.01 * min(line["holdout_loss"] for line in histories[0])
+            goal = 1.01 * max(min(line["holdout_loss"] for line in each) for each in histories)
             rounds.append([_count_rounds_to(goal, history) for history in histories])
         _show_change(name, losses, rounds)
     for partition in ("iid", "by-label"):
         losses, rounds = [], []
         for seed in SEEDS:
             settings = FOUR_SITES | {"seed": seed, "data.partition": partition, "eval_every": 1}
-            histories = [in_process(MNIST, settings | each).metrics for each in BOTH_WAYS]
-            losses.append([history[-1]["test_loss"] for history in histories])
+            with patch.object(SupervisedProblem, "metrics", measure_row_loss):
+                histories = [in_process(MNIST, settings | each).metrics for each in BOTH_WAYS]
+            losses.append([history[-1]["test_row_loss"] for history in histories])
             rounds.append([first_at(history, TARGET)["round"] for history in histories])
         _show_change(f"MNIST, {partition}", losses, rounds)
 
