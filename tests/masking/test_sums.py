@@ -87,6 +87,6 @@ def test_a_maximum_is_found_from_a_sum():
 
 
 def test_the_comparison_of_sites_gets_no_sites_exact_mean_or_size():
-    one = NumberProfile(54.1, 9.1, nonzero_rows=303, log_mean=3.98, log_deviation=0.176)
-    other = NumberProfile(53.8, 8.9, nonzero_rows=9000, log_mean=3.985, log_deviation=0.18)
+    one = NumberProfile(54.1, 9.1, nonzero_rows=303, log_mean=3.98, log_deviation=0.178)
+    other = NumberProfile(53.8, 8.9, nonzero_rows=9000, log_mean=3.975, log_deviation=0.18)
     assert sum_profile(one) == sum_profile(other)
