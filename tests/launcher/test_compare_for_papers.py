@@ -132,10 +132,10 @@ def test_a_method_that_does_not_fit_one_graph_is_a_row():
 
 
 @pytest.mark.slow
-def test_real_nodes_are_held_to_equal_bytes_although_scores_are_half_of_them():
+def test_real_nodes_are_held_to_equal_bytes_although_scores_are_most_of_them():
     design = {"run": small(), "methods": {"dsgda-local": {}}, "seeds": [0], "figures": []}
-    (row,) = dsbo.compare(design | {"equal": {"bytes_sent": "1MB"}, "backend": "local"}).rows
-    assert row["total_bytes_sent"] == pytest.approx(1e6, rel=0.05)
+    (row,) = dsbo.compare(design | {"equal": {"bytes_sent": "3MB"}, "backend": "local"}).rows
+    assert row["total_bytes_sent"] == pytest.approx(3e6, rel=0.05)
 
 
 @pytest.mark.slow

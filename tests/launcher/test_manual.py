@@ -57,7 +57,7 @@ def test_the_tutorial():
     assert "Did tuning help? No clear difference" in printed and "(intercept)" in printed
     assert len(Path("plants/predictions.csv").read_text().splitlines()) == 6
     assert result_bytes("plants/west/out/nodes/west") == result_bytes("plants/north/out")
-    assert " alone. " in Report("plants/west/out/nodes/west/private").text
+    assert " alone (" in Report("plants/west/out/nodes/west/private").text
 
 
 @pytest.mark.slow

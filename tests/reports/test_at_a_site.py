@@ -52,13 +52,17 @@ def test_it_gets_its_status_and_its_report_and_nothing_private_of_others(spawn):
     assert "likeliest wrong labels" in Report(own / "private").text
     assert cli("report", "out", "--alone", cwd="south").returncode == 0
     assert "Finished after 60 rounds" in Report("south/out").text
-    assert " alone. " in Report(own / "private").text
+    assert " alone (" in Report(own / "private").text
 
     def findings(name):
         private = Path(name, "out/nodes", name, "private")
         scores = json.loads((private / "scores.json").read_text())
         rows = [line.split(",") for line in (private / "suspects.csv").read_text().splitlines()]
-        return [repr(scores["val_loss"]), *(f"<td>{row[1]}<" for row in rows[1:21]), rows[1][3]]
+        return [
+            repr(scores["holdout_auc_low"]),
+            *(f"<td>{row[1]}<" for row in rows[1:21]),
+            rows[1][3],
+        ]
 
     def found_in(paths, texts):
         files = [path.read_bytes() for path in paths if path.is_file()]

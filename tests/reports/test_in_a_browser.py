@@ -135,7 +135,7 @@ def test_the_heart_files(run, browser):
         node["data"] = str(folder / node["data"])
     result = run(settings, "local", baselines=True, overrides=REPORT | {"data.test_fraction": 0.25})
     assert "without tuning" in look_at(browser, result.path, "heart")
-    assert " alone." in look_at(browser, result.path / "nodes/zurich/private", "heart-site")
+    assert " alone (" in look_at(browser, result.path / "nodes/zurich/private", "heart-site")
 
 
 def test_label_correction_with_hostile_names(run, browser):
