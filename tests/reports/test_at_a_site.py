@@ -1,6 +1,5 @@
 """A site that is not the first, with nothing but its own folder, file and key."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -56,10 +55,10 @@ def test_it_gets_its_status_and_its_report_and_nothing_private_of_others(spawn):
 
     def findings(name):
         private = Path(name, "out/nodes", name, "private")
-        scores = json.loads((private / "scores.json").read_text())
+        scores = (private / "scores.json").read_text()
         rows = [line.split(",") for line in (private / "suspects.csv").read_text().splitlines()]
         return [
-            repr(scores["holdout_auc_low"]),
+            scores,
             *(f"<td>{row[1]}<" for row in rows[1:21]),
             rows[1][3],
         ]
