@@ -23,20 +23,19 @@ def require_variables_fit(values: int, agents: int, key: str) -> None:
         )
 
 
-def require_batch_fits(key: str, size: int, all_rows: int, agents: int, row_size: int) -> None:
+def require_batch_fits(key: str, size: int, most_rows: float, agents: int, row_size: int) -> None:
     """Refuse a batch that is far larger than the data, or too large to draw at once.
 
     Args:
         key: The setting of the `algorithm` section that gives the size.
         size: The rows in one agent's batch.
-        all_rows: The rows of all agents together.
+        most_rows: The rows of the agent that has most, rounded up.
         agents: The number of agents that this process holds.
         row_size: The values in one row.
     """
-    if size > max(LARGE_BATCH, all_rows):
+    if size > max(LARGE_BATCH, most_rows):
         raise SettingError(
-            f"algorithm.{key}",
-            f"{size:,} is more than all agents' {all_rows:,} rows; lower it, or write `full`",
+            f"algorithm.{key}", f"{size:,} is more than any agent's rows; lower it, or write `full`"
         )
     if size * agents > MAX_BATCH_ROWS or size * row_size > MAX_BATCH_VALUES:
         raise SettingError(

@@ -21,14 +21,16 @@ import numpy as np
 from dsbo_node.masking import fixed_point
 from dsbo_node.masking.fixed_point import Numbers
 from dsbo_node.masking.maxima import read_maxima, spread_over_grid
-from dsbo_node.masking.pending_sums import Summand
+from dsbo_node.masking.pending_sums import Summand, count_words
 from dsbo_node.summaries.base import Sum, Summary, SummaryT
 from dsbo_node.summaries.encoding import (
     LONG_INTEGER,
     Float32Array,
     FloatArray,
     IntArray,
+    encode_summary,
 )
+from dsbo_node.summaries.mask_keys import FEWEST_MASKED_SITES
 from dsbo_node.summaries.maximum import Maximum
 
 Path = tuple[str, ...]  # These are the fields and keys that lead to a value.
@@ -45,14 +47,14 @@ class NumberKind(Enum):
     MAXIMUM = auto()
 
 
-class Slot(NamedTuple):
+class LayoutEntry(NamedTuple):
     """This is the place of one field's numbers in a layout."""
 
     kind: NumberKind
     size: int
 
 
-Layout = dict[Path, Slot]
+Layout = dict[Path, LayoutEntry]
 
 _KINDS_BY_ANNOTATION = (
     (LONG_INTEGER, NumberKind.LONG_INTEGER),
@@ -92,6 +94,11 @@ def holds_numbers(annotation: Any) -> bool:
     return is_summary and bool(_list_parts(annotation))
 
 
+def is_masked_among(summary: Summary, sites: int) -> bool:
+    """Say whether so many sites mask this summary when they join it."""
+    return sites >= FEWEST_MASKED_SITES and holds_numbers(type(summary))
+
+
 def _replace_numbers(value: Any, change: Callable[[Path, NumberKind, Any], Any], path: Path) -> Any:
     """Return a copy of a summary, or of a dict of them, in which `change` has given each number."""
     if isinstance(value, dict):
@@ -123,7 +130,7 @@ class SummaryNumbers:
     def _take(self, path: Path, kind: NumberKind, value: Any) -> Any:
         is_sequence = isinstance(value, tuple | np.ndarray)
         self._values[path] = value if is_sequence else (value,)
-        self.layout[path] = Slot(kind, len(self._values[path]))
+        self.layout[path] = LayoutEntry(kind, len(self._values[path]))
         if isinstance(value, np.ndarray):
             return np.zeros_like(value)
         zero = 0.0 if kind in (NumberKind.FLOAT, NumberKind.MAXIMUM) else 0
@@ -164,7 +171,17 @@ def _make_summand(kind: NumberKind, pieces: Sequence[Any]) -> Summand:
     return Summand(values, fixed_point.choose_array_format(len(values), item_bytes))
 
 
-def digest_layout(layout: Mapping[Path, Slot]) -> bytes:
+def count_sent_bytes(summary: Summary, sites: int) -> int:
+    """Return the size of a summary on its way between two of so many sites."""
+    if not is_masked_among(summary, sites):
+        return len(encode_summary(summary))
+    numbers = SummaryNumbers(summary)
+    summands = numbers.to_summands(numbers.layout)
+    words = count_words([(each.format, len(each.values)) for each in summands])
+    return words * fixed_point.WORD_BYTES + len(encode_summary(numbers.skeleton))
+
+
+def digest_layout(layout: Mapping[Path, LayoutEntry]) -> bytes:
     listed = sorted((path, slot.kind.value, slot.size) for path, slot in layout.items())
     return hashlib.sha256(repr(listed).encode()).digest()
 

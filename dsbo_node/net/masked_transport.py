@@ -25,7 +25,7 @@ from dsbo_node.masking.summary_numbers import (
     SummaryNumbers,
     digest_layout,
     fill_in_totals,
-    holds_numbers,
+    is_masked_among,
 )
 from dsbo_node.masking.tensor_messages import TensorMessage, plan_messages
 from dsbo_node.net.connection_epoch import ConnectionEpoch
@@ -36,7 +36,6 @@ from dsbo_node.net.security import TlsCredentials
 from dsbo_node.net.transport import LinkTransport, array_to_bytes, summary_to_bytes
 from dsbo_node.summaries.base import MalformedSummary, SummaryT, require_sendable
 from dsbo_node.summaries.encoding import decode_summary
-from dsbo_node.summaries.mask_keys import FEWEST_MASKED_SITES
 from dsbo_node.summaries.maximum import round_up_to_grid
 from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
@@ -97,7 +96,7 @@ class MaskedTransport(LinkTransport):
 
     def merge(self, summary: SummaryT) -> SummaryT:
         """Join all nodes' summaries, in one agreement if they have the same layout, else in two."""
-        if len(self._graph) < FEWEST_MASKED_SITES or not holds_numbers(type(summary)):
+        if not is_masked_among(summary, len(self._graph)):
             return super().merge(summary)
         require_sendable(summary)
         numbers = SummaryNumbers(summary)

@@ -279,6 +279,12 @@ class Plan:
         whole_run = self.run.fold.roster if self.run.fold else ()
         return tuple(dict.fromkeys(chain(whole_run, *self.former_rosters, self.graph.names)))
 
+    def is_hub(self, name: str) -> bool:
+        """Say whether `--name` names a hub or else a site, and refuse any other name."""
+        if name not in self.run.topology.hubs:
+            self.index(name)
+        return name in self.run.topology.hubs
+
     def index(self, name: str) -> int:
         """Return the number of the node that `--name` names."""
         if name not in self.graph.names:

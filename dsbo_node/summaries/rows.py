@@ -124,12 +124,16 @@ class SplitExtremes(Summary):
     disclosures = (ROWS_IN_SPLITS,)
 
     most_mass: Maximum
+    most_train: Maximum
+    most_val: Maximum
     any_has_test: bool
     all_validate: bool
 
     def join(self, other: Self) -> "SplitExtremes":
         return SplitExtremes(
             most_mass=self.most_mass.join(other.most_mass),
+            most_train=self.most_train.join(other.most_train),
+            most_val=self.most_val.join(other.most_val),
             any_has_test=self.any_has_test or other.any_has_test,
             all_validate=self.all_validate and other.all_validate,
         )

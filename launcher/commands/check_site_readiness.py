@@ -47,9 +47,7 @@ class _SiteChecklist:
     def __init__(self, plan: Plan, name: str) -> None:
         self._plan = plan
         self._name = name
-        self._is_hub = name in plan.run.topology.hubs
-        if not self._is_hub:
-            plan.index(name)  # This refuses a name that the topology lacks.
+        self._is_hub = plan.is_hub(name)
         self._failures: dict[str, ErrorKind] = {}
         # Each of these stays None unless its check gets far enough.
         self._pipeline: DataPipeline | None = None

@@ -19,14 +19,10 @@ from dsbo_node.engine.hooks.base import Hook
 from dsbo_node.engine.start.numerics import process_settings
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.trainer import Trainer
-from dsbo_node.masking.fixed_point import WORD_BYTES
-from dsbo_node.masking.pending_sums import count_words
-from dsbo_node.masking.summary_numbers import SummaryNumbers, holds_numbers
+from dsbo_node.masking.summary_numbers import count_sent_bytes
 from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.factory import choose_release_policy
 from dsbo_node.summaries.base import SummaryT
-from dsbo_node.summaries.encoding import encode_summary
-from dsbo_node.summaries.mask_keys import FEWEST_MASKED_SITES
 from launcher.compare.settings import CostLimit
 from launcher.sim.dry_run import set_up_all_agents, start_runner
 from launcher.sim.transport import SimTransport
@@ -74,13 +70,7 @@ class _SummaryCountingTransport(SimTransport):
     """This transport also counts the summaries of set-up and evaluation, as real nodes do."""
 
     def merge(self, summary: SummaryT) -> SummaryT:
-        if len(self._graph) >= FEWEST_MASKED_SITES and holds_numbers(type(summary)):
-            numbers = SummaryNumbers(summary)
-            summands = numbers.to_summands(numbers.layout)
-            words = count_words([(each.format, len(each.values)) for each in summands])
-            self._count_agreement(words * WORD_BYTES + len(encode_summary(numbers.skeleton)))
-        else:
-            self._count_agreement(len(encode_summary(summary)))
+        self._count_agreement(count_sent_bytes(summary, len(self._graph)))
         return super().merge(summary)
 
 

@@ -21,9 +21,7 @@ from launcher.terminal.console import Console
 
 def run_standalone_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bool) -> NoReturn:
     """Run the node in this process, which exits when the run has ended."""
-    is_hub = name in plan.run.topology.hubs
-    if not is_hub:
-        plan.index(name)  # This refuses a name that the topology lacks.
+    is_hub = plan.is_hub(name)
     require_distributable(plan)
     require_tls(plan)
     os.environ.update(node_environment(plan.run))

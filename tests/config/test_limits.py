@@ -18,7 +18,8 @@ WIDE = {"name": "hyper-representation", "params": {"widths": [65536, 65536]}}
         ({"algorithm.eta_z": 1e300}, "algorithm.eta_z: expected a size of at most"),
         ({"problem.params.log_l2": -1e300}, "log_l2: expected a size of at most"),
         ({"problem": WIDE}, "problem.params.widths: x and y have 4,295,"),
-        ({"algorithm.batch_size": 2**24}, "more than all agents' 150 rows"),
+        ({"algorithm.batch_size": 2**24}, "more than any agent's rows"),
+        ({"algorithm.batch_size": 70_000, "data.rows": 30_000}, "more than any agent's rows"),
         ({"topology.nodes": 1000, "data.rows": 10**6, "data.features": 100}, "× agents may be"),
     ],
 )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from dsbo_node.algorithms.base import MaxGossip, Reduction, Sent
+from dsbo_node.algorithms.base import Reduction, Sent, unwrap_pushed
 from dsbo_node.engine.mixers.mixer import FusedMixer, Message, flatten_message
 from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
@@ -18,17 +18,17 @@ class MeanMixer(FusedMixer):
     def _exchange(
         self,
         channel: str,
-        given: Sequence[Sent | MaxGossip],
-        parts: Sequence[Tensor],
+        variables: Sequence[Sent],
+        means: Sequence[Sent],
+        maxima: Sequence[Tensor],
         gain: float,
-        variable_count: int,
-        maximum_count: int,
     ) -> list[Message]:
         assert gain == 1
         self.state.exchanges += 1
-        sizes = [part[0].numel() for part in parts[: len(parts) - maximum_count]]
-        means = self._average(channel, flatten_message(parts), sizes)
-        return [(lambda: means, [part.shape for part in parts])]
+        averaged = [unwrap_pushed(each) for each in (*variables, *means)]
+        parts, sizes = [*averaged, *maxima], [part[0].numel() for part in averaged]
+        mixed = self._average(channel, flatten_message(parts), sizes)
+        return [(lambda: mixed, [part.shape for part in parts])]
 
     def _agree_with_all(self, values: Tensor, reduction: Reduction) -> Tensor:
         """Reduce over all agents. A maximum must be one of sizes, and is rounded up."""

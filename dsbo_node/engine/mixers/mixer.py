@@ -110,51 +110,49 @@ class FusedMixer:
             for tensors, layout in ((x, self._x_layout), (y, self._y_layout))
             for tensor in map(unwrap_pushed, tensors)
         ]
-        given = [*x, *y, *means, *maxima]
-        parts = [shared for _, shared in variables]
-        parts += map(unwrap_pushed, means)
-        parts += [gossip.values for gossip in maxima]
-        messages = self._exchange(channel, given, parts, gain, len(variables), len(maxima))
+        shared_parts: list[Sent] = [
+            Pushed(shared) if isinstance(given, Pushed) else shared
+            for given, (_, shared) in zip((*x, *y), variables, strict=True)
+        ]
+        largest = [gossip.values for gossip in maxima]
+        messages = self._exchange(channel, shared_parts, means, largest, gain)
         return _PendingExchange(messages, variables, maxima)
 
     def _exchange(
         self,
         channel: str,
-        given: Sequence[Sent | MaxGossip],
-        parts: Sequence[Tensor],
+        variables: Sequence[Sent],
+        means: Sequence[Sent],
+        maxima: Sequence[Tensor],
         gain: float,
-        variable_count: int,
-        maximum_count: int,
     ) -> list[Message]:
-        """Send the shared `parts` of what is `given`: first variables, then means, then maxima."""
+        """Send the shared parts of the variables, then the means, and then the maxima."""
         matrix = self._next_matrix(channel)
-        maximum_columns = sum(part.shape[1] for part in parts[len(parts) - maximum_count :])
         messages: list[Message] = []
+        plain = [*variables, *means, *maxima]
         if self._compressor:
-            count = variable_count
-            _refuse_pushed_means(given[count : len(given) - maximum_count])
+            _refuse_pushed_means(means)
             gain *= self._compressor.gain
-            if count:
+            plain = [*means, *maxima]
+            if parts := list(map(unwrap_pushed, variables)):
                 receive = self._compressor.mix(
                     channel,
-                    flatten_message(parts[:count]),
-                    widths=_vector_widths(parts[:count]),
+                    flatten_message(parts),
+                    widths=_vector_widths(parts),
                     matrix=matrix,
                     gain=gain,
-                    pushed=_pushed_columns(matrix, given[:count], parts[:count]),
+                    pushed=_pushed_columns(matrix, variables),
                     exchange=self.state.exchanges,
                 )
-                messages.append((receive, [part.shape for part in parts[:count]]))
-            given, parts = given[count:], parts[count:]
-        if parts:
-            pushed = _pushed_columns(matrix, given, parts)
+                messages.append((receive, [part.shape for part in parts]))
+        if parts := list(map(unwrap_pushed, plain)):
             receive = self._transport.mix(
                 channel,
                 flatten_message(parts),
                 matrix,
                 gain,
-                maximum_columns,
-                pushed,
+                sum(part.shape[1] for part in maxima),
+                _pushed_columns(matrix, plain),
                 content=TensorDisclosureKind.ALGORITHM_MESSAGE,
             )
             messages.append((receive, [part.shape for part in parts]))
@@ -183,7 +181,7 @@ class FusedMixer:
         return self._matrices.at(state.exchanges, turn)
 
 
-def _refuse_pushed_means(means: Sequence[Sent | MaxGossip]) -> None:
+def _refuse_pushed_means(means: Sequence[Sent]) -> None:
     if any(isinstance(mean, Pushed) for mean in means):
         raise SettingError(
             "compression",
@@ -201,14 +199,12 @@ def _vector_widths(tensors: Sequence[Tensor]) -> tuple[int, ...]:
     return tuple(widths)
 
 
-def _pushed_columns(
-    matrix: MixingMatrix, given: Sequence[Sent | MaxGossip], parts: Sequence[Tensor]
-) -> BoolArray | None:
+def _pushed_columns(matrix: MixingMatrix, given: Sequence[Sent]) -> BoolArray | None:
     """Mark the columns of a message that come from `Pushed` tensors, if the matrix needs that."""
     if matrix.is_balanced:
         return None
     is_pushed = [isinstance(each, Pushed) for each in given]
-    return np.repeat(is_pushed, [part[0].numel() for part in parts])
+    return np.repeat(is_pushed, [unwrap_pushed(each)[0].numel() for each in given])
 
 
 @np.errstate(all="ignore")

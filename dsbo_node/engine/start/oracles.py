@@ -51,16 +51,16 @@ def compute_objective_weights(setup: Setup) -> ObjectiveWeights:
 
 
 def _require_usable_batches(setup: Setup) -> None:
-    sizes, totals = setup.run.algorithm.batch_rows, setup.split_totals
-    for key, size, all_rows in (
-        ("batch_size", sizes["train"], totals.train),
-        ("val_batch_size", sizes["val"], max(totals.train, totals.val)),
+    sizes, extremes = setup.run.algorithm.batch_rows, setup.extremes
+    for key, size, most_rows in (
+        ("batch_size", sizes["train"], extremes.most_train.value),
+        ("val_batch_size", sizes["val"], extremes.most_train.join(extremes.most_val).value),
     ):
         if setup.train.is_lazy and not size:
             raise SettingError(f"algorithm.{key}", "rows that load lazily need one; give a number")
         if setup.train.expansion and not size:  # Such a batch is computed, and so is no view.
             size = int(setup.train.counts.max())
-        require_batch_fits(key, size or 1, all_rows, len(setup.agents), setup.train.row_size)
+        require_batch_fits(key, size or 1, most_rows, len(setup.agents), setup.train.row_size)
 
 
 def _require_validation_rows(setup: Setup) -> None:

@@ -207,6 +207,8 @@ def measure_splits(
     )
     extremes = SplitExtremes(
         most_mass=Maximum.of(float(masses.max())),
+        most_train=Maximum.of(int(train.counts.max())),
+        most_val=Maximum.of(int(val.counts.max())),
         any_has_test=bool(test.counts.any()),
         all_validate=bool(validates.all()),
     )
