@@ -4,6 +4,7 @@ from functools import partial
 from benchmarks import (
     agreement,
     applications,
+    commands,
     convergence,
     cross_validation,
     evaluation,
@@ -40,6 +41,7 @@ ALL = {
     **{f"folds-{name}": part for name, part in cross_validation.PARTS.items()},
     **{f"verdicts-{name}": part for name, part in verdicts.PARTS.items()},
     **{f"secure-{name}": part for name, part in secure_aggregation.PARTS.items()},
+    **{f"commands-{name}": part for name, part in commands.PARTS.items()},
     "target": convergence.time_to_target,
     "slow": slow_network.slow_network,
     "mlp": partial(networks.against_adam, "mlp"),

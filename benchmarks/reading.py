@@ -16,20 +16,23 @@ SHAPES = {"long": (1_000_000, 20), "wide": (200, 4000)}
 GROWTH = {"long": (100_000, 1_000_000), "wide": (200, 2000)}
 REPEATS = 5
 
-_READ_WITH_ARROW = "import sys, pyarrow.csv; [pyarrow.csv.read_csv(f) for f in sys.argv[1:]]"
+READ_WITH_ARROW = "import sys, pyarrow.csv; [pyarrow.csv.read_csv(f) for f in sys.argv[1:]]"
 # A process inherits its parent's peak memory, so a small process starts the one that is measured.
 _MEASURE = """
 import resource, subprocess, sys, time
 began = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+done = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+if done.returncode:
+    sys.exit(done.stderr)
 print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def write_table(path: Path, rows: int, columns: int, seed: int) -> None:
+def write_table(path: Path, rows: int, columns: int, seed: int, has_signal: bool = False) -> None:
     """Write a CSV file of mostly numbers, in which every tenth column is a category.
 
-    A quarter of the columns lack 5% of their values.
+    A quarter of the columns lack 5% of their values. With `has_signal`, the outcome depends on the
+    first two.
     """
     random = np.random.default_rng(seed)
     cities = pa.array(["Basel", "Bern", "Chur", "Geneva", "Lugano", "Zurich"])
@@ -43,7 +46,11 @@ def write_table(path: Path, rows: int, columns: int, seed: int) -> None:
         else:
             values = pa.array(random.normal(50, 10, rows).round(3), mask=is_missing)
         cells[f"column_{number}"] = values
-    cells["outcome"] = pa.array(["sick", "well"]).take(random.integers(2, size=rows))
+    is_well = random.integers(2, size=rows)
+    if has_signal:
+        difference = cells["column_1"].to_numpy() - cells["column_2"].to_numpy()
+        is_well = (difference > random.logistic(0, 10, rows)).astype(int)
+    cells["outcome"] = pa.array(["sick", "well"]).take(is_well)
     csv.write_csv(pa.table(cells), path, csv.WriteOptions(quoting_style="none"))
 
 
@@ -62,7 +69,7 @@ def measure_init(rows: int, columns: int) -> tuple[float, float, float]:
             write_table(file, rows, columns, seed)
         trials = []
         for repeat in range(REPEATS):
-            floor, _ = measure_process("-c", _READ_WITH_ARROW, *files)
+            floor, _ = measure_process("-c", READ_WITH_ARROW, *files)
             init = ["init", Path(scratch, str(repeat)), "--target", "outcome", "--data", *files]
             seconds, memory = measure_process("-m", "launcher", *init)
             trials.append((seconds, memory, seconds / floor))

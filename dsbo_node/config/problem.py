@@ -173,6 +173,13 @@ class ProblemSettings(Section):
         return self.params.get("model", self.params.get("backbone"))
 
     @property
+    def is_linear(self) -> bool:
+        """Whether a built-in problem's model is one weight for each feature or embedding."""
+        if not self.is_built_in or self.name == "hyper-representation":
+            return False
+        return self.network in (None, "linear") or bool(self.pretrained and not self.tunes_adapters)
+
+    @property
     def has_curves(self) -> bool:
         """Whether the model has a curve for each column."""
         return self.network in MODELS_WITH_CURVES

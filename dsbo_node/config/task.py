@@ -1,7 +1,7 @@
 """A task says what kind of thing a model predicts. This module names the tasks and their traits.
 
 What follows from a task in training stands in its `Loss`, and `problems.losses` lists the steps for
-adding one. Code that has only a stored model asks `engine.start.input_spec.get_task`.
+adding one. Code that has only a stored model asks `data.input_spec.get_task`.
 """
 
 from typing import Literal

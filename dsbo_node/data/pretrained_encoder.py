@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.common.optional_dependencies import import_extra
+from dsbo_node.common.progress import track
 from dsbo_node.data.image_files import open_image
 from dsbo_node.data.tensor_bytes import checksum
 
@@ -103,7 +104,7 @@ class PretrainedEncoder:
         if self._reads_text:  # Texts of similar length need little padding.
             order.sort(key=lambda row: len(items[row]))
         embeddings = []
-        for first in range(0, len(items), EMBEDDING_BATCH_SIZE):
+        for first in track(range(0, len(items), EMBEDDING_BATCH_SIZE), "embedding rows"):
             rows = order[first : first + EMBEDDING_BATCH_SIZE]
             embeddings.append(self._embed_batch([items[row] for row in rows]))
         return torch.cat(embeddings)[torch.tensor(order).argsort()]

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 # A spreadsheet that is set to another delimiter starts a new cell after each of these characters.
 _CELL_START = r"(^|[;\t\r\n])"
 _FORMULA = r"(?=[\s\"]*[=+\-@])"
+# A text that this pattern is not found in is written as it is. Arrow understands the pattern too.
+MAY_NEED_ESCAPING = _CELL_START + r'\W*[=+\-@]|[",\r\n]'
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

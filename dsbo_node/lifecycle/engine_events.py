@@ -8,6 +8,7 @@ by how many are complete, so `round=0` is the state before the first one.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from dsbo_node.common.progress import WorkProgressed
 from dsbo_node.common.run_warnings import RunWarning
 from dsbo_node.run_directory.metrics_file import Metrics
 
@@ -87,6 +88,7 @@ Event = (
     | CheckpointCommitted
     | ResultsWritten
     | WarningIssued
+    | WorkProgressed
 )
 EventSink = Callable[[Event], None]
 

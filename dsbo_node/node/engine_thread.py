@@ -6,6 +6,7 @@ from typing import Literal, NoReturn
 import numpy as np
 import structlog
 
+from dsbo_node.common.progress import listen_to_progress
 from dsbo_node.engine.comm.transport import barrier
 from dsbo_node.engine.coordination.run_starter import InsufficientMembersError
 from dsbo_node.engine.engine import Engine
@@ -78,7 +79,7 @@ class EngineThread(threading.Thread):
         # This holds for one thread. The engine itself explains values that are not finite.
         np.seterr(all="ignore")
         try:
-            with process_settings(self._plan.run, agent):
+            with process_settings(self._plan.run, agent), listen_to_progress(self._emit):
                 engine = self._build_engine()
                 log.info("loaded")
                 driver.notify(inputs.DataLoaded())

@@ -7,6 +7,7 @@ from pathlib import Path
 import structlog
 
 from dsbo_node.common.errors import join_limited
+from dsbo_node.common.progress import WorkProgressed
 from dsbo_node.lifecycle.ending import Ending
 from dsbo_node.lifecycle.engine_events import (
     CheckpointCommitted,
@@ -62,6 +63,8 @@ def log_event(event: Event) -> None:
         case ModelEvaluated(metrics=metrics):
             scores = {name: f"{metrics[name]:.4g}" for name in _LOGGED_METRICS if name in metrics}
             log.info("evaluated", round=metrics["round"], **scores)
+        case WorkProgressed():
+            log.info(event.task, done=f"{event.share:.0%}")
         case CheckpointCommitted():
             log.info("committed", round=event.round)
         case WarningIssued(warning=warning) if warning.is_note:

@@ -6,7 +6,7 @@ To add a task:
 2. Read its target in `ColumnParser.parse_target`, and encode it in `TableEncoder`. Store there
    whatever the sites must agree on, since `loss_choice` finds the encoder in the `Data`, both in
    training and when a result is loaded. Keep a numeric target a float, since
-   `engine.start.input_spec` takes integer targets for classes.
+   `data.input_spec` takes integer targets for classes.
 3. Subclass `Loss`, and return the subclass from `loss_choice`. A model with curves also needs a fit
    in `data.basis.residuals`, and under `privacy` residuals in `privacy.setup.basis_pairs`.
 4. A problem's `predict` returns the raw scores that the loss takes. Turn them into what users read

@@ -1,4 +1,4 @@
-"""This module opens dsbo's safetensors files, and reads their headers without importing torch."""
+"""This module opens dsbo's safetensors files, and reads results without importing torch."""
 
 import json
 from collections.abc import Iterator
@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from dsbo_node.common.errors import InputError
-from dsbo_node.migrations.result import upgrade_result
+from dsbo_node.files.durable_storage import check_format
+from dsbo_node.migrations.result import RESULT_FORMAT, upgrade_result
 
 METADATA_KEY = "dsbo"
 
@@ -44,7 +46,15 @@ def open_tensor_file(
 def read_result_header(path: Path) -> dict[str, Any]:
     """Return the header of a result in the current format."""
     with open_tensor_file(path, "numpy") as (_, header):
+        check_format(path, header, RESULT_FORMAT)
         return upgrade_result(header)
+
+
+def read_result_arrays(path: Path, *prefixes: str) -> dict[str, NDArray[Any]]:
+    """Return those of a result's tensors whose names start with any of the prefixes."""
+    with open_tensor_file(path, "numpy") as (reader, _):
+        names = reader.keys()
+        return {name: reader.get_tensor(name) for name in names if name.startswith(prefixes)}
 
 
 def result_round(path: Path) -> int:

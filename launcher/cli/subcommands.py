@@ -13,10 +13,12 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from dsbo_node.common.errors import INTERRUPTED_EXIT_CODE, InputError
+from dsbo_node.common.fast_imports import without_garbage_collection
 from dsbo_node.config.document import parse_assignment
 from dsbo_node.planning.plan import Plan
 from dsbo_node.planning.real_node_requirements import require_tls
 from dsbo_node.run_directory.layout import RunFolder
+from launcher.terminal.work_progress import show_progress
 
 app = typer.Typer(
     add_completion=False,
@@ -115,7 +117,8 @@ def init(
     if data and sites:
         raise InputError("give either --data or --sites; `dsbo describe` describes any table")
     if data:
-        write_for_tables(folder, data, settings)
+        with show_progress():
+            write_for_tables(folder, data, settings)
     elif sites:
         write_for_descriptions(folder, sites, settings)
     elif settings:
@@ -141,7 +144,8 @@ def describe(
     from launcher.commands.describe import write_description
 
     settings = _parse_data_settings(target, assignments)
-    write_description(file, settings, out=out, site=name, address=address)
+    with show_progress():
+        write_description(file, settings, out=out, site=name, address=address)
 
 
 @app.command()
@@ -159,13 +163,17 @@ def check(
     if name or not any(node.host for node in plan.run.topology.nodes.values()):
         require_tls(plan)
     if name:
-        from launcher.commands.check_site_readiness import check_site
+        with without_garbage_collection():
+            from launcher.commands.check_site_readiness import check_site
 
-        check_site(plan, name, trust_code)
+        with show_progress():
+            check_site(plan, name, trust_code)
     else:
-        from launcher.commands.check import check_run
+        with without_garbage_collection():
+            from launcher.commands.check import check_run
 
-        check_run(plan)
+        with show_progress():
+            check_run(plan)
 
 
 @app.command()
@@ -217,7 +225,8 @@ def evaluate(
     trust_code: TrustCode = False,
 ) -> None:
     """Score one or two existing models on every site's rows, without training."""
-    from launcher.runner import evaluation
+    with without_garbage_collection():
+        from launcher.runner import evaluation
 
     result = evaluation.evaluate(
         file,
@@ -281,8 +290,9 @@ def predict(
     trust_code: TrustCode = False,
 ) -> None:
     """Apply a run's model to new rows."""
-    from launcher.commands.predict import write_predictions
-    from launcher.prediction.model_folders import find_node_folder
+    with without_garbage_collection():
+        from launcher.commands.predict import write_predictions
+        from launcher.prediction.model_folders import find_node_folder
 
     folder = find_node_folder(folder, node)
     write_predictions(folder, file, out, _parse_overrides(assignments), trust_code, at)
@@ -299,10 +309,11 @@ def export(
     trust_code: TrustCode = False,
 ) -> None:
     """Write a run's model, with its preprocessing, for use without dsbo."""
-    from launcher.commands.export import export_model
-    from launcher.prediction.model_folders import find_node_folder
+    with without_garbage_collection():  # Exporting is mostly importing, too.
+        from launcher.commands.export import export_model
+        from launcher.prediction.model_folders import find_node_folder
 
-    export_model(find_node_folder(folder, node), out, trust_code, at)
+        export_model(find_node_folder(folder, node), out, trust_code, at)
 
 
 @app.command()
@@ -394,7 +405,8 @@ def compare(
     ] = None,
 ) -> None:
     """Tune several methods on equal budgets, and compare them."""
-    from launcher.compare import api
+    with without_garbage_collection():
+        from launcher.compare import api
 
     api.compare(file, out=out, shard=shard)
 
@@ -407,12 +419,17 @@ def report(
     alone: Annotated[
         bool, Option("--alone", help="First train each site whose files are here on its own rows.")
     ] = False,
+    figures: Annotated[
+        bool, Option("--figures", help="Also draw a run's charts as PNG and PDF, in figures/.")
+    ] = False,
     trust_code: TrustCode = False,
 ) -> None:
-    """Write report.html, each site's own report, and figures as PNG and PDF."""
+    """Write report.html, and each site's own report."""
     from launcher.report.writer import describe_reports, write_reports
 
-    print(describe_reports(write_reports(folder, alone, trust_code)))
+    with show_progress():
+        pages = write_reports(folder, alone, trust_code, figures)
+    print(describe_reports(pages))
 
 
 @app.command()

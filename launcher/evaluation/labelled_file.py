@@ -21,7 +21,8 @@ from dsbo_node.data.tables.encoding.site_rows import find_wild_targets
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.splits.row_hashes import hash_rows
 from launcher.evaluation.stored_model import StoredModel
-from launcher.prediction.input_reader import PredictionInputReader, list_table_warnings
+from launcher.prediction.input_findings import InputFindings
+from launcher.prediction.input_reader import PredictionInputReader
 from launcher.prediction.input_settings import find_training_dialect, read_training_formats
 
 
@@ -63,7 +64,7 @@ class LabelledFile:
             encoder=model.common.encoder,
             option_prefix=f"topology.nodes.{site}.data." if site else "data.",
         )
-        every_row = self._reader.read_raw_table()
+        (every_row,) = self._reader.read_raw_tables(in_pieces=False)
         self._raw = keep_labelled_rows(every_row, self.settings)
         self.unlabelled = len(every_row.row_numbers) - len(self._raw.row_numbers)
         self._encoder, self.table = self._reader.type_table(self._raw, LabelledTableBuilder)
@@ -74,7 +75,7 @@ class LabelledFile:
             self._encoder = _keep_wild_outcomes(self._encoder)
 
     def list_warnings(self) -> Iterator[RunWarning]:
-        return list_table_warnings(self._encoder, self.table, self._site)
+        return InputFindings.of(self._encoder, self.table).list_warnings(self._site)
 
     def find_wild_targets(self) -> Mask:
         return find_wild_targets(self._encoder, self.table, np.arange(len(self.table.row_numbers)))

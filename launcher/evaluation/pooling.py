@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dsbo_node.data.input_spec import get_target_scaling
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.overlap_detection import MIN_SHARED_FRACTION
 from dsbo_node.engine.evaluation.classifier_outputs import compute_margins
@@ -18,7 +19,6 @@ from dsbo_node.engine.evaluation.prediction_checks import check_pooled_predictio
 from dsbo_node.engine.evaluation.prediction_sums import sum_deviances, sum_predictions
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
 from dsbo_node.engine.evaluation.row_predictions import RowPredictions
-from dsbo_node.engine.start.input_spec import get_target_scaling
 from dsbo_node.run_directory.layout import CLASSIFICATION
 from dsbo_node.summaries.auc_errors import describe_auc_error
 from dsbo_node.summaries.base import MergeFunction, join_all, merge_alone

@@ -15,9 +15,9 @@ from torch.nn import functional
 
 from dsbo_node.config.task import Task
 from dsbo_node.data.event_rates import EventRates
+from dsbo_node.data.input_spec import get_target_scaling
 from dsbo_node.engine.evaluation.classifier_outputs import predict_classes
 from dsbo_node.engine.evaluation.prediction_sums import compute_deviances
-from dsbo_node.engine.start.input_spec import get_target_scaling
 from dsbo_node.problems.losses import as_logits
 from dsbo_node.problems.rate_losses import SurvivalLoss
 from dsbo_node.summaries.event_scores import DevianceMoments

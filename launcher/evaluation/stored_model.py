@@ -12,8 +12,8 @@ from torch import Tensor
 
 from dsbo_node.common.errors import InputError
 from dsbo_node.config.run import Run
+from dsbo_node.data.input_spec import get_task
 from dsbo_node.engine.evaluation.classifier_outputs import count_classes
-from dsbo_node.engine.start.input_spec import get_task
 from dsbo_node.run_directory.layout import LOCAL, RESULT, NodeFolder, locate_run
 from launcher.prediction.model_folders import find_node_name, find_result_folder
 from launcher.prediction.model_settings import ModelSettings

@@ -6,13 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dsbo_node.problems.calibration import Calibration
+
 
 @torch.no_grad()
-def apply_calibration(module: nn.Module, temperature: Tensor, shift: Tensor) -> None:
+def apply_calibration(module: nn.Module, calibration: Calibration) -> None:
     """Make the module return scores / temperature + shift, while it keeps its class and layers.
 
     A linear layer takes both into its weights. Any other module gets a forward hook.
     """
+    temperature, shift = calibration.temperature, torch.from_numpy(calibration.shift)
     if type(module) is nn.Linear and module.bias is not None:
         module.weight.div_(temperature)
         module.bias.div_(temperature).add_(shift)
@@ -21,7 +24,7 @@ def apply_calibration(module: nn.Module, temperature: Tensor, shift: Tensor) -> 
 
 
 def _calibrate_output(
-    temperature: Tensor, shift: Tensor, _module: nn.Module, _inputs: Any, output: Any
+    temperature: float, shift: Tensor, _module: nn.Module, _inputs: Any, output: Any
 ) -> Any:
     if isinstance(output, Tensor):
         return _calibrate_scores(output, temperature, shift)
@@ -30,5 +33,5 @@ def _calibrate_output(
     return output
 
 
-def _calibrate_scores(scores: Tensor, temperature: Tensor, shift: Tensor) -> Tensor:
-    return scores / temperature.to(scores) + shift.to(scores)
+def _calibrate_scores(scores: Tensor, temperature: float, shift: Tensor) -> Tensor:
+    return scores / temperature + shift.to(scores)

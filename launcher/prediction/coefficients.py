@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from dsbo_node.common.errors import InputError
 from dsbo_node.data.basis.effects import Intervals
+from dsbo_node.data.basis.functions import BasisFunctions
+from dsbo_node.data.input_spec import get_task
 from dsbo_node.data.tables.columns.column_types import DAY
 from dsbo_node.data.tables.encoding.column_encoders import (
     INDICATOR_SUFFIX,
@@ -20,10 +21,7 @@ from dsbo_node.engine.intervals.weight_estimates import (
     NoEstimates,
     WeightEstimates,
 )
-from dsbo_node.engine.start.input_spec import get_task
-from dsbo_node.problems.builtin.linear_problem import LinearProblem
-from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
-from launcher.prediction.trained_model import TrainedModel
+from launcher.prediction.saved_model import SavedModel
 
 RATIO_NAMES = {"classification": "odds_ratio", "counts": "rate_ratio", "survival": "hazard_ratio"}
 UNDETERMINED = (
@@ -110,18 +108,18 @@ class Coefficients:
         return {key: pa.array(each[:, score], from_pandas=True) for key, each in columns.items()}
 
 
-def compute_coefficients(model: TrainedModel) -> Coefficients:
+def compute_coefficients(model: SavedModel) -> Coefficients:
     """Return the coefficients of the intercept and of each feature, and how sure they are."""
     if model.run.problem.has_curves:
         raise InputError(
             "this model has a curve for each column, and no coefficients; see result.curves() and "
             "result.importance()"
         )
-    if not _is_built_in_linear_model(model):
+    if not model.run.problem.is_linear:
         raise InputError(
             "only a built-in problem's linear model has coefficients; see result.module()"
         )
-    weights = _measure_weights(model)
+    weights = order_by_feature(model, model.weights + model.site_weights)
     feature_count, score_count = len(weights) - 1, weights.shape[1]
     input_spec = model.input_spec
     features = input_spec["features"] or [f"x{number + 1}" for number in range(feature_count)]
@@ -145,7 +143,7 @@ def compute_coefficients(model: TrainedModel) -> Coefficients:
 
 
 def _add_intervals(
-    own: Coefficients, model: TrainedModel, estimates: WeightEstimates
+    own: Coefficients, model: SavedModel, estimates: WeightEstimates
 ) -> Coefficients:
     """Compare levels with their reference and classes with the first, and add the intervals.
 
@@ -201,7 +199,7 @@ def _compare_with_references(
     return [names[row] for row in order], np.array(rows)[order], references
 
 
-def _convert_to_column_units(model: TrainedModel, weights: np.ndarray) -> np.ndarray:
+def _convert_to_column_units(model: SavedModel, weights: np.ndarray) -> np.ndarray:
     """Turn a bias and weights of the scaled features, by row, into those of the raw columns."""
     scaling = _get_feature_scaling(model, len(weights) - 1)
     intercepts = weights[0] - (scaling.shifts / scaling.scales) @ weights[1:]
@@ -209,7 +207,7 @@ def _convert_to_column_units(model: TrainedModel, weights: np.ndarray) -> np.nda
     return np.asarray(np.vstack([intercepts, slopes]) * _get_score_scaling(model)[0])
 
 
-def _get_score_scaling(model: TrainedModel) -> tuple[float, float]:
+def _get_score_scaling(model: SavedModel) -> tuple[float, float]:
     return model.encoder.score_scaling if model.encoder else (1.0, 0.0)
 
 
@@ -218,32 +216,17 @@ def _join_columns(columns: list[tuple[str, pa.Array]]) -> pa.Table:
     return pa.Table.from_arrays([values for _, values in columns], [name for name, _ in columns])
 
 
-def _is_built_in_linear_model(model: TrainedModel) -> bool:
-    if isinstance(model.problem, LinearProblem) or (model.basis and model.basis.is_linear):
-        return True
-    return isinstance(model.problem, WeightDecayTuning) and isinstance(model.y, torch.nn.Linear)
+def order_by_feature(model: SavedModel, weights: np.ndarray) -> np.ndarray:
+    """Turn weights of a linear model's functions into a bias, and a row for each feature."""
+    if not model.basis:
+        return weights
+    functions = BasisFunctions(model.basis)
+    by_feature = np.zeros_like(weights)
+    by_feature[functions.first_sources] = weights * functions.scales
+    return by_feature
 
 
-def _measure_weights(model: TrainedModel) -> np.ndarray:
-    """Return the scores at a row of zeros, and under them their slope in each feature.
-
-    These are taken from `predict` and not from y, because `predict` may add a temperature or a
-    shift for class weights.
-    """
-
-    def score_one_row(rows: torch.Tensor) -> torch.Tensor:
-        scores = model.compute_scores([rows])[0]
-        return scores[:1] if model.rates else scores  # Any others are the baseline hazard.
-
-    dtype, feature_count = model.input_spec["tensors"][0]
-    with model.inference_context():
-        zeros = torch.zeros(1, feature_count, dtype=getattr(torch, dtype))
-        weights = torch.func.jacrev(score_one_row)(zeros)[:, 0]
-        bias = score_one_row(zeros)
-        return torch.vstack([bias, weights.T]).double().numpy()
-
-
-def _get_feature_scaling(model: TrainedModel, feature_count: int) -> _FeatureScaling:
+def _get_feature_scaling(model: SavedModel, feature_count: int) -> _FeatureScaling:
     scaling = _FeatureScaling(
         shifts=np.zeros(feature_count),
         scales=np.full(feature_count, float(model.input_spec["divisor"])),

@@ -14,21 +14,20 @@ from dsbo_node.data.basis.effects import (
     rank_terms,
 )
 from dsbo_node.engine.intervals.weight_estimates import WeightEstimates
-from dsbo_node.engine.outputs.curve_summary import calibrate_weights
-from launcher.prediction.trained_model import TrainedModel
+from launcher.prediction.saved_model import SavedModel
 
 # These are the names of a term's effects: in all, and then the site's own part of them.
 _EFFECT_NAMES = ("effect", "site_difference")
 _IMPORTANCE_NAMES = ("importance", "site_difference")
 
 
-def compute_curves(model: TrainedModel) -> pa.Table:
+def compute_curves(model: SavedModel) -> pa.Table:
     """Return a table with a row for each point of each term, and for each of many classes."""
     tables = [_tabulate_term(term, model) for term in evaluate_model_terms(model)]
     return pa.concat_tables(tables).combine_chunks()
 
 
-def compute_importance(model: TrainedModel) -> pa.Table:
+def compute_importance(model: SavedModel) -> pa.Table:
     """Return a table with each term's standard deviation over the rows, with the largest first."""
     rows = [
         {"term": term.name, "kind": term.kind}
@@ -38,7 +37,7 @@ def compute_importance(model: TrainedModel) -> pa.Table:
     return pa.Table.from_pylist(rows)
 
 
-def evaluate_model_terms(model: TrainedModel) -> list[TermEffects]:
+def evaluate_model_terms(model: SavedModel) -> list[TermEffects]:
     """Return the intercept, the curves and the surfaces, with a site's effects if it has those."""
     basis = model.basis
     if basis is None or basis.is_linear:
@@ -47,8 +46,9 @@ def evaluate_model_terms(model: TrainedModel) -> list[TermEffects]:
             "result.coefficients()"
         )
     assert model.encoder
-    site_weight = model.y["site_weight"] if model.uses_site_effects else None
-    weights = calibrate_weights(model.problem, model.x, model.y["weight"], site_weight)
+    weights = model.weights[:, None]
+    if model.uses_site_effects:
+        weights = np.stack([model.weights + model.site_weights, model.site_weights], axis=1)
     terms = evaluate_terms(basis, model.encoder, weights)
     if isinstance(model.estimates, WeightEstimates) and not model.uses_site_effects:
         return _add_bands(terms, model, model.estimates)
@@ -56,7 +56,7 @@ def evaluate_model_terms(model: TrainedModel) -> list[TermEffects]:
 
 
 def _add_bands(
-    terms: list[TermEffects], model: TrainedModel, estimates: WeightEstimates
+    terms: list[TermEffects], model: SavedModel, estimates: WeightEstimates
 ) -> list[TermEffects]:
     """Give each curve the band around the exact fit. The intercept and the pairs get none."""
     assert model.basis and model.encoder
@@ -79,7 +79,7 @@ def _add_bands(
     return banded
 
 
-def _tabulate_term(term: TermEffects, model: TrainedModel) -> pa.Table:
+def _tabulate_term(term: TermEffects, model: SavedModel) -> pa.Table:
     count, _, outputs = term.effects.shape
     rows = np.tile(np.arange(count), outputs)
     columns = {"term": pa.repeat(term.name, len(rows)), "kind": pa.repeat(term.kind, len(rows))}

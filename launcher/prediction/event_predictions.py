@@ -49,19 +49,22 @@ def list_event_outputs(has_exposure: bool, times: Sequence[float]) -> list[str]:
 
 
 def read_exposures(encoder: TableEncoder, table: TypedTable) -> Tensor | None:
-    """Return the rows' exposures if the model counts by them, and warn of rows that have none."""
+    """Return the rows' exposures if the model counts by them, with NaN for a row that has none."""
     if encoder.task != "counts" or not encoder.duration:
         return None
     name = encoder.duration.name
     absent = np.full(len(table.row_numbers), np.nan)
     exposures = as_numbers(table.features.get(normalise_name(name), absent))
-    if lacking := int(np.isnan(exposures).sum()):
-        rows = "any row" if lacking == len(exposures) else f"{lacking:,} of its rows"
-        warn(
-            f"{table.label} has no '{name}' for {rows}; their prediction is the count for an "
-            "exposure of 1, which is the rate"
-        )
     return torch.tensor(exposures, dtype=torch.float64)
+
+
+def describe_lacking_exposures(encoder: TableEncoder, label: str, lacking: int, rows: int) -> str:
+    assert encoder.duration
+    which = "any row" if lacking == rows else f"{lacking:,} of its rows"
+    return (
+        f"{label} has no '{encoder.duration.name}' for {which}; their prediction is the count for "
+        "an exposure of 1, which is the rate"
+    )
 
 
 def parse_survival_times(at: Any, rates: EventRates | None) -> list[float]:

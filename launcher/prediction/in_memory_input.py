@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from dsbo_node.common.errors import InputError
 from launcher.inputs.in_memory_tables import TemporaryTableFiles, is_table
+from launcher.prediction.file_predictor import FilePredictor
 from launcher.prediction.trained_model import TrainedModel
 from launcher.terminal.console import warn
 
@@ -24,7 +25,7 @@ def predict_on_input(
     if isinstance(table, str) and not os.path.exists(table):  # noqa: PTH110
         raise InputError("no such file; give a path, a table, or a list of texts or images")
     if isinstance(table, str | os.PathLike):
-        return model.predict(Path(table), file_options, at=at)
+        return FilePredictor(model, Path(table), file_options, at=at).predict_table()
 
     media_column = model.table_settings.media
     if media_column and _is_single_column(table):
@@ -37,7 +38,8 @@ def predict_on_input(
             _check_sparse_width(model, width)
         file, label = Path(written.pop("file")), written.pop("shown_as")
         # The written file has a header, even if the run's files needed `columns` for lack of one.
-        return model.predict(file, written | {"columns": []} | dict(file_options), label, at)
+        options = written | {"columns": []} | dict(file_options)
+        return FilePredictor(model, file, options, label, at).predict_table()
 
 
 def _is_single_column(table: Any) -> bool:

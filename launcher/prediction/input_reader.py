@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from dsbo_node.common.errors import DataError, InputError
-from dsbo_node.common.run_warnings import RunWarning, WarningKind
+from dsbo_node.common.progress import track
 from dsbo_node.config.data import Dialect, TableData, TableFile
+from dsbo_node.data.input_spec import InputSpec
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse_tensors import get_storage_tensors
 from dsbo_node.data.tables.agreement.unit_conversions import normalise_unit
@@ -22,21 +23,16 @@ from dsbo_node.data.tables.encoding.column_encoders import (
     ColumnEncoder,
     NumberEncoder,
 )
-from dsbo_node.data.tables.encoding.site_rows import describe_wild_cells
 from dsbo_node.data.tables.encoding.sparse_encoder import SparseEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.encoding.tensors import make_feature_tensor
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
-from dsbo_node.data.tables.issues import TableError
-from dsbo_node.data.tables.loader import summarize_notes
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.data.tables.readers.raw_table import RawTable
 from dsbo_node.data.tables.readers.sparse_cells import renumber_indices
 from dsbo_node.engine.evaluation.scorer import ROWS_AT_ONCE
-from dsbo_node.engine.start.input_spec import InputSpec
-from launcher.prediction.input_settings import read_new_rows, suggest_options
+from launcher.prediction.input_settings import read_new_rows
 from launcher.prediction.libsvm_indices import infer_feature_indices, require_same_first_index
-from launcher.terminal.console import warn
 
 # Texts and images pass through a large network, so their batches are small.
 MEDIA_BATCH_SIZE = 32
@@ -64,22 +60,12 @@ class PredictionInputReader:
     encoder: TableEncoder | None
     option_prefix: str = ""
 
-    def read(self, media: TextOrImageEncoder | None) -> tuple[TypedTable, Iterator[Tensor]]:
-        """Return the file's table, and its features in batches that are made on demand."""
-        try:
-            encoder, table = self.type_table(self.read_raw_table())
-        except TableError as error:
-            raise DataError(f"{error}{suggest_options(error)}") from None
-        for warning in list_table_warnings(encoder, table):
-            warn(warning)
-        return table, self.make_batches(encoder, table, np.arange(len(table.row_numbers)), media)
-
-    def read_raw_table(self) -> RawTable:
-        """Return the file's cells, as they are written."""
+    def read_raw_tables(self, in_pieces: bool) -> Iterator[RawTable]:
+        """Yield the file's cells as they are written, in one table or in several."""
         settings = self.table_settings
         names = [column.name for column in self.encoder.columns] if self.encoder else []
         model_columns = [settings.media] if settings.media else names
-        return read_new_rows(self.file, self.training_dialect, settings, model_columns)
+        return read_new_rows(self.file, self.training_dialect, settings, model_columns, in_pieces)
 
     def type_table(
         self, raw: RawTable, builder: type[PredictionTableBuilder] = PredictionTableBuilder
@@ -99,14 +85,16 @@ class PredictionInputReader:
         self,
         encoder: TableEncoder,
         table: TypedTable,
-        rows: Indices,
+        rows: Indices | None,
         media: TextOrImageEncoder | None,
     ) -> Iterator[Tensor]:
-        """Return the features of these rows, in batches that are made on demand."""
+        """Return the features of these rows or of all, in batches that are made on demand."""
+        if rows is None:
+            rows = np.arange(len(table.row_numbers))
         batch_size = MEDIA_BATCH_SIZE if media else ROWS_AT_ONCE
         batches = np.split(rows, range(batch_size, len(rows), batch_size))
         if media and media.is_lazy:
-            return (media.features(table, batch) for batch in batches)
+            return (media.features(table, batch) for batch in track(batches, "predicting"))
         if media:
             media.add_embeddings(table, rows)
         return (self._encode_batch(encoder, table, batch) for batch in batches)
@@ -189,17 +177,3 @@ class PredictionInputReader:
         row_number = table.row_numbers[batch[positions[0]]]
         fault = "empty" if cells[is_invalid][0].isnan() else "not a whole number"
         raise InputError(f"{self.file.label}, row {row_number}: a cell is {fault}; correct it")
-
-
-def list_table_warnings(
-    encoder: TableEncoder, table: TypedTable, site: str | None = None
-) -> Iterator[RunWarning]:
-    """Yield what was inferred about a file of new rows, and which cells the model cannot use."""
-    if table.notes:
-        yield summarize_notes(table, site)
-    messages = list(encoder.describe_unseen_levels(table))
-    rows = np.arange(len(table.row_numbers))
-    if table.media is None and (wild_cells := describe_wild_cells(encoder, [(table, rows)])):
-        messages.append(wild_cells)
-    for message in messages:
-        yield RunWarning(WarningKind.UNUSABLE_CELLS, message, site)

@@ -6,7 +6,7 @@ of dates. How it was saved does not, so the reader works that out again.
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,10 @@ from dsbo_node.config.topology import NodeSettings
 from dsbo_node.config.yaml_text import as_yaml
 from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.issues import TableError, apply_fix
-from dsbo_node.data.tables.readers import find_format_by_name, read_table
+from dsbo_node.data.tables.readers import find_format_by_name, read_pieces
 from dsbo_node.data.tables.readers.header_detection import find_target_position, number_columns
 from dsbo_node.data.tables.readers.raw_table import RawTable
+from dsbo_node.data.tables.readers.read_request import ReadRequest
 from dsbo_node.data.tables.readers.text_files import get_inner_suffix
 from dsbo_node.files.durable_storage import read_json
 from dsbo_node.run_directory.layout import CELL_FORMATS, NodeFolder, RunFolder
@@ -86,19 +87,24 @@ def _find_node(run: Run, folder: Path) -> NodeSettings | None:
 
 
 def read_new_rows(
-    given: TableFile, training: Dialect, settings: TableData, model_columns: Sequence[str]
-) -> RawTable:
+    given: TableFile,
+    training: Dialect,
+    settings: TableData,
+    model_columns: Sequence[str],
+    in_pieces: bool,
+) -> Iterator[RawTable]:
     """Read a file for predicting. The keys that the user has `given` for it always hold."""
     inherited = training.model_copy(update=dict.fromkeys(_KEYS_OF_HOW_IT_WAS_SAVED))
     if not inherited.columns:
         columns = _list_numbered_columns(settings, model_columns)
         inherited = inherited.model_copy(update={"columns": columns})
     file = given.model_copy(update=dict(given.with_defaults(inherited)))
-    table = read_table(file, settings, model_columns=model_columns, training=training)
-    if not given.decimal and training.delimiter and table.file.delimiter != training.delimiter:
-        # The training file's decimal mark went with its delimiter.
-        return replace(table, file=table.file.model_copy(update={"decimal": None}))
-    return table
+    request = ReadRequest(file, settings, model_columns, training=training, in_pieces=in_pieces)
+    for table in read_pieces(request):
+        if not given.decimal and training.delimiter and table.file.delimiter != training.delimiter:
+            # The training file's decimal mark went with its delimiter.
+            table = replace(table, file=table.file.model_copy(update={"decimal": None}))
+        yield table
 
 
 def suggest_options(error: TableError) -> str:

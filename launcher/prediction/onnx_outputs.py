@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dsbo_node.engine.start.input_spec import InputSpec
+from dsbo_node.data.input_spec import InputSpec
 
 
 def replace_graph_outputs(

@@ -1,16 +1,17 @@
 """This module turns a model's raw scores into columns of values, classes and probabilities."""
 
 import math
-from typing import Any
 
+import pyarrow as pa
 import torch
 from torch import Tensor
 
+from dsbo_node.data.input_spec import InputSpec
+from dsbo_node.data.tables.arrow_arrays import from_numpy, from_texts
 from dsbo_node.engine.evaluation.classifier_outputs import flatten_labels, predict_classes
-from dsbo_node.engine.start.input_spec import InputSpec
 from dsbo_node.problems.losses import as_logits
 
-ColumnsByName = dict[str, list[Any]]
+ColumnsByName = dict[str, pa.Array]
 
 
 def make_prediction_columns(scores: Tensor, input_spec: InputSpec) -> ColumnsByName:
@@ -23,7 +24,7 @@ def make_prediction_columns(scores: Tensor, input_spec: InputSpec) -> ColumnsByN
         return _make_class_columns(scores, input_spec)
     values = convert_to_target_units(scores, input_spec)
     if values.shape[1] == 1:
-        return {"prediction": values[:, 0].tolist()}
+        return {"prediction": _to_arrow(values[:, 0])}
     return _number_columns(values)
 
 
@@ -36,12 +37,10 @@ def convert_to_target_units(scores: Tensor, input_spec: InputSpec) -> Tensor:
 
 def _make_class_columns(scores: Tensor, input_spec: InputSpec) -> ColumnsByName:
     probabilities = as_logits(scores).softmax(1)
-    classes = input_spec["classes"] or range(probabilities.shape[1])
-    columns: ColumnsByName = {
-        "prediction": [classes[index] for index in predict_classes(scores).tolist()]
-    }
-    for name, column in zip(classes, probabilities.T.tolist(), strict=True):
-        columns[f"p_{name}"] = column
+    names, best = input_spec["classes"], _to_arrow(predict_classes(scores))
+    columns = {"prediction": from_texts(names).take(best) if names else best}
+    for name, column in zip(names or range(probabilities.shape[1]), probabilities.T, strict=True):
+        columns[f"p_{name}"] = _to_arrow(column)
     return columns
 
 
@@ -54,4 +53,8 @@ def _make_multi_label_columns(scores: Tensor, target_shape: list[int]) -> Column
 
 
 def _number_columns(values: Tensor) -> ColumnsByName:
-    return {f"prediction_{index}": column for index, column in enumerate(values.T.tolist())}
+    return {f"prediction_{index}": _to_arrow(column) for index, column in enumerate(values.T)}
+
+
+def _to_arrow(values: Tensor) -> pa.Array:
+    return from_numpy((values.double() if values.is_floating_point() else values.long()).numpy())

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from dsbo_node.data.basis.effects import TermEffects, rank_terms
 from launcher.prediction.curves import evaluate_model_terms
-from launcher.prediction.trained_model import TrainedModel
+from launcher.prediction.saved_model import SavedModel
 
 
-def load_shared_model(model_file: Path) -> TrainedModel:
+def load_shared_model(model_file: Path) -> SavedModel:
     """Return the shared model, even if its file lies in a node's folder beside that site's own."""
     return _load_model(model_file.absolute().parent, model_file.stat().st_mtime_ns)
 
@@ -23,11 +23,11 @@ def load_shared_terms(model_file: Path) -> list[TermEffects]:
 
 
 @lru_cache(maxsize=1)
-def _load_model(folder: Path, modified_at: int) -> TrainedModel:
+def _load_model(folder: Path, modified_at: int) -> SavedModel:
     """`modified_at` is there so that a newer model misses the cache."""
-    return TrainedModel(folder, shared_only=True)
+    return SavedModel(folder, shared_only=True)
 
 
 @lru_cache(maxsize=1)
-def _rank_terms(model: TrainedModel) -> list[TermEffects]:
+def _rank_terms(model: SavedModel) -> list[TermEffects]:
     return rank_terms(evaluate_model_terms(model))

@@ -8,7 +8,7 @@ import numpy as np
 
 from dsbo_node.data.basis.axes import Axis, Floats
 from dsbo_node.data.basis.effects import TermEffects
-from dsbo_node.data.basis.expansion import SOFT_CLIP
+from dsbo_node.data.basis.functions import SOFT_CLIP
 from launcher.report.blocks import ChartGrid, CurveChart, HeatMap, LevelChart
 from launcher.terminal.formatting import format_number
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsbo_node.data.basis.basis import Basis
+from dsbo_node.data.basis.basis import KINDS, Basis
 from dsbo_node.run_directory.result_header import open_tensor_file, read_result_header
 
 MAX_VARIABLES = 4
@@ -67,8 +67,6 @@ def _pop_term_penalties(
 
     That is the value for a term's smoothest function. Rougher ones have a slope in x too.
     """
-    from dsbo_node.problems.models.additive import KINDS  # This imports torch.
-
     terms = Basis.from_json(stored_basis).terms
     kinds = [KINDS.index(term.kind) for term in terms]
     variables = []

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dsbo_node.common.errors import InputError
+from dsbo_node.common.progress import track
 from dsbo_node.run_directory.layout import MOST_SCORED_AGENTS, REPORT, RunFolder, locate_run
 from launcher.baselines.sites_alone import train_sites_alone
 from launcher.report.blocks import LinkList
@@ -18,11 +19,14 @@ from launcher.report.run_page import build_run_page, build_simulator_page
 from launcher.terminal.console import Console
 
 
-def write_reports(path: Path, alone: bool = False, trust_code: bool = False) -> list[Path]:
+def write_reports(
+    path: Path, alone: bool = False, trust_code: bool = False, figures: bool = False
+) -> list[Path]:
     """Write all pages of a run directory, a node's folder or a comparison, and return their paths.
 
     The shared page comes first, and the private pages follow. With `alone`, each site whose private
-    files are here first trains a baseline on its own rows.
+    files are here first trains a baseline on its own rows. With `figures`, a run also gets its
+    charts as PNG and PDF files, which a comparison always has.
     """
     if comparison := read_comparison_file(path):
         from launcher.report.comparison_page import write_comparison_report  # Imports matplotlib.
@@ -47,13 +51,18 @@ def write_reports(path: Path, alone: bool = False, trust_code: bool = False) -> 
         simulator_pages = _write_simulator_page(inputs, with_warnings=not site_names)
     if simulator_pages and node_name is None:
         links["the simulator's own report"] = simulator_pages[0].relative_to(path).as_posix()
-    shared_page = _write_shared_page(inputs, path, LinkList(links) if links else None)
+    if figures and not inputs.plan.is_evaluation:  # That has no rounds to draw.
+        from launcher.report.figures.run_figures import write_run_figures  # Imports matplotlib.
+
+        write_run_figures(inputs, path)
+    site_links = LinkList(links) if links else None
+    shared_page = write_page(build_run_page(inputs, site_links=site_links), path)
     return [shared_page, *simulator_pages, *site_pages]
 
 
 def write_run_report(folder: RunFolder) -> Path:
-    """Write only the shared page and the figures, and return the page's path."""
-    return _write_shared_page(ReportInputs.read(folder), folder.path, site_links=None)
+    """Write only the shared page, and return its path."""
+    return write_page(build_run_page(ReportInputs.read(folder)), folder.path)
 
 
 def write_site_reports(folder: RunFolder, site_names: Sequence[str]) -> list[Path]:
@@ -80,14 +89,6 @@ def _choose_sites(folder: RunFolder, node_name: str | None) -> list[str]:
     return names
 
 
-def _write_shared_page(inputs: ReportInputs, path: Path, site_links: LinkList | None) -> Path:
-    if not inputs.plan.is_evaluation:  # That has no rounds to draw.
-        from launcher.report.figures.run_figures import write_run_figures  # Imports matplotlib.
-
-        write_run_figures(inputs, path)
-    return write_page(build_run_page(inputs, site_links=site_links), path)
-
-
 def _write_simulator_page(inputs: ReportInputs, with_warnings: bool) -> list[Path]:
     """Write the simulator's page, or remove an earlier one if there is nothing private to show."""
     if page := build_simulator_page(inputs, with_warnings):
@@ -99,5 +100,5 @@ def _write_simulator_page(inputs: ReportInputs, with_warnings: bool) -> list[Pat
 def _write_site_pages(inputs: ReportInputs, site_names: Sequence[str]) -> list[Path]:
     return [
         write_page(build_run_page(inputs, name), inputs.folder.node(name).private)
-        for name in site_names
+        for name in track(site_names, "writing the sites' reports")
     ]

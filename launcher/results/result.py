@@ -8,17 +8,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dsbo_node.common.errors import InputError, suggest_choice
+from dsbo_node.common.fast_imports import without_garbage_collection
 from dsbo_node.files.durable_storage import read_json
 from dsbo_node.run_directory.layout import RESULT, SUSPECTS, RunFolder, locate_run
 from dsbo_node.run_directory.result_header import read_result_header
 from launcher.inputs.api_argument_checks import require_flags, require_path
 from launcher.prediction.model_folders import find_node_folder, find_result_folder
 from launcher.results.summary_text import describe_result_as_html
+from launcher.terminal.work_progress import show_progress
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from torch import Tensor, nn
 
+    from launcher.prediction.saved_model import SavedModel
     from launcher.prediction.trained_model import TrainedModel
 
 
@@ -91,9 +94,11 @@ class Result:
                 the probability of passing that time without the event.
             how_saved: Settings for reading the file, such as `delimiter`.
         """
-        from launcher.prediction.in_memory_input import predict_on_input
+        with without_garbage_collection():
+            from launcher.prediction.in_memory_input import predict_on_input
 
-        return predict_on_input(self._load_model(node), table, how_saved, at)
+        with show_progress():
+            return predict_on_input(self._load_model(node), table, how_saved, at)
 
     def coefficients(self, node: str | None = None) -> "pa.Table":
         """Return a linear model's coefficients in the units of the columns, and how sure they are.
@@ -104,7 +109,7 @@ class Result:
         """
         from launcher.prediction.coefficients import compute_coefficients
 
-        return compute_coefficients(self._load_model(node)).to_table()
+        return compute_coefficients(self._read_model(node)).to_table()
 
     def curves(self, node: str | None = None) -> "pa.Table":
         """Return the points of an additive model's curves and surfaces, in the columns' units.
@@ -115,13 +120,13 @@ class Result:
         """
         from launcher.prediction.curves import compute_curves
 
-        return compute_curves(self._load_model(node))
+        return compute_curves(self._read_model(node))
 
     def importance(self, node: str | None = None) -> "pa.Table":
         """Return the standard deviation of each term's effect over the rows, largest first."""
         from launcher.prediction.curves import compute_importance
 
-        return compute_importance(self._load_model(node))
+        return compute_importance(self._read_model(node))
 
     def suspects(self, node: str) -> "pa.Table":
         """Return that site's rows, with the likeliest wrong labels first."""
@@ -148,6 +153,11 @@ class Result:
     @cached_property
     def _loaded_models(self) -> "dict[Path, TrainedModel]":
         return {}
+
+    def _read_model(self, node: str | None) -> "SavedModel":
+        from launcher.prediction.saved_model import SavedModel
+
+        return SavedModel(find_node_folder(self.path, node), self.trust_code)
 
     def _load_model(self, node: str | None) -> "TrainedModel":
         from launcher.prediction.trained_model import TrainedModel

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.common.errors import InputError, suggest_choice
+from dsbo_node.common.fast_imports import without_garbage_collection
 from dsbo_node.config.run import RunSource
 from dsbo_node.planning.plan import Plan
 from dsbo_node.planning.resuming import plan_for_resuming
@@ -32,6 +33,7 @@ from launcher.runner.preflight_checks import require_runnable
 from launcher.runner.run_directory import open_run_directory
 from launcher.sinks.metrics_logging import require_store_packages
 from launcher.terminal.console import Console
+from launcher.terminal.work_progress import show_progress
 
 
 def run(
@@ -118,7 +120,10 @@ def _read_plan(
 def write_and_announce_reports(folder: RunFolder, console: Console) -> None:
     """Write a finished folder's pages, and say where they are. An error is only a warning."""
     # Nodes import `dsbo` too, and need not wait for the report's libraries.
-    from launcher.report.writer import describe_reports, write_reports
+    with without_garbage_collection():
+        from launcher.report.writer import describe_reports, write_reports
 
     with console.warn_on_error("no report"):
-        console.note(describe_reports(write_reports(folder.path)))
+        with show_progress(console.quiet):
+            pages = write_reports(folder.path)
+        console.note(describe_reports(pages))

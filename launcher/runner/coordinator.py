@@ -3,7 +3,9 @@
 import queue
 import time
 from contextlib import suppress
+from dataclasses import replace
 
+from dsbo_node.common.progress import WorkProgressed
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
 from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.actions import EndRun, TellUser
@@ -102,7 +104,7 @@ class Coordinator:
                 self._send_to_all_hosts(action)
 
     def _handle_event(self, node: str, event: Event) -> None:
-        """Give the sink the root's events, every node's warnings, and the slowest one's round."""
+        """Give the sink the root's events, all warnings and progress, and the slowest round."""
         if self._supervisor.has_failed:  # Hosts that have lost their folders must not rewind ours.
             return
         if isinstance(event, RunStarted):
@@ -112,7 +114,9 @@ class Coordinator:
         if isinstance(event, RunStarted | RoundReached) and node in self._rounds_done:
             self._record_progress(node, event.round)
         is_from_root = node == self._backend.root
-        if isinstance(event, WarningIssued) or (
+        if isinstance(event, WorkProgressed):
+            self._sink(replace(event, task=f"{node} is {event.task}"))
+        elif isinstance(event, WarningIssued) or (
             is_from_root and not isinstance(event, RoundReached)
         ):
             self._sink(event)

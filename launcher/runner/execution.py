@@ -1,6 +1,7 @@
 """This module runs one plan: it connects the sinks to a backend, and records the ending."""
 
 from dsbo_node.common.errors import DsboError, ErrorKind
+from dsbo_node.common.fast_imports import without_garbage_collection
 from dsbo_node.config.data import TableData
 from dsbo_node.files.durable_storage import lock_folder, make_private_folder
 from dsbo_node.lifecycle.ending import Ending
@@ -67,7 +68,8 @@ def run_plan(
         with display:
             display.note(describe_work(plan))
             if backend == "sim":
-                from launcher.sim.simulator import Simulation  # This imports torch.
+                with without_garbage_collection():
+                    from launcher.sim.simulator import Simulation  # This imports torch.
 
                 ending = Simulation(plan, display, sink, interrupts).run(folder)
             else:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from dsbo_node.common.errors import DsboError
+from dsbo_node.common.fast_imports import without_garbage_collection
 from dsbo_node.lifecycle.engine_events import Event
 from dsbo_node.planning.plan import Plan
 from dsbo_node.planning.real_node_requirements import require_distributable, require_tls
@@ -30,7 +31,8 @@ def run_standalone_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bo
         from dsbo_node.node.hub import run_hub
 
         run_hub(plan, name, folder, has_launcher=False)
-    from dsbo_node.node.main import run_node
+    with without_garbage_collection():
+        from dsbo_node.node.main import run_node
 
     observer = _StandaloneNodeObserver(plan, name, folder)
     run_node(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dsbo_node.common.errors import DsboError
+from dsbo_node.common.progress import listen_to_progress
 from dsbo_node.common.run_warnings import Warn
 from dsbo_node.engine.engine import Engine
 from dsbo_node.engine.hooks.base import Hook
@@ -57,7 +58,11 @@ class Simulation:
     def run(self, folder: RunFolder) -> Ending:
         with _collecting_garbage_afterwards():
             try:
-                with self._interrupts.raise_on_second_signal(), process_settings(self._plan.run):
+                with (
+                    self._interrupts.raise_on_second_signal(),
+                    process_settings(self._plan.run),
+                    listen_to_progress(self._sink),
+                ):
                     self._run_engine(folder)
             except KeyboardInterrupt:
                 self._notify(StopRequested(at_once=True))

@@ -17,12 +17,12 @@ class Console:
     """
 
     def __init__(self, quiet: bool = False, show_warnings: bool = True) -> None:
-        self._quiet = quiet
+        self.quiet = quiet
         self._show_warnings = show_warnings
         self._printed_warnings: set[str] = set()  # Every node of a run may give the same one.
 
     def note(self, text: str) -> None:
-        if not self._quiet:
+        if not self.quiet:
             with suppress(BrokenPipeError):  # A pipe into `head` must not end the run.
                 print(text, flush=True)
 

@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.text import Text
 
+from dsbo_node.common.progress import WorkProgressed
 from dsbo_node.lifecycle.engine_events import (
     Event,
     ModelEvaluated,
@@ -54,7 +55,7 @@ class ProgressDisplay(Console):
 
     def __enter__(self) -> Self:
         terminal = RichConsole()
-        shows_bar = self._rounds > 0 and not self._quiet
+        shows_bar = self._rounds > 0 and not self.quiet
         if shows_bar and sys.stdout.isatty() and not terminal.is_dumb_terminal:
             self._live = Live(
                 console=terminal,
@@ -78,6 +79,8 @@ class ProgressDisplay(Console):
                 self._bar.update(self._bar_task, completed=done)
             case ModelEvaluated(metrics=metrics):
                 self._show_metrics(metrics)
+            case WorkProgressed():
+                self._show_below_bar(str(event))
             case WarningIssued(warning=warning):
                 self.warn(warning)
 
@@ -97,13 +100,15 @@ class ProgressDisplay(Console):
             self.note("The members go on changing; summary.json lists every view")
 
     def _show_metrics(self, metrics: Metrics) -> None:
-        done = metrics["round"]
-        is_line_due = time.monotonic() - self._last_line_at >= SECONDS_BETWEEN_LINES
-        if self._live:
-            self._text_below_bar = Text(self._describe(metrics))
-        elif is_line_due or done == self._rounds:
-            self._last_line_at = time.monotonic()
-            self.note(f"round {done}/{self._rounds}  {self._describe(metrics)}")
+        done, text = metrics["round"], describe_evaluation(metrics, self._is_fleet)
+        if not self._live:
+            text = f"round {done}/{self._rounds}  {text}"
+        self._show_below_bar(text, is_needed=done in (0, self._rounds))
 
-    def _describe(self, metrics: Metrics) -> str:
-        return describe_evaluation(metrics, self._is_fleet)
+    def _show_below_bar(self, text: str, is_needed: bool = False) -> None:
+        """Without a bar, print the text as a line, unless another has just been printed."""
+        if self._live:
+            self._text_below_bar = Text(text)
+        elif is_needed or time.monotonic() - self._last_line_at >= SECONDS_BETWEEN_LINES:
+            self._last_line_at = time.monotonic()
+            self.note(text)

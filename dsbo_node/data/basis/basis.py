@@ -17,6 +17,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+KINDS = ("intercept", "curve", "pair")  # These are the kinds of terms.
+
 
 @dataclass(frozen=True)
 class BasisColumn:

@@ -11,11 +11,10 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
 
 from dsbo_node.data.basis.axes import Axis, Floats, list_axes
 from dsbo_node.data.basis.basis import Basis
-from dsbo_node.data.basis.expansion import BasisExpansion
+from dsbo_node.data.basis.functions import BasisFunctions
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 
 # A surface has about so many points along each side. A pair tells fewer levels apart than this.
@@ -136,7 +135,7 @@ def expand_axes(basis: Basis, axes: Sequence[Axis]) -> Iterator[tuple[np.ndarray
         # The points of all these axes share the rows of one expansion.
         rows = np.arange(max(len(axis.values) for axis in batch))
         features = np.hstack([axis.features.take(rows, axis=0, mode="clip") for axis in batch])
-        functions = BasisExpansion(part).double().expand(torch.from_numpy(features)).numpy()
+        functions = BasisFunctions(part).forward(features)
         first = 1
         for axis in batch:
             positions = np.r_[*(basis.terms[1 + column].span for column in axis.columns)]
@@ -155,7 +154,7 @@ def _evaluate_pairs(
 
     columns = [column for axis in axes for column in axis.columns]
     part = _select_from_basis(basis, columns, pairs)
-    functions = BasisExpansion(part).double().expand(torch.from_numpy(features)).numpy()
+    functions = BasisFunctions(part).forward(features)
     positions = [1 + len(basis.columns) + pair for pair in pairs]
     own_weights = np.concatenate([weights[basis.terms[at].span] for at in positions])
     # The functions that count are the last ones, as pairs follow the intercept and the curves.

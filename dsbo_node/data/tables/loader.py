@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from dsbo_node.common.errors import DataError
+from dsbo_node.common.progress import track
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
 from dsbo_node.config.data import TableData, TableFile
 from dsbo_node.config.topology import Topology
@@ -47,10 +48,10 @@ class TableLoader:
 
     def read(self, nodes: Iterable[str] | None = None) -> dict[FileKey, TypedTable]:
         """Read these nodes' files, or all. The files under `data` belong to every node."""
-        owners = self._sections if self._settings.train or nodes is None else nodes
+        owners = list(self._sections if self._settings.train or nodes is None else nodes)
         tables: dict[FileKey, TypedTable] = {}
         issues: list[TableIssue] = []
-        for node in owners:
+        for node in track(owners, "reading files"):
             for split, file in self.files(node).items():
                 train = None if self._protects_each_row else tables.get((node, "train"))
                 known = train.formats if train else None
@@ -70,8 +71,7 @@ class TableLoader:
         """Tell each site, and no other, what was inferred about its files."""
         for (node, _), table in tables.items():
             if table.notes:
-                warning = summarize_notes(table, node)
-                warn(warning)
+                warn(summarize_notes(table.label, table.notes, node))
 
     def explain_disagreement(self, issues: Sequence[TableIssue]) -> TableMismatchError:
         """Build the error for issues between sites, with their fixes placed in the run file."""
@@ -89,7 +89,7 @@ class TableLoader:
         )
 
 
-def summarize_notes(table: TypedTable, site: str | None = None) -> RunWarning:
+def summarize_notes(label: str, notes: Sequence[str], site: str | None) -> RunWarning:
     """Join a table's notes into the one line that is printed and recorded for its file."""
-    message = f"{table.label}: {'; '.join(table.notes)}"
+    message = f"{label}: {'; '.join(notes)}"
     return RunWarning(WarningKind.HOW_A_FILE_WAS_READ, message, site)

@@ -12,6 +12,7 @@ from dsbo_node.data.partition import Split
 from dsbo_node.data.tables.encoding import site_rows
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
 from dsbo_node.data.tables.encoding.tensors import clip_to_training_range
+from dsbo_node.data.tables.encoding.unusable_cells import describe_wild_cells
 from dsbo_node.data.tables.splits.site_splits import SiteSplits, TableRows
 
 
@@ -34,7 +35,10 @@ class SitePreparation:
     def leave_out_wild_targets(self, site: SiteSplits) -> SiteSplits:
         """Tell the site of all its wild cells, and return it without rows whose target is wild."""
         parts = [(part.table, part.rows) for part in site.parts.values()]
-        message = site_rows.describe_wild_cells(self.encoder, parts)
+        found = [
+            cells for part in parts for cells in site_rows.find_wild_cells(self.encoder, *part)
+        ]
+        message = describe_wild_cells(found)
         if message is None:
             return site
         kept = {}

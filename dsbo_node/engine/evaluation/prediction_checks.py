@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from dsbo_node.data.input_spec import InputSpec, get_task
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.partition import Split
 from dsbo_node.engine.evaluation.calibration import compute_group_means, sum_in_bins, sum_scores
 from dsbo_node.engine.evaluation.confusion import count_confusions, format_confusions
 from dsbo_node.engine.evaluation.row_predictions import RowPredictions
-from dsbo_node.engine.start.input_spec import InputSpec, get_task
 from dsbo_node.run_directory.layout import CALIBRATION, CLASSIFICATION
 from dsbo_node.run_directory.prediction_files import (
     CalibrationFile,

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.event_rates import EventRates
+from dsbo_node.data.input_spec import InputSpec, get_target_scaling
 from dsbo_node.engine.evaluation.classifier_outputs import (
     compute_margins,
     count_classes,
@@ -17,7 +18,6 @@ from dsbo_node.engine.evaluation.classifier_outputs import (
     predict_classes,
 )
 from dsbo_node.engine.evaluation.prediction_sums import LARGEST_LOG_RATIO
-from dsbo_node.engine.start.input_spec import InputSpec, get_target_scaling
 from dsbo_node.problems.loss_choice import choose_rate_loss
 from dsbo_node.run_directory.prediction_files import MOST_CLASSES, PredictionKind
 

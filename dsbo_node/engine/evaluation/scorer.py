@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.agent_data import Rows
+from dsbo_node.data.input_spec import get_target_scaling
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.partition import Indices, Split
 from dsbo_node.data.row_stores import MultiAgentRowBlock
@@ -20,7 +21,6 @@ from dsbo_node.engine.evaluation.classifier_outputs import predict_classes
 from dsbo_node.engine.evaluation.concordance import SurvivalHistogramBuilder
 from dsbo_node.engine.evaluation.prediction_sums import sum_deviances, sum_predictions
 from dsbo_node.engine.evaluation.ranking import ScoreHistogramBuilder
-from dsbo_node.engine.start.input_spec import get_target_scaling
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.oracles.base import require_scalar

@@ -8,8 +8,8 @@ from dsbo_node.config.data import TableData
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.intervals.fitted_model import FittedModel
 from dsbo_node.engine.intervals.refit import ExactFit, PooledLoss, fit_exactly
-from dsbo_node.engine.intervals.site_loss import Floats, SiteLoss
-from dsbo_node.engine.intervals.weight_estimates import NoEstimates, WeightEstimates
+from dsbo_node.engine.intervals.site_loss import SiteLoss
+from dsbo_node.engine.intervals.weight_estimates import Floats, NoEstimates, WeightEstimates
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.run_directory.layout import Status
 from dsbo_node.summaries.information import EstimatesOfRoot, FittedRowCounts

@@ -17,8 +17,8 @@ from dsbo_node.engine.intervals.sent_rows import (
     mark_levels,
     mark_outcomes,
 )
-from dsbo_node.engine.intervals.site_loss import ROWS_AT_ONCE, Floats, SiteRows
-from dsbo_node.engine.intervals.weight_estimates import CategoryReference
+from dsbo_node.engine.intervals.site_loss import ROWS_AT_ONCE, SiteRows
+from dsbo_node.engine.intervals.weight_estimates import CategoryReference, Floats
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.models.baseline_hazard import BASELINE

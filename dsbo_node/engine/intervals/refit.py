@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dsbo_node.engine.intervals.site_loss import Floats, SiteLoss
+from dsbo_node.engine.intervals.site_loss import SiteLoss
+from dsbo_node.engine.intervals.weight_estimates import Floats
 from dsbo_node.summaries.base import MergeFunction
 from dsbo_node.summaries.information import FittedRowCounts, InformationSums, LossAndGradient
 

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbo_node.data.partition import Indices
+from dsbo_node.engine.intervals.weight_estimates import Floats
 from dsbo_node.problems.losses import Loss
 from dsbo_node.summaries.information import InformationSums, LossAndGradient
-
-Floats = NDArray[np.float64]
 
 ROWS_AT_ONCE = 4096
 LARGEST_LEVERAGE = 0.75

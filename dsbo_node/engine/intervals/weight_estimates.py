@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from dsbo_node.data.partition import Indices
-from dsbo_node.engine.intervals.site_loss import Floats
+
+Floats = NDArray[np.float64]
 
 # This is the key in a result's header and in the summary, and the prefix of the tensors' names.
 INTERVALS = "intervals"
@@ -46,7 +46,7 @@ class NoEstimates:
     def summarize(self) -> dict[str, Any]:
         return self.describe()
 
-    def to_tensors(self) -> dict[str, Tensor]:
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
         return {}
 
 
@@ -86,11 +86,8 @@ class WeightEstimates:
         """Return what summary.json says of the intervals."""
         return {"rows": self.rows, "is_robust": self.is_robust}
 
-    def to_tensors(self) -> dict[str, Tensor]:
-        return {
-            f"{INTERVALS}.{name}": torch.tensor(getattr(self, name)).contiguous()
-            for name in _ARRAYS
-        }
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        return {f"{INTERVALS}.{name}": getattr(self, name) for name in _ARRAYS}
 
     @property
     def quantile(self) -> float:
@@ -117,7 +114,7 @@ class WeightEstimates:
 
 
 def read_estimates(
-    tensors: Mapping[str, Tensor], header: Mapping[str, Any]
+    stored: Mapping[str, NDArray[Any]], header: Mapping[str, Any]
 ) -> WeightEstimates | NoEstimates:
     """Return what a result stores about the intervals of its coefficients or curves."""
     description = header.get(
@@ -125,5 +122,5 @@ def read_estimates(
     )
     if "left_out" in description:
         return NoEstimates(description["left_out"])
-    arrays: dict[str, Any] = {name: tensors[f"{INTERVALS}.{name}"].numpy() for name in _ARRAYS}
+    arrays = {name: stored[f"{INTERVALS}.{name}"] for name in _ARRAYS}
     return WeightEstimates(**arrays, **description)

@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.partition import Split
 from dsbo_node.engine.evaluation.scorer import Scorer
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
-from dsbo_node.problems.problem import NamedTensors, Problem
+from dsbo_node.problems.calibration import Calibration
+from dsbo_node.problems.problem import NamedTensors
 from dsbo_node.summaries.base import MergeFunction
 from dsbo_node.summaries.basis import BlendedScoreSums
 
@@ -28,8 +26,9 @@ def list_important_terms(setup: Setup, mean: BilevelIterate) -> list[dict[str, A
     info = setup.data_infos[0]
     assert info.basis and info.schema
     x, y = setup.x.views(mean.x[0]), setup.y.views(mean.y[0])
-    weights = calibrate_weights(setup.problem, x, y["weight"], site_weight=None)
-    terms = evaluate_terms(info.basis, TableEncoder.from_json(info.schema), weights)
+    calibration = Calibration.of(setup.run.problem, setup.input_spec, x)
+    weights = calibration.fold_into(y["weight"].T.double().numpy(force=True))
+    terms = evaluate_terms(info.basis, TableEncoder.from_json(info.schema), weights[:, None])
     return [
         {"term": term.name, "kind": term.kind, "importance": term.deviations[0]}
         for term in rank_terms(terms)[:MOST_TERMS]
@@ -78,18 +77,3 @@ def _sum_blended_scores(setup: Setup, mean: BilevelIterate, split: Split) -> Ble
         )
         total = total.join(of_block)
     return total
-
-
-@torch.no_grad()
-def calibrate_weights(
-    problem: Problem, x: NamedTensors, weight: Tensor, site_weight: Tensor | None
-) -> NDArray[np.float64]:
-    """Return the weights that give the problem's predictions, as `evaluate_terms` takes them."""
-    assert isinstance(problem, WeightDecayTuning)
-    parts = [weight] if site_weight is None else [weight + site_weight, site_weight]
-    stacked = torch.stack(parts).double().permute(2, 0, 1)
-    # Calibration scales and shifts the scores, and only the whole intercept takes the shift.
-    shift = problem.calibrate(x, torch.zeros_like(stacked[0, 0]))
-    calibrated = problem.calibrate(x, stacked) - shift
-    calibrated[0, 0] += shift
-    return calibrated.cpu().numpy()

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import torch
+
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.evaluation.suspects import find_suspects
 from dsbo_node.engine.hooks.base import SelectedModel
@@ -31,9 +33,10 @@ def write_result_files(
     header = {**setup.input_spec, "round": done, INTERVALS: estimates.describe()}
     if model.metrics["round"] != done:
         header["best_round"] = model.metrics["round"]
+    fit = {name: torch.tensor(array) for name, array in estimates.to_arrays().items()}
     for each in shared:
         variables = _export_variables(setup, model.point, held=0, is_local=False)
-        write_tensors(each.path / RESULT, variables | estimates.to_tensors(), header, RESULT_FORMAT)
+        write_tensors(each.path / RESULT, variables | fit, header, RESULT_FORMAT)
     if setup.x.has_local or setup.y.has_local:
         for held, agent in enumerate(setup.agents):
             variables = _export_variables(setup, model.point, held, is_local=True)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from dsbo_node.common.run_warnings import RunWarning, WarningKind
+from dsbo_node.data.input_spec import get_task
 from dsbo_node.engine.evaluation.model_quality_warnings import diagnose_overfitting, diagnose_stall
 from dsbo_node.engine.hooks.base import TrainingResult
 from dsbo_node.engine.outputs.curve_summary import list_important_terms
-from dsbo_node.engine.start.input_spec import get_task
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.trainer import Trainer

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 
 from dsbo_node.common.errors import DsboError
+from dsbo_node.data.input_spec import get_target_scaling
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.evaluation.scorer import Scorer, SiteLosses
 from dsbo_node.engine.outputs.process_folders import ProcessFolders
-from dsbo_node.engine.start.input_spec import get_target_scaling
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.engine.state.tensor_files import read_tensors, write_tensors
 from dsbo_node.files.durable_storage import write_json

@@ -22,7 +22,7 @@ from dsbo_node.data.counter_rng import RandomStreamId
 from dsbo_node.data.global_rng_seeding import seed_torch
 from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.start.batch_norm import BatchNorms
-from dsbo_node.engine.start.input_spec import describe_inputs
+from dsbo_node.engine.start.input_description import describe_inputs
 from dsbo_node.engine.start.setup import BilevelIterate, Setup, measure_splits
 from dsbo_node.engine.start.setup_release import SetupRelease
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller

@@ -11,11 +11,11 @@ from torch import Tensor
 from dsbo_node.common.errors import SettingError
 from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import Agent, DataInfo
+from dsbo_node.data.input_spec import InputSpec
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.partition import Split
 from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.engine.start.batch_norm import BatchNorms
-from dsbo_node.engine.start.input_spec import InputSpec
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
 from dsbo_node.problems.models.tuned_model import StepHints
 from dsbo_node.problems.oracles.per_agent_caller import PerAgentCaller

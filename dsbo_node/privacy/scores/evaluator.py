@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dsbo_node.data.input_spec import get_target_scaling
 from dsbo_node.data.partition import Split
 from dsbo_node.engine.comm.transport import Transport
 from dsbo_node.engine.evaluation.averaging import ModelAverager
 from dsbo_node.engine.evaluation.evaluator import Evaluation, EvaluationInputs
 from dsbo_node.engine.evaluation.scorer import Scorer
-from dsbo_node.engine.start.input_spec import get_target_scaling
 from dsbo_node.engine.start.setup import BilevelIterate, Setup
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.noise import NoiseSource

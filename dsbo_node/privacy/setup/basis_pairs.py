@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dsbo_node.data.basis.basis import Basis, BasisPair
-from dsbo_node.data.basis.expansion import BasisExpansion, find_factor_scale
+from dsbo_node.data.basis.expansion import BasisExpansion
+from dsbo_node.data.basis.functions import find_factor_scale
 from dsbo_node.data.event_rates import EventRates
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.planning import ROUGH_FIT_STEPS

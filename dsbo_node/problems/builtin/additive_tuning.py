@@ -3,10 +3,10 @@
 import numpy as np
 
 from dsbo_node.data.agent_data import Data
+from dsbo_node.data.basis.basis import KINDS
 from dsbo_node.problems.builtin.linear_gradients import compute_loss_gradient
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
 from dsbo_node.problems.models.additive import (
-    KINDS,
     LARGEST_PENALTY,
     SITE_SMALLNESS,
     AdditiveModel,

@@ -14,7 +14,7 @@ from dsbo_node.problems.builtin.linear_gradients import (
     compute_scores,
 )
 from dsbo_node.problems.builtin.linear_problem import LinearProblem
-from dsbo_node.problems.loss_choice import ClassWeights
+from dsbo_node.problems.class_weights import ClassWeights
 from dsbo_node.problems.losses import sigmoid
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import ArrayRows, NamedArrays, NamedTensors, Variable, Variables

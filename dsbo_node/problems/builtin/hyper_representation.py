@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from dsbo_node.config.section import Positive
 from dsbo_node.data.agent_data import Data, Rows
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
-from dsbo_node.problems.loss_choice import ClassWeights, choose_loss
+from dsbo_node.problems.class_weights import ClassWeights
+from dsbo_node.problems.loss_choice import choose_loss
 from dsbo_node.problems.models.baseline_hazard import append_baseline, register_baseline
 from dsbo_node.problems.models.networks import Widths, build_backbone, build_zero_head
 from dsbo_node.problems.problem import Variable, Variables

@@ -20,7 +20,7 @@ from dsbo_node.problems.builtin.linear_gradients import (
     compute_scores,
 )
 from dsbo_node.problems.builtin.linear_problem import LinearProblem
-from dsbo_node.problems.loss_choice import ClassWeights
+from dsbo_node.problems.class_weights import ClassWeights
 from dsbo_node.problems.models.weight_decay import (
     FirstLogL2,
     compute_standard_l2,

@@ -12,6 +12,7 @@ from dsbo_node.problems.builtin.label_noise import (
 )
 from dsbo_node.problems.builtin.model_misfit import TrustedErrors
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
+from dsbo_node.problems.calibration import LOG_TEMPERATURE, compute_class_shift
 from dsbo_node.problems.models.additive import SITE_SMALLNESS
 from dsbo_node.problems.priors import Prior
 from dsbo_node.problems.problem import NamedTensors, Variable, Variables
@@ -45,7 +46,7 @@ class LabelCorrection(WeightDecayTuning):
             self._noise = OutlierNoiseModel(row_counts)
         if self.loss.class_count and self.model.is_linear:
             # Without a temperature, f would punish a well-regularised model for its small scores.
-            x["log_temperature"] = Variable(torch.zeros(()), bounds=(-3, 3), scale=0.5)
+            x[LOG_TEMPERATURE] = Variable(torch.zeros(()), bounds=(-3, 3), scale=0.5)
         priors = dict(self._noise.priors)
         if self.model.is_linear:
             # A loss that forgives mistakes never punishes huge weights, and so would let them grow.
@@ -55,18 +56,11 @@ class LabelCorrection(WeightDecayTuning):
         return x | self._noise.variables, y
 
     def calibrate(self, x: NamedTensors, scores: Tensor) -> Tensor:
-        if "log_temperature" in x:
-            scores = scores / x["log_temperature"].exp()
+        if LOG_TEMPERATURE in x:
+            scores = scores / x[LOG_TEMPERATURE].exp()
         if self.loss.weights:
             scores = scores + self._compute_class_shift(like=scores)
         return scores
-
-    def calibration(self, x: NamedTensors) -> tuple[Tensor, Tensor]:
-        """Return the temperature that `predict` divides y's scores by, and the shift it adds."""
-        temperature = x.get("log_temperature", next(iter(x.values())).new_zeros(())).exp()
-        if self.loss.weights:
-            return temperature, self._compute_class_shift(like=temperature)
-        return temperature, torch.zeros_like(temperature)
 
     def training_losses(self, x: NamedTensors, scores: Tensor, batch: Rows) -> Tensor:
         return self._noise.losses(x, scores, batch[-1])
@@ -99,7 +93,4 @@ class LabelCorrection(WeightDecayTuning):
 
     def _compute_class_shift(self, like: Tensor) -> Tensor:
         """Return what the class weights add to the scores, with the type and device of `like`."""
-        log_weights = like.new_tensor(self.loss.weights).log()
-        if self.loss.outputs > 1:
-            return log_weights
-        return log_weights[1] - log_weights[0]
+        return like.new_tensor(compute_class_shift(self.loss.weights))

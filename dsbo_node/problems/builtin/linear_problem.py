@@ -8,7 +8,8 @@ from dsbo_node.common.size_limits import require_variables_fit
 from dsbo_node.data.agent_data import Data, get_data_info
 from dsbo_node.problems.builtin.linear_gradients import compute_loss_gradient
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
-from dsbo_node.problems.loss_choice import ClassWeights, choose_loss
+from dsbo_node.problems.class_weights import ClassWeights
+from dsbo_node.problems.loss_choice import choose_loss
 from dsbo_node.problems.models.baseline_hazard import append_baseline, make_baseline
 from dsbo_node.problems.models.tuned_model import StepHints
 from dsbo_node.problems.problem import ArrayRows, NamedArrays, NamedTensors

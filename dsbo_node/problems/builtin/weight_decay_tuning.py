@@ -10,7 +10,8 @@ from dsbo_node.config.problem import MODELS_WITH_CURVES
 from dsbo_node.config.section import Count
 from dsbo_node.data.agent_data import Data, Rows
 from dsbo_node.problems.builtin.supervised_problem import SupervisedProblem
-from dsbo_node.problems.loss_choice import ClassWeights, choose_loss
+from dsbo_node.problems.class_weights import ClassWeights
+from dsbo_node.problems.loss_choice import choose_loss
 from dsbo_node.problems.models.additive import SITE_SMALLNESS, AdditiveModel
 from dsbo_node.problems.models.architectures import ModelName, check_params, choose_architecture
 from dsbo_node.problems.models.networks import Widths

@@ -21,7 +21,7 @@ from torch.nn import functional
 
 from dsbo_node.common.size_limits import require_variables_fit
 from dsbo_node.data.agent_data import Data, get_data_info
-from dsbo_node.data.basis.basis import Basis
+from dsbo_node.data.basis.basis import KINDS, Basis
 from dsbo_node.data.minimum_row_counts import ROWS_FOR_ANY_FEATURES
 from dsbo_node.problems.losses import Loss
 from dsbo_node.problems.models.baseline_hazard import append_baseline, make_baseline
@@ -54,7 +54,6 @@ LARGEST_PENALTY = 20.0
 # Where the mean site has so many training rows, more of the functions' directions are whitened.
 FEWEST_ROWS_FOR_HIGH_RANK = 400
 HIGH_RANK = 128
-KINDS = ("intercept", "curve", "pair")
 # This local variable is the mean site's training rows over this site's. No gradient moves it.
 SITE_SMALLNESS = "site_smallness"
 

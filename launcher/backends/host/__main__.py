@@ -3,8 +3,11 @@
 import os
 import sys
 
-from launcher.backends.host.node_process import NODE_FLAG, run_node_from_stdin
-from launcher.backends.host.server import HostServer
+from dsbo_node.common.fast_imports import without_garbage_collection
+
+with without_garbage_collection():
+    from launcher.backends.host.node_process import NODE_FLAG, run_node_from_stdin
+    from launcher.backends.host.server import HostServer
 
 if __name__ == "__main__":
     if sys.argv[1:] == [NODE_FLAG]:

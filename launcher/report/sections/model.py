@@ -24,10 +24,10 @@ def _show_weights(
 ) -> Iterator[Block]:
     """Yield what a model that people can read has learned, and then how a site's own differs."""
     problem = inputs.plan.run.problem
-    is_linear = not problem.names_code and problem.network in (None, "linear")
+    is_linear = problem.is_linear and not problem.pretrained  # An embedding's weights say nothing.
     if not inputs.feature_names or not (is_linear or problem.has_curves):
         return
-    from launcher.report.sections import model_coefficients, model_curves  # These import torch.
+    from launcher.report.sections import model_coefficients, model_curves  # These import Arrow.
 
     if lines := list(describe_fitted_model(inputs.summary, inputs.plan.run)):
         yield DefinitionList(lines)

@@ -8,12 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from dsbo_node.common.errors import DsboError
 from dsbo_node.data.basis.effects import Intervals
 from dsbo_node.data.tables.encoding.column_encoders import INDICATOR_SUFFIX
 from dsbo_node.run_directory.layout import NodeFolder
-from launcher.prediction.coefficients import UNDETERMINED, Coefficients, compute_coefficients
-from launcher.prediction.trained_model import TrainedModel
+from launcher.prediction.coefficients import (
+    UNDETERMINED,
+    Coefficients,
+    compute_coefficients,
+    order_by_feature,
+)
+from launcher.prediction.saved_model import SavedModel
 from launcher.report.blocks import Block, Heading, Paragraph, TableBlock
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.sections.model_intervals import describe_intervals
@@ -28,12 +32,8 @@ NOT_DETERMINED = "not determined"
 
 def show_coefficients(inputs: ReportInputs, model_file: Path) -> Iterator[Block]:
     """Yield a built-in linear model's shared coefficients, with their intervals if it has any."""
-    try:
-        model = load_shared_model(model_file)
-        coefficients = _compute_shared_coefficients(model)
-    except DsboError:  # There is no shared model if, for example, each site has its own head.
-        return
-
+    model = load_shared_model(model_file)
+    coefficients = _compute_shared_coefficients(model)
     yield Heading("Coefficients")
     text = f"What one more unit of a column adds to {inputs.score_name}."
     if any(name.endswith(INDICATOR_SUFFIX) for name in coefficients.features):
@@ -43,7 +43,7 @@ def show_coefficients(inputs: ReportInputs, model_file: Path) -> Iterator[Block]
         )
     if coefficients.left_out:
         yield Paragraph(text)
-        yield from _show_largest(coefficients, model, "weight")
+        yield from _show_largest(coefficients, model, model.weights)
     else:
         yield Paragraph(
             f"{text} 'In the model' is what predictions use, which the tuned penalty shrinks "
@@ -56,10 +56,11 @@ def show_coefficients(inputs: ReportInputs, model_file: Path) -> Iterator[Block]
 def show_site_coefficients(model_file: Path, site: NodeFolder) -> Iterator[Block]:
     """Yield a table of what a site's own effects add to the shared coefficients."""
     shared = _compute_shared_coefficients(load_shared_model(model_file))
-    model = TrainedModel(site.path)
+    model = SavedModel(site.path)
     own = compute_coefficients(model)
     yield Paragraph("What this site adds to the shared coefficients.")
-    yield from _show_largest(replace(own, values=own.values - shared.values), model, "site_weight")
+    added = replace(own, values=own.values - shared.values)
+    yield from _show_largest(added, model, model.site_weights)
 
 
 # Every site's page has them, and a live page is built again and again.
@@ -113,14 +114,12 @@ def _format_interval(intervals: Intervals, row: int, score: int) -> str:
 
 
 def _show_largest(
-    coefficients: Coefficients, model: TrainedModel, weight_name: str
+    coefficients: Coefficients, model: SavedModel, weights: np.ndarray
 ) -> Iterator[Block]:
-    """Yield the features for which these weights of y are largest, and then the intercept."""
-    weights = model.y[weight_name] if isinstance(model.y, dict) else model.y.weight
+    """Yield the features whose `weights` are largest, and then the intercept."""
     names = model.input_spec["features"] or coefficients.features[1:]
-    # The model's own weights apply to scaled features, so their sizes can be compared. With site
-    # effects, a weight for the intercept comes before them.
-    weight_sizes = weights.detach().abs().amax(0).numpy()[-len(names) :]
+    # The model's own weights apply to scaled features, so their sizes can be compared.
+    weight_sizes = np.abs(order_by_feature(model, weights)[1:]).max(1)
     largest = [names[at] for at in np.argsort(-weight_sizes, kind="stable")[:MAX_FEATURES]]
     rows = []
     for row in [*(coefficients.features.index(name, 1) for name in largest), 0]:

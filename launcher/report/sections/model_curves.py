@@ -6,7 +6,7 @@ from pathlib import Path
 from dsbo_node.data.basis.effects import TermEffects
 from dsbo_node.run_directory.layout import NodeFolder
 from launcher.prediction.curves import evaluate_model_terms
-from launcher.prediction.trained_model import TrainedModel
+from launcher.prediction.saved_model import SavedModel
 from launcher.report.blocks import BarChart, Block, ChartGrid, Heading, Paragraph
 from launcher.report.report_inputs import ReportInputs
 from launcher.report.sections.model_intervals import describe_intervals
@@ -48,7 +48,7 @@ def show_terms(inputs: ReportInputs, model_file: Path) -> Iterator[Block]:
 
 def show_site_terms(inputs: ReportInputs, model_file: Path, site: NodeFolder) -> Iterator[Block]:
     """Yield the terms in which a site's own model differs most from the shared one."""
-    intercept, *terms = evaluate_model_terms(TrainedModel(site.path))
+    intercept, *terms = evaluate_model_terms(SavedModel(site.path))
     yield Paragraph(_describe_site_intercept(inputs, intercept))
     smallest = _find_smallest_shown(model_file)
     ranked = sorted(terms, key=lambda term: -term.deviations[1])[:MAX_SITE_TERMS]
@@ -76,7 +76,7 @@ def _find_smallest_shown(model_file: Path) -> float:
 
 
 def _show_curves(
-    inputs: ReportInputs, model: TrainedModel, terms: list[TermEffects]
+    inputs: ReportInputs, model: SavedModel, terms: list[TermEffects]
 ) -> Iterator[Block]:
     if not terms:
         return

@@ -1,11 +1,11 @@
 """This module says where a model's intervals or bands come from, or why it has none."""
 
 from dsbo_node.engine.intervals.weight_estimates import NoEstimates, WeightEstimates
-from launcher.prediction.trained_model import TrainedModel
+from launcher.prediction.saved_model import SavedModel
 from launcher.report.blocks import Paragraph
 
 
-def describe_intervals(model: TrainedModel) -> Paragraph:
+def describe_intervals(model: SavedModel) -> Paragraph:
     """Return the paragraph that follows the coefficients or the curves."""
     estimates = model.estimates
     name = "bands" if model.run.problem.has_curves else "intervals"
@@ -14,7 +14,7 @@ def describe_intervals(model: TrainedModel) -> Paragraph:
     return Paragraph(" ".join(_list_assumptions(model, estimates, name)), "note")
 
 
-def _list_assumptions(model: TrainedModel, estimates: WeightEstimates, name: str) -> list[str]:
+def _list_assumptions(model: SavedModel, estimates: WeightEstimates, name: str) -> list[str]:
     rows = f"all {estimates.rows:,} rows that are not test rows"
     if model.run.problem.has_curves:
         sentences = [

@@ -32,6 +32,7 @@ from dsbo_node.data.tables.columns.column_types import Numbers, as_numbers
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.encoding.column_encoders import CategoryEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
+from dsbo_node.data.tables.encoding.unusable_cells import describe_unseen_levels
 from dsbo_node.data.tables.issues import FileKey
 from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.name_normalisation import clean_level, normalise_name, unify_levels
@@ -141,7 +142,7 @@ class TableAgreement(ABC):
         for (site, _), table in self._inputs.tables.items():
             stored_encoder.require_known_classes(table, encoder, whose)
             if site in self._unchecked_sites or (site is None and self._unchecked_sites):
-                for message in encoder.describe_unseen_levels(table):
+                for message in describe_unseen_levels(encoder.find_unseen_levels(table)):
                     self._inputs.warn(RunWarning(WarningKind.UNSEEN_LEVELS, message, site))
 
     def check_sources_against(self, first: CategoryEncoder) -> None:

@@ -35,6 +35,11 @@ class CellFormats:
         defaults = asdict(CellFormats())
         return {name: value for name, value in asdict(self).items() if value != defaults[name]}
 
+    def contradicts(self, other: Self) -> bool:
+        """Say whether two files, or two parts of one, write anything in different ways."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return any(a[key] != b[key] for a, b in pairs for key in a.keys() & b.keys())
+
     @classmethod
     def join(cls, formats: Sequence[Self]) -> Self:
         """Return what several files show, without anything in which two of them differ."""

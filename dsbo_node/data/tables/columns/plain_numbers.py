@@ -15,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute
 
+from dsbo_node.common.progress import track
 from dsbo_node.config.section import LARGEST_NUMBER
 from dsbo_node.data.tables.arrow_arrays import from_numpy, from_texts, get_bytes, to_numpy
 from dsbo_node.data.tables.columns.column_types import Mask, Numbers
@@ -72,7 +73,8 @@ def parse_plain_numbers(
     starts = range(0, len(text_names), columns_in_a_block)
     # Arrow and NumPy release Python's lock, so the blocks are parsed side by side.
     with ThreadPoolExecutor(min(pa.cpu_count(), MAX_THREADS)) as pool:
-        for block in pool.map(parse_from, starts):
+        blocks = pool.map(parse_from, starts)
+        for _, block in zip(track(starts, "parsing numbers"), blocks, strict=True):
             parsed.update(block)
     return parsed
 

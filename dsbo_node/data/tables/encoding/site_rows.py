@@ -5,60 +5,40 @@ What it finds tells of single rows, so its messages must stay at the site.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from dsbo_node.common.errors import join_limited
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.tables.columns.typed_table import TypedTable
 from dsbo_node.data.tables.encoding.column_encoders import NumberEncoder
 from dsbo_node.data.tables.encoding.table_encoder import TableEncoder
+from dsbo_node.data.tables.encoding.unusable_cells import UnusableCells
 from dsbo_node.data.tables.encoding.wild_cells import Mask
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.data.tables.readers.sparse_cells import name_of
 
 
-class _WildCells(NamedTuple):
-    """These are the wild cells of one column in some rows of a table."""
-
-    table: TypedTable
-    column_name: str
-    rows: Indices
-
-
-def describe_wild_cells(
-    encoder: TableEncoder, parts: Iterable[tuple[TypedTable, Indices]]
-) -> str | None:
-    """Return one sentence about all wild cells in these rows of these tables, if there are any."""
-    found = [cells for table, rows in parts for cells in _find_wild_cells(encoder, table, rows)]
-    if not found:
-        return None
-    first = found[0]
-    place = f"{first.table.label}, row {first.table.row_numbers[first.rows.min()]}"
-    message = f"{place}, column '{first.column_name}' is far outside the range of all other values"
-    if others := sum(len(cells.rows) for cells in found) - 1:
-        names = join_limited(dict.fromkeys(repr(cells.column_name) for cells in found))
-        message += f" (likewise {others:,} more in {names})"
-    return f"{message}, and counts as missing"
-
-
-def _find_wild_cells(
+def find_wild_cells(
     encoder: TableEncoder, table: TypedTable, rows: Indices
-) -> Iterator[_WildCells]:
+) -> Iterator[UnusableCells]:
+    """Yield the wild cells among these rows, for each column that has any."""
+
+    def count(name: str, at_rows: Indices) -> UnusableCells:
+        return UnusableCells(table.label, name, table.row_numbers[at_rows.min()], len(at_rows))
+
     columns = [*encoder.pair_with_columns(table), *encoder.pair_with_outcome(table)]
     for column_encoder, column in columns:
         if isinstance(column_encoder, NumberEncoder):
             is_wild = column_encoder.find_wild_cells(column, rows)
             if is_wild.any():
-                yield _WildCells(table, column_encoder.name, rows[is_wild])
+                yield count(column_encoder.name, rows[is_wild])
     if encoder.indexed and encoder.indexed.bounds and table.indexed is not None:
         cells = table.indexed[rows]
         entries = np.flatnonzero(encoder.indexed.bounds.find_wild_cells(cells.data))
         at_rows = rows[np.searchsorted(cells.indptr, entries, "right") - 1]
         indices = cells.indices[entries]
         for index in np.unique(indices):
-            yield _WildCells(table, name_of(index), at_rows[indices == index])
+            yield count(name_of(index), at_rows[indices == index])
 
 
 def find_wild_targets(encoder: TableEncoder, table: TypedTable, rows: Indices) -> Mask:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from dsbo_node.common.progress import track
 from dsbo_node.config.data import TableData
 from dsbo_node.config.task import Task
 from dsbo_node.data.event_rates import EventRates
@@ -24,6 +25,7 @@ from dsbo_node.data.tables.encoding.column_encoders import (
     column_encoder_to_json,
 )
 from dsbo_node.data.tables.encoding.sparse_encoder import SparseEncoder
+from dsbo_node.data.tables.encoding.unusable_cells import UnusableCells
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.data.tables.readers.limits import require_size
 from dsbo_node.data.tables.readers.sparse_cells import index_of, name_of
@@ -161,7 +163,7 @@ class TableEncoder:
         require_size(table.label, *shape, "set data.sparse: true, or use fewer")
         features = np.zeros(shape, dtype)
         columns = list(self.pair_with_columns(table))
-        for start in range(0, len(rows), ROWS_AT_ONCE):
+        for start in track(range(0, len(rows), ROWS_AT_ONCE), "encoding rows"):
             part = slice(start, start + ROWS_AT_ONCE)
             for encoder, column in columns:
                 own = features[part, self.feature_slices[encoder.name]]
@@ -207,17 +209,14 @@ class TableEncoder:
         for encoder, name in zip(self.columns, self._keys, strict=True):
             yield encoder, table.feature(name)
 
-    def describe_unseen_levels(self, table: TypedTable) -> Iterator[str]:
-        """Yield a warning for each column that has new levels. It does not quote them."""
+    def find_unseen_levels(self, table: TypedTable) -> Iterator[UnusableCells]:
+        """Yield the cells with new levels, for each column that has any."""
         for encoder, name in zip(self.columns, self._keys, strict=True):
             if not isinstance(encoder, CategoryEncoder) or name not in table.features:
                 continue
             if (is_unseen := encoder.find_unseen(table.features[name])).any():
-                yield (
-                    f"{table.label}, row {table.row_numbers[is_unseen.argmax()]}, column "
-                    f"'{encoder.name}': a value that training never saw, taken as empty "
-                    f"({is_unseen.sum():,} in all)"
-                )
+                first_row = table.row_numbers[is_unseen.argmax()]
+                yield UnusableCells(table.label, encoder.name, first_row, is_unseen.sum())
 
     @cached_property
     def _keys(self) -> list[str]:

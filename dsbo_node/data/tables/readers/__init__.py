@@ -14,9 +14,10 @@ To add a format:
 """
 
 import lzma
+import os
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from xml.parsers.expat import ExpatError
@@ -38,16 +39,16 @@ from dsbo_node.data.tables.readers.read_request import ReadRequest
 from dsbo_node.data.tables.readers.statistical_packages import read_statistical_file
 from dsbo_node.data.tables.readers.stray_rows import drop_empty_records, find_empty_cells
 from dsbo_node.data.tables.readers.text_files import get_inner_suffix, is_compressed, read_text
+from dsbo_node.data.tables.readers.text_pieces import PIECE_BYTES, read_text_pieces
 from dsbo_node.data.tables.readers.workbook import read_workbook
 
+# These formats and Parquet can be read in pieces. The readers of the others give one table.
+_DELIMITED_FORMATS = ("csv", "tsv")
 _TEXT_READERS: dict[str, Callable[[bytes, ReadRequest], RawTable]] = {
-    "csv": read_delimited,
-    "tsv": read_delimited,
     "jsonl": read_json_lines,
     "libsvm": read_libsvm,
 }
 _BINARY_READERS: dict[str, Callable[[ReadRequest], RawTable]] = {
-    "parquet": read_parquet,
     "xlsx": read_workbook,
     "xls": read_workbook,
     "ods": read_workbook,
@@ -58,7 +59,8 @@ _BINARY_READERS: dict[str, Callable[[ReadRequest], RawTable]] = {
     "npz": read_npz,
     "images": read_images,
 }
-_FORMATS_BY_SUFFIX = {name: name for name in (*_TEXT_READERS, *_BINARY_READERS)} | {
+_FORMATS = (*_DELIMITED_FORMATS, *_TEXT_READERS, "parquet", *_BINARY_READERS)
+_FORMATS_BY_SUFFIX = {name: name for name in _FORMATS} | {
     "json": "jsonl",
     "ndjson": "jsonl",
     "svm": "libsvm",
@@ -115,21 +117,39 @@ def read_table(
         protects_each_row=protects_each_row,
         training=training or Dialect(),
     )
-    try:
-        table = _read_any_format(request)
-    except FileNotFoundError:
-        raise DataError(f"no file {file.label}; paths start at the file that names them") from None
-    except MemoryError:
-        message = f"{file.label} does not fit into this machine's memory; use fewer rows"
-        raise DataError(message) from None
-    except _SIGNS_OF_DAMAGE as error:
-        raise DataError(f"cannot read {file.label}: {error}") from None
-    table = _tidy_columns(table)
-    if not request.is_for_predicting and table.sparse_cells is None:
-        table = drop_empty_records(table)
-    if not len(table.row_numbers):
-        raise TableError.of(f"{file.label} has no rows below its header; check the file")
+    (table,) = read_pieces(request)
     return table
+
+
+def read_pieces(request: ReadRequest) -> Iterator[RawTable]:
+    """Yield the file as one table, or as several if the request and the format allow that."""
+    label, has_rows = request.label, False
+    try:
+        for table in map(_tidy_columns, _read_any_format(request)):
+            if not request.is_for_predicting and table.sparse_cells is None:
+                table = drop_empty_records(table)
+            if len(table.row_numbers):
+                has_rows = True
+                yield table
+    except FileNotFoundError:
+        raise DataError(f"no file {label}; paths start at the file that names them") from None
+    except MemoryError:
+        raise DataError(
+            f"{label} does not fit into this machine's memory; use fewer rows"
+        ) from None
+    except _SIGNS_OF_DAMAGE as error:
+        raise DataError(f"cannot read {label}: {error}") from None
+    if not has_rows:
+        raise TableError.of(f"{label} has no rows below its header; check the file")
+
+
+def is_worth_dividing(path: Path) -> bool:
+    """Say whether a file may be large, and of a format that can be read in pieces."""
+    name = find_format_by_name(path)
+    if name not in (None, *_DELIMITED_FORMATS, "parquet") or not os.access(path, os.R_OK):
+        return False
+    is_packed = name == "parquet" or is_compressed(path)
+    return path.is_dir() or path.stat().st_size > (PIECE_BYTES // 4 if is_packed else PIECE_BYTES)
 
 
 def find_format_by_name(path: Path) -> str | None:
@@ -137,19 +157,23 @@ def find_format_by_name(path: Path) -> str | None:
     return "parquet" if path.is_dir() else _FORMATS_BY_SUFFIX.get(get_inner_suffix(path))
 
 
-def _read_any_format(request: ReadRequest) -> RawTable:
+def _read_any_format(request: ReadRequest) -> Iterator[RawTable]:
     file = request.file
     file.file.stat()  # Each library would report an absent file in another way.
     name = file.format or find_format_by_name(file.file)
-    if name in _BINARY_READERS:
+    if name == "parquet" or name in _BINARY_READERS:
         if is_compressed(file.file) and not file.format:
             raise DataError(f"{file.label}: only text is read from an archive; unpack it")
-        return _BINARY_READERS[name](request.fill_in(format=name))
+        request = request.fill_in(format=name)
+        yield from read_parquet(request) if name == "parquet" else [_BINARY_READERS[name](request)]
+        return
     if not name and (suffix := get_inner_suffix(file.file)) in _UNSUPPORTED_SUFFIXES:
-        formats = join_limited([*_TEXT_READERS, *_BINARY_READERS], 8)
+        formats = join_limited(_FORMATS, 8)
         raise DataError(f"{file.label}: dsbo reads no .{suffix} files; save it as {formats}")
 
-    data, encoding = read_text(file, request.training.encoding)
+    pieces = read_text_pieces(request)
+    first = next(pieces)
+    data, encoding = first.data, first.encoding
     notes = []
     if encoding not in (file.encoding, "utf-8"):
         # One byte in any row can make the whole file count as Windows-1252.
@@ -158,7 +182,7 @@ def _read_any_format(request: ReadRequest) -> RawTable:
                 f"its encoding seems to be {encoding}", encoding=encoding
             )
         notes.append(f"its encoding is {encoding}")
-    if not file.format and name in (None, "csv", "tsv"):
+    if not file.format and name in (None, *_DELIMITED_FORMATS):
         if not file.delimiter and starts_like_libsvm(data):
             name = "libsvm"
             notes.append("it has LIBSVM's format")
@@ -166,8 +190,14 @@ def _read_any_format(request: ReadRequest) -> RawTable:
             name = "jsonl"
             notes.append("it holds JSON Lines")
     name = name or "csv"
-    table = _TEXT_READERS[name](data, request.fill_in(format=name, encoding=encoding))
-    return replace(table, notes=(*notes, *table.notes))
+    request = request.fill_in(format=name, encoding=encoding)
+    tables: Iterable[RawTable]
+    if name in _DELIMITED_FORMATS:
+        tables = read_delimited(first, pieces, request)
+    else:
+        tables = [_TEXT_READERS[name](data if first.is_last else read_text(file)[0], request)]
+    for table in tables:
+        yield replace(table, notes=(*notes, *table.notes))
 
 
 def _tidy_columns(table: RawTable) -> RawTable:

@@ -1,8 +1,8 @@
 """This module reads CSV and its relatives. The first lines show the form, and Arrow parses it."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -29,16 +29,21 @@ from dsbo_node.data.tables.readers.read_request import ReadRequest
 from dsbo_node.data.tables.readers.stray_quotes import require_no_stray_quotes
 from dsbo_node.data.tables.readers.stray_rows import drop_stray_rows
 from dsbo_node.data.tables.readers.text_files import count_lines
+from dsbo_node.data.tables.readers.text_pieces import TextPiece
 
 MAX_NAMED_ROWS = 5
 MAX_LONG_ROWS = 100  # No more of them can be footnotes, so reading stops there.
-THREADED_BYTES = 8 * 2**20  # A smaller file is not worth starting Arrow's threads for.
+THREADED_BYTES = 2 * 2**20  # A smaller file is not worth starting Arrow's threads for.
 _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", WHITESPACE: "spaces"}
 
 
-def read_delimited(data: bytes, request: ReadRequest) -> RawTable:
-    """Read the text of a file whose cells are parted by a delimiter."""
-    return _DelimitedReader(data, request).read()
+def read_delimited(
+    first: TextPiece, others: Iterable[TextPiece], request: ReadRequest
+) -> Iterator[RawTable]:
+    """Read the text of a file whose cells are parted by a delimiter, as a table for each piece."""
+    reader = _DelimitedReader(first.data, request)
+    yield reader.read_first(first)
+    yield from map(reader.read_next, others)
 
 
 @dataclass
@@ -57,50 +62,74 @@ class _UnevenRows:
 
 
 class _DelimitedReader:
-    """This class holds a file's text and what is known of its form, while it is read."""
+    """This class holds a file's text or its current piece, and what is known of its form."""
 
     def __init__(self, data: bytes, request: ReadRequest) -> None:
         file = request.file
         self._request = request
         self._notes: list[str] = []
-        self._quote = "" if file.quote == "none" else file.quote or '"'
+        self._quote = request.quote
         self._data = skip_lines(data, file.skip_rows or 0)
         self._delimiter = file.delimiter or detect_delimiter(self._data, self._quote, request)
         if not file.delimiter and self._delimiter != ("\t" if file.format == "tsv" else ","):
             name = _DELIMITER_NAMES.get(self._delimiter, repr(self._delimiter))
             self._notes.append(f"its cells are separated by {name}")
         self._request = request.fill_in(delimiter=self._delimiter)
+        self._is_parted_by_whitespace = self._delimiter == WHITESPACE
+        self._escape = file.escape
+        # The first piece decides these for all.
+        self._file = self._request.file
+        self._names: list[str] = []
+        self._starts_with_row_names = False
+        self._next_number = 0
 
-    def read(self) -> RawTable:
+    def read_first(self, piece: TextPiece) -> RawTable:
         request, skipped = self._request, self._request.file.skip_rows or 0
-        self._cut_footer(request.file.skip_footer or 0)
-        self._standardise_text()
+        self._prepare_text(piece)
         sample = sample_rows(self._data, self._delimiter, self._quote)
         require_size(request.label, 1, max(map(len, sample.rows), default=0))
         header = find_header(sample.rows, [skipped + n for n in sample.numbers], request)
         self._notes += header.notes
         if header.is_made_up:
-            request = request.fill_in(columns=header.names)
+            self._file = request.fill_in(columns=header.names).file
 
         above = header.body_start - 1
         offset = sample.ends[above] if header.body_start else 0
-        first_number = skipped + (sample.numbers[above] if header.body_start else 0) + 1
+        self._next_number = skipped + (sample.numbers[above] if header.body_start else 0) + 1
         body = sample.rows[header.body_start :]
-        has_row_names = self._has_row_names(header.names, body, offset)
-        names = ["", *header.names] if has_row_names else header.names
+        self._starts_with_row_names = self._has_row_names(header.names, body, offset)
+        names = header.names
+        if self._starts_with_row_names:
+            names = ["", *names]
+            self._notes.append("left out the name that starts each row, as R writes it")
         # Arrow is slow to hand over uneven rows, so a separator after each row gets a column.
         if find_usual_width(body) == len(names) + 1 and not any(
             "".join(row[len(names) :]).strip() for row in body
         ):
             names = [*names, ""]
+        self._names = names
+        return self._read_rows(piece, offset, is_first=True)
 
-        cells, numbers, uneven = self._parse(offset, names, first_number)
-        if has_row_names:
+    def read_next(self, piece: TextPiece) -> RawTable:
+        self._data = piece.data
+        self._prepare_text(piece)
+        return self._read_rows(piece, offset=0, is_first=False)
+
+    def _prepare_text(self, piece: TextPiece) -> None:
+        if piece.is_last:
+            self._cut_footer(self._request.file.skip_footer or 0)
+        self._standardise_text()
+
+    def _read_rows(self, piece: TextPiece, offset: int, is_first: bool) -> RawTable:
+        cells, numbers, uneven = self._parse(offset, self._names, self._next_number)
+        self._next_number += len(cells)
+        if self._starts_with_row_names:
             cells = cells.remove_column(0)
-            self._notes.append("left out the name that starts each row, as R writes it")
-        table = drop_stray_rows(
-            RawTable(request.file, cells, numbers, notes=(*self._notes,)), request
+        table = RawTable(
+            self._file, cells, numbers, notes=(*self._notes,), share_read=piece.share_read
         )
+        request = replace(self._request, file=self._file)
+        table = drop_stray_rows(table, request, is_first=is_first, is_last=piece.is_last)
         return self._account_for_uneven_rows(table, uneven)
 
     def _cut_footer(self, count: int) -> None:
@@ -120,22 +149,22 @@ class _DelimitedReader:
         """Rewrite the text in the plain form that Arrow takes, if it has another."""
         quote = re.escape(self._quote.encode())
         quoted = b"%b[^%b\n]*%b" % (quote, quote, quote) if quote else b"(?!)"
-        if self._delimiter == WHITESPACE:
+        if self._is_parted_by_whitespace:
             pattern = rb"(%b)|^[ \t]+|[ \t](?=[ \t]|\r?$)" % quoted
             self._data = re.sub(pattern, rb"\1", self._data, flags=re.M).replace(b"\t", b" ")
             self._delimiter = " "
         if not self._quote or self._quote.encode() not in self._data:
             return
-        escape, is_inferring = self._request.file.escape, self._request.settings.infer_formats
+        is_inferring = self._request.settings.infer_formats
         rows = sample_rows(self._data, self._delimiter, self._quote).rows
-        if escape is None and is_inferring:
+        if self._escape is None and is_inferring:
             width = find_usual_width(rows)
             if uses_backslash_escapes(self._data, self._delimiter, self._quote, width):
-                escape, note = "backslash", "a backslash escapes its quotes"
+                self._escape, note = "backslash", "a backslash escapes its quotes"
                 if self._request.protects_each_row:
-                    raise self._request.build_privacy_error(note, escape=escape)
+                    raise self._request.build_privacy_error(note, escape=self._escape)
                 self._notes.append(note)
-        if escape == "backslash":
+        if self._escape == "backslash":
             # Splitting at two backslashes first keeps the second from escaping what follows it.
             mark = self._quote.encode()
             pieces = (piece.replace(b"\\" + mark, 2 * mark) for piece in self._data.split(b"\\\\"))

@@ -9,6 +9,10 @@ MAX_COLUMNS = 20_000  # This does not hold for sparse rows.
 FEWEST_SPARSE_FEATURES, MOST_SPARSE_SHARE = 500, 0.1
 
 
+class TableTooLargeError(DataError):
+    """A table has more bytes or cells than may be held in memory at once."""
+
+
 def is_mostly_zero(width: int, stored_in_a_row: float) -> bool:
     """Say whether sparse rows pay for so many features, of which so many are stored."""
     return width >= FEWEST_SPARSE_FEATURES and stored_in_a_row <= MOST_SPARSE_SHARE * width
@@ -26,7 +30,7 @@ def require_size(label: str, rows: int, columns: int, fix: str = "use fewer") ->
             "or give sparse rows in LIBSVM's format"
         )
     if rows * columns > MAX_VALUES:
-        raise DataError(
+        raise TableTooLargeError(
             f"{label}: {rows:,} rows of {columns:,} columns pass the limit of {MAX_VALUES:,} "
             f"cells; {fix}"
         )
@@ -37,4 +41,6 @@ def require_bytes(label: str, size: float, limit: int = MAX_BYTES, unpacked: boo
     if size > limit:
         shown = f"{limit // 2**30} GiB" if limit % 2**30 == 0 else f"{limit // 2**20} MiB"
         when = " once unpacked" if unpacked else ""
-        raise DataError(f"{label} is larger than the limit of {shown}{when}; use fewer rows")
+        raise TableTooLargeError(
+            f"{label} is larger than the limit of {shown}{when}; use fewer rows"
+        )

@@ -1,6 +1,6 @@
 """This module reads a Parquet file, or a folder of them as Spark, Dask and pandas write it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,12 +16,13 @@ from dsbo_node.data.tables.readers.raw_table import RawTable, StoredType
 from dsbo_node.data.tables.readers.read_request import ReadRequest
 
 THREADED_VALUES = 2_000_000  # A smaller file is not worth starting Arrow's threads for.
+PIECE_ROWS = 32_768
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # These formats keep removed rows in their Parquet files, and list the current ones elsewhere.
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
-def read_parquet(request: ReadRequest) -> RawTable:
+def read_parquet(request: ReadRequest) -> Iterator[RawTable]:
     """Read a file or a folder. A subfolder such as `year=2031` gives its rows a column of text."""
     from pyarrow import parquet
 
@@ -34,29 +35,37 @@ def read_parquet(request: ReadRequest) -> RawTable:
     partitions = {file: _parse_partition(file, path) for file in footers}
     partition_names = dict.fromkeys(name for own in partitions.values() for name in own)
 
-    tables: list[Any] = []
-    text_bytes = 0
-    for file, footer in footers.items():
-        table = _read_part(file, footer, label)
-        text_bytes += sum(_count_text_bytes(part) for own in table.columns for part in own.chunks)
-        require_bytes(label, text_bytes)
-        for name in partition_names:
-            if name not in table.column_names:
-                value = from_texts([partitions[file].get(name, "")])[0]
-                table = table.append_column(name, pa.repeat(value, len(table)))
-        if tables and (odd := {*table.column_names} ^ {*tables[0].column_names}):
-            raise DataError(
-                f"{file} and {next(iter(footers))} differ in the columns "
-                f"{join_limited(sorted(odd))}; keep only one table's files in a folder"
-            )
-        tables.append(table)
-    cells = tables[0]
-    if len(tables) > 1:
-        cells = pa.concat_tables(tables, promote_options="permissive")
     stored_types = _find_stored_types(next(iter(footers.values())).schema.to_arrow_schema())
     for own in partitions.values():
         stored_types |= {name: "text" for name, value in own.items() if _is_code(value)}
-    return RawTable(request.file, cells, np.arange(len(cells)) + 1, stored_types)
+
+    def read_parts() -> Iterator[Any]:
+        text_bytes, first_names = 0, None
+        for file, footer in footers.items():
+            for table in _read_part(file, footer, label, request.in_pieces):
+                text_bytes += sum(_count_text_bytes(c) for own in table.columns for c in own.chunks)
+                require_bytes(label, text_bytes)
+                for name in partition_names:
+                    if name not in table.column_names:
+                        value = from_texts([partitions[file].get(name, "")])[0]
+                        table = table.append_column(name, pa.repeat(value, len(table)))
+                first_names = first_names or {*table.column_names}
+                if odd := {*table.column_names} ^ first_names:
+                    raise DataError(
+                        f"{file} and {next(iter(footers))} differ in the columns "
+                        f"{join_limited(sorted(odd))}; keep only one table's files in a folder"
+                    )
+                yield table
+
+    tables: Iterable[Any] = read_parts()
+    if not request.in_pieces:
+        tables = [pa.concat_tables(tables, promote_options="permissive")]
+    all_rows, rows_read = sum(footer.num_rows for footer in footers.values()), 0
+    for cells in tables:
+        numbers = np.arange(len(cells)) + rows_read + 1
+        rows_read += len(cells)
+        share_read = rows_read / max(all_rows, 1)
+        yield RawTable(request.file, cells, numbers, stored_types, share_read=share_read)
 
 
 def _list_parts(folder: Path, label: str) -> list[Path]:
@@ -117,7 +126,7 @@ def _require_stated_size(label: str, footers: list[Any]) -> None:
     require_bytes(label, sum(chunk.total_uncompressed_size for chunk in chunks))
 
 
-def _read_part(file: Path, footer: Any, label: str) -> Any:
+def _read_part(file: Path, footer: Any, label: str, in_pieces: bool) -> Iterator[Any]:
     """Read one file. Text stays a dictionary, so a long value that repeats takes its room once."""
     from pyarrow import parquet
 
@@ -127,7 +136,7 @@ def _read_part(file: Path, footer: Any, label: str) -> Any:
     coded = sorted({chunk.path_in_schema for chunk in texts} - by_deltas)
     # In Arrow's default of nanoseconds, Spark's old timestamps overflow after the year 2262.
     options = {"read_dictionary": coded, "coerce_int96_timestamp_unit": "us"}
-    with parquet.ParquetFile(file, metadata=footer, **options) as opened:
+    with parquet.ParquetFile(file, metadata=footer, pre_buffer=not in_pieces, **options) as opened:
         if by_deltas:
             size = 0
             for batch in opened.iter_batches(256, columns=sorted(by_deltas)):
@@ -136,11 +145,16 @@ def _read_part(file: Path, footer: Any, label: str) -> Any:
         index = (opened.schema_arrow.pandas_metadata or {}).get("index_columns", [])
         unnamed = [name for name in index if str(name).startswith("__index_level_")]
         is_large = footer.num_rows * footer.num_columns > THREADED_VALUES
-        table = opened.read(use_threads=is_large).drop_columns(unnamed)
-    for number, name in enumerate(table.column_names):
-        if name in by_deltas:  # This makes the files of a folder alike.
-            table = table.set_column(number, name, table.column(number).dictionary_encode())
-    return table
+        batches = (
+            opened.iter_batches(PIECE_ROWS) if in_pieces else [opened.read(use_threads=is_large)]
+        )
+        for batch in batches:
+            table = pa.Table.from_batches([batch]) if in_pieces else batch
+            table = table.drop_columns(unnamed)
+            for number, name in enumerate(table.column_names):
+                if name in by_deltas:  # This makes the files of a folder alike.
+                    table = table.set_column(number, name, table.column(number).dictionary_encode())
+            yield table
 
 
 def _count_text_bytes(array: Any) -> int:

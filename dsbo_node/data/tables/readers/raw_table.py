@@ -34,6 +34,7 @@ class RawTable:
         sparse_cells: The features of a LIBSVM file, whose `cells` hold only the target.
         notes: What the reader has inferred or left out, each as a clause that does not name the
             file, such as "it has no header". They may quote cells, and so are private.
+        share_read: The share of the file that has been read, if the table is a piece of it.
     """
 
     file: TableFile
@@ -42,6 +43,7 @@ class RawTable:
     stored_types: Mapping[str, StoredType] = field(default_factory=dict)
     sparse_cells: CsrArray | None = None
     notes: tuple[str, ...] = ()
+    share_read: float = 1.0
 
     @property
     def label(self) -> str:

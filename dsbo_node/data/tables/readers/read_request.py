@@ -12,7 +12,10 @@ from dsbo_node.data.tables.name_normalisation import normalise_name
 
 @dataclass(frozen=True)
 class ReadRequest:
-    """A request holds the arguments of `read_table`, which describes them."""
+    """A request holds the arguments of `read_table`, which describes them.
+
+    With `in_pieces`, a reader may give the file as several tables of consecutive rows.
+    """
 
     file: TableFile
     settings: TableData
@@ -20,10 +23,16 @@ class ReadRequest:
     assume_last_target: bool = False
     protects_each_row: bool = False
     training: Dialect = field(default_factory=Dialect)
+    in_pieces: bool = False
 
     @property
     def label(self) -> str:
         return self.file.label
+
+    @property
+    def quote(self) -> str:
+        """The character that may enclose a cell of text, if any does."""
+        return "" if self.file.quote == "none" else self.file.quote or '"'
 
     @property
     def is_for_predicting(self) -> bool:

@@ -33,12 +33,19 @@ _NAME_OF_A_TOTAL = re.compile(
 _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
-def drop_stray_rows(table: RawTable, request: ReadRequest) -> RawTable:
-    """Return a table of text without the rows that are no examples."""
+def drop_stray_rows(
+    table: RawTable, request: ReadRequest, *, is_first: bool = True, is_last: bool = True
+) -> RawTable:
+    """Return a table of text without the rows that are no examples.
+
+    If the table is a piece of a file, then `is_first` and `is_last` say which.
+    """
     table = _drop_empty_rows_and_headers(table)
     if len(table.row_numbers) <= MIN_BODY_ROWS or not request.settings.infer_formats:
         return table
-    return _RemarkFinder(table, request).drop_remarks()
+    if not (is_first or is_last):
+        return table
+    return _RemarkFinder(table, request, is_first).drop_remarks(is_last)
 
 
 def drop_empty_records(table: RawTable) -> RawTable:
@@ -97,8 +104,8 @@ def _is_blank_or(column: Any, text: str) -> NDArray[np.bool_]:
 class _RemarkFinder:
     """This class judges the first row and the last ones against a sample from both ends."""
 
-    def __init__(self, table: RawTable, request: ReadRequest) -> None:
-        self._table, self._request = table, request
+    def __init__(self, table: RawTable, request: ReadRequest, is_first: bool) -> None:
+        self._table, self._request, self._is_first = table, request, is_first
         count = len(table.row_numbers)
         self._columns = table.cells.select(choose_columns(table.cells.num_columns))
         tail_start = max(count - SAMPLE_ROWS, SAMPLE_ROWS)
@@ -108,13 +115,14 @@ class _RemarkFinder:
         self._rows: dict[int, Row] = dict(zip(positions, rows, strict=True))
         self._typical = TypicalRows(rows, self._columns.num_columns, request.markers)
 
-    def drop_remarks(self) -> RawTable:
+    def drop_remarks(self, is_last: bool) -> RawTable:
         table, first_row = self._table, self._rows[0]
         count = len(table.row_numbers)
-        has_units = self._is_remark(first_row, is_set_apart=False) or self._is_named_total(
-            first_row
+        has_units = self._is_first and (
+            self._is_remark(first_row, is_set_apart=False) or self._is_named_total(first_row)
         )
-        footer_start = count if self._request.file.skip_footer == 0 else self._find_footer()
+        may_have_footer = is_last and self._request.file.skip_footer != 0
+        footer_start = self._find_footer() if may_have_footer else count
         start = int(has_units and self._may_drop(0))
         end = count
         while end > footer_start and self._may_drop(end - 1):
@@ -189,8 +197,12 @@ class _RemarkFinder:
         for column in np.flatnonzero(is_largest).tolist():
             cells, value = self._columns.column(column), values[column]
             above = np.nan_to_num(self._parse_numbers(cells[:position]))
-            if np.count_nonzero(above) >= MIN_SUMMED_CELLS:
+            if np.count_nonzero(above) < MIN_SUMMED_CELLS:
+                continue
+            if self._is_first:
                 is_sum[column] = math.isclose(above.sum(), value, rel_tol=1e-6, abs_tol=0.0051)
+            else:  # The earlier pieces are gone, but no example outweighs all rows of this one.
+                is_sum[column] = abs(value) > np.abs(above).sum()
         return self._are_enough_for_totals(is_sum, values)
 
     def _are_enough_for_totals(

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import TableFile
-from dsbo_node.data.tables.readers.limits import MAX_VALUES, require_bytes
+from dsbo_node.data.tables.readers.limits import MAX_VALUES, TableTooLargeError, require_bytes
 
 # A large file is judged by its start, since unpacking all of it could take minutes.
 PIECE_BYTES = 16 * 2**20
@@ -67,10 +67,14 @@ def read_text(file: TableFile, likely_encoding: str | None = None) -> tuple[byte
     size = file.file.stat().st_size
     require_bytes(file.label, size, unpacked=False)
     if is_compressed(file.file) or size > MAX_VALUES:  # A value takes at least one byte.
-        _require_within_limits(file, size)
-    with _open_unpacked(file.file) as (content, _):
+        require_within_limits(file, size)
+    with open_unpacked(file.file) as (content, _):
         data = content.read()
+    return decode_text(data, file, likely_encoding)
 
+
+def decode_text(data: bytes, file: TableFile, likely_encoding: str | None) -> tuple[bytes, str]:
+    """Do the same for bytes that have been read from the file."""
     # Valid UTF-8 needs neither detection nor decoding, which both take long for a large file.
     encoding = "utf-8"
     if file.encoding not in (None, "utf-8") or not _is_utf8(data):
@@ -89,9 +93,9 @@ def read_text(file: TableFile, likely_encoding: str | None = None) -> tuple[byte
 
 def count_lines(data: bytes) -> int:
     """Count the lines, whichever of the three usual ends each of them has."""
-    ends = _count_byte(data, b"\n")
+    ends = count_byte(data, b"\n")
     if b"\r" in data:
-        ends += _count_byte(data, b"\r") - data.count(b"\r\n")
+        ends += count_byte(data, b"\r") - data.count(b"\r\n")
     is_last_line_open = bool(data) and not data.endswith((b"\n", b"\r"))
     return ends + is_last_line_open
 
@@ -106,17 +110,17 @@ def iterate_line_batches(data: bytes, batch_bytes: int = 4 * 2**20) -> Iterator[
 
 
 @contextmanager
-def _open_unpacked(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+def open_unpacked(path: Path) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
     """Provide the file's content, and the file beneath it."""
     with path.open("rb") as packed:
         unpack = _UNPACKERS.get(path.suffix.lower())
         yield unpack(packed) if unpack else packed, packed
 
 
-def _require_within_limits(file: TableFile, packed_size: int) -> None:
+def require_within_limits(file: TableFile, packed_size: int) -> None:
     """Go through the file without keeping it, and stop as soon as it promises to pass a limit."""
     size = values = 0
-    with _open_unpacked(file.file) as (content, packed):
+    with open_unpacked(file.file) as (content, packed):
         while piece := content.read(PIECE_BYTES):
             size += len(piece)
             values += _estimate_values(piece)
@@ -128,7 +132,7 @@ def _require_within_limits(file: TableFile, packed_size: int) -> None:
                     "times its size; unpack it first"
                 )
             if values * whole_over_read > MAX_VALUES:
-                raise DataError(
+                raise TableTooLargeError(
                     f"{file.label} holds more than the limit of {MAX_VALUES:,} values; "
                     "use fewer rows"
                 )
@@ -137,10 +141,10 @@ def _require_within_limits(file: TableFile, packed_size: int) -> None:
 def _estimate_values(piece: bytes) -> int:
     """Count the lines, and the commonest of the signs that part cells or pair keys with values."""
     separator = max((b",", b";", b"\t", b"|", b":"), key=piece[: 2**16].count)
-    return _count_byte(piece, separator) + count_lines(piece)
+    return count_byte(piece, separator) + count_lines(piece)
 
 
-def _count_byte(data: bytes, byte: bytes) -> int:
+def count_byte(data: bytes, byte: bytes) -> int:
     """Do what `bytes.count` does, several times as fast."""
     array, step = np.frombuffer(data, np.uint8), 2**18
     pieces = (array[start : start + step] for start in range(0, len(array), step))
