@@ -43,6 +43,7 @@ ALL = {
     **{f"secure-{name}": part for name, part in secure_aggregation.PARTS.items()},
     **{f"commands-{name}": part for name, part in commands.PARTS.items()},
     "target": convergence.time_to_target,
+    "flower": convergence.whole_commands,
     "slow": slow_network.slow_network,
     "mlp": partial(networks.against_adam, "mlp"),
     "cnn": partial(networks.against_adam, "cnn"),

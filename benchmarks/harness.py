@@ -60,18 +60,15 @@ def wait_for_round(process: subprocess.Popen, folder: RunFolder, done: int, paus
         time.sleep(pause)
 
 
-def mpi(*arguments: object) -> list[dict]:
+def mpi(*arguments: object, script: str = "mpi_mnist.py") -> list[dict]:
     if not shutil.which("mpirun"):
         sys.exit("the baseline needs Open MPI: apt install openmpi-bin, or brew install open-mpi")
     command = ["mpirun", "--oversubscribe", "-n", "8", "--mca", "pml", "ob1"]
     command += ["--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "127.0.0.0/8"]
     command += ["--allow-run-as-root"] if os.geteuid() == 0 else []
-    script, data = (
-        Path(__file__).with_name("mpi_mnist.py"),
-        image_folder(BenchmarkImageData(name="mnist")),
-    )
+    data = image_folder(BenchmarkImageData(name="mnist"))
     output = subprocess.check_output(
-        [*command, sys.executable, script, data, *map(str, arguments)],
+        [*command, sys.executable, Path(__file__).with_name(script), data, *map(str, arguments)],
         env=os.environ | {"OMP_NUM_THREADS": "1"},
     )
     return [json.loads(line) for line in output.splitlines()]

@@ -15,7 +15,9 @@ import torch
 from torch import Tensor
 from typing_extensions import TypeVar
 
+from dsbo_node.algorithms.parts.stragglers import Stragglers
 from dsbo_node.algorithms.preset_step_parameters import PresetStepParameters
+from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.graph.schedule import GraphSchedule
 from dsbo_node.graph.spectrum import Spectrum
 from dsbo_node.problems.models.tuned_model import StepHints
@@ -105,6 +107,7 @@ class Mixer(Protocol):
         *,
         means: Sequence[Sent] = (),
         maxima: Sequence[MaxGossip] = (),
+        sitting_out: BoolArray | None = None,
     ) -> PendingMix:
         """Start one mix with the neighbours.
 
@@ -116,6 +119,7 @@ class Mixer(Protocol):
             gain: A gain below 1 mixes with I + gain (W − I).
             means: Statistics of any shape, which are never compressed.
             maxima: Each of these spreads by one hop, in place, when the mix is waited for.
+            sitting_out: The members whose edges carry nothing this time. It then counts as no hop.
         """
 
     def agree(self, values: Tensor, reduction: Reduction) -> Tensor:
@@ -130,9 +134,13 @@ class ViewChangeStateAdapter(Protocol):
 
     Attributes:
         joined: By agent, whether it did not take part in the last round.
+        may_agree: Whether all members may stop for an agreement now. Where a large fleet changes
+            in quick succession they do not, and `restore_means` does nothing. Within some rounds,
+            the method then adapts once more, with an agreement and with nobody who joins.
     """
 
     joined: Tensor
+    may_agree: bool
 
     def catch_up(
         self, x: Sequence[Tensor] = (), y: Sequence[Tensor] = (), means: Sequence[Tensor] = ()
@@ -177,8 +185,7 @@ class Context:
         alpha: The α for a first-order method that is given none.
         pooling_alpha: The α at which y counts validation and training rows alike. It is None
             unless the validation rows are worth more than the training rows.
-        relative_speed: By agent, the share of a usual device's steps that it has time for. It is
-            None if all agents take all steps.
+        stragglers: What slow devices leave out. It is None if all agents take all steps.
         preset_steps: What the method must assume where it may not measure the problem, or None.
         relative_mixing_rate: It is below 1 where an exchange carries only some of the entries.
         step_hints: What a built-in problem knows about its model.
@@ -200,7 +207,7 @@ class Context:
     exchange_cost: float
     alpha: float
     pooling_alpha: float | None
-    relative_speed: Tensor | None
+    stragglers: Stragglers | None
     preset_steps: PresetStepParameters | None = None
     relative_mixing_rate: float = 1.0
     step_hints: StepHints = field(default_factory=StepHints)

@@ -16,11 +16,13 @@ from dsbo_node.algorithms.parts.drift import find_safe_gain
 from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPoint
 from dsbo_node.algorithms.parts.schedules import connectivity_factor, cosine_decay, linear_warm_up
 from dsbo_node.algorithms.parts.stability import find_correction_limit
+from dsbo_node.algorithms.parts.stragglers import RoundShares
 from dsbo_node.algorithms.parts.x_adam import XAdam, XAdamState
 from dsbo_node.algorithms.update_rules.base import LocalStep, RoundTensors, RoundUpdater, UpdateRule
 from dsbo_node.algorithms.update_rules.catalog import choose_update_rules, is_in_network
 from dsbo_node.algorithms.update_rules.muon import MuonRule, MuonState, NetworkSteering
 from dsbo_node.config.algorithms import DsgdaLocalSettings
+from dsbo_node.graph.array_types import BoolArray
 
 
 @dataclass
@@ -51,8 +53,9 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
     own rows. c learns that drift from what mixing takes back, and cancels it. Each block of y has
     its own `UpdateRule`, which gives `update` and γ. x follows the round's mean δ, by `XAdam`.
 
-    A slow agent leaves out some of the H steps. The answer does not lean away from it: all come
-    to rest where update(G) = −c, however many steps they take, and the mean of c is zero.
+    A slow agent leaves out some of the H steps, or whole rounds. The answer does not lean away
+    from it: all come to rest where update(G) = −c, however many steps they take, and the mean of c
+    is zero.
 
     Args:
         lowest_eigenvalue: The mix is made lazy until W has no lower eigenvalue. The drift
@@ -133,23 +136,33 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         at = PenaltyPoint(s.x, s.theta, s.alpha)
         round_ = RoundTensors(at, s.c, s.model, s.local_steps, done, self._graph_correction)
         updates = [rule.begin_round(state, round_) for rule, state in self._list_active_rules(s)]
-        mean_delta = self._take_local_steps(s, updates, done, rate)
+        shares = RoundShares()
+        if stragglers := self.context.stragglers:
+            shares = stragglers.share_out(s.local_steps, done, self.context.horizon, like=s.x)
+        mean_delta = self._take_local_steps(s, updates, done, rate, shares.steps)
+        if shares.steps is not None:  # An agent without a step has nothing new to say about x.
+            mean_delta = torch.where(shares.steps[:, None] > 0, mean_delta, s.upper.d)
         self._x_adam.track(s.upper, mean_delta)
-        self._exchange(s, updates, rate)
+        self._exchange(s, updates, rate, shares.sitting_out)
         self._x_adam.move_shared_entries(s.upper, s.x, done, s.local_steps)
 
     def _take_local_steps(
-        self, s: DsgdaLocalState, updates: list[RoundUpdater], done: int, rate: float
+        self,
+        s: DsgdaLocalState,
+        updates: list[RoundUpdater],
+        done: int,
+        rate: float,
+        counts: Tensor | None,
     ) -> Tensor:
-        """Take a round's steps of θ and of the local entries of x, and return the mean of δ."""
+        """Take a round's steps of θ and of the local entries of x, and return the mean of δ.
+
+        `counts` has each agent's number of steps, unless all take all.
+        """
         gradient = torch.empty_like(s.theta)
         total_delta = torch.zeros_like(s.x)
         tunes_penalties = self.context.step_hints.penalty_variables and not s.upper.is_held
         total_gap = torch.zeros_like(s.model) if tunes_penalties else None
         averages = self._pair_averages(s)
-        counts = None
-        if self.context.relative_speed is not None:
-            counts = (self.context.relative_speed * s.local_steps).round().clamp_min(1)
         for number in range(s.local_steps):
             active = None if counts is None else (number < counts).to(total_delta)
             batch = self.oracle.draw()
@@ -171,7 +184,9 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
             if total_gap is not None:
                 total_gap.add_(s.theta[:, 0] - s.theta[:, 1])
             s.steps_done += 1
-        mean_delta = total_delta.div_(s.local_steps if counts is None else counts[:, None])
+        mean_delta = total_delta.div_(
+            s.local_steps if counts is None else counts[:, None].clamp_min(1)
+        )
         if total_gap is None:
             return mean_delta
         return self._take_delta_at_model(s, mean_delta, total_gap.div_(s.local_steps))
@@ -195,7 +210,13 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
             pairs.append((s.mean_x, s.x))
         return pairs
 
-    def _exchange(self, s: DsgdaLocalState, updates: list[RoundUpdater], rate: float) -> None:
+    def _exchange(
+        self,
+        s: DsgdaLocalState,
+        updates: list[RoundUpdater],
+        rate: float,
+        sitting_out: BoolArray | None,
+    ) -> None:
         """Mix with the neighbours, and learn the drift from how far that moves θ."""
         means = [update.means() for update in updates]
         # A blended network comes first in y, and its rule sends it. Local entries are never sent.
@@ -208,6 +229,7 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
             gain=self._gain,
             means=[mean for own in means for mean in own],
             maxima=[maximum for update in updates for maximum in update.maxima()],
+            sitting_out=sitting_out,
         )
         x, v, theta, *mixed_means = mixing.wait()
         # Views would keep the whole message alive, and a large model has no room for a copy of θ.
@@ -251,7 +273,7 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
     def change_view(self, s: DsgdaLocalState, change: ViewChangeStateAdapter) -> None:
         means = []
         for rule, state in self._list_active_rules(s):
-            means += rule.change_view(state, change.joined)
+            means += rule.change_view(state, change)
         means += self._x_adam.shared_statistics(s.upper)
         like_x = [s.x] if s.mean_x is None else [s.x, s.mean_x]
         # An agent that returns keeps its c, since its rows set it apart as they did before.

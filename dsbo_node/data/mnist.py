@@ -50,6 +50,8 @@ MD5 = {
 
 Bytes = NDArray[np.uint8]
 
+_preloaded: dict[Path, tuple[Bytes, Bytes]] = {}  # The keys are the paths of the images.
+
 
 def load_mnist(settings: BenchmarkImageData, agents: Sequence[Agent], seed: int) -> list[Data]:
     """Return each agent's rows. The validation rows are the last ones of the training file."""
@@ -87,7 +89,14 @@ def _scale_pixels(images: Bytes) -> torch.Tensor:
     return torch.from_numpy(images).to(torch.get_default_dtype()).div_(WHITE)
 
 
-def image_folder(settings: BenchmarkImageData) -> Path:
+def preload_images(settings: BenchmarkImageData) -> None:
+    """Unpack the files that are here already, for all processes that are forked from this one."""
+    folder = image_folder(settings, may_download=False)
+    for images_name, labels_name in (FILES[:2], FILES[2:]):
+        _preloaded[folder / images_name] = _read_images_and_labels(folder, images_name, labels_name)
+
+
+def image_folder(settings: BenchmarkImageData, may_download: bool = True) -> Path:
     """Return the folder of the four files, and download them into the cache if none is given."""
     if settings.path:
         return settings.path
@@ -97,7 +106,8 @@ def image_folder(settings: BenchmarkImageData) -> Path:
     import pooch  # It is imported late, since only the cache needs it.
 
     cache = Path(pooch.os_cache("dsbo"), settings.name)
-    download(MIRRORS[settings.name], MD5[settings.name], cache)
+    if may_download:
+        download(MIRRORS[settings.name], MD5[settings.name], cache)
     return cache
 
 
@@ -128,6 +138,8 @@ def download(mirror: str, sums: Sequence[str], cache: Path) -> None:
 def _read_images_and_labels(
     folder: Path, images_name: str, labels_name: str
 ) -> tuple[Bytes, Bytes]:
+    if preloaded := _preloaded.get(folder / images_name):
+        return preloaded
     images = read_idx(folder / images_name, dimensions=3)
     labels = read_idx(folder / labels_name, dimensions=1)
     if len(images) != len(labels) or labels.max(initial=0) >= len(CLASSES):

@@ -56,14 +56,31 @@ def slice_rows(tensor: Tensor, start: int, stop: int) -> Tensor:
 
 
 def concatenate_rows(tensors: Sequence[Tensor]) -> Tensor:
-    """Concatenate dense or sparse tensors along the rows. A single one is copied only at need."""
+    """Concatenate dense or sparse tensors along the rows. They are copied only at need."""
     if len(tensors) == 1:
         return tensors[0].coalesce() if tensors[0].is_sparse else tensors[0].contiguous()
+    first = tensors[0]
+    if _lie_end_to_end(tensors):
+        return first.as_strided((sum(map(len, tensors)), *first.shape[1:]), first.stride())
     whole = torch.cat(list(tensors))
     if not whole.is_sparse:
         return whole
     # The entries are still in order, but torch does not know that.
     return _make_coalesced(whole._indices(), whole._values(), whole.shape)
+
+
+def _lie_end_to_end(tensors: Sequence[Tensor]) -> bool:
+    """Say whether the tensors are consecutive slices of one dense tensor."""
+    base = tensors[0]._base
+    if base is None or not base.is_contiguous():
+        return False
+    offset, row_shape = tensors[0].storage_offset(), tensors[0].shape[1:]
+    for tensor in tensors:
+        is_slice = tensor._base is base and tensor.shape[1:] == row_shape == base.shape[1:]
+        if not is_slice or tensor.stride() != base.stride() or tensor.storage_offset() != offset:
+            return False
+        offset += tensor.numel()
+    return True
 
 
 def _make_coalesced(indices: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:

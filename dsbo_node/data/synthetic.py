@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from dsbo_node.common.progress import track
 from dsbo_node.common.size_limits import require_synthetic_fits
 from dsbo_node.config.data import SyntheticData
 from dsbo_node.data.agent_data import Agent, Data, Rows
@@ -19,13 +20,15 @@ def load_synthetic(settings: SyntheticData, agents: Sequence[Agent], seed: int) 
     """Return each agent's rows, whose labels come from one linear model with noise."""
     agent_count = agents[0].count
     # Under any other partition, every process generates all agents' rows and then divides them.
-    generated_agents = len(agents) if settings.partition == "iid" else agent_count
-    require_synthetic_fits(settings.rows, settings.features, generated_agents)
+    generated_agents: Sequence[int] = range(agent_count)
+    if settings.partition == "iid":
+        generated_agents = [agent.index for agent in agents]
+    require_synthetic_fits(settings.rows, settings.features, len(generated_agents))
     true_weight = np.random.default_rng([seed, RandomStreamId.SYNTHETIC]).standard_normal(
         settings.features
     )
 
-    def generate_rows(agent: int, split: Split) -> Rows:
+    def generate_rows(agent: int, split: Split) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(
             [seed, RandomStreamId.SYNTHETIC, agent, 1 + SPLITS.index(split)]
         )
@@ -33,15 +36,20 @@ def load_synthetic(settings: SyntheticData, agents: Sequence[Agent], seed: int) 
         features = random.normal(0, deviation, (settings.rows, settings.features))
         noise = random.normal(0, settings.noise, settings.rows)
         margins = (features * true_weight).sum(axis=1) + noise
-        scaled = torch.from_numpy(features * settings.scale).to(torch.get_default_dtype())
-        return scaled, torch.from_numpy(margins > 0).long()
+        return features * settings.scale, margins > 0
 
     def generate_split(split: Split) -> list[Rows]:
+        # The agents' rows are slices of one tensor, so a large fleet's need never be copied.
+        features = torch.empty(len(generated_agents) * settings.rows, settings.features)
+        labels = torch.empty(len(features), dtype=torch.int64)
+        by_agent = list(
+            zip(features.split(settings.rows), labels.split(settings.rows), strict=True)
+        )
+        for agent, own in zip(track(generated_agents, "generating rows"), by_agent, strict=True):
+            for tensor, values in zip(own, generate_rows(agent, split), strict=True):
+                tensor.copy_(torch.from_numpy(values))
         if settings.partition == "iid":
-            return [generate_rows(agent.index, split) for agent in agents]
-        generated = [generate_rows(agent, split) for agent in range(agent_count)]
-        features = torch.cat([rows[0] for rows in generated])
-        labels = torch.cat([rows[1] for rows in generated])
+            return list(by_agent)
         shares = partition(labels.numpy(), split, settings, agent_count, seed)
         return [(features[shares[agent.index]], labels[shares[agent.index]]) for agent in agents]
 

@@ -68,7 +68,7 @@ def context_of(oracle, y=None, x=None, **changes):
         "exchange_cost": 0.0,
         "alpha": 10.0,
         "pooling_alpha": None,
-        "relative_speed": None,
+        "stragglers": None,
     }
     return Context(**fields | changes)
 

@@ -87,7 +87,8 @@ class GossipedCurvature:
         """
         state.checked_at = steps_done
         active = None
-        if (speed := self.context.relative_speed) is not None:
+        if self.context.stragglers:
+            speed = self.context.stragglers.get_own_speeds(like=state.own)
             turn = steps_done // self.interval
             active = (turn % speed.reciprocal().round() == 0).to(sample.gradient)
         with self.context.oracle.only_for(active):
@@ -111,14 +112,20 @@ class GossipedCurvature:
             return
         state.agreed = torch.maximum(state.gossip.values, self.memory * state.agreed)
         state.gossip.start(state.own, self.context.hops)
-        speed = self.context.relative_speed
-        if speed is None:
+        if not self.context.stragglers:
             state.own = torch.zeros_like(state.own)
         else:  # A slow agent keeps its value, since it may not measure before the next gossip.
+            speed = self.context.stragglers.get_own_speeds(like=state.own)
             state.own = torch.where(speed[:, None] < 1, state.own, 0.0)
 
-    def change_view(self, state: GossipedCurvatureState) -> None:
-        """Agree on L at once, because a gossip under way might never reach some members."""
+    def change_view(self, state: GossipedCurvatureState, may_agree: bool) -> list[Tensor]:
+        """Agree on L, because a gossip under way might never reach some members.
+
+        Without an agreement, this returns what those who join must take from their neighbours.
+        """
+        if not may_agree:
+            return [state.agreed, state.gossip.values]
         own = torch.maximum(self.largest(state), state.own)
         state.agreed.copy_(self.context.mixer.agree(own, "max"))
         state.gossip.values.zero_()
+        return []

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Context, agree_on_all
+from dsbo_node.algorithms.base import Context, ViewChangeStateAdapter, agree_on_all
 from dsbo_node.algorithms.parts import low_rank
 from dsbo_node.algorithms.parts.matrix_scaling import MatrixScaling, MatrixStatistics
 from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
@@ -143,7 +143,7 @@ class AdafactorRule:
             step_sizes.append(self._eta * self._share_of_step(entry) * scale)
         return step_sizes
 
-    def change_view(self, state: AdafactorState, joined: Tensor) -> list[Tensor]:
+    def change_view(self, state: AdafactorState, change: ViewChangeStateAdapter) -> list[Tensor]:
         shared = []
         for entry, layer, size in zip(self._entries, state.layers, state.first_sizes, strict=True):
             if not entry.local:

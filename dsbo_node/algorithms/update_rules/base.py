@@ -14,7 +14,7 @@ from typing import Protocol, TypeVar
 
 from torch import Tensor
 
-from dsbo_node.algorithms.base import MaxGossip
+from dsbo_node.algorithms.base import MaxGossip, ViewChangeStateAdapter
 from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPoint
 from dsbo_node.algorithms.parts.transforms import Active
@@ -87,7 +87,7 @@ class UpdateRule(Protocol[S]):
 
     def begin_round(self, state: S, round_: RoundTensors) -> RoundUpdater: ...
 
-    def change_view(self, state: S, joined: Tensor) -> list[Tensor]:
+    def change_view(self, state: S, change: ViewChangeStateAdapter) -> list[Tensor]:
         """Adapt to new members, and return the statistics that they take from their neighbours."""
 
     def steps(self, state: S) -> dict[str, float]:

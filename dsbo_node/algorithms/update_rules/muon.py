@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Context
+from dsbo_node.algorithms.base import Context, ViewChangeStateAdapter
 from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import PenaltyPoint
 from dsbo_node.algorithms.parts.schedules import cosine_decay
@@ -129,8 +129,8 @@ class MuonRule:
         rows = self.context.row_counts.train + self.context.row_counts.val
         return self.weight_decay * math.pow(1e4 / rows, 0.25) * math.pow(state.unexplained, 0.4)
 
-    def change_view(self, state: MuonState, joined: Tensor) -> list[Tensor]:
-        state.momentum[joined] = 0
+    def change_view(self, state: MuonState, change: ViewChangeStateAdapter) -> list[Tensor]:
+        state.momentum[change.joined] = 0
         state.drift_correction.zero_()  # Its mean over the new members must be zero.
         state.mean_norm.copy_(state.own_norm)  # It tracks the new members' mean from here.
         return [state.weights, state.last_mixed, state.squares]

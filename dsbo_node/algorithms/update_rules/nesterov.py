@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from dsbo_node.algorithms.base import Context, MaxGossip, agree_on_all
+from dsbo_node.algorithms.base import Context, MaxGossip, ViewChangeStateAdapter, agree_on_all
 from dsbo_node.algorithms.parts.gossiped_curvature import GossipedCurvature, GossipedCurvatureState
 from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import PenaltyPoint, draw_sample
@@ -193,10 +193,9 @@ class NesterovRule:
             product *= self.regression_share
         return product / curvature
 
-    def change_view(self, state: NesterovState, joined: Tensor) -> list[Tensor]:
-        state.m[joined] = 0
-        self.choose_curvature(state.whitening).change_view(state.curvature)
-        return []
+    def change_view(self, state: NesterovState, change: ViewChangeStateAdapter) -> list[Tensor]:
+        state.m[change.joined] = 0
+        return self.choose_curvature(state.whitening).change_view(state.curvature, change.may_agree)
 
     def steps(self, state: NesterovState) -> dict[str, float]:
         """Return those of the first agent in this process. Others may not know of a new L yet."""
@@ -290,8 +289,10 @@ class FixedStepNesterovRule:
             momentum=self.momentum,
         )
 
-    def change_view(self, state: FixedStepNesterovState, joined: Tensor) -> list[Tensor]:
-        state.m[joined] = 0
+    def change_view(
+        self, state: FixedStepNesterovState, change: ViewChangeStateAdapter
+    ) -> list[Tensor]:
+        state.m[change.joined] = 0
         return []
 
     def steps(self, state: FixedStepNesterovState) -> dict[str, float]:

@@ -183,12 +183,18 @@ class MixingMatrices:
         self.period = len(graph.schedule.phases)
         self.all_links = self._matrix_of_phase(graph.all_links)
 
-    def at(self, exchange: int, turn: int = 0) -> MixingMatrix:
+    def at(
+        self, exchange: int, turn: int = 0, sitting_out: BoolArray | None = None
+    ) -> MixingMatrix:
         """Return an exchange's matrix. Its number decides the losses, and its `turn` the phase."""
-        phase = self._graph.schedule.phases[turn % self.period]
-        if self._graph.fleet.is_lossy:
-            return MixingMatrix(self._graph, self._held, phase, self.edges_up(exchange))
-        return self._matrix_of_phase(phase)
+        graph = self._graph
+        phase = graph.schedule.phases[turn % self.period]
+        if not graph.fleet.is_lossy and sitting_out is None:
+            return self._matrix_of_phase(phase)
+        edges_up = self.edges_up(exchange)
+        if sitting_out is not None:
+            edges_up &= ~sitting_out[graph.edges].any(axis=1)
+        return MixingMatrix(graph, self._held, phase, edges_up)
 
     def edges_up(self, exchange: int) -> BoolArray:
         """Mark the edges that deliver their messages in the exchange with this number."""

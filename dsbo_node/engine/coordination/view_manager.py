@@ -40,13 +40,16 @@ class ViewManager(Hook):
         self._emit = emit
         self.history = start.history
         self.held_setup = start.held_setup
-        self._transition = ViewTransition(self.history, start.saved, plan.run.device)
+        self._transition = ViewTransition(self.history, start.saved, plan)
         # A start has chosen the view that follows its round, which must not be chosen again.
         self._first_round: int | None = None
 
     def register_state(self, runner: AlgorithmRunner, registry: StateRegistry) -> None:
         registry.register_provider(ViewHistory.PART, lambda: self.history)
         self._transition.register_state(runner, registry, self._membership.keeps_absent_agents)
+
+    def on_round_start(self, runner: AlgorithmRunner) -> None:
+        self._transition.make_owed_agreement(runner)
 
     def compute_metrics(self, runner: AlgorithmRunner) -> Metrics:
         if self._plan.is_elastic or self.history.views:

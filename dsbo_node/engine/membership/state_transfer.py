@@ -30,7 +30,9 @@ class StateTransfer:
         informed: BoolArray,
         joined: BoolArray,
         blank: BoolArray,
+        may_agree: bool,
     ) -> None:
+        self.may_agree = may_agree
         self._active_view = active_view
         self._mixer = mixer
         self._distances = _distances_from(informed, active_view.graph.edges)
@@ -103,6 +105,8 @@ class StateTransfer:
         x: Sequence[tuple[Tensor, Tensor | float]] = (),
         y: Sequence[tuple[Tensor, Tensor | float]] = (),
     ) -> None:
+        if not self.may_agree:
+            return
         setup = self._active_view.setup
         shared_parts, gaps = [], []
         for pairs, layout in ((x, setup.x), (y, setup.y)):

@@ -13,6 +13,7 @@ from torch import Tensor
 from dsbo_node.common.errors import SettingError
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.membership.agent_state_slices import AgentStateSlices
+from dsbo_node.engine.membership.agreement_schedule import AgreementSchedule
 from dsbo_node.engine.membership.carried_costs import carry_costs_over
 from dsbo_node.engine.membership.common_state import set_seconds, share_common_state
 from dsbo_node.engine.membership.state_transfer import StateTransfer
@@ -22,6 +23,7 @@ from dsbo_node.engine.state.view_history import ViewHistory
 from dsbo_node.engine.stepping.algorithm_runner import AlgorithmRunner
 from dsbo_node.engine.trainer import Trainer
 from dsbo_node.graph.membership_schedule import View
+from dsbo_node.planning.plan import Plan
 from dsbo_node.summaries.membership import MemberStatus, TensorSpec
 
 _ABSENT_AGENTS = "absent_agents"
@@ -36,11 +38,12 @@ class ViewTransition:
     Only a process that holds several agents has any absent ones to keep.
     """
 
-    def __init__(self, history: ViewHistory, saved: Snapshot | None, device: str) -> None:
+    def __init__(self, history: ViewHistory, saved: Snapshot | None, plan: Plan) -> None:
+        self._agreements = AgreementSchedule.of(plan)
         self._history = history
         self._absent = AgentStateSlices()
         if saved and _ABSENT_AGENTS in saved.parts:
-            saved.get(_ABSENT_AGENTS, self._absent, device)
+            saved.get(_ABSENT_AGENTS, self._absent, plan.run.device)
 
     def register_state(
         self, runner: AlgorithmRunner, registry: StateRegistry, keeps_absent_agents: bool
@@ -133,7 +136,15 @@ class ViewTransition:
 
         self._record_view(carried.get("progress").round, view, active_view, without_state)
         trainer.enter_view(active_view, carried)
-        _adapt_to_members(trainer.runner, saved, stayed, without_state)
+        may_agree = self._agreements.agrees_at_change(self._history, trainer.runner.done)
+        _adapt_to_members(trainer.runner, saved, stayed, without_state, may_agree)
+
+    def make_owed_agreement(self, runner: AlgorithmRunner) -> None:
+        """Let the algorithm adapt with an agreement, if recent changes have gone without one."""
+        if self._history.members and self._agreements.is_owed(self._history, runner.done):
+            nobody = np.zeros(len(runner.active_view.graph), bool)
+            view, mixer = runner.active_view, runner.mixer
+            runner.adapt_state(StateTransfer(view, mixer, ~nobody, nobody, nobody, may_agree=True))
 
     def _agree_on_status(
         self, view: View, active_view: ActiveView, own: AgentStateSlices, holds_checkpoint: bool
@@ -200,7 +211,11 @@ def _allocate_rows(
 
 
 def _adapt_to_members(
-    runner: AlgorithmRunner, saved: Snapshot | None, stayed: set[str], without_state: set[str]
+    runner: AlgorithmRunner,
+    saved: Snapshot | None,
+    stayed: set[str],
+    without_state: set[str],
+    may_agree: bool,
 ) -> None:
     """Carry the costs over, and bring the members that join up to date."""
     members = runner.active_view.graph.names
@@ -210,6 +225,7 @@ def _adapt_to_members(
     # Where nobody has stayed, those that return go on from what they had.
     informed = ~blank if joined.all() else ~joined
     if informed.any():
-        runner.adapt_state(StateTransfer(runner.active_view, runner.mixer, informed, joined, blank))
+        view, mixer = runner.active_view, runner.mixer
+        runner.adapt_state(StateTransfer(view, mixer, informed, joined, blank, may_agree))
     else:
         runner.start_algorithm()

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from dsbo_node.algorithms.base import Reduction, Sent, unwrap_pushed
 from dsbo_node.engine.mixers.mixer import FusedMixer, Message, flatten_message
+from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.summaries.tensor_disclosures import TensorDisclosureKind
 
 
@@ -22,8 +23,9 @@ class MeanMixer(FusedMixer):
         means: Sequence[Sent],
         maxima: Sequence[Tensor],
         gain: float,
+        sitting_out: BoolArray | None,
     ) -> list[Message]:
-        assert gain == 1
+        assert gain == 1 and sitting_out is None
         self.state.exchanges += 1
         averaged = [unwrap_pushed(each) for each in (*variables, *means)]
         parts, sizes = [*averaged, *maxima], [part[0].numel() for part in averaged]

@@ -45,6 +45,7 @@ class _PendingExchange:
     messages: list[Message]
     variables: list[tuple[Tensor, Tensor]]  # Each pair is a tensor and its shared part.
     maxima: Sequence[MaxGossip]
+    hops: int  # The maxima are sure to have spread by so many.
     mixed: list[Tensor] | None = None
 
     def wait(self) -> list[Tensor]:
@@ -59,7 +60,7 @@ class _PendingExchange:
                 mixed[index] = torch.cat([mixed[index], local], dim=-1)
         for gossip in reversed(self.maxima):
             gossip.values = mixed.pop().clone()
-            gossip.hops_left = max(gossip.hops_left - 1, 0)
+            gossip.hops_left = max(gossip.hops_left - self.hops, 0)
         self.mixed = mixed
         return mixed
 
@@ -104,6 +105,7 @@ class FusedMixer:
         *,
         means: Sequence[Sent] = (),
         maxima: Sequence[MaxGossip] = (),
+        sitting_out: BoolArray | None = None,
     ) -> _PendingExchange:
         variables = [
             (tensor, tensor[..., : layout.shared] if layout.has_local else tensor)
@@ -115,8 +117,8 @@ class FusedMixer:
             for given, (_, shared) in zip((*x, *y), variables, strict=True)
         ]
         largest = [gossip.values for gossip in maxima]
-        messages = self._exchange(channel, shared_parts, means, largest, gain)
-        return _PendingExchange(messages, variables, maxima)
+        messages = self._exchange(channel, shared_parts, means, largest, gain, sitting_out)
+        return _PendingExchange(messages, variables, maxima, hops=int(sitting_out is None))
 
     def _exchange(
         self,
@@ -125,9 +127,10 @@ class FusedMixer:
         means: Sequence[Sent],
         maxima: Sequence[Tensor],
         gain: float,
+        sitting_out: BoolArray | None,
     ) -> list[Message]:
         """Send the shared parts of the variables, then the means, and then the maxima."""
-        matrix = self._next_matrix(channel)
+        matrix = self._next_matrix(channel, sitting_out)
         messages: list[Message] = []
         plain = [*variables, *means, *maxima]
         if self._compressor:
@@ -171,14 +174,14 @@ class FusedMixer:
             values, reduction, content=TensorDisclosureKind.ALGORITHM_MESSAGE
         )
 
-    def _next_matrix(self, channel: str) -> MixingMatrix:
+    def _next_matrix(self, channel: str, sitting_out: BoolArray | None) -> MixingMatrix:
         """Count one more exchange on this channel, and return its weights."""
         state = self.state
         state.exchanges += 1
         turn = 0
         if self._matrices.period > 1:
             turn = state.turns[channel] = state.turns.get(channel, -1) + 1
-        return self._matrices.at(state.exchanges, turn)
+        return self._matrices.at(state.exchanges, turn, sitting_out)
 
 
 def _refuse_pushed_means(means: Sequence[Sent]) -> None:

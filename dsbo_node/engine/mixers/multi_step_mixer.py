@@ -25,6 +25,7 @@ from dsbo_node.algorithms.base import (
     Sent,
     unwrap_pushed,
 )
+from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.graph.spectrum import DIGITS, Spectrum
 
 
@@ -81,10 +82,11 @@ class MultiStepMixer:
         *,
         means: Sequence[Sent] = (),
         maxima: Sequence[MaxGossip] = (),
+        sitting_out: BoolArray | None = None,
     ) -> PendingMix:
         given = [*x, *y, *means]
         variables = len(x) + len(y)
-        acceleration = self._acceleration
+        acceleration = self._acceleration if sitting_out is None else None  # It needs all edges.
 
         def exchange(tensors: Sequence[Tensor]) -> PendingMix:
             sent: list[Sent] = [
@@ -98,6 +100,7 @@ class MultiStepMixer:
                 gain=1.0 if acceleration else gain,
                 means=sent[variables:],
                 maxima=maxima,
+                sitting_out=sitting_out,
             )
 
         first = exchange([unwrap_pushed(each) for each in given])

@@ -1,9 +1,11 @@
 """This module gathers all that an algorithm is told of its run."""
 
+import numpy as np
 import torch
 
 from dsbo_node.algorithms.base import Context
 from dsbo_node.algorithms.parts.penalty_weight import choose_alpha, choose_pooling_alpha
+from dsbo_node.algorithms.parts.stragglers import Stragglers
 from dsbo_node.engine.active_view import ActiveView
 from dsbo_node.engine.mixers.mixer_stack import MixerStack
 from dsbo_node.problems.oracles.base import Oracle
@@ -19,10 +21,14 @@ def build_context(
     setup, graph = active_view.setup, active_view.graph
     run, preset = setup.run, active_view.release.find_preset_steps(setup)
     waits = run.algorithm.waits_for_stragglers
-    speed = graph.fleet.relative_speed[active_view.held]
-    relative_speed = None
-    if not waits and speed.min() < 1:
-        relative_speed = setup.start.x.new_tensor(speed)
+    exchange_cost = mixers.estimate_cost(waits)
+    stragglers = None
+    if not waits and graph.fleet.relative_speed.min() < 1:
+        # Only on such a graph does a missing edge keep the agents' mean. A masked mean needs every
+        # member, and preset steps are planned for all rounds.
+        may_sit_out = graph.schedule.is_static_undirected and not (run.secure_aggregation or preset)
+        speeds, held = graph.fleet.relative_speed, np.array(active_view.held)
+        stragglers = Stragglers(speeds, held, exchange_cost, may_sit_out)
     pooling_alpha = None
     rows, hints = setup.data_infos[0].row_counts, setup.step_hints
     if setup.needs_all_rows:
@@ -42,12 +48,12 @@ def build_context(
         hops=mixers.hops,
         is_compressed=mixers.compressor is not None,
         is_lossy=graph.fleet.is_lossy,
-        exchange_cost=mixers.estimate_cost(waits),
+        exchange_cost=exchange_cost,
         alpha=preset.alpha if preset else choose_alpha(setup.y, setup.split_totals.val, hints),
         step_hints=hints,
         row_counts=rows,
         pooling_alpha=pooling_alpha,
-        relative_speed=relative_speed,
+        stragglers=stragglers,
         preset_steps=preset,
         relative_mixing_rate=mixers.relative_mixing_rate,
     )

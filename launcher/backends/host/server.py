@@ -36,7 +36,12 @@ from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.run_directory.owner_only_permissions import protect_run
 from dsbo_node.run_directory.public_files import list_public_files
-from launcher.backends.host.node_process import NodeProcess, start_node_process
+from launcher.backends.host.node_process import (
+    USES_FRESH_INTERPRETERS,
+    NodeProcess,
+    start_node_process,
+)
+from launcher.backends.host.preloading import preload_for_nodes
 from launcher.terminal.console import Console
 
 _STDIN = 0
@@ -152,7 +157,8 @@ class HostServer:
             os.chdir(self._folder.path)  # The plan names these files from the run directory.
         self._plan = Plan.from_json(command.plan)
         self._stop_timeout = time_limits.neighbour_timeout(self._plan.run.timeouts)
-        self._plan.graph.spectrum  # noqa: B018 (this computes it once, before the forks)
+        if not USES_FRESH_INTERPRETERS:
+            preload_for_nodes(self._plan)
         gc.freeze()  # Otherwise each node's collector would copy the pages that they share.
 
     def _spawn_node(self, command: SpawnNode) -> None:

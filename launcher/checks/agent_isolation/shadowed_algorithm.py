@@ -123,11 +123,14 @@ class _AlgorithmInstance:
 
     def start(self, real_context: Context, x: Tensor, y: Tensor) -> None:
         oracle: Any = CallInterceptor("oracle", real_context.oracle, self._handler)
+        if stragglers := real_context.stragglers:
+            held = self._selector.repeat(torch.from_numpy(stragglers.held)).numpy()
+            stragglers = replace(stragglers, held=held)
         context = replace(
             real_context,
             oracle=oracle,
             mixer=CallInterceptor("mixer", real_context.mixer, self._handler),
-            relative_speed=self._selector.repeat(real_context.relative_speed),
+            stragglers=stragglers,
         )
         self._algorithm = self._method.kind(context, self._method.settings)
         self.state = self._algorithm.start(self._selector.repeat(x), self._selector.repeat(y))
