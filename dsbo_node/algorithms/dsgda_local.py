@@ -22,7 +22,6 @@ from dsbo_node.algorithms.update_rules.base import LocalStep, RoundTensors, Roun
 from dsbo_node.algorithms.update_rules.catalog import choose_update_rules, is_in_network
 from dsbo_node.algorithms.update_rules.muon import MuonRule, MuonState, NetworkSteering
 from dsbo_node.config.algorithms import DsgdaLocalSettings
-from dsbo_node.graph.array_types import BoolArray
 
 
 @dataclass
@@ -143,7 +142,7 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         if shares.steps is not None:  # An agent without a step has nothing new to say about x.
             mean_delta = torch.where(shares.steps[:, None] > 0, mean_delta, s.upper.d)
         self._x_adam.track(s.upper, mean_delta)
-        self._exchange(s, updates, rate, shares.sitting_out)
+        self._exchange(s, updates, rate, shares)
         self._x_adam.move_shared_entries(s.upper, s.x, done, s.local_steps)
 
     def _take_local_steps(
@@ -215,7 +214,7 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
         s: DsgdaLocalState,
         updates: list[RoundUpdater],
         rate: float,
-        sitting_out: BoolArray | None,
+        shares: RoundShares,
     ) -> None:
         """Mix with the neighbours, and learn the drift from how far that moves θ."""
         means = [update.means() for update in updates]
@@ -229,15 +228,17 @@ class DsgdaLocal(AutoStepSizeAlgorithm[DsgdaLocalState]):
             gain=self._gain,
             means=[mean for own in means for mean in own],
             maxima=[maximum for update in updates for maximum in update.maxima()],
-            sitting_out=sitting_out,
+            sitting_out=shares.sitting_out,
         )
         x, v, theta, *mixed_means = mixing.wait()
         # Views would keep the whole message alive, and a large model has no room for a copy of θ.
         s.x = x.clone()
         s.upper.v = v.clone()
         drift = sent.sub_(theta)
+        # An edge that was idle takes back several rounds' drift at once. c stands that of two.
+        idle_rounds = max(shares.longest_gap / 2, 1)
         for rule in self._rules.values():
-            gain = rule.correction_gain * self._graph_correction
+            gain = rule.correction_gain * self._graph_correction / idle_rounds
             first, size = rule.block.span.start, rule.block.shared_size
             own_drift = drift[:, :, first - start : first - start + size]
             s.c[:, :, first : first + size].add_(own_drift, alpha=gain / (rate * s.local_steps))

@@ -13,6 +13,7 @@ from launcher.results.summary_text import describe_result
 from launcher.sim.availability import DeviceAvailability
 from tests.support.answers import exact_solution
 from tests.support.builders import PROBLEMS, ridge, small
+from tests.support.outputs import final_state
 
 LOCAL = {"name": "dsgda-local", "rounds": 10, "local_steps": 8, "batch_size": 8}
 
@@ -105,6 +106,22 @@ def test_a_slow_device_takes_fewer_steps_on_nodes_as_in_the_simulator(run):
     assert seconds(fewer) == pytest.approx(10 * 8 * 0.01, rel=0.15)
     assert seconds(waiting) == pytest.approx(10 * 8 * 0.04, rel=0.15)
     torch.testing.assert_close(run(slowed("40ms"), "local").model, fewer.model, rtol=0, atol=1e-9)
+
+
+def test_a_very_slow_device_sits_rounds_out_on_nodes_as_in_the_simulator(run):
+    settings = slowed("80ms", rounds=32, local_steps=2) | {"eval_every": 32}
+    settings["topology"]["nodes"] |= {name: {} for name in "defg"}
+    result = run(settings)
+    first, last = result.metrics
+    assert first["simulated_seconds"] < 0.08  # Nor does the start wait for it.
+    # Waiting for its one step would take 80 ms in every round, and the others need 20.
+    assert last["simulated_seconds"] - first["simulated_seconds"] < 32 * 0.03
+    rows = csv.DictReader((result.path / "links.csv").read_text().splitlines())
+    sent = {(row["from"], row["to"]): int(row["bytes_sent"]) for row in rows}
+    assert sent["b", "c"] == sent["c", "b"] < sent["b", "a"] / 4
+    corrections = final_state(result.path, 32)["c"]
+    assert corrections.sum(0).abs().max() < 1e-10 < corrections[2].abs().max()
+    torch.testing.assert_close(run(settings, "local").model, result.model, rtol=0, atol=1e-9)
 
 
 def test_the_answer_does_not_lean_towards_fast_devices(run):

@@ -105,6 +105,32 @@ def test_trackers_and_corrections_keep_their_means(run):
         torch.testing.assert_close(tracker.mean(0), tracked.mean(0), rtol=0, atol=1e-11)
 
 
+def restless_ring(name, rounds):
+    """An agreement crosses this ring in 12 hops. Its members change before rounds 3 to 12."""
+    nodes = {f"n{number}": {} for number in range(12)}
+    nodes["n5"] = {"away": [{"from": first, "to": first} for first in range(3, 12, 2)]}
+    nodes["n6"] = {"away": {"from": 9}}
+    topology = {"kind": "ring", "nodes": nodes, "links": {"latency": "1ms"}}
+    return changing(name) | {"topology": topology, "algorithm": method(name, rounds)}
+
+
+@pytest.mark.parametrize("name", ["dsgda-local", "dsgda-fast"])
+def test_changes_in_quick_succession_share_one_later_agreement(run, name):
+    def find_imbalance(rounds, **options):
+        path = run(restless_ring(name, rounds), **options).path
+        return float(final_state(path, rounds)["c"].sum(0).abs().max())
+
+    assert find_imbalance(3) < 1e-11  # The first change gets its agreement at once.
+    assert find_imbalance(48, out="out") > 1e-6
+    assert find_imbalance(49, out="out", resume=True) < 1e-11
+
+
+@pytest.mark.slow
+def test_real_nodes_share_that_agreement_as_the_simulator_does(run):
+    settings = restless_ring("dsgda-local", 52)
+    assert_equal_to_rounding(run(settings, "local"), run(settings))
+
+
 def test_a_device_that_is_never_there_changes_nothing(run):
     nodes = {"a": {}, "b": {}, "c": {}}
     slow = {"away": {"from": 1}, "device": {"step": "1h"}}

@@ -16,11 +16,6 @@ from launcher.report.writer import write_reports
 from tests.privacy.support import BUDGET, own, private, private_sites, statement, table
 
 
-@pytest.fixture(autouse=True)
-def _without_pictures(monkeypatch):
-    monkeypatch.setattr("launcher.report.figures.run_figures.write_run_figures", lambda *_: None)
-
-
 def epsilon_in_ledger(path, site):
     """From the file's lines alone, without dsbo's accounting."""
     lines = [json.loads(line) for line in Path(path).read_text().splitlines()]

@@ -147,7 +147,7 @@ def test_a_resumed_run_that_was_killed_draws_nothing_from_its_earlier_end(run):
     out = run(sites([NORTH, SOUTH])).path
     (out / "summary.json").unlink()
     (out / "links.csv").write_text((out / "links.csv").read_text().replace("\na,", "\ngone,"))
-    write_reports(out)
+    write_reports(out, figures=True)
     assert {file.stem for file in (out / "figures").iterdir()} == {"progress", "agreement"}
 
 

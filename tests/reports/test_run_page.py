@@ -30,6 +30,8 @@ def test_it_is_in_reading_order_and_keeps_names_as_text(run):
     intercept, *_ = result.coefficients()["coefficient"].to_pylist()
     assert re.search(rf"\(intercept\) [^a-z]*(to [^a-z]*)?{intercept:.4g} ", text)
     assert "ssh" not in text and "timeouts" not in text  # they do nothing in the simulator
+    assert not (result.path / "figures").exists()
+    write_reports(result.path, figures=True)
     drawn = {path.stem for path in (result.path / "figures").iterdir()}
     assert drawn == set(RUN_FIGURES) == {"progress", "agreement", "network", "x"}
     for name in drawn:
@@ -107,8 +109,7 @@ def test_a_long_run_is_thinned_but_keeps_its_last_evaluation(run):
     assert chart["series"]["this run"][-1] == result.metrics[-1]["val_loss"]
 
 
-def test_no_page_or_figure_of_an_earlier_ending_outlasts_a_resume_and_a_stop(run, monkeypatch):
-    monkeypatch.setattr("launcher.report.figures.run_figures.write_run_figures", lambda *_: None)
+def test_no_page_or_figure_of_an_earlier_ending_outlasts_a_resume_and_a_stop(run):
     result = run(small(2, rounds=20), out="out", overrides=REPORT)
     Path("out/figures").mkdir()
     for name in ("progress.png", "x.pdf", "mine.png"):

@@ -19,8 +19,7 @@ def test_an_auc_is_shown_with_its_error_and_interval(run):
     assert f"{found['holdout_auc_low']:.3f} to {found['holdout_auc_high']:.3f}" in line
 
 
-def test_a_score_that_is_mostly_noise_is_not_quoted(run, monkeypatch):
-    monkeypatch.setattr("launcher.report.figures.run_figures.write_run_figures", lambda *_: None)
+def test_a_score_that_is_mostly_noise_is_not_quoted(run):
     result = run(private(2, 4))
     summary = result.summary
     summary["metrics"] |= {"test_accuracy": 0.931, "test_accuracy_se": 0.1166}

@@ -12,7 +12,7 @@ from torch import Tensor
 from dsbo_node.algorithms.base import Context, MaxGossip
 from dsbo_node.algorithms.parts.parameter_groups import ParameterGroup
 from dsbo_node.algorithms.parts.power_iteration import GradientSample, PenaltyPoint, PowerIteration
-from dsbo_node.algorithms.parts.transforms import Transform
+from dsbo_node.algorithms.parts.transforms import Active, Transform
 
 
 @dataclass
@@ -70,27 +70,33 @@ class GossipedCurvature:
         shared = torch.maximum(state.agreed, state.gossip.values)
         return torch.maximum(shared, state.own / self.own_margin)
 
-    def is_due(self, state: GossipedCurvatureState, steps_done: int) -> bool:
-        return steps_done - state.checked_at >= self.interval
-
-    def measure(
+    def measure_if_due(
         self,
         state: GossipedCurvatureState,
         at: PenaltyPoint,
         sample: GradientSample,
         precondition: Transform,
         steps_done: int,
+        sampled: Active = None,
     ) -> None:
-        """Measure the largest curvature again, and keep the larger value.
+        """Measure the largest curvature again if it is time to, and keep the larger value.
 
-        A slow agent measures only as often as the steps that it takes call for.
+        Only agents that have `sampled` a gradient in this step can. A slow one measures only as
+        often as its steps call for, and before its first step if it has left out the start.
         """
-        state.checked_at = steps_done
+        is_due = steps_done - state.checked_at >= self.interval
+        if is_due:
+            state.checked_at = steps_done
         active = None
-        if self.context.stragglers:
-            speed = self.context.stragglers.get_own_speeds(like=state.own)
-            turn = steps_done // self.interval
-            active = (turn % speed.reciprocal().round() == 0).to(sample.gradient)
+        if (stragglers := self.context.stragglers) and sampled is not None:
+            # An odd period cannot keep falling on the rounds that the agent sits out.
+            period = stragglers.select_own(1 / stragglers.speeds, sampled).round().long() | 1
+            has_turn = (steps_done // self.interval % period == 0) & is_due
+            is_new = stragglers.select_own(stragglers.may_sit_out, sampled) * (state.own[:, 0] == 0)
+            active = sampled * torch.maximum(has_turn, is_new)
+            is_due = bool(active.any())
+        if not is_due:
+            return
         with self.context.oracle.only_for(active):
             probe, curvature, _ = self._source.measure(
                 at,
@@ -112,10 +118,11 @@ class GossipedCurvature:
             return
         state.agreed = torch.maximum(state.gossip.values, self.memory * state.agreed)
         state.gossip.start(state.own, self.context.hops)
-        if not self.context.stragglers:
+        stragglers = self.context.stragglers
+        if not stragglers:
             state.own = torch.zeros_like(state.own)
         else:  # A slow agent keeps its value, since it may not measure before the next gossip.
-            speed = self.context.stragglers.get_own_speeds(like=state.own)
+            speed = stragglers.select_own(stragglers.speeds, like=state.own)
             state.own = torch.where(speed[:, None] < 1, state.own, 0.0)
 
     def change_view(self, state: GossipedCurvatureState, may_agree: bool) -> list[Tensor]:

@@ -140,6 +140,15 @@ class NesterovRule:
         )
 
     def start(self, at: PenaltyPoint) -> tuple[NesterovState, int]:
+        active, active_share = None, 1.0
+        if (stragglers := self.context.stragglers) and stragglers.may_sit_out.any():
+            active = stragglers.select_own(~stragglers.may_sit_out, like=at.x)
+            active_share = 1 - float(stragglers.may_sit_out.mean())
+        with self.context.oracle.only_for(active):
+            return self._measure_start(at, active_share)
+
+    def _measure_start(self, at: PenaltyPoint, active_share: float) -> tuple[NesterovState, int]:
+        """The agents beyond the `active_share` of all give zeros for their gradients."""
         context, span = self.context, self.block.span
         samples = [draw_sample(context.oracle, at) for _ in range(2)]
         shared = slice(span.start, span.start + self.block.shared_size)
@@ -163,7 +172,7 @@ class NesterovRule:
 
         # The skew is 1 where all agents' gradients are equal, and up to their number otherwise.
         square_of_mean = (mean_first @ mean_second).clamp_min(torch.finfo(first.dtype).tiny)
-        skew = max(float(mean_square / square_of_mean), 1.0)
+        skew = max(active_share * float(mean_square / square_of_mean), 1.0)
         usual = self.most_local_steps * self.connectivity / skew**self.skew_power
         fewest = context.step_hints.fewest_local_steps
         return state, stretch_local_steps(max(usual, fewest), float(mean_cost))
@@ -224,10 +233,14 @@ class _MeasuringNesterovRound(_NesterovRound):
 
     def observe(self, step: LocalStep) -> None:
         # A shared x moves only between rounds, so only a round's first step can find a new L.
-        is_first = step.steps_done % self._round.local_steps == 0
-        if is_first and self._curvature.is_due(self._state, step.steps_done):
-            self._curvature.measure(
-                self._state, self._round.point, step.sample, self._precondition, step.steps_done
+        if step.steps_done % self._round.local_steps == 0:
+            self._curvature.measure_if_due(
+                self._state,
+                self._round.point,
+                step.sample,
+                self._precondition,
+                step.steps_done,
+                sampled=step.active,
             )
             self._step_size = self._rule.find_step_size(self._curvature.largest(self._state))
 

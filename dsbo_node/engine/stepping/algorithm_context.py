@@ -26,9 +26,10 @@ def build_context(
     if not waits and graph.fleet.relative_speed.min() < 1:
         # Only on such a graph does a missing edge keep the agents' mean. A masked mean needs every
         # member, and preset steps are planned for all rounds.
-        may_sit_out = graph.schedule.is_static_undirected and not (run.secure_aggregation or preset)
+        needs_everyone = run.secure_aggregation or preset
+        allows_idle_edges = graph.schedule.is_static_undirected and not needs_everyone
         speeds, held = graph.fleet.relative_speed, np.array(active_view.held)
-        stragglers = Stragglers(speeds, held, exchange_cost, may_sit_out)
+        stragglers = Stragglers(speeds, held, exchange_cost, allows_idle_edges)
     pooling_alpha = None
     rows, hints = setup.data_infos[0].row_counts, setup.step_hints
     if setup.needs_all_rows:

@@ -85,8 +85,9 @@ def test_a_gossiped_curvature_reaches_every_agent_and_then_falls_slowly():
     curvature = GossipedCurvature(context, ParameterGroup.from_layout(context.y_layout), memory=0.5)
     state = curvature.start(at, draw_sample(oracle, at), identity)
     oracle.hessians[0] = 8
-    curvature.measure(state, at, draw_sample(oracle, at), identity, steps_done=8)
-    assert [curvature.is_due(state, steps) for steps in (15, 16)] == [False, True]
+    for steps_done, checked_at in ((8, 8), (15, 8), (16, 16)):
+        curvature.measure_if_due(state, at, draw_sample(oracle, at), identity, steps_done)
+        assert state.checked_at == checked_at
     known = []
     for _ in range(6):
         spread_on_a_path(state.gossip)
