@@ -1,8 +1,9 @@
 """This module exports a model together with its preprocessing as one ONNX graph.
 
-torch exports everything that works on numbers, in `onnx_tracing`. It has no tensors of text, so
-`onnx_inputs` writes the nodes that turn a column's text into one-hot features and apply a site's
-`onnx_columns`, and puts them in front. `onnx_outputs` appends those that name the predicted class.
+torch exports everything that works on numbers, in `onnx_tracing` and `onnx_encoding`. It has no
+tensors of text, so `onnx_inputs` writes the nodes that turn a column's text into one-hot features
+and apply a site's `onnx_columns`, and puts them in front. `onnx_outputs` appends those that name
+the predicted class.
 
 The onnx package is optional, so the functions that need it are given the module as an argument.
 """
@@ -54,7 +55,8 @@ def export_to_onnx(model: TrainedModel, dialect: Dialect, at: Any = None) -> byt
     if exposure:
         fields.append(exposure)
     exported = onnx.compose.add_prefix(traced, _INTERNAL_PREFIX)
-    replace_graph_inputs(onnx, exported.graph, list_input_columns(fields, dialect))
+    columns = list_input_columns(fields, dialect)
+    replace_graph_inputs(onnx, exported.graph, columns, has_exposure=bool(exposure))
     value_names = list_event_outputs(bool(exposure), times) if model.rates else ["prediction"]
     replace_graph_outputs(onnx, exported.graph, model.input_spec, _INTERNAL_PREFIX, value_names)
     onnx.helper.set_model_props(exported, {"classes": json.dumps(model.input_spec["classes"])})

@@ -19,6 +19,7 @@ from dsbo_node.data.tables.name_normalisation import (
 )
 from dsbo_node.data.tables.yes_no import find_level_positions
 from launcher.prediction.onnx_columns import InputColumn
+from launcher.prediction.onnx_encoding import group_into_blocks
 
 _SPACE_PATTERN = r"[\s\pZ]"
 _NOTHING_PATTERN = r"[^\s\S]"
@@ -43,34 +44,47 @@ class _NodeWriter:
         return self.add("Constant", value=self.onnx.numpy_helper.from_array(np.array(value, dtype)))
 
 
-def replace_graph_inputs(onnx: Any, graph: Any, columns: Sequence[InputColumn]) -> None:
-    """Put an input for each column in front of the traced ones, or `x` if there are no columns."""
+def replace_graph_inputs(
+    onnx: Any, graph: Any, columns: Sequence[InputColumn], has_exposure: bool
+) -> None:
+    """Put an input for each column in front of the traced ones, or `x` if there are no columns.
+
+    With `has_exposure`, the last column is that of counts.
+    """
     helper = onnx.helper
     inputs = []
     nodes = []
-    traced_inputs = iter(graph.input)
     if not columns:
         inputs.append(helper.make_value_info("x", graph.input[0].type))
         nodes.append(helper.make_node("Identity", ["x"], [graph.input[0].name]))
     for column in columns:
         kind = onnx.TensorProto.STRING if _takes_text(column) else onnx.TensorProto.DOUBLE
         inputs.append(helper.make_tensor_value_info(column.name, kind, ["rows"]))
-        if not column.field.feature_names:  # Such a column was not traced.
-            continue
-        traced_name = next(traced_inputs).name
-        writer = _NodeWriter(onnx, prefix=traced_name)
-        value = column.name
-        if column.field.levels:
-            value = _add_one_hot_nodes(writer, column, column.field.levels)
-        elif column.field.kind == "numbers":
-            value = _add_number_nodes(writer, column)
-        nodes += [*writer.nodes, helper.make_node("Identity", [value], [traced_name])]
+    by_name = {column.field.name: column for column in columns}
+    blocks = group_into_blocks([column.field for column in columns[: len(columns) - has_exposure]])
+    for traced, block in zip(graph.input, blocks, strict=False):
+        writer = _NodeWriter(onnx, prefix=traced.name)
+        parts = [_add_column_nodes(writer, by_name[field.name]) for field in block]
+        nodes += [*writer.nodes, helper.make_node("Concat", parts, [traced.name], axis=1)]
+    if has_exposure:
+        traced = graph.input[-1]
+        writer = _NodeWriter(onnx, prefix=traced.name)
+        exposures = _add_number_nodes(writer, columns[-1])
+        nodes += [*writer.nodes, helper.make_node("Identity", [exposures], [traced.name])]
     # ONNX needs the nodes in the order in which they run, so the new ones go first.
     nodes += graph.node
     del graph.node[:]
     graph.node.extend(nodes)
     del graph.input[:]
     graph.input.extend(inputs)
+
+
+def _add_column_nodes(writer: _NodeWriter, column: InputColumn) -> str:
+    """Add nodes that give the column's part of its block, with a row for each row."""
+    if column.field.levels:
+        return _add_one_hot_nodes(writer, column, column.field.levels)
+    numbers = _add_number_nodes(writer, column) if column.field.kind == "numbers" else column.name
+    return writer.add("Reshape", numbers, writer.add_constant([-1, 1], np.int64))
 
 
 def _takes_text(column: InputColumn) -> bool:

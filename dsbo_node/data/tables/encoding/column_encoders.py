@@ -1,7 +1,7 @@
 """Each kind of column has an encoder, which turns its cells into features.
 
 An encoder is a frozen dataclass, and results store its fields by name. A new field needs a default
-under which a stored encoder gives the same features as before. `launcher.prediction.onnx_tracing`
+under which a stored encoder gives the same features as before. `launcher.prediction.onnx_encoding`
 computes the same features with torch, and must follow any change here.
 """
 
