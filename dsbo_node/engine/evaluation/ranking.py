@@ -127,7 +127,7 @@ def space_evenly(values: NDArray[np.float64], group_size: int) -> NDArray[np.flo
     """
     if len(values) < group_size:
         return np.floor(values) + 0.5
-    order = np.argsort(values, kind="stable")
+    order = np.argsort(values)  # The order among equal values does not matter, as they stay equal.
     ascending = values[order]
     ranks = np.arange(len(values))
     groups = ranks * max(len(values) // group_size, 1) // len(values)
@@ -139,9 +139,9 @@ def space_evenly(values: NDArray[np.float64], group_size: int) -> NDArray[np.flo
     spaced = np.sort(centres + offsets * np.sqrt(variances / offset_variances))
 
     # Equal values stay equal, or the order of the file would count as a ranking.
-    _, ties, counts = np.unique(ascending, return_inverse=True, return_counts=True)
+    ties = np.append(0, np.cumsum(ascending[1:] != ascending[:-1]))
     # A value that a whole group's worth of rows share is kept, and so ties with other sites' rows.
-    is_common = counts[ties] >= group_size
+    is_common = np.bincount(ties)[ties] >= group_size
     replaced = np.empty_like(values)
     replaced[order] = np.where(is_common, ascending, _average_in_groups(spaced, ties))
     return replaced
@@ -151,5 +151,5 @@ def _average_in_groups(
     values: NDArray[np.generic], groups: NDArray[np.int64]
 ) -> NDArray[np.float64]:
     """Return, in the place of each value, the mean of its group."""
-    means = np.bincount(groups, values.astype(float)) / np.bincount(groups)
+    means = np.bincount(groups, values.astype(float, copy=False)) / np.bincount(groups)
     return np.asarray(means)[groups]

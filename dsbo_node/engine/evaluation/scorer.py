@@ -30,6 +30,8 @@ from dsbo_node.problems.user_code import user_code
 from dsbo_node.summaries.scores import Mean, SplitScores
 
 ROWS_AT_ONCE = 4096
+# For a linear model with so few weights, such a block would be mostly overhead.
+NARROW_MODEL_SIZE, ROWS_AT_ONCE_IF_NARROW = 256, 32_768
 # A user's loss comes only as a mean, so its standard error comes from groups of a block's rows.
 MOST_GROUPS = 16
 FEWEST_ROWS_IN_GROUP = 4
@@ -94,7 +96,9 @@ class Scorer:
         self._form = setup.call.form
         self._rates = setup.data_infos[0].rates
         self._most_rows = None if all_rows else setup.eval_rows
-        self.rows_at_once = rows_at_once or max(64, ROWS_AT_ONCE // len(setup.agents))
+        is_narrow = setup.run.problem.is_linear and setup.y.size <= NARROW_MODEL_SIZE
+        in_a_block = ROWS_AT_ONCE_IF_NARROW if is_narrow else ROWS_AT_ONCE
+        self.rows_at_once = rows_at_once or max(64, in_a_block // len(setup.agents))
         batch_size = setup.run.algorithm.batch_size
         if setup.eval_rows and isinstance(batch_size, int):
             # A model whose evaluations are limited may fit no more than a batch in memory.

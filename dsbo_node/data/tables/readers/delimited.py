@@ -170,12 +170,11 @@ class _DelimitedReader:
             pieces = (piece.replace(b"\\" + mark, 2 * mark) for piece in self._data.split(b"\\\\"))
             self._data = b"\\".join(pieces)
         spaced = f" {self._quote}"
-        may_be_spaced = is_inferring and spaced.encode() in self._data
         # Under privacy, the sampled rows must not decide how the others are read.
-        if may_be_spaced and (
-            self._request.protects_each_row
-            or any(cell.startswith(spaced) for row in rows for cell in row)
-        ):
+        may_be_spaced = self._request.protects_each_row or any(
+            cell.startswith(spaced) for row in rows for cell in row
+        )
+        if is_inferring and may_be_spaced and spaced.encode() in self._data:
             spaces = b"(?<=%b) +(?=%b)" % (re.escape(self._delimiter.encode()), quote)
             self._data = re.sub(b"(%b)|%b" % (quoted, spaces), rb"\1", self._data)
 

@@ -119,6 +119,8 @@ def detect_delimiter(data: bytes, quote: str, request: ReadRequest) -> str:
 
 def uses_backslash_escapes(data: bytes, delimiter: str, quote: str, width: int) -> bool:
     """Say whether more lines are well formed if a backslash escapes a quote than if it is text."""
+    if b"\\" not in data:  # One byte is found much sooner than two.
+        return False
     escaped = b"\\" + quote.encode()
     lines: list[str] = []
     position = data.find(escaped)

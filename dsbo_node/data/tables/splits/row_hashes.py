@@ -24,6 +24,7 @@ from dsbo_node.data.tables.readers.sparse_cells import find_entry_rows
 from dsbo_node.data.tables.splits.groups import normalise_ids
 
 BYTES_OF_AN_IMAGE = 4096  # Only so many are read, so that a large folder is not read whole.
+ROWS_HASHED_AT_ONCE = 2**15  # The steps of the hash then stay in the processor's cache.
 
 
 def hash_rows(table: TypedTable, *, has_groups: bool, has_images: bool) -> RowKeys:
@@ -86,7 +87,9 @@ def _hash_column(name: str, column: Column) -> Hashes:
     else:
         levels = [zlib.crc32(_encode(simplify_level(level))) for level in column.levels]
         values = np.array([*levels, np.nan])[column.codes]
-    return hash_numbers(values, zlib.crc32(_encode(name)))
+    place = zlib.crc32(_encode(name))
+    pieces = np.split(values, range(ROWS_HASHED_AT_ONCE, len(values), ROWS_HASHED_AT_ONCE))
+    return np.concatenate([hash_numbers(piece, place) for piece in pieces])
 
 
 def _hash_bytes(items: Iterable[bytes]) -> Hashes:
