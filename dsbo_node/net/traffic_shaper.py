@@ -2,10 +2,14 @@
 
 import time
 
+import numpy as np
+
 from dsbo_node.engine.comm.timing_model import TimingModel
 from dsbo_node.engine.comm.transport import Meter
 from dsbo_node.graph.array_types import BoolArray
 from dsbo_node.graph.graph import Graph
+from dsbo_node.net.engine_thread_status import EngineActivity
+from dsbo_node.problems.oracles.base import Work
 
 
 class TrafficShaper:
@@ -30,11 +34,11 @@ class TrafficShaper:
         times: list[float] = (time.monotonic() + delays).tolist()
         return times
 
-    def stretch_steps(self, steps: float, busy_for: float) -> None:
-        """Sleep until the device would have done these steps, which took `busy_for` seconds."""
+    def stretch_steps(self, steps: Work, activity: EngineActivity) -> None:
+        """Sleep until the device would have done the steps that the engine has been busy with."""
         seconds_per_step = float(self._timing_model.step[self._agent])
         if seconds_per_step and not self._meter.paused:
             now = time.monotonic()
-            began = max(self._device_free_at, now - busy_for)
-            self._device_free_at = began + steps * seconds_per_step
+            began = max(self._device_free_at, now - activity.busy_for)
+            self._device_free_at = began + float(np.sum(steps)) * seconds_per_step
             time.sleep(max(self._device_free_at - now, 0))

@@ -157,7 +157,7 @@ class LinkTransport:
         return self._enqueue_exchange(finish)
 
     def compute(self, steps: Work) -> None:
-        self._shaper.stretch_steps(float(np.sum(steps)), self._activity.busy_for)
+        self._shaper.stretch_steps(steps, self._activity)
 
     def agree(
         self, values: Tensor, reduction: Reduction, *, content: TensorDisclosureKind

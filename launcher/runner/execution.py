@@ -1,5 +1,7 @@
 """This module runs one plan: it connects the sinks to a backend, and records the ending."""
 
+from importlib import import_module
+
 from dsbo_node.common.errors import DsboError, ErrorKind
 from dsbo_node.common.fast_imports import without_garbage_collection
 from dsbo_node.config.data import TableData
@@ -111,6 +113,7 @@ def _run_nodes(
     try:
         with backend:
             backend.start_hosts()
+            _import_report_modules(plan)
             ending = Coordinator(backend, display, warnings, sink).run()
             if not ending.is_local_failure and backend.interrupts.count < 2:
                 backend.fetch_outputs()
@@ -119,6 +122,15 @@ def _run_nodes(
         return Ending("stopped")
     except DsboError as error:
         return Ending.failed(Failure.from_exception(error, plan))
+
+
+@without_garbage_collection()
+def _import_report_modules(plan: Plan) -> None:
+    """Use the time in which the hosts import torch, so that nobody waits for this afterwards."""
+    if plan.run.report:
+        import_module("launcher.report.writer")
+        if isinstance(plan.run.data, TableData):
+            import_module("launcher.report.sections.model_curves")
 
 
 def _raise_errors_of_all_tables(plan: Plan) -> None:
