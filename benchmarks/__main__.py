@@ -57,6 +57,7 @@ ALL = {
     "recovery": resilience.recovery,
     "overheads": resilience.overheads,
     "scale": fleets.scale,
+    "largest": fleets.largest,
     "prediction": fleets.prediction,
     "compression": fleets.compression,
     "crowd": fleets.crowd,

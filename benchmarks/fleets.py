@@ -57,6 +57,16 @@ def scale() -> None:
     )
 
 
+def largest() -> None:
+    """An agent has 100 rows in each split, or half as many, with 100 features."""
+    for rows in (100, 50):
+        (few, _), (many, peak) = (
+            _per_round(_fleet(nodes, 20) | {"data.rows": rows}) for nodes in (10_000, 100_000)
+        )
+        label = f"100,000 agents of {rows} rows: cost over 10,000, peak memory"
+        show(label, f"{many / few:.1f}, {peak:.2f} GiB", "12, 12 GiB")
+
+
 def prediction() -> None:
     for name, profile in PROFILES.items():
         topology = {"kind": "ring", "nodes": 8, **profile}

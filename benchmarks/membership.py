@@ -162,7 +162,7 @@ def slow() -> None:
         show(
             f"{links}: waiting for them; with fewer steps",
             "{:.2f}; {:.2f}".format(*np.mean(ratios, 0)),
-            "1.5",
+            "1.3",
         )
 
 

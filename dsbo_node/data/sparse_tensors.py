@@ -61,7 +61,8 @@ def concatenate_rows(tensors: Sequence[Tensor]) -> Tensor:
         return tensors[0].coalesce() if tensors[0].is_sparse else tensors[0].contiguous()
     first = tensors[0]
     if _lie_end_to_end(tensors):
-        return first.as_strided((sum(map(len, tensors)), *first.shape[1:]), first.stride())
+        values = first.as_strided([sum(tensor.numel() for tensor in tensors)], [1])
+        return values.view(sum(map(len, tensors)), *first.shape[1:])
     whole = torch.cat(list(tensors))
     if not whole.is_sparse:
         return whole
@@ -71,16 +72,19 @@ def concatenate_rows(tensors: Sequence[Tensor]) -> Tensor:
 
 def _lie_end_to_end(tensors: Sequence[Tensor]) -> bool:
     """Say whether the tensors are consecutive slices of one dense tensor."""
-    base = tensors[0]._base
-    if base is None or not base.is_contiguous():
+    first = tensors[0]
+    if first.is_sparse:
         return False
-    offset, row_shape = tensors[0].storage_offset(), tensors[0].shape[1:]
+    start = first.untyped_storage().data_ptr()
+    offset = first.storage_offset()
     for tensor in tensors:
-        is_slice = tensor._base is base and tensor.shape[1:] == row_shape == base.shape[1:]
-        if not is_slice or tensor.stride() != base.stride() or tensor.storage_offset() != offset:
+        is_alike = (tensor.dtype, tensor.shape[1:]) == (first.dtype, first.shape[1:])
+        if tensor.is_sparse or not (is_alike and tensor.is_contiguous()):
+            return False
+        if (tensor.untyped_storage().data_ptr(), tensor.storage_offset()) != (start, offset):
             return False
         offset += tensor.numel()
-    return True
+    return bool(start)
 
 
 def _make_coalesced(indices: Tensor, values: Tensor, shape: Sequence[int]) -> Tensor:

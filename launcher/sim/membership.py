@@ -118,7 +118,8 @@ class SimulatedMembership:
             return {}
         setup = held_setup.select_agents([names[row] for row in rows])
         scorer = Scorer(setup, for_sending=False)
-        by_agent = scorer.score_each_agent(BilevelIterate(point.x[rows], point.y[rows]), "test")
+        own = BilevelIterate(point.x[rows], point.y[rows])
+        by_agent = scorer.score_each_agent(own, "test", with_ranking=False)
         accuracies = {}
         for agent, scores in zip(setup.agents, by_agent, strict=True):
             if (accuracy := scores.metrics().get("accuracy")) is not None:

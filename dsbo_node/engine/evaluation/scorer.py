@@ -124,10 +124,12 @@ class Scorer:
             total = total.join(self._sum_block(split, block, results, histogram))
         return _add_histogram(total, histogram)
 
-    def score_each_agent(self, point: BilevelIterate, split: Split) -> list[SplitScores]:
+    def score_each_agent(
+        self, point: BilevelIterate, split: Split, with_ranking: bool = True
+    ) -> list[SplitScores]:
         """Return each held agent's own sums. Training rows are scored as test rows would be."""
         totals = [SplitScores() for _ in self._setup.agents]
-        histograms = [self._start_histogram() for _ in totals]
+        histograms = [self._start_histogram() if with_ranking else None for _ in totals]
         for block, results in self.apply(partial(self._measure, split), point, split):
             for offset, held in enumerate(range(block.agents.start, block.agents.stop)):
                 one = slice(offset, offset + 1)
@@ -317,10 +319,10 @@ class Scorer:
         return Mean(total=float(losses.cpu().numpy() @ weights), weight=float(weights.sum()))
 
 
-def _add_histogram(sums: SplitScores, histogram: HistogramBuilder) -> SplitScores:
+def _add_histogram(sums: SplitScores, histogram: HistogramBuilder | None) -> SplitScores:
     if isinstance(histogram, SurvivalHistogramBuilder):
         return replace(sums, survival=histogram.build())
-    return replace(sums, ranking=histogram.build())
+    return replace(sums, ranking=histogram.build()) if histogram else sums
 
 
 def _count_groups(rows: int) -> int:
