@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from dsbo import InputError
+from dsbo_node.engine.comm.mixing_matrix import MixingMatrix
 from dsbo_node.planning.plan import Plan
 from dsbo_node.planning.real_node_requirements import require_distributable
 from tests.support.answers import exact_solution
@@ -103,6 +104,15 @@ def test_trackers_and_corrections_keep_their_means(run):
         assert len(tracker) == 3
         assert tracker.abs().max() > 1e-6
         torch.testing.assert_close(tracker.mean(0), tracked.mean(0), rtol=0, atol=1e-11)
+
+
+def test_an_agent_that_hears_only_zeros_gets_no_negative_square():
+    graph = Plan.read(small(topology={"kind": "random-regular", "nodes": 50})).graph
+    is_up = ~(graph.edges == 0).any(axis=1) & (np.arange(len(graph.edges)) % 3 > 0)
+    squares = torch.zeros(50, 100)
+    squares[0] = torch.linspace(0.1, 9, 100)
+    matrix = MixingMatrix(graph, range(50), graph.all_links, is_up)
+    assert torch.equal(matrix.mix_all(squares, gain=1.0), squares)
 
 
 def restless_ring(name, rounds):

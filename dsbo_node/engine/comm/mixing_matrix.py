@@ -129,9 +129,11 @@ class MixingMatrix:
     def mix_all(self, values: Tensor, gain: float, pushed: BoolArray | None = None) -> Tensor:
         """Apply the formula as one sparse product. All agents must be held."""
         # W − I ignores what all agents share. Taking that out first keeps rounding errors as small
-        # as the agents' differences, as they are in a node.
+        # as the agents' differences, as they are in a node. Where edges are down, an agent may hear
+        # only zeros, and no error must make those negative, since they may be means of squares.
+        shared = values[0] if self._is_up.all() else values.amin(0)
         pull = self._pull_differences.to(values.device)
-        mixed = torch.addmm(values, pull, values - values[0], alpha=gain)
+        mixed = torch.addmm(values, pull, values - shared, alpha=gain)
         if pushed is not None:
             push = self._push_differences.to(values.device)
             columns = torch.from_numpy(pushed).to(values.device)
