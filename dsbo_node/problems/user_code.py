@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from dsbo_node.common.errors import DsboError, SettingError, UserCodeError, suggest_choice
 from dsbo_node.config.class_references import CLASSES_IN_PROCESS, IN_PROCESS, split_class
+from dsbo_node.user_code.local_imports import USER_MODULE_PREFIX
 
 T = TypeVar("T")
 _OWN_FRAME_PREFIXES = (str(Path(__file__).parents[1]), "<frozen ")
@@ -85,7 +86,7 @@ def import_function(reference: str, key: str) -> Callable[..., object]:
 
 def _execute_file(path: Path, whose: str) -> dict[str, object]:
     """Run a Python file as a new module, and return its globals."""
-    spec = importlib.util.spec_from_file_location(f"dsbo_user_{path.stem}", path)
+    spec = importlib.util.spec_from_file_location(USER_MODULE_PREFIX + path.stem, path)
     assert spec and spec.loader  # The suffix is .py, so there is a loader.
     module = importlib.util.module_from_spec(spec)
     sys.modules[spec.name] = module

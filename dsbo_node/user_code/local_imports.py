@@ -17,6 +17,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 _NEVER_LOCAL = {*sys.stdlib_module_names, "__main__", "dsbo", "dsbo_node", "launcher"}
+USER_MODULE_PREFIX = "dsbo_user_"  # A file that a run file names becomes a module of such a name.
 
 
 def digest_source_file(file: Path) -> str:
@@ -135,6 +136,9 @@ def local_imports(folders: Sequence[Path]) -> Iterator[None]:
 
     Any of the same names that the caller had imported are hidden meanwhile, and then put back.
     """
+    if not folders:
+        yield
+        return
     finder = _LocalFinder(folders)
 
     def unload_local_modules() -> dict[str, ModuleType]:

@@ -12,6 +12,7 @@ import sys
 
 from dsbo_node.common.errors import DsboError
 from dsbo_node.common.fast_imports import without_garbage_collection
+from dsbo_node.user_code.local_imports import USER_MODULE_PREFIX
 
 
 def main() -> None:
@@ -20,7 +21,7 @@ def main() -> None:
         from launcher.cli.subcommands import app
         from launcher.provisioning.node_environment import GRPC_VERBOSITY, RESOLVER
 
-    atexit.register(gc.freeze)  # Searching torch for garbage would take longer than some commands.
+    atexit.register(_skip_last_garbage_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack letters like ρ.
     # gRPC reads these when a subcommand imports it.
@@ -31,3 +32,9 @@ def main() -> None:
     except DsboError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
+
+
+def _skip_last_garbage_collection() -> None:
+    """Save more time than some commands take, unless a user's code may have left a file open."""
+    if not any(name.startswith(USER_MODULE_PREFIX) for name in list(sys.modules)):
+        gc.freeze()

@@ -38,7 +38,7 @@ def predict_on_input(
             _check_sparse_width(model, width)
         file, label = Path(written.pop("file")), written.pop("shown_as")
         # The written file has a header, even if the run's files needed `columns` for lack of one.
-        options = written | {"columns": []} | dict(file_options)
+        options: dict[str, Any] = written | {"columns": []} | dict(file_options)
         return FilePredictor(model, file, options, label, at).predict_table()
 
 

@@ -23,8 +23,8 @@ _NO_BOUNDS = Bounds(-np.inf, np.inf, -np.inf, np.inf)
 
 def group_into_blocks(fields: Sequence[ColumnEncoder]) -> list[list[ColumnEncoder]]:
     """Return the numbers and times, and then the categories. A block that is empty is left out."""
-    numbers = [field for field in fields if field.levels is None]
-    categories = [field for field in fields if field.levels]
+    numbers: list[ColumnEncoder] = [field for field in fields if field.levels is None]
+    categories: list[ColumnEncoder] = [field for field in fields if field.levels]
     return [block for block in (numbers, categories) if block]
 
 

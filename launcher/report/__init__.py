@@ -6,5 +6,5 @@ comparison's page from its comparison.json. A page is plain data, made of the ty
 until `html_renderer` fills the template in web/ with it.
 
 A page draws its own charts in the browser. The figure files come from `figures`, which imports
-matplotlib. That is slow, so it is imported only when figures are about to be drawn.
+matplotlib. That is slow, so it is imported only for a comparison, or for `--figures`.
 """

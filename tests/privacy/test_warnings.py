@@ -311,7 +311,7 @@ def test_every_kind_of_warning_is_driven():
 
 # These commands write no run directory, and so only their user reads their warnings.
 WITHOUT_A_RUN = ("launcher/checks/", "launcher/commands/", "launcher/prediction/")
-ALSO_IN_EVALUATIONS = "launcher/prediction/input_reader.py"
+ALSO_IN_EVALUATIONS = "launcher/prediction/input_findings.py"
 # How many calls in these files give a bare text.
 ELSEWHERE = {
     "launcher/compare/runner.py": 1,  # a comparison's page has them

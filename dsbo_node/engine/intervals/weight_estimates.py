@@ -122,5 +122,5 @@ def read_estimates(
     )
     if "left_out" in description:
         return NoEstimates(description["left_out"])
-    arrays = {name: stored[f"{INTERVALS}.{name}"] for name in _ARRAYS}
+    arrays: dict[str, Any] = {name: stored[f"{INTERVALS}.{name}"] for name in _ARRAYS}
     return WeightEstimates(**arrays, **description)
