@@ -18,7 +18,10 @@ from sklearn.metrics import roc_auc_score
 import dsbo
 from benchmarks.harness import SEEDS, show
 from benchmarks.real_tables import data_folder
-from dsbo_node.data.pretrained_encoder import PretrainedEncoder
+from dsbo_node.config.data import TableData
+from dsbo_node.data.pretrained.encoder import PretrainedEncoder
+from dsbo_node.data.pretrained.loading import ModelSource
+from dsbo_node.data.pretrained.preprocessing import Preprocessor
 from dsbo_node.problems.models.lora import build_adapted_model, compute_scores
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
@@ -92,9 +95,9 @@ def text() -> None:
     from benchmarks.value import run_peer
 
     train, test = _sentences("train"), _sentences("test")
-    embedded = [
-        PretrainedEncoder(MINILM, True, DEVICE).embed(list(part[0])) for part in (train, test)
-    ]
+    settings = TableData(name="table", text="text", pooling="mean")
+    encoder = PretrainedEncoder(MINILM, settings, DEVICE, embeds=True)
+    embedded = [encoder.embed(list(part[0])) for part in (train, test)]
     jobs = [NoisySites.of(*train, seed) for seed in SEEDS]
     # cleanlab's classifier has a fixed penalty, so the embeddings' scale matters to it.
     scalings = {"of unit length": torch.nn.functional.normalize, "as they come": lambda same: same}
@@ -121,7 +124,7 @@ def adamw(job: NoisySites, test: tuple, rate: float, steps: int, batch: int) -> 
     """The same adapters on the pooled rows, of which the trusted ones train too."""
     torch.manual_seed(job.seed)
     reader, model = (
-        PretrainedEncoder(MINILM, True, DEVICE),
+        Preprocessor(ModelSource.resolve(MINILM), reads_text=True),
         build_adapted_model(MINILM, RANK, True, 1).to(DEVICE),
     )
     optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], rate)
@@ -130,7 +133,7 @@ def adamw(job: NoisySites, test: tuple, rate: float, steps: int, batch: int) -> 
     )
 
     def logits(texts: np.ndarray) -> torch.Tensor:
-        return compute_scores(model, reader.inputs(list(texts)).to(DEVICE))[:, 0]
+        return compute_scores(model, reader.prepare(list(texts)).to(DEVICE))[:, 0]
 
     order = np.concatenate(
         [torch.randperm(len(job.texts)) for _ in range(steps * batch // len(job.texts) + 1)]

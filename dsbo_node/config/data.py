@@ -323,6 +323,8 @@ class TableData(DataSettings, SplitFiles):
     source: str | None = None
     trusted: str | None = None
     text: str | None = None
+    prompt: str | None = None
+    pooling: Literal["auto", "mean"] = "auto"
     image: str | None = None
     size: Annotated[Count, Field(le=1024)] = 32
     ignore: Names = Field(default_factory=list)

@@ -210,6 +210,13 @@ class ProblemSettings(Section):
         name = str(self.network)
         return name.removeprefix(PRETRAINED) if name.startswith(PRETRAINED) else None
 
+    def with_commit(self, commit: str) -> Self:
+        """Return these settings with the model of the Hugging Face Hub pinned to a commit."""
+        name = (self.pretrained or "").partition("@")[0]
+        return self.model_copy(
+            update={"params": self.params | {"model": f"{PRETRAINED}{name}@{commit}"}}
+        )
+
     @property
     def tunes_adapters(self) -> bool:
         """Whether the pretrained network gets LoRA adapters, in place of embedding rows once."""

@@ -13,6 +13,7 @@ from dsbo_node.common.size_limits import require_dense_targets_fit
 from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.earlier_splits import SplitRecord
 from dsbo_node.data.event_rates import EventRates
+from dsbo_node.data.input_spec import PretrainedRecord
 from dsbo_node.data.sparse_tensors import slice_rows
 from dsbo_node.summaries.rows import RowCounts
 
@@ -148,6 +149,7 @@ class DataInfo:
         as_given: What `Problem.load` returned, for `init`. It keeps its splits only if they are
             lazy.
         base: The fingerprint of the pretrained network that prepared the features, if one did.
+        pretrained: What a result records of that network.
         split_record: Which split each row is in, for a later run that starts from this one.
         groups: By split, a number for each row, which the rows of one group have in common. A
             split is missing if no rows of its file belong together. Each file has its own numbers.
@@ -166,6 +168,7 @@ class DataInfo:
     lazy: LazyRowLoaders | None = None
     as_given: Data | None = None
     base: int | None = None
+    pretrained: PretrainedRecord | None = None
     split_record: SplitRecord | None = None
     groups: Mapping[str, NDArray[np.int64]] = field(default_factory=dict)
     cell_formats: dict[str, Any] | None = None

@@ -7,6 +7,18 @@ from dsbo_node.config.task import Task
 from dsbo_node.data.event_rates import EventRates
 
 
+class PretrainedRecord(TypedDict):
+    """This says which pretrained model has prepared the features, beyond its weights.
+
+    Attributes:
+        commit: Its commit on the Hugging Face Hub, or None for a folder.
+        rules: A checksum of how it cuts texts into tokens.
+    """
+
+    commit: str | None
+    rules: int
+
+
 class InputSpec(TypedDict):
     """This describes the rows that a model takes. Results and checkpoints store it as JSON.
 
@@ -26,6 +38,7 @@ class InputSpec(TypedDict):
         dataset: Whether `load` gave Datasets.
         sparse: The positions of the sparse parts of a row.
         base: The result of `compute_base_checksum`.
+        pretrained: What else is known of a pretrained model.
         basis: The `Basis` whose functions the model takes in place of the `features`.
     """
 
@@ -42,6 +55,7 @@ class InputSpec(TypedDict):
     dataset: NotRequired[bool]
     sparse: NotRequired[list[int]]
     base: NotRequired[int]
+    pretrained: NotRequired[PretrainedRecord]
     basis: NotRequired[dict[str, Any]]
 
 
@@ -49,6 +63,10 @@ def get_target_scaling(spec: InputSpec) -> tuple[float, float]:
     """Return the shift and the scale by which a table's numeric target was standardised."""
     target = (spec["schema"] or {}).get("target", {})
     return target.get("shift", 0.0), target.get("scale", 1.0)
+
+
+def get_pretrained_rules(spec: InputSpec) -> int | None:
+    return spec["pretrained"]["rules"] if "pretrained" in spec else None
 
 
 def get_task(spec: InputSpec) -> Task:

@@ -83,7 +83,9 @@ class Engine:
         self._checkpoints = CheckpointManager(
             plan, self._name, folders.private, folders.results, self._warn
         )
-        self._starter = RunStarter(plan, membership, release, self._checkpoints, self._warn)
+        self._starter = RunStarter(
+            plan, membership, release, self._checkpoints, self._warn, folders.private
+        )
         self._outputs = OutputWriter(
             plan, folders, held_names, warnings=self._warnings, warn=self._warn, emit=emit
         )

@@ -50,6 +50,9 @@ def _upgrade_to_format_2(record: Record) -> None:
         # Every row and column must be read as before, also one that a new run would leave out.
         _add_setting(record, "data.infer_formats", False)
         _drop_repeated_levels(record)
+    if run.get("data", {}).get("text"):
+        # The model has learnt from these embeddings, whatever settings the network ships.
+        _add_setting(record, "data.pooling", "mean")
     _drop_offline_periods(record)
 
 

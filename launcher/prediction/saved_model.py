@@ -51,6 +51,8 @@ class SavedModel:
         self._shared_file = self._settings.folder / RESULT
         self._header = read_result_header(self._shared_file)
         self.input_spec = cast(InputSpec, self._header)
+        if commit := self._header.get("pretrained", {}).get("commit"):  # The Hub may have moved on.
+            self.run = self.run.model_copy(update={"problem": self.run.problem.with_commit(commit)})
         self.basis = Basis.from_json(self._header["basis"]) if "basis" in self._header else None
 
         local_file = NodeFolder(folder).private / LOCAL

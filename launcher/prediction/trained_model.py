@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from dsbo_node.common.errors import InputError, SettingError, as_user_error
 from dsbo_node.data.basis.expansion import BasisExpansion
+from dsbo_node.data.input_spec import get_pretrained_rules
 from dsbo_node.data.tables.encoding.text_or_image_encoder import TextOrImageEncoder
 from dsbo_node.engine.start.input_description import compute_base_checksum, make_blank_data
 from dsbo_node.engine.start.numerics import process_settings
@@ -175,7 +176,13 @@ class TrainedModel(SavedModel):
     def _require_same_pretrained_weights(self, *layouts: VariableLayout) -> None:
         """Check the weights that a result does not hold against the checksum that it does."""
         encoder_checksum = self.media.fingerprint if self.media else None
-        if compute_base_checksum(encoder_checksum, *layouts) != self.input_spec.get("base"):
+        record = self.media.record if self.media else None
+        has_same_rules = not record or get_pretrained_rules(self.input_spec) in (
+            None,
+            record["rules"],
+        )
+        base = compute_base_checksum(encoder_checksum, *layouts)
+        if base != self.input_spec.get("base") or not has_same_rules:
             message = "the pretrained network has changed since the run; put it back"
             raise SettingError("problem", message)
 

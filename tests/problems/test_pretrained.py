@@ -12,7 +12,8 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from dsbo import InputError, evaluate
-from dsbo_node.data.pretrained_encoder import PretrainedEncoder
+from dsbo_node.data.pretrained.loading import ModelSource
+from dsbo_node.data.pretrained.preprocessing import Preprocessor
 from dsbo_node.problems.models.lora import build_adapted_model, compute_scores
 from launcher.commands.export import export_model
 from tests.support.builders import ROOT, addressed, small
@@ -147,6 +148,7 @@ def test_the_language_example_turns_from_shuffled_words(run):
 @pytest.mark.slow
 def test_a_sentence_scores_the_same_in_any_batch():
     name, texts = "sentence-transformers/all-MiniLM-L6-v2", [*NEW, "so " * 30, "", "a b c d"]
-    reader, model = PretrainedEncoder(name, True, "cpu"), build_adapted_model(name, 2, True, 2)
-    alone = torch.cat([compute_scores(model, reader.inputs([text])) for text in texts])
-    torch.testing.assert_close(compute_scores(model, reader.inputs(texts)), alone)
+    reader = Preprocessor(ModelSource.resolve(name), reads_text=True)
+    model = build_adapted_model(name, 2, True, 2)
+    alone = torch.cat([compute_scores(model, reader.prepare([text])) for text in texts])
+    torch.testing.assert_close(compute_scores(model, reader.prepare(texts)), alone)

@@ -71,7 +71,8 @@ class TableLoader:
         """Tell each site, and no other, what was inferred about its files."""
         for (node, _), table in tables.items():
             if table.notes:
-                warn(summarize_notes(table.label, table.notes, node))
+                warning = summarize_notes(table.label, table.notes, node)
+                warn(warning)
 
     def explain_disagreement(self, issues: Sequence[TableIssue]) -> TableMismatchError:
         """Build the error for issues between sites, with their fixes placed in the run file."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -44,6 +45,7 @@ class TablePipeline:
         everyone: The names of all nodes that the run has ever had.
         release: What a site may tell the others of its tables.
         year: The year in which the run began.
+        cache_folder: A private folder in which embeddings outlast a restart, if there is one.
 
     Attributes:
         tables: The held sites' files, by node and split.
@@ -64,6 +66,7 @@ class TablePipeline:
         release: TableRelease,
         year: int,
         warn: Warn,
+        cache_folder: Path | None = None,
     ) -> None:
         self.settings = settings
         self.sites: list[SiteSplits] = []
@@ -94,9 +97,10 @@ class TablePipeline:
 
         self._media = TextOrImageEncoder.of(run)
         if self._media and not self._media.is_lazy:
-            for table in self.tables.values():
+            for number, table in enumerate(self.tables.values()):
+                cache = cache_folder / f"embeddings-{number}.npz" if cache_folder else None
                 if len(rows := self._assigner.find_held_rows(table)):
-                    self._media.add_embeddings(table, rows)
+                    self._media.add_embeddings(table, rows, cache)
 
     def split(
         self,

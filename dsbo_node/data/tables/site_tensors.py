@@ -42,6 +42,7 @@ class SiteTensorBuilder:
             schema=self.encoder.to_json(),
             sources=tuple(self.sources.levels) if self.sources else (),
             base=self.media.fingerprint if self.media else None,
+            pretrained=self.media.record if self.media else None,
         )
         return [self._build_site(site, shared_info) for site in sites]
 

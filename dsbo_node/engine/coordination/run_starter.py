@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from dsbo_node.algorithms.catalog import find_algorithm
 from dsbo_node.common.errors import SettingError, join_limited
@@ -70,6 +71,7 @@ class RunStarter:
         release: ReleasePolicy,
         checkpoints: CheckpointManager,
         warn: Warn,
+        private_folder: Path,
     ) -> None:
         self._plan = plan
         self._membership = membership
@@ -81,7 +83,12 @@ class RunStarter:
         if plan.is_elastic:
             self._method.require_change_of_view()
         self._setup_builder = SetupBuilder(
-            plan, membership.held, release.setup, warn, is_real_node=membership.refuses_small_sites
+            plan,
+            membership.held,
+            release.setup,
+            warn,
+            is_real_node=membership.refuses_small_sites,
+            cache_folder=private_folder,
         )
 
     def start(self, transport: Transport, resumption: Resumption) -> StartingPoint:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import astuple, replace
+from pathlib import Path
 
 from dsbo_node.common.run_warnings import Warn
 from dsbo_node.data.agent_data import DataWithInfo, number_agents
@@ -38,9 +39,10 @@ class DataPipeline:
         release: SetupRelease,
         warn: Warn,
         is_real_node: bool,
+        cache_folder: Path | None = None,
     ) -> None:
         self.agents = number_agents(plan.graph.names[held.start : held.stop], plan.all_nodes_ever)
-        self.source = open_row_source(plan, problem, self.agents, release, warn)
+        self.source = open_row_source(plan, problem, self.agents, release, warn, cache_folder)
         self.small_number_rule = MinimumRowCountRule(plan.run, release.min_rows, is_real_node, warn)
         self._run = plan.run
         self._release = release

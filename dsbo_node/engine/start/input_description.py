@@ -49,6 +49,8 @@ def describe_inputs(
     base = compute_base_checksum(info.base, *layouts)
     if base is not None:
         spec["base"] = base
+    if info.pretrained:
+        spec["pretrained"] = info.pretrained
     return spec
 
 

@@ -1,6 +1,7 @@
 """A row source reads the held agents' rows: from tables, a built-in set, or a problem's `load`."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from dsbo_node.common.run_warnings import Warn
@@ -52,14 +53,19 @@ class RowSource(Protocol):
 
 
 def open_row_source(
-    plan: Plan, problem: Problem, agents: Sequence[Agent], release: SetupRelease, warn: Warn
+    plan: Plan,
+    problem: Problem,
+    agents: Sequence[Agent],
+    release: SetupRelease,
+    warn: Warn,
+    cache_folder: Path | None,
 ) -> RowSource:
     """Read the agents' rows from where the run file says that they are."""
     run = plan.run
     loaded: Sequence[Data]
     match run.data:
         case TableData():
-            return TableRowSource(plan, run.data, agents, release, warn)
+            return TableRowSource(plan, run.data, agents, release, warn, cache_folder)
         case SyntheticData():
             loaded = load_synthetic(run.data, agents, run.seed)
         case BenchmarkImageData():
@@ -92,6 +98,7 @@ class TableRowSource:
         agents: Sequence[Agent],
         release: SetupRelease,
         warn: Warn,
+        cache_folder: Path | None,
     ) -> None:
         from dsbo_node.data.tables.pipeline import TablePipeline  # It imports Arrow.
 
@@ -106,6 +113,7 @@ class TableRowSource:
             release=release.for_tables(),
             year=plan.year,
             warn=warn,
+            cache_folder=cache_folder,
         )
 
     def split(

@@ -11,7 +11,7 @@ from torch import Tensor
 from dsbo_node.common.errors import SettingError
 from dsbo_node.config.run import Run
 from dsbo_node.data.agent_data import Agent, DataInfo
-from dsbo_node.data.input_spec import InputSpec
+from dsbo_node.data.input_spec import InputSpec, get_pretrained_rules
 from dsbo_node.data.minimum_row_counts import NO_MINIMUM
 from dsbo_node.data.partition import Split
 from dsbo_node.data.stacked_split import StackedSplit
@@ -175,6 +175,7 @@ class Setup:
         return shapes | {
             "the order of the variables": [entry.name for entry in self.x.entries + self.y.entries],
             "the pretrained network's checksum": self.input_spec.get("base"),
+            "the checksum of its tokenizer's rules": get_pretrained_rules(self.input_spec),
             "the order of a batch's keys": list(self.call.form.keys),
         }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from dsbo_node.common.errors import join_limited
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
@@ -37,16 +38,25 @@ class SetupBuilder:
         warn: Where warnings go.
         is_real_node: Whether other processes receive what this one sends. Only then is a site
             refused for having too few rows.
+        cache_folder: A private folder for what is slow to compute from the rows, if there is one.
     """
 
     def __init__(
-        self, plan: Plan, held: range, release: SetupRelease, warn: Warn, *, is_real_node: bool
+        self,
+        plan: Plan,
+        held: range,
+        release: SetupRelease,
+        warn: Warn,
+        *,
+        is_real_node: bool,
+        cache_folder: Path | None = None,
     ) -> None:
         self._plan = plan
         self._held = held
         self._release = release
         self._warn = warn
         self._is_real_node = is_real_node
+        self._cache_folder = cache_folder
         self._first_graph: str | None = None
         self._read_files()
 
@@ -62,6 +72,7 @@ class SetupBuilder:
             release=self._release,
             warn=self._warn,
             is_real_node=self._is_real_node,
+            cache_folder=self._cache_folder,
         )
         self._agents = self._pipeline.agents
         self._warm_start = None

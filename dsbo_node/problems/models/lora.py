@@ -7,12 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from dsbo_node.common.optional_dependencies import import_extra
-from dsbo_node.data.pretrained_encoder import (
-    PADDING,
-    load_network,
-    make_network_inputs,
-    use_transformers,
-)
+from dsbo_node.data.pretrained.loading import ModelSource, load_network, use_transformers
+from dsbo_node.data.pretrained.preprocessing import PADDING, make_network_inputs
 
 GROUPS_BY_LENGTH = 3  # On a CPU, a batch of texts is scored in so many groups of similar length.
 
@@ -22,14 +18,15 @@ def build_adapted_model(name: str, rank: int, reads_text: bool, outputs: int) ->
     peft = import_extra("peft", "hf", "lora")
     input_kind = "Sequence" if reads_text else "Image"
     network, new_parameters = load_network(
-        name,
+        ModelSource.resolve(name),
         f"AutoModelFor{input_kind}Classification",
         num_labels=outputs,
         ignore_mismatched_sizes=True,
     )
     if reads_text and network.config.pad_token_id is None:
         # A decoder needs a padding token in order to find the last token of each text.
-        network.config.pad_token_id = network.config.eos_token_id
+        ends = network.config.eos_token_id
+        network.config.pad_token_id = ends[0] if isinstance(ends, list) else ends
     new_layers = {parameter.rpartition(".")[0] for parameter in new_parameters}
     fully_trained = sorted(new_layers | _find_head_layers(network))
     default_targets = peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING.get(
