@@ -81,7 +81,7 @@ def test_each_problem(find_faults, problem):
 @pytest.mark.parametrize(
     "changes",
     [
-        {"topology": LOPSIDED},
+        {"topology": LOPSIDED, "algorithm": settings_of("dsgda-gt")},
         {"compression": "8-bit"},
         {"compression": "top-k"},
         {"weighting": "rows"},
@@ -91,7 +91,7 @@ def test_each_problem(find_faults, problem):
     ids=["directed", "rounded", "sparsified", "weighted", "masked", "absent"],
 )
 def test_each_way_of_mixing(find_faults, changes):
-    assert find_faults(small(algorithm=LOCAL, **changes)) == []
+    assert find_faults(small(algorithm=LOCAL) | changes) == []
 
 
 @pytest.mark.parametrize("model", ["linear", "additive", "auto"])

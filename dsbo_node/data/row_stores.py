@@ -216,6 +216,7 @@ class LazyRows:
         self, tensors: Rows, loaders: Sequence[RowLoader], ends: Indices, random_keys: Hashes
     ) -> None:
         self._tensors = tensors
+        self._row_numbers = tensors[0].cpu()  # The host loads rows, and must not wait for a GPU.
         self._loaders = loaders
         self._ends = ends
         self._random_keys = random_keys
@@ -230,8 +231,8 @@ class LazyRows:
 
     def _load(self, positions: Indices, draw: int) -> Rows:
         device = self._tensors[0].device
-        on_device = torch.from_numpy(positions).to(device)
-        stored = tuple(tensor[on_device] for tensor in self._tensors)
+        chosen = torch.from_numpy(positions)
+        stored = tuple(tensor[chosen] for tensor in (self._row_numbers, *self._tensors[1:]))
         agent = int(np.searchsorted(self._ends, positions[0], side="right"))
         # A user's Dataset may draw random numbers.
         with seeded(int(fold_in(self._random_keys[agent], draw)[0])):

@@ -142,9 +142,10 @@ class PretendGpu(TorchFunctionMode):
 
     def _read_attribute(self, getter, tensor):
         attribute = getattr(getter.__self__, "__name__", "")
-        if attribute in _ANSWERS_OF_A_GPU_TENSOR and _is_on_gpu(tensor):
-            return _ANSWERS_OF_A_GPU_TENSOR[attribute]
-        return getter(tensor)
+        if not _is_on_gpu(tensor):
+            return getter(tensor)
+        # A sparse tensor's transpose is a copy, which needs a mark of its own.
+        return _ANSWERS_OF_A_GPU_TENSOR.get(attribute, _mark(getter(tensor)))
 
     def _move(self, function, tensor, arguments, kwargs):
         name, was_on_gpu = function.__name__, _is_on_gpu(tensor)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dsbo_node.common.errors import join_limited
+from dsbo_node.common.errors import SettingError, join_limited
 from dsbo_node.data.pretrained.loading import ModelSource, load_network, shorten_error
 from dsbo_node.data.pretrained.preprocessing import PADDING, Preprocessor, make_network_inputs
 from dsbo_node.data.tensor_bytes import checksum
@@ -28,10 +28,7 @@ class NetworkEmbedder:
         self._device = device
         network, missing = load_network(source, "AutoModel")
         state = network.state_dict()
-        lacking = [state[name] for name in missing if name in state]
-        for tensor in lacking:
-            if tensor.is_floating_point():
-                tensor.fill_(math.nan)
+        addresses = {state[name].data_ptr() for name in missing if name in state}
         if hasattr(network.config, "mask_ratio"):  # A masked autoencoder would hide most patches.
             network.config.mask_ratio = 0.0
 
@@ -41,8 +38,7 @@ class NetworkEmbedder:
             network = getattr(network, tower)
         elif network.config.is_encoder_decoder or hasattr(network, "decoder"):
             network = network.get_encoder()
-        addresses = {tensor.data_ptr() for tensor in lacking}
-        state = network.state_dict()
+        state = network.state_dict()  # A part names its tensors differently than the whole.
         self._missing = [name for name in state if state[name].data_ptr() in addresses]
         self._network = network.to(device)
         self._require_usable()
@@ -61,16 +57,25 @@ class NetworkEmbedder:
         except Exception as error:  # Each kind of network has its own way to need other inputs.
             kind = "texts" if self._preprocessor.reads_text else "images"
             raise self._source.refuse(f"cannot embed {kind} ({shorten_error(error)})") from None
-        if (self._require_finite(first) - second).norm() > 1e-3 * first.norm():
+        if not _are_close(self._require_finite(first), second):
             raise self._source.refuse("gives one item another embedding each time")
+        for name, tensor in self._network.state_dict().items():
+            if name in self._missing and tensor.is_floating_point():
+                tensor.fill_(math.nan)
+        # Attention can turn NaN into zeros, so a finite embedding alone would prove nothing.
+        if self._missing and not _are_close(first, self._embed_inputs(example)):
+            raise self._refuse_missing()
 
     def _require_finite(self, embeddings: Tensor) -> Tensor:
         if embeddings.isfinite().all():
             return embeddings
         if self._missing:
-            names = join_limited(self._missing, 3)
-            raise self._source.refuse(f"lacks weights that its network needs: {names}")
+            raise self._refuse_missing()
         raise self._source.refuse("gives embeddings that are not finite")
+
+    def _refuse_missing(self) -> SettingError:
+        names = join_limited(self._missing, 3)
+        return self._source.refuse(f"lacks weights that its network needs: {names}")
 
     @torch.no_grad()
     def _embed_inputs(self, features: Tensor) -> Tensor:
@@ -94,3 +99,7 @@ class NetworkEmbedder:
         return {
             "input_ids": make_network_inputs(padded, self._preprocessor.padding_id)["input_ids"]
         }
+
+
+def _are_close(first: Tensor, second: Tensor) -> bool:
+    return bool((first - second).norm() <= 1e-3 * first.norm())
