@@ -75,7 +75,7 @@ def with_sentence_settings(bert, folder="sentences"):
     layers = [
         modules.Transformer(bert, max_seq_length=12),
         modules.Pooling(8, pooling_mode="cls"),
-        modules.Dense(8, 5),
+        modules.Dense(8, 8),
         modules.Normalize(),
     ]
     model = SentenceTransformer(modules=layers, prompts={"a": "very "}, default_prompt_name="a")

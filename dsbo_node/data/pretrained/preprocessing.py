@@ -1,6 +1,7 @@
 """This module turns texts into a pretrained network's tokens, and image files into its pixels."""
 
 import json
+import math
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -87,7 +88,10 @@ class Preprocessor:
         """Return a checksum of how texts are cut into tokens, which the vocabulary does not say."""
         if not self.reads_text:
             return 0
-        return _checksum_json([self.prepare_example().tolist(), self.max_tokens])
+        # The example may have no word that a vocabulary knows, so some of its own are tried too.
+        words = sorted(self._processor.get_vocab())
+        texts = [_EXAMPLE_TEXT, *map(str.upper, words[:: math.ceil(len(words) / 50)])]
+        return _checksum_json([self.prepare(texts).tolist(), self.max_tokens])
 
     def _prepare_images(self, images: list[Any]) -> Tensor:
         pixels: Tensor = self._processor(images, return_tensors="pt").pixel_values
