@@ -6,10 +6,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from dsbo_node.config.data import SplitFiles, TableData
+from dsbo_node.config.data import TableData
 from dsbo_node.config.paths import FilePath
 from dsbo_node.config.run import Run
 from dsbo_node.config.section import BadKey, NotInIdentity
+from dsbo_node.config.table_files import SplitFiles
 
 # An evaluation reads these keys of a run file. All others are about training, and are ignored.
 _USED_KEYS = (

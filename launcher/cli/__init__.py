@@ -1,7 +1,8 @@
 """This package is the `dsbo` command line.
 
-`main` is the entry point. `subcommands` declares every subcommand with its options, and hands the
-work to the packages below this one.
+`main` is the entry point. `subcommands` joins what `preparing`, `running` and `results` declare.
+A subcommand's docstring is its help text. Each imports its work from the packages below this one
+only when it is called, so that no command waits for torch, gRPC or Arrow unless it needs them.
 """
 
 import atexit

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from dsbo_node.common.errors import InputError
-from dsbo_node.config.data import EVERY_COLUMN, AnyData, TableData
+from dsbo_node.config.data import AnyData, TableData
 from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.section import Section
+from dsbo_node.config.table_files import EVERY_COLUMN
 from dsbo_node.data.tables.agreement.profiles import TableProfile
 from dsbo_node.data.tables.issues import apply_fix
 from dsbo_node.data.tables.name_normalisation import normalise_name

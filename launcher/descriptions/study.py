@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from dsbo_node.common.errors import InputError
-from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import Dialect
 from dsbo_node.config.yaml_text import as_yaml_line
 from dsbo_node.data.tables.agreement.comparison import compare_sites
 from dsbo_node.data.tables.agreement.profiles import ColumnProfile, TableProfile

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dsbo_node.common.errors import InputError
-from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.config.yaml_text import as_yaml_line
 from dsbo_node.data.minimum_row_counts import MIN_ROWS
 from dsbo_node.data.tables.agreement.classes import ClassComparison, count_labels

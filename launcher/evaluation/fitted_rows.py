@@ -12,7 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.data.counter_rng import Hashes
 from dsbo_node.data.earlier_splits import (
     FEATURES_KEY,

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from dsbo_node.common.errors import DataError
 from dsbo_node.common.run_warnings import RunWarning
-from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.data.earlier_splits import RowKeys
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.tables.columns.column_types import Mask, Numbers, as_numbers

@@ -13,8 +13,9 @@ import torch
 
 from dsbo_node.common.errors import DataError, InputError
 from dsbo_node.common.run_warnings import Warn
-from dsbo_node.config.data import BenchmarkImageData, SplitFiles, SyntheticData, TableData
+from dsbo_node.config.data import BenchmarkImageData, SyntheticData, TableData
 from dsbo_node.config.evaluation import choose_scored_split
+from dsbo_node.config.table_files import SplitFiles
 from dsbo_node.data.agent_data import Agent, Data
 from dsbo_node.data.mnist import load_mnist
 from dsbo_node.data.partition import Indices

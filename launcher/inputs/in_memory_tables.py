@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from dsbo_node.common.errors import InputError
-from dsbo_node.config.data import SplitFiles
 from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.run import RunSource
+from dsbo_node.config.table_files import SplitFiles
 
 KeyPath = tuple[str, ...]  # This is a dotted key in parts, such as ("data", "train").
 

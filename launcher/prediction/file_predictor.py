@@ -16,8 +16,8 @@ import torch
 
 from dsbo_node.common.errors import DataError
 from dsbo_node.common.progress import report_progress
-from dsbo_node.config.data import Dialect, TableFile
 from dsbo_node.config.document import SettingsDocument
+from dsbo_node.config.table_files import Dialect, TableFile
 from dsbo_node.data.tables.arrow_arrays import from_numpy
 from dsbo_node.data.tables.issues import TableError
 from dsbo_node.data.tables.readers import is_worth_dividing

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from dsbo_node.common.errors import DataError, InputError
 from dsbo_node.common.progress import track
-from dsbo_node.config.data import Dialect, TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import Dialect, TableFile
 from dsbo_node.data.input_spec import InputSpec
 from dsbo_node.data.partition import Indices
 from dsbo_node.data.sparse_tensors import get_storage_tensors

@@ -11,8 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dsbo_node.config.data import Dialect, TableData, TableFile
+from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
+from dsbo_node.config.table_files import Dialect, TableFile
 from dsbo_node.config.topology import NodeSettings
 from dsbo_node.config.yaml_text import as_yaml
 from dsbo_node.data.tables.columns.cell_formats import CellFormats

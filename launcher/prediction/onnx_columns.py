@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from dsbo_node.config.data import Dialect
+from dsbo_node.config.table_files import Dialect
 from dsbo_node.data.tables.encoding.column_encoders import ColumnEncoder
 from dsbo_node.data.tables.name_normalisation import normalise_name, parse_numeric_markers
 

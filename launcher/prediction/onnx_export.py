@@ -13,7 +13,7 @@ from typing import Any
 
 from dsbo_node.common.errors import InputError
 from dsbo_node.common.optional_dependencies import import_extra
-from dsbo_node.config.data import Dialect
+from dsbo_node.config.table_files import Dialect
 from launcher.prediction.event_predictions import list_event_outputs, parse_survival_times
 from launcher.prediction.onnx_columns import list_input_columns
 from launcher.prediction.onnx_inputs import replace_graph_inputs

@@ -28,9 +28,7 @@ from dsbo_node.problems.variable_layout import VariableLayout
 from dsbo_node.run_directory.layout import RunFolder
 from launcher.prediction.additive_module import AdditiveModule
 from launcher.prediction.calibration import apply_calibration
-from launcher.prediction.input_settings import (
-    describe_unapplied_conversions,
-)
+from launcher.prediction.input_settings import describe_unapplied_conversions
 from launcher.prediction.saved_model import SavedModel
 from launcher.terminal.console import warn
 
@@ -176,13 +174,13 @@ class TrainedModel(SavedModel):
     def _require_same_pretrained_weights(self, *layouts: VariableLayout) -> None:
         """Check the weights that a result does not hold against the checksum that it does."""
         encoder_checksum = self.media.fingerprint if self.media else None
-        record = self.media.record if self.media else None
-        has_same_rules = not record or get_pretrained_rules(self.input_spec) in (
-            None,
-            record["rules"],
+        has_changed = compute_base_checksum(encoder_checksum, *layouts) != self.input_spec.get(
+            "base"
         )
-        base = compute_base_checksum(encoder_checksum, *layouts)
-        if base != self.input_spec.get("base") or not has_same_rules:
+        stored_rules = get_pretrained_rules(self.input_spec)
+        if stored_rules is not None and self.media and self.media.record:
+            has_changed |= self.media.record["rules"] != stored_rules
+        if has_changed:
             message = "the pretrained network has changed since the run; put it back"
             raise SettingError("problem", message)
 

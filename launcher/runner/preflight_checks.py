@@ -2,7 +2,8 @@
 
 from dsbo_node.common.errors import InputError, SettingError, as_user_error
 from dsbo_node.common.size_limits import require_synthetic_fits
-from dsbo_node.config.data import SyntheticData, TableData, TableFile
+from dsbo_node.config.data import SyntheticData, TableData
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.data.tables.issues import FileKey
 from dsbo_node.planning.plan import Plan
 from dsbo_node.planning.real_node_requirements import require_distributable, require_no_hubs

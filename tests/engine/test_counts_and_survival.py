@@ -12,7 +12,8 @@ from sklearn.linear_model import PoissonRegressor
 from sklearn.metrics import mean_poisson_deviance
 
 from dsbo import InputError
-from launcher.cli.subcommands import describe, export, init, predict
+from launcher.cli.preparing import describe, init
+from launcher.cli.results import export, predict
 from tests.engine.test_additive_models import interrupt_after
 from tests.support.builders import ROOT
 from tests.support.event_tables import (

@@ -13,7 +13,7 @@ from scipy.special import expit, softmax
 import dsbo
 from dsbo_node.common.errors import InputError
 from dsbo_node.data.basis.expansion import BasisExpansion
-from launcher.cli.subcommands import export, predict
+from launcher.cli.results import export, predict
 from tests.support.outputs import schema_of
 
 NAMES = ("north", "south")

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import dsbo
-from launcher.cli.subcommands import export, predict
+from launcher.cli.results import export, predict
 from launcher.terminal.formatting import format_metric
 from tests.support.builders import ROOT, addressed, write
 

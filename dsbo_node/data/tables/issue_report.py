@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dsbo_node.config.data import Dialect, SplitFiles, TableData
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import Dialect, SplitFiles
 from dsbo_node.config.yaml_text import as_yaml
 from dsbo_node.data.tables.issues import FileKey, TableIssue, apply_fix
 

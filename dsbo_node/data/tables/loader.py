@@ -6,7 +6,8 @@ from dataclasses import replace
 from dsbo_node.common.errors import DataError
 from dsbo_node.common.progress import track
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
-from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.config.topology import Topology
 from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.table_typing import type_table

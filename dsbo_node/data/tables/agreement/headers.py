@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import cast
 
 from dsbo_node.common.errors import find_close_match
-from dsbo_node.config.data import DAY_NUMBERS, TableData
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import DAY_NUMBERS
 from dsbo_node.data.tables.agreement.profiles import ColumnProfile, TableProfile
 from dsbo_node.data.tables.agreement.unit_conversions import normalise_unit
 from dsbo_node.data.tables.columns.column_types import FEW_LEVELS

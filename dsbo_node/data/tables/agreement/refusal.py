@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import Dialect
 from dsbo_node.data.tables.issues import TableIssue, TableMismatchError
 from dsbo_node.data.tables.loader import TableLoader
 from dsbo_node.data.tables.name_normalisation import normalise_name

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from dsbo_node.config.data import EVERY_COLUMN, TableData
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import EVERY_COLUMN
 from dsbo_node.data.tables.arrow_arrays import from_numpy
 from dsbo_node.data.tables.columns.cells import Cells
 from dsbo_node.data.tables.columns.times import count_seconds

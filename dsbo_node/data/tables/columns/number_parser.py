@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from dsbo_node.common.errors import join_limited
-from dsbo_node.config.data import EVERY_COLUMN, TableData
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import EVERY_COLUMN
 from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.cells import BUILT_IN_MARKERS, Cells
 from dsbo_node.data.tables.columns.column_types import FEW_LEVELS, Mask, Numbers

@@ -11,7 +11,7 @@ from datetime import date
 
 import numpy as np
 
-from dsbo_node.config.data import DAY_NUMBERS
+from dsbo_node.config.table_files import DAY_NUMBERS
 from dsbo_node.data.tables.columns.column_types import FEW_LEVELS, Numbers
 from dsbo_node.data.tables.columns.identifiers import Header, classify_header, split_header
 from dsbo_node.data.tables.columns.times import parse_moment

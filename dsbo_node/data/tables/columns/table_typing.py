@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dsbo_node.config.data import Dialect, TableData
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import Dialect
 from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.number_parser import PlainNumbersCache
 from dsbo_node.data.tables.columns.training_table import TrainingTableBuilder

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from dsbo_node.config.data import DAY_NUMBERS
+from dsbo_node.config.table_files import DAY_NUMBERS
 from dsbo_node.data.tables.arrow_arrays import from_numpy, from_texts, join_chunks, to_numpy
 from dsbo_node.data.tables.columns.cells import Cells
 from dsbo_node.data.tables.columns.column_types import DAY, Mask, Numbers, TimeColumn

@@ -10,7 +10,7 @@ To add a format:
 1. Write a function that returns a `RawTable`. It calls the checks in `limits` before it spends
    memory. A format of text follows `json_lines`, and a binary one follows `npz`.
 2. Enter it in `_TEXT_READERS` or `_BINARY_READERS`, and add its name to `FileFormat` in
-   `dsbo_node.config.data`. The name is also its suffix, and `_FORMATS_BY_SUFFIX` takes others.
+   `config.table_files`. The name is also its suffix, and `_FORMATS_BY_SUFFIX` takes others.
 """
 
 import lzma
@@ -25,7 +25,8 @@ from xml.parsers.expat import ExpatError
 import pyarrow as pa
 
 from dsbo_node.common.errors import DataError, join_limited
-from dsbo_node.config.data import Dialect, TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import Dialect, TableFile
 from dsbo_node.data.tables.issues import TableError
 from dsbo_node.data.tables.name_normalisation import normalise_name
 from dsbo_node.data.tables.readers.delimited import read_delimited

@@ -11,7 +11,7 @@ from pyarrow import compute
 
 from dsbo_node.common.errors import DataError
 from dsbo_node.common.size_limits import MAX_FEATURES
-from dsbo_node.config.data import TableFile
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.data.tables.arrow_arrays import from_texts, to_numpy
 from dsbo_node.data.tables.issues import TableError, TableIssue
 from dsbo_node.data.tables.name_normalisation import parse_numeric_markers

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsbo_node.common.errors import find_close_match, join_limited, suggest_choice
-from dsbo_node.config.data import TableFile
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.data.tables.arrow_arrays import from_numpy
 from dsbo_node.data.tables.readers.sparse_cells import CsrArray
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from dsbo_node.config.data import Dialect, TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import Dialect, TableFile
 from dsbo_node.data.tables.issues import TableError
 from dsbo_node.data.tables.name_normalisation import normalise_name
 

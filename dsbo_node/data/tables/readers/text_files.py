@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from dsbo_node.common.errors import DataError
-from dsbo_node.config.data import TableFile
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.data.tables.readers.limits import MAX_VALUES, TableTooLargeError, require_bytes
 
 # A large file is judged by its start, since unpacking all of it could take minutes.

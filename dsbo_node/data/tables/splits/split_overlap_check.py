@@ -11,7 +11,8 @@ import pyarrow as pa
 from pyarrow import compute
 
 from dsbo_node.common.errors import DataError
-from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.data.earlier_splits import WHOLE_ROW_KEY, RowKeys
 from dsbo_node.data.overlap_detection import OVERLAP_CONSEQUENCE, splits_overlap
 from dsbo_node.data.tables.arrow_arrays import to_numpy

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.data.tables.columns.table_typing import infer_settings
 from dsbo_node.data.tables.encoding.wild_cells import measure_ranges
 from dsbo_node.data.tables.issues import TableError

@@ -9,7 +9,7 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
 
-from dsbo_node.config.data import Dialect
+from dsbo_node.config.table_files import Dialect
 from dsbo_node.data.tables.columns.table_typing import infer_settings
 from dsbo_node.data.tables.splits.row_hashes import list_exact_cells
 from tests.data.tables.columns.typing_helpers import levels_by_row, read, refused, typed
@@ -114,7 +114,8 @@ def test_typing_a_table_imports_no_heavy_library():
     Path("a.csv").write_text(table(**{name: [cell, ""] for name, cell in cells.items()}))
     code = """
 import sys
-from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.data.tables.columns.table_typing import type_table
 from dsbo_node.data.tables.readers import read_table
 settings = TableData(name="table", id="id")

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.data.tables.columns.table_typing import type_table
 from dsbo_node.data.tables.encoding import table_encoder
 from dsbo_node.data.tables.readers import read_table

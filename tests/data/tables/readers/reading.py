@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from dsbo_node.common.errors import DataError
-from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.data.tables.readers import read_table
 
 NAMES = ["id", "age", "weight", "city", "state"]
