@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= .
 
-.PHONY: run test test-slow rigs versions lint proto bench grid faults reproduce
+.PHONY: run test test-slow rigs gpu versions lint proto bench grid faults reproduce
 
 run: .venv/installed
 	$(BIN)/dsbo run configs/paper-synthetic.yaml
@@ -15,6 +15,11 @@ test-slow: .venv/installed
 
 rigs: .venv/installed
 	tests/rigs/run
+
+gpu: .venv/installed
+	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no GPU; install a CUDA build of it in .venv")'
+	$(BIN)/pytest tests/test_cuda.py
+	$(BIN)/python -m benchmarks pretrained-step
 
 versions: .venv/installed
 	tests/environments/run floors

@@ -126,7 +126,9 @@ def test_a_cnn_learns_and_repeats_its_bytes(run):
     file = shutil.copy(EXAMPLES / "images" / "run.yaml", ".")
     first, second = (run(file, overrides=ON_GPU) for _ in range(2))
     assert result_bytes(first.path) == result_bytes(second.path)
-    assert first.predict(["south/line/0.png"])["prediction"].to_pylist() == ["line"]
+    for device in ("cpu", "cuda"):
+        predicted = first.predict(["south/line/0.png"], device=device)
+        assert predicted["prediction"].to_pylist() == ["line"]
 
 
 def test_a_killed_node_leaves_the_result_unchanged(run, spawn, tmp_path):

@@ -10,8 +10,10 @@ import torch
 
 from dsbo_node.algorithms.dsgda_local import DsgdaLocal
 from dsbo_node.algorithms.parts import low_rank
+from dsbo_node.common.errors import InputError
 from dsbo_node.engine.evaluation import ranking
 from tests.algorithms.test_every_method import METHODS, settings_of
+from tests.problems.test_pretrained_embeddings import MINILM, reviews
 from tests.support.builders import LOPSIDED, NORTH, ROOT, SOUTH, network, sites, small
 from tests.support.curved_tables import curved_sites
 from tests.support.event_tables import event_sites
@@ -26,21 +28,34 @@ SHORT = {"device": "cuda", "algorithm.rounds": 3}
 
 @pytest.fixture
 def find_faults(run, monkeypatch):
-    """Return a function that makes a short run on the pretend GPU, and lists its faults."""
+    """Return a function that makes a short run on the pretend GPU, and lists its faults.
+
+    It also predicts there for any `rows`, and compares that with the CPU's answer.
+    """
     gpu, take_local_steps = PretendGpu(), DsgdaLocal._take_local_steps
     gpu.install(monkeypatch)
 
-    def find_faults(settings, may_wait=False):
+    def find_faults(settings, may_wait=False, rows=None):
         def take_steps(*arguments):
             with gpu.setting_waits(allowed=may_wait):
                 return take_local_steps(*arguments)
 
         monkeypatch.setattr(DsgdaLocal, "_take_local_steps", take_steps)
-        assert run(settings, overrides=SHORT).summary["status"] == "finished"
+        result = run(settings, overrides=SHORT)
+        assert result.summary["status"] == "finished"
         assert gpu.calls > 100
+        if rows is not None:
+            expected, calls = result.predict(rows), gpu.calls
+            assert result.predict(rows, device="cuda") == expected
+            assert gpu.calls > calls
         return sorted(gpu.faults)
 
     return find_faults
+
+
+def find_first_file(settings):
+    files = next(iter(settings["topology"]["nodes"].values()))["data"]
+    return files["train"] if isinstance(files, dict) else files
 
 
 def test_a_missing_cpu_is_caught(find_faults, monkeypatch):
@@ -75,7 +90,8 @@ def test_each_method(find_faults, name):
 
 @pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem["name"])
 def test_each_problem(find_faults, problem):
-    assert find_faults(small(problem=problem, algorithm=LOCAL)) == []
+    settings = small(problem=problem, algorithm=LOCAL)
+    assert find_faults(settings, rows=torch.ones(3, settings["data"]["features"])) == []
 
 
 @pytest.mark.parametrize(
@@ -97,19 +113,31 @@ def test_each_way_of_mixing(find_faults, changes):
 @pytest.mark.parametrize("model", ["linear", "additive", "auto"])
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_each_model_of_a_table(find_faults, model, classes):
-    assert find_faults(curved_sites(classes=classes, model=model) | {"algorithm": LOCAL}) == []
+    settings = curved_sites(classes=classes, model=model) | {"algorithm": LOCAL}
+    assert find_faults(settings, rows=find_first_file(settings)) == []
 
 
 @pytest.mark.parametrize("task", ["counts", "survival"])
 @pytest.mark.parametrize("params", [{}, {"model": "additive"}, {"model": "mlp", "widths": [8]}])
 def test_counts_and_survival(find_faults, task, params):
-    assert find_faults(event_sites(task, **params) | {"algorithm": LOCAL}) == []
+    settings = event_sites(task, **params) | {"algorithm": LOCAL}
+    assert find_faults(settings, rows=find_first_file(settings)) == []
 
 
 def test_a_cnn_on_image_files(find_faults):
     images = ROOT / "docs" / "examples" / "images"
     subprocess.run([sys.executable, images / "draw.py", "12"], check=True)
-    assert find_faults(shutil.copy(images / "run.yaml", ".")) == []
+    assert find_faults(shutil.copy(images / "run.yaml", "."), rows=["south/line/0.png"]) == []
+
+
+@pytest.mark.parametrize(
+    ("data", "params"), [({}, {}), ({"pooling": "mean"}, {}), ({}, {"lora": 2})], ids=str
+)
+def test_a_pretrained_network(find_faults, data, params):
+    settings = reviews(MINILM, **data) | {"algorithm": LOCAL}
+    settings["problem"]["params"] |= params
+    # With adapters, transformers itself waits at each step, to see whether a batch has padding.
+    assert find_faults(settings, may_wait="lora" in params, rows=["very good"]) == []
 
 
 def test_a_users_network_with_dropout_and_batch_norm(find_faults):
@@ -117,9 +145,17 @@ def test_a_users_network_with_dropout_and_batch_norm(find_faults):
 
 
 def test_sparse_rows(find_faults):
-    assert find_faults(sites([NORTH, SOUTH], sparse=True) | {"algorithm": LOCAL}) == []
+    settings = sites([NORTH, SOUTH], sparse=True) | {"algorithm": LOCAL}
+    assert find_faults(settings, rows=find_first_file(settings)) == []
 
 
 def test_a_private_run_mixes_no_devices(find_faults):
     settings = small(algorithm=LOCAL, privacy={"epsilon": 8})
     assert find_faults(settings, may_wait=True) == []  # Its noise is added on the host.
+
+
+@pytest.mark.parametrize(("device", "message"), [("gpu", "expected cpu"), ("cuda:99", "sees no")])
+def test_predicting_refuses_a_device_that_is_not_there(run, device, message):
+    result = run(sites([NORTH, SOUTH]))
+    with pytest.raises(InputError, match=message):
+        result.predict("a.csv", device=device)

@@ -50,7 +50,7 @@ SHORTEST_SILENCE = 3.0  # A busy machine may take nearly so many seconds to answ
 PRIVATE_CHECKPOINTS = 20  # A run with `privacy` and `absence` saves so often by default.
 
 
-def _check_device(name: str) -> str:
+def check_device(name: str) -> str:
     if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
         raise ValueError(f"expected cpu, cuda or cuda:N, got '{name}'")
     return name
@@ -118,7 +118,7 @@ class Run(Section):
     fold: Fold | None = None
     seed: Whole = 0
     dtype: Literal["float32", "float64"] = "float32"
-    device: NotInIdentity[Annotated[str, AfterValidator(_check_device)]] = "cpu"
+    device: NotInIdentity[Annotated[str, AfterValidator(check_device)]] = "cpu"
     threads: NotInIdentity[Annotated[Count, Field(le=1024)]] = 1
     eval_every: SameAtAllNodes[Count] = Field(default_factory=_default_eval_every)
     eval_rows: Count | None = None

@@ -24,6 +24,7 @@ def predict(
     node: ModelNode = None,
     at: SurvivalTimes = None,
     trust_code: TrustCode = False,
+    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
 ) -> None:
     """Apply a run's model to new rows."""
     with without_garbage_collection():
@@ -31,7 +32,7 @@ def predict(
         from launcher.prediction.model_folders import find_node_folder
 
     folder = find_node_folder(folder, node)
-    write_predictions(folder, file, out, parse_overrides(assignments), trust_code, at)
+    write_predictions(folder, file, out, parse_overrides(assignments), trust_code, at, device)
 
 
 def export(

@@ -26,11 +26,12 @@ def write_predictions(
     options: Mapping[str, Any],
     trust_code: bool = False,
     at: Sequence[float] | None = None,
+    device: str = "cpu",
 ) -> None:
     """Write the predictions as CSV to `out`, or else print them. `options` say how to read."""
     if out and out.exists():
         raise InputError(f"--out: {out} exists; choose a new file")
-    predictor = FilePredictor(TrainedModel(folder, trust_code), file, options, at=at)
+    predictor = FilePredictor(TrainedModel(folder, trust_code, device=device), file, options, at=at)
     if out:
         with show_progress():
             # Without the byte order mark, Excel would not read the file as UTF-8.

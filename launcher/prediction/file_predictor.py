@@ -112,7 +112,8 @@ class FilePredictor:
         model = self._model
         workers = min(pa.cpu_count(), MOST_WORKERS) if in_pieces else 1
         # A user's code may not be safe in threads, and a large network uses all cores by itself.
-        if model.run.problem.names_code or model.media:
+        # Only this thread has selected the GPU.
+        if model.run.problem.names_code or model.media or model.run.device != "cpu":
             torch.set_num_threads(pa.cpu_count())
             workers = 1
         findings = None

@@ -31,7 +31,7 @@ class SavedModel:
 
     Attributes:
         named_folder: That directory.
-        run: The run's settings, with the CPU as the device.
+        run: The run's settings, with the device that predicts.
         table_settings: The run's `data` if that is a table, and otherwise a table's defaults.
         input_spec: What the result records of the rows that the model was trained on.
         basis: The functions of the features that an additive model takes.
@@ -39,11 +39,16 @@ class SavedModel:
     """
 
     def __init__(
-        self, folder: Path, trust_code: bool = False, *, shared_only: bool = False
+        self,
+        folder: Path,
+        trust_code: bool = False,
+        *,
+        shared_only: bool = False,
+        device: str = "cpu",
     ) -> None:
         """With `shared_only`, nothing private is read, even from a node's folder."""
         self.named_folder = folder
-        self._settings = ModelSettings.read(folder, trust_code)
+        self._settings = ModelSettings.read(folder, trust_code, device)
         self.run = self._settings.run
         data = self.run.data
         self.table_settings = data if isinstance(data, TableData) else TableData(name="table")

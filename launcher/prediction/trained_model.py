@@ -47,9 +47,14 @@ class TrainedModel(SavedModel):
     """
 
     def __init__(
-        self, folder: Path, trust_code: bool = False, *, shared_only: bool = False
+        self,
+        folder: Path,
+        trust_code: bool = False,
+        *,
+        shared_only: bool = False,
+        device: str = "cpu",
     ) -> None:
-        super().__init__(folder, trust_code, shared_only=shared_only)
+        super().__init__(folder, trust_code, shared_only=shared_only, device=device)
         tensors, _ = read_result(self._shared_file)
         if self._local_file:
             tensors |= read_result(self._local_file)[0]
@@ -58,8 +63,9 @@ class TrainedModel(SavedModel):
         with self.inference_context():
             self.problem = build_problem(self.run.problem)
             torch.default_generator.manual_seed(self.run.seed)
+            blank = make_blank_data(self.input_spec, device)
             with user_code():
-                initial_x, initial_y = self.problem.init(make_blank_data(self.input_spec))
+                initial_x, initial_y = self.problem.init(blank)
             x_layout, self.x = self._load_variables("x", initial_x, tensors)
             y_layout, self.y = self._load_variables("y", initial_y, tensors)
             self._require_same_pretrained_weights(x_layout, y_layout)
@@ -96,11 +102,14 @@ class TrainedModel(SavedModel):
         if len(self.input_spec.get("keys", ())) > 2:
             message = "its `predict` takes several tensors; call result.module()"
             raise SettingError("problem", message)
+        batches = (rows.to(self.run.device) for rows in batches)
         if self.basis:
             batches = map(self._expansion.expand, batches)
         with user_code():
             outputs = [(self.problem.predict(self.x, self.y, rows), len(rows)) for rows in batches]
-        return torch.cat([_reshape_by_row(scores, row_count) for scores, row_count in outputs])
+        return torch.cat(
+            [_reshape_by_row(scores, row_count) for scores, row_count in outputs]
+        ).cpu()
 
     def to_module(self) -> nn.Module:
         """Return the model as a module. This may change y, so do not predict afterwards."""
@@ -132,13 +141,13 @@ class TrainedModel(SavedModel):
     @cached_property
     def _expansion(self) -> BasisExpansion:
         assert self.basis
-        return BasisExpansion(self.basis)
+        return BasisExpansion(self.basis).to(self.run.device)
 
     def _load_variables(
         self, level: str, initial: Variables, tensors: Mapping[str, Tensor]
     ) -> tuple[VariableLayout, Any]:
         """Return the layout of x or y, and its stored values in the form that `init` gave them."""
-        layout = VariableLayout(level, initial, train_rows=0, device="cpu")
+        layout = VariableLayout(level, initial, train_rows=0, device=self.run.device)
         stored = select_by_prefix(_PREFIX_BY_LEVEL[level], tensors)
         flat = layout.start(initial)
         layout.load_untrained(stored)

@@ -82,6 +82,7 @@ class Result:
         node: str | None = None,
         *,
         at: float | Sequence[float] | None = None,
+        device: str = "cpu",
         **how_saved: Any,
     ) -> "pa.Table":
         """Apply the model to new rows, and return the columns that `dsbo predict` writes.
@@ -92,13 +93,14 @@ class Result:
                 `scale` and `values` apply to the rows.
             at: For survival, one or more times. Each adds a column such as `survival_365`, with
                 the probability of passing that time without the event.
+            device: Where the model computes, whatever it was trained on.
             how_saved: Settings for reading the file, such as `delimiter`.
         """
         with without_garbage_collection():
             from launcher.prediction.in_memory_input import predict_on_input
 
         with show_progress():
-            return predict_on_input(self._load_model(node), table, how_saved, at)
+            return predict_on_input(self._load_model(node, device), table, how_saved, at)
 
     def coefficients(self, node: str | None = None) -> "pa.Table":
         """Return a linear model's coefficients in the units of the columns, and how sure they are.
@@ -151,7 +153,7 @@ class Result:
         return find_result_folder(self.path)
 
     @cached_property
-    def _loaded_models(self) -> "dict[Path, TrainedModel]":
+    def _loaded_models(self) -> "dict[tuple[Path, str], TrainedModel]":
         return {}
 
     def _read_model(self, node: str | None) -> "SavedModel":
@@ -159,13 +161,14 @@ class Result:
 
         return SavedModel(find_node_folder(self.path, node), self.trust_code)
 
-    def _load_model(self, node: str | None) -> "TrainedModel":
+    def _load_model(self, node: str | None, device: str) -> "TrainedModel":
         from launcher.prediction.trained_model import TrainedModel
 
         folder = find_node_folder(self.path, node)
-        if folder not in self._loaded_models:
-            self._loaded_models[folder] = TrainedModel(folder, self.trust_code)
-        return self._loaded_models[folder]
+        key = folder, device
+        if key not in self._loaded_models:
+            self._loaded_models[key] = TrainedModel(folder, self.trust_code, device=device)
+        return self._loaded_models[key]
 
     def _read_tensors(self, prefix: str) -> "dict[str, Tensor]":
         from dsbo_node.engine.state.tensor_files import read_result, select_by_prefix

@@ -54,11 +54,11 @@ def describe_inputs(
     return spec
 
 
-def make_blank_data(spec: InputSpec) -> Data:
+def make_blank_data(spec: InputSpec, device: str = "cpu") -> Data:
     """Return two rows of zeros like the run's, for `init` where the real ones are not at hand."""
     tensors = []
     for position, (dtype, *shape) in enumerate(spec["tensors"]):
-        zeros = torch.zeros(2, *shape, dtype=getattr(torch, dtype))
+        zeros = torch.zeros(2, *shape, dtype=getattr(torch, dtype), device=device)
         tensors.append(zeros.to_sparse() if position in spec.get("sparse", ()) else zeros)
     form = BatchFormat(tuple(spec.get("keys", ())))
     split = form.batch(tuple(tensors))
