@@ -6,7 +6,8 @@ from dataclasses import replace
 from dsbo_node.common.errors import DataError
 from dsbo_node.common.progress import track
 from dsbo_node.common.run_warnings import RunWarning, Warn, WarningKind
-from dsbo_node.config.data import TableData, TableFile
+from dsbo_node.config.data import TableData
+from dsbo_node.config.table_files import TableFile
 from dsbo_node.config.topology import Topology
 from dsbo_node.data.tables.columns.cell_formats import CellFormats
 from dsbo_node.data.tables.columns.table_typing import type_table
@@ -71,7 +72,8 @@ class TableLoader:
         """Tell each site, and no other, what was inferred about its files."""
         for (node, _), table in tables.items():
             if table.notes:
-                warn(summarize_notes(table.label, table.notes, node))
+                warning = summarize_notes(table.label, table.notes, node)
+                warn(warning)
 
     def explain_disagreement(self, issues: Sequence[TableIssue]) -> TableMismatchError:
         """Build the error for issues between sites, with their fixes placed in the run file."""
