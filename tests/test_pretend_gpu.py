@@ -157,5 +157,5 @@ def test_a_private_run_mixes_no_devices(find_faults):
 @pytest.mark.parametrize(("device", "message"), [("gpu", "expected cpu"), ("cuda:99", "sees no")])
 def test_predicting_refuses_a_device_that_is_not_there(run, device, message):
     result = run(sites([NORTH, SOUTH]))
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError, match=f"^device: .*{message}"):
         result.predict("a.csv", device=device)

@@ -77,11 +77,11 @@ class TrainedModel(SavedModel):
     @contextmanager
     def inference_context(self) -> Iterator[None]:
         """Apply the run's numeric settings without gradients, and name the run file in errors."""
-        try:
-            with process_settings(self.run), torch.no_grad():
+        with process_settings(self.run), torch.no_grad():  # The device is not the run file's.
+            try:
                 yield
-        except SettingError as error:
-            raise as_user_error(error, self._settings.source) from None
+            except SettingError as error:
+                raise as_user_error(error, self._settings.source) from None
 
     def warn_of_unused_site(self) -> None:
         """Say how to name a site, if none is named and that would change the predictions."""
