@@ -10,10 +10,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    ValidationError,
     ValidationInfo,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -41,6 +38,7 @@ from dsbo_node.config.section import (
     Seconds,
     Section,
     Whole,
+    with_one_message,
     wrap_in_list,
 )
 from dsbo_node.config.ssh import SshSettings
@@ -56,17 +54,11 @@ def check_device(name: str) -> str:
     return name
 
 
-def _validate_weighting(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return handler(value)
-    except ValidationError:
-        raise ValueError(
-            "expected equal, rows, or weights by node that are not negative, such as {north: 2}"
-        ) from None
-
-
 Weighting = Annotated[
-    Literal["equal", "rows"] | dict[str, NonNegative], WrapValidator(_validate_weighting)
+    Literal["equal", "rows"] | dict[str, NonNegative],
+    with_one_message(
+        "expected equal, rows, or weights by node that are not negative, such as {north: 2}"
+    ),
 ]
 LogStores = Annotated[list[Literal["tensorboard", "mlflow"]], BeforeValidator(wrap_in_list)]
 Deadline = Annotated[Seconds, Field(ge=0.1)]

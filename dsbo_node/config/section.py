@@ -12,7 +12,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 
@@ -28,6 +31,18 @@ class BadKey(ValueError):
     def __init__(self, key: str | tuple[str | int, ...], message: str) -> None:
         super().__init__(message)
         self.key = (key,) if isinstance(key, str) else key
+
+
+def with_one_message(message: str) -> WrapValidator:
+    """Return a validator that gives this message, where pydantic has one for each of a union."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(message) from None
+
+    return WrapValidator(validate)
 
 
 class IdentityRole(Enum):

@@ -1,28 +1,17 @@
 """This module gives each class its weight in the loss."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from dsbo_node.common.errors import SettingError, suggest_choice
-from dsbo_node.config.section import Positive
-
-
-def _validate_class_weights(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-    """Give one message in place of pydantic's message for each member of the union."""
-    try:
-        return handler(value)
-    except ValidationError:
-        raise ValueError(
-            "expected balanced, or weights above 0 by class, as in {sick: 5}"
-        ) from None
-
+from dsbo_node.config.section import Positive, with_one_message
 
 ClassWeights = Annotated[
-    Literal["balanced"] | dict[str, Positive] | None, WrapValidator(_validate_class_weights)
+    Literal["balanced"] | dict[str, Positive] | None,
+    with_one_message("expected balanced, or weights above 0 by class, as in {sick: 5}"),
 ]
 
 

@@ -12,9 +12,7 @@ from torch import Tensor, nn
 
 from dsbo_node.common.errors import RunError
 from dsbo_node.data.basis.expansion import BasisExpansion
-from dsbo_node.data.tables.encoding.column_encoders import (
-    ColumnEncoder,
-)
+from dsbo_node.data.tables.encoding.column_encoders import ColumnEncoder
 from dsbo_node.problems.losses import as_logits
 from launcher.prediction.event_predictions import predict_events
 from launcher.prediction.onnx_encoding import ColumnEncoding, find_wild_cells, group_into_blocks

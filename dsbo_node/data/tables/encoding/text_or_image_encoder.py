@@ -87,21 +87,20 @@ class TextOrImageEncoder:
         The file `cache` keeps the embeddings, for as long as the items and the network stay.
         """
         assert self._pretrained
-        embed = partial(self._pretrained.embed, table.media.take(rows).to_pylist())
+        items = table.media.take(rows).to_pylist()
+        embed = partial(self._pretrained.embed, items)
         if cache:
-            found = _load_or_compute(cache, self._identify_embeddings(table, rows), embed)
+            found = _load_or_compute(cache, self._identify_embeddings(items), embed)
         else:
             found = embed().numpy()
         columns = np.zeros((found.shape[1], len(table.row_numbers)))
         columns[:, rows] = found.T
         table.features.update({f"e{number}": column for number, column in enumerate(columns, 1)})
 
-    def _identify_embeddings(self, table: TypedTable, rows: Indices) -> str:
-        items = table.media.take(rows).to_pylist()
-        if not self._reads_text:
-            items = [_checksum_image(path, 0) for path in items]
+    def _identify_embeddings(self, items: list[str]) -> str:
+        contents = items if self._reads_text else [_checksum_image(path, 0) for path in items]
         model = [self.fingerprint, self.record]
-        content = json.dumps([model, str(torch.get_default_dtype()), items])
+        content = json.dumps([model, str(torch.get_default_dtype()), contents])
         return hashlib.sha256(content.encode()).hexdigest()
 
 
