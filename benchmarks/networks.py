@@ -18,7 +18,7 @@ from benchmarks import fashion
 from benchmarks.harness import SEEDS, show, started, wait_for_round
 from benchmarks.problems import Deep
 
-ROUNDS, LOCAL_STEPS, BATCH = 40, 30, 64
+ROUNDS, LOCAL_STEPS, BATCH = 48, 25, 64
 RATES = (0.003, 0.01, 0.03)
 
 
@@ -50,7 +50,7 @@ def against_adam(kind: str) -> None:
         for seed in SEEDS
     )
     show(f"Fashion-MNIST, {kind}: pooled Adam", f"{adam:.2%}")
-    for split, goal in (("dirichlet", 1), ("by-label", 3), ("one validates", 3)):
+    for split, goal in (("dirichlet", 0.5), ("by-label", 2), ("one validates", 2)):
         ours = median(_accuracy(kind, split, seed) for seed in SEEDS)
         show(
             f"  dsgda-local, {split}",
@@ -105,7 +105,7 @@ def large_model() -> None:
         show(
             f"{size / 4e6:.1f} million parameters: a local step, in bare gradients",
             f"{step / bare:.1f}",
-            "at most 5",
+            "at most 4" if width > 1000 else "",
         )
         figure = f"{peak / size:.1f}, of which {idle / size:.1f} is Python and torch"
         show("  a node's peak, in copies of the model", figure, "at most 20")

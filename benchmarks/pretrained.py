@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from sklearn.metrics import roc_auc_score
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 import dsbo
 from benchmarks.harness import SEEDS, show
@@ -29,6 +30,7 @@ MINILM = os.environ.get("DSBO_MINILM", "sentence-transformers/all-MiniLM-L6-v2")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 WRONG_BY_SITE, TRUSTED = (0.7, 0.1, 0.1), 0.05
 RANK, BATCH, ROUNDS, LOCAL_STEPS = 8, 16, 45, 5
+RATES = (1e-3, 3e-3, 1e-2)
 
 
 def _sentences(split: str) -> tuple[np.ndarray, np.ndarray]:
@@ -120,43 +122,60 @@ def text() -> None:
     _show_scores("x frozen", [job.run(test, {"algorithm.eta_x": 0}) for job in jobs])
 
 
-def adamw(job: NoisySites, test: tuple, rate: float, steps: int, batch: int) -> dict[str, float]:
-    """The same adapters on the pooled rows, of which the trusted ones train too."""
-    torch.manual_seed(job.seed)
-    reader, model = (
-        Preprocessor(ModelSource.resolve(MINILM), reads_text=True),
-        build_adapted_model(MINILM, RANK, True, 1).to(DEVICE),
-    )
-    optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], rate)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, rate, total_steps=steps, pct_start=0.1
-    )
+class PooledAdamW:
+    """This trains the same adapters on pooled rows, under a one-cycle schedule."""
 
-    def logits(texts: np.ndarray) -> torch.Tensor:
-        return compute_scores(model, reader.prepare(list(texts)).to(DEVICE))[:, 0]
+    def __init__(self, texts, labels, *, rate: float, steps: int, batch: int, seed: int) -> None:
+        torch.manual_seed(seed)
+        self._reader = Preprocessor(ModelSource.resolve(MINILM), reads_text=True)
+        self._model = build_adapted_model(MINILM, RANK, True, 1).to(DEVICE)
+        trained = [each for each in self._model.parameters() if each.requires_grad]
+        optimiser = torch.optim.AdamW(trained, rate)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(
+            optimiser, rate, total_steps=steps, pct_start=0.1
+        )
+        passes = steps * batch // len(texts) + 1
+        order = np.concatenate([torch.randperm(len(texts)) for _ in range(passes)])
+        began = time.perf_counter()
+        for rows in order[: steps * batch].reshape(steps, batch):
+            targets = torch.tensor(labels[rows], dtype=torch.float32, device=DEVICE)
+            binary_cross_entropy_with_logits(self._compute_logits(texts[rows]), targets).backward()
+            optimiser.step(), schedule.step(), optimiser.zero_grad()
+        self.seconds = time.perf_counter() - began
 
-    order = np.concatenate(
-        [torch.randperm(len(job.texts)) for _ in range(steps * batch // len(job.texts) + 1)]
-    )
-    began = time.perf_counter()
-    for rows in order[: steps * batch].reshape(steps, batch):
-        targets = torch.tensor(job.labels[rows], dtype=torch.float32, device=DEVICE)
-        torch.nn.functional.binary_cross_entropy_with_logits(
-            logits(job.texts[rows]), targets
-        ).backward()
-        optimiser.step(), schedule.step(), optimiser.zero_grad()
-    found = {"seconds": time.perf_counter() - began}
-    if test:
-        with torch.no_grad():
-            own, theirs = (
-                torch.cat([*map(logits, np.array_split(t, len(t) // 64))]).cpu().numpy()
-                for t in (job.texts, test[0])
-            )
-        found |= {
-            "accuracy": ((theirs > 0) == test[1]).mean(),
-            "auc": job.auc_of(own * (1 - 2 * job.labels)),
-        }
-    return found
+    @torch.no_grad()
+    def predict_logits(self, texts: np.ndarray) -> np.ndarray:
+        batches = np.array_split(texts, len(texts) // 64)
+        return torch.cat([*map(self._compute_logits, batches)]).cpu().numpy()
+
+    def _compute_logits(self, texts: np.ndarray) -> torch.Tensor:
+        return compute_scores(self._model, self._reader.prepare(list(texts)).to(DEVICE))[:, 0]
+
+
+def _fit_adamw(job: NoisySites, rows: np.ndarray | slice, rate: float) -> PooledAdamW:
+    """Give AdamW as many training samples as the three sites draw together."""
+    steps, batch = ROUNDS * LOCAL_STEPS, 3 * BATCH
+    texts, labels = job.texts[rows], job.labels[rows]
+    return PooledAdamW(texts, labels, rate=rate, steps=steps, batch=batch, seed=job.seed)
+
+
+def choose_adamw_rate(job: NoisySites) -> float:
+    """Return the rate that is best on the trusted rows, when it trains on the others."""
+    accuracies = {}
+    for rate in RATES:
+        logits = _fit_adamw(job, ~job.trusted, rate).predict_logits(job.texts[job.trusted])
+        accuracies[rate] = ((logits > 0) == job.labels[job.trusted]).mean()
+        show(f"pooled AdamW at {rate}: accuracy on validation rows", f"{accuracies[rate]:.2%}")
+    return max(accuracies, key=accuracies.get)
+
+
+def score_adamw(job: NoisySites, test: tuple, rate: float) -> dict[str, float]:
+    """Score AdamW after it has trained on all rows, the trusted ones too."""
+    fitted = _fit_adamw(job, slice(None), rate)
+    return {
+        "accuracy": ((fitted.predict_logits(test[0]) > 0) == test[1]).mean(),
+        "auc": job.auc_of(fitted.predict_logits(job.texts) * (1 - 2 * job.labels)),
+    }
 
 
 def _with_lora(rounds: int, local_steps: int) -> dict:
@@ -169,16 +188,20 @@ def _with_lora(rounds: int, local_steps: int) -> dict:
     return {"problem.params.lora": RANK, "algorithm": algorithm}
 
 
+def score_lora(job: NoisySites, test: tuple) -> dict[str, float]:
+    return job.run(test, _with_lora(ROUNDS, LOCAL_STEPS) | {"eval_rows": 128, "eval_every": 15})
+
+
 def lora() -> None:
-    """One seed, since it is slow. AdamW sees as many training rows, at each of three rates."""
+    """This takes one seed, since three would take over an hour."""
     job, test = NoisySites.of(*_sentences("train"), 0), _sentences("test")
-    found = job.run(test, _with_lora(ROUNDS, LOCAL_STEPS) | {"eval_rows": 128, "eval_every": 15})
-    _show_scores("ours with lora", [found], "no worse than the best rate's")
+    found = score_lora(job, test)
+    _show_scores("ours with lora", [found], "no worse than the chosen rate's")
     show("its result", f"{found['bytes'] / 1e6:.2f} MB", "2 MB")
-    for rate in (3e-3, 1e-3, 1e-2):
-        _show_scores(
-            f"pooled AdamW at {rate}", [adamw(job, test, rate, ROUNDS * LOCAL_STEPS, 3 * BATCH)]
-        )
+    chosen = choose_adamw_rate(job)
+    for rate in dict.fromkeys([chosen, *RATES[:2]]):
+        what = f"pooled AdamW at {rate}" + ", as chosen" * (rate == chosen)
+        _show_scores(what, [score_adamw(job, test, rate)])
 
 
 def lora_step() -> None:
@@ -190,7 +213,8 @@ def lora_step() -> None:
         ours = job.run((texts[:2], truth[:2]), _with_lora(2, 6) | {"eval_rows": BATCH})[
             "seconds"
         ] / (3 * 12)
-        ratios.append(ours / (adamw(job, (), 1e-3, 36, BATCH)["seconds"] / 36))
+        adamw = PooledAdamW(job.texts, job.labels, rate=1e-3, steps=36, batch=BATCH, seed=0)
+        ratios.append(ours / (adamw.seconds / 36))
     show(
         f"a site's step over AdamW's, on {DEVICE}",
         f"{np.median(ratios):.2f} of {np.round(ratios, 2)}",

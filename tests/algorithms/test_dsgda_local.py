@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch import nn
 
-from dsbo import InputError
+from dsbo import Data, InputError, Problem
 from tests.support.answers import true_hypergradient
 from tests.support.builders import (
     NORTH,
@@ -122,6 +123,33 @@ def test_batch_norm_is_pinned_only_under_skew_and_across_a_resume(run, capsys):
     whole = result_bytes(result.path)
     (result.path / "private/checkpoint-20.safetensors").unlink()
     assert result_bytes(run(settings, out=result.path, resume=True).path) == whole
+
+
+class TintedImages(Problem):
+    """Each agent's images are slightly brighter than the last one's, if `tint` is not 0."""
+
+    def __init__(self, tint):
+        self.tint = tint
+
+    def load(self, agent):
+        splits = torch.randn(2, 600, 1, 8, 8) + self.tint * agent.index
+        return Data(*((images, images.mean((1, 2, 3))) for images in splits))
+
+    def init(self, data):
+        layers = nn.BatchNorm2d(1), nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(72, 1)
+        return {"unused": torch.zeros(1)}, nn.Sequential(*layers)
+
+    def upper(self, x, y, batch):
+        return (y(batch[0])[:, 0] - batch[1]).square().mean()
+
+    lower = upper
+
+
+@pytest.mark.parametrize(("tint", "is_pinned"), [(0, False), (0.04, True)])
+def test_a_slight_skew_shows_in_a_convolutions_many_values(run, capsys, tint, is_pinned):
+    problem = {"name": TintedImages, "params": {"tint": tint}}
+    run(small(4, problem=problem, data=None) | local(1, local_steps=1))
+    assert ("BatchNorm keeps" in capsys.readouterr().err) == is_pinned
 
 
 def test_a_local_networks_statistics_stay_at_its_site(run):

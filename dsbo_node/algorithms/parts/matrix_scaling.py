@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dsbo_node.algorithms.parts import low_rank
 from dsbo_node.algorithms.parts.transforms import Active, move_towards
+from dsbo_node.common.devices import scale_block_size
 
 # A large matrix is worked on in pieces of so many values, so that it passes the cache only once.
 _VALUES_AT_ONCE = 2**17
@@ -27,19 +28,28 @@ class MatrixStatistics(NamedTuple):
 
 
 class MatrixScaling:
-    """This part turns a matrix's gradient G into P clamp(P G / √s), whose entries are about 1.
+    """This part turns a matrix's gradient G into clamp(G P / √s), whose entries are about 1.
 
-    P damps each top direction to the strength of the weakest of them, and s is the product of the
-    statistics by row and by column. Gradients have the shape (agents, points, rows, columns).
+    P divides each top direction of the layer's inputs by its variance, as K-FAC does, and leaves
+    the weakest of them as it is. s is the product of the mean squares of G P by row and by column.
+    Gradients have the shape (agents, points, rows, columns).
 
     Args:
         statistics: The statistics in force.
         test_matrix: The matrix Ω with which the sketch was made.
         strongest_damping: No direction is shortened to less than this share of its length.
+        largest_entry: The clamp of a damped matrix, where that of any other is 1. An agent's
+            gradient is largest where its rows differ from the others', and a tight clamp would
+            bias their mean.
     """
 
     def __init__(
-        self, statistics: MatrixStatistics, test_matrix: Tensor, *, strongest_damping: float = 0.03
+        self,
+        statistics: MatrixStatistics,
+        test_matrix: Tensor,
+        *,
+        strongest_damping: float = 2e-3,
+        largest_entry: float = 5.0,
     ) -> None:
         self._statistics = statistics
         self._test_matrix = test_matrix
@@ -47,9 +57,10 @@ class MatrixScaling:
         self._damping: low_rank.LowRankPreconditioner | None = None
         if test_matrix.numel():
             directions, variances = low_rank.find_top_directions(statistics.sketch, test_matrix)
-            floor = torch.maximum(strongest_damping**2 * variances[:, -1:], variances[:, :1])
-            factors = (floor / variances).nan_to_num(1.0).clamp(max=1).sqrt() - 1
+            floor = torch.maximum(strongest_damping * variances[:, -1:], variances[:, :1])
+            factors = (floor / variances).nan_to_num(1.0).clamp(max=1) - 1
             self._damping = low_rank.LowRankPreconditioner(directions, factors)
+        self._largest_entry = largest_entry if self._damping else 1.0
         self.refresh_denominators()
 
     def refresh_denominators(self) -> None:
@@ -63,20 +74,22 @@ class MatrixScaling:
         """Yield the ranges of rows that are best worked on at once."""
         rows, columns = self.shape
         agents = len(self._statistics.row_squares)
-        height = max(_VALUES_AT_ONCE // (agents * columns), _FEWEST_ROWS_AT_ONCE)
+        at_once = scale_block_size(_VALUES_AT_ONCE, self._test_matrix.device)
+        height = max(at_once // (agents * columns), _FEWEST_ROWS_AT_ONCE)
         for first in range(0, rows, height):
             yield slice(first, first + height)
 
+    def damp(self, matrices: Tensor) -> None:
+        """Multiply any rows of the matrix by P, in place."""
+        if self._damping:
+            self._damping.apply(matrices)
+
     def apply(self, gradients: Tensor, rows: slice) -> Tensor:
         """Scale the gradients of those rows of the matrix, in place, and return them."""
-        if self._damping:
-            self._damping.apply(gradients)
+        self.damp(gradients)
         if self._damping or self.shape[0] > 1:  # A vector has no rows to scale.
             gradients.mul_(self._by_row[:, :, rows])
-        gradients.mul_(self._by_column).clamp_(-1, 1)
-        if self._damping:
-            self._damping.apply(gradients)
-        return gradients
+        return gradients.mul_(self._by_column).clamp_(-self._largest_entry, self._largest_entry)
 
     def observe(
         self, gradient: Tensor, into: MatrixStatistics, weight: float, active: Active

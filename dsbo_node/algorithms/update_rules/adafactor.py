@@ -1,6 +1,6 @@
 """This rule takes adaptive steps that suit a network, with statistics that the agents share.
 
-    θ ← θ − r (η P clamp(P G / √s) + c);   y ← y + r κ (z − y)
+    θ ← θ − r (η clamp(G P / √s) + c);   y ← y + r κ (z − y)
 
 `MatrixScaling` explains P and s, which y and z share. Statistics that differed between agents
 would bias the answer under skew. So they are mixed with every exchange, and stay still between.
@@ -25,6 +25,7 @@ from dsbo_node.algorithms.update_rules.base import (
     RoundUpdater,
     stretch_local_steps,
 )
+from dsbo_node.common.devices import as_tensor_like
 from dsbo_node.problems.variable_layout import LARGEST_WEIGHT_SCALE, LayoutEntry
 
 
@@ -41,7 +42,7 @@ class AdafactorRule:
     """This rule moves every weight of a layer by about the same share of the layer's scale.
 
     Nothing is damped in a pretrained network, whose top directions are the very features that
-    pretraining has found. Its agents drift apart sooner, so it takes fewer and shorter steps.
+    pretraining has found. Its agents drift apart sooner, so it takes fewer steps.
 
     Attributes:
         step_size: The run file's `eta_z`, or None for an automatic one.
@@ -49,15 +50,16 @@ class AdafactorRule:
         usual_step: The automatic step, as a share of a layer's scale.
         growth_share: A layer's scale is at least this share of how much its weights have grown.
             So a layer that has far to go, as under targets that are not scaled, speeds up.
-        vector_share: The share of the step that a vector takes. Nothing damps a bias, and under
+        vector_share: A vector's scale counts only by this share. Nothing damps a bias, and under
             skew it is what drifts first.
-        pretrained_share: The share of the step that a pretrained network's matrices take.
         tie: κ, the pull of y towards z. Without it, nothing keeps two networks in one basin.
-        round_momentum: μ. After the exchange, y and z go on by this share of the way that z came
-            in the round. That is stable only while γ μ < 1 − μ.
+        round_momentum: μ. After the exchange, a matrix of y and z goes on by this share of the way
+            that z came in the round, times P. Along the damped directions, and in vectors,
+            momentum would outrun c. It is stable only while γ μ < 1 − μ.
         rank: How many directions of a matrix are damped.
-        largest_damped_share: The limit of that, as a share of the matrix's columns. Damping most
-            of a narrow layer's directions would only shorten its steps.
+        strongest_damping: No direction is shortened to less than this share of its length.
+        narrow_damping: In a dense layer, nor to less than this over its number of columns. A
+            narrow one's weak directions are mostly noise, whereas a kernel's are edges.
         sample_interval: The local steps between two gradients that enter the statistics.
         round_weight: The weight of one round's gradients in the statistics.
         least_first_weight: The least weight of a gradient of the first round, where all enter.
@@ -70,27 +72,28 @@ class AdafactorRule:
     block: ParameterGroup
     step_size: float | None
     connectivity: float
-    usual_step: float = 0.3
-    growth_share: float = 0.25
+    usual_step: float = 0.14
+    growth_share: float = 0.4
     vector_share: float = 0.1
-    pretrained_share: float = 0.5
     tie: float = 0.02
-    round_momentum: float = 0.4
-    rank: int = 16
-    largest_damped_share: float = 0.25
+    round_momentum: float = 0.5
+    rank: int = 32
+    strongest_damping: float = 2e-3
+    narrow_damping: float = 0.15
     sample_interval: int = 8
-    round_weight: float = 0.3
+    round_weight: float = 0.15
     least_first_weight: float = 0.2
-    local_steps: int = 30
+    local_steps: int = 25
     pretrained_local_steps: int = 5
-    correction_gain: float = 0.5
-    decay_power: float = 2.0
+    correction_gain: float = 0.65
+    decay_power: float = 1.5
     is_averaged = False
 
     def __post_init__(self) -> None:
         self._eta = self.step_size or self.usual_step * self.connectivity
         self._entries = [entry for entry, _ in self.block.entries]
         self.test_matrices = [self._make_test_matrix(entry) for entry in self._entries]
+        self.damping_limits = [self._limit_damping(entry) for entry in self._entries]
 
     def start(self, at: PenaltyPoint) -> tuple[AdafactorState, int]:
         context, agents = self.context, len(at.x)
@@ -134,13 +137,19 @@ class AdafactorRule:
 
     def find_step_sizes(self, state: AdafactorState, model: Tensor) -> list[Tensor]:
         """Return each entry's step η, by agent."""
+        growths = torch.stack(self._sizes(model)) - torch.stack(state.first_sizes)
+        growths *= self.growth_share
+        # A local entry's growth differs between agents, and must not set a shared one's step.
+        shared = [g for e, g in zip(self._entries, growths, strict=True) if not e.local]
+        largest_growth = torch.stack(shared).amax(0) if shared else growths.amax(0)
         step_sizes = []
-        for entry, size, first_size in zip(
-            self._entries, self._sizes(model), state.first_sizes, strict=True
-        ):
+        for entry, growth in zip(self._entries, growths, strict=True):
             usual_scale = entry.variable.scale or min(entry.scale, LARGEST_WEIGHT_SCALE)
-            scale = (self.growth_share * (size - first_size)).clamp_min(usual_scale)
-            step_sizes.append(self._eta * self._share_of_step(entry) * scale)
+            if len(entry.shape) > 1:
+                scale = growth.clamp_min(usual_scale)
+            else:  # A bias moves too slowly to show how far it has to go, but the matrices do.
+                scale = self.vector_share * largest_growth.clamp_min(usual_scale)
+            step_sizes.append(self._eta * scale)
         return step_sizes
 
     def change_view(self, state: AdafactorState, change: ViewChangeStateAdapter) -> list[Tensor]:
@@ -158,16 +167,14 @@ class AdafactorRule:
         entries = [y[:, self.block.span][:, span] for _, span in self.block.entries]
         return [entry.norm(dim=1) / math.sqrt(max(entry.shape[1], 1)) for entry in entries]
 
-    def _share_of_step(self, entry: LayoutEntry) -> float:
-        if len(entry.shape) < 2:
-            return self.vector_share
-        return self.pretrained_share if entry.variable.pretrained else 1.0
+    def _limit_damping(self, entry: LayoutEntry) -> float:
+        if len(entry.shape) != 2:
+            return self.strongest_damping
+        return max(self.strongest_damping, self.narrow_damping / max(entry.shape[1], 1))
 
     def _make_test_matrix(self, entry: LayoutEntry) -> Tensor:
         _, columns = _matrix_shape(entry)
-        rank = 0
-        if len(entry.shape) > 1 and not entry.variable.pretrained:
-            rank = min(self.rank, max(int(self.largest_damped_share * columns), 2))
+        rank = self.rank if len(entry.shape) > 1 and not entry.variable.pretrained else 0
         like = torch.zeros(0, device=self.context.random.device)
         return low_rank.make_test_matrix(columns, rank, like)
 
@@ -182,11 +189,17 @@ class _AdafactorRound(RoundUpdater):
         self._in_force = [MatrixStatistics(*layer) for layer in state.layers]
         self._upcoming = [MatrixStatistics(*map(torch.clone, layer)) for layer in state.layers]
         self._scalings = [
-            MatrixScaling(statistics, test_matrix)
-            for statistics, test_matrix in zip(self._in_force, rule.test_matrices, strict=True)
+            MatrixScaling(statistics, test_matrix, strongest_damping=limit)
+            for statistics, test_matrix, limit in zip(
+                self._in_force, rule.test_matrices, rule.damping_limits, strict=True
+            )
         ]
+        # y's loss is g + f / α. With z's step, y would drift further than z, and x would take that
+        # gap for a sign of overfitting.
+        alpha = round_.point.alpha
+        by_point = as_tensor_like(round_.model, [alpha / (alpha + 1), 1.0])[:, None, None]
         self._step_sizes = [
-            step_size[:, None, None, None]
+            step_size[:, None, None, None] * by_point
             for step_size in rule.find_step_sizes(state, round_.model)
         ]
         self._thetas = rule.view_as_matrices(round_.point.theta)
@@ -232,13 +245,17 @@ class _AdafactorRound(RoundUpdater):
             own.copy_(mixed)
         self._state.layers = [list(layer) for layer in self._upcoming]
 
-        # The model is z as it was mixed, without the round's momentum. Its buffer holds the way
-        # that z came in the meantime, since a large model has no room for another.
-        span, momentum = self._rule.block.span, self._rule.round_momentum
-        theta, model = self._round.point.theta[:, :, span], self._round.model[:, span]
-        way = torch.sub(theta[:, 1], model, out=model)
-        theta.add_(way.unsqueeze(1), alpha=momentum)
-        torch.sub(theta[:, 1], way, alpha=momentum, out=model)
+        # The model is z as it was mixed, without the round's momentum.
+        models = self._rule.view_as_matrices(self._round.model)
+        for (entry, _), scaling, theta, model in zip(
+            self._rule.block.entries, self._scalings, self._thetas, models, strict=True
+        ):
+            for rows in scaling.split_rows():
+                way = (theta[:, 1, rows] - model[:, rows]).unsqueeze(1)
+                model[:, rows] = theta[:, 1, rows]
+                if len(entry.shape) > 1:
+                    scaling.damp(way)
+                    theta[:, :, rows].add_(way, alpha=self._rule.round_momentum)
 
 
 def _matrix_shape(entry: LayoutEntry) -> tuple[int, int]:

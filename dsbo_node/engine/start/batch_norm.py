@@ -28,7 +28,7 @@ from dsbo_node.problems.variable_layout import VariableLayout
 ROWS = 512
 # The skew is the share of a layer's variance that lies between the agents, averaged over the
 # layers. Above this value, the statistics are pinned.
-MOST_SKEW = 0.003
+MOST_SKEW = 0.001
 
 
 class BatchNorms:
@@ -74,6 +74,15 @@ class BatchNorms:
         def compute_loss(x_views: Any, y_views: Any, rows: Rows) -> NamedTensors:
             return {"loss": problem.lower(x_views, y_views, call.form.batch(rows))}
 
+        # A convolution's channel has many values in a row, so its mean varies less than they do.
+        variances_of_rows = {
+            layer: layer.get_buffer("running_var").clone() for layer in self.layers
+        }
+
+        def note_variance(layer: Any, inputs: tuple[Tensor]) -> None:
+            variances_of_rows[layer] = inputs[0].unsqueeze(-1).flatten(2).double().mean(2).var(0)
+
+        hooks = [layer.register_forward_pre_hook(note_variance) for layer in self.layers]
         moments = []
         self._set_measuring(True)
         for block, row_count in zip(blocks, training_rows, strict=True):
@@ -83,7 +92,9 @@ class BatchNorms:
                 call(compute_loss, x_views, y_views, block, 0)
             mean = torch.cat(self._get_buffers("running_mean")).double()
             variance = torch.cat(self._get_buffers("running_var")).double()
-            variance_of_mean = variance / min(row_count, ROWS)
+            variance_of_mean = torch.cat([*variances_of_rows.values()]).nan_to_num() / min(
+                row_count, ROWS
+            )
             own = (
                 torch.ones_like(mean),
                 mean,
@@ -92,6 +103,8 @@ class BatchNorms:
             )
             moments.append(torch.stack(own))
         self._set_measuring(False)
+        for hook in hooks:
+            hook.remove()
         return torch.stack(moments)
 
     def set_statistics(self, total_moments: Tensor) -> float:

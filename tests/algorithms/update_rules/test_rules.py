@@ -88,9 +88,9 @@ def test_a_networks_step_is_a_share_of_its_scale_whatever_the_gradients_size(siz
     y = layout_of(network=Variable(network(), scale=0.1, pretrained=True))
     (rule,) = rules_for(diagonal_oracle([size] * 33), y)
     moved = y.views(1 - take_steps(rule, 1)[0, 1])
-    for name, share in (("network.0.weight", 0.5), ("network.0.bias", 0.1)):
+    for name, share in (("network.0.weight", 1.0), ("network.0.bias", 0.1)):
         assert_close(
-            moved[name], torch.full_like(moved[name], 0.3 * 0.1 * share), rtol=1e-3, atol=0
+            moved[name], torch.full_like(moved[name], 0.14 * 0.1 * share), rtol=1e-3, atol=0
         )
 
 
