@@ -12,6 +12,7 @@ from dsbo_node.algorithms.dsgda_local import DsgdaLocal
 from dsbo_node.algorithms.parts import low_rank
 from dsbo_node.common.errors import InputError
 from dsbo_node.engine.evaluation import ranking
+from dsbo_node.privacy.gradients import oracle
 from tests.algorithms.test_every_method import METHODS, settings_of
 from tests.problems.test_pretrained_embeddings import MINILM, reviews
 from tests.support.builders import LOPSIDED, NORTH, ROOT, SOUTH, network, sites, small
@@ -22,6 +23,7 @@ from tests.test_cuda import PROBLEMS
 
 pytestmark = pytest.mark.slow
 
+USER_CODE = ROOT / "tests" / "support" / "user_code"
 LOCAL = {"name": "dsgda-local", "rounds": 3, "local_steps": 3, "batch_size": 16}
 SHORT = {"device": "cuda", "algorithm.rounds": 3}
 
@@ -136,8 +138,7 @@ def test_a_cnn_on_image_files(find_faults):
 def test_a_pretrained_network(find_faults, data, params):
     settings = reviews(MINILM, **data) | {"algorithm": LOCAL}
     settings["problem"]["params"] |= params
-    # With adapters, transformers itself waits at each step, to see whether a batch has padding.
-    assert find_faults(settings, may_wait="lora" in params, rows=["very good"]) == []
+    assert find_faults(settings, rows=["very good"]) == []
 
 
 def test_a_users_network_with_dropout_and_batch_norm(find_faults):
@@ -149,9 +150,28 @@ def test_sparse_rows(find_faults):
     assert find_faults(settings, rows=find_first_file(settings)) == []
 
 
-def test_a_private_run_mixes_no_devices(find_faults):
-    settings = small(algorithm=LOCAL, privacy={"epsilon": 8})
+@pytest.mark.parametrize(
+    "problem",
+    [{"name": "l2-tuning"}, PROBLEMS[0], PROBLEMS[2], {"name": f"{USER_CODE}/private.py:Logistic"}],
+    ids=str,
+)
+def test_a_private_run_clips_on_the_gpu(find_faults, monkeypatch, problem):
+    devices, add_clipped = set(), oracle.add_clipped
+
+    def add_and_note(layers, *arguments):
+        devices.add(layers[0].slopes.device.type)
+        add_clipped(layers, *arguments)
+
+    monkeypatch.setattr(oracle, "add_clipped", add_and_note)
+    settings = small(problem=problem, algorithm=LOCAL, privacy={"epsilon": 8})
     assert find_faults(settings, may_wait=True) == []  # Its noise is added on the host.
+    assert devices == {"cuda"}
+
+
+@pytest.mark.parametrize("form", ["dict", "dataset"])
+def test_augmenting_with_the_given_generator(find_faults, form):
+    problem = {"name": f"{USER_CODE}/lazy.py:Jittered", "params": {"form": form}}
+    assert find_faults(small(problem=problem, algorithm=LOCAL) | {"data": None}) == []
 
 
 @pytest.mark.parametrize(("device", "message"), [("gpu", "expected cpu"), ("cuda:99", "sees no")])

@@ -104,6 +104,12 @@ def _secure_aggregation_excludes(other: RunCapability, what_and_fix: str) -> Exc
     return Excludes(feature=feature, other=other, key="secure_aggregation", message=message)
 
 
+def _mixed_precision_excludes(other: RunCapability, what: str) -> Excludes:
+    message = f"it does not work with {what}; remove it"
+    feature = RunCapability.MIXED_PRECISION
+    return Excludes(feature=feature, other=other, key="mixed_precision", message=message)
+
+
 def _additive_model_excludes(other: RunCapability, key: str, message: str) -> Excludes:
     return Excludes(feature=RunCapability.ADDITIVE_MODEL, other=other, key=key, message=message)
 
@@ -175,6 +181,10 @@ RULES: tuple[Rule, ...] = (
         message="text needs a pretrained network; set problem.params.model to such as "
         "hf:sentence-transformers/all-MiniLM-L6-v2",
     ),
+    _mixed_precision_excludes(RunCapability.DOUBLE_PRECISION, "dtype: float64"),
+    _mixed_precision_excludes(RunCapability.ADDITIVE_MODEL, "curves or site effects"),
+    _mixed_precision_excludes(RunCapability.SPARSE_ROWS, "sparse rows"),
+    _mixed_precision_excludes(RunCapability.PRIVACY, "privacy, whose bounds must hold exactly"),
     MethodMustSupport(
         feature=RunCapability.PRIVACY,
         key="privacy",

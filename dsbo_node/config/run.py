@@ -110,6 +110,7 @@ class Run(Section):
     fold: Fold | None = None
     seed: Whole = 0
     dtype: Literal["float32", "float64"] = "float32"
+    mixed_precision: Literal["bf16"] | None = None
     device: NotInIdentity[Annotated[str, AfterValidator(check_device)]] = "cpu"
     threads: NotInIdentity[Annotated[Count, Field(le=1024)]] = 1
     eval_every: SameAtAllNodes[Count] = Field(default_factory=_default_eval_every)
@@ -309,6 +310,10 @@ class Run(Section):
             features.add(RunCapability.INIT_FROM)
         if self.true_hypergradient:
             features.add(RunCapability.TRUE_HYPERGRADIENT)
+        if self.mixed_precision:
+            features.add(RunCapability.MIXED_PRECISION)
+        if self.dtype == "float64":
+            features.add(RunCapability.DOUBLE_PRECISION)
         return features
 
     def holdout_fraction(self, of_validation_rows: bool, node: str = "") -> float:

@@ -27,6 +27,8 @@ class RunCapability(Enum):
     PRIVACY = auto()  # Rows' gradients are clipped, and their sums are noised.
     INDEPENDENT_BATCHES = auto()
     TRUE_HYPERGRADIENT = auto()
+    MIXED_PRECISION = auto()
+    DOUBLE_PRECISION = auto()
 
     # These describe the rows.
     EVENT_RATES = auto()  # The task is counts or survival.

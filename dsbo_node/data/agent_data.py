@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsbo_node.common.devices import move_without_waiting
 from dsbo_node.common.size_limits import require_dense_targets_fit
 from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.earlier_splits import SplitRecord
@@ -110,12 +111,14 @@ class LazyRowLoaders:
         example: Two loaded rows, which show the shapes and types.
         fingerprint: A quick checksum of a part of the rows, which every checkpoint holds.
         full_checksum: A function that reads every row at its first call, and returns a checksum.
+        is_pure: Whether the loaders draw no random numbers, so that they may run at any time.
     """
 
     loaders: Mapping[str, Callable[[Rows], Rows]]
     example: Rows
     fingerprint: int
     full_checksum: Callable[[], int]
+    is_pure: bool = False
 
 
 @dataclass(frozen=True)
@@ -205,7 +208,7 @@ def move_rows_to_device(rows: Rows, device: str | torch.device) -> Rows:
     tensors = []
     for tensor in rows:
         dtype = torch.get_default_dtype() if tensor.is_floating_point() else None
-        moved = tensor.detach().to(device, dtype)
+        moved = move_without_waiting(tensor.detach().to(dtype=dtype), device)
         if moved.layout != torch.strided:
             moved = moved.to_sparse_coo().coalesce()
         tensors.append(moved)

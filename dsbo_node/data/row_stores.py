@@ -5,15 +5,18 @@ Rows are dense, expanded, sparse or lazy, and each kind has a store.
 """
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dsbo_node.common.devices import move_without_waiting
 from dsbo_node.data.agent_data import Rows, move_rows_to_device
 from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.counter_rng import Hashes, fold_in
@@ -110,7 +113,8 @@ class DenseRows:
         self, agents: slice, rows: Tensor, positions: Indices, *, draw: int, is_whole_batch: bool
     ) -> MultiAgentRowBlock:
         if not (is_whole_batch and self._arrays):
-            return MultiAgentRowBlock(agents, rows, partial(self._gather, positions))
+            gather = (_call_once if is_whole_batch else partial)(self._gather, positions)
+            return MultiAgentRowBlock(agents, rows, gather)
         arrays = tuple([array.take(positions, axis=0) for array in self._arrays])
         return MultiAgentRowBlock(
             agents, rows, lambda: tuple(map(torch.from_numpy, arrays)), lambda: arrays
@@ -119,7 +123,7 @@ class DenseRows:
     def _gather(self, positions: Indices) -> Rows:
         if self._arrays:
             return tuple(torch.from_numpy(array.take(positions, axis=0)) for array in self._arrays)
-        on_device = torch.from_numpy(positions).to(self._tensors[0].device)
+        on_device = move_without_waiting(torch.from_numpy(positions), self._tensors[0].device)
         return tuple(tensor[on_device] for tensor in self._tensors)
 
 
@@ -181,7 +185,7 @@ class SparseRows:
         return MultiAgentRowBlock(agents, rows, gather, _call_once(self._gather_arrays, positions))
 
     def _gather(self, positions: Indices) -> Rows:
-        on_device = torch.from_numpy(positions).to(self._device)
+        on_device = move_without_waiting(torch.from_numpy(positions), self._device)
         return tuple(
             self._take_sparse(column, positions[0])
             if column in self._matrices
@@ -199,7 +203,8 @@ class SparseRows:
 
     def _take_sparse(self, column: int, positions: Indices) -> Tensor:
         row_shape = self._tensors[column].shape[1:]
-        return from_csr(self._matrices[column][positions], row_shape).to(self._device)
+        rows = from_csr(self._matrices[column][positions], row_shape)
+        return move_without_waiting(rows, self._device)
 
 
 class LazyRows:
@@ -208,18 +213,28 @@ class LazyRows:
     Args:
         ends: The position after each agent's last row.
         random_keys: Each agent's key for random numbers.
+        loads_in_thread: Whether the loaders run in another thread. Those of a user's Dataset must
+            not, since they may draw from the global generators, which all threads share.
     """
 
     stacks_agents = gives_views = False
 
     def __init__(
-        self, tensors: Rows, loaders: Sequence[RowLoader], ends: Indices, random_keys: Hashes
+        self,
+        tensors: Rows,
+        loaders: Sequence[RowLoader],
+        ends: Indices,
+        random_keys: Hashes,
+        loads_in_thread: bool,
     ) -> None:
         self._tensors = tensors
-        self._row_numbers = tensors[0].cpu()  # The host loads rows, and must not wait for a GPU.
+        self._on_host = move_rows_to_device(tensors, "cpu")  # Loading must not wait for a GPU.
         self._loaders = loaders
         self._ends = ends
         self._random_keys = random_keys
+        self._loads_in_thread = loads_in_thread
+        # These have each agent's latest two minibatches, by their positions.
+        self._loading: list[dict[bytes, Future[Rows]]] = [{} for _ in loaders]
 
     def slice_rows(self, start: int, stop: int) -> Rows:
         return tuple(tensor[start:stop] for tensor in self._tensors)
@@ -229,15 +244,40 @@ class LazyRows:
     ) -> MultiAgentRowBlock:
         return MultiAgentRowBlock(agents, rows, _call_once(self._load, positions[0], draw))
 
+    def load_ahead(self, positions_by_agent: Indices) -> None:
+        """Begin to load the rows at these positions, which a later block will ask for."""
+        for positions in positions_by_agent:
+            loading = self._loading[self._find_agent(positions)]
+            if len(loading) > 1:
+                loading.pop(next(iter(loading))).cancel()
+            loading[positions.tobytes()] = _get_loading_thread().submit(self._read, positions)
+
     def _load(self, positions: Indices, draw: int) -> Rows:
-        device = self._tensors[0].device
+        agent = self._find_agent(positions)
+        if self._loads_in_thread:
+            begun = self._loading[agent].pop(positions.tobytes(), None)
+            loaded = (begun or _get_loading_thread().submit(self._read, positions)).result()
+        else:
+            with seeded(int(fold_in(self._random_keys[agent], draw)[0])):
+                loaded = self._read(positions)
+        return add_agent_axis(move_rows_to_device(loaded, self._tensors[0].device))
+
+    def _read(self, positions: Indices) -> Rows:
         chosen = torch.from_numpy(positions)
-        stored = tuple(tensor[chosen] for tensor in (self._row_numbers, *self._tensors[1:]))
-        agent = int(np.searchsorted(self._ends, positions[0], side="right"))
-        # A user's Dataset may draw random numbers.
-        with seeded(int(fold_in(self._random_keys[agent], draw)[0])):
-            loaded = self._loaders[agent](stored)
-        return add_agent_axis(move_rows_to_device(loaded, device))
+        stored = tuple(tensor[chosen] for tensor in self._on_host)
+        return self._loaders[self._find_agent(positions)](stored)
+
+    def _find_agent(self, positions: Indices) -> int:
+        return int(np.searchsorted(self._ends, positions[0], side="right"))
+
+
+@cache
+def _get_loading_thread() -> ThreadPoolExecutor:
+    """Return the one thread that loads rows, since a tokenizer cannot serve two at once."""
+    return ThreadPoolExecutor(1, thread_name_prefix="rows")
+
+
+os.register_at_fork(after_in_child=_get_loading_thread.cache_clear)  # A fork has no threads.
 
 
 def add_agent_axis(rows: Rows) -> Rows:

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from dsbo_node.common.devices import move_without_waiting, scale_block_size
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.counter_rng import RandomStreamId, fold_in, hash_counters, to_uniform
@@ -39,7 +40,8 @@ class StackedSplit:
     a `RowStore` copies them.
 
     Lazy rows come with `loaders`, one for each agent. The stored tensors then only say which rows
-    to load, and `example` shows what loaded rows look like.
+    to load, and `example` shows what loaded rows look like. With `loads_ahead`, a thread loads each
+    minibatch while the one before is in use.
 
     With an `expansion`, the stored tensors have a table's features, and blocks have a basis's
     functions of them. `stores_expansion` spends the memory to compute those only once.
@@ -63,6 +65,7 @@ class StackedSplit:
         loaders: Sequence[RowLoader] = (),
         example: Rows = (),
         *,
+        loads_ahead: bool = False,
         expansion: BasisExpansion | None = None,
         stores_expansion: bool = False,
         draws_in_passes: bool = False,
@@ -71,6 +74,7 @@ class StackedSplit:
         self._seed = seed
         self._purpose = purpose
         self._loaders = loaders
+        self._loads_ahead = loads_ahead
         self.is_lazy = bool(loaders)
         self.counts = np.array([len(split[0]) for split in splits])
         self.tensors = tuple(concatenate_rows(column) for column in zip(*splits, strict=True))
@@ -88,7 +92,7 @@ class StackedSplit:
         self._store: RowStore
         if self.is_lazy:
             ends = np.cumsum(self.counts)
-            self._store = LazyRows(self.tensors, loaders, ends, self._random_keys)
+            self._store = LazyRows(self.tensors, loaders, ends, self._random_keys, loads_ahead)
         elif self.is_sparse:
             self._store = SparseRows(self.tensors)
         elif expansion and not stores_expansion:
@@ -142,6 +146,7 @@ class StackedSplit:
             purpose=self._purpose,
             loaders=loaders,
             example=example,
+            loads_ahead=self._loads_ahead,
             expansion=self.expansion,
             stores_expansion=self._stores_expansion,
             draws_in_passes=self._draws_in_passes,
@@ -172,13 +177,12 @@ class StackedSplit:
         large fleet comes in several blocks. Each is gathered only when it is used, so that its
         rows stay in the processor's cache.
         """
-        if (draw, size) not in self._drawn_ahead:
-            self._draw_ahead(draw, size)
-        rows, positions = self._drawn_ahead[draw, size]
+        rows, positions = self._choose_rows(draw, size)
         agent_count = len(self.counts)
         agents_in_a_block = 1
         if self._store.stacks_agents:
-            agents_in_a_block = most_agents or MAX_VALUES_IN_A_BLOCK // (size * self.row_size) or 1
+            most_values = scale_block_size(MAX_VALUES_IN_A_BLOCK, self._device)
+            agents_in_a_block = most_agents or most_values // (size * self.row_size) or 1
         make_block = self._store.make_block
         if agents_in_a_block >= agent_count:
             agents = slice(0, agent_count)
@@ -190,6 +194,11 @@ class StackedSplit:
                 make_block(agents, rows[agents], positions[agents], draw=draw, is_whole_batch=False)
             )
         return blocks
+
+    def load_ahead(self, draw: int, size: int) -> None:
+        """Begin to load the rows that `sample` will give, if they are lazy and that is safe."""
+        if isinstance(self._store, LazyRows) and self._loads_ahead:
+            self._store.load_ahead(self._choose_rows(draw, size)[1])
 
     def blocks(
         self, most_rows: int | None = None, budget: int | None = None
@@ -215,6 +224,12 @@ class StackedSplit:
 
     def _expand(self, rows: Rows) -> Rows:
         return (self.expansion.expand(rows[0]), *rows[1:]) if self.expansion else rows
+
+    def _choose_rows(self, draw: int, size: int) -> tuple[Tensor, Indices]:
+        """Return a minibatch's row numbers, and their positions in `tensors`."""
+        if (draw, size) not in self._drawn_ahead:
+            self._draw_ahead(draw, size)
+        return self._drawn_ahead[draw, size]
 
     def _draw_ahead(self, first_draw: int, size: int) -> None:
         """Choose the rows of this draw and of the next ones, since one large hash costs less."""
@@ -294,4 +309,4 @@ class StackedSplit:
             first_agent += agent_count
 
     def _to_tensor(self, numbers: Indices) -> Tensor:
-        return torch.from_numpy(numbers).to(self._device)
+        return move_without_waiting(torch.from_numpy(numbers), self._device)

@@ -75,11 +75,10 @@ class EngineThread(threading.Thread):
 
     def run(self) -> None:
         driver = self._driver
-        agent = self._plan.index(driver.name)
         # This holds for one thread. The engine itself explains values that are not finite.
         np.seterr(all="ignore")
         try:
-            with process_settings(self._plan.run, agent), listen_to_progress(self._emit):
+            with process_settings(self._plan.run), listen_to_progress(self._emit):
                 engine = self._build_engine()
                 log.info("loaded")
                 driver.notify(inputs.DataLoaded())

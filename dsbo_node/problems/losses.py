@@ -22,6 +22,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dsbo_node.common.devices import as_tensor_like
 from dsbo_node.problems.problem import Array
 
 
@@ -71,7 +72,7 @@ class Loss(ABC):
         """Return each row's weighted loss, from scores of the shape (rows, outputs)."""
         losses = self.unweighted_losses(scores, targets)
         if self.weights:
-            return losses * scores.new_tensor(self.weights)[targets]
+            return losses * as_tensor_like(scores, self.weights)[targets]
         return losses
 
     def batched_losses(self, scores: Array, targets: Array) -> Array:

@@ -20,6 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dsbo_node.common.devices import as_tensor_like
 from dsbo_node.data.event_rates import EventRates
 from dsbo_node.problems.losses import Loss
 from dsbo_node.problems.problem import Array
@@ -74,7 +75,7 @@ class PoissonLoss(Loss):
 
     def compute_expected_events(self, scores: Tensor, durations: Tensor) -> Tensor:
         """Return each row's expected count over its duration, which is its cumulative hazard."""
-        log_ratios = scores @ scores.new_tensor(self._cosines).T
+        log_ratios = scores @ as_tensor_like(scores, self._cosines).T
         return (self._find_usual_events(durations.to(scores)) * log_ratios.exp()).sum(1)
 
     def negative_log_likelihoods(self, scores: Tensor, targets: Tensor) -> Tensor:
@@ -83,7 +84,7 @@ class PoissonLoss(Loss):
         Only these can be compared between two models that have agreed on different rates.
         """
         misfits, is_last = self._compute_misfits(scores, targets)
-        return misfits - targets[:, 0] * (is_last @ scores.new_tensor(self.rates.rates).log())
+        return misfits - targets[:, 0] * (is_last @ as_tensor_like(scores, self.rates.rates).log())
 
     def unweighted_losses(self, scores: Tensor, targets: Tensor) -> Tensor:
         events, durations = targets.to(scores).unbind(1)
@@ -94,12 +95,12 @@ class PoissonLoss(Loss):
     def _compute_misfits(self, scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Return what the scores change of each loss, and mark each row's last interval."""
         events, durations = targets.to(scores).unbind(1)
-        log_ratios = scores @ scores.new_tensor(self._cosines).T
+        log_ratios = scores @ as_tensor_like(scores, self._cosines).T
         log_expected = self._find_usual_events(durations).clamp_min(NO_EVENTS).log() + log_ratios
         limit = (LARGEST_EXCESS * (events + self.rates.scale)).log()[:, None]
         excess = (log_expected - limit).relu()
         expected = torch.minimum(log_expected, limit).exp() * (1 + excess)
-        starts, ends = (scores.new_tensor(each) for each in self._bounds_of_events)
+        starts, ends = (as_tensor_like(scores, each) for each in self._bounds_of_events)
         is_last = ((starts < durations[:, None]) & (durations[:, None] <= ends)).to(scores)
         return (expected - events[:, None] * is_last * log_ratios).sum(1), is_last
 
@@ -149,11 +150,11 @@ class PoissonLoss(Loss):
     def _find_usual_events(self, durations: Tensor) -> Tensor:
         """Return the events that the usual rates give each row in each interval."""
         starts, ends = (
-            durations.new_tensor(self.rates.starts),
-            durations.new_tensor(self.rates.ends),
+            as_tensor_like(durations, self.rates.starts),
+            as_tensor_like(durations, self.rates.ends),
         )
         time_at_risk = (torch.minimum(durations[:, None], ends) - starts).relu()
-        return time_at_risk * durations.new_tensor(self.rates.rates)
+        return time_at_risk * as_tensor_like(durations, self.rates.rates)
 
     @cached_property
     def _bounds_of_events(self) -> tuple[Array, Array]:
@@ -180,4 +181,4 @@ class SurvivalLoss(PoissonLoss):
 
     def compute_survival(self, scores: Tensor, time: float) -> Tensor:
         """Return each row's probability of passing this time without the event."""
-        return (-self.compute_expected_events(scores, scores.new_tensor([time]))).exp()
+        return (-self.compute_expected_events(scores, as_tensor_like(scores, [time]))).exp()

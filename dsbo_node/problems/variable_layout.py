@@ -12,11 +12,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from dsbo_node.common.errors import SettingError
 from dsbo_node.problems.problem import NamedTensors, Variable, Variables
+from dsbo_node.problems.variable_checks import UNNAMED, normalise_variables
 
 T = TypeVar("T")
 # A narrow layer starts with large weights, yet it is no less sensitive to a change in them.
 LARGEST_WEIGHT_SCALE = 0.05
-_UNNAMED = ""  # This is the key of a module that is all of x or y.
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,19 @@ class VariableLayout:
         per_row: The names of the entries that have a copy for each training row.
     """
 
-    def __init__(self, level: str, variables: Variables, train_rows: int, device: str) -> None:
+    def __init__(
+        self,
+        level: str,
+        variables: Variables,
+        train_rows: int,
+        device: str,
+        low_precision: torch.dtype | None = None,
+    ) -> None:
+        """A pretrained module's frozen matrices are kept in `low_precision`, if there is one."""
         self._level = level
         self._device = device
-        self.variables = _normalise_variables(variables, level)
+        self._low_precision = low_precision
+        self.variables = normalise_variables(variables, level)
         # One container holds all modules, so that a parameter which two share is found once.
         self._container = nn.Module()
         self._paths_in_container: dict[str, str] = {}  # The keys are the entries' names.
@@ -101,7 +110,7 @@ class VariableLayout:
     def start(self, variables: Variables) -> Tensor:
         """Return the flat vector of what `init` gave one agent."""
         values: NamedTensors = {}
-        for key, variable in _normalise_variables(variables, self._level).items():
+        for key, variable in normalise_variables(variables, self._level).items():
             if isinstance(variable.value, nn.Module):
                 for name, parameter in variable.value.named_parameters():
                     values[_join_names(key, name)] = parameter
@@ -148,7 +157,7 @@ class VariableLayout:
         try:
             for parameters, key, name in self._parameter_slots:
                 parameters[key] = views[name]
-            return function(arguments.get(_UNNAMED, arguments))
+            return function(arguments.get(UNNAMED, arguments))
         finally:
             for (parameters, key, _), original in zip(
                 self._parameter_slots, originals, strict=True
@@ -269,7 +278,12 @@ class VariableLayout:
     def _add_module(self, key: str, module: nn.Module, variable: Variable) -> list[LayoutEntry]:
         """Put a module into the container, and return an entry for each new trainable parameter."""
         child = str(len(self._container._modules))
-        self._container.add_module(child, module.to(self._device, torch.get_default_dtype()))
+        module.to(torch.get_default_dtype())
+        if variable.pretrained and self._low_precision:
+            for parameter in module.parameters():
+                if parameter.dim() > 1 and not parameter.requires_grad:
+                    parameter.data = parameter.data.to(self._low_precision)
+        self._container.add_module(child, module.to(self._device))
         trainable = {
             path: parameter
             for path, parameter in self._container.named_parameters()
@@ -321,7 +335,7 @@ def _is_local(variable: Variable) -> bool:
 
 
 def _join_names(key: str, name: str) -> str:
-    return name if key == _UNNAMED else f"{key}.{name}"
+    return name if key == UNNAMED else f"{key}.{name}"
 
 
 def _measure_deviation(tensors: list[Tensor]) -> float:
@@ -331,37 +345,3 @@ def _measure_deviation(tensors: list[Tensor]) -> float:
         return 0.0
     squares = sum(float(each.float().var()) * each.numel() for each in varied)
     return math.sqrt(squares / sum(each.numel() for each in varied))
-
-
-def _normalise_variables(variables: Variables, level: str) -> dict[str, Variable]:
-    """Return any form that `init` may give as checked `Variable`s by name."""
-    named = variables if isinstance(variables, Mapping) else {_UNNAMED: variables}
-    normalised = {}
-    for key, value in named.items():
-        normalised[key] = value if isinstance(value, Variable) else Variable(value)
-        _check_variable(key, normalised[key], level)
-    return normalised
-
-
-def _check_variable(key: str, variable: Variable, level: str) -> None:
-    is_tensor = isinstance(variable.value, Tensor) and key != _UNNAMED
-    if not is_tensor and not isinstance(variable.value, nn.Module):
-        raise SettingError(
-            "problem",
-            f"`init` gave a {type(variable.value).__name__} in {level}; "
-            "return x and y, each a dict of named tensors or a torch.nn.Module",
-        )
-    if variable.bounds:
-        low, high = variable.bounds
-        if not (isinstance(low, int | float) and isinstance(high, int | float) and low < high):
-            raise SettingError(
-                "problem", f"'{key}' needs bounds (low, high); for an open end use math.inf"
-            )
-    if isinstance(variable.value, nn.Module) and _has_sparse_gradients(variable.value):
-        raise SettingError("problem", "sparse gradients cannot be mixed; set sparse=False")
-    if variable.per_row and not (is_tensor and level == "x"):
-        raise SettingError("problem", f"'{key}' cannot be per_row; only tensors in x can")
-
-
-def _has_sparse_gradients(module: nn.Module) -> bool:
-    return any(getattr(layer, "sparse", False) is True for layer in module.modules())

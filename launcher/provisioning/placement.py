@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from dsbo_node.config.addresses import is_loopback, split_address
-from dsbo_node.config.topology import NodeSettings
+from dsbo_node.config.topology import NodeSettings, Topology
 
 
 def find_stated_host(node: NodeSettings) -> str | None:
@@ -14,6 +14,13 @@ def find_stated_host(node: NodeSettings) -> str | None:
         host, _ = split_address(node.address)
         return host
     return None
+
+
+def find_local_rank(topology: Topology, name: str) -> int:
+    """Return a node's place among those that the run file puts on the same host."""
+    host = find_stated_host(topology.nodes[name])
+    beside = [other for other, node in topology.nodes.items() if find_stated_host(node) == host]
+    return beside.index(name)
 
 
 def spread_nodes(names: Sequence[str], slots: Mapping[str, int]) -> dict[str, list[str]]:

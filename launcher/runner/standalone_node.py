@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from dsbo_node.common.errors import DsboError
 from dsbo_node.common.fast_imports import without_garbage_collection
+from dsbo_node.common.local_rank import LOCAL_RANK
 from dsbo_node.lifecycle.engine_events import Event
 from dsbo_node.planning.plan import Plan
 from dsbo_node.planning.real_node_requirements import require_distributable, require_tls
@@ -13,6 +14,7 @@ from dsbo_node.run_directory.layout import RunFolder, Status
 from dsbo_node.run_directory.run_outcome import add_warnings
 from launcher.evaluation.job_choice import choose_job
 from launcher.provisioning.node_environment import node_environment
+from launcher.provisioning.placement import find_local_rank
 from launcher.results.result import Result
 from launcher.results.summary_text import describe_result
 from launcher.sinks.launcher_warnings import LauncherWarningRecorder
@@ -31,6 +33,7 @@ def run_standalone_node(plan: Plan, name: str, folder: RunFolder, is_new_run: bo
         from dsbo_node.node.hub import run_hub
 
         run_hub(plan, name, folder, has_launcher=False)
+    os.environ.setdefault(LOCAL_RANK, str(find_local_rank(plan.run.topology, name)))
     with without_garbage_collection():
         from dsbo_node.node.main import run_node
 

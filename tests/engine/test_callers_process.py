@@ -50,7 +50,10 @@ def test_nodes_spread_over_gpus_and_leave_deterministic_mode_off(monkeypatch, de
     monkeypatch.setattr(torch.cuda, "device", lambda index: nullcontext(chosen.append(index)))
     monkeypatch.setattr(torch.random, "fork_rng", lambda devices: nullcontext())
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    for place in range(3):
-        with process_settings(Plan.read(small(device=device)).run, place):
+    for rank in range(3):
+        monkeypatch.setenv("LOCAL_RANK", str(rank))
+        with process_settings(Plan.read(small(device=device)).run):
             assert torch.are_deterministic_algorithms_enabled()
+            assert not torch.backends.cuda.mem_efficient_sdp_enabled()
+    assert torch.backends.cuda.mem_efficient_sdp_enabled()
     assert (chosen, torch.are_deterministic_algorithms_enabled()) == (expected, False)

@@ -244,3 +244,15 @@ def test_a_model_that_was_stored_with_mean_pooling_keeps_it(run, bert):
     assert dsbo.Result("out").predict(TEXTS) == expected
     with pytest.raises(InputError, match="another pretrained network"):
         run(reviews("sentences") | {"init_from": "out"})
+
+
+@pytest.mark.parametrize("params", [{}, {"lora": 2}], ids=["frozen", "adapters"])
+def test_a_network_in_bf16_learns_as_in_full_precision(run, bert, params):
+    settings = reviews(bert) | {"algorithm": {"name": "dsgda-local", "rounds": 8, "batch_size": 8}}
+    settings["problem"]["params"] |= params
+    full, mixed = (run(settings | {"mixed_precision": kind}) for kind in (None, "bf16"))
+    losses = [result.metrics[-1]["train_loss"] for result in (full, mixed)]
+    assert losses[1] != losses[0] and losses[1] == pytest.approx(losses[0], abs=0.05)
+    assert {values.dtype for values in mixed.model.values()} == {torch.float32}
+    chances = [result.predict(TEXTS[:2])["p_1"].to_pylist() for result in (full, mixed)]
+    assert chances[1] == pytest.approx(chances[0], abs=0.1)

@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 from torch._C import _functorch
 from torch.overrides import TorchFunctionMode
+from torch.utils import _device
 from torch.utils._pytree import tree_leaves
 
 from dsbo_node.engine.start import numerics
@@ -101,7 +102,7 @@ class PretendGpu(TorchFunctionMode):
 
     def install(self, monkeypatch):
         @contextmanager
-        def use_gpu(device, place):
+        def use_gpu(device):
             with torch.random.fork_rng(devices=[]), self:
                 yield
 
@@ -124,6 +125,8 @@ class PretendGpu(TorchFunctionMode):
             return function(*args, **kwargs)
         if name == "__get__":
             return self._read_attribute(function, args[0])
+        if name == "pin_memory":
+            return args[0].clone()
         if name in ("to", "type_as", "cpu", "cuda"):
             return self._move(function, args[0], list(args[1:]), kwargs)
         if name in ("numpy", "__array__") and _is_on_gpu(args[0]):
@@ -159,13 +162,16 @@ class PretendGpu(TorchFunctionMode):
         moved = tensor if name in ("cpu", "cuda") else function(tensor, *arguments, **kwargs)
         if goes_to_gpu != was_on_gpu:
             moved = moved.clone()  # The two copies must not share their mark.
-            if was_on_gpu:
+            if was_on_gpu or not kwargs.get("non_blocking"):
                 self._note_wait(name)
         return _mark(moved) if goes_to_gpu else moved
 
     def _compute(self, function, args, kwargs):
         name = function.__name__
         given = _list_tensors((args, kwargs))
+        # `with torch.device(...)` is a mode too, and would get the call only after this one.
+        if _device.CURRENT_DEVICE and function in _device._device_constructors():
+            kwargs["device"] = kwargs.get("device") or _device.CURRENT_DEVICE
         if kwargs.get("device") is not None and str(kwargs["device"]) != "meta":
             runs_on_gpu, kwargs["device"] = _names_gpu(kwargs["device"]), "cpu"
         elif name in ("__getitem__", "__setitem__"):
@@ -186,7 +192,7 @@ class PretendGpu(TorchFunctionMode):
         if not runs_on_gpu:
             return result
         self.calls += 1
-        if name in _WAITING_CALLS:
+        if name in _WAITING_CALLS or name in ("tensor", "new_tensor"):
             self._note_wait(name)
         if name == "as_tensor":  # Its result may share memory with something on the CPU.
             result = result.clone()
@@ -202,4 +208,6 @@ class PretendGpu(TorchFunctionMode):
             self._record(f"{name} mixes devices")
         if any(each.dtype == torch.bool and _is_on_gpu(each) for each in indices):
             self._note_wait("indexing by a mask")
+        if is_on_gpu and any(each.dim() and not _is_on_gpu(each) for each in indices):
+            self._note_wait("uploading an index")
         return is_on_gpu

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from dsbo_node.common.devices import scale_block_size
 from dsbo_node.data.basis.functions import BasisFunctions
 
 ROWS_AT_ONCE = 256  # The products of so many rows stay in the processor's cache.
@@ -20,8 +21,9 @@ class BasisExpansion(BasisFunctions, nn.Module):
     def expand(self, features: Tensor) -> Tensor:
         """Return the functions of any number of rows, without much memory beyond the result."""
         expanded = features.new_empty(len(features), self.size)
-        for start in range(0, len(features), ROWS_AT_ONCE):
-            rows = slice(start, start + ROWS_AT_ONCE)
+        at_once = scale_block_size(ROWS_AT_ONCE, features.device)
+        for start in range(0, len(features), at_once):
+            rows = slice(start, start + at_once)
             expanded[rows] = self(features[rows])
         return expanded
 

@@ -25,9 +25,18 @@ class PretrainedEncoder:
     Args:
         reference: What follows `hf:` in the run file.
         embeds: Whether the network is loaded, and not only its tokenizer or image processor.
+        low_precision: The type in which the network computes, if not the run's.
     """
 
-    def __init__(self, reference: str, settings: TableData, device: str, *, embeds: bool) -> None:
+    def __init__(
+        self,
+        reference: str,
+        settings: TableData,
+        device: str,
+        *,
+        embeds: bool,
+        low_precision: torch.dtype | None = None,
+    ) -> None:
         source = ModelSource.resolve(reference)
         self.preprocessor = Preprocessor(source, bool(settings.text), settings.prompt)
         self.checksum = zlib.crc32(
@@ -39,12 +48,13 @@ class PretrainedEncoder:
         self._embedder: NetworkEmbedder | SentenceEmbedder | None = None
         if not embeds:
             return
+        dtype = low_precision or torch.get_default_dtype()
         # This refuses a broken network, which sentence-transformers would use all the same.
-        self._embedder = NetworkEmbedder(source, self.preprocessor, device)
+        self._embedder = NetworkEmbedder(source, self.preprocessor, device, dtype)
         self.checksum = self._embedder.checksum_weights(self.checksum)
         if settings.text and settings.pooling == "auto" and (modules := source.find_file(MODULES)):
             self._embedder = None  # The network need not be in memory twice.
-            self._embedder = SentenceEmbedder(source, modules, settings.prompt, device)
+            self._embedder = SentenceEmbedder(source, modules, settings.prompt, device, dtype)
             self.checksum = self._embedder.checksum_settings(self.checksum)
 
     def embed(self, items: Sequence[str]) -> Tensor:
@@ -57,4 +67,4 @@ class PretrainedEncoder:
         for first in track(range(0, len(items), EMBEDDING_BATCH_SIZE), "embedding rows"):
             rows = order[first : first + EMBEDDING_BATCH_SIZE]
             embeddings.append(self._embedder.embed([items[row] for row in rows]))
-        return torch.cat(embeddings)[torch.tensor(order).argsort()]
+        return torch.cat(embeddings).to(torch.get_default_dtype())[torch.tensor(order).argsort()]

@@ -78,22 +78,24 @@ def shorten_error(error: Exception) -> str:
     return " ".join(str(error).split())[:300]
 
 
-def get_network_options() -> dict[str, Any]:
+def get_network_options(dtype: torch.dtype) -> dict[str, Any]:
     return {
         "use_safetensors": True,  # Nothing is unpickled.
         "attn_implementation": None,  # Its config.json could name code on the Hub for this.
-        "dtype": torch.get_default_dtype(),
+        "dtype": dtype,
     }
 
 
-def load_network(source: ModelSource, auto_class: str, **options: Any) -> tuple[Any, set[str]]:
+def load_network(
+    source: ModelSource, auto_class: str, dtype: torch.dtype, **options: Any
+) -> tuple[Any, set[str]]:
     """Return the network in eval mode, and the names of the tensors that its files lack."""
     with use_transformers(source.name) as transformers:
         network, report = getattr(transformers, auto_class).from_pretrained(
             source.name,
             output_loading_info=True,
             **source.options,
-            **get_network_options(),
+            **get_network_options(dtype),
             **options,
         )
     mismatched = {mismatch[0] for mismatch in report["mismatched_keys"]}

@@ -22,11 +22,14 @@ class NetworkEmbedder:
     made NaN, where transformers would draw them at random, so any use of them shows.
     """
 
-    def __init__(self, source: ModelSource, preprocessor: Preprocessor, device: str) -> None:
+    def __init__(
+        self, source: ModelSource, preprocessor: Preprocessor, device: str, dtype: torch.dtype
+    ) -> None:
         self._source = source
         self._preprocessor = preprocessor
         self._device = device
-        network, missing = load_network(source, "AutoModel")
+        self._dtype = dtype
+        network, missing = load_network(source, "AutoModel", dtype)
         state = network.state_dict()
         addresses = {state[name].data_ptr() for name in missing if name in state}
         if hasattr(network.config, "mask_ratio"):  # A masked autoencoder would hide most patches.
@@ -79,7 +82,7 @@ class NetworkEmbedder:
 
     @torch.no_grad()
     def _embed_inputs(self, features: Tensor) -> Tensor:
-        features = features.to(self._device)
+        features = features.to(self._device, self._dtype if features.is_floating_point() else None)
         if self._is_tower:
             pooled: Tensor = self._network(**self._make_tower_inputs(features)).pooler_output
             return pooled.cpu()
@@ -102,4 +105,5 @@ class NetworkEmbedder:
 
 
 def _are_close(first: Tensor, second: Tensor) -> bool:
-    return bool((first - second).norm() <= 1e-3 * first.norm())
+    tolerance = max(1e-3, 4 * torch.finfo(first.dtype).eps)
+    return bool((first - second).norm() <= tolerance * first.norm())

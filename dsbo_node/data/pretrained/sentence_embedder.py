@@ -23,7 +23,14 @@ _OTHER_SETTINGS = ("sentence_bert_config.json", "config_sentence_transformers.js
 class SentenceEmbedder:
     """This embeds texts as `SentenceTransformer.encode` does. `modules` lists its layers."""
 
-    def __init__(self, source: ModelSource, modules: Path, prompt: str | None, device: str) -> None:
+    def __init__(
+        self,
+        source: ModelSource,
+        modules: Path,
+        prompt: str | None,
+        device: str,
+        dtype: torch.dtype,
+    ) -> None:
         library = import_extra("sentence_transformers", "hf", f"the model hf:{source.name}")
         self._prompt = prompt
         self._files = [modules, *filter(None, map(source.find_file, _OTHER_SETTINGS))]
@@ -35,9 +42,12 @@ class SentenceEmbedder:
         logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
         with use_transformers(source.name):
             model = library.SentenceTransformer(
-                source.name, device=device, model_kwargs=get_network_options(), **source.options
+                source.name,
+                device=device,
+                model_kwargs=get_network_options(dtype),
+                **source.options,
             )
-        self._model = model.to(torch.get_default_dtype())
+        self._model = model.to(dtype)
 
     def embed(self, items: Sequence[str]) -> Tensor:
         embeddings: Tensor = self._model.encode(

@@ -102,4 +102,5 @@ def _make_lazy_loaders(media: TextOrImageEncoder, site: SiteSplits, train: Rows)
         example=(media.example(tables["train"]), *other_examples),
         fingerprint=reduce(media.checksum, distinct_tables, 0),
         full_checksum=cache(lambda: reduce(media.full_checksum, distinct_tables, 0)),
+        is_pure=True,
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
+from dsbo_node.common.devices import choose_low_precision
 from dsbo_node.common.errors import SettingError
 from dsbo_node.common.run_warnings import Warn
 from dsbo_node.common.size_limits import require_variables_fit
@@ -71,7 +72,15 @@ def build_local_setup(
         split_totals=totals,
         extremes=extremes,
         data_infos=data_infos,
-        call=PerAgentCaller(x, y, numbers, run.seed, warn, data_infos[0].form),
+        call=PerAgentCaller(
+            x,
+            y,
+            numbers,
+            run.seed,
+            warn,
+            data_infos[0].form,
+            choose_low_precision(run.mixed_precision),
+        ),
         input_spec=describe_inputs(sites[0], train.example, run, x, y),
         batch_norms=BatchNorms(x, y),
         min_rows=min_rows,
@@ -100,6 +109,7 @@ def _stack_splits(
             purpose=RandomStreamId.TRAIN if split == "train" else RandomStreamId.VAL,
             loaders=[each.loaders[split] for each in lazy],
             example=lazy[0].example if lazy else (),
+            loads_ahead=any(each.is_pure for each in lazy),
             expansion=expansion,
             stores_expansion=stores_expansion,
             draws_in_passes=basis is not None,
@@ -123,8 +133,10 @@ def _initialize_variables(
 
     first_x, first_y = call_init(sites[0])
     most_rows = max(len(site.train[0]) for site in sites)
-    x = VariableLayout("x", first_x, most_rows, run.device)
-    y = VariableLayout("y", first_y, 0, run.device)
+    x = VariableLayout(
+        "x", first_x, most_rows, run.device, choose_low_precision(run.mixed_precision)
+    )
+    y = VariableLayout("y", first_y, 0, run.device, choose_low_precision(run.mixed_precision))
     if x.parameter_ids() & y.parameter_ids():
         raise SettingError(
             "problem",

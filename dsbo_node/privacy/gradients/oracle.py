@@ -14,6 +14,7 @@ from dsbo_node.data.stacked_split import StackedSplit
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.gradients.class_weights import RowWeights
 from dsbo_node.privacy.gradients.clipping import add_clipped, sum_clipped
+from dsbo_node.privacy.gradients.device_arrays import to_device, to_host
 from dsbo_node.privacy.gradients.per_row import choose_differentiator
 from dsbo_node.privacy.noise import NoiseSource
 from dsbo_node.problems.builtin.l2_tuning import L2Tuning
@@ -201,23 +202,24 @@ class PrivateOracle(Oracle):
         seed = query.noise.draw_seed()
 
         per_row = weight / (step.sampling * count) if count else 0.0
-        sums = _ClippedSums(
-            in_y=np.zeros_like(points),
-            in_x=np.zeros_like(query.x),
-            per_row=per_row,
-            sensitivity=abs(per_row) * row_weights.largest,
-            multiplier=step.noise,
-        )
+        in_y, in_x = to_device(np.zeros_like(points), self._device), np.zeros_like(query.x)
         at_once = self._differentiate.rows_at_once
         for first in range(0, len(sample), at_once):
             batch = rows.take_arrays(query.agent, sample[first : first + at_once])
             gradients = self._differentiate(level, query.x, points, batch, seed + first)
-            weights = row_weights.look_up(batch[-1])
-            add_clipped(gradients.in_y, weights * self._bound, sums.in_y, GAP_BOUND / query.alpha)
+            weights = np.full(len(batch[-1]), row_weights.look_up(batch[-1]), points.dtype)
+            bounds = to_device(weights * self._bound, self._device)
+            add_clipped(gradients.in_y, bounds, in_y, GAP_BOUND / query.alpha)
             if gradients.in_x is not None:
                 row_deltas = self._compute_row_deltas(gradients.in_x, query.alpha) * self._x_scale
-                sums.in_x += sum_clipped(row_deltas, weights * X_BOUND)
-        return sums
+                in_x += sum_clipped(row_deltas, weights * X_BOUND)
+        return _ClippedSums(
+            in_y=to_host(in_y),
+            in_x=in_x,
+            per_row=per_row,
+            sensitivity=abs(per_row) * row_weights.largest,
+            multiplier=step.noise,
+        )
 
     def _compute_row_deltas(self, in_x: Array, alpha: float) -> Array:
         """Return each row's part of δ, from its gradients in x at y alone, or at y and z."""

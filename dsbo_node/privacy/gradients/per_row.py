@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dsbo_node.common.devices import scale_block_size
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.global_rng_seeding import seed_torch
+from dsbo_node.privacy.gradients.device_arrays import DeviceArray, to_device, to_host
 from dsbo_node.problems.builtin.additive_tuning import AdditiveTuning
 from dsbo_node.problems.builtin.l2_tuning import L2Tuning
 from dsbo_node.problems.builtin.weight_decay_tuning import WeightDecayTuning
@@ -38,8 +40,8 @@ class LayerGradients:
         bias: Where the bias lies in the flat y.
     """
 
-    slopes: Array
-    inputs: Array | None = None
+    slopes: DeviceArray
+    inputs: DeviceArray | None = None
     weight: slice | None = None
     bias: slice | None = None
 
@@ -48,7 +50,8 @@ class LayerGradients:
 class RowGradients:
     """These are the rows' gradients in y and in x.
 
-    `in_x` has the shape (points, rows, size), and is None where a row's loss does not read x.
+    `in_x` is on the host. It has the shape (points, rows, size), and is None where a row's loss
+    does not read x.
     """
 
     in_y: list[LayerGradients]
@@ -86,11 +89,11 @@ def choose_differentiator(
 ) -> RowDifferentiator:
     """Return the fast differentiator for the built-in models, and the general one for others."""
     if isinstance(problem, L2Tuning):
-        return _LayerByLayer(problem, call, prefixes=[""])
+        return _LayerByLayer(problem, call, device, prefixes=[""])
     if isinstance(problem, WeightDecayTuning) and isinstance(problem.model, AdditiveModel):
-        return _LayerByLayer(problem, call, prefixes=[""])
+        return _LayerByLayer(problem, call, device, prefixes=[""])
     if isinstance(problem, WeightDecayTuning) and (prefixes := _find_linear_layers(call.y)):
-        return _LayerByLayer(problem, call, prefixes)
+        return _LayerByLayer(problem, call, device, prefixes)
     return _RowByRow(problem, call, device)
 
 
@@ -142,8 +145,13 @@ class _LayerByLayer:
     rows_at_once = 4096
 
     def __init__(
-        self, problem: L2Tuning | WeightDecayTuning, call: PerAgentCaller, prefixes: Sequence[str]
+        self,
+        problem: L2Tuning | WeightDecayTuning,
+        call: PerAgentCaller,
+        device: torch.device,
+        prefixes: Sequence[str],
     ) -> None:
+        self._device = device
         self._problem = problem
         self._x_layout = call.x
         spans = {name: span for name, span, _ in call.y.spans}
@@ -165,14 +173,16 @@ class _LayerByLayer:
         if self.site_effects:
             points = points.copy()
             points[:, self.site_effects.shared] += points[:, self.site_effects.own]
-        inputs = [rows[0][None]]
+        on_device = to_device(points, self._device)
+        inputs = [to_device(rows[0][None], self._device)]
         weights = []
         for layer in self._layers:
-            weights.append(points[:, layer.weight].reshape(len(points), *layer.weight_shape))
+            weights.append(on_device[:, layer.weight].reshape(len(points), *layer.weight_shape))
             scores = inputs[-1] @ weights[-1].mT
             if layer.bias:
-                scores += points[:, None, layer.bias]
-            inputs.append(np.maximum(scores, 0))
+                scores += on_device[:, None, layer.bias]
+            inputs.append(scores.clip(min=0))
+        scores = to_host(scores)  # A row has few scores, and the losses' slopes are in NumPy.
         outputs = scores.shape[2]
         if self._baseline:
             baseline = points[:, None, self._baseline].repeat(scores.shape[1], axis=1)
@@ -184,6 +194,7 @@ class _LayerByLayer:
             slopes = self._problem.loss.slopes(scores.mT[None], rows[-1][None])[0].mT
             in_x = None
 
+        slopes = to_device(slopes, self._device)
         in_y = []
         if self._baseline:
             in_y.append(LayerGradients(slopes[:, :, outputs:], bias=self._baseline))
@@ -225,7 +236,9 @@ class _RowByRow:
         self._problem = problem
         self._call = call
         self._device = device
-        self.rows_at_once = max(VALUES_AT_ONCE // (call.x.size + call.y.size), 1)
+        self.rows_at_once = max(
+            scale_block_size(VALUES_AT_ONCE, device) // (call.x.size + call.y.size), 1
+        )
 
     def __call__(
         self, level: str, x: Array, points: Array, rows: ArrayRows, seed: int
@@ -237,7 +250,7 @@ class _RowByRow:
             seed_torch(seed, self._device)  # With one seed, y and z share a dropout mask.
             by_point.append(self._differentiate(level, at_x, y, tensors))
         in_x = torch.stack([gradients["x"] for gradients in by_point]).numpy(force=True)
-        in_y = torch.stack([gradients["y"] for gradients in by_point]).numpy(force=True)
+        in_y = to_device(torch.stack([gradients["y"] for gradients in by_point]), self._device)
         return RowGradients([LayerGradients(in_y, bias=slice(None))], in_x)
 
     def _differentiate(self, level: str, x: Tensor, y: Tensor, rows: Rows) -> NamedTensors:

@@ -11,6 +11,7 @@ from dsbo_node.engine.start.setup import Setup
 from dsbo_node.privacy.budget import PrivacyBudget
 from dsbo_node.privacy.gradients.class_weights import RowWeights
 from dsbo_node.privacy.gradients.clipping import compute_row_norms
+from dsbo_node.privacy.gradients.device_arrays import to_host
 from dsbo_node.privacy.gradients.per_row import choose_differentiator
 from dsbo_node.privacy.setup.scales import PrivateScales
 from dsbo_node.problems.problem import ArrayRows
@@ -81,7 +82,7 @@ def _bin_gradient_norms(setup: Setup, held: int, row_weights: RowWeights) -> np.
             if rates := setup.data_infos[0].rates:
                 batch = _give_each_row_half_an_event(batch, rates)
             gradients = differentiate("lower", x, y[None], batch, seed=0)
-            norms.append(compute_row_norms(gradients.in_y)[0])
+            norms.append(to_host(compute_row_norms(gradients.in_y)[0]))
     unweighted = np.concatenate(norms) / row_weights.look_up(targets)
     powers = np.nan_to_num(np.log2(unweighted)).round()
     bins: np.ndarray = (powers + BINS // 2).clip(0, BINS - 1).astype(np.int64)

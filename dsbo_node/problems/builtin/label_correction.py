@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from dsbo_node.common.devices import as_tensor_like
 from dsbo_node.data.agent_data import Data, Rows, get_data_info
 from dsbo_node.problems.builtin.label_noise import (
     ConfusionNoiseModel,
@@ -93,4 +94,4 @@ class LabelCorrection(WeightDecayTuning):
 
     def _compute_class_shift(self, like: Tensor) -> Tensor:
         """Return what the class weights add to the scores, with the type and device of `like`."""
-        return like.new_tensor(compute_class_shift(self.loss.weights))
+        return as_tensor_like(like, compute_class_shift(self.loss.weights))

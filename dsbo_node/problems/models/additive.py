@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dsbo_node.common.devices import as_tensor_like, move_without_waiting
 from dsbo_node.common.size_limits import require_variables_fit
 from dsbo_node.data.agent_data import Data, get_data_info
 from dsbo_node.data.basis.basis import KINDS, Basis
@@ -113,8 +114,15 @@ class TermPenalties:
     def compute(self, x: NamedTensors) -> Tensor:
         """Return each function's λ. Any leading axes of x are kept."""
         by_kind, by_term = x[self.by_kind], x[self.by_term]
-        level, slope = (by_kind[..., self.kind_of] + by_term[..., self.term_of]).unbind(-2)
-        base, half_log = level.new_tensor(self.base), level.new_tensor(self.half_log_frequency)
+        kinds, terms = (
+            move_without_waiting(torch.as_tensor(positions), by_kind.device)
+            for positions in (self.kind_of, self.term_of)
+        )
+        level, slope = (by_kind[..., kinds] + by_term[..., terms]).unbind(-2)
+        base, half_log = (
+            as_tensor_like(level, self.base),
+            as_tensor_like(level, self.half_log_frequency),
+        )
         return LARGEST_PENALTY * (base + level + slope * half_log).sigmoid()
 
 

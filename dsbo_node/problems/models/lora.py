@@ -11,6 +11,7 @@ from dsbo_node.data.pretrained.loading import ModelSource, load_network, use_tra
 from dsbo_node.data.pretrained.preprocessing import PADDING, make_network_inputs
 
 GROUPS_BY_LENGTH = 3  # On a CPU, a batch of texts is scored in so many groups of similar length.
+_MASKED_ATTENTION = "always_masked"
 
 
 def build_adapted_model(name: str, rank: int, reads_text: bool, outputs: int) -> nn.Module:
@@ -20,6 +21,7 @@ def build_adapted_model(name: str, rank: int, reads_text: bool, outputs: int) ->
     network, new_parameters = load_network(
         ModelSource.resolve(name),
         f"AutoModelFor{input_kind}Classification",
+        torch.get_default_dtype(),
         num_labels=outputs,
         ignore_mismatched_sizes=True,
     )
@@ -27,6 +29,8 @@ def build_adapted_model(name: str, rank: int, reads_text: bool, outputs: int) ->
         # A decoder needs a padding token in order to find the last token of each text.
         ends = network.config.eos_token_id
         network.config.pad_token_id = ends[0] if isinstance(ends, list) else ends
+    if reads_text and network.config._attn_implementation == "sdpa":
+        _always_mask_attention(network, name)
     new_layers = {parameter.rpartition(".")[0] for parameter in new_parameters}
     fully_trained = sorted(new_layers | _find_head_layers(network))
     default_targets = peft.utils.TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING.get(
@@ -63,6 +67,21 @@ def count_head_inputs(model: nn.Module) -> int:
     """Return how many values the model's last linear layer gets for a row."""
     linear_layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
     return linear_layers[-1].in_features
+
+
+def _always_mask_attention(network: Any, name: str) -> None:
+    """Keep transformers from looking whether a batch has padding, which would wait for a GPU."""
+    with use_transformers(name) as transformers:
+        make_mask = transformers.AttentionMaskInterface()["sdpa"]
+
+        def always_make_mask(*arguments: Any, **options: Any) -> Any:
+            never_skip = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
+            return make_mask(*arguments, **(options | never_skip))
+
+        attend = transformers.AttentionInterface()["sdpa"]
+        transformers.AttentionInterface.register(_MASKED_ATTENTION, attend)
+        transformers.AttentionMaskInterface.register(_MASKED_ATTENTION, always_make_mask)
+        network.set_attn_implementation(_MASKED_ATTENTION)
 
 
 def _compute_logits(model: Any, features: Tensor) -> Tensor:

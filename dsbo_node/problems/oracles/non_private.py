@@ -6,6 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from dsbo_node.common.devices import move_without_waiting
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.row_stores import MultiAgentRowBlock
 from dsbo_node.data.stacked_split import StackedSplit
@@ -120,7 +121,8 @@ class NonPrivateOracle(Oracle):
 
         parts = []
         for block in _select_blocks(batch, level):
-            drawn = deviation * draw_normal(batch.draw, block.rows.shape[1], input_count).to(y)
+            drawn = draw_normal(batch.draw, block.rows.shape[1], input_count)
+            drawn = deviation * move_without_waiting(drawn.to(y.dtype), y.device)
             views = layout.views(y[block.agents])
             leaves = [views[name].requires_grad_() for name in names]
             x_views = self._call.x_views(x[block.agents], None)
@@ -285,7 +287,11 @@ class NonPrivateOracle(Oracle):
 
 
 def _sample(split: StackedSplit, draw: int, size: int | None) -> list[MultiAgentRowBlock]:
-    return split.sample(draw, size) if size else list(split.blocks())
+    if not size:
+        return list(split.blocks())
+    blocks = split.sample(draw, size)
+    split.load_ahead(draw + 1, size)
+    return blocks
 
 
 def _select_blocks(batch: Batch, level: str) -> list[MultiAgentRowBlock]:

@@ -1,6 +1,7 @@
 """A problem's functions are written for one agent. This module runs them for many at once."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from copy import copy
 from functools import cache
 from typing import Any
@@ -34,6 +35,7 @@ class PerAgentCaller:
         y: The layout of y.
         form: The form in which the problem expects its batches.
         vectorised: Whether vmap is still in use.
+        low_precision: If there is one, the function runs under autocast to this type.
     """
 
     def __init__(
@@ -44,11 +46,13 @@ class PerAgentCaller:
         seed: int,
         warn: Warn,
         form: BatchFormat,
+        low_precision: torch.dtype | None = None,
     ) -> None:
         self.x = x
         self.y = y
         self.form = form
         self.vectorised = True
+        self.low_precision = low_precision
         self._dropout_keys = hash_counters(seed, RandomStreamId.MASK, np.array(agents))
         self._augment_keys = hash_counters(seed, RandomStreamId.AUGMENT, np.array(agents))
         self._warn = warn
@@ -65,7 +69,23 @@ class PerAgentCaller:
 
         Calls with the same `draw` see the same random numbers, so y and z share a dropout mask.
         """
+        if not self.low_precision:
+            return self._call_for_agents(function, x, y, block, draw)
+        with torch.autocast(block.rows.device.type, self.low_precision):
+            results = self._call_for_agents(function, x, y, block, draw)
+        return {
+            name: values.float() if values.dtype == self.low_precision else values
+            for name, values in results.items()
+        }
 
+    def _call_for_agents(
+        self,
+        function: AgentFunction,
+        x: NamedTensors,
+        y: NamedTensors,
+        block: MultiAgentRowBlock,
+        draw: int,
+    ) -> NamedTensors:
         def call_for_agent(x: NamedTensors, y: NamedTensors, batch: Rows) -> NamedTensors:
             return self.x.call_with_values(
                 x, lambda x: self.y.call_with_values(y, lambda y: function(x, y, batch))
@@ -145,7 +165,9 @@ class PerAgentCaller:
         self, augment: Callable[..., Any], rows: Rows, seed: int, device: torch.device
     ) -> Rows:
         """Return one agent's augmented rows, with a leading agent axis."""
-        with seeded(seed):
+        # With the rows' device as the default, `torch.randn(shape, generator=random)` works there.
+        with seeded(seed), nullcontext() if device.type == "cpu" else device:
+            seed_torch(seed, device)
             generator = torch.Generator(device).manual_seed(seed + 1)
             # The rows may be views of the whole split, and `augment` may change them in place.
             copies = tuple(tensor.clone() for tensor in rows)

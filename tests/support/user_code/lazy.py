@@ -57,12 +57,14 @@ class Rows(dsbo.Problem):
         return self.upper(x, y, batch) + x["log_l2"].exp() * y.weight.square().sum()
 
 
-class Augmented(Rows):
-    views = []  # noqa: RUF012 (what `lower` has seen while training)
-
+class Jittered(Rows):
     def augment_training_batch(self, batch, random):
         batch["input"] += torch.randn(batch["input"].shape, generator=random) + torch.rand(())
         return batch
+
+
+class Augmented(Jittered):
+    views = []  # noqa: RUF012 (what `lower` has seen while training)
 
     def lower(self, x, y, batch):
         if y.training:
