@@ -1,5 +1,6 @@
 """This module writes files so that they survive a crash, reads JSON files, and locks folders."""
 
+import errno
 import fcntl
 import json
 import os
@@ -63,6 +64,10 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         _flush_to_disk(descriptor)
+    except OSError as error:
+        # Some file systems, such as CIFS, have no way to sync a folder.
+        if not (path.is_dir() and error.errno in (errno.EINVAL, errno.ENOTSUP, errno.EBADF)):
+            raise
     finally:
         os.close(descriptor)
 

@@ -41,6 +41,7 @@ class HostConnection:
     ) -> None:
         self.label = label
         self.nodes = nodes
+        self.has_answered = threading.Event()  # It is set by the first message, or by the exit.
         self._reports = reports
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (`_read_reports` closes it)
         # The process gets a session of its own, because Ctrl-C must reach only the launcher, which
@@ -92,10 +93,12 @@ class HostConnection:
         decoder = MessageDecoder()
         with self._process.stdout as lines, self._stderr:
             for line in lines:
+                self.has_answered.set()
                 for message, node in decoder.feed(line):
                     if node is None or node not in self.nodes:
                         node = self.nodes[0]
                     self._reports.put(HostMessageReceived(node, message))
+            self.has_answered.set()
             with suppress(subprocess.TimeoutExpired):  # It closes its output just before it exits.
                 self._process.wait(timeout=1)
             loss = HostLost(self._read_last_error_line(), exit_code=self._process.returncode)

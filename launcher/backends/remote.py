@@ -24,6 +24,8 @@ from launcher.provisioning.certificates import ensure_tls
 from launcher.provisioning.node_files import list_data_paths
 
 PROBE_TIMEOUT = 180.0  # This is in seconds. A cold import of torch over NFS is slow.
+# A jump host's sshd drops some logins while over 10 are under way (its `MaxStartups`).
+MOST_LOGINS_AT_ONCE = 8
 # Python exits with 1 if it lacks a module, and with 2 if it is too old for an option. A shell exits
 # with 126 or 127 if it cannot run a program. ssh's own failures give 255.
 _CANNOT_START_PYTHON = (1, 2, 126, 127)
@@ -61,12 +63,23 @@ class RemoteBackend(Backend):
         # TLS comes first, because the hosts' environment depends on it.
         self.plan = self.plan.with_settings(tls=ensure_tls(self.plan, self.folder.path))
         for label, nodes in self.place_nodes().items():
+            self._wait_for_turn_to_log_in()
             host = self._start_host(label, self.build_host_command(label, nodes), nodes)
             host.send(ProbeHost(list_data_paths(self.plan, nodes), port_count=len(nodes)))
         self.plan = self._assign_addresses(self._wait_for_probes())
         self.plan.record(self.folder.settings)  # `dsbo status` finds the nodes' addresses there.
         for host in self.hosts:
             host.send(self.build_preparation(host))
+
+    def _wait_for_turn_to_log_in(self) -> None:
+        deadline = time.monotonic() + PROBE_TIMEOUT
+        while sum(not host.has_answered.is_set() for host in self.hosts) >= MOST_LOGINS_AT_ONCE:
+            if self.interrupts.count:
+                raise KeyboardInterrupt
+            if time.monotonic() > deadline:
+                silent = join_limited(h.label for h in self.hosts if not h.has_answered.is_set())
+                raise InputError(f"nothing was started, because {silent} do not answer")
+            time.sleep(0.02)
 
     def _wait_for_probes(self) -> dict[str, ProbeResult]:
         """Return each host's answer by its label, or raise an error that lists the faulty hosts."""

@@ -12,6 +12,17 @@ from launcher.backends.host import HOST_ARGUMENTS
 from launcher.backends.remote import RemoteBackend
 from launcher.provisioning.placement import spread_nodes
 
+_GPU_REQUESTS = (
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_GPUS_PER_SOCKET",
+    "SLURM_NTASKS_PER_GPU",
+    "SLURM_CPUS_PER_GPU",
+    "SLURM_TRES_PER_TASK",
+    "SLURM_GPU_BIND",
+    "SLURM_TRES_BIND",
+)
+
 
 class SlurmBackend(RemoteBackend):
     """This class starts one `srun` step on each host.
@@ -25,23 +36,36 @@ class SlurmBackend(RemoteBackend):
     def _cpus_by_host(self) -> dict[str, int]:
         if "SLURM_JOB_NODELIST" not in os.environ:
             raise InputError("--backend slurm needs an allocation; run it under sbatch or salloc")
-        query = ["scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"]]
-        hosts = subprocess.check_output(query, text=True).split()
+        hosts = _show("hostnames", os.environ["SLURM_JOB_NODELIST"]).split()
         cpus = expand_counts(os.environ["SLURM_JOB_CPUS_PER_NODE"])
         return dict(zip(hosts, cpus, strict=True))
+
+    @cached_property
+    def _gpus_by_host(self) -> dict[str, int]:
+        details = _show("--details", "job", os.environ["SLURM_JOB_ID"])
+        gpus: dict[str, int] = {}
+        for hosts, resources in re.findall(r"(?m)^\s*Nodes=(\S+) .*\bGRES=(\S*)", details):
+            gpus |= dict.fromkeys(_show("hostnames", hosts).split(), count_gpus(resources))
+        return gpus
 
     def place_nodes(self) -> dict[str, list[str]]:
         return spread_nodes(self.plan.graph.names, self._cpus_by_host)
 
     def resolve_host(self, host: str) -> str:
         """Look up the host's NodeAddr, because its NodeName is a label that need not resolve."""
-        description = subprocess.check_output(["scontrol", "show", "node", host], text=True)
+        description = _show("node", host)
         found = re.search(r"\bNodeAddr=(\S+)", description)
         return found[1] if found else host
 
     def build_host_command(self, host: str, nodes: Sequence[str]) -> list[str]:
+        # A step takes over the job's request for GPUs, unless it makes its own. That request is for
+        # other numbers of hosts and tasks, so the step would get too few GPUs, or none.
+        gpus = self._gpus_by_host.get(host)
         return [
+            "env",
+            *(f"--unset={name}" for name in _GPU_REQUESTS),
             "srun",
+            *([f"--gpus-per-node={gpus}"] if gpus else []),
             "--nodes=1",
             "--ntasks=1",
             "--ntasks-per-node=1",
@@ -54,6 +78,15 @@ class SlurmBackend(RemoteBackend):
             sys.executable,
             *HOST_ARGUMENTS,
         ]
+
+
+def _show(*what: str) -> str:
+    return subprocess.check_output(["scontrol", "show", *what], text=True)
+
+
+def count_gpus(resources: str) -> int:
+    """Count the GPUs in a host's generic resources, such as `gpu:a100:2(IDX:0-1),nic:1`."""
+    return sum(map(int, re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)?(\d+)", resources)))
 
 
 def expand_counts(text: str) -> list[int]:

@@ -135,12 +135,28 @@ def deploy(
         "deploy"
     ),
     image: Annotated[str, Option(help="An image built from dsbo's Dockerfile.")] = "dsbo",
+    memory: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="Kubernetes: what each pod asks for. Default: 512Mi."),
+    ] = None,
+    storage: Annotated[
+        str | None, Option(metavar="SIZE", help="Kubernetes: each node's volume. Default: 1Gi.")
+    ] = None,
+    model: Annotated[list[Path] | None, Option(hidden=True)] = None,
 ) -> None:
     """Write a Compose project or Kubernetes manifests."""
     from launcher.deploy import compose, kubernetes
 
+    if model:
+        raise InputError(
+            "`dsbo deploy` does not evaluate models; copy the model to each site, and run "
+            "`dsbo node FILE --name NAME --model DIR` there"
+        )
     plan = Plan.read(file, parse_overrides(assignments))
+    sizes = {name: size for name, size in (("memory", memory), ("storage", storage)) if size}
     if engine == "compose":
+        if sizes:
+            raise InputError(f"--{min(sizes)} is only for kubernetes; remove it")
         compose.write_compose(plan, image, out)
     else:
-        kubernetes.write_kubernetes(plan, image, out)
+        kubernetes.write_kubernetes(plan, image, out, kubernetes.PodSizes(**sizes))

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from dsbo_node.common.errors import InputError, join_limited
+from dsbo_node.common.local_rank import LOCAL_RANK
 from dsbo_node.config.addresses import join_address, split_address
 from dsbo_node.config.run import TlsSettings
 from dsbo_node.files.durable_storage import PRIVATE, make_private_folder, write_atomically
@@ -19,7 +20,7 @@ from launcher.deploy import container
 from launcher.deploy.container import PORT, ContainerFiles
 from launcher.deploy.resource_names import name_experiment, to_dns_label
 from launcher.provisioning.certificates import ensure_tls, read_key_files
-from launcher.provisioning.placement import find_stated_host
+from launcher.provisioning.placement import find_local_rank, find_stated_host
 
 Service = dict[str, Any]
 Mount = dict[str, Any]
@@ -41,7 +42,7 @@ def write_compose(plan: Plan, image: str, out: Path) -> None:
     if not hosts:
         ComposeProject(plan, image, out, tls, files).write(list(nodes), published_ports={})
         compose = f"docker compose -f {shlex.quote(str(out / 'compose.yaml'))}"
-        print(f"Start:   {compose} up")
+        print(f"Start:   {compose} up      (and again after a reboot, to resume)")
         print(f"Results: dsbo gather {shlex.quote(str(out))} --out DIR")
         print(f"Remove:  {compose} down")
         return
@@ -135,15 +136,17 @@ class ComposeProject:
             mounts.append(_bind_mount(source, target))
         service = self._prepare_service(name, mounts)
         service["command"] = container.build_node_arguments(name)
-        # The policy `always` would run a finished node again.
+        # Only `always` and `unless-stopped` outlast a reboot, but they rerun a finished node.
         service["restart"] = f"on-failure:{run.max_restarts}" if run.max_restarts else "no"
         if published_port:
             service["ports"] = [f"{published_port}:{PORT}"]
+        variables = container.list_forwarded_variables(self._plan)
+        variables += [f"{key}={value}" for key, value in container.CACHE_VARIABLES.items()]
         if run.device != "cpu":
+            variables.append(f"{LOCAL_RANK}={find_local_rank(run.topology, name)}")
             gpus = {"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}
             service["deploy"] = {"resources": {"reservations": {"devices": [gpus]}}}
-        if variables := container.list_forwarded_variables(self._plan):
-            service["environment"] = variables
+        service["environment"] = variables
         return service
 
     def _prepare_service(self, identity: str, mounts: Sequence[Mount]) -> Service:

@@ -32,6 +32,8 @@ DATA_DIR = "/data"
 OUT_DIR = "/out"
 INIT_FROM_DIR = f"{DATA_DIR}/earlier"
 PRETRAINED_DIR = f"{DATA_DIR}/network"
+# Downloaded networks and data sets go on the node's volume, so a new container still has them.
+CACHE_VARIABLES = {"XDG_CACHE_HOME": f"{OUT_DIR}/.cache"}
 
 HEALTH_COMMAND = ["python3", "-m", "dsbo_node.health", OUT_DIR]
 
@@ -95,15 +97,17 @@ def list_forwarded_variables(plan: Plan) -> list[str]:
 
 
 def print_build_command(plan: Plan, image: str) -> None:
-    """Tell the user how to build the image, if the run needs extras that the plain one lacks."""
+    """Tell the user how to build the image, if the run needs more than the plain one has."""
     extras: set[str] = set(plan.run.log_to or ())
     if plan.run.problem.pretrained:
         extras.add("hf")
     if plan.run.privacy:
         extras.add("privacy")
-    if extras:
-        options = ["--build-arg", f"EXTRAS={','.join(sorted(extras))}", "-t", image]
-        print(f"Image:   docker build {shlex.join(options)} .")
+    options = ["--build-arg", f"EXTRAS={','.join(sorted(extras))}"] if extras else []
+    if plan.run.device != "cpu":  # Without options, pip takes torch's usual build, which has CUDA.
+        options += ["--build-arg", "TORCH_OPTIONS="]
+    if options:
+        print(f"Image:   docker build {shlex.join([*options, '-t', image])} .")
 
 
 def _name_downloaded_images(plan: Plan, settings: RunSettings) -> None:

@@ -2,8 +2,10 @@
 
 import base64
 import os
+import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -23,15 +25,37 @@ Manifest = dict[str, Any]
 MAX_CONFIG_MAP_BYTES = 2**20
 DEFAULT_RECONNECT_SECONDS = 1800.0
 _MAX_NODE_LABEL_LENGTH = 23  # A Job's whole name must be a DNS label too.
+_LABEL_VALUE = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
 
 
-def write_kubernetes(plan: Plan, image: str, out: Path) -> None:
+@dataclass(frozen=True)
+class PodSizes:
+    """These are the memory that each node asks for and the size of its volume, as in `512Mi`."""
+
+    memory: str = "512Mi"
+    storage: str = "1Gi"
+
+    def __post_init__(self) -> None:
+        for option, size in asdict(self).items():
+            if not re.fullmatch(r"\d+(\.\d+)?[MGT]i?", size):
+                raise InputError(f"--{option}: expected a size such as 800Mi or 4Gi, got '{size}'")
+
+
+def write_kubernetes(plan: Plan, image: str, out: Path, sizes: PodSizes | None = None) -> None:
     """Write the manifests into the new folder `out`, and print how to use them."""
     require_unused(out)
     experiment = name_experiment(plan, image)
     plan = _with_long_reconnect(plan)
+    if plan.run.device != "cpu":  # A pod sees only the one GPU that it is given.
+        plan = plan.with_settings(device="cuda")
+    for name, node in plan.run.topology.nodes.items():
+        if node.host and not re.fullmatch(_LABEL_VALUE, _remove_user(node.host)):
+            raise InputError(
+                f"{plan.source}: topology.nodes.{name}.host: '{node.host}' is no name of a "
+                "Kubernetes node; give one that `kubectl get nodes` lists, or remove it"
+            )
     tls = ensure_tls(plan, out)
-    builder = ManifestBuilder(plan, image, experiment, has_keys=tls is not None)
+    builder = ManifestBuilder(plan, image, experiment, sizes or PodSizes(), has_keys=bool(tls))
     files = container.build_container_files(plan, tls, builder.list_endpoints())
     if sum(map(len, files.config.values())) > MAX_CONFIG_MAP_BYTES:
         raise InputError(
@@ -40,13 +64,15 @@ def write_kubernetes(plan: Plan, image: str, out: Path) -> None:
         )
     manifests = [builder.build_service(), builder.build_config_map(files)]
     secrets = []
+    if variables := _read_forwarded_variables(plan):
+        secrets.append(builder.build_variables_secret(variables))
     for name, data_mounts in files.data_mounts.items():
         data_claim = None
         if data_mounts:
             data_claim = _name_data_claim(plan, name, data_mounts)
             print(f"Make the volume claim {data_claim}, holding {_describe_data(data_mounts)}")
         manifests.append(builder.build_output_claim(name))
-        manifests.append(builder.build_job(name, data_claim))
+        manifests.append(builder.build_job(name, files, data_claim))
         if tls:
             secrets.append(builder.build_secret(name, read_key_files(tls, [name])))
 
@@ -75,11 +101,14 @@ def extract_run_record(manifests: list[Manifest]) -> bytes:
 class ManifestBuilder:
     """This class builds the Kubernetes objects of one experiment.
 
-    The Service and the ConfigMap have the experiment's name. A node's output claim and its Secret
-    have the name of its Job.
+    The Service, the ConfigMap and the Secret of forwarded variables have the experiment's name. A
+    node's output claim and its Secret have the name of its Job.
     """
 
-    def __init__(self, plan: Plan, image: str, experiment: str, has_keys: bool) -> None:
+    def __init__(
+        self, plan: Plan, image: str, experiment: str, sizes: PodSizes, has_keys: bool
+    ) -> None:
+        self._sizes = sizes
         self._plan = plan
         self._image = image
         self._experiment = experiment
@@ -109,17 +138,25 @@ class ManifestBuilder:
         return self._build_object("Service", self._experiment, spec=spec)
 
     def build_config_map(self, files: ContainerFiles) -> Manifest:
-        content = _encode_files(files.config)
+        content = _encode_files({_to_key(path): text for path, text in files.config.items()})
         return self._build_object("ConfigMap", self._experiment, binaryData=content)
 
     def build_output_claim(self, node: str) -> Manifest:
-        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+        spec = {
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": {"storage": self._sizes.storage}},
+        }
         return self._build_object("PersistentVolumeClaim", self.name_job(node), spec=spec)
 
     def build_secret(self, node: str, key_files: Mapping[str, bytes]) -> Manifest:
         return self._build_object("Secret", self.name_job(node), data=_encode_files(key_files))
 
-    def build_job(self, node: str, data_claim: str | None) -> Manifest:
+    def build_variables_secret(self, variables: Mapping[str, str]) -> Manifest:
+        """Build the Secret of the user's variables, since a server's URI may hold a password."""
+        content = _encode_files({name: value.encode() for name, value in variables.items()})
+        return self._build_object("Secret", self._experiment, data=content)
+
+    def build_job(self, node: str, files: ContainerFiles, data_claim: str | None) -> Manifest:
         """Build a node's Job. `data_claim` names the volume with its data, if it has any."""
         is_evicted = {"type": "DisruptionTarget", "status": "True"}
         has_bad_input = {"operator": "In", "values": [ErrorKind.INPUT.exit_code]}
@@ -132,26 +169,28 @@ class ManifestBuilder:
             "podFailurePolicy": {"rules": failure_rules},
             "template": {
                 "metadata": {"labels": self._build_labels()},
-                "spec": self._build_pod_spec(node, data_claim),
+                "spec": self._build_pod_spec(node, files, data_claim),
             },
         }
         return self._build_object("Job", self.name_job(node), api_version="batch/v1", spec=spec)
 
-    def _build_pod_spec(self, node: str, data_claim: str | None) -> Manifest:
-        volumes = self._list_volumes(node, data_claim)
+    def _build_pod_spec(self, node: str, files: ContainerFiles, data_claim: str | None) -> Manifest:
+        volumes = self._list_volumes(node, files, data_claim)
         node_container = self._build_container(node)
         node_container["volumeMounts"] = [
             {"name": name_volume(path), "mountPath": path} for path in volumes
         ]
         spec: Manifest = {"restartPolicy": "Never", "automountServiceAccountToken": False}
         if host := self._plan.run.topology.nodes[node].host:
-            spec["nodeSelector"] = {"kubernetes.io/hostname": host}
+            spec["nodeSelector"] = {"kubernetes.io/hostname": _remove_user(host)}
         return spec | {
             "securityContext": {
                 "runAsNonRoot": True,
                 "runAsUser": container.USER_ID,
                 "runAsGroup": container.USER_ID,
                 "fsGroup": container.USER_ID,
+                # Otherwise each mount would give the group every file, those in `private/` too.
+                "fsGroupChangePolicy": "OnRootMismatch",
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "containers": [node_container],
@@ -160,11 +199,14 @@ class ManifestBuilder:
             "subdomain": self._experiment,
         }
 
-    def _list_volumes(self, node: str, data_claim: str | None) -> dict[str, Manifest]:
+    def _list_volumes(
+        self, node: str, files: ContainerFiles, data_claim: str | None
+    ) -> dict[str, Manifest]:
         """Return the source of each of the node's volumes, by the path where it is mounted."""
         job = self.name_job(node)
+        items = [{"key": _to_key(path), "path": path} for path in files.config]
         volumes: dict[str, Manifest] = {
-            container.CONFIG_DIR: {"configMap": {"name": self._experiment}},
+            container.CONFIG_DIR: {"configMap": {"name": self._experiment, "items": items}},
             container.OUT_DIR: {"persistentVolumeClaim": {"claimName": job}},
             "/tmp": {"emptyDir": {}},
         }
@@ -177,21 +219,18 @@ class ManifestBuilder:
 
     def _build_container(self, node: str) -> Manifest:
         run = self._plan.run
+        # Without an `imagePullPolicy`, an image that has no tag or `latest` is pulled each time.
         spec: Manifest = {
             "name": "node",
             "image": self._image,
-            "imagePullPolicy": "IfNotPresent",
             "args": container.build_node_arguments(node),
         }
-        # Kubernetes expands $(NAME) in a value, unless the dollar sign is doubled.
-        variables = [
-            {"name": name, "value": os.environ[name].replace("$", "$$")}
-            for name in container.list_forwarded_variables(self._plan)
-            if name in os.environ
+        spec["env"] = [
+            {"name": name, "value": value} for name, value in container.CACHE_VARIABLES.items()
         ]
-        if variables:
-            spec["env"] = variables
-        spec["resources"] = {"requests": {"cpu": str(run.threads), "memory": "512Mi"}}
+        if _read_forwarded_variables(self._plan):
+            spec["envFrom"] = [{"secretRef": {"name": self._experiment}}]
+        spec["resources"] = {"requests": {"cpu": str(run.threads), "memory": self._sizes.memory}}
         if run.device != "cpu":
             spec["resources"]["limits"] = {"nvidia.com/gpu": 1}
         probe = {
@@ -217,6 +256,21 @@ class ManifestBuilder:
 
 def name_volume(mount_path: str) -> str:
     return mount_path.removeprefix("/")
+
+
+def _to_key(path: str) -> str:
+    """Return a ConfigMap's key for a file. A key has no spaces, slashes or accents."""
+    is_valid = re.fullmatch(r"\w[\w.-]{0,252}", path, re.ASCII)
+    return path if is_valid else to_dns_label(path)
+
+
+def _remove_user(host: str) -> str:
+    return host.rpartition("@")[2]
+
+
+def _read_forwarded_variables(plan: Plan) -> dict[str, str]:
+    names = container.list_forwarded_variables(plan)
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _with_long_reconnect(plan: Plan) -> Plan:

@@ -36,7 +36,6 @@ def _build_reader_pod(job: Manifest) -> Manifest:
     reader = {
         "name": node_container["name"],
         "image": node_container["image"],
-        "imagePullPolicy": node_container["imagePullPolicy"],
         "securityContext": node_container["securityContext"],
         "command": ["sleep", "600"],
         "volumeMounts": [{"name": output_volume, "mountPath": OUT_DIR, "readOnly": True}],

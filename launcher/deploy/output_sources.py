@@ -23,7 +23,7 @@ from launcher.deploy.container import OUT_DIR
 from launcher.deploy.kubernetes import extract_run_record
 from launcher.deploy.kubernetes_reader_pods import READER_SUFFIX, build_reader_pods, run_pod
 
-_EXCLUDED = ("private", OLD_LOG, ".*.draft", "lost+found")
+_EXCLUDED = ("private", OLD_LOG, ".*.draft", "lost+found", ".cache")
 # This writes an archive to standard output. It must be followed by a folder and by ".".
 _TAR_COMMAND = ["tar", *(f"--exclude={name}" for name in _EXCLUDED), "-cf", "-", "-C"]
 

@@ -17,6 +17,7 @@ def node_environment(run: Run) -> dict[str, str]:
         # Each process would take all cores, and the count of threads changes a sum's bits.
         "OMP_NUM_THREADS": str(run.threads),
         "MKL_NUM_THREADS": str(run.threads),
+        "VECLIB_MAXIMUM_THREADS": str(run.threads),  # This is for Apple's BLAS.
         "OPENBLAS_NUM_THREADS": "1",
         # Left alone, glibc keeps blocks of up to 32 MB on its heap, and the holes between a wide
         # model's copies then add a sixth to a node's memory.

@@ -113,22 +113,23 @@ def relocate_code(
 ) -> dict[str, bytes]:
     """Point `settings` at the user's code in `destination`, and return the files to put there.
 
-    These are the files that the run names, the modules beside them that they import, and those of
-    `ssh.ship`.
+    These are the files that the run names, the modules and packages beside them that they import,
+    and those of `ssh.ship`. The keys are paths within `destination`.
     """
     remember_code(plan.run)  # The results will come back, and need this code to predict.
-    paths = list(plan.run.ssh.ship)
-    listed_names = {path.name for path in paths}
+    named_paths = [(path.name, path) for path in plan.run.ssh.ship]
+    listed_names = {name for name, _ in named_paths}
     for key, reference in plan.run.user_code.values():
         path, class_name = split_class(reference, key)
         _set_dotted_key(settings, key, f"{destination / path.name}:{class_name}")
-        paths.append(path)
+        named_paths.append((path.name, path))
         for imported in find_imported_files(path):
-            if imported.parent == path.parent and imported.name not in listed_names:
-                paths.append(imported)
+            name = imported.relative_to(path.parent).as_posix()
+            if name not in listed_names:
+                named_paths.append((name, imported))
     paths_by_name: dict[str, Path] = {}
-    for path in paths:
-        first = paths_by_name.setdefault(path.name, path)
+    for name, path in named_paths:
+        first = paths_by_name.setdefault(name, path)
         if first != path:
             raise InputError(f"{first} and {path} travel in one folder; rename one")
     return {name: read_limited(path, MAX_CODE_BYTES) for name, path in paths_by_name.items()}

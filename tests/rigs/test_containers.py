@@ -13,7 +13,7 @@ import yaml
 from launcher.deploy.kubernetes_reader_pods import build_reader_pods
 from tests.rigs.conftest import ADDRESSES, KERNEL_CHOICES, PACED, PODMAN_SETTINGS, RIG, sh
 from tests.support.builders import (
-    FAST,
+    MASKED,
     NORTH,
     SOUTH,
     sites,
@@ -107,7 +107,7 @@ def test_compose_survives_a_kill_and_a_second_experiment_has_its_own_result(imag
     assert not list(Path("all").rglob("private"))
 
     # From the same file and into a folder of the same name, with the first one's containers left.
-    file = write(tmp_path, settings | {"init_from": "all", "algorithm": FAST})
+    file = write(tmp_path, settings | {"init_from": "all"} | MASKED)
     Path("deploy").rename("first")
     assert cli("deploy", "compose", file, "--image", image).returncode == 0
     second = compose_up("deploy", "abcd")
@@ -220,7 +220,9 @@ def kubectl(daemon, tmp_path):
 
 
 def test_kubernetes_accepts_the_manifests_and_their_pods_run(image, kubectl, run, tmp_path):
-    file = write(tmp_path, small(topology={"kind": "path", "nodes": ["a", "Site_B.2"]}))
+    file = write(
+        tmp_path, small(topology={"kind": "path", "nodes": ["a", "Site_B.2", "c"]}) | MASKED
+    )
     assert cli("deploy", "kubernetes", file, "--image", image).returncode == 0
     written = [Path("deploy/kubernetes.yaml"), Path("deploy/private/secrets.yaml")]
     manifests = [each for path in written for each in yaml.safe_load_all(path.read_text())]
@@ -228,13 +230,13 @@ def test_kubernetes_accepts_the_manifests_and_their_pods_run(image, kubectl, run
     kubectl("label", "ns", "default", "pod-security.kubernetes.io/warn=restricted")
     kubectl("apply", "--server-side", *strict, "-f", written[1], "-f", written[0])
     first = set(kubectl("get", KINDS, "-l", "dsbo/run", "-o", "name").split())
-    Path("helpers.py").write_text("# a long module\n" * 30_000)
-    other = ["--set", "seed=1", "--set", "ssh.ship=[helpers.py]", "--out", "second"]
+    Path("my helpers.py").write_text("# a long module\n" * 30_000)
+    other = ["--set", "seed=1", "--set", "ssh.ship=[my helpers.py]", "--out", "second"]
     assert cli("deploy", "kubernetes", file, "--image", image, *other).returncode == 0
     for path in ("second/private/secrets.yaml", "second/kubernetes.yaml"):
         kubectl("apply", "--server-side", *strict, "-f", path)
     assert (
-        len(kubectl("get", KINDS, "-l", "dsbo/run", "-o", "name").split()) == 2 * len(first) == 16
+        len(kubectl("get", KINDS, "-l", "dsbo/run", "-o", "name").split()) == 2 * len(first) == 22
     )
     for pod in build_reader_pods(manifests):
         kubectl("create", *strict, "-f", "-", input=json.dumps(pod))
@@ -262,7 +264,8 @@ def test_kubernetes_accepts_the_manifests_and_their_pods_run(image, kubectl, run
             for v in spec["volumes"]
         ]
         choices = (each.split("=", 1) for each in KERNEL_CHOICES)  # play kube has its own defaults
-        spec["containers"][0]["env"] = [{"name": key, "value": value} for key, value in choices]
+        spec["containers"][0]["env"] += [{"name": key, "value": value} for key, value in choices]
+        spec["containers"][0]["imagePullPolicy"] = "Never"  # The image is in no registry.
         pod = {
             "apiVersion": "v1",
             "kind": "Pod",
@@ -277,10 +280,9 @@ def test_kubernetes_accepts_the_manifests_and_their_pods_run(image, kubectl, run
             f"--ip={alias['ip']}",
             write(tmp_path, pod, "pod.yaml"),
         )
-    assert sh("podman", "wait", *(f"{spec['hostname']}-node" for spec in specs)).split() == [
-        "0",
-        "0",
-    ]
+    assert (
+        sh("podman", "wait", *(f"{spec['hostname']}-node" for spec in specs)).split() == ["0"] * 3
+    )
     assert (
         cli("gather", *(f"{spec['hostname']}/out" for spec in specs), "--out", "all").returncode
         == 0

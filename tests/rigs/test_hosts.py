@@ -16,6 +16,7 @@ from launcher.backends.ssh_commands import build_ssh_command
 from tests.rigs.conftest import ADDRESSES, KERNEL_CHOICES, PACED, sh
 from tests.support.builders import (
     FAST,
+    MASKED,
     NORTH,
     ROOT,
     SOUTH,
@@ -31,7 +32,7 @@ from tests.support.outputs import (
     wait_for_round,
 )
 from tests.support.pages import Report
-from tests.support.processes import cli, free_ports, wait_until
+from tests.support.processes import DSBO, cli, free_ports, wait_until
 
 pytestmark = pytest.mark.rig
 
@@ -110,6 +111,13 @@ def test_ssh_to_three_hosts_through_a_partition_and_a_death(hosts, run, spawn, t
     assert [key.name for key in Path("home-h2").rglob("*.key")] == ["c.key"]
     assert [path.name for path in Path("out/private").iterdir()] == ["certs"]  # the launcher's own
     assert not [*Path("out/nodes").rglob("private"), *host_processes()]
+
+
+def test_masks_work_over_ssh(hosts, run):
+    nodes = {name: {"host": f"h{number}"} for number, name in enumerate("abc", start=1)}
+    settings = small(topology={"kind": "complete", "nodes": nodes}) | MASKED
+    over_ssh = run(settings | {"ssh": hosts}, "ssh")
+    assert result_bytes(over_ssh.path) == result_bytes(run(settings, "local").path)
 
 
 def test_ssh_carries_init_from_and_leaves_each_site_its_report(hosts, run):
@@ -198,9 +206,11 @@ def slurm(bridge, daemon, tmp_path, monkeypatch):
         "AuthInfo=socket=/run/munge.socket,cred_expire=10\nProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\n"
         "SelectType=select/cons_tres\nSlurmdParameters=config_overrides\nMpiDefault=none\n"
         f"StateSaveLocation={tmp_path}/state\nSlurmdSpoolDir=/run/slurmd\n"
-        f"NodeName=nowhere NodeHostname={name} NodeAddr=127.0.0.1 CPUs=8\n"
+        f"NodeName=nowhere NodeHostname={name} NodeAddr=127.0.0.1 CPUs=8 Gres=gpu:2\n"
+        "GresTypes=gpu\n"
         "PartitionName=p Nodes=ALL Default=YES State=UP\n"
     )
+    Path("gres.conf").write_text("Name=gpu File=/dev/zero,/dev/full\n")  # They stand in for GPUs.
     monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
     daemon("slurmctld", "-D", "-i")
     daemon("slurmd", "-D", "-N", "nowhere")
@@ -235,6 +245,21 @@ def test_the_manuals_slurm_script_survives_a_requeue_and_both_signals(slurm, run
     assert summary_of(out)["status"] == "stopped" and not host_processes()
     sh("salloc", "-n4", "sh", "job.sh")
     assert result_bytes(out) == result_bytes(run(settings, "local").path)
+
+
+@pytest.mark.parametrize("request_", ["--gpus-per-task=1", "--gpus=2"])
+def test_slurms_one_step_gets_all_gpus_of_its_host_and_masks_work(slurm, run, request_):
+    Path("seen.py").write_text(
+        "import os, pathlib, torch\n\n"
+        "def build(features, outputs):\n"
+        "    pathlib.Path('seen').write_text(os.environ.get('CUDA_VISIBLE_DEVICES', ''))\n"
+        "    return torch.nn.Linear(features, outputs)\n"
+    )
+    problem = {"name": "l2-tuning", "params": {"model": "seen.py:build"}}
+    file = write(Path(), small(problem=problem) | MASKED)
+    sh("salloc", "-n2", request_, *DSBO, "run", file, "--backend", "slurm", "--out", "out")
+    assert len(Path("seen").read_text().split(",")) == 2
+    assert result_bytes("out") == result_bytes(run(file, "local").path)
 
 
 def test_a_full_disk_ends_clearly_and_the_run_resumes(run, tmp_path):

@@ -80,6 +80,9 @@ def awkward(nodes=3, rounds=20, kind="Mean", **params):
     return small(nodes, rounds, problem=problem, data=None)
 
 
+MASKED = {"algorithm": {"name": "dsgda-local", "rounds": 10}, "secure_aggregation": True}
+
+
 FAST = {"name": "dsgda-fast", "rounds": 40, "batch_size": 16}
 
 

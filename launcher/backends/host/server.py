@@ -6,12 +6,12 @@ import math
 import os
 import selectors
 import signal
-import socket
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
+from dsbo_node.common.local_rank import LOCAL_RANK
 from dsbo_node.files.durable_storage import make_private_folder, read_json, write_atomically
 from dsbo_node.lifecycle import time_limits
 from dsbo_node.lifecycle.launcher_messages import (
@@ -41,6 +41,7 @@ from launcher.backends.host.node_process import (
     NodeProcess,
     start_node_process,
 )
+from launcher.backends.host.port_reservations import PortReservations
 from launcher.backends.host.preloading import preload_for_nodes
 from launcher.terminal.console import Console
 
@@ -67,6 +68,8 @@ class HostServer:
         self._selector.register(_STDIN, selectors.EVENT_READ)
         self._command_decoder = MessageDecoder()
         self._nodes: dict[str, NodeProcess] = {}
+        self._local_ranks: dict[str, int] = {}  # A node keeps its rank when it is restarted.
+        self._ports = PortReservations()
         self._pending_signals: list[int] = []
         self._has_lost_launcher = False
 
@@ -130,7 +133,7 @@ class HostServer:
         match command:
             case ProbeHost(paths=paths, port_count=port_count):
                 missing = [path for path in paths if not Path(path).exists()]
-                _send_to_launcher(ProbeResult(missing, _find_free_ports(port_count)))
+                _send_to_launcher(ProbeResult(missing, self._ports.reserve(port_count)))
             case PrepareRun():
                 self._prepare_run(command)
             case SpawnNode():
@@ -162,6 +165,8 @@ class HostServer:
         gc.freeze()  # Otherwise each node's collector would copy the pages that they share.
 
     def _spawn_node(self, command: SpawnNode) -> None:
+        rank = self._local_ranks.setdefault(command.name, len(self._local_ranks))
+        os.environ[LOCAL_RANK] = str(rank)  # The node inherits it.
         node = start_node_process(self._plan, self._folder, command, self._nodes.values())
         self._nodes[node.name] = node
         self._selector.register(node.pipe, selectors.EVENT_READ, data=node)
@@ -226,15 +231,6 @@ class HostServer:
             if self._has_lost_launcher:
                 # With one node gone, the stop is either over or cannot be completed.
                 self._kill_nodes_at = min(self._kill_nodes_at, self._now + time_limits.ORPHAN_GRACE)
-
-
-def _find_free_ports(count: int) -> list[int]:
-    ports = []
-    with ExitStack() as stack:  # All sockets stay open until the end, so that the ports differ.
-        for _ in range(count):
-            server = stack.enter_context(socket.create_server(("", 0)))
-            ports.append(server.getsockname()[1])
-    return ports
 
 
 def _send_to_launcher(message: Message, node: str | None = None) -> None:
