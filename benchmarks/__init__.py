@@ -1,1 +1,1 @@
-"""Speed and memory, as ratios within one run: `make bench`, or `make bench ONLY="round launch"`."""
+"""`make bench` measures the figures that users choose by, and `ONLY="round cnn"` some of them."""

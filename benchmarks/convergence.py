@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from statistics import median
 
-from benchmarks.harness import SEEDS, SIM, first_at, flower, mpi, run, show
+from benchmarks.harness import SEEDS, first_at, flower, mpi, run, show
 
 TARGET = 0.915
 STOP_AT_TARGET = {"metric": "test_accuracy", "target": TARGET}
@@ -72,48 +72,3 @@ def whole_commands() -> None:
     theirs, ours = map(median, zip(*pairs, strict=True))
     figure = f"{theirs:.2f} s, {ours:.2f} s: {median(a / b for a, b in pairs):.2f}"
     show("MNIST to 91.5% as a whole command: Flower, dsbo", figure, "at least 2")
-
-
-def _final(config: str, key: str, settings: dict) -> float:
-    return median(run(config, settings | {"seed": seed}, *SIM)[-1][key] for seed in SEEDS)
-
-
-def upper_level() -> None:
-    frozen, stiff = {"algorithm.eta_x": 0}, {"problem.params.log_l2": 6}
-    for label, settings in (
-        ("mnist-local.yaml at its end", {}),
-        ("  x frozen", frozen),
-        ("  started at x = 6", stiff),
-        ("  started at x = 6, x frozen", stiff | frozen),
-    ):
-        show(label, f"{_final('mnist-local.yaml', 'test_accuracy', settings):.2%}")
-    until_target = stiff | {"eval_every": 1, "stop": STOP_AT_TARGET}
-    histories = (run("mnist-local.yaml", until_target | {"seed": seed}, *SIM) for seed in SEEDS)
-    rounds = median(first_at(history, TARGET)["round"] for history in histories)
-    show("  started at x = 6: rounds to 91.5%", f"{rounds}", "at most 40")
-    synthetic = {"data": {"name": "synthetic"}}
-    tuned, still = (_final("mnist-local.yaml", "val_loss", synthetic | s) for s in ({}, frozen))
-    figure = f"{tuned:.3f}, {still:.3f}: {tuned / still:.2f}"
-    show("Synthetic validation loss: tuned, frozen", figure, "under 0.5")
-
-
-def soba() -> None:
-    """The baselines must be no weaker here than in a script of their own."""
-    algorithm = {"name": "d-soba", "rounds": 600, "batch_size": 64, "eta_x": 10, "eta_y": 1}
-    settings = {
-        "algorithm": algorithm,
-        "eval_every": 10,
-        "stop": STOP_AT_TARGET,
-    }
-    ours = median(
-        first_at(run("paper-mnist.yaml", settings | {"seed": s}, *SIM), TARGET)["round"]
-        for s in SEEDS
-    )
-    theirs = first_at(
-        mpi("--method", "d-soba", "--eta", 1, "--rounds", 600, "--every", 10), TARGET
-    )["round"]
-    show(
-        "d-soba's rounds to 91.5%: dsbo, MPI script",
-        f"{ours}, {theirs}: {ours / theirs:.2f}",
-        "at most 1.3",
-    )

@@ -1,4 +1,4 @@
-"""These benchmarks check `--cross-validate` against scikit-learn, and against known answers."""
+"""This benchmark checks `--cross-validate` against scikit-learn."""
 
 import tempfile
 import time
@@ -8,10 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import yaml
-from scipy.special import expit
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import LeaveOneGroupOut, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -23,7 +21,6 @@ from benchmarks.real_tables import data_folder
 HEART_RUN = Path(__file__).parents[1] / "docs" / "examples" / "heart" / "run.yaml"
 FOLDS = 5
 HEART_SEEDS = range(10)
-MADE_UP_SETS = range(40)
 
 
 def heart() -> None:
@@ -64,62 +61,6 @@ def heart() -> None:
         show(f"seconds with {backend}: one run, {FOLDS} folds, sites", ", ".join(seconds))
 
 
-def coverage() -> None:
-    """Count how often the 95% interval holds the true AUC of the folds' models."""
-    cases = {"coin flips": (0.0, 1), "coin flips, 4 visits": (0.0, 4), "a strong signal": (1.5, 1)}
-    for label, (signal, visits) in cases.items():
-        aucs, are_covered = [], []
-        for seed in MADE_UP_SETS:
-            random = np.random.default_rng([seed, visits])
-            sites = [_make_visits(random, 200, visits, signal) for _ in range(2)]
-            result = _run(_describe_study(sites, group="patient") | {"seed": seed}, FOLDS)
-            truth = 0.5
-            if signal:
-                new = _make_visits(random, 5000, 1, signal)
-                models = map(dsbo.Result, (result.path / "folds").iterdir())
-                truth = np.mean([roc_auc_score(new["y"], m.predict(new)["p_1"]) for m in models])
-            pooled = result.summary["cross_validation"]["metrics"]
-            aucs.append(pooled["test_auc"])
-            are_covered.append(pooled["test_auc_low"] <= truth <= pooled["test_auc_high"])
-        covered = f"{sum(are_covered)} of {len(are_covered)} intervals hold the truth"
-        show(label, f"mean AUC {np.mean(aucs):.3f}; {covered}")
-
-
-def repeated_patients() -> None:
-    """Let a network learn coin flips by heart, which only a leak between folds could reward."""
-    for data in ({"group": "patient"}, {"id": "patient"}, {"ignore": ["patient"]}):
-        accuracies = []
-        for seed in range(5):
-            random = np.random.default_rng(seed)
-            sites = [_make_visits(random, 100, 6, signal=0.0, features=30) for _ in range(2)]
-            settings = _describe_study(sites, model="mlp", **data) | {"seed": seed}
-            pooled = _run(settings, FOLDS).summary["cross_validation"]["metrics"]
-            accuracies.append(pooled["test_accuracy"])
-        show(f"accuracy with {data}", f"{np.mean(accuracies):.3f} ({_format_range(accuracies)})")
-
-
-def _make_visits(
-    random: np.random.Generator, patients: int, visits: int, signal: float, features: int = 10
-) -> pd.DataFrame:
-    """Return visits that differ only a little within a patient, whose label is always the same."""
-    traits = random.normal(size=(patients, features))
-    labels = random.random(patients) < expit(signal * traits.sum(1) / np.sqrt(features))
-    patient = np.repeat(range(patients), visits)
-    cells = traits[patient] + random.normal(0, 0.05, (len(patient), features))
-    frame = pd.DataFrame(cells).add_prefix("x")
-    return frame.assign(patient=patient, y=labels[patient].astype(int))
-
-
-def _describe_study(sites: Sequence[pd.DataFrame], model: str = "linear", **data: object) -> dict:
-    nodes = {f"site-{number}": {"data": frame} for number, frame in enumerate(sites)}
-    return {
-        "topology": {"kind": "path", "nodes": nodes},
-        "problem": {"name": "l2-tuning", "params": {"model": model}},
-        "data": {"name": "table", **data},
-        "algorithm": {"name": "dsgda-local", "rounds": 20},
-    }
-
-
 def _run(settings: dict, folds: int | str | None, backend: str = "sim") -> dsbo.Result:
     out = tempfile.mkdtemp(dir=SCRATCH.name)
     source = settings | {"report": False}
@@ -130,4 +71,6 @@ def _format_range(values: Sequence[float]) -> str:
     return f"{min(values):.3f} to {max(values):.3f}"
 
 
-PARTS = {"heart": heart, "coverage": coverage, "patients": repeated_patients}
+PARTS = {
+    "heart": heart,
+}

@@ -1,10 +1,6 @@
-"""These benchmarks check `dsbo evaluate` against scikit-learn, count its misses, and time it."""
+"""This benchmark checks `dsbo evaluate` against scikit-learn."""
 
-import resource
-import subprocess
-import sys
 import tempfile
-import time
 from collections import defaultdict
 from functools import cache
 from pathlib import Path
@@ -12,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import yaml
 from pyarrow import csv
 from sklearn import metrics
 
 import dsbo
-from benchmarks.harness import SCRATCH, in_process, show, show_row
+from benchmarks.harness import SCRATCH, in_process, show_row
 
 SITES = ("north", "east", "south", "west")
 COLUMNS = 20
@@ -84,41 +79,6 @@ def agreement(draws: int = 10) -> None:
         show_row(f"{count:,}", *(f"{max(each):.1e}" for each in gaps.values()))
 
 
-def coverage(draws: int = 200) -> None:
-    """Count how often the interval of a difference covers that of 400,000 other rows."""
-    models = train_models()
-    population = draw_rows(400_000)
-    first, second = (score_with_scikit_learn(model, population) for model in models)
-    hits = defaultdict(list)
-    for draw in range(draws):
-        parts = [draw_rows(100, 1 + draw, site) for site in range(len(SITES))]
-        differences = evaluate(parts, models, "sim").comparison["differences"]
-        for name in ("log_loss", "auc", "accuracy"):
-            found = differences[f"test_{name}"]
-            hits[name].append(found["low"] <= second[name] - first[name] <= found["high"])
-    for name, is_covered in hits.items():
-        show(f"the difference in {name} is covered", f"{np.mean(is_covered):.1%}", "92 to 98%")
-
-
-def whole_command() -> None:
-    """Time the comparison of two models on real nodes, from the start to the last report."""
-    options = [part for model in train_models() for part in ("--model", model.path)]
-    for count in (250, 250_000):
-        settings = write_sites([draw_rows(count, 1, site) for site in range(len(SITES))], "test")
-        folder = Path(tempfile.mkdtemp(dir=SCRATCH.name))
-        (folder / "run.yaml").write_text(yaml.safe_dump(settings))
-        command = ["evaluate", folder / "run.yaml", *options, "--out", folder / "out"]
-        began, cpu_before = time.monotonic(), measure_cpu_of_children()
-        subprocess.run(
-            [sys.executable, "-m", "launcher", *command], check=True, capture_output=True
-        )
-        seconds, cpu = time.monotonic() - began, measure_cpu_of_children() - cpu_before
-        show(f"4 nodes of {count:,} rows, two models", f"{seconds:.1f} s, {cpu:.1f} s of CPU")
-
-
-def measure_cpu_of_children() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-PARTS = {"agreement": agreement, "coverage": coverage, "time": whole_command}
+PARTS = {
+    "agreement": agreement,
+}

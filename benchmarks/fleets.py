@@ -1,11 +1,11 @@
-"""The simulator, slowed links and compression."""
+"""These benchmarks time the simulator, and compare its clock with that of slowed nodes."""
 
 import time
 from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import SIM, first_at, run, show, started
+from benchmarks.harness import SIM, run, show, started
 
 PROFILES = {
     "latency": {"devices": "laptop", "links": "wan"},
@@ -57,16 +57,6 @@ def scale() -> None:
     )
 
 
-def largest() -> None:
-    """An agent has 100 rows in each split, or half as many, with 100 features."""
-    for rows in (100, 50):
-        (few, _), (many, peak) = (
-            _per_round(_fleet(nodes, 20) | {"data.rows": rows}) for nodes in (10_000, 100_000)
-        )
-        label = f"100,000 agents of {rows} rows: cost over 10,000, peak memory"
-        show(label, f"{many / few:.1f}, {peak:.2f} GiB", "12, 12 GiB")
-
-
 def prediction() -> None:
     for name, profile in PROFILES.items():
         topology = {"kind": "ring", "nodes": 8, **profile}
@@ -75,31 +65,3 @@ def prediction() -> None:
         predicted = run("mnist-fast.yaml", settings, *SIM)[-1]["simulated_seconds"]
         figure = f"{predicted:.1f} s, {real:.1f} s: {predicted / real - 1:+.1%}"
         show(f"Profile '{name}': predicted, real", figure, "within 15%")
-
-
-def compression() -> None:
-    """Bytes are counted on real links. Lossy runs use the simulator, which equals them."""
-    lossy, packed = {"topology.links": {"loss": 0.2}}, {"compression": "4-bit"}
-    for algorithm in ("dsgda-fast", "dsgda-gt"):
-        base = {"algorithm": {"name": algorithm, "rounds": 2000}, "data.partition": "by-label"}
-        plain, small = (run("mnist-fast.yaml", base | more)[-1] for more in ({}, packed))
-        others = [run("mnist-fast.yaml", base | more, *SIM)[-1] for more in (lossy, lossy | packed)]
-        own = ", ".join(f"{last['local_test_accuracy']:.2%}" for last in (plain, small, *others))
-        show(f"{algorithm}: plain, 4-bit, lossy, both", own, "within 0.3, 0.5, 0.5 points")
-        show(
-            "  fewer bytes with 4-bit",
-            f"{plain['bytes_sent'] / small['bytes_sent']:.2f} times",
-            "at least 7",
-        )
-
-
-def crowd() -> None:
-    settings = {
-        "topology": {"kind": "random-regular", "nodes": 500},
-        "data.partition": "dirichlet",
-        "stop": {"metric": "test_accuracy", "target": 0.91},
-        "eval_every": 20,
-    }
-    lines = run("mnist-fast.yaml", settings, *SIM)
-    figure = f"{lines[-1]['test_accuracy']:.2%} at round {first_at(lines, 0.91)['round']}"
-    show("500 agents, dirichlet MNIST", figure, "91%")

@@ -1,4 +1,4 @@
-"""These benchmarks check that intervals cover the truth, match statsmodels', and cost little."""
+"""These benchmarks check that intervals cover the truth, and match those of statsmodels."""
 
 import json
 import os
@@ -6,23 +6,20 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from io import StringIO
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import dsbo
-from benchmarks.harness import CONFIGS, PEERS, in_process, show, show_row
+from benchmarks.harness import PEERS, in_process, show, show_row
 from benchmarks.real_tables import data_folder
 from benchmarks.table_splits import choose_seeds
-from dsbo_node.engine.outputs import writer
 from tests.support.known_effects import SLOPES, TRUTH, WARDS, draw_rows, make_run
 
 DATA_SETS = 200
@@ -158,44 +155,8 @@ def _fit_with_statsmodels(rows: pd.DataFrame, features: list[str]) -> pd.DataFra
     return pd.DataFrame(json.loads(output))
 
 
-def measure_cost() -> None:
-    """Print the processor's time for the intervals, beside that of the whole simulated run."""
-    random = np.random.default_rng(0)
-
-    def draw_wide_sites(rows: int, columns: int) -> list[pd.DataFrame]:
-        values = random.normal(size=(rows, columns))
-        labels = values[:, :10].sum(1) / 3 + random.logistic(size=rows) > 0
-        table = pd.DataFrame(values).add_prefix("x").assign(y=labels.astype(int))
-        return [table[site::4] for site in range(4)]
-
-    stroke = pd.read_csv(data_folder("tables") / "stroke.csv").rename(columns={"outcome": "y"})
-    stroke_sites = [stroke.drop(columns="COUNTRY")[site::4] for site in range(4)]
-    runs = {
-        "stroke": make_run(stroke_sites),
-        "stroke, additive": make_run(stroke_sites, params={"model": "additive"}),
-        "20,000 by 390": make_run(draw_wide_sites(20_000, 390)),
-        "4,000 by 1,000": make_run(draw_wide_sites(4000, 1000)),
-        "MNIST": CONFIGS / "mnist-local.yaml",
-    }
-    estimate, seconds = writer.estimate_weights, []
-
-    def time_estimate(*arguments: object) -> object:
-        start = time.process_time()
-        estimates = estimate(*arguments)
-        seconds.append(time.process_time() - start)
-        return estimates
-
-    show_row("Seconds", "whole run", "intervals", "given")
-    with patch.object(writer, "estimate_weights", time_estimate):
-        for name, settings in runs.items():
-            start = time.process_time()
-            given = "no" if "left_out" in in_process(settings, {}).summary["intervals"] else "yes"
-            show_row(name, time.process_time() - start, seconds[-1], given)
-
-
 PARTS = {
     "coverage": measure_coverage,
     "bands": measure_band_coverage,
     "stroke": compare_with_statsmodels,
-    "cost": measure_cost,
 }

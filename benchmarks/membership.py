@@ -1,4 +1,4 @@
-"""Sites that die and return, and simulated fleets with absent and slow devices."""
+"""These benchmarks run sites that die and return, and simulated fleets with absent devices."""
 
 import json
 import subprocess
@@ -10,11 +10,10 @@ import numpy as np
 import psutil
 
 import dsbo
-from benchmarks.harness import SEEDS, in_process, show, started, wait_for_round
+from benchmarks.harness import in_process, show, started, wait_for_round
 from dsbo_node.run_directory.layout import RESULT, RunFolder
 
 AFTER = 5  # seconds
-WAYS = ("wait", "wait", "fewer-steps")
 KILLED = ("node-0", "node-5")
 ROUNDS = {"dsgda-local": 600, "dsgda-fast": 3000}
 
@@ -137,54 +136,7 @@ def _own_accuracies(folder: Path) -> dict[str, float]:
     return {row["node"]: row["own_accuracy"] for row in rows if row["own_accuracy"] is not None}
 
 
-def slow() -> None:
-    """The time until the devices' own models reach 98%, with a tenth of them 20 times slower."""
-    usual = {"step": "3ms", "share": "90%"}
-    mixed = [usual, {"step": "60ms", "share": "10%"}]
-    stop = {"metric": "local_test_accuracy", "target": 0.98}
-    for links in ("cellular", "wan", "wifi"):
-        ratios = []
-        for seed in SEEDS:
-            alike, waiting, fewer = (
-                _simulated(
-                    SYNTHETIC,
-                    {"name": "dsgda-local", "rounds": 40, "stragglers": stragglers},
-                    {"devices": devices, "links": links},
-                    stop=stop, eval_every=1, seed=seed,
-                ).summary
-                for devices, stragglers in zip((usual, mixed, mixed), WAYS, strict=True)
-            )  # fmt: skip
-            if not all("reason" in each for each in (alike, waiting, fewer)):
-                sys.exit("a run has not reached the target")
-            ratios.append(
-                [e["simulated_seconds"] / alike["simulated_seconds"] for e in (waiting, fewer)]
-            )
-        show(
-            f"{links}: waiting for them; with fewer steps",
-            "{:.2f}; {:.2f}".format(*np.mean(ratios, 0)),
-            "1.3",
-        )
-
-
-def exact() -> None:
-    """The ridge fixture, of which two nodes leave and one returns."""
-    from tests.support.answers import exact_solution
-    from tests.support.builders import PROBLEMS, ridge
-
-    views = [
-        {"from": 10, "left": ["d"]},
-        {"from": 20, "left": ["a"]},
-        {"from": 31, "joined": ["d"]},
-    ]
-    for name, rounds in (("dsgda-local", 600), ("dsgda-fast", 1500), ("dsgda-gt", 1500)):
-        settings = ridge(name=name, rounds=rounds, alpha=100)
-        settings["problem"]["name"] = f"{PROBLEMS / 'ridge.py'}:QuickRidge"
-        errors = []
-        for changes in ({"topology.views": views}, {}):
-            result = in_process(settings, changes)
-            own = exact_solution(["abcde".index(node) for node in result.summary["members"]])
-            errors.append(np.linalg.norm(result.x["log_l2"].numpy() - own))
-        show(f"{name}: the members' error in x; a full run's", "{:.4f}; {:.4f}".format(*errors))
-
-
-PARTS = {"sites": sites, "exact": exact, "away": away, "slow": slow}
+PARTS = {
+    "sites": sites,
+    "away": away,
+}

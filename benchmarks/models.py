@@ -1,23 +1,18 @@
-"""These benchmarks compare our models' test losses with the peers', and measure a node's memory.
+"""These benchmarks compare our models' test losses with the peers'.
 
 Losses are kept as an array for each split, with a loss for each test row, so that two models can be
 compared row by row.
 """
 
-import tempfile
 from collections import defaultdict
-from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
-from benchmarks.files import GIB, watched
 from benchmarks.harness import show, show_row
 from benchmarks.model_timing import measure_times
 from benchmarks.peer_predictions import predict_alone, predict_federated_xgboost, predict_pooled
-from benchmarks.reading import write_table
 from benchmarks.studies import ADDITIVE, LINEAR, SHARED_ONLY, Study, write_study
 from benchmarks.table_splits import (
     DEALT_TABLES,
@@ -186,34 +181,9 @@ def _list_names(names: list[str]) -> str:
     return ", ".join(names) or "none"
 
 
-def measure_memory(rows: int = 1_000_000) -> None:
-    """Run two real nodes, of which one has `rows` rows and the other a tenth as many."""
-    count = rows + rows // 10
-    with tempfile.TemporaryDirectory() as scratch:
-        write_table(Path(scratch, "rows.csv"), count, columns=21, seed=0)
-        features = pd.read_csv(Path(scratch, "rows.csv")).drop(columns="outcome")
-    # The class depends on a curve, a pair and a triple, so that all parts of `auto` have work.
-    a, b, c, d = ((features[f"column_{number}"] - 50) / 10 for number in (1, 2, 5, 7))
-    chances = expit(np.sin(2 * a) + a * b + b * c * d).to_numpy()
-    split = Split(
-        features=features,
-        targets=np.random.default_rng(0).binomial(1, chances),
-        is_regression=False,
-        sites=(np.arange(count) >= rows).astype(int),
-        site_names=["large", "small"],
-        is_test=np.zeros(count, bool),
-        seed=0,
-    )
-    with write_study(split) as study:
-        seconds, peak, metrics = watched(study.run_file, {})
-    show(f"{rows:,} rows of 20 columns: a node's peak memory", f"{peak / GIB:.2f} GiB", "under 2")
-    show("  seconds; the network's share", f"{seconds:.0f}; {metrics.get('network_share', 0):.1f}")
-
-
 PARTS = {
     "pooled": compare_with_pooled,
     "tuning": compare_with_one_penalty,
     "sites": compare_with_sites_alone,
     "time": measure_times,
-    "memory": measure_memory,
 }

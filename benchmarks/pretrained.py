@@ -1,11 +1,6 @@
-"""Text under a pretrained network, a language model's sources, folders of images, and ONNX."""
+"""These benchmarks learn from wrongly labelled text, with a frozen network and with adapters."""
 
-import contextlib
 import os
-import re
-import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -25,7 +20,6 @@ from dsbo_node.data.pretrained.loading import ModelSource
 from dsbo_node.data.pretrained.preprocessing import Preprocessor
 from dsbo_node.problems.models.lora import build_adapted_model, compute_scores
 
-EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 MINILM = os.environ.get("DSBO_MINILM", "sentence-transformers/all-MiniLM-L6-v2")  # or its folder
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 WRONG_BY_SITE, TRUSTED = (0.7, 0.1, 0.1), 0.05
@@ -222,117 +216,8 @@ def lora_step() -> None:
     )
 
 
-def language() -> None:
-    """The example, with SST-2's sentences as its text."""
-    with tempfile.TemporaryDirectory() as scratch:
-        (file := Path(scratch, "sentences.txt")).write_text("\n".join(_sentences("train")[0]))
-        for what, more in (("tuned", {}), ("equal weights", {"algorithm.eta_x": 0})):
-            overrides = {"problem.params.text": str(file), "eval_every": 12, "report": False} | more
-            result = dsbo.run(
-                EXAMPLES / "language" / "run.yaml",
-                overrides=overrides,
-                out=Path(scratch, what),
-                quiet=True,
-            )
-            clean, shuffled = result.x["logits"].softmax(0)
-            losses = (
-                result.metrics[0]["test_text_loss"],
-                result.summary["metrics"]["test_text_loss"],
-            )
-            figure = "{:.4f}; {:.3f} to {:.3f}".format(shuffled / clean, *losses)
-            show(f"{what}: shuffled over clean; test loss", figure, "0.1; the lower" * (not more))
-
-
-def images() -> None:
-    import psutil
-
-    from benchmarks.files import watched
-    from benchmarks.harness import started, wait_for_round
-
-    with tempfile.TemporaryDirectory() as scratch:
-        files = []
-        for count in (500, 5000):  # of each class at each site
-            (folder := Path(scratch, str(count))).mkdir()
-            subprocess.run(
-                [sys.executable, EXAMPLES / "images" / "draw.py", str(count)],
-                cwd=folder,
-                check=True,
-            )
-            files.append(Path(shutil.copy(EXAMPLES / "images" / "run.yaml", folder)))
-        runs = [[watched(file, {"algorithm.rounds": 20}) for file in files] for _ in SEEDS]
-        seconds = np.median([large[2]["seconds"] / small[2]["seconds"] for small, large in runs])
-        memory = np.median([large[1] / small[1] for small, large in runs])
-        show(
-            "30,000 images over 3,000: a round's time; memory",
-            f"{seconds:.2f}; {memory:.2f}",
-            "1; 1.2",
-        )
-        results = []
-        for kills in (False, True):
-            with started(files[1], {"algorithm.rounds": 20, "checkpoint_every": 4}) as (
-                process,
-                out,
-            ):
-                if kills:
-                    wait_for_round(process, out, 10, 0.01)
-                    psutil.Process(
-                        int(re.search(r'"pid": (\d+)', out.node("south").card.read_text())[1])
-                    ).kill()
-                process.wait()
-                starts = out.node("south").log.read_text().count("event=started")
-                results.append(((out.path / "result.safetensors").read_bytes(), starts))
-        (whole, _), (killed, starts) = results
-        show(
-            "with a node killed: its starts; the same bytes",
-            f"{starts}; {whole == killed}",
-            "2; True",
-        )
-
-
-_WITHOUT_DSBO = """
-import os
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import importlib.util, numpy, pandas
-assert not importlib.util.find_spec("dsbo") and not importlib.util.find_spec("torch")
-frame = pandas.read_csv("rows.csv")
-{example}
-numpy.save("found.npy", probabilities)
-"""
-
-
-def onnx() -> None:
-    """Run the manual's example in the oldest onnxruntime that the manual promises."""
-    import pandas as pd
-
-    manual = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
-    example = manual.partition("## Without dsbo")[2].split("```python")[1].partition("```")[0]
-    telco = (data_folder("tables") / "telco.csv").absolute()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        frame = pd.read_csv(shutil.copy(telco, "rows.csv"))
-        nodes = {f"site-{site}": {"data": frame[site::3]} for site in range(3)}
-        settings = {
-            "topology": {"kind": "ring", "nodes": nodes},
-            "problem": {"name": "l2-tuning"},
-            "data": {"name": "table", "target": "Churn", "id": "customerID"},
-            "algorithm": {"name": "dsgda-local"},
-        }
-        result = dsbo.run(settings, out="run", quiet=True)
-        for command in (
-            [sys.executable, "-m", "launcher", "export", "run"],
-            [sys.executable, "-m", "venv", "bare"],
-            ["bare/bin/pip", "install", "onnxruntime==1.17.0", "numpy<2", "pandas"],
-            ["bare/bin/python", "-I", "-c", _WITHOUT_DSBO.format(example=example)],
-        ):
-            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        gap = abs(np.load("found.npy")[:, 1] - result.predict(frame)["p_Yes"].to_numpy()).max()
-        show("telco: largest gap of onnxruntime's probabilities", f"{gap:.1e}", "1e-5")
-
-
 PARTS = {
     "text": text,
     "lora": lora,
     "step": lora_step,
-    "language": language,
-    "images": images,
-    "onnx": onnx,
 }

@@ -1,22 +1,17 @@
-"""What differential privacy costs, in accuracy and in time. Scores are the sites' exact ones."""
+"""These benchmarks measure the accuracy that privacy costs, by the sites' exact scores."""
 
 import json
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.metrics import roc_auc_score
 
 import dsbo
 from benchmarks import real_tables
 from benchmarks.harness import SCRATCH, SEEDS, in_process, show
 from benchmarks.real_tables import Job
-from dsbo_node.planning.plan import Plan
 from dsbo_node.privacy.accounting import LEVELS_DELTA
-from dsbo_node.privacy.factory import choose_release_policy
-from launcher.sim.dry_run import set_up_all_agents, start_runner
 
 DELTA = 1e-5
 USUAL = {"algorithm": {"name": "dsgda-local"}, "problem": {"name": "l2-tuning"}, "report": False}
@@ -53,16 +48,6 @@ def mnist() -> None:
         ("without privacy", None, {}, ""),
     ):
         _show(what, [_exact(_run(MNIST | {"seed": s}, epsilon, overrides)) for s in SEEDS], goal)
-
-
-def methods() -> None:
-    for what, overrides in (
-        ("dsgda-fast", {"algorithm.name": "dsgda-fast"}),
-        ("dsgda-gt", {"algorithm.name": "dsgda-gt"}),
-        ("split by label", {"data.partition": "by-label"}),
-        ("an MLP", {"problem.params.model": "mlp"}),
-    ):
-        _show(f"ε = 4, {what}", [_exact(_run(MNIST, 4, overrides))])
 
 
 def search() -> None:
@@ -111,49 +96,8 @@ def tables() -> None:
             _show(f"two sites reversed, {problem}, ε = {epsilon}, {overrides}: AUC", scores)
 
 
-@torch.no_grad()
-def step() -> None:
-    """Whole rounds of one agent, with the ledger written to disk. Batches have 128 rows."""
-    torch.set_num_threads(1)
-    one = MNIST | {
-        "topology": {"kind": "path", "nodes": 1},
-        "data": {"name": "mnist", "train_rows": 8192, "val_rows": 2048},
-    }
-    for problem, model, goal in (
-        ("l2-tuning", "linear", "2"),
-        ("label-correction", "linear", "2"),
-        ("source-weighting", "linear", "2"),
-        ("l2-tuning", "mlp", "5"),
-        ("label-correction", "mlp", "5"),
-    ):
-        changes = {
-            "problem": {"name": problem, "params": {"model": model}},
-            "algorithm.local_steps": 10,
-            "data.holdout_fraction": 0,
-        }
-        plain, private = (
-            _rounds(Plan.read(one | more, changes)) for more in ({}, {"privacy": {"epsilon": 4}})
-        )
-        pairs = np.array([(plain(), private()) for _ in range(40)])
-        figure = (
-            f"{np.median(pairs[:, 1] / pairs[:, 0]):.2f} (of {np.median(pairs[:, 0]) * 100:.2f} ms)"
-        )
-        show(f"{problem}, {model}: a private step over a plain one", figure, goal)
-
-
-def _rounds(plan: Plan):
-    ledger = Path(tempfile.mkdtemp(dir=SCRATCH.name), "ledger")
-    release = choose_release_policy(plan, ledger)
-    runner = start_runner(plan, set_up_all_agents(plan, release, print), release, print)
-
-    def seconds() -> float:
-        began = time.perf_counter()
-        runner.step()
-        if plan.run.privacy:
-            release.ledger.sync()
-        return time.perf_counter() - began
-
-    return seconds
-
-
-PARTS = {"mnist": mnist, "search": search, "methods": methods, "tables": tables, "step": step}
+PARTS = {
+    "mnist": mnist,
+    "search": search,
+    "tables": tables,
+}

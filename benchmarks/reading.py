@@ -1,19 +1,14 @@
-"""This benchmark times `dsbo init` against a script that only reads the same files with pyarrow."""
+"""This module writes made-up CSV files, and times a process that reads them."""
 
-import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from benchmarks.harness import show
-
 SHAPES = {"long": (1_000_000, 20), "wide": (200, 4000)}
-GROWTH = {"long": (100_000, 1_000_000), "wide": (200, 2000)}
 REPEATS = 5
 
 READ_WITH_ARROW = "import sys, pyarrow.csv; [pyarrow.csv.read_csv(f) for f in sys.argv[1:]]"
@@ -59,31 +54,3 @@ def measure_process(*arguments: object) -> tuple[float, float]:
     command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, arguments)]
     seconds, memory = subprocess.check_output(command).split()
     return float(seconds), float(memory)
-
-
-def measure_init(rows: int, columns: int) -> tuple[float, float, float]:
-    """Return the medians of `init`'s seconds, its memory and its time over pyarrow's."""
-    with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(scratch, "north.csv"), Path(scratch, "south.csv")]
-        for seed, file in enumerate(files):
-            write_table(file, rows, columns, seed)
-        trials = []
-        for repeat in range(REPEATS):
-            floor, _ = measure_process("-c", READ_WITH_ARROW, *files)
-            init = ["init", Path(scratch, str(repeat)), "--target", "outcome", "--data", *files]
-            seconds, memory = measure_process("-m", "launcher", *init)
-            trials.append((seconds, memory, seconds / floor))
-    seconds, memory, ratio = map(statistics.median, zip(*trials, strict=True))
-    return seconds, memory, ratio
-
-
-def reading() -> None:
-    for name, (rows, columns) in SHAPES.items():
-        measured = {count: measure_init(count, columns) for count in GROWTH[name]}
-        seconds, _, ratio = measured[rows]
-        label = f"init on 2 files of {rows:,} x {columns:,}: seconds; over pyarrow"
-        show(label, f"{seconds:.2f}; {ratio:.1f}", "4")
-        small, large = measured.values()
-        fewer, more = GROWTH[name]
-        label = f"{more:,} rows over {fewer:,}: the time; the memory"
-        show(label, f"{large[0] / small[0]:.1f}; {large[1] / small[1]:.1f}", "10; 10")

@@ -1,4 +1,4 @@
-"""The paper's section 5 and Table 1: `make reproduce`. docs/reproduction.md reads the output."""
+"""The paper's section 5 and Table 1: `make reproduce`."""
 
 import os
 import subprocess

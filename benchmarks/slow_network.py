@@ -7,12 +7,8 @@ import socket
 import time
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from statistics import median
 
 import uvloop
-
-from benchmarks.convergence import STOP_AT_TARGET, TARGET
-from benchmarks.harness import SEEDS, first_at, show, started
 
 LATENCY, RATE = 0.05, 100e6 / 8  # one way, in seconds; bytes a second in each direction of a link
 
@@ -85,31 +81,3 @@ def find_last_time(folder, event):
 def find_ready_time(folder):
     """Return when all nodes were linked and had read their files."""
     return max(find_last_time(folder, "linked"), find_last_time(folder, "loaded"))
-
-
-def _time_to_target(config, settings):
-    """From when all nodes are linked and have read their files, without evaluation."""
-    with (
-        slow_nodes(8) as nodes,
-        started(config, settings | {"topology.nodes": nodes}) as (process, folder),
-    ):
-        process.wait()
-        history = folder.read_metrics()
-        set_up = find_last_time(folder, "started") - find_ready_time(folder)
-    hit = first_at(history, TARGET)
-    return set_up + hit["seconds"] - history[0]["seconds"], set_up, hit["round"]
-
-
-def slow_network() -> None:
-    found = {"dsgda-local": [], "dsgda-fast": []}
-    for seed in SEEDS:
-        for name, every in (("dsgda-local", 1), ("dsgda-fast", 10)):
-            settings = {"seed": seed, "eval_every": every, "stop": STOP_AT_TARGET}
-            found[name].append(
-                _time_to_target(f"mnist-{name.removeprefix('dsgda-')}.yaml", settings)
-            )
-    medians = {name: list(map(median, zip(*runs, strict=True))) for name, runs in found.items()}
-    for name, (seconds, set_up, rounds) in medians.items():
-        figure = f"{rounds} rounds, {seconds:.2f} s, of which {set_up:.2f} s before round 1"
-        show(f"MNIST to 91.5% at 50 ms and 100 Mbit/s: {name}", figure)
-    show("  ratio", f"{medians['dsgda-fast'][0] / medians['dsgda-local'][0]:.1f}", "at least 3")

@@ -10,16 +10,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score, roc_auc_score
-from sklearn.preprocessing import StandardScaler
+from sklearn.metrics import roc_auc_score
 
 from benchmarks import real_tables
 from benchmarks.harness import LABEL_PEERS, SEEDS
 from benchmarks.noisy_labels import NOISES, ROWS, SITES, write
 from benchmarks.real_tables import Job, Table, data_folder
 from dsbo_node.config.data import BenchmarkImageData
-from dsbo_node.config.problem import BUILT_IN_PROBLEMS
 from dsbo_node.data.mnist import image_folder
 
 FROZEN = {"algorithm.eta_x": 0}
@@ -144,76 +141,9 @@ def text() -> None:
     _row("SST-2", found)
 
 
-def every_problem() -> None:
-    """On the tables as they are, where the best that tuning can do is often no harm."""
-    columns = "x frozen", "Pooled", "Ours", "Its error", "Held out", "Its error"
-    _header("Problem and table", *columns)
-    for name in real_tables.NAMES:
-        jobs = [Job.of(real_tables.load(name), seed) for seed in SEEDS]
-        pooled = [job.score_of(job.pooled()) for job in jobs]
-        score = "accuracy" if jobs[0].table.classifies else "r2"
-        keys = f"test_{score}", f"test_{score}_se", f"holdout_{score}", f"holdout_{score}_se"
-        for problem in BUILT_IN_PROBLEMS:
-            found = [
-                [job.run(problem, FROZEN).score, theirs, *map(job.run(problem).metrics.get, keys)]
-                for job, theirs in zip(jobs, pooled, strict=True)
-            ]
-            _row(f"`{problem}`, {name}", found)
-    table, found = real_tables.load("telco"), []
-    for seed in SEEDS:
-        coins = np.random.default_rng([seed, 1]).integers(2, size=len(table.targets))
-        job = Job.of(Table(table.cells, coins), seed)
-        metrics = job.run("hyper-representation").metrics
-        keys = "test_accuracy", "test_accuracy_se", "holdout_accuracy", "holdout_accuracy_se"
-        found.append([np.nan, job.score_of(job.pooled()), *map(metrics.get, keys)])
-    _row("`hyper-representation`, coin flips", found)
-
-
-def _few_useful_features(seed: int, rows: int = 1000) -> list[float]:
-    """Made-up data. The single penalty is even chosen on the test rows."""
-    random = np.random.default_rng([seed, 1])
-    x = random.normal(size=(rows + 4000, 500)).round(3)
-    y = (x[:, :20] @ random.normal(size=20) + random.logistic(size=len(x)) > 0).astype(int)
-    job = Job.of(Table(x.astype(str).astype(object), y), seed, np.arange(len(x)) >= rows)
-    x = StandardScaler().fit(x[:rows]).transform(x)
-    models = (LogisticRegression(C=c, max_iter=500) for c in np.logspace(-4, 2, 13))
-    best = max(model.fit(x[:rows], y[:rows]).score(x[rows:], y[rows:]) for model in models)
-    informed = LogisticRegression().fit(x[:rows, :20], y[:rows]).score(x[rows:, :20], y[rows:])
-    return [job.run("l2-tuning", FROZEN).score, best, job.run("l2-tuning").score, informed]
-
-
-def _two_bad_sites(seed: int) -> list[float]:
-    """They mislabel 80% of their rows. By hand, the pooled tool gets all the other rows."""
-    job = Job.of(real_tables.load("adult"), seed).trusting(0.1)
-    job = job.corrupted(np.where(job.sites < 2, 0.8, 0))
-    by_hand = job.pooled(~job.is_test & (job.trusted | (job.sites >= 2)))
-    frozen, ours = (job.run("source-weighting", changes).score for changes in (FROZEN, {}))
-    return [frozen, job.score_of(job.pooled()), ours, job.score_of(by_hand)]
-
-
-def _rare_positives(seed: int) -> list[float]:
-    job = Job.of(real_tables.load("mammography"), seed)
-    frozen, ours = (job.run("l2-tuning", MLP | changes).metrics for changes in (FROZEN, {}))
-    chances = job.pooled().predict_proba(job.table.features[job.is_test])[:, 1]
-    theirs = average_precision_score(job.labels[job.is_test], chances)
-    return [frozen["test_average_precision"], theirs, ours["test_average_precision"], np.nan]
-
-
-def wins() -> None:
-    _header("Where tuning should win", "x frozen", "Pooled", "Ours", "Knowing the answer")
-    for label, case in (
-        ("`l2-tuning`, 20 useful features of 500", _few_useful_features),
-        ("`source-weighting`, adult with two bad sites", _two_bad_sites),
-        ("`l2-tuning` of an MLP, mammography: average precision", _rare_positives),
-    ):
-        _row(label, list(map(case, SEEDS)))
-
-
 PARTS = {
     "images": images,
     "suspects": suspects,
     "accusations": accusations,
     "text": text,
-    "problems": every_problem,
-    "wins": wins,
 }

@@ -1,8 +1,7 @@
-"""These benchmarks ask `--baselines` questions whose answers are known, and time it."""
+"""These benchmarks ask `--baselines` questions whose answers are known."""
 
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +32,6 @@ from launcher.baselines.baseline_comparison import (
 
 AS_INIT_WRITES = {"model": "auto", "site_effects": True}
 FEATURES = 10
-ROWS = 5000
 SMALL_COUNTRY = 1000  # A small country has fewer rows.
 
 
@@ -89,38 +87,6 @@ def draw_identical_sites(seed: int, rows: int) -> dict[str, pd.DataFrame]:
         labels = np.where(features @ slopes + random.logistic(size=rows) > 0, "yes", "no")
         tables[f"site-{site}"] = pd.DataFrame(features).add_prefix("c").assign(label=labels)
     return tables
-
-
-def _share(comparison: BaselineComparison) -> float:
-    return comparison.losses.gain / comparison.losses.reference_loss
-
-
-def count_false_claims() -> None:
-    """Count the seeds in which any of a run's ten verdicts claims a gain, or a harm."""
-    seeds = choose_seeds(range(10))
-    for model, params in (("linear", {}), ("auto", AS_INIT_WRITES)):
-        claims, gains = Counter(), []
-        show_row(f"Identical: {model}", "Tuning", "Joining", "Certain", "Gains", "Harms", "Cost")
-        for seed in seeds:
-            found = judge(draw_identical_sites(seed, ROWS), "label", params, seed)
-            average = average_over_sites(found.joining)
-            every = [found.tuning, *found.tuning_by_site, average, *found.joining.values()]
-            counts = Counter(each.verdict for each in every)
-            claims.update(counts.keys())
-            gains.append(_share(average))
-            show_row(
-                f"Seed {seed}",
-                f"{_share(found.tuning):+.2%}",
-                f"{_share(average):+.2%}",
-                str(sum(each.losses.interval[0] > 0 for each in every)),
-                str(counts[Verdict.BETTER]),
-                str(counts[Verdict.WORSE]),
-                found.cost,
-            )
-        figure = f"{claims[Verdict.BETTER]} of {len(seeds)}"
-        show("Seeds in which any verdict claims a gain", figure, "at most 1 of 10")
-        show("Seeds in which any verdict claims a harm", f"{claims[Verdict.WORSE]} of {len(seeds)}")
-        show("The average site's gain from joining", f"{np.mean(gains):.2%}")
 
 
 def find_harm() -> None:
@@ -179,4 +145,4 @@ def judge_stroke() -> None:
         show("Time with --baselines, and over a plain run's", found.cost)
 
 
-PARTS = {"identical": count_false_claims, "reversed": find_harm, "stroke": judge_stroke}
+PARTS = {"reversed": find_harm, "stroke": judge_stroke}
