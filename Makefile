@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STUBS ?= .
 
-.PHONY: run test test-slow rigs gpu versions lint proto bench grid faults reproduce
+.PHONY: run test test-slow rigs gpu versions lint proto reference bench grid faults reproduce
 
 run: .venv/installed
 	$(BIN)/dsbo run configs/paper-synthetic.yaml
@@ -36,6 +36,9 @@ lint: .venv/installed
 proto: .venv/protoc/installed
 	.venv/protoc/bin/python -m grpc_tools.protoc -Idsbo_node/net/gen=proto \
 	    --python_out=$(STUBS) --pyi_out=$(STUBS) proto/*.proto
+
+reference: .venv/installed
+	$(BIN)/python -m tests.manual.reference
 
 bench: .venv/installed .venv/peers/installed .venv/label-peers/installed
 	$(BIN)/pip install -q mpi4py

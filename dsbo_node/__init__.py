@@ -8,5 +8,5 @@ decides when to save, recover and end, and `node` joins the three in one process
 
 To follow the mathematics, read `algorithms.baselines.d_soba` and then `engine`. To follow a real
 node, start at `node`. To see what leaves a site, read `summaries` and `privacy`.
-docs/development.md lists every package in the order in which they import each other.
+docs/contributing/development.md lists every package in the order in which they import each other.
 """

@@ -6,6 +6,6 @@ in this process. It then shows their events, and restarts a node that is lost. T
 launcher in order to agree on anything. Results, reports and comparisons are read from the run
 directories afterwards.
 
-To follow a run, read `cli`, then `runner`, then `backends` or `sim`. docs/development.md lists
-every package in the order in which they import each other.
+To follow a run, read `cli`, then `runner`, then `backends` or `sim`.
+docs/contributing/development.md lists every package in the order in which they import each other.
 """

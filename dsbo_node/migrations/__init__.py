@@ -5,5 +5,5 @@ load. The function returns what today's code would have stored. Where an old run
 differently from a new one, the difference becomes an ordinary setting or field.
 
 To change a format, raise its number unless the number is still unreleased, add to the step that
-leads to that number, and describe the new format in docs/formats.md.
+leads to that number, and describe the new format in docs/contributing/formats.md.
 """

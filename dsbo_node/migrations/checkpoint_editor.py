@@ -23,7 +23,7 @@ class Array:
 
 @dataclass
 class CheckpointEditor:
-    """This edits a checkpoint's parts in the packed form that docs/formats.md describes.
+    """This edits a checkpoint's parts in the packed form of docs/contributing/formats.md.
 
     A path is a part's name and then fields of records, such as `state.curvature.probe`. Tensors
     are named by their paths, and a change of members finds them by those names. So the names

@@ -81,7 +81,7 @@ class CostLimit(Section):
 
 
 class ComparisonSettings(Section):
-    """These are the validated keys of a comparison file, which docs/comparing.md describes."""
+    """These are the validated keys of a comparison file, which docs/reference.md lists."""
 
     format: Format = FORMAT
     run: Annotated[Any, PlainValidator(_resolve_run_source)]

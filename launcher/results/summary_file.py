@@ -1,6 +1,6 @@
 """This module declares the keys of summary.json that the launcher reads.
 
-docs/reference.md lists all keys.
+docs/contributing/formats.md lists all keys.
 """
 
 from typing import Literal, NotRequired, TypedDict, cast

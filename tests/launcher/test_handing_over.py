@@ -1,5 +1,6 @@
 """A site that runs its own node gets the model's score, and can use and hand on the model."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -34,10 +35,10 @@ def make_rows(count, seed):
 
 
 def run_manual_example(frame):
-    manual = (ROOT / "docs" / "python.md").read_text()
+    manual = (ROOT / "docs" / "models.md").read_text()
     example = manual.partition("## Without dsbo")[2].split("```python")[1].partition("```")[0]
     names = {"frame": frame}
-    exec(example, names)
+    exec(re.sub(r"(?m)^frame = .*", "", example), names)
     return names["probabilities"]
 
 

@@ -208,7 +208,7 @@ def test_without_privacy_levels_of_few_rows_stay_at_their_site(run, capsys):
 
 
 def test_the_manual_has_the_codes_list():
-    manual = (ROOT / "docs" / "privacy.md").read_text()
+    manual = (ROOT / "docs" / "contributing" / "privacy-mechanism.md").read_text()
     table_in_manual = manual.partition("| With `privacy` |\n|---|---|---|\n")[2].partition("\n\n")[
         0
     ]

@@ -224,7 +224,7 @@ def slurm(bridge, daemon, tmp_path, monkeypatch):
 
 
 def test_the_manuals_slurm_script_survives_a_requeue_and_both_signals(slurm, run, monkeypatch):
-    manual = (ROOT / "docs/deploy/slurm.md").read_text()
+    manual = (ROOT / "docs/deployment.md").read_text().partition("## Slurm")[2]
     Path("job.sh").write_text(manual.partition("```sh\n")[2].partition("```")[0])
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     settings, out = small(4, rounds=800, checkpoint_every=100), "runs/big"

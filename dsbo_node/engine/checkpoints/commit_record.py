@@ -8,7 +8,7 @@ from dsbo_node.files.durable_storage import read_json, write_json
 
 
 class CommitRecord:
-    """This record holds the numbers in committed.json, which docs/formats.md explains."""
+    """This holds the numbers in committed.json, which docs/contributing/formats.md explains."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / "committed.json"

@@ -143,7 +143,7 @@ def _is_record(value: Any) -> bool:
 class _Packer:
     """This class turns one value into JSON, and collects its tensors.
 
-    docs/formats.md describes the form.
+    docs/contributing/formats.md describes the form.
     """
 
     def __init__(self, tensors: dict[str, Tensor]) -> None:
