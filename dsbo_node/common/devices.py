@@ -7,6 +7,8 @@ from torch import Tensor
 
 # A GPU gains nothing from small blocks, and pays for the launch of each.
 GPU_BLOCK_FACTOR = 64
+# torch keeps the memory that it has pinned, so a whole data set must not go through it.
+MOST_PINNED_VALUES = 2**25
 
 
 def scale_block_size(for_cpu_cache: int, device: torch.device) -> int:
@@ -14,12 +16,12 @@ def scale_block_size(for_cpu_cache: int, device: torch.device) -> int:
     return for_cpu_cache if device.type == "cpu" else GPU_BLOCK_FACTOR * for_cpu_cache
 
 
-def move_without_waiting(tensor: Tensor, device: torch.device | str) -> Tensor:
+def to_device_non_blocking(tensor: Tensor, device: torch.device | str) -> Tensor:
     """Return the tensor on the device. The host does not wait for a GPU to finish earlier work.
 
     So it can prepare the next batch while the GPU still computes with the last one.
     """
-    if not tensor.is_cpu or str(device) == "cpu":
+    if not tensor.is_cpu or str(device) == "cpu" or tensor.numel() > MOST_PINNED_VALUES:
         return tensor.to(device)
     # Only a copy from pinned memory is certain to run in the background.
     source = tensor.contiguous().pin_memory() if tensor.layout == torch.strided else tensor
@@ -28,9 +30,9 @@ def move_without_waiting(tensor: Tensor, device: torch.device | str) -> Tensor:
 
 def as_tensor_like(other: Tensor, values: Any) -> Tensor:
     """Return `other.new_tensor(values)`, without the wait that this would cost on a GPU."""
-    return move_without_waiting(torch.tensor(values, dtype=other.dtype), other.device)
+    return to_device_non_blocking(torch.tensor(values, dtype=other.dtype), other.device)
 
 
-def choose_low_precision(mixed_precision: str | None) -> torch.dtype | None:
+def get_autocast_dtype(mixed_precision: str | None) -> torch.dtype | None:
     """Return the type in which networks compute under the run's `mixed_precision`, if any."""
     return torch.bfloat16 if mixed_precision else None

@@ -184,6 +184,8 @@ RULES: tuple[Rule, ...] = (
     _mixed_precision_excludes(RunCapability.DOUBLE_PRECISION, "dtype: float64"),
     _mixed_precision_excludes(RunCapability.ADDITIVE_MODEL, "curves or site effects"),
     _mixed_precision_excludes(RunCapability.SPARSE_ROWS, "sparse rows"),
+    _mixed_precision_excludes(RunCapability.EVENT_RATES, "counts or survival"),
+    _mixed_precision_excludes(RunCapability.TRUE_HYPERGRADIENT, "true_hypergradient"),
     _mixed_precision_excludes(RunCapability.PRIVACY, "privacy, whose bounds must hold exactly"),
     MethodMustSupport(
         feature=RunCapability.PRIVACY,

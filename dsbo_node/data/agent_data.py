@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.common.devices import move_without_waiting
+from dsbo_node.common.devices import to_device_non_blocking
 from dsbo_node.common.size_limits import require_dense_targets_fit
 from dsbo_node.data.basis.basis import Basis
 from dsbo_node.data.earlier_splits import SplitRecord
@@ -208,7 +208,7 @@ def move_rows_to_device(rows: Rows, device: str | torch.device) -> Rows:
     tensors = []
     for tensor in rows:
         dtype = torch.get_default_dtype() if tensor.is_floating_point() else None
-        moved = move_without_waiting(tensor.detach().to(dtype=dtype), device)
+        moved = to_device_non_blocking(tensor.detach().to(dtype=dtype), device)
         if moved.layout != torch.strided:
             moved = moved.to_sparse_coo().coalesce()
         tensors.append(moved)

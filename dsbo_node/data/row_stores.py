@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsbo_node.common.devices import move_without_waiting
+from dsbo_node.common.devices import to_device_non_blocking
 from dsbo_node.data.agent_data import Rows, move_rows_to_device
 from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.counter_rng import Hashes, fold_in
@@ -123,7 +123,7 @@ class DenseRows:
     def _gather(self, positions: Indices) -> Rows:
         if self._arrays:
             return tuple(torch.from_numpy(array.take(positions, axis=0)) for array in self._arrays)
-        on_device = move_without_waiting(torch.from_numpy(positions), self._tensors[0].device)
+        on_device = to_device_non_blocking(torch.from_numpy(positions), self._tensors[0].device)
         return tuple(tensor[on_device] for tensor in self._tensors)
 
 
@@ -185,7 +185,7 @@ class SparseRows:
         return MultiAgentRowBlock(agents, rows, gather, _call_once(self._gather_arrays, positions))
 
     def _gather(self, positions: Indices) -> Rows:
-        on_device = move_without_waiting(torch.from_numpy(positions), self._device)
+        on_device = to_device_non_blocking(torch.from_numpy(positions), self._device)
         return tuple(
             self._take_sparse(column, positions[0])
             if column in self._matrices
@@ -204,7 +204,7 @@ class SparseRows:
     def _take_sparse(self, column: int, positions: Indices) -> Tensor:
         row_shape = self._tensors[column].shape[1:]
         rows = from_csr(self._matrices[column][positions], row_shape)
-        return move_without_waiting(rows, self._device)
+        return to_device_non_blocking(rows, self._device)
 
 
 class LazyRows:
@@ -213,7 +213,7 @@ class LazyRows:
     Args:
         ends: The position after each agent's last row.
         random_keys: Each agent's key for random numbers.
-        loads_in_thread: Whether the loaders run in another thread. Those of a user's Dataset must
+        prefetches: Whether the loaders run in another thread. Those of a user's Dataset must
             not, since they may draw from the global generators, which all threads share.
     """
 
@@ -225,14 +225,14 @@ class LazyRows:
         loaders: Sequence[RowLoader],
         ends: Indices,
         random_keys: Hashes,
-        loads_in_thread: bool,
+        prefetches: bool,
     ) -> None:
         self._tensors = tensors
         self._on_host = move_rows_to_device(tensors, "cpu")  # Loading must not wait for a GPU.
         self._loaders = loaders
         self._ends = ends
         self._random_keys = random_keys
-        self._loads_in_thread = loads_in_thread
+        self._prefetches = prefetches
         # These have each agent's latest two minibatches, by their positions.
         self._loading: list[dict[bytes, Future[Rows]]] = [{} for _ in loaders]
 
@@ -244,7 +244,7 @@ class LazyRows:
     ) -> MultiAgentRowBlock:
         return MultiAgentRowBlock(agents, rows, _call_once(self._load, positions[0], draw))
 
-    def load_ahead(self, positions_by_agent: Indices) -> None:
+    def prefetch(self, positions_by_agent: Indices) -> None:
         """Begin to load the rows at these positions, which a later block will ask for."""
         for positions in positions_by_agent:
             loading = self._loading[self._find_agent(positions)]
@@ -254,7 +254,7 @@ class LazyRows:
 
     def _load(self, positions: Indices, draw: int) -> Rows:
         agent = self._find_agent(positions)
-        if self._loads_in_thread:
+        if self._prefetches:
             begun = self._loading[agent].pop(positions.tobytes(), None)
             loaded = (begun or _get_loading_thread().submit(self._read, positions)).result()
         else:

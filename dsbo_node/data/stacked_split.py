@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.common.devices import move_without_waiting, scale_block_size
+from dsbo_node.common.devices import scale_block_size, to_device_non_blocking
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.counter_rng import RandomStreamId, fold_in, hash_counters, to_uniform
@@ -40,7 +40,7 @@ class StackedSplit:
     a `RowStore` copies them.
 
     Lazy rows come with `loaders`, one for each agent. The stored tensors then only say which rows
-    to load, and `example` shows what loaded rows look like. With `loads_ahead`, a thread loads each
+    to load, and `example` shows what loaded rows look like. With `prefetches`, a thread loads each
     minibatch while the one before is in use.
 
     With an `expansion`, the stored tensors have a table's features, and blocks have a basis's
@@ -65,7 +65,7 @@ class StackedSplit:
         loaders: Sequence[RowLoader] = (),
         example: Rows = (),
         *,
-        loads_ahead: bool = False,
+        prefetches: bool = False,
         expansion: BasisExpansion | None = None,
         stores_expansion: bool = False,
         draws_in_passes: bool = False,
@@ -74,7 +74,7 @@ class StackedSplit:
         self._seed = seed
         self._purpose = purpose
         self._loaders = loaders
-        self._loads_ahead = loads_ahead
+        self._prefetches = prefetches
         self.is_lazy = bool(loaders)
         self.counts = np.array([len(split[0]) for split in splits])
         self.tensors = tuple(concatenate_rows(column) for column in zip(*splits, strict=True))
@@ -92,7 +92,7 @@ class StackedSplit:
         self._store: RowStore
         if self.is_lazy:
             ends = np.cumsum(self.counts)
-            self._store = LazyRows(self.tensors, loaders, ends, self._random_keys, loads_ahead)
+            self._store = LazyRows(self.tensors, loaders, ends, self._random_keys, prefetches)
         elif self.is_sparse:
             self._store = SparseRows(self.tensors)
         elif expansion and not stores_expansion:
@@ -146,7 +146,7 @@ class StackedSplit:
             purpose=self._purpose,
             loaders=loaders,
             example=example,
-            loads_ahead=self._loads_ahead,
+            prefetches=self._prefetches,
             expansion=self.expansion,
             stores_expansion=self._stores_expansion,
             draws_in_passes=self._draws_in_passes,
@@ -195,10 +195,10 @@ class StackedSplit:
             )
         return blocks
 
-    def load_ahead(self, draw: int, size: int) -> None:
+    def prefetch(self, draw: int, size: int) -> None:
         """Begin to load the rows that `sample` will give, if they are lazy and that is safe."""
-        if isinstance(self._store, LazyRows) and self._loads_ahead:
-            self._store.load_ahead(self._choose_rows(draw, size)[1])
+        if isinstance(self._store, LazyRows) and self._prefetches:
+            self._store.prefetch(self._choose_rows(draw, size)[1])
 
     def blocks(
         self, most_rows: int | None = None, budget: int | None = None
@@ -309,4 +309,4 @@ class StackedSplit:
             first_agent += agent_count
 
     def _to_tensor(self, numbers: Indices) -> Tensor:
-        return move_without_waiting(torch.from_numpy(numbers), self._device)
+        return to_device_non_blocking(torch.from_numpy(numbers), self._device)

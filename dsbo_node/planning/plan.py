@@ -16,15 +16,11 @@ from dsbo_node.common.errors import (
     join_limited,
     suggest_choice,
 )
-from dsbo_node.config.algorithms import AlgorithmSettings
 from dsbo_node.config.class_references import CLASSES_IN_PROCESS, split_class
-from dsbo_node.config.compatibility import Combination, find_conflict
-from dsbo_node.config.compression import Sparsification
 from dsbo_node.config.data import TableData
 from dsbo_node.config.document import SettingsDocument
 from dsbo_node.config.evaluation import EvaluationRun
 from dsbo_node.config.run import Run, RunSource
-from dsbo_node.config.run_capabilities import RunCapability
 from dsbo_node.config.section import IdentityRole
 from dsbo_node.config.settings_comparison import (
     describe_first_difference,
@@ -38,8 +34,8 @@ from dsbo_node.graph.hubs import HubRoutes
 from dsbo_node.graph.membership_schedule import MembershipSchedule
 from dsbo_node.graph.reading import read_run
 from dsbo_node.migrations.run_record import RUN_RECORD_FORMAT, upgrade_run_record
+from dsbo_node.planning import plan_checks
 from dsbo_node.run_directory.layout import PROBLEM_COPY, RunFolder
-from dsbo_node.summaries.mask_keys import FEWEST_MASKED_SITES
 from dsbo_node.user_code.local_imports import digest_imports, digest_methods, digest_source_file
 
 
@@ -121,9 +117,12 @@ class Plan:
         run, graph, name = read_run(source, overrides or {}, base)
         plan = cls(run, graph, name)
         try:
-            plan._require_compatible(None if any_method else plan.run.algorithm)
-            plan._require_cuts_are_edges()
-            plan._require_sites_to_hide_among()
+            plan_checks.require_compatible(
+                run, graph, plan.is_elastic, None if any_method else plan.run.algorithm
+            )
+            plan_checks.require_cuts_are_edges(run, plan._named_edges())
+            if run.secure_aggregation:
+                plan_checks.require_sites_to_hide_among(plan.membership_schedule)
             plan.identity()  # This reads the user's source files, and so reports a missing one.
         except SettingError as error:
             raise as_user_error(error, plan.source) from None
@@ -131,72 +130,7 @@ class Plan:
 
     def require_fitting_method(self) -> None:
         """Refuse a method that does not support the way in which this run's agents mix."""
-        self._require_compatible(self.run.algorithm)
-
-    def _require_compatible(self, method: AlgorithmSettings | None) -> None:
-        """Check all the run's features against each other, and against the method if given."""
-        compression = self.run.compression
-        combination = Combination(
-            features=self.run.used_features | self._mixing_features(),
-            method=method,
-            problem=self.run.problem,
-            compression=compression.name
-            if isinstance(compression, Sparsification)
-            else compression,
-            has_lossy_links=self.graph.fleet.is_lossy,
-        )
-        if conflict := find_conflict(combination):
-            raise conflict.as_error()
-
-    def _mixing_features(self) -> set[RunCapability]:
-        """Return the features that say how the agents mix."""
-        features = set()
-        if self.graph.schedule.is_directed:
-            features.add(RunCapability.DIRECTED_GRAPH)
-        if not self.graph.schedule.is_static_undirected:
-            features.add(RunCapability.DIRECTED_OR_CHANGING_GRAPH)
-        if not self.graph.is_balanced:
-            features.add(RunCapability.UNBALANCED_WEIGHTS)
-        if self.run.compression != "none":
-            features.add(RunCapability.COMPRESSION)
-        if isinstance(self.run.compression, Sparsification):
-            features.add(RunCapability.SPARSIFICATION)
-        if self.is_elastic:
-            features.add(RunCapability.MEMBERSHIP_CHANGES)
-        if self.graph.fleet.is_lossy:
-            features.add(RunCapability.LOSSY_LINKS)
-        if self.graph.fleet.has_availability_patterns:
-            features.add(RunCapability.AVAILABILITY_PATTERNS)
-        if self.run.algorithm.consensus_steps > 1:
-            features.add(RunCapability.SEVERAL_CONSENSUS_STEPS)
-        return features
-
-    def _require_cuts_are_edges(self) -> None:
-        """Refuse a recorded view that cuts an edge that the graph does not have."""
-        views = self.run.topology.views
-        if not views:
-            return
-        edges = {frozenset(pair) for pair in self._named_edges()}
-        for number, view in enumerate(views):
-            for a, b in view.cut:
-                if frozenset((a, b)) not in edges:
-                    key = f"topology.views.{number}.cut"
-                    raise SettingError(key, f"[{a}, {b}] is no edge; remove it", public=True)
-
-    def _require_sites_to_hide_among(self) -> None:
-        """Refuse `secure_aggregation` if the run file plans a round with too few members."""
-        if not self.run.secure_aggregation:
-            return
-        schedule = self.membership_schedule
-        for done in schedule.rounds_done_at_changes:
-            if (members := len(schedule.view_after(done).members)) < FEWEST_MASKED_SITES:
-                raise SettingError(
-                    "secure_aggregation",
-                    f"it needs {FEWEST_MASKED_SITES} sites, since each of two can subtract its own "
-                    f"share from a total, and round {done + 1:,} has {members}; add a site, or "
-                    "turn this off",
-                    public=True,
-                )
+        plan_checks.require_compatible(self.run, self.graph, self.is_elastic, self.run.algorithm)
 
     def _named_edges(self) -> Iterator[tuple[str, str]]:
         names = self.graph.names

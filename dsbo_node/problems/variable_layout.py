@@ -61,12 +61,12 @@ class VariableLayout:
         variables: Variables,
         train_rows: int,
         device: str,
-        low_precision: torch.dtype | None = None,
+        autocast_dtype: torch.dtype | None = None,
     ) -> None:
-        """A pretrained module's frozen matrices are kept in `low_precision`, if there is one."""
+        """A pretrained module's frozen matrices are kept in `autocast_dtype`, if there is one."""
         self._level = level
         self._device = device
-        self._low_precision = low_precision
+        self._autocast_dtype = autocast_dtype
         self.variables = normalise_variables(variables, level)
         # One container holds all modules, so that a parameter which two share is found once.
         self._container = nn.Module()
@@ -279,10 +279,10 @@ class VariableLayout:
         """Put a module into the container, and return an entry for each new trainable parameter."""
         child = str(len(self._container._modules))
         module.to(torch.get_default_dtype())
-        if variable.pretrained and self._low_precision:
+        if variable.pretrained and self._autocast_dtype:
             for parameter in module.parameters():
                 if parameter.dim() > 1 and not parameter.requires_grad:
-                    parameter.data = parameter.data.to(self._low_precision)
+                    parameter.data = parameter.data.to(self._autocast_dtype)
         self._container.add_module(child, module.to(self._device))
         trainable = {
             path: parameter

@@ -2,6 +2,7 @@
 
 import queue
 import shutil
+import sys
 import time
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -24,8 +25,6 @@ from launcher.provisioning.certificates import ensure_tls
 from launcher.provisioning.node_files import list_data_paths
 
 PROBE_TIMEOUT = 180.0  # This is in seconds. A cold import of torch over NFS is slow.
-# A jump host's sshd drops some logins while over 10 are under way (its `MaxStartups`).
-MOST_LOGINS_AT_ONCE = 8
 # Python exits with 1 if it lacks a module, and with 2 if it is too old for an option. A shell exits
 # with 126 or 127 if it cannot run a program. ssh's own failures give 255.
 _CANNOT_START_PYTHON = (1, 2, 126, 127)
@@ -36,9 +35,11 @@ class RemoteBackend(Backend):
 
     Attributes:
         program: The program on this machine through which the hosts are reached.
+        most_logins_at_once: How many hosts may be starting at the same time.
     """
 
     program: str
+    most_logins_at_once = sys.maxsize
     close_timeout = 5.0
 
     @abstractmethod
@@ -73,7 +74,9 @@ class RemoteBackend(Backend):
 
     def _wait_for_turn_to_log_in(self) -> None:
         deadline = time.monotonic() + PROBE_TIMEOUT
-        while sum(not host.has_answered.is_set() for host in self.hosts) >= MOST_LOGINS_AT_ONCE:
+        while (
+            sum(not host.has_answered.is_set() for host in self.hosts) >= self.most_logins_at_once
+        ):
             if self.interrupts.count:
                 raise KeyboardInterrupt
             if time.monotonic() > deadline:

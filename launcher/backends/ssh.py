@@ -26,7 +26,7 @@ from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.run_directory.public_files import store_public_file
 from launcher.backends.host_connection import HostConnection
 from launcher.backends.mpi_hostfile import read_hostfile
-from launcher.backends.remote import MOST_LOGINS_AT_ONCE, RemoteBackend
+from launcher.backends.remote import RemoteBackend
 from launcher.backends.ssh_commands import build_host_script, build_ssh_command
 from launcher.provisioning.certificates import read_key_files
 from launcher.provisioning.node_files import RunSettings, find_init_from_files, relocate_code
@@ -44,6 +44,8 @@ class SshBackend(RemoteBackend):
 
     program = "ssh"
     shares_folder = False
+    # A jump host's sshd drops some logins while over 10 are under way (its `MaxStartups`).
+    most_logins_at_once = 8
     # These are the cores of those hosts for which the hostfile gives no number of slots.
     _cores_by_host: Mapping[str, int] = {}
 
@@ -81,7 +83,7 @@ class SshBackend(RemoteBackend):
         stored = read_json(self.folder.remote)
         cores = dict(upgrade_remote(stored, hosts=slots)["cores"]) if stored else {}
         uncounted = [host for host, count in slots.items() if count is None and host not in cores]
-        with ThreadPoolExecutor(MOST_LOGINS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(self.most_logins_at_once) as pool:
             cores.update(zip(uncounted, pool.map(self._count_cores, uncounted), strict=True))
         self._cores_by_host = cores
         return {host: cores[host] if count is None else count for host, count in slots.items()}

@@ -146,7 +146,7 @@ def _read_comparison(record: Mapping[str, Any], baseline: str) -> BaselineCompar
 
 def compare_with_sites_alone(folder: RunFolder) -> dict[str, BaselineComparison]:
     """Return the comparison of each site that has trained alone, and whose files are here."""
-    summary = read_summary_file(folder)
+    summary = read_summary_file(folder.furthest())
     comparisons = {}
     for name in folder.sites_here():
         outcome = compare_with_site_alone(summary, folder.node(name))

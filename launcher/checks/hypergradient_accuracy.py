@@ -19,7 +19,7 @@ def check_hypergradient(plan: Plan, alpha: float, console: Console) -> str:
 
     Both sides are computed in float64 on all rows, with the inner problems solved exactly.
     """
-    exact_plan = plan.with_settings(dtype="float64")
+    exact_plan = plan.with_settings(dtype="float64", mixed_precision=None)
     larger_alpha = ALPHA_FACTOR * alpha
     with process_settings(exact_plan.run):
         release = choose_release_policy(exact_plan, ledger_path=None)

@@ -20,7 +20,7 @@ from launcher.deploy import container
 from launcher.deploy.container import PORT, ContainerFiles
 from launcher.deploy.resource_names import name_experiment, to_dns_label
 from launcher.provisioning.certificates import ensure_tls, read_key_files
-from launcher.provisioning.placement import find_local_rank, find_stated_host
+from launcher.provisioning.placement import find_local_rank, find_stated_host, remove_user
 
 Service = dict[str, Any]
 Mount = dict[str, Any]
@@ -80,8 +80,7 @@ def _assign_addresses(plan: Plan, hosts: Mapping[str, str]) -> dict[str, str]:
         elif node.address:
             addresses[name] = node.address
         else:
-            host_without_user = hosts[name].rpartition("@")[2]
-            addresses[name] = join_address(host_without_user, PORT + index)
+            addresses[name] = join_address(remove_user(hosts[name]), PORT + index)
     return addresses
 
 

@@ -19,13 +19,14 @@ from launcher.deploy import container
 from launcher.deploy.container import PORT, ContainerFiles
 from launcher.deploy.resource_names import digest_json, name_experiment, name_run_file, to_dns_label
 from launcher.provisioning.certificates import ensure_tls, read_key_files
+from launcher.provisioning.placement import remove_user
 
 Manifest = dict[str, Any]
 
 MAX_CONFIG_MAP_BYTES = 2**20
 DEFAULT_RECONNECT_SECONDS = 1800.0
 _MAX_NODE_LABEL_LENGTH = 23  # A Job's whole name must be a DNS label too.
-_LABEL_VALUE = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
+_LABEL_VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def write_kubernetes(plan: Plan, image: str, out: Path, sizes: PodSizes | None =
     if plan.run.device != "cpu":  # A pod sees only the one GPU that it is given.
         plan = plan.with_settings(device="cuda")
     for name, node in plan.run.topology.nodes.items():
-        if node.host and not re.fullmatch(_LABEL_VALUE, _remove_user(node.host)):
+        if node.host and not re.fullmatch(_LABEL_VALUE, remove_user(node.host)):
             raise InputError(
                 f"{plan.source}: topology.nodes.{name}.host: '{node.host}' is no name of a "
                 "Kubernetes node; give one that `kubectl get nodes` lists, or remove it"
@@ -182,7 +183,7 @@ class ManifestBuilder:
         ]
         spec: Manifest = {"restartPolicy": "Never", "automountServiceAccountToken": False}
         if host := self._plan.run.topology.nodes[node].host:
-            spec["nodeSelector"] = {"kubernetes.io/hostname": _remove_user(host)}
+            spec["nodeSelector"] = {"kubernetes.io/hostname": remove_user(host)}
         return spec | {
             "securityContext": {
                 "runAsNonRoot": True,
@@ -262,10 +263,6 @@ def _to_key(path: str) -> str:
     """Return a ConfigMap's key for a file. A key has no spaces, slashes or accents."""
     is_valid = re.fullmatch(r"\w[\w.-]{0,252}", path, re.ASCII)
     return path if is_valid else to_dns_label(path)
-
-
-def _remove_user(host: str) -> str:
-    return host.rpartition("@")[2]
 
 
 def _read_forwarded_variables(plan: Plan) -> dict[str, str]:

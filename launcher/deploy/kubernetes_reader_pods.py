@@ -40,6 +40,8 @@ def _build_reader_pod(job: Manifest) -> Manifest:
         "command": ["sleep", "600"],
         "volumeMounts": [{"name": output_volume, "mountPath": OUT_DIR, "readOnly": True}],
     }
+    if policy := node_container.get("imagePullPolicy"):  # The image may be in no registry.
+        reader["imagePullPolicy"] = policy
     return {
         "apiVersion": "v1",
         "kind": "Pod",

@@ -120,7 +120,8 @@ class FittedRowFinder:
             if owner in related or (owner == site and self._has_named_groups):
                 fitted = fitted | _share_key(keys, each.rows, GROUP_KEY)
 
-        suspected = set(named)
+        # Sites on other machines may keep their own files under the same path as this site's.
+        suspected = {site} if site in related else set(named)
         if not is_test_file and site in self._list_training_files() and site not in self._records:
             suspected.add(site)
         is_in_doubt = bool(suspected.difference(related)) or (

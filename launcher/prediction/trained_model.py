@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dsbo_node.common.devices import choose_low_precision
+from dsbo_node.common.devices import get_autocast_dtype
 from dsbo_node.common.errors import InputError, SettingError, as_user_error
 from dsbo_node.data.basis.expansion import BasisExpansion
 from dsbo_node.data.input_spec import get_pretrained_rules
@@ -71,8 +71,10 @@ class TrainedModel(SavedModel):
             y_layout, self.y = self._load_variables("y", initial_y, tensors)
             self._require_same_pretrained_weights(x_layout, y_layout)
             # A model that was trained in mixed precision predicts and exports without autocast.
-            for frozen in x_layout.pretrained() + y_layout.pretrained():
-                frozen.data = frozen.data.to(torch.get_default_dtype())
+            for layout in (x_layout, y_layout):
+                for frozen in layout.untrained().values():
+                    if frozen.dtype == torch.bfloat16:
+                        frozen.data = frozen.data.float()
 
         if self.basis:
             (dtype, _), *others = self.input_spec["tensors"]
@@ -151,8 +153,8 @@ class TrainedModel(SavedModel):
         self, level: str, initial: Variables, tensors: Mapping[str, Tensor]
     ) -> tuple[VariableLayout, Any]:
         """Return the layout of x or y, and its stored values in the form that `init` gave them."""
-        low_precision = choose_low_precision(self.run.mixed_precision)
-        layout = VariableLayout(level, initial, 0, self.run.device, low_precision)
+        autocast_dtype = get_autocast_dtype(self.run.mixed_precision)
+        layout = VariableLayout(level, initial, 0, self.run.device, autocast_dtype)
         stored = select_by_prefix(_PREFIX_BY_LEVEL[level], tensors)
         flat = layout.start(initial)
         layout.load_untrained(stored)

@@ -16,6 +16,11 @@ def find_stated_host(node: NodeSettings) -> str | None:
     return None
 
 
+def remove_user(host: str) -> str:
+    """Return the machine's name in a host such as `me@alpha`."""
+    return host.rpartition("@")[2]
+
+
 def find_local_rank(topology: Topology, name: str) -> int:
     """Return a node's place among those that the run file puts on the same host."""
     host = find_stated_host(topology.nodes[name])

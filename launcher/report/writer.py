@@ -10,6 +10,7 @@ from pathlib import Path
 from dsbo_node.common.errors import InputError
 from dsbo_node.common.progress import track
 from dsbo_node.run_directory.layout import MOST_SCORED_AGENTS, REPORT, RunFolder, locate_run
+from launcher.baselines.baseline_comparison import describe_baseline_comparisons
 from launcher.baselines.sites_alone import train_sites_alone
 from launcher.report.blocks import LinkList
 from launcher.report.comparison_file import read_comparison_file
@@ -39,7 +40,10 @@ def write_reports(
     if alone and inputs.plan.is_evaluation:
         raise InputError(f"--alone: {path} holds an evaluation, which trains nothing; remove it")
     if alone:
-        train_sites_alone(folder, site_names, Console(), trust_code)
+        console = Console()
+        train_sites_alone(folder, site_names, console, trust_code)
+        if verdicts := describe_baseline_comparisons(folder, inputs.plan):
+            console.note(verdicts)
     site_pages = _write_site_pages(inputs, site_names)
     links = {
         f"{name}'s own report": page.resolve().relative_to(path.resolve()).as_posix()

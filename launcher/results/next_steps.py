@@ -6,7 +6,9 @@ from pathlib import Path
 
 from dsbo_node.config.data import TableData
 from dsbo_node.engine.evaluation.model_quality_warnings import find_leading_score
+from dsbo_node.files.durable_storage import PRIVATE
 from dsbo_node.planning.plan import Plan
+from dsbo_node.run_directory.layout import SUSPECTS
 from launcher.results.headline import LARGEST_STEADY_ERROR
 from launcher.results.summary_file import SummaryFile
 from launcher.terminal.formatting import LabelledLine, align_lines
@@ -30,12 +32,12 @@ def _suggest_next_steps(summary: SummaryFile, plan: Plan, path: Path) -> Iterato
         options += " --at TIME"
     folder = shlex.quote(str(path))
     yield "to predict", f"dsbo predict {folder} NEW.csv{options} --out predictions.csv"
+    if next(path.glob(f"nodes/*/{PRIVATE}/{SUSPECTS}"), None):
+        yield "for wrong labels", f"see {path}/nodes/SITE/{PRIVATE}/{SUSPECTS}"
     if "cross_validation" in summary:
         return
     metrics = summary["metrics"]
     leading_name = find_leading_score(metrics) or ""
-    if "cross_validation" in summary:
-        return
     can_cross_validate = not plan.run.find_obstacle_to_folds(by_site=False)
     if leading_name.startswith("val"):
         yield "for a fair score", "give test rows, or set data.holdout_fraction"

@@ -57,6 +57,7 @@ class AdafactorRule:
             that z came in the round, times P. Along the damped directions, and in vectors,
             momentum would outrun c. It is stable only while γ μ < 1 − μ.
         rank: How many directions of a matrix are damped.
+        large_size: A matrix of more values gets half that rank, since its products set the pace.
         strongest_damping: No direction is shortened to less than this share of its length.
         narrow_damping: In a dense layer, nor to less than this over its number of columns. A
             narrow one's weak directions are mostly noise, whereas a kernel's are edges.
@@ -78,6 +79,7 @@ class AdafactorRule:
     tie: float = 0.02
     round_momentum: float = 0.5
     rank: int = 32
+    large_size: int = 2**20
     strongest_damping: float = 2e-3
     narrow_damping: float = 0.15
     sample_interval: int = 8
@@ -147,7 +149,7 @@ class AdafactorRule:
             usual_scale = entry.variable.scale or min(entry.scale, LARGEST_WEIGHT_SCALE)
             if len(entry.shape) > 1:
                 scale = growth.clamp_min(usual_scale)
-            else:  # A bias moves too slowly to show how far it has to go, but the matrices do.
+            else:  # A bias moves too slowly to show how far it has to go, but other entries do.
                 scale = self.vector_share * largest_growth.clamp_min(usual_scale)
             step_sizes.append(self._eta * scale)
         return step_sizes
@@ -175,6 +177,8 @@ class AdafactorRule:
     def _make_test_matrix(self, entry: LayoutEntry) -> Tensor:
         _, columns = _matrix_shape(entry)
         rank = self.rank if len(entry.shape) > 1 and not entry.variable.pretrained else 0
+        if math.prod(entry.shape) > self.large_size:
+            rank //= 2
         like = torch.zeros(0, device=self.context.random.device)
         return low_rank.make_test_matrix(columns, rank, like)
 
@@ -251,11 +255,11 @@ class _AdafactorRound(RoundUpdater):
             self._rule.block.entries, self._scalings, self._thetas, models, strict=True
         ):
             for rows in scaling.split_rows():
-                way = (theta[:, 1, rows] - model[:, rows]).unsqueeze(1)
+                displacement = (theta[:, 1, rows] - model[:, rows]).unsqueeze(1)
                 model[:, rows] = theta[:, 1, rows]
                 if len(entry.shape) > 1:
-                    scaling.damp(way)
-                    theta[:, :, rows].add_(way, alpha=self._rule.round_momentum)
+                    scaling.damp(displacement)
+                    theta[:, :, rows].add_(displacement, alpha=self._rule.round_momentum)
 
 
 def _matrix_shape(entry: LayoutEntry) -> tuple[int, int]:

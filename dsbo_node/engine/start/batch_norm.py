@@ -80,7 +80,7 @@ class BatchNorms:
         }
 
         def note_variance(layer: Any, inputs: tuple[Tensor]) -> None:
-            variances_of_rows[layer] = inputs[0].unsqueeze(-1).flatten(2).double().mean(2).var(0)
+            variances_of_rows[layer] = inputs[0].unsqueeze(-1).flatten(2).mean(2).double().var(0)
 
         hooks = [layer.register_forward_pre_hook(note_variance) for layer in self.layers]
         moments = []

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 
-from dsbo_node.common.devices import choose_low_precision
+from dsbo_node.common.devices import get_autocast_dtype
 from dsbo_node.common.errors import SettingError
 from dsbo_node.common.run_warnings import Warn
 from dsbo_node.common.size_limits import require_variables_fit
@@ -79,7 +79,7 @@ def build_local_setup(
             run.seed,
             warn,
             data_infos[0].form,
-            choose_low_precision(run.mixed_precision),
+            get_autocast_dtype(run.mixed_precision),
         ),
         input_spec=describe_inputs(sites[0], train.example, run, x, y),
         batch_norms=BatchNorms(x, y),
@@ -109,7 +109,7 @@ def _stack_splits(
             purpose=RandomStreamId.TRAIN if split == "train" else RandomStreamId.VAL,
             loaders=[each.loaders[split] for each in lazy],
             example=lazy[0].example if lazy else (),
-            loads_ahead=any(each.is_pure for each in lazy),
+            prefetches=all(each.is_pure for each in lazy),
             expansion=expansion,
             stores_expansion=stores_expansion,
             draws_in_passes=basis is not None,
@@ -133,10 +133,9 @@ def _initialize_variables(
 
     first_x, first_y = call_init(sites[0])
     most_rows = max(len(site.train[0]) for site in sites)
-    x = VariableLayout(
-        "x", first_x, most_rows, run.device, choose_low_precision(run.mixed_precision)
-    )
-    y = VariableLayout("y", first_y, 0, run.device, choose_low_precision(run.mixed_precision))
+    autocast_dtype = get_autocast_dtype(run.mixed_precision)
+    x = VariableLayout("x", first_x, most_rows, run.device, autocast_dtype)
+    y = VariableLayout("y", first_y, 0, run.device, autocast_dtype)
     if x.parameter_ids() & y.parameter_ids():
         raise SettingError(
             "problem",

@@ -6,7 +6,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dsbo_node.privacy.gradients.device_arrays import DeviceArray, get_library
+from dsbo_node.privacy.gradients.device_arrays import DeviceArray, array_namespace
 from dsbo_node.privacy.gradients.per_row import LayerGradients
 
 
@@ -18,7 +18,7 @@ def compute_row_norms(layers: Sequence[LayerGradients]) -> DeviceArray:
 def sum_clipped(rows: DeviceArray, bound: DeviceArray) -> DeviceArray:
     """Return the sum of the clipped gradients, which are given whole as (rows, size)."""
     norms = _square_norms(rows) ** 0.5
-    is_finite = get_library(norms).isfinite(norms)
+    is_finite = array_namespace(norms).isfinite(norms)
     return _compute_clip_factors(norms, bound)[is_finite] @ rows[is_finite]
 
 
@@ -33,7 +33,7 @@ def add_clipped(
     """
     input_squares = [_square_inputs(layer) for layer in layers]
     norms = _compute_norms(layers, input_squares)
-    is_finite = get_library(norms).isfinite(norms.sum(0))
+    is_finite = array_namespace(norms).isfinite(norms.sum(0))
     if not is_finite.all():
         if is_finite.any():
             finite_layers = [_select_rows(layer, is_finite) for layer in layers]
@@ -101,7 +101,7 @@ def _subtract_inputs(layer: LayerGradients) -> DeviceArray | None:
 def _square_inputs(layer: LayerGradients) -> DeviceArray:
     """Return the squared norm of each row's inputs. A bias counts as one more input of 1."""
     if layer.inputs is None:
-        return get_library(layer.slopes).ones_like(layer.slopes[:1, :1, 0])
+        return array_namespace(layer.slopes).ones_like(layer.slopes[:1, :1, 0])
     squares = _square_norms(layer.inputs)
     return squares + 1 if layer.bias else squares
 
@@ -112,7 +112,7 @@ def _select_rows(layer: LayerGradients, rows: DeviceArray) -> LayerGradients:
 
 
 def _square_norms(vectors: DeviceArray) -> DeviceArray:
-    return get_library(vectors).linalg.vecdot(vectors, vectors)
+    return array_namespace(vectors).linalg.vecdot(vectors, vectors)
 
 
 def _compute_clip_factors(norms: DeviceArray, bound: DeviceArray) -> DeviceArray:

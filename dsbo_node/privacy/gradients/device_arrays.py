@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsbo_node.common.devices import move_without_waiting
+from dsbo_node.common.devices import to_device_non_blocking
 from dsbo_node.problems.problem import Array
 
 DeviceArray = Any
 
 
-def get_library(array: DeviceArray) -> Any:
+def array_namespace(array: DeviceArray) -> Any:
     return torch if isinstance(array, Tensor) else np
 
 
 def to_device(array: Array | Tensor, device: torch.device) -> DeviceArray:
     if device.type == "cpu":
         return to_host(array)
-    return move_without_waiting(torch.as_tensor(array), device)
+    return to_device_non_blocking(torch.as_tensor(array), device)
 
 
 def to_host(array: DeviceArray) -> Array:

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dsbo_node.common.devices import as_tensor_like, move_without_waiting
+from dsbo_node.common.devices import as_tensor_like, to_device_non_blocking
 from dsbo_node.common.size_limits import require_variables_fit
 from dsbo_node.data.agent_data import Data, get_data_info
 from dsbo_node.data.basis.basis import KINDS, Basis
@@ -115,7 +115,7 @@ class TermPenalties:
         """Return each function's λ. Any leading axes of x are kept."""
         by_kind, by_term = x[self.by_kind], x[self.by_term]
         kinds, terms = (
-            move_without_waiting(torch.as_tensor(positions), by_kind.device)
+            to_device_non_blocking(torch.as_tensor(positions), by_kind.device)
             for positions in (self.kind_of, self.term_of)
         )
         level, slope = (by_kind[..., kinds] + by_term[..., terms]).unbind(-2)

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Annotated
 
+import torch
 from pydantic import AfterValidator
 from torch import Tensor, nn
 
@@ -44,8 +45,11 @@ class Architecture(ABC):
 
     def compute_scores(self, module: nn.Module, features: Tensor) -> Tensor:
         """Return the module's scores, with the shape (rows, outputs)."""
+        scores = self._forward(module, features)
+        if scores.dtype == torch.bfloat16:  # Under autocast, a loss would round its targets too.
+            scores = scores.float()
         # `len(features)` would fix the number of rows in an exported model.
-        return self._forward(module, features).reshape(features.shape[0], -1)
+        return scores.reshape(features.shape[0], -1)
 
     def count_features(self, module: nn.Module, features: Tensor) -> int:
         """Return how many features a row has. Tokens and pixels count as their embedding."""

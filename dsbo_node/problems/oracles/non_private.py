@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from dsbo_node.common.devices import move_without_waiting
+from dsbo_node.common.devices import to_device_non_blocking
 from dsbo_node.data.agent_data import Rows
 from dsbo_node.data.row_stores import MultiAgentRowBlock
 from dsbo_node.data.stacked_split import StackedSplit
@@ -122,7 +122,7 @@ class NonPrivateOracle(Oracle):
         parts = []
         for block in _select_blocks(batch, level):
             drawn = draw_normal(batch.draw, block.rows.shape[1], input_count)
-            drawn = deviation * move_without_waiting(drawn.to(y.dtype), y.device)
+            drawn = deviation * to_device_non_blocking(drawn.to(y.dtype), y.device)
             views = layout.views(y[block.agents])
             leaves = [views[name].requires_grad_() for name in names]
             x_views = self._call.x_views(x[block.agents], None)
@@ -290,7 +290,7 @@ def _sample(split: StackedSplit, draw: int, size: int | None) -> list[MultiAgent
     if not size:
         return list(split.blocks())
     blocks = split.sample(draw, size)
-    split.load_ahead(draw + 1, size)
+    split.prefetch(draw + 1, size)
     return blocks
 
 

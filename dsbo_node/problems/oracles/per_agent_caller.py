@@ -28,14 +28,13 @@ class PerAgentCaller:
     """This calls a function of one agent's x, y and rows for every agent of a block.
 
     It uses `torch.func.vmap`. Once that has failed, it loops over the agents for the rest of the
-    run.
+    run. With an `autocast_dtype`, the function runs under autocast.
 
     Attributes:
         x: The layout of x.
         y: The layout of y.
         form: The form in which the problem expects its batches.
         vectorised: Whether vmap is still in use.
-        low_precision: If there is one, the function runs under autocast to this type.
     """
 
     def __init__(
@@ -46,13 +45,13 @@ class PerAgentCaller:
         seed: int,
         warn: Warn,
         form: BatchFormat,
-        low_precision: torch.dtype | None = None,
+        autocast_dtype: torch.dtype | None = None,
     ) -> None:
         self.x = x
         self.y = y
         self.form = form
         self.vectorised = True
-        self.low_precision = low_precision
+        self._autocast_dtype = autocast_dtype
         self._dropout_keys = hash_counters(seed, RandomStreamId.MASK, np.array(agents))
         self._augment_keys = hash_counters(seed, RandomStreamId.AUGMENT, np.array(agents))
         self._warn = warn
@@ -69,23 +68,9 @@ class PerAgentCaller:
 
         Calls with the same `draw` see the same random numbers, so y and z share a dropout mask.
         """
-        if not self.low_precision:
-            return self._call_for_agents(function, x, y, block, draw)
-        with torch.autocast(block.rows.device.type, self.low_precision):
-            results = self._call_for_agents(function, x, y, block, draw)
-        return {
-            name: values.float() if values.dtype == self.low_precision else values
-            for name, values in results.items()
-        }
+        if self._autocast_dtype:
+            function = _with_autocast(function, block.rows.device, self._autocast_dtype)
 
-    def _call_for_agents(
-        self,
-        function: AgentFunction,
-        x: NamedTensors,
-        y: NamedTensors,
-        block: MultiAgentRowBlock,
-        draw: int,
-    ) -> NamedTensors:
         def call_for_agent(x: NamedTensors, y: NamedTensors, batch: Rows) -> NamedTensors:
             return self.x.call_with_values(
                 x, lambda x: self.y.call_with_values(y, lambda y: function(x, y, batch))
@@ -193,6 +178,21 @@ class PerAgentCaller:
             seed_torch(seeds[agent], block.rows.device)
             results.append(function(x_by_agent[agent], y_by_agent[agent], rows))
         return {name: torch.stack([result[name] for result in results]) for name in results[0]}
+
+
+def _with_autocast(
+    function: AgentFunction, device: torch.device, dtype: torch.dtype
+) -> AgentFunction:
+    """Return the function under autocast, with results in full precision."""
+
+    def call(x: Any, y: Any, rows: Rows) -> NamedTensors:
+        with torch.autocast(device.type, dtype):
+            results = function(x, y, rows)
+        return {
+            name: each.float() if each.dtype == dtype else each for name, each in results.items()
+        }
+
+    return call
 
 
 def _split_by_agent(named: NamedTensors, agent_count: int) -> list[NamedTensors]:

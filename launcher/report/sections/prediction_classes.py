@@ -51,7 +51,8 @@ def show_thresholds(
     yield Paragraph(
         f"A row is flagged if its probability of '{names[1]}' is over the threshold, and the "
         f"model's own answers use 50%. Sensitivity is the share of the {positives:,} '{names[1]}' "
-        f"rows that are flagged, and specificity that of the {negatives:,} others that are not. "
+        f"rows that are flagged, and specificity that of the {negatives:,} '{names[0]}' rows "
+        "that are not. "
         "Precision is the share of the flags that are right."
     )
     if "thresholds" in content:

@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dsbo_node.common.devices import choose_low_precision
+from dsbo_node.common.devices import get_autocast_dtype
 from dsbo_node.common.errors import DataError
 from dsbo_node.config.data import TableData
 from dsbo_node.config.run import Run
@@ -40,9 +40,9 @@ class TextOrImageEncoder:
         self.is_lazy = run.has_lazy_tables
         self._pretrained = None
         if name := run.problem.pretrained:
-            low_precision = choose_low_precision(run.mixed_precision)
+            autocast_dtype = get_autocast_dtype(run.mixed_precision)
             self._pretrained = PretrainedEncoder(
-                name, settings, run.device, embeds=not self.is_lazy, low_precision=low_precision
+                name, settings, run.device, embeds=not self.is_lazy, autocast_dtype=autocast_dtype
             )
 
     @classmethod
