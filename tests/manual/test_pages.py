@@ -24,7 +24,7 @@ PRINTED = {
     "data": ["semicolons"],
     "models": ["p_worn", "'term': 'seal'"],
     "networks": ["prediction"],
-    "wrong-labels": ["probability_wrong"],
+    "wrong-labels": ["probability_wrong", "see runs/labels/nodes/SITE/private/suspects.csv"],
     "evidence": ["Did joining help south?", "Cross-validated in 5 folds", "(intercept)", "Scored"],
     "privacy": ['"epsilon"'],
     "security": ["fingerprint"],
@@ -125,7 +125,9 @@ def test_the_tutorials_sites_share_no_table_and_reach_one_result():
     assert not list(Path("study/coordinator").rglob("*.csv"))
     results = [Path("study", site, "out/nodes", site) for site in sites]
     assert result_bytes(results[0]) == result_bytes(results[1]) == result_bytes(results[2])
+    assert "certificate: valid for west" in printed
     assert len(Path("study/west/predictions.csv").read_text().splitlines()) == 6
+    assert "Did joining help west?" in printed and "may have been fitted" not in printed
     assert " alone (" in Report("study/west/out/nodes/west/private").text
     assert summary_of("study/west/scores/nodes/west")["models"][0]["metrics"]["test_accuracy"] > 0.7
 
