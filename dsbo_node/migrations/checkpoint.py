@@ -17,6 +17,7 @@ from dsbo_node.config.run import Run
 from dsbo_node.graph.graph import Graph
 from dsbo_node.graph.membership_schedule import View
 from dsbo_node.migrations.checkpoint_editor import Array, CheckpointEditor, StoredDataclassFields
+from dsbo_node.migrations.sketches import widen_sketches
 
 CHECKPOINT_FORMAT = 4
 
@@ -198,6 +199,7 @@ def _upgrade_update_rule(checkpoint: CheckpointEditor) -> None:
         checkpoint.move(f"state.lower.{name}", f"state.lower.curvature.{name}")
     checkpoint.move("state.lower.wave", "state.lower.curvature.gossip")
     checkpoint.move("state.lower", "state.blocks.block_0")
+    widen_sketches(checkpoint)
 
 
 def _name_metadata_fields(checkpoint: CheckpointEditor) -> None:

@@ -77,6 +77,12 @@ class CheckpointEditor:
         paths_of_absent, _ = self._absent_agents_state()
         paths_of_absent[:] = [renamed(path) for path in paths_of_absent]
 
+    def list_tensors(self) -> list[tuple[str, str]]:
+        """Return each tensor's path and its name in `tensors`, which differ for absent agents'."""
+        paths, references = self._absent_agents_state()
+        of_absent = [(path, each["tensor"]) for path, each in zip(paths, references, strict=True)]
+        return [(name, name) for name in self.tensors] + of_absent
+
     def _find(self, path: str, makes_records: bool = False) -> tuple[dict[str, Any], str]:
         """Return the packed fields of the record that holds a path, and the path's last name."""
         *record_names, last_name = path.split(".")
