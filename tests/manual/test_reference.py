@@ -36,7 +36,8 @@ def test_each_section_of_a_run_file_has_a_table():
     sections = [Section]
     for section in sections:
         sections += section.__subclasses__()
-    assert {each for each in sections if not each.__module__.startswith("tests")} <= covered
+    elsewhere = ("tests.", "launcher.descriptions.")  # A description is no part of a run file.
+    assert {each for each in sections if not each.__module__.startswith(elsewhere)} <= covered
 
 
 def list_unlisted(metrics):
