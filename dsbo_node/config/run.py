@@ -35,13 +35,13 @@ from dsbo_node.config.section import (
     NonNegative,
     NotInIdentity,
     SameAtAllNodes,
-    Seconds,
     Section,
     Whole,
     with_one_message,
     wrap_in_list,
 )
 from dsbo_node.config.ssh import SshSettings
+from dsbo_node.config.timeouts import Timeouts
 from dsbo_node.config.topology import NodeName, Topology
 
 SHORTEST_SILENCE = 3.0  # A busy machine may take nearly so many seconds to answer a ping.
@@ -61,23 +61,6 @@ Weighting = Annotated[
     ),
 ]
 LogStores = Annotated[list[Literal["tensorboard", "mlflow"]], BeforeValidator(wrap_in_list)]
-Deadline = Annotated[Seconds, Field(ge=0.1)]
-
-
-def _check_fits_grpc(seconds: float) -> float:
-    # gRPC gets two thirds of this time, in milliseconds, as a 32-bit integer.
-    if seconds > 37 * 86400:
-        raise ValueError("expected at most 37d; a lost link is noticed only after this time")
-    return seconds
-
-
-class Timeouts(Section):
-    """These are the seconds that a node waits for each thing before it gives up."""
-
-    start: Deadline = 600.0
-    reconnect: Deadline = 300.0
-    silence: Annotated[Deadline, AfterValidator(_check_fits_grpc)] = 30.0
-    step: Deadline = 3600.0
 
 
 class TlsSettings(Section):

@@ -3,7 +3,8 @@
 The run file's `timeouts` sets four more: `start`, `reconnect`, `silence` and `step`.
 """
 
-from dsbo_node.config.run import Run, Timeouts
+from dsbo_node.config.run import Run
+from dsbo_node.config.timeouts import Timeouts
 
 # A stop waits this long for a missing neighbour or for loading. It waits for rounds without limit.
 STOP_GRACE = 5.0

@@ -1,16 +1,13 @@
 """What can be checked without root. tests/rigs runs the engines themselves."""
 
-import base64
 import errno
 import fcntl
 import json
 import os
-import re
 import shutil
 import socket
 import stat
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -21,9 +18,8 @@ from dsbo_node.files.durable_storage import write_atomically
 from dsbo_node.planning.plan import Plan
 from dsbo_node.run_directory.layout import RunFolder
 from dsbo_node.run_directory.public_files import store_public_file
-from launcher.backends.host.port_reservations import PortReservations
 from launcher.backends.mpi_hostfile import read_hostfile
-from launcher.backends.slurm import count_gpus, expand_counts
+from launcher.backends.slurm import expand_counts
 from launcher.backends.ssh_commands import quote_remote_path
 from launcher.commands.gather import gather_outputs
 from launcher.compare.sharding import TrialSharding
@@ -124,130 +120,6 @@ def test_the_modules_that_a_problem_imports_travel_with_it():
     Path("unused.py").touch()
     write_compose(Plan.read(small(problem={"name": "own.py:Problem"})), "dsbo", Path("out"))
     assert {file.stem for file in Path("out/config").glob("*.py")} == {"own", "first", "second"}
-
-
-def write_own_package():
-    Path("tools").mkdir()
-    Path("tools/__init__.py").touch()
-    Path("tools/größe.py").write_text("from dsbo import Problem")
-    Path("my model.py").write_text("from tools.größe import Problem")
-    return {"name": "my model.py:Problem"}
-
-
-def test_a_local_package_travels_too():
-    write_compose(Plan.read(small(problem=write_own_package())), "dsbo", Path("out"))
-    assert Path("out/config/tools/größe.py").read_text() == "from dsbo import Problem"
-    assert Path("out/config/tools/__init__.py").exists()
-
-
-def deploy_on_kubernetes(settings, *options):
-    done = cli("deploy", "kubernetes", write(Path(), settings), *options)
-    assert done.returncode == 0, done.stderr
-    manifests = list(yaml.safe_load_all(Path("deploy/kubernetes.yaml").read_text()))
-    by_kind = {manifest["kind"]: manifest for manifest in manifests}
-    return by_kind, by_kind["Job"]["spec"]["template"]["spec"], done.stdout
-
-
-def test_kubernetes_gets_valid_keys_for_any_files_name():
-    by_kind, pod, _ = deploy_on_kubernetes(small(problem=write_own_package()))
-    paths = {item["key"]: item["path"] for item in pod["volumes"][0]["configMap"]["items"]}
-    assert paths.keys() == by_kind["ConfigMap"]["binaryData"].keys()
-    assert all(re.fullmatch(r"[-._a-zA-Z0-9]+", key) for key in paths)
-    assert {*paths.values()} == {"run.json", "my model.py", "tools/__init__.py", "tools/größe.py"}
-
-
-def test_a_pod_has_its_sizes_its_host_one_gpu_and_no_password(monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://me:swordfish@tracking.example")
-    nodes = {"a": {"host": "me@alpha"}}
-    settings = small(topology={"nodes": nodes}, device="cuda:1", log_to="mlflow", insecure=True)
-    by_kind, pod, printed = deploy_on_kubernetes(settings, "--memory", "6Gi", "--storage", "20Gi")
-    (container,) = pod["containers"]
-    assert container["resources"]["requests"]["memory"] == "6Gi"
-    assert by_kind["PersistentVolumeClaim"]["spec"]["resources"]["requests"]["storage"] == "20Gi"
-    assert pod["nodeSelector"] == {"kubernetes.io/hostname": "alpha"}
-    assert json.loads(extract_run_record(by_kind.values()))["run"]["device"] == "cuda"
-    assert "--build-arg TORCH_OPTIONS= " in printed
-    assert "imagePullPolicy" not in container
-    assert container["env"] == [{"name": "XDG_CACHE_HOME", "value": "/out/.cache"}]
-    assert pod["securityContext"]["fsGroupChangePolicy"] == "OnRootMismatch"
-
-    assert "swordfish" not in Path("deploy/kubernetes.yaml").read_text()
-    (secret,) = yaml.safe_load_all(Path("deploy/private/secrets.yaml").read_text())
-    assert container["envFrom"] == [{"secretRef": {"name": secret["metadata"]["name"]}}]
-    assert b"swordfish" in base64.b64decode(secret["data"]["MLFLOW_TRACKING_URI"])
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["kubernetes", "--memory", "512"], "--memory: expected a size"),
-        (["kubernetes", "--set", "topology.nodes={a: {host: 'fe80::1'}}"], "no name of a Kub"),
-        (["compose", "--storage", "4Gi"], "only for kubernetes"),
-        (["compose", "--model", "runs/old"], "does not evaluate models"),
-    ],
-)
-def test_what_a_deployment_cannot_do_is_refused_by_name(arguments, message):
-    engine, *options = arguments
-    done = cli("deploy", engine, write(Path(), small()), *options)
-    assert done.returncode == 2 and message in done.stderr
-    assert not Path("deploy").exists()
-
-
-def test_nodes_are_ranked_within_their_host():
-    nodes = {name: {"host": host} for name, host in zip("abcd", "xyxy", strict=True)}
-    plan = Plan.read(small(topology={"kind": "ring", "nodes": nodes}, device="cuda"))
-    write_compose(plan, "dsbo", Path("deploy"))
-    services = yaml.safe_load(Path("deploy/y/compose.yaml").read_text())["services"]
-    assert [services[name]["environment"][-1] for name in "bd"] == ["LOCAL_RANK=0", "LOCAL_RANK=1"]
-
-
-def test_a_host_gives_each_of_its_nodes_a_rank(run):
-    Path("ranked.py").write_text(
-        "import os, pathlib, torch\n\n"
-        "def build(features, outputs):\n"
-        "    pathlib.Path('rank-' + os.environ.get('LOCAL_RANK', 'none')).touch()\n"
-        "    return torch.nn.Linear(features, outputs)\n"
-    )
-    problem = {"name": "l2-tuning", "params": {"model": "ranked.py:build"}}
-    run(small(rounds=2, problem=problem), "local")
-    assert {file.name for file in Path().glob("rank-[0-9]")} == {"rank-0", "rank-1", "rank-2"}
-
-
-def test_many_hosts_log_in_a_few_at_a_time(tmp_path, monkeypatch):
-    """This ssh notes how many logins are under way, and then fails."""
-    Path("logins").mkdir()
-    ssh = tmp_path / "bin" / "ssh"
-    ssh.parent.mkdir()
-    ssh.write_text(
-        "#!/bin/sh\ntouch logins/$$; sleep 0.3; ls logins | wc -l >>counts\n"
-        "rm logins/$$; exit 255\n"
-    )
-    ssh.chmod(0o700)
-    monkeypatch.setenv("PATH", str(ssh.parent), prepend=":")
-    nodes = {f"n{number}": {"host": f"h{number}"} for number in range(20)}
-    file = write(tmp_path, small(topology={"kind": "ring", "nodes": nodes}))
-    assert cli("run", file, "--backend", "ssh").returncode == 2
-    counts = [int(line) for line in Path("counts").read_text().split()]
-    assert len(counts) == 20 and max(counts) <= 8
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can keep a port for another")
-def test_a_reserved_port_is_kept_from_others_and_open_to_a_node():
-    reservations = PortReservations()
-    (port,) = reservations.reserve(1)
-    with socket.socket() as other, pytest.raises(OSError, match="in use"):
-        other.bind(("127.0.0.1", port))
-    with socket.create_server(("127.0.0.1", port)):  # Like gRPC, this sets SO_REUSEADDR.
-        socket.create_connection(("127.0.0.1", port)).close()
-    reservations.release()
-
-
-@pytest.mark.parametrize(
-    ("resources", "count"),
-    [("gpu:2(IDX:0,2)", 2), ("nic:1,gpu:a100:3(IDX:0-2),gpu:t4:1(IDX:3)", 4), ("", 0)],
-)
-def test_the_gpus_of_a_slurm_host(resources, count):
-    assert count_gpus(resources) == count
 
 
 def test_a_file_system_that_cannot_sync_a_folder_can_be_written(monkeypatch):

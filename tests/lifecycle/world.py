@@ -9,7 +9,8 @@ import random
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field, replace
 
-from dsbo_node.config.run import Run, Timeouts
+from dsbo_node.config.run import Run
+from dsbo_node.config.timeouts import Timeouts
 from dsbo_node.lifecycle import actions, inputs
 from dsbo_node.lifecycle.actions import EngineCommand
 from dsbo_node.lifecycle.engine_events import CheckpointCommitted, ResultsWritten, RunStarted

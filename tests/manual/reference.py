@@ -26,6 +26,7 @@ from dsbo_node.config import (
     run,
     ssh,
     table_files,
+    timeouts,
     topology,
 )
 from dsbo_node.graph import reading
@@ -61,14 +62,14 @@ TABLES = {
     "compression": [("", compression.Sparsification)],
     "privacy": [("", privacy.PrivacySettings)],
     "absence": [("", membership.AbsenceSettings)],
-    "timeouts": [("", run.Timeouts)],
+    "timeouts": [("", timeouts.Timeouts)],
     "tls": [("", run.TlsSettings)],
     "ssh": [("", ssh.SshSettings)],
     "fold": [("", fold.Fold)],
     "comparison": [("", comparison.ComparisonSettings)],
     "target and equal": [("target", comparison.MetricTarget), ("equal", comparison.CostLimit)],
 }
-DURATIONS = {run.Timeouts, membership.AbsenceSettings, fleet.AvailabilitySettings}
+DURATIONS = {timeouts.Timeouts, membership.AbsenceSettings, fleet.AvailabilitySettings}
 CLASSES_WITH_MEMBERS = ("Result", "Evaluation", "Problem")
 
 

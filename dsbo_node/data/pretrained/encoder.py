@@ -25,7 +25,7 @@ class PretrainedEncoder:
     Args:
         reference: What follows `hf:` in the run file.
         embeds: Whether the network is loaded, and not only its tokenizer or image processor.
-        autocast_dtype: The type in which the network computes, if not the run's.
+        dtype: The type in which the network is kept and computes, if not the run's.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class PretrainedEncoder:
         device: str,
         *,
         embeds: bool,
-        autocast_dtype: torch.dtype | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         source = ModelSource.resolve(reference)
         self.preprocessor = Preprocessor(source, bool(settings.text), settings.prompt)
@@ -48,7 +48,7 @@ class PretrainedEncoder:
         self._embedder: NetworkEmbedder | SentenceEmbedder | None = None
         if not embeds:
             return
-        dtype = autocast_dtype or torch.get_default_dtype()
+        dtype = dtype or torch.get_default_dtype()
         # This refuses a broken network, which sentence-transformers would use all the same.
         self._embedder = NetworkEmbedder(source, self.preprocessor, device, dtype)
         self.checksum = self._embedder.checksum_weights(self.checksum)

@@ -40,9 +40,9 @@ class TextOrImageEncoder:
         self.is_lazy = run.has_lazy_tables
         self._pretrained = None
         if name := run.problem.pretrained:
-            autocast_dtype = get_autocast_dtype(run.mixed_precision)
+            dtype = get_autocast_dtype(run.mixed_precision)
             self._pretrained = PretrainedEncoder(
-                name, settings, run.device, embeds=not self.is_lazy, autocast_dtype=autocast_dtype
+                name, settings, run.device, embeds=not self.is_lazy, dtype=dtype
             )
 
     @classmethod
