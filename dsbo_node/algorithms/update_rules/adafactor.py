@@ -61,6 +61,9 @@ class AdafactorRule:
         strongest_damping: No direction is shortened to less than this share of its length.
         narrow_damping: In a dense layer, nor to less than this over its number of columns. A
             narrow one's weak directions are mostly noise, whereas a kernel's are edges.
+        narrow_step: A narrow layer's step is up to this many times as long, since it adds up
+            over fewer inputs. Its vectors matter more, and take the square of that factor. A
+            pretrained network's adapters are not counted as narrow.
         sample_interval: The local steps between two gradients that enter the statistics.
         round_weight: The weight of one round's gradients in the statistics.
         least_first_weight: The least weight of a gradient of the first round, where all enter.
@@ -82,6 +85,7 @@ class AdafactorRule:
     large_size: int = 2**20
     strongest_damping: float = 2e-3
     narrow_damping: float = 0.15
+    narrow_step: float = 3.0
     sample_interval: int = 8
     round_weight: float = 0.15
     least_first_weight: float = 0.2
@@ -145,12 +149,14 @@ class AdafactorRule:
         shared = [g for e, g in zip(self._entries, growths, strict=True) if not e.local]
         largest_growth = torch.stack(shared).amax(0) if shared else growths.amax(0)
         step_sizes = []
+        length = 1.0  # A vector belongs to the layer of the matrix before it.
         for entry, growth in zip(self._entries, growths, strict=True):
             usual_scale = entry.variable.scale or min(entry.scale, LARGEST_WEIGHT_SCALE)
             if len(entry.shape) > 1:
-                scale = growth.clamp_min(usual_scale)
+                length = self._lengthen_if_narrow(entry)
+                scale = growth.clamp_min(usual_scale * length)
             else:  # A bias moves too slowly to show how far it has to go, but other entries do.
-                scale = self.vector_share * largest_growth.clamp_min(usual_scale)
+                scale = self.vector_share * largest_growth.clamp_min(usual_scale * length**2)
             step_sizes.append(self._eta * scale)
         return step_sizes
 
@@ -173,6 +179,12 @@ class AdafactorRule:
         if len(entry.shape) != 2:
             return self.strongest_damping
         return max(self.strongest_damping, self.narrow_damping / max(entry.shape[1], 1))
+
+    def _lengthen_if_narrow(self, entry: LayoutEntry) -> float:
+        if entry.variable.pretrained:
+            return 1.0
+        narrowness = self._limit_damping(entry) / self.strongest_damping
+        return min(math.sqrt(narrowness), self.narrow_step)
 
     def _make_test_matrix(self, entry: LayoutEntry) -> Tensor:
         _, columns = _matrix_shape(entry)
@@ -199,12 +211,15 @@ class _AdafactorRound(RoundUpdater):
             )
         ]
         # y's loss is g + f / α. With z's step, y would drift further than z, and x would take that
-        # gap for a sign of overfitting.
+        # gap for a sign of overfitting. A pretrained network's entries are mostly clamped, which
+        # evens the two out already.
         alpha = round_.point.alpha
         by_point = as_tensor_like(round_.model, [alpha / (alpha + 1), 1.0])[:, None, None]
         self._step_sizes = [
-            step_size[:, None, None, None] * by_point
-            for step_size in rule.find_step_sizes(state, round_.model)
+            step_size[:, None, None, None] * (1.0 if entry.variable.pretrained else by_point)
+            for (entry, _), step_size in zip(
+                rule.block.entries, rule.find_step_sizes(state, round_.model), strict=True
+            )
         ]
         self._thetas = rule.view_as_matrices(round_.point.theta)
         self._drift_corrections = rule.view_as_matrices(round_.drift_correction)
